@@ -1,0 +1,1 @@
+"""An AI assistant for Matrix."""

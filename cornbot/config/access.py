@@ -1,0 +1,36 @@
+"""Who may do what. Anything not granted is denied."""
+
+from collections.abc import Iterable
+
+from cornbot.config.settings import AccessSettings, ModelSettings, VoiceSettings
+from cornbot.core.ids import RoomId, UserId
+
+
+def listed(user: UserId, patterns: Iterable[str]) -> bool:
+    """Whether the user is named, or is on a server named as `@*:server`."""
+    everyone_there = f"@*:{user.partition(':')[2]}"
+    return any(pattern in (user, everyone_there) for pattern in patterns)
+
+
+def room_listed(room: RoomId | None, rooms: Iterable[str]) -> bool:
+    return room is not None and any(entry in (room, "*") for entry in rooms)
+
+
+def is_operator(access: AccessSettings, user: UserId) -> bool:
+    return listed(user, access.operators)
+
+
+def may_invite(access: AccessSettings, user: UserId) -> bool:
+    return is_operator(access, user) or listed(user, access.users)
+
+
+def may_chat(access: AccessSettings, user: UserId, room: RoomId) -> bool:
+    return may_invite(access, user) or room in access.rooms
+
+
+def may_use(model: ModelSettings | VoiceSettings, user: UserId | None, room: RoomId | None) -> bool:
+    """With neither user nor room the caller holds the API token, and so is an operator."""
+    if user is None and room is None:
+        return True
+    user_fits = model.users is None or (user is not None and listed(user, model.users))
+    return user_fits and (model.rooms is None or room_listed(room, model.rooms))

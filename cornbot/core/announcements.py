@@ -1,0 +1,27 @@
+"""Operator events, such as `context_ready`, passed to whoever is listening now."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from cornbot.core.ids import Json
+
+Listener = Callable[[str, Json], None]
+
+
+class Announcements:
+    def __init__(self) -> None:
+        self._listeners: list[Listener] = []
+
+    @contextmanager
+    def listen(self, listener: Listener) -> Iterator[None]:
+        """The listener is called in the emitter's task, so it must neither block nor raise."""
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
+
+    def emit(self, name: str, fields: Json) -> None:
+        """`fields` holds ids and figures, never the text of a message."""
+        for listener in tuple(self._listeners):
+            listener(name, fields)

@@ -1,0 +1,50 @@
+"""What an executor yields."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+PROTOCOL_VERSION = 2
+BRAND = "cornbot_protocol"
+"""A mapping with this key is an envelope, and its value is the protocol version."""
+
+
+class Usage(TypedDict, total=False):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class RuntimeMessage:
+    """One message of a run. The runtime reads every field but `payload`."""
+
+    event_type: str
+    payload: dict[str, Any]
+    persistence: Literal["transient", "durable"] = "transient"
+    usage: Usage | Mapping[str, float] | None = None
+    """What this message adds to the run's usage."""
+    api_duration_ms: float | None = None
+    session_committed: bool = False
+    conversational: bool | None = None
+    text: str | None = None
+    """What a person is shown: a delta if transient, the whole message if durable."""
+    cornbot_protocol: int = PROTOCOL_VERSION
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A stored durable message. `protocol` is the stamp, and None for the V1 contract."""
+
+    event_type: str
+    payload: dict[str, Any]
+    protocol: int | None = None
+    conversational: bool | None = None
+
+
+def is_conversation_message(record: Record) -> bool:
+    """Whether a stored record shows that the executor has a conversation to resume."""
+    if record.protocol is not None and record.conversational is not None:
+        return record.conversational
+    # A V1 record's event type is its `type`, so no payload needs opening.
+    return record.event_type in ("user", "assistant")

@@ -1,0 +1,83 @@
+"""The one error tree.
+
+Every message is fit to show a person: it names the cause and, where there is one, the fix.
+
+    CornbotError
+    ├── ConfigError          the configuration or the usage is wrong (exit status 2)
+    │   └── LoginError       the homeserver turned the credentials down
+    ├── StorageError         the database or the disk failed
+    ├── MatrixError          the homeserver refused a request, or could not be reached
+    ├── LeaseLost            another run now holds the session
+    └── TurnError            one turn failed, and the session stays usable
+        ├── ModelError       the model or its server failed
+        ├── EnvelopeError    an executor yielded something malformed
+        └── Refused          a limit or a rule stopped the turn before the model
+"""
+
+from cornbot.core.ids import Json
+
+
+class CornbotError(Exception):
+    pass
+
+
+class ConfigError(CornbotError):
+    pass
+
+
+class LoginError(ConfigError):
+    pass
+
+
+class StorageError(CornbotError):
+    pass
+
+
+class MatrixError(CornbotError):
+    """`status` is 0 when no answer came."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int = 0,
+        errcode: str = "",
+        retry_after: float | None = None,
+        body: Json | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.errcode = errcode
+        self.retry_after = retry_after
+        self.body = body or {}
+
+    @property
+    def transient(self) -> bool:
+        return self.status in (0, 408, 429) or self.status >= 500
+
+
+class LeaseLost(CornbotError):
+    pass
+
+
+class TurnError(CornbotError):
+    pass
+
+
+class ModelError(TurnError):
+    """Raise it with `retryable` to have the turn tried again, and then given to the fallback."""
+
+    def __init__(
+        self, message: str, *, retryable: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class EnvelopeError(TurnError):
+    pass
+
+
+class Refused(TurnError):
+    """The turn's input is left out of the transcript."""

@@ -1,0 +1,24 @@
+"""Identifiers, typed so that one cannot be passed as another."""
+
+import hashlib
+import secrets
+from typing import Any, NewType
+
+RoomId = NewType("RoomId", str)
+EventId = NewType("EventId", str)
+UserId = NewType("UserId", str)
+SessionKey = NewType("SessionKey", str)
+RunId = NewType("RunId", str)
+MessageId = NewType("MessageId", str)
+
+Json = dict[str, Any]
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(12)}"
+
+
+def derived_id(prefix: str, *sources: str) -> str:
+    """The same id for the same sources, so that repeating an act repeats its id."""
+    digest = hashlib.sha256("\r".join(sources).encode(errors="surrogatepass"))
+    return f"{prefix}_{digest.hexdigest()[:24]}"

@@ -1,0 +1,40 @@
+"""A session's stored facts."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from cornbot.core.ids import EventId, RoomId, RunId, SessionKey
+
+
+class Seeding(StrEnum):
+    OPEN = "open"  # the fold index is still to be looked up
+    NOTHING = "nothing"  # looked up in vain; a later index opens it again
+    SEEDED = "seeded"
+    CLEARED = "cleared"  # never seeded again
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    key: SessionKey
+    room_id: RoomId | None
+    """None for a session of the HTTP API."""
+    thread_root: EventId | None
+    conversation_id: str
+    version: int
+    """Moves whenever the transcript does."""
+    active_run: RunId | None
+    model: str | None
+    system_prompt: str | None
+    workspace: str | None
+    """Set only over HTTP; a room's workspace comes from the configuration."""
+    filled: bool
+    """Whether what the room held before the first live message has been read."""
+    seeding: Seeding
+    seed_after: float
+    framing: str | None
+    """The archive's tail that this session was seeded with."""
+    summary: str | None
+    summary_position: int | None
+    """The summary stands for every message up to this position."""
+    created_at: float
+    updated_at: float

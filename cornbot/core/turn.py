@@ -1,0 +1,82 @@
+"""What an executor receives."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from cornbot.core.envelope import Record
+
+Role = Literal["user", "assistant"]
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    media_type: str
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One message of the history. Two of the same role may follow each other."""
+
+    id: str
+    role: Role
+    text: str
+    images: tuple[Image, ...] = ()
+    records: tuple[Record, ...] = ()
+    """The durable messages of the runs that wrote this answer, whichever executor they used."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    """Unique within one answer, and the same when a cut turn repeats the call."""
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    text: str
+    is_error: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """A JSON Schema."""
+    run: Callable[[ToolCall], Awaitable[ToolResult]]
+    """Reports failure as a result. Repeating a call's id never repeats its side effects."""
+    essential: bool = True
+    """Whether people should be told when the model cannot use it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    """One `[models.NAME]` table."""
+
+    label: str
+    provider: str
+    name: str
+    base_url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    context_tokens: int | None = None
+    max_output_tokens: int | None = None
+    keep_alive: str | float | None = None
+    vision: bool | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    history: tuple[Message, ...]
+    """Fitted to the context. It ends with an assistant's message when a cut turn carries on."""
+    system_prompt: str
+    tools: tuple[Tool, ...]
+    conversation_id: str
+    """Stays the same until /clear."""
+    is_resume: bool
+    model: Model
+    max_tool_calls: int = 50

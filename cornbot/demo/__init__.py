@@ -1,0 +1,1 @@
+"""A private homeserver, a local model, the bot, and a chat with it."""

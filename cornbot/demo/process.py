@@ -1,0 +1,122 @@
+"""A child process that writes to a log file and never outlives us."""
+
+import asyncio
+import contextlib
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+
+import aiohttp
+
+from cornbot.core.errors import CornbotError
+
+PR_SET_PDEATHSIG = 1
+
+
+class LaunchError(CornbotError):
+    """A program could not be installed or started."""
+
+
+class Process:
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        log: Path,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        self.name, self.log = name, log
+        with log.open("ab") as output:
+            self._log_start = output.tell()
+            self._child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={**os.environ, **(env or {})},
+                cwd=cwd,
+                # Ctrl-C must reach us alone, so that we stop the children in order.
+                start_new_session=True,
+                preexec_fn=_dying_with_parent(),
+            )
+        self.pid = self._child.pid
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._child.poll()
+
+    def output(self) -> str:
+        """What this run of the program has written so far."""
+        with self.log.open("rb") as log:
+            log.seek(self._log_start)
+            return log.read().decode(errors="replace")
+
+    def signal(self, number: int) -> None:
+        self._child.send_signal(number)
+
+    async def until(self, ready: Callable[[], Awaitable[bool]], timeout: float = 180) -> None:
+        """Wait for `ready`, and say what the program wrote if it ends or hangs instead."""
+        try:
+            async with asyncio.timeout(timeout):
+                while not await ready():
+                    if self.exit_code is not None:
+                        raise self.failure(f"exited with status {self.exit_code}")
+                    await asyncio.sleep(0.05)
+        except TimeoutError:
+            raise self.failure(f"was not ready after {timeout:g} s") from None
+
+    def failure(self, what: str) -> LaunchError:
+        tail = "\n".join(self.output().splitlines()[-25:])
+        return LaunchError(f"{self.name} {what}. The end of {self.log}:\n{tail}")
+
+    async def wait(self, timeout: float) -> int:
+        async with asyncio.timeout(timeout):
+            while (code := self.exit_code) is None:
+                await asyncio.sleep(0.02)
+        return code
+
+    async def stop(self, grace: float = 30) -> int:
+        """Ask the program to end, then end it along with whatever it started."""
+        if (code := self.exit_code) is not None:
+            return code
+        self.signal(signal.SIGTERM)
+        try:
+            return await self.wait(grace)
+        except TimeoutError:
+            return self._kill_group()
+        finally:
+            self._kill_group()
+
+    def _kill_group(self) -> int:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        return self._child.wait()
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port: int = probe.getsockname()[1]
+        return port
+
+
+async def answers(url: str) -> bool:
+    try:
+        async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(5)) as response:
+            return response.ok
+    except (aiohttp.ClientError, TimeoutError):
+        return False
+
+
+def _dying_with_parent() -> Callable[[], object] | None:
+    """On Linux, the kernel ends the child even when we are killed outright."""
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(PR_SET_PDEATHSIG, int(signal.SIGTERM))

@@ -1,0 +1,1 @@
+"""The tests, laid out as the packages are, with whole-daemon stories in e2e."""

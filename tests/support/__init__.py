@@ -1,0 +1,1 @@
+"""What the tests share: a homeserver, people, the bot, a scripted model and a proxy."""

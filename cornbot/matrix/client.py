@@ -1,0 +1,244 @@
+"""Requests to the homeserver's HTTP API."""
+
+import asyncio
+import json
+import logging
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import aiohttp
+from yarl import URL
+
+from cornbot.core.clock import Clock, backoff
+from cornbot.core.errors import LoginError, MatrixError
+from cornbot.core.ids import Json, UserId
+
+log = logging.getLogger(__name__)
+
+Query = Mapping[str, str | int | bool | None]
+
+_LONGEST_RETRY_AFTER_S = 3600.0
+_ERROR_BYTES = 64 * 2**10
+
+
+class Client:
+    def __init__(self, homeserver: str, clock: Clock) -> None:
+        self.homeserver = homeserver.rstrip("/")
+        self.user_id = UserId("")
+        self.device_id = ""
+        self.token: str | None = None
+        # Gives a new token when the server turns `token` down, or raises LoginError.
+        self.renew: Callable[[], Awaitable[str]] | None = None
+        self.clock = clock
+        self._base = str(URL(self.homeserver)).rstrip("/")
+        self._renewing = asyncio.Lock()
+        self._refusal: LoginError | None = None
+        self._http: aiohttp.ClientSession | None = None
+
+    async def request(
+        self,
+        method: str,
+        *path: str,
+        body: Json | None = None,
+        query: Query | None = None,
+        timeout: float = 30,
+        api: str = "client/v3",
+        anonymous: bool = False,
+    ) -> Json:
+        """Try once, but for a new login when the token is turned down."""
+        data = None if body is None and method not in ("POST", "PUT") else _encode(body or {})
+        async with self.exchange(
+            method, *path, data=data, query=query, timeout=timeout, api=api, anonymous=anonymous
+        ) as response:
+            return await self.answer(response)
+
+    async def persist(
+        self,
+        method: str,
+        *path: str,
+        body: Json | None = None,
+        query: Query | None = None,
+        timeout: float = 30,
+        api: str = "client/v3",
+        anonymous: bool = False,
+    ) -> Json:
+        """Repeat a request until the server accepts it, or refuses it for good."""
+        delays = backoff(longest=15)
+        while True:
+            try:
+                return await self.request(
+                    method,
+                    *path,
+                    body=body,
+                    query=query,
+                    timeout=timeout,
+                    api=api,
+                    anonymous=anonymous,
+                )
+            except MatrixError as error:
+                if not error.transient:
+                    raise
+                delay = error.retry_after or next(delays)
+                level = logging.INFO if error.status == 429 else logging.WARNING
+                log.log(level, "%s Trying again in %.1f s.", error, delay)
+                await self.clock.sleep(delay)
+
+    @asynccontextmanager
+    async def exchange(
+        self,
+        method: str,
+        *path: str,
+        data: bytes | None = None,
+        media_type: str = "application/json",
+        query: Query | None = None,
+        timeout: float = 30,
+        api: str = "client/v3",
+        anonymous: bool = False,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful response whose body is still to be read."""
+        url = self._url(api, path, query)
+        renewed = False
+        while True:
+            token = None if anonymous else self.token
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            if data is not None:
+                headers["Content-Type"] = media_type
+            async with self._send(method, url, headers, data, timeout) as response:
+                if response.status < 300:
+                    yield response
+                    return
+                error = await self._refusal_in(response)
+            if not token or not self.renew or renewed or error.errcode != "M_UNKNOWN_TOKEN":
+                raise error
+            await self._renew(token, self.renew)
+            renewed = True
+
+    async def answer(self, response: aiohttp.ClientResponse) -> Json:
+        parsed = _decode(await response.read())
+        if parsed is None:
+            # No status: what answered was not the homeserver, and may get out of the way.
+            raise MatrixError(
+                f"{self.homeserver} answered with something other than JSON. "
+                "Check matrix.homeserver, and any proxy in front of the homeserver."
+            )
+        return parsed
+
+    async def close(self) -> None:
+        if self._http:
+            await self._http.close()
+
+    @asynccontextmanager
+    async def _send(
+        self, method: str, url: URL, headers: dict[str, str], data: bytes | None, timeout: float
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        if self._http is None:
+            # Shorter than the 5 s after which many proxies drop an idle connection unannounced.
+            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4.5)
+            self._http = aiohttp.ClientSession(
+                connector=connector,
+                cookie_jar=aiohttp.DummyCookieJar(),
+                headers={"User-Agent": "cornbot"},
+            )
+        deadline = aiohttp.ClientTimeout(total=timeout)
+        try:
+            async with self._http.request(
+                method, url, headers=headers, data=data, timeout=deadline
+            ) as response:
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = _cause(error, timeout)
+            raise MatrixError(f"Cannot reach {self.homeserver}: {cause}.") from None
+
+    async def _renew(self, refused: str, renew: Callable[[], Awaitable[str]]) -> None:
+        async with self._renewing:
+            # Every waiting request would otherwise try the same wrong password.
+            if self._refusal:
+                raise self._refusal
+            if self.token == refused:
+                try:
+                    self.token = await renew()
+                except LoginError as error:
+                    self._refusal = error
+                    raise
+
+    async def _refusal_in(self, response: aiohttp.ClientResponse) -> MatrixError:
+        raw = b""
+        while len(raw) < _ERROR_BYTES and (chunk := await response.content.read(_ERROR_BYTES)):
+            raw += chunk
+        body = _decode(raw) or {}
+        errcode = _printable(body.get("errcode"))
+        detail = " ".join(filter(None, [errcode, _printable(body.get("error")).rstrip(".")]))
+        return MatrixError(
+            f"{self.homeserver} answered {response.status}{f' ({detail})' if detail else ''}.",
+            status=response.status,
+            errcode=errcode,
+            retry_after=_retry_after(body, response.headers),
+            body=body,
+        )
+
+    def _url(self, api: str, path: tuple[str, ...], query: Query | None) -> URL:
+        prefix = f"_matrix/{api}" if api else ".well-known/matrix"
+        url = "/".join([self._base, prefix, *map(_segment, path)])
+        pairs = {
+            name: str(value).lower() if isinstance(value, bool) else value
+            for name, value in (query or {}).items()
+            if value is not None
+        }
+        if pairs:
+            url += "?" + urlencode(pairs, errors="replace")
+        return URL(url, encoded=True)
+
+
+def _segment(part: str) -> str:
+    # A proxy would resolve bare dots, and so reach another endpoint.
+    return part.replace(".", "%2E") if part in (".", "..") else quote(part, "", errors="replace")
+
+
+def _encode(body: Json) -> bytes:
+    text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        # Joins split surrogate pairs, and replaces lone halves, which servers refuse.
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+
+
+def _decode(raw: bytes) -> Json | None:
+    try:
+        parsed = json.loads(raw.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+    return parsed if isinstance(parsed, dict) else None
+
+
+def _printable(value: Any) -> str:
+    return "".join(filter(str.isprintable, value[:200])) if isinstance(value, str) else ""
+
+
+def _retry_after(body: Json, headers: Mapping[str, str]) -> float | None:
+    try:
+        if "retry_after_ms" in body:
+            seconds = float(body["retry_after_ms"]) / 1000
+        else:
+            seconds = float(headers["Retry-After"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+    return min(seconds, _LONGEST_RETRY_AFTER_S) if math.isfinite(seconds) and seconds > 0 else None
+
+
+def _cause(error: Exception, timeout: float) -> str:
+    # An exception's own text may quote the request's headers.
+    if isinstance(error, TimeoutError):
+        return f"no answer in {timeout:g} s"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return "its TLS certificate is not trusted"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "the TLS handshake failed"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        if isinstance(error.os_error, ConnectionRefusedError):
+            return "the connection was refused"
+        return error.os_error.strerror or "the connection failed"
+    return f"the connection broke ({type(error).__name__})"

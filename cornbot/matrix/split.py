@@ -1,0 +1,116 @@
+"""Long Markdown as parts that each fit in one event."""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+from markdown_it.token import Token
+
+from cornbot.matrix.markdown import parse_blocks
+from cornbot.matrix.render import normalise, render
+
+# An event holds 65,536 bytes. Of those, 8 KiB are kept for relations, markers and an edit's
+# fallback; base64 takes a quarter of the rest, and the server's own fields some more.
+CONTENT_BYTES = 40_000
+_LONGEST_PART = 16_000
+# No text this short can render to more than CONTENT_BYTES.
+_SURELY_FITS = 120
+_CONTAINER_MARKS = re.compile(r"(?:[ \t>]|[-*+](?=\s)|\d{1,9}[.)](?=\s))*")
+
+
+def split(markdown: str) -> list[str]:
+    """At least one part. A code block that is cut is closed, and opened again in the next."""
+    parts: list[str] = []
+    rest, size = normalise(markdown), _LONGEST_PART
+    while True:
+        part, following = (rest, "") if len(rest) <= size else _cut(rest, size)
+        if size > _SURELY_FITS and len(part) > _SURELY_FITS:
+            weight = content_bytes(part)
+            if weight > CONTENT_BYTES:
+                size = max(_SURELY_FITS, int(min(size, len(part)) * 0.85 * CONTENT_BYTES / weight))
+                continue
+            if weight < CONTENT_BYTES / 2:
+                size = min(_LONGEST_PART, size * 3 // 2)
+        else:
+            size = min(_LONGEST_PART, size * 2)
+        if part.strip():
+            parts.append(part)
+        if not following:
+            return parts or [""]
+        rest = following
+
+
+def content_bytes(markdown: str) -> int:
+    # With \u escapes, the larger of the ways in which content is written before it is encrypted.
+    return len(json.dumps(render(markdown)))
+
+
+def _cut(text: str, size: int) -> tuple[str, str]:
+    """A part of about `size` characters at most, and the rest, which is shorter than `text`."""
+    lines = text[:size].split("\n")
+    starts = [0, *accumulate(len(line) + 1 for line in lines[:-1])]
+    tokens = parse_blocks(text[:size])
+    at = _best_place(text, size, tokens, starts)
+    number = bisect_right(starts, at) - 1
+    inside_line = at > starts[number]
+    around = [
+        (token, token.map[0])
+        for token in tokens
+        if token.map and token.map[0] < number + inside_line and number < token.map[1]
+    ]
+    closing, opening = _seam(around, lines, inside_line)
+    if len(opening) > size // 4:
+        closing = opening = ""
+    return text[:at] + closing, opening + text[at:]
+
+
+def _best_place(text: str, size: int, tokens: Sequence[Token], starts: Sequence[int]) -> int:
+    """Between blocks if possible, else between lines, else between words."""
+    earliest = size // 3
+    blocks = [
+        starts[token.map[0]]
+        for token in tokens
+        if token.map and token.level == (1 if token.type == "list_item_open" else 0)
+    ]
+    # The last line is cut short, so the parser may have misread it.
+    whole_lines = [
+        start
+        for start, end in pairwise(starts)
+        if start > earliest and text[start:end].strip("> \t\n")
+    ]
+    if whole_lines:
+        return max(
+            (at for at in blocks if earliest < at <= whole_lines[-1]), default=whole_lines[-1]
+        )
+    at = text.rfind(" ", earliest, size) + 1 or size
+    # What follows the cut starts a line, where it must not read as a fence.
+    while at > size - 50 > earliest and text[at] in "`~ \t":
+        at -= 1
+    return at
+
+
+def _seam(
+    around: Sequence[tuple[Token, int]], lines: Sequence[str], inside_line: bool
+) -> tuple[str, str]:
+    """What closes the blocks that are open at a cut, and what opens them again."""
+    closing = opening = ""
+    own_line = None
+    for token, first in around:
+        line = lines[first]
+        if token.type == "fence":
+            indent = re.sub(r"[^>\s]", " ", line[: line.index(token.markup)])
+            closing = "\n" * inside_line + indent + token.markup
+            opening, own_line = line + "\n" + indent * inside_line, first
+        elif token.type == "table_open" and any(t.type == "tbody_open" for t, _ in around):
+            opening, own_line = f"{line}\n{lines[first + 1]}\n", first
+    # Without the list items around it, what is indented would turn into code.
+    marks = ""
+    for token, first in around:
+        if token.type == "list_item_open" and first != own_line:
+            found = _CONTAINER_MARKS.match(lines[first] + " ")
+            marks += found[0][len(marks) :].rstrip() if found else ""
+    if marks:
+        opening = f"{marks} " if inside_line and not opening else f"{marks}\n{opening}"
+    return closing, opening

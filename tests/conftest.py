@@ -1,13 +1,21 @@
 """The fixtures that every test may use."""
 
 import asyncio
+import contextlib
+import os
 import secrets
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from cornbot.demo.cache import cache_folder
 from cornbot.demo.synapse import Synapse
+from tests.support.bot import Bot
+from tests.support.person import Person
+from tests.support.proxy import Proxy
+
+BOTS = pytest.StashKey[list[Bot]]()
 
 settings.register_profile(
     "quick",
@@ -20,9 +28,18 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for bot in item.stash.get(BOTS, []):
+            report.sections.append((f"log of {bot.user_id}", bot.log[-8000:]))
+    return report
+
+
 @pytest.fixture(scope="session")
 def synapse(tmp_path_factory):
-    """The homeserver that this worker's tests share. To stop one, use `own_synapse`."""
+    """The homeserver that this worker's tests share. A test that stops it must start it again."""
     server = Synapse(tmp_path_factory.mktemp("synapse"), cache_folder())
     try:
         asyncio.run(server.start())
@@ -32,6 +49,111 @@ def synapse(tmp_path_factory):
 
 
 @pytest.fixture
-def register(synapse):
+async def cleanup():
+    """An exit stack that is unwound after the test."""
+    async with contextlib.AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+async def register(synapse):
     """`await register("kim")` makes an account that no other test has."""
+    if synapse.process.exit_code is not None:
+        await synapse.start()
     return lambda name, **how: synapse.register(f"{name}-{secrets.token_hex(4)}", **how)
+
+
+@pytest.fixture
+def new_person(synapse, register, cleanup):
+    """`await new_person("eve")` is someone outside the bot's [access]."""
+
+    async def make(name):
+        person = Person(synapse.url, await register(name))
+        cleanup.push_async_callback(person.close)
+        return person
+
+    return make
+
+
+@pytest.fixture
+async def alice(new_person):
+    """The bot's operator."""
+    return await new_person("alice")
+
+
+@pytest.fixture
+async def bob(new_person):
+    """A user who may chat with the bot."""
+    return await new_person("bob")
+
+
+@pytest.fixture
+def new_proxy(cleanup):
+    async def make(target):
+        proxy = await Proxy(target).start()
+        cleanup.push_async_callback(proxy.stop)
+        return proxy
+
+    return make
+
+
+@pytest.fixture
+async def proxy(synapse, new_proxy):
+    """A proxy before the homeserver. The bots of a test that asks for it go through it."""
+    return await new_proxy(synapse.url)
+
+
+@pytest.fixture
+def homeserver_url(request, synapse):
+    return (request.getfixturevalue("proxy") if "proxy" in request.fixturenames else synapse).url
+
+
+@pytest.fixture
+async def new_bot(request, register, alice, bob, model, tmp_path, homeserver_url):
+    """`await new_bot({"chat": {"stream": False}})` starts a daemon with those settings changed.
+
+    `start=False` only writes its configuration, and `rate_limited=True` gives it Synapse's
+    default limit on messages.
+    """
+    bots = request.node.stash.setdefault(BOTS, [])
+
+    async def make(changes=None, *, start=True, rate_limited=False, env=None):
+        config = {
+            "matrix": {"homeserver": homeserver_url},
+            "access": {"operators": [alice.user_id], "users": [bob.user_id]},
+            "models": {
+                "default": {"provider": "ollama", "name": "scripted", "base_url": model.url}
+            },
+        }
+        account = await register("cornbot", rate_limited=rate_limited)
+        bots.append(bot := Bot(tmp_path / f"bot{len(bots)}", account, config, env))
+        bot.configure(changes or {})
+        return await bot.start() if start else bot
+
+    yield make
+    for bot in bots:
+        await bot.kill()
+
+
+@pytest.fixture
+async def bot(new_bot):
+    return await new_bot()
+
+
+@pytest.fixture
+async def room(alice, bot):
+    """Alice alone with the running bot, unencrypted."""
+    return await alice.room(bot)
+
+
+@pytest.fixture(scope="session")
+def program():
+    """`program("bwrap")` is its path. Without it the test is skipped, or in CI fails."""
+
+    def find(name):
+        if path := shutil.which(name):
+            return path
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        return stop(f"{name} is not installed")
+
+    return find

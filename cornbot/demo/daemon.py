@@ -1,0 +1,40 @@
+"""The real daemon as a child process, configured from a dictionary."""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cornbot.demo.process import Process
+
+READY = "cornbot is ready"
+
+
+def write_config(path: Path, config: Mapping[str, Any]) -> None:
+    lines = []
+    for name, table in config.items():
+        lines += [f"[{name}]", *(f"{_toml(key)} = {_toml(value)}" for key, value in table.items())]
+    path.touch(mode=0o600)
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def launch(config: Path, log: Path, env: Mapping[str, str] | None = None) -> Process:
+    command: list[str | Path] = [sys.executable, "-m", "cornbot", "run", "--config", config]
+    return Process("cornbot", command, log, env, cwd=config.parent)
+
+
+async def until_ready(daemon: Process) -> None:
+    async def ready() -> bool:
+        return READY in daemon.output()
+
+    await daemon.until(ready)
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(v)}" for key, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    # JSON's strings, numbers and booleans are TOML's too.
+    return json.dumps(str(value) if isinstance(value, Path) else value, ensure_ascii=False)

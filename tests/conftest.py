@@ -15,6 +15,8 @@ from tests.support.bot import Bot
 from tests.support.person import Person
 from tests.support.proxy import Proxy
 
+pytest_plugins = ["tests.support.model"]
+
 BOTS = pytest.StashKey[list[Bot]]()
 
 settings.register_profile(
@@ -121,9 +123,7 @@ async def new_bot(request, register, alice, bob, model, tmp_path, homeserver_url
         config = {
             "matrix": {"homeserver": homeserver_url},
             "access": {"operators": [alice.user_id], "users": [bob.user_id]},
-            "models": {
-                "default": {"provider": "ollama", "name": "scripted", "base_url": model.url}
-            },
+            "models": {"default": model.table("ollama")},
         }
         account = await register("cornbot", rate_limited=rate_limited)
         bots.append(bot := Bot(tmp_path / f"bot{len(bots)}", account, config, env))

@@ -16,10 +16,10 @@ async def test_two_people_see_the_same_room(alice, bob, encrypted):
     await bob.sees(thread).react(said, "👍")
     await bob.sees(room).upload(b"corn", "list.txt", "text/plain")
 
-    first, second = await bob.sees(thread).messages()
+    [first] = await bob.sees(thread).messages()
     assert (first.text, first.reactions) == ("Friday", [(bob.user_id, "👍")])
     assert first.encrypted == encrypted
-    assert second.redacted
+    assert [m.event_id for m in await room.messages() if m.redacted] == [regretted]
     file = await room.wait_for(lambda message: message.text == "list.txt")
     assert await alice.download(file.content) == b"corn"
 

@@ -31,7 +31,7 @@ class Message:
 
     @property
     def relation(self):
-        return relation_of(self.event)
+        return {} if self.redacted else relation_of(self.event)
 
     @property
     def thread(self):

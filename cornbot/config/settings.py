@@ -1,51 +1,83 @@
 """The settings, as the rest of cornbot reads them."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+)
 
-from cornbot.core.ids import UserId
+from cornbot.config.values import (
+    Account,
+    Amount,
+    Count,
+    Homeserver,
+    Listen,
+    Name,
+    Room,
+    Rooms,
+    RoomsOrAll,
+    Strings,
+    TimeZone,
+    Users,
+    model_url,
+    provider_name,
+)
 from cornbot.core.turn import Model
 
 
+def _base_url(text: str, info: ValidationInfo) -> str:
+    return model_url(text, info.data.get("provider", ""))
+
+
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+
+
 class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True
+    )
 
 
 class MatrixSettings(Table):
-    homeserver: str | None = None
-    user_id: UserId
+    homeserver: Homeserver | None = None
+    user_id: Account
     password: SecretStr | None = None
     access_token: SecretStr | None = None
     recovery_key: SecretStr | None = None
-    device_name: str = "cornbot"
+    device_name: Name = "cornbot"
     signed_devices_only: bool = False
-    key_wait_s: float = Field(default=120, ge=0)
+    key_wait_s: Amount = Field(default=120, ge=0)
 
 
 class AccessSettings(Table):
-    operators: tuple[str, ...]
-    users: tuple[str, ...] = ()
-    rooms: tuple[str, ...] = ()
+    operators: Users
+    users: Users = ()
+    rooms: Rooms = ()
 
 
 class ModelSettings(Table):
-    provider: str
-    name: str
-    base_url: str | None = None
+    provider: Annotated[Name, BeforeValidator(provider_name)]
+    name: Name
+    base_url: BaseUrl | None = None
     api_key: SecretStr | None = None
-    context_tokens: int | None = Field(default=None, gt=0)
-    max_output_tokens: int | None = Field(default=None, gt=0)
-    max_concurrent: int | None = Field(default=None, gt=0)
+    context_tokens: Count | None = Field(default=None, gt=0)
+    max_output_tokens: Count | None = Field(default=None, gt=0)
+    max_concurrent: Count | None = Field(default=None, gt=0)
     keep_alive: str | float | None = None
     vision: bool | None = None
-    fallback: str | None = None
-    retries: int = Field(default=3, ge=0)
+    fallback: Name | None = None
+    retries: Count = Field(default=3, ge=0)
     options: dict[str, Any] = {}
-    users: tuple[str, ...] | None = None
-    rooms: tuple[str, ...] | None = None
-    daily_tokens: int | None = Field(default=None, gt=0)
+    users: Users | None = None
+    rooms: RoomsOrAll | None = None
+    daily_tokens: Count | None = Field(default=None, gt=0)
 
     def as_model(self, label: str) -> Model:
         return Model(
@@ -69,76 +101,76 @@ class ChatSettings(Table):
     auto_thread: bool = False
     stream: bool = True
     greeting: bool = True
-    catch_up_hours: float = Field(default=24, ge=0)
-    time_zone: str = "UTC"
+    catch_up_hours: Amount = Field(default=24, ge=0)
+    time_zone: TimeZone = "UTC"
 
 
 class RoomSettings(Table):
-    model: str | None = None
+    model: Name | None = None
     system_prompt: str | None = None
     auto_thread: bool | None = None
-    daily_tokens: int | None = Field(default=None, gt=0)
+    daily_tokens: Count | None = Field(default=None, gt=0)
 
 
 class StorageSettings(Table):
     dir: Path
     vault: Path
     database_url: SecretStr | None = None
-    run_log_days: float = Field(default=7, ge=0)
-    lease_s: float = Field(default=30, gt=0)
+    run_log_days: Amount = Field(default=7, ge=0)
+    lease_s: Amount = Field(default=30, gt=0)
 
 
 class FoldSettings(Table):
-    segment_rooms: tuple[str, ...] = ()
-    after_days: float = Field(default=7, ge=0)
-    max_segments: int = Field(default=12, ge=0)
-    min_days: float = Field(default=2, ge=0)
-    topic_confidence: float = Field(default=0.7, ge=0, le=1)
-    excerpt_chars: int = Field(default=6000, gt=0)
-    trusted_writers: tuple[str, ...] = ()
+    segment_rooms: Rooms = ()
+    after_days: Amount = Field(default=7, ge=0)
+    max_segments: Count = Field(default=12, ge=0)
+    min_days: Amount = Field(default=2, ge=0)
+    topic_confidence: Amount = Field(default=0.7, ge=0, le=1)
+    excerpt_chars: Count = Field(default=6000, gt=0)
+    trusted_writers: Users = ()
     name_encrypted_segments: bool = False
 
 
 class WorkspaceSettings(Table):
     path: Path
-    rooms: tuple[str, ...] = ()
-    startup: tuple[str, ...] = ()
-    startup_timeout_s: float = Field(default=600, gt=0)
-    connect_timeout_s: float = Field(default=30, gt=0)
-    tool_timeout_s: float = Field(default=120, gt=0)
-    approval_timeout_s: float = Field(default=300, gt=0)
-    allow: tuple[str, ...] = ()
+    rooms: RoomsOrAll = ()
+    startup: Strings = ()
+    startup_timeout_s: Amount = Field(default=600, gt=0)
+    connect_timeout_s: Amount = Field(default=30, gt=0)
+    tool_timeout_s: Amount = Field(default=120, gt=0)
+    approval_timeout_s: Amount = Field(default=300, gt=0)
+    allow: Strings = ()
     network: bool = False
     worker: str | None = None
 
 
 class VoiceSettings(Table):
-    provider: Literal["openai", "local"]
-    name: str
-    base_url: str | None = None
+    provider: Annotated[Literal["openai", "local"], BeforeValidator(provider_name)]
+    name: Name
+    base_url: BaseUrl | None = None
     api_key: SecretStr | None = None
     language: str | None = None
-    users: tuple[str, ...] | None = None
-    rooms: tuple[str, ...] | None = None
+    users: Users | None = None
+    rooms: RoomsOrAll | None = None
 
 
 class HttpSettings(Table):
-    listen: str = "127.0.0.1:8765"
+    listen: Listen = "127.0.0.1:8765"
     token: SecretStr
 
 
 class LimitSettings(Table):
-    config_bytes: int = Field(default=2**20, gt=0)
-    http_body_bytes: int = Field(default=2 * 2**20, gt=0)
-    json_depth: int = Field(default=64, gt=0)
-    attachment_bytes: int = Field(default=25 * 2**20, gt=0)
-    waiting_messages: int = Field(default=100, gt=0)
-    turns_per_minute: int = Field(default=60, gt=0)
-    tool_calls: int = Field(default=50, gt=0)
-    tool_output_bytes: int = Field(default=64 * 2**10, gt=0)
-    model_silence_s: float = Field(default=300, gt=0)
-    commit_wait_s: float = Field(default=30, gt=0)
-    daily_tokens_per_user: int | None = Field(default=None, gt=0)
+    config_bytes: Count = Field(default=2**20, gt=0)
+    http_body_bytes: Count = Field(default=2 * 2**20, gt=0)
+    json_depth: Count = Field(default=64, gt=0)
+    attachment_bytes: Count = Field(default=25 * 2**20, gt=0)
+    waiting_messages: Count = Field(default=100, gt=0)
+    turns_per_minute: Count = Field(default=60, gt=0)
+    tool_calls: Count = Field(default=50, gt=0)
+    tool_output_bytes: Count = Field(default=64 * 2**10, gt=0)
+    model_silence_s: Amount = Field(default=300, gt=0)
+    commit_wait_s: Amount = Field(default=30, gt=0)
+    daily_tokens_per_user: Count | None = Field(default=None, gt=0)
 
 
 class Settings(Table):
@@ -146,7 +178,7 @@ class Settings(Table):
     access: AccessSettings
     models: dict[str, ModelSettings]
     chat: ChatSettings = ChatSettings()
-    rooms: dict[str, RoomSettings] = {}
+    rooms: dict[Room, RoomSettings] = {}
     storage: StorageSettings
     fold: FoldSettings = FoldSettings()
     workspaces: dict[str, WorkspaceSettings] = {}

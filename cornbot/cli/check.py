@@ -1,0 +1,33 @@
+"""`cornbot check`."""
+
+from pathlib import Path
+
+import click
+
+from cornbot.cli.options import checked_settings, config_option
+
+
+@click.command()
+@config_option
+def command(config: Path | None) -> None:
+    """Validate the configuration, offline."""
+    from cornbot.config import find_config
+
+    path = find_config(config)
+    settings = checked_settings(path)
+    matrix = settings.matrix
+    models = (f"{label} ({m.provider} {m.name})" for label, m in settings.models.items())
+    summary = {
+        "account": f"{matrix.user_id} on {matrix.homeserver or 'the server in .well-known'}",
+        "operators": ", ".join(settings.access.operators),
+        "users": ", ".join(settings.access.users),
+        "rooms": ", ".join(settings.access.rooms),
+        "models": ", ".join(models),
+        "workspaces": ", ".join(settings.workspaces),
+        "state": str(settings.storage.dir),
+        "http": settings.http.listen if settings.http else "",
+    }
+    click.echo(f"{path} is valid.")
+    for name, value in summary.items():
+        if value:
+            click.echo(f"  {name:<11}{value}")

@@ -1,0 +1,93 @@
+"""The log's form: one line a record, free of message bodies."""
+
+import logging
+import os
+import re
+import sys
+import time
+import traceback
+from pathlib import Path
+
+from cornbot.core.errors import CornbotError
+from cornbot.core.log_context import log_fields
+
+LEVELS = ("debug", "info", "warning", "error")
+_PRIORITIES = {"DEBUG": 7, "INFO": 6, "WARNING": 4, "ERROR": 3, "CRITICAL": 2}
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_FRAMES_SHOWN = 6
+
+
+def set_up_logging(level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(LineFormatter(journal=stderr_is_journal()))
+    logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
+    logging.getLogger("cornbot").setLevel(level.upper())
+    logging.captureWarnings(True)
+    # Libraries that raise their own level, as SDKs do when asked to debug, still say no more.
+    handler.addFilter(lambda record: _is_ours(record) or record.levelno >= logging.ERROR)
+    # A record that cannot be formatted would otherwise be dumped with its arguments.
+    logging.raiseExceptions = False
+
+
+def stderr_is_journal() -> bool:
+    try:
+        stream = os.fstat(sys.stderr.fileno())
+    except (OSError, ValueError):
+        return False
+    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
+
+
+def printable(text: str) -> str:
+    """With nothing in it that could start a line or command a terminal."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def describe_exception(error: BaseException) -> str:
+    """Its type and where it came from. A foreign exception's text may quote a message."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(describe_exception, error.exceptions[:3]))
+    if isinstance(error, CornbotError):
+        return str(error)
+    places = [
+        f"{'/'.join(Path(frame.f_code.co_filename).parts[-2:])}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    name = type(error).__name__
+    if isinstance(error, ImportError | NameError | AttributeError) and error.name:
+        name += f" ({error.name})"
+    elif isinstance(error, OSError) and error.errno:
+        name += f" ({os.strerror(error.errno)})"
+    return f"{name} at {' < '.join(places[::-1][:_FRAMES_SHOWN])}" if places else name
+
+
+class LineFormatter(logging.Formatter):
+    def __init__(self, *, journal: bool) -> None:
+        super().__init__()
+        self._journal = journal
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = dict(log_fields())
+        if record.exc_info and record.exc_info[1]:
+            fields["error"] = describe_exception(record.exc_info[1])
+        if _is_ours(record):
+            message = record.getMessage()
+        else:
+            # Libraries quote events, requests and keys, so only the place is kept.
+            message = f"reported an error at {record.filename}:{record.lineno}"
+        words = [f"{record.name.removeprefix('cornbot.')}: {message}"]
+        words += (f"{name}={_quoted(str(value))}" for name, value in fields.items())
+        line = printable(" ".join(words))
+        if self._journal:
+            return f"<{_PRIORITIES.get(record.levelname, 6)}>{line}"
+        moment = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
+        return f"{moment}.{int(record.msecs):03}Z {record.levelname:<7} {line}"
+
+
+def _is_ours(record: logging.LogRecord) -> bool:
+    return record.name.partition(".")[0] == "cornbot"
+
+
+def _quoted(value: str) -> str:
+    if re.fullmatch(r'[^ "=\\]+', value):
+        return value
+    return '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'

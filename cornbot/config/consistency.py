@@ -1,0 +1,74 @@
+"""The rules that tie one setting to another."""
+
+import re
+from collections.abc import Iterator
+
+from cornbot.config.lines import Key
+from cornbot.config.problems import Problem, closest
+from cornbot.config.settings import Settings
+
+
+def missing_login(settings: Settings) -> Iterator[Problem]:
+    if not (settings.matrix.password or settings.matrix.access_token):
+        yield Problem(
+            ("matrix", "password"),
+            "is missing. Add password, password_file or password_env, load the systemd "
+            "credential matrix.password, or give an access_token in one of those ways.",
+        )
+
+
+def inconsistencies(settings: Settings) -> Iterator[Problem]:
+    if not set(settings.access.operators) - {settings.matrix.user_id}:
+        yield Problem(
+            ("access", "operators"),
+            "names no person, so nobody could administer the bot. "
+            "Add your own Matrix id, which must not be the bot's.",
+        )
+    url = settings.storage.database_url
+    if url and not re.match(r"postgres(ql)?://", url.get_secret_value()):
+        yield Problem(
+            ("storage", "database_url"), 'must start with "postgresql://". Remove it for SQLite.'
+        )
+    yield from _models(settings)
+    yield from _workspaces(settings)
+
+
+def _models(settings: Settings) -> Iterator[Problem]:
+    if "default" not in settings.models:
+        yield Problem(("models", "default"), "is missing. Name one model [models.default].")
+    for label, model in settings.models.items():
+        if not re.fullmatch(r"\S+", label):
+            yield Problem(("models", label), "needs a name without spaces, for /model to take.")
+        if model.fallback == label:
+            yield Problem(("models", label, "fallback"), "is this same model. Name another.")
+        else:
+            yield from _names_a_model(settings, ("models", label, "fallback"), model.fallback)
+        if model.context_tokens and (model.max_output_tokens or 0) >= model.context_tokens:
+            yield Problem(
+                ("models", label, "max_output_tokens"),
+                f"leaves no room for a question. Set it below {model.context_tokens}, "
+                "or raise context_tokens.",
+            )
+    for room, overrides in settings.rooms.items():
+        yield from _names_a_model(settings, ("rooms", room, "model"), overrides.model)
+
+
+def _names_a_model(settings: Settings, key: Key, label: str | None) -> Iterator[Problem]:
+    if label is not None and label not in settings.models:
+        near = closest(label, settings.models)
+        fix = f'Did you mean "{near}"?' if near else f"Use one of: {', '.join(settings.models)}."
+        yield Problem(key, f'is "{label}", but there is no [models.{label}]. {fix}')
+
+
+def _workspaces(settings: Settings) -> Iterator[Problem]:
+    owners: dict[str, str] = {}
+    for name, workspace in settings.workspaces.items():
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            yield Problem(("workspaces", name), "needs a name of letters, digits, - and _.")
+        for room in workspace.rooms:
+            if owners.setdefault(room, name) != name:
+                yield Problem(
+                    ("workspaces", name, "rooms"),
+                    f'has "{room}", as does workspaces.{owners[room]}. '
+                    "A room has one workspace: remove it from one of them.",
+                )

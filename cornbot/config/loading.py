@@ -1,0 +1,154 @@
+"""From a file to the settings."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli
+from pydantic import SecretStr, ValidationError
+
+from cornbot.config.consistency import inconsistencies, missing_login
+from cornbot.config.problems import Problem, explain, report, syntax_error
+from cornbot.config.schema import fields_of, tables_in
+from cornbot.config.secrets import BadSecret, take_secret
+from cornbot.config.settings import LimitSettings, ModelSettings, Settings
+from cornbot.config.text import NotText, decode
+from cornbot.core.errors import ConfigError
+
+SYSTEM_CONFIG = Path("/etc/cornbot/config.toml")
+ModelCheck = Callable[[str, ModelSettings], str | None]
+
+
+def user_config(environ: Mapping[str, str] = os.environ) -> Path:
+    return _xdg(environ, "XDG_CONFIG_HOME", ".config") / "cornbot" / "config.toml"
+
+
+def find_config(given: Path | None, environ: Mapping[str, str] = os.environ) -> Path:
+    if named := given or environ.get("CORNBOT_CONFIG"):
+        return _expanded(str(named))
+    places = (Path("config.toml"), user_config(environ), SYSTEM_CONFIG)
+    for place in places:
+        if os.access(place, os.F_OK):
+            return place
+    raise ConfigError(
+        f"There is no configuration in ./{', '.join(map(str, places))}. "
+        "Write one with `cornbot init`, or name yours with --config."
+    )
+
+
+def load_settings(
+    path: Path | None = None,
+    *,
+    environ: Mapping[str, str] = os.environ,
+    check_model: ModelCheck | None = None,
+    storage_only: bool = False,
+) -> Settings:
+    """Raises a ConfigError that lists every problem, one a line.
+
+    With `storage_only`, secrets that are out of reach are no fault, but for the database's.
+    """
+    path = find_config(path, environ)
+    text = _read(path)
+    document = _parse(path, text)
+    problems = list(_resolve(document, path.absolute().parent, environ))
+    if storage_only:
+        problems = [problem for problem in problems if problem.key[0] == "storage"]
+        document.pop("http", None)
+    try:
+        settings = Settings.model_validate(document)
+    except ValidationError as error:
+        raise report(path, text, problems + explain(error.errors())) from None
+    problems += inconsistencies(settings)
+    if not storage_only:
+        problems += missing_login(settings)
+    if check_model:
+        problems += _provider_problems(settings, check_model)
+    if problems:
+        raise report(path, text, problems)
+    return settings
+
+
+def _read(path: Path) -> str:
+    limit = LimitSettings().config_bytes
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+            # The limit is set in the file that it limits, so it is looked for in what fits.
+            own = re.search(
+                r"^[^#\n]*\bconfig_bytes *= *(\d[\d_]{0,11})", decode(data, "replace"), re.M
+            )
+            limit = (int(own[1].replace("_", "")) if own else 0) or limit
+            while len(data) <= limit and (more := file.read(2**20)):
+                data += more
+        if len(data) > limit:
+            raise ConfigError(
+                f"{path}: the file is larger than limits.config_bytes ({limit:,} bytes). "
+                "Check that it is the right file, or raise that limit near its top."
+            )
+        return decode(data)
+    except FileNotFoundError:
+        fix = "Check the path, or write one with `cornbot init`."
+        raise ConfigError(f"{path}: there is no such file. {fix}") from None
+    except OSError as error:
+        fix = "Name a file that cornbot's user may read."
+        raise ConfigError(f"{path}: {error.strerror}. {fix}") from None
+    except NotText as error:
+        raise ConfigError(f"{path}:{error.line}: {error}") from None
+
+
+def _parse(path: Path, text: str) -> dict[str, Any]:
+    try:
+        return tomli.loads(text)
+    except tomli.TOMLDecodeError as error:
+        raise syntax_error(path, text, str(error)) from None
+    except (RecursionError, ValueError):
+        raise ConfigError(f"{path}: a value is nested too deeply or is too long.") from None
+
+
+def _resolve(
+    document: dict[str, Any], folder: Path, environ: Mapping[str, str]
+) -> Iterator[Problem]:
+    """Put into the document what it only points at: secrets, whole paths, default folders."""
+    storage = document.setdefault("storage", {})
+    if isinstance(storage, dict):
+        state = environ.get("STATE_DIRECTORY", "").partition(":")[0]
+        home = _xdg(environ, "XDG_STATE_HOME", ".local/state")
+        storage.setdefault("dir", state or str(home / "cornbot"))
+        given = storage["dir"] if isinstance(storage["dir"], str) else ""
+        storage.setdefault("vault", str(Path(given.strip().replace("\0", ""), "vault")))
+    for key, table, values in tables_in(document):
+        for name in fields_of(table, SecretStr):
+            try:
+                if secret := take_secret(values, (*key, name), folder, environ):
+                    values[name] = secret
+            except BadSecret as error:
+                # A stand-in keeps the same secret from being reported as missing too.
+                values[name] = "postgresql://unavailable"
+                yield Problem(error.key, str(error))
+        for name in fields_of(table, Path):
+            if isinstance(text := values.get(name), str):
+                if not text.strip() or re.search(r"\0|^[A-Za-z]:\\|^\$", text):
+                    yield Problem((*key, name), 'is not a path. Write one like "state" or "~/x".')
+                values[name] = os.path.normpath(folder / _expanded(text.strip().replace("\0", "")))
+
+
+def _provider_problems(settings: Settings, check_model: ModelCheck) -> Iterator[Problem]:
+    for label, model in settings.models.items():
+        if text := check_model(label, model):
+            named = re.match(rf"models\.{re.escape(label)}(?:\.(\w+))?:? (.*)", text, re.DOTALL)
+            if named:
+                yield Problem(("models", label, *filter(None, [named[1]])), named[2])
+            else:
+                yield Problem(("models", label), f"cannot be used. {text}")
+
+
+def _xdg(environ: Mapping[str, str], variable: str, usual: str) -> Path:
+    given = Path(environ.get(variable, ""))
+    return given if given.is_absolute() else _expanded(environ.get("HOME") or "~") / usual
+
+
+def _expanded(text: str) -> Path:
+    # Path.expanduser raises for a user who has no home, as in many containers.
+    return Path(os.path.expanduser(text))  # noqa: PTH111

@@ -1,0 +1,154 @@
+"""What is wrong with a configuration, in words that say where and what to do."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import SecretStr
+from pydantic_core import ErrorDetails
+
+from cornbot.config.lines import Key, dotted, key_lines, nearest_line
+from cornbot.config.schema import fields_of, keys_of, sections, table_at
+from cornbot.core.errors import ConfigError
+
+_MOST_SHOWN = 20
+_WANTED = {
+    "bool": "true or false",
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a finite number",
+    "string": "text in double quotes",
+    "path": "a path in double quotes",
+    "tuple": 'a list, such as ["a", "b"]',
+}
+_BOUNDS = {"gt": "more than", "ge": "at least", "lt": "less than", "le": "at most"}
+_EXAMPLES = {
+    "matrix": 'a [matrix] table with user_id = "@cornbot:example.org" and a password',
+    "access": 'an [access] table with operators = ["@you:example.org"]',
+    "models": 'a [models.default] table with provider = "ollama" and name = "llama3.2"',
+    "user_id": 'user_id = "@cornbot:example.org"',
+    "operators": 'operators = ["@you:example.org"]',
+    "provider": "provider, which names the kind of server",
+    "name": "name, as the provider calls the model",
+    "path": 'path = "a/folder"',
+}
+_SYNTAX_HINTS = (
+    (r"^[^\"'#]*[“”‘’„«»]|[“”]\s*\]?\s*$", 'Replace the curly quotes with straight ones (").'),
+    (r"[\u00a0\u2000-\u200f\u202f\u3000\ufeff]", "Retype the line: it has an invisible character."),
+    (r'=\s*"[^"]*\\', "Put text that has backslashes in single quotes, or double each one."),
+    (r"=\s*(True|False|TRUE|FALSE|yes|no|on|off)\s*(#.*)?$", "Write true or false, in lower case."),
+    (r"^\s*\[[^\"']*[!#:]", 'Put the room in quotes: [rooms."#family:example.org"].'),
+    (r"^\s*[\w.-]+\s*:", "Write key = value, with an equals sign."),
+    (r"^\s*(;|//)", "Start a comment with #."),
+    (r"=\s*(#.*)?$", "Give it a value, or remove the line."),
+    (r"=\s*\d+,\d", "Write a number with a decimal point, and with no commas."),
+    (r"=\s*\[?\s*[^\s\"'\[{]", "Text needs double quotes around it."),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    key: Key
+    text: str
+    """Reads on from the key's name."""
+
+
+def report(path: Path, text: str, problems: Sequence[Problem]) -> ConfigError:
+    lines = key_lines(text)
+    placed = [(nearest_line(lines, problem.key), problem) for problem in dict.fromkeys(problems)]
+    placed.sort(key=lambda pair: pair[0] or len(text))
+    said = [
+        f"{path}{f':{line}' if line else ''}: {dotted(problem.key)} {problem.text}"
+        for line, problem in placed[:_MOST_SHOWN]
+    ]
+    if len(placed) > _MOST_SHOWN:
+        said.append(f"{path}: and {len(placed) - _MOST_SHOWN} more.")
+    return ConfigError("\n".join(said))
+
+
+def syntax_error(path: Path, text: str, complaint: str) -> ConfigError:
+    """Never quotes the line, which may hold a secret."""
+    rows = text.rstrip("\n").split("\n")
+    found = re.search(r"\(at line (\d+)", complaint)
+    line = min(int(found[1]), len(rows)) if found else len(rows)
+    cause = re.sub(r" \(at .*", "", complaint)
+    hints = (hint for pattern, hint in _SYNTAX_HINTS if re.search(pattern, rows[line - 1][:500]))
+    if re.search("overwrite|twice|redefine", cause):
+        fix = "It is already set further up: keep one of the two."
+    else:
+        fix = next(hints, "Check its quotes, commas and brackets, and those of the line before.")
+    key = re.match(r"\s*([\w.-]{1,40})\s*=\s*[^\s=]", rows[line - 1])
+    subject = key[1] if key else "this line"
+    return ConfigError(f"{path}:{line}: {subject} is not valid TOML ({cause}). {fix}")
+
+
+def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_folded = {name.lower(): name for name in known}
+    found = difflib.get_close_matches(word[:80].lower().replace("-", "_"), by_folded, 1, cutoff)
+    return by_folded[found[0]] if found else None
+
+
+def explain(errors: Sequence[ErrorDetails]) -> list[Problem]:
+    # A misspelt key is one mistake, so the key that was meant is not also called missing.
+    meant = {
+        (*key[:-1], closest(key[-1], keys_of(table_at(key[:-1]))))
+        for key in (_key(error) for error in errors if error["type"] == "extra_forbidden")
+    }
+    return [
+        Problem(_key(error), _words(error))
+        for error in errors
+        if not (error["type"] == "missing" and _key(error) in meant)
+    ]
+
+
+def _key(error: ErrorDetails) -> Key:
+    """Without the list positions and union branches that pydantic appends."""
+    many = any(error["loc"][0] == name and many for name, _, many in sections())
+    return tuple(str(part) for part in error["loc"][: 3 if many else 2] if part != "[key]")
+
+
+def _words(error: ErrorDetails) -> str:
+    key, kind, details = _key(error), error["type"], error.get("ctx", {})
+    if kind == "extra_forbidden":
+        return _unknown(key)
+    if kind == "missing":
+        if key[-1] in fields_of(table_at(key[:-1]), SecretStr):
+            return f"is missing. Add {key[-1]}, {key[-1]}_file or {key[-1]}_env."
+        return f"is missing. Add {_EXAMPLES.get(key[-1], 'it')}."
+    if kind == "value_error":
+        return str(details["error"])
+    if kind == "literal_error":
+        return f"must be {details['expected']}.".replace("'", '"')
+    if kind in ("model_type", "dict_type"):
+        if len(key) == 2 and not isinstance(error["input"], list):
+            example = "default" if key[0] == "models" else "NAME"
+            return f"is not in a named table. Put it under [{key[0]}.{example}]."
+        return f"must be a table. Start it with the line [{dotted(key)}]."
+    for bound, words in _BOUNDS.items():
+        if bound in details:
+            return f"must be {words} {details[bound]:g}, not {error['input']}."
+    if key[-1] == "keep_alive":
+        return 'must be a duration such as "30m", or a number of seconds.'
+    wanted = _WANTED.get(kind.partition("_")[0])
+    if wanted and isinstance(error["loc"][-1], int):
+        return f"must list only {wanted}."
+    return f"must be {wanted}." if wanted else f"is wrong: {error['msg']}."
+
+
+def _unknown(key: Key) -> str:
+    known = keys_of(table_at(key[:-1]))
+    homes = [
+        f"[{name}.NAME]" if many else f"[{name}]"
+        for name, table, many in sections()
+        if key[-1] in keys_of(table)
+    ]
+    if homes and not closest(key[-1], known, 0.85):
+        return f"is not a setting here. Move it under {' or '.join(homes)}."
+    if near := closest(key[-1], known):
+        return f'is not a setting. Did you mean "{near}"?'
+    fix = "Remove it"
+    if key[0] == "models":
+        fix = f"If it is meant for the provider, put it under [{dotted(key[:-1])}.options]"
+    return f'is not a setting; the nearest is "{closest(key[-1], known, 0)}". {fix}.'

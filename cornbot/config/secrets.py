@@ -1,0 +1,111 @@
+"""Secrets, fetched from wherever the configuration says that they are."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cornbot.config.lines import Key
+from cornbot.config.schema import SECRET_FORMS
+from cornbot.config.text import NotText, decode
+
+CREDENTIALS_FOLDER = "credentials"
+KEY_VARIABLES = {
+    "anthropic": "ANTHROPIC_API_KEY",
+    "ollama": "OLLAMA_API_KEY",
+    "openai": "OPENAI_API_KEY",
+}
+_LARGEST = 64 * 2**10
+_SENT_IN_HEADERS = ("access_token", "api_key", "token")
+
+
+class BadSecret(ValueError):
+    def __init__(self, key: Key, text: str) -> None:
+        super().__init__(text)
+        self.key = key
+
+
+def take_secret(
+    table: dict[str, Any], key: Key, folder: Path, environ: Mapping[str, str]
+) -> str | None:
+    """Remove the secret's keys from its table, and return its value."""
+    *where, name = key
+    given = {form: table.pop(name + form) for form in SECRET_FORMS if name + form in table}
+    if not given:
+        return _unnamed(table, key, folder, environ)
+    form, value = given.popitem()
+    key = (*where, name + form)
+    if given:
+        raise BadSecret(key, f"is set as well as {name}{next(iter(given))}. Keep one of the two.")
+    if not isinstance(value, str):
+        raise BadSecret(key, "must be text in double quotes.")
+    if form == "_file":
+        value = _read(key, _secret_path(value, folder, environ))
+    elif form == "_env":
+        value = _variable(key, value, environ)
+    return _checked(key, name, value)
+
+
+def _unnamed(
+    table: dict[str, Any], key: Key, folder: Path, environ: Mapping[str, str]
+) -> str | None:
+    """A secret that the file does not mention: a credential, or the provider's usual variable."""
+    name = ".".join(key)
+    # Outside the service, commands read the folder that the unit loads its credentials from.
+    places = [folder / CREDENTIALS_FOLDER / name]
+    if directory := environ.get("CREDENTIALS_DIRECTORY"):
+        # systemd puts the folder's name before each credential that it loads from one.
+        places[:0] = [Path(directory, name), Path(directory, f"{CREDENTIALS_FOLDER}_{name}")]
+    for place in places:
+        if "/" not in name and os.access(place, os.F_OK):
+            return _checked(key, key[-1], _read(key, place))
+    variable = KEY_VARIABLES.get(str(table.get("provider")).strip().lower())
+    if key[-1] == "api_key" and variable and environ.get(variable, "").strip():
+        return _checked(key, key[-1], environ[variable])
+    return None
+
+
+def _secret_path(text: str, folder: Path, environ: Mapping[str, str]) -> Path:
+    if directory := environ.get("CREDENTIALS_DIRECTORY"):
+        text = re.sub(r"^\$\{?CREDENTIALS_DIRECTORY\}?", lambda _: directory, text)
+    return folder / os.path.expanduser(text.strip().replace("\0", ""))  # noqa: PTH111
+
+
+def _variable(key: Key, text: str, environ: Mapping[str, str]) -> str:
+    variable = text.strip().strip("${}")
+    if variable in environ:
+        return environ[variable]
+    # Anything else may be the secret itself, typed in the wrong place.
+    if re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
+        raise BadSecret(key, f"names the variable {variable}, which is not set. Set it.")
+    raise BadSecret(key, "must name an environment variable that is set, and this one is not.")
+
+
+def _read(key: Key, path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST + 1)
+        if len(data) > _LARGEST:
+            raise BadSecret(key, f"is in {path}, which is too large to hold just a secret.")
+        return decode(data).rstrip("\n")
+    except OSError as error:
+        raise BadSecret(
+            key,
+            f"cannot be read from {path}: {error.strerror}. "
+            "Put the secret in that file, and let cornbot's user read it.",
+        ) from None
+    except NotText:
+        raise BadSecret(key, f"is in {path}, which is not text. Save it as UTF-8.") from None
+
+
+def _checked(key: Key, name: str, value: str) -> str:
+    # Only a password can begin or end with a space on purpose.
+    value = value.rstrip("\r\n") if name == "password" else value.strip()
+    if not value:
+        raise BadSecret(key, "is empty. Fill it in, or remove it.")
+    if "\n" in value and name != "recovery_key":
+        raise BadSecret(key, "has more than one line. Leave only the secret.")
+    if name in _SENT_IN_HEADERS and not re.fullmatch(r"[ -~]+", value):
+        raise BadSecret(key, "has a character that HTTP cannot carry. Use plain ASCII.")
+    return value

@@ -1,0 +1,170 @@
+"""The kinds of value that settings hold, each accepting the ways that people type it."""
+
+import ipaddress
+import re
+from typing import Annotated
+from urllib.parse import unquote, urlsplit
+
+from pydantic import AfterValidator, BeforeValidator
+
+from cornbot.core.ids import UserId
+
+_SERVER = r"(?:[A-Za-z0-9.-]+|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?"
+_LOCAL_SUFFIXES = (".local", ".lan", ".internal", ".home.arpa")
+_ENDPOINTS = {
+    "anthropic": r"/v1(/messages)?$",
+    "ollama": r"/(api(/chat|/generate)?|v1)$",
+    "openai": r"/(chat/completions|audio/transcriptions)$",
+}
+
+
+def user_id(text: str) -> UserId:
+    if "*" in (found := user_pattern(text)):
+        raise ValueError('must name one account, such as "@cornbot:example.org".')
+    return UserId(found)
+
+
+def user_pattern(text: str) -> str:
+    text = _unlinked(text)
+    found = re.fullmatch(rf"@?([!-9;-?A-~]+):({_SERVER})", text)
+    if not found or text[0] in "!#" or ("*" in found[1] and found[1] != "*"):
+        raise ValueError(
+            f'has "{text}", which is not a Matrix user id. '
+            'Write "@name:example.org", or "@*:example.org" for everyone on that server.'
+        )
+    return f"@{found[1]}:{found[2]}"
+
+
+def room(text: str) -> str:
+    text = _unlinked(text)
+    if not re.fullmatch(rf"![^\s,]+|#[^\s:]+:{_SERVER}", text):
+        raise ValueError(
+            f'has "{text}", which is not a room. Write its id ("!abc:example.org", shown in the '
+            'room\'s advanced settings) or an alias ("#family:example.org").'
+        )
+    return text
+
+
+def homeserver_url(text: str) -> str:
+    # A password goes here, so plain HTTP is assumed only where TLS cannot be meant.
+    host, port = _host_and_port(text)
+    url = _url(text, "http" if is_loopback(host) or port in (80, 8008) else "https")
+    return re.sub(r"/_matrix(/.*)?$", "", url)
+
+
+def model_url(text: str, provider: str) -> str:
+    """Without the part of the path that the provider's SDK adds."""
+    host, port = _host_and_port(text)
+    url = _url(text, "http" if port != 443 and (_is_near(host) or port == 11434) else "https")
+    return re.sub(rf"(?<!/){_ENDPOINTS[provider]}", "", url) if provider in _ENDPOINTS else url
+
+
+def listen_address(value: object) -> str:
+    """Always `host:port`. A bare port listens on loopback."""
+    text = str(value).strip().removeprefix("http://").rstrip("/")
+    found = re.fullmatch(r"(?:([A-Za-z0-9.-]*|\[[0-9A-Fa-f:.]+\]):)?([0-9]{1,5})", text)
+    if not found or int(found[2]) > 65535:
+        raise ValueError(f'is "{value}", but must be a host and a port: "127.0.0.1:8765".')
+    return f"{found[1] or '127.0.0.1'}:{int(found[2])}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def time_zone(text: str) -> str:
+    if (text := text.strip()).upper() == "UTC":
+        return "UTC"
+    import zoneinfo
+
+    try:
+        return zoneinfo.ZoneInfo(text).key
+    except (KeyError, ValueError, OSError):
+        known = {name.lower(): name for name in zoneinfo.available_timezones()}
+    if (folded := text.lower().replace(" ", "_")) not in known:
+        raise ValueError(f'is "{text}", which is not a time zone. Write one like "Europe/Berlin".')
+    return known[folded]
+
+
+def provider_name(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    # An installed executor's name keeps its case, since entry points are told apart by it.
+    folded = value.strip().lower()
+    return folded if folded in (*_ENDPOINTS, "local") else value.strip()
+
+
+def _unlinked(text: str) -> str:
+    """The id inside a link that a client's Share button gave."""
+    link = re.fullmatch(r"https://matrix\.to/#/([^/?]+).*", text := text.strip())
+    return unquote(link[1]) if link else text
+
+
+def _host_and_port(text: str) -> tuple[str, int | None]:
+    text = text.strip()
+    try:
+        parts = urlsplit(text if "://" in text else f"//{text}")
+        host = parts.hostname or ""
+        sound = re.fullmatch(r"[\w.:-]+", host) and not re.search(r"\s|^https?:?/(?!/)", text)
+        if sound and parts.scheme in ("", "http", "https") and not (parts.query or parts.fragment):
+            return host, parts.port
+    except ValueError:
+        pass
+    # The value is not repeated: an address may hold a password.
+    raise ValueError('is not a web address. Write one like "https://example.org".')
+
+
+def _url(text: str, assumed_scheme: str) -> str:
+    scheme, _, rest = text.strip().rpartition("://")
+    return f"{scheme.lower() or assumed_scheme}://{rest.rstrip('/')}"
+
+
+def _is_near(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_private
+    except ValueError:
+        return "." not in host or host.endswith(_LOCAL_SUFFIXES)
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is empty. Give it a value.")
+    return text.strip()
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"must be a number, not {str(value).lower()}.")
+    return value
+
+
+def _one_or_more(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _ids(value: object) -> object:
+    """No id holds a comma or a space, so one string may list several."""
+    return re.findall(r"[^\s,;]+", value) if isinstance(value, str) else value
+
+
+def _room_or_all(text: str) -> str:
+    return "*" if text.strip() == "*" else room(text)
+
+
+Count = Annotated[int, BeforeValidator(_not_a_flag)]
+Amount = Annotated[float, BeforeValidator(_not_a_flag)]
+Name = Annotated[str, AfterValidator(_filled)]
+Strings = Annotated[tuple[Name, ...], BeforeValidator(_one_or_more)]
+Account = Annotated[UserId, AfterValidator(user_id)]
+Users = Annotated[tuple[Annotated[str, AfterValidator(user_pattern)], ...], BeforeValidator(_ids)]
+Room = Annotated[str, AfterValidator(room)]
+Rooms = Annotated[tuple[Room, ...], BeforeValidator(_ids)]
+RoomsOrAll = Annotated[
+    tuple[Annotated[str, AfterValidator(_room_or_all)], ...], BeforeValidator(_ids)
+]
+Homeserver = Annotated[str, AfterValidator(homeserver_url)]
+Listen = Annotated[str, BeforeValidator(listen_address)]
+TimeZone = Annotated[str, AfterValidator(time_zone)]

@@ -1,0 +1,155 @@
+"""The process's side of being a service: signals in, systemd notifications out."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, MutableMapping
+from typing import Protocol
+
+from cornbot.config.settings import Settings
+from cornbot.core.clock import Clock
+from cornbot.core.errors import CornbotError
+
+log = logging.getLogger(__name__)
+
+_STATUS_EVERY_S = 5.0
+_START_EXTENSION_USEC = 60_000_000
+
+
+class Health(Protocol):
+    def alive(self) -> bool: ...
+
+    def describe(self) -> str: ...
+
+
+class Service(Protocol):
+    @property
+    def ready(self) -> asyncio.Event: ...
+
+    @property
+    def health(self) -> Health: ...
+
+    async def run(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    async def reload(self, settings: Settings, /) -> None: ...
+
+
+class Notifier:
+    """Speaks sd_notify, and is silent where no service manager listens."""
+
+    def __init__(self, environ: MutableMapping[str, str]) -> None:
+        # Taken out of the environment so that no child process can speak for the service.
+        address = environ.pop("NOTIFY_SOCKET", "")
+        period = environ.pop("WATCHDOG_USEC", "")
+        watched = environ.pop("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+        self.address = "\0" + address[1:] if address.startswith("@") else address
+        self.watchdog_s = int(period) / 1e6 if watched and period.isdecimal() else 0.0
+
+    def send(self, **fields: object) -> None:
+        if not self.address:
+            return
+        lines = (f"{name}={' '.join(str(value).split())}" for name, value in fields.items())
+        try:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+                channel.setblocking(False)
+                channel.sendto("\n".join(lines).encode(errors="replace"), self.address)
+        except OSError as error:
+            log.warning("Could not notify the service manager: %s", error.strerror)
+
+
+async def run_as_service(service: Service, load: Callable[[], Settings], clock: Clock) -> None:
+    """Run until a signal or a failure ends it. `load` reads the configuration afresh."""
+    await _Supervisor(service, load, clock, Notifier(os.environ)).run()
+
+
+class _Supervisor:
+    def __init__(
+        self, service: Service, load: Callable[[], Settings], clock: Clock, notifier: Notifier
+    ) -> None:
+        self._service = service
+        self._load = load
+        self._clock = clock
+        self._notifier = notifier
+        self._hung_up = asyncio.Event()
+        self._stopping = False
+        self._refusal = ""
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, self._stop)
+        loop.add_signal_handler(signal.SIGINT, self._interrupt)
+        loop.add_signal_handler(signal.SIGHUP, self._hung_up.set)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                helpers = [tasks.create_task(self._report()), tasks.create_task(self._reloads())]
+                try:
+                    await self._service.run()
+                except CornbotError as error:
+                    self._notifier.send(STATUS=error)
+                    raise
+                for helper in helpers:
+                    helper.cancel()
+        finally:
+            # A repeated signal must not turn a clean exit into a death.
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                loop.remove_signal_handler(number)
+                signal.signal(number, signal.SIG_IGN)
+
+    def _stop(self) -> None:
+        if not self._stopping:
+            self._stopping = True
+            log.info("Stopping: finishing the work in hand")
+            self._notifier.send(STOPPING=1, STATUS=self._status())
+            self._service.stop()
+
+    def _interrupt(self) -> None:
+        if self._stopping:
+            # Safe at any moment: whatever is unfinished is in the store, for the next start.
+            os._exit(1)
+        self._stop()
+
+    async def _report(self) -> None:
+        if not self._notifier.address:
+            return
+        period = min(_STATUS_EVERY_S, self._notifier.watchdog_s / 3 or _STATUS_EVERY_S)
+        while not self._service.ready.is_set():
+            # A homeserver that is down is waited for, which is no reason to be killed.
+            self._notifier.send(STATUS=self._status(), EXTEND_TIMEOUT_USEC=_START_EXTENSION_USEC)
+            await self._clock.wait(self._service.ready, period)
+        if not self._stopping:
+            self._notifier.send(READY=1, STATUS=self._status())
+        while True:
+            fed = self._notifier.watchdog_s and self._service.health.alive()
+            self._notifier.send(STATUS=self._status(), **({"WATCHDOG": 1} if fed else {}))
+            await self._clock.sleep(period)
+
+    async def _reloads(self) -> None:
+        await self._service.ready.wait()
+        while await self._hung_up.wait() and not self._stopping:
+            self._hung_up.clear()
+            self._notifier.send(RELOADING=1, MONOTONIC_USEC=time.monotonic_ns() // 1000)
+            try:
+                await self._service.reload(await asyncio.to_thread(self._load))
+            except Exception as error:
+                self._refusal = " The last reload failed, so the old settings are in force."
+                if isinstance(error, CornbotError):
+                    for problem in str(error).split("\n"):
+                        log.error("Reload refused, keeping the old settings: %s", problem)
+                else:
+                    log.exception("Reload failed, keeping the old settings")
+            else:
+                self._refusal = ""
+                log.info("Reloaded the configuration")
+            if not self._stopping:
+                self._notifier.send(READY=1, STATUS=self._status())
+
+    def _status(self) -> str:
+        if self._stopping:
+            return "Finishing the work in hand"
+        described = self._service.health.describe()
+        return f"{described.rstrip('.')}.{self._refusal}" if self._refusal else described

@@ -18,6 +18,7 @@ from cornbot.config.text import NotText, decode
 from cornbot.core.errors import ConfigError
 
 SYSTEM_CONFIG = Path("/etc/cornbot/config.toml")
+_OWN_LIMIT = re.compile(r"^[^#\n]*\bconfig_bytes *= *(\d[\d_]{0,11})", re.MULTILINE)
 ModelCheck = Callable[[str, ModelSettings], str | None]
 
 
@@ -76,9 +77,7 @@ def _read(path: Path) -> str:
         with path.open("rb") as file:
             data = file.read(limit + 1)
             # The limit is set in the file that it limits, so it is looked for in what fits.
-            own = re.search(
-                r"^[^#\n]*\bconfig_bytes *= *(\d[\d_]{0,11})", decode(data, "replace"), re.M
-            )
+            own = _OWN_LIMIT.search(decode(data, "replace"))
             limit = (int(own[1].replace("_", "")) if own else 0) or limit
             while len(data) <= limit and (more := file.read(2**20)):
                 data += more

@@ -1,0 +1,55 @@
+# Each target installs what it needs into $(VENV), at the versions in requirements.lock.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+	--constraints requirements.lock
+
+.PHONY: help demo test lint format bench chaos lock
+
+help: ## List the targets. Pass arguments to one with ARGS="..."
+	@awk -F':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+
+demo: $(VENV)/.demo ## Chat with the bot, on a private homeserver and a local model
+	@exec $(BIN)/cornbot demo $(ARGS)
+
+test: $(VENV)/.dev ## Run the tests
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+lint: $(VENV)/.dev ## Check style, types and the order of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+format: $(VENV)/.dev ## Reformat the code
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+bench: $(VENV)/.dev ## Measure against the smallest possible bot, and rewrite docs/performance.md
+	$(BIN)/python -m bench $(ARGS)
+
+chaos: $(VENV)/.dev ## Send 2,000 messages under random faults, then check every answer
+	$(BIN)/python -m bench.chaos $(ARGS)
+
+lock: $(BIN)/uv ## Rewrite requirements.lock from pyproject.toml (ARGS=--upgrade for newer versions)
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal \
+		--python-version 3.11 --generate-hashes --custom-compile-command "make lock" \
+		--output-file requirements.lock $(ARGS)
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"cornbot needs Python 3.11 or later. Name one like this: make PYTHON=python3.12 ...")'
+	@$(PYTHON) -m venv $(VENV)
+	@sed -n '/^uv==/,/# via/p' requirements.lock > $(VENV)/uv.txt
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check -r $(VENV)/uv.txt
+
+$(VENV)/.demo: pyproject.toml requirements.lock | $(BIN)/uv
+	@echo "Installing cornbot and Synapse into $(VENV)" >&2
+	@$(INSTALL) --editable '.[demo]'
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml requirements.lock | $(BIN)/uv
+	@echo "Installing cornbot and its development tools into $(VENV)" >&2
+	@$(INSTALL) --editable . --requirements pyproject.toml --all-extras --group dev
+	@touch $@

@@ -73,13 +73,23 @@ class Process:
 
     def failure(self, what: str) -> LaunchError:
         tail = "\n".join(self.output().splitlines()[-25:])
-        return LaunchError(f"{self.name} {what}. The end of {self.log}:\n{tail}")
+        return LaunchError(f"{self.name} {what}. The end of its log:\n{tail}")
 
     async def wait(self, timeout: float) -> int:
         async with asyncio.timeout(timeout):
             while (code := self.exit_code) is None:
                 await asyncio.sleep(0.02)
         return code
+
+    async def finish(self, timeout: float = 900) -> None:
+        """Wait for a program that does one job, and raise unless it succeeds."""
+        try:
+            if code := await self.wait(timeout):
+                raise self.failure(f"exited with status {code}")
+        except TimeoutError:
+            raise self.failure(f"had not finished after {timeout:g} s") from None
+        finally:
+            await self.stop()
 
     async def stop(self, grace: float = 30) -> int:
         """Ask the program to end, then end it along with whatever it started."""

@@ -43,7 +43,7 @@ class Synapse:
         self._signing_key = base64.b64encode(secrets.token_bytes(32)).decode().rstrip("=")
         self._admin_token = ""
 
-    async def start(self) -> None:
+    async def start(self) -> Process:
         """Start the server, or start it again with the same port and data."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         database = self.folder / "homeserver.db"
@@ -58,6 +58,7 @@ class Synapse:
         await self.process.until(lambda: answers(f"{self.url}/_matrix/client/versions"))
         if not self._admin_token:
             self._admin_token = (await self._create("admin", admin=True)).access_token
+        return self.process
 
     async def stop(self) -> None:
         if self.process:
@@ -112,12 +113,7 @@ class Synapse:
                 command = [sys.executable, "-m", "synapse._scripts.update_synapse_database"]
                 command += ["--database-config", str(self._configure(folder))]
                 command += ["--run-background-updates"]
-                migration = Process("Synapse's migration", command, self.folder / "synapse.log")
-                try:
-                    if await migration.wait(timeout=600) != 0:
-                        raise migration.failure("failed")
-                finally:
-                    await migration.stop()
+                await Process("Synapse's migration", command, self.folder / "synapse.log").finish()
                 (folder / "homeserver.db").replace(cached)
         return cached
 

@@ -1,0 +1,130 @@
+"""A small Matrix client for the terminal, in which every conversation is a thread."""
+
+import asyncio
+import json
+import secrets
+from dataclasses import dataclass
+
+from cornbot.core.errors import MatrixError
+from cornbot.core.event_types import REPLY
+from cornbot.core.ids import Json
+from cornbot.demo.terminal import Terminal
+from cornbot.matrix.client import Client
+
+HELP = """\
+  /thread [TEXT]   start a new thread        /threads   list them
+  /switch N        go back to thread N       /quit      leave, and delete the homeserver
+  /help            the bot's own commands    Ctrl-C     stop an answer"""
+
+
+@dataclass
+class Thread:
+    root: str
+    title: str
+
+
+class Chat:
+    def __init__(self, client: Client, room_id: str, bot: str, terminal: Terminal) -> None:
+        self._client, self._room_id, self._bot, self._terminal = client, room_id, bot, terminal
+        self._threads: list[Thread] = []
+        # One past the last thread stands for a new one, which the next message will open.
+        self._current = 0
+        self._answered: set[str] = set()
+        self._news = asyncio.Condition()
+        self.waiting = False
+
+    async def talk(self) -> None:
+        """Read lines and wait for each one's answer, until /quit or the end of the input."""
+        self._terminal.tell(HELP + "\n")
+        while (line := await self._terminal.read(f"thread {self._current + 1}> ")) is not None:
+            command, _, rest = line.partition(" ")
+            match command.lower():
+                case "":
+                    pass
+                case "/quit" | "/exit":
+                    return
+                case "/threads":
+                    self._list()
+                case "/switch":
+                    self._switch(rest.strip())
+                case "/thread":
+                    self._current = len(self._threads)
+                    if rest.strip():
+                        await self._ask(rest.strip())
+                case _:
+                    await self._ask(line)
+
+    async def listen(self) -> None:
+        """Show what the bot sends to the room, for ever."""
+        since = None
+        only = json.dumps({"room": {"rooms": [self._room_id], "timeline": {"limit": 100}}})
+        while True:
+            query = {"since": since, "filter": only, "timeout": "25000"}
+            sync = await self._client.persist("GET", "sync", query=query, timeout=60)
+            since = sync["next_batch"]
+            room = sync.get("rooms", {}).get("join", {}).get(self._room_id, {})
+            async with self._news:
+                for event in room.get("timeline", {}).get("events", []):
+                    if event["sender"] == self._bot and event["type"] == "m.room.message":
+                        self._show(event["content"].get("m.new_content", event["content"]))
+                self._news.notify_all()
+
+    async def stop_answer(self) -> None:
+        await self._send("/stop")
+
+    async def _ask(self, text: str) -> None:
+        self.waiting = True
+        self._terminal.draft("")
+        try:
+            # Holding the lock, so that a quick answer is not shown before its thread is listed.
+            async with self._news:
+                event_id = await self._send(text)
+                if self._current == len(self._threads) and not text.startswith(("/", "!")):
+                    self._threads.append(Thread(event_id, text))
+                await self._news.wait_for(lambda: event_id in self._answered)
+        except MatrixError as error:
+            self._terminal.tell(f"That was not sent: {error}")
+        finally:
+            self.waiting = False
+            self._terminal.end_draft()
+
+    async def _send(self, text: str) -> str:
+        content: Json = {"msgtype": "m.text", "body": text}
+        if self._current < len(self._threads):
+            root = self._threads[self._current].root
+            content["m.relates_to"] = {
+                "rel_type": "m.thread",
+                "event_id": root,
+                "is_falling_back": True,
+                "m.in_reply_to": {"event_id": root},
+            }
+        path = "rooms", self._room_id, "send", "m.room.message", secrets.token_hex(8)
+        return str((await self._client.persist("PUT", *path, body=content))["event_id"])
+
+    def _show(self, content: Json) -> None:
+        mark, text = content.get(REPLY, {}), content.get("body", "")
+        roots = [thread.root for thread in self._threads]
+        root = mark.get("thread")
+        label = f"cornbot, in thread {roots.index(root) + 1}" if root in roots else "cornbot"
+        if mark.get("kind") == "status" or not mark.get("final", True):
+            if self.waiting:
+                self._terminal.draft(label, text)
+            return
+        self._terminal.end_draft()
+        self._terminal.show(label, text, notice=content.get("msgtype") == "m.notice")
+        self._answered.update(mark.get("inputs", ()))
+
+    def _list(self) -> None:
+        for index, thread in enumerate(self._threads):
+            here = "*" if index == self._current else " "
+            self._terminal.tell(f"{here} {index + 1}  {thread.title[:70]}")
+        if not self._threads:
+            self._terminal.tell("No threads yet. Your first message opens one.")
+
+    def _switch(self, number: str) -> None:
+        numbers = [str(index + 1) for index in range(len(self._threads))]
+        if number in numbers:
+            self._current = numbers.index(number)
+        else:
+            self._terminal.tell("/switch takes a thread's number, as /threads lists them:")
+            self._list()

@@ -1,0 +1,76 @@
+"""Finding the demo a model."""
+
+import os
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx
+import ollama
+
+from cornbot.core.errors import ConfigError
+from cornbot.core.ids import Json
+from cornbot.demo.cache import cache_folder
+from cornbot.demo.ollama import Ollama
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+async def find_model(
+    wanted: str | None, folder: Path, stack: AsyncExitStack, tell: Callable[[str], None]
+) -> Json:
+    """A [models] table: for a running Ollama's model if one fits, else for a private Ollama."""
+    url = ollama_url(os.environ.get("OLLAMA_HOST", ""))
+    present = await _chat_models(url)
+    for name in present:
+        if wanted in (None, name, name.removesuffix(":latest")):
+            tell(f"Using {name} from the Ollama at {url}")
+            return {"provider": "ollama", "name": name, "base_url": url}
+    if wanted and wanted.count("/") != 1:
+        offer = f"The Ollama at {url} has: {', '.join(present)}." if present else ""
+        raise ConfigError(
+            f"--model {wanted} is neither a model of a running Ollama nor a Hugging Face"
+            f" repository such as {SMALL_MODEL}. {offer}".strip()
+        )
+    private = Ollama(folder, cache_folder(), tell)
+    stack.push_async_callback(private.stop)
+    await private.start()
+    return {
+        "provider": "ollama",
+        "name": await private.provide(wanted or SMALL_MODEL),
+        "base_url": private.url,
+        # A model this small sometimes never stops, and at Ollama's default of 0.8 it wanders.
+        "max_output_tokens": 400,
+        "options": {"temperature": 0.2},
+    }
+
+
+def ollama_url(host: str) -> str:
+    """$OLLAMA_HOST as a URL. People write it as a host, host:port, :port or URL."""
+    if "://" in host:
+        return host.rstrip("/")
+    try:
+        address = urlsplit(f"//{host.strip()}")
+        name, port = address.hostname, address.port or 11434
+    except ValueError:
+        raise ConfigError(f"OLLAMA_HOST={host} is not a host, host:port or URL.") from None
+    if name in (None, "0.0.0.0", "::"):
+        name = "127.0.0.1"
+    return f"http://[{name}]:{port}" if ":" in str(name) else f"http://{name}:{port}"
+
+
+async def _chat_models(url: str) -> list[str]:
+    """The local models that can chat, smallest first, so that the first answer comes soon."""
+    try:
+        async with ollama.AsyncClient(url, timeout=5) as client:
+            models = sorted((await client.list()).models, key=lambda model: model.size or 0)
+            return [
+                name
+                for model in models
+                if (name := model.model)
+                and not name.endswith("cloud")
+                and "completion" in ((await client.show(name)).capabilities or ["completion"])
+            ]
+    except (ConnectionError, httpx.HTTPError, ollama.ResponseError, ValueError):
+        return []

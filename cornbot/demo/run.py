@@ -1,0 +1,113 @@
+"""The demo from start to finish."""
+
+import asyncio
+import signal
+import tempfile
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+from cornbot.core.clock import Clock
+from cornbot.core.ids import Json
+from cornbot.demo import daemon
+from cornbot.demo.cache import cache_folder
+from cornbot.demo.chat import Chat
+from cornbot.demo.model import find_model
+from cornbot.demo.process import Process
+from cornbot.demo.synapse import Account, Synapse
+from cornbot.demo.terminal import Terminal
+from cornbot.matrix.client import Client
+
+LOGIN = """
+Any Matrix client on this machine can join in, in encrypted rooms too:
+
+  Homeserver  {url}
+  User        {you.user_id}
+  Password    {you.password}
+  The bot     {bot.user_id}
+"""
+
+
+async def run_demo(model: str | None, printable: Callable[[str], str]) -> None:
+    """Run until the chat ends or a signal comes, then stop every process and delete the data."""
+    async with AsyncExitStack() as stack:
+        # A signal cancels this task alone, so that a second one cannot cut the cleaning up short.
+        demo = asyncio.create_task(_demo(model, Terminal(printable), stack))
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, demo.cancel)
+        with suppress(asyncio.CancelledError):
+            await demo
+
+
+async def _demo(wanted: str | None, terminal: Terminal, stack: AsyncExitStack) -> None:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cornbot-demo-")))
+    model = await find_model(wanted, folder / "ollama", stack, terminal.tell)
+
+    terminal.tell("Starting a private homeserver and the bot")
+    synapse = Synapse(folder / "synapse", cache_folder())
+    stack.push_async_callback(synapse.stop)
+    homeserver = await synapse.start()
+    you, bot = await synapse.register("you"), await synapse.register("cornbot")
+    daemon.write_config(folder / "config.toml", _config(synapse.url, you, bot, model))
+    cornbot = daemon.launch(folder / "config.toml", folder / "cornbot.log")
+    stack.push_async_callback(cornbot.stop)
+    await daemon.until_ready(cornbot)
+
+    client = Client(synapse.url, Clock())
+    stack.push_async_callback(client.close)
+    client.token = you.access_token
+    room_id = await _open_room(client, bot, cornbot)
+    terminal.tell(LOGIN.format(url=synapse.url, you=you, bot=bot))
+    await _chat(Chat(client, room_id, bot.user_id, terminal), terminal, [homeserver, cornbot])
+
+
+def _config(homeserver: str, you: Account, bot: Account, model: Json) -> Json:
+    return {
+        "matrix": {"homeserver": homeserver, "user_id": bot.user_id, "password": bot.password},
+        "access": {"operators": [you.user_id]},
+        "models": {"default": model},
+        "chat": {"auto_thread": True, "greeting": False},
+        "storage": {"dir": "state"},
+    }
+
+
+async def _open_room(client: Client, bot: Account, cornbot: Process) -> str:
+    body = {"preset": "trusted_private_chat", "name": "cornbot demo", "invite": [bot.user_id]}
+    room_id = str((await client.request("POST", "createRoom", body=body))["room_id"])
+
+    async def joined() -> bool:
+        members = await client.persist("GET", "rooms", room_id, "joined_members")
+        return bot.user_id in members["joined"]
+
+    await cornbot.until(joined)
+    return room_id
+
+
+async def _chat(chat: Chat, terminal: Terminal, servers: list[Process]) -> None:
+    async with asyncio.TaskGroup() as group:
+        talking = group.create_task(chat.talk())
+        helpers = [group.create_task(chat.listen()), group.create_task(_watch(servers))]
+        stopping: asyncio.Task[None] | None = None
+
+        def interrupt() -> None:
+            nonlocal stopping
+            if talking.done():
+                return
+            if terminal.interactive and chat.waiting and (not stopping or stopping.done()):
+                stopping = group.create_task(chat.stop_answer())
+                helpers.append(stopping)
+            else:
+                talking.cancel()
+
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupt)
+        await asyncio.wait([talking])
+        for task in helpers:
+            task.cancel()
+
+
+async def _watch(servers: list[Process]) -> None:
+    while True:
+        for server in servers:
+            if server.exit_code is not None:
+                raise server.failure(f"exited with status {server.exit_code}")
+        await asyncio.sleep(1)

@@ -1,0 +1,107 @@
+"""When a reminder is due, on the wall clock of a time zone."""
+
+import difflib
+import re
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import islice, pairwise
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
+
+from cornbot.core.errors import CornbotError
+
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_DAY_AND_TIME = re.compile(r"(?:([a-z]+),? +)?(?:at +)?(\d\d?):(\d\d)")
+_SHORTEST_REPEAT_S = 300
+_FARTHEST_S = 100 * 366 * 86_400
+
+
+class BadSchedule(CornbotError):
+    pass
+
+
+def find_zone(name: str) -> str:
+    """The IANA name, given it or its city in any letter case."""
+    zones = sorted(available_timezones() - {"localtime", "Factory"}, reverse=True)
+    # Etc/GMT+2 is two hours behind Greenwich, which nobody who types GMT+2 means.
+    known = {zone.rpartition("/")[2].lower(): zone for zone in zones if not zone.startswith("Etc/")}
+    known |= {zone.lower(): zone for zone in zones}
+    wanted = name.strip().lower().replace(" ", "_")[:100]
+    if wanted in known:
+        return known[wanted]
+    near = difflib.get_close_matches(wanted, known, n=1, cutoff=0.85)
+    if near and not re.search(r"\d", wanted):
+        raise BadSchedule(f"I do not know that time zone. Did you mean {known[near[0]]}?")
+    raise BadSchedule("I do not know that time zone. Name one such as Europe/Paris or New York.")
+
+
+def once_in(seconds: float, now: float) -> float:
+    if not 0 < seconds < _FARTHEST_S:
+        raise BadSchedule("The delay must be more than nothing and less than 100 years.")
+    return now + seconds
+
+
+def once_at(when: str, zone: str, now: float) -> float:
+    """`when` is an ISO date and time, or a time after "today", "tomorrow", a weekday or nothing."""
+    try:
+        if match := _DAY_AND_TIME.fullmatch(when.strip().lower()):
+            today = datetime.fromtimestamp(now, ZoneInfo(zone)).date()
+            hour = time(int(match[2]), int(match[3]))
+            moments = [datetime.combine(day, hour) for day in _days(match[1], today)]
+        elif ":" in when:
+            moments = [datetime.fromisoformat(when.strip())]
+        else:
+            raise ValueError
+        # An hour that the clocks skip comes an hour later; one that they repeat counts once.
+        times = [m.replace(tzinfo=m.tzinfo or ZoneInfo(zone)).timestamp() for m in moments]
+    except (ValueError, OverflowError):
+        raise BadSchedule(
+            'Give the time as "18:30", "tomorrow 09:00", "friday 09:00" or "2031-05-17 09:00".'
+        ) from None
+    for due in times:
+        if due > now:
+            once_in(due - now, now)
+            return due
+    raise BadSchedule(f"That time has passed. It is now {local_time(now, zone)}.")
+
+
+def _days(word: str | None, today: date) -> list[date]:
+    week = [today + timedelta(days=ahead) for ahead in range(8)]
+    if word in _WEEKDAYS:
+        return [day for day in week if _WEEKDAYS[day.weekday()] == word]
+    if word not in (None, "at", "today", "tomorrow"):
+        raise ValueError
+    return {"today": week[:1], "tomorrow": week[1:2]}.get(word or "", week[:2])
+
+
+def first_repeat(cron: str, zone: str, now: float) -> float:
+    try:
+        if len(cron.split()) != 5 or len(cron) > 200:
+            raise CronSimError("Wrong number of fields")
+        coming = list(islice(CronSim(cron, datetime.fromtimestamp(now, UTC)), 100))
+    except (CronSimError, ValueError) as error:
+        raise BadSchedule(
+            f'{error}. A repeat has the five fields of cron, such as "0 8 * * 1-5".'
+        ) from None
+    if any((b - a).total_seconds() < _SHORTEST_REPEAT_S for a, b in pairwise(coming)):
+        raise BadSchedule(f"A reminder repeats every {_SHORTEST_REPEAT_S // 60} minutes at most.")
+    due = next_repeat(cron, zone, now)
+    if due is None:
+        raise BadSchedule("That date never comes.")
+    return due
+
+
+def next_repeat(cron: str, zone: str, after: float) -> float | None:
+    times = (m.timestamp() for m in CronSim(cron, datetime.fromtimestamp(after, ZoneInfo(zone))))
+    # During an hour that the clocks repeat, cron offers times from its first pass.
+    return next((due for due in times if due > after), None)
+
+
+def local_time(moment: float, zone: str) -> str:
+    local = datetime.fromtimestamp(moment, ZoneInfo(zone))
+    return f"{local:%a} {local.day} {local:%b %Y, %H:%M} ({zone})"
+
+
+def explain(cron: str) -> str:
+    words = CronSim(cron, datetime.fromtimestamp(0, UTC)).explain()
+    return words[0].lower() + words[1:]

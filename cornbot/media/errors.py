@@ -1,0 +1,7 @@
+"""How reading an attachment fails."""
+
+from cornbot.core.errors import CornbotError
+
+
+class Unreadable(CornbotError):
+    """The message is a sentence for the sender, in which "it" is the attachment."""

@@ -1,0 +1,40 @@
+"""What a file is, judged by its bytes: clients often send no media type, or a wrong one."""
+
+import re
+from enum import Enum, auto
+
+
+class Kind(Enum):
+    IMAGE = auto()
+    PDF = auto()
+    AUDIO = auto()
+    OTHER = auto()
+
+
+_IMAGE = re.compile(
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*"
+    rb"|....ftyp(?:hei[cxms]|hev[cx]|m[is]f1|avi[fs])",
+    re.DOTALL,
+)
+_AUDIO = {
+    "ogg": rb"OggS\0",
+    "wav": rb"RIFF....WAVE",
+    "flac": rb"fLaC[\0\x80]",
+    "m4a": rb"....ftyp",
+    "webm": rb"\x1a\x45\xdf\xa3",
+    "aac": rb"\xff[\xf0\xf1\xf8\xf9]",
+    "mp3": rb"ID3[\2-\4]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
+    "amr": rb"#!AMR",
+}
+
+
+def kind_of(data: bytes) -> Kind:
+    if _IMAGE.match(data):
+        return Kind.IMAGE
+    if data[:1024].lstrip(b"\xef\xbb\xbf\0\t\r\n ").startswith(b"%PDF-"):
+        return Kind.PDF
+    return Kind.AUDIO if audio_extension(data) else Kind.OTHER
+
+
+def audio_extension(data: bytes) -> str | None:
+    return next((name for name, start in _AUDIO.items() if re.match(start, data, re.DOTALL)), None)

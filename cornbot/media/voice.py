@@ -1,0 +1,109 @@
+"""Speech as text, from an OpenAI-compatible endpoint or a local Whisper model."""
+
+import asyncio
+import importlib
+import importlib.util
+import os
+from pathlib import Path
+
+from cornbot.config.settings import VoiceSettings
+from cornbot.core.ids import derived_id
+from cornbot.media.child import decode
+from cornbot.media.errors import Unreadable
+from cornbot.media.kinds import audio_extension
+
+_INSTALL_SECONDS = 1800
+_LOCAL_SECONDS = 600
+_REMOTE_SECONDS = 120
+
+
+def voice_problem(settings: VoiceSettings) -> str | None:
+    """Why these settings cannot work, found without the network."""
+    if settings.provider == "local" and not importlib.util.find_spec("faster_whisper"):
+        return 'Local transcription needs the voice extra: pip install ".[voice]".'
+    if settings.provider == "openai" and not settings.base_url and not settings.api_key:
+        return "Transcription by OpenAI needs voice.api_key, or voice.base_url for another server."
+    return None
+
+
+class Transcriber:
+    def __init__(self) -> None:
+        # One at a time, as Whisper keeps several cores busy. Between recordings it is unloaded.
+        self._local = asyncio.Lock()
+
+    async def transcribe(self, settings: VoiceSettings, data: bytes) -> str:
+        extension = audio_extension(data)
+        if extension is None:
+            raise Unreadable("It is damaged, or not a kind of recording that I know.")
+        if problem := voice_problem(settings):
+            raise Unreadable(problem)
+        if settings.provider == "openai":
+            text = await _ask_server(settings, data, extension)
+        else:
+            async with self._local:
+                text = await _run_whisper(settings, data)
+        if not text.strip():
+            raise Unreadable("I heard no speech in it.")
+        return text.strip()
+
+
+async def _run_whisper(settings: VoiceSettings, data: bytes) -> str:
+    environment = dict(os.environ)
+    if service_cache := environment.get("CACHE_DIRECTORY"):
+        # A service's home folder is not writable.
+        cache = Path(service_cache.split(":")[0])
+        environment.setdefault("HF_HOME", str(cache / "huggingface"))
+    else:
+        cache = Path(environment.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cornbot")
+    folder = cache / derived_id("whisper", settings.name)
+    if not (folder / "model.bin").is_file():
+        await decode(
+            "cornbot.media.whisper_installer",
+            b"",
+            *(settings.name, str(folder)),
+            seconds=_INSTALL_SECONDS,
+            environment=environment,
+        )
+    text = await decode(
+        "cornbot.media.speech_decoder",
+        data,
+        *(str(folder), settings.language or ""),
+        seconds=_LOCAL_SECONDS,
+    )
+    return text.decode()
+
+
+async def _ask_server(settings: VoiceSettings, data: bytes, extension: str) -> str:
+    # The import takes most of a second, which other conversations should not wait for.
+    await asyncio.to_thread(importlib.import_module, "openai")
+    import openai
+
+    client = openai.AsyncOpenAI(
+        # Given None, the SDK would take both from the environment.
+        base_url=settings.base_url or "https://api.openai.com/v1",
+        api_key=settings.api_key.get_secret_value() if settings.api_key else "unused",
+        timeout=_REMOTE_SECONDS,
+    )
+    try:
+        async with client, asyncio.timeout(2 * _REMOTE_SECONDS):
+            answer = await client.audio.transcriptions.create(
+                model=settings.name,
+                # Servers choose their decoder by the extension.
+                file=(f"voice.{extension}", data),
+                language=settings.language or openai.omit,
+            )
+    except openai.APIStatusError as error:
+        hint = {
+            400: "It may be damaged, or in a format that the server does not take.",
+            401: "Check voice.api_key.",
+            403: "Check voice.api_key.",
+            404: "Check voice.base_url and voice.name.",
+            413: "Send it in parts.",
+        }.get(error.status_code, "Try again later.")
+        raise Unreadable(f"The transcription server answered {error.status_code}. {hint}") from None
+    except (openai.OpenAIError, TimeoutError, ValueError):
+        raise Unreadable("The transcription server did not answer. Try again later.") from None
+    text = getattr(answer, "text", None)
+    if not isinstance(text, str):
+        raise Unreadable("The transcription server sent no transcript. Check voice.base_url.")
+    return text

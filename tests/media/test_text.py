@@ -1,0 +1,50 @@
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cornbot.media.errors import Unreadable
+from cornbot.media.kinds import Kind, kind_of
+from cornbot.media.text import read_text
+
+WESTERN = "Crème brûlée für 5 € – “très bien”…"
+RUSSIAN = "Съешь ещё этих мягких французских булок, да выпей же чаю. Это обычный текст."
+JAPANESE = "これは日本語で書かれた普通の文章です。明日の会議は午後三時から始まります。"
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *((WESTERN, name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
+        ("café", "cp1252"),
+        (RUSSIAN, "utf-16-le"),
+        (RUSSIAN, "cp1251"),
+        (JAPANESE, "cp932"),
+        ("BMW and ID3 are names, and %PDF-1.4 starts a PDF", "ascii"),
+    ],
+)
+def test_text_is_read_in_the_encoding_it_was_saved_in(text, encoding):
+    data = text.encode(encoding)
+    assert kind_of(data) is Kind.OTHER
+    assert read_text(data, 1000) == text
+
+
+def test_one_bad_byte_does_not_garble_a_long_file():
+    assert read_text((WESTERN * 5).encode() + b"\xff", 1000) == WESTERN * 5 + "\ufffd"
+
+
+@pytest.mark.parametrize("data", [random.Random(1).randbytes(5000), bytes(5000), b"PK\3\4\x14\0\0"])
+def test_a_binary_file_is_refused(data):
+    with pytest.raises(Unreadable, match="not a kind of file"):
+        read_text(data, 1000)
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.text(st.characters(categories=["L", "N", "P", "Zs"])),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    st.integers(0, 50),
+)
+def test_unicode_comes_back_whole_up_to_the_limit(text, encoding, limit):
+    assert read_text(text.encode(encoding), limit) == text[: limit + 1]

@@ -1,0 +1,60 @@
+"""Signals between processes, carried by LISTEN and NOTIFY."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import psycopg
+
+from cornbot.core.clock import Clock, backoff
+from cornbot.core.signals import Signals
+from cornbot.store.postgres.server import Server
+
+CHANNEL = "cornbot"
+POLL_S = 5.0
+_ROOM = 7800  # PostgreSQL refuses a payload of 8,000 bytes.
+
+
+def payloads(writer: str, topics: Iterable[str]) -> Iterator[str]:
+    """JSON lists of the writer and then its topics, where null stands for every topic."""
+    batch: list[str] = []
+    size = 0
+    for topic in topics:
+        item = json.dumps(topic)
+        item = item if len(item) < _ROOM else "null"
+        if size + len(item) > _ROOM:
+            yield f'["{writer}",{",".join(batch)}]'
+            batch, size = [], 0
+        batch.append(item)
+        size += len(item) + 1
+    if batch:
+        yield f'["{writer}",{",".join(batch)}]'
+
+
+async def relay(server: Server, writer: str, signals: Signals, clock: Clock) -> None:
+    """Fire what the other writers signal, for ever."""
+    delays = backoff(longest=2)
+    while True:
+        with suppress(psycopg.Error):
+            async with await server.connect_async() as connection:
+                await connection.execute(f"LISTEN {CHANNEL}".encode())
+                delays = backoff(longest=2)
+                while True:
+                    # Nothing was heard before LISTEN, and a proxy may drop notifications.
+                    signals.fire_all()
+                    async for notice in connection.notifies(timeout=POLL_S):
+                        _fire(notice.payload, writer, signals)
+        signals.fire_all()
+        await clock.sleep(next(delays))
+
+
+def _fire(payload: str, writer: str, signals: Signals) -> None:
+    try:
+        sender, *topics = json.loads(payload)
+    except (ValueError, TypeError):
+        sender, topics = None, [None]
+    for topic in () if sender == writer else topics:
+        if isinstance(topic, str):
+            signals.fire(topic)
+        else:
+            signals.fire_all()

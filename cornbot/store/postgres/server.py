@@ -1,0 +1,92 @@
+"""How to reach the server that `storage.database_url` names."""
+
+import re
+from typing import Any
+
+import psycopg
+from psycopg import pq
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from cornbot.core.errors import ConfigError
+
+OLDEST_VERSION = 14
+# Without these, a server that vanished would be noticed only after a quarter of an hour.
+_DEFAULTS: dict[str, Any] = {
+    "application_name": "cornbot",
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 15_000,
+}
+_MALFORMED = (
+    "storage.database_url is not a PostgreSQL address. Write it as "
+    "postgresql://user:password@host/database, with any @, / or % in the password percent-encoded."
+)
+_BUSY = re.compile("too many|connection slots|starting up|shutting down|recovery|accepting")
+
+
+class Server:
+    def __init__(self, url: str) -> None:
+        try:
+            given = conninfo_to_dict(url)
+        except psycopg.Error:
+            # The driver's message may quote the password.
+            raise ConfigError(_MALFORMED) from None
+        host, port = str(given.get("host", "")), str(given.get("port", ""))
+        # An @ or / in the password leaves a piece of it in one of these.
+        if "@" in f"{host[1:]}{given.get('dbname')}" or not re.fullmatch(r"[\d,]*", port):
+            raise ConfigError(_MALFORMED)
+        self.conninfo = make_conninfo("", **{**_DEFAULTS, **given, "client_encoding": "UTF8"})
+        place = f"{host or 'this machine'}{f':{port}' if port else ''}"
+        database = given.get("dbname") or given.get("user") or "(default)"
+        self.name = f'The PostgreSQL database "{database}" at {place}'
+
+    def connect(self) -> psycopg.Connection[Any]:
+        connection = psycopg.connect(
+            self.conninfo, autocommit=True, cursor_factory=psycopg.RawCursor, prepare_threshold=1
+        )
+        try:
+            self._check(connection.info)
+        except ConfigError:
+            connection.close()
+            raise
+        return connection
+
+    async def connect_async(self) -> psycopg.AsyncConnection[Any]:
+        return await psycopg.AsyncConnection.connect(self.conninfo, autocommit=True)
+
+    def connect_first(self) -> psycopg.Connection[Any]:
+        """Like `connect`, but a server that is up and says no raises ConfigError."""
+        try:
+            return self.connect()
+        except psycopg.OperationalError:
+            if pq.PGconn.ping(self.conninfo.encode()) in (pq.Ping.REJECT, pq.Ping.NO_RESPONSE):
+                raise
+        try:
+            # The server may have come up between the failure and the ping.
+            return self.connect()
+        except psycopg.OperationalError as error:
+            if _BUSY.search(str(error)):
+                raise
+            raise ConfigError(
+                f"{self.name} cannot be used: {reason(error)}. Check the user, the password and "
+                "the database's name in storage.database_url; the database must already exist."
+            ) from None
+
+    def _check(self, info: psycopg.ConnectionInfo) -> None:
+        if (version := info.server_version // 10_000) < OLDEST_VERSION:
+            raise ConfigError(
+                f"{self.name} runs version {version}. cornbot needs {OLDEST_VERSION} or later."
+            )
+        if (encoding := info.parameter_status("server_encoding")) != "UTF8":
+            raise ConfigError(
+                f"{self.name} stores text as {encoding}, which cannot hold every message. "
+                "Create it again with: createdb --encoding=UTF8 --template=template0"
+            )
+
+
+def reason(error: psycopg.Error) -> str:
+    """What went wrong, without the server's details, which may quote a row."""
+    text = error.diag.message_primary or str(error).partition("\n")[0]
+    return text.rpartition("FATAL:")[2].rpartition("failed: ")[2].strip().rstrip(".")

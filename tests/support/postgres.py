@@ -1,0 +1,125 @@
+"""A real PostgreSQL on loopback, in a folder of its own."""
+
+import asyncio
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import psycopg
+import pytest
+from psycopg import pq
+
+_PASSWORD = "only-for-tests"
+
+
+def _programs():
+    on_path = [Path(found).resolve() for found in [shutil.which("initdb")] if found]
+    debian = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    found = sorted(debian, key=lambda path: -float(path.parts[-3])) + on_path
+    if not found:
+        raise RuntimeError("These tests need PostgreSQL: install Debian's or conda-forge's.")
+    return found[0].parent
+
+
+class Postgres:
+    """`durable=False` skips fsync, which only a power cut would show."""
+
+    def __init__(self, *, durable=False):
+        self._durable = durable
+        self._bin = _programs()
+        # pytest's own folders are closed to the unprivileged user.
+        self._folder = Path(tempfile.mkdtemp(prefix="cornbot-postgres-"))
+        self._how = {"cwd": self._folder}
+        self._process = None
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            user = pwd.getpwnam("nobody")
+            os.chown(self._folder, user.pw_uid, user.pw_gid)
+            self._how |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+
+    def __enter__(self):
+        (self._folder / "password").write_text(_PASSWORD)
+        (self._folder / "password").chmod(0o644)
+        options = "-D data -U cornbot --pwfile password -A password -E UTF8 --no-locale --no-sync"
+        try:
+            initdb = [self._bin / "initdb", *options.split()]
+            subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **self._how)
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop(crash=True)
+        shutil.rmtree(self._folder)
+
+    @property
+    def log(self):
+        return (self._folder / "log").read_text(errors="replace")
+
+    def url(self, database, port=None):
+        return f"postgresql://cornbot:{_PASSWORD}@127.0.0.1:{port or self.port}/{database}"
+
+    def create(self, options=""):
+        """The URL of a new, empty database."""
+        name = f"test_{secrets.token_hex(4)}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name} {options}")
+        return self.url(name)
+
+    def start(self):
+        if self._process:
+            return
+        settings = {
+            "port": self.port,
+            "listen_addresses": "127.0.0.1",
+            "unix_socket_directories": "",
+            "fsync": self._durable,
+            "shared_buffers": "32MB",
+        }
+        command = [self._bin / "postgres", "-D", "data"]
+        command += [f"--{name}={value}" for name, value in settings.items()]
+        with (self._folder / "log").open("ab") as log:
+            self._process = subprocess.Popen(command, stdout=log, stderr=log, **self._how)
+        deadline = time.monotonic() + 120
+        while pq.PGconn.ping(self.url("postgres").encode()) != pq.Ping.OK:
+            assert self._process.poll() is None and time.monotonic() < deadline, self.log
+            time.sleep(0.05)
+
+    def stop(self, *, crash=False):
+        if self._process:
+            self._process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
+            self._process.wait(120)
+            self._process = None
+
+    async def restart(self, *, crash=False):
+        await asyncio.to_thread(self.stop, crash=crash)
+        await asyncio.to_thread(self.start)
+
+
+@pytest.fixture(scope="session")
+def shared_postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(shared_postgres):
+    """A running server, which the test may stop."""
+    shared_postgres.start()
+    return shared_postgres
+
+
+@pytest.fixture
+def database_url(postgres):
+    return postgres.create()

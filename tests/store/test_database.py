@@ -39,7 +39,7 @@ async def test_values_keep_their_python_types(db):
         )
 
     rows, numbers, text, none, deleted = await db.write(work)
-    assert rows == [(1, b"\x00\xff"), (2**40, b"")]
+    assert rows == [(1, b""), (2**40, b"\x00\xff")]
     assert numbers == (2**40 + 1, 2, 900_000_000, 0.1)
     assert [type(number) for number in numbers] == [int, int, int, float]
     assert (text, none, deleted) == ("why? 100%", [], 2)

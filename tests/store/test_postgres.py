@@ -115,8 +115,12 @@ async def test_a_frozen_writer_holds_nobody_up_and_loses_nothing(connect, inside
     assert await slow == 2
 
 
-async def test_work_that_always_outlasts_the_patience_fails(connect):
-    db = await connect(lease_s=4)
+async def test_work_that_always_gets_itself_cut_off_fails(connect):
+    class Hasty(Clock):
+        async def wait(self, event, seconds):
+            return await super().wait(event, seconds / 100)
+
+    db = await connect(clock=Hasty())
     with pytest.raises(StorageError, match="same transaction 10 times"):
         await db.write(lambda tx: tx.execute("SELECT pg_terminate_backend(pg_backend_pid())"))
     assert await db.write(count_up) == 1

@@ -1,0 +1,155 @@
+"""The search index, kept in step with the vault's files on a thread of its own."""
+
+import asyncio
+import logging
+import re
+import sqlite3
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from cornbot.core.errors import StorageError
+from cornbot.fold import markdown
+from cornbot.fold.listing import list_vault, stamp_of
+from cornbot.fold.times import day
+from cornbot.fold.vault import Unreadable, Vault
+from cornbot.fold.words import passages, words
+from cornbot.store.search import FILE_NAME, NO_ROOM, Found, SearchFile
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_ALWAYS_LISTED = 2000
+"""Up to this many archives, every search first looks at every file."""
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_COMMIT_EVERY = 1000
+
+
+class Index:
+    """Starts no thread and opens no file until it is used. The files are the truth."""
+
+    def __init__(self, vault: Vault, folder: Path) -> None:
+        self._vault = vault
+        self._path = folder / FILE_NAME
+        self._thread = ThreadPoolExecutor(1, "search")
+        self._file: SearchFile | None = None
+        self._folders: dict[str, str | None] = {}
+        self._archives = 0
+        self._closing = False
+
+    async def refresh(self) -> None:
+        await self._use(self._refresh)
+
+    async def rooms(self) -> list[str]:
+        """The rooms that have archives. It brings the index up to date for a search."""
+
+        def rooms(file: SearchFile) -> list[str]:
+            root = self._vault.folder
+            moved = (stamp_of(root, path) != stamp for path, stamp in self._folders.items())
+            if self._archives <= _ALWAYS_LISTED or any(moved):
+                self._refresh(file)
+            return file.rooms()
+
+        return await self._use(rooms)
+
+    async def search(
+        self, phrases: Sequence[str], rooms: Collection[str], limit: int
+    ) -> list[Found]:
+        def search(file: SearchFile) -> list[Found]:
+            found = file.search(phrases, rooms, limit)
+            if all(stamp_of(self._vault.folder, f.path) == file.stamp(f.path) for f in found):
+                return found
+            self._refresh(file)
+            return file.search(phrases, rooms, limit)
+
+        return await self._use(search)
+
+    async def erase(self, event_ids: Collection[str]) -> None:
+        """Remove these events' words from every archive, and from the index itself."""
+
+        def erase(file: SearchFile) -> None:
+            self._refresh(file)
+            holders = [(path, event) for event in event_ids for path in file.holding(event)]
+            for path, event in holders:
+                self._vault.erase(path, event)
+            if holders:
+                self._refresh(file)
+            file.purge()
+            file.commit()
+
+        await self._use(erase)
+
+    async def close(self) -> None:
+        self._closing = True
+        self._thread.submit(self._close_file)
+        await asyncio.to_thread(self._thread.shutdown)
+
+    async def _use(self, work: Callable[[SearchFile], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._mending, work)
+
+    def _mending(self, work: Callable[[SearchFile], T]) -> T:
+        try:
+            try:
+                return work(self._opened())
+            except sqlite3.DatabaseError as error:
+                if isinstance(error, sqlite3.OperationalError):
+                    raise
+                log.warning("The search index is damaged or outdated, and is being rebuilt")
+                self._close_file()
+                self._path.unlink(missing_ok=True)
+                return work(self._opened())
+        except (sqlite3.Error, OSError) as error:
+            self._close_file()
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise StorageError(
+                f"The search index failed: {cause}. Check that the state folder has free space; "
+                f"deleting {FILE_NAME} there is safe, and rebuilds it."
+            ) from error
+
+    def _opened(self) -> SearchFile:
+        if not self._path.exists():
+            self._close_file()
+        if self._file is None:
+            self._file = SearchFile(self._path, words)
+        return self._file
+
+    def _close_file(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file, self._archives = None, 0
+
+    def _refresh(self, file: SearchFile) -> None:
+        listing = list_vault(self._vault.folder)
+        for draft in listing.drafts:
+            self._vault.drop_draft(draft)
+        known = file.stamps()
+        for path in known.keys() - listing.files.keys():
+            file.remove(path)
+        changed = sorted(path for path, stamp in listing.files.items() if known.get(path) != stamp)
+        for count, path in enumerate(changed, 1):
+            if self._closing:
+                file.commit()
+                raise StorageError("cornbot is stopping.")
+            file.remove(path)
+            self._add(file, path, listing.files[path])
+            if count % _COMMIT_EVERY == 0:
+                file.commit()
+        file.commit()
+        self._folders, self._archives = listing.folders, len(listing.files)
+
+    def _add(self, file: SearchFile, path: str, stamp: str) -> None:
+        try:
+            archive = self._vault.read(path)
+            modified = (self._vault.folder / path).stat().st_mtime
+        except (Unreadable, OSError) as error:
+            log.warning("An archive is left out of the search: %s", error)
+            return
+        fields = archive.fields
+        dated = _DAY.search(f"{fields.get('started')} {fields.get('date')} {path}")
+        event = fields.get("thread") or fields.get("opening")
+        about = Found(
+            path, archive.room or NO_ROOM, dated[0] if dated else day(modified), event, ""
+        )
+        said = passages(markdown.visible(archive.text))
+        file.add(about, stamp, said, markdown.ids_in(archive.text))

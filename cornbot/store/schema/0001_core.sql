@@ -32,6 +32,7 @@ CREATE TABLE sessions (
     updated_at DOUBLE PRECISION NOT NULL
 );
 CREATE INDEX sessions_by_room ON sessions (room_id, updated_at);
+CREATE INDEX sessions_to_fill ON sessions (updated_at) WHERE filled = 0 AND anchor_event IS NULL;
 CREATE INDEX sessions_claimed ON sessions (lease_until) WHERE active_run IS NOT NULL;
 
 -- The transcript. A position is NULL while the message is pending, and below 1 if backfilled.
@@ -44,11 +45,14 @@ CREATE TABLE messages (
     sender TEXT,
     sender_name TEXT,
     event_id TEXT,
+    quote TEXT,
+    quote_event TEXT,
     created_at DOUBLE PRECISION NOT NULL,
     PRIMARY KEY (session_key, id)
 );
 CREATE INDEX messages_in_order ON messages (session_key, position);
 CREATE INDEX messages_by_event ON messages (event_id);
+CREATE INDEX messages_by_quote ON messages (quote_event) WHERE quote_event IS NOT NULL;
 CREATE INDEX messages_pending ON messages (created_at) WHERE position IS NULL;
 
 CREATE TABLE images (
@@ -79,7 +83,6 @@ CREATE TABLE runs (
     id TEXT PRIMARY KEY,
     session_key TEXT NOT NULL,
     message_id TEXT NOT NULL,
-    input_ids TEXT NOT NULL,
     user_id TEXT,
     status TEXT NOT NULL,
     model TEXT,
@@ -160,32 +163,49 @@ CREATE TABLE queue (
     created_at DOUBLE PRECISION NOT NULL
 );
 CREATE INDEX queue_in_order ON queue (lane, seq);
+CREATE INDEX queue_by_session ON queue (session_key);
 
 -- An answer that is owed. It outlives runs, and goes when its final text is in the outbox.
+-- Its id is also the id of the answer in the transcript.
 CREATE TABLE replies (
     id TEXT PRIMARY KEY,
     session_key TEXT NOT NULL UNIQUE,
-    -- The transaction id of the event that the answer opens, or replaces the text of.
-    opening TEXT NOT NULL,
-    stopped BIGINT NOT NULL DEFAULT 0,
+    inputs TEXT NOT NULL,
+    slot TEXT NOT NULL,
+    -- How many characters of the answer stand in earlier events, ahead of tool work.
+    sealed BIGINT NOT NULL DEFAULT 0,
+    stopped TEXT,
     created_at DOUBLE PRECISION NOT NULL
 );
 
--- Content is dropped once an event is sent. The row stays, to tie the transaction id to the event.
+-- Which reply dealt with which event. It holds no text, and outlives /clear.
+CREATE TABLE answers (
+    question TEXT NOT NULL,
+    reply_id TEXT NOT NULL,
+    session_key TEXT NOT NULL,
+    slot TEXT NOT NULL,
+    created_at DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (question, reply_id)
+);
+CREATE INDEX answers_by_session ON answers (session_key, created_at);
+
+-- The first event sent for a slot is a message, and each later one is an edit of it.
+-- Content is dropped once an event is sent. The row stays, to tie the slot to the event.
 CREATE TABLE outbox (
     seq {serial},
     txn_id TEXT NOT NULL UNIQUE,
+    slot TEXT NOT NULL,
     lane TEXT NOT NULL,
     room_id TEXT NOT NULL,
     type TEXT NOT NULL,
     content TEXT,
-    replaces TEXT,
     draft BIGINT NOT NULL DEFAULT 0,
     message_id TEXT,
     event_id TEXT,
+    is_edit BIGINT NOT NULL DEFAULT 0,
     created_at DOUBLE PRECISION NOT NULL
 );
 CREATE INDEX outbox_unsent ON outbox (lane, seq) WHERE content IS NOT NULL;
 CREATE INDEX outbox_by_event ON outbox (event_id);
-CREATE INDEX outbox_by_target ON outbox (replaces) WHERE replaces IS NOT NULL;
-CREATE INDEX outbox_by_age ON outbox (created_at);
+CREATE INDEX outbox_by_slot ON outbox (slot);
+CREATE INDEX outbox_edits ON outbox (created_at) WHERE is_edit = 1;

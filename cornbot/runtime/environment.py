@@ -1,0 +1,28 @@
+"""What every run works with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from cornbot.config.live import LiveSettings
+from cornbot.core.announcements import Announcements
+from cornbot.core.clock import Clock
+from cornbot.core.protocols import ContextSource, History, Workspaces
+from cornbot.core.run import Run
+from cornbot.runtime.models import Models
+from cornbot.store.database import Database, Tx
+
+Ending = Callable[[Tx, Run], None]
+
+
+@dataclass(slots=True)
+class Environment:
+    settings: LiveSettings
+    db: Database
+    clock: Clock
+    announcements: Announcements
+    models: Models
+    workspaces: Workspaces | None = None
+    histories: list[History] = field(default_factory=list)
+    contexts: list[ContextSource] = field(default_factory=list)
+    endings: list[Ending] = field(default_factory=list)
+    """Run inside the transaction that ends a run, unless a crash is what ended it."""

@@ -1,0 +1,85 @@
+"""Which models may take a turn, and when."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+
+from cornbot.config.access import may_use
+from cornbot.config.live import LiveSettings
+from cornbot.config.settings import Settings
+from cornbot.core.errors import Refused
+from cornbot.core.ids import RoomId, UserId
+from cornbot.core.protocols import Executors, ReadyModel
+from cornbot.runtime.slots import Slots
+from cornbot.store import usage
+from cornbot.store.database import Tx
+
+_RENEWAL = "It starts afresh at midnight UTC."
+
+
+def candidates(
+    tx: Tx, settings: Settings, label: str, user: UserId | None, room: RoomId | None
+) -> list[str]:
+    """The model and then its fallbacks, less those barred here. Raises Refused if none is left."""
+    if label not in settings.models:
+        raise Refused(f'There is no model "{label}". Pick another with /model.')
+    if not may_use(settings.models[label], user, room):
+        raise Refused(
+            f'The model "{label}" is not open to you in this room. Pick another with /model.'
+        )
+    _check_budgets(tx, settings, user, room)
+    chain: list[str] = []
+    step: str | None = label
+    while step in settings.models and step not in chain:
+        chain.append(step)
+        step = settings.models[step].fallback
+    if not _has_budget(tx, settings, label):
+        raise Refused(
+            f"The model has used its {settings.models[label].daily_tokens:,} tokens for today "
+            f"(models.{label}.daily_tokens). {_RENEWAL} Until then, /model picks another."
+        )
+    allowed = [each for each in chain if may_use(settings.models[each], user, room)]
+    return [each for each in allowed if _has_budget(tx, settings, each)]
+
+
+def _has_budget(tx: Tx, settings: Settings, label: str) -> bool:
+    budget = settings.models[label].daily_tokens
+    return not budget or usage.spent(tx, model=label).tokens < budget
+
+
+def _check_budgets(tx: Tx, settings: Settings, user: UserId | None, room: RoomId | None) -> None:
+    budget = settings.limits.daily_tokens_per_user
+    if user and budget and usage.spent(tx, user=user).tokens >= budget:
+        raise Refused(
+            f"You have used your {budget:,} tokens for today (limits.daily_tokens_per_user). "
+            + _RENEWAL
+        )
+    budget = settings.rooms[room].daily_tokens if room and room in settings.rooms else None
+    if budget and usage.spent(tx, room=room).tokens >= budget:
+        raise Refused(
+            f"This room has used its {budget:,} tokens for today (its daily_tokens). {_RENEWAL}"
+        )
+
+
+class Models:
+    def __init__(self, settings: LiveSettings, executors: Executors) -> None:
+        self._settings = settings
+        self._executors = executors
+        self._slots: defaultdict[str, Slots] = defaultdict(Slots)
+        self.largest_context = 4096
+        """How much history is worth reading before the model is known."""
+
+    async def ready(self, label: str) -> ReadyModel:
+        model = await self._executors.ready(label)
+        self.largest_context = max(self.largest_context, model.context_tokens)
+        return model
+
+    def slot(
+        self, label: str, owner: str, on_wait: Callable[[], None] = lambda: None
+    ) -> AbstractAsyncContextManager[None]:
+        model = self._settings.current.models.get(label)
+        return self._slots[label].take(model.max_concurrent if model else None, owner, on_wait)
+
+    def retries(self, label: str) -> int:
+        model = self._settings.current.models.get(label)
+        return model.retries if model else 0

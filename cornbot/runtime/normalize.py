@@ -1,0 +1,102 @@
+"""Whatever an executor yields, in the one form that the rest of the runtime knows."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any
+
+from cornbot.core import event_types
+from cornbot.core.envelope import BRAND, PROTOCOL_VERSION, RuntimeMessage
+from cornbot.core.errors import EnvelopeError
+from cornbot.core.ids import Json
+from cornbot.runtime import v1
+from cornbot.store.chunks import Line
+
+CommitHook = Callable[[Any], object]
+_FIELDS = tuple(field.name for field in fields(RuntimeMessage))
+_USAGE = ("prompt_tokens", "completion_tokens", "total_tokens")
+_LARGEST = 10**12
+
+
+def normalize(message: object, commit_hook: CommitHook | None = None) -> Line:
+    """Raises EnvelopeError. The brand alone picks the contract, so a bad envelope is never V1."""
+    if isinstance(message, RuntimeMessage):
+        return _from_envelope({name: getattr(message, name) for name in _FIELDS})
+    if not isinstance(message, Mapping):
+        raise _malformed(f"it is {_kind(message)}, not a RuntimeMessage or a mapping")
+    if BRAND in message:
+        return _from_envelope(message)
+    event_type = _event_type(message.get("type", "message"), "type")
+    committed = bool(commit_hook(message)) if commit_hook else event_type != "system"
+    found = {**v1.read(message), "session_committed": committed}
+    return Line(event_type, _copy(dict(message)), None, _checked(found))
+
+
+def _from_envelope(envelope: Mapping[str, Any]) -> Line:
+    version = envelope[BRAND]
+    if type(version) is not int or version != PROTOCOL_VERSION:
+        raise _malformed(f"{BRAND} must be {PROTOCOL_VERSION}, the version that cornbot speaks")
+    event_type = _event_type(envelope.get("event_type"), "event_type")
+    payload = envelope.get("payload")
+    if type(payload) is not dict:
+        raise _malformed(f"payload must be a plain object, not {_kind(payload)}")
+    return Line(event_type, _copy(payload), version, _checked(envelope))
+
+
+def _event_type(name: object, field: str) -> str:
+    # It becomes a line of an SSE stream.
+    if not isinstance(name, str) or not 0 < len(name) <= 200 or not name.isprintable():
+        raise _malformed(f"{field} must be one line of text, of 1 to 200 characters")
+    if name in event_types.RESERVED:
+        raise _malformed(f'{field} "{name}" is one that only the runtime may write')
+    return name
+
+
+def _copy(payload: Json) -> str:
+    try:
+        return json.dumps(payload, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise _malformed(f"payload must hold only JSON ({error})") from None
+
+
+def _checked(given: Mapping[str, Any]) -> Json:
+    """The fields beside the payload, validated, less those that have their default."""
+    persistence = given.get("persistence", "transient")
+    if not isinstance(persistence, str) or persistence not in ("transient", "durable"):
+        raise _malformed('persistence must be "transient" or "durable"')
+    committed = given.get("session_committed", False)
+    if not isinstance(committed, bool):
+        raise _malformed(f"session_committed must be a boolean, not {_kind(committed)}")
+    kept: Json = {"persistence": persistence} if persistence == "durable" else {}
+    if committed:
+        kept["session_committed"] = True
+    for name, kind, described in (("conversational", bool, "a boolean"), ("text", str, "a string")):
+        if (value := given.get(name)) is not None:
+            if not isinstance(value, kind):
+                raise _malformed(f"{name} must be {described}, not {_kind(value)}")
+            kept[name] = value
+    if (duration := given.get("api_duration_ms")) is not None:
+        kept["api_duration_ms"] = _number(duration, "api_duration_ms")
+    if (usage := given.get("usage")) is not None:
+        if not isinstance(usage, Mapping):
+            raise _malformed(f"usage must be a mapping, not {_kind(usage)}")
+        counts = {name: _number(usage[name], f"usage.{name}") for name in _USAGE if name in usage}
+        kept["usage"] = {"total_tokens": sum(counts.values()), **counts}
+    return kept
+
+
+def _number(value: object, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise _malformed(f"{name} must be a number, not {_kind(value)}")
+    if not 0 <= value < _LARGEST or math.isnan(value):
+        raise _malformed(f"{name} must be a finite number, and not negative")
+    return value
+
+
+def _kind(value: object) -> str:
+    return "None" if value is None else f"a {type(value).__name__}"
+
+
+def _malformed(reason: str) -> EnvelopeError:
+    return EnvelopeError(f"The executor sent a malformed message: {reason}.")

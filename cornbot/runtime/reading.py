@@ -1,0 +1,67 @@
+"""Reading a run's log, from any index and any process."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+
+from cornbot.core import event_types
+from cornbot.core.clock import Clock
+from cornbot.core.ids import RunId
+from cornbot.core.run import Chunk, Status
+from cornbot.store import chunks, runs
+from cornbot.store.database import Database, Tx
+
+_PAGE = 500
+_POLL_S = 2.0
+
+
+class Tail:
+    """Readers see only what is stored, so an index means the same after a crash."""
+
+    def __init__(
+        self, db: Database, clock: Clock, run_id: RunId, after: int, written: asyncio.Event
+    ) -> None:
+        self._db = db
+        self._clock = clock
+        self._run_id = run_id
+        self._after = after
+        self._written = written
+        self.status: Status | None = None
+        """As of the last read; None while no such run is stored."""
+        self.exhausted = False
+        written.set()
+
+    async def next(self, timeout: float) -> list[Chunk]:
+        """The chunks that follow, or none if none came in time."""
+        await self._clock.wait(self._written, min(timeout, _POLL_S))
+        self._written.clear()
+        found, self.status = await self._db.read(self._read)
+        if found:
+            self._after = found[-1].index
+        if len(found) == _PAGE and found[-1].event_type != event_types.DONE:
+            self._written.set()
+        else:
+            self.exhausted = bool(self.status and self.status.ended)
+        return found
+
+    def _read(self, tx: Tx) -> tuple[list[Chunk], Status | None]:
+        status = runs.status(tx, self._run_id)
+        return chunks.after(tx, self._run_id, self._after, _PAGE), status
+
+
+@contextmanager
+def tail(db: Database, clock: Clock, run_id: RunId, after: int = -1) -> Iterator[Tail]:
+    with db.signals.listen(chunks.topic(run_id)) as written:
+        yield Tail(db, clock, run_id, after, written)
+
+
+async def follow(
+    db: Database, clock: Clock, run_id: RunId, after: int = -1
+) -> AsyncGenerator[Chunk]:
+    """Replay, then follow to the end. A run that is not stored has no chunks."""
+    with tail(db, clock, run_id, after) as log:
+        while not log.exhausted:
+            for chunk in await log.next(_POLL_S):
+                yield chunk
+            if log.status is None:
+                return

@@ -1,0 +1,143 @@
+"""One run, from its claim to its end state."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+
+from cornbot.core.errors import CornbotError, LeaseLost, Refused, StorageError, TurnError
+from cornbot.core.ids import MessageId, new_id
+from cornbot.core.log_context import log_context
+from cornbot.core.run import Run, RunRequest, Status
+from cornbot.core.tracebacks import where_raised
+from cornbot.runtime.environment import Environment
+from cornbot.runtime.journal import ClaimConflict, Journal
+from cornbot.runtime.startup import Startup, Stopwatch
+from cornbot.runtime.turn import TurnWork
+
+log = logging.getLogger(__name__)
+_GRACE_S = 5
+
+
+def assistant_id(request: RunRequest) -> MessageId:
+    if request.inputs and request.inputs[-1].role == "assistant":
+        return request.inputs[-1].id
+    return request.assistant_id or MessageId(new_id("msg"))
+
+
+class RunHandle:
+    """Building one starts the run, which then goes on whether or not anyone waits for it."""
+
+    def __init__(self, env: Environment, request: RunRequest) -> None:
+        self._env = env
+        self._request = request
+        self._watch = Stopwatch(env.clock.monotonic)
+        self.run_id = request.run_id
+        self.message_id = assistant_id(request)
+        self._journal = Journal(env, request, self.message_id, self._watch)
+        self.task = asyncio.create_task(self._run(), name=self.run_id)
+        self.task.add_done_callback(lambda _: self._journal.claim_known.set())
+
+    async def claimed(self) -> bool:
+        """True once the run is stored. False for a loser, once it has closed."""
+        await self._journal.claim_known.wait()
+        return self._journal.lease is not None
+
+    async def ended(self) -> Run | None:
+        """None if the run lost its claim or its lease, or the daemon stopped first."""
+        await asyncio.wait([self.task])
+        return None if self.task.cancelled() else self.task.result()
+
+    async def _run(self) -> Run | None:
+        with log_context(run=self.run_id, session=self._request.session):
+            startup = Startup(self._env, self._request, self._watch)
+            try:
+                # As a task too, so that the four have begun before the claim is even asked for.
+                await asyncio.create_task(self._watch.span("claim", self._journal.claim))
+                return await self._lead(startup)
+            except ClaimConflict:
+                await self._step_aside(startup)
+            except (LeaseLost, StorageError) as error:
+                log.warning("The run was abandoned: %s", error)
+            except Exception as error:
+                log.error("The run could not be ended: %s", where_raised(error))
+            finally:
+                await startup.close()
+            return None
+
+    async def _step_aside(self, startup: Startup) -> None:
+        self._env.announcements.emit(
+            "workflow.skipped.active_stream_conflict",
+            {
+                "session": self._request.session,
+                "run_id": self.run_id,
+                "assistant_id": self.message_id,
+                "request_id": self._request.request_id,
+            },
+        )
+        for failure in await startup.failures():
+            log.warning("A startup task of a run that lost raised %s", where_raised(failure))
+
+    async def _lead(self, startup: Startup) -> Run:
+        work = TurnWork(self._env, self._request, startup, self._journal, self._watch)
+        wanted, error, keep_input = Status.FAILED, None, True
+        try:
+            wanted = await self._race(work)
+        except (LeaseLost, StorageError):
+            raise
+        except CornbotError as failure:
+            error, keep_input = str(failure), not isinstance(failure, Refused)
+        except Exception as failure:
+            log.error("The turn raised %s", where_raised(failure))
+            error = f"cornbot hit a fault ({type(failure).__name__}). Its log says where."
+        self._watch.mark("ended")
+        run = await self._journal.end(wanted, error, keep_input=keep_input)
+        log.info("The run ended: %s, after %.0f ms", run.status, run.timings["ended"])
+        self._env.announcements.emit(
+            "workflow.run.ended",
+            {
+                "session": run.session,
+                "run_id": run.id,
+                "status": run.status,
+                "model": run.model,
+                "usage": run.usage,
+                "time_to_first_chunk_ms": run.timings.get("first_chunk"),
+                "duration_ms": run.timings["ended"],
+            },
+        )
+        return run
+
+    async def _race(self, work: TurnWork) -> Status:
+        """Run the turn against a cancel, the watchdog and the loss of the lease."""
+        turn = asyncio.create_task(work.perform())
+        cancel = asyncio.create_task(self._await_cancel(work))
+        silence = self._env.settings.current.limits.model_silence_s
+        guards = [self._journal.keep(), work.silence.watch(silence)]
+        tasks = [turn, cancel, *map(asyncio.create_task, guards)]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await _stop(tasks)
+        first = next(task for task in tasks if task in done)
+        if first.cancelled():
+            raise TurnError("The executor cancelled its own turn.")
+        first.result()
+        return Status.COMPLETED if first is turn else Status.CANCELLED
+
+    async def _await_cancel(self, work: TurnWork) -> None:
+        await self._journal.cancelling.wait()
+        limit = self._env.settings.current.limits.commit_wait_s
+        if work.owes_commit and not await self._env.clock.wait(self._journal.committed, limit):
+            raise TurnError(
+                f"The executor did not commit its session within {limit:g} seconds of the cancel "
+                "(limits.commit_wait_s), so this turn cannot be resumed."
+            )
+
+
+async def _stop(tasks: Iterable[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+        task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+    _, stuck = await asyncio.wait(tasks, timeout=_GRACE_S)
+    for task in stuck:
+        log.error("The executor ignored its cancellation; what it still says is dropped")
+        task.cancel()

@@ -1,0 +1,123 @@
+"""The four tasks that run beside the claim."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from cornbot.core.errors import ModelError
+from cornbot.core.ids import Json
+from cornbot.core.protocols import ReadyModel, Workspace
+from cornbot.core.run import RunRequest
+from cornbot.core.session import Seeding
+from cornbot.runtime.environment import Environment
+from cornbot.runtime.models import candidates
+from cornbot.sessions import history, preferences
+from cornbot.store import sessions, transcript
+from cornbot.store.database import Tx
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    labels: list[str]
+    """The model, then its fallbacks."""
+    system_prompt: str
+    ready: ReadyModel | None
+    """None if the model's server failed, which is for the retries to deal with."""
+
+
+class Stopwatch:
+    """A run's timings, in milliseconds from its request."""
+
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._now = now
+        self._zero = now()
+        self.timings: Json = {}
+
+    def elapsed(self) -> float:
+        return round((self._now() - self._zero) * 1000, 2)
+
+    def mark(self, name: str) -> None:
+        if name not in self.timings:
+            self.timings[name] = self.elapsed()
+
+    async def span(self, name: str, work: Callable[[], Awaitable[T]]) -> T:
+        begin = self.elapsed()
+        try:
+            return await work()
+        finally:
+            self.timings[name] = [begin, self.elapsed()]
+
+
+class Startup:
+    """Building one starts the tasks. They return values, and never write to the run's log."""
+
+    def __init__(self, env: Environment, request: RunRequest, watch: Stopwatch) -> None:
+        self._env = env
+        self._request = request
+        self.history = asyncio.create_task(watch.span("history", self._build_history))
+        self.saved = asyncio.create_task(watch.span("save_input", self._save_input))
+        self.model = asyncio.create_task(watch.span("model", self._resolve_model))
+        self.workspace = asyncio.create_task(watch.span("workspace", self._resolve_workspace))
+        self._tasks: list[asyncio.Task[Any]] = [
+            self.history,
+            self.saved,
+            self.model,
+            self.workspace,
+        ]
+
+    async def failures(self) -> list[BaseException]:
+        """Wait for all four, and collect what they raised."""
+        if waiting := [task for task in self._tasks if not task.done()]:
+            await asyncio.wait(waiting)
+        raised = (task.exception() for task in self._tasks if not task.cancelled())
+        return [error for error in raised if error]
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await self.failures()
+
+    async def read_history(self, tokens: int) -> history.Stored:
+        return await self._env.db.read(lambda tx: history.read(tx, self._request.session, tokens))
+
+    async def _build_history(self) -> history.Stored:
+        tokens = self._env.models.largest_context
+        stored = await self.read_history(tokens)
+        session = stored.session
+        if session.filled and session.seeding is not Seeding.OPEN:
+            return stored
+        sources = (source.prepare(session) for source in self._env.histories)
+        for outcome in await asyncio.gather(*sources, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+        return await self.read_history(tokens)
+
+    async def _save_input(self) -> None:
+        request = self._request
+        if request.inputs and not request.input_saved:
+            await self._env.db.write(
+                lambda tx: transcript.save(tx, request.session, request.inputs)
+            )
+
+    async def _resolve_model(self) -> Choice:
+        labels, prompt = await self._env.db.read(self._preferences)
+        try:
+            return Choice(labels, prompt, await self._env.models.ready(labels[0]))
+        except ModelError:
+            return Choice(labels, prompt, None)
+
+    def _preferences(self, tx: Tx) -> tuple[list[str], str]:
+        settings, user = self._env.settings.current, self._request.user
+        session = sessions.get(tx, self._request.session)
+        label = preferences.model_label(tx, settings, session, user)
+        labels = candidates(tx, settings, label, user, session.room_id)
+        return labels, preferences.system_prompt(tx, settings, session)
+
+    async def _resolve_workspace(self) -> Workspace | None:
+        if self._env.workspaces is None:
+            return None
+        session = await self._env.db.read(lambda tx: sessions.get(tx, self._request.session))
+        return await self._env.workspaces.resolve(session)

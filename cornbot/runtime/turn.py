@@ -1,0 +1,166 @@
+"""The winner's work: from the results of startup to the executor's last message."""
+
+import asyncio
+
+from cornbot.core import event_types
+from cornbot.core.errors import ModelError
+from cornbot.core.output import Output
+from cornbot.core.protocols import Context, ReadyModel, RunScope
+from cornbot.core.run import RunRequest
+from cornbot.core.turn import Turn
+from cornbot.runtime.environment import Environment
+from cornbot.runtime.execution import Silence, drive, fallback_notice, with_retries
+from cornbot.runtime.journal import Journal
+from cornbot.runtime.startup import Startup, Stopwatch
+from cornbot.sessions import history
+from cornbot.sessions.tokens import text_tokens, tool_tokens
+from cornbot.store.chunks import Line
+
+_LARGEST_BACKLOG = 500
+
+
+class TurnWork:
+    def __init__(
+        self,
+        env: Environment,
+        request: RunRequest,
+        startup: Startup,
+        journal: Journal,
+        watch: Stopwatch,
+    ) -> None:
+        self._env = env
+        self._request = request
+        self._startup = startup
+        self._journal = journal
+        self._watch = watch
+        self._limits = env.settings.current.limits
+        self._stored: history.Stored | None = None
+        self._holds_session = False
+        self.silence = Silence(env.clock)
+
+    @property
+    def owes_commit(self) -> bool:
+        """Whether stopping now would leave the executor with a session it cannot resume."""
+        return self._holds_session and not self._journal.committed.is_set()
+
+    async def perform(self) -> None:
+        startup, journal = self._startup, self._journal
+        if failures := await startup.failures():
+            raise failures[0]
+        stored, choice = startup.history.result(), startup.model.result()
+        if journal.lease and journal.lease.version > stored.session.version:
+            stored = await startup.read_history(stored.tokens)
+        self._stored = stored
+        cut = next((entry for entry in stored.entries if entry.id == journal.message_id), None)
+        journal.output = Output(cut.text if cut else "")
+        context = await self._gather_context(stored)
+        prompt = "\n\n".join(filter(None, (choice.system_prompt, context.instructions)))
+        self._announce(choice.labels[0])
+
+        await with_retries(
+            self._env.models,
+            self._env.clock,
+            choice.labels,
+            lambda model: self._attempt(model, prompt, context),
+            self._forget_attempt,
+        )
+        if not journal.output.text.strip():
+            raise ModelError("The model gave an empty answer. Ask again, or try /retry.")
+        if journal.model and journal.model != choice.labels[0]:
+            journal.append(fallback_notice(choice.labels[0], journal.model))
+
+    async def _gather_context(self, stored: history.Stored) -> Context:
+        request, journal = self._request, self._journal
+        scope = RunScope(
+            request.run_id, journal.message_id, stored.session, request.user, journal.note
+        )
+        found = []
+        if workspace := self._startup.workspace.result():
+            found.append(await self._watch.span("gate", lambda: workspace.gate(scope)))
+        found += [await source(scope) for source in self._env.contexts]
+        # A call is in the database before its tool acts, so a crash cannot hide it.
+        tools = [
+            self.silence.excusing(tool, journal.flush, self._limits.tool_output_bytes)
+            for context in found
+            for tool in context.tools
+        ]
+        return Context("\n\n".join(each.instructions for each in found if each.instructions), tools)
+
+    def _announce(self, label: str) -> None:
+        workspace = self._startup.workspace.result()
+        model = self._env.settings.current.models.get(label)
+        self._env.announcements.emit(
+            "workflow.runtime.resolved",
+            {
+                "session": self._request.session,
+                "run_id": self._request.run_id,
+                "provider": model.provider if model else None,
+                "model": model.name if model else None,
+                "workspace": workspace.name if workspace else None,
+                "generation": workspace.generation if workspace else None,
+                "sandbox": workspace.sandbox if workspace else None,
+                "time_to_claim_ms": self._watch.timings.get("claimed"),
+            },
+        )
+
+    def _forget_attempt(self) -> None:
+        self._journal.note(event_types.RETRY, {})
+        self._stored = None
+
+    async def _attempt(self, model: ReadyModel, prompt: str, context: Context) -> None:
+        journal, label = self._journal, model.model.label
+        turn = await self._build_turn(model, prompt, context)
+        owner = self._request.user or ""
+        async with self._env.models.slot(
+            label, owner, lambda: journal.note(event_types.QUEUED, {})
+        ):
+            journal.begin(label)
+            if model.commits_at_once:
+                journal.committed.set()
+            self._holds_session = not model.commits_at_once
+            self.silence.heard()
+            self._watch.mark("model_called")
+            try:
+                await drive(model, turn, self._receive)
+            finally:
+                self.silence.rest()
+
+    async def _build_turn(self, model: ReadyModel, prompt: str, context: Context) -> Turn:
+        stored, inputs = self._stored, self._request.inputs
+        if stored is None:
+            # What the failed attempt completed is history now, and is not done again.
+            await self._journal.flush()
+        if stored is None or (not stored.complete and stored.tokens < model.context_tokens):
+            stored = await self._startup.read_history(model.context_tokens)
+        entries = history.with_inputs(stored.entries, inputs, self._journal.message_id)
+        if model.model.vision is False:
+            entries = [history.without_images(entry) for entry in entries]
+        begun = bool(entries) and entries[-1].id == self._journal.message_id
+        asked = max(sum(entry.role == "user" for entry in inputs), 1) + begun
+        # Tools that the turn can do without must not crowd a small model's context.
+        room = model.context_tokens - model.output_tokens - text_tokens(prompt)
+        spare = tool_tokens(tool for tool in context.tools if not tool.essential) * 4 < room
+        tools = tuple(tool for tool in context.tools if tool.essential or spare)
+        fitted = history.fit(
+            history.head(stored.session), entries, asked, room - tool_tokens(tools)
+        )
+        return Turn(
+            history=tuple(map(history.as_message, fitted)),
+            system_prompt=prompt,
+            tools=tools,
+            conversation_id=stored.session.conversation_id,
+            is_resume=stored.is_resume,
+            model=model.model,
+            max_tool_calls=self._limits.tool_calls,
+        )
+
+    async def _receive(self, line: Line) -> None:
+        journal = self._journal
+        self.silence.heard()
+        self._watch.mark("first_chunk")
+        journal.append(line)
+        # An executor with a session of its own must not get ahead of what is stored.
+        if (line.durable and self._holds_session) or journal.backlog > _LARGEST_BACKLOG:
+            await journal.flush()
+        if journal.cancelling.is_set() and not self.owes_commit:
+            await asyncio.sleep(0)

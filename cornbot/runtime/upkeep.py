@@ -1,0 +1,35 @@
+"""Clearing up after runs that are over."""
+
+import logging
+
+from cornbot.runtime.environment import Environment
+from cornbot.store import runs, transcript
+
+log = logging.getLogger(__name__)
+_DAY_S = 86400
+_PRUNE_EVERY_S = 600
+_BATCH = 100
+
+
+async def settle(env: Environment, *, every: bool) -> None:
+    """End the runs of processes that are gone."""
+    if count := await env.db.write(lambda tx: runs.interrupt_lapsed(tx, every=every)):
+        log.info("Settled %d run(s) whose process had stopped", count)
+
+
+async def prune(env: Environment) -> None:
+    age = env.settings.current.storage.run_log_days * _DAY_S
+    # In batches, so that a turn never waits long for the database.
+    while await env.db.write(lambda tx: runs.prune(tx, tx.now - age, _BATCH)) == _BATCH:
+        pass
+    await env.db.write(lambda tx: transcript.prune_pending(tx, tx.now - _DAY_S))
+
+
+async def keep_up(env: Environment) -> None:
+    pruned = None
+    while True:
+        if pruned is None or env.clock.monotonic() - pruned > _PRUNE_EVERY_S:
+            await prune(env)
+            pruned = env.clock.monotonic()
+        await env.clock.sleep(env.settings.current.storage.lease_s / 2)
+        await settle(env, every=False)

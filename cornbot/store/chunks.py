@@ -1,0 +1,85 @@
+"""Queries on a run's log."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from cornbot.core.envelope import PROTOCOL_VERSION
+from cornbot.core.ids import Json, MessageId, RunId, SessionKey
+from cornbot.core.run import Chunk
+from cornbot.store.database import Tx, to_json
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A chunk on its way into the log. The payload is already JSON, so nothing can alter it."""
+
+    event_type: str
+    payload: str
+    protocol: int | None = PROTOCOL_VERSION
+    fields: Json = field(default_factory=dict)
+    """The remaining fields of `Chunk` that differ from their defaults."""
+
+    @property
+    def durable(self) -> bool:
+        return self.fields.get("persistence") == "durable"
+
+    def body(self) -> str:
+        return f"[{to_json({'protocol': self.protocol, **self.fields})},{self.payload}]"
+
+
+def topic(run_id: RunId) -> str:
+    return f"log:{run_id}"
+
+
+def append(tx: Tx, run_id: RunId, lines: Sequence[tuple[int, Line]]) -> None:
+    if lines:
+        rows = [(run_id, index, line.event_type, line.body()) for index, line in lines]
+        tx.many("INSERT INTO chunks VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+        tx.signal(topic(run_id))
+
+
+def append_own(tx: Tx, run_id: RunId, event_type: str, payload: Json) -> None:
+    """Append one of the runtime's chunks after whatever the log holds."""
+    newest = last_index(tx, run_id)
+    append(tx, run_id, [(0 if newest is None else newest + 1, Line(event_type, to_json(payload)))])
+
+
+def last_index(tx: Tx, run_id: RunId) -> int | None:
+    index: int | None = tx.value("SELECT MAX(chunk_index) FROM chunks WHERE run_id = ?", run_id)
+    return index
+
+
+def after(tx: Tx, run_id: RunId, index: int, limit: int) -> list[Chunk]:
+    rows = tx.all(
+        "SELECT chunk_index, event_type, body FROM chunks WHERE run_id = ? AND chunk_index > ?"
+        " ORDER BY chunk_index LIMIT ?",
+        run_id,
+        index,
+        limit,
+    )
+    found = []
+    for number, event_type, body in rows:
+        fields, payload = json.loads(body)
+        found.append(Chunk(number, event_type, payload, **fields))
+    return found
+
+
+def keep(
+    tx: Tx, key: SessionKey, message: MessageId, run_id: RunId, lines: Sequence[tuple[int, Line]]
+) -> None:
+    """Store durable messages as records of the answer, each at most once."""
+    for index, line in lines:
+        tx.execute(
+            "INSERT INTO records (session_key, message_id, run_id, chunk_index, event_type,"
+            " payload, protocol, conversational) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT DO NOTHING",
+            key,
+            message,
+            run_id,
+            index,
+            line.event_type,
+            line.payload,
+            line.protocol,
+            line.fields.get("conversational"),
+        )

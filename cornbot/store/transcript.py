@@ -1,0 +1,240 @@
+"""Queries on a session's messages."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cornbot.core.entry import Entry
+from cornbot.core.envelope import Record
+from cornbot.core.ids import EventId, MessageId, SessionKey, new_id
+from cornbot.core.session import Seeding
+from cornbot.core.turn import Image
+from cornbot.store import sessions
+from cornbot.store.database import Row, Tx, marks
+
+_COLUMNS = "id, role, text, sender, sender_name, event_id, quote, quote_event, position, created_at"
+_LOWEST = -(2**62)
+_PAGE = 200
+_IMAGES_KEPT = 8
+
+
+def _entry(row: Row) -> Entry:
+    *head, position, created_at = row
+    entry_id, role, text, sender, name, event, quote, quoted = head
+    return Entry(
+        entry_id, role, text, sender, name, event, quote, quoted, (), (), position, created_at
+    )
+
+
+def save(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> None:
+    """Store entries as pending: no history holds them until they are appended."""
+    for entry in entries:
+        _insert(tx, key, entry, None)
+
+
+def append(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> None:
+    """Put entries at the end, unless they already stand among the live messages."""
+    end = tx.value("SELECT MAX(position) FROM messages WHERE session_key = ?", key)
+    for position, entry in enumerate(entries, max(end or 0, 0) + 1):
+        if not _insert(tx, key, entry, position):
+            tx.execute(
+                "UPDATE messages SET position = ?, text = ?"
+                " WHERE session_key = ? AND id = ? AND (position IS NULL OR position < 1)",
+                position,
+                entry.text,
+                key,
+                entry.id,
+            )
+    sessions.touch(tx, key)
+
+
+def prepend(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> None:
+    """Put backfilled entries, given oldest first, ahead of all others."""
+    start = tx.value("SELECT MIN(position) FROM messages WHERE session_key = ?", key)
+    for position, entry in enumerate(entries, min(start or 0, 0) - len(entries)):
+        _insert(tx, key, entry, position)
+    sessions.touch(tx, key)
+
+
+def _insert(tx: Tx, key: SessionKey, entry: Entry, position: int | None) -> bool:
+    inserted = tx.execute(
+        f"INSERT INTO messages (session_key, {_COLUMNS})"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        key,
+        entry.id,
+        entry.role,
+        entry.text,
+        entry.sender,
+        entry.sender_name,
+        entry.event_id,
+        entry.quote,
+        entry.quote_event,
+        position,
+        entry.created_at or tx.now,
+    )
+    for number, image in enumerate(entry.images):
+        tx.execute(
+            "INSERT INTO images VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            key,
+            entry.id,
+            number,
+            image.media_type,
+            image.data,
+        )
+    return bool(inserted)
+
+
+def set_text(tx: Tx, key: SessionKey, message: MessageId, text: str) -> bool:
+    _outdate_summary(tx, key, message)
+    sql = "UPDATE messages SET text = ? WHERE session_key = ? AND id = ?"
+    return bool(tx.execute(sql, text, key, message))
+
+
+def set_event(tx: Tx, key: SessionKey, message: MessageId, event: EventId) -> None:
+    sql = "UPDATE messages SET event_id = ? WHERE session_key = ? AND id = ?"
+    tx.execute(sql, event, key, message)
+
+
+def find(tx: Tx, key: SessionKey, message: MessageId) -> Entry | None:
+    row = tx.one(f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND id = ?", key, message)
+    return _entry(row) if row else None
+
+
+def copies_of(tx: Tx, event: EventId) -> list[tuple[SessionKey, Entry]]:
+    """Every stored form of an event: a thread holds a copy of its root."""
+    rows = tx.all(f"SELECT session_key, {_COLUMNS} FROM messages WHERE event_id = ?", event)
+    return [(row[0], _entry(row[1:])) for row in rows]
+
+
+def whole(tx: Tx, key: SessionKey) -> list[Entry]:
+    """All messages in order, without their images and records."""
+    rows = tx.all(
+        f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position IS NOT NULL"
+        " ORDER BY position",
+        key,
+    )
+    return [_entry(row) for row in rows]
+
+
+def last(tx: Tx, key: SessionKey, count: int, before: int | None = None) -> list[Entry]:
+    """The newest `count` messages ahead of a position, in order."""
+    rows = tx.all(
+        f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position < ?"
+        " ORDER BY position DESC LIMIT ?",
+        key,
+        -_LOWEST if before is None else before,
+        count,
+    )
+    return [_entry(row) for row in reversed(rows)]
+
+
+def tail(tx: Tx, key: SessionKey, chars: int, after: int | None) -> tuple[list[Entry], bool]:
+    """At least `chars` of the newest messages past a position, and whether that is all of them."""
+    found: list[Entry] = []
+    floor = _LOWEST if after is None else after
+    complete = False
+    while chars > 0 and not complete:
+        page = last(tx, key, _PAGE, found[0].position if found else None)
+        wanted = [entry for entry in page if (entry.position or 0) > floor]
+        complete = len(wanted) < _PAGE
+        chars -= sum(len(entry.text) + 20 for entry in wanted)
+        found = wanted + found
+    return _with_details(tx, key, found), complete
+
+
+def _with_details(tx: Tx, key: SessionKey, entries: list[Entry]) -> list[Entry]:
+    if not entries:
+        return entries
+    joined = (
+        "FROM messages m JOIN {} d ON d.session_key = m.session_key AND d.message_id = m.id"
+        " WHERE m.session_key = ? AND m.position >= ?"
+    )
+    records: dict[str, list[Record]] = {}
+    for owner, event_type, payload, protocol, flag in tx.all(
+        "SELECT m.id, d.event_type, d.payload, d.protocol, d.conversational"
+        f" {joined.format('records')} ORDER BY m.position, d.seq",
+        key,
+        entries[0].position,
+    ):
+        conversational = None if flag is None else bool(flag)
+        record = Record(event_type, json.loads(payload), protocol, conversational)
+        records.setdefault(owner, []).append(record)
+    images: dict[str, list[Image]] = {}
+    for owner, media_type, data in tx.all(
+        f"SELECT m.id, d.media_type, d.data {joined.format('images')}"
+        " ORDER BY m.position DESC, d.number LIMIT ?",
+        key,
+        entries[0].position,
+        _IMAGES_KEPT,
+    ):
+        images.setdefault(owner, []).append(Image(media_type, bytes(data)))
+    return [
+        replace(e, records=tuple(records.get(e.id, ())), images=tuple(images.get(e.id, ())))
+        if e.id in records or e.id in images
+        else e
+        for e in entries
+    ]
+
+
+def has_conversation_record(tx: Tx, key: SessionKey) -> bool:
+    """Whether `is_conversation_message` holds for any stored record."""
+    found = tx.one(
+        "SELECT 1 FROM records WHERE session_key = ? AND (conversational = 1"
+        " OR (conversational IS NULL AND event_type IN ('user', 'assistant'))) LIMIT 1",
+        key,
+    )
+    return found is not None
+
+
+def remove(tx: Tx, key: SessionKey, messages: Sequence[MessageId]) -> None:
+    for message in messages:
+        _outdate_summary(tx, key, message)
+    for table, column in (("messages", "id"), ("records", "message_id"), ("images", "message_id")):
+        sql = f"DELETE FROM {table} WHERE session_key = ? AND {column} IN ({marks(messages)})"
+        tx.execute(sql, key, *messages)
+    sessions.touch(tx, key)
+
+
+def remove_pending(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> None:
+    stored = (find(tx, key, entry.id) for entry in entries)
+    remove(tx, key, [entry.id for entry in stored if entry and entry.position is None])
+
+
+def remove_quotes_of(tx: Tx, event: EventId) -> int:
+    quoting = tx.all("SELECT session_key, id FROM messages WHERE quote_event = ?", event)
+    for key, message in quoting:
+        _outdate_summary(tx, key, message)
+        sessions.touch(tx, key)
+    sql = "UPDATE messages SET quote = NULL, quote_event = NULL WHERE quote_event = ?"
+    return tx.execute(sql, event)
+
+
+def _outdate_summary(tx: Tx, key: SessionKey, message: MessageId) -> None:
+    tx.execute(
+        "UPDATE sessions SET summary = NULL, summary_position = NULL WHERE key = ? AND"
+        " summary_position >= (SELECT position FROM messages WHERE session_key = ? AND id = ?)",
+        key,
+        key,
+        message,
+    )
+
+
+def reset(tx: Tx, key: SessionKey) -> None:
+    """Start a new conversation, which is neither backfilled nor seeded."""
+    for table in ("messages", "records", "images"):
+        tx.execute(f"DELETE FROM {table} WHERE session_key = ?", key)
+    tx.execute(
+        "UPDATE sessions SET conversation_id = ?, filled = 1, seeding = ?, framing = NULL,"
+        " summary = NULL, summary_position = NULL WHERE key = ?",
+        new_id("conv"),
+        Seeding.CLEARED,
+        key,
+    )
+    sessions.touch(tx, key)
+
+
+def prune_pending(tx: Tx, before: float) -> None:
+    """Drop the input of runs that lost their claim and were never retried."""
+    sql = "SELECT session_key, id FROM messages WHERE position IS NULL AND created_at < ?"
+    for key, message in tx.all(sql, before):
+        remove(tx, key, [message])

@@ -1,0 +1,59 @@
+"""Queries on token usage, which is kept by UTC day."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.store.database import Tx
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    turns: int
+    prompt_tokens: int
+    completion_tokens: int
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+
+def day_of(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).date().isoformat()
+
+
+def add(tx: Tx, user: UserId | None, room: RoomId | None, model: str, usage: Json) -> None:
+    prompt = int(usage.get("prompt_tokens", 0))
+    # An executor may report a total alone.
+    completion = max(usage.get("completion_tokens", 0), usage.get("total_tokens", 0) - prompt)
+    tx.execute(
+        "INSERT INTO usage VALUES (?, ?, ?, ?, 1, ?, ?)"
+        " ON CONFLICT (day, user_id, room_id, model) DO UPDATE SET turns = usage.turns + 1,"
+        " prompt_tokens = usage.prompt_tokens + excluded.prompt_tokens,"
+        " completion_tokens = usage.completion_tokens + excluded.completion_tokens",
+        day_of(tx.now),
+        user or "",
+        room or "",
+        model,
+        prompt,
+        int(completion),
+    )
+
+
+def spent(
+    tx: Tx,
+    *,
+    days: int = 1,
+    user: UserId | None = None,
+    room: RoomId | None = None,
+    model: str | None = None,
+) -> Spent:
+    """What was used today and on the `days - 1` before, narrowed by whatever is given."""
+    given = {k: v for k, v in {"user_id": user, "room_id": room, "model": model}.items() if v}
+    (row,) = tx.all(
+        "SELECT SUM(turns), SUM(prompt_tokens), SUM(completion_tokens) FROM usage WHERE day >= ?"
+        + "".join(f" AND {column} = ?" for column in given),
+        day_of(tx.now - (days - 1) * 86400),
+        *given.values(),
+    )
+    return Spent(*(int(figure or 0) for figure in row))

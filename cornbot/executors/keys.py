@@ -1,0 +1,25 @@
+"""Which API key a model is called with."""
+
+import os
+from urllib.parse import urlsplit
+
+from cornbot.core.turn import Model
+
+
+def is_openai_itself(model: Model) -> bool:
+    return model.base_url is None or urlsplit(model.base_url).hostname == "api.openai.com"
+
+
+def key_variable(model: Model) -> str | None:
+    """The variable that may supply the key of a model that needs one, and None for any other."""
+    if model.provider == "anthropic":
+        return "ANTHROPIC_API_KEY"
+    if model.provider == "openai" and is_openai_itself(model):
+        return "OPENAI_API_KEY"
+    return None
+
+
+def api_key(model: Model) -> str | None:
+    variable = key_variable(model)
+    key = model.api_key or (os.environ.get(variable) if variable else None)
+    return (key or "").strip() or None

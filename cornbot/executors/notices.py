@@ -1,0 +1,56 @@
+"""The remarks that go with an answer that is not all that was asked for."""
+
+from collections.abc import Iterator, Sequence
+
+from cornbot.core import event_types
+from cornbot.core.envelope import RuntimeMessage
+from cornbot.core.errors import ModelError
+from cornbot.core.turn import Message, Turn
+from cornbot.executors.dialogue import Finish, payloads
+
+_TEXTS = {
+    "length": (
+        "The answer was cut off at the model's length limit. Ask it to continue, or an operator"
+        " can raise models.{label}.max_output_tokens."
+    ),
+    "refusal": "The model declined to go on with this answer.",
+    "tool_limit": (
+        "The model was stopped at the limit of {limit} tool calls in one turn (limits.tool_calls)."
+        " Ask it to continue."
+    ),
+    "no_tools": (
+        'The model "{label}" cannot use tools, so it answers without them. /model lists the others.'
+    ),
+    "no_images": (
+        'The model "{label}" would not take the pictures in this conversation, so it answered'
+        " without them."
+    ),
+}
+# These hold for the rest of the conversation, and would nag if every answer had them.
+_SAID_ONCE = ("no_tools", "no_images")
+
+
+def unsaid(codes: Sequence[str], turn: Turn) -> Iterator[RuntimeMessage]:
+    for code in codes:
+        text = _TEXTS[code].format(label=turn.model.label, limit=turn.max_tool_calls)
+        payload = {"code": code, "model": turn.model.label, "text": text}
+        earlier = turn.history if code in _SAID_ONCE else turn.history[-1:]
+        if not any(payload in _said(message) for message in earlier):
+            yield RuntimeMessage(
+                event_types.NOTICE, payload, "durable", conversational=False, text=text
+            )
+
+
+def _said(message: Message) -> list[object]:
+    return list(payloads(message.records, event_types.NOTICE))
+
+
+def no_answer(finish: Finish, label: str) -> ModelError:
+    if finish == "refusal":
+        return ModelError(f'The model "{label}" declined to answer. Try putting it another way.')
+    if finish == "length":
+        return ModelError(
+            f'The model "{label}" reached its length limit before it had written any answer.'
+            f" Ask for less, or an operator can raise models.{label}.max_output_tokens."
+        )
+    return ModelError(f'The model "{label}" gave an empty answer. Try /retry, or other words.')

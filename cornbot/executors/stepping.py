@@ -1,0 +1,122 @@
+"""Makes one model call, asking for less where the server will not take the whole prompt."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+
+from cornbot.core import event_types
+from cornbot.core.clock import Clock
+from cornbot.core.envelope import RuntimeMessage, Usage
+from cornbot.core.errors import ModelError
+from cornbot.core.turn import Turn
+from cornbot.executors import failures, fitting, shaping
+from cornbot.executors.dialogue import Entry, Question, Step
+from cornbot.executors.provider import Output, Prompt, Provider
+from cornbot.executors.reasoning import AnswerText
+
+_HEARTBEAT_S = 20.0
+_SQUEEZES = 4
+_LONGEST_ANSWER = 1_000_000
+"""Characters, after which a server that never stops is hung up on."""
+
+
+class Stepper:
+    """The model calls of one turn. `text`, `output` and `usage` are those of the latest."""
+
+    def __init__(self, provider: Provider, clock: Clock, turn: Turn, takes_tools: bool) -> None:
+        self._provider = provider
+        self._clock = clock
+        self._turn = turn
+        self._room: int | None = None
+        self._squeezes = 0
+        self.takes_tools = takes_tools
+        self.images_rejected = False
+        self.text = ""
+        self.output = Output()
+        self.usage = Usage()
+
+    async def call(
+        self, dialogue: Sequence[Entry], may_call: bool
+    ) -> AsyncGenerator[RuntimeMessage, None]:
+        prompt = self._prompt(dialogue, may_call)
+        while True:
+            began = False
+            try:
+                async with aclosing(self._stream(prompt)) as messages:
+                    async for message in messages:
+                        began = True
+                        yield message
+                return
+            except ModelError as error:
+                if began or not self._give_way(error, prompt):
+                    raise
+                refused, prompt = prompt, self._prompt(dialogue, may_call)
+                if prompt == refused:
+                    raise
+
+    def _give_way(self, error: ModelError, prompt: Prompt) -> bool:
+        has_images = any(isinstance(entry, Question) and entry.images for entry in prompt.dialogue)
+        if isinstance(error, failures.ToolsRejected) and prompt.tools:
+            self.takes_tools = False
+        elif isinstance(error, failures.ImagesRejected) and has_images:
+            self.images_rejected = True
+        elif isinstance(error, failures.Overflow) and self._squeezes < _SQUEEZES:
+            # Our count of tokens is an estimate, and the server's is not.
+            self._squeezes += 1
+            self._room = fitting.size(prompt.dialogue) * 3 // 5
+        else:
+            return False
+        return True
+
+    def _prompt(self, dialogue: Sequence[Entry], may_call: bool) -> Prompt:
+        turn, model = self._turn, self._turn.model
+        tools = turn.tools if self.takes_tools else ()
+        if self.images_rejected or model.vision is False:
+            dialogue = list(shaping.without_images(dialogue))
+        room = self._room
+        # The runtime has fitted the words of the history, but not what tools add to them.
+        if room is None and any(isinstance(entry, Step) and entry.calls for entry in dialogue):
+            room = (model.context_tokens or 0) - fitting.output_reserve(model)
+            room -= fitting.preamble_tokens(turn.system_prompt, tools)
+        if room is not None:
+            dialogue = fitting.fit(dialogue, room)
+        if not tools:
+            dialogue = list(shaping.without_calls(dialogue))
+        return Prompt(model, turn.system_prompt, shaping.alternating(dialogue), tools, may_call)
+
+    async def _stream(self, prompt: Prompt) -> AsyncGenerator[RuntimeMessage, None]:
+        output, answer = Output(), AnswerText()
+        written, thought, spoke_at = 0, False, self._clock.monotonic()
+        async with aclosing(self._provider.stream(prompt, output)) as deltas:
+            async for delta in deltas:
+                text, now = answer.feed(delta.text), self._clock.monotonic()
+                begins = (delta.thinking or answer.thinking) and not thought
+                # Long reasoning, or a long tool call, must not pass for a model gone silent.
+                if begins or (not text and now - spoke_at > _HEARTBEAT_S):
+                    thought, spoke_at = True, now
+                    yield RuntimeMessage(event_types.THINKING, {})
+                if text:
+                    spoke_at = now
+                    yield _delta(text)
+                written += len(delta.text)
+                if written > _LONGEST_ANSWER:
+                    output.finish = "length"
+                    break
+        if output.finish is None:
+            raise failures.broke_off(prompt.model)
+        if text := answer.end():
+            yield _delta(text)
+        self.text, self.output = answer.whole(), output
+        self.usage = _usage(prompt, output, self.text)
+
+
+def _delta(text: str) -> RuntimeMessage:
+    return RuntimeMessage(event_types.TEXT_DELTA, {"text": text}, text=text)
+
+
+def _usage(prompt: Prompt, output: Output, text: str) -> Usage:
+    # Estimated where the server reports nothing, so that token budgets still bind.
+    read = output.prompt_tokens or (
+        fitting.preamble_tokens(prompt.system, prompt.tools) + fitting.size(prompt.dialogue)
+    )
+    written = output.completion_tokens or fitting.text_tokens(text)
+    return Usage(prompt_tokens=read, completion_tokens=written, total_tokens=read + written)

@@ -76,7 +76,7 @@ class PostgresDatabase:
         """PostgreSQL gives a client no way to: its autovacuum reclaims deleted rows in time."""
 
     def guard(self, check: Callable[[Tx], None]) -> None:
-        """Begin every transaction with `check`. Once it raises, the database is beyond use."""
+        """Begin every write with `check`. Once it raises, the database is beyond use."""
         self._link.guard = check
 
     async def failure(self) -> None:

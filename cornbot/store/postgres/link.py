@@ -160,7 +160,7 @@ class Link:
         writes = any(job.writes for job in group)
         new_tx = self._begin(cursor, _BEGIN_WRITE if writes else _BEGIN_READ)
         group[0].attempts += 1
-        if self.guard:
+        if self.guard and writes:
             self.guard(new_tx())
         # Failures are rare, so redoing a failed job's neighbours beats a savepoint for each.
         standing = list(group)

@@ -13,6 +13,7 @@ RUN useradd --uid 10001 --home-dir /var/lib/cornbot --no-create-home cornbot \
     && install -d -o cornbot -g cornbot -m 700 /etc/cornbot /var/lib/cornbot
 COPY --from=build /opt/cornbot /opt/cornbot
 ENV PATH=/opt/cornbot/bin:$PATH \
+    CACHE_DIRECTORY=/var/lib/cornbot/.cache \
     CORNBOT_CONFIG=/etc/cornbot/config.toml \
     STATE_DIRECTORY=/var/lib/cornbot
 USER 10001:10001

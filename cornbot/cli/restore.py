@@ -1,0 +1,27 @@
+"""`cornbot restore`."""
+
+from pathlib import Path
+
+import click
+
+from cornbot.cli.logs import printable
+from cornbot.cli.options import config_option
+
+
+@click.command()
+@config_option
+@click.option("--replace", is_flag=True, help="Move aside the state that is already there.")
+@click.argument("source", metavar="IN", type=click.Path(path_type=Path, readable=False))
+def command(config: Path | None, source: Path, replace: bool) -> None:
+    """Put the backup IN into the state folder. The bot must be stopped."""
+    from cornbot.config import load_settings
+    from cornbot.core.clock import Clock
+    from cornbot.store.restore import restore
+
+    settings = load_settings(config, storage_only=True)
+    done = restore(settings, source, Clock().now(), replace=replace)
+    taken = printable(done.manifest.created_at)
+    click.echo(f"Restored the backup of {taken} into {settings.storage.dir}.")
+    if done.set_aside:
+        click.echo(f"What was there is in {done.set_aside}. Delete it once the bot works.")
+    click.echo("Start the bot on this machine only: two copies of one device break encryption.")

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from cornbot.cli.options import checked_settings, config_option
+from cornbot.core.errors import ConfigError
 
 
 @click.command()
@@ -15,6 +16,11 @@ def command(config: Path | None) -> None:
 
     path = find_config(config)
     settings = checked_settings(path)
+    if settings.voice:
+        from cornbot.media.voice import voice_problem
+
+        if problem := voice_problem(settings.voice):
+            raise ConfigError(f"{path}: voice cannot be used. {problem}")
     matrix = settings.matrix
     models = (f"{label} ({m.provider} {m.name})" for label, m in settings.models.items())
     summary = {

@@ -65,6 +65,11 @@ def _workspaces(settings: Settings) -> Iterator[Problem]:
     for name, workspace in settings.workspaces.items():
         if not re.fullmatch(r"\w[\w.-]*", name):
             yield Problem(("workspaces", name), "needs a name of letters, digits, - and _.")
+        if settings.storage.database_url and not workspace.worker:
+            yield Problem(
+                ("workspaces", name, "worker"),
+                "is missing. With storage.database_url, name the worker that has the folder.",
+            )
         for room in workspace.rooms:
             if owners.setdefault(room, name) != name:
                 yield Problem(

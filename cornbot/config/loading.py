@@ -45,24 +45,27 @@ def load_settings(
     environ: Mapping[str, str] = os.environ,
     check_model: ModelCheck | None = None,
     storage_only: bool = False,
+    worker: bool = False,
 ) -> Settings:
     """Raises a ConfigError that lists every problem, one a line.
 
     With `storage_only`, secrets that are out of reach are no fault, but for the database's.
+    A `worker` needs the models' keys as well.
     """
     path = find_config(path, environ)
     text = _read(path)
     document = _parse(path, text)
     problems = list(_resolve(document, path.absolute().parent, environ))
-    if storage_only:
-        problems = [problem for problem in problems if problem.key[0] == "storage"]
+    if storage_only or worker:
+        needed = ("storage", "models", "workspaces") if worker else ("storage",)
+        problems = [problem for problem in problems if problem.key[0] in needed]
         document.pop("http", None)
     try:
         settings = Settings.model_validate(document)
     except ValidationError as error:
         raise report(path, text, problems + explain(error.errors())) from None
     problems += inconsistencies(settings)
-    if not storage_only:
+    if not (storage_only or worker):
         problems += missing_login(settings)
     if check_model:
         problems += _provider_problems(settings, check_model)

@@ -11,11 +11,6 @@ from cornbot.config.schema import SECRET_FORMS
 from cornbot.config.text import NotText, decode
 
 CREDENTIALS_FOLDER = "credentials"
-KEY_VARIABLES = {
-    "anthropic": "ANTHROPIC_API_KEY",
-    "ollama": "OLLAMA_API_KEY",
-    "openai": "OPENAI_API_KEY",
-}
 _LARGEST = 64 * 2**10
 _SENT_IN_HEADERS = ("access_token", "api_key", "token")
 
@@ -60,9 +55,9 @@ def _unnamed(
     for place in places:
         if "/" not in name and os.access(place, os.F_OK):
             return _checked(key, key[-1], _read(key, place))
-    variable = KEY_VARIABLES.get(str(table.get("provider")).strip().lower())
-    if key[-1] == "api_key" and variable and environ.get(variable, "").strip():
-        return _checked(key, key[-1], environ[variable])
+    # A model's executor looks for its own variable. OpenAI's key goes to no other server.
+    if key == ("voice", "api_key") and "base_url" not in table and environ.get("OPENAI_API_KEY"):
+        return _checked(key, key[-1], environ["OPENAI_API_KEY"])
     return None
 
 

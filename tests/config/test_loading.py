@@ -13,6 +13,7 @@ from cornbot.config.lines import key_lines
 from cornbot.core.errors import ConfigError
 
 EXAMPLE = Path(__file__).parents[2] / "config.example.toml"
+EVERYWHERE = '{path = "notes", rooms = "*"}'
 SMALLEST = """\
 [matrix]
 user_id = "@cornbot:example.org"
@@ -155,11 +156,10 @@ def test_a_secret_may_be_kept_elsewhere(load, tmp_path, line, file, content):
     assert "pass word" not in repr(settings)
 
 
-def test_a_providers_usual_variable_serves_only_that_provider(load):
-    text = SMALLEST + '[models.claude]\nprovider = "Anthropic"\nname = "c"'
-    models = load(text, ANTHROPIC_API_KEY="dummy\n").models
-    assert models["claude"].api_key.get_secret_value() == "dummy"
-    assert models["default"].api_key is None
+def test_openais_usual_variable_goes_to_no_other_server(load):
+    text = SMALLEST + '[voice]\nprovider = "OpenAI"\nname = "whisper-1"\n'
+    assert load(text, OPENAI_API_KEY="dummy").voice.api_key.get_secret_value() == "dummy"
+    assert load(text + 'base_url = "localhost/v1"', OPENAI_API_KEY="dummy").voice.api_key is None
 
 
 def test_commands_on_the_store_need_no_other_secret(load):
@@ -202,7 +202,7 @@ def test_commands_on_the_store_need_no_other_secret(load):
         (SMALLEST + '[storage]\ndir = "C:\\Users"', ":10: .* backslashes"),
         (SMALLEST + '[http]\nlisten = "8765"', ":9: http.token is missing"),
         (SMALLEST + '[rooms."#a:b.c"]\nmodel = "x"', ':10: rooms."#a:b.c".model is "x"'),
-        (SMALLEST + '[workspaces]\na = {path = "a", rooms = "*"}\nb = {path = "b", rooms = "*"}', ":11: .* one workspace"),
+        (SMALLEST + f"[workspaces]\na = {EVERYWHERE}\nb = {EVERYWHERE}", ":11: .* one workspace"),
         ((SMALLEST + "# Grüße").encode("cp1252"), ":9: this line is not valid UTF-8"),
         ("x = " + "[" * 5000, "nested too deeply"),
         (SMALLEST + "#" * 2**20, "larger than limits.config_bytes"),

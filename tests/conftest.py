@@ -15,7 +15,7 @@ from tests.support.bot import Bot
 from tests.support.person import Person
 from tests.support.proxy import Proxy
 
-pytest_plugins = ["tests.support.model"]
+pytest_plugins = ["tests.support.model", "tests.support.postgres"]
 
 BOTS = pytest.StashKey[list[Bot]]()
 

@@ -6,11 +6,11 @@ import secrets
 from dataclasses import dataclass
 
 from cornbot.core.errors import MatrixError
-from cornbot.core.event_types import REPLY
 from cornbot.core.ids import Json
 from cornbot.demo.terminal import Terminal
 from cornbot.matrix.client import Client
 
+REPLY = "ai.cornball.reply"
 HELP = """\
   /thread [TEXT]   start a new thread        /threads   list them
   /switch N        go back to thread N       /quit      leave, and delete the homeserver

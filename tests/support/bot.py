@@ -58,10 +58,13 @@ class Bot:
 
     async def start(self, *, wait=True):
         assert not self.running
-        self.process = daemon.launch(self.config_file, self.folder / "cornbot.log", self.env)
+        self.process = self.launch(self.folder / "cornbot.log")
         if wait:
             await self.ready()
         return self
+
+    def launch(self, log):
+        return daemon.launch(self.config_file, log, self.env)
 
     async def ready(self):
         await daemon.until_ready(self.process)

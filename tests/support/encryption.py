@@ -1,9 +1,13 @@
 """A person's end-to-end encryption, done by stock matrix-nio."""
 
 import asyncio
+import logging
 
 import nio
 from nio.store import SqliteMemoryStore
+
+# nio warns of each device that it meets for the first time.
+logging.getLogger("nio.crypto.log").setLevel(logging.ERROR)
 
 
 class Encryption:

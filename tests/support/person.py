@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import time
 from urllib.parse import quote
 
 import aiohttp
@@ -29,6 +30,8 @@ class Person:
         self.url, self.account, self.user_id = url, account, account.user_id
         self.encryption = None
         self.timelines = {}
+        # By event id, on the monotonic clock.
+        self.sent_at, self.arrived_at = {}, {}
         self.http = aiohttp.ClientSession(
             headers={"Authorization": f"Bearer {account.access_token}"},
             connector=aiohttp.TCPConnector(limit=0),
@@ -168,6 +171,7 @@ class Person:
             gap = await self._gap(room_id, timeline, known) if timeline.get("limited") else []
             for event in gap + timeline.get("events", []):
                 known.setdefault(event["event_id"], event)
+                self.arrived_at.setdefault(event["event_id"], time.monotonic())
         if self.encryption:
             await self.encryption.receive(sync)
         self._since = sync["next_batch"]
@@ -194,5 +198,5 @@ class Person:
 
 def _uncached_filter():
     # Synapse answers a repeated first sync from its cache, so each must differ.
-    unique = f"unused.{asyncio.get_running_loop().time()}"
+    unique = f"unused.{time.monotonic()}"
     return json.dumps({**json.loads(SYNC_FILTER), "account_data": {"not_types": [unique]}})

@@ -1,6 +1,7 @@
 """A room or a thread, as one person takes part in it."""
 
 import secrets
+import time
 
 from tests.support.timeline import shown
 from tests.support.waiting import DEADLINE
@@ -172,7 +173,9 @@ class Room(Conversation):
             await self.person.enable_encryption()
             await self.catch_up()
             event_type, content = await self.person.encryption.encrypt(self.id, event_type, content)
+        began = time.monotonic()
         sent = await self.request("PUT", "send", event_type, secrets.token_hex(8), body=content)
+        self.person.sent_at[sent["event_id"]] = began
         return sent["event_id"]
 
     async def store_media(self, data, media_type):

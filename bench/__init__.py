@@ -1,0 +1,1 @@
+"""Benchmarks and the chaos run. docs/performance.md gives the method."""

@@ -1,0 +1,1 @@
+"""Many messages under random faults, and a check of every answer."""

@@ -1,0 +1,182 @@
+"""One chaos run: talk, break things, let it settle, and gather the evidence."""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import dataclass
+from random import Random
+
+from bench.chaos import faults, script
+from bench.chaos.checker import Place, Posted, Problem, Prompt, check
+from tests.support.bot import Bot
+from tests.support.model import Reply
+from tests.support.room import Conversation
+from tests.support.timeline import relation_of, shown
+
+# So that faults meet a bot at work, the people wait while this many questions are unanswered.
+BACKLOG = 40
+
+
+class Stuck(Exception):
+    pass
+
+
+@dataclass
+class Session:
+    conversation: Conversation
+    shared: bool
+    asked: int = 0
+
+    @property
+    def place(self):
+        return Place(self.conversation.room.id, self.conversation.root)
+
+
+@dataclass
+class Outcome:
+    messages: int
+    faults: Counter
+    problems: list[Problem]
+    crashes: list[str]
+    notices: Counter
+
+
+class Chaos:
+    """`patience` is how many seconds may pass with no new answer before the rest count as lost."""
+
+    def __init__(self, stage, *, seed, kind=Bot, patience=120, tell=lambda text: None):
+        self.stage, self.random, self.kind = stage, Random(seed), kind
+        self.patience, self.tell = patience, tell
+        self.asked, self.prompts, self.rooms, self.sessions = {}, [], [], []
+
+    async def run(self, messages, fault_count):
+        proxies = await self._set_up()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                self.faults = faults.Faults(self.bot, self.stage.synapse, proxies, tasks)
+                await self._talk(messages, fault_count)
+            await self._flush()
+        except* Stuck:
+            self.tell(f"Giving up: no new answer for {self.patience} s")
+        await self.bot.stop()
+        return await self._judge()
+
+    async def _talk(self, messages, fault_count):
+        moments = sorted(self.random.randrange(messages) for _ in range(fault_count))
+        planned = list(zip(moments, faults.plan(self.random, fault_count), strict=True))
+        for index in range(messages):
+            for name in (name for moment, name in planned if moment == index):
+                await self.faults.begin(name, self.random)
+            await self._say(self.random.choice(self.sessions))
+            await asyncio.sleep(self.random.expovariate(20))
+            if index % 10 == 9:
+                await self._until_unanswered(BACKLOG)
+            if index % 100 == 99:
+                self.tell(f"{index + 1} messages, {self.faults.count().total()} faults")
+
+    async def _set_up(self):
+        stage = self.stage
+        stage.model.default = self._think
+        proxies = {
+            "matrix": await stage.proxy(stage.synapse.url),
+            "model": await stage.proxy(stage.model.url),
+        }
+        self.alice, bob = await stage.person("alice"), await stage.person("bob")
+        settings = {
+            "matrix": {"homeserver": proxies["matrix"].url},
+            "access": {"users": [bob.user_id]},
+            # Enough retries that no answer becomes a notice, and context for every whole history.
+            "models": {
+                "default": {
+                    "base_url": proxies["model"].url,
+                    "retries": 10,
+                    "context_tokens": 2**17,
+                }
+            },
+        }
+        self.bot = await stage.bot(self.alice, settings, kind=self.kind)
+        for encrypted, others in [(False, []), (True, []), (False, [bob]), (True, [bob])]:
+            room = await self.alice.room(self.bot, *others, encrypted=encrypted)
+            self.rooms.append(room)
+            places = [room, *[await room.thread() for _ in range(4)]]
+            self.sessions += [Session(place, shared=bool(others)) for place in places]
+        self.bob = bob
+        return proxies
+
+    async def _say(self, session):
+        index, conversation = self.sessions.index(session), session.conversation
+        if session.shared and self.kind is Bot and self.random.random() < 0.2:
+            await self.bob.sees(conversation).say(script.aside(index), mention=self.alice)
+        session.asked += 1
+        self.asked[index, session.asked] = session.place
+        text = script.question(index, session.asked)
+        await conversation.say(text, mention=self.bot if session.shared else None)
+
+    def _think(self, request):
+        from_users, new = [], []
+        for role, text in request.dialogue:
+            new = [*new, *script.tags_in(text)] if role == "user" else []
+            from_users += [text] if role == "user" else []
+        self.prompts.append(Prompt(request.text, "\n".join(from_users)))
+        del self.stage.model.requests[:-1]
+        sentences = script.answer(new)
+        return Reply(*sentences, pace=0.15 if len(sentences) > 3 else 0)
+
+    async def _until_unanswered(self, at_most):
+        """Counts from each session's newest answer, since one that was passed over never comes."""
+        best, since = None, time.monotonic()
+        while (waiting := self._waiting()) > at_most:
+            if waiting != best:
+                best, since = waiting, time.monotonic()
+            elif time.monotonic() - since > self.patience:
+                raise Stuck
+            if not self.bot.running:
+                await self.faults.revive()
+            await asyncio.sleep(0.3)
+
+    def _waiting(self):
+        newest = Counter()
+        for room in self.rooms:
+            for message in room.seen():
+                if message.sender == self.bot.user_id and message.text.endswith("The end."):
+                    for session, number in script.tags_in(message.text):
+                        newest[session] = max(newest[session], number)
+        return sum(session.asked - newest[index] for index, session in enumerate(self.sessions))
+
+    async def _flush(self):
+        """Restart, and ask once more everywhere: whatever was still to be repeated comes first."""
+        await self.faults.revive()
+        if self.kind is Bot:
+            await self._until_unanswered(0)
+            await self.bot.restart()
+        for session in self.sessions:
+            await self._say(session)
+        await self._until_unanswered(0)
+
+    async def _judge(self):
+        replies, notices = [], Counter()
+        for room in self.rooms:
+            events = await self._read(room)
+            for event in events:
+                if event["type"] == "m.room.encrypted" and event["content"]:
+                    place = Place(room.id, relation_of(event).get("event_id"))
+                    replies.append(Posted(place, event["event_id"], None))
+            for message in shown(events):
+                if message.sender != self.bot.user_id or message.redacted:
+                    continue
+                if message.msgtype == "m.notice":
+                    notices[message.text] += 1
+                else:
+                    place = Place(room.id, message.thread)
+                    replies.append(Posted(place, message.event_id, message.text))
+        problems = check(self.asked, replies, self.prompts)
+        return Outcome(len(self.asked), self.faults.count(), problems, self.faults.crashes, notices)
+
+    async def _read(self, room):
+        """The bot's events, read afresh from the start of the room."""
+        await room.catch_up()
+        events, query = [], {"dir": "f", "limit": "1000"}
+        while (page := await room.request("GET", "messages", query=query))["chunk"]:
+            events += [event for event in page["chunk"] if event["sender"] == self.bot.user_id]
+            query["from"] = page["end"]
+        return [self.alice.encryption.decrypt(room.id, event) or event for event in events]

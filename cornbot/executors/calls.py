@@ -2,18 +2,14 @@
 
 import asyncio
 import json
-import logging
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from cornbot.core.errors import LeaseLost
 from cornbot.core.ids import new_id
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.executors.dialogue import Call
 from cornbot.executors.provider import RawCall
 from cornbot.executors.shaping import CALL_ID, sendable
-
-log = logging.getLogger(__name__)
 
 _DEEPEST = 32
 
@@ -69,10 +65,4 @@ async def _result(call: Call, tools: Mapping[str, Tool]) -> ToolResult:
         return ToolResult(f'There is no tool "{call.name}". The tools are: {offered}.', True)
     if call.malformed:
         return ToolResult("The arguments were not a valid JSON object. Nothing was run.", True)
-    try:
-        return await tool.run(ToolCall(call.id, call.name, call.arguments))
-    except LeaseLost:
-        raise
-    except Exception as error:
-        log.exception("The tool %s raised", tool.name)
-        return ToolResult(f"The tool failed unexpectedly ({type(error).__name__}).", True)
+    return await tool.run(ToolCall(call.id, call.name, call.arguments))

@@ -102,12 +102,9 @@ def entries(history: Iterable[Message], model: Model) -> Iterator[Entry]:
             yield Question(message.text, message.images)
             continue
         steps = recorded_steps(message.records, model)
-        if not any(step.calls for step in steps):
-            yield Step(message.text)
-            continue
         yield from steps
-        if steps[-1].calls:
-            # An answer that was stopped after its tools has words that no step holds.
+        if not steps or steps[-1].calls:
+            # An answer that was stopped, or that another executor wrote, has words in no step.
             rest = message.text
             for step in steps:
                 rest = rest.lstrip().removeprefix(step.text.strip())

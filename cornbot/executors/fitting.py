@@ -6,13 +6,11 @@ from dataclasses import replace
 
 from cornbot.core.turn import Model, Tool
 from cornbot.executors.dialogue import Call, Entry, Question, Step, turn_start
+from cornbot.sessions.tokens import text_tokens, tool_tokens
 
 _CUT = "\n[The rest of this output was left out to fit the context. Ask for less at a time.]"
-_IMAGE_TOKENS = 1600
-
-
-def text_tokens(text: str) -> int:
-    return len(text.encode(errors="surrogatepass")) // 3 + 4
+_PER_IMAGE = 1600
+_PER_MESSAGE = 6
 
 
 def output_reserve(model: Model) -> int:
@@ -21,20 +19,20 @@ def output_reserve(model: Model) -> int:
 
 
 def preamble_tokens(system: str, tools: Sequence[Tool]) -> int:
-    described = (tool.name + tool.description + json.dumps(tool.parameters) for tool in tools)
-    return text_tokens(system) + sum(map(text_tokens, described))
+    return text_tokens(system) + tool_tokens(tools)
 
 
 def size(dialogue: Sequence[Entry]) -> int:
     total = 0
     for entry in dialogue:
-        total += text_tokens(entry.text)
+        total += _PER_MESSAGE + text_tokens(entry.text)
         if isinstance(entry, Question):
-            total += _IMAGE_TOKENS * len(entry.images)
+            total += _PER_IMAGE * len(entry.images)
             continue
         for call in entry.calls:
             arguments = json.dumps(call.arguments, ensure_ascii=False)
-            total += text_tokens(call.name + arguments) + text_tokens(call.outcome.text)
+            total += _PER_MESSAGE + text_tokens(call.name + arguments)
+            total += _PER_MESSAGE + text_tokens(call.outcome.text)
     return total
 
 

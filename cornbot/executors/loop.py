@@ -7,6 +7,7 @@ from dataclasses import replace
 from cornbot.core import event_types
 from cornbot.core.clock import Clock
 from cornbot.core.envelope import RuntimeMessage
+from cornbot.core.ids import Json
 from cornbot.core.turn import ToolResult, Turn
 from cornbot.executors import calls, notices
 from cornbot.executors.dialogue import STEP, Step, entries, recorded_steps, step_payload
@@ -88,7 +89,7 @@ async def _settle(steps: list[Step], turn: Turn) -> AsyncGenerator[RuntimeMessag
         if call.result is None
     ]
     for call in waiting:
-        payload = {"id": call.id, "name": call.name, "arguments": call.arguments}
+        payload: Json = {"id": call.id, "name": call.name, "arguments": call.arguments}
         yield RuntimeMessage(event_types.TOOL_CALL, payload)
     settled = {call.id: call for call in step.calls}
     async with aclosing(calls.perform(waiting, {t.name: t for t in turn.tools})) as performed:

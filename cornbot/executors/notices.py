@@ -37,7 +37,7 @@ def unsaid(codes: Sequence[str], turn: Turn) -> Iterator[RuntimeMessage]:
         earlier = turn.history if code in _SAID_ONCE else turn.history[-1:]
         if not any(payload in _said(message) for message in earlier):
             yield RuntimeMessage(
-                event_types.NOTICE, payload, "durable", conversational=False, text=text
+                event_types.NOTICE, payload, "durable", conversational=False, text=f"*({text})*"
             )
 
 

@@ -12,6 +12,7 @@ from cornbot.executors import failures, fitting, shaping
 from cornbot.executors.dialogue import Entry, Question, Step
 from cornbot.executors.provider import Output, Prompt, Provider
 from cornbot.executors.reasoning import AnswerText
+from cornbot.sessions.tokens import text_tokens
 
 _HEARTBEAT_S = 20.0
 _SQUEEZES = 4
@@ -118,5 +119,5 @@ def _usage(prompt: Prompt, output: Output, text: str) -> Usage:
     read = output.prompt_tokens or (
         fitting.preamble_tokens(prompt.system, prompt.tools) + fitting.size(prompt.dialogue)
     )
-    written = output.completion_tokens or fitting.text_tokens(text)
+    written = output.completion_tokens or text_tokens(text)
     return Usage(prompt_tokens=read, completion_tokens=written, total_tokens=read + written)

@@ -27,8 +27,6 @@ def tool(name="weather", result="sunny", seen=None, gate=None, **fields):
             seen.append(call)
         if gate:
             await gate.hold()
-        if isinstance(result, Exception):
-            raise result
         return ToolResult(result)
 
     return Tool(name, "Looks it up", fields.pop("parameters", SCHEMA), run, **fields)
@@ -60,19 +58,16 @@ async def test_parallel_calls_run_together_and_return_in_order(driver, model, pr
 async def test_a_bad_call_becomes_an_error_that_the_model_can_read(driver, model):
     seen = []
     calls = [Call("no.such tool"), Call("weather", '{"days": '), Call("weather", '{"days": NaN}')]
-    model.script(Reply(*calls, Call("broken"), Call("quiet")))
+    model.script(Reply(*calls, Call("quiet")))
     either = {"anyOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}]}
     tools = [
         tool(seen=seen),
-        tool("broken", OSError("secret")),
         tool("quiet", "", parameters=either),
     ]
     await driver.ask("Go", tools=tools)
-    unknown, cut, nan, broken, quiet = (result.text for result in model.last_request.results)
-    assert "weather, broken, quiet" in unknown
+    unknown, cut, nan, quiet = (result.text for result in model.last_request.results)
+    assert "weather, quiet" in unknown
     assert cut == nan == "The arguments were not a valid JSON object. Nothing was run."
-    assert "OSError" in broken
-    assert "secret" not in broken
     assert quiet == "(no output)"
     assert list(model.last_request.tools["quiet"]["parameters"]["properties"]) == ["a", "b"]
     assert not seen

@@ -1,0 +1,33 @@
+"""What the API's routes work with."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from cornbot.config.live import LiveSettings
+from cornbot.core.announcements import Announcements
+from cornbot.core.clock import Clock
+from cornbot.core.run import Run, RunRequest
+from cornbot.core.session import Session
+from cornbot.store.database import Database
+
+
+class Started(Protocol):
+    async def claimed(self) -> bool: ...
+
+    async def ended(self) -> Run | None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Backend:
+    settings: LiveSettings
+    db: Database
+    clock: Clock
+    announcements: Announcements
+    start: Callable[[RunRequest], Started]
+    """The run belongs to the runtime, and goes on when its request is gone."""
+    context_state: Callable[[Session], Awaitable[str]]
+    alive: Callable[[], bool]
+    stopping: Callable[[], bool]
+    unready: Callable[[], str | None]
+    """Why messages cannot be answered now, in words that anyone may read."""

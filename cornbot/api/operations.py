@@ -1,0 +1,70 @@
+"""The routes that say how the daemon is doing."""
+
+import asyncio
+from functools import partial
+
+from aiohttp import web
+
+from cornbot.api import schemas, sse
+from cornbot.api.backend import Backend
+from cornbot.api.call import Call
+from cornbot.api.route import EVENT_STREAM, ApiError, Route
+from cornbot.core.errors import StorageError
+from cornbot.core.ids import Json, RunId
+from cornbot.store import runs
+
+_BACKLOG = 10_000
+_DATABASE_DEADLINE_S = 5
+
+
+def routes(backend: Backend) -> list[Route]:
+    probe = partial(Route, "GET", answer=schemas.Condition, versioned=False, public=True)
+    events = partial(_events, backend)
+    return [
+        probe("/healthz", partial(_alive, backend), "Whether the process still works"),
+        probe("/readyz", partial(_ready, backend), "Whether messages are being answered"),
+        Route("GET", "/events", events, "Follow operator events", answer=EVENT_STREAM),
+    ]
+
+
+async def _alive(backend: Backend, call: Call) -> schemas.Condition:
+    if not backend.alive():
+        raise ApiError(503, "stalled", "The sync loop has stalled. Restart cornbot.")
+    return schemas.Condition(status="ok")
+
+
+async def _ready(backend: Backend, call: Call) -> schemas.Condition:
+    if reason := backend.unready():
+        raise ApiError(503, "not_ready", reason)
+    try:
+        async with asyncio.timeout(_DATABASE_DEADLINE_S):
+            await backend.db.read(lambda tx: runs.status(tx, RunId("")))
+    except (StorageError, TimeoutError):
+        raise ApiError(503, "not_ready", "The database is not answering.") from None
+    return schemas.Condition(status="ok")
+
+
+async def _events(backend: Backend, call: Call) -> web.StreamResponse:
+    stream, waiting, arrived = (
+        sse.EventStream(call.request, backend.clock),
+        list[str](),
+        asyncio.Event(),
+    )
+    missed = 0
+
+    def hear(name: str, fields: Json) -> None:
+        nonlocal missed
+        if len(waiting) < _BACKLOG:
+            waiting.append(sse.event(name, fields))
+        else:
+            missed += 1
+        arrived.set()
+
+    with backend.announcements.listen(hear):
+        while True:
+            batch = [*waiting, *([sse.event("missed", {"count": missed})] if missed else [])]
+            waiting.clear()
+            arrived.clear()
+            missed = 0
+            await stream.send(batch)
+            await backend.clock.wait(arrived, sse.KEEP_ALIVE_S)

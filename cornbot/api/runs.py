@@ -1,0 +1,189 @@
+"""The routes that start, read and cancel runs."""
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from aiohttp import web
+
+from cornbot.api import schemas, sse, threads
+from cornbot.api.backend import Backend
+from cornbot.api.call import Call
+from cornbot.api.route import EVENT_STREAM, ApiError, Route
+from cornbot.core import event_types
+from cornbot.core.entry import Entry
+from cornbot.core.ids import Json, MessageId, RunId, derived_id, new_id
+from cornbot.core.run import Chunk, Run, RunRequest
+from cornbot.runtime import reading
+from cornbot.store import runs, transcript
+from cornbot.store.database import Tx
+
+_LAST_SEQ = "Replay what follows this index. A Last-Event-ID header takes precedence."
+
+
+def routes(backend: Backend) -> list[Route]:
+    new, run = schemas.NewRun, schemas.Run
+    return [
+        Route("POST", "/runs", partial(_start, backend), "Start a run", new, run),
+        Route("POST", "/runs/wait", partial(_wait, backend), "Run to the end", new, run),
+        Route(
+            "POST", "/runs/stream", partial(_stream, backend), "Stream a new run", new, EVENT_STREAM
+        ),
+        Route("GET", "/runs/{id}", partial(_show, backend), "Read a run", answer=run),
+        Route(
+            "GET",
+            "/runs/{id}/stream",
+            partial(_replay, backend),
+            "Replay a run's log, then follow it",
+            answer=EVENT_STREAM,
+            query={"last_seq": _LAST_SEQ},
+        ),
+        Route("POST", "/runs/{id}/cancel", partial(_cancel, backend), "Cancel a run", answer=run),
+    ]
+
+
+async def _start(backend: Backend, call: Call) -> schemas.Run:
+    request = await _request(backend, call)
+    if not await backend.start(request).claimed():
+        raise _conflict()
+    return _view(await backend.db.read(lambda tx: _find(tx, request.run_id)))
+
+
+async def _wait(backend: Backend, call: Call) -> schemas.Run:
+    request = await _request(backend, call)
+    started = backend.start(request)
+    if not await started.claimed():
+        raise _conflict()
+    run = await started.ended()
+    if run is None:
+        message = f"The run was interrupted. GET /api/v2/runs/{request.run_id} says how it ended."
+        raise ApiError(503, "interrupted", message)
+    return _view(run)
+
+
+async def _stream(backend: Backend, call: Call) -> web.StreamResponse:
+    request = await _request(backend, call)
+    if await backend.start(request).claimed():
+        return await _follow(backend, call, request.run_id, after=-1)
+    return sse.EventStream(call.request, backend.clock).response
+
+
+async def _show(backend: Backend, call: Call) -> schemas.Run:
+    return _view(await backend.db.read(lambda tx: _find(tx, RunId(call.param("id")))))
+
+
+async def _replay(backend: Backend, call: Call) -> web.StreamResponse:
+    run_id, after = RunId(call.param("id")), _resume_point(call.request)
+    await backend.db.read(lambda tx: _find(tx, run_id))
+    return await _follow(backend, call, run_id, after)
+
+
+async def _cancel(backend: Backend, call: Call) -> schemas.Run:
+    run_id = RunId(call.param("id"))
+
+    def cancel(tx: Tx) -> Run:
+        runs.request_cancel(tx, run_id)
+        return _find(tx, run_id)
+
+    return _view(await backend.db.write(cancel))
+
+
+async def _request(backend: Backend, call: Call) -> RunRequest:
+    body = await call.body(schemas.NewRun)
+    if not body.input.strip():
+        raise ApiError(400, "invalid_request", "input: It is blank. Send the text to answer.")
+    answer = MessageId(body.assistant_id) if body.assistant_id else None
+    # Repeating a request repeats its question's id, so that the question is stored once.
+    question = MessageId(derived_id("msg", answer, body.input) if answer else new_id("msg"))
+
+    def check(tx: Tx) -> RunRequest:
+        key = threads.find(tx, body.thread_id).key
+        begun = answer and (transcript.find(tx, key, answer) or transcript.find(tx, key, question))
+        if begun and begun.position is not None:
+            newest = [entry.id for entry in transcript.last(tx, key, 2)]
+            if newest != [question, answer] and (begun.id == answer or newest[-1] != question):
+                raise ApiError(
+                    409,
+                    "assistant_id_in_use",
+                    "This assistant_id belongs to another exchange of the thread. Only the latest"
+                    " request can be repeated, with the same input; otherwise pick a new id.",
+                )
+        return RunRequest(key, (Entry(question, "user", body.input),), answer)
+
+    request = await backend.db.read(check)
+    if backend.stopping():
+        raise ApiError(503, "stopping", "cornbot is stopping. Try again once it is back.")
+    given = call.request.headers.get("X-Request-Id", "")
+    return replace(request, request_id=given) if re.fullmatch("[!-~]{1,200}", given) else request
+
+
+def _resume_point(request: web.Request) -> int:
+    # A browser that reconnects keeps its URL and adds the header, so the header is the newer.
+    after = -1
+    for name, value in (
+        ("last_seq", request.query.get("last_seq")),
+        ("Last-Event-ID", request.headers.get("Last-Event-ID") or None),
+    ):
+        if value is not None:
+            if not re.fullmatch("[0-9]{1,15}", value):
+                message = f"{name} must be the id of an event: a whole number, 0 or more."
+                raise ApiError(400, "invalid_last_seq", message)
+            after = int(value)
+    return after
+
+
+async def _follow(backend: Backend, call: Call, run_id: RunId, after: int) -> web.StreamResponse:
+    stream = sse.EventStream(call.request, backend.clock)
+    with reading.tail(backend.db, backend.clock, run_id, after) as log:
+        while True:
+            chunks = await log.next(sse.KEEP_ALIVE_S)
+            await stream.send(
+                sse.event(c.event_type, _data(c, call.version), c.index) for c in chunks
+            )
+            if log.exhausted or log.status is None:
+                return stream.response
+
+
+def _data(chunk: Chunk, version: int) -> Json:
+    if version == 1 or chunk.event_type in (event_types.START, event_types.DONE):
+        return chunk.payload
+    return {
+        "event_type": chunk.event_type,
+        "payload": chunk.payload,
+        "persistence": chunk.persistence,
+        "usage": chunk.usage,
+        "api_duration_ms": chunk.api_duration_ms,
+        "session_committed": chunk.session_committed,
+        "conversational": chunk.conversational,
+        "text": chunk.text,
+        "protocol": chunk.protocol or 1,
+    }
+
+
+def _find(tx: Tx, run_id: RunId) -> Run:
+    run = runs.find(tx, run_id)
+    if run is None:
+        message = f"There is no run {run_id[:80]!r}. Runs are kept for storage.run_log_days."
+        raise ApiError(404, "run_not_found", message)
+    return run
+
+
+def _conflict() -> ApiError:
+    message = "Another run is active in this thread. Wait for it to end, or cancel it."
+    return ApiError(409, "conflict", message)
+
+
+def _view(run: Run) -> schemas.Run:
+    return schemas.Run(
+        id=run.id,
+        thread_id=run.session,
+        assistant_id=run.message_id,
+        status=run.status,
+        model=run.model,
+        output=run.output,
+        usage=schemas.Usage(**run.usage),
+        error=schemas.Problem(code="run_failed", message=run.error) if run.error else None,
+        timings=run.timings,
+        created_at=run.created_at,
+        ended_at=run.ended_at,
+    )

@@ -1,0 +1,138 @@
+"""Serves the route table, behind the token."""
+
+import hashlib
+import hmac
+import logging
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import BaseModel
+
+from cornbot.api import openapi, operations, runs, threads
+from cornbot.api.backend import Backend
+from cornbot.api.call import Call
+from cornbot.api.route import ApiError, Route
+from cornbot.core.errors import ConfigError, CornbotError, StorageError
+from cornbot.core.ids import Json
+from cornbot.core.tracebacks import where_raised
+
+log = logging.getLogger(__name__)
+_LAST_WRITES_S = 0.5
+
+
+def table(backend: Backend, extra: Sequence[Route] = ()) -> list[Route]:
+    async def describe(call: Call) -> Json:
+        return openapi.document(routes)
+
+    routes = [
+        *threads.routes(backend),
+        *runs.routes(backend),
+        *operations.routes(backend),
+        Route("GET", "/openapi.json", describe, "This document", versioned=False),
+        *extra,
+    ]
+    return routes
+
+
+@asynccontextmanager
+async def listening(backend: Backend, extra: Sequence[Route] = ()) -> AsyncIterator[int]:
+    """Serve until the block ends. Gives the port."""
+    http = backend.settings.current.http
+    if http is None or not http.token.get_secret_value().strip():
+        raise ConfigError("http.token is missing, and the HTTP API never starts without one.")
+    runner = web.AppRunner(
+        _Server(backend, table(backend, extra)).app,
+        access_log=None,
+        auto_decompress=False,
+        handler_cancellation=True,
+        shutdown_timeout=_LAST_WRITES_S,
+    )
+    await runner.setup()
+    try:
+        host, _, port = http.listen.rpartition(":")
+        try:
+            await web.TCPSite(runner, host.strip("[]"), int(port), backlog=1024).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            raise CornbotError(
+                f"The HTTP API cannot listen on {http.listen}: {cause}. Set another http.listen."
+            ) from None
+        log.info("The HTTP API is listening on %s:%d", host, runner.addresses[0][1])
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
+class _Server:
+    def __init__(self, backend: Backend, routes: Sequence[Route]) -> None:
+        self._settings = backend.settings
+        self._public: set[web.AbstractRoute] = set()
+        self.app = web.Application(middlewares=[self._guard])
+        self.app.on_response_prepare.append(_add_headers)
+        for route in routes:
+            for path, version in route.mounts():
+                handler = partial(self._handle, route, version)
+                added = self.app.router.add_route(route.method, path, handler)
+                if route.public:
+                    self._public |= {added, self.app.router.add_route("HEAD", path, handler)}
+
+    async def _handle(self, route: Route, version: int, request: web.Request) -> web.StreamResponse:
+        answer = await route.handler(Call(request, version, self._settings.current.limits))
+        if isinstance(answer, web.StreamResponse):
+            return answer
+        return web.json_response(answer.model_dump() if isinstance(answer, BaseModel) else answer)
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        headers: dict[str, str] = {}
+        try:
+            if request.match_info.route not in self._public and not self._has_token(request):
+                headers["WWW-Authenticate"] = "Bearer"
+                message = (
+                    'Send the header "Authorization: Bearer TOKEN" with the value of http.token.'
+                )
+                raise ApiError(401, "unauthorized", message)
+            return await handler(request)
+        except ApiError as error:
+            problem = error
+        except web.HTTPMethodNotAllowed as error:
+            headers["Allow"] = error.headers["Allow"]
+            problem = ApiError(405, "method_not_allowed", f"This route takes {headers['Allow']}.")
+        except web.HTTPNotFound:
+            problem = ApiError(
+                404, "not_found", "There is no such route. /openapi.json lists them."
+            )
+        except StorageError as error:
+            problem = ApiError(503, "storage_failed", str(error))
+        except ConnectionError:
+            problem = ApiError(400, "connection_lost", "The connection was lost.")
+        except Exception as error:
+            log.error("An HTTP request raised %s", where_raised(error))
+            problem = ApiError(500, "internal", "cornbot hit a fault. Its log says where.")
+        if request.writer.output_size and request.transport:
+            # A stream has begun. Breaking it off tells the client to resume; an end would not.
+            request.transport.abort()
+        body = {"error": {"code": problem.code, "message": str(problem)}}
+        return web.json_response(body, status=problem.status, headers=headers)
+
+    def _has_token(self, request: web.Request) -> bool:
+        http = self._settings.current.http
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        if http is None or scheme.lower() != "bearer" or not given.strip():
+            return False
+        return hmac.compare_digest(_digest(given), _digest(http.token.get_secret_value()))
+
+
+def _digest(token: str) -> bytes:
+    # Hashed first, so that the time taken does not even tell the token's length.
+    return hashlib.sha256(token.strip().encode(errors="surrogatepass")).digest()
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers["Server"] = "cornbot"
+    response.headers.setdefault("Cache-Control", "no-store")
+    response.headers.setdefault("X-Content-Type-Options", "nosniff")

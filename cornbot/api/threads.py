@@ -1,0 +1,79 @@
+"""The routes for conversations."""
+
+from collections.abc import Collection
+from functools import partial
+
+from cornbot.api import schemas
+from cornbot.api.backend import Backend
+from cornbot.api.call import Call
+from cornbot.api.route import ApiError, Route
+from cornbot.core.ids import SessionKey, new_id
+from cornbot.core.session import Session
+from cornbot.store import sessions, transcript
+from cornbot.store.database import Tx
+
+
+def routes(backend: Backend) -> list[Route]:
+    return [
+        Route(
+            "POST",
+            "/threads",
+            partial(_create, backend),
+            "Start a conversation",
+            body=schemas.NewThread,
+            answer=schemas.Thread,
+        ),
+        Route(
+            "GET",
+            "/threads/{id}",
+            partial(_show, backend),
+            "Read a conversation",
+            answer=schemas.Thread,
+        ),
+    ]
+
+
+def find(tx: Tx, thread_id: str) -> Session:
+    # A room's session is no thread here: its members would not see what was said in it.
+    session = sessions.find(tx, SessionKey(thread_id))
+    if session is None or session.room_id is not None:
+        message = f"There is no thread {thread_id[:80]!r}. POST /api/v2/threads makes one."
+        raise ApiError(404, "thread_not_found", message)
+    return session
+
+
+async def _create(backend: Backend, call: Call) -> schemas.Thread:
+    wanted, settings = await call.body(schemas.NewThread), backend.settings.current
+    _check_name("model", wanted.model, settings.models)
+    _check_name("workspace", wanted.workspace, settings.workspaces)
+    key = SessionKey(new_id("thread"))
+
+    def create(tx: Tx) -> None:
+        sessions.ensure(tx, key)
+        sessions.set_model(tx, key, wanted.model)
+        sessions.set_workspace(tx, key, wanted.workspace)
+
+    await backend.db.write(create)
+    return await _thread(backend, key)
+
+
+def _check_name(kind: str, name: str | None, known: Collection[str]) -> None:
+    if name is not None and name not in known:
+        message = f"There is no {kind} {name[:80]!r}. Configured: {', '.join(known) or 'none'}."
+        raise ApiError(400, f"unknown_{kind}", message)
+
+
+async def _show(backend: Backend, call: Call) -> schemas.Thread:
+    return await _thread(backend, SessionKey(call.param("id")))
+
+
+async def _thread(backend: Backend, key: SessionKey) -> schemas.Thread:
+    session, entries = await backend.db.read(lambda tx: (find(tx, key), transcript.whole(tx, key)))
+    return schemas.Thread(
+        id=key,
+        model=session.model,
+        workspace=session.workspace,
+        active_run=session.active_run,
+        context=schemas.Context(state=await backend.context_state(session)),
+        messages=[schemas.Message(id=e.id, role=e.role, text=e.text) for e in entries],
+    )

@@ -1,0 +1,60 @@
+"""Files that wait to be posted into a thread."""
+
+from dataclasses import dataclass, field
+
+from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey
+from cornbot.store.database import Tx
+
+TOPIC = "posts"
+
+
+@dataclass(frozen=True, slots=True)
+class Post:
+    id: str
+    session_key: SessionKey
+    message_id: MessageId
+    room_id: RoomId
+    thread_root: EventId | None
+    name: str
+    data: bytes = field(repr=False)
+
+
+def add(tx: Tx, post: Post) -> None:
+    tx.execute(
+        "INSERT INTO posts VALUES (?, ?, ?, ?, ?, ?, ?, NULL, ?) ON CONFLICT DO NOTHING",
+        post.id,
+        post.session_key,
+        post.message_id,
+        post.room_id,
+        post.thread_root,
+        post.name,
+        post.data,
+        tx.now,
+    )
+    tx.signal(TOPIC)
+
+
+def oldest(tx: Tx) -> Post | None:
+    row = tx.one(
+        "SELECT id, session_key, message_id, room_id, thread_root, name, data FROM posts"
+        " WHERE data IS NOT NULL ORDER BY created_at LIMIT 1"
+    )
+    return Post(*row) if row else None
+
+
+def settle(tx: Tx, post_id: str, error: str | None = None) -> bool:
+    """Returns False if the post is no longer wanted."""
+    tx.signal(TOPIC)
+    return bool(
+        tx.execute(
+            "UPDATE posts SET data = NULL, error = ? WHERE id = ? AND data IS NOT NULL",
+            error,
+            post_id,
+        )
+    )
+
+
+def outcome(tx: Tx, post_id: str) -> str | None:
+    """None while the post waits, then its error, which is empty if all went well."""
+    row = tx.one("SELECT error FROM posts WHERE id = ? AND data IS NULL", post_id)
+    return (row[0] or "") if row else None

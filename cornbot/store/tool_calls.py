@@ -1,0 +1,142 @@
+"""The ledger of tool calls that have side effects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from cornbot.core.ids import MessageId, RunId, SessionKey, UserId
+from cornbot.store import bindings
+from cornbot.store.database import Row, Tx, marks
+
+TOPIC = "tool_calls"
+_COLUMNS = (
+    "id, session_key, message_id, run_id, workspace, user_id, tool, arguments, state,"
+    " expires_at, asked_in, result, is_error"
+)
+
+
+class State(StrEnum):
+    ASKING = "asking"
+    APPROVED = "approved"
+    RUNNING = "running"  # found by a repeat of the call, this means that its outcome is unknown
+    DONE = "done"  # it has a result, which may be a refusal
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    id: str
+    session_key: SessionKey
+    message_id: MessageId
+    run_id: RunId
+    workspace: str
+    user: UserId | None
+    tool: str
+    arguments: str
+    """JSON, with sorted keys."""
+    state: State = State.ASKING
+    expires_at: float | None = None
+    asked_in: SessionKey | None = None
+    result: str | None = None
+    is_error: bool = False
+
+
+def _call(row: Row) -> Call:
+    return Call(*(*row[:8], State(row[8]), *row[9:12], bool(row[12])))
+
+
+def get(tx: Tx, call_id: str) -> Call | None:
+    row = tx.one(f"SELECT {_COLUMNS} FROM tool_calls WHERE id = ?", call_id)
+    return _call(row) if row else None
+
+
+def asking(tx: Tx) -> list[Call]:
+    rows = tx.all(f"SELECT {_COLUMNS} FROM tool_calls WHERE state = 'asking' ORDER BY created_at")
+    return [_call(row) for row in rows]
+
+
+def add(tx: Tx, call: Call) -> None:
+    tx.execute(
+        "INSERT INTO tool_calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, 0, ?)",
+        call.id,
+        call.session_key,
+        call.message_id,
+        call.run_id,
+        call.workspace,
+        call.user,
+        call.tool,
+        call.arguments,
+        call.state,
+        call.expires_at,
+        tx.now,
+    )
+    tx.signal(TOPIC)
+
+
+def resume(tx: Tx, call_id: str, run_id: RunId, expires_at: float) -> None:
+    tx.execute(
+        "UPDATE tool_calls SET run_id = ?, expires_at = ? WHERE id = ?", run_id, expires_at, call_id
+    )
+
+
+def mark_asked(tx: Tx, call_id: str, where: SessionKey) -> None:
+    tx.execute("UPDATE tool_calls SET asked_in = ? WHERE id = ?", where, call_id)
+
+
+def move(
+    tx: Tx, call_id: str, old: State, new: State, result: str | None = None, is_error: bool = False
+) -> bool:
+    """Compare and set, so that of an answer and a timeout, or of two runs, exactly one wins."""
+    tx.signal(TOPIC)
+    return bool(
+        tx.execute(
+            "UPDATE tool_calls SET state = ?, result = ?, is_error = ? WHERE id = ? AND state = ?",
+            new,
+            result,
+            is_error,
+            call_id,
+            old,
+        )
+    )
+
+
+def has_unfinished_twin(tx: Tx, call: Call, ignoring: Sequence[str]) -> bool:
+    """Whether the same answer began this very call before, under another id, and was cut."""
+    rows = tx.all(
+        "SELECT id FROM tool_calls WHERE session_key = ? AND message_id = ? AND tool = ?"
+        " AND arguments = ? AND state = ?",
+        call.session_key,
+        call.message_id,
+        call.tool,
+        call.arguments,
+        State.RUNNING,
+    )
+    return any(twin not in ignoring for (twin,) in rows)
+
+
+def grant(tx: Tx, call: Call) -> None:
+    tx.execute(
+        "INSERT INTO tool_grants VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+        call.session_key,
+        call.workspace,
+        call.tool,
+    )
+
+
+def granted(tx: Tx, key: SessionKey, workspace: str) -> list[str]:
+    rows = tx.all(
+        "SELECT tool FROM tool_grants WHERE session_key = ? AND workspace = ? ORDER BY tool",
+        key,
+        workspace,
+    )
+    return [tool for (tool,) in rows]
+
+
+def forget(tx: Tx, key: SessionKey, message_ids: Sequence[str] | None = None) -> None:
+    """Drop what those answers' calls left. Without ids: the session's, with its grants and pin."""
+    which = "" if message_ids is None else f" AND message_id IN ({marks(message_ids)})"
+    for table in ("tool_calls", "posts"):
+        tx.execute(f"DELETE FROM {table} WHERE session_key = ?{which}", key, *message_ids or ())
+    if message_ids is None:
+        tx.execute("DELETE FROM tool_grants WHERE session_key = ?", key)
+        bindings.unbind(tx, key)
+    tx.signal(TOPIC)

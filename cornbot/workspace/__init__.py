@@ -1,0 +1,1 @@
+"""Folders that give rooms instructions, skills and tools."""

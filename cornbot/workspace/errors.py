@@ -1,0 +1,7 @@
+"""The failure of one part of a workspace."""
+
+from cornbot.core.errors import CornbotError
+
+
+class WorkspaceError(CornbotError):
+    """A file, server, command or tool call failed. The rest of the workspace goes on."""

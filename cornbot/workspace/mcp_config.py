@@ -1,0 +1,178 @@
+"""Reads `.mcp.json`, as Claude Code, Cursor and VS Code users write it."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import parse_qsl, urlsplit
+
+from cornbot.workspace.errors import WorkspaceError
+from cornbot.workspace.snapshot import Resource, digest
+
+FILE_NAME = ".mcp.json"
+MOST_SERVERS = 64
+
+Transport = Literal["stdio", "http", "sse"]
+_TRANSPORTS: Mapping[str, Transport] = {
+    "stdio": "stdio",
+    "http": "http",
+    "streamablehttp": "http",
+    "sse": "sse",
+}
+_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
+_STRING = r'("(?:[^"\\\n]|\\.)*"?)'
+_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)")
+_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[\]}])")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class ServerEntry:
+    name: str
+    transport: Transport
+    digest: str
+    """Of the entry as written, before any variable is filled in."""
+    command: tuple[str, ...] = field(default=(), repr=False)
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    cwd: str = ""
+    url: str = field(default="", repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)
+    """Whatever in the entry might be one."""
+
+
+def parse(
+    text: str, environ: Mapping[str, str], root: Path
+) -> tuple[list[ServerEntry], list[Resource]]:
+    """The servers to connect, and the entries that are broken. Raises if the whole file is."""
+    entries, broken = [], []
+    for name, written in _servers(text).items():
+        if isinstance(written, dict) and (
+            written.get("disabled") in (True, "true") or written.get("enabled") in (False, "false")
+        ):
+            continue
+        variables = {**environ, "workspaceFolder": str(root), "CLAUDE_PROJECT_DIR": str(root)}
+        try:
+            entries.append(_Reader(variables).entry(name, written))
+        except WorkspaceError as error:
+            broken.append(Resource("server", name[:100], digest=digest(written), error=str(error)))
+    return entries, broken
+
+
+def _servers(text: str) -> dict[str, Any]:
+    for pattern in (_COMMENT, _LAST_COMMA):
+        # Blanked, not removed, so that an error's line and column stay true.
+        text = pattern.sub(lambda found: found[1] or re.sub(r".", " ", found[0]), text)
+    if not text.strip():
+        return {}
+    try:
+        document = json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        curly = " Use straight quotes." if text[error.pos : error.pos + 1] in tuple("“”‘’") else ""
+        raise WorkspaceError(
+            f"line {error.lineno}, column {error.colno} is not valid JSON: {error.msg}.{curly}"
+        ) from None
+    except (RecursionError, ValueError):
+        raise WorkspaceError("it is nested too deeply, or holds too long a number.") from None
+    if document == {}:
+        return {}
+    is_object = isinstance(document, dict)
+    servers = document.get("mcpServers", document.get("servers")) if is_object else None
+    if not isinstance(servers, dict):
+        raise WorkspaceError('it must look like {"mcpServers": {"NAME": {"command": "…"}}}.')
+    if len(servers) > MOST_SERVERS:
+        raise WorkspaceError(f"it lists {len(servers)} servers, and the limit is {MOST_SERVERS}.")
+    return servers
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise WorkspaceError(f'"{key[:100]}" is given twice. Remove or rename one.')
+    return found
+
+
+class _Reader:
+    """Reads one entry, noting each value that might be a secret."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._variables = variables
+        self._secrets: set[str] = set()
+
+    def entry(self, name: str, written: object) -> ServerEntry:
+        if not 0 < len(name) <= 100:
+            raise WorkspaceError("its name must have 1 to 100 characters.")
+        if not isinstance(written, dict) or not (written.get("command") or written.get("url")):
+            raise WorkspaceError('its entry needs a "command" or a "url".')
+        kind = written.get("type") or ("stdio" if written.get("command") else "http")
+        transport = _TRANSPORTS.get(re.sub(r"[-_ ]", "", str(kind).lower()))
+        if transport is None:
+            raise WorkspaceError('"type" must be "stdio", "http" or "sse".')
+        fields = self._local(written) if transport == "stdio" else self._remote(written)
+        secrets = frozenset(self._secrets)
+        return ServerEntry(name, transport, digest(written), secrets=secrets, **fields)
+
+    def _local(self, written: dict[str, Any]) -> dict[str, Any]:
+        args = written.get("args") or []
+        if not isinstance(args, list):
+            raise WorkspaceError('"args" must be a list, such as ["--port", "80"].')
+        command = [self._text("command", written.get("command"))]
+        command += [self._text("args", arg) for arg in args]
+        for before, word in pairwise(command):
+            if re.search(r"(?i)^-.*(key|token|secret|pass|auth|header)", f"{before} {word}"):
+                self._secrets.update((word, word.rpartition("=")[2]))
+        env = self._table("env", written)
+        if any(not key or "=" in key or "\0" in key for key in env):
+            raise WorkspaceError('"env" has a name that no variable can have.')
+        cwd = self._text("cwd", written.get("cwd") or "")
+        return {"command": tuple(command), "env": env, "cwd": cwd}
+
+    def _remote(self, written: dict[str, Any]) -> dict[str, Any]:
+        url = self._text("url", written.get("url")).strip()
+        try:
+            parts = urlsplit(url)
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            raise WorkspaceError('"url" must be an address that starts with http:// or https://.')
+        self._secrets.update([url, parts.password or "", *dict(parse_qsl(parts.query)).values()])
+        headers = {k.strip(): v.strip() for k, v in self._table("headers", written).items()}
+        for key, value in headers.items():
+            if not (_HEADER_NAME.fullmatch(key) and value.isascii() and value.isprintable()):
+                raise WorkspaceError('"headers" may hold only ASCII names and values, on one line.')
+        return {"url": url, "headers": headers}
+
+    def _table(self, key: str, written: dict[str, Any]) -> dict[str, str]:
+        table = written.get(key) or {}
+        if not isinstance(table, dict):
+            raise WorkspaceError(f'"{key}" must be an object, such as {{"NAME": "value"}}.')
+        filled = {k: self._text(key, value) for k, value in table.items() if value is not None}
+        for value in filled.values():
+            self._secrets.update((value, value.rpartition(" ")[2]))
+        return filled
+
+    def _text(self, key: str, value: object) -> str:
+        if isinstance(value, bool | int | float):
+            return json.dumps(value)
+        if not isinstance(value, str) or re.search("[\0\ud800-\udfff]", value):
+            raise WorkspaceError(f'"{key}" must hold text.')
+        return _VARIABLE.sub(self._fill, value)
+
+    def _fill(self, found: re.Match[str]) -> str:
+        name, default = found[1], found[2]
+        value = self._variables.get(name)
+        if not value and default is not None:
+            return str(default)
+        if value is None:
+            raise WorkspaceError(
+                f"the variable {name} is not set. Set it in cornbot's environment, "
+                f"or give a default: ${{{name}:-value}}."
+            )
+        if name not in ("workspaceFolder", "CLAUDE_PROJECT_DIR", "HOME"):
+            self._secrets.add(value)
+        return value

@@ -1,0 +1,112 @@
+"""Runs a command to its end, within a time limit and a bound on its output."""
+
+import asyncio
+import os
+import re
+import signal
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+from cornbot.core.clock import Clock
+
+_DRAIN_S = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    status: int | None
+    """None if the time ran out."""
+    output: str
+
+
+class Clipping:
+    """Keeps both ends of a stream, since a command's last words often matter most."""
+
+    def __init__(self, limit: int) -> None:
+        self._half = max(limit // 2, 1)
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._dropped = 0
+
+    def add(self, data: bytes) -> None:
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        extra = max(len(self._tail) - self._half, 0)
+        del self._tail[:extra]
+        self._dropped += extra
+
+    def text(self) -> str:
+        mark = f"\n[… {self._dropped:,} bytes cut …]\n".encode() if self._dropped else b""
+        return (self._head + mark + self._tail).decode(errors="replace")
+
+
+class _Watcher(asyncio.SubprocessProtocol):
+    def __init__(self, limit: int) -> None:
+        self.output = Clipping(limit)
+        self.exited = asyncio.Event()
+        self.drained = asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.output.add(data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self.drained.set()
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+
+async def run(
+    command: Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    clock: Clock,
+    timeout: float,
+    output_bytes: int,
+) -> Outcome:
+    """Raises OSError if it cannot start. A timeout or a cancel kills its children too."""
+    watcher = _Watcher(output_bytes)
+    transport, _ = await asyncio.get_running_loop().subprocess_exec(
+        lambda: watcher,
+        *command,
+        stdin=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.STDOUT,
+        cwd=cwd,
+        env=env,
+        start_new_session=True,
+    )
+    try:
+        if not await clock.wait(watcher.exited, timeout):
+            return Outcome(None, watcher.output.text())
+        # Something that it left in the background may hold the pipe open for ever.
+        await clock.wait(watcher.drained, _DRAIN_S)
+        return Outcome(cast(int, transport.get_returncode()), watcher.output.text())
+    finally:
+        try:
+            if not watcher.exited.is_set():
+                signal_group(transport.get_pid(), signal.SIGKILL)
+                await clock.wait(watcher.exited, 5)
+        finally:
+            transport.close()
+
+
+def signal_group(leader: int, number: signal.Signals) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, number)
+
+
+def last_words(output: str, secrets: Iterable[str]) -> str:
+    """The line that best says why a program failed, fit to be stored and shown."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= 6:
+            output = output.replace(secret, "***")
+    output = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", output)
+    output = re.sub(r"(?<=://)[^/\s@]{1,500}@", "***@", output)
+    lines = [line.strip() for line in output.splitlines() if line.strip()][-20:]
+    telling = [line for line in lines if re.search(r"(?i)error|fatal", line)] or lines
+    return "".join(filter(str.isprintable, telling[-1]))[:300] if telling else ""

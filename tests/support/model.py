@@ -76,6 +76,7 @@ class ScriptedModel:
         app.router.add_post("/v1/chat/completions", partial(self._chat, "openai"))
         app.router.add_post("/api/chat", partial(self._chat, "ollama"))
         app.router.add_post("/api/show", self._show)
+        app.router.add_get("/api/tags", self._tags)
         app.router.add_post("/v1/audio/transcriptions", self._transcribe)
         self._runner = web.AppRunner(
             app, handler_cancellation=True, access_log=None, shutdown_timeout=0.05
@@ -214,6 +215,10 @@ class ScriptedModel:
             return _error("ollama", Fail(404, f"model '{name}' not found"))
         info = {"general.architecture": "llama", "llama.context_length": self.context_length}
         return web.json_response({"model_info": info, "capabilities": self.capabilities})
+
+    async def _tags(self, http):
+        listed = {"name": "scripted:latest", "model": "scripted:latest", "size": 1}
+        return web.json_response({"models": [listed]})
 
     async def _transcribe(self, http):
         form = dict(await http.post())

@@ -32,6 +32,7 @@ class Client:
         self.token: str | None = None
         # Gives a new token when the server turns `token` down, or raises LoginError.
         self.renew: Callable[[], Awaitable[str]] | None = None
+        self.renewed = asyncio.Event()
         self.clock = clock
         self._base = str(URL(self.homeserver)).rstrip("/")
         self._renewing = asyncio.Lock()
@@ -49,7 +50,7 @@ class Client:
         anonymous: bool = False,
     ) -> Json:
         """Try once, but for a new login when the token is turned down."""
-        data = None if body is None and method not in ("POST", "PUT") else _encode(body or {})
+        data = None if body is None and method not in ("POST", "PUT") else encode(body or {})
         async with self.exchange(
             method, *path, data=data, query=query, timeout=timeout, api=api, anonymous=anonymous
         ) as response:
@@ -117,7 +118,7 @@ class Client:
             renewed = True
 
     async def answer(self, response: aiohttp.ClientResponse) -> Json:
-        parsed = _decode(await response.read())
+        parsed = decode(await response.read())
         if parsed is None:
             # No status: what answered was not the homeserver, and may get out of the way.
             raise MatrixError(
@@ -163,12 +164,13 @@ class Client:
                 except LoginError as error:
                     self._refusal = error
                     raise
+                self.renewed.set()
 
     async def _refusal_in(self, response: aiohttp.ClientResponse) -> MatrixError:
         raw = b""
         while len(raw) < _ERROR_BYTES and (chunk := await response.content.read(_ERROR_BYTES)):
             raw += chunk
-        body = _decode(raw) or {}
+        body = decode(raw) or {}
         errcode = _printable(body.get("errcode"))
         detail = " ".join(filter(None, [errcode, _printable(body.get("error")).rstrip(".")]))
         return MatrixError(
@@ -197,7 +199,7 @@ def _segment(part: str) -> str:
     return part.replace(".", "%2E") if part in (".", "..") else quote(part, "", errors="replace")
 
 
-def _encode(body: Json) -> bytes:
+def encode(body: Json) -> bytes:
     text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
     try:
         return text.encode()
@@ -206,7 +208,7 @@ def _encode(body: Json) -> bytes:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
 
-def _decode(raw: bytes) -> Json | None:
+def decode(raw: bytes) -> Json | None:
     try:
         parsed = json.loads(raw.decode(errors="replace"))
     except (ValueError, RecursionError):

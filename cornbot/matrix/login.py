@@ -15,10 +15,13 @@ from cornbot.core.errors import ConfigError, LoginError, MatrixError, StorageErr
 from cornbot.core.ids import Json, UserId
 from cornbot.matrix.client import Client
 from cornbot.matrix.private_files import read_private, write_private
+from cornbot.store import keystore
 
 log = logging.getLogger(__name__)
 
 LOGIN_FILE = "login.json"
+# Names the device that the encryption store beside it belongs to.
+DEVICE_FILE = f"{keystore.FOLDER_NAME}/device"
 
 _LASTING_TOKEN = (
     "Set matrix.password, so that cornbot can log in by itself, or set matrix.access_token to a "
@@ -67,7 +70,7 @@ def saved_login(settings: MatrixSettings, folder: Path) -> Saved | None:
         )
     except (ValueError, KeyError, TypeError):
         raise StorageError(
-            f"{path} is damaged. Restore it from a backup, or delete it to log in as a new device."
+            f"{path} is damaged. Restore it from a backup, or delete it to log in again."
         ) from None
     if saved.user_id != settings.user_id:
         raise ConfigError(
@@ -128,6 +131,9 @@ class _Login:
         self._settings = settings
         self._path = folder / LOGIN_FILE
         self._saved = saved
+        self._device_id = (read_private(folder / DEVICE_FILE) or "").strip() or (
+            saved.device_id if saved else ""
+        )
 
     async def start(self, wait: bool) -> None:
         client, settings = self._client, self._settings
@@ -142,7 +148,7 @@ class _Login:
                         await self._save(None)
                     break
             else:
-                client.device_id = self._saved.device_id if self._saved else _new_device_id()
+                client.device_id = self._device_id or _new_device_id()
                 client.token = await self._log_in(ask)
         except MatrixError as error:
             if error.transient:
@@ -175,12 +181,20 @@ class _Login:
 
     async def _renew(self) -> str:
         log.warning("The homeserver no longer accepts the access token.")
-        return await self._log_in(self._client.request)
+        self._device_id = self._client.device_id
+        token = await self._log_in(self._client.request)
+        if self._client.device_id != self._device_id:
+            # Everything in memory belongs to the old device. The next start takes its keys over.
+            raise LoginError(
+                f"The homeserver replaced device {self._device_id} with "
+                f"{self._client.device_id}. Start cornbot again to carry on with that one."
+            )
+        return token
 
     async def _log_in(self, ask: Callable[..., Awaitable[Json]]) -> str:
         client, settings = self._client, self._settings
         if not settings.password:
-            device = f" {self._saved.device_id}" if self._saved else ""
+            device = f" {self._device_id}".rstrip()
             raise LoginError(
                 f"{client.homeserver} does not accept the access token of {settings.user_id}: it "
                 "is wrong, has expired or was revoked. " + _LASTING_TOKEN.format(device=device)

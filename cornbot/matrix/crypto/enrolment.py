@@ -1,0 +1,133 @@
+"""Bringing the store, the logged-in device and the server's record of it into agreement."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+from cornbot.core.errors import ConfigError, MatrixError
+from cornbot.core.ids import Json
+from cornbot.matrix.client import Client
+from cornbot.matrix.crypto.account import Account
+from cornbot.matrix.crypto.devices import query_keys
+from cornbot.matrix.crypto.identity import Identity
+from cornbot.matrix.crypto.prekeys import Prekeys
+from cornbot.matrix.crypto.secret_storage import SecretStorage, account_data, set_account_data
+from cornbot.matrix.crypto.values import object_at
+from cornbot.matrix.login import DEVICE_FILE, LOGIN_FILE
+from cornbot.matrix.private_files import write_private
+from cornbot.store import keystore, olm_sessions
+
+log = logging.getLogger(__name__)
+
+
+class Enrolment:
+    def __init__(
+        self, client: Client, account: Account, prekeys: Prekeys, identity: Identity, folder: Path
+    ) -> None:
+        self._client = client
+        self._account = account
+        self._prekeys = prekeys
+        self._identity = identity
+        self._folder = folder
+        self._store = folder / keystore.FOLDER_NAME
+        # Marks the device as cornbot's, and holds its long-term keys under the recovery key.
+        self._record = f"ai.cornball.device.{client.device_id}"
+
+    @property
+    def is_urgent(self) -> bool:
+        """Until this is done, what others send could never be read."""
+        facts, client = self._account.facts, self._client
+        is_ours = (facts.get("user_id"), facts.get("device_id")) == (
+            client.user_id,
+            client.device_id,
+        )
+        return not (is_ours and facts["introduced"]) or bool(facts.get("restored"))
+
+    async def check(self, *, insist: bool = True) -> None:
+        account, client = self._account, self._client
+        if (owner := account.facts.get("user_id", client.user_id)) != client.user_id:
+            raise ConfigError(
+                f"The encryption store in {self._store} belongs to {owner}, but matrix.user_id is "
+                f"{client.user_id}. Correct that, or give this account its own storage.dir."
+            )
+        listed = await query_keys(client, [client.user_id])
+        devices = object_at(listed, "device_keys", client.user_id)
+        published = object_at(devices, client.device_id, "keys")
+        if account.facts.get("device_id") != client.device_id:
+            self._refuse_if_alive(account.facts.get("device_id"), devices)
+            await account.create(await self._lost_keys(insist) if published else None)
+        is_new = not account.facts["introduced"]
+        if is_new:
+            await asyncio.to_thread(write_private, self._folder / DEVICE_FILE, client.device_id)
+            if not await account_data(client, self._record):
+                await set_account_data(client, self._record, {"encrypted": {}})
+        if is_new or account.facts.get("restored") or published != account.device_keys["keys"]:
+            await self._prekeys.publish()
+        if account.facts.get("restored"):
+            await account.remember(olm_sessions.retire_all, restored=False)
+            log.info("The encryption store is a restored copy: its sessions will be replaced.")
+        await self._join_identity(listed, insist=insist and is_new)
+        if is_new:
+            await account.remember(introduced=True)
+
+    async def deposit(self, storage: SecretStorage) -> None:
+        """An access token is bound to its device, whose keys must therefore outlive the store."""
+        bare = self._account.facts["bare_account"]
+        if await storage.get(self._record) != bare:
+            await storage.put(self._record, bare)
+
+    async def _join_identity(self, listed: Json, *, insist: bool) -> None:
+        try:
+            storage = await self._identity.storage(listed, insist=insist)
+            if storage:
+                await self.deposit(storage)
+            try:
+                await self._identity.sign_device(listed, storage)
+            except MatrixError as error:
+                if error.transient:
+                    raise
+                log.warning(
+                    "This device is not cross-signed. %s If the server wants that approved, stop "
+                    "cornbot and run `cornbot reset-identity`.",
+                    error,
+                )
+            await self._identity.join_backup(storage)
+        except MatrixError as error:
+            if error.transient:
+                raise
+            log.warning("The homeserver refuses secret storage or key backup: %s", error)
+
+    def _refuse_if_alive(self, earlier: str | None, devices: Json) -> None:
+        device_id = self._client.device_id
+        if earlier in devices:
+            raise ConfigError(
+                f"The encryption store in {self._store} belongs to device {earlier}, but cornbot "
+                f"is logged in as device {device_id}. To go on as {earlier}, use an access token "
+                f"of that device, or use the password and delete {self._folder / LOGIN_FILE}. To "
+                f"go on as {device_id}, sign {earlier} out: cornbot then carries its keys over."
+            )
+        if earlier:
+            log.warning("Device %s is gone. Its room keys now belong to %s.", earlier, device_id)
+
+    async def _lost_keys(self, insist: bool) -> str | None:
+        """The server has keys for this device, and the store has none."""
+        client = self._client
+        if not await account_data(client, self._record):
+            raise ConfigError(
+                f"Device {client.device_id} has the encryption keys of another client, which "
+                "cornbot would destroy. Give cornbot a login of its own: set matrix.password, or "
+                "get a new token from POST /_matrix/client/v3/login."
+            )
+        storage = await self._identity.unlock(insist=insist)
+        if storage and (pickle := await storage.get(self._record)):
+            log.info("Recovered the keys of device %s from secret storage.", client.device_id)
+            return pickle
+        log.warning(
+            "The keys of device %s are lost, and clients that knew it will not trust its new ones. "
+            "For encrypted rooms, stop cornbot and delete %s; then set matrix.recovery_key, or "
+            "get a new device: delete %s, and replace matrix.access_token if you use one.",
+            client.device_id,
+            self._store,
+            self._folder / LOGIN_FILE,
+        )
+        return None

@@ -1,0 +1,208 @@
+"""The account's cross-signing identity, with the secrets that belong to it."""
+
+import asyncio
+import logging
+import secrets
+from pathlib import Path
+
+from cornbot.config.settings import MatrixSettings
+from cornbot.core.errors import ConfigError, MatrixError
+from cornbot.core.ids import Json
+from cornbot.matrix.client import Client
+from cornbot.matrix.crypto import recovery_key
+from cornbot.matrix.crypto.account import Account
+from cornbot.matrix.crypto.backup import ALGORITHM, BackupKey, current_version
+from cornbot.matrix.crypto.devices import cross_signing_key
+from cornbot.matrix.crypto.secret_storage import SecretStorage
+from cornbot.matrix.crypto.signing import Signer, is_signed, new_seed
+from cornbot.matrix.crypto.values import object_at, text_at
+from cornbot.matrix.private_files import write_private
+from cornbot.store import room_keys
+
+log = logging.getLogger(__name__)
+
+USAGES = ("master", "self_signing", "user_signing")
+BACKUP_SECRET = "m.megolm_backup.v1"
+RECOVER = (
+    "Set matrix.recovery_key to the account's recovery key. If that is lost, stop cornbot and run "
+    "`cornbot reset-identity`."
+)
+
+
+class Identity:
+    """Each step first looks at what is there, so one that was cut short is simply run again."""
+
+    def __init__(
+        self, client: Client, account: Account, settings: MatrixSettings, folder: Path
+    ) -> None:
+        self._client = client
+        self._account = account
+        self._settings = settings
+        self._folder = folder
+        self._keys = recovery_key.at_hand(settings, folder)
+
+    async def unlock(self, *, insist: bool) -> SecretStorage | None:
+        """With `insist`, a configured key that opens nothing is an error rather than a warning."""
+        client = self._client
+        if not (key_id := await SecretStorage.default_key_id(client)):
+            return None
+        storage = await SecretStorage.unlock(client, key_id, self._keys)
+        if self._settings.recovery_key and not (storage and storage.key == self._keys[0]):
+            wrong = (
+                f"matrix.recovery_key does not open the secret storage of {client.user_id}. "
+                "Set it to the account's present recovery key"
+            )
+            if insist and not storage:
+                raise ConfigError(f"{wrong}. If that is lost, run `cornbot reset-identity`.")
+            log.warning("%s.", wrong)
+        return storage
+
+    async def storage(self, listed: Json, *, insist: bool) -> SecretStorage | None:
+        """The account's secret storage, made now if nothing stands in the way."""
+        client = self._client
+        if await SecretStorage.default_key_id(client):
+            return await self.unlock(insist=insist)
+        # Whoever holds an existing identity will want to set up its storage too.
+        if cross_signing_key(listed, client.user_id, "master") and not self._held(listed):
+            return None
+        key = self._keys[0] if self._keys else await self.new_recovery_key()
+        return await SecretStorage.create(client, key)
+
+    async def new_recovery_key(self) -> bytes:
+        key, path = secrets.token_bytes(32), self._folder / recovery_key.FILE_NAME
+        await asyncio.to_thread(write_private, path, recovery_key.to_text(key) + "\n")
+        self._keys = [key]
+        log.warning(
+            "Saved a new recovery key in %s. Keep a copy somewhere else: if this folder is lost, "
+            "only that key brings back the bot's identity and its encrypted history.",
+            path,
+        )
+        return key
+
+    async def sign_device(self, listed: Json, storage: SecretStorage | None) -> None:
+        account, user_id = self._account, self._client.user_id
+        if not cross_signing_key(listed, user_id, "master"):
+            seeds = account.facts.get("seeds") or {}
+            await self.keep({usage: seeds.get(usage) or new_seed() for usage in USAGES}, storage)
+            await self._client.request(
+                "POST", "keys", "device_signing", "upload", body=public_keys(user_id, self._seeds)
+            )
+        elif not self._held(listed):
+            await self._recover(listed, storage)
+            if not self._held(listed):
+                await self._without_keys(listed)
+                return
+        await self._sign(object_at(listed, "device_keys", user_id, account.device_id))
+
+    async def keep(self, seeds: dict[str, str], storage: SecretStorage | None) -> None:
+        await self._account.remember(seeds=seeds)
+        if storage:
+            for usage, seed in seeds.items():
+                await storage.put(f"m.cross_signing.{usage}", seed)
+
+    async def join_backup(self, storage: SecretStorage | None) -> None:
+        version = await current_version(self._client)
+        known = self._account.facts.get("backup")
+        secret = text_at(known, "secret")
+        if storage and not (version and _opens(secret, version)):
+            secret = await storage.get(BACKUP_SECRET) or ""
+            if not version:
+                await self.start_backup(storage)
+                return
+        if version and _opens(secret, version):
+            await self._use_backup(text_at(version, "version"), secret)
+            return
+        # A backup whose key is unknown could be anybody's, so nothing is put into it.
+        if known:
+            await self._account.remember(backup=None)
+        log.warning("Room keys are not backed up: cornbot cannot open the key backup. %s", RECOVER)
+
+    async def start_backup(self, storage: SecretStorage) -> None:
+        secret, user_id = new_seed(), self._client.user_id
+        await storage.put(BACKUP_SECRET, secret)
+        auth = (await self._account.machine()).sign({"public_key": BackupKey(secret).public})
+        if master := self._seeds.get("master"):
+            auth = Signer(master).sign(auth, user_id)
+        body = {"algorithm": ALGORITHM, "auth_data": auth}
+        answer = await self._client.request("POST", "room_keys", "version", body=body)
+        await self._use_backup(text_at(answer, "version"), secret)
+
+    @property
+    def _seeds(self) -> dict[str, str]:
+        return object_at(self._account.facts, "seeds")
+
+    def _held(self, listed: Json) -> bool:
+        public = cross_signing_key(listed, self._client.user_id, "self_signing")
+        return _is_seed_of(self._seeds.get("self_signing"), public)
+
+    async def _recover(self, listed: Json, storage: SecretStorage | None) -> None:
+        seeds = {}
+        for usage in USAGES:
+            seed = await storage.get(f"m.cross_signing.{usage}") if storage else None
+            public = cross_signing_key(listed, self._client.user_id, usage)
+            if seed and _is_seed_of(seed, public):
+                seeds[usage] = seed
+        if seeds:
+            await self._account.remember(seeds=seeds)
+
+    async def _without_keys(self, listed: Json) -> None:
+        account, user_id = self._account, self._client.user_id
+        own = object_at(listed, "device_keys", user_id, account.device_id)
+        if own.get("keys") == account.device_keys["keys"] and is_signed(
+            own, user_id, cross_signing_key(listed, user_id, "self_signing")
+        ):
+            await self._use_signatures(own["signatures"])
+            return
+        log.warning(
+            "This device is not cross-signed, so some clients will keep their keys from it: %s "
+            "has an identity whose keys cornbot does not hold. %s",
+            user_id,
+            RECOVER,
+        )
+
+    async def _sign(self, listed_device: Json) -> None:
+        account, user_id = self._account, self._client.user_id
+        signer = Signer(self._seeds["self_signing"])
+        # The keys signed are our own copy, never what the server says they are.
+        signed = signer.sign(account.device_keys, user_id)
+        if not is_signed(listed_device, user_id, signer.public):
+            wanted = (f"ed25519:{account.device_id}", f"ed25519:{signer.public}")
+            signed["signatures"] = {user_id: {n: signed["signatures"][user_id][n] for n in wanted}}
+            body = {user_id: {account.device_id: signed}}
+            answer = await self._client.request("POST", "keys", "signatures", "upload", body=body)
+            if answer.get("failures"):
+                raise MatrixError("The homeserver refused the device's signature.", status=400)
+            log.info("Device %s is now cross-signed.", account.device_id)
+        await self._use_signatures(signed["signatures"])
+
+    async def _use_signatures(self, signatures: Json) -> None:
+        account = self._account
+        if signatures != account.device_keys["signatures"]:
+            await account.remember(device_keys={**account.device_keys, "signatures": signatures})
+
+    async def _use_backup(self, version: str, secret: str) -> None:
+        backup = {"version": version, "secret": secret}
+        if backup != self._account.facts.get("backup"):
+            await self._account.remember(room_keys.back_up_again, backup=backup)
+
+
+def public_keys(user_id: str, seeds: dict[str, str]) -> Json:
+    master = Signer(seeds["master"])
+    return {
+        f"{usage}_key": master.sign(Signer(seeds[usage]).describe(user_id, usage), user_id)
+        for usage in USAGES
+    }
+
+
+def _is_seed_of(seed: str | None, public: str) -> bool:
+    try:
+        return Signer(seed or "").public == public
+    except ValueError:
+        return False
+
+
+def _opens(secret: str, version: Json) -> bool:
+    try:
+        return BackupKey(secret).fits(version)
+    except ValueError:
+        return False

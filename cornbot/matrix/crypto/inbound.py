@@ -1,0 +1,160 @@
+"""Decrypting room events."""
+
+import logging
+from collections.abc import Callable
+
+from vodozemac import InboundGroupSession, MegolmMessage
+
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import Json
+from cornbot.matrix.client import decode
+from cornbot.matrix.crypto.account import Account
+from cornbot.matrix.crypto.backup import Backup
+from cornbot.matrix.crypto.devices import Devices
+from cornbot.matrix.crypto.megolm import imported
+from cornbot.matrix.crypto.missing import Missing
+from cornbot.matrix.crypto.tables import Locks, Recent
+from cornbot.matrix.crypto.values import MEGOLM, Device, Undecryptable, object_at, text_at
+from cornbot.store import room_keys
+from cornbot.store.room_keys import RoomKey
+
+log = logging.getLogger(__name__)
+
+_SESSIONS_KEPT = 512
+_DAMAGED = "It arrived damaged. Please send it again."
+_UNKNOWN_ALGORITHM = "It is encrypted in a way that I do not know. Try another client."
+_NOT_THE_OWNER = "Its key does not belong to any device of yours. Please send it again."
+_REPLAYED = "It is a copy of an earlier message. If you meant to repeat that, type it anew."
+_NOT_SIGNED = (
+    "I talk only to devices that their owner has verified. Verify this session from another "
+    "one, or with your recovery key, then send the message again."
+)
+_UNREACHABLE = "I could not get its key from my homeserver. Please send it again."
+# The server checks a redaction's sender and power, but not when it is hidden in ciphertext.
+_NEVER_ENCRYPTED = ("m.room.redaction", "m.room.encrypted")
+
+
+class Inbound:
+    def __init__(
+        self,
+        account: Account,
+        devices: Devices,
+        backup: Backup,
+        missing: Missing,
+        *,
+        strict: bool,
+        on_outage: Callable[[], None],
+    ) -> None:
+        self._account = account
+        self._db = account.db
+        self._devices = devices
+        self._backup = backup
+        self._missing = missing
+        self._strict = strict
+        self._on_outage = on_outage
+        self._trusted: Recent[tuple[str, str, str], InboundGroupSession] = Recent(_SESSIONS_KEPT)
+        self._loading = Locks()
+
+    async def decrypt(self, room_id: str, event: Json) -> Json:
+        outer = object_at(event, "content")
+        sender, session_id = text_at(event, "sender"), text_at(outer, "session_id")
+        if outer.get("algorithm") != MEGOLM:
+            raise Undecryptable(_UNKNOWN_ALGORITHM, permanent=True)
+        try:
+            message = MegolmMessage.from_base64(text_at(outer, "ciphertext"))
+        except ValueError:
+            raise Undecryptable(_DAMAGED, permanent=True) from None
+        if not sender or len(session_id) != 43:
+            raise Undecryptable(_DAMAGED, permanent=True)
+        position = message.message_index()
+        session = await self._session(room_id, session_id, sender, position)
+        if session is None:
+            raise Undecryptable(self._missing.want(room_id, event))
+        try:
+            payload = decode(bytes(session.decrypt(message).plaintext)) or {}
+        except ValueError:
+            raise Undecryptable(_DAMAGED, permanent=True) from None
+        kind, content = text_at(payload, "type"), payload.get("content")
+        is_whole = kind and kind not in _NEVER_ENCRYPTED and isinstance(content, dict)
+        if not is_whole or payload.get("room_id") != room_id:
+            raise Undecryptable(_DAMAGED, permanent=True)
+        if sender != self._account.user_id:
+            event_id = text_at(event, "event_id")
+            first = await self._db.write(
+                lambda tx: room_keys.first_use(tx, session_id, sender, position, event_id)
+            )
+            if first != event_id:
+                raise Undecryptable(_REPLAYED, permanent=True)
+        relation = {"m.relates_to": outer["m.relates_to"]} if "m.relates_to" in outer else {}
+        clear = {**event, "type": kind, "content": {**object_at(payload, "content"), **relation}}
+        clear.pop("state_key", None)
+        return clear
+
+    async def _session(
+        self, room_id: str, session_id: str, sender: str, position: int
+    ) -> InboundGroupSession | None:
+        name = room_id, session_id, sender
+        session = self._trusted.get(name)
+        if session and session.first_known_index <= position:
+            return session
+        try:
+            async with self._loading.one(session_id):
+                key = await self._key(room_id, session_id, sender, position)
+        except MatrixError as error:
+            log.warning("Could not look for a room key: %s", error)
+            self._on_outage()
+            raise Undecryptable(_UNREACHABLE) from None
+        if key is None:
+            return None
+        session = imported(key.exported)
+        self._trusted.put(name, session)
+        self._missing.found(sender, session_id)
+        return session
+
+    async def _key(
+        self, room_id: str, session_id: str, sender: str, position: int
+    ) -> RoomKey | None:
+        async def stored() -> list[RoomKey]:
+            keys = await self._db.read(lambda tx: room_keys.find(tx, room_id, session_id))
+            return [key for key in keys if key.first_index <= position]
+
+        keys = await stored()
+        if all(key.owner not in (sender, "") for key in keys) and await self._backup.fetch(
+            room_id, session_id
+        ):
+            keys = await stored()
+        if not keys:
+            return None
+        by_owner = {key.owner: key for key in keys}
+        key = by_owner.get(sender) or await self._attribute(by_owner.get(""), sender)
+        if key is None:
+            # Not permanent: someone who claims another's key first must not silence its owner.
+            raise Undecryptable(_NOT_THE_OWNER)
+        if self._strict and not key.cross_signed:
+            await self._require_cross_signed(key)
+        return key
+
+    async def _attribute(self, key: RoomKey | None, sender: str) -> RoomKey | None:
+        """Another client's backup names a key's device, but not that device's user."""
+        if key is None:
+            return None
+        devices = await self._devices.of_user(sender)
+        is_listed = any(_made(d, key) for d in devices)
+        # Only the bot's account can send in its name, whichever past device it used.
+        if not is_listed and sender != self._account.user_id:
+            return None
+        owned = key._replace(owner=sender)
+        await self._db.write(lambda tx: room_keys.add(tx, owned))
+        return owned
+
+    async def _require_cross_signed(self, key: RoomKey) -> None:
+        devices = await self._devices.of_user(key.owner)
+        if not any(d.cross_signed and _made(d, key) for d in devices):
+            raise Undecryptable(_NOT_SIGNED)
+        # Remembered, so that history stays readable after the device has logged out.
+        await self._db.write(lambda tx: room_keys.mark_cross_signed(tx, key))
+        self._backup.due.set()
+
+
+def _made(device: Device, key: RoomKey) -> bool:
+    return (device.curve_key, device.signing_key) == (key.curve_key, key.signing_key)

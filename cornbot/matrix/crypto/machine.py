@@ -1,0 +1,159 @@
+"""nio's Olm machine, with its writes handed back to the caller instead of made one by one.
+
+Importing nio takes about as long as the rest of the start, so this module is loaded on demand.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import vodozemac
+from nio.crypto import InboundSession, Olm, OlmAccount, OutboundSession, Session, SessionStore
+from nio.exceptions import EncryptionError, VerificationError
+
+from cornbot.core.ids import Json
+from cornbot.matrix.client import decode, encode
+from cornbot.matrix.crypto.signing import from_base64, signable, to_base64, with_signature
+from cornbot.matrix.crypto.values import MEGOLM, OLM, ONE_TIME_KEY, Device
+from cornbot.store.olm_sessions import Peer
+
+_UNDATED = datetime.fromtimestamp(0, UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class Ratchet:
+    """A session's new state. It must be stored before anything depends on it."""
+
+    session_id: str
+    pickle: str
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    ratchet: Ratchet
+    is_new: bool
+    payload: Json | None
+    """None if the message was not meant for this device, or not from its sender."""
+
+
+class _Store:
+    """What the machine asks of a store. nio's own loads every session at the start."""
+
+    def __init__(self, account: OlmAccount) -> None:
+        self._account = account
+        self.saved: Session | None = None
+
+    def load_account(self) -> OlmAccount:
+        return self._account
+
+    def save_session(self, curve_key: str, session: Session) -> None:
+        self.saved = session
+
+    def load_sessions(self) -> SessionStore:
+        return SessionStore()
+
+    def load_inbound_group_sessions(self) -> None: ...
+
+    def load_device_keys(self) -> None: ...
+
+    def load_outgoing_key_requests(self) -> None: ...
+
+
+class Machine:
+    def __init__(self, user_id: str, device_id: str, pickle: str | None) -> None:
+        account = OlmAccount.from_pickle(pickle.encode()) if pickle else OlmAccount()
+        self._store = _Store(account)
+        self._olm: Any = Olm(user_id, device_id, self._store)  # type: ignore[arg-type, unused-ignore]
+        self.curve_key: str = account.identity_keys["curve25519"]
+        self.signing_key: str = account.identity_keys["ed25519"]
+
+    def pickle(self) -> str:
+        return str(self._olm.account.pickle().decode())
+
+    def sign(self, value: Json) -> Json:
+        signature = self._olm.account.sign(signable(value).decode())
+        return with_signature(value, self._olm.user_id, self._olm.device_id, signature)
+
+    def device_keys(self) -> Json:
+        device_id = self._olm.device_id
+        keys = {f"curve25519:{device_id}": self.curve_key, f"ed25519:{device_id}": self.signing_key}
+        owner = {"user_id": self._olm.user_id, "device_id": device_id}
+        return self.sign({**owner, "algorithms": [OLM, MEGOLM], "keys": keys})
+
+    def new_one_time_keys(self, count: int) -> Json:
+        """Each is handed out once: offered again after a crash, it could be claimed twice."""
+        account = self._olm.account
+        account.generate_one_time_keys(count)
+        keys = account.one_time_keys["curve25519"]
+        account.mark_keys_as_published()
+        return {f"{ONE_TIME_KEY}:{name}": self.sign({"key": key}) for name, key in keys.items()}
+
+    def new_fallback_key(self) -> Json:
+        account = self._olm.account._account  # nio's wrapper has no fallback keys.
+        account.generate_fallback_key()
+        ((name, key),) = account.fallback_key.items()
+        account.mark_keys_as_published()
+        return {f"{ONE_TIME_KEY}:{name}": self.sign({"key": key.to_base64(), "fallback": True})}
+
+    def start_session(self, device: Device, one_time_key: str) -> Ratchet | None:
+        try:
+            return _ratchet(OutboundSession(self._olm.account, device.curve_key, one_time_key))
+        except ValueError:
+            return None
+
+    def encrypt(
+        self, pickle: str, device: Device, kind: str, content: Json, own_keys: Json
+    ) -> tuple[Ratchet, Json]:
+        # nio leaves out sender_device_keys, by which a client knows a signed device at once.
+        payload = {
+            "type": kind,
+            "content": content,
+            "sender": self._olm.user_id,
+            "sender_device": self._olm.device_id,
+            "sender_device_keys": own_keys,
+            "keys": {"ed25519": self.signing_key},
+            "recipient": device.user_id,
+            "recipient_keys": {"ed25519": device.signing_key},
+        }
+        session = _session(pickle)
+        message_type, body = session.encrypt(encode(payload).decode()).to_parts()
+        ciphertext = {device.curve_key: {"type": message_type, "body": to_base64(bytes(body))}}
+        event = {"algorithm": OLM, "sender_key": self.curve_key, "ciphertext": ciphertext}
+        return _ratchet(session), event
+
+    def decrypt(self, pickles: Sequence[str], peer: Peer, kind: int, body: str) -> Opened | None:
+        """None if no session fits, which means that the two ends have lost step."""
+        olm = self._olm
+        olm.session_store = SessionStore()
+        for pickle in pickles:
+            olm.session_store.add(peer.curve_key, _session(pickle))
+        try:
+            message: Any = (
+                vodozemac.PreKeyMessage.from_base64(body)
+                if kind == 0
+                else vodozemac.AnyOlmMessage.normal(from_base64(body))
+            )
+            plaintext = olm._try_decrypt(peer.user_id, peer.curve_key, message)
+            session, is_new = self._store.saved, plaintext is None
+            if is_new and kind == 0:
+                session = InboundSession(olm.account, message, peer.curve_key)
+                plaintext = session.decrypt(message)
+        except (ValueError, EncryptionError):
+            return None
+        if plaintext is None or session is None:
+            return None
+        payload = decode(plaintext.encode())
+        try:
+            olm._verify_olm_payload(peer.user_id, payload)
+        except (VerificationError, KeyError, TypeError):
+            payload = None
+        return Opened(_ratchet(session), is_new, payload)
+
+
+def _session(pickle: str) -> Session:
+    return Session.from_pickle(pickle.encode(), _UNDATED)
+
+
+def _ratchet(session: Session) -> Ratchet:
+    return Ratchet(session.id, session.pickle().decode())

@@ -1,0 +1,87 @@
+"""Room keys that did not come: why not, and asking their senders for them."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from cornbot.core.ids import Json, new_id
+from cornbot.matrix.crypto.account import Account
+from cornbot.matrix.crypto.channels import Channels
+from cornbot.matrix.crypto.tables import Recent
+from cornbot.matrix.crypto.values import MEGOLM, object_at, text_at
+
+_KEPT = 500
+# Older messages are history. Their senders' clients no longer know whom they shared with.
+_WORTH_ASKING_MS = 7 * 24 * 3600 * 1000
+_NEVER_CAME = (
+    "Its key never reached me. Please send it again. If that fails too, type /discardsession "
+    "in Element, or restart your client, and send it once more."
+)
+_UNVERIFIED = (
+    "Your client keeps its keys from devices that you have not verified. Verify me, or turn off "
+    '"Only send messages to verified users" in its settings, then send the message again.'
+)
+_WITHHELD = {
+    "m.unverified": _UNVERIFIED,
+    "m.blacklisted": "Your client has blocked my device. Unblock it, then send the message again.",
+}
+
+
+@dataclass(slots=True)
+class _Wanted:
+    room_id: str
+    device_id: str
+    curve_key: str
+    asked: bool = False
+
+
+class Missing:
+    def __init__(self, account: Account, channels: Channels, wake: Callable[[], None]) -> None:
+        self._account = account
+        self._channels = channels
+        self._wake = wake
+        self._wanted: Recent[tuple[str, str], _Wanted] = Recent(_KEPT)
+        self._withheld: Recent[tuple[str, str], str] = Recent(_KEPT)
+
+    def withheld(self, sender: str, content: Json) -> None:
+        if reason := _WITHHELD.get(text_at(content, "code")):
+            self._withheld.put((sender, text_at(content, "session_id")), reason)
+
+    def want(self, room_id: str, event: Json) -> str:
+        """Have the event's key asked for, and say what its sender can do."""
+        content = object_at(event, "content")
+        name = text_at(event, "sender"), text_at(content, "session_id")
+        age = object_at(event, "unsigned").get("age")
+        is_old = isinstance(age, int) and age > _WORTH_ASKING_MS
+        if not is_old and name[0] != self._account.user_id and not self._wanted.get(name):
+            device_id = text_at(content, "device_id") or "*"
+            self._wanted.put(name, _Wanted(room_id, device_id, text_at(content, "sender_key")))
+            self._wake()
+        return self._withheld.get(name) or _NEVER_CAME
+
+    def found(self, sender: str, session_id: str) -> None:
+        self._wanted.drop((sender, session_id))
+
+    def ask_again(self, users: Collection[str]) -> None:
+        """An earlier answer may have come over a session that was broken."""
+        for (sender, _), wanted in self._wanted.items():
+            wanted.asked &= sender not in users
+
+    async def ask(self) -> None:
+        for (sender, session_id), wanted in self._wanted.items():
+            if wanted.asked:
+                continue
+            request = {
+                "action": "request",
+                "request_id": new_id("key"),
+                "requesting_device_id": self._account.device_id,
+                "body": {
+                    "algorithm": MEGOLM,
+                    "room_id": wanted.room_id,
+                    "session_id": session_id,
+                    "sender_key": wanted.curve_key,
+                },
+            }
+            await self._channels.send_clear(
+                "m.room_key_request", {(sender, wanted.device_id): request}
+            )
+            wanted.asked = True

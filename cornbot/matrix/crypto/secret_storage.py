@@ -1,0 +1,117 @@
+"""Secrets kept in the account's data on the server, encrypted under the recovery key."""
+
+import base64
+import hmac
+import secrets
+from collections.abc import Iterable
+from typing import Self
+
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import Json
+from cornbot.matrix.client import Client
+from cornbot.matrix.crypto.signing import from_base64
+from cornbot.matrix.crypto.values import object_at, text_at
+
+_ALGORITHM = "m.secret_storage.v1.aes-hmac-sha2"
+_DEFAULT_KEY = "m.secret_storage.default_key"
+
+
+class SecretStorage:
+    def __init__(self, client: Client, key_id: str, key: bytes) -> None:
+        self._client = client
+        self._key_id = key_id
+        self.key = key
+
+    @staticmethod
+    async def default_key_id(client: Client) -> str:
+        """Empty if the account has no secret storage."""
+        return text_at(await account_data(client, _DEFAULT_KEY), "key")
+
+    @classmethod
+    async def unlock(cls, client: Client, key_id: str, keys: Iterable[bytes]) -> Self | None:
+        description = await account_data(client, f"m.secret_storage.key.{key_id}")
+        if description.get("algorithm") != _ALGORITHM:
+            return None
+        for key in keys:
+            storage = cls(client, key_id, key)
+            if "mac" in description:
+                if fits(key, description):
+                    return storage
+            # The check value is optional; without it, only a secret can tell.
+            elif await storage.get("m.cross_signing.self_signing"):
+                return storage
+        return None
+
+    @classmethod
+    async def create(cls, client: Client, key: bytes) -> Self:
+        key_id = secrets.token_hex(16)
+        check = seal(key, "", bytes(32))
+        description = {"algorithm": _ALGORITHM, "iv": check["iv"], "mac": check["mac"]}
+        await set_account_data(client, f"m.secret_storage.key.{key_id}", description)
+        await set_account_data(client, _DEFAULT_KEY, {"key": key_id})
+        return cls(client, key_id, key)
+
+    async def get(self, name: str) -> str | None:
+        sealed = object_at(await account_data(self._client, name), "encrypted", self._key_id)
+        secret = unseal(self.key, name, sealed)
+        return None if secret is None else secret.decode(errors="replace")
+
+    async def put(self, name: str, secret: str) -> None:
+        content = {"encrypted": {self._key_id: seal(self.key, name, secret.encode())}}
+        await set_account_data(self._client, name, content)
+
+
+async def account_data(client: Client, kind: str) -> Json:
+    try:
+        return await client.request("GET", "user", client.user_id, "account_data", kind)
+    except MatrixError as error:
+        if error.status == 404:
+            return {}
+        raise
+
+
+async def set_account_data(client: Client, kind: str, content: Json) -> None:
+    await client.request("PUT", "user", client.user_id, "account_data", kind, body=content)
+
+
+def seal(key: bytes, name: str, secret: bytes) -> Json:
+    iv = bytearray(secrets.token_bytes(16))
+    iv[8] &= 0x7F  # Some clients count in 64 bits only, and must not overflow.
+    aes_key, mac_key = _derive(key, name)
+    ciphertext = _ctr(aes_key, bytes(iv), secret)
+    parts = {"iv": iv, "ciphertext": ciphertext, "mac": hmac.digest(mac_key, ciphertext, "sha256")}
+    return {part: base64.b64encode(value).decode() for part, value in parts.items()}
+
+
+def unseal(key: bytes, name: str, sealed: Json) -> bytes | None:
+    aes_key, mac_key = _derive(key, name)
+    try:
+        iv, ciphertext, mac = (from_base64(text_at(sealed, n)) for n in ("iv", "ciphertext", "mac"))
+        if hmac.compare_digest(mac, hmac.digest(mac_key, ciphertext, "sha256")):
+            return _ctr(aes_key, iv, ciphertext)
+    except ValueError:
+        pass
+    return None
+
+
+def fits(key: bytes, description: Json) -> bool:
+    aes_key, mac_key = _derive(key, "")
+    try:
+        zeros = _ctr(aes_key, from_base64(text_at(description, "iv")), bytes(32))
+        expected = from_base64(text_at(description, "mac"))
+    except ValueError:
+        return False
+    return hmac.compare_digest(expected, hmac.digest(mac_key, zeros, "sha256"))
+
+
+def _derive(key: bytes, name: str) -> tuple[bytes, bytes]:
+    derived = HKDF(SHA256(), 64, salt=bytes(32), info=name.encode()).derive(key)
+    return derived[:32], derived[32:]
+
+
+def _ctr(key: bytes, iv: bytes, data: bytes) -> bytes:
+    return Cipher(algorithms.AES(key), modes.CTR(iv)).encryptor().update(data)

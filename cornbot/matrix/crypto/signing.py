@@ -1,0 +1,63 @@
+"""Signed JSON, as Matrix defines it."""
+
+import base64
+import json
+import secrets
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from vodozemac import Ed25519PublicKey, Ed25519Signature
+
+from cornbot.core.ids import Json
+from cornbot.matrix.crypto.values import object_at, text_at
+
+
+def to_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode().rstrip("=")
+
+
+def from_base64(text: str) -> bytes:
+    """Takes it padded or not. Raises ValueError."""
+    bare = text.rstrip("=")
+    return base64.b64decode(bare + "=" * (-len(bare) % 4), validate=True)
+
+
+def new_seed() -> str:
+    return to_base64(secrets.token_bytes(32))
+
+
+def signable(value: Json) -> bytes:
+    kept = {name: item for name, item in value.items() if name not in ("signatures", "unsigned")}
+    return json.dumps(kept, ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode()
+
+
+def with_signature(value: Json, user_id: str, key_name: str, signature: str) -> Json:
+    mine = {**object_at(value, "signatures", user_id), f"ed25519:{key_name}": signature}
+    return {**value, "signatures": {**object_at(value, "signatures"), user_id: mine}}
+
+
+def is_signed(value: Json, user_id: str, key: str, key_name: str | None = None) -> bool:
+    """A cross-signing key is its own name; a device's key is named after the device."""
+    signature = text_at(value, "signatures", user_id, f"ed25519:{key_name or key}")
+    try:
+        Ed25519PublicKey.from_base64(key).verify_signature(
+            signable(value), Ed25519Signature.from_base64(signature)
+        )
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+class Signer:
+    """A cross-signing key. vodozemac has no type for one."""
+
+    def __init__(self, seed: str) -> None:
+        self._key = Ed25519PrivateKey.from_private_bytes(from_base64(seed))
+        self.public = to_base64(self._key.public_key().public_bytes_raw())
+
+    def sign(self, value: Json, user_id: str) -> Json:
+        signature = to_base64(self._key.sign(signable(value)))
+        return with_signature(value, user_id, self.public, signature)
+
+    def describe(self, user_id: str, usage: str) -> Json:
+        keys = {f"ed25519:{self.public}": self.public}
+        return {"user_id": user_id, "usage": [usage], "keys": keys}

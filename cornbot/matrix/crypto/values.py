@@ -1,0 +1,60 @@
+"""The values that the encryption code passes around."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cornbot.core.errors import CornbotError
+from cornbot.core.ids import Json, UserId
+from cornbot.store.olm_sessions import Peer
+
+OLM = "m.olm.v1.curve25519-aes-sha2"
+MEGOLM = "m.megolm.v1.aes-sha2"
+ONE_TIME_KEY = "signed_curve25519"
+
+
+@dataclass(frozen=True, slots=True)
+class Audience:
+    """Who may read what is sent now, and the content of the room's m.room.encryption."""
+
+    users: frozenset[UserId]
+    settings: Json
+
+
+class Undecryptable(CornbotError):
+    """`reason` is written for the event's sender. No later key will help a `permanent` one."""
+
+    def __init__(self, reason: str, *, permanent: bool = False) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.permanent = permanent
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    user_id: str
+    device_id: str
+    curve_key: str
+    signing_key: str
+    cross_signed: bool
+
+    @property
+    def peer(self) -> Peer:
+        return Peer(self.user_id, self.curve_key)
+
+
+def object_at(value: Any, *path: str) -> Json:
+    """The object at that path in untrusted JSON, or an empty one."""
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def text_at(value: Any, *path: str) -> str:
+    """The string at that path in untrusted JSON, or an empty one."""
+    found = object_at(value, *path[:-1]).get(path[-1])
+    return found if isinstance(found, str) else ""
+
+
+def list_at(value: Any, *path: str) -> list[Any]:
+    found = object_at(value, *path[:-1]).get(path[-1])
+    return found if isinstance(found, list) else []

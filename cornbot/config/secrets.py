@@ -39,7 +39,7 @@ def take_secret(
         value = _read(key, _secret_path(value, folder, environ))
     elif form == "_env":
         value = _variable(key, value, environ)
-    return _checked(key, name, value)
+    return checked_secret(key, name, value)
 
 
 def _unnamed(
@@ -54,10 +54,10 @@ def _unnamed(
         places[:0] = [Path(directory, name), Path(directory, f"{CREDENTIALS_FOLDER}_{name}")]
     for place in places:
         if "/" not in name and os.access(place, os.F_OK):
-            return _checked(key, key[-1], _read(key, place))
+            return checked_secret(key, key[-1], _read(key, place))
     # A model's executor looks for its own variable. OpenAI's key goes to no other server.
     if key == ("voice", "api_key") and "base_url" not in table and environ.get("OPENAI_API_KEY"):
-        return _checked(key, key[-1], environ["OPENAI_API_KEY"])
+        return checked_secret(key, key[-1], environ["OPENAI_API_KEY"])
     return None
 
 
@@ -94,7 +94,7 @@ def _read(key: Key, path: Path) -> str:
         raise BadSecret(key, f"is in {path}, which is not text. Save it as UTF-8.") from None
 
 
-def _checked(key: Key, name: str, value: str) -> str:
+def checked_secret(key: Key, name: str, value: str) -> str:
     # Only a password can begin or end with a space on purpose.
     value = value.rstrip("\r\n") if name == "password" else value.strip()
     if not value:

@@ -129,7 +129,7 @@ def _is_near(host: str) -> bool:
         return "." not in host or host.endswith(_LOCAL_SUFFIXES)
 
 
-def _filled(text: str) -> str:
+def filled(text: str) -> str:
     if not text.strip():
         raise ValueError("is empty. Give it a value.")
     return text.strip()
@@ -156,7 +156,7 @@ def _room_or_all(text: str) -> str:
 
 Count = Annotated[int, BeforeValidator(_not_a_flag)]
 Amount = Annotated[float, BeforeValidator(_not_a_flag)]
-Name = Annotated[str, AfterValidator(_filled)]
+Name = Annotated[str, AfterValidator(filled)]
 Strings = Annotated[tuple[Name, ...], BeforeValidator(_one_or_more)]
 Account = Annotated[UserId, AfterValidator(user_id)]
 Users = Annotated[tuple[Annotated[str, AfterValidator(user_pattern)], ...], BeforeValidator(_ids)]

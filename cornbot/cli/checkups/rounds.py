@@ -1,0 +1,43 @@
+"""Every trial, in the order in which they are shown."""
+
+import os
+from collections.abc import AsyncIterable, Iterable
+from pathlib import Path
+
+from cornbot.cli.checkups.findings import Finding
+from cornbot.cli.checkups.host import check_file, check_http, check_unit
+from cornbot.cli.checkups.matrix import check_matrix
+from cornbot.cli.checkups.models import check_models
+from cornbot.cli.checkups.storage import check_storage
+from cornbot.cli.logs import describe_exception
+from cornbot.config.settings import Settings
+from cornbot.core.clock import Clock
+
+
+async def examine(path: Path, settings: Settings) -> list[Finding]:
+    """Shows each finding as it is made."""
+    clock, findings = Clock(), []
+
+    def note(finding: Finding) -> None:
+        finding.show()
+        findings.append(finding)
+
+    trials: dict[str, Iterable[Finding] | AsyncIterable[Finding]] = {
+        "configuration": check_file(path),
+        "storage": check_storage(settings.storage),
+        "homeserver": check_matrix(settings, clock),
+        "models": check_models(settings, clock),
+        "http": check_http(settings.http, settings.storage.dir) if settings.http else (),
+        "systemd": check_unit(path, settings, os.environ),
+    }
+    for subject, trial in trials.items():
+        try:
+            if isinstance(trial, AsyncIterable):
+                async for finding in trial:
+                    note(finding)
+            else:
+                for finding in trial:
+                    note(finding)
+        except Exception as error:
+            note(Finding("FAIL", subject, f"The trial broke off: {describe_exception(error)}"))
+    return findings

@@ -1,0 +1,57 @@
+"""`cornbot init`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cornbot.cli.options import config_option
+
+_SECRET_FILE = click.File("rb")
+
+
+@click.command()
+@config_option
+@click.option("--user-id", metavar="@BOT:SERVER", help="The bot's account, which must exist.")
+@click.option("--homeserver", metavar="URL", help="Default: found through .well-known.")
+@click.option("--password-file", type=_SECRET_FILE, help="Holds the password; - is stdin.")
+@click.option("--access-token-file", type=_SECRET_FILE, help="In place of a password.")
+@click.option("--operator", "operators", metavar="ID", multiple=True, help="Your own Matrix id.")
+@click.option("--user", "users", metavar="ID", multiple=True, help="Someone else who may chat.")
+@click.option("--provider", help="ollama, anthropic, openai, or an installed executor.")
+@click.option("--model", metavar="NAME", help="As the provider calls it.")
+@click.option("--base-url", metavar="URL", help="Default: the provider's own.")
+@click.option("--api-key-file", type=_SECRET_FILE, help="Holds the provider's key.")
+@click.option(
+    "--daily-tokens", type=click.IntRange(0), metavar="N", help="A daily budget; 0 is none."
+)
+@click.option("--console/--no-console", default=None, help="Serve the console on loopback.")
+@click.option("--offline", is_flag=True, help="Do not try the homeserver, account or model.")
+@click.option("--force", is_flag=True, help="Replace the file, keeping the old one as .old.")
+def command(config: Path | None, force: bool, **flags: Any) -> None:
+    """Write a configuration, trying each answer first.
+
+    It asks for what the flags leave out. Given the account, its secret, an operator, the provider
+    and the model, it asks nothing. The file goes to $XDG_CONFIG_HOME/cornbot/config.toml, unless
+    --config or $CORNBOT_CONFIG names another.
+    """
+    from cornbot.cli.setup.interview import Flags, Interview
+    from cornbot.cli.setup.writing import check_target, write_configuration
+    from cornbot.config.loading import SYSTEM_CONFIG, find_config, user_config
+
+    named = config or os.environ.get("CORNBOT_CONFIG")
+    path = (find_config(config) if named else user_config()).absolute()
+    check_target(path, force=force)
+    settings = Interview(Flags(**flags)).conduct()
+    system = path == SYSTEM_CONFIG and "STATE_DIRECTORY" not in os.environ
+    write_configuration(path, settings, system=system)
+
+    start = "systemctl enable --now cornbot" if system else f"cornbot run --config {path}"
+    click.echo(f"\nWrote {path}. Start the bot with:\n\n    {start}\n")
+    click.echo(f"Then invite {settings.matrix.user_id} to a room, and say hello.")
+    if settings.http:
+        place = path.parent / "credentials/http.token" if system else path
+        click.echo(
+            f"The console will be at http://{settings.http.listen}/; its token is in {place}."
+        )

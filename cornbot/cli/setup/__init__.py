@@ -1,0 +1,1 @@
+"""The making of a first configuration."""

@@ -1,0 +1,80 @@
+"""A configuration file, written from settings."""
+
+import json
+import os
+import pwd
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from cornbot.config.secrets import CREDENTIALS_FOLDER
+from cornbot.config.settings import Settings, Table
+from cornbot.core.errors import ConfigError
+
+_HEADING = "# cornbot's configuration. Every setting is in docs/configuration.md.\n"
+_SYSTEM_HEADING = (
+    f"# The secrets are in {CREDENTIALS_FOLDER}/, from which systemd hands them over.\n"
+)
+# Named in the file, so that commands run outside the service find the same state.
+_SYSTEM_STORAGE = '\n[storage]\ndir = "/var/lib/cornbot"\n'
+_SECRETS = ("matrix.password", "matrix.access_token", "models.default.api_key", "http.token")
+
+
+def check_target(path: Path, *, force: bool) -> None:
+    """Refuse before the first question, rather than after the last."""
+    nearest = next(folder for folder in path.parents if os.access(folder, os.F_OK))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise ConfigError(f"Cannot write in {nearest}. Use sudo, or choose a file with --config.")
+    if path.exists() and not path.is_file():
+        raise ConfigError(f"{path} is not a file. Give --config the name of the file to write.")
+    if path.exists() and not force:
+        raise ConfigError(f"{path} already exists. Edit it, or pass --force to replace it.")
+
+
+def write_configuration(path: Path, settings: Settings, *, system: bool) -> None:
+    """For the `system` unit the secrets are kept apart, where only root can read them."""
+    tables: dict[str, Table | None] = {
+        "matrix": settings.matrix,
+        "access": settings.access,
+        "models.default": settings.models["default"],
+        "http": settings.http,
+    }
+    text, apart = _HEADING + _SYSTEM_HEADING * system, {}
+    for name, table in tables.items():
+        if table is None:
+            continue
+        text += f"\n[{name}]\n"
+        for key, value in table:
+            if not value or (key not in table.model_fields_set and key != "listen"):
+                continue
+            if isinstance(value, SecretStr) and system:
+                apart[f"{name}.{key}"] = value.get_secret_value() + "\n"
+            else:
+                text += f"{key} = {_toml(value)}\n"
+    is_new = not path.parent.exists()
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if system:
+        if is_new:
+            path.parent.chmod(0o755)
+        (credentials := path.parent / CREDENTIALS_FOLDER).mkdir(mode=0o700, exist_ok=True)
+        for name in _SECRETS:
+            _replace(credentials / name, apart.get(name), path.with_name(f"{name}.old"))
+    _replace(path, text + _SYSTEM_STORAGE * system, path.with_name(f"{path.name}.old"))
+    if system:
+        with suppress(KeyError, PermissionError):
+            os.chown(path, pwd.getpwnam("cornbot").pw_uid, -1)
+
+
+def _replace(path: Path, text: str | None, old: Path) -> None:
+    if path.exists():
+        path.replace(old)
+    if text is not None:
+        path.touch(mode=0o600)
+        path.write_text(text, encoding="utf-8")
+
+
+def _toml(value: object) -> str:
+    plain = value.get_secret_value() if isinstance(value, SecretStr) else value
+    # JSON's strings, numbers and lists are TOML's too, but for one control character.
+    return json.dumps(plain, ensure_ascii=False).replace("\x7f", "\\u007f")

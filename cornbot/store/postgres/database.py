@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, Self
 
+from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import CornbotError, StorageError
 from cornbot.core.signals import Signals
@@ -31,6 +32,7 @@ class PostgresDatabase:
     def __init__(self, url: str, clock: Clock, lease_s: float = 30) -> None:
         self.server = Server(url)
         self.signals = Signals()
+        self.overheard = Announcements()
         self.outage: str | None = None
         """Why transactions are waiting, while they are."""
         self._clock = clock
@@ -44,7 +46,7 @@ class PostgresDatabase:
         self._breakage: CornbotError | None = None
         self._server_task = asyncio.create_task(self._serve(), name="store")
         self._relay_task = asyncio.create_task(
-            relay(self.server, self._link.writer, self.signals, clock), name="store signals"
+            relay(self.server, self._link.writer, self.signals, self.overheard, clock), name="store signals"
         )
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Signals between processes, carried by LISTEN and NOTIFY."""
+"""What processes tell one another through LISTEN and NOTIFY."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -6,11 +6,15 @@ from contextlib import suppress
 
 import psycopg
 
+from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock, backoff
+from cornbot.core.ids import Json
 from cornbot.core.signals import Signals
+from cornbot.store.database import Tx
 from cornbot.store.postgres.server import Server
 
 CHANNEL = "cornbot"
+_ANNOUNCEMENTS = "cornbot_announcements"
 POLL_S = 5.0
 _ROOM = 7800  # PostgreSQL refuses a payload of 8,000 bytes.
 
@@ -31,19 +35,32 @@ def payloads(writer: str, topics: Iterable[str]) -> Iterator[str]:
         yield f'["{writer}",{",".join(batch)}]'
 
 
-async def relay(server: Server, writer: str, signals: Signals, clock: Clock) -> None:
-    """Fire what the other writers signal, for ever."""
+def announce(tx: Tx, events: Iterable[tuple[str, Json]]) -> None:
+    """Have every process overhear these operator events. It needs no write."""
+    encoded = (json.dumps(event) for event in events)
+    rows = [(_ANNOUNCEMENTS, payload) for payload in encoded if len(payload) < _ROOM]
+    tx.many("SELECT pg_notify(?, ?)", rows)
+
+
+async def relay(
+    server: Server, writer: str, signals: Signals, overheard: Announcements, clock: Clock
+) -> None:
+    """Pass on what the other processes say, for ever."""
     delays = backoff(longest=2)
     while True:
         with suppress(psycopg.Error):
             async with await server.connect_async() as connection:
-                await connection.execute(f"LISTEN {CHANNEL}".encode())
+                await connection.execute(f"LISTEN {CHANNEL}; LISTEN {_ANNOUNCEMENTS}".encode())
                 delays = backoff(longest=2)
                 while True:
                     # Nothing was heard before LISTEN, and a proxy may drop notifications.
                     signals.fire_all()
                     async for notice in connection.notifies(timeout=POLL_S):
-                        _fire(notice.payload, writer, signals)
+                        if notice.channel == CHANNEL:
+                            _fire(notice.payload, writer, signals)
+                        else:
+                            with suppress(ValueError, TypeError):
+                                overheard.emit(*json.loads(notice.payload))
         signals.fire_all()
         await clock.sleep(next(delays))
 

@@ -1,4 +1,4 @@
-"""The lock that gives the Matrix device to one gateway.
+"""The lock that gives a role, such as the gateway's, to one process.
 
 An advisory lock alone would not do: a restart of the server frees it under a living holder. So
 the holder also renews a short term, and a standby needs both the lock and a term that has run out.
@@ -17,12 +17,10 @@ from cornbot.core.ids import new_id
 from cornbot.store import values
 from cornbot.store.database import Tx
 from cornbot.store.postgres.database import PostgresDatabase
-from cornbot.store.postgres.link import LOCK_CLASS
 
 log = logging.getLogger(__name__)
 
-_LOCK = f"{LOCK_CLASS}, 2"
-_TERM = "gateway"
+_TRY = "SELECT pg_try_advisory_lock(hashtextextended(%s, 0))"
 _UPTIME = "SELECT extract(epoch FROM clock_timestamp() - pg_postmaster_start_time())"
 
 
@@ -30,20 +28,22 @@ class Superseded(StorageError):
     pass
 
 
-class GatewayLock:
-    def __init__(self, db: PostgresDatabase, clock: Clock, lease_s: float) -> None:
+class Seat:
+    def __init__(self, db: PostgresDatabase, clock: Clock, role: str, lease_s: float) -> None:
         self.acquired = asyncio.Event()
         self._db = db
         self._clock = clock
         self._lease_s = lease_s
         self._term_s = lease_s / 3
-        self._name = new_id("gateway")
+        self._role = role
+        self._key = f"seat.{role}"
+        self._name = new_id("holder")
         self._safe_until = 0.0
         self._renewed = asyncio.Event()
         self._standing_by = False
 
     async def run(self) -> None:
-        """Wait for the lock, then keep it. Raises Superseded once another gateway has it."""
+        """Wait for the lock, then keep it. Raises Superseded once another process has it."""
         while True:
             with suppress(psycopg.Error):
                 async with await self._db.server.connect_async() as connection:
@@ -51,7 +51,7 @@ class GatewayLock:
             await self._clock.sleep(self._term_s / 10)
 
     async def confirm(self) -> None:
-        """Return at a moment when no other gateway can be at work."""
+        """Return at a moment when no other process can be in this role."""
         while self._clock.monotonic() >= self._safe_until:
             self._renewed.clear()
             await self._renewed.wait()
@@ -60,14 +60,14 @@ class GatewayLock:
         """After `run` has ended: spare the standby the rest of the term."""
         if self.acquired.is_set():
             with suppress(StorageError):
-                await self._db.write(lambda tx: values.put(tx, _TERM, None))
+                await self._db.write(lambda tx: values.put(tx, self._key, None))
 
     async def _attend(self, connection: psycopg.AsyncConnection[Any]) -> None:
-        # This takes the lock from a gateway that is frozen or cut off.
+        # This takes the lock from a holder that is frozen or cut off.
         await connection.execute(f"SET idle_session_timeout = '{self._lease_s:f}s'".encode())
         while True:
             # Taking it again while holding it costs nothing, and keeps the connection alive.
-            answer = await connection.execute(f"SELECT pg_try_advisory_lock({_LOCK})".encode())
+            answer = await connection.execute(_TRY, [f"cornbot {self._key}"])
             (locked,) = await answer.fetchone() or (False,)
             asked_at = self._clock.monotonic()
             if (locked or self.acquired.is_set()) and await self._db.write(self._claim):
@@ -79,21 +79,21 @@ class GatewayLock:
                 await connection.execute("SELECT pg_advisory_unlock_all()")
                 if not self._standing_by:
                     self._standing_by = True
-                    log.info("Standing by: another gateway holds the Matrix device")
+                    log.info("Standing by: another process is the %s", self._role)
             await self._clock.sleep(self._term_s / 10)
 
     def _claim(self, tx: Tx) -> bool:
-        term = values.get(tx, _TERM)
+        term = values.get(tx, self._key)
         # After an outage the holder gets one term in which to come back.
         contested = term and term["holder"] != self._name
         if contested and (term["until"] > tx.now or tx.value(_UPTIME) < self._term_s):
             return False
-        values.put(tx, _TERM, {"holder": self._name, "until": tx.now + self._term_s})
+        values.put(tx, self._key, {"holder": self._name, "until": tx.now + self._term_s})
         return True
 
     def _check(self, tx: Tx) -> None:
-        if (values.get(tx, _TERM) or {}).get("holder") != self._name:
+        if (values.get(tx, self._key) or {}).get("holder") != self._name:
             raise Superseded(
-                "Another gateway took over while this one was frozen or cut off from the "
-                "database. Nothing is lost. Start this one again, and it will stand by."
+                f"Another process became the {self._role} while this one was frozen or cut off "
+                "from the database. Nothing is lost. Start this one again, and it will stand by."
             )

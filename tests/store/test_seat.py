@@ -7,7 +7,7 @@ import pytest
 from cornbot.core.clock import Clock
 from cornbot.store import values
 from cornbot.store.postgres import PostgresDatabase
-from cornbot.store.postgres.gateway import GatewayLock, Superseded
+from cornbot.store.postgres.seat import Seat, Superseded
 from tests.support.waiting import eventually
 
 
@@ -26,7 +26,7 @@ class Freezable(Clock):
 class Gateway:
     def __init__(self, db, lease_s):
         self.db, self.clock = db, Freezable()
-        self.lock = GatewayLock(db, self.clock, lease_s)
+        self.lock = Seat(db, self.clock, "gateway", lease_s)
         self.running = asyncio.create_task(self.lock.run())
 
     async def stop(self):

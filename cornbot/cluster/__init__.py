@@ -1,0 +1,1 @@
+"""A gateway and its workers, joined by PostgreSQL."""

@@ -1,0 +1,27 @@
+"""A worker's operator events, sent on to the gateway that serves them."""
+
+import asyncio
+from collections import deque
+from functools import partial
+
+from cornbot.core.announcements import Announcements
+from cornbot.core.ids import Json
+from cornbot.store.postgres import PostgresDatabase, notices
+
+_LARGEST_BACKLOG = 1000
+
+
+async def forward(announcements: Announcements, db: PostgresDatabase) -> None:
+    """For ever. They are for whoever listens now, so an outage drops the oldest."""
+    backlog: deque[tuple[str, Json]] = deque(maxlen=_LARGEST_BACKLOG)
+    arrived = asyncio.Event()
+
+    def keep(name: str, fields: Json) -> None:
+        backlog.append((name, fields))
+        arrived.set()
+
+    with announcements.listen(keep):
+        while await arrived.wait():
+            arrived.clear()
+            events = [backlog.popleft() for _ in range(len(backlog))]
+            await db.read(partial(notices.announce, events=events))

@@ -1,0 +1,68 @@
+"""A worker's side of the hand-over: from Procrastinate's jobs to its own runtime."""
+
+import asyncio
+import logging
+
+from procrastinate import App
+
+from cornbot.core.ids import RunId
+from cornbot.core.run import Run
+from cornbot.runtime.environment import Environment
+from cornbot.runtime.runtime import Runtime
+from cornbot.store import handovers, runs
+from cornbot.store.database import Tx
+from cornbot.store.postgres import PostgresDatabase, jobs
+
+# Procrastinate forgets a worker that has been silent this long, and it can then take no more jobs.
+_FORGOTTEN_S = 7 * 86400
+
+
+class Intake:
+    def __init__(self, env: Environment, db: PostgresDatabase, runtime: Runtime) -> None:
+        self._env = env
+        self._db = db
+        self._runtime = runtime
+        connector = jobs.Connector(db)
+        self.ready = connector.listening
+        self._app = App(connector=connector)
+        self._app.task(name=jobs.TASK)(self._take)
+        env.endings.append(_forget_request)
+
+    async def run(self, name: str | None, concurrency: int, drain_s: float) -> None:
+        """Take turns until cancelled. Those in hand then get `drain_s` to finish."""
+        # Its own lines would say a second time what the runtime says of each run.
+        logging.getLogger("procrastinate").setLevel(logging.WARNING)
+        await self._app.run_worker_async(
+            queues=sorted({jobs.queue_of(None), jobs.queue_of(name)}),
+            concurrency=concurrency,
+            delete_jobs="always",
+            install_signal_handlers=False,
+            shutdown_graceful_timeout=drain_s,
+            update_heartbeat_interval=self._env.settings.current.storage.lease_s / 3,
+            stalled_worker_timeout=_FORGOTTEN_S,
+            # Cancels reach a run through the store, and the store's signals have their own poll.
+            abort_job_polling_interval=_FORGOTTEN_S,
+        )
+
+    async def _take(self, run_id: RunId) -> None:
+        encoded = await self._db.read(lambda tx: handovers.find(tx, run_id))
+        if encoded is None:
+            return
+        handle = self._runtime.start(handovers.decode(encoded))
+        try:
+            await handle.ended()
+        except asyncio.CancelledError:
+            handle.task.cancel()
+            await handle.ended()
+            await self._db.write(lambda tx: _give_back(tx, run_id))
+            raise
+
+
+def _forget_request(tx: Tx, run: Run) -> None:
+    handovers.remove(tx, run.id)
+
+
+def _give_back(tx: Tx, run_id: RunId) -> None:
+    """Spare the gateway the wait for the lease to lapse."""
+    if (status := runs.status(tx, run_id)) and not status.ended:
+        runs.interrupt(tx, run_id)

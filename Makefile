@@ -5,13 +5,15 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	--constraints requirements.lock
 
-.PHONY: help demo test lint format bench chaos lock
+.PHONY: help demo install test lint format bench chaos lock
 
 help: ## List the targets. Pass arguments to one with ARGS="..."
 	@awk -F':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
 
 demo: $(VENV)/.demo ## Chat with the bot, on a private homeserver and a local model
 	@exec $(BIN)/cornbot demo $(ARGS)
+
+install: $(VENV)/.dev ## Install cornbot with every extra, and the development tools
 
 test: $(VENV)/.dev ## Run the tests
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)

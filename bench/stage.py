@@ -42,7 +42,10 @@ class Stage:
         self._numbers = itertools.count()
 
     async def person(self, name):
-        person = Person(self.synapse.url, await self._register(name))
+        return self.signed_in(await self._register(name))
+
+    def signed_in(self, account):
+        person = Person(self.synapse.url, account)
         self._stack.push_async_callback(person.close)
         return person
 

@@ -9,13 +9,17 @@ from collections import Counter
 
 import click
 
+from bench import report
 from bench.chaos.checker import KINDS
+from bench.chaos.faults import WEIGHTS
 from bench.chaos.run import Chaos
 from bench.stage import BrokenBot, staged
 
+FULL_RUN = 2000
+
 
 @click.command()
-@click.option("--messages", type=click.IntRange(1), default=2000, show_default=True)
+@click.option("--messages", type=click.IntRange(1), default=FULL_RUN, show_default=True)
 @click.option("--faults", type=click.IntRange(0), help="[default: one for every 8 messages]")
 @click.option("--seed", type=int, default=1, show_default=True)
 @click.option("--broken", is_flag=True, help="Check a bot broken on purpose, with no faults.")
@@ -33,29 +37,36 @@ def main(messages, faults, seed, broken):
             return await chaos.run(messages, messages // 8 if faults is None else faults)
 
     outcome = asyncio.run(run())
-    report(outcome, time.monotonic() - began)
+    print(f"\n{summary(outcome, seed)}\n\nTook {time.monotonic() - began:.0f} s")
+    show_details(outcome)
+    if (messages, faults, broken) == (FULL_RUN, None, False):
+        report.replace_section(report.DOCS / "performance.md", "chaos", summary(outcome, seed))
     if outcome.problems or outcome.crashes:
         sys.exit(1)
     shutil.rmtree(folder)
 
 
-def report(outcome, seconds):
-    print(f"\n{outcome.messages} messages under {outcome.faults.total()} faults in {seconds:.0f} s")
-    for name, count in sorted(outcome.faults.items()):
-        print(f"{count:6}  {name}")
-    print("\nProblems")
+def summary(outcome, seed):
     found = Counter(problem.kind for problem in outcome.problems)
-    for kind, meaning in KINDS.items():
-        print(f"{found[kind]:6}  {kind}: {meaning}")
+    lines = [
+        f"**{outcome.messages:,} messages under {outcome.faults.total()} faults**, with seed {seed}.",
+        "\n| Problem | Found |\n|---|---|",
+        *(f"| {kind.capitalize()}: {meaning} | {found[kind]} |" for kind, meaning in KINDS.items()),
+        f"| Crashed: the bot exited unasked, or badly after SIGTERM | {len(outcome.crashes)} |",
+        "\n| Fault | Times |\n|---|---|",
+        *(f"| {name} | {outcome.faults[name]} |" for name in WEIGHTS),
+    ]
+    return "\n".join(lines)
+
+
+def show_details(outcome):
+    for kind in KINDS:
         for problem in [problem for problem in outcome.problems if problem.kind == kind][:5]:
-            print(f"          {problem.detail[:300]}")
-    print(f"{len(outcome.crashes):6}  crashes: the bot exited unasked, or badly after SIGTERM")
+            print(f"{kind}: {problem.detail[:300]}")
     for log in outcome.crashes[:3]:
-        print(log)
-    if outcome.notices:
-        print("\nNotices that the bot left")
-        for text, count in outcome.notices.most_common(10):
-            print(f"{count:6}  {text}")
+        print(f"crashed:\n{log}")
+    for text, count in outcome.notices.most_common(10):
+        print(f"notice, {count} times: {text}")
 
 
 main()

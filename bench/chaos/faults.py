@@ -1,6 +1,7 @@
 """The things that go wrong, each counted only once it has really happened."""
 
 import asyncio
+import contextlib
 import resource
 import signal
 from collections import Counter
@@ -44,6 +45,7 @@ class Faults:
         self._injected = []
         self._happened = Counter()
         self._one_at_a_time = asyncio.Lock()
+        self._excused = None
         self.crashes = []
         """The end of the log, for each time that the bot exited unasked."""
 
@@ -87,10 +89,11 @@ class Faults:
         elif name == TERM:
             bot.process.signal(signal.SIGTERM)
             if await bot.exited() != 0:
-                self.crashes.append(bot.log[-1500:])
+                self._note_exit()
             await bot.start()
         elif name == FULL_DISK:
             await self._fill_disk(0.5 + 2 * chance)
+            await self._revive()
         elif name == RESTART:
             await self._synapse.restart()
         elif name == LIMIT:
@@ -104,10 +107,17 @@ class Faults:
         before = resource.prlimit(pid, resource.RLIMIT_FSIZE)
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, before[1]))
         await asyncio.sleep(seconds)
+        # By design, a bot that cannot write says so and exits, and is started again.
+        self._excused = self._bot.process
         if self._bot.running:
-            resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
+            with contextlib.suppress(ProcessLookupError):
+                resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
 
     async def _revive(self):
         if not self._bot.running:
-            self.crashes.append(self._bot.log[-1500:])
+            self._note_exit()
             await self._bot.start()
+
+    def _note_exit(self):
+        if self._bot.process is not self._excused or self._bot.process.exit_code != 1:
+            self.crashes.append(self._bot.process.output()[-1500:])

@@ -5,12 +5,7 @@ import pytest
 from bench.chaos import faults
 from bench.chaos.checker import KINDS
 from bench.chaos.run import Chaos
-from bench.stage import BrokenBot, Stage
-
-
-@pytest.fixture
-def stage(tmp_path, synapse, model, cleanup):
-    return Stage(tmp_path, synapse, model, cleanup)
+from bench.stage import BrokenBot
 
 
 @pytest.mark.timeout(600)

@@ -1,0 +1,97 @@
+"""How long answers take, beside the floor and beside one bare send."""
+
+import asyncio
+import time
+from functools import partial
+from statistics import median
+
+from bench import probes
+from bench.figures import compare, p95, times
+from bench.stage import FloorBot
+from tests.support.model import Reply
+
+WARM_UP = 3
+
+
+async def latency(stage, size):
+    alice = await stage.person("alice")
+    bots = [await stage.bot(alice), await stage.bot(alice, kind=FloorBot)]
+    for encrypted, where, goal in [(False, "", 1.15), (True, ", encrypted", 1.3)]:
+        rooms = [await alice.room(bot, encrypted=encrypted) for bot in bots]
+        readings = [partial(probes.latency, *pair) for pair in zip(rooms, bots, strict=True)]
+        await probes.in_turn(WARM_UP, *readings)
+        ours, floor = await probes.in_turn(times(80, size), *readings)
+        for by, name in [(median, "median"), (p95, "p95")]:
+            yield compare(
+                f"Message to answer{where}, {name}", ours, "floor", floor, goal=goal, by=by
+            )
+
+
+async def dispatch(stage, size):
+    alice, bob = await stage.person("alice"), await stage.person("bob")
+    proxy = await stage.proxy(stage.synapse.url)
+    bot = await stage.bot(alice, {"matrix": {"homeserver": proxy.url}})
+    room, bare = await alice.room(bot), await alice.room(bob)
+
+    async def to_model():
+        began = time.monotonic()
+        await probes.latency(room, bot)
+        received = min(r.ended_at for r in proxy.seen("/sync") if (r.ended_at or 0) > began)
+        return (stage.model.last_request.arrived - received) * 1000
+
+    async def send():
+        return (await probes.bare_send(bare, bob))[0]
+
+    await probes.in_turn(WARM_UP, to_model, send)
+    ours, sends = await probes.in_turn(times(60, size), to_model, send)
+    name = "Event received to model request, p95"
+    yield compare(name, ours, "one send", sends, goal=0.1, by=p95, baseline_by=median)
+
+
+async def final_text(stage, size):
+    alice, bob = await stage.person("alice"), await stage.person("bob")
+    bot, bare = await stage.bot(alice), await alice.room(bob)
+    room = await alice.room(bot)
+
+    async def after_last_token(seconds):
+        sentences = [f"This is sentence {n}. " for n in range(round(seconds * 10))]
+        stage.model.script(Reply(*sentences, "The end.", pace=0.1))
+        visible = await probes.reply_to(room, bot, await room.say("Go on"), "The end.")
+        return (visible - stage.model.last_request.last_sent) * 1000
+
+    async def send():
+        await asyncio.sleep(probes.PAUSE)
+        return (await probes.bare_send(bare, bob))[1]
+
+    await probes.in_turn(WARM_UP, partial(probes.latency, room, bot), send)
+    ours, sends = await probes.in_turn(times(10, size), partial(after_last_token, 1.2), send)
+    sends += [await send() for _ in range(times(20, size))]
+    yield compare("Last token to final text, median", ours, "one send, seen", sends, goal=1.5)
+
+    await stage.synapse.rate_limit(bot.user_id)
+    ours = [await after_last_token(10 * min(size, 1)) for _ in range(3)]
+    name = "The same, worst of three 10 s answers, rate-limited"
+    yield compare(name, ours, "one send, seen", sends, goal=1.5, by=max, baseline_by=median)
+
+
+async def threads(stage, size):
+    alice, count = await stage.person("alice"), times(200, min(size, 1))
+    bots = [await stage.bot(alice), await stage.bot(alice, kind=FloorBot)]
+
+    async def all_at_once(bot):
+        room = await alice.room(bot)
+        new = await asyncio.gather(*(room.thread() for _ in range(count)))
+        await probes.latency(room, bot)
+        began = time.monotonic()
+        await asyncio.gather(*(thread.say("Are you there?") for thread in new))
+
+        def answers():
+            found = [m for m in room.seen() if m.thread and m.sender == bot.user_id]
+            found = [m for m in found if "You said" in m.text]
+            return found if len({m.thread for m in found}) == count else None
+
+        last = max(alice.arrived_at[m.event_id] for m in await alice.until(answers, timeout=600))
+        return last - began
+
+    ours, floor = await probes.in_turn(times(3, size), *(partial(all_at_once, b) for b in bots))
+    yield compare(f"{count} new threads at once", ours, "floor", floor, goal=1.25, unit="s")

@@ -1,0 +1,113 @@
+"""Start time and memory, beside the floor and as the data grows."""
+
+import asyncio
+from functools import partial
+
+from bench import probes
+from bench.figures import compare, times
+from bench.stage import FloorBot
+from cornbot.core.clock import Clock
+from cornbot.core.entry import Entry
+from cornbot.sessions.key import session_key
+from cornbot.store import sessions, transcript
+from cornbot.store.sqlite import SqliteDatabase
+from tests.support.bot import Bot
+
+
+async def start(stage, size):
+    alice = await stage.person("alice")
+    bots = [await stage.bot(alice), await stage.bot(alice, kind=FloorBot)]
+    pairs = [(await alice.room(bot), bot) for bot in bots]
+    await probes.in_turn(1, *(partial(probes.latency, *pair) for pair in pairs))
+    ours, floor = await probes.in_turn(
+        times(5, size), *(partial(probes.cold_start, *p) for p in pairs)
+    )
+    yield compare("Process start to first answer", ours, "floor", floor, goal=1.3)
+
+
+async def idle(stage, size):
+    alice = await stage.person("alice")
+
+    async def after_an_answer(kind):
+        bot = await stage.bot(alice, kind=kind)
+        await probes.latency(await alice.room(bot, encrypted=True), bot)
+        await asyncio.sleep(1)
+        resident = probes.memory(bot)
+        await bot.stop()
+        return resident
+
+    ours, floor = await probes.in_turn(
+        times(2, size), partial(after_an_answer, Bot), partial(after_an_answer, FloorBot)
+    )
+    yield compare("Idle memory, with encryption", ours, "floor", floor, goal=1.35, unit="MB")
+
+
+async def scale(stage, size):
+    alice = await stage.person("alice")
+    growths = [("sessions", 10_000, _add_sessions), ("turns", 10_000, _add_turns)]
+    for what, full, grow in [*growths, ("rooms", 500, partial(_add_rooms, stage))]:
+        large = 10 * times(full / 10, min(size, 1))
+        pairs = []
+        for count in (large, large // 10):
+            bot = await stage.bot(alice)
+            room = await alice.room(bot)
+            await probes.latency(room, bot)
+            await grow(bot, room, count)
+            await probes.latency(room, bot)
+            pairs.append((room, bot))
+
+        async def measure(reading, count, pairs=pairs):
+            return await probes.in_turn(times(count, size), *(partial(reading, *p) for p in pairs))
+
+        async def memory(_, bot):
+            return probes.memory(bot)
+
+        for name, unit, reading, count in [
+            ("start", "ms", probes.cold_start, 3),
+            ("latency", "ms", probes.latency, 20),
+            ("memory", "MB", memory, 1),
+        ]:
+            more, fewer = await measure(reading, count)
+            against = f"{large // 10:,} {what}"
+            yield compare(f"{large:,} {what}: {name}", more, against, fewer, goal=1.2, unit=unit)
+        for _, bot in pairs:
+            await bot.stop()
+
+
+async def _add_sessions(bot, room, count):
+    def add(tx):
+        for number in range(count):
+            key = session_key(room.id, root := f"$thread{number}")
+            sessions.ensure(tx, key, room.id, root)
+            sessions.mark_filled(tx, key)
+            transcript.append(tx, key, _turn(number))
+
+    await _change_store(bot, add)
+
+
+async def _add_turns(bot, room, count):
+    entries = [entry for number in range(count) for entry in _turn(number)]
+    await _change_store(bot, lambda tx: transcript.append(tx, session_key(room.id), entries))
+
+
+async def _add_rooms(stage, bot, _, count):
+    """The bot's own account makes them, which takes Synapse half as long as inviting it."""
+    as_bot = stage.signed_in(bot.account)
+    await asyncio.gather(*(as_bot.room() for _ in range(count - 1)))
+
+
+async def _change_store(bot, change):
+    await bot.stop()
+    db = await SqliteDatabase.open(bot.state, Clock())
+    try:
+        await db.write(change)
+    finally:
+        await db.close()
+    await bot.start()
+
+
+def _turn(number):
+    return [
+        Entry(f"question{number}", "user", f"What is there to say about the number {number}?"),
+        Entry(f"answer{number}", "assistant", f"It follows {number - 1}, as it always has. " * 4),
+    ]

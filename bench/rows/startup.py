@@ -1,0 +1,112 @@
+"""A run's start-up, in this process, with its parts slowed down on purpose."""
+
+import asyncio
+import time
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
+from unittest.mock import patch
+
+from bench import probes
+from bench.figures import compare, times
+from cornbot.config.live import LiveSettings
+from cornbot.config.settings import Settings
+from cornbot.core.announcements import Announcements
+from cornbot.core.clock import Clock
+from cornbot.core.entry import Entry
+from cornbot.core.ids import new_id
+from cornbot.core.run import RunRequest
+from cornbot.executors.registry import Registry
+from cornbot.runtime.environment import Environment
+from cornbot.runtime.journal import Journal
+from cornbot.runtime.models import Models
+from cornbot.runtime.runtime import Runtime
+from cornbot.runtime.startup import Startup
+from cornbot.store import sessions
+from cornbot.store.sqlite import SqliteDatabase
+from tests.support.model import Gate
+
+TASKS = ["_build_history", "_save_input", "_resolve_model", "_resolve_workspace"]
+
+
+async def startup(stage, size):
+    async with _runtime(stage) as (runtime, new_request):
+
+        async def until_all_five_are_done():
+            run = await runtime.run(await new_request())
+            spans = [span for span in run.timings.values() if isinstance(span, list)]
+            assert len(spans) == 5, run.timings
+            return max(end for _, end in spans)
+
+        await until_all_five_are_done()
+        with _delayed(0.1, (Journal, "claim"), *((Startup, task) for task in TASKS)):
+            ours, delays = await probes.in_turn(
+                times(20, size), until_all_five_are_done, partial(_timed, asyncio.sleep, 0.1)
+            )
+    yield compare("Start-up, five parts delayed 100 ms", ours, "one delay", delays, goal=1.05)
+
+
+async def loser(stage, size):
+    async with _runtime(stage) as (runtime, new_request):
+        stage.model.script(gate := Gate())
+        first = await new_request()
+        runtime.start(first)
+        await gate.reached()
+
+        async def lose():
+            assert await runtime.run(await new_request(first.session)) is None
+
+        with _delayed(2, (Startup, "_build_history")):
+            pairs = [
+                await asyncio.gather(_timed(lose), _timed(asyncio.sleep, 2))
+                for _ in range(times(3, size))
+            ]
+    ours, delays = zip(*pairs, strict=True)
+    yield compare("A loser's exit, one task delayed 2 s", ours, "that delay", delays, goal=1.005)
+
+
+async def _timed(work, *arguments):
+    began = time.monotonic()
+    await work(*arguments)
+    return (time.monotonic() - began) * 1000
+
+
+def _delayed(seconds, *methods):
+    """Each method sleeps first, and then does its real work."""
+
+    def slow(method):
+        async def after_the_delay(self):
+            await asyncio.sleep(seconds)
+            return await method(self)
+
+        return after_the_delay
+
+    stack = ExitStack()
+    for owner, name in methods:
+        stack.enter_context(patch.object(owner, name, slow(getattr(owner, name))))
+    return stack
+
+
+@asynccontextmanager
+async def _runtime(stage):
+    state, clock = stage.folder / "state", Clock()
+    settings = Settings(
+        matrix={"user_id": "@bot:localhost"},
+        access={"operators": []},
+        models={"default": stage.model.table("ollama")},
+        storage={"dir": state, "vault": state / "vault"},
+    )
+    live, db = LiveSettings(settings), await SqliteDatabase.open(state, clock)
+    registry = Registry(live, clock)
+    runtime = Runtime(Environment(live, db, clock, Announcements(), Models(live, registry)))
+
+    async def new_request(key=None):
+        if not key:
+            await db.write(partial(sessions.ensure, key=(key := new_id("thread"))))
+        return RunRequest(key, (Entry(new_id("msg"), "user", "Are you there?"),))
+
+    try:
+        yield runtime, new_request
+    finally:
+        await runtime.close()
+        await registry.close()
+        await db.close()

@@ -12,7 +12,7 @@ from pydantic import SecretStr, ValidationError
 from cornbot.config.consistency import inconsistencies, missing_login
 from cornbot.config.problems import Problem, explain, report, syntax_error
 from cornbot.config.schema import fields_of, tables_in
-from cornbot.config.secrets import BadSecret, take_secret
+from cornbot.config.secrets import BadSecret, Secrets
 from cornbot.config.settings import LimitSettings, ModelSettings, Settings
 from cornbot.config.text import NotText, decode
 from cornbot.core.errors import ConfigError
@@ -55,7 +55,9 @@ def load_settings(
     path = find_config(path, environ)
     text = _read(path)
     document = _parse(path, text)
-    problems = list(_resolve(document, path.absolute().parent, environ))
+    folder = path.absolute().parent
+    secrets = Secrets(folder, environ)
+    problems = list(_resolve(document, folder, secrets, environ))
     if storage_only or worker:
         needed = ("storage", "models", "workspaces") if worker else ("storage",)
         problems = [problem for problem in problems if problem.key[0] in needed]
@@ -71,7 +73,7 @@ def load_settings(
         problems += _provider_problems(settings, check_model)
     if problems:
         raise report(path, text, problems)
-    return settings
+    return settings.read_from(source.resolve() for source in (path, *secrets.files_read))
 
 
 def _read(path: Path) -> str:
@@ -110,7 +112,7 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
 
 
 def _resolve(
-    document: dict[str, Any], folder: Path, environ: Mapping[str, str]
+    document: dict[str, Any], folder: Path, secrets: Secrets, environ: Mapping[str, str]
 ) -> Iterator[Problem]:
     """Put into the document what it only points at: secrets, whole paths, default folders."""
     storage = document.setdefault("storage", {})
@@ -123,7 +125,7 @@ def _resolve(
     for key, table, values in tables_in(document):
         for name in fields_of(table, SecretStr):
             try:
-                if secret := take_secret(values, (*key, name), folder, environ):
+                if secret := secrets.take(values, (*key, name)):
                     values[name] = secret
             except BadSecret as error:
                 # A stand-in keeps the same secret from being reported as missing too.

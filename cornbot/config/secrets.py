@@ -21,77 +21,79 @@ class BadSecret(ValueError):
         self.key = key
 
 
-def take_secret(
-    table: dict[str, Any], key: Key, folder: Path, environ: Mapping[str, str]
-) -> str | None:
-    """Remove the secret's keys from its table, and return its value."""
-    *where, name = key
-    given = {form: table.pop(name + form) for form in SECRET_FORMS if name + form in table}
-    if not given:
-        return _unnamed(table, key, folder, environ)
-    form, value = given.popitem()
-    key = (*where, name + form)
-    if given:
-        raise BadSecret(key, f"is set as well as {name}{next(iter(given))}. Keep one of the two.")
-    if not isinstance(value, str):
-        raise BadSecret(key, "must be text in double quotes.")
-    if form == "_file":
-        value = _read(key, _secret_path(value, folder, environ))
-    elif form == "_env":
-        value = _variable(key, value, environ)
-    return checked_secret(key, name, value)
+class Secrets:
+    def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
+        self._folder = folder
+        self._environ = environ
+        self._credentials = environ.get("CREDENTIALS_DIRECTORY")
+        self.files_read: list[Path] = []
 
+    def take(self, table: dict[str, Any], key: Key) -> str | None:
+        """Remove the secret's keys from its table, and return its value."""
+        *where, name = key
+        given = {form: table.pop(name + form) for form in SECRET_FORMS if name + form in table}
+        if not given:
+            return self._unmentioned(table, key)
+        form, value = given.popitem()
+        key = (*where, name + form)
+        if given:
+            raise BadSecret(key, f"is set as well as {name}{next(iter(given))}. Keep one of them.")
+        if not isinstance(value, str):
+            raise BadSecret(key, "must be text in double quotes.")
+        if form == "_file":
+            value = self._read(key, self._path(value))
+        elif form == "_env":
+            value = self._variable(key, value)
+        return checked_secret(key, name, value)
 
-def _unnamed(
-    table: dict[str, Any], key: Key, folder: Path, environ: Mapping[str, str]
-) -> str | None:
-    """A secret that the file does not mention: a credential, or the provider's usual variable."""
-    name = ".".join(key)
-    # Outside the service, commands read the folder that the unit loads its credentials from.
-    places = [folder / CREDENTIALS_FOLDER / name]
-    if directory := environ.get("CREDENTIALS_DIRECTORY"):
-        # systemd puts the folder's name before each credential that it loads from one.
-        places[:0] = [Path(directory, name), Path(directory, f"{CREDENTIALS_FOLDER}_{name}")]
-    for place in places:
-        if "/" not in name and os.access(place, os.F_OK):
-            return checked_secret(key, key[-1], _read(key, place))
-    # A model's executor looks for its own variable. OpenAI's key goes to no other server.
-    if key == ("voice", "api_key") and "base_url" not in table and environ.get("OPENAI_API_KEY"):
-        return checked_secret(key, key[-1], environ["OPENAI_API_KEY"])
-    return None
+    def _unmentioned(self, table: dict[str, Any], key: Key) -> str | None:
+        name = ".".join(key)
+        # Outside the service, commands read the folder that the unit loads its credentials from.
+        places = [self._folder / CREDENTIALS_FOLDER / name]
+        if self._credentials:
+            # systemd puts the folder's name before each credential that it loads from one.
+            places[:0] = [
+                Path(self._credentials, n) for n in (name, f"{CREDENTIALS_FOLDER}_{name}")
+            ]
+        for place in places:
+            if name.isprintable() and "/" not in name and os.access(place, os.F_OK):
+                return checked_secret(key, key[-1], self._read(key, place))
+        # A model's executor looks for its own variable. OpenAI's key goes to no other server.
+        usual = self._environ.get("OPENAI_API_KEY")
+        if key == ("voice", "api_key") and "base_url" not in table and usual:
+            return checked_secret(key, key[-1], usual)
+        return None
 
+    def _path(self, text: str) -> Path:
+        if directory := self._credentials:
+            text = re.sub(r"^\$\{?CREDENTIALS_DIRECTORY\}?", lambda _: directory, text)
+        return self._folder / os.path.expanduser(text.strip().replace("\0", ""))  # noqa: PTH111
 
-def _secret_path(text: str, folder: Path, environ: Mapping[str, str]) -> Path:
-    if directory := environ.get("CREDENTIALS_DIRECTORY"):
-        text = re.sub(r"^\$\{?CREDENTIALS_DIRECTORY\}?", lambda _: directory, text)
-    return folder / os.path.expanduser(text.strip().replace("\0", ""))  # noqa: PTH111
+    def _variable(self, key: Key, text: str) -> str:
+        variable = text.strip().strip("${}")
+        if variable in self._environ:
+            return self._environ[variable]
+        # Anything else may be the secret itself, typed in the wrong place.
+        if re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
+            raise BadSecret(key, f"names the variable {variable}, which is not set. Set it.")
+        raise BadSecret(key, "must name an environment variable that is set, and this one is not.")
 
-
-def _variable(key: Key, text: str, environ: Mapping[str, str]) -> str:
-    variable = text.strip().strip("${}")
-    if variable in environ:
-        return environ[variable]
-    # Anything else may be the secret itself, typed in the wrong place.
-    if re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
-        raise BadSecret(key, f"names the variable {variable}, which is not set. Set it.")
-    raise BadSecret(key, "must name an environment variable that is set, and this one is not.")
-
-
-def _read(key: Key, path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_LARGEST + 1)
-        if len(data) > _LARGEST:
-            raise BadSecret(key, f"is in {path}, which is too large to hold just a secret.")
-        return decode(data).rstrip("\n")
-    except OSError as error:
-        raise BadSecret(
-            key,
-            f"cannot be read from {path}: {error.strerror}. "
-            "Put the secret in that file, and let cornbot's user read it.",
-        ) from None
-    except NotText:
-        raise BadSecret(key, f"is in {path}, which is not text. Save it as UTF-8.") from None
+    def _read(self, key: Key, path: Path) -> str:
+        self.files_read.append(path)
+        try:
+            with path.open("rb") as file:
+                data = file.read(_LARGEST + 1)
+            if len(data) > _LARGEST:
+                raise BadSecret(key, f"is in {path}, which is too large to hold just a secret.")
+            return decode(data)
+        except OSError as error:
+            raise BadSecret(
+                key,
+                f"cannot be read from {path}: {error.strerror}. "
+                "Put the secret in that file, and let cornbot's user read it.",
+            ) from None
+        except NotText:
+            raise BadSecret(key, f"is in {path}, which is not text. Save it as UTF-8.") from None
 
 
 def checked_secret(key: Key, name: str, value: str) -> str:

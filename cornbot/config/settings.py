@@ -1,7 +1,8 @@
 """The settings, as the rest of cornbot reads them."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -140,6 +141,7 @@ class WorkspaceSettings(Table):
     tool_timeout_s: Amount = Field(default=120, gt=0)
     approval_timeout_s: Amount = Field(default=300, gt=0)
     allow: Strings = ()
+    read_only: Strings = ()
     network: bool = False
     worker: str | None = None
 
@@ -185,3 +187,14 @@ class Settings(Table):
     voice: VoiceSettings | None = None
     http: HttpSettings | None = None
     limits: LimitSettings = LimitSettings()
+    _sources: tuple[Path, ...] = ()
+
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        """The configuration file, and every file that a secret came from."""
+        return self._sources
+
+    def read_from(self, sources: Iterable[Path]) -> Self:
+        copy = self.model_copy()
+        copy._sources = tuple(sources)
+        return copy

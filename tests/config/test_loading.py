@@ -154,6 +154,7 @@ def test_a_secret_may_be_kept_elsewhere(load, tmp_path, line, file, content):
     settings = load(changed('password = "hunter2"', line), **environ)
     assert settings.matrix.password.get_secret_value() == " pass word"
     assert "pass word" not in repr(settings)
+    assert settings.sources[1:] == (() if "_env" in line else (tmp_path / file,))
 
 
 def test_openais_usual_variable_goes_to_no_other_server(load):

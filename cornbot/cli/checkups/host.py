@@ -38,7 +38,7 @@ def check_http(http: HttpSettings, state: Path) -> Iterator[Finding]:
         if error.errno == errno.EADDRINUSE and _is_running(state):
             yield Finding("ok", "http", f"{http.listen} is in use, and the bot is running.")
         else:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "no such host"
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
             fix = "Stop what is using it, or change http.listen."
             yield Finding("FAIL", "http", f"Cannot listen on {http.listen}: {cause}. {fix}")
     if not is_loopback(host) and len(http.token.get_secret_value()) < 16:

@@ -87,13 +87,15 @@ def writable_folder(settings: Settings, name: str, scan: Scan) -> Folder:
     return Folder(root, folder.hidden, frozenset(read_only))
 
 
-def imports_from(root: Path, cwd: Path, words: Sequence[str]) -> bool:
-    """Whether Python, run like this, would import from a folder that tools can write to."""
-    return any(
-        re.search(r"(^|\s)-[A-Za-z]*[mc]", word)
+def python_guard(root: Path, cwd: Path, command: Sequence[str]) -> dict[str, str]:
+    """Variables that keep Python, run like this, from importing what tools have written."""
+    exposed = any(
+        re.fullmatch(r"-|-[A-Za-z]*[mc]", word)
         or (word.endswith(".py") and _real(cwd / word).parent == root)
-        for word in words
+        for part in command
+        for word in (part, *_words(part))
     )
+    return {"PYTHONSAFEPATH": "1"} if exposed else {}
 
 
 def _run_by(words: Sequence[str], cwd: Path, root: Path) -> Iterator[Path]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, SecretStr
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.workspace import processes
+from cornbot.workspace.boundaries import python_guard
 from cornbot.workspace.errors import WorkspaceError
 
 _SERVICE_VARIABLES = ("CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
@@ -20,15 +21,15 @@ async def run_startup(settings: Settings, name: str, clock: Clock) -> None:
     secrets = set(_secrets(settings))
     env = {k: v for k, v in os.environ.items() if v not in secrets and k not in _SERVICE_VARIABLES}
     secrets |= {v for k, v in env.items() if re.search(r"KEY|TOKEN|SECRET|PASS|AUTH", k.upper())}
-    # Nobody is there to type a password, and Python must not import what tools have written.
-    env |= {"GIT_TERMINAL_PROMPT": "0", "PYTHONSAFEPATH": "1"}
+    env["GIT_TERMINAL_PROMPT"] = "0"  # nobody is there to type a password
+    root = workspace.path.resolve()
     for number, command in enumerate(workspace.startup, 1):
         which = f"Startup command {number} of {len(workspace.startup)}"
         try:
             outcome = await processes.run(
                 ["/bin/sh", "-c", command],
-                cwd=workspace.path,
-                env=env,
+                cwd=root,
+                env=env | python_guard(root, root, [command]),
                 clock=clock,
                 timeout=workspace.startup_timeout_s,
                 output_bytes=2**14,

@@ -1,0 +1,128 @@
+"""Holds a turn until its workspace has reported."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from cornbot.config.live import LiveSettings
+from cornbot.core.announcements import Announcements
+from cornbot.core.clock import Clock
+from cornbot.core.errors import TurnError
+from cornbot.core.event_types import CONTEXT_READY, CONTEXT_WAITING
+from cornbot.core.ids import SessionKey
+from cornbot.core.protocols import Context, RunScope
+from cornbot.core.session import Session
+from cornbot.store import bindings, workspaces
+from cornbot.store.database import Database, Tx
+from cornbot.workspace import prompt
+from cornbot.workspace.host import Host
+from cornbot.workspace.membership import workspace_of
+from cornbot.workspace.snapshot import Snapshot
+from cornbot.workspace.standing import Standing, load, pin, standing
+from cornbot.workspace.toolbox import Toolbox
+
+CEILING_S = 15 * 60
+_CHECK_S = 1
+_CACHED_SNAPSHOTS = 16
+
+
+class Gates:
+    """The runtime's `Workspaces`."""
+
+    def __init__(
+        self,
+        db: Database,
+        clock: Clock,
+        live: LiveSettings,
+        announcements: Announcements,
+        host: Host,
+    ) -> None:
+        self._db, self._clock, self._live = db, clock, live
+        self._announcements, self._host = announcements, host
+        self._snapshots: dict[str, Snapshot] = {}
+
+    async def resolve(self, session: Session) -> "Gate | None":
+        name = workspace_of(self._live.current, session)
+        if name is None:
+            return None
+        found, snapshot = await self._db.read(partial(self._look, key=session.key, name=name))
+        sandbox = "bubblewrap" if snapshot.working("shell") else "off"
+        return Gate(self, name, found.status.generation, sandbox if found.snapshot else "unknown")
+
+    async def enter(self, scope: RunScope, name: str) -> Context:
+        deadline = self._clock.monotonic() + CEILING_S
+        waited = False
+        with self._db.signals.listen(workspaces.TOPIC) as news:
+            while True:
+                news.clear()
+                found, snapshot = await self._check(scope, name)
+                if found.pinned:
+                    break
+                if found.obstacle:
+                    raise TurnError(found.obstacle)
+                if self._clock.monotonic() >= deadline:
+                    raise TurnError(
+                        f"The workspace {name} has not reported its context in "
+                        f"{CEILING_S // 60} minutes. An operator can look with /workspace, and "
+                        "use /workspace restart. Then ask again."
+                    )
+                if not waited:
+                    scope.log(CONTEXT_WAITING, {"workspace": name})
+                    waited = True
+                await self._clock.wait(news, _CHECK_S)
+        if waited:
+            scope.log(CONTEXT_READY, {"workspace": name, "hash": found.pinned})
+        toolbox = Toolbox(name, scope, self._host.site(name), self._db, self._clock, self._live)
+        return Context(prompt.instructions(name, snapshot), toolbox.tools(snapshot))
+
+    async def _check(self, scope: RunScope, name: str) -> tuple[Standing, Snapshot]:
+        if name not in self._live.current.workspaces:
+            raise TurnError(
+                f"The workspace {name} is no longer configured. "
+                f"An operator can put [workspaces.{name}] back."
+            )
+        key = scope.session.key
+        # Most turns find their pin in place, and so need no write.
+        before, snapshot = await self._db.read(partial(self._look, key=key, name=name))
+        if before.binding and before.pinned == before.snapshot and not _untold(before):
+            return before, snapshot
+
+        def settle(tx: Tx) -> tuple[Standing, Snapshot]:
+            if _untold(pin(tx, key, name)) and scope.session.room_id:
+                bindings.owe_notice(tx, key)
+            return self._look(tx, key, name)
+
+        found, snapshot = await self._db.write(settle)
+        if found.pinned:
+            self._remember(found.pinned, snapshot)
+            if found.binding != before.binding:
+                fields = {"session": key, "workspace": name, "hash": found.pinned}
+                self._announcements.emit(
+                    "context_ready", {**fields, "generation": found.status.generation}
+                )
+        return found, snapshot
+
+    def _look(self, tx: Tx, key: SessionKey, name: str) -> tuple[Standing, Snapshot]:
+        found = standing(tx, key, name)
+        if found.snapshot is None:
+            return found, Snapshot(())
+        return found, self._snapshots.get(found.snapshot) or load(tx, found.snapshot)
+
+    def _remember(self, pinned: str, snapshot: Snapshot) -> None:
+        self._snapshots[pinned] = snapshot
+        if len(self._snapshots) > _CACHED_SNAPSHOTS:
+            del self._snapshots[next(iter(self._snapshots))]
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    gates: Gates
+    name: str
+    generation: int
+    sandbox: str
+
+    async def gate(self, scope: RunScope) -> Context:
+        return await self.gates.enter(scope, self.name)
+
+
+def _untold(found: Standing) -> bool:
+    return found.dirty and found.binding is not None and found.binding.told != found.status.snapshot

@@ -1,0 +1,144 @@
+"""Takes a call with side effects through approval to its one execution."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Literal
+
+from cornbot.config.settings import WorkspaceSettings
+from cornbot.core.clock import Clock
+from cornbot.core.ids import derived_id
+from cornbot.core.protocols import RunScope
+from cornbot.core.turn import ToolCall, ToolResult
+from cornbot.store import tool_calls
+from cornbot.store.database import Database, Tx
+from cornbot.store.tool_calls import Call, State
+
+Decision = Literal["allow", "always", "deny"]
+
+APPROVAL_EVENT = "tool.approval"
+DENIED = "An operator denied this call, so it did not run."
+EXPIRED = "No operator approved this call in time, so it was denied and did not run."
+UNKNOWN = (
+    "This call was started, but cornbot was interrupted before it ended, so its outcome is "
+    "unknown. It has not been run again. Check whether it took effect before you repeat it."
+)
+_GONE = "The conversation was cleared, so this call did not run."
+_POLL_S = 2
+# An answer given while the daemon was down is still on its way from the homeserver.
+_CATCH_UP_S = 30
+
+
+def decide(tx: Tx, call: Call, decision: Decision) -> bool:
+    """Record an operator's answer. Returns False if the question is no longer open."""
+    if decision == "deny":
+        return refuse(tx, call, DENIED)
+    approved = tool_calls.move(tx, call.id, State.ASKING, State.APPROVED)
+    if approved and decision == "always":
+        tool_calls.grant(tx, call)
+    return approved
+
+
+def refuse(tx: Tx, call: Call, reason: str) -> bool:
+    return tool_calls.move(tx, call.id, State.ASKING, State.DONE, reason, True)
+
+
+class Ledger:
+    """The calls of one run."""
+
+    def __init__(self, workspace: str, scope: RunScope, db: Database, clock: Clock) -> None:
+        self._workspace, self._scope, self._db, self._clock = workspace, scope, db, clock
+        # One question at a time, so that a bare "yes" can mean only one thing.
+        self._asking = asyncio.Lock()
+        self._running: set[str] = set()
+
+    def entry(self, call: ToolCall) -> Call:
+        arguments = json.dumps(call.arguments, sort_keys=True, ensure_ascii=False)
+        scope, key = self._scope, self._scope.session.key
+        # With the arguments in the id, an approval cannot pass to a different call.
+        call_id = derived_id("call", key, scope.message_id, call.id, call.name, arguments)
+        return Call(
+            call_id,
+            key,
+            scope.message_id,
+            scope.run_id,
+            self._workspace,
+            scope.user,
+            call.name,
+            arguments,
+        )
+
+    async def once(
+        self,
+        call: ToolCall,
+        settings: WorkspaceSettings,
+        check: Callable[[], Awaitable[object]],
+        act: Callable[[], Awaitable[ToolResult]],
+    ) -> ToolResult:
+        """`check` raises if the call cannot work, which spares the operator a question."""
+        entry = self.entry(call)
+        async with self._asking:
+            stored = await self._db.read(partial(tool_calls.get, call_id=entry.id))
+            if stored is None:
+                await check()
+            stored = await self._db.write(partial(self._enter, entry=entry, settings=settings))
+            if stored.state == State.ASKING:
+                stored = await self._answer(call, stored)
+            if stored.state == State.DONE:
+                return ToolResult(stored.result or "", stored.is_error)
+            begin = partial(tool_calls.move, call_id=entry.id, old=State.APPROVED, new=State.RUNNING)
+            if not await self._db.write(begin, flush=True):
+                return ToolResult(UNKNOWN, is_error=True)
+            self._running.add(entry.id)
+        result = await act()
+        await self._db.write(
+            lambda tx: tool_calls.move(
+                tx, entry.id, State.RUNNING, State.DONE, result.text, result.is_error
+            )
+        )
+        return result
+
+    def _enter(self, tx: Tx, entry: Call, settings: WorkspaceSettings) -> Call:
+        timeout = settings.approval_timeout_s
+        if stored := tool_calls.get(tx, entry.id):
+            expires_at = max(stored.expires_at or 0, tx.now + min(timeout, _CATCH_UP_S))
+            tool_calls.resume(tx, entry.id, entry.run_id, expires_at)
+            return replace(stored, expires_at=expires_at)
+        allowed = entry.tool in tool_calls.granted(tx, entry.session_key, entry.workspace) or any(
+            fnmatchcase(entry.tool, pattern) for pattern in settings.allow
+        )
+        # A model that hears "outcome unknown" often just tries again.
+        if allowed and not tool_calls.has_unfinished_twin(tx, entry, list(self._running)):
+            entry = replace(entry, state=State.APPROVED)
+        else:
+            entry = replace(entry, expires_at=tx.now + timeout)
+        tool_calls.add(tx, entry)
+        return entry
+
+    async def _answer(self, call: ToolCall, entry: Call) -> Call:
+        expires_at = entry.expires_at or 0
+        self._scope.log(
+            APPROVAL_EVENT,
+            {
+                "id": entry.id,
+                "call_id": call.id,
+                "name": call.name,
+                "arguments": call.arguments,
+                "expires_at": expires_at,
+            },
+        )
+        with self._db.signals.listen(tool_calls.TOPIC) as news:
+            while True:
+                news.clear()
+                stored = await self._db.read(partial(tool_calls.get, call_id=entry.id))
+                if stored is None:
+                    return replace(entry, state=State.DONE, result=_GONE, is_error=True)
+                if stored.state != State.ASKING:
+                    return stored
+                if (left := expires_at - self._clock.now()) > 0:
+                    await self._clock.wait(news, min(left, _POLL_S))
+                else:
+                    await self._db.write(partial(refuse, call=entry, reason=EXPIRED))

@@ -1,0 +1,112 @@
+"""Where a session stands with its workspace."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from cornbot.config.settings import Settings
+from cornbot.core.clock import Clock
+from cornbot.core.ids import Json, SessionKey
+from cornbot.core.session import Session
+from cornbot.store import bindings, workspaces
+from cornbot.store.bindings import Binding
+from cornbot.store.database import Database, Tx
+from cornbot.store.workspaces import State, Status
+from cornbot.workspace.membership import workspace_of
+from cornbot.workspace.snapshot import OLDEST_PROTOCOL, Snapshot
+
+_SCAN_WAIT_S = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    name: str
+    status: Status
+    binding: Binding | None
+    """None too where the stored one is to another workspace, or to an older generation."""
+
+    @property
+    def pinned(self) -> str | None:
+        return self.binding.snapshot if self.binding else None
+
+    @property
+    def outdated(self) -> bool:
+        return self.status.protocol is not None and self.status.protocol < OLDEST_PROTOCOL
+
+    @property
+    def snapshot(self) -> str | None:
+        """The one that a turn would run with."""
+        return self.pinned or (None if self.outdated else self.status.snapshot)
+
+    @property
+    def dirty(self) -> bool:
+        return self.pinned is not None and self.pinned != self.status.snapshot
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no report can come, and what to do about it."""
+        it = f"The workspace {self.name}"
+        if self.status.state == State.STOPPED:
+            return f"{it} is stopped. An operator can start it with /workspace start."
+        if self.status.state == State.FAILED:
+            return (
+                f"{it} failed to start. {self.status.error} "
+                "Once that is mended, an operator can use /workspace restart."
+            )
+        if self.outdated:
+            return (
+                f"{it} is hosted by a cornbot too old to report its context (protocol "
+                f"{self.status.protocol}, and {OLDEST_PROTOCOL} is needed). Upgrade and restart it."
+            )
+        return None
+
+    @property
+    def state(self) -> Literal["ready", "failed", "waiting"]:
+        return "ready" if self.snapshot else "failed" if self.obstacle else "waiting"
+
+
+def standing(tx: Tx, key: SessionKey, name: str) -> Standing:
+    status, binding = workspaces.status(tx, name), bindings.get(tx, key)
+    current = binding and (binding.workspace, binding.generation) == (name, status.generation)
+    return Standing(name, status, binding if current else None)
+
+
+def pin(tx: Tx, key: SessionKey, name: str, *, newest: bool = False) -> Standing:
+    """Bind the session to the newest generation, and pin its report if there is one."""
+    found = standing(tx, key, name)
+    snapshot = found.status.snapshot if newest and found.dirty else found.snapshot
+    if found.binding is None or snapshot != found.pinned:
+        bindings.bind(tx, key, name, found.status.generation, snapshot)
+    return standing(tx, key, name)
+
+
+def load(tx: Tx, snapshot: str) -> Snapshot:
+    return Snapshot.loads(workspaces.resources(tx, snapshot))
+
+
+async def rescan(db: Database, clock: Clock, name: str) -> None:
+    """Have the host look at the folder now, so that a file saved a moment ago counts."""
+    deadline = clock.monotonic() + _SCAN_WAIT_S
+    with db.signals.listen(workspaces.TOPIC) as news:
+        asked = await db.write(partial(workspaces.ask_scan, name=name))
+        while (left := deadline - clock.monotonic()) > 0:
+            news.clear()
+            status = await db.read(partial(workspaces.status, name=name))
+            if status.state != State.STARTED or not status.snapshot or status.scans_done >= asked:
+                return
+            await clock.wait(news, min(left, 1))
+
+
+async def context_of(db: Database, settings: Settings, session: Session) -> Json:
+    """The session's `context`, as the HTTP API shows it."""
+    name = workspace_of(settings, session)
+    if name is None:
+        return {"state": "none", "workspace": None, "generation": None, "hash": None, "dirty": False}
+    found = await db.read(lambda tx: standing(tx, session.key, name))
+    return {
+        "state": found.state if name in settings.workspaces else "failed",
+        "workspace": name,
+        "generation": found.status.generation,
+        "hash": found.pinned,
+        "dirty": found.dirty,
+    }

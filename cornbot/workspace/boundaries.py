@@ -144,5 +144,3 @@ def _inside(root: Path, paths: Iterable[Path]) -> Iterator[Path]:
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
-
-

@@ -89,7 +89,9 @@ class Ledger:
                 stored = await self._answer(call, stored)
             if stored.state == State.DONE:
                 return ToolResult(stored.result or "", stored.is_error)
-            begin = partial(tool_calls.move, call_id=entry.id, old=State.APPROVED, new=State.RUNNING)
+            begin = partial(
+                tool_calls.move, call_id=entry.id, old=State.APPROVED, new=State.RUNNING
+            )
             if not await self._db.write(begin, flush=True):
                 return ToolResult(UNKNOWN, is_error=True)
             self._running.add(entry.id)

@@ -94,7 +94,9 @@ class Sandbox:
         fenced = folder.read_only | folder.hidden
         outermost = sorted(path for path in fenced if fenced.isdisjoint(path.parents))
         # A mount point cannot be renamed. Any other parent could be, with a copy put in its place.
-        parents = {parent for path in outermost for parent in path.parents if root in parent.parents}
+        parents = {
+            parent for path in outermost for parent in path.parents if root in parent.parents
+        }
         arguments = ["--bind", str(root), str(root)]
         for path in [*sorted(parents), *outermost]:
             if path.is_symlink():

@@ -101,7 +101,13 @@ async def context_of(db: Database, settings: Settings, session: Session) -> Json
     """The session's `context`, as the HTTP API shows it."""
     name = workspace_of(settings, session)
     if name is None:
-        return {"state": "none", "workspace": None, "generation": None, "hash": None, "dirty": False}
+        return {
+            "state": "none",
+            "workspace": None,
+            "generation": None,
+            "hash": None,
+            "dirty": False,
+        }
     found = await db.read(lambda tx: standing(tx, session.key, name))
     return {
         "state": found.state if name in settings.workspaces else "failed",

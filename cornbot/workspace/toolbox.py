@@ -187,7 +187,10 @@ class Toolbox:
                 result = task.result()
             except WorkspaceError as error:
                 return ToolResult(str(error), is_error=True)
-            if len(data := result.text.encode(errors="replace")) <= self._output_bytes + _MARK_BYTES:
+            if (
+                len(data := result.text.encode(errors="replace"))
+                <= self._output_bytes + _MARK_BYTES
+            ):
                 return result
             clipping = Clipping(self._output_bytes)
             clipping.add(data)

@@ -1,13 +1,16 @@
 """The encryption store: a database of its own, since it belongs to one Matrix device."""
 
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from cornbot.core.clock import Clock
+from cornbot.core.errors import StorageError
 from cornbot.store.database import Tx, to_json
 from cornbot.store.migrations import Migration
-from cornbot.store.sqlite import SqliteDatabase
+from cornbot.store.sqlite import FILE_NAME, SqliteDatabase
 
 FOLDER_NAME = "crypto"
 
@@ -77,6 +80,22 @@ CREATE TABLE identities (user_id TEXT PRIMARY KEY, master_key TEXT NOT NULL);
 
 async def open_keystore(state: Path, clock: Clock) -> SqliteDatabase:
     return await SqliteDatabase.open(state / FOLDER_NAME, clock, [Migration(1, _SCHEMA)])
+
+
+def peek(state: Path) -> dict[str, Any]:
+    """The facts, read without disturbing a daemon that has the store open."""
+    path = state / FOLDER_NAME / FILE_NAME
+    try:
+        if not path.exists():
+            return {}
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as db:
+            rows = db.execute("SELECT name, value FROM facts").fetchall()
+    except (OSError, sqlite3.Error) as error:
+        raise StorageError(
+            f"Cannot read the encryption store {path}: {error}. "
+            "Run this as cornbot's user, or restore a backup with `cornbot restore`."
+        ) from error
+    return {name: json.loads(value) for name, value in rows}
 
 
 def facts(tx: Tx) -> dict[str, Any]:

@@ -153,9 +153,14 @@ class Backup:
         if not (current := self._current()):
             return
         version, backup_key = current
-        answer = await self._client.persist(
-            "GET", "room_keys", "keys", query={"version": version}, timeout=300
-        )
+        try:
+            answer = await self._client.persist(
+                "GET", "room_keys", "keys", query={"version": version}, timeout=300
+            )
+        except MatrixError as error:
+            if error.status == 404:
+                return
+            raise
         keys = [
             backup_key.open(room_id, session_id, entry)
             for room_id, room in object_at(answer, "rooms").items()

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from pathlib import Path
 
+from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, MatrixError
 from cornbot.core.ids import Json
 from cornbot.matrix.client import Client
@@ -43,7 +44,15 @@ class Enrolment:
         )
         return not (is_ours and facts["introduced"]) or bool(facts.get("restored"))
 
-    async def check(self, *, insist: bool = True) -> None:
+    async def check(self) -> None:
+        listed = await self.publish_device(insist=True)
+        is_new = not self._account.facts["introduced"]
+        await self._join_identity(listed, insist=is_new)
+        if is_new:
+            await self._account.remember(introduced=True)
+
+    async def publish_device(self, *, insist: bool) -> Json:
+        """Returns the account's keys as the server listed them before."""
         account, client = self._account, self._client
         if (owner := account.facts.get("user_id", client.user_id)) != client.user_id:
             raise ConfigError(
@@ -66,9 +75,7 @@ class Enrolment:
         if account.facts.get("restored"):
             await account.remember(olm_sessions.retire_all, restored=False)
             log.info("The encryption store is a restored copy: its sessions will be replaced.")
-        await self._join_identity(listed, insist=insist and is_new)
-        if is_new:
-            await account.remember(introduced=True)
+        return listed
 
     async def deposit(self, storage: SecretStorage) -> None:
         """An access token is bound to its device, whose keys must therefore outlive the store."""
@@ -131,3 +138,13 @@ class Enrolment:
             self._folder / LOGIN_FILE,
         )
         return None
+
+
+async def mark_restored(folder: Path, clock: Clock) -> None:
+    """Call it on a state folder that came from a backup, before anything runs on that folder."""
+    if (folder / keystore.FOLDER_NAME).is_dir():
+        db = await keystore.open_keystore(folder, clock)
+        try:
+            await db.write(lambda tx: keystore.set_facts(tx, {"restored": True}), flush=True)
+        finally:
+            await db.close()

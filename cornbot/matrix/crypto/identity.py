@@ -92,7 +92,7 @@ class Identity:
             if not self._held(listed):
                 await self._without_keys(listed)
                 return
-        await self._sign(object_at(listed, "device_keys", user_id, account.device_id))
+        await self.sign(object_at(listed, "device_keys", user_id, account.device_id))
 
     async def keep(self, seeds: dict[str, str], storage: SecretStorage | None) -> None:
         await self._account.remember(seeds=seeds)
@@ -104,12 +104,12 @@ class Identity:
         version = await current_version(self._client)
         known = self._account.facts.get("backup")
         secret = text_at(known, "secret")
-        if storage and not (version and _opens(secret, version)):
+        if storage and not (version and opens_backup(secret, version)):
             secret = await storage.get(BACKUP_SECRET) or ""
             if not version:
                 await self.start_backup(storage)
                 return
-        if version and _opens(secret, version):
+        if version and opens_backup(secret, version):
             await self._use_backup(text_at(version, "version"), secret)
             return
         # A backup whose key is unknown could be anybody's, so nothing is put into it.
@@ -133,14 +133,14 @@ class Identity:
 
     def _held(self, listed: Json) -> bool:
         public = cross_signing_key(listed, self._client.user_id, "self_signing")
-        return _is_seed_of(self._seeds.get("self_signing"), public)
+        return is_seed_of(self._seeds.get("self_signing"), public)
 
     async def _recover(self, listed: Json, storage: SecretStorage | None) -> None:
         seeds = {}
         for usage in USAGES:
             seed = await storage.get(f"m.cross_signing.{usage}") if storage else None
             public = cross_signing_key(listed, self._client.user_id, usage)
-            if seed and _is_seed_of(seed, public):
+            if seed and is_seed_of(seed, public):
                 seeds[usage] = seed
         if seeds:
             await self._account.remember(seeds=seeds)
@@ -160,7 +160,7 @@ class Identity:
             RECOVER,
         )
 
-    async def _sign(self, listed_device: Json) -> None:
+    async def sign(self, listed_device: Json) -> None:
         account, user_id = self._account, self._client.user_id
         signer = Signer(self._seeds["self_signing"])
         # The keys signed are our own copy, never what the server says they are.
@@ -194,14 +194,14 @@ def public_keys(user_id: str, seeds: dict[str, str]) -> Json:
     }
 
 
-def _is_seed_of(seed: str | None, public: str) -> bool:
+def is_seed_of(seed: str | None, public: str) -> bool:
     try:
         return Signer(seed or "").public == public
     except ValueError:
         return False
 
 
-def _opens(secret: str, version: Json) -> bool:
+def opens_backup(secret: str, version: Json) -> bool:
     try:
         return BackupKey(secret).fits(version)
     except ValueError:

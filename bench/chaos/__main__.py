@@ -49,7 +49,7 @@ def main(messages, faults, seed, broken):
 def summary(outcome, seed):
     found = Counter(problem.kind for problem in outcome.problems)
     lines = [
-        f"**{outcome.messages:,} messages under {outcome.faults.total()} faults**, with seed {seed}.",
+        f"**{outcome.messages:,} messages under {outcome.faults.total()} faults**, seed {seed}.",
         "\n| Problem | Found |\n|---|---|",
         *(f"| {kind.capitalize()}: {meaning} | {found[kind]} |" for kind, meaning in KINDS.items()),
         f"| Crashed: the bot exited unasked, or badly after SIGTERM | {len(outcome.crashes)} |",

@@ -83,7 +83,7 @@ class Ollama:
         self._tell(f"Downloading {repository} (once)")
         # In a process of its own, because Ctrl-C cannot interrupt the library's threads.
         child = await asyncio.create_subprocess_exec(
-            *[sys.executable, "-m", "cornbot.demo.download", repository, folder],
+            *[sys.executable, "-m", "cornbot.demo.download", repository, str(folder)],
             stdin=asyncio.subprocess.DEVNULL,
             start_new_session=True,
         )

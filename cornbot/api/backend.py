@@ -1,6 +1,6 @@
 """What the API's routes work with."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,7 +8,6 @@ from cornbot.config.live import LiveSettings
 from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
 from cornbot.core.run import Run, RunRequest
-from cornbot.core.session import Session
 from cornbot.store.database import Database
 
 
@@ -26,7 +25,6 @@ class Backend:
     announcements: Announcements
     start: Callable[[RunRequest], Started]
     """The run belongs to the runtime, and goes on when its request is gone."""
-    context_state: Callable[[Session], Awaitable[str]]
     alive: Callable[[], bool]
     stopping: Callable[[], bool]
     unready: Callable[[], str | None]

@@ -21,6 +21,8 @@ class Call:
     request: web.Request
     version: int
     limits: LimitSettings
+    authorized: bool
+    """Whether it carries the token, which only a public route needs to ask."""
 
     def param(self, name: str) -> str:
         return self.request.match_info[name]
@@ -31,8 +33,10 @@ class Call:
         if not isinstance(data, dict):
             raise ApiError(400, "invalid_request", "The body must be a JSON object.")
         known = ", ".join(model.model_fields)
-        if unknown := next((key for key in data if key not in model.model_fields), None):
-            message = f"{unknown[:60]!r} is not a field of this request. Its fields are: {known}."
+        if unknown := [key for key in data if key not in model.model_fields]:
+            message = (
+                f"{unknown[0][:60]!r} is not a field of this request. Its fields are: {known}."
+            )
             raise ApiError(400, "invalid_request", message)
         try:
             return model.model_validate(data, strict=True)

@@ -81,7 +81,8 @@ class _Server:
                     self._public |= {added, self.app.router.add_route("HEAD", path, handler)}
 
     async def _handle(self, route: Route, version: int, request: web.Request) -> web.StreamResponse:
-        answer = await route.handler(Call(request, version, self._settings.current.limits))
+        limits = self._settings.current.limits
+        answer = await route.handler(Call(request, version, limits, self._has_token(request)))
         if isinstance(answer, web.StreamResponse):
             return answer
         return web.json_response(answer.model_dump() if isinstance(answer, BaseModel) else answer)

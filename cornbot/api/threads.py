@@ -74,6 +74,6 @@ async def _thread(backend: Backend, key: SessionKey) -> schemas.Thread:
         model=session.model,
         workspace=session.workspace,
         active_run=session.active_run,
-        context=schemas.Context(state=await backend.context_state(session)),
+        context=schemas.Context(state="none"),
         messages=[schemas.Message(id=e.id, role=e.role, text=e.text) for e in entries],
     )

@@ -1,0 +1,71 @@
+"""The real server, runtime, executors and database in the test's own process, without Matrix."""
+
+import pytest
+
+from cornbot.api import server
+from cornbot.api.backend import Backend
+from cornbot.config.live import LiveSettings
+from cornbot.config.settings import Settings
+from cornbot.core.announcements import Announcements
+from cornbot.core.clock import Clock
+from cornbot.executors.registry import Registry
+from cornbot.runtime.environment import Environment
+from cornbot.runtime.models import Models
+from cornbot.runtime.runtime import Runtime
+from cornbot.store.sqlite import SqliteDatabase
+from tests.support.api import Api
+from tests.support.bot import merged
+
+
+class Service:
+    def __init__(self, config, db, clock):
+        self.config = config
+        self.live = LiveSettings(Settings(**config))
+        self.registry = Registry(self.live, clock)
+        models = Models(self.live, self.registry)
+        self.env = Environment(self.live, db, clock, Announcements(), models)
+        self.runtime = Runtime(self.env)
+        self.backend = Backend(
+            self.live,
+            db,
+            clock,
+            self.env.announcements,
+            self.runtime.start,
+            alive=lambda: True,
+            stopping=lambda: False,
+            unready=lambda: None,
+        )
+
+    def configure(self, changes):
+        self.config = merged(self.config, changes)
+        self.live.current = Settings(**self.config)
+
+
+@pytest.fixture
+async def client():
+    async with Api() as api:
+        yield api
+
+
+@pytest.fixture
+async def service(client, model, tmp_path, cleanup):
+    clock = Clock()
+    db = await SqliteDatabase.open(tmp_path, clock)
+    cleanup.push_async_callback(db.close)
+    config = {
+        "matrix": {"user_id": "@bot:localhost", "password": "unused"},
+        "access": {"operators": ["@me:localhost"]},
+        "storage": {"dir": tmp_path, "vault": tmp_path / "vault"},
+        "models": {"default": model.table("ollama")},
+        "http": client.table,
+    }
+    service = Service(config, db, clock)
+    cleanup.push_async_callback(service.registry.close)
+    cleanup.push_async_callback(service.runtime.close)
+    await cleanup.enter_async_context(server.listening(service.backend))
+    return service
+
+
+@pytest.fixture
+def api(client, service):
+    return client

@@ -1,0 +1,210 @@
+"""What each of the console's pages shows."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from functools import cache
+from importlib.metadata import version
+
+from cornbot.api.call import Call
+from cornbot.api.metrics import SyncHealth
+from cornbot.api.route import ApiError, Route
+from cornbot.config.live import LiveSettings
+from cornbot.core.clock import Clock
+from cornbot.core.ids import Json, SessionKey
+from cornbot.fold import markdown, words
+from cornbot.fold.index import Index
+from cornbot.fold.listing import list_vault
+from cornbot.fold.vault import Unreadable, Vault
+from cornbot.store import overview, transcript, usage, workspaces
+from cornbot.store.database import Database, Tx
+from cornbot.workspace.snapshot import Snapshot
+
+_ROOMS = 200
+_SESSIONS = 200
+_PREVIEW = 5
+_MESSAGES = 100
+_RUNS = 12
+_ARCHIVES = 50
+_TEXT_CHARS = 200_000
+_PERIODS = {"7": 7, "30": 30, "90": 90}
+
+
+class Views:
+    def __init__(
+        self, settings: LiveSettings, db: Database, clock: Clock, health: SyncHealth, index: Index
+    ) -> None:
+        self._settings = settings
+        self._db = db
+        self._clock = clock
+        self._health = health
+        self._index = index
+        self._vault = Vault(settings.current.storage.vault)
+        self._began = clock.now()
+        self._version = cache(lambda: version("cornbot"))
+
+    def routes(self) -> list[Route]:
+        views = (
+            *(self.overview, self.rooms, self.session, self.run),
+            *(self.workspaces, self.vault, self.archive, self.usage),
+        )
+        summary = "For the console alone; its form may change in any release"
+        return [
+            Route("GET", f"/console/{view.__name__}", view, summary, versioned=False)
+            for view in views
+        ]
+
+    async def overview(self, call: Call) -> Json:
+        def read(tx: Tx) -> Json:
+            depths = overview.depths(tx)
+            runs = self._placed(tx, overview.latest_runs(tx, _RUNS))
+            return {"depths": depths, "runs": runs, "days": _days(tx, 14)}
+
+        return {
+            "user_id": self._settings.current.matrix.user_id,
+            "version": self._version(),
+            "started_at": self._began,
+            "connected": self._health.connected,
+            "status": self._health.describe(),
+            "last_sync": self._health.last_sync,
+            **await self._db.read(read),
+        }
+
+    async def rooms(self, call: Call) -> Json:
+        """Every room with its newest sessions, or with `id` one room with more of them."""
+        wanted = call.request.query.get("id")
+        limit = _PREVIEW if wanted is None else _SESSIONS
+
+        def read(tx: Tx) -> Json:
+            name = self._namer(tx)
+            rooms = [
+                {**room, "name": name(room["id"]), "newest": newest}
+                for room in [*overview.rooms(tx, _ROOMS), {"id": ""}]
+                if wanted in (None, room["id"])
+                and ((newest := overview.sessions_in(tx, room["id"], limit)) or room["id"])
+            ]
+            return {"rooms": rooms, "limit": limit}
+
+        return await self._db.read(read)
+
+    async def session(self, call: Call) -> Json:
+        key = SessionKey(call.request.query.get("key", ""))
+
+        def read(tx: Tx) -> Json:
+            (session,) = self._placed(tx, [_found(overview.session(tx, key), "session")])
+            entries = transcript.last(tx, key, _MESSAGES + 1)
+            messages = [
+                {
+                    "role": entry.role,
+                    "sender": entry.sender_name or entry.sender,
+                    "text": entry.text[:_TEXT_CHARS],
+                    "created_at": entry.created_at,
+                }
+                for entry in entries[-_MESSAGES:]
+            ]
+            runs = overview.runs_in(tx, key, _RUNS)
+            return {**session, "messages": messages, "cut": len(entries) > _MESSAGES, "runs": runs}
+
+        return await self._db.read(read)
+
+    async def run(self, call: Call) -> Json:
+        run_id = call.request.query.get("id", "")
+
+        def read(tx: Tx) -> Json:
+            (run,) = self._placed(tx, [_found(overview.run(tx, run_id), "run")])
+            return {**run, "now": tx.now}
+
+        return await self._db.read(read)
+
+    async def workspaces(self, call: Call) -> Json:
+        def describe(tx: Tx, name: str) -> Json:
+            status = workspaces.status(tx, name)
+            stored = workspaces.resources(tx, status.snapshot) if status.snapshot else "[]"
+            return {
+                "name": name,
+                "state": status.state,
+                "generation": status.generation,
+                "error": status.error,
+                "reported": status.snapshot is not None,
+                "resources": [
+                    {"kind": r.kind, "name": r.name, "tools": len(r.tools), "error": r.error}
+                    for r in Snapshot.loads(stored).resources
+                ],
+                "counts": overview.context_counts(tx, name),
+                "sessions": self._placed(tx, overview.sessions_bound(tx, name, _RUNS)),
+            }
+
+        names = list(self._settings.current.workspaces)
+        return {"workspaces": await self._db.read(lambda tx: [describe(tx, n) for n in names])}
+
+    async def vault(self, call: Call) -> Json:
+        """The archives that hold the words `q`, or without any the newest."""
+        phrases = words.phrases(call.request.query.get("q", "")[:500])
+        if phrases:
+            found = await self._index.search(phrases, await self._index.rooms(), _ARCHIVES)
+            archives: list[Json] = [
+                {"path": f.path, "room_id": f.room, "text": words.snippet(f.text, phrases)}
+                for f in found
+            ]
+            total = len(archives)
+        else:
+            archives, total = await asyncio.to_thread(self._newest_archives)
+        archives = await self._db.read(lambda tx: self._placed(tx, archives))
+        return {"archives": archives, "total": total, "phrases": phrases}
+
+    async def archive(self, call: Call) -> Json:
+        path = call.request.query.get("path", "")
+        try:
+            archive = await asyncio.to_thread(self._vault.tail, path, _TEXT_CHARS)
+        except Unreadable as error:
+            raise ApiError(404, "not_found", str(error)) from None
+        shown = {"path": path, "room_id": archive.room, "text": markdown.visible(archive.text)}
+        return (await self._db.read(lambda tx: self._placed(tx, [shown])))[0]
+
+    async def usage(self, call: Call) -> Json:
+        count = _PERIODS.get(call.request.query.get("days", ""), 30)
+
+        def read(tx: Tx) -> Json:
+            days, name = _days(tx, count), self._namer(tx)
+            models, users, rooms = (
+                overview.usage_by(tx, column, days[0]["name"])[:_RUNS]
+                for column in ("model", "user_id", "room_id")
+            )
+            rooms = [{**row, "name": row["name"] and name(row["name"])} for row in rooms]
+            return {"days": days, "models": models, "users": users, "rooms": rooms}
+
+        return await self._db.read(read)
+
+    def _newest_archives(self) -> tuple[list[Json], int]:
+        paths = list_vault(self._vault.folder).files
+        archives: list[Json] = []
+        # An archive's name begins with its date.
+        for path in sorted(paths, key=lambda p: p.rpartition("/")[2], reverse=True)[:_ARCHIVES]:
+            try:
+                archive = self._vault.tail(path, 400)
+            except Unreadable:
+                continue
+            last_line = markdown.visible(archive.text).strip().rpartition("\n")[2]
+            archives.append({"path": path, "room_id": archive.room, "text": last_line})
+        return archives, len(paths)
+
+    def _namer(self, tx: Tx) -> Callable[[str | None], str | None]:
+        bot = self._settings.current.matrix.user_id
+        return cache(lambda room: overview.room_name(tx, room, bot) if room else None)
+
+    def _placed(self, tx: Tx, rows: Iterable[Json]) -> list[Json]:
+        name = self._namer(tx)
+        return [{**row, "room": name(row["room_id"])} for row in rows]
+
+
+def _days(tx: Tx, count: int) -> list[Json]:
+    """The last days in order, those without use included."""
+    names = [usage.day_of(tx.now - back * 86400) for back in reversed(range(count))]
+    used = {row["name"]: row for row in overview.usage_by(tx, "day", names[0])}
+    idle = {"turns": 0, "prompt_tokens": 0, "completion_tokens": 0}
+    return [used.get(name, {"name": name, **idle}) for name in names]
+
+
+def _found(row: Json | None, what: str) -> Json:
+    if row is None:
+        raise ApiError(404, "not_found", f"There is no such {what}, or it has been pruned.")
+    return row

@@ -1,0 +1,144 @@
+"""The figures that Prometheus scrapes."""
+
+import logging
+from collections.abc import Iterator
+from typing import Protocol
+
+from aiohttp import web
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from cornbot.api.call import Call
+from cornbot.api.route import Route
+from cornbot.core.clock import Clock
+from cornbot.core.ids import Json
+from cornbot.store import overview
+from cornbot.store.database import Database
+
+_BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_ERROR_SOURCES = {"matrix.sync_failed": "sync", "matrix.send_failed": "send"}
+_DEPTHS = {
+    "inbox": ("inbox_depth", "Events that have been synced and not yet routed"),
+    "undecrypted": ("undecrypted_events", "Events that wait for their key"),
+    "queue": ("queue_depth", "Messages and commands that wait for their session"),
+    "outbox": ("outbox_depth", "Events that wait to be sent"),
+    "running": ("runs_active", "Runs under way"),
+}
+
+
+class SyncHealth(Protocol):
+    @property
+    def connected(self) -> bool: ...
+
+    @property
+    def last_sync(self) -> float | None: ...
+
+    def describe(self) -> str: ...
+
+
+class Metrics:
+    """Counts what `hear` and `error_log` are told; reads the rest from the store when asked."""
+
+    def __init__(self, db: Database, clock: Clock, health: SyncHealth) -> None:
+        self._db = db
+        self._clock = clock
+        self._health = health
+        self._began = clock.now()
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._runs = Counter("cornbot_runs", "Runs that ended", ["status"], registry=registry)
+        self._errors = Counter("cornbot_errors", "Failures", ["source"], registry=registry)
+        self._undecryptable = Counter(
+            "cornbot_decryption_failures", "Events that could not be decrypted", registry=registry
+        )
+        self._first_chunk, self._duration = (
+            Histogram(
+                f"cornbot_{name}_seconds", text, ["model"], buckets=_BUCKETS_S, registry=registry
+            )
+            for name, text in (
+                ("time_to_first_chunk", "From a run's request to its first chunk"),
+                ("run_duration", "From a run's request to its end"),
+            )
+        )
+        # A series that starts at its first failure would hide that failure from rate().
+        for status in ("completed", "failed", "cancelled"):
+            self._runs.labels(status)
+        for source in ("run", *_ERROR_SOURCES.values()):
+            self._errors.labels(source)
+        self.error_log = _ErrorCounter(self._errors.labels("log"))
+
+    def route(self) -> Route:
+        summary = "Figures for Prometheus"
+        return Route("GET", "/metrics", self._scrape, summary, answer="text/plain", versioned=False)
+
+    def hear(self, name: str, fields: Json) -> None:
+        if name == "workflow.run.ended":
+            self._runs.labels(str(fields["status"])).inc()
+            if fields["status"] == "failed":
+                self._errors.labels("run").inc()
+            for histogram, field in (
+                (self._first_chunk, "time_to_first_chunk_ms"),
+                (self._duration, "duration_ms"),
+            ):
+                if fields.get(field) is not None:
+                    histogram.labels(fields.get("model") or "").observe(fields[field] / 1000)
+        elif name == "matrix.decryption_failed":
+            self._undecryptable.inc()
+        elif name in _ERROR_SOURCES:
+            self._errors.labels(_ERROR_SOURCES[name]).inc()
+
+    async def _scrape(self, call: Call) -> web.Response:
+        depths, usage = await self._db.read(
+            lambda tx: (overview.depths(tx), overview.usage_by(tx, "model"))
+        )
+        now = _Fixed([*self._gauges(depths), _tokens(usage)])
+        return web.Response(
+            body=generate_latest(now) + generate_latest(self._registry),
+            headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"},
+        )
+
+    def _gauges(self, depths: Json) -> Iterator[Metric]:
+        now = self._clock.now()
+
+        def age(name: str, text: str, since: float | None) -> Metric:
+            return GaugeMetricFamily(f"cornbot_{name}_seconds", text, max(0, now - (since or now)))
+
+        text = "1 while the homeserver answers"
+        yield GaugeMetricFamily("cornbot_connected", text, int(self._health.connected))
+        yield age("sync_lag", "Since the last sync ended", self._health.last_sync or self._began)
+        yield age("inbox_lag", "The age of the oldest event in the inbox", depths["inbox_since"])
+        yield age("outbox_lag", "The age of the oldest unsent event", depths["outbox_since"])
+        for key, (name, text) in _DEPTHS.items():
+            yield GaugeMetricFamily(f"cornbot_{name}", text, depths[key])
+
+
+def _tokens(usage: list[Json]) -> Metric:
+    family = CounterMetricFamily("cornbot_tokens", "Tokens used", labels=["model", "kind"])
+    for row in usage:
+        for kind in ("prompt", "completion"):
+            family.add_metric([row["name"], kind], row[f"{kind}_tokens"])
+    return family
+
+
+class _Fixed:
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> list[Metric]:
+        return self._metrics
+
+
+class _ErrorCounter(logging.Handler):
+    def __init__(self, counter: Counter) -> None:
+        super().__init__(logging.ERROR)
+        self._counter = counter
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._counter.inc()

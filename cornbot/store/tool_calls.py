@@ -1,7 +1,7 @@
 """The ledger of tool calls that have side effects."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from cornbot.core.ids import MessageId, RunId, SessionKey, UserId
@@ -41,7 +41,8 @@ class Call:
 
 
 def _call(row: Row) -> Call:
-    return Call(*(*row[:8], State(row[8]), *row[9:12], bool(row[12])))
+    call = Call(*row)
+    return replace(call, state=State(call.state), is_error=bool(call.is_error))
 
 
 def get(tx: Tx, call_id: str) -> Call | None:

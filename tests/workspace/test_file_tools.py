@@ -1,0 +1,143 @@
+"""The file tools do their work, inside the workspace alone."""
+
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cornbot.workspace.errors import WorkspaceError
+from cornbot.workspace.folder import Folder
+from cornbot.workspace.processes import Clipping
+from tests.workspace.rig import mcp_json
+
+
+@pytest.fixture
+async def turn(rig):
+    await rig.start(allow=["*"])
+    return await rig.turn()
+
+
+async def test_files_are_written_edited_listed_searched_and_read(rig, turn):
+    await turn.text("write_file", path="trips/rome.md", content="Leave Friday\nBack Friday\n")
+    edit = {"path": "trips/rome.md", "new_text": "Monday"}
+    assert "occurs 2 times" in await turn.error("edit_file", old_text="Friday", **edit)
+    assert "is not in" in await turn.error("edit_file", old_text="Sunday", **edit)
+    await turn.text("edit_file", old_text="Back Friday", **edit)
+    assert await turn.text("list_files", recursive=True) == "trips/\ntrips/rome.md"
+    assert await turn.text("search_files", query="MONDAY", glob="*.md") == "trips/rome.md:2: Monday"
+    assert await turn.text("read_file", path="trips/rome.md", limit=1) == "Leave Friday\n"
+    assert (
+        await turn.text("read_file", path=str(rig.root / "trips/rome.md"), offset=2) == "Monday\n"
+    )
+    assert (rig.root / "trips/rome.md").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+async def test_an_edit_keeps_the_way_that_windows_saved_the_file(rig, turn, encoding):
+    rig.write("menu.txt", "café\r\ntea\r\n".encode(encoding))
+    assert await turn.text("read_file", path="menu.txt") == "café\ntea\n"
+    await turn.text("edit_file", path="menu.txt", old_text="café\ntea", new_text="thé\nmilk")
+    assert (rig.root / "menu.txt").read_bytes() == "thé\r\nmilk\r\n".encode(encoding)
+
+
+async def test_bad_calls_become_errors_that_name_the_cause(rig, turn):
+    rig.write("picture", b"\x89PNG\0")
+    os.mkfifo(rig.root / "pipe")
+    (rig.root / "loop").symlink_to("loop")
+    for arguments, cause in [
+        ({}, '"path" is missing'),
+        ({"path": 3}, "must be of type string"),
+        ({"path": "a", "offset": 0}, "at least 1"),
+        ({"file": "a"}, '"file" is not one of path, offset, limit'),
+        ({"path": "absent"}, "does not exist"),
+        ({"path": "."}, "is a folder"),
+        ({"path": "picture"}, "not a text file"),
+        ({"path": "pipe"}, "not a regular file"),
+        ({"path": "loop"}, "circle"),
+        ({"path": "a\0b"}, "not a valid path"),
+        ({"path": "a" * 5000}, "too long"),
+    ]:
+        assert cause in await turn.error("read_file", **arguments)
+
+
+async def test_a_long_file_is_read_in_pieces_that_add_up(rig, turn):
+    whole = "".join(f"line {number}\n" for number in range(10_000))
+    rig.write("long", whole)
+    first, _, mark = (await turn.text("read_file", path="long")).rpartition("\n[cut")
+    offset = int(mark.rpartition(" ")[2].rstrip(".]"))
+    assert first + await turn.text("read_file", path="long", offset=offset) == whole
+
+
+async def test_no_path_or_link_leaves_the_workspace(rig, turn):
+    outside = rig.folder / "notes-private"
+    outside.mkdir()
+    (outside / "diary").write_text("dear diary")
+    (rig.root / "to-file").symlink_to(outside / "diary")
+    (rig.root / "to-folder").symlink_to(outside)
+    (rig.root / "dangling").symlink_to(outside / "new")
+    paths = "../notes-private/diary", str(outside / "diary"), "to-file", "to-folder/diary"
+    for path in (*paths, "dangling", "a/../../notes-private/diary"):
+        for tool, rest in [
+            ("read_file", {}),
+            ("post_file", {}),
+            ("list_files", {}),
+            ("search_files", {"query": "dear"}),
+            ("write_file", {"content": "x"}),
+            ("edit_file", {"old_text": "dear", "new_text": "x"}),
+        ]:
+            assert "outside the workspace" in await turn.error(tool, path=path, **rest)
+    assert await turn.text("search_files", query="dear") == "No line contains that."
+    os.link(outside / "diary", rig.root / "hard")
+    await turn.text("write_file", path="hard", content="x")
+    assert {path.name: path.read_text() for path in outside.iterdir()} == {"diary": "dear diary"}
+
+
+async def test_what_runs_outside_the_sandbox_cannot_be_written(rig):
+    server = {"command": "true", "args": ["tools/server.py", "./data"]}
+    rig.write(".mcp.json", mcp_json(local=server))
+    for path in "setup.sh", "tools/server.py", "data/a", "AGENTS.md":
+        rig.write(path, "true")
+    (rig.root / "alias").symlink_to(".mcp.json")
+    startup = ["sh setup.sh && cat AGENTS.md", "true || make"]
+    await rig.start(allow=["*"], startup=startup, read_only=["docs"], connect_timeout_s=0.1)
+    turn = await rig.turn()
+    for path in (
+        *(".mcp.json", "alias", ".MCP.json", ".git/hooks/post-merge", "sub/.git/config"),
+        *("setup.sh", "Makefile", "tools/server.py", "tools/json.py", "docs/a"),
+    ):
+        refusal = await turn.error("write_file", path=path, content="x")
+        assert "read-only" in refusal or "secrets" in refusal
+    for path in "data/a", "AGENTS.md":
+        await turn.text("write_file", path=path, content="x")
+
+
+PIECES = st.sampled_from(["..", ".", "", "in", "out", "up", "a", "notes", "secret"])
+
+
+def test_whatever_is_read_lies_inside(tmp_path):
+    root = tmp_path.resolve() / "notes"
+    (root / "in").mkdir(parents=True)
+    for place, text in (root / "in", "inside"), (root, "inside"), (root.parent, "outside"):
+        (place / "a").write_text(text)
+    (root / "out").symlink_to(root.parent)
+    (root / "in" / "up").symlink_to("..")
+
+    @given(st.lists(PIECES, max_size=6))
+    def check(pieces):
+        try:
+            assert Folder(root).read("/".join([".", *pieces, "a"]), 100)[0] == b"inside"
+        except WorkspaceError as refusal:
+            assert "outside" in str(refusal) or not root.joinpath(*pieces, "a").is_file()
+
+    check()
+
+
+@given(st.lists(st.text("abc").map(str.encode)), st.integers(1, 20))
+def test_clipped_output_keeps_both_ends_and_counts_the_rest(pieces, half):
+    clipping, whole = Clipping(half * 2), b"".join(pieces).decode()
+    for piece in pieces:
+        clipping.add(piece)
+    cut = len(whole) - half * 2
+    marked = f"{whole[:half]}\n[… {cut:,} bytes cut …]\n{whole[-half:]}"
+    assert clipping.text() == (marked if cut > 0 else whole)

@@ -1,0 +1,157 @@
+"""MCP servers, good and bad, as real processes."""
+
+import asyncio
+import re
+import sys
+
+from aiohttp import web
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cornbot.demo.process import free_port
+from cornbot.workspace.server_tools import offered, tool_name
+from tests.support.waiting import eventually
+from tests.workspace.rig import SUMS, TIME, mcp_json
+
+
+def script(text):
+    return {"command": "sh", "args": ["-c", text]}
+
+
+async def test_a_server_is_listed_called_followed_and_brought_back(rig, monkeypatch):
+    monkeypatch.setenv("NAMED", "named-secret")
+    monkeypatch.setenv("UNNAMED", "unnamed-secret")
+    env = {"TOKEN": "${NAMED}", "MODE": "${UNSET:-plain}", "KEY": "literal-secret"}
+    rig.write(".mcp.json", mcp_json(sums={**SUMS, "env": env}))
+    await rig.start(allow=["sums__*"], connect_timeout_s=90)
+    turn = await rig.turn()
+    assert "Sums are exact." in turn.instructions
+    assert await turn.text("sums__add", a=2, b=3) == "5"
+    assert "missing b" in await turn.error("sums__add", a=2)
+    await turn.error("sums__add", a=2, b="three")
+    assert [await turn.text(tool_name("sums", name)) for name in ("a.b", "a/b")] == ["a.b", "a/b"]
+    seen = await turn.text("sums__env")
+    assert "TOKEN=named-secret" in seen and "MODE=plain" in seen and "UNNAMED" not in seen
+    assert "secret" not in await rig.db.read(lambda tx: tx.value("SELECT resources FROM snapshots"))
+
+    assert "outcome is unknown" in await turn.error("sums__crash")
+    assert await turn.text("sums__add", a=1, b=1) == "2"
+    assert not (await rig.standing()).dirty
+
+    await turn.text("sums__grow")
+    await rig.reports(lambda found: "sums__grown" in [tool.name for tool in found["sums"].tools])
+    assert "sums__grown" not in (await rig.turn()).tools
+
+    rig.live.current = rig.settings(allow=["*"], tool_timeout_s=0.2)
+    assert "timed out after 0.2 s" in await turn.error("sums__hang")
+    rig.write(".mcp.json", mcp_json())
+    await rig.reports(lambda found: "sums" not in found)
+    assert "no longer in .mcp.json" in await turn.error("sums__add", a=1, b=1)
+
+
+async def test_broken_servers_fail_with_their_reasons_and_the_rest_works(rig):
+    rig.write("mcp_server_time.py", "raise SystemExit('the workspace was imported from')")
+    servers = {
+        "time": TIME,
+        "absent": {"command": "no-such-program"},
+        "exits": {**script('echo "Error: bad $KEY" >&2; exit 4'), "env": {"KEY": "hunter22"}},
+        "chatters": script("yes"),
+        "endless": script("yes | tr -d '\\n'"),
+        "unset": {"command": "${NOT_SET_ANYWHERE}"},
+        "down": {"url": f"http://127.0.0.1:{free_port()}/mcp"},
+    }
+    rig.write(".mcp.json", mcp_json(**servers))
+    await rig.start(allow=["time__*"], connect_timeout_s=90)
+    turn = await rig.turn()
+    times = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
+    assert "21:00" in await turn.text("time__convert_time", **times)
+    found = await rig.resources()
+    for name, reason in {
+        "absent": "cannot run no-such-program",
+        "exits": "exited with status 4: Error: bad ***",
+        "chatters": "flooded",
+        "endless": "over 16 MiB",
+        "unset": "NOT_SET_ANYWHERE is not set",
+        "down": "cannot be reached",
+    }.items():
+        assert reason in found[name].error
+
+
+async def test_a_server_that_hangs_misses_the_window(rig):
+    rig.write(".mcp.json", mcp_json(mute=script("cat > /dev/null")))
+    await rig.start(connect_timeout_s=0.2)
+    assert "read_file" in (await rig.turn()).tools
+    assert "did not connect within 0.2 s" in (await rig.resources())["mute"].error
+
+
+async def test_a_remote_server_gets_its_headers(rig, monkeypatch, cleanup):
+    port = free_port()
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, *SUMS["args"], str(port), "t0ken"
+    )
+    cleanup.push_async_callback(process.wait)
+    cleanup.callback(lambda: process.returncode is None and process.kill())
+
+    async def listening():
+        try:
+            (await asyncio.open_connection("127.0.0.1", port))[1].close()
+        except OSError:
+            return False
+        return True
+
+    await eventually(listening)
+    monkeypatch.setenv("SUMS_TOKEN", "t0ken")
+    entry = {"type": "http", "url": f"http://127.0.0.1:{port}/mcp"}
+    headers = {"Authorization": "Bearer ${SUMS_TOKEN}"}
+    rig.write(".mcp.json", mcp_json(sums={**entry, "headers": headers}, locked=entry))
+    await rig.start(allow=["*"], connect_timeout_s=90)
+    turn = await rig.turn()
+    assert await turn.text("sums__add", a=40, b=2) == "42"
+    assert "HTTP 401" in (await rig.resources())["locked"].error
+    await turn.text("sums__grow")
+    await rig.reports(lambda found: len(found["sums"].tools) == 8)
+    assert "outcome is unknown" in await turn.error("sums__crash")
+    await rig.reports(lambda found: found["sums"].error)
+    assert "not available" in await turn.error("sums__add", a=1, b=1)
+
+
+async def test_a_remote_answer_without_end_is_cut_off(rig, cleanup):
+    async def flood(request):
+        response = web.StreamResponse(headers={"Content-Type": "application/json"})
+        await response.prepare(request)
+        while True:
+            await response.write(b" " * 2**20)
+
+    app = web.Application()
+    app.router.add_post("/mcp", flood)
+    await (runner := web.AppRunner(app, handler_cancellation=True)).setup()
+    cleanup.push_async_callback(runner.cleanup)
+    await web.TCPSite(runner, "127.0.0.1", port := free_port()).start()
+    rig.write(".mcp.json", mcp_json(flood={"url": f"http://127.0.0.1:{port}/mcp"}))
+    await rig.start(connect_timeout_s=90)
+    await rig.turn()
+    assert "over 16 MiB" in (await rig.resources())["flood"].error
+
+
+NAMES = st.text("a_. é9", min_size=1, max_size=4) | st.text(min_size=1, max_size=100)
+
+
+@given(st.sets(st.tuples(NAMES, NAMES), max_size=30))
+def test_tool_names_are_distinct_and_fit_every_provider(pairs):
+    names = {tool_name(*pair) for pair in pairs}
+    assert len(names) == len(pairs)
+    assert all(re.fullmatch(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}", name) for name in names)
+
+
+def test_names_that_would_join_alike_stay_apart():
+    assert tool_name("a", "b__c") != tool_name("a__b", "c")
+    assert tool_name("a", "_b") != tool_name("a_", "b")
+
+
+def test_a_schema_of_alternatives_becomes_one_object():
+    either = {"anyOf": [{"properties": {"id": {"type": "integer"}}}, {"properties": {"url": {}}}]}
+    tools, note = offered("s", [("get", "", either), ("huge", "", {"title": "x" * 40_000})])
+    assert [tool.parameters for tool in tools] == [
+        {"type": "object", "properties": {"id": {"type": "integer"}, "url": {}}}
+    ]
+    assert "over 32 KiB: 1" in note

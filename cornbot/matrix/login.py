@@ -139,8 +139,10 @@ class _Login:
         client, settings = self._client, self._settings
         client.user_id = UserId(settings.user_id)
         ask = client.persist if wait else client.request
-        configured = settings.access_token and settings.access_token.get_secret_value().strip()
-        own = self._saved and self._saved.access_token
+        configured = (
+            settings.access_token.get_secret_value().strip() if settings.access_token else None
+        )
+        own = self._saved.access_token if self._saved else None
         try:
             for token in filter(None, [configured, own]):
                 if await self._adopt(token, ask):

@@ -46,7 +46,7 @@ class Channels:
         if not (all(peer) and body and isinstance(kind, int) and kind in (0, 1)):
             log.warning("Skipped a to-device event from %r: not for this device.", peer.user_id)
             return
-        digest = hashlib.sha256(encode({"from": peer, "body": body})).hexdigest()
+        digest = hashlib.sha256(encode({"from": peer, "type": kind, "body": body})).hexdigest()
         machine = await self._account.machine()
 
         def read(tx: Tx) -> list[str] | None:

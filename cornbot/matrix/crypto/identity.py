@@ -168,7 +168,7 @@ class Identity:
         if not is_signed(listed_device, user_id, signer.public):
             wanted = (f"ed25519:{account.device_id}", f"ed25519:{signer.public}")
             signed["signatures"] = {user_id: {n: signed["signatures"][user_id][n] for n in wanted}}
-            body = {user_id: {account.device_id: signed}}
+            body: Json = {user_id: {account.device_id: signed}}
             answer = await self._client.request("POST", "keys", "signatures", "upload", body=body)
             if answer.get("failures"):
                 raise MatrixError("The homeserver refused the device's signature.", status=400)

@@ -83,7 +83,11 @@ def seal(key: bytes, name: str, secret: bytes) -> Json:
     iv[8] &= 0x7F  # Some clients count in 64 bits only, and must not overflow.
     aes_key, mac_key = _derive(key, name)
     ciphertext = _ctr(aes_key, bytes(iv), secret)
-    parts = {"iv": iv, "ciphertext": ciphertext, "mac": hmac.digest(mac_key, ciphertext, "sha256")}
+    parts = {
+        "iv": bytes(iv),
+        "ciphertext": ciphertext,
+        "mac": hmac.digest(mac_key, ciphertext, "sha256"),
+    }
     return {part: base64.b64encode(value).decode() for part, value in parts.items()}
 
 

@@ -1,0 +1,147 @@
+"""The formats of keys and secrets, whatever is put into them."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from vodozemac import GroupSession, InboundGroupSession
+
+from cornbot.core.errors import ConfigError
+from cornbot.matrix.crypto import recovery_key, secret_storage
+from cornbot.matrix.crypto.backup import BackupKey
+from cornbot.matrix.crypto.devices import devices_in
+from cornbot.matrix.crypto.identity import USAGES, public_keys
+from cornbot.matrix.crypto.machine import Machine
+from cornbot.matrix.crypto.megolm import key_in, room_key
+from cornbot.matrix.crypto.outbound import is_worn
+from cornbot.matrix.crypto.signing import Signer, new_seed, to_base64
+from cornbot.matrix.crypto.tables import Recent
+from cornbot.matrix.crypto.values import MEGOLM, Device
+from cornbot.store.olm_sessions import Peer
+
+KIM = "@kim:example.org"
+keys = st.binary(min_size=32, max_size=32)
+anything = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.text(st.characters())
+    | st.binary().map(to_base64),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(), inner, max_size=2),
+    max_leaves=3,
+)
+
+
+@st.composite
+def spoiled(draw, value):
+    """`value`, with one part of it replaced."""
+    if not isinstance(value, dict) or not value or draw(st.integers(0, 5)) == 5:
+        return draw(anything)
+    name = draw(st.sampled_from(sorted(value)))
+    return {**value, name: draw(spoiled(value[name]))}
+
+
+def a_room_key():
+    session = InboundGroupSession(GroupSession().session_key)
+    return room_key(session, "!room", KIM, "curve", "signing")
+
+
+def a_listing():
+    seeds = {usage: new_seed() for usage in USAGES}
+    device = Signer(seeds["self_signing"]).sign(Machine(KIM, "PHONE", None).device_keys(), KIM)
+    identity = {f"{name}s": {KIM: key} for name, key in public_keys(KIM, seeds).items()}
+    return {"device_keys": {KIM: {"PHONE": device}}, **identity}
+
+
+@given(keys, st.sampled_from([" ", "", "\n", "\u00a0", "\t"]))
+def test_a_recovery_key_is_read_however_it_is_spaced(key, gap):
+    text = recovery_key.to_text(key)
+    assert text.startswith("Es")
+    assert recovery_key.from_text("\ufeff" + text.replace(" ", gap) + "\r\n") == key
+
+
+@given(st.text(st.characters(), min_size=1) | st.text("EsT1z0", min_size=48, max_size=48))
+def test_anything_else_is_not_a_recovery_key(text):
+    with pytest.raises(ConfigError, match="is not a recovery key"):
+        recovery_key.from_text(text)
+
+
+def test_a_mistyped_recovery_key_is_noticed_without_being_quoted():
+    text = recovery_key.to_text(bytes(32))
+    with pytest.raises(ConfigError, match="mistyped") as caught:
+        recovery_key.from_text(text[:-1] + ("2" if text[-1] != "2" else "3"))
+    assert text[:9] not in str(caught.value)
+
+
+@given(keys, st.binary(), st.data())
+def test_a_secret_opens_only_whole_and_under_its_own_name(key, secret, data):
+    sealed = secret_storage.seal(key, "name", secret)
+    assert secret_storage.unseal(key, "name", sealed) == secret
+    assert secret_storage.unseal(key, "other", sealed) is None
+    field = data.draw(st.sampled_from(["ciphertext", "mac"]))
+    changed = {**sealed, field: data.draw(anything)}
+    assert secret_storage.unseal(key, "name", changed) in (None, secret)
+
+
+@given(st.data())
+def test_a_damaged_backup_entry_gives_its_key_or_none(data):
+    backup, key = BackupKey(new_seed()), a_room_key()
+    entry = backup.seal(key)
+    assert backup.open(*key[:2], entry) == key
+    assert backup.open(*key[:2], data.draw(spoiled(entry))) in (None, key)
+
+
+def test_a_backup_entry_names_an_owner_only_if_the_secret_vouches_for_it():
+    backup, key = BackupKey(new_seed()), a_room_key()
+    forger = BackupKey(new_seed())
+    forger._sealer = backup._sealer
+    assert backup.open(*key[:2], forger.seal(key)).owner == ""
+    assert backup.open("!elsewhere", key.session_id, backup.seal(key)).owner == ""
+    assert backup.open(key.room_id, "another session", backup.seal(key)) is None
+
+
+def test_keys_of_low_order_are_refused():
+    zero, backup, key = to_base64(bytes(32)), BackupKey(new_seed()), a_room_key()
+    entry = {"session_data": backup.seal(key)["session_data"] | {"ephemeral": zero}}
+    assert backup.open(*key[:2], entry) is None
+    device = Device(KIM, "PHONE", zero, zero, False)
+    assert Machine("@bot:example.org", "BOT", None).start_session(device, zero) is None
+
+
+@given(st.data())
+def test_a_changed_listing_never_gains_a_device(data):
+    listing = a_listing()
+    (device,) = devices_in(listing, KIM)
+    assert device.cross_signed
+    for found in devices_in(data.draw(spoiled(listing)), KIM):
+        assert (found.curve_key, found.signing_key) == (device.curve_key, device.signing_key)
+
+
+def test_a_device_is_not_cross_signed_under_another_master_key():
+    (device,) = devices_in(a_listing() | {"master_keys": a_listing()["master_keys"]}, KIM)
+    assert not device.cross_signed
+
+
+def test_a_forwarded_key_counts_only_from_the_device_that_made_it():
+    key = a_room_key()
+    content = {"algorithm": MEGOLM, "room_id": "!room", "session_id": key.session_id}
+    content |= {"session_key": key.exported, "sender_key": "curve"}
+    payload = {"type": "m.forwarded_room_key", "content": content, "keys": {"ed25519": "signing"}}
+    assert key_in(payload, Peer(KIM, "curve")) == key
+    assert key_in(payload, Peer("@eve:example.org", "her own")) is None
+
+
+@given(anything, anything)
+def test_no_room_setting_makes_a_key_last_for_ever_or_not_at_all(messages, period):
+    settings = {"rotation_period_msgs": messages, "rotation_period_ms": period}
+    assert not is_worn(settings, 0, 0)
+    assert is_worn(settings, 10_000, 0)
+    assert is_worn(settings, 1, 7 * 24 * 3600)
+
+
+@given(st.lists(st.integers(0, 9)))
+def test_a_table_keeps_the_entries_that_were_used_last(used):
+    table = Recent(3)
+    for key in used:
+        if table.get(key) is None:
+            table.put(key, key)
+    assert [key for key, _ in table.items()][::-1] == list(dict.fromkeys(used[::-1]))[:3]

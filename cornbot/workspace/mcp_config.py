@@ -26,6 +26,10 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 _STRING = r'("(?:[^"\\\n]|\\.)*"?)'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)")
 _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[\]}])")
+_HINTS = {
+    **dict.fromkeys("“”‘’'", " Use straight double quotes."),
+    "`": " Remove the ``` lines around it.",
+}
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -71,9 +75,9 @@ def _servers(text: str) -> dict[str, Any]:
     try:
         document = json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
-        curly = " Use straight quotes." if text[error.pos : error.pos + 1] in tuple("“”‘’") else ""
+        hint = _HINTS.get(text[error.pos : error.pos + 1], "")
         raise WorkspaceError(
-            f"line {error.lineno}, column {error.colno} is not valid JSON: {error.msg}.{curly}"
+            f"line {error.lineno}, column {error.colno} is not valid JSON: {error.msg}.{hint}"
         ) from None
     except (RecursionError, ValueError):
         raise WorkspaceError("it is nested too deeply, or holds too long a number.") from None
@@ -120,7 +124,7 @@ class _Reader:
         args = written.get("args") or []
         if not isinstance(args, list):
             raise WorkspaceError('"args" must be a list, such as ["--port", "80"].')
-        command = [self._text("command", written.get("command"))]
+        command = [self._text("command", written.get("command")).strip()]
         command += [self._text("args", arg) for arg in args]
         for before, word in pairwise(command):
             if re.search(r"(?i)^-.*(key|token|secret|pass|auth|header)", f"{before} {word}"):
@@ -144,7 +148,7 @@ class _Reader:
         headers = {k.strip(): v.strip() for k, v in self._table("headers", written).items()}
         for key, value in headers.items():
             if not (_HEADER_NAME.fullmatch(key) and value.isascii() and value.isprintable()):
-                raise WorkspaceError('"headers" may hold only ASCII names and values, on one line.')
+                raise WorkspaceError(f"the header {key[:40]!r} must be plain ASCII, on one line.")
         return {"url": url, "headers": headers}
 
     def _table(self, key: str, written: dict[str, Any]) -> dict[str, str]:

@@ -55,12 +55,11 @@ async def test_always_covers_one_tool_in_one_session(rig):
     writes = [turn.call("write_file", path=name, content="x") for name in "ab"]
     await rig.answer("always")
     assert [result.is_error for result in await asyncio.gather(*writes)] == [False, False]
-    for other in (
-        lambda: turn.call("edit_file", path="a", old_text="x", new_text="y"),
-        lambda: elsewhere.call("write_file", path="c", content="x"),
-    ):
-        elsewhere = await rig.turn("!other")
-        call = other()
+    for session, tool, arguments in [
+        (turn, "edit_file", {"old_text": "x", "new_text": "y"}),
+        (await rig.turn("!other"), "write_file", {"content": "y"}),
+    ]:
+        call = session.call(tool, path="a", **arguments)
         await rig.answer("deny")
         assert (await call).is_error
 

@@ -81,7 +81,8 @@ def test_mcp_json_is_read_as_editors_write_it():
     [
         ("[]", "must look like"),
         ('{"mcpservers": {}}', "must look like"),
-        ("{“mcpServers”: {}}", "straight quotes"),
+        ("{“mcpServers”: {}}", "straight double quotes"),
+        ("```json\n{}\n```", "Remove the ```"),
         ('{"mcpServers": {"a": {"url": "x"}, "a": {"url": "y"}}}', "given twice"),
         ("[" * 100_000, "nested too deeply"),
     ],

@@ -1,0 +1,107 @@
+"""The routes by which an HTTP thread's workspace is steered."""
+
+import json
+from functools import partial
+
+from pydantic import BaseModel, Field
+
+from cornbot.api import schemas, threads
+from cornbot.api.call import Call
+from cornbot.api.route import ApiError, Route
+from cornbot.config.live import LiveSettings
+from cornbot.core.clock import Clock
+from cornbot.core.ids import Json, RunId
+from cornbot.store import runs, tool_calls
+from cornbot.store.database import Database, Tx
+from cornbot.workspace import ledger, standing
+
+
+class Approval(BaseModel):
+    id: str
+    name: str = Field(description="The tool.")
+    arguments: Json
+    expires_at: float | None = Field(description="When it is denied, in seconds since the epoch.")
+
+
+class Approvals(BaseModel):
+    approvals: list[Approval]
+
+
+class Answer(schemas.RequestBody):
+    decision: ledger.Decision = Field(description="`always` covers the tool for this thread.")
+
+
+def routes(db: Database, clock: Clock, live: LiveSettings) -> list[Route]:
+    return [
+        Route(
+            "GET",
+            "/runs/{id}/approvals",
+            partial(_list, db),
+            "List the tool calls that wait for approval",
+            answer=Approvals,
+        ),
+        Route(
+            "POST",
+            "/runs/{id}/approvals/{approval}",
+            partial(_answer, db),
+            "Allow or deny a tool call",
+            body=Answer,
+            answer=Answer,
+        ),
+        Route(
+            "POST",
+            "/threads/{id}/context/refresh",
+            partial(_refresh, db, clock, live),
+            "Pin the workspace's newest context",
+            answer=schemas.Context,
+        ),
+    ]
+
+
+def _waiting(tx: Tx, run_id: str) -> list[tool_calls.Call]:
+    run = runs.find(tx, RunId(run_id))
+    if run is None:
+        raise ApiError(404, "run_not_found", f"There is no run {run_id[:80]!r}.")
+    # A room's calls are approved in the room, where its members see who approved them.
+    threads.find(tx, run.session)
+    return [] if run.status.ended else [c for c in tool_calls.asking(tx) if c.run_id == run.id]
+
+
+async def _list(db: Database, call: Call) -> Approvals:
+    waiting = await db.read(lambda tx: _waiting(tx, call.param("id")))
+    return Approvals(
+        approvals=[
+            Approval(
+                id=c.id, name=c.tool, arguments=json.loads(c.arguments), expires_at=c.expires_at
+            )
+            for c in waiting
+        ]
+    )
+
+
+async def _answer(db: Database, call: Call) -> Answer:
+    answer, run_id, wanted = await call.body(Answer), call.param("id"), call.param("approval")
+
+    def decide(tx: Tx) -> None:
+        waiting = {asked.id for asked in _waiting(tx, run_id)}
+        asked = tool_calls.get(tx, wanted)
+        if asked is None or asked.run_id != run_id:
+            message = f"This run has no approval {wanted[:80]!r}. GET its /approvals for the ids."
+            raise ApiError(404, "approval_not_found", message)
+        if wanted not in waiting or not ledger.decide(tx, asked, answer.decision):
+            message = "That call no longer waits: it was answered, timed out, or its run ended."
+            raise ApiError(409, "approval_closed", message)
+
+    await db.write(decide)
+    return answer
+
+
+async def _refresh(db: Database, clock: Clock, live: LiveSettings, call: Call) -> Json:
+    session = await db.read(lambda tx: threads.find(tx, call.param("id")))
+    name = session.workspace
+    if name is None or name not in live.current.workspaces:
+        message = 'This thread has no workspace. Give "workspace" when you create a thread.'
+        raise ApiError(409, "no_workspace", message)
+    await standing.rescan(db, clock, name)
+    await db.write(lambda tx: standing.pin(tx, session.key, name, newest=True))
+    return await standing.context_of(db, live.current, session)

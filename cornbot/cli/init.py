@@ -50,6 +50,9 @@ def command(config: Path | None, force: bool, **flags: Any) -> None:
     start = "systemctl enable --now cornbot" if system else f"cornbot run --config {path}"
     click.echo(f"\nWrote {path}. Start the bot with:\n\n    {start}\n")
     click.echo(f"Then invite {settings.matrix.user_id} to a room, and say hello.")
+    click.echo(
+        "Its first start writes recovery-key.txt in the state folder: keep a copy elsewhere."
+    )
     if settings.http:
         place = path.parent / "credentials/http.token" if system else path
         click.echo(

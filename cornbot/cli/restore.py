@@ -14,12 +14,22 @@ from cornbot.cli.options import config_option
 @click.argument("source", metavar="IN", type=click.Path(path_type=Path, readable=False))
 def command(config: Path | None, source: Path, replace: bool) -> None:
     """Put the backup IN into the state folder. The bot must be stopped."""
+    import asyncio
+
     from cornbot.config import load_settings
     from cornbot.core.clock import Clock
+    from cornbot.matrix.crypto.enrolment import mark_restored
     from cornbot.store.restore import restore
 
     settings = load_settings(config, storage_only=True)
-    done = restore(settings, source, Clock().now(), replace=replace)
+    clock = Clock()
+    done = restore(
+        settings,
+        source,
+        clock.now(),
+        lambda state: asyncio.run(mark_restored(state, clock)),
+        replace=replace,
+    )
     taken = printable(done.manifest.created_at)
     click.echo(f"Restored the backup of {taken} into {settings.storage.dir}.")
     if done.set_aside:

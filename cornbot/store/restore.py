@@ -5,6 +5,7 @@ import os
 import shutil
 import tarfile
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
@@ -26,7 +27,15 @@ class Restored:
     """Where the state that was replaced now is."""
 
 
-def restore(settings: Settings, source: Path, now: float, *, replace: bool = False) -> Restored:
+def restore(
+    settings: Settings,
+    source: Path,
+    now: float,
+    prepare: Callable[[Path], None],
+    *,
+    replace: bool = False,
+) -> Restored:
+    """`prepare` may change the unpacked state folder, before any of it is in place."""
     if not source.is_file():
         raise ConfigError(f"{source} is not a file. Name one that `cornbot backup` wrote.")
     folder, url = settings.storage.dir, settings.storage.database_url
@@ -36,6 +45,7 @@ def restore(settings: Settings, source: Path, now: float, *, replace: bool = Fal
             staged = Path(name)
             _hand_over(folder / "lock", folder)
             manifest = _unpack(settings, source, staged)
+            prepare(staged / "state")
             # The main database comes last: until it is there, the restore has not happened.
             entries = sorted((staged / "state").iterdir(), key=lambda path: path.name == FILE_NAME)
             in_the_way = [

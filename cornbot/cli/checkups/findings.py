@@ -23,4 +23,4 @@ class Finding:
 
     def show(self) -> None:
         verdict = click.style(f"{self.verdict:<4}", fg=_COLOURS[self.verdict], bold=self.failed)
-        click.echo(f"{verdict}  {self.subject:<14} {printable(self.text)}")
+        click.echo(f"{verdict}  {self.subject:<16} {printable(self.text)}")

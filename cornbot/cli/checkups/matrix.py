@@ -38,11 +38,12 @@ async def check_matrix(settings: Settings, clock: Clock) -> AsyncIterator[Findin
         if matrix.access_token and client.token != matrix.access_token.get_secret_value():
             fix = "so the password is used. Replace the token, or remove it."
             yield Finding("warn", "login", f"matrix.access_token is not accepted, {fix}")
-        try:
-            async for finding in _check_names(client, settings):
-                yield finding
-        except MatrixError as error:
-            yield Finding("FAIL", "rooms", f"{error} Look in the homeserver's log, and try again.")
+        for subject, trial in (("encryption", _check_encryption), ("rooms", _check_names)):
+            try:
+                async for finding in trial(client, settings):
+                    yield finding
+            except MatrixError as error:
+                yield Finding("FAIL", subject, f"{error} Look in its log, and try again.")
 
 
 async def try_homeserver(user_id: str, url: str | None, clock: Clock) -> tuple[Finding, str]:
@@ -89,6 +90,20 @@ def login_failure(error: CornbotError) -> Finding:
         wait = f"in {error.retry_after:.0f} s" if error.retry_after else "later"
         return Finding("FAIL", "login", f"The homeserver is limiting logins. Try again {wait}.")
     return Finding("FAIL", "login", str(error))
+
+
+async def _check_encryption(client: Client, settings: Settings) -> AsyncIterator[Finding]:
+    from cornbot.matrix.crypto.health import diagnose
+
+    faults = await diagnose(client, settings.matrix, settings.storage.dir)
+    for fault in faults:
+        yield Finding("FAIL", "encryption", fault)
+    if not faults:
+        started = login.saved_login(settings.matrix, settings.storage.dir)
+        text = (
+            "The keys here match the server's." if started else "It is set up at the first start."
+        )
+        yield Finding("ok", "encryption", text)
 
 
 async def _check_names(client: Client, settings: Settings) -> AsyncIterator[Finding]:

@@ -9,6 +9,7 @@ from cornbot.cli.checkups.host import check_file, check_http, check_unit
 from cornbot.cli.checkups.matrix import check_matrix
 from cornbot.cli.checkups.models import check_models
 from cornbot.cli.checkups.storage import check_storage
+from cornbot.cli.checkups.workspaces import check_workspaces
 from cornbot.cli.logs import describe_exception
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
@@ -27,6 +28,7 @@ async def examine(path: Path, settings: Settings) -> list[Finding]:
         "storage": check_storage(settings.storage),
         "homeserver": check_matrix(settings, clock),
         "models": check_models(settings, clock),
+        "workspaces": check_workspaces(settings, clock),
         "http": check_http(settings.http, settings.storage.dir) if settings.http else (),
         "systemd": check_unit(path, settings, os.environ),
     }

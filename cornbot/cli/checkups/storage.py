@@ -9,7 +9,7 @@ from pathlib import Path
 from cornbot.cli.checkups.findings import Finding
 from cornbot.config.settings import StorageSettings
 from cornbot.core.errors import CornbotError
-from cornbot.store import search
+from cornbot.store import keystore
 from cornbot.store.migrations import known_migrations
 from cornbot.store.sqlite import FILE_NAME
 from cornbot.store.sqlite_files import inspect
@@ -63,16 +63,14 @@ def _check_ownership(folder: Path) -> Iterator[Finding]:
 
 def _check_sqlite(storage: StorageSettings) -> Iterator[Finding]:
     known = known_migrations()[-1].number
-    for path in sorted([*storage.dir.glob("*.db"), *storage.dir.glob("crypto/*.db")]):
-        # The search index is rebuilt when damaged, and copies from before an upgrade are unused.
-        if path.name == search.FILE_NAME or ".before-" in path.name:
-            continue
+    main, keys = storage.dir / FILE_NAME, storage.dir / keystore.FOLDER_NAME / FILE_NAME
+    for path in filter(Path.exists, [keys] if storage.database_url else [main, keys]):
         try:
             version = inspect(path)
         except CornbotError as error:
             yield Finding("FAIL", "database", str(error))
             continue
-        if path.name != FILE_NAME or storage.database_url:
+        if path != main:
             continue
         if version > known:
             cause = f"{path} has schema version {version}, and this cornbot knows only {known}."

@@ -1,0 +1,30 @@
+"""Trials of the workspaces on this machine."""
+
+from collections.abc import AsyncIterator
+
+from cornbot.cli.checkups.findings import Finding
+from cornbot.config.settings import Settings
+from cornbot.core.clock import Clock
+from cornbot.workspace.checkup import problems
+from cornbot.workspace.sandbox import sandbox_problem
+
+
+async def check_workspaces(settings: Settings, clock: Clock) -> AsyncIterator[Finding]:
+    any_here = False
+    for name, workspace in settings.workspaces.items():
+        subject, exists = f"workspace {name}", workspace.path.exists()
+        if settings.storage.database_url and not exists:
+            yield Finding("skip", subject, f"Run doctor on the worker {workspace.worker}.")
+            continue
+        any_here = True
+        found = await problems(settings, name)
+        for problem in found:
+            yield Finding("FAIL", subject, problem)
+        if not found and not exists and not workspace.startup:
+            fix = f"Correct workspaces.{name}.path, unless an empty folder is meant."
+            yield Finding("warn", subject, f"{workspace.path} does not exist. {fix}")
+        elif not found:
+            yield Finding("ok", subject, str(workspace.path))
+    if any_here:
+        trouble = await sandbox_problem(clock)
+        yield Finding("FAIL" if trouble else "ok", "shell", trouble or "bubblewrap works.")

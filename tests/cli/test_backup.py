@@ -1,0 +1,119 @@
+"""Backups are whole or refused, and a restore destroys nothing."""
+
+import io
+import tarfile
+
+import pytest
+
+from cornbot.core.clock import Clock
+from cornbot.demo.daemon import write_config
+from cornbot.store import values
+from cornbot.store.lock import state_lock
+from cornbot.store.sqlite import SqliteDatabase
+from tests.cli.running import cli
+
+
+def configure(folder, user_id="@bot:localhost", **storage):
+    folder.mkdir(exist_ok=True)
+    config = {
+        "matrix": {"user_id": user_id, "password_env": "NOT_SET_HERE"},
+        "access": {"operators": ["@me:localhost"]},
+        "models": {"default": {"provider": "ollama", "name": "m"}},
+        "storage": {"dir": "state", **storage},
+    }
+    write_config(folder / "config.toml", config)
+    return folder / "config.toml"
+
+
+async def stored(folder):
+    db = await SqliteDatabase.open(folder / "state", Clock())
+    try:
+        return await db.read(lambda tx: values.get(tx, "token"))
+    finally:
+        await db.close()
+
+
+@pytest.fixture
+async def backup(tmp_path):
+    """Taken of a database that is open, with its last write still in the log."""
+    old = tmp_path / "old"
+    config = configure(old, vault="notes")
+    db = await SqliteDatabase.open(old / "state", Clock())
+    await db.write(lambda tx: values.put(tx, "token", "s42"))
+    (old / "state/login.json").write_text("{}")
+    (old / "notes/room").mkdir(parents=True)
+    (old / "notes/room/Grüße.md").write_text("archived")
+    (old / "notes/link").symlink_to(config)
+    assert (await cli("backup", "--config", config, tmp_path)).status == 0
+    await db.close()
+    [path] = tmp_path.glob("cornbot-*.tar.gz")
+    return path
+
+
+async def test_everything_comes_back_for_the_owner_alone(tmp_path, backup):
+    new = tmp_path / "new"
+    assert (await cli("restore", "--config", configure(new), backup)).status == 0
+    assert await stored(new) == "s42"
+    assert (new / "state/vault/room/Grüße.md").read_text() == "archived"
+    assert (new / "state/login.json").exists()
+    assert not (new / "state/vault/link").exists()
+    assert not [p for p in (backup, *(new / "state").rglob("*")) if p.stat().st_mode & 0o077]
+
+
+async def test_state_is_replaced_only_when_asked_and_is_kept(tmp_path, backup):
+    old = tmp_path / "old"
+    (old / "state/cornbot.db").write_text("corrupt")
+    (old / "notes/room/Grüße.md").write_text("edited since")
+    restore = ("restore", "--config", old / "config.toml", backup)
+
+    refused = await cli(*restore)
+    assert (refused.status, "--replace" in refused.text) == (2, True)
+    with state_lock(old / "state"):
+        assert "Another cornbot" in (await cli(*restore, "--replace")).text
+    assert (await cli(*restore, "--replace")).status == 0
+
+    assert await stored(old) == "s42"
+    assert [p.read_text() for p in old.glob("state/before-restore-*/cornbot.db")] == ["corrupt"]
+    assert (old / "notes/room/Grüße.md").read_text() == "edited since"
+
+
+def with_a_member_leading_out(data):
+    out = io.BytesIO()
+    with tarfile.open(fileobj=io.BytesIO(data)) as old, tarfile.open(None, "w:gz", out) as new:
+        for member in old:
+            new.addfile(member, old.extractfile(member))
+        new.addfile(tarfile.TarInfo("state/../../../escaped"))
+    return out.getvalue()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda data: data[: len(data) // 2],
+        lambda data: data[:-8] + bytes(8),
+        lambda data: b"not a backup",
+        lambda data: b"",
+        with_a_member_leading_out,
+    ],
+)
+async def test_a_damaged_backup_changes_nothing(tmp_path, backup, spoil):
+    backup.write_bytes(spoil(backup.read_bytes()))
+    done = await cli("restore", "--config", configure(tmp_path / "new"), backup)
+    assert (done.status, "is damaged" in done.text) == (2, True)
+    assert {p.name for p in (tmp_path / "new").rglob("*")} == {"config.toml", "state", "lock"}
+
+
+async def test_another_accounts_backup_is_refused(tmp_path, backup):
+    done = await cli("restore", "--config", configure(tmp_path / "new", "@other:localhost"), backup)
+    assert (done.status, "@bot:localhost" in done.text) == (2, True)
+
+
+async def test_a_good_backup_is_never_replaced_by_a_bad_one(tmp_path, backup):
+    config, good = tmp_path / "old/config.toml", backup.read_bytes()
+    assert "not a cornbot backup" in (await cli("backup", "--config", config, config)).text
+    assert (
+        "nothing to back up" in (await cli("backup", "-c", configure(tmp_path / "x"), backup)).text
+    )
+    (tmp_path / "old/state/cornbot.db").write_text("corrupt" * 100)
+    assert "is corrupt" in (await cli("backup", "--config", config, backup)).text
+    assert backup.read_bytes() == good

@@ -1,0 +1,166 @@
+"""`cornbot doctor` names the cause and the fix of each fault, on real parts."""
+
+import re
+import shutil
+import socket
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from cornbot.core.clock import Clock
+from cornbot.demo.process import free_port
+from cornbot.store.sqlite import SqliteDatabase
+from tests.cli.running import cli
+from tests.support.model import Fail
+
+UNITS = Path(__file__).parents[2] / "systemd"
+
+
+@pytest.fixture
+async def patient(new_bot, tmp_path):
+    bot = await new_bot(start=False, env={"SYSTEMD_UNIT_PATH": str(tmp_path)})
+    await (await SqliteDatabase.open(bot.state, Clock())).close()
+    return bot
+
+
+async def doctor(bot, **env):
+    return await cli("doctor", "--config", bot.config_file, env={**bot.env, **env})
+
+
+async def assert_finds(bot, subject, cause, fix, **env):
+    done = await doctor(bot, **env)
+    [failure] = re.findall(r"(?m)^FAIL +(.*)", done.text)
+    assert re.match(rf"{subject} .*{cause}.*{fix}", failure)
+    assert done.status == 1
+    assert bot.account.password not in done.text
+
+
+async def test_a_running_bot_is_well_and_is_not_disturbed(new_bot, alice):
+    bot = await new_bot({"http": {"listen": f"127.0.0.1:{free_port()}", "token": "t"}})
+    thread = await (await alice.room(bot, encrypted=True)).thread("We leave on Friday")
+    login = (bot.state / "login.json").read_text()
+
+    done = await doctor(bot)
+
+    assert (done.status, done.text.endswith("All is well.\n")) == (0, True)
+    tried = {"homeserver", "login", "encryption", "model", "storage", "database", "http"}
+    assert tried <= set(re.findall(r"(?m)^ok +(\w+)", done.text))
+    assert "When?" in (await thread.ask("When?")).text
+    assert (bot.state / "login.json").read_text() == login
+
+
+async def test_a_homeserver_that_is_down(patient):
+    patient.configure({"matrix": {"homeserver": f"http://127.0.0.1:{free_port()}"}})
+    await assert_finds(patient, "homeserver", "refused", "Start the homeserver")
+
+
+async def test_an_address_that_is_no_homeserver(patient, model):
+    patient.configure({"matrix": {"homeserver": model.url}})
+    await assert_finds(patient, "homeserver", "404", "Set matrix.homeserver")
+
+
+async def test_a_wrong_password(patient):
+    patient.configure({"matrix": {"password": "wrong"}})
+    await assert_finds(patient, "login", "Wrong password", "Correct matrix.password")
+
+
+async def test_a_revoked_token(patient):
+    patient.configure({"matrix": {"password": None, "access_token": "syt_revoked"}})
+    await assert_finds(patient, "login", "revoked", "set matrix.access_token")
+
+
+async def test_a_mistyped_recovery_key(patient):
+    patient.configure({"matrix": {"recovery_key": "EsTc 1234"}})
+    await assert_finds(patient, "encryption", "recovery.key", "(?i:copy)")
+
+
+async def test_an_alias_that_leads_nowhere(patient):
+    patient.configure({"access": {"rooms": ["#famly:localhost"]}})
+    await assert_finds(patient, "rooms", "#famly:localhost, in access.rooms", "Correct it")
+
+
+async def test_a_model_server_that_is_down(patient, model):
+    await model.stop()
+    await assert_finds(patient, "model default", "could not be reached", "base_url")
+
+
+async def test_a_model_that_was_never_pulled(patient, model):
+    model.unknown_models.add("scripted")
+    await assert_finds(patient, "model default", "has no model", "ollama pull scripted")
+
+
+async def test_a_wrong_api_key(patient, model):
+    patient.configure({"models": {"default": model.table("openai")}})
+    model.default = Fail(401)
+    await assert_finds(patient, "model default", "turned down the API key", "default.api_key")
+
+
+async def test_a_missing_api_key(patient, model):
+    patient.configure({"models": {"default": model.table("anthropic", api_key=None)}})
+    await assert_finds(patient, "model default", "missing", "api_key_file", ANTHROPIC_API_KEY=None)
+
+
+async def test_a_corrupt_database(patient):
+    with (patient.state / "cornbot.db").open("r+b") as file:
+        file.seek(3 * 4096)
+        file.write(b"\xff" * 8192)
+    await assert_finds(patient, "database", "is corrupt", "cornbot restore")
+
+
+async def test_a_database_from_a_newer_version(patient):
+    with closing(sqlite3.connect(patient.state / "cornbot.db")) as database, database:
+        database.execute("INSERT INTO migrations VALUES (9999, 0)")
+    await assert_finds(patient, "database", "schema version 9999", "Upgrade")
+
+
+async def test_a_vault_that_cannot_be_made(patient):
+    patient.configure({"storage": {"vault": "config.toml/vault"}})
+    await assert_finds(patient, "vault", "is not a folder", "storage.vault")
+
+
+async def test_a_port_that_is_taken(patient):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        patient.configure({"http": {"listen": other.getsockname()[1], "token": "t"}})
+        await assert_finds(patient, "http", "already in use", "change http.listen")
+
+
+@pytest.fixture
+def notes(patient, program):
+    program("bwrap")
+    patient.configure({"workspaces": {"notes": {"path": "notes", "rooms": "*"}}})
+    (patient.folder / "notes").mkdir()
+    return patient.folder / "notes"
+
+
+async def test_a_broken_mcp_file(patient, notes):
+    (notes / ".mcp.json").write_text('{"mcpServers": {\n"time" {}}}')
+    await assert_finds(patient, "workspace notes", r"\.mcp\.json", "line 2")
+
+
+async def test_no_bubblewrap(patient, notes):
+    await assert_finds(patient, "shell", "bubblewrap", "(?i:install)", PATH=str(notes))
+
+
+async def test_a_missing_drop_in(patient, notes, tmp_path):
+    unit = (UNITS / "cornbot.service").read_text()
+    unit = unit.replace("/etc/cornbot/config.toml", str(patient.config_file))
+    (tmp_path / "cornbot.service").write_text(unit.replace("/srv/cornbot", str(patient.folder)))
+    await assert_finds(patient, "systemd", "drop-in is missing", "workspace-shell.conf")
+
+    (tmp_path / "cornbot.service.d").mkdir()
+    shutil.copy(UNITS / "workspace-shell.conf", tmp_path / "cornbot.service.d")
+    assert (await doctor(patient)).status == 0
+
+    patient.configure({"storage": {"vault": str(tmp_path / "elsewhere")}})
+    await assert_finds(patient, "systemd", "write to .*elsewhere", "ReadWritePaths")
+
+
+async def test_what_is_unwise_gets_a_warning(patient):
+    patient.configure({"access": {"operators": ["@*:localhost", "@nobody:localhost"]}})
+    patient.config_file.chmod(0o644)
+    done = await doctor(patient)
+    assert done.status == 0
+    for said in ("chmod 600", "everyone on that server", "knows no @nobody:localhost"):
+        assert re.search(rf"(?m)^warn .*{said}", done.text)

@@ -24,7 +24,8 @@ def encode(request: RunRequest) -> str:
 def decode(stored: str) -> RunRequest:
     def entry(fields: Json) -> Entry:
         images = tuple(Image(kind, base64.b64decode(data)) for kind, data in fields["images"])
-        return Entry(**fields | {"images": images, "records": ()})
+        fields.update(images=images, records=())
+        return Entry(**fields)
 
     fields = json.loads(stored)
     return RunRequest(**fields | {"inputs": tuple(map(entry, fields["inputs"]))})

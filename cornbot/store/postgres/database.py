@@ -46,7 +46,8 @@ class PostgresDatabase:
         self._breakage: CornbotError | None = None
         self._server_task = asyncio.create_task(self._serve(), name="store")
         self._relay_task = asyncio.create_task(
-            relay(self.server, self._link.writer, self.signals, self.overheard, clock), name="store signals"
+            relay(self.server, self._link.writer, self.signals, self.overheard, clock),
+            name="store signals",
         )
 
     @classmethod

@@ -9,6 +9,7 @@ from cornbot.core.clock import Clock
 from cornbot.demo.daemon import write_config
 from cornbot.store import values
 from cornbot.store.lock import state_lock
+from cornbot.store.postgres.database import PostgresDatabase
 from cornbot.store.sqlite import SqliteDatabase
 from tests.cli.running import cli
 
@@ -117,3 +118,21 @@ async def test_a_good_backup_is_never_replaced_by_a_bad_one(tmp_path, backup):
     (tmp_path / "old/state/cornbot.db").write_text("corrupt" * 100)
     assert "is corrupt" in (await cli("backup", "--config", config, backup)).text
     assert backup.read_bytes() == good
+
+
+async def test_postgresql_goes_into_the_same_file(tmp_path, postgres, program):
+    program("pg_dump")
+    first, second, out = postgres.create(), postgres.create(), tmp_path / "backup"
+    db = await PostgresDatabase.open(first, Clock())
+    await db.write(lambda tx: values.put(tx, "token", "s42"))
+    assert (
+        await cli("backup", "-c", configure(tmp_path / "a", database_url=first), out)
+    ).status == 0
+    await db.close()
+
+    restore = ("restore", "-c", configure(tmp_path / "b", database_url=second), out)
+    assert (await cli(*restore)).status == 0
+    db = await PostgresDatabase.open(second, Clock())
+    assert await db.read(lambda tx: values.get(tx, "token")) == "s42"
+    await db.close()
+    assert "an empty database" in (await cli(*restore, "--replace")).text

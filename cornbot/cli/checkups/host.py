@@ -17,7 +17,7 @@ _UNIT_FOLDERS = (
     "/etc/systemd/system:/run/systemd/system:/usr/local/lib/systemd/system:/usr/lib/systemd/system"
 )
 _INLINE_SECRET = re.compile(
-    r"^[^#\n]*\b(password|access_token|recovery_key|api_key|token|database_url) *=", re.MULTILINE
+    r"^[^#\n]*\b(password|access_token|recovery_key|api_key|token|database_url)\W? *=", re.MULTILINE
 )
 
 

@@ -45,7 +45,13 @@ class Message(BaseModel):
 
 
 class Context(BaseModel):
-    state: str = Field(description="`waiting` or `ready`; `none` while nothing is pinned.")
+    state: Literal["none", "waiting", "ready", "failed"] = Field(
+        description="Whether the workspace has reported its context; `none` without a workspace."
+    )
+    workspace: str | None
+    generation: int | None
+    hash: str | None = Field(description="Of the snapshot that the thread has pinned.")
+    dirty: bool = Field(description="Whether a newer snapshot exists.")
 
 
 class Thread(BaseModel):

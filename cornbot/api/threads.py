@@ -11,6 +11,7 @@ from cornbot.core.ids import SessionKey, new_id
 from cornbot.core.session import Session
 from cornbot.store import sessions, transcript
 from cornbot.store.database import Tx
+from cornbot.workspace.standing import context_of
 
 
 def routes(backend: Backend) -> list[Route]:
@@ -74,6 +75,6 @@ async def _thread(backend: Backend, key: SessionKey) -> schemas.Thread:
         model=session.model,
         workspace=session.workspace,
         active_run=session.active_run,
-        context=schemas.Context(state="none"),
+        context=schemas.Context(**await context_of(backend.db, backend.settings.current, session)),
         messages=[schemas.Message(id=e.id, role=e.role, text=e.text) for e in entries],
     )

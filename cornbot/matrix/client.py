@@ -136,8 +136,8 @@ class Client:
         self, method: str, url: URL, headers: dict[str, str], data: bytes | None, timeout: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._http is None:
-            # Shorter than the 5 s after which many proxies drop an idle connection unannounced.
-            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4.5)
+            # Long enough that the connection of a typing notice is still open for the answer.
+            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=40)
             self._http = aiohttp.ClientSession(
                 connector=connector,
                 cookie_jar=aiohttp.DummyCookieJar(),

@@ -82,8 +82,9 @@ class Identity:
     async def sign_device(self, listed: Json, storage: SecretStorage | None) -> None:
         account, user_id = self._account, self._client.user_id
         if not cross_signing_key(listed, user_id, "master"):
-            seeds = account.facts.get("seeds") or {}
-            await self.keep({usage: seeds.get(usage) or new_seed() for usage in USAGES}, storage)
+            # Stored keys are never overwritten, even if the server has lost sight of them.
+            seeds = {usage: new_seed() for usage in USAGES} | self._seeds
+            await self.keep(seeds | await _stored_seeds(storage), storage)
             await self._client.request(
                 "POST", "keys", "device_signing", "upload", body=public_keys(user_id, self._seeds)
             )
@@ -92,6 +93,8 @@ class Identity:
             if not self._held(listed):
                 await self._without_keys(listed)
                 return
+        elif storage and not await storage.get("m.cross_signing.self_signing"):
+            await self.keep(self._seeds, storage)
         await self.sign(object_at(listed, "device_keys", user_id, account.device_id))
 
     async def keep(self, seeds: dict[str, str], storage: SecretStorage | None) -> None:
@@ -109,6 +112,8 @@ class Identity:
             if not version:
                 await self.start_backup(storage)
                 return
+        elif storage and not await storage.get(BACKUP_SECRET):
+            await storage.put(BACKUP_SECRET, secret)
         if version and opens_backup(secret, version):
             await self._use_backup(text_at(version, "version"), secret)
             return
@@ -136,12 +141,11 @@ class Identity:
         return is_seed_of(self._seeds.get("self_signing"), public)
 
     async def _recover(self, listed: Json, storage: SecretStorage | None) -> None:
-        seeds = {}
-        for usage in USAGES:
-            seed = await storage.get(f"m.cross_signing.{usage}") if storage else None
-            public = cross_signing_key(listed, self._client.user_id, usage)
-            if seed and is_seed_of(seed, public):
-                seeds[usage] = seed
+        seeds = {
+            usage: seed
+            for usage, seed in (await _stored_seeds(storage)).items()
+            if is_seed_of(seed, cross_signing_key(listed, self._client.user_id, usage))
+        }
         if seeds:
             await self._account.remember(seeds=seeds)
 
@@ -195,10 +199,21 @@ def public_keys(user_id: str, seeds: dict[str, str]) -> Json:
 
 
 def is_seed_of(seed: str | None, public: str) -> bool:
+    return _public_of(seed) == public
+
+
+def _public_of(seed: str | None) -> str | None:
     try:
-        return Signer(seed or "").public == public
+        return Signer(seed or "").public
     except ValueError:
-        return False
+        return None
+
+
+async def _stored_seeds(storage: SecretStorage | None) -> dict[str, str]:
+    if storage is None:
+        return {}
+    seeds = {usage: await storage.get(f"m.cross_signing.{usage}") for usage in USAGES}
+    return {usage: seed for usage, seed in seeds.items() if seed and _public_of(seed)}
 
 
 def opens_backup(secret: str, version: Json) -> bool:

@@ -208,6 +208,8 @@ class Outbound:
 
     async def _deliver(self, shares: Mapping[Device, Share]) -> set[Device]:
         """Returns the devices that could not be reached."""
+        if not shares:
+            return set()
         contents = {
             device: {
                 "algorithm": MEGOLM,

@@ -93,7 +93,8 @@ class Crypto:
             tasks.create_task(self._repeat(self._check, self._check_due, 24 * _HOUR_S))
             tasks.create_task(self._repeat(self._top_up, self._stock_due, _HOUR_S))
             tasks.create_task(self._repeat(self._mend, self._mending_due, _MEND_EVERY_S))
-            tasks.create_task(self._repeat(self._back_up, self._backup.due, _HOUR_S))
+            # No pause: until a key is in the backup, this folder holds its only copy.
+            tasks.create_task(self._repeat(self._back_up, self._backup.due, _HOUR_S, pause=0))
             tasks.create_task(self._retry_after_outages())
 
     async def receive(self, part: Json) -> None:
@@ -184,11 +185,15 @@ class Crypto:
             self.keys_arrived.set()
 
     async def _repeat(
-        self, job: Callable[[], Awaitable[None]], due: asyncio.Event, every: float
+        self,
+        job: Callable[[], Awaitable[None]],
+        due: asyncio.Event,
+        every: float,
+        pause: float = _PAUSE_S,
     ) -> None:
         while True:
             await self._clock.wait(due, every)
-            await self._clock.sleep(_PAUSE_S)
+            await self._clock.sleep(pause)
             due.clear()
             try:
                 await self._until_done(job)

@@ -12,6 +12,7 @@ from cornbot.matrix.crypto import recovery_key
 from cornbot.matrix.crypto.devices import cross_signing_key, devices_in
 from cornbot.matrix.crypto.health import diagnose
 from cornbot.matrix.crypto.reset import reset_identity
+from cornbot.matrix.crypto.secret_storage import SecretStorage, account_data, set_account_data
 from tests.support.device import another_login
 from tests.support.waiting import eventually
 
@@ -118,6 +119,21 @@ async def test_a_configured_key_is_used_for_a_new_identity(new_device):
     ann = await new_device(recovery_key=SOME_KEY)
     assert not (ann.folder / "recovery-key.txt").exists()
     assert (await as_listed(await new_device(ann.account, recovery_key=SOME_KEY))).cross_signed
+
+
+async def test_secret_storage_that_was_wiped_is_filled_again(ann, new_device):
+    event = await ann.say(await ann.room(), "kept")
+    await set_account_data(ann.client, "m.secret_storage.default_key", {})
+    await ann.start()
+
+    async def is_filled():
+        key_id = await SecretStorage.default_key_id(ann.client)
+        return key_id in (await account_data(ann.client, "m.megolm_backup.v1"))["encrypted"]
+
+    await eventually(is_filled)
+    heir = await new_device(ann.account, recovery_key=ann.recovery_key)
+    assert (await as_listed(heir)).cross_signed
+    assert await heir.read(event) == "kept"
 
 
 async def test_a_backup_that_someone_else_made_gets_no_keys(proxy, ann):

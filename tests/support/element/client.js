@@ -87,6 +87,8 @@ const commands = {
     return (await crypto.getUserVerificationStatus(userId)).needsUserApproval;
   },
 
+  acceptIdentity: ({ userId }) => crypto.pinCurrentUserIdentity(userId),
+
   async join({ roomId }) {
     await client.joinRoom(roomId);
   },

@@ -15,7 +15,7 @@ from tests.support.bot import Bot
 from tests.support.person import Person
 from tests.support.proxy import Proxy
 
-pytest_plugins = ["tests.support.model", "tests.support.postgres"]
+pytest_plugins = [f"tests.support.{name}" for name in ["device", "element", "model", "postgres"]]
 
 BOTS = pytest.StashKey[list[Bot]]()
 

@@ -52,9 +52,11 @@ class Page {
         this.complain(null);
         const data = JSON.parse(text);
         if (query !== String(this.query)) continue;
-        if (text !== drawn) redraw(target, draw(data, this.query));
-        drawn = text;
-        if (settled(data)) return;
+        if (text !== drawn && !(drawn && inUse(target))) {
+          redraw(target, draw(data, this.query));
+          drawn = text;
+          if (settled(data)) return;
+        }
       } catch (error) {
         this.complain(error);
         if (error.status === 404) return;
@@ -63,6 +65,12 @@ class Page {
       while (document.hidden);
     }
   }
+}
+
+/** Redrawing would swallow a click that has begun, or the text that is being copied. */
+function inUse(target) {
+  const selection = getSelection();
+  return target.matches(":active") || (!selection.isCollapsed && target.contains(selection.anchorNode));
 }
 
 /** Someone using the keyboard keeps their place. */

@@ -14,7 +14,7 @@ function overviewPage({ depths, days, runs, ...bot }) {
     !bot.connected && h("p.alert", bot.status),
     h(
       ".tiles",
-      tile("Running now", depths.running, `${counted(depths.queue, "message")} in hand`),
+      tile("Running now", depths.running, `${counted(depths.queue, "message")} queued`),
       tile("Turns today", short(today.turns), "since midnight UTC"),
       tile("Tokens today", short(tokensOf(today)), `${short(today.completion_tokens)} of output`),
       tile("First chunk", duration(median), `median of ${counted(waits.length, "run")}`),

@@ -57,7 +57,8 @@ async def listening(backend: Backend, extra: Sequence[Route] = ()) -> AsyncItera
         try:
             await web.TCPSite(runner, host.strip("[]"), int(port), backlog=1024).start()
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            number = error.errno or 0
+            cause = os.strerror(number) if number > 0 else error.strerror
             raise CornbotError(
                 f"The HTTP API cannot listen on {http.listen}: {cause}. Set another http.listen."
             ) from None

@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
 import base64
+import json
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
@@ -106,6 +107,11 @@ def _read(event: Json, blocks: list[Json], output: Output) -> Delta:
                 if key in delta:
                     block[key] = (block.get(key) or "") + delta[key]
             return Delta(delta.get("text", ""), thinking=block["type"] in _THINKING)
+        case "content_block_stop":
+            # Servers that copy this API may send a call's input whole, at its start.
+            if given := blocks[event["index"]].get("input"):
+                for call in output.calls[-1:]:
+                    call.arguments = call.arguments or json.dumps(given)
         case "message_delta":
             _count(event.get("usage") or {}, output)
             output.finish = _FINISHES.get(event["delta"].get("stop_reason"), "stop")

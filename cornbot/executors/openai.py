@@ -127,6 +127,9 @@ class _Reader:
             output.prompt_tokens = int(usage.get("prompt_tokens") or 0)
             output.completion_tokens = int(usage.get("completion_tokens") or 0)
             output.cached_tokens = int(details.get("cached_tokens") or 0)
+            if not chunk.get("choices"):
+                # This chunk comes last, even from servers that give no finish reason.
+                output.finish = output.finish or "stop"
         choice = (chunk.get("choices") or [{}])[0]
         delta = choice.get("delta") or {}
         thinking = False

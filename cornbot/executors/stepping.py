@@ -98,7 +98,7 @@ class Stepper:
                 if text:
                     spoke_at = now
                     yield _delta(text)
-                written += len(delta.text)
+                written += len(delta.text) or 1
                 if written > _LONGEST_ANSWER:
                     output.finish = "length"
                     break

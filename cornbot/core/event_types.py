@@ -14,4 +14,5 @@ TEXT_DELTA = "text.delta"
 THINKING = "thinking"
 NOTICE = "notice"  # durable; a remark about the answer, shown with it
 TOOL_CALL = "tool.call"  # payload: id, name, arguments
+TOOL_APPROVAL = "tool.approval"  # a call waits for an operator
 TOOL_RESULT = "tool.result"  # payload: id, name, is_error, text

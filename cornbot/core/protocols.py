@@ -6,7 +6,7 @@ from typing import Protocol
 
 from cornbot.core.ids import Json, MessageId, RunId, UserId
 from cornbot.core.session import Session
-from cornbot.core.turn import Model, Tool, ToolCall, Turn
+from cornbot.core.turn import Model, Tool, Turn
 
 
 class Executor(Protocol):
@@ -86,8 +86,3 @@ class ContextSource(Protocol):
     """Instructions or tools that need no workspace."""
 
     async def __call__(self, scope: RunScope, /) -> Context: ...
-
-
-class Approver(Protocol):
-    async def approve(self, scope: RunScope, call: ToolCall, timeout: float) -> bool:
-        """Ask an operator, once for each call however often it is repeated."""

@@ -10,17 +10,18 @@ class Signals:
         self._listeners: dict[str, set[asyncio.Event]] = {}
 
     @contextmanager
-    def listen(self, topic: str) -> Iterator[asyncio.Event]:
+    def listen(self, *topics: str) -> Iterator[asyncio.Event]:
         """Clear the event, read the store, then wait: in that order no signal is missed."""
         event = asyncio.Event()
-        listeners = self._listeners.setdefault(topic, set())
-        listeners.add(event)
+        for topic in topics:
+            self._listeners.setdefault(topic, set()).add(event)
         try:
             yield event
         finally:
-            listeners.discard(event)
-            if not listeners:
-                del self._listeners[topic]
+            for topic in set(topics):
+                self._listeners[topic].discard(event)
+                if not self._listeners[topic]:
+                    del self._listeners[topic]
 
     def fire(self, topic: str) -> None:
         for event in self._listeners.get(topic, ()):

@@ -40,7 +40,8 @@ async def with_retries(
             try:
                 return await attempt(await models.ready(label))
             except ModelError as error:
-                log.warning("The model %s failed: %s", label, error)
+                # The error may quote the server, which may quote the chat.
+                log.warning("The model %s failed%s", label, " for now" * error.retryable)
                 if not error.retryable:
                     raise
                 failure = error

@@ -33,6 +33,7 @@ class RunHandle:
         self._watch = Stopwatch(env.clock.monotonic)
         self.run_id = request.run_id
         self.message_id = assistant_id(request)
+        self.conflicted = False
         self._journal = Journal(env, request, self.message_id, self._watch)
         self.task = asyncio.create_task(self._run(), name=self.run_id)
         self.task.add_done_callback(lambda _: self._journal.claim_known.set())
@@ -55,6 +56,7 @@ class RunHandle:
                 await asyncio.create_task(self._watch.span("claim", self._journal.claim))
                 return await self._lead(startup)
             except ClaimConflict:
+                self.conflicted = True
                 await self._step_aside(startup)
             except (LeaseLost, StorageError) as error:
                 log.warning("The run was abandoned: %s", error)

@@ -87,7 +87,7 @@ class Startup:
         tokens = self._env.models.largest_context
         stored = await self.read_history(tokens)
         session = stored.session
-        if session.filled and session.seeding is not Seeding.OPEN:
+        if session.filled and session.seeding in (Seeding.NOTHING, Seeding.CLEARED):
             return stored
         sources = (source.prepare(session) for source in self._env.histories)
         for outcome in await asyncio.gather(*sources, return_exceptions=True):

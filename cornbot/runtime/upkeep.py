@@ -3,7 +3,7 @@
 import logging
 
 from cornbot.runtime.environment import Environment
-from cornbot.store import runs, transcript
+from cornbot.store import outbox, runs, transcript
 
 log = logging.getLogger(__name__)
 _DAY_S = 86400
@@ -23,6 +23,7 @@ async def prune(env: Environment) -> None:
     while await env.db.write(lambda tx: runs.prune(tx, tx.now - age, _BATCH)) == _BATCH:
         pass
     await env.db.write(lambda tx: transcript.prune_pending(tx, tx.now - _DAY_S))
+    await env.db.write(lambda tx: outbox.prune_edits(tx, tx.now - 30 * _DAY_S))
 
 
 async def keep_up(env: Environment) -> None:

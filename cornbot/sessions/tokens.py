@@ -12,6 +12,7 @@ MOST_CHARS_PER_TOKEN = 3.5
 _PROSE = (string.ascii_letters + " ").encode()
 _ASCII = bytes(range(128))
 _PER_MESSAGE = 6
+_PER_RECORD = 200
 _PER_IMAGE = 1600
 
 
@@ -27,9 +28,9 @@ def text_tokens(text: str) -> int:
 def entry_tokens(entry: Entry) -> int:
     said = text_tokens(f"{entry.sender_name or ''}{entry.quote or ''}{entry.text}")
     if len(entry.records) > 1:
-        # Tool work; a lone record only repeats the text.
-        payloads = [record.payload for record in entry.records]
-        said = max(said, text_tokens(json.dumps(payloads, ensure_ascii=False)))
+        # Tool work, of which executors shorten whatever is too long to fit.
+        payloads = (json.dumps(record.payload, ensure_ascii=False) for record in entry.records)
+        said += sum(min(text_tokens(payload), _PER_RECORD) for payload in payloads)
     return said + _PER_MESSAGE + _PER_IMAGE * len(entry.images)
 
 

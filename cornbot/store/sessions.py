@@ -98,6 +98,12 @@ def mark_filled(tx: Tx, key: SessionKey, *, cleared: bool = False) -> None:
     touch(tx, key)
 
 
+def mark_new(tx: Tx, key: SessionKey) -> None:
+    """For a thread that begins at this moment, and so has no past to look up."""
+    sql = "UPDATE sessions SET filled = 1, seeding = ? WHERE key = ? AND filled = 0"
+    tx.execute(sql, Seeding.NOTHING, key)
+
+
 def unfilled(tx: Tx, limit: int) -> list[Session]:
     """Sessions known only from history, which nobody is waiting for."""
     rows = tx.all(

@@ -25,8 +25,8 @@ _LARGEST_GROUP = 64
 _FIXES = {
     sqlite3.SQLITE_FULL: "Free some space on that disk, then start cornbot again.",
     sqlite3.SQLITE_IOERR: "Check that the disk has space and is healthy, then start cornbot again.",
-    sqlite3.SQLITE_CORRUPT: "Move the file away and restore a backup with `cornbot restore`.",
-    sqlite3.SQLITE_NOTADB: "Move the file away and restore a backup with `cornbot restore`.",
+    sqlite3.SQLITE_CORRUPT: "Restore a backup with `cornbot restore --replace`.",
+    sqlite3.SQLITE_NOTADB: "Restore a backup with `cornbot restore --replace`.",
     sqlite3.SQLITE_READONLY: "Let cornbot's user write to the file and its folder.",
     sqlite3.SQLITE_CANTOPEN: "Let cornbot's user write to the file and its folder.",
 }

@@ -176,6 +176,12 @@ def _with_details(tx: Tx, key: SessionKey, entries: list[Entry]) -> list[Entry]:
     ]
 
 
+def with_images(tx: Tx, key: SessionKey, entry: Entry) -> Entry:
+    sql = "SELECT media_type, data FROM images WHERE session_key = ? AND message_id = ?"
+    rows = tx.all(f"{sql} ORDER BY number", key, entry.id)
+    return replace(entry, images=tuple(Image(kind, bytes(data)) for kind, data in rows))
+
+
 def has_conversation_record(tx: Tx, key: SessionKey) -> bool:
     """Whether `is_conversation_message` holds for any stored record."""
     found = tx.one(

@@ -188,6 +188,13 @@ CREATE TABLE answers (
     PRIMARY KEY (question, reply_id)
 );
 CREATE INDEX answers_by_session ON answers (session_key, created_at);
+CREATE INDEX answers_by_reply ON answers (session_key, reply_id);
+
+-- Which message an edit changed, for when the edit itself is redacted.
+CREATE TABLE edits (
+    event_id TEXT PRIMARY KEY,
+    target TEXT NOT NULL
+);
 
 -- The first event sent for a slot is a message, and each later one is an edit of it.
 -- Content is dropped once an event is sent. The row stays, to tie the slot to the event.

@@ -1,0 +1,128 @@
+"""Seeing a reply through one run."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+
+from cornbot.chat import ending
+from cornbot.chat.agenda import Due, entry_of
+from cornbot.chat.hooks import Hooks
+from cornbot.chat.restraint import Restraint
+from cornbot.chat.streaming import Stream
+from cornbot.config.live import LiveSettings
+from cornbot.core.clock import Clock
+from cornbot.core.entry import Entry
+from cornbot.core.errors import LoginError, StorageError
+from cornbot.core.run import RunRequest, TurnRunner
+from cornbot.core.tracebacks import where_raised
+from cornbot.matrix.outbox import Outbox
+from cornbot.matrix.presence import Presence
+from cornbot.store import replies, runs, sessions, transcript
+from cornbot.store.database import Database, Tx
+from cornbot.store.queue import Item, Kind
+
+log = logging.getLogger(__name__)
+_RETRY_S = 1.0
+_FOLLOWERS_S = 10
+
+
+class Answering:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        db: Database,
+        clock: Clock,
+        hooks: Hooks,
+        runner: TurnRunner,
+        outbox: Outbox,
+        presence: Presence,
+    ) -> None:
+        self._settings = settings
+        self._db = db
+        self._clock = clock
+        self._hooks = hooks
+        self._runner = runner
+        self._outbox = outbox
+        self._presence = presence
+        self._restraint = Restraint(clock.monotonic)
+
+    async def answer(self, due: Due) -> None:
+        """If the run is lost the reply stays owed, and comes round again."""
+        room, key = due.session.room_id, due.session.key
+        assert room
+        self._presence.read(room, due.items[-1].event_id)
+        self._outbox.prepare(room, due.audience)
+        questions = [item for item in due.items if item.kind is Kind.QUESTION]
+        if due.reply.stopped:
+            return await self.give_up(due, ending.stop_notice(due.reply))
+        if due.is_new and (refusal := self._restraint.refusal(self._settings.current, questions)):
+            return await self.give_up(due, refusal)
+        with self._presence.typing(room), self._outbox.budget.owing():
+            fresh = [item for item in due.items if "again" not in item.details]
+            inputs = [entry for item in fresh if (entry := await self._prepare(due, item))]
+            if fresh and not {entry.id for entry in inputs} & set(due.reply.inputs):
+                return await self.give_up(due, "", inputs)
+            request = RunRequest(key, tuple(inputs), due.reply.id, questions[-1].sender)
+            if not await self._run(due, request):
+                with self._db.signals.listen(runs.release_topic(key)) as released:
+                    await self._clock.wait(released, _RETRY_S)
+        self._restraint.answered(key)
+        return None
+
+    async def give_up(self, due: Due, notice: str, keep: Sequence[Entry] | None = None) -> None:
+        """Settle a reply without a run. Its messages stay in the transcript."""
+        if keep is None:
+            keep = [entry_of(item) for item in due.items if "again" not in item.details]
+
+        def settle(tx: Tx) -> None:
+            reply = replies.owed(tx, due.session.key)
+            if reply and reply.id == due.reply.id:
+                if run_id := sessions.get(tx, reply.session).active_run:
+                    runs.interrupt(tx, run_id)
+                transcript.append(tx, reply.session, keep)
+                ending.settle(tx, reply, due.earlier, notice)
+
+        await self._db.write(settle)
+
+    async def _prepare(self, due: Due, item: Item) -> Entry | None:
+        entry: Entry | None = entry_of(item)
+        for preparer in self._hooks.preparers:
+            entry = entry and await preparer(due.session, item, entry)
+        return entry
+
+    async def _run(self, due: Due, request: RunRequest) -> bool:
+        ended = asyncio.Event()
+        beside = asyncio.create_task(self._accompany(due, request, ended))
+        try:
+            run = await self._runner.run(request)
+            ended.set()
+            await asyncio.wait([beside], timeout=_FOLLOWERS_S if self._hooks.followers else 0)
+        finally:
+            beside.cancel()
+            await asyncio.wait([beside])
+        if not beside.cancelled():
+            beside.result()
+        return run is not None
+
+    async def _accompany(self, due: Due, request: RunRequest, ended: asyncio.Event) -> None:
+        session = due.session
+        assert session.room_id
+        drafts = self._settings.current.chat.stream if due.stream is None else due.stream
+        stream = Stream(
+            self._db,
+            self._clock,
+            self._outbox.budget,
+            session,
+            due.reply,
+            request.run_id,
+            drafts=drafts,
+            earlier=due.earlier,
+        )
+        try:
+            made = (factory(session, due.reply) for factory in self._hooks.followers)
+            await stream.run([follower for follower in made if follower], ended)
+        except (LoginError, StorageError):
+            raise
+        except Exception as error:
+            # The final text does not depend on this.
+            log.error("Streaming stopped: %s", where_raised(error))

@@ -1,0 +1,184 @@
+"""Filling a session with what its room held before the first live message."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
+
+from cornbot.chat import wording
+from cornbot.chat.hooks import Hooks
+from cornbot.chat.router import thread_of
+from cornbot.chat.transcribing import Clears, Scribe, since_clear, transcribe
+from cornbot.config.access import may_chat
+from cornbot.config.live import LiveSettings
+from cornbot.core.clock import Clock, backoff
+from cornbot.core.entry import Entry
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
+from cornbot.core.session import Session
+from cornbot.matrix.events import Event, Message, Sealed
+from cornbot.matrix.reader import Reader
+from cornbot.matrix.rooms import Room
+from cornbot.sessions.key import session_key
+from cornbot.store import outbox, queue, replies, sessions, transcript
+from cornbot.store.database import Database, Tx
+
+log = logging.getLogger(__name__)
+_MOST_MESSAGES = 1000
+_ATTEMPTS = 8
+_BREATHER_S = 0.2
+
+
+class Backfill:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        db: Database,
+        clock: Clock,
+        hooks: Hooks,
+        reader: Reader,
+        bot: UserId,
+    ) -> None:
+        self._settings = settings
+        self._db = db
+        self._clock = clock
+        self._hooks = hooks
+        self._reader = reader
+        self._bot = bot
+
+    async def prepare(self, session: Session) -> None:
+        """If the server keeps failing, the session stays unfilled and the next turn tries again."""
+        if session.filled or not session.room_id:
+            return None
+        for delay, _ in zip(backoff(), range(_ATTEMPTS), strict=False):
+            try:
+                return await self._fill(session, session.room_id)
+            except MatrixError as error:
+                log.warning("Could not read the history of %r: %s", session.key, error)
+                if not error.transient:
+                    return await self._db.write(lambda tx: sessions.mark_filled(tx, session.key))
+                await self._clock.sleep(error.retry_after or delay)
+
+    async def run(self) -> None:
+        """Fill recently active sessions one by one, leaving the server free for live turns."""
+        with self._db.signals.listen(sessions.UNFILLED) as found:
+            while True:
+                found.clear()
+                await self._clock.sleep(_BREATHER_S)
+                if due := await self._db.read(lambda tx: sessions.unfilled(tx, 1)):
+                    await self.prepare(due[0])
+                else:
+                    await self._clock.wait(found, 3600)
+
+    def scribe(self, tx: Tx, room_id: RoomId) -> Scribe:
+        room, access = Room(tx, room_id), self._settings.current.access
+        names = wording.names_of(self._bot, room.display_name(self._bot))
+        private = room.is_private(self._bot)
+        return Scribe(
+            self._bot,
+            lambda user: may_chat(access, user, room_id),
+            lambda message: wording.read(message, names, self._hooks.commands.by_name),
+            lambda user: None if private else room.display_name(user),
+        )
+
+    async def _fill(self, session: Session, room: RoomId) -> None:
+        root = session.thread_root
+        if root and await self._db.write(partial(_fill_from_store, session.key, room, root)):
+            return
+        head, past = await asyncio.gather(self._head(room, root), self._past(room, root))
+        await self._db.write(partial(self._commit, session.key, room, head, past))
+
+    async def _past(self, room: RoomId, root: EventId | None) -> list[Event]:
+        found: list[Event] = []
+        clears, moved = Clears(self._bot), set[EventId]()
+        async with aclosing(self._reader.history(room, root)) as history:
+            async for event in history:
+                thread = (
+                    thread_of(event, self._bot) if isinstance(event, Message | Sealed) else None
+                )
+                if thread == root and event.id not in moved:
+                    found.append(event)
+                    if clears.begins_after(event) or len(found) >= _MOST_MESSAGES:
+                        break
+                elif thread and event.sender == self._bot and event.mark:
+                    # A question that opened its own thread belongs to that thread alone.
+                    moved.update({thread} & set(event.mark.inputs))
+        return found
+
+    async def _head(self, room: RoomId, root_id: EventId | None) -> list[Event]:
+        """A thread's root and, where that is the bot's answer, the question before it."""
+        root = await self._reader.event(room, root_id) if root_id else None
+        if not isinstance(root, Message):
+            return []
+        if root.sender != self._bot or root.msgtype != "m.text":
+            return [root]
+        if root.mark:
+            asked = [each for each in root.mark.inputs if each.startswith("$")][-3:]
+            before = await asyncio.gather(*(self._reader.event(room, each) for each in asked))
+        else:
+            before = [e for e in await self._reader.before(room, root.id) if e.sender != self._bot][
+                :1
+            ]
+        return [*(e for e in before if isinstance(e, Message) and not e.thread), root]
+
+    def _commit(
+        self, key: SessionKey, room: RoomId, head: list[Event], past: list[Event], tx: Tx
+    ) -> None:
+        session = sessions.get(tx, key)
+        if session.filled:
+            return
+        if anchor := sessions.anchor(tx, key):
+            ids = [event.id for event in past]
+            older = [event for event in past if event.timestamp < anchor[1]]
+            past = past[ids.index(anchor[0]) + 1 :] if anchor[0] in ids else older
+        events, cleared = since_clear(past, self._bot)
+        # The root stands even where its own question is gone.
+        opening = [] if cleared else [_unlinked(event, self._bot) for event in head]
+        entries = transcribe([*opening, *events], self.scribe(tx, room))
+        transcript.prepend(tx, key, entries)
+        sessions.mark_filled(tx, key, cleared=cleared)
+        for event in events if session.thread_root else ():
+            if event.sender != self._bot and event.content.get("msgtype") != "m.notice":
+                sessions.note_speaker(tx, key, event.sender)
+        if cleared or any(event.sender == self._bot for event in (*head, *events)):
+            sessions.engage(tx, key)
+        for event in events:
+            _record_answer(tx, key, event, self._bot)
+
+
+def _unlinked(event: Event, bot: UserId) -> Event:
+    return (
+        replace(event, mark=replace(event.mark, inputs=()))
+        if event.mark and event.sender == bot
+        else event
+    )
+
+
+def _record_answer(tx: Tx, key: SessionKey, event: Event, bot: UserId) -> None:
+    """So that a later edit, redaction or /retry finds the answer that goes with a question."""
+    mark = event.mark
+    if event.sender == bot and mark and mark.reply and mark.txn and not mark.part:
+        reply = replies.Reply(MessageId(mark.reply), key, mark.inputs, mark.slot)
+        replies.record(tx, reply, event.timestamp / 1000)
+        if not outbox.event_of(tx, mark.slot):
+            shown = outbox.Outgoing(f"{mark.slot}.found", event.room, {}, lane=key, slot=mark.slot)
+            outbox.mark_sent(tx, shown, event.id, is_edit=False)
+
+
+def _fill_from_store(key: SessionKey, room: RoomId, root: EventId, tx: Tx) -> bool:
+    """A root that arrived live has no replies that did not, so the server need not be asked."""
+    home = session_key(room)
+    copies = [e for at, e in transcript.copies_of(tx, root) if at == home and (e.position or 0) > 0]
+    if not copies or queue.find(tx, root):
+        return False
+    head: list[Entry] = copies[:1]
+    if head[0].role == "assistant":
+        asked = (MessageId(each) for each in replies.inputs_of(tx, home, head[0].id))
+        questions = [entry for each in asked if (entry := transcript.find(tx, home, each))]
+        head = [*sorted(questions, key=lambda entry: entry.position or 0)[-3:], *head]
+        sessions.engage(tx, key)
+    if not sessions.get(tx, key).filled:
+        transcript.prepend(tx, key, [transcript.with_images(tx, home, entry) for entry in head])
+        sessions.mark_filled(tx, key)
+    return True

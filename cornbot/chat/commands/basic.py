@@ -1,0 +1,135 @@
+"""The commands that every bot has: /stop, /retry, /model, /status and /help."""
+
+from cornbot.chat import corrections, stopping
+from cornbot.chat.commands.base import Command, Invocation
+from cornbot.chat.hooks import Hooks
+from cornbot.config.access import may_use
+from cornbot.core.errors import ModelError, Refused
+from cornbot.core.protocols import History
+from cornbot.matrix.render import literal
+from cornbot.runtime.models import Models
+from cornbot.sessions import history, preferences
+from cornbot.sessions.tokens import entry_tokens, text_tokens
+from cornbot.store import queue, replies, sessions
+from cornbot.store.database import Tx
+
+
+class Basic:
+    def __init__(self, hooks: Hooks, models: Models, backfill: History) -> None:
+        self._hooks = hooks
+        self._models = models
+        self._backfill = backfill
+
+    def commands(self) -> list[Command]:
+        return [
+            Command(
+                ("stop",), "Stops the running turn, as a 🛑 reaction does", _stop, at_once=True
+            ),
+            Command(("retry",), "Answers the last message again", self._retry),
+            Command(("model",), "Shows or sets the model", _model, usage="[NAME]"),
+            Command(("status",), "Shows the model and its context", self._status, at_once=True),
+            Command(("help",), "Lists the commands", self._help, at_once=True),
+        ]
+
+    async def _retry(self, call: Invocation) -> None:
+        await self._backfill.prepare(call.session)
+
+        def retry(tx: Tx) -> bool:
+            last = replies.last_given(tx, call.session.key)
+            return last is not None and corrections.ask_again(tx, call.item, last, None)
+
+        if not await call.db.write(retry):
+            raise Refused("There is no message here to answer again.")
+
+    async def _status(self, call: Invocation) -> None:
+        settings, key = call.settings, call.session.key
+        label = await call.db.read(
+            lambda tx: preferences.model_label(tx, settings, call.session, call.sender)
+        )
+        model = settings.models[label]
+        lines = [
+            f"Model: {literal(label)} ({literal(model.name)}, through {literal(model.provider)})"
+        ]
+        try:
+            size = (await self._models.ready(label)).context_tokens
+        except ModelError as error:
+            size = 0
+            lines.append(literal(str(error)))
+        await self._backfill.prepare(call.session)
+
+        def describe(tx: Tx) -> str:
+            stored = history.read(tx, key, size)
+            session = stored.session
+            used = sum(map(entry_tokens, [*history.head(session), *stored.entries]))
+            used += text_tokens(preferences.system_prompt(tx, settings, session))
+            waiting = queue.waiting(tx, key)
+            found = [
+                f"Context: about {min(used, size):,} of {size:,} tokens" if size else None,
+                "The oldest turns no longer fit" if size and used > size else None,
+                "It continues an archived conversation" if session.framing else None,
+                "Older turns are summarised" if session.summary else None,
+                f"Now: {'answering' if replies.owed(tx, key) else 'idle'}"
+                + (f", with {waiting} more waiting" if waiting else ""),
+                *(line(tx, session) for line in self._hooks.status_lines),
+            ]
+            return "\n".join(f"- {line}" for line in (*lines, *found) if line)
+
+        await call.finish(describe)
+
+    async def _help(self, call: Invocation) -> None:
+        lines = []
+        for command in sorted(self._hooks.commands, key=lambda each: each.names):
+            first, *others = command.names
+            also = f" (also {', '.join(f'`/{name}`' for name in others)})" if others else ""
+            lines.append(f"- `{f'/{first} {command.usage}'.strip()}`: {command.summary}{also}")
+        await call.finish(
+            "Each thread is its own conversation, and a command acts on the one it is typed in.\n\n"
+            + "\n".join(lines)
+            + "\n\nIf your client keeps `/` for itself, write `!clear` or `//clear`."
+        )
+
+
+async def _stop(call: Invocation) -> None:
+    key = call.session.key
+
+    def stop(tx: Tx) -> str:
+        withdrawn = queue.withdraw_questions(tx, key, call.item.seq)
+        reply = replies.owed(tx, key)
+        # A /stop that was delayed must not stop what was asked after it.
+        if reply and any(item.seq < call.item.seq for item in queue.assigned(tx, key, reply.id)):
+            stopping.stop(tx, reply, "asked")
+            return ""
+        return "Stopped." if withdrawn else "Nothing is running here."
+
+    await call.finish(stop)
+
+
+async def _model(call: Invocation) -> None:
+    settings, session = call.settings, call.session
+    usable = [
+        label
+        for label, model in settings.models.items()
+        if may_use(model, call.sender, call.room_id)
+    ]
+    choices = ", ".join(literal(label) for label in usable) or "none"
+    if not call.argument:
+        await call.finish(
+            lambda tx: (
+                f"This conversation uses "
+                f"**{literal(preferences.model_label(tx, settings, session, call.sender))}**. "
+                f"Open to you here: {choices}."
+            )
+        )
+        return
+    wanted = call.argument.strip().casefold()
+    named = [each for each in usable if each.casefold() == wanted]
+    named += [each for each in usable if settings.models[each].name.casefold() == wanted]
+    if not named:
+        await call.finish(f"No model of that name is open to you here. Choose from: {choices}.")
+        return
+    if not session.thread_root:
+        await call.require_moderator("change the room's model")
+    await call.finish(
+        f"This conversation now uses **{literal(named[0])}**.",
+        lambda tx: sessions.set_model(tx, session.key, named[0]),
+    )

@@ -1,0 +1,47 @@
+"""The transaction that settles a reply: its inputs used up, its final text queued."""
+
+from cornbot.chat import posting
+from cornbot.core.run import Run, Status
+from cornbot.matrix.mark import Mark
+from cornbot.matrix.render import literal
+from cornbot.store import outbox, queue, replies, sessions
+from cornbot.store.database import Tx
+from cornbot.store.replies import Reply
+
+_LONGEST_ERROR = 1500
+
+
+def end_reply(tx: Tx, run: Run) -> None:
+    reply = replies.owed(tx, run.session)
+    if reply is None or reply.id != run.message_id:
+        return
+    if run.status is Status.COMPLETED:
+        settle(tx, reply, run.output, None)
+    elif run.status is Status.CANCELLED:
+        settle(tx, reply, run.output, stop_notice(reply))
+    else:
+        settle(tx, reply, run.output, literal((run.error or "")[:_LONGEST_ERROR]))
+
+
+def stop_notice(reply: Reply) -> str:
+    return "" if reply.stopped == "quiet" else "Stopped."
+
+
+def settle(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
+    """With a notice, even an empty one, the answer did not complete."""
+    session = sessions.get(tx, reply.session)
+    text = output[reply.sealed :].strip("\n")
+    begun = outbox.uses(tx, reply.slot) > 0
+    if notice is None and not text.strip():
+        notice = "Done."
+    # What is half on the screen is finished. What nobody has seen need not appear.
+    if text.strip() and (notice is None or begun):
+        answer = Mark("answer", reply.inputs, reply=reply.id)
+        posting.post(tx, session, f"{reply.id}.final", text, answer, slot=reply.slot)
+        begun = False
+    if notice or begun:
+        marked, slot = Mark("notice", reply.inputs, reply=reply.id), reply.slot if begun else None
+        posting.post(tx, session, f"{reply.id}.notice", notice or "Stopped.", marked, slot=slot)
+    queue.remove(tx, queue.assigned(tx, reply.session, reply.id))
+    replies.record(tx, reply)
+    replies.remove(tx, reply)

@@ -1,0 +1,53 @@
+"""Giving the model the text that a reply points at."""
+
+import logging
+from dataclasses import replace
+
+from cornbot.chat.backfill import Backfill
+from cornbot.core.entry import Entry
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import EventId
+from cornbot.core.session import Session
+from cornbot.matrix.reader import Reader
+from cornbot.store import transcript
+from cornbot.store.database import Database, Tx
+from cornbot.store.queue import Item
+
+log = logging.getLogger(__name__)
+_LONGEST_QUOTE = 2000
+
+
+class Quoting:
+    def __init__(self, db: Database, reader: Reader, backfill: Backfill) -> None:
+        self._db = db
+        self._reader = reader
+        self._backfill = backfill
+
+    async def __call__(self, session: Session, item: Item, entry: Entry) -> Entry:
+        target: EventId | None = item.details.get("reply_to")
+        room = session.room_id
+        if not target or not room:
+            return entry
+
+        def stored(tx: Tx) -> tuple[Entry | None, bool]:
+            own = [each for key, each in transcript.copies_of(tx, target) if key == session.key]
+            newest = transcript.last(tx, session.key, 1)
+            return (own[0] if own else None), bool(own) and own == newest
+
+        quoted, is_last = await self._db.read(stored)
+        if quoted is None:
+            try:
+                event = await self._reader.event(room, target)
+            except MatrixError as error:
+                log.warning(
+                    "Could not read the message that %s replies to: %s", item.event_id, error
+                )
+                return entry
+            if event:
+                quoted = await self._db.read(
+                    lambda tx: self._backfill.scribe(tx, room).entry(event)
+                )
+        if quoted is None or is_last:
+            return entry
+        text = quoted.text[:_LONGEST_QUOTE] + " […]" * (len(quoted.text) > _LONGEST_QUOTE)
+        return replace(entry, quote=text, quote_event=target)

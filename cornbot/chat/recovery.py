@@ -1,0 +1,55 @@
+"""Learning from the room what the bot has already sent, whatever its store remembers."""
+
+from dataclasses import replace
+
+from cornbot.core.ids import MessageId
+from cornbot.matrix.events import Edit, Event, Message, Sealed
+from cornbot.matrix.mark import Mark
+from cornbot.matrix.render import restore
+from cornbot.sessions.key import session_key
+from cornbot.store import outbox, queue, replies
+from cornbot.store.database import Tx
+from cornbot.store.outbox import Outgoing
+from cornbot.store.queue import Kind
+from cornbot.store.replies import Reply
+
+
+def recognise(tx: Tx, event: Event) -> None:
+    """Record one of the bot's own events as sent.
+
+    Nothing is sent before the first sync is routed, so this does not depend on the server
+    remembering transaction ids.
+    """
+    mark = event.mark
+    if not mark or not mark.txn:
+        return
+    lane = session_key(event.room, mark.thread)
+    sent = Outgoing(mark.txn, event.room, {}, lane=lane, slot=mark.slot)
+    is_edit = isinstance(event, Edit) or (isinstance(event, Sealed) and bool(event.replaces))
+    unknown = outbox.mark_sent(tx, sent, event.id, is_edit=is_edit)
+    if unknown and mark.reply and mark.final and mark.kind != "status":
+        _adopt(tx, event, mark, Reply(MessageId(mark.reply), lane, mark.inputs, mark.slot))
+
+
+def _adopt(tx: Tx, event: Event, mark: Mark, reply: Reply) -> None:
+    """A restored backup replays questions that were answered after it was taken."""
+    replies.record(tx, reply)
+    found = (queue.find(tx, each) for each in mark.inputs)
+    items = sorted((item for item in found if item), key=lambda item: item.seq)
+    if not items:
+        return
+    owed = replies.owed(tx, items[0].session)
+    if owed and set(owed.inputs) & set(mark.inputs):
+        queue.assign(tx, queue.assigned(tx, owed.session, owed.id), None)
+        replies.remove(tx, owed)
+    message = event.new if isinstance(event, Edit) else event
+    text = restore(message.text) if isinstance(message, Message) and mark.kind == "answer" else ""
+    for item in items:
+        details = {**item.details, "settled": True}
+        if text and item is items[-1]:
+            earlier = details.get("answer", {}).get("text") if mark.part else None
+            whole = f"{earlier}\n\n{text}" if earlier else text
+            shown = details["answer"]["event"] if earlier else outbox.event_of(tx, mark.slot)
+            details["answer"] = {"id": reply.id, "text": whole, "event": shown}
+        kind = Kind.CONTEXT if item.kind in (Kind.QUESTION, Kind.UNSURE) else item.kind
+        queue.update(tx, replace(item, kind=kind, details=details))

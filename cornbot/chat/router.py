@@ -1,0 +1,178 @@
+"""Where each event goes: ignored, remembered, run as a command, or answered."""
+
+import logging
+from dataclasses import replace
+
+from cornbot.chat import corrections, posting, recovery, stopping, wording
+from cornbot.chat.hooks import Hooks
+from cornbot.chat.manners import Setting, addressed
+from cornbot.config.access import may_chat
+from cornbot.config.live import LiveSettings
+from cornbot.core.ids import EventId, Json, RoomId, SessionKey, UserId, derived_id
+from cornbot.matrix.events import ATTACHMENTS, Edit, Event, Message, Reaction, Redaction, Sealed
+from cornbot.matrix.inbox import Arrival
+from cornbot.matrix.rooms import Room
+from cornbot.sessions.key import session_key
+from cornbot.store import outbox, queue, replies, rooms, sessions, transcript
+from cornbot.store.database import Tx
+from cornbot.store.queue import Item, Kind
+
+log = logging.getLogger(__name__)
+_RECENT_S = 7 * 86400
+_PROMPT_S = 30
+
+
+def thread_of(event: Message | Sealed, bot: UserId) -> EventId | None:
+    """The one function that gives a message its session, live or backfilled."""
+    # The bot's reply lands in the main timeline where the server refuses the thread.
+    return event.thread or (event.mark.thread if event.mark and event.sender == bot else None)
+
+
+class Router:
+    def __init__(self, settings: LiveSettings, bot: UserId, hooks: Hooks) -> None:
+        self._settings = settings
+        self._bot = bot
+        self._hooks = hooks
+
+    def route(self, tx: Tx, arrival: Arrival) -> None:
+        event = arrival.event
+        own = event.sender == self._bot
+        if own:
+            recovery.recognise(tx, event)
+        if any(observer(tx, arrival) for observer in self._hooks.observers):
+            return
+        if not arrival.live:
+            self._note_history(tx, arrival)
+        elif isinstance(event, Redaction):
+            corrections.queue_redaction(tx, event)
+        elif own:
+            return
+        elif not self._allowed(event):
+            self._ignore(tx, event)
+        elif isinstance(event, Message) and event.msgtype != "m.notice":
+            self._route_message(tx, arrival, event)
+        elif isinstance(event, Edit):
+            corrections.queue_edit(tx, event, self._read(Room(tx, event.room), event.new))
+        elif isinstance(event, Reaction) and event.key == "🛑":
+            stopping.stop_by_reaction(tx, event)
+
+    def awaits_key(self, event: Sealed) -> bool:
+        return event.sender != self._bot and self._allowed(event)
+
+    def unreadable(self, tx: Tx, event: Sealed, reason: str) -> None:
+        key = self._enter(tx, event.room, event.thread)
+        # One missing key hides many messages, and earns one notice.
+        txn_id = derived_id("key", key, event.sender, str(event.content.get("session_id")))
+        text = f"I could not decrypt your message. {reason}"
+        posting.notify(tx, sessions.get(tx, key), txn_id, text, [event.id])
+
+    def _allowed(self, event: Event) -> bool:
+        return may_chat(self._settings.current.access, event.sender, event.room)
+
+    def _read(self, room: Room, message: Message) -> wording.Said:
+        names = wording.names_of(self._bot, room.display_name(self._bot))
+        return wording.read(message, names, self._hooks.commands.by_name)
+
+    def _enter(self, tx: Tx, room: RoomId, thread: EventId | None) -> SessionKey:
+        key = session_key(room, thread)
+        sessions.ensure(tx, key, room, thread)
+        return key
+
+    def _note_history(self, tx: Tx, arrival: Arrival) -> None:
+        event = arrival.event
+        if not isinstance(event, Message | Sealed) or arrival.age_s > _RECENT_S:
+            return
+        if self._allowed(event) and not (isinstance(event, Sealed) and event.replaces):
+            self._enter(tx, event.room, thread_of(event, self._bot))
+            tx.signal(sessions.UNFILLED)
+
+    def _ignore(self, tx: Tx, event: Event) -> None:
+        if not isinstance(event, Message) or event.msgtype == "m.notice":
+            return
+        if event.thread:
+            sessions.note_speaker(tx, self._enter(tx, event.room, event.thread), event.sender)
+        room = Room(tx, event.room)
+        said = self._read(room, event)
+        if said.command or addressed(
+            event, said.named, Setting(self._bot, room.is_private(self._bot))
+        ):
+            log.info("Ignored a mention in %s: %s is not under [access]", room.id, event.sender)
+
+    def _route_message(self, tx: Tx, arrival: Arrival, message: Message) -> None:
+        room, settings = Room(tx, message.room), self._settings.current
+        said = self._read(room, message)
+        if not (said.text or said.command) or replies.given_to(tx, message.id):
+            return
+        thread, private = thread_of(message, self._bot), room.is_private(self._bot)
+        key = self._enter(tx, room.id, thread)
+        if thread:
+            sessions.note_speaker(tx, key, message.sender)
+        kind = Kind.COMMAND if said.command else self._kind(tx, key, message, said.named, private)
+        if (
+            arrival.age_s > settings.chat.catch_up_hours * 3600 + _PROMPT_S
+            and kind is not Kind.CONTEXT
+        ):
+            log.warning("Not answering %s: it is older than chat.catch_up_hours", message.id)
+            if said.command:
+                return
+            kind = Kind.CONTEXT
+        if kind is Kind.QUESTION and not thread and self._opens_thread(message):
+            key = self._enter(tx, room.id, message.id)
+            sessions.note_speaker(tx, key, message.sender)
+            sessions.mark_new(tx, key)
+        sessions.set_anchor(tx, key, message.id, message.timestamp)
+        delayed = arrival.delayed or arrival.age_s > _PROMPT_S
+        name = None if private else room.display_name(message.sender)
+        details = _details(message, said, delayed, kind)
+        self._admit(tx, Item(key, message.id, kind, message.sender, said.text, name, details))
+
+    def _kind(self, tx: Tx, key: SessionKey, message: Message, named: bool, private: bool) -> Kind:
+        setting = Setting(self._bot, private, rooms.manners(tx, message.room)[0])
+        if addressed(message, named, setting):
+            return Kind.QUESTION
+        if target := message.reply_to:
+            if outbox.slot_of(tx, target):
+                return Kind.QUESTION
+            if not queue.find(tx, target) and not transcript.copies_of(tx, target):
+                return Kind.UNSURE
+        if not message.thread:
+            return Kind.CONTEXT
+        if not addressed(message, named, replace(setting, followed=message.sender)):
+            return Kind.CONTEXT
+        if not sessions.get(tx, key).filled or queue.has_unsure(tx, key):
+            return Kind.UNSURE
+        followed = sessions.followed_speaker(tx, key) == message.sender
+        return Kind.QUESTION if followed else Kind.CONTEXT
+
+    def _opens_thread(self, message: Message) -> bool:
+        settings = self._settings.current
+        table = settings.rooms.get(message.room)
+        chosen = table.auto_thread if table else None
+        return settings.chat.auto_thread if chosen is None else chosen
+
+    def _admit(self, tx: Tx, item: Item) -> None:
+        if item.kind is Kind.QUESTION:
+            sessions.engage(tx, item.session)
+            limit = self._settings.current.limits.waiting_messages
+            if not item.details.get("delayed") and queue.waiting(tx, item.session) >= limit:
+                text = (
+                    f"{limit} messages are already waiting here (limits.waiting_messages), so this "
+                    "one was left out. Send it again once they are answered."
+                )
+                session, txn_id = sessions.get(tx, item.session), derived_id("full", item.event_id)
+                posting.notify(tx, session, txn_id, text, [item.event_id])
+                return
+        command = self._hooks.commands.by_name.get(item.details.get("command", ""))
+        queue.add(tx, item, at_once=bool(command and command.at_once))
+
+
+def _details(message: Message, said: wording.Said, delayed: bool, kind: Kind) -> Json:
+    details = {
+        "command": said.command,
+        "reply_to": message.reply_to,
+        "delayed": delayed,
+        "attachment": message.content if message.msgtype in ATTACHMENTS else None,
+        "from_bot": message.mark is not None,
+        "to_others": kind is Kind.UNSURE and bool(message.mentions - {message.sender}),
+    }
+    return {name: value for name, value in details.items() if value}

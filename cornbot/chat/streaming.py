@@ -1,0 +1,157 @@
+"""Showing a run in its thread while it lasts. The final text is not this module's."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cornbot.chat import pacing, posting
+from cornbot.chat.hooks import Follower
+from cornbot.core import event_types
+from cornbot.core.clock import Clock
+from cornbot.core.ids import Json, RunId
+from cornbot.core.output import Output
+from cornbot.core.run import Chunk
+from cornbot.core.session import Session
+from cornbot.matrix.budget import Budget
+from cornbot.matrix.mark import Mark
+from cornbot.matrix.render import render
+from cornbot.matrix.split import split
+from cornbot.runtime import reading
+from cornbot.store import outbox, replies, runs, sessions
+from cornbot.store.database import Database, Tx
+from cornbot.store.replies import Reply
+
+_LOOK_EVERY_S = 0.1
+_SILENCE_S = 15
+_LOADING = "The model is still loading, or reading the conversation. The answer will follow."
+_REASONS = {
+    event_types.QUEUED: "The model is busy with other questions. This one is queued.",
+    event_types.THINKING: "The model is still thinking. The answer will follow.",
+    event_types.RETRY: "The model's server failed, so I am trying again.",
+}
+# These have notices of their own.
+_WAITS = (event_types.CONTEXT_WAITING, event_types.TOOL_CALL, event_types.TOOL_APPROVAL)
+
+
+class Stream:
+    def __init__(
+        self,
+        db: Database,
+        clock: Clock,
+        budget: Budget,
+        session: Session,
+        reply: Reply,
+        run_id: RunId,
+        *,
+        drafts: bool,
+        earlier: str,
+    ) -> None:
+        """`earlier` is what a run that was cut had completed, which this one carries on from."""
+        self._db = db
+        self._clock = clock
+        self._budget = budget
+        self._session = session
+        self._reply = reply
+        self._run_id = run_id
+        self._drafts = drafts
+        self._output = Output(earlier)
+        self._shown = self._unsealed()
+        self._sent = 0
+        self._serial = 0
+        self._began = self._last_sent = clock.monotonic()
+        self._first_word: float | None = None
+        self._reason: str | None = _LOADING
+
+    async def run(self, followers: Sequence[Follower], ended: asyncio.Event) -> None:
+        with reading.tail(self._db, self._clock, self._run_id) as log:
+            while not log.exhausted:
+                # Looking seldom leaves the processor to the turn, above all to a short one.
+                if not followers and await self._clock.wait(ended, _LOOK_EVERY_S):
+                    return
+                over = ended.is_set()
+                found = await log.next(0 if over else self._patience())
+                for chunk in found:
+                    await self._take(chunk)
+                    for follower in followers:
+                        await follower(chunk)
+                if over and not found:
+                    return
+                if not log.exhausted:
+                    await self._show()
+
+    def _patience(self) -> float:
+        return _LOOK_EVERY_S if self._drafts and self._unsealed() != self._shown else 1.0
+
+    def _unsealed(self) -> str:
+        return self._output.text[self._reply.sealed :].strip("\n")
+
+    async def _take(self, chunk: Chunk) -> None:
+        if chunk.event_type == event_types.START:
+            self._sent = await self._db.write(self._begin)
+        self._output.add(chunk.event_type, chunk.persistence == "durable", chunk.text)
+        if chunk.text and self._first_word is None:
+            self._first_word, self._reason = self._clock.monotonic(), None
+        elif chunk.event_type in _WAITS:
+            self._reason = self._first_word = None
+            if self._sent and self._output.settled[self._reply.sealed :].strip():
+                self._reply = await self._db.write(self._seal)
+                self._sent = 0
+            self._shown = self._unsealed()
+        elif self._reason:
+            self._reason = _REASONS.get(chunk.event_type, self._reason)
+
+    def _begin(self, tx: Tx) -> int:
+        owed = replies.owed(tx, self._session.key)
+        if owed and owed.stopped:
+            runs.request_cancel(tx, self._run_id)
+        return outbox.uses(tx, self._reply.slot)
+
+    def _is_current(self, tx: Tx) -> bool:
+        return sessions.get(tx, self._session.key).active_run == self._run_id
+
+    def _seal(self, tx: Tx) -> Reply:
+        """Finish the words that came before tool work, so that the answer is a new event."""
+        reply, settled = self._reply, self._output.settled
+        if not self._is_current(tx):
+            return reply
+        text, slot = settled[reply.sealed :].strip("\n"), f"{reply.id}.from{len(settled)}"
+        marked, extra = Mark("status", reply.inputs), {"msgtype": "m.text"}
+        posting.post(
+            tx, self._session, f"{slot}.before", text, marked, slot=reply.slot, extra=extra
+        )
+        replies.seal(tx, reply, len(settled), slot)
+        return replace(reply, sealed=len(settled), slot=slot)
+
+    async def _show(self) -> None:
+        now, text = self._clock.monotonic(), self._unsealed()
+        if self._reason and now - self._began >= _SILENCE_S:
+            content, self._reason = {"msgtype": "m.notice", **render(self._reason)}, None
+            await self._draft(f"{self._reply.id}.slow", content, Mark(final=False), None)
+        if not self._drafts or self._first_word is None or text == self._shown or not text.strip():
+            return
+        if not self._sent or self._serial == 0:
+            words = (
+                pacing.opening(text, now - self._first_word)
+                if self._sent < pacing.MOST_EVENTS
+                else None
+            )
+        else:
+            words = text if now - self._last_sent >= pacing.gap(self._sent) else None
+        if not words or not self._budget.allows_draft(opening=not self._sent):
+            return
+        content, whole = await asyncio.to_thread(_first_part, words)
+        marked = Mark("answer", self._reply.inputs, final=False, reply=self._reply.id)
+        await self._draft(f"{self._run_id}.{self._serial}", content, marked, self._reply.slot)
+        self._shown, self._last_sent = words, now
+        self._sent, self._serial = self._sent + 1, self._serial + 1
+        # The first event is full, and what follows it waits for the end.
+        self._drafts = whole
+
+    async def _draft(self, txn_id: str, content: Json, marked: Mark, slot: str | None) -> None:
+        event = posting.compose(self._session, txn_id, content, marked, slot=slot)
+        await self._db.write(lambda tx: self._is_current(tx) and outbox.enqueue(tx, event))
+
+
+def _first_part(markdown: str) -> tuple[Json, bool]:
+    parts = split(markdown)
+    return {"msgtype": "m.text", **render(parts[0])}, len(parts) == 1

@@ -1,0 +1,159 @@
+"""Working through the sessions' queues: in order within one, all of them at once."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+
+from cornbot.chat import agenda, corrections, posting
+from cornbot.chat.agenda import Chore, Due
+from cornbot.chat.answering import Answering
+from cornbot.chat.backfill import Backfill
+from cornbot.chat.commands.base import Invocation
+from cornbot.chat.hooks import Hooks
+from cornbot.config.live import LiveSettings
+from cornbot.core.clock import Clock
+from cornbot.core.errors import CornbotError, LoginError, MatrixError, Refused, StorageError
+from cornbot.core.ids import UserId, derived_id
+from cornbot.core.log_context import log_context
+from cornbot.core.tracebacks import where_raised
+from cornbot.matrix.outbox import Outbox
+from cornbot.matrix.presence import Presence
+from cornbot.matrix.reader import Reader
+from cornbot.matrix.render import literal
+from cornbot.store import outbox, queue, replies, rooms, sessions
+from cornbot.store.database import Database, Tx
+from cornbot.store.lanes import Lanes
+from cornbot.store.queue import Kind
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        db: Database,
+        clock: Clock,
+        hooks: Hooks,
+        bot: UserId,
+        reader: Reader,
+        sender: Outbox,
+        presence: Presence,
+        backfill: Backfill,
+        answering: Answering,
+    ) -> None:
+        self._settings = settings
+        self._db = db
+        self._clock = clock
+        self._hooks = hooks
+        self._bot = bot
+        self._reader = reader
+        self._outbox = sender
+        self._presence = presence
+        self._backfill = backfill
+        self._answering = answering
+        self.lanes = Lanes(db, clock, queue.QUEUED, agenda.next_steps, self._work)
+
+    async def _work(self, step: Chore | Due) -> None:
+        with log_context(session=step.session.key):
+            try:
+                await (self._answering.answer(step) if isinstance(step, Due) else self._do(step))
+                return
+            except LoginError:
+                raise
+            except StorageError as error:
+                # Where the database is beyond use, the daemon is stopping already.
+                log.warning("The work stays queued: %s", error)
+                await self._clock.sleep(1)
+                return
+            except CornbotError as error:
+                notice = literal(str(error))
+            except Exception as error:
+                log.error("Could not deal with a message: %s", where_raised(error))
+                notice = f"cornbot hit a fault ({type(error).__name__}). Its log says where."
+            if isinstance(step, Due):
+                await self._answering.give_up(step, notice)
+            else:
+                await self._db.write(lambda tx: _fail(tx, step, notice))
+
+    async def _do(self, chore: Chore) -> None:
+        match chore.item.kind:
+            case Kind.COMMAND:
+                await self._run_command(chore)
+            case Kind.EDIT:
+                await self._db.write(lambda tx: corrections.apply_edit(tx, chore.item))
+            case Kind.REDACTION:
+                await self._redact(chore)
+            case _:
+                await self._decide(chore)
+
+    async def _run_command(self, chore: Chore) -> None:
+        item = chore.item
+        invocation = Invocation(self._db, self._settings.current, self._bot, chore.session, item)
+        self._presence.read(invocation.room_id, item.event_id)
+        name = item.details["command"]
+        command = self._hooks.commands.by_name.get(name)
+        if command is None:
+            raise Refused(f"/{name} is no longer available. /help lists what is.")
+        if item.text and not command.usage:
+            raise Refused(f"/{name} takes nothing after it, so I did nothing. Send it alone.")
+        await command.run(invocation)
+
+    async def _decide(self, chore: Chore) -> None:
+        """Settle with the server's help whether a message is a question."""
+        item, session, room = chore.item, chore.session, chore.session.room_id
+        assert room
+        to_bot = False
+        if target := item.details.get("reply_to"):
+            try:
+                event = await self._reader.event(room, target)
+            except MatrixError as error:
+                log.warning(
+                    "Could not read the message that %s replies to: %s", item.event_id, error
+                )
+                await self._clock.sleep(error.retry_after or 2)
+                return
+            to_bot = event is not None and event.sender == self._bot
+        if session.thread_root:
+            await self._backfill.prepare(session)
+
+        def decide(tx: Tx) -> None:
+            current = queue.find(tx, item.event_id)
+            follows = (
+                session.thread_root is not None
+                and rooms.manners(tx, room)[0] != "mentions"
+                and not item.details.get("to_others")
+                and sessions.followed_speaker(tx, session.key) == item.sender
+            )
+            if current and current.kind is Kind.UNSURE:
+                kind = Kind.QUESTION if to_bot or follows else Kind.CONTEXT
+                queue.update(tx, replace(current, kind=kind))
+            if to_bot:
+                sessions.engage(tx, session.key)
+
+        await self._db.write(decide)
+
+    async def _redact(self, chore: Chore) -> None:
+        room, target = chore.session.room_id, chore.item.details["of"]
+        assert room
+        event = None
+        if edited := await self._db.read(lambda tx: replies.edited_by(tx, target)):
+            with suppress(MatrixError):
+                event = await self._reader.event(room, edited)
+
+        def redact(tx: Tx) -> None:
+            restored = self._backfill.scribe(tx, room).entry(event) if event else None
+            corrections.apply_redaction(tx, self._hooks, room, target, restored and restored.text)
+
+        await self._db.write(redact)
+        # An answer still on its way out may repeat the words.
+        while unsent := await self._db.read(lambda tx: outbox.head(tx, chore.session.key)):
+            await self._outbox.settled(unsent[0].txn_id)
+        await self._db.scrub()
+        await self._db.write(lambda tx: queue.remove(tx, [chore.item]))
+
+
+def _fail(tx: Tx, chore: Chore, notice: str) -> None:
+    event = chore.item.event_id
+    queue.remove(tx, [chore.item])
+    posting.notify(tx, chore.session, derived_id("cmd", event), notice, [event])

@@ -1,0 +1,120 @@
+"""Building the parts. Nothing here starts a service."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from cornbot.chat.answering import Answering
+from cornbot.chat.backfill import Backfill
+from cornbot.chat.commands.basic import Basic
+from cornbot.chat.ending import end_reply
+from cornbot.chat.hooks import Hooks
+from cornbot.chat.quoting import Quoting
+from cornbot.chat.router import Router
+from cornbot.chat.worker import Worker
+from cornbot.config.settings import Settings
+from cornbot.core.announcements import Announcements
+from cornbot.core.clock import Clock
+from cornbot.core.health import Health
+from cornbot.daemon import features
+from cornbot.daemon.parts import ChatParts, Parts
+from cornbot.daemon.settings import SettingsKeeper
+from cornbot.executors.registry import Registry
+from cornbot.matrix import login
+from cornbot.matrix.crypto import Crypto
+from cornbot.matrix.inbox import Inbox
+from cornbot.matrix.invitations import Invitations
+from cornbot.matrix.outbox import Outbox
+from cornbot.matrix.presence import Presence
+from cornbot.matrix.reader import Reader
+from cornbot.matrix.sync import Sync
+from cornbot.runtime.asking import Asker
+from cornbot.runtime.environment import Environment
+from cornbot.runtime.models import Models
+from cornbot.runtime.runtime import Runtime
+from cornbot.store.database import Database
+from cornbot.store.lock import state_lock
+from cornbot.store.sqlite import SqliteDatabase
+
+
+@dataclass(frozen=True, slots=True)
+class Chat:
+    parts: ChatParts
+    sync: Sync
+    worker: Worker
+
+
+@asynccontextmanager
+async def own_store(settings: Settings, clock: Clock, health: Health) -> AsyncIterator[Database]:
+    """The database, with the sole right to the Matrix device. Raises FolderInUse."""
+    if settings.storage.database_url:
+        from cornbot.daemon.cluster import gateway_store
+
+        async with gateway_store(settings, clock, health) as shared:
+            yield shared
+        return
+    with state_lock(settings.storage.dir):
+        db = await SqliteDatabase.open(settings.storage.dir, clock)
+        try:
+            yield db
+        finally:
+            await db.close()
+
+
+@asynccontextmanager
+async def build_parts(
+    settings: Settings, db: Database, clock: Clock, health: Health
+) -> AsyncIterator[Parts]:
+    """The runtime with no feature installed."""
+    keeper = SettingsKeeper(settings, db)
+    await keeper.load()
+    live, announcements = keeper.live, Announcements()
+    executors = Registry(live, clock)
+    env = Environment(live, db, clock, announcements, Models(live, executors), endings=[end_reply])
+    async with AsyncExitStack() as cleanup:
+        cleanup.push_async_callback(executors.close)
+        yield Parts(
+            live,
+            keeper,
+            db,
+            clock,
+            announcements,
+            health,
+            executors,
+            env,
+            Runtime(env),
+            Asker(env),
+            cleanup,
+        )
+
+
+async def build_chat(parts: Parts) -> Chat:
+    """Log in, waiting for the homeserver if need be, and install the features' chat halves."""
+    live, db, clock, announcements = parts.settings, parts.db, parts.clock, parts.announcements
+    settings = live.current
+    client = await login.connect(settings.matrix, settings.storage.dir, clock)
+    parts.cleanup.push_async_callback(client.close)
+    crypto = await Crypto.open(client, settings.matrix, settings.storage.dir, clock)
+    parts.cleanup.push_async_callback(crypto.close)
+    await parts.keeper.resolve(client)
+
+    bot, hooks = client.user_id, Hooks()
+    reader, presence = Reader(client, crypto), Presence(client, clock)
+    outbox = Outbox(db, clock, announcements, client, crypto)
+    inbox = Inbox(live, db, clock, announcements, crypto, Router(live, bot, hooks))
+    backfill = Backfill(live, db, clock, hooks, reader, bot)
+    invitations = Invitations(live, db, clock, client, partial(parts.keeper.resolve, client))
+    answering = Answering(live, db, clock, hooks, parts.runtime, outbox, presence)
+    worker = Worker(live, db, clock, hooks, bot, reader, outbox, presence, backfill, answering)
+
+    parts.env.histories.append(backfill)
+    hooks.preparers.append(Quoting(db, reader, backfill))
+    for command in Basic(hooks, parts.env.models, backfill).commands():
+        hooks.commands.append(command)
+    chat = ChatParts(bot, client, crypto, reader, outbox, backfill, hooks)
+    chat.services += [outbox.run, worker.lanes.run, inbox.run, invitations.run, presence.run]
+    chat.services += [crypto.run, backfill.run]
+    await features.install("install_chat", settings, parts, chat)
+    sync = Sync(live, db, clock, announcements, parts.health, client, inbox, parts.before_sync)
+    return Chat(chat, sync, worker)

@@ -1,0 +1,35 @@
+"""The features, each wired by a module of this package.
+
+A module may define any of these, plain or async:
+
+- `install_turns(parts)`: what a turn needs, wherever it runs.
+- `install_http(parts)`: routes, and the server for them. It comes before the login.
+- `install_chat(parts, chat)`: whatever needs the homeserver.
+"""
+
+import importlib
+import importlib.util
+import inspect
+
+from cornbot.config.settings import Settings
+
+
+def _modules(settings: Settings) -> list[str]:
+    """In the order of installation. What is not configured is not even imported."""
+    wanted = {
+        "cluster": settings.storage.database_url is not None,
+        "fold": True,
+        "workspaces": True,
+        "everyday": True,
+        "console": settings.http is not None,
+        "api": settings.http is not None,
+    }
+    names = [f"cornbot.daemon.{name}" for name, on in wanted.items() if on]
+    return [name for name in names if importlib.util.find_spec(name)]
+
+
+async def install(stage: str, settings: Settings, *parts: object) -> None:
+    for name in _modules(settings):
+        step = getattr(importlib.import_module(name), stage, None)
+        if step and inspect.isawaitable(result := step(*parts)):
+            await result

@@ -1,0 +1,70 @@
+"""The built pieces, as a feature's wiring sees them."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from cornbot.chat.backfill import Backfill
+from cornbot.chat.hooks import Hooks
+from cornbot.config.live import LiveSettings
+from cornbot.config.settings import Settings
+from cornbot.core.announcements import Announcements
+from cornbot.core.clock import Clock
+from cornbot.core.health import Health
+from cornbot.core.ids import UserId
+from cornbot.daemon.settings import SettingsKeeper
+from cornbot.executors.registry import Registry
+from cornbot.matrix.client import Client
+from cornbot.matrix.crypto import Crypto
+from cornbot.matrix.outbox import Outbox
+from cornbot.matrix.reader import Reader
+from cornbot.runtime.asking import Asker
+from cornbot.runtime.environment import Environment
+from cornbot.runtime.runtime import Runtime
+from cornbot.store.database import Database
+
+if TYPE_CHECKING:
+    from cornbot.api.route import Route
+
+Service = Callable[[], Coroutine[Any, Any, object]]
+
+
+@dataclass(slots=True)
+class Parts:
+    """What needs no homeserver. A worker has only this."""
+
+    settings: LiveSettings
+    keeper: SettingsKeeper
+    db: Database
+    clock: Clock
+    announcements: Announcements
+    health: Health
+    executors: Registry
+    env: Environment
+    """Holds the runtime's hooks: `workspaces`, `histories`, `contexts`, `endings`."""
+    runtime: Runtime
+    asker: Asker
+    cleanup: AsyncExitStack
+    """Unwound after the services have stopped, and before the database closes."""
+    services: list[Service] = field(default_factory=list)
+    """Run from before the login until after the drain. One that raises stops the daemon."""
+    routes: "list[Route]" = field(default_factory=list)
+    reloaders: list[Callable[[Settings], Awaitable[None]]] = field(default_factory=list)
+    """Called with the old settings, once the new ones are in force."""
+    before_sync: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class ChatParts:
+    """What exists once the bot has logged in."""
+
+    bot: UserId
+    client: Client
+    crypto: Crypto
+    reader: Reader
+    outbox: Outbox
+    backfill: Backfill
+    hooks: Hooks
+    services: list[Service] = field(default_factory=list)
+    """Run from the end of the first sync until after the drain."""

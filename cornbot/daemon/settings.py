@@ -1,0 +1,44 @@
+"""Keeping the settings in force in step with the file and the room directory."""
+
+from collections.abc import Callable
+
+from cornbot.config.live import LiveSettings
+from cornbot.config.settings import Settings
+from cornbot.matrix import aliases
+from cornbot.matrix.client import Client
+from cornbot.store import values
+from cornbot.store.database import Database
+
+ALIASES = "aliases"
+
+
+class SettingsKeeper:
+    def __init__(self, settings: Settings, db: Database) -> None:
+        self._db = db
+        self._known: dict[str, str] = {}
+        self.written = settings
+        self.live = LiveSettings(settings)
+        self.rewriters: list[Callable[[Settings], Settings]] = []
+        """Applied in order, after aliases have become room ids."""
+
+    def apply(self) -> None:
+        settings = aliases.with_rooms(self.written, lambda room: self._known.get(room, room))
+        for rewrite in self.rewriters:
+            settings = rewrite(settings)
+        self.live.current = settings
+
+    async def load(self) -> None:
+        """Take the aliases as they were last resolved, which needs no homeserver."""
+        self._known = await self._db.read(lambda tx: values.get(tx, ALIASES)) or {}
+        self.apply()
+
+    async def resolve(self, client: Client, settings: Settings | None = None) -> None:
+        """Look the aliases up, and then put `settings` in force if any are given."""
+        named = aliases.aliases_in(settings or self.written)
+        found = await aliases.resolve(client, named, self._known)
+        changed, self._known = found != self._known, found
+        if changed or settings:
+            self.written = settings or self.written
+            self.apply()
+        if changed:
+            await self._db.write(lambda tx: (values.put(tx, ALIASES, found), tx.signal(ALIASES)))

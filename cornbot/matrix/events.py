@@ -1,0 +1,171 @@
+"""Room events as typed values. Raw events go no further than this."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import unquote
+
+from cornbot.core.ids import EventId, Json, RoomId, UserId
+from cornbot.matrix.mark import Mark, read_mark
+
+ATTACHMENTS = ("m.image", "m.file", "m.audio", "m.video")
+_FALLBACK = re.compile(r"> (?:\* )?<@[^\n]*\n(?:>[^\n]*\n)*\n?")
+_PILL = re.compile(r"""href=["'](?:https://matrix\.to/#/(?:@|%40)|matrix:u/)([^"'?/]{1,765})""")
+
+
+class Malformed(ValueError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    room: RoomId
+    id: EventId
+    sender: UserId
+    timestamp: int
+    age_s: float
+    """As the server gave it, when it delivered the event."""
+    content: Json
+    mark: Mark | None
+
+
+@dataclass(frozen=True, slots=True)
+class Message(Event):
+    msgtype: str
+    text: str
+    """Without a reply's quoted fallback."""
+    mentions: frozenset[UserId]
+    thread: EventId | None
+    reply_to: EventId | None
+
+
+@dataclass(frozen=True, slots=True)
+class Edit(Event):
+    target: EventId
+    new: Message
+
+
+@dataclass(frozen=True, slots=True)
+class Reaction(Event):
+    target: EventId
+    key: str
+    """Without variation selectors and skin tones."""
+
+
+@dataclass(frozen=True, slots=True)
+class Redaction(Event):
+    target: EventId
+
+
+@dataclass(frozen=True, slots=True)
+class State(Event):
+    type: str
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class Sealed(Event):
+    """Still encrypted. Its relation is readable all the same."""
+
+    thread: EventId | None
+    replaces: EventId | None
+
+
+def parse(room: RoomId, raw: Json) -> Event:
+    """A plain Event where the bot has no use for the type. Raises Malformed."""
+    content, kind = raw.get("content"), _text(raw.get("type"))
+    event_id, sender = _id(raw.get("event_id"), "$"), _id(raw.get("sender"), "@")
+    if not (event_id and sender and kind and isinstance(content, dict)):
+        raise Malformed("it lacks an id, a sender, a type or a content")
+    stamp, age = _count(raw.get("origin_server_ts")), _count(_object(raw, "unsigned").get("age"))
+    base = (room, EventId(event_id), UserId(sender), stamp, age / 1000, content, read_mark(content))
+    relation = _object(content, "m.relates_to")
+    if isinstance(raw.get("state_key"), str):
+        return State(*base, kind, raw["state_key"])
+    if kind == "m.room.redaction" and (
+        target := _event(content.get("redacts", raw.get("redacts")))
+    ):
+        return Redaction(*base, target)
+    if kind == "m.reaction" and (target := _related(relation, "m.annotation")):
+        key = re.sub("[\ufe0e\ufe0f\U0001f3fb-\U0001f3ff]", "", _text(relation.get("key")))
+        return Reaction(*base, target, key)
+    # A redacted event's content is empty.
+    if kind == "m.room.encrypted" and content:
+        return Sealed(*base, _related(relation, "m.thread"), _related(relation, "m.replace"))
+    if kind != "m.room.message" or not content:
+        return Event(*base)
+    if target := _related(relation, "m.replace"):
+        return Edit(*base, target, _message(Event(*base), _object(content, "m.new_content"), {}))
+    return _message(Event(*base), content, relation)
+
+
+def with_edit(message: Message, edit: Edit) -> Message:
+    """An edit counts only from the message's own sender, and never moves it."""
+    if (edit.sender, edit.target) != (message.sender, message.id):
+        return message
+    new = edit.new
+    return replace(
+        message,
+        text=_without_fallback(new.text) if message.reply_to else new.text,
+        msgtype=new.msgtype,
+        mentions=new.mentions,
+        content=new.content,
+        mark=edit.mark or message.mark,
+    )
+
+
+def bundled_edit(raw: Json) -> Json:
+    return _object(_object(_object(raw, "unsigned"), "m.relations"), "m.replace")
+
+
+def _message(event: Event, content: Json, relation: Json) -> Message:
+    msgtype, body = content.get("msgtype"), content.get("body")
+    if not isinstance(msgtype, str) or not isinstance(body, str):
+        raise Malformed("it is a message without a msgtype or a body")
+    thread = _related(relation, "m.thread")
+    pointer = _event(_object(relation, "m.in_reply_to").get("event_id"))
+    falls_back = bool(thread) and relation.get("is_falling_back") is True
+    html = _text(content.get("formatted_body")).rpartition("</mx-reply>")[2]
+    listed = _object(content, "m.mentions").get("user_ids")
+    mentions = [f"@{unquote(found)}" for found in _PILL.findall(html)]
+    mentions += [each for each in listed if isinstance(each, str)] if type(listed) is list else []
+    return Message(
+        *(event.room, event.id, event.sender, event.timestamp, event.age_s, content, event.mark),
+        msgtype=msgtype,
+        text=_without_fallback(body) if pointer else body,
+        mentions=frozenset(map(UserId, mentions)),
+        thread=thread,
+        reply_to=None if falls_back else pointer,
+    )
+
+
+def _without_fallback(body: str) -> str:
+    quoted = _FALLBACK.match(body)
+    return body[quoted.end() :] if quoted else body
+
+
+def _related(relation: Json, kind: str) -> EventId | None:
+    return _event(relation.get("event_id")) if relation.get("rel_type") == kind else None
+
+
+def _event(value: Any) -> EventId | None:
+    return EventId(found) if (found := _id(value, "$")) else None
+
+
+def _id(value: Any, sigil: str) -> str | None:
+    # Session keys rely on ids having no control characters.
+    text = _text(value)
+    return text if text.startswith(sigil) and len(text) <= 255 and text.isprintable() else None
+
+
+def _object(holder: Json, name: str) -> Json:
+    value = holder.get(name)
+    return value if isinstance(value, dict) else {}
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def _count(value: Any) -> int:
+    return value if type(value) is int and 0 <= value < 2**53 else 0

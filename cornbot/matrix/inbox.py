@@ -1,0 +1,180 @@
+"""From stored deliveries to routed events, holding back those whose keys are still to come."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from cornbot.config.live import LiveSettings
+from cornbot.core.announcements import Announcements
+from cornbot.core.clock import Clock
+from cornbot.core.errors import CornbotError
+from cornbot.core.tracebacks import where_raised
+from cornbot.matrix import events
+from cornbot.matrix.crypto import Crypto, Undecryptable
+from cornbot.matrix.events import Event, Redaction, Sealed, State
+from cornbot.store import inbox, rooms
+from cornbot.store.database import Database, Tx
+from cornbot.store.inbox import Delivery, Parked
+
+log = logging.getLogger(__name__)
+_AT_A_TIME = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    event: Event
+    live: bool
+    """False for history from before the first start, or before the invitation."""
+    delayed: bool
+    age_s: float
+
+
+class Receiver(Protocol):
+    def route(self, tx: Tx, arrival: Arrival) -> None: ...
+
+    def awaits_key(self, event: Sealed) -> bool: ...
+
+    def unreadable(self, tx: Tx, event: Sealed, reason: str) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class _Opened:
+    delivery: Delivery
+    event: Event | None = None
+    failure: Undecryptable | None = None
+
+
+class Inbox:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        db: Database,
+        clock: Clock,
+        announcements: Announcements,
+        crypto: Crypto,
+        receiver: Receiver,
+    ) -> None:
+        self._settings = settings
+        self._db = db
+        self._clock = clock
+        self._announcements = announcements
+        self._crypto = crypto
+        self._receiver = receiver
+        self._routing = asyncio.Lock()
+        self._any_parked = True
+
+    async def resume(self) -> None:
+        while deliveries := await self._db.read(lambda tx: inbox.waiting(tx, _AT_A_TIME)):
+            await self.take(deliveries)
+
+    async def take(self, deliveries: Sequence[Delivery]) -> None:
+        async with self._routing:
+            keys = [each for each in deliveries if each.kind == "keys"]
+            for each in keys:
+                await self._crypto.receive(each.raw)
+            # What waited for these keys was said before anything in this batch.
+            if keys and self._any_parked and self._crypto.keys_arrived.is_set():
+                await self._retry_parked()
+            for start in range(0, len(deliveries), _AT_A_TIME):
+                await self._route(deliveries[start : start + _AT_A_TIME])
+
+    async def run(self) -> None:
+        """Try parked events again as keys arrive, and as their wait runs out."""
+        while True:
+            self._crypto.keys_arrived.clear()
+            if self._any_parked:
+                async with self._routing:
+                    await self._retry_parked()
+            patience = self._settings.current.matrix.key_wait_s
+            await self._clock.wait(self._crypto.keys_arrived, min(max(patience / 4, 0.25), 30))
+
+    async def _retry_parked(self) -> None:
+        self._crypto.keys_arrived.clear()
+        self._any_parked, after = False, 0
+        while found := await self._db.read(partial(inbox.parked, after=after, limit=_AT_A_TIME)):
+            await self._route(found)
+            after = found[-1].seq
+
+    async def _route(self, deliveries: Sequence[Delivery]) -> None:
+        opened = [await self._open(each) for each in deliveries]
+        try:
+            await self._db.write(partial(self._settle, opened))
+        except CornbotError:
+            raise
+        except Exception:
+            # One bad event must not cost the others, so find it.
+            for each in opened:
+                try:
+                    await self._db.write(partial(self._settle, [each]))
+                except CornbotError:
+                    raise
+                except Exception as error:
+                    _skip(each.delivery, where_raised(error))
+                    await self._db.write(partial(inbox.remove, seq=each.delivery.seq))
+
+    async def _open(self, delivery: Delivery) -> _Opened:
+        if delivery.kind == "keys":
+            return _Opened(delivery)
+        room, raw = delivery.room_id, delivery.raw
+        try:
+            event = events.parse(room, raw)
+            if isinstance(event, Sealed) and delivery.live:
+                try:
+                    event = events.parse(room, await self._crypto.decrypt(room, raw))
+                except Undecryptable as failure:
+                    assert isinstance(event, Sealed)
+                    if self._receiver.awaits_key(event):
+                        self._note_failure(delivery, failure)
+                        return _Opened(delivery, event, failure)
+        except events.Malformed as error:
+            _skip(delivery, str(error))
+            return _Opened(delivery)
+        except CornbotError:
+            raise
+        except Exception as error:
+            _skip(delivery, where_raised(error))
+            return _Opened(delivery)
+        return _Opened(delivery, event)
+
+    def _note_failure(self, delivery: Delivery, failure: Undecryptable) -> None:
+        self._any_parked = True
+        if not delivery.parked:
+            where = {"room_id": delivery.room_id, "event_id": delivery.raw["event_id"]}
+            log.warning("Cannot decrypt %s in %s: %s", *reversed(where.values()), failure.reason)
+            self._announcements.emit("matrix.decryption_failed", where)
+
+    def _settle(self, opened: Sequence[_Opened], tx: Tx) -> None:
+        for each in opened:
+            delivery, event = each.delivery, each.event
+            waited = max(tx.now - delivery.received_at, 0)
+            if each.failure and isinstance(event, Sealed):
+                self._hold(tx, delivery, event, each.failure, waited)
+            elif inbox.remove(tx, delivery.seq) and event:
+                if isinstance(event, State):
+                    rooms.put_state(
+                        tx, event.room, event.type, event.key, event.sender, event.content
+                    )
+                elif isinstance(event, Redaction):
+                    inbox.remove_parked(tx, event.target)
+                delayed = delivery.delayed or bool(delivery.parked)
+                self._receiver.route(
+                    tx, Arrival(event, delivery.live, delayed, event.age_s + waited)
+                )
+
+    def _hold(
+        self, tx: Tx, delivery: Delivery, event: Sealed, failure: Undecryptable, waited: float
+    ) -> None:
+        settings = self._settings.current
+        overdue = failure.permanent or waited >= settings.matrix.key_wait_s
+        stored = inbox.park(tx, delivery.seq, Parked.TOLD if overdue else Parked.WAITING)
+        if stored and overdue and delivery.parked != Parked.TOLD:
+            self._receiver.unreadable(tx, event, failure.reason)
+        if failure.permanent or (overdue and waited > settings.chat.catch_up_hours * 3600):
+            inbox.remove(tx, delivery.seq)
+
+
+def _skip(delivery: Delivery, why: str) -> None:
+    log.warning("Skipped a malformed event in %s: %s", delivery.room_id, why)

@@ -1,0 +1,202 @@
+"""Sending what the outbox holds, each event once."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+from cornbot.core.announcements import Announcements
+from cornbot.core.clock import Clock, backoff
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import EventId, RoomId, UserId
+from cornbot.matrix import wire
+from cornbot.matrix.batch import section
+from cornbot.matrix.budget import Budget
+from cornbot.matrix.client import Client
+from cornbot.matrix.crypto import Audience, Crypto
+from cornbot.matrix.reader import Reader
+from cornbot.matrix.rooms import Room, key_holders
+from cornbot.store import inbox, outbox
+from cornbot.store.database import Database, Tx
+from cornbot.store.lanes import Lanes
+from cornbot.store.outbox import Outgoing
+
+log = logging.getLogger(__name__)
+_SEND_TIMEOUT_S = 20
+
+
+@dataclass(frozen=True, slots=True)
+class _Head:
+    event: Outgoing
+    edits: EventId | None
+    outdated: bool
+    inherited: bool
+    """Queued before this start, so it may have reached the server already."""
+    room_known: bool
+    audience: Audience | None
+
+
+class Outbox:
+    def __init__(
+        self,
+        db: Database,
+        clock: Clock,
+        announcements: Announcements,
+        client: Client,
+        crypto: Crypto,
+    ) -> None:
+        self._db = db
+        self._clock = clock
+        self._announcements = announcements
+        self._client = client
+        self._crypto = crypto
+        self._started = 0.0
+        self._in_flight = 0
+        self._tasks: asyncio.TaskGroup | None = None
+        self._preparing: set[RoomId] = set()
+        # Under a rate limit, events wait here in order instead of all knocking at once.
+        self._line = asyncio.Lock()
+        self.budget = Budget(clock.monotonic)
+        self.lanes = Lanes(db, clock, outbox.QUEUED, self._heads, self._deliver)
+
+    async def run(self) -> None:
+        self._started = await self._db.read(lambda tx: tx.now)
+        try:
+            async with asyncio.TaskGroup() as self._tasks:
+                await self.lanes.run()
+        finally:
+            self._tasks = None
+
+    async def send(self, event: Outgoing) -> EventId:
+        """Queue an event and wait for it. Raises MatrixError if the server refuses it for good."""
+        await self._db.write(lambda tx: outbox.enqueue(tx, event))
+        await self.settled(event.txn_id)
+        sent = await self._db.read(lambda tx: outbox.event_of(tx, event.slot or event.txn_id))
+        if sent is None:
+            raise MatrixError(f"The homeserver refused an event for {event.room_id}.", status=403)
+        return sent
+
+    async def settled(self, txn_id: str) -> None:
+        with self._db.signals.listen(outbox.sent_topic(txn_id)) as done:
+            while await self._db.read(lambda tx: outbox.is_unsent(tx, txn_id)):
+                await self._clock.wait(done, 5)
+
+    def prepare(self, room: RoomId, audience: Audience | None) -> None:
+        """Share the room's keys in the background, so that an answer need not wait for that."""
+        if audience and self._tasks and room not in self._preparing:
+            self._preparing.add(room)
+            task = self._tasks.create_task(self._crypto.prepare(room, audience))
+            task.add_done_callback(lambda _: self._preparing.discard(room))
+
+    def _heads(self, tx: Tx, busy: frozenset[str]) -> dict[str, _Head]:
+        heads = {}
+        for lane in outbox.lanes(tx):
+            if lane not in busy and (found := outbox.head(tx, lane)):
+                event, queued_at = found
+                room = Room(tx, event.room_id)
+                heads[lane] = _Head(
+                    event,
+                    edits=outbox.event_of(tx, event.slot or event.txn_id),
+                    outdated=event.draft and outbox.outdated(tx, event),
+                    inherited=queued_at < self._started,
+                    room_known=room.membership(self._client.user_id) == "join"
+                    and not inbox.holds_state_of(tx, room.id),
+                    audience=room.audience(),
+                )
+        return heads
+
+    async def _deliver(self, head: _Head) -> None:
+        event = head.event
+        try:
+            sent = await self._insist(head)
+        except MatrixError as error:
+            log.error("The homeserver refused an event for %s: %s", event.room_id, error)
+            self._announcements.emit("matrix.send_failed", {"room_id": event.room_id})
+            sent = None
+        await self._db.write(lambda tx: outbox.mark_sent(tx, event, sent, is_edit=bool(head.edits)))
+
+    async def _insist(self, head: _Head) -> EventId | None:
+        """None for a draft that was left out. Raises MatrixError for a lasting refusal."""
+        event, related = head.event, True
+        # A draft that may have arrived is seen through: it must not land after the final text.
+        optional = event.draft and not (head.inherited and not head.edits)
+        spare = self.budget.allows_draft(opening=True) and not self._line.locked()
+        if optional and (head.outdated or not spare):
+            return None
+        async with AsyncExitStack() as place:
+            in_line = self._line.locked()
+            if in_line:
+                await place.enter_async_context(self._line)
+            for attempt, delay in enumerate(backoff(longest=10)):
+                try:
+                    return await self._put(head, related, stale=in_line or attempt > 0)
+                except MatrixError as error:
+                    if error.status == 429:
+                        self.budget.refused()
+                        if optional:
+                            return None
+                        if not in_line:
+                            in_line, others_ahead = True, self._line.locked()
+                            await place.enter_async_context(self._line)
+                            if others_ahead:
+                                continue
+                    elif error.transient:
+                        log.warning("A send failed, and will be tried again: %s", error)
+                        optional = False
+                    elif related and error.status in (400, 404) and _is_threaded(head):
+                        log.warning("The thread was refused, so the reply goes to the room")
+                        related = False
+                        continue
+                    else:
+                        raise
+                    await self._clock.sleep(error.retry_after or delay)
+        raise AssertionError("the delays never end")
+
+    async def _put(self, head: _Head, related: bool, *, stale: bool) -> EventId:
+        event = head.event
+        kind, content = event.type, wire.content_of(event, head.edits, related=related)
+        audience = head.audience
+        if not head.room_known:
+            audience = await self._ask_audience(event.room_id)
+        elif stale:
+            # Someone may have left, or encryption begun, during the wait.
+            audience = await self._db.read(lambda tx: Room(tx, event.room_id).audience())
+        if audience:
+            sealed = await self._crypto.encrypt(event.room_id, kind, content, audience)
+            kind, content = "m.room.encrypted", {**sealed, **wire.stamp(event)}
+        path = ("rooms", event.room_id, "send", kind, event.txn_id)
+        self.budget.spend()
+        self._in_flight += 1
+        try:
+            answer = await self._client.request("PUT", *path, body=content, timeout=_SEND_TIMEOUT_S)
+        except MatrixError as error:
+            if error.status != 429:
+                self.budget.refund()
+            raise
+        finally:
+            self._in_flight -= 1
+        self.budget.accepted(self._in_flight)
+        if not isinstance(answer.get("event_id"), str):
+            raise MatrixError("The homeserver's answer to a send has no event id.")
+        return EventId(answer["event_id"])
+
+    async def _ask_audience(self, room: RoomId) -> Audience | None:
+        """For a room whose state is not stored yet. Guessing could send in clear."""
+        raws = await Reader(self._client, self._crypto).state(room)
+        state = {(raw.get("type"), raw.get("state_key")): section(raw, "content") for raw in raws}
+        if ("m.room.create", "") not in state:
+            raise MatrixError(f"The homeserver gave no state for {room}.")
+        if ("m.room.encryption", "") not in state:
+            return None
+        visibility = state.get(("m.room.history_visibility", ""), {}).get("history_visibility")
+        users = frozenset(
+            UserId(str(key))
+            for (kind, key), content in state.items()
+            if kind == "m.room.member" and content.get("membership") in key_holders(visibility)
+        )
+        return Audience(users, state["m.room.encryption", ""])
+
+
+def _is_threaded(head: _Head) -> bool:
+    relation = section(head.event.content, "m.relates_to")
+    return not head.edits and relation.get("rel_type") == "m.thread"

@@ -1,0 +1,84 @@
+"""Typing notices and read receipts, which go out beside a turn and never ahead of it."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from cornbot.core.clock import Clock
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import EventId, Json, RoomId
+from cornbot.matrix.client import Client
+
+log = logging.getLogger(__name__)
+# Too short to notice, and long enough for a quick answer to have the server to itself.
+_HEAD_START_S = 0.25
+_TYPING_MS = 30_000
+_RENEW_S = 10
+
+
+@dataclass(slots=True)
+class _Activity:
+    turns: int = 0
+    unread: EventId | None = None
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Presence:
+    def __init__(self, client: Client, clock: Clock) -> None:
+        self._client = client
+        self._clock = clock
+        self._rooms: dict[RoomId, _Activity] = {}
+        self._fresh: asyncio.Queue[RoomId] = asyncio.Queue()
+
+    def read(self, room: RoomId, event: EventId) -> None:
+        if event.startswith("$"):
+            self._activity(room).unread = event
+
+    @contextmanager
+    def typing(self, room: RoomId) -> Iterator[None]:
+        self._activity(room).turns += 1
+        try:
+            yield
+        finally:
+            self._activity(room).turns -= 1
+
+    def renew(self, room: RoomId) -> None:
+        """Clients stop showing that someone types once a message of theirs arrives."""
+        self._activity(room)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                tasks.create_task(self._show(await self._fresh.get()))
+
+    def _activity(self, room: RoomId) -> _Activity:
+        if room not in self._rooms:
+            self._rooms[room] = _Activity()
+            self._fresh.put_nowait(room)
+        self._rooms[room].changed.set()
+        return self._rooms[room]
+
+    async def _show(self, room: RoomId) -> None:
+        activity, typing = self._rooms[room], False
+        while activity.turns or activity.unread or typing:
+            if activity.turns or not typing:
+                await self._clock.sleep(_HEAD_START_S)
+            activity.changed.clear()
+            if activity.turns or typing:
+                typing = activity.turns > 0
+                body = {"typing": True, "timeout": _TYPING_MS} if typing else {"typing": False}
+                await self._tell("PUT", room, "typing", self._client.user_id, body=body)
+            if event := activity.unread:
+                activity.unread = None
+                await self._tell("POST", room, "receipt", "m.read", event, body={})
+            if typing:
+                await self._clock.wait(activity.changed, _RENEW_S)
+        del self._rooms[room]
+
+    async def _tell(self, method: str, room: RoomId, *path: str, body: Json) -> None:
+        try:
+            await self._client.request(method, "rooms", room, *path, body=body, timeout=10)
+        except MatrixError as error:
+            log.debug("Could not send %s to %s: %s", path[0], room, error)

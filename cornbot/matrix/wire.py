@@ -1,0 +1,42 @@
+"""The content that an outgoing event has on the wire."""
+
+from cornbot.core.ids import EventId, Json
+from cornbot.matrix import mark
+from cornbot.store.outbox import Outgoing
+
+_FALLBACK_CHARS = 1000
+
+
+def in_thread(root: EventId, latest: EventId | None) -> Json:
+    """The reply pointer is for clients that know no threads."""
+    pointer = {"event_id": latest or root}
+    return {
+        "rel_type": "m.thread",
+        "event_id": root,
+        "is_falling_back": True,
+        "m.in_reply_to": pointer,
+    }
+
+
+def stamp(event: Outgoing) -> Json:
+    given = event.content.get(mark.KEY) or mark.Mark(final=not event.draft).as_json()
+    slot = {"slot": event.slot} if event.slot not in (None, event.txn_id) else {}
+    return {mark.KEY: {**given, "txn": event.txn_id, **slot}}
+
+
+def content_of(event: Outgoing, edits: EventId | None, *, related: bool = True) -> Json:
+    content = {**event.content, **stamp(event)}
+    if edits or not related:
+        content.pop("m.relates_to", None)
+    if not edits:
+        return content
+    # The whole text twice over would halve what one event can hold.
+    body = str(content.get("body", ""))
+    return {
+        "msgtype": content.get("msgtype"),
+        "body": f"* {body[:_FALLBACK_CHARS]}{'…' * (len(body) > _FALLBACK_CHARS)}",
+        "m.mentions": {},
+        "m.new_content": content,
+        "m.relates_to": {"rel_type": "m.replace", "event_id": edits},
+        **stamp(event),
+    }

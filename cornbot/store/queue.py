@@ -1,0 +1,114 @@
+"""Queries on routed events that wait for their session."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from cornbot.core.ids import EventId, Json, SessionKey, UserId
+from cornbot.store.database import Row, Tx, marks, to_json
+
+QUEUED = "queue"
+_COLUMNS = "session_key, event_id, kind, sender, text, sender_name, details, seq"
+
+
+class Kind(StrEnum):
+    QUESTION = "question"
+    CONTEXT = "context"  # remembered, not answered
+    UNSURE = "unsure"  # one or the other, depending on what the server has to say
+    COMMAND = "command"
+    EDIT = "edit"
+    REDACTION = "redaction"
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    session: SessionKey
+    event_id: EventId
+    """Unique. One that does not begin with `$` stands for no event, as a reminder's."""
+    kind: Kind
+    sender: UserId
+    text: str
+    sender_name: str | None = None
+    details: Json = field(default_factory=dict)
+    """For a message: `reply_to`, `delayed`, and `attachment`, which is the event's content."""
+    seq: int = 0
+
+
+def _item(row: Row) -> Item:
+    session, event, kind, sender, text, name, details, seq = row
+    return Item(session, event, Kind(kind), sender, text, name, json.loads(details), seq)
+
+
+def add(tx: Tx, item: Item, *, at_once: bool = False) -> None:
+    """With `at_once` the item does not wait for the session's turns."""
+    tx.execute(
+        "INSERT INTO queue (lane, session_key, event_id, kind, sender, sender_name, text, details,"
+        " created_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        f"{item.session}\r\rat once" if at_once else item.session,
+        item.session,
+        item.event_id,
+        item.kind,
+        item.sender,
+        item.sender_name,
+        item.text,
+        to_json(item.details),
+        tx.now,
+    )
+    tx.signal(QUEUED)
+
+
+def update(tx: Tx, item: Item) -> None:
+    sql = "UPDATE queue SET kind = ?, text = ?, details = ? WHERE seq = ?"
+    tx.execute(sql, item.kind, item.text, to_json(item.details), item.seq)
+
+
+def lanes(tx: Tx) -> list[str]:
+    return [lane for (lane,) in tx.all("SELECT lane FROM queue GROUP BY lane ORDER BY MIN(seq)")]
+
+
+def head(tx: Tx, lane: str, limit: int) -> list[Item]:
+    sql = f"SELECT {_COLUMNS} FROM queue WHERE lane = ? ORDER BY seq LIMIT ?"
+    return [_item(row) for row in tx.all(sql, lane, limit)]
+
+
+def find(tx: Tx, event: EventId) -> Item | None:
+    row = tx.one(f"SELECT {_COLUMNS} FROM queue WHERE event_id = ?", event)
+    return _item(row) if row else None
+
+
+def reply_of(tx: Tx, item: Item) -> str | None:
+    reply: str | None = tx.value("SELECT reply_id FROM queue WHERE seq = ?", item.seq)
+    return reply
+
+
+def waiting(tx: Tx, session: SessionKey) -> int:
+    """How many questions no turn has taken up yet."""
+    sql = "SELECT COUNT(*) FROM queue WHERE lane = ? AND kind = ? AND reply_id IS NULL"
+    return int(tx.value(sql, session, Kind.QUESTION))
+
+
+def has_unsure(tx: Tx, session: SessionKey) -> bool:
+    sql = "SELECT 1 FROM queue WHERE lane = ? AND kind = ? LIMIT 1"
+    return tx.one(sql, session, Kind.UNSURE) is not None
+
+
+def assign(tx: Tx, items: Sequence[Item], reply: str | None) -> None:
+    seqs = [item.seq for item in items]
+    tx.execute(f"UPDATE queue SET reply_id = ? WHERE seq IN ({marks(seqs)})", reply, *seqs)
+
+
+def assigned(tx: Tx, session: SessionKey, reply: str) -> list[Item]:
+    sql = f"SELECT {_COLUMNS} FROM queue WHERE lane = ? AND reply_id = ? ORDER BY seq"
+    return [_item(row) for row in tx.all(sql, session, reply)]
+
+
+def withdraw_questions(tx: Tx, session: SessionKey, before: int) -> int:
+    """Keep the questions that wait ahead of a place in the queue, but only as context."""
+    sql = "UPDATE queue SET kind = ? WHERE lane = ? AND kind = ? AND reply_id IS NULL AND seq < ?"
+    return tx.execute(sql, Kind.CONTEXT, session, Kind.QUESTION, before)
+
+
+def remove(tx: Tx, items: Sequence[Item]) -> None:
+    seqs = [item.seq for item in items]
+    tx.execute(f"DELETE FROM queue WHERE seq IN ({marks(seqs)})", *seqs)

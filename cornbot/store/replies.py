@@ -1,0 +1,83 @@
+"""Queries on the answers that are owed, and those that were given."""
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from cornbot.core.ids import EventId, MessageId, SessionKey
+from cornbot.store.database import Tx, to_json
+
+Stop = Literal["asked", "quiet"]
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    id: MessageId
+    session: SessionKey
+    inputs: tuple[EventId, ...]
+    slot: str
+    sealed: int = 0
+    stopped: Stop | None = None
+
+
+def add(tx: Tx, reply: Reply) -> None:
+    tx.execute(
+        "INSERT INTO replies (id, session_key, inputs, slot, created_at) VALUES (?, ?, ?, ?, ?)",
+        reply.id,
+        reply.session,
+        to_json(reply.inputs),
+        reply.slot,
+        tx.now,
+    )
+
+
+def owed(tx: Tx, session: SessionKey) -> Reply | None:
+    sql = "SELECT id, inputs, slot, sealed, stopped FROM replies WHERE session_key = ?"
+    row = tx.one(sql, session)
+    return Reply(row[0], session, tuple(json.loads(row[1])), *row[2:]) if row else None
+
+
+def stop(tx: Tx, reply: Reply, how: Stop) -> None:
+    tx.execute("UPDATE replies SET stopped = ? WHERE id = ?", how, reply.id)
+
+
+def seal(tx: Tx, reply: Reply, sealed: int, slot: str) -> None:
+    tx.execute("UPDATE replies SET sealed = ?, slot = ? WHERE id = ?", sealed, slot, reply.id)
+
+
+def remove(tx: Tx, reply: Reply) -> None:
+    tx.execute("DELETE FROM replies WHERE id = ?", reply.id)
+
+
+def record(tx: Tx, reply: Reply, at: float | None = None) -> None:
+    """Remember for good which events this reply dealt with."""
+    rows = [(event, reply.id, reply.session, reply.slot, at or tx.now) for event in reply.inputs]
+    tx.many("INSERT INTO answers VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+
+
+def given_to(tx: Tx, question: EventId) -> list[Reply]:
+    """Oldest first. Each names this one input."""
+    sql = "SELECT reply_id, session_key, slot FROM answers WHERE question = ? ORDER BY created_at"
+    return [Reply(row[0], row[1], (question,), row[2]) for row in tx.all(sql, question)]
+
+
+def last_given(tx: Tx, session: SessionKey) -> Reply | None:
+    sql = (
+        "SELECT reply_id, slot FROM answers WHERE session_key = ? ORDER BY created_at DESC LIMIT 1"
+    )
+    row = tx.one(sql, session)
+    return Reply(row[0], session, inputs_of(tx, session, row[0]), row[1]) if row else None
+
+
+def inputs_of(tx: Tx, session: SessionKey, reply: MessageId) -> tuple[EventId, ...]:
+    sql = "SELECT question FROM answers WHERE session_key = ? AND reply_id = ?"
+    return tuple(question for (question,) in tx.all(sql, session, reply))
+
+
+def note_edit(tx: Tx, edit: EventId, target: EventId) -> None:
+    tx.execute("INSERT INTO edits VALUES (?, ?) ON CONFLICT DO NOTHING", edit, target)
+
+
+def edited_by(tx: Tx, edit: EventId) -> EventId | None:
+    target: EventId | None = tx.value("SELECT target FROM edits WHERE event_id = ?", edit)
+    return target

@@ -1,0 +1,90 @@
+"""Queries on rooms: the bot's place in them, their state, their settings."""
+
+import json
+from collections.abc import Sequence
+
+from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.store.database import Tx, marks, to_json
+
+INVITED = "rooms.invited"
+
+
+def set_membership(tx: Tx, room: RoomId, membership: str, inviter: UserId | None = None) -> None:
+    tx.execute(
+        "INSERT INTO rooms (room_id, membership, inviter) VALUES (?, ?, ?) ON CONFLICT (room_id)"
+        " DO UPDATE SET membership = excluded.membership,"
+        " inviter = COALESCE(excluded.inviter, rooms.inviter)",
+        room,
+        membership,
+        inviter,
+    )
+    if membership == "invite":
+        tx.signal(INVITED)
+
+
+def settle_invitation(tx: Tx, room: RoomId) -> None:
+    sql = "UPDATE rooms SET membership = 'answered' WHERE room_id = ? AND membership = 'invite'"
+    tx.execute(sql, room)
+
+
+def invitations(tx: Tx) -> dict[str, tuple[RoomId, UserId]]:
+    rows = tx.all("SELECT room_id, inviter FROM rooms WHERE membership = 'invite'")
+    return {room: (room, inviter) for room, inviter in rows}
+
+
+def joined(tx: Tx) -> list[RoomId]:
+    return [room for (room,) in tx.all("SELECT room_id FROM rooms WHERE membership = 'join'")]
+
+
+def manners(tx: Tx, room: RoomId) -> tuple[str | None, bool | None]:
+    """What /listen and /stream have set."""
+    listen, stream = (
+        tx.one("SELECT listen, stream FROM rooms WHERE room_id = ?", room) or (None,) * 2
+    )
+    return listen, None if stream is None else bool(stream)
+
+
+def set_listen(tx: Tx, room: RoomId, listen: str | None) -> None:
+    tx.execute("UPDATE rooms SET listen = ? WHERE room_id = ?", listen, room)
+
+
+def set_stream(tx: Tx, room: RoomId, stream: bool | None) -> None:
+    tx.execute("UPDATE rooms SET stream = ? WHERE room_id = ?", stream, room)
+
+
+def put_state(tx: Tx, room: RoomId, kind: str, key: str, sender: UserId, content: Json) -> None:
+    membership = content.get("membership") if kind == "m.room.member" else None
+    tx.execute(
+        "INSERT INTO room_state VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (room_id, type, state_key)"
+        " DO UPDATE SET sender = excluded.sender, content = excluded.content,"
+        " membership = excluded.membership",
+        room,
+        kind,
+        key,
+        sender,
+        to_json(content),
+        membership if isinstance(membership, str) else None,
+    )
+
+
+def state(tx: Tx, room: RoomId, kind: str, key: str = "") -> tuple[UserId, Json] | None:
+    """The sender and the content."""
+    sql = "SELECT sender, content FROM room_state WHERE room_id = ? AND type = ? AND state_key = ?"
+    row = tx.one(sql, room, kind, key)
+    return (row[0], json.loads(row[1])) if row else None
+
+
+def has_state(tx: Tx, room: RoomId, kinds: Sequence[str]) -> bool:
+    sql = f"SELECT 1 FROM room_state WHERE room_id = ? AND type IN ({marks(kinds)})"
+    return tx.one(f"{sql} AND content <> '{{}}' LIMIT 1", room, *kinds) is not None
+
+
+def members(tx: Tx, room: RoomId, memberships: Sequence[str], limit: int) -> list[UserId]:
+    rows = tx.all(
+        "SELECT state_key FROM room_state WHERE room_id = ? AND type = 'm.room.member'"
+        f" AND membership IN ({marks(memberships)}) LIMIT ?",
+        room,
+        *memberships,
+        limit,
+    )
+    return [user for (user,) in rows]

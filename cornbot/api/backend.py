@@ -7,11 +7,15 @@ from typing import Protocol
 from cornbot.config.live import LiveSettings
 from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
+from cornbot.core.health import Health
 from cornbot.core.run import Run, RunRequest
 from cornbot.store.database import Database
 
 
 class Started(Protocol):
+    @property
+    def conflicted(self) -> bool: ...
+
     async def claimed(self) -> bool: ...
 
     async def ended(self) -> Run | None: ...
@@ -23,9 +27,6 @@ class Backend:
     db: Database
     clock: Clock
     announcements: Announcements
+    health: Health
     start: Callable[[RunRequest], Started]
     """The run belongs to the runtime, and goes on when its request is gone."""
-    alive: Callable[[], bool]
-    stopping: Callable[[], bool]
-    unready: Callable[[], str | None]
-    """Why messages cannot be answered now, in words that anyone may read."""

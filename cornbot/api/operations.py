@@ -28,14 +28,15 @@ def routes(backend: Backend) -> list[Route]:
 
 
 async def _alive(backend: Backend, call: Call) -> schemas.Condition:
-    if not backend.alive():
+    if not backend.health.alive():
         raise ApiError(503, "stalled", "The sync loop has stalled. Restart cornbot.")
     return schemas.Condition(status="ok")
 
 
 async def _ready(backend: Backend, call: Call) -> schemas.Condition:
-    if reason := backend.unready():
-        raise ApiError(503, "not_ready", reason)
+    if reason := backend.health.problem():
+        # What follows the colon may name a host, which is not for everyone to read.
+        raise ApiError(503, "not_ready", reason if call.authorized else reason.partition(":")[0])
     try:
         async with asyncio.timeout(_DATABASE_DEADLINE_S):
             await backend.db.read(lambda tx: runs.status(tx, RunId("")))

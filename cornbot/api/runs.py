@@ -7,7 +7,7 @@ from functools import partial
 from aiohttp import web
 
 from cornbot.api import schemas, sse, threads
-from cornbot.api.backend import Backend
+from cornbot.api.backend import Backend, Started
 from cornbot.api.call import Call
 from cornbot.api.route import EVENT_STREAM, ApiError, Route
 from cornbot.core import event_types
@@ -44,7 +44,7 @@ def routes(backend: Backend) -> list[Route]:
 
 async def _start(backend: Backend, call: Call) -> schemas.Run:
     request = await _request(backend, call)
-    if not await backend.start(request).claimed():
+    if not await _won(backend.start(request)):
         raise _conflict()
     return _view(await backend.db.read(lambda tx: _find(tx, request.run_id)))
 
@@ -52,7 +52,7 @@ async def _start(backend: Backend, call: Call) -> schemas.Run:
 async def _wait(backend: Backend, call: Call) -> schemas.Run:
     request = await _request(backend, call)
     started = backend.start(request)
-    if not await started.claimed():
+    if not await _won(started):
         raise _conflict()
     run = await started.ended()
     if run is None:
@@ -63,7 +63,7 @@ async def _wait(backend: Backend, call: Call) -> schemas.Run:
 
 async def _stream(backend: Backend, call: Call) -> web.StreamResponse:
     request = await _request(backend, call)
-    if await backend.start(request).claimed():
+    if await _won(backend.start(request)):
         return await _follow(backend, call, request.run_id, after=-1)
     return sse.EventStream(call.request, backend.clock).response
 
@@ -86,6 +86,13 @@ async def _cancel(backend: Backend, call: Call) -> schemas.Run:
         return _find(tx, run_id)
 
     return _view(await backend.db.write(cancel))
+
+
+async def _won(started: Started) -> bool:
+    claimed = await started.claimed()
+    if not claimed and not started.conflicted:
+        raise ApiError(503, "interrupted", "The run could not be started. Send it again.")
+    return claimed
 
 
 async def _request(backend: Backend, call: Call) -> RunRequest:
@@ -111,7 +118,7 @@ async def _request(backend: Backend, call: Call) -> RunRequest:
         return RunRequest(key, (Entry(question, "user", body.input),), answer)
 
     request = await backend.db.read(check)
-    if backend.stopping():
+    if backend.health.stopping:
         raise ApiError(503, "stopping", "cornbot is stopping. Try again once it is back.")
     given = call.request.headers.get("X-Request-Id", "")
     return replace(request, request_id=given) if re.fullmatch("[!-~]{1,200}", given) else request

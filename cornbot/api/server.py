@@ -21,7 +21,7 @@ from cornbot.core.ids import Json
 from cornbot.core.tracebacks import where_raised
 
 log = logging.getLogger(__name__)
-_LAST_WRITES_S = 0.5
+_LAST_WRITES_S = 1.0
 
 
 def table(backend: Backend, extra: Sequence[Route] = ()) -> list[Route]:

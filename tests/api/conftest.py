@@ -8,6 +8,7 @@ from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
+from cornbot.core.health import Health
 from cornbot.executors.registry import Registry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
@@ -25,15 +26,15 @@ class Service:
         models = Models(self.live, self.registry)
         self.env = Environment(self.live, db, clock, Announcements(), models)
         self.runtime = Runtime(self.env)
+        self.health = Health(clock)
+        self.health.synced()
         self.backend = Backend(
             self.live,
             db,
             clock,
             self.env.announcements,
+            self.health,
             self.runtime.start,
-            alive=lambda: True,
-            stopping=lambda: False,
-            unready=lambda: None,
         )
 
     def configure(self, changes):

@@ -55,9 +55,12 @@ async def test_only_the_probes_answer_without_the_token(api, service):
     for header in ("Bearer", TOKEN, f"Basic {TOKEN}", f"Bearer {TOKEN[:-1]}", "Bearer pässword"):
         assert (await api.call("GET", "/nowhere", headers={"Authorization": header}))[0] == 401
 
-    service.configure({"http": {"token": TOKEN + "-renewed"}})
-    assert (await api.call("POST", "threads"))[0] == 401
-    assert (await api.call("POST", "threads", token=TOKEN + "-renewed"))[0] == 200
+    service.health.lost("matrix.internal refused")
+    status, body = await api.call("GET", "/readyz", token=None)
+    assert (status, body["error"]["message"]) == (503, "Waiting for the homeserver")
+    assert "matrix.internal" in (await api.call("GET", "/readyz"))[1]["error"]["message"]
+    service.health.turned(next_within_s=-3600)
+    assert await refusal(api, "GET", "/healthz", token=None) == (503, "stalled")
 
 
 async def test_the_server_says_why_it_cannot_start(service):

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from typing import Protocol
 
 from aiohttp import web
 from prometheus_client import (
@@ -18,6 +17,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from cornbot.api.call import Call
 from cornbot.api.route import Route
 from cornbot.core.clock import Clock
+from cornbot.core.health import Health
 from cornbot.core.ids import Json
 from cornbot.store import overview
 from cornbot.store.database import Database
@@ -33,20 +33,10 @@ _DEPTHS = {
 }
 
 
-class SyncHealth(Protocol):
-    @property
-    def connected(self) -> bool: ...
-
-    @property
-    def last_sync(self) -> float | None: ...
-
-    def describe(self) -> str: ...
-
-
 class Metrics:
     """Counts what `hear` and `error_log` are told; reads the rest from the store when asked."""
 
-    def __init__(self, db: Database, clock: Clock, health: SyncHealth) -> None:
+    def __init__(self, db: Database, clock: Clock, health: Health) -> None:
         self._db = db
         self._clock = clock
         self._health = health

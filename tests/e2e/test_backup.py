@@ -5,6 +5,8 @@ import itertools
 import resource
 import shutil
 
+from tests.support.model import Gate
+
 
 async def test_a_backup_taken_under_load_carries_on_and_repeats_nothing(
     bot, alice, model, tmp_path
@@ -25,14 +27,21 @@ async def test_a_backup_taken_under_load_carries_on_and_repeats_nothing(
             if enough.is_set():
                 return
 
+    model.script(gate := Gate())
     async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(ask(trip, "This one is with the model during the backup"))
+        await gate.reached()
         for number, thread in enumerate(busy):
             tasks.create_task(chatter(number, thread))
         done = await bot.cli("backup", tmp_path / "backup")
         enough.set()
+        gate.open()
     assert done.returncode == 0, done.stderr
     await ask(trip, "We go by train")
-    await bot.kill()
+    # The backup has none of this room's keys.
+    busy.append(await (await alice.room(bot, encrypted=True)).thread())
+    await ask(busy[-1], "In a room that is newer than the backup")
+    assert await bot.stop() == 0
 
     shutil.rmtree(bot.state)
     done = await bot.cli("restore", tmp_path / "backup")
@@ -43,8 +52,9 @@ async def test_a_backup_taken_under_load_carries_on_and_repeats_nothing(
 
     await trip.answer_to(missed)
     assert (await trip.ask("When and how do we go?")).encrypted
-    for said in ("We leave on Friday", "You said: We go by train"):
-        assert model.last_request.text.count(said) == 1
+    history = model.last_request.text.split("\n")
+    for said in ("We leave on Friday", "We go by train", "You said: We go by train"):
+        assert history.count(said) == 1
     # A session works in order, so once these are answered nothing older is still to come.
     for thread in busy:
         await ask(thread, "The last question")

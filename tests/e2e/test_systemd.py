@@ -94,7 +94,7 @@ async def test_a_service_from_start_to_stop(new_bot, alice, model, proxy, manage
     await eventually(lambda: outage.hits)
     assert await manager.next(3) == {"STATUS", "EXTEND_TIMEOUT_USEC"}
     outage.lift()
-    assert bot.user_id in (await manager.hears("READY"))["STATUS"]
+    assert "Connected" in (await manager.hears("READY"))["STATUS"]
     await manager.hears("WATCHDOG")
     room = await alice.room(bot)
 

@@ -6,10 +6,10 @@ from functools import cache
 from importlib.metadata import version
 
 from cornbot.api.call import Call
-from cornbot.api.metrics import SyncHealth
 from cornbot.api.route import ApiError, Route
 from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock
+from cornbot.core.health import Health
 from cornbot.core.ids import Json, SessionKey
 from cornbot.fold import markdown, words
 from cornbot.fold.index import Index
@@ -31,7 +31,7 @@ _PERIODS = {"7": 7, "30": 30, "90": 90}
 
 class Views:
     def __init__(
-        self, settings: LiveSettings, db: Database, clock: Clock, health: SyncHealth, index: Index
+        self, settings: LiveSettings, db: Database, clock: Clock, health: Health, index: Index
     ) -> None:
         self._settings = settings
         self._db = db
@@ -63,7 +63,7 @@ class Views:
             "user_id": self._settings.current.matrix.user_id,
             "version": self._version(),
             "started_at": self._began,
-            "connected": self._health.connected,
+            "ready": self._health.problem() is None,
             "status": self._health.describe(),
             "last_sync": self._health.last_sync,
             **await self._db.read(read),

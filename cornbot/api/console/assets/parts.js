@@ -4,7 +4,7 @@ const TONES = {
   good: ["completed", "ready", "started", "connected"],
   busy: ["in_progress", "queued", "starting", "requested", "waiting"],
   warn: ["cancelling", "dirty"],
-  bad: ["failed", "disconnected"],
+  bad: ["failed", "not ready"],
 };
 const WORDS = { in_progress: "running", cancelled: "stopped", cancelling: "stopping" };
 

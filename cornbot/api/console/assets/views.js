@@ -9,9 +9,9 @@ function overviewPage({ depths, days, runs, ...bot }) {
     heading(
       "Overview",
       dotted(foreign(bot.user_id), `version ${bot.version}`, ["started ", ago(bot.started_at)]),
-      pill(bot.connected ? "connected" : "disconnected"),
+      pill(bot.ready ? "connected" : "not ready"),
     ),
-    !bot.connected && h("p.alert", bot.status),
+    !bot.ready && h("p.alert", bot.status),
     h(
       ".tiles",
       tile("Running now", depths.running, `${counted(depths.queue, "message")} queued`),

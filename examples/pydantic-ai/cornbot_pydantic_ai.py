@@ -1,6 +1,8 @@
 """A Pydantic AI agent as a cornbot executor, speaking the envelope (V2)."""
 
+import asyncio
 from collections.abc import AsyncIterator
+from functools import cache
 from typing import Any
 
 import pydantic_ai as ai
@@ -21,10 +23,8 @@ async def answer(turn: Turn) -> AsyncIterator[RuntimeMessage]:
         if any(record.event_type == "agent.answer" for record in cut.records):
             return
     model = turn.model
-    # cornbot does the retrying, and falls back to another model when that fails.
-    client = AsyncOpenAI(base_url=model.base_url, api_key=model.api_key or "none", max_retries=0)
     agent = ai.Agent(
-        OpenAIChatModel(model.name, provider=OpenAIProvider(openai_client=client)),
+        await asyncio.to_thread(_chat_model, model.name, model.base_url, model.api_key),
         instructions=turn.system_prompt,
         tools=[_bridged(tool) for tool in turn.tools],
     )
@@ -34,7 +34,7 @@ async def answer(turn: Turn) -> AsyncIterator[RuntimeMessage]:
         usage_limits=ai.UsageLimits(request_limit=None, tool_calls_limit=turn.max_tool_calls),
     )
     try:
-        async with client, run as events:
+        async with run as events:
             async for event in events:
                 if message := _envelope(event):
                     yield message
@@ -48,6 +48,14 @@ async def answer(turn: Turn) -> AsyncIterator[RuntimeMessage]:
         ) from error
     except ModelAPIError as error:
         raise ModelError("The agent's model could not be reached.", retryable=True) from error
+
+
+@cache
+def _chat_model(name: str, base_url: str | None, api_key: str | None) -> OpenAIChatModel:
+    """Slow to build, so it is built once and off the event loop."""
+    # cornbot does the retrying, and falls back to another model when that fails.
+    client = AsyncOpenAI(base_url=base_url, api_key=api_key or "none", max_retries=0)
+    return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=client))
 
 
 def _envelope(event: object) -> RuntimeMessage | None:

@@ -9,8 +9,8 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
 from cornbot.demo.terminal import Terminal
 from cornbot.matrix.client import Client
+from cornbot.matrix.mark import KEY as MARK
 
-REPLY = "ai.cornball.reply"
 HELP = """\
   /thread [TEXT]   start a new thread        /threads   list them
   /switch N        go back to thread N       /quit      leave, and delete the homeserver
@@ -102,7 +102,7 @@ class Chat:
         return str((await self._client.persist("PUT", *path, body=content))["event_id"])
 
     def _show(self, content: Json) -> None:
-        mark, text = content.get(REPLY, {}), content.get("body", "")
+        mark, text = content.get(MARK, {}), content.get("body", "")
         roots = [thread.root for thread in self._threads]
         root = mark.get("thread")
         label = f"cornbot, in thread {roots.index(root) + 1}" if root in roots else "cornbot"

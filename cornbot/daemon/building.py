@@ -46,12 +46,17 @@ class Chat:
 
 
 @asynccontextmanager
-async def own_store(settings: Settings, clock: Clock, health: Health) -> AsyncIterator[Database]:
-    """The database, with the sole right to the Matrix device. Raises FolderInUse."""
+async def own_store(
+    settings: Settings, clock: Clock, health: Health, *, stand_by: bool = False
+) -> AsyncIterator[Database]:
+    """The database, with the sole right to the Matrix device. Raises FolderInUse.
+
+    With `stand_by`, a gateway on PostgreSQL waits for the other one to stop.
+    """
     if settings.storage.database_url:
         from cornbot.daemon.cluster import gateway_store
 
-        async with gateway_store(settings, clock, health) as shared:
+        async with gateway_store(settings, clock, health, stand_by=stand_by) as shared:
             yield shared
         return
     with state_lock(settings.storage.dir):

@@ -1,0 +1,58 @@
+"""What the daemon and a worker share: one life, which a stop or a failure ends."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+
+from cornbot.config.settings import Settings
+from cornbot.core.clock import Clock
+from cornbot.core.errors import CornbotError
+from cornbot.core.health import Health
+
+log = logging.getLogger(__name__)
+FINISH_TURNS_S = 20
+_FIXED_AT_START = ("matrix", "storage", "http")
+
+
+class Life(ABC):
+    def __init__(self, settings: Settings, clock: Clock) -> None:
+        self._settings = settings
+        self._clock = clock
+        self._stop = asyncio.Event()
+        self.ready = asyncio.Event()
+        self.health = Health(clock)
+
+    def stop(self) -> None:
+        self.health.stopping = True
+        self._stop.set()
+
+    async def run(self) -> None:
+        """Returns after a stop. Raises CornbotError for whatever else ends it."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                life = tasks.create_task(self._live())
+                await self._stop.wait()
+                # Before it is ready there is nothing to finish, and it may be waiting for ever.
+                if not self.ready.is_set():
+                    life.cancel()
+        except ExceptionGroup as group:
+            raise _cause(group) from None
+
+    @abstractmethod
+    async def _live(self) -> None: ...
+
+    def _applicable(self, settings: Settings) -> Settings:
+        """Reloaded settings, but with the old values where a change takes a restart."""
+        kept = {table: getattr(self._settings, table) for table in _FIXED_AT_START}
+        for table, old in kept.items():
+            if getattr(settings, table) != old:
+                log.warning("[%s] has changed, which takes a restart to apply", table)
+        return settings.model_copy(update=kept)
+
+
+def _cause(group: BaseExceptionGroup[Exception]) -> BaseException:
+    """The one exception to report: one with a message for people, if there is any."""
+    found: BaseException = group.subgroup(CornbotError) or group
+    while isinstance(found, BaseExceptionGroup):
+        found = found.exceptions[0]
+    return found

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -50,14 +51,16 @@ class Backfill:
     async def prepare(self, session: Session) -> None:
         """If the server keeps failing, the session stays unfilled and the next turn tries again."""
         if session.filled or not session.room_id:
-            return None
+            return
         for delay, _ in zip(backoff(), range(_ATTEMPTS), strict=False):
             try:
-                return await self._fill(session, session.room_id)
+                await self._fill(session, session.room_id)
+                return
             except MatrixError as error:
                 log.warning("Could not read the history of %r: %s", session.key, error)
                 if not error.transient:
-                    return await self._db.write(lambda tx: sessions.mark_filled(tx, session.key))
+                    await self._db.write(lambda tx: sessions.mark_filled(tx, session.key))
+                    return
                 await self._clock.sleep(error.retry_after or delay)
 
     async def run(self) -> None:
@@ -84,8 +87,10 @@ class Backfill:
 
     async def _fill(self, session: Session, room: RoomId) -> None:
         root = session.thread_root
-        if root and await self._db.write(partial(_fill_from_store, session.key, room, root)):
-            return
+        if root is not None:
+            done = await self._db.write(partial(_fill_from_store, session.key, room, root))
+            if done:
+                return
         head, past = await asyncio.gather(self._head(room, root), self._past(room, root))
         await self._db.write(partial(self._commit, session.key, room, head, past))
 
@@ -113,6 +118,7 @@ class Backfill:
             return []
         if root.sender != self._bot or root.msgtype != "m.text":
             return [root]
+        before: Sequence[Event | None]
         if root.mark:
             asked = [each for each in root.mark.inputs if each.startswith("$")][-3:]
             before = await asyncio.gather(*(self._reader.event(room, each) for each in asked))

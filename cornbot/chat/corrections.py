@@ -79,7 +79,7 @@ def apply_edit(tx: Tx, item: Item) -> None:
 
 
 def ask_again(tx: Tx, item: Item, last: Reply, slot: str | None) -> bool:
-    """Turn the item into the last reply's question. False if that is no longer in the transcript."""
+    """Turn the item into the last reply's question. False if the transcript has lost that."""
     found = (transcript.find(tx, item.session, MessageId(event)) for event in last.inputs)
     questions = sorted((entry for entry in found if entry), key=lambda entry: entry.position or 0)
     if not questions:

@@ -149,7 +149,7 @@ class Stream:
 
     async def _draft(self, txn_id: str, content: Json, marked: Mark, slot: str | None) -> None:
         event = posting.compose(self._session, txn_id, content, marked, slot=slot)
-        await self._db.write(lambda tx: self._is_current(tx) and outbox.enqueue(tx, event))
+        await self._db.write(lambda tx: outbox.enqueue(tx, event) if self._is_current(tx) else None)
 
 
 def _first_part(markdown: str) -> tuple[Json, bool]:

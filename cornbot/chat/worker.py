@@ -143,7 +143,8 @@ class Worker:
 
         def redact(tx: Tx) -> None:
             restored = self._backfill.scribe(tx, room).entry(event) if event else None
-            corrections.apply_redaction(tx, self._hooks, room, target, restored and restored.text)
+            text = restored.text if restored else None
+            corrections.apply_redaction(tx, self._hooks, room, target, text)
 
         await self._db.write(redact)
         # An answer still on its way out may repeat the words.

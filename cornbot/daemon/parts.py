@@ -27,7 +27,7 @@ from cornbot.store.database import Database
 if TYPE_CHECKING:
     from cornbot.api.route import Route
 
-Service = Callable[[], Coroutine[Any, Any, object]]
+Service = Callable[[], Coroutine[Any, Any, None]]
 
 
 @dataclass(slots=True)

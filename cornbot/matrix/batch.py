@@ -80,10 +80,9 @@ async def deliveries_of(
         elif not any(_membership(raw, bot) == "invite" for raw in recent):
             gap = await _page_back(client, room, token, None, _reaches_invitation(recent, bot))
     whole = gap + recent
+    live_from = first_live(whole, bot) if just_joined else 0
     if span.since is None:
         live_from = len(whole)
-    else:
-        live_from = first_live(whole, bot) if just_joined else 0
     delayed = span.delayed or bool(gap)
     found = [
         Delivery("state" if "state_key" in raw else "event", room, raw, index >= live_from, delayed)

@@ -36,7 +36,7 @@ class Reader:
 
     async def before(self, room: RoomId, event_id: EventId) -> list[Event]:
         """The few events ahead of one, newest first."""
-        query = {"limit": 20, "filter": _MESSAGES}
+        query: Query = {"limit": 20, "filter": _MESSAGES}
         around = await self._client.request("GET", "rooms", room, "context", event_id, query=query)
         found = [await self._current(room, raw) for raw in objects(around.get("events_before"))]
         return [event for event in found if event]
@@ -105,15 +105,14 @@ class Reader:
         # Not every server bundles the whole edit, or any.
         if newest and "content" not in newest and isinstance(newest.get("event_id"), str):
             newest = await self._raw(room, newest["event_id"])
-        if newest and isinstance(edit := await self._open(room, newest), Edit):
-            if edit.sender == message.sender:
-                return events.with_edit(message, edit)
-        elif not (message.mark and not message.mark.final):
-            return message
-        path = ("rooms", room, "relations", message.id, "m.replace")
-        async for candidate in self._pages(path, {}, "next_batch", "client/v1"):
-            if isinstance(edit := await self._open(room, candidate), Edit):
-                if edit.sender == message.sender:
+        bundled = await self._open(room, newest) if newest else None
+        if isinstance(bundled, Edit) and bundled.sender == message.sender:
+            return events.with_edit(message, bundled)
+        if bundled or (message.mark and not message.mark.final):
+            path = ("rooms", room, "relations", message.id, "m.replace")
+            async for candidate in self._pages(path, {}, "next_batch", "client/v1"):
+                edit = await self._open(room, candidate)
+                if isinstance(edit, Edit) and edit.sender == message.sender:
                     return events.with_edit(message, edit)
         return message
 

@@ -33,7 +33,7 @@ class Asker:
                 raise ModelError(f'The question does not fit the model "{model.model.label}".')
             question = Message(new_id("msg"), "user", prompt)
             turn = Turn((question,), system, (), new_id("conv"), False, model.model)
-            async with env.models.slot(model.model.label, "cornbot"):
+            async with env.models.seat(model.model.label, "cornbot"):
                 text, spent = await _collect(model, turn, settings.limits.model_silence_s)
             await env.db.write(lambda tx: usage.add(tx, user, room, model.model.label, spent))
             return text

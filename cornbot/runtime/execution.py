@@ -11,7 +11,7 @@ from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import CornbotError, EnvelopeError, ModelError, TurnError
 from cornbot.core.protocols import ReadyModel
 from cornbot.core.tracebacks import where_raised
-from cornbot.core.turn import Tool, ToolCall, ToolResult, Turn
+from cornbot.core.turn import Turn
 from cornbot.runtime import v1
 from cornbot.runtime.models import Models
 from cornbot.runtime.normalize import normalize
@@ -87,62 +87,6 @@ async def drive(model: ReadyModel, turn: Turn, receive: Callable[[Line], Awaitab
             f'The executor "{model.model.provider}" failed with {type(error).__name__}. '
             "An operator will find the place in cornbot's log."
         ) from error
-
-
-class Silence:
-    """The watchdog on a model's silence. Time spent in tools does not count."""
-
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._heard: float | None = None
-        self._tools = 0
-
-    def heard(self) -> None:
-        self._heard = self._clock.monotonic()
-
-    def rest(self) -> None:
-        self._heard = None
-
-    async def watch(self, limit: float) -> None:
-        """Raises ModelError once the silence has lasted `limit` seconds."""
-        quiet = 0.0
-        while quiet < limit:
-            await self._clock.sleep(limit - quiet)
-            waiting = self._heard is not None and not self._tools
-            quiet = self._clock.monotonic() - (self._heard or 0) if waiting else 0
-        raise ModelError(
-            f"The model said nothing for {limit:g} seconds (limits.model_silence_s). "
-            "Try again, or pick another with /model."
-        )
-
-    def excusing(self, tool: Tool, before: Callable[[], Awaitable[None]], limit: int) -> Tool:
-        """The tool with its time excused, its failures made results, and its output bounded."""
-
-        async def run(call: ToolCall) -> ToolResult:
-            self._tools += 1
-            try:
-                await before()
-                return bounded(await tool.run(call), limit)
-            except CornbotError as error:
-                if not isinstance(error, TurnError):
-                    raise
-                return ToolResult(str(error), is_error=True)
-            except Exception as error:
-                log.error("The tool %s raised %s", tool.name, where_raised(error))
-                return ToolResult(f"The tool failed with {type(error).__name__}.", is_error=True)
-            finally:
-                self._tools -= 1
-                self.heard()
-
-        return replace(tool, run=run)
-
-
-def bounded(result: ToolResult, limit: int) -> ToolResult:
-    data = result.text.encode(errors="replace")
-    if len(data) <= limit:
-        return result
-    cut = f"[cut: the first {limit:,} of {len(data):,} bytes (limits.tool_output_bytes)]"
-    return replace(result, text=f"{data[:limit].decode(errors='ignore')}\n{cut}")
 
 
 def fallback_notice(wanted: str, used: str) -> Line:

@@ -40,6 +40,7 @@ class Journal:
         self._lease_s = env.settings.current.storage.lease_s
         self._next_index = 1
         self._size = 0
+        self._described = 0
         self._unlogged: list[tuple[int, Line]] = []
         # The persistence cursor: durable lines leave this list once they are records.
         self._unkept: list[tuple[int, Line]] = []
@@ -163,6 +164,7 @@ class Journal:
         first = adopt and not self._adopted
         total = dict(sum(self._usage.values(), Counter[str]()))
         timings = dict(self._watch.timings)
+        news, self._described = len(timings) > self._described, len(timings)
 
         def write(tx: Tx) -> Status | None:
             runs.renew(tx, lease, self._lease_s)
@@ -173,7 +175,7 @@ class Journal:
                 transcript.append(tx, request.session, [Entry(answer, "assistant", text)])
                 transcript.set_text(tx, request.session, answer, text)
                 chunks.keep(tx, request.session, answer, request.run_id, durable)
-            if first or ending:
+            if first or ending or news:
                 runs.describe(tx, request.run_id, model, total, timings)
             return runs.move(tx, request.run_id, Status.IN_PROGRESS if model else Status.QUEUED)
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
 
 from cornbot.config.access import may_use
 from cornbot.config.live import LiveSettings
@@ -10,7 +9,7 @@ from cornbot.config.settings import Settings
 from cornbot.core.errors import Refused
 from cornbot.core.ids import RoomId, UserId
 from cornbot.core.protocols import Executors, ReadyModel
-from cornbot.runtime.slots import Slots
+from cornbot.runtime.slots import Seat, Slots
 from cornbot.store import usage
 from cornbot.store.database import Tx
 
@@ -74,11 +73,10 @@ class Models:
         self.largest_context = max(self.largest_context, model.context_tokens)
         return model
 
-    def slot(
-        self, label: str, owner: str, on_wait: Callable[[], None] = lambda: None
-    ) -> AbstractAsyncContextManager[None]:
+    def seat(self, label: str, owner: str, on_wait: Callable[[], None] = lambda: None) -> Seat:
         model = self._settings.current.models.get(label)
-        return self._slots[label].take(model.max_concurrent if model else None, owner, on_wait)
+        self._slots[label].limit = model.max_concurrent if model else None
+        return Seat(self._slots[label], owner, on_wait)
 
     def retries(self, label: str) -> int:
         model = self._settings.current.models.get(label)

@@ -24,6 +24,18 @@ def assistant_id(request: RunRequest) -> MessageId:
     return request.assistant_id or MessageId(new_id("msg"))
 
 
+def announce_conflict(env: Environment, request: RunRequest, message_id: MessageId) -> None:
+    env.announcements.emit(
+        "workflow.skipped.active_stream_conflict",
+        {
+            "session": request.session,
+            "run_id": request.run_id,
+            "assistant_id": message_id,
+            "request_id": request.request_id,
+        },
+    )
+
+
 class RunHandle:
     """Building one starts the run, which then goes on whether or not anyone waits for it."""
 
@@ -67,15 +79,7 @@ class RunHandle:
             return None
 
     async def _step_aside(self, startup: Startup) -> None:
-        self._env.announcements.emit(
-            "workflow.skipped.active_stream_conflict",
-            {
-                "session": self._request.session,
-                "run_id": self.run_id,
-                "assistant_id": self.message_id,
-                "request_id": self._request.request_id,
-            },
-        )
+        announce_conflict(self._env, self._request, self.message_id)
         for failure in await startup.failures():
             log.warning("A startup task of a run that lost raised %s", where_raised(failure))
 
@@ -113,7 +117,7 @@ class RunHandle:
         turn = asyncio.create_task(work.perform())
         cancel = asyncio.create_task(self._await_cancel(work))
         silence = self._env.settings.current.limits.model_silence_s
-        guards = [self._journal.keep(), work.silence.watch(silence)]
+        guards = [self._journal.keep(), work.attention.watch(silence)]
         tasks = [turn, cancel, *map(asyncio.create_task, guards)]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -1,14 +1,31 @@
 """The owner of every run in this process."""
 
 import asyncio
+from collections.abc import Callable
+from typing import Protocol
 
 from cornbot.core.run import Run, RunRequest
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.run import RunHandle
 
 
+class Handle(Protocol):
+    @property
+    def task(self) -> asyncio.Task[Run | None]: ...
+
+    @property
+    def conflicted(self) -> bool: ...
+
+    async def claimed(self) -> bool: ...
+
+    async def ended(self) -> Run | None: ...
+
+
 class Runtime:
-    def __init__(self, env: Environment) -> None:
+    def __init__(
+        self, env: Environment, begin: Callable[[Environment, RunRequest], Handle] = RunHandle
+    ) -> None:
+        self._begin = begin
         self._env = env
         self._tasks: set[asyncio.Task[Run | None]] = set()
 
@@ -16,9 +33,9 @@ class Runtime:
     def active(self) -> int:
         return len(self._tasks)
 
-    def start(self, request: RunRequest) -> RunHandle:
+    def start(self, request: RunRequest) -> Handle:
         """The session must exist."""
-        handle = RunHandle(self._env, request)
+        handle = self._begin(self._env, request)
         self._tasks.add(handle.task)
         handle.task.add_done_callback(self._tasks.discard)
         return handle

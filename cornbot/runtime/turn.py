@@ -8,8 +8,9 @@ from cornbot.core.output import Output
 from cornbot.core.protocols import Context, ReadyModel, RunScope
 from cornbot.core.run import RunRequest
 from cornbot.core.turn import Turn
+from cornbot.runtime.attention import Attention
 from cornbot.runtime.environment import Environment
-from cornbot.runtime.execution import Silence, drive, fallback_notice, with_retries
+from cornbot.runtime.execution import drive, fallback_notice, with_retries
 from cornbot.runtime.journal import Journal
 from cornbot.runtime.startup import Startup, Stopwatch
 from cornbot.sessions import history
@@ -36,7 +37,7 @@ class TurnWork:
         self._limits = env.settings.current.limits
         self._stored: history.Stored | None = None
         self._holds_session = False
-        self.silence = Silence(env.clock)
+        self.attention = Attention(env.clock)
 
     @property
     def owes_commit(self) -> bool:
@@ -80,7 +81,7 @@ class TurnWork:
         found += [await source(scope) for source in self._env.contexts]
         # A call is in the database before its tool acts, so a crash cannot hide it.
         tools = [
-            self.silence.excusing(tool, journal.flush, self._limits.tool_output_bytes)
+            self.attention.attend(tool, journal.flush, self._limits.tool_output_bytes)
             for context in found
             for tool in context.tools
         ]
@@ -111,19 +112,19 @@ class TurnWork:
         journal, label = self._journal, model.model.label
         turn = await self._build_turn(model, prompt, context)
         owner = self._request.user or ""
-        async with self._env.models.slot(
-            label, owner, lambda: journal.note(event_types.QUEUED, {})
-        ):
+        seat = self._env.models.seat(label, owner, lambda: journal.note(event_types.QUEUED, {}))
+        async with seat:
             journal.begin(label)
             if model.commits_at_once:
                 journal.committed.set()
             self._holds_session = not model.commits_at_once
-            self.silence.heard()
+            self.attention.seat = seat
+            self.attention.heard()
             self._watch.mark("model_called")
             try:
                 await drive(model, turn, self._receive)
             finally:
-                self.silence.rest()
+                self.attention.seat = None
 
     async def _build_turn(self, model: ReadyModel, prompt: str, context: Context) -> Turn:
         stored, inputs = self._stored, self._request.inputs
@@ -156,7 +157,7 @@ class TurnWork:
 
     async def _receive(self, line: Line) -> None:
         journal = self._journal
-        self.silence.heard()
+        self.attention.heard()
         self._watch.mark("first_chunk")
         journal.append(line)
         # An executor with a session of its own must not get ahead of what is stored.

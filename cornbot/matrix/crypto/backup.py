@@ -23,8 +23,10 @@ log = logging.getLogger(__name__)
 ALGORITHM = "m.megolm_backup.v1.curve25519-aes-sha2"
 _ORIGIN = "ai.cornball.origin"
 _KEYS_PER_REQUEST = 100
-_LOOK_AGAIN_S = 60
+# The inbox waits for each look, and only another device of the bot's could add a key.
+_LOOK_AGAIN_S = 3600
 _FETCH_TIMEOUT_S = 10
+_OUTAGE_S = 1
 
 
 class BackupKey:
@@ -98,7 +100,8 @@ class Backup:
         self._client = client
         self._account = account
         self._db = account.db
-        self._looked: Recent[tuple[str, str, str], float] = Recent(1000)
+        self._looked: Recent[tuple[str, str, str], float] = Recent(5000)
+        self._down_until = 0.0
 
     async def upload(self) -> bool:
         """Send what the backup lacks. False if the server has replaced or deleted it."""
@@ -130,6 +133,8 @@ class Backup:
         name, now = (version, room_id, session_id), self._client.clock.monotonic()
         if (looked := self._looked.get(name)) is not None and now - looked < _LOOK_AGAIN_S:
             return False
+        if now < self._down_until:
+            raise MatrixError("The key backup did not answer a moment ago.")
         try:
             entry = await self._client.request(
                 "GET",
@@ -139,6 +144,7 @@ class Backup:
             )
         except MatrixError as error:
             if error.transient:
+                self._down_until = self._client.clock.monotonic() + _OUTAGE_S
                 raise
             entry = {}
         key = backup_key.open(room_id, session_id, entry)

@@ -103,7 +103,7 @@ class Inbound:
         except MatrixError as error:
             log.warning("Could not look for a room key: %s", error)
             self._on_outage()
-            raise Undecryptable(_UNREACHABLE) from None
+            raise Undecryptable(_UNREACHABLE, outage=error) from None
         if key is None:
             return None
         session = imported(key.exported)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from cornbot.core.errors import CornbotError
+from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.core.ids import Json, UserId
 from cornbot.store.olm_sessions import Peer
 
@@ -21,12 +21,18 @@ class Audience:
 
 
 class Undecryptable(CornbotError):
-    """`reason` is written for the event's sender. No later key will help a `permanent` one."""
+    """`reason` is written for the event's sender. No later key will help a `permanent` one.
 
-    def __init__(self, reason: str, *, permanent: bool = False) -> None:
+    With an `outage`, the key may well exist: the homeserver could not be asked for it.
+    """
+
+    def __init__(
+        self, reason: str, *, permanent: bool = False, outage: MatrixError | None = None
+    ) -> None:
         super().__init__(reason)
         self.reason = reason
         self.permanent = permanent
+        self.outage = outage
 
 
 @dataclass(frozen=True, slots=True)

@@ -115,6 +115,16 @@ async def test_the_recovery_key_brings_back_identity_and_history(ann, ben, new_d
     assert [await heir.read(heard), await heir.read(said)] == ["heard", "said"]
 
 
+async def test_a_backup_that_is_out_of_reach_is_not_taken_for_empty(proxy, ann, new_device):
+    event = await ann.say(await ann.room(), "kept")
+    await ann.stop()
+    heir = await new_device(ann.account, recovery_key=ann.recovery_key)
+    proxy.inject("GET .*room_keys/keys", status=502)
+    assert (await heir.refusal(event)).outage.status == 502
+    await eventually(heir.crypto.keys_arrived.is_set)
+    assert (await heir.crypto.decrypt(event["room_id"], event))["content"]["body"] == "kept"
+
+
 async def test_a_configured_key_is_used_for_a_new_identity(new_device):
     ann = await new_device(recovery_key=SOME_KEY)
     assert not (ann.folder / "recovery-key.txt").exists()

@@ -84,7 +84,7 @@ def test_the_units_verify_cleanly_and_are_tight(tmp_path, program):
     assert analyze("--user", "verify", UNITS / "user/cornbot.service") == ""
 
 
-async def test_a_service_from_start_to_stop(new_bot, alice, model, proxy, manager, tmp_path):
+async def test_a_service_from_start_to_stop(new_bot, new_person, model, proxy, manager, tmp_path):
     env = {**manager.env, "CREDENTIALS_DIRECTORY": str(tmp_path)}
     bot = await new_bot({"matrix": {"password": None}}, start=False, env=env)
     (tmp_path / "credentials_matrix.password").write_text(bot.account.password + "\n")
@@ -96,9 +96,15 @@ async def test_a_service_from_start_to_stop(new_bot, alice, model, proxy, manage
     outage.lift()
     assert "Connected" in (await manager.hears("READY"))["STATUS"]
     await manager.hears("WATCHDOG")
-    room = await alice.room(bot)
 
-    bot.reload({"chat": {"system_prompt": "Speak like a farmer."}})
+    carol = await new_person("carol")
+    bot.reload(
+        {
+            "chat": {"system_prompt": "Speak like a farmer."},
+            "models": {"default": {"name": "newer"}},
+            "access": {"users": [carol.user_id]},
+        }
+    )
     await manager.hears("RELOADING")
     await manager.hears("READY")
     bot.reload({"chat": {"system_prompt": "Never used.", "straem": False}})
@@ -106,10 +112,12 @@ async def test_a_service_from_start_to_stop(new_bot, alice, model, proxy, manage
     assert "old settings" in (await manager.hears("READY"))["STATUS"]
     assert 'chat.straem is not a setting. Did you mean "stream"?' in bot.log
 
+    room = await carol.room(bot)
     model.script(Reply(gate := Gate(), "Howdy."))
     question = await room.say("Hello")
     await gate.reached()
     assert "farmer" in model.last_request.system
+    assert model.last_request.model == "newer"
     stopped = asyncio.create_task(bot.stop())
     await manager.hears("STOPPING")
     gate.open()

@@ -14,8 +14,8 @@ from cornbot.core.run import Run, RunRequest, Status
 from cornbot.core.session import Seeding, Session
 from cornbot.core.tracebacks import where_raised
 from cornbot.runtime.environment import Environment
-from cornbot.runtime.run import assistant_id
-from cornbot.store import handovers, runs, sessions, transcript
+from cornbot.runtime.run import announce_conflict, assistant_id
+from cornbot.store import handovers, replies, runs, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.postgres import PostgresDatabase, jobs
 from cornbot.store.postgres.tx import PostgresTx
@@ -37,6 +37,7 @@ class Handover:
         self.message_id = assistant_id(request)
         self._request = replace(request, assistant_id=self.message_id, input_saved=True)
         self._encoded = handovers.encode(self._request)
+        self.conflicted = False
         self._lease: runs.Lease | None = None
         self._claim_known = asyncio.Event()
         self._preparing: asyncio.Task[None] | None = None
@@ -63,7 +64,8 @@ class Handover:
             try:
                 self._lease, unprepared = await self._db.write(self._claim)
                 if self._lease is None:
-                    self._announce_conflict()
+                    self.conflicted = True
+                    announce_conflict(self._env, self._request, self.message_id)
                     return None
                 self._claim_known.set()
                 if unprepared:
@@ -83,10 +85,15 @@ class Handover:
 
     def _claim(self, tx: PostgresTx) -> tuple[runs.Lease | None, Session | None]:
         """Returns the session if its history must be fetched before a worker can have it."""
+        session, settings = sessions.get(tx, self._request.session), self._env.settings.current
+        if session.room_id:
+            # A run of the previous gateway's may have ended since this answer was seen to be owed.
+            owed = replies.owed(tx, session.key)
+            if owed is None or owed.id != self.message_id:
+                return None, None
         lease = runs.claim(tx, self._request, self.message_id, self._lease_s)
         if lease is None:
             return None, None
-        session, settings = sessions.get(tx, lease.session), self._env.settings.current
         workspace = settings.workspaces.get(workspace_of(settings, session) or "")
         self._worker = workspace.worker if workspace else None
         if not session.filled or session.seeding is Seeding.OPEN:
@@ -160,15 +167,4 @@ class Handover:
         return (
             f"No worker took this turn within {LONGEST_WAIT_S // 60} minutes. "
             f"Ask an operator to start one with `{command}`, then try /retry."
-        )
-
-    def _announce_conflict(self) -> None:
-        self._env.announcements.emit(
-            "workflow.skipped.active_stream_conflict",
-            {
-                "session": self._request.session,
-                "run_id": self.run_id,
-                "assistant_id": self.message_id,
-                "request_id": self._request.request_id,
-            },
         )

@@ -7,7 +7,7 @@ from cornbot.config.settings import Settings
 from cornbot.matrix import aliases
 from cornbot.matrix.client import Client
 from cornbot.store import values
-from cornbot.store.database import Database
+from cornbot.store.database import Database, Tx
 
 ALIASES = "aliases"
 
@@ -41,4 +41,9 @@ class SettingsKeeper:
             self.written = settings or self.written
             self.apply()
         if changed:
-            await self._db.write(lambda tx: (values.put(tx, ALIASES, found), tx.signal(ALIASES)))
+            await self._db.write(lambda tx: _publish(tx, found))
+
+
+def _publish(tx: Tx, known: dict[str, str]) -> None:
+    values.put(tx, ALIASES, known)
+    tx.signal(ALIASES)

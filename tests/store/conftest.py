@@ -5,7 +5,6 @@ import pytest
 from cornbot.core.clock import Clock
 from cornbot.store.postgres import PostgresDatabase
 from cornbot.store.sqlite import SqliteDatabase
-from tests.support.postgres import database_url, postgres, shared_postgres  # noqa: F401
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

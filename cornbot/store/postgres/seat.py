@@ -40,7 +40,7 @@ class Seat:
         self._name = new_id("holder")
         self._safe_until = 0.0
         self._renewed = asyncio.Event()
-        self._standing_by = False
+        self.contested = False
 
     async def run(self) -> None:
         """Wait for the lock, then keep it. Raises Superseded once another process has it."""
@@ -77,8 +77,8 @@ class Seat:
                 self.acquired.set()
             else:
                 await connection.execute("SELECT pg_advisory_unlock_all()")
-                if not self._standing_by:
-                    self._standing_by = True
+                if not self.contested:
+                    self.contested = True
                     log.info("Standing by: another process is the %s", self._role)
             await self._clock.sleep(self._term_s / 10)
 

@@ -1,0 +1,32 @@
+"""The gateway's watch over its workers."""
+
+import logging
+from functools import partial
+
+from cornbot.runtime.environment import Environment
+from cornbot.store import handovers
+from cornbot.store.database import Tx
+from cornbot.store.postgres import PostgresDatabase, jobs
+
+log = logging.getLogger(__name__)
+_EVERY_S = 5
+
+
+async def oversee(env: Environment, db: PostgresDatabase) -> None:
+    """For ever: pass their events on, clear away what dead ones left, and say how many live."""
+    lease_s, known = env.settings.current.storage.lease_s, None
+    with db.overheard.listen(env.announcements.emit):
+        while True:
+            workers = await db.write(partial(_sweep, lease_s=lease_s))
+            if workers != known and workers:
+                log.info("Workers running: %d", workers)
+            elif workers != known:
+                log.warning("No worker is running, so turns wait. Start `cornbot worker`.")
+            known = workers
+            await env.clock.sleep(_EVERY_S)
+
+
+def _sweep(tx: Tx, lease_s: float) -> int:
+    handovers.remove_ended(tx)
+    jobs.remove_ended(tx)
+    return jobs.living_workers(tx, lease_s)

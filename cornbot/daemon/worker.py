@@ -1,0 +1,82 @@
+"""A worker's life: start, run turns, drain."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack
+
+from cornbot.daemon.cluster import seated, shared_store
+
+from cornbot.cluster.forwarding import forward
+from cornbot.cluster.intake import Intake
+from cornbot.config.settings import Settings
+from cornbot.core.clock import Clock
+from cornbot.core.errors import ConfigError
+from cornbot.daemon import features
+from cornbot.daemon.building import build_parts
+from cornbot.daemon.life import FINISH_TURNS_S, Life
+from cornbot.daemon.parts import Parts
+from cornbot.daemon.settings import ALIASES
+
+log = logging.getLogger(__name__)
+_GIVE_BACK_S = 10
+
+
+class Worker(Life):
+    def __init__(self, settings: Settings, clock: Clock, name: str | None, turns: int) -> None:
+        super().__init__(settings, clock)
+        self._name = name
+        self._turns = turns
+        self._parts: Parts | None = None
+
+    async def reload(self, settings: Settings) -> None:
+        if self._parts is None:
+            raise ConfigError("The worker is still starting. Reload it once it is ready.")
+        old = self._parts.settings.current
+        self._parts.keeper.written = self._applicable(settings)
+        await self._parts.keeper.load()
+        for reloader in self._parts.reloaders:
+            await reloader(old)
+
+    async def _live(self) -> None:
+        settings, clock, name = self._settings, self._clock, self._name
+        hosted = [label for label, w in settings.workspaces.items() if name and w.worker == name]
+        async with shared_store(settings, clock, self.health) as db, AsyncExitStack() as stack:
+            if hosted:
+                role, lease_s = f"worker {name}", settings.storage.lease_s
+                await stack.enter_async_context(
+                    seated(db, clock, self.health, role, lease_s, wait=True)
+                )
+            parts = await stack.enter_async_context(build_parts(settings, db, clock, self.health))
+            parts.worker = name
+            await features.install("install_turns", settings, parts)
+            intake = Intake(parts.env, db, parts.runtime)
+            async with asyncio.TaskGroup() as tasks:
+                work = [db.failure(), parts.executors.warm(), forward(parts.announcements, db)]
+                work += [_follow_aliases(parts), *(service() for service in parts.services)]
+                services = [tasks.create_task(each) for each in work]
+                taking = tasks.create_task(intake.run(name, self._turns, FINISH_TURNS_S))
+                try:
+                    await intake.ready.wait()
+                    self._parts, self.health.waiting_for = parts, None
+                    self.ready.set()
+                    log.info("The worker is ready, hosting %s", ", ".join(hosted) or "no workspace")
+                    await self._stop.wait()
+                    taking.cancel()
+                    if (await asyncio.wait([taking], timeout=FINISH_TURNS_S + _GIVE_BACK_S))[1]:
+                        # The database is down. The leases will lapse without our help.
+                        await db.close()
+                finally:
+                    for service in services:
+                        service.cancel()
+                    await parts.runtime.close()
+
+
+async def _follow_aliases(parts: Parts) -> None:
+    """The gateway resolves room aliases, since that takes the homeserver."""
+    with parts.db.signals.listen(ALIASES) as changed:
+        while await changed.wait():
+            changed.clear()
+            old = parts.settings.current
+            await parts.keeper.load()
+            for reloader in parts.reloaders if parts.settings.current != old else ():
+                await reloader(old)

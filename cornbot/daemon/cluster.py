@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
+from cornbot.cluster import oversight
+from cornbot.cluster.handover import Handover
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import ConfigError
@@ -15,13 +17,9 @@ from cornbot.matrix.sync import TOKEN
 from cornbot.runtime.runtime import Runtime
 from cornbot.store import values
 from cornbot.store.lock import FolderInUse, state_lock
-from cornbot.store.postgres import PostgresDatabase
-from cornbot.store.sqlite import FILE_NAME
-
-from cornbot.cluster import oversight
-from cornbot.cluster.handover import Handover
-from cornbot.store.postgres import jobs
+from cornbot.store.postgres import PostgresDatabase, jobs
 from cornbot.store.postgres.seat import Seat
+from cornbot.store.sqlite import FILE_NAME
 
 log = logging.getLogger(__name__)
 _DATABASE_DOWN = "Waiting for the database"

@@ -4,8 +4,6 @@ import asyncio
 import logging
 from contextlib import AsyncExitStack
 
-from cornbot.daemon.cluster import seated, shared_store
-
 from cornbot.cluster.forwarding import forward
 from cornbot.cluster.intake import Intake
 from cornbot.config.settings import Settings
@@ -13,6 +11,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError
 from cornbot.daemon import features
 from cornbot.daemon.building import build_parts
+from cornbot.daemon.cluster import seated, shared_store
 from cornbot.daemon.life import FINISH_TURNS_S, Life
 from cornbot.daemon.parts import Parts
 from cornbot.daemon.settings import ALIASES

@@ -179,7 +179,7 @@ async def test_a_standby_takes_over_from_a_killed_gateway(
     await postgres.restart()
     model.script(Reply("On Friday. ", gate := Gate(), "At noon."))
     question = await room.say("When?")
-    await room.wait_for(lambda message: "On Friday." == message.text.strip())
+    await room.wait_for(lambda message: message.text.strip() == "On Friday.")
     assert not proxy.seen(".*")
 
     await first.kill()

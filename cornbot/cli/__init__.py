@@ -63,6 +63,3 @@ def _fail(error: BaseException) -> NoReturn:
     for line in message.split("\n"):
         click.echo(priority + printable(line), err=True)
     sys.exit(2 if isinstance(error, ConfigError) else 1)
-
-
-__all__ = ["main"]

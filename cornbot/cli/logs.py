@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import sys
+import threading
 import time
 import traceback
 from pathlib import Path
@@ -27,6 +28,12 @@ def set_up_logging(level: str) -> None:
     handler.addFilter(lambda record: _is_ours(record) or record.levelno >= logging.ERROR)
     # A record that cannot be formatted would otherwise be dumped with its arguments.
     logging.raiseExceptions = False
+    sys.unraisablehook = threading.excepthook = _log_stray
+
+
+def _log_stray(stray: "sys.UnraisableHookArgs | threading.ExceptHookArgs") -> None:
+    """In place of the traceback that Python prints from a thread or a finalizer."""
+    logging.getLogger("cornbot").error("Nothing handled an error", exc_info=stray.exc_value)
 
 
 def stderr_is_journal() -> bool:
@@ -71,6 +78,9 @@ class LineFormatter(logging.Formatter):
             fields["error"] = describe_exception(record.exc_info[1])
         if _is_ours(record):
             message = record.getMessage()
+        elif record.name == "asyncio":
+            # Its opening words are fixed; the reprs that follow may hold anything.
+            message = re.split(r"[^A-Za-z ]", str(record.msg), maxsplit=1)[0]
         else:
             # Libraries quote events, requests and keys, so only the place is kept.
             message = f"reported an error at {record.filename}:{record.lineno}"

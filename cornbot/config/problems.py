@@ -41,6 +41,7 @@ _SYNTAX_HINTS = (
     (r"=\s*(True|False|TRUE|FALSE|yes|no|on|off)\s*(#.*)?$", "Write true or false, in lower case."),
     (r"^\s*\[[^\"']*[!#:]", 'Put the room in quotes: [rooms."#family:example.org"].'),
     (r"^\s*[\w.-]+\s*:", "Write key = value, with an equals sign."),
+    (r"^\s*(```|~~~)", "Remove the Markdown fence that was copied with the text."),
     (r"^\s*(;|//)", "Start a comment with #."),
     (r"=\s*(#.*)?$", "Give it a value, or remove the line."),
     (r"=\s*\d+,\d", "Write a number with a decimal point, and with no commas."),

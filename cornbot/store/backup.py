@@ -125,7 +125,7 @@ def _contents(
         if live:
             copy_live(path, scratch / "copy")
         yield f"state/{relative}", scratch / "copy" if live else path
-    for path in _files(storage.vault, [scratch, out]):
+    for path in _files(storage.vault, [scratch, out, storage.dir]):
         yield f"vault/{path.relative_to(storage.vault)}", path
 
 

@@ -192,6 +192,7 @@ def test_commands_on_the_store_need_no_other_secret(load):
         (changed("@me:", "@cornbot:"), ":5: access.operators names no person"),
         (SMALLEST + 'base_url = "ftp://u:hunter2@x"', ":9: .* is not a web address"),
         (SMALLEST + 'api_key = "hunter2…"', ":9: .* plain ASCII"),
+        (f"```toml\n{SMALLEST}```", ":1: .* Markdown fence"),
         (SMALLEST + 'name = "again"', ":9: .* already set"),
         (SMALLEST + 'fallback = "defaults"', ':9: .* Did you mean "default"'),
         (SMALLEST + "retries = true", ":9: .* must be a number"),

@@ -108,10 +108,9 @@ class Router:
         if thread:
             sessions.note_speaker(tx, key, message.sender)
         kind = Kind.COMMAND if said.command else self._kind(tx, key, message, said.named, private)
-        if (
-            arrival.age_s > settings.chat.catch_up_hours * 3600 + _PROMPT_S
-            and kind is not Kind.CONTEXT
-        ):
+        delayed = arrival.delayed or arrival.age_s > _PROMPT_S
+        too_old = delayed and arrival.age_s > settings.chat.catch_up_hours * 3600
+        if too_old and kind is not Kind.CONTEXT:
             log.warning("Not answering %s: it is older than chat.catch_up_hours", message.id)
             if said.command:
                 return
@@ -121,7 +120,6 @@ class Router:
             sessions.note_speaker(tx, key, message.sender)
             sessions.mark_new(tx, key)
         sessions.set_anchor(tx, key, message.id, message.timestamp)
-        delayed = arrival.delayed or arrival.age_s > _PROMPT_S
         name = None if private else room.display_name(message.sender)
         details = _details(message, said, delayed, kind)
         self._admit(tx, Item(key, message.id, kind, message.sender, said.text, name, details))

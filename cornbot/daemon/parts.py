@@ -53,6 +53,8 @@ class Parts:
     reloaders: list[Callable[[Settings], Awaitable[None]]] = field(default_factory=list)
     """Called with the old settings, once the new ones are in force."""
     before_sync: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+    worker: str | None = None
+    """The name that this process was given, if it is a worker."""
 
 
 @dataclass(slots=True)

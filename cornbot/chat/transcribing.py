@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from cornbot.chat.wording import Said
 from cornbot.core.entry import Entry
-from cornbot.core.ids import EventId, MessageId, UserId
+from cornbot.core.ids import EventId, MessageId, UserId, derived_id
 from cornbot.matrix.events import Event, Message
 from cornbot.matrix.render import restore
 
@@ -94,8 +94,10 @@ def transcribe(events: Sequence[Event], scribe: Scribe) -> list[Entry]:
                 answers[entry.id] = replace(first, text=f"{first.text}\n\n{entry.text}")
         else:
             asked = [each for each in mark.inputs if each in turns]
-            # Only the last input can be an edit or a /retry, which a history does not list.
-            lost = [each for each in mark.inputs[:-1] if each.startswith("$") and each not in sent]
+            # An answer given anew is named after its last input: an edit, which no history lists.
+            anew = len(mark.inputs) > 1 and mark.reply == derived_id("msg", mark.inputs[-1])
+            questions = mark.inputs[:-1] if anew else mark.inputs
+            lost = [each for each in questions if each.startswith("$") and each not in sent]
             answers[entry.id] = entry
             if asked and not lost:
                 turns[asked[-1]][1:] = [entry]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import re
 import sqlite3
 from collections.abc import Callable, Collection, Sequence
@@ -24,6 +25,7 @@ _ALWAYS_LISTED = 2000
 """Up to this many archives, every search first looks at every file."""
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _COMMIT_EVERY = 1000
+_NOT_THE_FILES_FAULT = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
 
 
 class Index:
@@ -37,6 +39,11 @@ class Index:
         self._folders: dict[str, str | None] = {}
         self._archives = 0
         self._closing = False
+
+    @property
+    def is_needed(self) -> bool:
+        """False until the first archive, so that a new bot pays nothing for it."""
+        return os.path.lexists(self._vault.folder) or self._path.exists()
 
     async def refresh(self) -> None:
         await self._use(self._refresh)
@@ -64,6 +71,15 @@ class Index:
             return file.search(phrases, rooms, limit)
 
         return await self._use(search)
+
+    async def holding(self, event_ids: Collection[str]) -> set[str]:
+        """The archives that hold any of these events."""
+
+        def holding(file: SearchFile) -> set[str]:
+            self._refresh(file)
+            return {path for event in event_ids for path in file.holding(event)}
+
+        return await self._use(holding)
 
     async def erase(self, event_ids: Collection[str]) -> None:
         """Remove these events' words from every archive, and from the index itself."""
@@ -93,7 +109,7 @@ class Index:
             try:
                 return work(self._opened())
             except sqlite3.DatabaseError as error:
-                if isinstance(error, sqlite3.OperationalError):
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_THE_FILES_FAULT:
                     raise
                 log.warning("The search index is damaged or outdated, and is being rebuilt")
                 self._close_file()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 MOST_WORDS = 32
 _PASSAGE = 8000
-_SNIPPET = 200
+_ONE_LINE = 200
 _ACCENTS = re.compile("[\u0300-\u036f]+")
 # Scripts written without spaces are indexed by character, and searched as phrases.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -45,20 +45,24 @@ def passages(text: str) -> Iterator[str]:
         start = end
 
 
-def snippet(passage: str, sought: Sequence[str]) -> str:
-    """One line from the passage, around the place where most of the phrases are found."""
+def snippet(passage: str, sought: Sequence[str], chars: int = _ONE_LINE) -> str:
+    """One line from the passage, around the place where most of the phrases are found.
+
+    A long snippet runs across messages, so that a question comes with its answer.
+    """
 
     def matches(text: str) -> int:
         held = f" {' '.join(words(text))}"
         return sum(f" {phrase}" in held for phrase in sought)
 
-    line = " ".join(max(passage.split("\n"), key=matches).split())
-    if len(line) <= _SNIPPET:
+    lines = [passage] if chars > _ONE_LINE else passage.split("\n")
+    line = " ".join(max(lines, key=matches).split())
+    if len(line) <= chars:
         return line
-    step = _SNIPPET // 4
+    step = chars // 4
     start = max(range(0, len(line), step), key=lambda at: matches(line[at : at + 2 * step]))
-    start = max(0, min(start - step, len(line) - _SNIPPET))
-    end = start + _SNIPPET
+    start = max(0, min(start - step, len(line) - chars))
+    end = start + chars
     return f"{'…' if start else ''}{line[start:end].strip()}{'…' if end < len(line) else ''}"
 
 

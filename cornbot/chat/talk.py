@@ -1,0 +1,35 @@
+"""Everything that has been said in a room, over all its threads."""
+
+import logging
+
+from cornbot.chat.backfill import Backfill
+from cornbot.chat.transcribing import Clears, transcribe
+from cornbot.core.entry import Entry
+from cornbot.core.ids import RoomId
+from cornbot.matrix.events import Sealed
+from cornbot.matrix.reader import Reader
+from cornbot.store import sessions, transcript
+from cornbot.store.database import Database, Tx
+
+log = logging.getLogger(__name__)
+_MOST_SESSIONS = 10_000
+
+
+async def talk_in(db: Database, reader: Reader, backfill: Backfill, room: RoomId) -> list[Entry]:
+    """The server has what came while the daemon was down; the store has what attachments said."""
+    events = [event async for event in reader.history(room, None)]
+    if locked := sum(isinstance(event, Sealed) for event in events):
+        log.warning("%d events in %s cannot be decrypted for its archive", locked, room)
+
+    def merge(tx: Tx) -> list[Entry]:
+        scribe = backfill.scribe(tx, room)
+        clears = Clears(scribe.bot)
+        for event in events:
+            clears.begins_after(event)
+        standing = [event for event in reversed(events) if event.id not in clears.undone]
+        said = {entry.id: entry for entry in transcribe(standing, scribe)}
+        for session in sessions.recent(tx, _MOST_SESSIONS, room):
+            said |= {entry.id: entry for entry in transcript.whole(tx, session.key)}
+        return list(said.values())
+
+    return await db.read(merge)

@@ -1,0 +1,113 @@
+"""Wiring for the lifecycle: /clear, rehydration, segments, the sweep and recall."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+
+from cornbot.chat.commands.clear import Clearing
+from cornbot.chat.commands.recall import recall_command
+from cornbot.chat.hooks import Forgotten
+from cornbot.chat.talk import talk_in
+from cornbot.core.errors import StorageError
+from cornbot.daemon.parts import ChatParts, Parts
+from cornbot.fold import erasure
+from cornbot.fold.archiving import Archivist
+from cornbot.fold.index import Index
+from cornbot.fold.inheritance import inherited
+from cornbot.fold.recall import Recall
+from cornbot.fold.relay import serve_relayed
+from cornbot.fold.requests import serve_requests
+from cornbot.fold.seeding import Seeder, index_arrived
+from cornbot.fold.summaries import Summariser
+from cornbot.fold.sweep import Sweeper
+from cornbot.fold.upgrades import Carrier, note_upgrade
+from cornbot.fold.vault import Vault
+from cornbot.matrix.events import State
+from cornbot.matrix.inbox import Arrival
+from cornbot.matrix.steward import Steward
+from cornbot.store import heirs
+from cornbot.store.database import Tx
+
+log = logging.getLogger(__name__)
+_YIELD_S = 10
+
+
+async def install_turns(parts: Parts) -> None:
+    known: list[heirs.Heir] = []
+
+    async def load() -> None:
+        if (found := await parts.db.read(heirs.every)) != known:
+            known[:] = found
+            parts.keeper.apply()
+
+    async def follow() -> None:
+        with parts.db.signals.listen(heirs.TOPIC) as changed:
+            while True:
+                changed.clear()
+                await load()
+                await changed.wait()
+
+    parts.keeper.rewriters.append(lambda settings: inherited(settings, known))
+    await load()
+    parts.services.append(follow)
+
+
+def install_chat(parts: Parts, chat: ChatParts) -> None:
+    env, db, storage = parts.env, parts.db, parts.settings.current.storage
+    vault = Vault(storage.vault)
+    steward = Steward(chat.client, chat.crypto, partial(_after_answers, chat))
+    index = Index(vault, storage.dir)
+    parts.cleanup.push_async_callback(index.close)
+    recall, sweeper = Recall(parts.settings, db, index), build_sweeper(parts, chat, vault, steward)
+
+    env.histories.append(Seeder(env, vault, steward.glance))
+    env.contexts.append(recall)
+    for command in Clearing(Archivist(db, vault), chat.backfill).commands():
+        chat.hooks.commands.append(command)
+    chat.hooks.commands.append(recall_command(recall))
+    chat.hooks.observers.append(_observe)
+    chat.hooks.forgetters.append(_forget)
+    chat.services += [
+        sweeper.filer.run,
+        sweeper.daily,
+        partial(serve_requests, storage.dir, sweeper.sweep),
+        partial(erasure.erase_for_ever, db, index, parts.clock),
+        partial(_warm, index),
+        Carrier(env, vault, steward).run,
+        Summariser(env).run,
+    ]
+    if storage.database_url:
+        chat.services.append(partial(serve_relayed, db, sweeper.sweep))
+
+
+def build_sweeper(parts: Parts, chat: ChatParts, vault: Vault, steward: Steward) -> Sweeper:
+    return Sweeper(
+        parts.env, vault, steward, partial(talk_in, parts.db, chat.reader, chat.backfill)
+    )
+
+
+async def _after_answers(chat: ChatParts) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_YIELD_S):
+            await chat.outbox.lanes.idle()
+
+
+def _observe(tx: Tx, arrival: Arrival) -> bool:
+    if isinstance(event := arrival.event, State):
+        index_arrived(tx, event.room, event.type, event.key)
+        note_upgrade(tx, event.room, event.type)
+    return False
+
+
+def _forget(tx: Tx, forgotten: Forgotten) -> None:
+    erasure.redacted(tx, [*forgotten.events, *(answer for _, answer in forgotten.answers)])
+
+
+async def _warm(index: Index) -> None:
+    """So that the first /recall does not pay for what changed while the daemon was down."""
+    try:
+        if index.is_needed:
+            await index.refresh()
+    except StorageError as error:
+        log.warning("%s", error)

@@ -1,0 +1,63 @@
+"""One sweep on request, by the daemon if it runs and by this process if not."""
+
+import asyncio
+
+from cornbot.config.settings import Settings
+from cornbot.core.clock import Clock
+from cornbot.core.errors import MatrixError
+from cornbot.fold.relay import relay_sweep
+from cornbot.fold.requests import request_sweep
+from cornbot.fold.steps import Report
+from cornbot.store.lock import FolderInUse
+from cornbot.store.visiting import visiting
+
+_LOCK_WAIT_S = 900
+_CONNECT_S = 60
+
+
+async def sweep_now(settings: Settings, clock: Clock, report: Report, dry_run: bool) -> None:
+    deadline = clock.monotonic() + _LOCK_WAIT_S
+    while not await request_sweep(settings.storage.dir, report, dry_run):
+        try:
+            await _sweep_here(settings, clock, report, dry_run)
+            return
+        except FolderInUse:
+            if settings.storage.database_url:
+                async with visiting(settings.storage, clock) as db:
+                    if await relay_sweep(db, clock, report, dry_run):
+                        return
+            # The holder is a daemon that is still starting, or another `cornbot fold`.
+            if clock.monotonic() > deadline:
+                raise
+            await clock.sleep(0.5)
+
+
+async def _sweep_here(settings: Settings, clock: Clock, report: Report, dry_run: bool) -> None:
+    """No service is started, so whatever the sync brings waits in the store for the daemon."""
+    from cornbot.core.health import Health
+    from cornbot.daemon import features
+    from cornbot.daemon.building import build_chat, build_parts, own_store
+    from cornbot.daemon.fold import build_sweeper
+    from cornbot.fold.vault import Vault
+    from cornbot.matrix.steward import Steward
+
+    health = Health(clock)
+    async with (
+        own_store(settings, clock, health) as db,
+        build_parts(settings, db, clock, health) as parts,
+    ):
+        await features.install("install_turns", settings, parts)
+        try:
+            async with asyncio.timeout(_CONNECT_S):
+                chat = await build_chat(parts)
+            async with asyncio.timeout(_LOCK_WAIT_S):
+                await chat.sync.catch_up()
+        except TimeoutError:
+            raise MatrixError(
+                "The homeserver does not answer, so nothing was folded. Try `cornbot doctor`."
+            ) from None
+        vault, steward = (
+            Vault(settings.storage.vault),
+            Steward(chat.parts.client, chat.parts.crypto),
+        )
+        await build_sweeper(parts, chat.parts, vault, steward).sweep(report, dry_run)

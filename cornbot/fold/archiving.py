@@ -1,0 +1,106 @@
+"""Writing a transcript to the vault."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from cornbot.config.access import room_listed
+from cornbot.config.settings import Settings
+from cornbot.core.entry import Entry
+from cornbot.core.ids import EventId, RoomId, SessionKey, derived_id
+from cornbot.core.session import Session
+from cornbot.fold import markdown
+from cornbot.fold.paths import archive_path
+from cornbot.fold.times import iso
+from cornbot.fold.vault import Vault
+from cornbot.store import erasures, folding, seeds, sessions, shelf, transcript
+from cornbot.store.database import Database, Tx
+
+
+@dataclass(frozen=True, slots=True)
+class Archived:
+    session: Session
+    path: str
+    entries: Sequence[Entry]
+
+
+class Archivist:
+    def __init__(self, db: Database, vault: Vault) -> None:
+        self._db = db
+        self._vault = vault
+
+    async def archive(self, key: SessionKey) -> Archived | None:
+        """None for an empty session. Raises StorageError."""
+        session, entries, seed = await self._db.read(
+            lambda tx: (sessions.get(tx, key), transcript.whole(tx, key), seeds.find(tx, key))
+        )
+        if not entries or session.room_id is None:
+            return None
+        path = archive_path(session.room_id, session.conversation_id, _started(entries))
+        more = {
+            "thread": session.thread_root,
+            "conversation": session.conversation_id,
+            "continues": seed[0] if seed and session.framing else None,
+        }
+        await self.add(path, session.room_id, entries, **more)
+        return Archived(session, path, entries)
+
+    async def add(
+        self, path: str, room: RoomId, entries: Sequence[Entry], **more: str | None
+    ) -> None:
+        """Add what the archive lacks, creating it if need be."""
+        first = opening(entries)
+        fields = {
+            "title": markdown.one_line(first.text, 80) if first.event_id else None,
+            "started": iso(_started(entries)),
+            "room": room,
+            **more,
+            "opening": first.event_id,
+        }
+        blocks = [block for entry in entries for block in _blocks(entry)]
+        await asyncio.to_thread(self._vault.file, path, fields, blocks)
+        # A redaction may have been dealt with between reading the transcript and writing it.
+        ids = [each for block in blocks for each in block.ids]
+        await self._db.write(lambda tx: _erase_again(tx, ids))
+
+
+def _erase_again(tx: Tx, ids: Sequence[str]) -> None:
+    # A message that is still stored lost only an edit.
+    erasures.add(tx, [e for e in erasures.among(tx, ids) if not transcript.copies_of(tx, e)])
+
+
+def end_conversation(
+    tx: Tx, settings: Settings, key: SessionKey, command: EventId, archived: Archived | None
+) -> None:
+    """The part of /clear that commits with its confirmation."""
+    if archived and files_segment(settings, archived.session) and archived.session.room_id:
+        operation = derived_id("segment", archived.session.conversation_id)
+        first = opening(archived.entries).event_id
+        folding.ask_for_segment(tx, operation, archived.session.room_id, archived.path, first)
+    shelf.shelve(tx, key, command)
+
+
+def files_segment(settings: Settings, session: Session) -> bool:
+    return not session.thread_root and room_listed(session.room_id, settings.fold.segment_rooms)
+
+
+def opening(entries: Sequence[Entry]) -> Entry:
+    return next((entry for entry in entries if entry.role == "user"), entries[0])
+
+
+def _started(entries: Sequence[Entry]) -> float:
+    return entries[0].created_at or 0
+
+
+def _blocks(entry: Entry) -> Iterator[markdown.Entry]:
+    speaker = (
+        "cornbot" if entry.role == "assistant" else entry.sender_name or entry.sender or "user"
+    )
+    ids = tuple(dict.fromkeys(filter(None, (entry.id, entry.event_id))))
+    at = entry.created_at or 0
+    # Apart from the message, so that redacting the quoted one removes only the quotation.
+    if entry.quote and entry.quote_event:
+        quoted = "\n".join(f"> {line}" for line in entry.quote.splitlines())
+        named = (f"quoted-in-{entry.id}", entry.quote_event, *ids)
+        yield markdown.Entry(named, f"{speaker}, replying to", at, quoted)
+    yield markdown.Entry(ids, speaker, at, entry.text)

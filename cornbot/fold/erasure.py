@@ -1,0 +1,55 @@
+"""Removing a redacted message's words from the vault and from all that was made of it."""
+
+import logging
+from collections.abc import Sequence
+
+from cornbot.core.clock import Clock, backoff
+from cornbot.core.errors import StorageError
+from cornbot.core.ids import EventId
+from cornbot.fold.index import Index
+from cornbot.store import erasures, fold_state, folding, seeds
+from cornbot.store.database import Database, Tx
+
+log = logging.getLogger(__name__)
+
+
+def redacted(tx: Tx, ids: Sequence[str]) -> None:
+    """No model is given the words of these messages once this commits. The files follow."""
+    for event in map(EventId, ids):
+        erasures.add(tx, [event])
+        seeds.withhold_quoting(tx, event)
+        for segment in folding.refile(tx, event):
+            fold_state.drop(tx, segment, "m.room.name")
+
+
+async def erase_for_ever(db: Database, index: Index, clock: Clock) -> None:
+    with db.signals.listen(erasures.TOPIC) as asked:
+        delays = backoff(1, 600)
+        while True:
+            asked.clear()
+            if not (events := await db.write(erasures.take)):
+                await asked.wait()
+                continue
+            try:
+                await _erase(db, index, events)
+                delays = backoff(1, 600)
+            except StorageError as error:
+                log.error("A redacted message is not yet removed from the vault. %s", error)
+                await clock.sleep(next(delays))
+
+
+async def _erase(db: Database, index: Index, events: list[EventId]) -> None:
+    if index.is_needed:
+        paths = await index.holding(events)
+
+        def forget(tx: Tx) -> None:
+            for path in paths:
+                erasures.forget_recalled(tx, path)
+                folding.drop_summaries(tx)
+
+        # Before, since afterwards a crash would leave no trace of which archives held the words.
+        await db.write(forget)
+        await index.erase(events)
+        await db.write(forget)
+        await db.scrub()
+    await db.write(lambda tx: erasures.settle(tx, events))

@@ -1,0 +1,160 @@
+"""One fold, in steps that can each be cut short and run again."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from cornbot.core.entry import Entry
+from cornbot.core.errors import CornbotError, TurnError
+from cornbot.core.ids import EventId, RoomId, derived_id, new_id
+from cornbot.fold import markdown, question
+from cornbot.fold.archiving import Archivist
+from cornbot.fold.lifecycle import FOLD, LIFECYCLE, people, trusted
+from cornbot.fold.model_rules import main_session, on_behalf
+from cornbot.fold.paths import archive_path
+from cornbot.fold.summaries import within
+from cornbot.fold.times import iso, parse_time
+from cornbot.fold.topics import Origin, Topics, label
+from cornbot.fold.vault import Archive, Unreadable, Vault
+from cornbot.matrix.render import literal
+from cornbot.matrix.steward import Steward
+from cornbot.matrix.survey import Survey
+from cornbot.runtime.asking import Asker
+from cornbot.runtime.environment import Environment
+from cornbot.store import folding, heirs
+from cornbot.store.folding import Plan
+
+log = logging.getLogger(__name__)
+
+Talk = Callable[[RoomId], Awaitable[Sequence[Entry]]]
+"""Everything that has been said in a room."""
+TOMBSTONE = "m.room.tombstone"
+
+
+class Unfoldable(CornbotError):
+    pass
+
+
+def root_text(name: str, summary: str, path: str, segment: str) -> str:
+    lines = [f"**{literal(markdown.one_line(name, 200) or 'Conversation')}**", literal(summary)]
+    if path:
+        lines.append(f"Archive: {literal(markdown.one_line(path, 1000))}")
+    lines.append(f"Segment: {literal(markdown.one_line(segment, 255))}")
+    return "\n".join(filter(None, lines))
+
+
+@dataclass(frozen=True, slots=True)
+class Folder:
+    env: Environment
+    vault: Vault
+    steward: Steward
+    talk: Talk
+    topics: Topics
+
+    async def fold(self, segment: Survey, origin: Origin, plan: Plan | None) -> str:
+        """Returns the topic's label."""
+        steward = self.steward
+        self._require_power(segment, LIFECYCLE, *([] if segment.successor else [TOMBSTONE]))
+        if not people(self.env.settings.current, origin.home):
+            raise Unfoldable(f"Everyone has left its home room, {origin.home.id}.")
+        path = await self._add_talk(segment, origin)
+        topic, root = await self._progress(segment, origin, plan)
+        if topic is None or root is None:
+            archive = await self._excerpt(path, origin)
+            title = archive.fields.get("title") if archive and segment.encrypted else None
+            name = title or segment.name
+            plan = plan or await self._plan(segment.id, name, archive, origin)
+            topic = await self.topics.provide(plan, origin)
+            self._require_power(topic, FOLD)
+            text = root_text(name, plan.summary, path, segment.id)
+            root = await steward.notice(topic, derived_id("root", segment.id), text)
+        await self.env.db.write(lambda tx: heirs.add(tx, topic.id, origin.home.id))
+        archived = {"vault": path} if path else {}
+        if topic.get(FOLD, root).content != (entry := {"segment": segment.id, **archived}):
+            await steward.put(topic.id, FOLD, entry, root)
+            await self.topics.refresh(topic.id)
+        if segment.successor != topic.id:
+            moved = {
+                "body": "This conversation carries on in a thread.",
+                "replacement_room": topic.id,
+            }
+            await steward.put(segment.id, TOMBSTONE, moved)
+        folded = {
+            "state": "folded",
+            "folded_into": {"room": topic.id, "thread": root},
+            "folded_at": iso(self.env.clock.now()),
+        }
+        # Someone may have written while the fold was under way.
+        await self._add_talk(segment, origin)
+        await steward.put(segment.id, LIFECYCLE, segment.get(LIFECYCLE).content | archived | folded)
+        await self.env.db.write(lambda tx: folding.end_fold(tx, segment.id))
+        return label(topic)
+
+    def _require_power(self, room: Survey, *kinds: str) -> None:
+        for kind in kinds:
+            if not room.may_state(self.steward.user_id, kind):
+                raise Unfoldable(f"The bot lacks the power to send {kind} in {room.id}. Raise it.")
+
+    async def _progress(
+        self, segment: Survey, origin: Origin, plan: Plan | None
+    ) -> tuple[Survey | None, EventId | None]:
+        """The root that an earlier sweep, or another tool, got as far as posting."""
+        settings, bot = self.env.settings.current, self.steward.user_id
+        for topic in self.topics.rooms.values():
+            for root, entry in topic.each(FOLD):
+                if entry.text("segment") == segment.id and trusted(settings, entry.sender):
+                    return topic, EventId(root)
+        for topic in self.topics.open_to(origin):
+            writer = topic.get(LIFECYCLE).sender
+            senders = sorted({bot, writer, segment.get(LIFECYCLE).sender})
+            # Without a plan, only a lost state folder or another tool can have left a root.
+            posted = await self.steward.notices(topic.id, senders, 100 if plan else 1)
+            if found := posted.get(derived_id("root", segment.id)) or posted.get(segment.id):
+                return topic, found
+        return None, None
+
+    async def _add_talk(self, segment: Survey, origin: Origin) -> str:
+        """Add what was said in the segment room to its archive, and return the archive's path."""
+        lifecycle = segment.get(LIFECYCLE)
+        path = lifecycle.text("vault")
+        if said := await self.talk(segment.id):
+            if not await self._excerpt(path, origin):
+                since = parse_time(lifecycle.text("since")) or 0
+                path = archive_path(origin.home.id, segment.id, since)
+            await Archivist(self.env.db, self.vault).add(path, origin.home.id, said)
+        return path
+
+    async def _excerpt(self, path: str, origin: Origin) -> Archive | None:
+        if not path:
+            return None
+        chars = self.env.settings.current.fold.excerpt_chars
+        try:
+            archive = await asyncio.to_thread(self.vault.tail, path, chars)
+        except Unreadable as error:
+            log.warning("A segment's archive is left out: %s", error)
+            return None
+        return archive if archive.room is None or archive.room in origin.versions else None
+
+    async def _plan(
+        self, segment: RoomId, name: str, archive: Archive | None, origin: Origin
+    ) -> Plan:
+        env, home = self.env, origin.home
+        settings, chosen = env.settings.current, question.Choice()
+        users = people(settings, home)
+        try:
+            model, user = await env.db.write(
+                lambda tx: on_behalf(tx, settings, main_session(tx, home.id), users)
+            )
+            ready = await env.models.ready(model)
+            said = markdown.visible(archive.text) if archive else ""
+            said = within(said, (ready.context_tokens - ready.output_tokens) // 2)
+            labels = [label(topic) for topic in self.topics.open_to(origin)]
+            prompt = question.prompt(markdown.one_line(name, 200), said, labels)
+            answer = await Asker(env).ask(model, question.SYSTEM, prompt, user=user, room=home.id)
+            chosen = question.choice(answer, settings.fold.topic_confidence)
+        except TurnError as error:
+            log.warning("%s is filed as %s: %s", segment, question.UNSORTED, error)
+        plan = Plan(chosen.topic, chosen.summary, new_id("topic"))
+        await env.db.write(lambda tx: folding.begin_fold(tx, segment, plan), flush=True)
+        return plan

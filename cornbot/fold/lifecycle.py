@@ -1,0 +1,37 @@
+"""The room state that records segments and folds, in the format shared with other tools."""
+
+from urllib.parse import quote
+
+from cornbot.config.access import is_operator, listed, may_chat
+from cornbot.config.settings import Settings
+from cornbot.core.ids import RoomId, UserId
+from cornbot.matrix.survey import Survey
+
+LIFECYCLE = "ai.cornball.lifecycle"
+FOLD = "ai.cornball.fold"
+HOME = "ai.cornball.home"
+"""In a topic room's creation content: the home room that it was made for."""
+
+
+def trusted(settings: Settings, writer: UserId) -> bool:
+    return (
+        writer == settings.matrix.user_id
+        or is_operator(settings.access, writer)
+        or listed(writer, settings.fold.trusted_writers)
+    )
+
+
+def people(settings: Settings, home: Survey) -> dict[UserId, int]:
+    """Whom to invite to a home room's segments and topics, with the power that they get there."""
+    joined = home.members("join") - {settings.matrix.user_id}
+    allowed = [user for user in joined if may_chat(settings.access, user, home.id)]
+    return {user: 100 if len(allowed) == 1 else max(home.power(user), 0) for user in allowed}
+
+
+def link(room: RoomId, via: str, event: str | None = None) -> str:
+    target = "/".join(quote(part, safe="!$:") for part in (room, event) if part)
+    return f"https://matrix.to/#/{target}?via={quote(via, safe=':')}"
+
+
+def server_of(user: str) -> str:
+    return user.partition(":")[2]

@@ -1,0 +1,54 @@
+"""Which models may see a conversation outside the turn that it was part of."""
+
+from collections.abc import Collection
+
+from cornbot.config.access import may_use, room_listed
+from cornbot.config.settings import Settings
+from cornbot.core.errors import Refused
+from cornbot.core.ids import RoomId, UserId
+from cornbot.core.session import Session
+from cornbot.sessions.key import session_key
+from cornbot.sessions.preferences import model_label
+from cornbot.store import sessions
+from cornbot.store.database import Tx
+
+
+def chain(settings: Settings, label: str) -> list[str]:
+    """The model and its fallbacks."""
+    labels: list[str] = []
+    step: str | None = label
+    while step in settings.models and step not in labels:
+        labels.append(step)
+        step = settings.models[step].fallback
+    return labels
+
+
+def on_behalf(
+    tx: Tx, settings: Settings, session: Session, users: Collection[UserId]
+) -> tuple[str, UserId | None]:
+    """A model, and a user to ask it as, such that no fallback is barred to any of `users`."""
+    room = session.room_id
+    everyone: list[UserId | None] = [*sorted(users)] or [None]
+    for user in everyone:
+        label = model_label(tx, settings, session, user)
+        models = [settings.models[each] for each in chain(settings, label)]
+        reached = [models[0], *(model for model in models if may_use(model, user, room))]
+        if all(may_use(model, other, room) for model in reached for other in everyone):
+            return label, user
+    raise Refused("No model is open to everyone who took part.")
+
+
+def may_carry(settings: Settings, label: str, source: RoomId | None, room: RoomId) -> bool:
+    """Whether what was said in `source` may go to this model, or its fallbacks, from `room`."""
+
+    def open_to(each: str, where: RoomId) -> bool:
+        rooms = settings.models[each].rooms
+        return rooms is None or room_listed(where, rooms)
+
+    reached = (each for each in chain(settings, label) if open_to(each, room))
+    return source is None or all(open_to(each, source) for each in reached)
+
+
+def main_session(tx: Tx, room: RoomId) -> Session:
+    sessions.ensure(tx, session_key(room), room)
+    return sessions.get(tx, session_key(room))

@@ -1,0 +1,15 @@
+"""Who may read an archive."""
+
+from cornbot.core.ids import RoomId, UserId
+from cornbot.store import fold_state, heirs
+from cornbot.store.database import Tx
+
+
+def may_read(tx: Tx, bot: UserId, room: RoomId, filed: RoomId) -> bool:
+    """Whether everyone joined or invited in `room` belongs to an archive's room, `filed`."""
+    versions = heirs.versions(tx, filed)
+    if room in versions:
+        return True
+    audience = fold_state.members(tx, room, "join", "invite") - {bot}
+    readers = set().union(*(fold_state.members(tx, version, "join") for version in versions))
+    return bool(audience) and audience <= readers

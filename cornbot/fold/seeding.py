@@ -1,0 +1,175 @@
+"""Rehydration: giving a folded thread, or a segment room, the tail of its archive."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from cornbot.config.access import room_listed
+from cornbot.core.errors import MatrixError, ModelError
+from cornbot.core.ids import EventId, Json, RoomId, UserId
+from cornbot.core.session import Seeding, Session
+from cornbot.fold import markdown
+from cornbot.fold.lifecycle import FOLD, LIFECYCLE, trusted
+from cornbot.fold.model_rules import main_session, may_carry
+from cornbot.fold.readers import may_read
+from cornbot.fold.vault import Archive, Unreadable, Vault
+from cornbot.matrix.survey import Stated
+from cornbot.runtime.environment import Environment
+from cornbot.sessions.key import session_key
+from cornbot.sessions.preferences import model_label
+from cornbot.sessions.tokens import text_tokens
+from cornbot.store import erasures, fold_state, heirs, seeds, sessions
+from cornbot.store.database import Tx
+
+log = logging.getLogger(__name__)
+
+ReadState = Callable[[RoomId, str, str, float], Awaitable[Json]]
+_LOOKUP_S = 3
+_RETRY_S = 600
+
+
+def index_arrived(tx: Tx, room: RoomId, kind: str, key: str) -> None:
+    """An index that comes late opens a session that was looked up in vain."""
+    if kind == FOLD and key:
+        seeds.reopen(tx, session_key(room, EventId(key)))
+    elif kind == LIFECYCLE:
+        seeds.reopen(tx, session_key(room))
+
+
+class Seeder:
+    """A History. Whatever goes wrong here, the turn goes ahead unseeded."""
+
+    def __init__(self, env: Environment, vault: Vault, read_state: ReadState) -> None:
+        self._env = env
+        self._vault = vault
+        self._read_state = read_state
+
+    async def prepare(self, session: Session) -> None:
+        room, db = session.room_id, self._env.db
+        if room is None:
+            return
+        try:
+            if session.seeding is Seeding.SEEDED:
+                await self._review(session, room)
+            elif session.seeding is Seeding.OPEN and session.seed_after <= self._env.clock.now():
+                await self._look_up(session, room)
+        except MatrixError as error:
+            log.warning("Not seeded, because the fold index could not be read: %s", error)
+            if error.transient:
+                await db.write(lambda tx: seeds.postpone(tx, session.key, _RETRY_S))
+            else:
+                await db.write(lambda tx: seeds.give_up(tx, session.key))
+        except Unreadable as error:
+            log.warning("Not seeded: %s", error)
+            await db.write(lambda tx: seeds.give_up(tx, session.key))
+
+    async def _look_up(self, session: Session, room: RoomId) -> None:
+        db, root = self._env.db, session.thread_root
+        kind, key = (FOLD, root) if root else (LIFECYCLE, "")
+        entry = await self._read_state(room, FOLD, root, _LOOKUP_S) if root else {}
+
+        def settle(tx: Tx) -> Stated | None:
+            # The writer comes from the sync. Where a server ignores `format=event`, content
+            # shaped like an event could name any sender that it liked.
+            held = fold_state.find(tx, room, kind, key)
+            content = entry or (held.content if held else {})
+            if not _is_index(kind, content):
+                seeds.give_up(tx, session.key)
+                return None
+            return Stated(held.sender if held and held.content == content else UserId(""), content)
+
+        if not (found := await db.write(settle)):
+            return
+        if not found.text("vault") or (root and not found.text("segment")):
+            raise Unreadable("The fold index is malformed.")
+        archive = await self._tail(found.text("vault"))
+        filed = archive.room
+        own = filed and room in await db.read(lambda tx: heirs.versions(tx, filed))
+        if not own and not trusted(self._env.settings.current, found.sender):
+            raise Unreadable(
+                f"The fold index was written by {found.sender!r}, who is neither an operator nor "
+                "in fold.trusted_writers."
+            )
+        await self._plant(session, room, archive)
+
+    async def _review(self, session: Session, room: RoomId) -> None:
+        """People come and go, so who may read is settled anew at each turn."""
+
+        def look(tx: Tx) -> tuple[str | None, str | None]:
+            seed = seeds.find(tx, session.key)
+            return (seed[0], self._objection(tx, session, room, seed[1])) if seed else (None, None)
+
+        path, objection = await self._env.db.read(look)
+        if objection and session.framing:
+            log.warning("The archive is now withheld: %s", objection)
+            await self._env.db.write(lambda tx: seeds.withhold(tx, session.key))
+        elif path and not objection and not session.framing:
+            await self._plant(session, room, await self._tail(path))
+
+    async def _tail(self, path: str) -> Archive:
+        chars = self._env.settings.current.fold.excerpt_chars
+        try:
+            async with asyncio.timeout(_LOOKUP_S):
+                return await asyncio.to_thread(self._vault.tail, path, chars)
+        except TimeoutError:
+            raise Unreadable(f"The vault gave no answer in {_LOOKUP_S} s.") from None
+
+    async def _plant(self, session: Session, room: RoomId, archive: Archive) -> None:
+        label = await self._env.db.write(lambda tx: self._inherit(tx, session, room, archive.room))
+        text = archive.text
+        with suppress(ModelError):
+            model = await self._env.models.ready(label)
+            # The framing is never trimmed later, so it must leave room for the conversation.
+            most = (model.context_tokens - model.output_tokens) // 2
+            while len(shown := markdown.visible(text)) > 100 and text_tokens(shown) > most:
+                text = markdown.tail(text, len(shown) * 3 // 4, whole=True)
+
+        def plant(tx: Tx) -> str | None:
+            kept = text
+            for event in erasures.among(tx, markdown.ids_in(text)):
+                kept = markdown.without(kept, event)
+            objection = self._objection(tx, sessions.get(tx, session.key), room, archive.room)
+            framing = None if objection else markdown.visible(kept) or None
+            seeds.plant(tx, session.key, archive.path, archive.room, framing, markdown.ids_in(kept))
+            return objection or (None if framing else "it is empty.")
+
+        if reason := await self._env.db.write(plant):
+            log.warning("Not seeded from %r: %s", archive.path, reason)
+
+    def _inherit(self, tx: Tx, session: Session, room: RoomId, filed: RoomId | None) -> str:
+        """A conversation carries on with the model that its room had chosen."""
+        settings = self._env.settings.current
+        label = model_label(tx, settings, session, None)
+        if session.model or not filed or not may_read(tx, settings.matrix.user_id, room, filed):
+            return label
+        source = main_session(tx, heirs.versions(tx, filed)[-1])
+        configured = settings.rooms.get(filed)
+        chosen = source.model or (configured.model if configured else None)
+        if chosen in settings.models and chosen and chosen != label:
+            rooms = settings.models[chosen].rooms
+            if rooms is None or room_listed(room, rooms):
+                sessions.set_model(tx, session.key, chosen)
+                return chosen
+        return label
+
+    def _objection(
+        self, tx: Tx, session: Session, room: RoomId, filed: RoomId | None
+    ) -> str | None:
+        settings = self._env.settings.current
+        if filed is None or filed == room:
+            return None
+        if not may_read(tx, settings.matrix.user_id, room, filed):
+            return "not everyone here belongs to the room that it is filed under."
+        askers: set[UserId] = fold_state.members(tx, room, "join") - {settings.matrix.user_id}
+        for label in {model_label(tx, settings, session, user) for user in askers}:
+            if not may_carry(settings, label, filed, room):
+                return f'the model "{label}" is not open to the room that it is filed under.'
+        return None
+
+
+def _is_index(kind: str, content: Json) -> bool:
+    """False where nothing is wrong, yet nothing is to be seeded."""
+    if kind == LIFECYCLE:
+        return content.get("state") in ("segment", "folded") and "vault" in content
+    return bool(content) and ("vault" in content or not isinstance(content.get("segment"), str))

@@ -1,0 +1,123 @@
+"""Filing a cleared conversation as a room of its own."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from cornbot.core.clock import backoff
+from cornbot.core.errors import CornbotError, MatrixError
+from cornbot.core.ids import RoomId
+from cornbot.fold.lifecycle import LIFECYCLE, people
+from cornbot.fold.markdown import one_line
+from cornbot.fold.times import day, iso
+from cornbot.fold.vault import Unreadable, Vault
+from cornbot.matrix.steward import Steward
+from cornbot.matrix.survey import Survey
+from cornbot.runtime.environment import Environment
+from cornbot.store import erasures, folding, heirs
+from cornbot.store.database import Tx
+from cornbot.store.folding import Filing
+
+log = logging.getLogger(__name__)
+
+
+class Filer:
+    def __init__(self, env: Environment, vault: Vault, steward: Steward) -> None:
+        self._env = env
+        self._vault = vault
+        self._steward = steward
+        self._filing = asyncio.Lock()
+
+    async def run(self) -> None:
+        with self._env.db.signals.listen(folding.FILINGS) as asked:
+            delays = backoff(5, 3600)
+            while True:
+                asked.clear()
+                if await self.file_all():
+                    delays = backoff(5, 3600)
+                    await asked.wait()
+                else:
+                    await self._env.clock.wait(asked, next(delays))
+
+    async def file_all(self) -> bool:
+        """Returns whether nothing is left to try again."""
+        async with self._filing:
+            complete = True
+            for filing in await self._env.db.read(folding.filings_due):
+                try:
+                    await self._file(filing)
+                except CornbotError as error:
+                    complete = False
+                    log.warning("A segment of %s is not filed yet: %s", filing.home, error)
+            return complete
+
+    async def _file(self, filing: Filing) -> None:
+        steward, operation, room = self._steward, filing.operation, filing.room_id
+
+        def note(tx: Tx, done: bool = False) -> None:
+            folding.note_filing(tx, operation, room, done=done)
+            if room:
+                heirs.add(tx, room, filing.home)
+
+        if not room and filing.tried:
+            room = await steward.created_by(operation)
+        home = await self._survey(filing.home)
+        invited = people(self._env.settings.current, home) if home else {}
+        if not room and home and invited:
+            await self._env.db.write(note, flush=True)
+            room = await self._create(filing, home)
+        await self._env.db.write(note)
+        segment = await self._survey(room) if room else None
+        if segment is None:
+            log.warning("No segment is filed for %s, because everyone has left.", filing.home)
+        else:
+            if not filing.room_id:
+                segment = await steward.invite(segment, invited.keys() - segment.members("leave"))
+            if operation not in await steward.notices(segment.id, [steward.user_id], 10):
+                await steward.notice(
+                    segment,
+                    operation,
+                    f"This conversation is archived as `{filing.path}`. Write here to carry it on.",
+                )
+            # The opening line may have been redacted since the room was named after it.
+            name = await self._name(filing, segment.encrypted)
+            if name != segment.name and segment.get("m.room.name").sender == steward.user_id:
+                await steward.put(segment.id, "m.room.name", {"name": name})
+        await self._env.db.write(lambda tx: note(tx, done=True))
+
+    async def _create(self, filing: Filing, home: Survey) -> RoomId:
+        lifecycle = {
+            "state": "segment",
+            "segment_of": home.id,
+            "since": iso(filing.since),
+            "vault": filing.path,
+        }
+        return await self._steward.create(
+            filing.operation,
+            await self._name(filing, home.encrypted),
+            people(self._env.settings.current, home),
+            state={LIFECYCLE: lifecycle},
+            creation={},
+            encrypted=home.encrypted,
+        )
+
+    async def _name(self, filing: Filing, encrypted: bool) -> str:
+        # A room's name is never encrypted.
+        if not encrypted or self._env.settings.current.fold.name_encrypted_segments:
+            with suppress(Unreadable):
+                fields = (await asyncio.to_thread(self._vault.tail, filing.path, 1)).fields
+                source = [fields.get("opening", "")]
+                erased = await self._env.db.read(lambda tx: erasures.among(tx, source))
+                if (title := one_line(fields.get("title", ""), 60)) and not erased:
+                    return f"{title} ({day(filing.since)})"
+        return f"Conversation ({day(filing.since)} {iso(filing.since)[11:16]} UTC)"
+
+    async def _survey(self, room: RoomId) -> Survey | None:
+        """None for a room that the bot has left."""
+        try:
+            found = await self._steward.survey(room)
+        except MatrixError as error:
+            if error.status in (403, 404):
+                return None
+            raise
+        return found if self._steward.user_id in found.members("join") else None

@@ -1,0 +1,174 @@
+"""The sweep: finding the segments that are due, and folding each."""
+
+import asyncio
+import logging
+from functools import partial
+
+from cornbot.core.errors import CornbotError, MatrixError
+from cornbot.core.ids import RoomId
+from cornbot.core.tracebacks import where_raised
+from cornbot.fold.folding import Folder, Talk, Unfoldable
+from cornbot.fold.lifecycle import LIFECYCLE, trusted
+from cornbot.fold.policy import Candidate, due
+from cornbot.fold.segments import Filer
+from cornbot.fold.steps import Outcome, Report, Step
+from cornbot.fold.times import DAY, parse_time
+from cornbot.fold.topics import Origin, Topics
+from cornbot.fold.vault import Vault
+from cornbot.matrix.steward import Steward
+from cornbot.matrix.survey import Survey
+from cornbot.runtime.environment import Environment
+from cornbot.store import fold_state, folding, heirs, values
+
+log = logging.getLogger(__name__)
+
+_LAST_SWEEP = "fold.last_sweep"
+# A sleeping laptop's monotonic clock stands still, so the date is looked at this often.
+_GLANCE_S = 3600
+
+
+class Sweeper:
+    """Only for the holder of the state lock. It reads the server, so it needs no sync."""
+
+    def __init__(self, env: Environment, vault: Vault, steward: Steward, talk: Talk) -> None:
+        self.filer = Filer(env, vault, steward)
+        self._env = env
+        self._vault = vault
+        self._steward = steward
+        self._talk = talk
+        self._sweeping = asyncio.Lock()
+
+    async def daily(self) -> None:
+        """Start it once the stored room state is up to date."""
+        db, clock = self._env.db, self._env.clock
+        interrupted = bool(await db.read(folding.plans))
+        while True:
+            last = await db.read(lambda tx: values.get(tx, _LAST_SWEEP))
+            if interrupted or last is None or not 0 <= clock.now() - last < DAY:
+                try:
+                    if await db.read(lambda tx: fold_state.mentioning(tx, LIFECYCLE, ["segment"])):
+                        await self.sweep(lambda _: None)
+                    await db.write(lambda tx: values.put(tx, _LAST_SWEEP, tx.now))
+                except CornbotError as error:
+                    log.warning("The sweep failed, and is tried again in an hour: %s", error)
+            interrupted = False
+            await clock.sleep(_GLANCE_S)
+
+    async def sweep(self, report: Report, dry_run: bool = False) -> None:
+        async with self._sweeping:
+            if not dry_run:
+                await self.filer.file_all()
+            await _Sweep(self._env, self._vault, self._steward, self._talk, report).run(dry_run)
+
+
+class _Sweep:
+    def __init__(
+        self, env: Environment, vault: Vault, steward: Steward, talk: Talk, report: Report
+    ) -> None:
+        self._env = env
+        self._steward = steward
+        self._report = report
+        self._topics = Topics(env.settings.current, steward)
+        self._folder = Folder(env, vault, steward, talk, self._topics)
+        self._segments: dict[RoomId, Survey] = {}
+        self._candidates: list[Candidate] = []
+        self._joined: list[RoomId] = []
+        self._total = 0
+
+    async def run(self, dry_run: bool) -> None:
+        self._joined = await self._steward.joined()
+        for room in self._joined:
+            try:
+                await self._discover(room)
+            except MatrixError as error:
+                await self._do_without(room, error)
+        for segment in self._segments.values():
+            try:
+                await self._date(segment)
+            except CornbotError as error:
+                self._tell("failed", segment, str(error), extra=True)
+        plans = await self._env.db.read(folding.plans)
+        for room in () if dry_run else plans.keys() - self._segments.keys():
+            await self._env.db.write(partial(folding.end_fold, segment=room))
+        begun = [s.id for s in self._segments.values() if s.id in plans or self._is_moved(s)]
+        rooms = dict.fromkeys([*begun, *due(self._candidates, self._env.settings.current.fold)])
+        self._total += len(rooms)
+        for room in rooms:
+            segment = self._segments[room]
+            if dry_run:
+                self._tell("due", segment, "")
+                continue
+            try:
+                topic = await self._folder.fold(
+                    segment, await self._origin(segment), plans.get(room)
+                )
+            except CornbotError as error:
+                self._tell("failed", segment, str(error))
+            except Exception as error:
+                self._tell("failed", segment, f"cornbot hit a fault: {where_raised(error)}")
+            else:
+                self._tell("folded", segment, topic)
+
+    async def _discover(self, room: RoomId) -> None:
+        said = await self._steward.content(room, LIFECYCLE)
+        if said.get("state") == "folded" and isinstance(said.get("segment_of"), str):
+            self._topics.homes[room] = said["segment_of"]
+        if said.get("state") not in ("segment", "topic"):
+            return
+        found = await self._steward.survey(room)
+        lifecycle = found.get(LIFECYCLE)
+        if not trusted(self._env.settings.current, lifecycle.sender):
+            reason = f"{lifecycle.sender!r} wrote its state, and is not in fold.trusted_writers."
+            self._tell("skipped", found, reason, extra=True)
+        elif lifecycle.text("state") == "topic":
+            self._topics.rooms[room] = found
+        elif lifecycle.text("segment_of"):
+            self._topics.homes[room] = RoomId(lifecycle.text("segment_of"))
+            self._segments[room] = found
+        else:
+            self._tell("skipped", found, "Its state names no home room.", extra=True)
+
+    async def _do_without(self, room: RoomId, error: MatrixError) -> None:
+        known = await self._env.db.read(lambda tx: fold_state.find(tx, room, LIFECYCLE))
+        # A topic room that went unseen would be created a second time.
+        if error.transient and (not known or known.content.get("state") == "topic"):
+            raise error
+        self._tell("failed", Survey(room, {}), str(error), extra=True)
+
+    async def _date(self, segment: Survey) -> None:
+        if segment.successor and not self._is_moved(segment):
+            return  # It has been upgraded, and its successor is the segment now.
+        idle = await self._steward.quiet_for(segment.id)
+        since = parse_time(segment.get(LIFECYCLE).content.get("since"))
+        if idle is None and since is not None:
+            idle = self._env.clock.now() - since
+        if idle is None:
+            self._tell("skipped", segment, "It cannot be dated.", extra=True)
+        self._candidates.append(Candidate(segment.id, self._topics.homes[segment.id], idle))
+
+    def _is_moved(self, segment: Survey) -> bool:
+        return segment.successor in self._topics.rooms
+
+    async def _origin(self, segment: Survey) -> Origin:
+        versions = [self._topics.homes[segment.id]]
+        versions += await self._env.db.read(lambda tx: heirs.versions(tx, versions[0])[1:])
+        current = next((room for room in reversed(versions) if room in self._joined), None)
+        if current is None:
+            raise Unfoldable(f"The bot is no longer in its home room, {versions[0]}.")
+        home = await self._steward.survey(current)
+        return Origin(home, frozenset(versions), home.encrypted or segment.encrypted)
+
+    def _tell(
+        self,
+        outcome: Outcome,
+        room: Survey,
+        detail: str,
+        *,
+        extra: bool = False,
+    ) -> None:
+        self._total += extra
+        if outcome == "folded":
+            log.info("Folded %s", room.id)
+        elif outcome != "due":
+            log.warning("%s is not folded in this sweep: %s", room.id, detail)
+        self._report(Step(outcome, room.id, room.name, detail, self._total))

@@ -1,0 +1,139 @@
+"""The topic rooms that a home room's segments may fold into."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from cornbot.config.settings import Settings
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import RoomId, UserId, derived_id
+from cornbot.fold.lifecycle import FOLD, HOME, LIFECYCLE, link, people, server_of
+from cornbot.fold.question import same_topic
+from cornbot.matrix.render import literal
+from cornbot.matrix.steward import OPERATION, Steward
+from cornbot.matrix.survey import Survey
+from cornbot.store.folding import Plan
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a segment comes from."""
+
+    home: Survey
+    """In its newest version."""
+    versions: frozenset[RoomId]
+    encrypted: bool
+
+
+def label(topic: Survey) -> str:
+    return topic.name or topic.get(LIFECYCLE).text("topic")
+
+
+def suits(settings: Settings, topic: Survey, origin: Origin, homes: Mapping[str, RoomId]) -> bool:
+    """Whether a fold shows nobody what they could not read already. `homes` is by segment."""
+    audience = topic.members("join", "invite") - {settings.matrix.user_id}
+    if topic.successor or topic.is_open or (origin.encrypted and not topic.encrypted):
+        return False
+    if not audience <= origin.home.members("join"):
+        return False
+    if audience >= people(settings, origin.home).keys():
+        return True
+    # Someone has to be invited, so the room must hold nothing from any other home.
+    made_for = topic.get("m.room.create").text(HOME)
+    sources = {homes.get(entry.text("segment")) for _, entry in topic.each(FOLD)}
+    return sources <= origin.versions and (
+        made_for in origin.versions or not (made_for or audience)
+    )
+
+
+@dataclass(slots=True)
+class Topics:
+    """As one sweep finds them, and adds to them."""
+
+    settings: Settings
+    steward: Steward
+    rooms: dict[RoomId, Survey] = field(default_factory=dict)
+    homes: dict[str, RoomId] = field(default_factory=dict)
+
+    def open_to(self, origin: Origin) -> list[Survey]:
+        found = (room for _, room in sorted(self.rooms.items()))
+        return [room for room in found if suits(self.settings, room, origin, self.homes)]
+
+    async def refresh(self, room: RoomId) -> Survey:
+        self.rooms[room] = await self.steward.survey(room)
+        return self.rooms[room]
+
+    def made_by(self, plan: Plan) -> Survey | None:
+        creations = ((room, room.get("m.room.create")) for room in self.rooms.values())
+        return next(
+            (room for room, made in creations if made.text(OPERATION) == plan.operation), None
+        )
+
+    async def provide(self, plan: Plan, origin: Origin) -> Survey:
+        """The plan's topic room, with the home room's people in it."""
+        made = self.made_by(plan)
+        named = [room for room in self.open_to(origin) if same_topic(label(room), plan.topic)]
+        invited = people(self.settings, origin.home)
+        for candidate in [made, *named] if made else named:
+            # Asking the model took time, in which anyone may have been let in.
+            topic = await self.refresh(candidate.id)
+            if suits(self.settings, topic, origin, self.homes):
+                break
+        else:
+            room = await self.steward.create(
+                plan.operation,
+                plan.topic,
+                invited,
+                state={LIFECYCLE: {"state": "topic", "topic": plan.topic}},
+                creation={HOME: origin.home.id},
+                encrypted=origin.encrypted,
+            )
+            topic = await self.refresh(room)
+        topic = self.rooms[topic.id] = await self.steward.invite(topic, invited)
+        try:
+            if topic.get("m.room.create").text(OPERATION) == plan.operation:
+                await self._announce(topic, origin.home)
+            await self._gather(topic, origin, invited)
+        except MatrixError as error:
+            log.warning("%s is not yet announced, or not yet in its Space: %s", topic.id, error)
+        return topic
+
+    async def _announce(self, topic: Survey, home: Survey) -> None:
+        bot, operation = self.steward.user_id, derived_id("announce", topic.id)
+        if operation not in await self.steward.notices(home.id, [bot], 3):
+            where = link(topic.id, server_of(bot))
+            await self.steward.notice(
+                home, operation, f"New topic: [{literal(label(topic))}]({where})"
+            )
+
+    async def _gather(self, topic: Survey, origin: Origin, invited: Mapping[UserId, int]) -> None:
+        """One Space for each set of people, so that nobody learns of another's topics."""
+        steward, bot = self.steward, self.steward.user_id
+        if any(self._spaces(topic)):
+            space_id = next(iter(self._spaces(topic)))
+            space = await steward.survey(space_id)
+            await steward.invite(space, invited.keys() - space.members("leave"))
+            return
+        operation = derived_id("space", *sorted(invited))
+        siblings = (space for room in self.open_to(origin) for space in self._spaces(room))
+        joined = await steward.joined()
+        space_id = (
+            next((space for space in siblings if space in joined), None)
+            or await steward.created_by(operation)
+            or await steward.create(
+                operation, "cornbot topics", invited, state={}, creation={"type": "m.space"}
+            )
+        )
+        space = await steward.survey(space_id)
+        await steward.invite(space, invited.keys() - space.members("leave"))
+        via = {"via": [server_of(bot)]}
+        if not space.get("m.space.child", topic.id).content:
+            await steward.put(space_id, "m.space.child", via, topic.id)
+        await steward.put(topic.id, "m.space.parent", {**via, "canonical": True}, space_id)
+        await self.refresh(topic.id)
+
+    def _spaces(self, topic: Survey) -> list[RoomId]:
+        parents = topic.each("m.space.parent")
+        return [RoomId(space) for space, s in parents if s.sender == self.steward.user_id]

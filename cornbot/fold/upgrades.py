@@ -1,0 +1,173 @@
+"""Carrying a room's sessions, settings and fold entries over to its upgrade."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from cornbot.config.access import may_invite
+from cornbot.core.clock import backoff
+from cornbot.core.errors import CornbotError, MatrixError
+from cornbot.core.ids import EventId, RoomId, derived_id
+from cornbot.core.session import Session
+from cornbot.fold.archiving import Archivist
+from cornbot.fold.folding import TOMBSTONE, root_text
+from cornbot.fold.lifecycle import FOLD, LIFECYCLE, link, server_of, trusted
+from cornbot.fold.readers import may_read
+from cornbot.fold.vault import Archive, Unreadable, Vault
+from cornbot.matrix.steward import Steward
+from cornbot.matrix.survey import Survey
+from cornbot.runtime.environment import Environment
+from cornbot.sessions.key import session_key
+from cornbot.store import fold_state, heirs, seeds, sessions, transcript
+from cornbot.store.database import Tx
+from cornbot.store.fold_state import Held
+
+log = logging.getLogger(__name__)
+
+CREATE = "m.room.create"
+_THREADS_REOPENED = 20
+
+
+def note_upgrade(tx: Tx, room: RoomId, kind: str) -> None:
+    """Call it for new state. The main timeline moves at once, ahead of the next message."""
+    if kind == TOMBSTONE:
+        tx.signal(heirs.TOPIC)
+        successor = _content(tx, room, TOMBSTONE).get("replacement_room")
+        room = RoomId(successor if isinstance(successor, str) else "")
+    elif kind != CREATE:
+        return
+    predecessor = _content(tx, room, CREATE).get("predecessor")
+    old = predecessor.get("room_id") if isinstance(predecessor, dict) else None
+    # Either room alone could claim anything. A folded segment's tombstone is no upgrade either.
+    if not isinstance(old, str) or old == room:
+        return
+    source = RoomId(old)
+    if _content(tx, source, TOMBSTONE).get("replacement_room") != room:
+        return
+    if heirs.add(tx, room, source, is_upgrade=True):
+        heirs.copy_room_settings(tx, source, room)
+        if sessions.find(tx, session_key(source)):
+            sessions.ensure(tx, session_key(room), room)
+            heirs.move_session(tx, session_key(source), session_key(room))
+
+
+def _content(tx: Tx, room: RoomId, kind: str) -> dict[str, object]:
+    held = fold_state.find(tx, room, kind)
+    return held.content if held else {}
+
+
+class Carrier:
+    """A thread cannot start from another room's event, so each is given a new root."""
+
+    def __init__(self, env: Environment, vault: Vault, steward: Steward) -> None:
+        self._env = env
+        self._vault = vault
+        self._steward = steward
+        self._followed: set[str] = set()
+
+    async def run(self) -> None:
+        db = self._env.db
+        with db.signals.listen(heirs.TOPIC) as changed:
+            delays = backoff(5, 3600)
+            while True:
+                changed.clear()
+                complete = True
+                for tombstone in await db.read(fold_state.successors_unseen):
+                    await self._follow(tombstone)
+                for heir in (heir for heir in await db.read(heirs.every) if heir.carrying):
+                    try:
+                        await self._carry(heir.parent, heir.room)
+                    except CornbotError as error:
+                        complete = False
+                        log.warning("Not all of %s is carried over yet: %s", heir.parent, error)
+                await (changed.wait() if complete else self._env.clock.wait(changed, next(delays)))
+
+    async def _follow(self, tombstone: Held) -> None:
+        successor = tombstone.content["replacement_room"]
+        access = self._env.settings.current.access
+        if successor not in self._followed and may_invite(access, tombstone.sender):
+            self._followed.add(successor)
+            try:
+                await self._steward.join(successor, server_of(tombstone.sender))
+            except MatrixError as error:
+                log.warning(
+                    "Invite the bot to %r, the upgrade of %s: %s", successor, tombstone.room, error
+                )
+
+    async def _carry(self, old: RoomId, room: RoomId) -> None:
+        db, steward, settings = self._env.db, self._steward, self._env.settings.current
+        new = await steward.survey(room)
+        lifecycle, entries, threads = await db.read(
+            lambda tx: (
+                fold_state.find(tx, old, LIFECYCLE),
+                {held.key: held for held in fold_state.each(tx, old, FOLD) if held.content},
+                _threads(tx, old),
+            )
+        )
+        if lifecycle and trusted(settings, lifecycle.sender) and not new.get(LIFECYCLE).content:
+            if new.may_state(steward.user_id, LIFECYCLE):
+                await steward.put(room, LIFECYCLE, lifecycle.content)
+            else:
+                log.warning("The bot lacks the power to send %s in %s.", LIFECYCLE, room)
+        for thread in threads[_THREADS_REOPENED:]:
+            if thread.thread_root not in entries:
+                await Archivist(db, self._vault).archive(thread.key)
+        roots = [*entries, *(t.thread_root for t in threads[:_THREADS_REOPENED][::-1])]
+        posted = await steward.notices(room, [steward.user_id], 100) if roots else {}
+        for root in dict.fromkeys(filter(None, roots)):
+            await self._reopen(old, EventId(root), entries.get(root), new, posted)
+        await db.write(lambda tx: heirs.carried(tx, room))
+
+    async def _reopen(
+        self,
+        old: RoomId,
+        old_root: EventId,
+        entry: Held | None,
+        new: Survey,
+        posted: dict[str, EventId],
+    ) -> None:
+        db, steward = self._env.db, self._steward
+        archive = await self._archive(entry) if entry else None
+        # The bot's own signature must not lend weight to an entry that would not be honoured.
+        own = archive and archive.room == old
+        if entry and not own and not trusted(self._env.settings.current, entry.sender):
+            entry = archive = None
+        source = session_key(old, old_root)
+        if not entry and not await db.read(lambda tx: transcript.last(tx, source, 1)):
+            return
+        where = link(old, server_of(steward.user_id), old_root)
+        text = f"[This thread]({where}) carries on here."
+        if entry:
+            title, bot = "", steward.user_id
+            if archive and (filed := archive.room):
+                shown = await db.read(lambda tx: may_read(tx, bot, new.id, filed))
+                title = archive.fields.get("title", "") if shown else ""
+            path, segment = archive.path if archive else "", str(entry.content.get("segment"))
+            text = root_text(title, "", path, segment)
+        operation = derived_id("carried", new.id, old_root)
+        root = posted.get(operation) or await steward.notice(new, operation, text)
+
+        def move(tx: Tx) -> None:
+            target = session_key(new.id, root)
+            sessions.ensure(tx, target, new.id, root)
+            if transcript.last(tx, source, 1):
+                heirs.move_session(tx, source, target)
+            # This holds even where the bot has no power to write the index.
+            if archive and not seeds.find(tx, target):
+                seeds.plant(tx, target, archive.path, archive.room, None)
+
+        await db.write(move)
+        if entry and not new.get(FOLD, root).content and new.may_state(steward.user_id, FOLD):
+            await steward.put(new.id, FOLD, entry.content, root)
+
+    async def _archive(self, entry: Held) -> Archive | None:
+        if isinstance(path := entry.content.get("vault"), str):
+            with suppress(Unreadable):
+                return await asyncio.to_thread(self._vault.tail, path, 1)
+        return None
+
+
+def _threads(tx: Tx, room: RoomId) -> list[Session]:
+    """Those with something in them, the newest first."""
+    found = sessions.recent(tx, 1_000_000, room)
+    return [s for s in found if s.thread_root and transcript.last(tx, s.key, 1)]

@@ -1,0 +1,205 @@
+"""Work on rooms that can be repeated safely, and that gives up rather than waits for long."""
+
+import json
+import logging
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from cornbot.core.clock import backoff
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import EventId, Json, RoomId, UserId
+from cornbot.matrix.client import Client, Query
+from cornbot.matrix.crypto import Audience, Crypto
+from cornbot.matrix.crypto.values import MEGOLM, list_at, object_at, text_at
+from cornbot.matrix.render import render
+from cornbot.matrix.survey import Stated, Survey, creators_rule
+
+log = logging.getLogger(__name__)
+
+OPERATION = "ai.cornball.operation"
+"""In a room's creation content, and in a notice's: the id of the act that made it."""
+_SEGMENT_LINE = re.compile(r"^Segment: (!\S+)\s*$", re.M)
+_SPEECH = ["m.room.message", "m.room.encrypted", "m.sticker"]
+_TRIES = 4
+_LONGEST_WAIT_S = 15
+
+
+async def _at_once() -> None:
+    pass
+
+
+class Steward:
+    def __init__(
+        self, client: Client, crypto: Crypto, pace: Callable[[], Awaitable[None]] = _at_once
+    ) -> None:
+        """`pace` is awaited before each event, so that answers can have the rate limit first."""
+        self.user_id = client.user_id
+        self._client = client
+        self._crypto = crypto
+        self._pace = pace
+
+    async def joined(self) -> list[RoomId]:
+        return list(list_at(await self._call("GET", "joined_rooms"), "joined_rooms"))
+
+    async def content(self, room: RoomId, kind: str) -> Json:
+        """One piece of state, empty where there is none."""
+        content: Json = await self._patiently(lambda: self.glance(room, kind, "", 60))
+        return content
+
+    async def glance(self, room: RoomId, kind: str, key: str, timeout: float) -> Json:
+        """One piece of state in one request, never repeated. Empty where there is none."""
+        try:
+            path = ("rooms", room, "state", kind, key)
+            return await self._client.request("GET", *path, timeout=timeout)
+        except MatrixError as error:
+            if error.status == 404:
+                return {}
+            raise
+
+    async def survey(self, room: RoomId) -> Survey:
+        async def read() -> Any:
+            async with self._client.exchange("GET", "rooms", room, "state") as response:
+                with suppress(ValueError, RecursionError):
+                    if isinstance(events := json.loads(await response.read()), list):
+                        return events
+            raise MatrixError("The homeserver did not answer with the room's state.")
+
+        state = {
+            (text_at(event, "type"), text_at(event, "state_key")): Stated(
+                UserId(text_at(event, "sender")), object_at(event, "content")
+            )
+            for event in await self._patiently(read)
+        }
+        return Survey(room, state)
+
+    async def created_by(self, operation: str) -> RoomId | None:
+        for room in await self.joined():
+            if (await self.content(room, "m.room.create")).get(OPERATION) == operation:
+                found = await self.survey(room)
+                if found.get("m.room.create").sender == self.user_id:
+                    return room
+        return None
+
+    async def create(
+        self,
+        operation: str,
+        name: str,
+        people: Mapping[UserId, int],
+        *,
+        state: Mapping[str, Json],
+        creation: Json,
+        encrypted: bool = False,
+    ) -> RoomId:
+        """A private room for these people, with their power. Ask `created_by` before a retry."""
+        offered = await self._call("GET", "capabilities")
+        version = text_at(offered, "capabilities", "m.room_versions", "default")
+        power = {user: min(level, 100) for user, level in people.items()}
+        if not creators_rule(version):
+            power[self.user_id] = 100
+        # Whoever is let in later must not find the earlier conversations there.
+        state = {"m.room.history_visibility": {"history_visibility": "invited"}, **state}
+        if encrypted:
+            state = {"m.room.encryption": {"algorithm": MEGOLM}, **state}
+        body = {
+            "preset": "private_chat",
+            "name": name,
+            "invite": sorted(people),
+            "creation_content": {OPERATION: operation, **creation},
+            "power_level_content_override": {"users": power},
+            "initial_state": [{"type": t, "state_key": "", "content": c} for t, c in state.items()],
+            **({"room_version": version} if version else {}),
+        }
+        return RoomId(text_at(await self._call("POST", "createRoom", body=body), "room_id"))
+
+    async def invite(self, room: Survey, people: Iterable[UserId]) -> Survey:
+        """Invite those who are not there, and return the room as it then stands."""
+        missing = sorted(set(people) - room.members("join", "invite", "ban"))
+        for user in missing:
+            try:
+                await self._call("POST", "rooms", room.id, "invite", body={"user_id": user})
+            except MatrixError as error:
+                if error.transient:
+                    raise
+                log.warning("Could not invite %s to %s: %s", user, room.id, error)
+        return await self.survey(room.id) if missing else room
+
+    async def join(self, room: RoomId, via: str) -> None:
+        await self._call("POST", "join", room, query={"via": via, "server_name": via})
+
+    async def put(self, room: RoomId, kind: str, content: Json, key: str = "") -> None:
+        await self._call("PUT", "rooms", room, "state", kind, key, body=content)
+
+    async def notice(self, room: Survey, operation: str, markdown: str) -> EventId:
+        """Servers forget transaction ids, so look in `notices` before a retry."""
+        kind, content = "m.room.message", {"msgtype": "m.notice", **render(markdown)}
+        if room.encrypted:
+            settings = room.get("m.room.encryption").content
+            audience = Audience(room.members("join", "invite"), settings)
+            content = await self._crypto.encrypt(room.id, kind, content, audience)
+            kind = "m.room.encrypted"
+        # Outside the ciphertext, so that it is found even when the keys are lost.
+        content[OPERATION] = operation
+        sent = await self._call("PUT", "rooms", room.id, "send", kind, operation, body=content)
+        return EventId(text_at(sent, "event_id"))
+
+    async def notices(self, room: RoomId, senders: Sequence[str], pages: int) -> dict[str, EventId]:
+        """These senders' recent notices, by operation id or by the segment that they name."""
+        found = {}
+        async for event in self._history(room, {"senders": list(senders)}, pages):
+            content = object_at(event, "content")
+            if text_at(event, "sender") in senders and "m.relates_to" not in content:
+                body = text_at(content, "body") if content.get("msgtype") == "m.notice" else ""
+                for name in (text_at(content, OPERATION), *_SEGMENT_LINE.findall(body)[-1:]):
+                    found[name] = EventId(text_at(event, "event_id"))
+        return found
+
+    async def quiet_for(self, room: RoomId) -> float | None:
+        """Seconds since a person last wrote there. None if nobody has."""
+        async for event in self._history(room, {"not_senders": [self.user_id]}, 1000):
+            is_person = text_at(event, "content", "msgtype") != "m.notice"
+            if is_person and text_at(event, "sender") != self.user_id:
+                # The server's own reckoning needs no agreement between its clock and ours.
+                age, sent = object_at(event, "unsigned").get("age"), event.get("origin_server_ts")
+                if isinstance(age, int):
+                    return age / 1000
+                if isinstance(sent, int):
+                    return self._client.clock.now() - sent / 1000
+        return None
+
+    async def _history(self, room: RoomId, only: Json, pages: int) -> AsyncIterator[Json]:
+        token, chosen = None, json.dumps({"types": _SPEECH, **only})
+        for _ in range(pages):
+            query: Query = {"dir": "b", "limit": 100, "filter": chosen, "from": token}
+            page = await self._call("GET", "rooms", room, "messages", query=query)
+            for event in list_at(page, "chunk"):
+                if text_at(event, "type") in _SPEECH:
+                    yield event
+            if text_at(page, "end") in ("", token):
+                return
+            token = page["end"]
+
+    async def _call(
+        self, method: str, *path: str, body: Json | None = None, query: Query | None = None
+    ) -> Json:
+        if method != "GET":
+            await self._pace()
+        answer: Json = await self._patiently(
+            lambda: self._client.request(method, *path, body=body, query=query, timeout=60),
+            repeatable=method != "POST",
+        )
+        return answer
+
+    async def _patiently(self, ask: Callable[[], Awaitable[Any]], repeatable: bool = True) -> Any:
+        delays = backoff()
+        for _ in range(_TRIES - 1):
+            try:
+                return await ask()
+            except MatrixError as error:
+                # Only a rate limit says for certain that nothing was done.
+                may_repeat = error.status == 429 or (repeatable and error.transient)
+                if not may_repeat or (error.retry_after or 0) > _LONGEST_WAIT_S:
+                    raise
+                await self._client.clock.sleep(error.retry_after or next(delays))
+        return await ask()

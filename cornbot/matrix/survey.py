@@ -1,0 +1,85 @@
+"""A room's whole state, as the server gave it at one moment."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from cornbot.core.ids import Json, RoomId, UserId
+
+_UNLIMITED = 2**53
+
+
+@dataclass(frozen=True, slots=True)
+class Stated:
+    sender: UserId
+    content: Json
+
+    def text(self, name: str) -> str:
+        value = self.content.get(name)
+        return value if isinstance(value, str) else ""
+
+
+_NOTHING = Stated(UserId(""), {})
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    id: RoomId
+    state: Mapping[tuple[str, str], Stated]
+
+    def get(self, kind: str, key: str = "") -> Stated:
+        """Empty where the room has no such state."""
+        return self.state.get((kind, key), _NOTHING)
+
+    def each(self, kind: str) -> Iterator[tuple[str, Stated]]:
+        return ((key, s) for (of, key), s in self.state.items() if of == kind and s.content)
+
+    def members(self, *memberships: str) -> frozenset[UserId]:
+        listed = self.each("m.room.member")
+        return frozenset(UserId(user) for user, s in listed if s.text("membership") in memberships)
+
+    @property
+    def name(self) -> str:
+        return self.get("m.room.name").text("name")
+
+    @property
+    def encrypted(self) -> bool:
+        return ("m.room.encryption", "") in self.state
+
+    @property
+    def is_open(self) -> bool:
+        """Whether people can get at it without an invitation."""
+        rule = self.get("m.room.join_rules").text("join_rule")
+        visibility = self.get("m.room.history_visibility").text("history_visibility")
+        return rule not in ("invite", "knock", "") or visibility == "world_readable"
+
+    @property
+    def successor(self) -> RoomId:
+        return RoomId(self.get("m.room.tombstone").text("replacement_room"))
+
+    def power(self, user: UserId) -> int:
+        create = self.get("m.room.create")
+        others = create.content.get("additional_creators")
+        is_creator = user == create.sender or (isinstance(others, list) and user in others)
+        if is_creator and creators_rule(create.text("room_version")):
+            return _UNLIMITED
+        return self._level("users", user, "users_default", 0)
+
+    def may_state(self, user: UserId, kind: str) -> bool:
+        return self.power(user) >= self._level("events", kind, "state_default", 50)
+
+    def _level(self, table: str, name: str, default: str, fallback: int) -> int:
+        levels = self.get("m.room.power_levels").content
+        listed = levels.get(table)
+        level = levels.get(default, fallback)
+        if isinstance(listed, dict):
+            level = listed.get(name, level)
+        try:
+            # Old room versions allow a number in a string.
+            return int(level)
+        except (TypeError, ValueError):
+            return fallback
+
+
+def creators_rule(version: str) -> bool:
+    """Whether creators have unlimited power, and must not be listed in the power levels."""
+    return version.isdecimal() and int(version) >= 12

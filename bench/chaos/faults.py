@@ -12,7 +12,7 @@ SEND, SYNC, CHAT = "PUT .*/send/", "GET .*/sync", "POST /api/chat"
 NETWORK = {
     "homeserver: connection dropped": ("matrix", [SEND, SYNC, ""], {"drop": True}),
     "homeserver: connection stalled": ("matrix", [SEND, SYNC, ""], {"delay": 3, "drop": True}),
-    "homeserver: request arrives late": ("matrix", [SEND, ""], {"delay": 2}),
+    "homeserver: request arrives late": ("matrix", [SEND, SEND, ""], {"delay": 8, "outlive": True}),
     "homeserver: send's response lost": ("matrix", [SEND], {"lose_response": True}),
     "homeserver: other response lost": ("matrix", [SYNC, "^POST", ""], {"lose_response": True}),
     "homeserver: response cut short": ("matrix", [SEND, SYNC], {"cut_after": 20}),

@@ -43,6 +43,7 @@ class Fault:
 
     delay          hold the request for so many seconds, or until `lift`, before the rest
     stall          hold it until `lift`
+    outlive        pass a held request on even if its sender has gone meanwhile
     status, body   answer with these, and never pass it on
     drop           close the connection, and never pass it on
     lose_response  pass it on, then close the connection without the answer
@@ -53,6 +54,7 @@ class Fault:
     times: int | None = 1
     delay: float = 0
     stall: bool = False
+    outlive: bool = False
     status: int | None = None
     body: dict | None = None
     drop: bool = False
@@ -74,6 +76,7 @@ class Proxy:
         self.target = target.rstrip("/")
         self.requests = []
         self.faults = []
+        self._orphans = []
 
     async def start(self):
         self._http = aiohttp.ClientSession(
@@ -94,6 +97,8 @@ class Proxy:
 
     async def stop(self):
         await self._runner.cleanup()
+        for task in self._orphans:
+            task.cancel()
         await self._http.close()
 
     def inject(self, pattern="", **what):
@@ -111,6 +116,12 @@ class Proxy:
         self.requests.append(request)
         fault = next((f for f in self.faults if f.armed and request.matches(f.pattern)), Fault())
         fault.hits += 1
+        if not fault.outlive:
+            return await self._serve(incoming, request, fault)
+        self._orphans.append(task := asyncio.create_task(self._serve(incoming, request, fault)))
+        return await asyncio.shield(task)
+
+    async def _serve(self, incoming, request, fault):
         try:
             if fault.stall or fault.delay:
                 await _wait(fault.lifted, None if fault.stall else fault.delay)

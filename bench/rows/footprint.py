@@ -93,7 +93,7 @@ async def _add_turns(bot, room, count):
 async def _add_rooms(stage, bot, _, count):
     """The bot's own account makes them, which takes Synapse half as long as inviting it."""
     as_bot = stage.signed_in(bot.account)
-    await asyncio.gather(*(as_bot.room() for _ in range(count - 1)))
+    await asyncio.gather(*(as_bot.room(creation_content={"number": n}) for n in range(1, count)))
 
 
 async def _change_store(bot, change):

@@ -106,7 +106,9 @@ class Room(Conversation):
 
     async def thread(self, first=None):
         """Open a thread on a notice, which the bot leaves unanswered, and ask `first` in it."""
-        thread = self.thread_from(await self.say("A new thread", msgtype="m.notice"))
+        # Equal events that are sent in the same millisecond get one id.
+        root = await self.say("A new thread", msgtype="m.notice", nonce=secrets.token_hex(8))
+        thread = self.thread_from(root)
         if first:
             await thread.ask(first)
         return thread

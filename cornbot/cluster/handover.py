@@ -96,7 +96,7 @@ class Handover:
             return None, None
         workspace = settings.workspaces.get(workspace_of(settings, session) or "")
         self._worker = workspace.worker if workspace else None
-        if not session.filled or session.seeding is Seeding.OPEN:
+        if not session.filled or session.seeding in (Seeding.OPEN, Seeding.SEEDED):
             return lease, session
         self._defer(tx)
         return lease, None

@@ -24,6 +24,7 @@ from cornbot.store.queue import Item, Kind
 log = logging.getLogger(__name__)
 _RETRY_S = 1.0
 _FOLLOWERS_S = 10
+_MOST_RUNS = 25
 
 
 class Answering:
@@ -57,6 +58,9 @@ class Answering:
             return await self.give_up(due, ending.stop_notice(due.reply))
         if due.is_new and (refusal := self._restraint.refusal(self._settings.current, questions)):
             return await self.give_up(due, refusal)
+        if not due.is_new and await self._db.read(lambda tx: _is_hopeless(tx, due)):
+            notice = f"I was cut off {_MOST_RUNS} times while answering this. My log says why."
+            return await self.give_up(due, notice)
         with self._presence.typing(room), self._outbox.budget.owing():
             fresh = [item for item in due.items if "again" not in item.details]
             inputs = [entry for item in fresh if (entry := await self._prepare(due, item))]
@@ -126,3 +130,8 @@ class Answering:
         except Exception as error:
             # The final text does not depend on this.
             log.error("Streaming stopped: %s", where_raised(error))
+
+
+def _is_hopeless(tx: Tx, due: Due) -> bool:
+    """A message that kills every run must not hold its session, and a paid model, for ever."""
+    return runs.attempts(tx, due.session.key, due.reply.id) >= _MOST_RUNS

@@ -26,6 +26,7 @@ from cornbot.store.database import Database
 
 if TYPE_CHECKING:
     from cornbot.api.route import Route
+    from cornbot.fold.index import Index
 
 Service = Callable[[], Coroutine[Any, Any, None]]
 
@@ -53,6 +54,8 @@ class Parts:
     reloaders: list[Callable[[Settings], Awaitable[None]]] = field(default_factory=list)
     """Called with the old settings, once the new ones are in force."""
     before_sync: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+    index: "Index | None" = None
+    """The vault's search index."""
     worker: str | None = None
     """The name that this process was given, if it is a worker."""
 

@@ -44,10 +44,6 @@ class Presence:
         finally:
             self._activity(room).turns -= 1
 
-    def renew(self, room: RoomId) -> None:
-        """Clients stop showing that someone types once a message of theirs arrives."""
-        self._activity(room)
-
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:

@@ -3,7 +3,6 @@
 import json
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import suppress
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId, UserId
@@ -120,8 +119,11 @@ class Reader:
         try:
             event = events.parse(room, raw)
             if isinstance(event, Sealed):
-                with suppress(Undecryptable):
-                    return events.parse(room, await self._crypto.decrypt(room, raw))
+                return events.parse(room, await self._crypto.decrypt(room, raw))
+        except Undecryptable as failure:
+            # The key may well be in the backup, once the server answers again.
+            if failure.outage:
+                raise failure.outage from None
         except events.Malformed as error:
             log.warning("Skipped an event in the history of %s: %s", room, error)
             return None

@@ -53,6 +53,11 @@ def recent(tx: Tx, limit: int, session: SessionKey | None = None) -> list[Run]:
     return [_run(row) for row in tx.all(sql, *params, limit)]
 
 
+def attempts(tx: Tx, session: SessionKey, message: MessageId) -> int:
+    sql = "SELECT COUNT(*) FROM runs WHERE session_key = ? AND message_id = ?"
+    return int(tx.value(sql, session, message))
+
+
 def status(tx: Tx, run_id: RunId) -> Status | None:
     stored = tx.value("SELECT status FROM runs WHERE id = ?", run_id)
     return Status(stored) if stored else None

@@ -1,0 +1,26 @@
+"""Which waiting messages share a turn."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cornbot.chat.agenda import batch
+from cornbot.store.queue import Item, Kind
+
+kinds = st.sampled_from([Kind.QUESTION] * 6 + list(Kind))
+
+
+@given(st.integers(0, 5000), st.lists(st.tuples(kinds, st.integers(0, 900)), max_size=80))
+def test_a_batch_ends_on_a_question_and_never_passes_a_command(first, rest):
+    waiting = [
+        Item("!r", f"${number}", kind, "@kim:x", "x" * size)
+        for number, (kind, size) in enumerate([(Kind.QUESTION, first), *rest])
+    ]
+    taken = batch(waiting)
+    assert taken == waiting[: len(taken)]
+    assert taken[-1].kind is Kind.QUESTION
+    assert {item.kind for item in taken} <= {Kind.QUESTION, Kind.CONTEXT}
+    assert len(taken) == 1 or sum(len(item.text) for item in taken) <= 4000
+
+
+def test_a_long_backlog_is_answered_thirty_at_a_time():
+    assert len(batch([Item("!r", f"${n}", Kind.QUESTION, "@kim:x", "Hi") for n in range(99)])) == 30

@@ -1,0 +1,89 @@
+"""Edits, redactions and replies do what a person expects of them."""
+
+import pytest
+
+from tests.support.model import Gate, Reply
+from tests.support.waiting import eventually
+
+
+def files_holding(bot, words):
+    files = (path for path in bot.state.rglob("*") if path.is_file())
+    return [path.name for path in files if words.encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize("encrypted", [False, True])
+async def test_edits_and_replies(alice, bob, bot, model, encrypted):
+    room = await alice.room(bot, encrypted=encrypted)
+    thread = await room.thread()
+    older = await thread.say("I live in Pairs")
+    first = await thread.answer_to(older)
+    last = await thread.say("What is 2 + 3?")
+    answer = await thread.answer_to(last)
+
+    again = await thread.answer_to(await thread.edit(last, "What is 2 + 4?"))
+    assert (again.event_id, again.text) == (answer.event_id, "You said: What is 2 + 4?")
+    assert "2 + 3" not in model.last_request.text
+
+    await thread.edit(older, "I live in Paris")
+    await thread.ask("Say that again", reply_to=first)
+    assert model.last_request.dialogue[0] == ("user", "I live in Paris")
+    assert "> You said: I live in Pairs\n\nSay that again" in model.last_request.question
+    assert len(model.requests) == 4
+
+    model.script(Reply("Wrong start. ", Gate()))
+    running = await thread.say("Tell me about Mras")
+    draft = await thread.wait_for(lambda m: m.text == "Wrong start.")
+    fixed = await thread.answer_to(await thread.edit(running, "Tell me about Mars"))
+    assert (fixed.event_id, fixed.text) == (draft.event_id, "You said: Tell me about Mars")
+    assert "Wrong start" not in model.last_request.text
+
+    await room.invite(bob)
+    await bob.sees(thread).edit(older, "I live in a forgery")
+    await thread.ask("Where do I live?", mention=bot)
+    assert "forgery" not in model.last_request.text
+
+
+@pytest.mark.parametrize("encrypted", [False, True])
+async def test_a_redacted_message_is_in_no_file(alice, bot, model, encrypted):
+    room = await alice.room(bot, encrypted=encrypted)
+    await room.ask("An innocent remark")
+    archived = await room.say("My old password is marzipan")
+    await room.answer_to(archived)
+    await room.ask("/clear")
+    assert "innocent" in (await room.ask("/recall innocent")).text
+    live = await room.say("My new password is swordfish")
+    answer = await room.answer_to(live)
+    await room.thread_from(answer).ask("Noted?")
+    model.script("Something else.", "I will not repeat it.")
+    await room.ask("Change of subject")
+    await room.ask("About this", reply_to=live)
+    assert files_holding(bot, "marzipan") and files_holding(bot, "swordfish")
+
+    await room.redact(archived)
+    await room.redact(live)
+    await eventually(lambda: not files_holding(bot, "marzipan") + files_holding(bot, "swordfish"))
+    assert files_holding(bot, "innocent")
+    await room.ask("What is it?")
+    assert "swordfish" not in model.last_request.text
+    assert "About this" in model.last_request.text
+
+    model.script(Reply(gate := Gate(), "Too late."))
+    running = await room.say("My pin is quokka")
+    await gate.reached()
+    await room.redact(running)
+    await model.until(lambda: model.last_request.disconnected)
+    await room.ask("Anything?")
+    assert not await room.answers_to(running)
+    await eventually(lambda: not files_holding(bot, "quokka"))
+
+
+async def test_redacting_an_edit_brings_back_the_text_before_it(room, bot, model):
+    question = await room.say("Hello")
+    await room.answer_to(question)
+    edit = await room.edit(question, "Hello, my pin is quokka")
+    await room.answer_to(edit)
+    await room.redact(edit)
+    await room.ask("What did I say?")
+    assert model.last_request.dialogue[0][1].startswith("Hello")
+    assert "quokka" not in model.last_request.text
+    await eventually(lambda: not files_holding(bot, "quokka"))

@@ -1,0 +1,148 @@
+"""Every message is answered once, whenever the process or the homeserver dies."""
+
+import shutil
+
+import pytest
+
+from tests.support.model import Gate, Reply
+from tests.support.waiting import eventually
+
+
+async def answered_once(room, bot, questions):
+    await room.ask("Is that all?")
+    shown = await room.messages(bot)
+    for question in questions:
+        assert len([m for m in shown if question in m.mark["inputs"]]) == 1
+    assert all(m.mark["final"] for m in shown)
+
+
+@pytest.mark.parametrize("encrypted", [False, True])
+async def test_a_kill_before_during_or_after_a_streamed_reply(proxy, alice, bot, model, encrypted):
+    room = await alice.room(bot, encrypted=encrypted)
+    thread = await room.thread()
+
+    model.script(Reply(gate := Gate(), "Never seen."), "Answer one.")
+    before = await thread.say("before")
+    await gate.reached()
+    await bot.kill()
+    await bot.start()
+    assert (await thread.answer_to(before)).text == "Answer one."
+    assert model.last_request.dialogue == [("user", "before")]
+
+    model.script(Reply("Half of it. ", Gate()), "All of answer two.")
+    during = await thread.say("during")
+    draft = await thread.wait_for(lambda m: m.text == "Half of it.")
+    await bot.kill()
+    await bot.start()
+    final = await thread.answer_to(during)
+    assert (final.event_id, final.text) == (draft.event_id, "All of answer two.")
+
+    # The server takes the final text, and the bot never hears of it.
+    deaf = proxy.inject("PUT .*/send/", lose_response=True, times=None)
+    await eventually(lambda: proxy.seen("GET .*/sync"))
+    model.script(Reply(gate := Gate(), "Answer three."))
+    after = await thread.say("after")
+    await gate.reached()
+    blind = proxy.inject("GET .*/sync", status=502, times=None)
+    await room.say("This ends the sync that is under way", msgtype="m.notice")
+    await eventually(lambda: blind.hits)
+    gate.open()
+    await thread.answer_to(after)
+    await bot.kill()
+    deaf.lift()
+    blind.lift()
+    asked, sent = len(model.requests), len(proxy.seen("PUT .*/send/"))
+    await bot.start()
+    await answered_once(room, bot, [before, during, after])
+    # Reading the room was enough: nothing rests on the server remembering a transaction id.
+    assert (len(model.requests), len(proxy.seen("PUT .*/send/"))) == (asked + 1, sent + 1)
+
+
+async def test_150_messages_sent_while_it_was_down_are_each_answered_once(bob, bot, model):
+    room = await bob.room(bot)
+    thread = await room.thread("Hello")
+    await bot.kill()
+    questions = [await (room if n % 5 else thread).say(f"Question {n}.") for n in range(150)]
+    await bot.start()
+    for question in (questions[-1], questions[-5]):
+        await room.answer_to(question)
+    await answered_once(room, bot, questions)
+    answers = [m for m in await room.messages(bot) if m.thread is None]
+    assert {m.msgtype for m in answers} == {"m.text"}
+    in_order = [question for m in answers[:-1] for question in m.mark["inputs"]]
+    assert in_order == [question for n, question in enumerate(questions) if n % 5]
+
+
+async def test_an_old_copy_of_the_state_answers_nothing_again(room, bot, model, tmp_path):
+    await room.ask("one")
+    await bot.stop()
+    shutil.copytree(bot.state, tmp_path / "copy")
+    await bot.start()
+    two = await room.say("two")
+    await room.answer_to(two)
+    status = await room.say("/status")
+    await room.answer_to(status)
+    model.script(Reply("Half of it. ", Gate()), "All of it.")
+    three = await room.say("three")
+    await room.wait_for(lambda m: m.text == "Half of it.")
+    await bot.kill()
+    shutil.rmtree(bot.state)
+    shutil.copytree(tmp_path / "copy", bot.state)
+    await bot.start()
+    await room.answer_to(three)
+    await answered_once(room, bot, [two, status, three])
+    assert [text for _, text in model.last_request.dialogue] == [
+        *("one", "You said: one", "two", "You said: two", "three", "All of it.", "Is that all?")
+    ]
+
+
+async def test_a_message_past_the_catch_up_age_is_context_only(room, bot, model):
+    await bot.stop()
+    stale = await room.say("Is the oven on?")
+    bot.configure({"chat": {"catch_up_hours": 0}})
+    await bot.start()
+    await room.ask("Hello")
+    assert "oven" in model.last_request.text
+    assert not await room.answers_to(stale)
+
+
+async def test_sigterm_lets_the_running_turn_finish(room, bot, model):
+    model.script(Reply(gate := Gate(), "Finished."))
+    question = await room.say("Take your time")
+    await gate.reached()
+    bot.process.signal(15)
+    await bot.logged("Stopping")
+    gate.open()
+    assert await bot.exited() == 0
+    assert [m.text for m in await room.answers_to(question)] == ["Finished."]
+
+
+async def test_a_homeserver_that_is_down_is_waited_for(proxy, alice, new_bot):
+    down = proxy.inject(status=502, times=None)
+    bot = await new_bot(start=False)
+    await bot.start(wait=False)
+    await eventually(lambda: down.hits >= 2)
+    down.lift()
+    await bot.ready()
+    joins = proxy.inject("POST .*/join", status=404, times=2)
+    room = await alice.room(bot)
+    assert joins.hits == 2
+    down = proxy.inject(drop=True, times=None)
+    question = await room.say("Are you there?")
+    await eventually(lambda: down.hits >= 4)
+    down.lift()
+    await answered_once(room, bot, [question])
+
+
+async def test_a_second_daemon_and_a_wrong_password_are_turned_away(proxy, bot, new_bot):
+    second = await bot.cli("run")
+    assert second.returncode == 1
+    assert "already using" in second.stderr
+    stranger = await new_bot({"matrix": {"password": "wrong"}}, start=False)
+    logins = len(proxy.seen("POST .*/login"))
+    refused = await stranger.cli("run")
+    assert refused.returncode == 2
+    assert "password" in refused.stderr
+    assert "Traceback" not in second.stderr + refused.stderr
+    assert len(proxy.seen("POST .*/login")) == logins + 1
+    assert [path for path in bot.state.rglob("*") if path.stat().st_mode & 0o077] == []

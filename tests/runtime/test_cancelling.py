@@ -1,0 +1,115 @@
+"""Cancel, commit, end and crash, in every order."""
+
+import asyncio
+import tempfile
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cornbot.core.run import Status
+from cornbot.runtime import upkeep
+from cornbot.store import runs
+from tests.runtime.rig import open_rig, said
+from tests.support.waiting import eventually
+
+
+async def test_a_cancel_waits_for_the_commit_and_then_closes_the_executor(rig):
+    commit, closed = asyncio.Event(), []
+
+    async def executor(turn):
+        try:
+            yield said("Early", session_committed=False)
+            await commit.wait()
+            yield said("Committed")
+            await asyncio.Event().wait()
+        finally:
+            closed.append(True)
+
+    rig.executor = executor
+    handle = rig.start()
+    await eventually(lambda: rig.turns)
+    assert await rig.cancel(handle.run_id) is Status.CANCELLING
+    await eventually(lambda: handle._journal.cancelling.is_set())
+    assert (closed, await rig.records()) == ([], [])
+    commit.set()
+    assert (await handle.ended()).status is Status.CANCELLED
+    assert closed
+    assert [record.payload["text"] for record in await rig.records()] == ["Early", "Committed"]
+    assert await rig.cancel(handle.run_id) is Status.CANCELLED
+
+
+async def test_the_watchdog_fails_a_run_that_never_commits(tmp_path):
+    async def executor(turn):
+        yield said("Early", session_committed=False)
+        await asyncio.Event().wait()
+
+    async with open_rig(tmp_path, limits={"commit_wait_s": 0.05}) as rig:
+        rig.executor = executor
+        handle = rig.start()
+        await eventually(lambda: rig.turns)
+        await rig.cancel(handle.run_id)
+        run = await handle.ended()
+        assert (run.status, "limits.commit_wait_s" in run.error) == (Status.FAILED, True)
+        assert await rig.records() == []
+
+
+acts = st.sampled_from(["say", "say", "commit", "cancel", "end", "crash", "raise"])
+
+
+async def race(folder, plan):
+    steps, produced = asyncio.Queue(), []
+
+    async def executor(turn):
+        while (step := await steps.get()) != "end":
+            if step == "raise":
+                raise RuntimeError
+            produced.append(step)
+            yield said(str(len(produced)), session_committed=step == "commit")
+
+    async with open_rig(folder, limits={"commit_wait_s": 0.05}) as rig:
+        rig.executor = executor
+        handle, cancels = rig.start(), []
+        await handle.claimed()
+        for act, trips in [*plan, ("end", 0)]:
+            if act == "cancel":
+                cancels.append(asyncio.create_task(rig.cancel(handle.run_id)))
+            elif act == "crash":
+                await rig.runtime.close()
+            else:
+                steps.put_nowait(act)
+            for _ in range(trips):
+                await rig.db.read(lambda tx: None)
+        returned = await handle.ended()
+        accepted = Status.CANCELLING in await asyncio.gather(*cancels)
+        await upkeep.settle(rig.env, every=True)
+
+        run = await rig.db.read(lambda tx: runs.find(tx, handle.run_id))
+        log = await rig.log(run.id)
+        assert run.status.ended and returned in (None, run)
+        assert [chunk.index for chunk in log] == list(range(len(log)))
+        assert [c.payload["status"] for c in log if c.event_type == "done"] == [run.status]
+        assert log[-1].event_type == "done"
+        assert run.status is not (Status.COMPLETED if accepted else Status.CANCELLED)
+        assert await rig.cancel(run.id) is run.status
+        stored = [int(record.payload["text"]) for record in await rig.records()]
+        assert stored == list(range(1, len(stored) + 1))
+        if "commit" not in produced:
+            assert stored == []
+        elif returned:
+            assert len(stored) == len(produced)
+
+
+@given(st.lists(st.tuples(acts, st.integers(0, 3)), max_size=8))
+def test_a_race_leaves_one_end_state_and_each_durable_message_at_most_once(plan):
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(race(Path(folder), plan))
+
+
+@given(st.lists(st.sampled_from(Status)))
+def test_an_end_state_is_final(wishes):
+    status = Status.QUEUED
+    for wanted in wishes:
+        before, status = status, status.after(wanted)
+        assert status is before or not before.ended
+        assert status is not Status.CANCELLED or before in (Status.CANCELLING, status)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cornbot.chat.schedule import (
+from cornbot.chat.reminders.schedule import (
     BadSchedule,
     find_zone,
     first_repeat,

@@ -102,6 +102,8 @@ def local_time(moment: float, zone: str) -> str:
     return f"{local:%a} {local.day} {local:%b %Y, %H:%M} ({zone})"
 
 
-def explain(cron: str) -> str:
+def describe(due: float, cron: str | None, zone: str) -> str:
+    if cron is None:
+        return local_time(due, zone)
     words = CronSim(cron, datetime.fromtimestamp(0, UTC)).explain()
-    return words[0].lower() + words[1:]
+    return f"{words[0].lower()}{words[1:]}, next on {local_time(due, zone)}"

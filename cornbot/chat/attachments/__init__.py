@@ -1,0 +1,1 @@
+"""Pictures, files and voice messages in a conversation."""

@@ -1,0 +1,143 @@
+"""From an attachment's event to the message that a model gets."""
+
+import asyncio
+import re
+from dataclasses import dataclass, replace
+
+from cornbot.config.access import may_use
+from cornbot.config.live import LiveSettings
+from cornbot.core.entry import Entry
+from cornbot.core.errors import MatrixError, ModelError, Refused
+from cornbot.core.ids import Json, UserId
+from cornbot.core.protocols import ReadyModel
+from cornbot.core.session import Session
+from cornbot.core.turn import Image
+from cornbot.matrix.client import Client
+from cornbot.matrix.media import download
+from cornbot.matrix.render import literal
+from cornbot.media.errors import Unreadable
+from cornbot.media.files import read_image, read_pdf
+from cornbot.media.kinds import Kind, kind_of
+from cornbot.media.text import read_text
+from cornbot.media.voice import Transcriber
+from cornbot.runtime.models import Models
+from cornbot.sessions import preferences
+from cornbot.sessions.tokens import MOST_CHARS_PER_TOKEN, text_tokens
+from cornbot.store.database import Database
+
+# How a message begins until its attachment has been read. Afterwards it never does.
+UNREAD = re.compile(r"\[(?:picture|file|audio|video): (.*?)\](?:\n|\Z)", re.DOTALL)
+_AT_ONCE = 3
+_DOWNLOAD_S = 180
+_UNKNOWN_CONTEXT = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    entry: Entry
+    notice: str = ""
+    """In Markdown, for the sender."""
+    has_question: bool = True
+    """False where nothing could be read, and nothing was written beside it."""
+
+
+class AttachmentReader:
+    def __init__(self, settings: LiveSettings, db: Database, models: Models, client: Client) -> None:
+        self._settings = settings
+        self._db = db
+        self._models = models
+        self._client = client
+        self._transcriber = Transcriber()
+        self._places = asyncio.Semaphore(_AT_ONCE)
+
+    async def read(
+        self, session: Session, asker: UserId, entry: Entry, content: Json, *, among: int
+    ) -> Reading:
+        """`among` attachments share the room that the model has for them."""
+        label = UNREAD.match(entry.text)
+        name = " ".join(label[1].split())[:120] if label else "the attachment"
+        caption = entry.text[label.end() :] if label else entry.text
+        model = await self._model(session, asker)
+        room = model.context_tokens - model.output_tokens if model else _UNKNOWN_CONTEXT
+        # The other half is for the prompt, the tools and the questions that follow.
+        tokens = max(room // 2 // among - text_tokens(caption), 50)
+        sees = model is None or model.model.vision is not False
+        try:
+            kind, found = await self._open(session, entry, content, tokens, sees=sees)
+        except Unreadable as error:
+            text = f"(The attachment {name} could not be read. {error})\n{caption}".strip()
+            notice = f"I could not read {literal(name)}. {literal(str(error))}"
+            return Reading(replace(entry, text=text), notice, has_question=bool(caption))
+        if isinstance(found, Image):
+            text = f"(picture: {name})\n{caption}".strip()
+            return Reading(replace(entry, text=text, images=(found,)))
+        kept, notice = _fit(found, tokens), ""
+        if len(kept) < len(found):
+            notice = (
+                f"{literal(name)} is too long for this model, so it gets only the first "
+                f"{len(kept):,} characters. Send the part that matters, or pick another with /model."
+            )
+            kept += "\n[The rest is cut off.]"
+        if kind is Kind.AUDIO:
+            text = f"(voice message, transcribed) {kept}"
+        else:
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", kept))])
+            text = f"(file: {name})\n{fence}\n{kept.rstrip()}\n{fence}"
+        return Reading(replace(entry, text=f"{text}\n{caption}".strip()), notice)
+
+    async def _model(self, session: Session, asker: UserId) -> ReadyModel | None:
+        settings = self._settings.current
+        label = await self._db.read(
+            lambda tx: preferences.model_label(tx, settings, session, asker)
+        )
+        try:
+            return await self._models.ready(label)
+        except ModelError:
+            # The turn will try again, fall back, or say what is wrong.
+            return None
+
+    async def _open(
+        self, session: Session, entry: Entry, content: Json, tokens: int, *, sees: bool
+    ) -> tuple[Kind, str | Image]:
+        msgtype, limit = content.get("msgtype"), int(tokens * MOST_CHARS_PER_TOKEN)
+        if msgtype == "m.video":
+            raise Unreadable("I cannot watch a video. Send a picture from it.")
+        async with self._places:
+            data = await self._download(content)
+            kind = Kind.AUDIO if msgtype == "m.audio" else kind_of(data)
+            if kind is Kind.IMAGE:
+                if not sees:
+                    raise Unreadable("This model cannot see pictures. Pick another with /model.")
+                return kind, await read_image(data)
+            if kind is Kind.PDF:
+                return kind, await read_pdf(data, limit)
+            if kind is Kind.OTHER:
+                if msgtype == "m.image" and b"<svg" not in data[:2048]:
+                    raise Unreadable("The picture is damaged, or of a kind that I do not know.")
+                return kind, await asyncio.to_thread(read_text, data, limit)
+        voice = self._settings.current.voice
+        if voice is None:
+            raise Unreadable("Speech is not set up. An operator can add [voice] to my settings.")
+        if not may_use(voice, entry.sender, session.room_id):
+            raise Unreadable("Speech is not open to you in this room (voice.users, voice.rooms).")
+        return kind, await self._transcriber.transcribe(voice, data)
+
+    async def _download(self, content: Json) -> bytes:
+        limit = self._settings.current.limits.attachment_bytes
+        try:
+            async with asyncio.timeout(_DOWNLOAD_S):
+                data = await download(self._client, content, limit)
+        except (Refused, MatrixError) as error:
+            cause = "It could not be downloaded. " * isinstance(error, MatrixError)
+            raise Unreadable(f"{cause}{error}") from None
+        except TimeoutError:
+            raise Unreadable("Its download took too long. Send it again.") from None
+        if not data:
+            raise Unreadable("It is empty.")
+        return data
+
+
+def _fit(text: str, tokens: int) -> str:
+    while (size := text_tokens(text)) > tokens:
+        text = text[: int(len(text) * 0.98 * tokens / size)]
+    return text

@@ -1,0 +1,26 @@
+"""Removing the notes, prompts and reminders that a redacted message gave."""
+
+from cornbot.chat.hooks import Forgotten, Hooks
+from cornbot.core.ids import EventId, MessageId, SessionKey
+from cornbot.store import people, prompts, queue, reminders, replies, runs, transcript
+from cornbot.store.database import Tx
+
+
+def forget(hooks: Hooks, tx: Tx, forgotten: Forgotten) -> None:
+    copies: list[tuple[SessionKey, MessageId]] = []
+    for event in forgotten.events:
+        people.remove_note(tx, event)
+        prompts.forget(tx, event)
+        for number, _, key in reminders.asked_by(tx, event):
+            reminders.end(tx, number)
+            for message in reminders.take_copies(tx, number):
+                if waiting := queue.find(tx, EventId(message)):
+                    queue.remove(tx, [waiting])
+                answers = replies.given_to(tx, EventId(message))
+                copies += [(key, message), *((each.session, each.id) for each in answers)]
+    for key, message in copies:
+        transcript.remove(tx, key, [message])
+        runs.forget(tx, key, message)
+    if copies:
+        for forgetter in hooks.forgetters:
+            forgetter(tx, Forgotten(forgotten.room_id, (), tuple(copies)))

@@ -1,0 +1,39 @@
+"""Saying how to use the bot, once, in a room that it was invited to."""
+
+from cornbot.chat import posting
+from cornbot.config.live import LiveSettings
+from cornbot.core.ids import UserId, derived_id
+from cornbot.matrix.events import State
+from cornbot.matrix.inbox import Arrival
+from cornbot.matrix.render import literal
+from cornbot.matrix.rooms import Room
+from cornbot.sessions.key import session_key
+from cornbot.store import rooms, sessions
+from cornbot.store.database import Tx
+
+
+def greet(settings: LiveSettings, bot: UserId, tx: Tx, arrival: Arrival) -> bool:
+    event = arrival.event
+    if not (isinstance(event, State) and (event.type, event.key) == ("m.room.member", bot)):
+        return False
+    if not (arrival.live and event.content.get("membership") == "join"):
+        return False
+    creation = rooms.state(tx, event.room, "m.room.create")
+    if not settings.current.chat.greeting or (creation and creation[0] == bot):
+        return False
+    room, key = Room(tx, event.room), session_key(event.room)
+    name = literal(room.display_name(bot))
+    how = (
+        "While it is just us, I answer every message."
+        if room.is_private(bot)
+        else f"To ask me something, mention me, start with “{name}:”, or reply to me. "
+        "What else is said here, I read as context."
+    )
+    text = (
+        f"Hello, I am {name}, an AI assistant. {how} Each thread is its own conversation. "
+        "`!clear` starts afresh, and `!help` lists the commands."
+    )
+    sessions.ensure(tx, key, room.id)
+    # Named after the room, since a change of display name is a join event too.
+    posting.notify(tx, sessions.get(tx, key), derived_id("hello", room.id), text)
+    return False

@@ -1,0 +1,44 @@
+"""Leaving rooms that have emptied."""
+
+import logging
+
+from cornbot.core.clock import Clock
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import RoomId
+from cornbot.matrix.client import Client
+from cornbot.matrix.events import State
+from cornbot.matrix.inbox import Arrival
+from cornbot.matrix.rooms import PRESENT
+from cornbot.store import emptied
+from cornbot.store.database import Database, Tx
+
+log = logging.getLogger(__name__)
+_LOOK_AGAIN_S = 600
+
+
+def notice_departure(tx: Tx, arrival: Arrival) -> bool:
+    event = arrival.event
+    is_member = isinstance(event, State) and event.type == "m.room.member"
+    if is_member and event.content.get("membership") not in PRESENT:
+        tx.signal(emptied.TOPIC)
+    return False
+
+
+async def leave_emptied_rooms(db: Database, clock: Clock, client: Client) -> None:
+    with db.signals.listen(emptied.TOPIC) as wake:
+        while True:
+            wake.clear()
+            for room in await db.read(lambda tx: emptied.rooms(tx, client.user_id)):
+                try:
+                    await _leave_if_empty(client, room)
+                except MatrixError as error:
+                    log.warning("Could not leave the emptied room %s: %s", room, error)
+            await clock.wait(wake, _LOOK_AGAIN_S)
+
+
+async def _leave_if_empty(client: Client, room: RoomId) -> None:
+    # There is no way back into a private room, and the stored state may be behind.
+    joined = (await client.request("GET", "rooms", room, "joined_members")).get("joined")
+    if isinstance(joined, dict) and set(joined) == {client.user_id}:
+        await client.request("POST", "rooms", room, "leave")
+        log.info("Left %s, as nobody else is there", room)

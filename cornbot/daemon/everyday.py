@@ -1,0 +1,35 @@
+"""Wiring for attachments, reminders, notes and a room's manners."""
+
+from functools import partial
+
+from cornbot.chat.attachments.reading import AttachmentReader
+from cornbot.chat.attachments.turns import Attachments
+from cornbot.chat.commands import manners, notes, reminders, usage
+from cornbot.chat.forgetting import forget
+from cornbot.chat.greeting import greet
+from cornbot.chat.leaving import leave_emptied_rooms, notice_departure
+from cornbot.chat.notes import notes_context
+from cornbot.chat.reminders.delivery import deliver_reminders
+from cornbot.chat.reminders.tools import ReminderTools
+from cornbot.daemon.parts import ChatParts, Parts
+
+
+def install_turns(parts: Parts) -> None:
+    bot = parts.settings.current.matrix.user_id
+    parts.env.contexts.append(partial(notes_context, parts.db, bot))
+    parts.env.contexts.append(ReminderTools(parts.db, parts.settings))
+
+
+def install_chat(parts: Parts, chat: ChatParts) -> None:
+    settings, db, clock, hooks = parts.settings, parts.db, parts.clock, chat.hooks
+    files = AttachmentReader(settings, db, parts.env.models, chat.client)
+    attachments = Attachments(db, clock, chat.reader, files)
+    hooks.preparers.append(attachments)
+    parts.env.histories.append(attachments)
+    for module in (manners, notes, reminders, usage):
+        for command in module.COMMANDS:
+            hooks.commands.append(command)
+    hooks.observers += [partial(greet, settings, chat.bot), notice_departure]
+    hooks.forgetters.append(partial(forget, hooks))
+    chat.services.append(partial(deliver_reminders, settings, db, clock, chat.bot))
+    chat.services.append(partial(leave_emptied_rooms, db, clock, chat.client))

@@ -1,0 +1,122 @@
+"""Pictures, files and voice messages, from the room to the model."""
+
+import importlib.util
+import io
+import os
+import random
+
+import pytest
+from PIL import Image
+
+from tests.media.samples import pdf, picture, picture_bomb, speech
+from tests.support.model import Fail
+
+WESTERN = "Crème brûlée für 5 € – “très bien”"
+VOICE = {"org.matrix.msc3245.voice": {}}
+
+
+async def send(place, data, name, media_type, **how):
+    return await place.answer_to(await place.upload(data, name, media_type, **how))
+
+
+async def notices(place, bot):
+    return [m.text for m in await place.messages(bot) if m.msgtype == "m.notice"]
+
+
+async def test_pictures_and_files_reach_the_model_from_an_encrypted_thread(alice, new_bot, model):
+    names = ("anthropic", "openai")
+    bot = await new_bot({"models": {name: model.table(name) for name in names}})
+    thread = await (await alice.room(bot, encrypted=True)).thread()
+
+    answer = await send(thread, picture((3000, 2000), "JPEG"), "a.jpg", "image/jpeg", caption="Red?")
+    assert answer.encrypted and answer.thread == thread.root and "Red?" in answer.text
+    for name in names:
+        await thread.ask(f"/model {name}")
+        await thread.ask("And now?")
+    assert [request.provider for request in model.requests] == ["ollama", *names]
+    for request in model.requests:
+        (image,) = request.images
+        assert Image.open(io.BytesIO(image.data)).size == (1568, 1045)
+
+    for data, name, words in [
+        (WESTERN.encode("utf-16"), "notepad.txt", WESTERN),
+        (WESTERN.encode("cp1252"), "excel.csv", WESTERN),
+        (b"def f():\n    return '```'\n", "code.py", "def f():\n    return '```'"),
+        (pdf("Rent is due", "on Friday"), "lease.pdf", "on Friday"),
+    ]:
+        answer = await send(thread, data, name, "application/octet-stream", caption="Read this")
+        assert answer.msgtype == "m.text"
+        assert all(part in model.last_request.question for part in (name, words, "Read this"))
+    assert not model.rejections
+
+
+async def test_a_bad_attachment_gets_one_notice_and_its_caption_an_answer(alice, new_bot, model):
+    blind = model.table("openai", vision=False, context_tokens=4096)
+    bot = await new_bot({"limits": {"attachment_bytes": 600_000}, "models": {"blind": blind}})
+    room = await alice.room(bot)
+    for data, name, media_type, cause in [
+        (b"x" * 600_001, "large.txt", "text/plain", "limits.attachment_bytes"),
+        (picture((500, 500))[:200], "cut.png", "image/png", "damaged"),
+        (b"not a picture", "fake.jpg", "image/jpeg", "damaged"),
+        (picture_bomb(), "bomb.png", "image/png", "megapixels"),
+        (random.Random(1).randbytes(999), "a_*b*.zip", "application/zip", "not a kind of file"),
+        (b"", "empty.txt", "text/plain", "empty"),
+        (b"\0\0\0\x18ftypmp42", "film.mp4", "video/mp4", "video"),
+        (b"OggS\0 sound", "voice.ogg", "audio/ogg", "[voice]"),
+    ]:
+        thread = await room.thread()
+        answer = await send(thread, data, name, media_type, caption="What is 2 + 2?")
+        assert answer.msgtype == "m.text" and "What is 2 + 2?" in answer.text
+        (notice,) = await notices(thread, bot)
+        assert cause in notice and name in notice
+        assert not model.last_request.images
+
+    await room.ask("/model blind")
+    thread, asked = await room.thread(), len(model.requests)
+    alone = await send(thread, picture(), "cat.png", "image/png")
+    assert "cannot see pictures" in alone.text and await notices(thread, bot) == [alone.text]
+    assert len(model.requests) == asked
+
+    thread = await room.thread()
+    answer = await send(thread, b"1, 2, 3\n" * 70_000, "long.csv", "text/csv", caption="Sum it")
+    assert answer.msgtype == "m.text" and "1, 2, 3" in model.last_request.question
+    (notice,) = await notices(thread, bot)
+    assert "only the first" in notice
+
+
+async def test_a_voice_message_is_transcribed_by_a_server(alice, bob, new_bot, model):
+    voice = {"provider": "openai", "name": "whisper-1", "api_key": "dummy"}
+    voice |= {"base_url": model.table("openai")["base_url"], "users": [alice.user_id]}
+    bot = await new_bot({"voice": voice})
+    thread = await (await alice.room(bot, encrypted=True)).thread()
+    model.transcript = "Where is the station?"
+    answer = await send(thread, b"OggS\0 sound", "Voice message", "audio/ogg", **VOICE)
+    assert "Where is the station?" in answer.text
+    (heard,) = model.transcriptions
+    assert (heard.filename, heard.data) == ("voice.ogg", b"OggS\0 sound")
+
+    barred = await send(await bob.room(bot), b"OggS\0 sound", "a.ogg", "audio/ogg", **VOICE)
+    assert "voice.users" in barred.text and len(model.transcriptions) == 1
+
+    model.transcript = Fail(401)
+    failed = await send(thread, b"OggS\0 sound", "Voice message", "audio/ogg", **VOICE)
+    assert failed.msgtype == "m.notice" and "voice.api_key" in failed.text
+    assert len(model.requests) == 1
+
+
+async def test_real_speech_is_transcribed_by_a_real_whisper(alice, new_bot, model, program, tmp_path):
+    program("espeak-ng")
+    if not os.environ.get("CI") and not importlib.util.find_spec("faster_whisper"):
+        pytest.skip("the voice extra is not installed")
+    from huggingface_hub.constants import HF_HOME
+
+    bot = await new_bot(
+        {"voice": {"provider": "local", "name": "openai/whisper-tiny"}},
+        env={"CACHE_DIRECTORY": str(tmp_path / "cache"), "HF_HOME": HF_HOME},
+    )
+    room = await alice.room(bot, encrypted=True)
+    spoken = speech("Please remind me to water the garden tomorrow morning.")
+    asked = await room.upload(spoken, "Voice message", "audio/ogg", **VOICE)
+    answer = await room.answer_to(asked, timeout=240)
+    assert "water the garden" in model.last_request.question.lower()
+    assert "water the garden" in answer.text.lower()

@@ -10,7 +10,10 @@ from cornbot.store.database import Database, Tx
 def alone_with(tx: Tx, room: RoomId, bot: UserId, user: UserId) -> bool:
     # Stricter than Room.is_private: a room's admin can call anyone a service member.
     visibility = Room(tx, room).state("m.room.history_visibility").get("history_visibility")
-    return visibility != "world_readable" and set(rooms.members(tx, room, PRESENT, 3)) == {bot, user}
+    return visibility != "world_readable" and set(rooms.members(tx, room, PRESENT, 3)) == {
+        bot,
+        user,
+    }
 
 
 async def notes_context(db: Database, bot: UserId, scope: RunScope) -> Context:

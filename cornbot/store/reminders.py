@@ -59,14 +59,19 @@ def number_for(tx: Tx, call_id: str) -> int | None:
     return number
 
 
-def add(tx: Tx, call_id: str, reminder: Reminder, session: SessionKey, sources: Sequence[EventId]) -> int:
+def add(
+    tx: Tx, call_id: str, reminder: Reminder, session: SessionKey, sources: Sequence[EventId]
+) -> int:
     number: int = tx.value(
         f"INSERT INTO reminders (call_id, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         " RETURNING number",
         call_id,
         *astuple(reminder),
     )
-    tx.many("INSERT INTO reminder_sources VALUES (?, ?, ?)", [(each, number, session) for each in set(sources)])
+    tx.many(
+        "INSERT INTO reminder_sources VALUES (?, ?, ?)",
+        [(each, number, session) for each in set(sources)],
+    )
     tx.signal(TOPIC)
     return number
 
@@ -75,7 +80,9 @@ def move(tx: Tx, number: int, due: float | None, zone: str) -> None:
     if due is None:
         end(tx, number)
     else:
-        tx.execute("UPDATE reminders SET due = ?, time_zone = ? WHERE number = ?", due, zone, number)
+        tx.execute(
+            "UPDATE reminders SET due = ?, time_zone = ? WHERE number = ?", due, zone, number
+        )
         tx.signal(TOPIC)
 
 

@@ -28,7 +28,9 @@ async def test_pictures_and_files_reach_the_model_from_an_encrypted_thread(alice
     bot = await new_bot({"models": {name: model.table(name) for name in names}})
     thread = await (await alice.room(bot, encrypted=True)).thread()
 
-    answer = await send(thread, picture((3000, 2000), "JPEG"), "a.jpg", "image/jpeg", caption="Red?")
+    answer = await send(
+        thread, picture((3000, 2000), "JPEG"), "a.jpg", "image/jpeg", caption="Red?"
+    )
     assert answer.encrypted and answer.thread == thread.root and "Red?" in answer.text
     for name in names:
         await thread.ask(f"/model {name}")
@@ -104,7 +106,9 @@ async def test_a_voice_message_is_transcribed_by_a_server(alice, bob, new_bot, m
     assert len(model.requests) == 1
 
 
-async def test_real_speech_is_transcribed_by_a_real_whisper(alice, new_bot, model, program, tmp_path):
+async def test_real_speech_is_transcribed_by_a_real_whisper(
+    alice, new_bot, model, program, tmp_path
+):
     program("espeak-ng")
     if not os.environ.get("CI") and not importlib.util.find_spec("faster_whisper"):
         pytest.skip("the voice extra is not installed")

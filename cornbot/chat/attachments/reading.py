@@ -27,6 +27,7 @@ from cornbot.store.database import Database
 
 # How a message begins until its attachment has been read. Afterwards it never does.
 UNREAD = re.compile(r"\[(?:picture|file|audio|video): (.*?)\](?:\n|\Z)", re.DOTALL)
+READ = re.compile(r"\((?:picture:|file:|voice message,) ")
 _AT_ONCE = 3
 _DOWNLOAD_S = 180
 _UNKNOWN_CONTEXT = 4096
@@ -42,7 +43,9 @@ class Reading:
 
 
 class AttachmentReader:
-    def __init__(self, settings: LiveSettings, db: Database, models: Models, client: Client) -> None:
+    def __init__(
+        self, settings: LiveSettings, db: Database, models: Models, client: Client
+    ) -> None:
         self._settings = settings
         self._db = db
         self._models = models
@@ -75,7 +78,7 @@ class AttachmentReader:
         if len(kept) < len(found):
             notice = (
                 f"{literal(name)} is too long for this model, so it gets only the first "
-                f"{len(kept):,} characters. Send the part that matters, or pick another with /model."
+                f"{len(kept):,} characters. Send the part that matters, or try another /model."
             )
             kept += "\n[The rest is cut off.]"
         if kind is Kind.AUDIO:

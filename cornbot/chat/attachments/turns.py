@@ -6,11 +6,12 @@ from collections.abc import Coroutine
 from functools import partial
 
 from cornbot.chat import posting
-from cornbot.chat.attachments.reading import UNREAD, AttachmentReader, Reading
+from cornbot.chat.attachments.reading import READ, UNREAD, AttachmentReader
 from cornbot.core.clock import Clock
 from cornbot.core.entry import Entry
 from cornbot.core.errors import MatrixError
-from cornbot.core.ids import EventId, MessageId, UserId, derived_id
+from cornbot.core.ids import EventId, MessageId, derived_id
+from cornbot.core.protocols import History
 from cornbot.core.session import Session
 from cornbot.matrix.events import ATTACHMENTS, Message
 from cornbot.matrix.reader import Reader
@@ -24,23 +25,28 @@ _MOST_EARLIER = 4
 
 
 class Attachments:
-    def __init__(self, db: Database, clock: Clock, events: Reader, files: AttachmentReader) -> None:
+    """A preparer."""
+
+    def __init__(
+        self, db: Database, clock: Clock, events: Reader, backfill: History, files: AttachmentReader
+    ) -> None:
         self._db = db
         self._clock = clock
         self._events = events
+        self._backfill = backfill
         self._files = files
 
     async def __call__(self, session: Session, item: Item, entry: Entry) -> Entry | None:
-        """A preparer, for the attachments among a turn's own messages."""
-        content = item.details.get("attachment")
-        if not content:
-            return entry
-        items = await self._db.read(lambda tx: _turn(tx, session))
-        among = max(sum("attachment" in each.details for each in items), 1)
-        work = self._files.read(session, item.sender, entry, content, among=among)
-        reading = await self._unless_stopped(session, item, work)
-        if reading is None:
-            return None
+        if "attachment" in item.details:
+            return await self._unless_stopped(session, item, self._own(session, item, entry))
+        if item.kind is Kind.QUESTION and await self._db.read(partial(_looks_back, session, item)):
+            return await self._unless_stopped(session, item, self._earlier(session, item, entry))
+        return entry
+
+    async def _own(self, session: Session, item: Item, entry: Entry) -> Entry | None:
+        among = await self._db.read(lambda tx: _attachments_in_turn(tx, session))
+        content = item.details["attachment"]
+        reading = await self._files.read(session, item.sender, entry, content, among=among or 1)
         if item.kind is not Kind.QUESTION:
             return reading.entry
         # With nothing left to answer, the notice is the answer.
@@ -48,9 +54,11 @@ class Attachments:
         await self._tell(session, "unread", item.event_id, reading.notice, settles)
         return reading.entry if reading.has_question else None
 
-    async def prepare(self, session: Session) -> None:
-        """A history step, for attachments that went by unread and are now asked about."""
-        for asker, entry, pointed_at in (found := await self._db.read(partial(_meant, session))):
+    async def _earlier(self, session: Session, item: Item, question: Entry) -> Entry:
+        """Read the attachments that went by unread, now that they are asked about."""
+        await self._backfill.prepare(session)
+        found = await self._db.read(partial(_meant, session, item))
+        for entry, pointed_at in found:
             assert session.room_id and entry.event_id
             try:
                 event = await self._events.event(session.room_id, entry.event_id)
@@ -58,15 +66,17 @@ class Attachments:
                 log.warning("Could not read the attachment %s: %s", entry.event_id, error)
                 continue
             if isinstance(event, Message) and event.msgtype in ATTACHMENTS:
-                among = len(found) + 1
-                reading = await self._files.read(session, asker, entry, event.content, among=among)
-                await self._db.write(partial(attachments.fill, key=session.key, entry=reading.entry))
+                read = await self._files.read(
+                    session, item.sender, entry, event.content, among=len(found)
+                )
+                await self._db.write(partial(attachments.fill, key=session.key, entry=read.entry))
                 if pointed_at:
-                    await self._tell(session, "unread", event.id, reading.notice, [])
+                    await self._tell(session, "unread", event.id, read.notice, [])
+        return question
 
     async def _unless_stopped(
-        self, session: Session, item: Item, work: Coroutine[None, None, Reading]
-    ) -> Reading | None:
+        self, session: Session, item: Item, work: Coroutine[None, None, Entry | None]
+    ) -> Entry | None:
         """No run exists yet that /stop could cancel, or that could explain the wait."""
         done, task = asyncio.Event(), asyncio.create_task(work)
         task.add_done_callback(lambda _: done.set())
@@ -94,26 +104,32 @@ class Attachments:
             await self._db.write(lambda tx: posting.notify(tx, session, txn_id, notice, settles))
 
 
-def _turn(tx: Tx, session: Session) -> list[Item]:
+def _attachments_in_turn(tx: Tx, session: Session) -> int:
     reply = replies.owed(tx, session.key)
-    return queue.assigned(tx, session.key, reply.id) if reply else []
+    items = queue.assigned(tx, session.key, reply.id) if reply else []
+    return sum("attachment" in item.details for item in items)
 
 
-def _meant(session: Session, tx: Tx) -> list[tuple[UserId, Entry, bool]]:
+def _looks_back(session: Session, item: Item, tx: Tx) -> bool:
+    # Only a thread on an attachment waits here for its backfill. Others have it during startup.
+    if session.thread_root and not session.filled:
+        copies = transcript.copies_of(tx, session.thread_root)
+        if any(UNREAD.match(entry.text) or READ.match(entry.text) for _, entry in copies):
+            return True
+    return bool(_meant(session, item, tx))
+
+
+def _meant(session: Session, item: Item, tx: Tx) -> list[tuple[Entry, bool]]:
     """What is replied to, the thread's root, and what the asker posted just before asking."""
-    items = _turn(tx, session)
-    if not items:
-        return []
-    asker, own = items[-1].sender, {item.event_id for item in items}
-    targets = [*(item.details.get("reply_to") for item in items), session.thread_root]
-    pointed = [transcript.find(tx, session.key, MessageId(each)) for each in targets if each]
+    targets = filter(None, (item.details.get("reply_to"), session.thread_root))
+    pointed = (transcript.find(tx, session.key, MessageId(each)) for each in targets)
     found = {entry.id: (entry, True) for entry in pointed if entry}
     for entry in reversed(transcript.last(tx, session.key, _MOST_EARLIER)):
-        if entry.sender != asker:
+        if entry.sender != item.sender:
             break
         found.setdefault(entry.id, (entry, False))
     return [
-        (asker, entry, pointed_at)
+        (entry, pointed_at)
         for entry, pointed_at in found.values()
-        if entry.role == "user" and entry.event_id and entry.id not in own and UNREAD.match(entry.text)
-    ][:_MOST_EARLIER]
+        if entry.role == "user" and entry.event_id and UNREAD.match(entry.text)
+    ]

@@ -30,10 +30,11 @@ async def _usage(call: Invocation) -> None:
 
 def _own(tx: Tx, call: Invocation) -> str:
     table = call.settings.rooms.get(call.room_id)
+    room_budget = table.daily_tokens if table else None
     own_budget = call.settings.limits.daily_tokens_per_user
     lines = [
         _line("You today", usage.spent(tx, user=call.sender), own_budget),
-        _line("This room today", usage.spent(tx, room=call.room_id), table and table.daily_tokens),
+        _line("This room today", usage.spent(tx, room=call.room_id), room_budget),
         *(
             _line(f"You on {model}, {_DAYS} days", spent)
             for model, spent in usage.largest(tx, "model", _DAYS, call.sender).items()

@@ -24,7 +24,9 @@ _LONGEST_WAIT_S = 60
 _LATE_S = 120
 
 
-async def deliver_reminders(settings: LiveSettings, db: Database, clock: Clock, bot: UserId) -> None:
+async def deliver_reminders(
+    settings: LiveSettings, db: Database, clock: Clock, bot: UserId
+) -> None:
     with db.signals.listen(reminders.TOPIC) as wake:
         while True:
             wake.clear()
@@ -41,7 +43,9 @@ def deliver_due(tx: Tx, settings: Settings, bot: UserId) -> None:
         room, zone = Room(tx, reminder.room_id), reminder.time_zone
         present = room.membership(reminder.user) == room.membership(bot) == "join"
         if not present or not may_chat(settings.access, reminder.user, room.id):
-            log.warning("Dropped reminder %d: %s cannot reach me in %s", number, reminder.user, room.id)
+            log.warning(
+                "Dropped reminder %d: %s cannot reach me in %s", number, reminder.user, room.id
+            )
             reminders.end(tx, number)
             continue
         _deliver(tx, number, reminder, room, bot)
@@ -58,7 +62,8 @@ def _deliver(tx: Tx, number: int, reminder: Reminder, room: Room, bot: UserId) -
     if not reminder.is_prompt:
         text = f"⏰ Reminder for {name}: {reminder.text}"
         if tx.now - reminder.due > _LATE_S:
-            text += f"\n\nThis is late: it was due {schedule.local_time(reminder.due, reminder.time_zone)}."
+            due = schedule.local_time(reminder.due, reminder.time_zone)
+            text += f"\n\nThis is late: it was due on {due}."
         # Phones stay silent for an m.notice, even one that mentions their owner.
         loud = {"msgtype": "m.text", "m.mentions": {"user_ids": [reminder.user]}}
         posting.post(tx, sessions.get(tx, key), delivery, literal(text), Mark(), extra=loud)

@@ -1,10 +1,12 @@
 """The ledger of tool calls that have side effects."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from cornbot.core.ids import MessageId, RunId, SessionKey, UserId
+from cornbot.core import event_types
+from cornbot.core.ids import Json, MessageId, RunId, SessionKey, UserId
 from cornbot.store import bindings
 from cornbot.store.database import Row, Tx, marks
 
@@ -79,7 +81,13 @@ def resume(tx: Tx, call_id: str, run_id: RunId, expires_at: float) -> None:
     )
 
 
-def mark_asked(tx: Tx, call_id: str, where: SessionKey) -> None:
+def settled_unseen(tx: Tx) -> list[Call]:
+    """Calls that no longer wait, though their question still looks open."""
+    sql = f"SELECT {_COLUMNS} FROM tool_calls WHERE asked_in IS NOT NULL AND state <> 'asking'"
+    return [_call(row) for row in tx.all(sql)]
+
+
+def mark_asked(tx: Tx, call_id: str, where: SessionKey | None) -> None:
     tx.execute("UPDATE tool_calls SET asked_in = ? WHERE id = ?", where, call_id)
 
 
@@ -130,6 +138,32 @@ def granted(tx: Tx, key: SessionKey, workspace: str) -> list[str]:
         workspace,
     )
     return [tool for (tool,) in rows]
+
+
+def prune(tx: Tx, before: float) -> None:
+    """Drop what no turn can repeat: its answer is not owed, and its runs have been pruned."""
+    for table in ("tool_calls", "posts"):
+        tx.execute(
+            f"DELETE FROM {table} WHERE created_at < ?"
+            f" AND NOT EXISTS (SELECT 1 FROM replies WHERE replies.id = {table}.message_id)"
+            f" AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.session_key = {table}.session_key"
+            f" AND runs.message_id = {table}.message_id)",
+            before,
+        )
+
+
+def activity(tx: Tx, key: SessionKey, message: MessageId) -> list[tuple[str, Json]]:
+    """The type and payload of each call and result, in all the runs of an answer."""
+    rows = tx.all(
+        "SELECT event_type, body FROM runs JOIN chunks ON chunks.run_id = runs.id"
+        " WHERE session_key = ? AND message_id = ? AND event_type IN (?, ?)"
+        " ORDER BY created_at, run_id, chunk_index",
+        key,
+        message,
+        event_types.TOOL_CALL,
+        event_types.TOOL_RESULT,
+    )
+    return [(event_type, json.loads(body)[1]) for event_type, body in rows]
 
 
 def forget(tx: Tx, key: SessionKey, message_ids: Sequence[str] | None = None) -> None:

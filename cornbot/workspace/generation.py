@@ -48,6 +48,7 @@ class Generation:
 
     async def run(self) -> None:
         """Until cancelled, unless it fails to start."""
+        log.info("The workspace %r is starting, as generation %d.", self.name, self.number)
         await self.record(State.STARTING)
         try:
             folder = await asyncio.to_thread(self._prepare)

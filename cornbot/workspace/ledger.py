@@ -10,8 +10,10 @@ from typing import Literal
 
 from cornbot.config.settings import WorkspaceSettings
 from cornbot.core.clock import Clock
+from cornbot.core.event_types import TOOL_APPROVAL
 from cornbot.core.ids import derived_id
 from cornbot.core.protocols import RunScope
+from cornbot.core.run import Run
 from cornbot.core.turn import ToolCall, ToolResult
 from cornbot.store import tool_calls
 from cornbot.store.database import Database, Tx
@@ -19,9 +21,9 @@ from cornbot.store.tool_calls import Call, State
 
 Decision = Literal["allow", "always", "deny"]
 
-APPROVAL_EVENT = "tool.approval"
 DENIED = "An operator denied this call, so it did not run."
 EXPIRED = "No operator approved this call in time, so it was denied and did not run."
+WITHDRAWN = "The turn ended before an operator answered, so this call did not run."
 UNKNOWN = (
     "This call was started, but cornbot was interrupted before it ended, so its outcome is "
     "unknown. It has not been run again. Check whether it took effect before you repeat it."
@@ -44,6 +46,13 @@ def decide(tx: Tx, call: Call, decision: Decision) -> bool:
 
 def refuse(tx: Tx, call: Call, reason: str) -> bool:
     return tool_calls.move(tx, call.id, State.ASKING, State.DONE, reason, True)
+
+
+def withdraw(tx: Tx, run: Run) -> None:
+    """Close the questions of a run that has ended."""
+    for call in tool_calls.asking(tx):
+        if (call.session_key, call.message_id) == (run.session, run.message_id):
+            refuse(tx, call, WITHDRAWN)
 
 
 class Ledger:
@@ -123,7 +132,7 @@ class Ledger:
     async def _answer(self, call: ToolCall, entry: Call) -> Call:
         expires_at = entry.expires_at or 0
         self._scope.log(
-            APPROVAL_EVENT,
+            TOOL_APPROVAL,
             {
                 "id": entry.id,
                 "call_id": call.id,

@@ -44,7 +44,7 @@ CREATE TABLE tool_calls (
     arguments TEXT NOT NULL,
     state TEXT NOT NULL,
     expires_at DOUBLE PRECISION,
-    -- The session in which the question was posted.
+    -- The session in which the question was posted, for as long as it looks open there.
     asked_in TEXT,
     result TEXT,
     is_error BIGINT NOT NULL DEFAULT 0,
@@ -52,6 +52,7 @@ CREATE TABLE tool_calls (
 );
 CREATE INDEX tool_calls_by_answer ON tool_calls (session_key, message_id);
 CREATE INDEX tool_calls_asking ON tool_calls (created_at) WHERE state = 'asking';
+CREATE INDEX tool_calls_shown ON tool_calls (asked_in) WHERE asked_in IS NOT NULL;
 
 -- Tools that an operator has allowed for the rest of a session.
 CREATE TABLE tool_grants (
@@ -74,3 +75,4 @@ CREATE TABLE posts (
     created_at DOUBLE PRECISION NOT NULL
 );
 CREATE INDEX posts_by_answer ON posts (session_key, message_id);
+CREATE INDEX posts_waiting ON posts (created_at) WHERE data IS NOT NULL;

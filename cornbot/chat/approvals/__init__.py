@@ -1,0 +1,1 @@
+"""Putting tool calls to an operator, and hearing the answer."""

@@ -1,0 +1,116 @@
+"""Hears an operator's answer, as a reaction or in words."""
+
+import logging
+import re
+
+from cornbot.chat import posting, wording
+from cornbot.chat.approvals import question
+from cornbot.config.access import is_operator
+from cornbot.config.live import LiveSettings
+from cornbot.core.ids import EventId, UserId, derived_id
+from cornbot.matrix.events import Event, Message, Reaction
+from cornbot.matrix.inbox import Arrival
+from cornbot.matrix.rooms import Room
+from cornbot.sessions.key import session_key
+from cornbot.store import outbox, sessions, tool_calls
+from cornbot.store.database import Tx
+from cornbot.store.outbox import Outgoing
+from cornbot.store.tool_calls import Call
+from cornbot.workspace import ledger
+from cornbot.workspace.ledger import Decision
+
+log = logging.getLogger(__name__)
+
+_WORDS: dict[str, Decision] = {
+    **dict.fromkeys(("👍", "yes", "y", "yes please", "allow", "approve"), "allow"),
+    **dict.fromkeys(("♾", "always", "yes always", "always allow"), "always"),
+    **dict.fromkeys(("👎", "no", "n", "no thanks", "deny"), "deny"),
+}
+_LONGEST_ANSWER = 600
+_OUTCOMES = {"allow": "Allowed", "always": "Allowed for this conversation", "deny": "Denied"}
+
+
+def decision_in(text: str) -> Decision | None:
+    plain = re.sub("[.,!\ufe0e\ufe0f\U0001f3fb-\U0001f3ff]", " ", text.casefold())
+    return _WORDS.get(" ".join(plain.split()))
+
+
+class Answers:
+    """An observer."""
+
+    def __init__(self, settings: LiveSettings, bot: UserId) -> None:
+        self._settings, self._bot = settings, bot
+
+    def __call__(self, tx: Tx, arrival: Arrival) -> bool:
+        event, settings = arrival.event, self._settings.current
+        if not (settings.workspaces and arrival.live):
+            return False
+        if event.sender == self._bot:
+            _offer_reactions(tx, event)
+        elif not is_operator(settings.access, event.sender):
+            return False
+        elif isinstance(event, Reaction) and (decision := decision_in(event.key)):
+            if call := _asked_by(tx, event, event.target):
+                _decide(tx, call, decision, event.sender)
+                return True
+        elif isinstance(event, Message) and event.msgtype == "m.text":
+            return len(event.text) <= _LONGEST_ANSWER and self._hear(tx, event)
+        return False
+
+    def _hear(self, tx: Tx, message: Message) -> bool:
+        if not (waiting := tool_calls.asking(tx)) and not message.reply_to:
+            return False
+        names = wording.names_of(self._bot, Room(tx, message.room).display_name(self._bot))
+        decision = decision_in(wording.understand(message.text, names, ()).text)
+        if decision is None:
+            return False
+        key = session_key(message.room, message.thread)
+        if named := _asked_by(tx, message, message.reply_to or message.thread):
+            meant = [named]
+        elif message.reply_to or message.mentions - {self._bot, message.sender}:
+            return False
+        else:
+            # A question that is not out yet cannot be what they mean.
+            meant = [c for c in waiting if c.asked_in == key and outbox.event_of(tx, c.id)]
+        if not meant:
+            return False
+        if len(meant) > 1:
+            text = "Several calls are waiting here. React or reply to the one that you mean."
+        elif not _decide(tx, meant[0], decision, message.sender):
+            text = "That question is no longer open."
+        else:
+            return True
+        sessions.ensure(tx, key, message.room, message.thread)
+        txn_id = derived_id("unheard", message.id)
+        posting.notify(tx, sessions.get(tx, key), txn_id, text, [message.id])
+        return True
+
+
+def _asked_by(tx: Tx, answer: Event, target: EventId | None) -> Call | None:
+    """The call that an event of the bot's asks about, if that was in the answer's room."""
+    own = outbox.slot_of(tx, target) if target else None
+    if own is None or own[1].partition("\r")[0] != answer.room:
+        return None
+    return tool_calls.get(tx, own[0])
+
+
+def _decide(tx: Tx, call: Call, decision: Decision, operator: UserId) -> bool:
+    if not ledger.decide(tx, call, decision):
+        return False
+    log.info("%s answered %r to a call of %s (%s)", operator, decision, call.tool, call.id)
+    question.close(tx, call, f"{_OUTCOMES[decision]} by {operator}.")
+    return True
+
+
+def _offer_reactions(tx: Tx, own: Event) -> None:
+    """With these in place, an answer is one tap. Under a rate limit they are left out."""
+    if not (own.mark and own.mark.txn.startswith("call_")):
+        return
+    call = tool_calls.get(tx, own.mark.txn)
+    if call and call.state == tool_calls.State.ASKING:
+        for number, key in enumerate(("👍", "👎")):
+            relation = {"rel_type": "m.annotation", "event_id": own.id, "key": key}
+            txn_id, content = f"{call.id}.offer{number}", {"m.relates_to": relation}
+            outbox.enqueue(
+                tx, Outgoing(txn_id, own.room, content, "m.reaction", call.asked_in, draft=True)
+            )

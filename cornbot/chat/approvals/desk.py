@@ -1,0 +1,146 @@
+"""Keeps the questions in rooms in step with the calls that wait."""
+
+import logging
+from functools import partial
+
+from cornbot.chat import posting
+from cornbot.chat.approvals import question
+from cornbot.config.access import is_operator
+from cornbot.config.live import LiveSettings
+from cornbot.core.clock import Clock
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.core.session import Session
+from cornbot.matrix.client import Client
+from cornbot.matrix.render import literal
+from cornbot.matrix.rooms import Room
+from cornbot.sessions.key import session_key
+from cornbot.store import replies, rooms, sessions, tool_calls
+from cornbot.store.database import Database, Tx
+from cornbot.store.tool_calls import Call, State
+from cornbot.workspace import ledger
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 30
+_RETRY_S = 3
+_PRUNE_EVERY_S = 3600
+_KEPT_S = 86400
+_NOBODY = (
+    "This call needs an operator's approval, but no operator is in this room and none could be "
+    "reached in a direct chat, so it did not run. An operator must join the room."
+)
+_OUTCOMES = {ledger.EXPIRED: "Denied: no answer in time.", ledger.WITHDRAWN: "Withdrawn."}
+
+
+class Desk:
+    def __init__(self, settings: LiveSettings, db: Database, clock: Clock, client: Client) -> None:
+        self._settings, self._db, self._clock, self._client = settings, db, clock, client
+        self._made: dict[bool, tuple[UserId, RoomId]] = {}
+        """Direct chats that sync may not have brought yet, by whether they are encrypted."""
+
+    async def run(self) -> None:
+        prune_at = self._clock.monotonic() + _POLL_S
+        with self._db.signals.listen(tool_calls.TOPIC) as news:
+            while True:
+                news.clear()
+                pause = _POLL_S
+                if await self._db.read(_has_work):
+                    for call in await self._db.write(self._serve):
+                        pause = pause if await self._ask_elsewhere(call) else _RETRY_S
+                if self._clock.monotonic() >= prune_at:
+                    await self._db.write(lambda tx: tool_calls.prune(tx, tx.now - _KEPT_S))
+                    prune_at = self._clock.monotonic() + _PRUNE_EVERY_S
+                await self._clock.wait(news, pause)
+
+    def _serve(self, tx: Tx) -> list[Call]:
+        """Returns the calls whose room has no operator."""
+        elsewhere = []
+        for call in tool_calls.asking(tx):
+            session = sessions.find(tx, call.session_key)
+            if session is None or session.room_id is None:
+                continue
+            owed = replies.owed(tx, session.key)
+            if owed is None or owed.id != call.message_id:
+                ledger.refuse(tx, call, ledger.WITHDRAWN)
+            elif call.asked_in is None:
+                access, members = self._settings.current.access, Room(tx, session.room_id).members
+                if any(is_operator(access, u) for u in members(["join"]) if u != self._bot):
+                    question.ask(tx, call, session)
+                else:
+                    elsewhere.append(call)
+        for call in tool_calls.settled_unseen(tx):
+            question.close(tx, call, _OUTCOMES.get(call.result or "", "Closed."))
+        return elsewhere
+
+    @property
+    def _bot(self) -> UserId:
+        return self._client.user_id
+
+    async def _ask_elsewhere(self, call: Call) -> bool:
+        """False if it should be tried again soon."""
+        encrypted, chat = await self._db.read(partial(self._find_chat, call=call))
+        try:
+            chat = chat or await self._open_chat(encrypted)
+        except MatrixError as error:
+            log.warning("Cannot open a direct chat with an operator: %s", error)
+            if error.transient:
+                return False
+
+        def ask(tx: Tx) -> None:
+            still = tool_calls.get(tx, call.id)
+            if still is None or still.state != State.ASKING:
+                return
+            origin = sessions.get(tx, call.session_key)
+            if chat is None:
+                ledger.refuse(tx, call, _NOBODY)
+                posting.notify(tx, origin, f"{call.id}.away", _NOBODY)
+                return
+            question.ask(tx, call, _main_timeline(tx, chat[1]))
+            text = f"I have asked {chat[0]} to approve {call.tool}, in a direct chat."
+            posting.notify(tx, origin, f"{call.id}.away", literal(text))
+
+        await self._db.write(ask)
+        return True
+
+    def _operators(self) -> list[UserId]:
+        listed = self._settings.current.access.operators
+        return [UserId(u) for u in listed if not u.startswith("@*:") and u != self._bot]
+
+    def _find_chat(self, tx: Tx, call: Call) -> tuple[bool, tuple[UserId, RoomId] | None]:
+        """A call from an encrypted room is shown only in another."""
+        origin, access = sessions.get(tx, call.session_key).room_id, self._settings.current.access
+        encrypted = origin is not None and Room(tx, origin).encrypted
+        found = []
+        for room in (Room(tx, room_id) for room_id in rooms.joined(tx)):
+            people = room.people(self._bot, 2)
+            if len(people) != 1 or not is_operator(access, people[0]) or room.state("m.room.name"):
+                continue
+            if (room.encrypted or not encrypted) and not room.state("m.room.tombstone"):
+                found.append((room.membership(people[0]) != "join", people[0], room.id))
+        if found:
+            return encrypted, min(found)[1:]
+        made = self._made.get(encrypted)
+        unsynced = made and not Room(tx, made[1]).state("m.room.member", made[0])
+        return encrypted, made if unsynced else None
+
+    async def _open_chat(self, encrypted: bool) -> tuple[UserId, RoomId] | None:
+        for operator in self._operators()[:1]:
+            body: Json = {"preset": "private_chat", "is_direct": True, "invite": [operator]}
+            if encrypted:
+                content = {"algorithm": "m.megolm.v1.aes-sha2"}
+                body["initial_state"] = [{"type": "m.room.encryption", "content": content}]
+            made = await self._client.request("POST", "createRoom", body=body)
+            if isinstance(made.get("room_id"), str):
+                self._made[encrypted] = operator, RoomId(made["room_id"])
+                return self._made[encrypted]
+        return None
+
+
+def _has_work(tx: Tx) -> bool:
+    return bool(tool_calls.asking(tx) or tool_calls.settled_unseen(tx))
+
+
+def _main_timeline(tx: Tx, room: RoomId) -> Session:
+    sessions.ensure(tx, session_key(room), room)
+    return sessions.get(tx, session_key(room))

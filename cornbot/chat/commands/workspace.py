@@ -1,0 +1,137 @@
+"""/context and /workspace."""
+
+from cornbot.chat import drift
+from cornbot.chat.commands.base import Command, Invocation
+from cornbot.config.access import is_operator
+from cornbot.config.settings import Settings
+from cornbot.core.clock import Clock
+from cornbot.core.errors import Refused
+from cornbot.core.session import Session
+from cornbot.matrix.render import literal
+from cornbot.store import tool_calls, workspaces
+from cornbot.store.database import Tx
+from cornbot.store.workspaces import State
+from cornbot.workspace import standing
+from cornbot.workspace.membership import workspace_of
+from cornbot.workspace.snapshot import Resource, some
+from cornbot.workspace.standing import Standing
+
+_MOST_LISTED = 60
+
+
+def commands(clock: Clock) -> list[Command]:
+    async def context(call: Invocation) -> None:
+        await _context(call, clock)
+
+    # Both must work while a turn waits at the gate.
+    return [
+        Command(
+            ("context",),
+            "Shows the pinned workspace context, or pins the newest",
+            context,
+            usage="[refresh]",
+            at_once=True,
+        ),
+        Command(
+            ("workspace",),
+            "Shows, starts or stops the room's workspace (operators only)",
+            _workspace,
+            usage="[start|stop|restart]",
+            at_once=True,
+        ),
+    ]
+
+
+def status_line(tx: Tx, settings: Settings, session: Session) -> str | None:
+    name = workspace_of(settings, session)
+    if name is None:
+        return None
+    found = standing.standing(tx, session.key, name)
+    parts = [f"Workspace: {_summary(found)}", f"context {found.state}"]
+    if found.dirty:
+        parts.append("dirty: /context says what changed")
+    if any(call.session_key == session.key for call in tool_calls.asking(tx)):
+        parts.append("a call needs approval")
+    return "; ".join(parts)
+
+
+def _summary(found: Standing) -> str:
+    state = found.status.state
+    words = {State.REQUESTED: "not yet taken up by its host", State.STARTED: "running"}
+    connecting = state == State.STARTED and not found.status.snapshot
+    doing = "connecting its servers" if connecting else words.get(state, state)
+    return f"{literal(found.name)}, generation {found.status.generation}, {doing}"
+
+
+def _name(call: Invocation) -> str:
+    name = workspace_of(call.settings, call.session)
+    if name is None:
+        raise Refused(
+            "This room has no workspace. An operator can give it one by listing "
+            f"{call.room_id} under rooms in a [workspaces.NAME] table."
+        )
+    return name
+
+
+async def _context(call: Invocation, clock: Clock) -> None:
+    name, key, word = _name(call), call.session.key, call.argument.strip().casefold()
+    if word not in ("", "refresh"):
+        raise Refused("Use /context to see the context, or /context refresh to pin the newest.")
+    if word:
+        await standing.rescan(call.db, clock, name)
+
+    def describe(tx: Tx) -> str:
+        found = standing.pin(tx, key, name, newest=True) if word else standing.standing(tx, key, name)
+        if found.snapshot is None:
+            waiting = f"Context waiting: {_summary(found)}. It has not reported yet."
+            return literal(found.obstacle) if found.obstacle else waiting
+        how = "Pinned the newest" if word else "Pinned" if found.pinned else "The next turn will pin"
+        resources = standing.load(tx, found.snapshot).resources
+        # Failures first, so that a long list never hides one.
+        lines = [_line(r) for r in sorted(resources, key=lambda r: not (r.error or r.note))]
+        if len(lines) > _MOST_LISTED:
+            lines[_MOST_LISTED:] = [f"- and {len(lines) - _MOST_LISTED} more"]
+        parts = [f"Context ready: {_summary(found)}. {how} snapshot `{found.snapshot[:12]}`."]
+        parts.append("\n".join(lines))
+        if granted := tool_calls.granted(tx, key, name):
+            parts.append(f"Always allowed here: {literal(', '.join(granted))}.")
+        if found.dirty:
+            parts += ["This snapshot is dirty. /context refresh takes these changes:"]
+            parts += [drift.what_changed(tx, found)]
+        return "\n\n".join(parts)
+
+    await call.finish(describe)
+
+
+def _line(resource: Resource) -> str:
+    detail = {
+        "instructions": f"{len(resource.text):,} characters",
+        "skill": resource.text[:100] + "…" * (len(resource.text) > 100),
+        "server": f"connected, with {some([t.name for t in resource.tools], 40) or 'no tools'}",
+        "shell": "on, in a sandbox",
+        "config": "read",
+    }.get(resource.kind)
+    said = "; ".join(filter(None, (detail, resource.note)))
+    text = f"{resource.label} failed: {resource.error}" if resource.error else f"{resource.label}: {said}"
+    return f"- {literal(' '.join(text.split()))}"
+
+
+async def _workspace(call: Invocation) -> None:
+    if not is_operator(call.settings.access, call.sender):
+        raise Refused("Only an operator may use /workspace. /context shows this room's context.")
+    name, word = _name(call), call.argument.strip().casefold()
+    if word not in ("", "start", "stop", "restart"):
+        raise Refused("Use /workspace alone, or with start, stop or restart.")
+
+    def act(tx: Tx) -> str:
+        found, it = standing.standing(tx, call.session.key, name), f"The workspace {literal(name)}"
+        down = found.status.state in (State.STOPPED, State.FAILED)
+        if word == "stop":
+            workspaces.request_stop(tx, name)
+            return f"{it} is stopped, until /workspace start. Conversations keep their context."
+        if word == "restart" or (word == "start" and down):
+            return f"{it} is starting, as generation {workspaces.request_start(tx, name)}."
+        hint = " It is already started; /workspace restart starts it afresh." if word else ""
+        return f"Workspace: {_summary(found)}.{hint} {literal(found.obstacle or '')}".rstrip()
+
+    await call.finish(act)

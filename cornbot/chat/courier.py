@@ -1,0 +1,101 @@
+"""Uploads the files that tools post, and sends them to their threads."""
+
+import asyncio
+import io
+import logging
+import mimetypes
+from functools import partial
+
+from cornbot.chat import posting
+from cornbot.core.clock import Clock, backoff
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import Json
+from cornbot.matrix import media
+from cornbot.matrix.client import Client
+from cornbot.matrix.mark import Mark
+from cornbot.matrix.rooms import Room
+from cornbot.sessions.key import session_key
+from cornbot.store import outbox, posts, sessions
+from cornbot.store.database import Database, Tx
+from cornbot.store.posts import Post
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 30
+_TRIES = 6
+_PICTURES = ("PNG", "JPEG", "GIF", "WEBP")
+
+
+class Courier:
+    def __init__(self, db: Database, clock: Clock, client: Client) -> None:
+        self._db, self._clock, self._client = db, clock, client
+
+    async def run(self) -> None:
+        with self._db.signals.listen(posts.TOPIC) as news:
+            while True:
+                news.clear()
+                if post := await self._db.read(posts.oldest):
+                    await self._deliver(post)
+                else:
+                    await self._clock.wait(news, _POLL_S)
+
+    async def _deliver(self, post: Post) -> None:
+        content = await asyncio.to_thread(_describe, post)
+        try:
+            content |= await self._upload(post, content["info"]["mimetype"])
+        except MatrixError as error:
+            log.warning("A file could not be uploaded: %s", error)
+            reason = f"The homeserver did not take {post.name}: {error}"
+            await self._db.write(partial(posts.settle, post_id=post.id, error=reason))
+            return
+
+        def send(tx: Tx) -> None:
+            if posts.settle(tx, post.id):
+                session = sessions.get(tx, session_key(post.room_id, post.thread_root))
+                outbox.enqueue(tx, posting.compose(session, f"{post.id}.file", content, Mark()))
+
+        await self._db.write(send)
+
+    async def _upload(self, post: Post, media_type: str) -> Json:
+        delays, tries = backoff(1), 0
+        while True:
+            encrypted = await self._db.read(lambda tx: _may_be_encrypted(Room(tx, post.room_id)))
+            try:
+                return await media.upload(self._client, post.data, media_type, post.name, encrypted)
+            except MatrixError as error:
+                tries += 1
+                if not error.transient or tries == _TRIES:
+                    raise
+                await self._clock.sleep(min(error.retry_after or next(delays), 60))
+
+
+def _may_be_encrypted(room: Room) -> bool:
+    # A direct chat that was made a moment ago has no stored state yet.
+    return room.encrypted or not room.state("m.room.create")
+
+
+def _describe(post: Post) -> Json:
+    media_type, packing = mimetypes.guess_type(f"/{post.name}")
+    media_type = media_type if media_type and not packing else "application/octet-stream"
+    kind = media_type.partition("/")[0]
+    picture = _picture(post.data) if kind == "image" else None
+    # A body that differs from the file's name would be shown as a caption.
+    name = post.name.replace("@room", "@\u2060room")
+    return {
+        "m.mentions": {},
+        "msgtype": f"m.{kind}" if picture or kind in ("audio", "video") else "m.file",
+        "body": name,
+        "filename": name,
+        "info": {"mimetype": media_type, "size": len(post.data), **(picture or {})},
+    }
+
+
+def _picture(data: bytes) -> Json | None:
+    """Reads the header alone. With the size known, a client's timeline does not jump."""
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(data), formats=_PICTURES) as image:
+            return {"w": image.width, "h": image.height, "mimetype": image.get_format_mimetype()}
+    except Exception:
+        return None

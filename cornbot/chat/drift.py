@@ -1,0 +1,47 @@
+"""Tells sessions that their workspace has changed since they pinned it."""
+
+from cornbot.chat import posting
+from cornbot.core.clock import Clock
+from cornbot.core.ids import new_id
+from cornbot.matrix.render import literal
+from cornbot.store import bindings, sessions
+from cornbot.store.database import Database, Tx
+from cornbot.workspace import standing
+from cornbot.workspace.snapshot import changes
+from cornbot.workspace.standing import Standing
+
+_POLL_S = 30
+_MOST_LISTED = 12
+
+
+async def tell_sessions(db: Database, clock: Clock) -> None:
+    with db.signals.listen(bindings.DRIFT_TOPIC) as news:
+        while True:
+            news.clear()
+            if await db.read(bindings.owed):
+                await db.write(_tell)
+            await clock.wait(news, _POLL_S)
+
+
+def what_changed(tx: Tx, found: Standing) -> str:
+    """A Markdown list, for a session that is dirty."""
+    assert found.pinned and found.status.snapshot
+    phrases = changes(standing.load(tx, found.pinned), standing.load(tx, found.status.snapshot))
+    if len(phrases) > _MOST_LISTED:
+        phrases[_MOST_LISTED:] = [f"and {len(phrases) - _MOST_LISTED} more"]
+    return "\n".join(f"- {literal(' '.join(phrase.split()))}" for phrase in phrases)
+
+
+def _tell(tx: Tx) -> None:
+    for key in bindings.owed(tx):
+        binding, session = bindings.get(tx, key), sessions.find(tx, key)
+        assert binding
+        found = standing.standing(tx, key, binding.workspace)
+        if session and found.dirty and binding.told != found.status.snapshot:
+            text = (
+                f"The workspace {literal(found.name)} has changed:\n\n{what_changed(tx, found)}\n\n"
+                "This conversation keeps the context that it has. /context refresh takes the new."
+            )
+            # The notice commits with `told`, so its id need not be repeatable.
+            posting.notify(tx, session, new_id("drift"), text)
+        bindings.mark_told(tx, key, found.status.snapshot if found.dirty else None)

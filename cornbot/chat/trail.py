@@ -1,0 +1,120 @@
+"""Shows in a thread what its turn is waiting for, and which tools it has used."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from cornbot.chat import pacing, posting
+from cornbot.core import event_types
+from cornbot.core.clock import Clock
+from cornbot.core.ids import Json, MessageId, RunId, derived_id
+from cornbot.core.run import Chunk, Run
+from cornbot.core.session import Session
+from cornbot.matrix.mark import Mark
+from cornbot.matrix.render import literal
+from cornbot.matrix.rooms import Room
+from cornbot.store import outbox, rooms, sessions, tool_calls
+from cornbot.store.database import Database, Tx
+
+_MOST_LINES = 8
+_UNPACED_DRAFTS = 8
+_GAP_S = 10
+
+
+@dataclass(slots=True)
+class _Step:
+    what: str
+    failed: bool | None = None
+
+
+def describe(activity: Iterable[tuple[str, Json]], *, ended: bool) -> str:
+    """Any executor may write these payloads, so nothing is assumed of them."""
+    steps: dict[str, _Step] = {}
+    for event_type, payload in activity:
+        step = steps.setdefault(str(payload.get("id")), _Step(_gist(payload)))
+        if event_type == event_types.TOOL_RESULT:
+            step.failed = bool(payload.get("is_error"))
+    signs = {None: "⏹" if ended else "⏳", False: "✓", True: "✗"}
+    lines = [f"{signs[step.failed]} {literal(step.what)}" for step in steps.values()]
+    if len(lines) > _MOST_LINES:
+        earlier = list(steps.values())[: 1 - _MOST_LINES]
+        failed = sum(bool(step.failed) for step in earlier)
+        summary = f"{len(earlier)} earlier calls" + (f", of which {failed} failed" * bool(failed))
+        lines = [summary, *lines[1 - _MOST_LINES :]]
+    return "\n".join(lines)
+
+
+def _gist(payload: Json) -> str:
+    arguments = payload.get("arguments")
+    arguments = arguments if isinstance(arguments, dict) else {}
+    values = [arguments.get(key) for key in ("command", "query", "path", "name")]
+    first = next((each for each in (*values, *arguments.values()) if isinstance(each, str)), "")
+    words = " ".join(f"{payload.get('name')} {first[:200]}".split())
+    return "".join(filter(str.isprintable, words[:80])) + "…" * (len(words) > 80)
+
+
+def close_unshown(tx: Tx, run: Run) -> None:
+    """An ending that goes before the answer's: a trail belongs above the answer."""
+    if not outbox.uses(tx, _slot(run.message_id)):
+        close(tx, run)
+
+
+def close(tx: Tx, run: Run) -> None:
+    """An ending that follows the answer's, which an edit should not hold up."""
+    text = describe(tool_calls.activity(tx, run.session, run.message_id), ended=True)
+    if text and (session := sessions.get(tx, run.session)).room_id:
+        slot = _slot(run.message_id)
+        posting.post(tx, session, f"{slot}.final", text, Mark(), slot=slot)
+
+
+def _slot(message: MessageId) -> str:
+    return f"{message}.trail"
+
+
+class Trail:
+    """Follows one run."""
+
+    def __init__(self, db: Database, clock: Clock, session: Session, message: MessageId) -> None:
+        self._db, self._clock, self._session, self._message = db, clock, session, message
+        self._run_id: RunId | None = None
+        self._shown = ""
+        self._shown_at = clock.monotonic()
+
+    async def __call__(self, chunk: Chunk) -> None:
+        match chunk.event_type:
+            case event_types.START:
+                self._run_id = chunk.payload["runId"]
+            case event_types.CONTEXT_WAITING | event_types.CONTEXT_READY:
+                await self._db.write(lambda tx: self._wait(tx, chunk))
+            case event_types.TOOL_CALL | event_types.TOOL_RESULT:
+                if text := await self._db.write(self._draft):
+                    self._shown, self._shown_at = text, self._clock.monotonic()
+
+    def _is_current(self, tx: Tx) -> bool:
+        return sessions.get(tx, self._session.key).active_run == self._run_id
+
+    def _wait(self, tx: Tx, chunk: Chunk) -> None:
+        slot, name = f"{self._message}.waiting", literal(chunk.payload["workspace"])
+        if chunk.event_type == event_types.CONTEXT_WAITING and self._is_current(tx):
+            text = f"Waiting for the workspace {name} to start. The answer will follow, or /stop."
+            posting.post(tx, self._session, slot, text, Mark(), slot=slot)
+        elif chunk.event_type == event_types.CONTEXT_READY and outbox.uses(tx, slot):
+            text = f"Done waiting: the workspace {name} is ready."
+            posting.post(tx, self._session, f"{slot}.ready", text, Mark(), slot=slot)
+
+    def _draft(self, tx: Tx) -> str | None:
+        slot = _slot(self._message)
+        sent = outbox.uses(tx, slot)
+        hasty = sent >= _UNPACED_DRAFTS and self._clock.monotonic() - self._shown_at < _GAP_S
+        if hasty or sent >= pacing.MOST_EVENTS or not self._is_current(tx):
+            return None
+        room = self._session.room_id
+        streams = rooms.manners(tx, room)[1] if room else None
+        # Where edits are unwelcome, the trail comes once, at the end.
+        if streams is False or (streams is None and room and Room(tx, room).bridged):
+            return None
+        text = describe(tool_calls.activity(tx, self._session.key, self._message), ended=False)
+        if text == self._shown:
+            return None
+        txn_id = derived_id("trail", slot, text)
+        posting.post(tx, self._session, txn_id, text, Mark(final=False), slot=slot)
+        return text

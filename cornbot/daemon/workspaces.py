@@ -1,0 +1,104 @@
+"""Wires workspaces in: the half that hosts them, and the half that shows them in rooms."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from cornbot.chat import drift, trail
+from cornbot.chat.approvals.answers import Answers
+from cornbot.chat.approvals.desk import Desk
+from cornbot.chat.commands import workspace as commands
+from cornbot.chat.courier import Courier
+from cornbot.chat.hooks import Follower, Forgotten
+from cornbot.config.settings import Settings, WorkspaceSettings
+from cornbot.core.run import Run
+from cornbot.core.session import Session
+from cornbot.daemon.parts import ChatParts, Parts
+from cornbot.runtime.environment import Ending
+from cornbot.store import sessions, tool_calls
+from cornbot.store.database import Tx
+from cornbot.store.replies import Reply
+from cornbot.workspace import ledger
+from cornbot.workspace.membership import workspace_of
+
+if TYPE_CHECKING:
+    from cornbot.workspace.host import Host
+
+
+async def install_turns(parts: Parts) -> None:
+    # On PostgreSQL each workspace names its worker, which calls `host` itself.
+    alone = parts.settings.current.storage.database_url is None
+    await host(parts, lambda _: alone)
+
+
+async def host(parts: Parts, hosted: Callable[[WorkspaceSettings], bool]) -> None:
+    """Gate this process's turns, and run the workspaces that `hosted` picks."""
+    hosting = _Hosting(parts, hosted)
+    await hosting.reconcile()
+    parts.services.append(hosting.run)
+    parts.reloaders.append(hosting.reconcile)
+
+    def in_workspaces(ending: Ending, tx: Tx, run: Run) -> None:
+        settings = parts.settings.current
+        if settings.workspaces and workspace_of(settings, sessions.get(tx, run.session)):
+            ending(tx, run)
+
+    parts.env.endings.insert(0, partial(in_workspaces, trail.close_unshown))
+    parts.env.endings += [partial(in_workspaces, each) for each in (trail.close, ledger.withdraw)]
+
+
+class _Hosting:
+    """Loads nothing until a workspace is configured, which a reload may do."""
+
+    def __init__(self, parts: Parts, hosted: Callable[[WorkspaceSettings], bool]) -> None:
+        self._parts, self._hosted = parts, hosted
+        self._host: Host | None = None
+        self._needed = asyncio.Event()
+
+    async def reconcile(self, _old: Settings | None = None) -> None:
+        parts, live = self._parts, self._parts.settings
+        # A thread of the API may name a workspace that has since been removed.
+        if self._host is None and (live.current.workspaces or live.current.http):
+            from cornbot.workspace.gate import Gates
+            from cornbot.workspace.host import Host
+
+            self._host = Host(parts.db, parts.clock, live, self._hosted)
+            parts.env.workspaces = Gates(parts.db, parts.clock, live, parts.announcements, self._host)
+        if self._host:
+            await self._host.reconcile()
+            self._needed.set()
+
+    async def run(self) -> None:
+        await self._needed.wait()
+        assert self._host
+        await self._host.run()
+
+
+def install_http(parts: Parts) -> None:
+    if parts.settings.current.http:
+        from cornbot.api import approvals
+
+        parts.routes += approvals.routes(parts.db, parts.clock, parts.settings)
+
+
+def install_chat(parts: Parts, chat: ChatParts) -> None:
+    live, db, clock, hooks = parts.settings, parts.db, parts.clock, chat.hooks
+
+    def follow(session: Session, reply: Reply) -> Follower | None:
+        belongs = workspace_of(live.current, session)
+        return trail.Trail(db, clock, session, reply.id) if belongs else None
+
+    for command in commands.commands(clock):
+        hooks.commands.append(command)
+    hooks.observers.append(Answers(live, chat.bot))
+    hooks.followers.append(follow)
+    hooks.forgetters.append(_forget)
+    hooks.status_lines.append(lambda tx, session: commands.status_line(tx, live.current, session))
+    chat.services += [Desk(live, db, clock, chat.client).run, Courier(db, clock, chat.client).run]
+    chat.services.append(partial(drift.tell_sessions, db, clock))
+
+
+def _forget(tx: Tx, gone: Forgotten) -> None:
+    for key, message in gone.answers:
+        tool_calls.forget(tx, key, [message])

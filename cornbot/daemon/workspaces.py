@@ -27,13 +27,11 @@ if TYPE_CHECKING:
 
 
 async def install_turns(parts: Parts) -> None:
-    # On PostgreSQL each workspace names its worker, which calls `host` itself.
     alone = parts.settings.current.storage.database_url is None
-    await host(parts, lambda _: alone)
 
+    def hosted(workspace: WorkspaceSettings) -> bool:
+        return alone or (parts.worker is not None and workspace.worker == parts.worker)
 
-async def host(parts: Parts, hosted: Callable[[WorkspaceSettings], bool]) -> None:
-    """Gate this process's turns, and run the workspaces that `hosted` picks."""
     hosting = _Hosting(parts, hosted)
     await hosting.reconcile()
     parts.services.append(hosting.run)
@@ -64,7 +62,9 @@ class _Hosting:
             from cornbot.workspace.host import Host
 
             self._host = Host(parts.db, parts.clock, live, self._hosted)
-            parts.env.workspaces = Gates(parts.db, parts.clock, live, parts.announcements, self._host)
+            parts.env.workspaces = Gates(
+                parts.db, parts.clock, live, parts.announcements, self._host
+            )
         if self._host:
             await self._host.reconcile()
             self._needed.set()

@@ -120,5 +120,7 @@ async def test_every_provider_uses_the_tools_in_one_conversation(new_bot, alice,
     assert "file" in posted.content and posted.content["info"]["w"] == 3
     assert await alice.download(posted.content) == picture.getvalue()
     await thread.wait_for(saying("✓ post_file map.png"))
-    trails = [message.text for message in await thread.messages(bot) if "✓ read_file" in message.text]
+    trails = [
+        message.text for message in await thread.messages(bot) if "✓ read_file" in message.text
+    ]
     assert trails == ["✓ read_file plan.md\n✗ read_file ../config.toml\n✗ no_such_tool"] * 3

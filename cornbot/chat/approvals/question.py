@@ -15,7 +15,9 @@ from cornbot.store.database import Tx
 from cornbot.store.tool_calls import Call
 
 _LONGEST = 6000
-_HOW = "Operators: react 👍 or 👎, or reply yes or no. ♾️ or “always” allows it for this conversation."
+_HOW = (
+    "Operators: react 👍 or 👎, or reply yes or no. ♾️ or “always” allows it for this conversation."
+)
 _FIRST = ("path", "command", "old_text")
 
 

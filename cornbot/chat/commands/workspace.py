@@ -81,11 +81,15 @@ async def _context(call: Invocation, clock: Clock) -> None:
         await standing.rescan(call.db, clock, name)
 
     def describe(tx: Tx) -> str:
-        found = standing.pin(tx, key, name, newest=True) if word else standing.standing(tx, key, name)
+        found = (
+            standing.pin(tx, key, name, newest=True) if word else standing.standing(tx, key, name)
+        )
         if found.snapshot is None:
             waiting = f"Context waiting: {_summary(found)}. It has not reported yet."
             return literal(found.obstacle) if found.obstacle else waiting
-        how = "Pinned the newest" if word else "Pinned" if found.pinned else "The next turn will pin"
+        how = (
+            "Pinned the newest" if word else "Pinned" if found.pinned else "The next turn will pin"
+        )
         resources = standing.load(tx, found.snapshot).resources
         # Failures first, so that a long list never hides one.
         lines = [_line(r) for r in sorted(resources, key=lambda r: not (r.error or r.note))]
@@ -112,7 +116,11 @@ def _line(resource: Resource) -> str:
         "config": "read",
     }.get(resource.kind)
     said = "; ".join(filter(None, (detail, resource.note)))
-    text = f"{resource.label} failed: {resource.error}" if resource.error else f"{resource.label}: {said}"
+    text = (
+        f"{resource.label} failed: {resource.error}"
+        if resource.error
+        else f"{resource.label}: {said}"
+    )
     return f"- {literal(' '.join(text.split()))}"
 
 

@@ -59,7 +59,7 @@ class Courier:
     async def _upload(self, post: Post, media_type: str) -> Json:
         delays, tries = backoff(1), 0
         while True:
-            encrypted = await self._db.read(lambda tx: _may_be_encrypted(Room(tx, post.room_id)))
+            encrypted = await self._db.read(lambda tx: Room(tx, post.room_id).encrypted)
             try:
                 return await media.upload(self._client, post.data, media_type, post.name, encrypted)
             except MatrixError as error:
@@ -67,11 +67,6 @@ class Courier:
                 if not error.transient or tries == _TRIES:
                     raise
                 await self._clock.sleep(min(error.retry_after or next(delays), 60))
-
-
-def _may_be_encrypted(room: Room) -> bool:
-    # A direct chat that was made a moment ago has no stored state yet.
-    return room.encrypted or not room.state("m.room.create")
 
 
 def _describe(post: Post) -> Json:

@@ -23,7 +23,8 @@ from cornbot.workspace import ledger
 log = logging.getLogger(__name__)
 
 _POLL_S = 30
-_RETRY_S = 3
+_RETRY_S = 0.5
+_CHAT_WAIT_S = 60
 _PRUNE_EVERY_S = 3600
 _KEPT_S = 86400
 _NOBODY = (
@@ -36,8 +37,8 @@ _OUTCOMES = {ledger.EXPIRED: "Denied: no answer in time.", ledger.WITHDRAWN: "Wi
 class Desk:
     def __init__(self, settings: LiveSettings, db: Database, clock: Clock, client: Client) -> None:
         self._settings, self._db, self._clock, self._client = settings, db, clock, client
-        self._made: dict[bool, tuple[UserId, RoomId]] = {}
-        """Direct chats that sync may not have brought yet, by whether they are encrypted."""
+        self._next_try: dict[bool, float] = {}
+        """When another direct chat may be made, by whether it is encrypted."""
 
     async def run(self) -> None:
         prune_at = self._clock.monotonic() + _POLL_S
@@ -80,12 +81,9 @@ class Desk:
     async def _ask_elsewhere(self, call: Call) -> bool:
         """False if it should be tried again soon."""
         encrypted, chat = await self._db.read(partial(self._find_chat, call=call))
-        try:
-            chat = chat or await self._open_chat(encrypted)
-        except MatrixError as error:
-            log.warning("Cannot open a direct chat with an operator: %s", error)
-            if error.transient:
-                return False
+        # A new chat is used once sync has brought it: until then its keys would miss the operator.
+        if chat is None and await self._open_chat(encrypted):
+            return False
 
         def ask(tx: Tx) -> None:
             still = tool_calls.get(tx, call.id)
@@ -103,10 +101,6 @@ class Desk:
         await self._db.write(ask)
         return True
 
-    def _operators(self) -> list[UserId]:
-        listed = self._settings.current.access.operators
-        return [UserId(u) for u in listed if not u.startswith("@*:") and u != self._bot]
-
     def _find_chat(self, tx: Tx, call: Call) -> tuple[bool, tuple[UserId, RoomId] | None]:
         """A call from an encrypted room is shown only in another."""
         origin, access = sessions.get(tx, call.session_key).room_id, self._settings.current.access
@@ -118,23 +112,28 @@ class Desk:
                 continue
             if (room.encrypted or not encrypted) and not room.state("m.room.tombstone"):
                 found.append((room.membership(people[0]) != "join", people[0], room.id))
-        if found:
-            return encrypted, min(found)[1:]
-        made = self._made.get(encrypted)
-        unsynced = made and not Room(tx, made[1]).state("m.room.member", made[0])
-        return encrypted, made if unsynced else None
+        return encrypted, min(found)[1:] if found else None
 
-    async def _open_chat(self, encrypted: bool) -> tuple[UserId, RoomId] | None:
-        for operator in self._operators()[:1]:
-            body: Json = {"preset": "private_chat", "is_direct": True, "invite": [operator]}
-            if encrypted:
-                content = {"algorithm": "m.megolm.v1.aes-sha2"}
-                body["initial_state"] = [{"type": "m.room.encryption", "content": content}]
-            made = await self._client.request("POST", "createRoom", body=body)
-            if isinstance(made.get("room_id"), str):
-                self._made[encrypted] = operator, RoomId(made["room_id"])
-                return self._made[encrypted]
-        return None
+    async def _open_chat(self, encrypted: bool) -> bool:
+        """Whether a chat with the first operator is on its way."""
+        if self._clock.monotonic() < self._next_try.get(encrypted, 0):
+            return True
+        listed = self._settings.current.access.operators
+        operators = [user for user in listed if not user.startswith("@*:") and user != self._bot]
+        if not operators:
+            return False
+        body: Json = {"preset": "private_chat", "is_direct": True, "invite": operators[:1]}
+        if encrypted:
+            content = {"algorithm": "m.megolm.v1.aes-sha2"}
+            body["initial_state"] = [{"type": "m.room.encryption", "content": content}]
+        try:
+            await self._client.request("POST", "createRoom", body=body)
+        except MatrixError as error:
+            log.warning("Cannot open a direct chat with an operator: %s", error)
+            if not error.transient:
+                return False
+        self._next_try[encrypted] = self._clock.monotonic() + _CHAT_WAIT_S
+        return True
 
 
 def _has_work(tx: Tx) -> bool:

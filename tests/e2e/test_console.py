@@ -100,7 +100,7 @@ async def test_an_operator_looks_around_and_stops_a_run(new_bot, alice, model, a
     await page.get_by_role("searchbox").fill("medlars")
     await shows("No archive holds those words")
     await page.get_by_role("searchbox").fill("quinces")
-    await main.locator("mark").click()
+    await main.locator("mark").first.click()
     await shows(HOSTILE)
 
     await go("Usage")

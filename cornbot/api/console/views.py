@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 
@@ -14,7 +15,7 @@ from cornbot.core.ids import Json, SessionKey
 from cornbot.fold import markdown, words
 from cornbot.fold.index import Index
 from cornbot.fold.listing import list_vault
-from cornbot.fold.vault import Unreadable, Vault
+from cornbot.fold.vault import Archive, Unreadable, Vault
 from cornbot.store import overview, transcript, usage, workspaces
 from cornbot.store.database import Database, Tx
 from cornbot.workspace.snapshot import Snapshot
@@ -139,15 +140,16 @@ class Views:
     async def vault(self, call: Call) -> Json:
         """The archives that hold the words `q`, or without any the newest."""
         phrases = words.phrases(call.request.query.get("q", "")[:500])
-        if phrases:
+        if phrases and self._index.is_needed:
             found = await self._index.search(phrases, await self._index.rooms(), _ARCHIVES)
-            archives: list[Json] = [
-                {"path": f.path, "room_id": f.room, "text": words.snippet(f.text, phrases)}
-                for f in found
-            ]
-            total = len(archives)
+            snippets = {f.path: words.snippet(f.text, phrases) for f in found}
+            total = len(snippets)
         else:
-            archives, total = await asyncio.to_thread(self._newest_archives)
+            paths = (await asyncio.to_thread(list_vault, self._vault.folder)).files
+            # An archive's name begins with its date.
+            newest = sorted(paths, key=lambda path: path.rpartition("/")[2], reverse=True)
+            snippets, total = dict.fromkeys(newest[:_ARCHIVES], ""), len(paths)
+        archives = await asyncio.to_thread(self._entries, snippets)
         archives = await self._db.read(lambda tx: self._placed(tx, archives))
         return {"archives": archives, "total": total, "phrases": phrases}
 
@@ -157,8 +159,7 @@ class Views:
             archive = await asyncio.to_thread(self._vault.tail, path, _TEXT_CHARS)
         except Unreadable as error:
             raise ApiError(404, "not_found", str(error)) from None
-        shown = {"path": path, "room_id": archive.room, "text": markdown.visible(archive.text)}
-        return (await self._db.read(lambda tx: self._placed(tx, [shown])))[0]
+        return (await self._db.read(lambda tx: self._placed(tx, [_archive(archive)])))[0]
 
     async def usage(self, call: Call) -> Json:
         count = _PERIODS.get(call.request.query.get("days", ""), 30)
@@ -174,18 +175,14 @@ class Views:
 
         return await self._db.read(read)
 
-    def _newest_archives(self) -> tuple[list[Json], int]:
-        paths = list_vault(self._vault.folder).files
-        archives: list[Json] = []
-        # An archive's name begins with its date.
-        for path in sorted(paths, key=lambda p: p.rpartition("/")[2], reverse=True)[:_ARCHIVES]:
-            try:
-                archive = self._vault.tail(path, 400)
-            except Unreadable:
-                continue
-            last_line = markdown.visible(archive.text).strip().rpartition("\n")[2]
-            archives.append({"path": path, "room_id": archive.room, "text": last_line})
-        return archives, len(paths)
+    def _entries(self, snippets: dict[str, str]) -> list[Json]:
+        """An archive without a snippet is shown by its last line."""
+        entries = []
+        for path, snippet in snippets.items():
+            with suppress(Unreadable):
+                entry = _archive(self._vault.tail(path, 400))
+                entries.append({**entry, "text": snippet or entry["text"].rpartition("\n")[2]})
+        return entries
 
     def _namer(self, tx: Tx) -> Callable[[str | None], str | None]:
         bot = self._settings.current.matrix.user_id
@@ -194,6 +191,16 @@ class Views:
     def _placed(self, tx: Tx, rows: Iterable[Json]) -> list[Json]:
         name = self._namer(tx)
         return [{**row, "room": name(row["room_id"])} for row in rows]
+
+
+def _archive(archive: Archive) -> Json:
+    return {
+        "path": archive.path,
+        "title": archive.fields.get("title") or archive.path.rpartition("/")[2],
+        "day": archive.fields.get("started", "")[:10],
+        "room_id": archive.room,
+        "text": markdown.visible(archive.text).strip(),
+    }
 
 
 def _days(tx: Tx, count: int) -> list[Json]:

@@ -128,15 +128,14 @@ function workspacesPage({ workspaces }) {
   ];
 }
 
-const fileName = (path) => foreign(path.split("/").at(-1));
-
 function vaultResults({ archives, total, phrases }) {
   const row = (archive) =>
     h(
       "a.row",
       { href: to("archive", { path: archive.path }) },
-      twoLines(fileName(archive.path), highlighted(archive.text, phrases)),
+      twoLines(foreign(archive.title), highlighted(archive.text, phrases)),
       archive.room && h(".wide.soft.small.line", foreign(archive.room)),
+      h(".figure", foreign(archive.day)),
     );
   const nothing = phrases.length ? "No archive holds those words." : "/clear files archives here.";
   return card(
@@ -146,11 +145,11 @@ function vaultResults({ archives, total, phrases }) {
   );
 }
 
-function archivePage({ path, room, text }) {
+function archivePage({ path, title, room, text }) {
   const vault = h("a", { href: to("vault") }, "Vault");
   return [
-    heading(fileName(path), dotted(vault, room && foreign(room))),
-    card(foreign(path), null, h("p.inset.text.output", text.trim())),
+    heading(foreign(title), dotted(vault, room && foreign(room))),
+    card(foreign(path), null, h("p.inset.text.output", text)),
   ];
 }
 

@@ -79,11 +79,16 @@ class Filer:
                     operation,
                     f"This conversation is archived as `{filing.path}`. Write here to carry it on.",
                 )
-            # The opening line may have been redacted since the room was named after it.
-            name = await self._name(filing, segment.encrypted)
-            if name != segment.name and segment.get("m.room.name").sender == steward.user_id:
-                await steward.put(segment.id, "m.room.name", {"name": name})
+            await self._rename(filing, segment)
         await self._env.db.write(lambda tx: note(tx, done=True))
+
+    async def _rename(self, filing: Filing, segment: Survey) -> None:
+        """The opening line may have been redacted since the room was named after it."""
+        name, given = await self._name(filing, segment.encrypted), segment.get("m.room.name")
+        if name != segment.name and given.event and given.sender == self._steward.user_id:
+            # Otherwise the new name's event would carry the old one, as its previous content.
+            await self._steward.redact(segment.id, given.event)
+            await self._steward.put(segment.id, "m.room.name", {"name": name})
 
     async def _create(self, filing: Filing, home: Survey) -> RoomId:
         lifecycle = {

@@ -9,7 +9,7 @@ from typing import Any
 
 from cornbot.core.clock import backoff
 from cornbot.core.errors import MatrixError
-from cornbot.core.ids import EventId, Json, RoomId, UserId
+from cornbot.core.ids import EventId, Json, RoomId, UserId, derived_id
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Audience, Crypto
 from cornbot.matrix.crypto.values import MEGOLM, list_at, object_at, text_at
@@ -68,7 +68,9 @@ class Steward:
 
         state = {
             (text_at(event, "type"), text_at(event, "state_key")): Stated(
-                UserId(text_at(event, "sender")), object_at(event, "content")
+                UserId(text_at(event, "sender")),
+                object_at(event, "content"),
+                EventId(text_at(event, "event_id")),
             )
             for event in await self._patiently(read)
         }
@@ -130,6 +132,11 @@ class Steward:
 
     async def put(self, room: RoomId, kind: str, content: Json, key: str = "") -> None:
         await self._call("PUT", "rooms", room, "state", kind, key, body=content)
+
+    async def redact(self, room: RoomId, event: EventId) -> None:
+        await self._call(
+            "PUT", "rooms", room, "redact", event, derived_id("redact", event), body={}
+        )
 
     async def notice(self, room: Survey, operation: str, markdown: str) -> EventId:
         """Servers forget transaction ids, so look in `notices` before a retry."""

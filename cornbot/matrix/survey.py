@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.core.ids import EventId, Json, RoomId, UserId
 
 _UNLIMITED = 2**53
 
@@ -12,6 +12,7 @@ _UNLIMITED = 2**53
 class Stated:
     sender: UserId
     content: Json
+    event: EventId | None = None
 
     def text(self, name: str) -> str:
         value = self.content.get(name)

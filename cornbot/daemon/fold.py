@@ -34,6 +34,9 @@ _YIELD_S = 10
 
 
 async def install_turns(parts: Parts) -> None:
+    storage = parts.settings.current.storage
+    parts.index = Index(Vault(storage.vault), storage.dir)
+    parts.cleanup.push_async_callback(parts.index.close)
     known: list[heirs.Heir] = []
 
     async def load() -> None:
@@ -55,10 +58,9 @@ async def install_turns(parts: Parts) -> None:
 
 def install_chat(parts: Parts, chat: ChatParts) -> None:
     env, db, storage = parts.env, parts.db, parts.settings.current.storage
-    vault = Vault(storage.vault)
+    assert parts.index
+    index, vault = parts.index, parts.index.vault
     steward = Steward(chat.client, chat.crypto, partial(_after_answers, chat))
-    index = Index(vault, storage.dir)
-    parts.cleanup.push_async_callback(index.close)
     recall, sweeper = Recall(parts.settings, db, index), build_sweeper(parts, chat, vault, steward)
 
     env.histories.append(Seeder(env, vault, steward.glance))

@@ -32,7 +32,7 @@ class Index:
     """Starts no thread and opens no file until it is used. The files are the truth."""
 
     def __init__(self, vault: Vault, folder: Path) -> None:
-        self._vault = vault
+        self.vault = vault
         self._path = folder / FILE_NAME
         self._thread = ThreadPoolExecutor(1, "search")
         self._file: SearchFile | None = None
@@ -43,7 +43,7 @@ class Index:
     @property
     def is_needed(self) -> bool:
         """False until the first archive, so that a new bot pays nothing for it."""
-        return os.path.lexists(self._vault.folder) or self._path.exists()
+        return os.path.lexists(self.vault.folder) or self._path.exists()
 
     async def refresh(self) -> None:
         await self._use(self._refresh)
@@ -52,7 +52,7 @@ class Index:
         """The rooms that have archives. It brings the index up to date for a search."""
 
         def rooms(file: SearchFile) -> list[str]:
-            root = self._vault.folder
+            root = self.vault.folder
             moved = (stamp_of(root, path) != stamp for path, stamp in self._folders.items())
             if self._archives <= _ALWAYS_LISTED or any(moved):
                 self._refresh(file)
@@ -65,7 +65,7 @@ class Index:
     ) -> list[Found]:
         def search(file: SearchFile) -> list[Found]:
             found = file.search(phrases, rooms, limit)
-            if all(stamp_of(self._vault.folder, f.path) == file.stamp(f.path) for f in found):
+            if all(stamp_of(self.vault.folder, f.path) == file.stamp(f.path) for f in found):
                 return found
             self._refresh(file)
             return file.search(phrases, rooms, limit)
@@ -88,7 +88,7 @@ class Index:
             self._refresh(file)
             holders = [(path, event) for event in event_ids for path in file.holding(event)]
             for path, event in holders:
-                self._vault.erase(path, event)
+                self.vault.erase(path, event)
             if holders:
                 self._refresh(file)
             file.purge()
@@ -136,9 +136,9 @@ class Index:
         self._file, self._archives = None, 0
 
     def _refresh(self, file: SearchFile) -> None:
-        listing = list_vault(self._vault.folder)
+        listing = list_vault(self.vault.folder)
         for draft in listing.drafts:
-            self._vault.drop_draft(draft)
+            self.vault.drop_draft(draft)
         known = file.stamps()
         for path in known.keys() - listing.files.keys():
             file.remove(path)
@@ -156,8 +156,8 @@ class Index:
 
     def _add(self, file: SearchFile, path: str, stamp: str) -> None:
         try:
-            archive = self._vault.read(path)
-            modified = (self._vault.folder / path).stat().st_mtime
+            archive = self.vault.read(path)
+            modified = (self.vault.folder / path).stat().st_mtime
         except (Unreadable, OSError) as error:
             log.warning("An archive is left out of the search: %s", error)
             return

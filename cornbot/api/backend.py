@@ -2,23 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 from cornbot.config.live import LiveSettings
 from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
 from cornbot.core.health import Health
-from cornbot.core.run import Run, RunRequest
+from cornbot.core.run import RunRequest
+from cornbot.runtime.runtime import Handle
 from cornbot.store.database import Database
-
-
-class Started(Protocol):
-    @property
-    def conflicted(self) -> bool: ...
-
-    async def claimed(self) -> bool: ...
-
-    async def ended(self) -> Run | None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,5 +19,5 @@ class Backend:
     clock: Clock
     announcements: Announcements
     health: Health
-    start: Callable[[RunRequest], Started]
+    start: Callable[[RunRequest], Handle]
     """The run belongs to the runtime, and goes on when its request is gone."""

@@ -7,7 +7,7 @@ from functools import partial
 from aiohttp import web
 
 from cornbot.api import schemas, sse, threads
-from cornbot.api.backend import Backend, Started
+from cornbot.api.backend import Backend
 from cornbot.api.call import Call
 from cornbot.api.route import EVENT_STREAM, ApiError, Route
 from cornbot.core import event_types
@@ -15,6 +15,7 @@ from cornbot.core.entry import Entry
 from cornbot.core.ids import Json, MessageId, RunId, derived_id, new_id
 from cornbot.core.run import Chunk, Run, RunRequest
 from cornbot.runtime import reading
+from cornbot.runtime.runtime import Handle
 from cornbot.store import runs, transcript
 from cornbot.store.database import Tx
 
@@ -88,7 +89,7 @@ async def _cancel(backend: Backend, call: Call) -> schemas.Run:
     return _view(await backend.db.write(cancel))
 
 
-async def _won(started: Started) -> bool:
+async def _won(started: Handle) -> bool:
     claimed = await started.claimed()
     if not claimed and not started.conflicted:
         raise ApiError(503, "interrupted", "The run could not be started. Send it again.")

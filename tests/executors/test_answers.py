@@ -3,9 +3,11 @@
 import asyncio
 import time
 from email.utils import formatdate
+from itertools import count
 
 import pytest
 
+from cornbot.core.clock import Clock
 from cornbot.core.errors import ModelError
 from cornbot.core.turn import Image, Message
 from tests.support.model import Cut, Fail, Gate, Reply, Think
@@ -188,3 +190,18 @@ async def test_a_parameter_that_the_server_will_not_have_is_not_sent_again(drive
     assert len(model.requests) == 4
     assert model.last_request.body["max_completion_tokens"] == 99
     assert answer.of("model.step")[0].usage["total_tokens"] > 0
+
+
+@only("ollama")
+async def test_long_reasoning_does_not_pass_for_silence(driver, model, monkeypatch):
+    seconds = count(step=11)
+    monkeypatch.setattr(Clock, "monotonic", lambda _: next(seconds))
+    model.script(Reply(*[Think("hm")] * 9, "Yes."))
+    assert len((await driver.ask("Well?")).of("thinking")) == 5
+
+
+@only("anthropic")
+async def test_cached_tokens_count_as_prompt_tokens(driver, model):
+    model.script(Reply("Yes.", usage=(1000, 2), cached=900))
+    [step] = (await driver.ask("Well?")).of("model.step")
+    assert (step.usage["prompt_tokens"], step.payload["usage"]["cached_tokens"]) == (1000, 900)

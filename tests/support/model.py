@@ -171,7 +171,7 @@ class ScriptedModel:
     async def _play(self, http, request, reply):
         written = sum(len(step) for step in reply.steps if isinstance(step, str))
         prompt, completion = reply.usage or (len(request.text) // 4 + 1, written // 4 + 1)
-        stream = STREAMS[request.provider](request, prompt)
+        stream = STREAMS[request.provider](request, prompt, reply.cached)
         response = web.StreamResponse(headers={"Content-Type": stream.content_type})
 
         async def send(text):

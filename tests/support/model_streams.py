@@ -18,8 +18,9 @@ def _halves(arguments):
 class AnthropicStream:
     content_type = "text/event-stream"
 
-    def __init__(self, request, prompt_tokens):
+    def __init__(self, request, prompt_tokens, cached):
         self.request, self.prompt_tokens = request, prompt_tokens
+        self.cached = cached
         self.index, self.kind, self.thought = -1, None, ""
 
     @staticmethod
@@ -68,7 +69,11 @@ class AnthropicStream:
             "content": [],
             "stop_reason": None,
             "stop_sequence": None,
-            "usage": {"input_tokens": self.prompt_tokens, "output_tokens": 1},
+            "usage": {
+                "input_tokens": self.prompt_tokens - self.cached,
+                "cache_read_input_tokens": self.cached,
+                "output_tokens": 1,
+            },
         }
         return self._event("message_start", message=message) + self._event("ping")
 
@@ -100,7 +105,7 @@ class AnthropicStream:
 class OpenAIStream:
     content_type = "text/event-stream"
 
-    def __init__(self, request, prompt_tokens):
+    def __init__(self, request, prompt_tokens, cached):
         self.request, self.prompt_tokens = request, prompt_tokens
         self.calls = 0
         self.head = {
@@ -157,7 +162,7 @@ class OpenAIStream:
 class OllamaStream:
     content_type = "application/x-ndjson"
 
-    def __init__(self, request, prompt_tokens):
+    def __init__(self, request, prompt_tokens, cached):
         self.request, self.prompt_tokens = request, prompt_tokens
 
     @staticmethod

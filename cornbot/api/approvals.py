@@ -9,6 +9,7 @@ from cornbot.api import schemas, threads
 from cornbot.api.call import Call
 from cornbot.api.route import ApiError, Route
 from cornbot.config.live import LiveSettings
+from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json, RunId
 from cornbot.store import runs, tool_calls
@@ -31,7 +32,9 @@ class Answer(schemas.RequestBody):
     decision: ledger.Decision = Field(description="`always` covers the tool for this thread.")
 
 
-def routes(db: Database, clock: Clock, live: LiveSettings) -> list[Route]:
+def routes(
+    db: Database, clock: Clock, announcements: Announcements, live: LiveSettings
+) -> list[Route]:
     return [
         Route(
             "GET",
@@ -51,7 +54,7 @@ def routes(db: Database, clock: Clock, live: LiveSettings) -> list[Route]:
         Route(
             "POST",
             "/threads/{id}/context/refresh",
-            partial(_refresh, db, clock, live),
+            partial(_refresh, db, clock, announcements, live),
             "Pin the workspace's newest context",
             answer=schemas.Context,
         ),
@@ -96,12 +99,13 @@ async def _answer(db: Database, call: Call) -> Answer:
     return answer
 
 
-async def _refresh(db: Database, clock: Clock, live: LiveSettings, call: Call) -> Json:
+async def _refresh(
+    db: Database, clock: Clock, announcements: Announcements, live: LiveSettings, call: Call
+) -> Json:
     session = await db.read(lambda tx: threads.find(tx, call.param("id")))
     name = session.workspace
     if name is None or name not in live.current.workspaces:
         message = 'This thread has no workspace. Give "workspace" when you create a thread.'
         raise ApiError(409, "no_workspace", message)
-    await standing.rescan(db, clock, name)
-    await db.write(lambda tx: standing.pin(tx, session.key, name, newest=True))
+    await standing.refresh(db, clock, announcements, session.key, name)
     return await standing.context_of(db, live.current, session)

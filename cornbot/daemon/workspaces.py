@@ -79,7 +79,7 @@ def install_http(parts: Parts) -> None:
     if parts.settings.current.http:
         from cornbot.api import approvals
 
-        parts.routes += approvals.routes(parts.db, parts.clock, parts.settings)
+        parts.routes += approvals.routes(parts.db, parts.clock, parts.announcements, parts.settings)
 
 
 def install_chat(parts: Parts, chat: ChatParts) -> None:
@@ -89,7 +89,7 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
         belongs = workspace_of(live.current, session)
         return trail.Trail(db, clock, session, reply.id) if belongs else None
 
-    for command in commands.commands(clock):
+    for command in commands.commands(clock, parts.announcements):
         hooks.commands.append(command)
     hooks.observers.append(Answers(live, chat.bot))
     hooks.followers.append(follow)

@@ -52,10 +52,10 @@ def readable_folder(settings: Settings, name: str) -> Folder:
     root = _real(settings.workspaces[name].path)
     private = private_paths(settings)
     home = os.environ.get("HOME")
-    if root == _real(settings.storage.dir) or (home and _real(Path(home)).is_relative_to(root)):
+    if root in private or (home and _real(Path(home)).is_relative_to(root)):
         raise WorkspaceError(
-            f"workspaces.{name}.path is cornbot's state folder, or holds its user's home folder. "
-            "Give the workspace a folder of its own."
+            f"workspaces.{name}.path is cornbot's state folder or vault, or holds its user's home "
+            "folder. Give the workspace a folder of its own."
         )
     hidden = {*private, _real(root / mcp_config.FILE_NAME)}
     return Folder(root, frozenset(_inside(root, hidden)))

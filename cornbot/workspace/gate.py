@@ -17,7 +17,7 @@ from cornbot.workspace import prompt
 from cornbot.workspace.host import Host
 from cornbot.workspace.membership import workspace_of
 from cornbot.workspace.snapshot import Snapshot
-from cornbot.workspace.standing import Standing, load, pin, standing
+from cornbot.workspace.standing import Standing, announce_pin, load, pin, standing
 from cornbot.workspace.toolbox import Toolbox
 
 CEILING_S = 15 * 60
@@ -95,10 +95,7 @@ class Gates:
         if found.pinned:
             self._remember(found.pinned, snapshot)
             if found.binding != before.binding:
-                fields = {"session": key, "workspace": name, "hash": found.pinned}
-                self._announcements.emit(
-                    "context_ready", {**fields, "generation": found.status.generation}
-                )
+                announce_pin(self._announcements, key, found)
         return found, snapshot
 
     def _look(self, tx: Tx, key: SessionKey, name: str) -> tuple[Standing, Snapshot]:

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from cornbot.core.ids import Json
 from cornbot.workspace.snapshot import ServerTool, digest
 
-MOST_TOOLS = 120
-"""With the built-in ones, that is the 128 which OpenAI takes in one request."""
+MOST_TOOLS = 112
+"""OpenAI takes 128 in one request, and cornbot has tools of its own."""
 _LONGEST_NAME = 64
 _LONGEST_DESCRIPTION = 4096
 _LARGEST_SCHEMA = 32 * 2**10

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Literal
 
 from cornbot.config.settings import Settings
+from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json, SessionKey
 from cornbot.core.session import Session
@@ -84,7 +85,22 @@ def load(tx: Tx, snapshot: str) -> Snapshot:
     return Snapshot.loads(workspaces.resources(tx, snapshot))
 
 
-async def rescan(db: Database, clock: Clock, name: str) -> None:
+def announce_pin(announcements: Announcements, key: SessionKey, found: Standing) -> None:
+    fields = {"workspace": found.name, "generation": found.status.generation, "hash": found.pinned}
+    announcements.emit("context_ready", {"session": key, **fields})
+
+
+async def refresh(
+    db: Database, clock: Clock, announcements: Announcements, key: SessionKey, name: str
+) -> None:
+    """Pin the newest snapshot, if there is one."""
+    await _rescan(db, clock, name)
+    found = await db.write(partial(pin, key=key, name=name, newest=True))
+    if found.pinned:
+        announce_pin(announcements, key, found)
+
+
+async def _rescan(db: Database, clock: Clock, name: str) -> None:
     """Have the host look at the folder now, so that a file saved a moment ago counts."""
     deadline = clock.monotonic() + _SCAN_WAIT_S
     with db.signals.listen(workspaces.TOPIC) as news:

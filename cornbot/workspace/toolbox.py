@@ -58,7 +58,7 @@ class Toolbox:
         if self._scope.session.room_id:
             offered.append((builtin_tools.POST, self._post))
         tools = [
-            Tool(b.name, b.description, b.parameters, partial(_checked, b, run))
+            Tool(b.name, b.description, b.parameters, partial(_reported, partial(_checked, b, run)))
             for b, run in offered
         ]
         for server in snapshot.working("server"):
@@ -230,10 +230,7 @@ class Toolbox:
 
 
 async def _checked(builtin: Builtin, run: Run, call: ToolCall) -> ToolResult:
-    try:
-        return await run(ToolCall(call.id, call.name, builtin.check(call.arguments)))
-    except WorkspaceError as error:
-        return ToolResult(str(error), is_error=True)
+    return await run(ToolCall(call.id, call.name, builtin.check(call.arguments)))
 
 
 async def _reported(run: Run, call: ToolCall) -> ToolResult:

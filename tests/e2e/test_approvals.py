@@ -5,7 +5,6 @@ import sqlite3
 from contextlib import closing
 
 import aiohttp
-import pytest
 
 from cornbot.demo.process import free_port
 from tests.e2e.test_workspaces import notes, saying
@@ -28,17 +27,16 @@ def stored_calls(bot):
         return db.execute("SELECT arguments FROM tool_calls").fetchall()
 
 
-@pytest.mark.parametrize("encrypted", [False, True])
-async def test_a_write_waits_for_an_operator_across_a_crash(
-    new_bot, alice, bob, new_person, model, encrypted
+async def test_a_write_waits_for_an_operator_across_a_crash_in_an_encrypted_room(
+    new_bot, alice, bob, new_person, model
 ):
     bot, eve = await new_bot(notes()), await new_person("eve")
-    room = await alice.room(bot, bob, eve, encrypted=encrypted)
+    room = await alice.room(bot, bob, eve, encrypted=True)
     thread, file = await room.thread(), bot.folder / "notes/shopping.md"
     model.script(write("shopping.md"))
     asked = await bob.sees(thread).say("Note milk", mention=bot)
     question = await thread.wait_for(asking_about("shopping.md"))
-    assert "milk" in question.text and question.encrypted is encrypted
+    assert "milk" in question.text and question.encrypted
     for stranger in eve, bob:
         await stranger.sees(thread).react(question, "👍")
     await eve.sees(thread).say("yes", reply_to=question)

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cornbot.core.errors import TurnError
 from cornbot.workspace.errors import WorkspaceError
 from cornbot.workspace.folder import Folder
 from cornbot.workspace.processes import Clipping
@@ -110,6 +111,12 @@ async def test_what_runs_outside_the_sandbox_cannot_be_written(rig):
         assert "read-only" in refusal or "secrets" in refusal
     for path in "data/a", "AGENTS.md":
         await turn.text("write_file", path=path, content="x")
+
+
+async def test_the_state_folder_cannot_be_a_workspace(rig):
+    await rig.start(state=rig.root)
+    with pytest.raises(TurnError, match="a folder of its own"):
+        await rig.turn()
 
 
 PIECES = st.sampled_from(["..", ".", "", "in", "out", "up", "a", "notes", "secret"])

@@ -108,8 +108,7 @@ async def test_a_refresh_sees_a_file_saved_a_moment_ago(rig):
     await rig.start()
     await rig.turn()
     rig.write("AGENTS.md", "fresh")
-    await standing.rescan(rig.db, rig.clock, "notes")
-    await rig.db.write(lambda tx: standing.pin(tx, "!room", "notes", newest=True))
+    await standing.refresh(rig.db, rig.clock, rig.announcements, "!room", "notes")
     assert "fresh" in (await rig.turn()).instructions
 
 

@@ -77,6 +77,17 @@ async def test_broken_servers_fail_with_their_reasons_and_the_rest_works(rig):
         assert reason in found[name].error
 
 
+async def test_a_server_of_the_older_protocol_works_too(rig):
+    path = SUMS["args"][0].replace("mcp_server.py", "old_mcp_server.py")
+    rig.write(".mcp.json", mcp_json(old={"command": sys.executable, "args": [path]}))
+    await rig.start(connect_timeout_s=90)
+    call = (await rig.turn()).call("old__grow")
+    await rig.answer("allow")
+    text = (await call).text
+    assert len(text) < 2**16 and "bytes cut" in text
+    await rig.reports(lambda found: len(found["old"].tools) == 2)
+
+
 async def test_a_server_that_hangs_misses_the_window(rig):
     rig.write(".mcp.json", mcp_json(mute=script("cat > /dev/null")))
     await rig.start(connect_timeout_s=0.2)

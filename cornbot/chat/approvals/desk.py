@@ -22,7 +22,7 @@ from cornbot.workspace import ledger
 
 log = logging.getLogger(__name__)
 
-_POLL_S = 30
+_POLL_S = 30.0
 _RETRY_S = 0.5
 _CHAT_WAIT_S = 60
 _PRUNE_EVERY_S = 3600

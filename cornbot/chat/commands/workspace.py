@@ -4,6 +4,7 @@ from cornbot.chat import drift
 from cornbot.chat.commands.base import Command, Invocation
 from cornbot.config.access import is_operator
 from cornbot.config.settings import Settings
+from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
 from cornbot.core.errors import Refused
 from cornbot.core.session import Session
@@ -19,9 +20,9 @@ from cornbot.workspace.standing import Standing
 _MOST_LISTED = 60
 
 
-def commands(clock: Clock) -> list[Command]:
+def commands(clock: Clock, announcements: Announcements) -> list[Command]:
     async def context(call: Invocation) -> None:
-        await _context(call, clock)
+        await _context(call, clock, announcements)
 
     # Both must work while a turn waits at the gate.
     return [
@@ -73,17 +74,15 @@ def _name(call: Invocation) -> str:
     return name
 
 
-async def _context(call: Invocation, clock: Clock) -> None:
+async def _context(call: Invocation, clock: Clock, announcements: Announcements) -> None:
     name, key, word = _name(call), call.session.key, call.argument.strip().casefold()
     if word not in ("", "refresh"):
         raise Refused("Use /context to see the context, or /context refresh to pin the newest.")
     if word:
-        await standing.rescan(call.db, clock, name)
+        await standing.refresh(call.db, clock, announcements, key, name)
 
     def describe(tx: Tx) -> str:
-        found = (
-            standing.pin(tx, key, name, newest=True) if word else standing.standing(tx, key, name)
-        )
+        found = standing.standing(tx, key, name)
         if found.snapshot is None:
             waiting = f"Context waiting: {_summary(found)}. It has not reported yet."
             return literal(found.obstacle) if found.obstacle else waiting

@@ -1,0 +1,56 @@
+"""What people are shown of tool calls, and how their answers are read."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cornbot.chat import trail
+from cornbot.chat.approvals.answers import decision_in
+from cornbot.chat.approvals.question import exactly
+from cornbot.matrix.markdown import parse
+from cornbot.matrix.render import render
+
+TRICKY = st.text(st.sampled_from('`\n\t a<>*~\u202e\u200b\r\x1b\\"é'), max_size=30)
+
+
+@given(st.dictionaries(TRICKY, TRICKY | st.lists(TRICKY, max_size=2), min_size=1, max_size=3))
+def test_a_question_shows_every_value_whole_and_nothing_invisible(arguments):
+    markdown = exactly(arguments)
+    assert markdown.replace("\n", "").replace("\t", "").isprintable()
+    shown = [token.content[:-1] for token in parse(markdown) if token.type == "fence"]
+    for text, key in zip(shown, sorted(arguments), strict=True):
+        assert text == arguments[key] or json.loads(text) == arguments[key]
+
+
+@pytest.mark.parametrize(
+    ("text", "decision"),
+    [
+        ("👍🏿", "allow"),
+        (" Yes! ", "allow"),
+        ("♾️", "always"),
+        ("yes, always", "always"),
+        ("👎🏻\ufe0f", "deny"),
+        ("NO.", "deny"),
+        ("yes?", None),
+        ("yes, but not that file", None),
+        ("👍👎", None),
+    ],
+)
+def test_only_a_plain_answer_decides(text, decision):
+    assert decision_in(text) == decision
+
+
+def test_a_long_trail_stays_short_and_its_text_stays_text():
+    activity = []
+    for number in range(50):
+        call = {"id": number, "name": "shell", "arguments": {"command": "<b>*x*\n" * 99}}
+        activity.append(("tool.call", call))
+        if number < 49:
+            activity.append(("tool.result", {"id": number, "is_error": number < 2}))
+    content = render(trail.describe(activity, ended=True))
+    lines = content["body"].splitlines()
+    assert lines[0] == "43 earlier calls, of which 2 failed"
+    assert len(lines) == 8 and lines[-1].startswith("⏹ shell <b>*x* <b>") and len(lines[-1]) < 90
+    assert "formatted_body" not in content

@@ -69,7 +69,7 @@ async def test_a_backup_taken_under_load_carries_on_and_repeats_nothing(
     ]
 
 
-async def test_a_failing_disk_stops_the_bot_and_loses_nothing(bot, room):
+async def test_a_failing_disk_stops_the_bot_and_loses_nothing(bot, room, model):
     await room.ask("We leave on Friday")
     # No file can grow past this, which is how a full disk looks, though the log still has room.
     size = min((bot.state / "cornbot.db-wal").stat().st_size, 2**16)
@@ -87,4 +87,10 @@ async def test_a_failing_disk_stops_the_bot_and_loses_nothing(bot, room):
     assert await bot.exited() == 1
     assert "cornbot restore" in bot.log.splitlines()[-1]
     assert "Traceback" not in bot.log
+
+    for damaged in bot.state.glob("cornbot.db*"):
+        damaged.unlink()
+    await bot.start()
+    await room.ask("When was that?")
+    assert "Friday" in model.last_request.text
     assert len(await room.answers_to(question)) == 1

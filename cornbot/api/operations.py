@@ -35,8 +35,7 @@ async def _alive(backend: Backend, call: Call) -> schemas.Condition:
 
 async def _ready(backend: Backend, call: Call) -> schemas.Condition:
     if reason := backend.health.problem():
-        # What follows the colon may name a host, which is not for everyone to read.
-        raise ApiError(503, "not_ready", reason if call.authorized else reason.partition(":")[0])
+        raise ApiError(503, "not_ready", backend.health.describe() if call.authorized else reason)
     try:
         async with asyncio.timeout(_DATABASE_DEADLINE_S):
             await backend.db.read(lambda tx: runs.status(tx, RunId("")))

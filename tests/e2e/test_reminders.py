@@ -1,0 +1,103 @@
+"""Reminders and recurring prompts, from the asking to the delivery."""
+
+import re
+import sqlite3
+import time
+from contextlib import closing
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from tests.support.model import Call, Reply
+from tests.support.state_files import files_holding
+from tests.support.waiting import eventually
+
+
+async def use(place, model, tool, words="Remind me", mention=None, **arguments):
+    """Ask, have the model call the tool, and return the question with the tool's result."""
+    model.script(Reply(Call(tool, arguments)), "Done.")
+    asked = await place.say(words, mention=mention)
+    await place.answer_to(asked)
+    (result,) = model.last_request.results
+    return asked, result.text
+
+
+async def sleep_through(bot, days):
+    """Kill the bot, and start it as if it had been down for that long."""
+    await bot.kill()
+    with closing(sqlite3.connect(next(bot.state.glob("cornbot.*[be3]")))) as db, db:
+        db.execute("UPDATE reminders SET due = due - ?", [days * 86400])
+    await bot.start()
+
+
+async def test_reminders_come_once_into_the_thread_that_asked(alice, bot, model):
+    room = await alice.room(bot, encrypted=True)
+    tea, news = await room.thread(), await room.thread()
+    await use(tea, model, "set_reminder", text="Tea is *ready* @room", in_minutes=0.01)
+    rung = await tea.wait_for(lambda m: "Tea is *ready*" in m.text)
+    assert rung.encrypted and rung.msgtype == "m.text" and "@room" not in rung.text
+    assert rung.content["m.mentions"] == {"user_ids": [alice.user_id]}
+
+    await use(tea, model, "set_reminder", text="Descale the kettle", at="tomorrow 09:00")
+    daily = {"text": "Summarise the zebra9 news", "cron": "0 8 * * 1-5", "is_prompt": True}
+    asked, result = await use(news, model, "set_reminder", **daily)
+    assert "UTC was assumed" in result
+    assert "Asia/Tokyo" in (await room.ask("/timezone tokyo")).text
+    listed = (await room.ask("/reminders")).text
+    assert re.search(r"zebra9.*Monday through Friday.*08:00 \(Asia/Tokyo\)", listed)
+    assert "Descale" in listed and "Tea" not in listed
+    _, seen = await use(news, model, "list_reminders")
+    assert "zebra9" in seen and "Descale" not in seen
+    _, now = await use(news, model, "current_time")
+    told = datetime.strptime(f"{now} +0900", "%a %d %b %Y, %H:%M (Asia/Tokyo) %z")
+    assert abs((datetime.fromtimestamp(time.time(), ZoneInfo("UTC")) - told).total_seconds()) < 200
+
+    await sleep_through(bot, days=10)
+    assert "This is late" in (await tea.wait_for(lambda m: "Descale" in m.text)).text
+    await news.wait_for(lambda m: "Summarise the zebra9 news" in m.text and m.mark["final"])
+    await bot.restart()
+    listed = (await room.ask("/reminders")).text
+    assert "zebra9" in listed and "Descale" not in listed
+    await tea.ask("Anything else?")
+    delivered = [m.text for m in await room.messages(bot) if m.thread]
+    for words in ("Tea is", "Descale", "zebra9"):
+        assert sum(words in text for text in delivered) == 1
+
+    assert files_holding(bot, "zebra9")
+    await news.redact(asked)
+    await news.ask("Still there?")
+    assert "zebra9" not in model.last_request.text
+    assert "no reminders" in (await room.ask("/reminders")).text
+    await eventually(lambda: not files_holding(bot, "zebra9"))
+
+
+async def test_reminders_are_their_owner_s_to_change(alice, bob, bot, model):
+    room = await alice.room(bot, bob)
+    bobs = bob.sees(room)
+    _, refusal = await use(room, model, "set_reminder", mention=bot, text="x", at="2001-01-01 9:00")
+    assert "Give the time as" in refusal
+    await use(bobs, model, "set_time_zone", mention=bot, name="America/New_York")
+    _, result = await use(bobs, model, "set_reminder", mention=bot, text="Gym", cron="0 7 * * *")
+    assert "07:00 (America/New_York)" in result
+
+    await use(room, model, "set_reminder", mention=bot, text="Call Kim", in_minutes=60)
+    model.script(Reply(Call("set_reminder", {"text": "Call Lee", "in_minutes": 60})), "Done.")
+    await room.ask("/retry")
+    listed = (await room.ask("/reminders")).text
+    assert "Gym" in listed and "Call Lee" in listed and "Call Kim" not in listed
+    gym, call = (re.search(rf"(\d+)\*\*: {text}", listed)[1] for text in ("Gym", "Call"))
+
+    assert "Call" not in (await bobs.ask("/reminders")).text
+    assert "no such reminder" in (await bobs.ask(f"/reminders cancel {call}")).text
+    _, result = await use(bobs, model, "cancel_reminder", mention=bot, number=int(call))
+    assert "no such reminder" in result
+    _, result = await use(bobs, model, "cancel_reminder", mention=bot, number=int(gym))
+    assert "cancelled" in result
+    assert "Cancelled" in (await room.ask(f"/reminders cancel {call}")).text
+    assert "no reminders" in (await room.ask("/reminders")).text
+
+    await use(bobs, model, "set_reminder", mention=bot, text="Private errand", in_minutes=60)
+    await bobs.leave()
+    await room.ask("/help")
+    await sleep_through(bot, days=1)
+    await bot.logged("Dropped reminder")
+    assert not [m for m in await room.messages(bot) if "Private errand" in m.text]

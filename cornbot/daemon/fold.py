@@ -12,7 +12,7 @@ from cornbot.chat.talk import talk_in
 from cornbot.core.errors import StorageError
 from cornbot.daemon.parts import ChatParts, Parts
 from cornbot.fold import erasure
-from cornbot.fold.archiving import Archivist
+from cornbot.fold.archiving import ARCHIVED, Archivist
 from cornbot.fold.index import Index
 from cornbot.fold.inheritance import inherited
 from cornbot.fold.recall import Recall
@@ -27,7 +27,7 @@ from cornbot.matrix.events import State
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.steward import Steward
 from cornbot.store import heirs
-from cornbot.store.database import Tx
+from cornbot.store.database import Database, Tx
 
 log = logging.getLogger(__name__)
 _YIELD_S = 10
@@ -75,7 +75,7 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
         sweeper.daily,
         partial(serve_requests, storage.dir, sweeper.sweep),
         partial(erasure.erase_for_ever, db, index, parts.clock),
-        partial(_warm, index),
+        partial(_keep_fresh, db, index),
         Carrier(env, vault, steward).run,
         Summariser(env).run,
     ]
@@ -106,10 +106,14 @@ def _forget(tx: Tx, forgotten: Forgotten) -> None:
     erasure.redacted(tx, [*forgotten.events, *(answer for _, answer in forgotten.answers)])
 
 
-async def _warm(index: Index) -> None:
-    """So that the first /recall does not pay for what changed while the daemon was down."""
-    try:
-        if index.is_needed:
-            await index.refresh()
-    except StorageError as error:
-        log.warning("%s", error)
+async def _keep_fresh(db: Database, index: Index) -> None:
+    """So that /recall does not pay for a new archive, or for what changed during downtime."""
+    with db.signals.listen(ARCHIVED) as archived:
+        while True:
+            archived.clear()
+            try:
+                if index.is_needed:
+                    await index.refresh()
+            except StorageError as error:
+                log.warning("%s", error)
+            await archived.wait()

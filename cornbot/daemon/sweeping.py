@@ -50,14 +50,13 @@ async def _sweep_here(settings: Settings, clock: Clock, report: Report, dry_run:
         try:
             async with asyncio.timeout(_CONNECT_S):
                 chat = await build_chat(parts)
-            async with asyncio.timeout(_LOCK_WAIT_S):
-                await chat.sync.catch_up()
         except TimeoutError:
             raise MatrixError(
                 "The homeserver does not answer, so nothing was folded. Try `cornbot doctor`."
             ) from None
-        vault, steward = (
-            Vault(settings.storage.vault),
-            Steward(chat.parts.client, chat.parts.crypto),
-        )
-        await build_sweeper(parts, chat.parts, vault, steward).sweep(report, dry_run)
+        steward = Steward(chat.parts.client, chat.parts.crypto)
+        # This fails where the sync would wait for a server that is down.
+        await steward.joined()
+        await chat.sync.catch_up()
+        sweeper = build_sweeper(parts, chat.parts, Vault(settings.storage.vault), steward)
+        await sweeper.sweep(report, dry_run)

@@ -16,6 +16,8 @@ from cornbot.fold.vault import Vault
 from cornbot.store import erasures, folding, seeds, sessions, shelf, transcript
 from cornbot.store.database import Database, Tx
 
+ARCHIVED = "fold.archived"
+
 
 @dataclass(frozen=True, slots=True)
 class Archived:
@@ -62,6 +64,7 @@ class Archivist:
         # A redaction may have been dealt with between reading the transcript and writing it.
         ids = [each for block in blocks for each in block.ids]
         await self._db.write(lambda tx: _erase_again(tx, ids))
+        self._db.signals.fire(ARCHIVED)
 
 
 def _erase_again(tx: Tx, ids: Sequence[str]) -> None:

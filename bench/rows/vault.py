@@ -1,0 +1,85 @@
+"""What the size of the vault costs: rehydration from a huge archive, and recall over many."""
+
+import asyncio
+import time
+from functools import partial
+from itertools import accumulate
+from random import Random
+
+from bench import probes
+from bench.figures import compare, p95, times
+from cornbot.fold import markdown
+from cornbot.fold.paths import archive_path
+
+WARM_UP = 3
+RECALL_GOAL_MS = 100
+VOCABULARY = [f"w{rank}" for rank in range(1, 30_001)]
+# Words are as unevenly used as in a real language, so the commonest is in every archive.
+WEIGHTS = list(accumulate(1 / rank for rank in range(1, len(VOCABULARY) + 1)))
+
+
+def conversation(random, messages):
+    texts = (random.choices(VOCABULARY, cum_weights=WEIGHTS, k=40) for _ in range(messages))
+    return markdown.render(
+        markdown.Entry((f"${random.randbytes(21).hex()}",), "Alice", 0, " ".join(words))
+        for words in texts
+    )
+
+
+def put(bot, room, name, text):
+    file = bot.vault / archive_path(room.id, name, 0)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text)
+    return str(file.relative_to(bot.vault))
+
+
+async def watched_bot(stage):
+    alice, proxy = await stage.person("alice"), await stage.proxy(stage.synapse.url)
+    bot = await stage.bot(alice, {"matrix": {"homeserver": proxy.url}})
+    return bot, await alice.room(bot), proxy
+
+
+async def rehydration(stage, size):
+    bot, room, _ = await watched_bot(stage)
+    block = conversation(Random(0), 300)
+    sizes = [round(100e6 * min(size, 1)), 10_000]
+    paths = [put(bot, room, str(n), (block * (n // len(block) + 1))[-n:]) for n in sizes]
+
+    async def wake(path):
+        thread = await room.thread()
+        await room.set_state("ai.cornball.fold", {"segment": "!s", "vault": path}, thread.root)
+        await asyncio.sleep(probes.PAUSE)
+        began = time.monotonic()
+        await thread.ask("Where were we?")
+        assert "<record>" in stage.model.last_request.text
+        return (stage.model.last_request.arrived - began) * 1000
+
+    readings = [partial(wake, path) for path in paths]
+    await probes.in_turn(WARM_UP, *readings)
+    huge, small = await probes.in_turn(times(40, size), *readings)
+    name = f"Rehydration from a {sizes[0] / 1e6:g} MB archive"
+    yield compare(name, huge, "10 kB", small, goal=1.1)
+
+
+async def recall(stage, size):
+    bot, room, proxy = await watched_bot(stage)
+    random, count = Random(0), times(10_000, min(size, 1))
+    for number in range(count):
+        put(bot, room, str(number), conversation(random, 10))
+    await room.answer_to(await room.say("/recall w1"), timeout=900)
+
+    async def search(ranks):
+        await asyncio.sleep(probes.PAUSE)
+        words = " ".join(VOCABULARY[random.randrange(*ranks)] for _ in range(random.randint(1, 2)))
+        began = time.monotonic()
+        answer = await room.ask(f"/recall {words}")
+        assert "matrix.to" in answer.text or "No archive" in answer.text
+        received = min(r.ended_at for r in proxy.seen("/sync") if (r.ended_at or 0) > began)
+        return (proxy.seen("PUT .*/send/")[-1].at - received) * 1000
+
+    readings = partial(search, (100, 5000)), partial(search, (0, 5))
+    await probes.in_turn(WARM_UP, *readings)
+    ordinary, common = await probes.in_turn(times(40, size), *readings)
+    for kind, samples in [("", ordinary), (", commonest words", common)]:
+        name = f"/recall over {count:,} archives{kind}, p95"
+        yield compare(name, samples, "the goal", [RECALL_GOAL_MS], goal=1, by=p95)

@@ -5,7 +5,9 @@ import logging
 
 from procrastinate import App
 
-from cornbot.core.ids import RunId
+from cornbot.cluster.lending import borrowed
+from cornbot.core.ids import Json, RunId
+from cornbot.core.protocols import Context, RunScope
 from cornbot.core.run import Run
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.runtime import Runtime
@@ -26,6 +28,8 @@ class Intake:
         self.ready = connector.listening
         self._app = App(connector=connector)
         self._app.task(name=jobs.TASK)(self._take)
+        self._loans: dict[RunId, Json] = {}
+        env.contexts.append(self._borrow)
         env.endings.append(_forget_request)
 
     async def run(self, name: str | None, concurrency: int, drain_s: float) -> None:
@@ -45,10 +49,11 @@ class Intake:
         )
 
     async def _take(self, run_id: RunId) -> None:
-        encoded = await self._db.read(lambda tx: handovers.find(tx, run_id))
-        if encoded is None:
+        found = await self._db.read(lambda tx: handovers.find(tx, run_id))
+        if found is None:
             return
-        handle = self._runtime.start(handovers.decode(encoded))
+        request, self._loans[run_id] = found
+        handle = self._runtime.start(request)
         try:
             await handle.ended()
         except asyncio.CancelledError:
@@ -56,6 +61,11 @@ class Intake:
             await handle.ended()
             await self._db.write(lambda tx: _give_back(tx, run_id))
             raise
+        finally:
+            del self._loans[run_id]
+
+    async def _borrow(self, scope: RunScope, /) -> Context:
+        return borrowed(self._db, self._env.clock, scope.run_id, self._loans[scope.run_id])
 
 
 def _forget_request(tx: Tx, run: Run) -> None:

@@ -100,7 +100,11 @@ def install_http(parts: Parts) -> None:
     """Only a gateway comes to this stage, which is ahead of everything that starts runs."""
     db = parts.db
     assert isinstance(db, SharedDatabase) and db.seat
-    parts.runtime = Runtime(parts.env, lambda env, request: Handover(env, db, request))
+    # Workers install these context sources too. Any that come later need the gateway.
+    shared = len(parts.env.contexts)
+    parts.runtime = Runtime(
+        parts.env, lambda env, request: Handover(env, db, request, env.contexts[shared:])
+    )
     parts.before_sync.append(db.seat.confirm)
     parts.services.append(lambda: oversight.oversee(parts.env, db))
 

@@ -11,7 +11,7 @@ from cornbot.core.turn import Image
 from cornbot.store.database import Tx, to_json
 
 
-def encode(request: RunRequest) -> str:
+def _encode(request: RunRequest) -> str:
     # Records belong to stored answers, and the worker reads those with the history.
     inputs = [
         asdict(replace(entry, records=(), images=()))
@@ -21,7 +21,7 @@ def encode(request: RunRequest) -> str:
     return to_json(asdict(replace(request, inputs=())) | {"inputs": inputs})
 
 
-def decode(stored: str) -> RunRequest:
+def _decode(stored: str) -> RunRequest:
     def entry(fields: Json) -> Entry:
         images = tuple(Image(kind, base64.b64decode(data)) for kind, data in fields["images"])
         fields.update(images=images, records=())
@@ -31,13 +31,18 @@ def decode(stored: str) -> RunRequest:
     return RunRequest(**fields | {"inputs": tuple(map(entry, fields["inputs"]))})
 
 
-def add(tx: Tx, run_id: RunId, encoded: str) -> None:
-    tx.execute("INSERT INTO handovers VALUES (?, ?)", run_id, encoded)
+def add(tx: Tx, request: RunRequest, loan: Json) -> None:
+    sql = "INSERT INTO handovers VALUES (?, ?, ?)"
+    tx.execute(sql, request.run_id, _encode(request), to_json(loan))
 
 
-def find(tx: Tx, run_id: RunId) -> str | None:
-    encoded: str | None = tx.value("SELECT request FROM handovers WHERE run_id = ?", run_id)
-    return encoded
+def find(tx: Tx, run_id: RunId) -> tuple[RunRequest, Json] | None:
+    row = tx.one("SELECT request, loan FROM handovers WHERE run_id = ?", run_id)
+    return (_decode(row[0]), json.loads(row[1])) if row else None
+
+
+def exists(tx: Tx, run_id: RunId) -> bool:
+    return tx.one("SELECT 1 FROM handovers WHERE run_id = ?", run_id) is not None
 
 
 def remove(tx: Tx, run_id: RunId) -> None:
@@ -45,10 +50,11 @@ def remove(tx: Tx, run_id: RunId) -> None:
 
 
 def remove_ended(tx: Tx) -> None:
-    tx.execute(
-        "DELETE FROM handovers WHERE NOT EXISTS"
-        " (SELECT 1 FROM runs WHERE runs.id = handovers.run_id AND ended_at IS NULL)"
-    )
+    for table in ("handovers", "loan_calls"):
+        tx.execute(
+            f"DELETE FROM {table} WHERE NOT EXISTS"
+            f" (SELECT 1 FROM runs WHERE runs.id = {table}.run_id AND ended_at IS NULL)"
+        )
 
 
 def has_lapsed(tx: Tx, run_id: RunId) -> bool:
@@ -56,5 +62,25 @@ def has_lapsed(tx: Tx, run_id: RunId) -> bool:
     return tx.one(sql, run_id, tx.now) is not None
 
 
-def exists(tx: Tx, run_id: RunId) -> bool:
-    return tx.one("SELECT 1 FROM handovers WHERE run_id = ?", run_id) is not None
+def calls_topic(run_id: RunId) -> str:
+    return f"calls:{run_id}"
+
+
+def add_call(tx: Tx, key: str, run_id: RunId, call: Json) -> None:
+    tx.execute("INSERT INTO loan_calls VALUES (?, ?, ?, NULL)", key, run_id, to_json(call))
+    tx.signal(calls_topic(run_id))
+
+
+def open_calls(tx: Tx, run_id: RunId) -> list[tuple[str, Json]]:
+    rows = tx.all("SELECT id, call FROM loan_calls WHERE run_id = ? AND result IS NULL", run_id)
+    return [(key, json.loads(call)) for key, call in rows]
+
+
+def answer_call(tx: Tx, key: str, result: Json) -> None:
+    tx.execute("UPDATE loan_calls SET result = ? WHERE id = ?", to_json(result), key)
+    tx.signal(key)
+
+
+def call_result(tx: Tx, key: str) -> Json | None:
+    stored = tx.value("SELECT result FROM loan_calls WHERE id = ?", key)
+    return json.loads(stored) if stored else None

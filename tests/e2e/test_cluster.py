@@ -194,7 +194,7 @@ async def test_a_standby_takes_over_from_a_killed_gateway(
     assert await first.stop() == 0
 
 
-async def test_a_migrated_installation_continues_its_threads(
+async def test_a_migrated_installation_continues_its_threads_and_recalls_them(
     bot, owned, alice, model, database_url
 ):
     thread = await (await alice.room(bot, encrypted=True)).thread("We leave on Friday")
@@ -216,6 +216,10 @@ async def test_a_migrated_installation_continues_its_threads(
     assert "pirate" in model.last_request.system
     assert model.last_request.text.count("You said: We leave on Friday") == 1
     assert len(model.requests) == 2
+
+    await thread.ask("/clear")
+    model.script(Reply(Call("recall", {"query": "Friday"})))
+    assert "We leave on Friday" in (await thread.ask("What did we plan?")).text
 
 
 async def test_a_workspace_turn_runs_on_the_worker_that_has_the_folder(

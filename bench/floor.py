@@ -6,8 +6,11 @@ python -m bench.floor HOMESERVER USER DEVICE TOKEN OLLAMA MODEL
 import asyncio
 import sys
 
-import nio
-import ollama
+# httpx would load its command line, with click and rich, which the floor alone would not have.
+sys.modules["httpx._main"] = None
+
+import nio  # noqa: E402
+import ollama  # noqa: E402
 
 FILTER = {"room": {"timeline": {"limit": 1000}, "ephemeral": {"not_types": ["*"]}}}
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from tests.support.bot import REPOSITORY
+from tests.support.bot import ENVIRONMENT
 from tests.support.waiting import eventually
 
 TINY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -30,7 +30,7 @@ async def demo(tmp_path):
     started = []
 
     async def start(ollama_host, *arguments):
-        env = {"PYTHONPATH": str(REPOSITORY), "OLLAMA_HOST": ollama_host, "TMPDIR": str(tmp_path)}
+        env = {**ENVIRONMENT, "OLLAMA_HOST": ollama_host, "TMPDIR": str(tmp_path)}
         process = await asyncio.create_subprocess_exec(
             *[sys.executable, "-m", "cornbot", "demo", *arguments],
             env={**os.environ, **env},

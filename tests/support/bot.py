@@ -11,6 +11,12 @@ from cornbot.demo import daemon
 from tests.support.waiting import DEADLINE, eventually
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+# An installed cornbot has its bytecode. Without it, each start compiles the whole package.
+ENVIRONMENT = {
+    "PYTHONPATH": str(REPOSITORY),
+    "PYTHONDONTWRITEBYTECODE": "",
+    "PYTHONUNBUFFERED": "1",
+}
 
 
 def merged(base, changes):
@@ -32,7 +38,7 @@ class Bot:
         self.folder, self.account, self.user_id = folder, account, account.user_id
         self.config_file, self.state = folder / "config.toml", folder / "state"
         self.vault = self.state / "vault"
-        self.env = {"PYTHONPATH": str(REPOSITORY), "PYTHONUNBUFFERED": "1", **(env or {})}
+        self.env = {**ENVIRONMENT, **(env or {})}
         self.process = None
         self.config = {
             "matrix": {"user_id": account.user_id, "password": account.password},

@@ -10,6 +10,8 @@ from PIL import Image
 
 from tests.media.samples import pdf, picture, picture_bomb, speech
 from tests.support.model import Fail
+from tests.support.state_files import files_holding
+from tests.support.waiting import eventually
 
 WESTERN = "Crème brûlée für 5 € – “très bien”"
 VOICE = {"org.matrix.msc3245.voice": {}}
@@ -124,3 +126,35 @@ async def test_real_speech_is_transcribed_by_a_real_whisper(
     answer = await room.answer_to(asked, timeout=240)
     assert "water the garden" in model.last_request.question.lower()
     assert "water the garden" in answer.text.lower()
+
+
+async def test_in_a_group_an_attachment_is_read_once_it_is_asked_about(alice, bob, bot, model):
+    room = await alice.room(bot, bob)
+    photo = await bob.sees(room).upload(picture(), "cat.png", "image/png")
+    await room.ask("Good morning", mention=bot)
+    assert not model.last_request.images
+    await room.ask("What is on it?", mention=bot, reply_to=photo)
+    assert len(model.last_request.images) == 1
+
+    await room.thread_from(photo).ask("Is it a cat?", mention=bot)
+    assert len(model.last_request.images) == 1
+
+    notes = await room.upload(b"The code is xylophone9", "notes.txt", "text/plain")
+    model.script("It is in your notes.")
+    await room.ask("What is the code?", mention=bot)
+    assert "xylophone9" in model.last_request.text
+
+    await room.redact(notes)
+    await bob.sees(room).redact(photo)
+    await room.ask("And now?", mention=bot)
+    assert "xylophone9" not in model.last_request.text and not model.last_request.images
+    await eventually(lambda: not files_holding(bot, "xylophone9"))
+
+
+async def test_stop_ends_the_wait_for_a_slow_attachment(proxy, room, model):
+    stalled = proxy.inject("GET .*/media/download/", stall=True)
+    asked = await room.upload(b"words", "slow.txt", "text/plain", caption="Read this")
+    await eventually(lambda: stalled.hits)
+    await room.say("/stop")
+    assert (await room.answer_to(asked)).text == "Stopped."
+    assert (await room.ask("Hello")).msgtype == "m.text" and len(model.requests) == 1

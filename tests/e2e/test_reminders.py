@@ -24,7 +24,7 @@ async def use(place, model, tool, words="Remind me", mention=None, **arguments):
 async def sleep_through(bot, days):
     """Kill the bot, and start it as if it had been down for that long."""
     await bot.kill()
-    with closing(sqlite3.connect(next(bot.state.glob("cornbot.*[be3]")))) as db, db:
+    with closing(sqlite3.connect(bot.state / "cornbot.db")) as db, db:
         db.execute("UPDATE reminders SET due = due - ?", [days * 86400])
     await bot.start()
 

@@ -51,7 +51,7 @@ class Reader:
                 return
             except MatrixError as error:
                 # A server without /relations is read the long way.
-                if error.errcode != "M_UNRECOGNIZED":
+                if error.status not in (400, 404, 405) or error.errcode == "M_NOT_FOUND":
                     raise
         edits: dict[tuple[EventId, UserId], Edit] = {}
         async for raw in self._pages(("rooms", room, "messages"), {"filter": _MESSAGES}, "end"):

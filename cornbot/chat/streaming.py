@@ -124,7 +124,8 @@ class Stream:
 
     async def _show(self) -> None:
         now, text = self._clock.monotonic(), self._unsealed()
-        if self._reason and now - self._began >= _SILENCE_S:
+        overdue = now - self._began >= _SILENCE_S
+        if self._reason and overdue and self._budget.allows_draft(opening=True):
             content, self._reason = {"msgtype": "m.notice", **render(self._reason)}, None
             await self._draft(f"{self._reply.id}.slow", content, Mark(final=False), None)
         if not self._drafts or self._first_word is None or text == self._shown or not text.strip():

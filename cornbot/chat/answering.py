@@ -56,7 +56,8 @@ class Answering:
         questions = [item for item in due.items if item.kind is Kind.QUESTION]
         if due.reply.stopped:
             return await self.give_up(due, ending.stop_notice(due.reply))
-        if due.is_new and (refusal := self._restraint.refusal(self._settings.current, questions)):
+        refusal = self._restraint.refusal(self._settings.current, questions) if due.is_new else None
+        if refusal is not None:
             return await self.give_up(due, refusal)
         if not due.is_new and await self._db.read(lambda tx: _is_hopeless(tx, due)):
             notice = f"I was cut off {_MOST_RUNS} times while answering this. My log says why."

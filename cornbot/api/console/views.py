@@ -15,7 +15,7 @@ from cornbot.core.ids import Json, SessionKey
 from cornbot.fold import markdown, words
 from cornbot.fold.index import Index
 from cornbot.fold.listing import list_vault
-from cornbot.fold.vault import Archive, Unreadable, Vault
+from cornbot.fold.vault import Archive, Unreadable
 from cornbot.store import overview, transcript, usage, workspaces
 from cornbot.store.database import Database, Tx
 from cornbot.workspace.snapshot import Snapshot
@@ -39,7 +39,7 @@ class Views:
         self._clock = clock
         self._health = health
         self._index = index
-        self._vault = Vault(settings.current.storage.vault)
+        self._vault = index.vault
         self._began = clock.now()
         self._version = cache(lambda: version("cornbot"))
 

@@ -64,7 +64,7 @@ const TASKS = {
   gate: "Context gate",
 };
 
-/** It ends at the first chunk: beside a whole answer, the startup tasks would be slivers. */
+/** A long wait for the model runs off the edge: drawn whole, it would leave the rest slivers. */
 function waterfall(timings, elapsed) {
   const spans = Object.entries(TASKS)
     .filter(([name]) => Array.isArray(timings[name]))
@@ -74,10 +74,11 @@ function waterfall(timings, elapsed) {
     spans.push(["First chunk", timings.model_called, end, "produced"]);
   }
   if (!spans.length) return empty("No task has finished yet.");
-  const whole = ceiling(Math.max(...spans.map((span) => span[2])));
+  const last = Math.max(...spans.map((span) => span[2]));
+  const whole = ceiling(Math.min(last, 2 * (timings.model_called ?? last)));
   const rows = spans.map(([label, begin, end, kind]) => {
-    const style = { left: percent(begin, whole), width: percent(end - begin, whole) };
-    const bar = h(`i.${kind}`, { style });
+    const style = { left: percent(begin, whole), width: percent(Math.min(end, whole) - begin, whole) };
+    const bar = h(`i.${kind}.${end > whole ? "beyond" : ""}`, { style });
     return [h("span", label), h(".track", bar), h(".figure", duration(end - begin))];
   });
   const ticks = [0, whole / 2, whole].map((ms) => h("span", ms ? duration(ms) : "0"));

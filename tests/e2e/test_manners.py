@@ -86,7 +86,7 @@ async def test_a_bridge_is_no_second_person_and_gets_no_drafts(alice, bob, bot, 
 
 async def test_malformed_events_are_skipped(room, bot, model):
     for content in (
-        {"msgtype": "m.text", "body": "x", "m.new_content": 3, "m.mentions": {"user_ids": 7}},
+        {"msgtype": "m.text", "body": "x", "m.new_content": 3, "formatted_body": 7},
         {"msgtype": "m.text", "body": "nul \x00", "m.relates_to": {"m.in_reply_to": []}},
     ):
         await room.answer_to(await room.send("m.room.message", content))

@@ -39,7 +39,9 @@ def assert_all_readable_and_none_in_clear(events):
     assert all("wire" in event for event in events if event["type"] == "m.room.message")
 
 
-async def test_element_trusts_the_bot_through_a_lost_state_folder(alice, element, model, new_bot):
+async def test_element_trusts_the_bot_through_a_lost_state_folder(
+    alice, element, model, proxy, new_bot
+):
     bot = await new_bot({"matrix": {"signed_devices_only": True}})
     room = await meet(alice, element, bot)
     assert len(await signed_devices(element, bot)) == 1
@@ -57,6 +59,7 @@ async def test_element_trusts_the_bot_through_a_lost_state_folder(alice, element
     key = (bot.state / "recovery-key.txt").read_text()
     await bot.stop()
     shutil.rmtree(bot.state)
+    hiccup = proxy.inject("GET .*room_keys/keys", status=502)
     await bot.restart({"matrix": {"recovery_key": key}})
 
     async def knows_both_devices():
@@ -67,7 +70,7 @@ async def test_element_trusts_the_bot_through_a_lost_state_folder(alice, element
     assert (await element.ask(room, "When do we leave?", root=root)).thread == root
     history = model.last_request.text
     assert history.index("We leave on Friday") < history.index("Friday it is. Pack a coat.")
-    assert len(model.requests) == 2
+    assert (len(model.requests), hiccup.hits) == (2, 1)
     assert_all_readable_and_none_in_clear(await element.events(room))
 
 

@@ -41,7 +41,9 @@ const commands = {
     crypto = client.getCrypto();
     if (signedOnly) crypto.setDeviceIsolationMode(new OnlySignedDevicesIsolationMode());
     const synced = once(ClientEvent.Sync, (state) => state === "SYNCING");
-    await client.startClient({ threadSupport: true });
+    // Without threadSupport, whose view of a thread races with the echo of a sent event.
+    // Messages still get their thread relation.
+    await client.startClient();
     await synced;
   },
 

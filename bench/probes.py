@@ -5,8 +5,12 @@ import re
 import time
 from pathlib import Path
 
-# After an answer, so that its typing notice and receipt do not weigh on the next reading.
-PAUSE = 0.08
+from bench.stage import FloorBot
+
+# Between readings, so that what is left of one does not weigh on the next.
+PAUSE = 0.05
+# cornbot sends its read receipt a quarter of a second late.
+RECEIPT_PAUSE = 0.28
 
 
 async def reply_to(conversation, bot, question, text):
@@ -25,7 +29,7 @@ async def latency(conversation, bot):
     """From a message being sent until its sender's sync has the answer."""
     question = await conversation.say("Are you there?")
     visible = await reply_to(conversation, bot, question, "You said")
-    await asyncio.sleep(PAUSE)
+    await asyncio.sleep(PAUSE if isinstance(bot, FloorBot) else RECEIPT_PAUSE)
     return (visible - conversation.room.person.sent_at[question]) * 1000
 
 

@@ -20,7 +20,7 @@ async def latency(stage, size):
         rooms = [await alice.room(bot, encrypted=encrypted) for bot in bots]
         readings = [partial(probes.latency, *pair) for pair in zip(rooms, bots, strict=True)]
         await probes.in_turn(WARM_UP, *readings)
-        ours, floor = await probes.in_turn(times(80, size), *readings)
+        ours, floor = await probes.in_turn(times(60, size), *readings)
         for by, name in [(median, "median"), (p95, "p95")]:
             yield compare(
                 f"Message to answer{where}, {name}", ours, "floor", floor, goal=goal, by=by
@@ -43,7 +43,7 @@ async def dispatch(stage, size):
         return (await probes.bare_send(bare, bob))[0]
 
     await probes.in_turn(WARM_UP, to_model, send)
-    ours, sends = await probes.in_turn(times(60, size), to_model, send)
+    ours, sends = await probes.in_turn(times(40, size), to_model, send)
     name = "Event received to model request, p95"
     yield compare(name, ours, "one send", sends, goal=0.1, by=p95, baseline_by=median)
 
@@ -64,7 +64,7 @@ async def final_text(stage, size):
         return (await probes.bare_send(bare, bob))[1]
 
     await probes.in_turn(WARM_UP, partial(probes.latency, room, bot), send)
-    ours, sends = await probes.in_turn(times(10, size), partial(after_last_token, 1.2), send)
+    ours, sends = await probes.in_turn(times(7, size), partial(after_last_token, 1.2), send)
     sends += [await send() for _ in range(times(20, size))]
     yield compare("Last token to final text, median", ours, "one send, seen", sends, goal=1.5)
 

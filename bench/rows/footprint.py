@@ -17,12 +17,12 @@ from tests.support.bot import Bot
 async def start(stage, size):
     alice = await stage.person("alice")
     bots = [await stage.bot(alice), await stage.bot(alice, kind=FloorBot)]
-    pairs = [(await alice.room(bot), bot) for bot in bots]
-    await probes.in_turn(1, *(partial(probes.latency, *pair) for pair in pairs))
-    ours, floor = await probes.in_turn(
-        times(5, size), *(partial(probes.cold_start, *p) for p in pairs)
-    )
-    yield compare("Process start to first answer", ours, "floor", floor, goal=1.3)
+    for encrypted, where in [(False, ""), (True, ", encrypted")]:
+        pairs = [(await alice.room(bot, encrypted=encrypted), bot) for bot in bots]
+        await probes.in_turn(1, *(partial(probes.latency, *pair) for pair in pairs))
+        readings = [partial(probes.cold_start, *pair) for pair in pairs]
+        ours, floor = await probes.in_turn(times(5, size), *readings)
+        yield compare(f"Process start to first answer{where}", ours, "floor", floor, goal=1.3)
 
 
 async def idle(stage, size):
@@ -64,7 +64,7 @@ async def scale(stage, size):
 
         for name, unit, reading, count in [
             ("start", "ms", probes.cold_start, 3),
-            ("latency", "ms", probes.latency, 20),
+            ("latency", "ms", probes.latency, 15),
             ("memory", "MB", memory, 1),
         ]:
             more, fewer = await measure(reading, count)

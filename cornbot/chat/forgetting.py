@@ -2,7 +2,7 @@
 
 from cornbot.chat.hooks import Forgotten, Hooks
 from cornbot.core.ids import EventId, MessageId, SessionKey
-from cornbot.store import people, prompts, queue, reminders, replies, runs, transcript
+from cornbot.store import outbox, people, prompts, queue, reminders, replies, runs, transcript
 from cornbot.store.database import Tx
 
 
@@ -16,6 +16,8 @@ def forget(hooks: Hooks, tx: Tx, forgotten: Forgotten) -> None:
             for message in reminders.take_copies(tx, number):
                 if waiting := queue.find(tx, EventId(message)):
                     queue.remove(tx, [waiting])
+                if shown := outbox.event_of(tx, message):
+                    transcript.remove_quotes_of(tx, shown)
                 answers = replies.given_to(tx, EventId(message))
                 copies += [(key, message), *((each.session, each.id) for each in answers)]
     for key, message in copies:

@@ -2,14 +2,16 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 from cornbot.chat.backfill import Backfill
 from cornbot.core.entry import Entry
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId
 from cornbot.core.session import Session
+from cornbot.matrix.events import Message
 from cornbot.matrix.reader import Reader
-from cornbot.store import transcript
+from cornbot.store import outbox, reminders, transcript
 from cornbot.store.database import Database, Tx
 from cornbot.store.queue import Item
 
@@ -43,6 +45,8 @@ class Quoting:
                     "Could not read the message that %s replies to: %s", item.event_id, error
                 )
                 return entry
+            if isinstance(event, Message) and await self._db.read(partial(_is_reminder, target)):
+                return replace(entry, quote=event.text, quote_event=target)
             if event:
                 quoted = await self._db.read(
                     lambda tx: self._backfill.scribe(tx, room).entry(event)
@@ -51,3 +55,9 @@ class Quoting:
             return entry
         text = quoted.text[:_LONGEST_QUOTE] + " […]" * (len(quoted.text) > _LONGEST_QUOTE)
         return replace(entry, quote=text, quote_event=target)
+
+
+def _is_reminder(event: EventId, tx: Tx) -> bool:
+    """No transcript holds a reminder, yet people reply to one."""
+    sent = outbox.slot_of(tx, event)
+    return sent is not None and sent[0].startswith(reminders.DELIVERY)

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from cornbot.config.access import is_operator
 from cornbot.config.settings import Settings
@@ -11,26 +12,44 @@ from cornbot.store.queue import Item
 _REMEMBERED = 2000
 _TURNS_WITH_A_BOT = 5
 _TURNS_AT_MACHINE_SPEED = 100
+# A slow bot cannot be told from a person, except that a person stops at some point.
+_TURNS_WITHOUT_A_BREAK = 200
 _QUICKEST_PERSON_S = 2
 _FASTEST_TYPING = 20
 _LOOP_IS_OVER_S = 300
+_LOOP_NOTICE = (
+    "This looks like two bots answering each other, so I have stopped. "
+    "Five quiet minutes, or a message from an operator, will start me again."
+)
+
+
+@dataclass(slots=True)
+class _Streak:
+    """A session's turns since its last quiet spell."""
+
+    last_at: float = -float("inf")
+    turns: int = 0
+    by_machine: int = 0
+    told: bool = False
 
 
 class Restraint:
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self._turns: OrderedDict[UserId, deque[float]] = OrderedDict()
-        self._streaks: OrderedDict[SessionKey, tuple[int, float]] = OrderedDict()
+        self._streaks: OrderedDict[SessionKey, _Streak] = OrderedDict()
 
     def refusal(self, settings: Settings, questions: Sequence[Item]) -> str | None:
-        """Count a turn, and say why it may not run."""
+        """Count a turn, and say why it may not run. An empty reason has been given already."""
         last = questions[-1]
         exempt = is_operator(settings.access, last.sender) or bool(last.details.get("delayed"))
-        if self._loops(last, exempt):
-            return (
-                "This looks like two bots answering each other, so I have stopped. "
-                "A person's message, or five quiet minutes, starts me again."
-            )
+        streak = self._count(last, exempt)
+        most = _TURNS_WITH_A_BOT if last.details.get("from_bot") else _TURNS_AT_MACHINE_SPEED
+        looping = streak.by_machine > most or streak.turns > _TURNS_WITHOUT_A_BREAK
+        told, streak.told = streak.told, looping
+        if looping:
+            # Said once, because some bots answer notices too.
+            return "" if told else _LOOP_NOTICE
         limit = settings.limits.turns_per_minute
         if not exempt and not self._admit(last.sender, limit):
             return (
@@ -41,19 +60,22 @@ class Restraint:
 
     def answered(self, session: SessionKey) -> None:
         if session in self._streaks:
-            self._streaks[session] = (self._streaks[session][0], self._now())
+            self._streaks[session].last_at = self._now()
 
-    def _loops(self, question: Item, exempt: bool) -> bool:
-        streak, answered_at = self._streaks.pop(question.session, (0, -float("inf")))
-        pause = self._now() - answered_at
+    def _count(self, question: Item, exempt: bool) -> _Streak:
+        streak = self._streaks.pop(question.session, _Streak())
+        pause = self._now() - streak.last_at
         marked = bool(question.details.get("from_bot"))
+        if pause >= _LOOP_IS_OVER_S or (exempt and not marked):
+            streak = _Streak()
         typed = pause > max(_QUICKEST_PERSON_S, len(question.text) / _FASTEST_TYPING)
-        machine = marked or not (typed or exempt)
-        streak = streak + 1 if machine and pause < _LOOP_IS_OVER_S else int(machine)
-        self._streaks[question.session] = (streak, self._now())
+        streak.by_machine = streak.by_machine + 1 if marked or not (typed or exempt) else 0
+        streak.turns += 1
+        streak.last_at = self._now()
+        self._streaks[question.session] = streak
         if len(self._streaks) > _REMEMBERED:
             self._streaks.popitem(last=False)
-        return streak > (_TURNS_WITH_A_BOT if marked else _TURNS_AT_MACHINE_SPEED)
+        return streak
 
     def _admit(self, user: UserId, limit: int) -> bool:
         now, turns = self._now(), self._turns.pop(user, deque())

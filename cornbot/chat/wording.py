@@ -50,7 +50,9 @@ def read(message: Message, names: Iterable[str], commands: Collection[str]) -> S
     if message.msgtype not in ATTACHMENTS:
         return understand(message.text, names, commands)
     name = message.content.get("filename")
-    captioned = isinstance(name, str) and name != message.text
+    # A voice message's body is a stand-in for clients that cannot play it.
+    is_voice = "org.matrix.msc3245.voice" in message.content
+    captioned = isinstance(name, str) and name != message.text and not is_voice
     caption = understand(message.text if captioned else "", names, ())
     label = f"[{_KINDS[message.msgtype]}: {name if captioned else message.text}]"
     return Said(f"{label}\n{caption.text}".strip(), caption.named)

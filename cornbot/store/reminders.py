@@ -7,6 +7,8 @@ from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
 from cornbot.store.database import Tx
 
 TOPIC = "reminders"
+DELIVERY = "reminder"
+"""What the id of a delivered reminder begins with."""
 _COLUMNS = "message_id, user_id, room_id, thread_root, text, is_prompt, cron, time_zone, due"
 
 

@@ -91,4 +91,6 @@ async def test_rate_limits_a_fair_queue_and_the_loop_guard(alice, bob, new_bot, 
     answers = [await threads[0].ask(f"Beep {n}", **echo) for n in range(6)]
     assert [answer.msgtype for answer in answers] == ["m.text"] * 5 + ["m.notice"]
     assert "two bots" in answers[-1].text and "Beep 5" not in model.last_request.text
+    unanswered = await threads[0].say("Beep " * 1000, **echo)
     assert (await threads[0].ask("A person again")).msgtype == "m.text"
+    assert not await threads[0].answers_to(unanswered)

@@ -36,6 +36,9 @@ async def test_reminders_come_once_into_the_thread_that_asked(alice, bot, model)
     rung = await tea.wait_for(lambda m: "Tea is *ready*" in m.text)
     assert rung.encrypted and rung.msgtype == "m.text" and "@room" not in rung.text
     assert rung.content["m.mentions"] == {"user_ids": [alice.user_id]}
+    model.script("Snoozed.")
+    await tea.ask("Snooze this", reply_to=rung)
+    assert "Tea is *ready*" in model.last_request.question
 
     await use(tea, model, "set_reminder", text="Descale the kettle", at="tomorrow 09:00")
     daily = {"text": "Summarise the zebra9 news", "cron": "0 8 * * 1-5", "is_prompt": True}

@@ -55,7 +55,9 @@ def deliver_due(tx: Tx, settings: Settings, bot: UserId) -> None:
 
 def _deliver(tx: Tx, number: int, reminder: Reminder, room: Room, bot: UserId) -> None:
     # The same in a restored backup, which can then tell that it was delivered.
-    delivery = EventId(derived_id("reminder", reminder.message_id, str(number), str(reminder.due)))
+    delivery = EventId(
+        derived_id(reminders.DELIVERY, reminder.message_id, str(number), str(reminder.due))
+    )
     key = session_key(room.id, reminder.thread_root)
     sessions.ensure(tx, key, room.id, reminder.thread_root)
     name = room.display_name(reminder.user)
@@ -73,4 +75,4 @@ def _deliver(tx: Tx, number: int, reminder: Reminder, room: Room, bot: UserId) -
         shown = None if room.is_private(bot) else name
         details = {"delayed": True}
         queue.add(tx, Item(key, delivery, Kind.QUESTION, reminder.user, text, shown, details))
-        reminders.note_copy(tx, number, delivery)
+    reminders.note_copy(tx, number, delivery)

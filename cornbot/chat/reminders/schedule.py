@@ -3,6 +3,7 @@
 import difflib
 import re
 from datetime import UTC, date, datetime, time, timedelta
+from functools import cache
 from itertools import islice, pairwise
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -20,12 +21,19 @@ class BadSchedule(CornbotError):
     pass
 
 
-def find_zone(name: str) -> str:
-    """The IANA name, given it or its city in any letter case."""
+@cache
+def _zones() -> dict[str, str]:
     zones = sorted(available_timezones() - {"localtime", "Factory"}, reverse=True)
     # Etc/GMT+2 is two hours behind Greenwich, which nobody who types GMT+2 means.
-    known = {zone.rpartition("/")[2].lower(): zone for zone in zones if not zone.startswith("Etc/")}
-    known |= {zone.lower(): zone for zone in zones}
+    cities = {
+        zone.rpartition("/")[2].lower(): zone for zone in zones if not zone.startswith("Etc/")
+    }
+    return cities | {zone.lower(): zone for zone in zones}
+
+
+def find_zone(name: str) -> str:
+    """The IANA name, given it or its city in any letter case."""
+    known = _zones()
     wanted = name.strip().lower().replace(" ", "_")[:100]
     if wanted in known:
         return known[wanted]

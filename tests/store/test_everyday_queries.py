@@ -1,0 +1,77 @@
+"""The queries behind notes, reminders and usage, on both databases."""
+
+from dataclasses import replace
+
+import pytest
+
+from cornbot.core.clock import Clock
+from cornbot.store import emptied, people, prompts, reminders, rooms, sessions, usage
+from cornbot.store.reminders import Reminder
+from cornbot.store.sqlite import SqliteDatabase
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+async def db(request, tmp_path):
+    if request.param == "sqlite":
+        db = await SqliteDatabase.open(tmp_path, Clock())
+    else:
+        from cornbot.store.postgres import PostgresDatabase
+
+        db = await PostgresDatabase.open(request.getfixturevalue("database_url"), Clock(), None)
+    yield db
+    await db.close()
+
+
+def keeps_reminders(tx):
+    daily = Reminder("msg", "@kim:x", "!r", None, "News", True, "0 8 * * *", "UTC", 1.8e9 + 0.5)
+    number = reminders.add(tx, "call", daily, "!r", ["$asked"])
+    assert reminders.due_by(tx, 1.9e9) == {number: daily} and not reminders.due_by(tx, 1.8e9)
+    reminders.move(tx, number, 2e9, "Asia/Tokyo")
+    moved = {number: replace(daily, due=2e9, time_zone="Asia/Tokyo")}
+    assert reminders.of_user(tx, "@kim:x") == reminders.in_room(tx, "!r") == moved
+    reminders.note_copy(tx, number, "copy")
+    reminders.end(tx, number)
+    assert reminders.next_due(tx) is None and reminders.number_for(tx, "call") == number
+    assert reminders.asked_by(tx, "$asked") == [(number, "msg", "!r")]
+    assert [reminders.take_copies(tx, number) for _ in range(2)] == [["copy"], []]
+
+
+def keeps_notes_and_prompts(tx):
+    for event in ("$b", "$a", "$b"):
+        people.add_note(tx, "@kim:x", event, "note")
+    assert list(people.notes(tx, "@kim:x")) == ["$b", "$a"]
+    for zone in ("UTC", "Asia/Tokyo"):
+        people.set_time_zone(tx, "@kim:x", zone)
+    assert people.time_zone(tx, "@kim:x") == "Asia/Tokyo"
+    sessions.ensure(tx, "!r", "!r")
+    prompts.put(tx, "!r", "Old", "$old")
+    prompts.put(tx, "!r", "New", "$new")
+    prompts.forget(tx, "$old")
+    assert sessions.get(tx, "!r").system_prompt == "New"
+    prompts.forget(tx, "$new")
+    assert sessions.get(tx, "!r").system_prompt is None
+
+
+def ranks_usage(tx):
+    for user, model, tokens in [("@a:x", "small", 1), ("@a:x", "large", 2), ("@b:x", "small", 5)]:
+        usage.add(tx, user, "!r", model, {"prompt_tokens": tokens})
+    assert list(usage.largest(tx, "model", 30)) == ["small", "large"]
+    assert list(usage.largest(tx, "model", 30, "@a:x")) == ["large", "small"]
+
+
+def finds_emptied_rooms(tx):
+    for room, creator, kim in [
+        ("!e", "@k", "leave"),
+        ("!i", "@k", "invite"),
+        ("!o", "@b", "leave"),
+    ]:
+        rooms.set_membership(tx, room, "join")
+        rooms.put_state(tx, room, "m.room.create", "", creator, {})
+        rooms.put_state(tx, room, "m.room.member", "@b", "@b", {"membership": "join"})
+        rooms.put_state(tx, room, "m.room.member", "@k", "@k", {"membership": kim})
+    assert emptied.rooms(tx, "@b") == ["!e"]
+
+
+async def test_both_databases_give_the_same_answers(db):
+    for check in (keeps_reminders, keeps_notes_and_prompts, ranks_usage, finds_emptied_rooms):
+        await db.write(check)

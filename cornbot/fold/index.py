@@ -87,12 +87,19 @@ class Index:
         def erase(file: SearchFile) -> None:
             self._refresh(file)
             holders = [(path, event) for event in event_ids for path in file.holding(event)]
+            failure = None
             for path, event in holders:
-                self.vault.erase(path, event)
+                try:
+                    self.vault.erase(path, event)
+                except StorageError as error:
+                    # One archive that cannot be written must not keep the words in the others.
+                    failure = error
             if holders:
                 self._refresh(file)
             file.purge()
             file.commit()
+            if failure:
+                raise failure
 
         await self._use(erase)
 

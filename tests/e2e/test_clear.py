@@ -1,6 +1,7 @@
 import json
 import shutil
 
+from tests.support.model import Gate, Reply
 from tests.support.waiting import eventually
 
 
@@ -72,8 +73,13 @@ async def test_a_long_conversation_is_summarised_or_else_trimmed(alice, new_bot,
     said = (await model.request("Trimmed?")).text
     assert "Fact7" in said and "Fact0" not in said and "<summary>" not in said
 
-    summary = "The gist of it."
+    summary = Reply(gate := Gate(), "Stale: Fact0.")
     await talk(thread := await room.thread())
+    await gate.reached()
+    summary = "The gist of it."
+    await thread.redact(next(m for m in await thread.messages() if "Fact0" in m.text))
+    await thread.ask("After the redaction")
+    gate.open()
 
     async def summarised():
         return '"summarised": true' in (await bot.cli("sessions", "--json")).stdout
@@ -82,7 +88,8 @@ async def test_a_long_conversation_is_summarised_or_else_trimmed(alice, new_bot,
     await thread.ask("Summarised?")
     request = await model.request("Summarised?")
     assert "The gist of it." in request.dialogue[0][1] and "Fact0" not in request.text
-    assert "Fact7" in request.text
+    assert "Fact7" in request.text and "Fact1" not in request.text
+    assert not any("Stale" in each.text for each in model.requests)
     await thread.ask("/clear")
     [archive] = bot.vault.rglob("*.md")
-    assert all(f"Fact{n}" in archive.read_text() for n in range(8))
+    assert all(f"Fact{n}" in archive.read_text() for n in range(1, 8))

@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+from tests.support.bot import Bot
+from tests.support.cluster import Worker
 from tests.support.lifecycle import (
     LIFECYCLE,
     accept_all,
@@ -96,7 +98,10 @@ async def test_a_sweep_killed_at_each_step_or_run_twice_folds_once(
         assert [run.returncode for run in runs] == [0, 0], runs
         assert sorted("1 folded" in run.stdout for run in runs) == [False, True]
 
+    await segments[0].say("Said while it was down")
     await twice_at_once()
+    [archive] = bot.vault.rglob("*.md")
+    assert archive.read_text().count("Said while it was down") == 1
     await bot.start()
     segments.append(await file_segment(home, "Second trip"))
     await twice_at_once()
@@ -169,3 +174,27 @@ async def test_another_tools_segments_fold_and_trouble_costs_only_its_own(
     assert len(await entries(thread.room)) == 2
     for room in (fresh, parked):
         assert not await room.state("m.room.tombstone")
+
+
+async def test_a_gateway_on_another_machine_is_asked_through_postgresql(
+    alice, new_bot, model, database_url
+):
+    answer_topics(model)
+    bot = await new_bot({"storage": {"database_url": database_url}})
+    worker = await Worker(bot, "worker").start()
+    try:
+        home = await alice.room(bot)
+        await make_homes(bot, home)
+        segment = await file_segment(home, "Zanzibar in March")
+        elsewhere = Bot(bot.folder.with_name("elsewhere"), bot.account, bot.config)
+        assert "1 folded" in (await elsewhere.cli("fold")).stdout
+        thread = await folded_thread(segment)
+        await thread.ask("Where were we?")
+        assert "Zanzibar" in framings(model.last_request)[0]
+        assert thread.root in (await home.ask("/recall zanzibar")).html
+        assert "seeded" in (await elsewhere.cli("sessions")).stdout
+        await home.ask("/undo")
+        await home.ask("Where were we?")
+        assert "Zanzibar" in model.last_request.text
+    finally:
+        await worker.kill()

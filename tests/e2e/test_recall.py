@@ -7,6 +7,7 @@ from tests.support.lifecycle import (
     make_homes,
 )
 from tests.support.model import Call, Reply
+from tests.support.state_files import files_holding
 from tests.support.waiting import eventually
 
 
@@ -22,8 +23,7 @@ async def test_the_model_recalls_until_a_redaction_leaves_the_words_in_no_file(r
     assert "qzxjwvk" in model.last_request.results[0].text
 
     def holders():
-        files = [path for path in bot.state.rglob("*") if path.is_file()]
-        return [path.name for path in files if b"zxjwvk" in path.read_bytes()]
+        return [path.name for path in files_holding(bot, "zxjwvk")]
 
     assert "search.db" in holders()
     await room.redact(secret)

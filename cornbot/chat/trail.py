@@ -12,7 +12,7 @@ from cornbot.core.session import Session
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import literal
 from cornbot.matrix.rooms import Room
-from cornbot.store import outbox, rooms, sessions, tool_calls
+from cornbot.store import activity, outbox, rooms, sessions
 from cornbot.store.database import Database, Tx
 
 _MOST_LINES = 8
@@ -26,10 +26,10 @@ class _Step:
     failed: bool | None = None
 
 
-def describe(activity: Iterable[tuple[str, Json]], *, ended: bool) -> str:
+def describe(logged: Iterable[tuple[str, Json]], *, ended: bool) -> str:
     """Any executor may write these payloads, so nothing is assumed of them."""
     steps: dict[str, _Step] = {}
-    for event_type, payload in activity:
+    for event_type, payload in logged:
         step = steps.setdefault(str(payload.get("id")), _Step(_gist(payload)))
         if event_type == event_types.TOOL_RESULT:
             step.failed = bool(payload.get("is_error"))
@@ -53,14 +53,17 @@ def _gist(payload: Json) -> str:
 
 
 def close_unshown(tx: Tx, run: Run) -> None:
-    """An ending that goes before the answer's: a trail belongs above the answer."""
-    if not outbox.uses(tx, _slot(run.message_id)):
+    """An ending that goes before the answer's: a trail belongs above the answer.
+
+    One whose drafts a rate limit held back goes below, so as not to delay it.
+    """
+    if not activity.trail_was_tried(tx, _slot(run.message_id)):
         close(tx, run)
 
 
 def close(tx: Tx, run: Run) -> None:
     """An ending that follows the answer's, which an edit should not hold up."""
-    text = describe(tool_calls.activity(tx, run.session, run.message_id), ended=True)
+    text = describe(activity.of_answer(tx, run.session, run.message_id), ended=True)
     if text and (session := sessions.get(tx, run.session)).room_id:
         slot = _slot(run.message_id)
         posting.post(tx, session, f"{slot}.final", text, Mark(), slot=slot)
@@ -112,7 +115,7 @@ class Trail:
         # Where edits are unwelcome, the trail comes once, at the end.
         if streams is False or (streams is None and room and Room(tx, room).bridged):
             return None
-        text = describe(tool_calls.activity(tx, self._session.key, self._message), ended=False)
+        text = describe(activity.of_answer(tx, self._session.key, self._message), ended=False)
         if text == self._shown:
             return None
         txn_id = derived_id("trail", slot, text)

@@ -95,7 +95,8 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
     hooks.followers.append(follow)
     hooks.forgetters.append(_forget)
     hooks.status_lines.append(lambda tx, session: commands.status_line(tx, live.current, session))
-    chat.services += [Desk(live, db, clock, chat.client).run, Courier(db, clock, chat.client).run]
+    chat.services.append(Desk(live, db, clock, chat.client, chat.outbox.budget).run)
+    chat.services.append(Courier(db, clock, chat.client).run)
     chat.services.append(partial(drift.tell_sessions, db, clock))
 
 

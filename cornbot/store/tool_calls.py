@@ -1,19 +1,17 @@
 """The ledger of tool calls that have side effects."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from cornbot.core import event_types
-from cornbot.core.ids import Json, MessageId, RunId, SessionKey, UserId
+from cornbot.core.ids import MessageId, RunId, SessionKey, UserId
 from cornbot.store import bindings
 from cornbot.store.database import Row, Tx, marks
 
 TOPIC = "tool_calls"
 _COLUMNS = (
     "id, session_key, message_id, run_id, workspace, user_id, tool, arguments, state,"
-    " expires_at, asked_in, result, is_error"
+    " expires_at, asked_in, result, is_error, verdict"
 )
 
 
@@ -40,6 +38,7 @@ class Call:
     asked_in: SessionKey | None = None
     result: str | None = None
     is_error: bool = False
+    verdict: str | None = None
 
 
 def _call(row: Row) -> Call:
@@ -59,7 +58,7 @@ def asking(tx: Tx) -> list[Call]:
 
 def add(tx: Tx, call: Call) -> None:
     tx.execute(
-        "INSERT INTO tool_calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, 0, ?)",
+        "INSERT INTO tool_calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, 0, NULL, ?)",
         call.id,
         call.session_key,
         call.message_id,
@@ -89,6 +88,10 @@ def settled_unseen(tx: Tx) -> list[Call]:
 
 def mark_asked(tx: Tx, call_id: str, where: SessionKey | None) -> None:
     tx.execute("UPDATE tool_calls SET asked_in = ? WHERE id = ?", where, call_id)
+
+
+def note_verdict(tx: Tx, call_id: str, verdict: str) -> None:
+    tx.execute("UPDATE tool_calls SET verdict = ? WHERE id = ?", verdict, call_id)
 
 
 def move(
@@ -150,20 +153,6 @@ def prune(tx: Tx, before: float) -> None:
             f" AND runs.message_id = {table}.message_id)",
             before,
         )
-
-
-def activity(tx: Tx, key: SessionKey, message: MessageId) -> list[tuple[str, Json]]:
-    """The type and payload of each call and result, in all the runs of an answer."""
-    rows = tx.all(
-        "SELECT event_type, body FROM runs JOIN chunks ON chunks.run_id = runs.id"
-        " WHERE session_key = ? AND message_id = ? AND event_type IN (?, ?)"
-        " ORDER BY created_at, run_id, chunk_index",
-        key,
-        message,
-        event_types.TOOL_CALL,
-        event_types.TOOL_RESULT,
-    )
-    return [(event_type, json.loads(body)[1]) for event_type, body in rows]
 
 
 def forget(tx: Tx, key: SessionKey, message_ids: Sequence[str] | None = None) -> None:

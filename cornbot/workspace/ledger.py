@@ -53,6 +53,7 @@ def withdraw(tx: Tx, run: Run) -> None:
     for call in tool_calls.asking(tx):
         if (call.session_key, call.message_id) == (run.session, run.message_id):
             refuse(tx, call, WITHDRAWN)
+    tx.signal(tool_calls.TOPIC)
 
 
 class Ledger:

@@ -50,8 +50,8 @@ async def test_a_write_waits_for_an_operator_across_a_crash_in_an_encrypted_room
     await thread.react(question, "👍🏽\ufe0f")
     assert "Wrote 4 bytes" in (await thread.answer_to(asked)).text
     assert file.read_text() == "milk"
-    [closed] = filter(saying("Approval needed"), await thread.messages())
-    assert f"Allowed by {alice.user_id}" in closed.text
+    await thread.wait_for(saying(f"Allowed by {alice.user_id}"))
+    assert len(list(filter(saying("Approval needed"), await thread.messages()))) == 1
 
     assert stored_calls(bot)
     await bob.sees(thread).redact(asked)

@@ -133,3 +133,9 @@ async def test_a_reload_restarts_only_when_the_way_of_starting_changes(rig):
         await rig.turn()
         assert (await rig.standing()).status.generation == generation
     assert (rig.root / "made").exists()
+
+    earlier = await rig.turn()
+    rig.live.current = rig.live.current.model_copy(update={"workspaces": {}})
+    await rig.host.reconcile()
+    await eventually(lambda: rig.host.site("notes").generation is None)
+    assert "no longer configured" in await earlier.error("read_file", path="made")

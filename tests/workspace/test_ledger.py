@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from cornbot.store import tool_calls
+from cornbot.core.run import RunRequest
+from cornbot.store import activity, runs, tool_calls
 from tests.support.waiting import eventually
 
 
@@ -87,3 +88,27 @@ async def test_a_cut_command_is_not_run_again_unasked_even_if_allowed(rig, progr
     await rig.answer("deny")
     await retried
     assert (rig.root / "log").read_text() == "ran\n"
+
+
+@pytest.mark.parametrize("rig", ["sqlite", "postgres"], indirect=True)
+async def test_a_run_that_waits_for_an_operator_can_be_parked_but_is_not_pruned(rig):
+    await rig.start()
+    write = (await rig.turn()).call("write_file", path="a", content="x")
+    call = await rig.question()
+    assert not await rig.db.read(activity.only_waiting)
+    request = RunRequest("!room", run_id=call.run_id)
+    await rig.db.write(lambda tx: runs.claim(tx, request, "msg", 60))
+    assert await rig.db.read(activity.only_waiting)
+    await rig.answer("allow")
+    await write
+    assert not await rig.db.read(activity.only_waiting)
+
+    def survives(tx):
+        tool_calls.prune(tx, tx.now + 1)
+        return tool_calls.get(tx, call.id) is not None
+
+    assert await rig.db.write(survives)
+    await rig.db.write(
+        lambda tx: (runs.interrupt(tx, call.run_id), runs.forget(tx, "!room", "msg"))
+    )
+    assert not await rig.db.write(survives)

@@ -4,7 +4,6 @@ import logging
 import re
 
 from cornbot.chat import posting, wording
-from cornbot.chat.approvals import question
 from cornbot.config.access import is_operator
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import EventId, UserId, derived_id
@@ -98,7 +97,7 @@ def _decide(tx: Tx, call: Call, decision: Decision, operator: UserId) -> bool:
     if not ledger.decide(tx, call, decision):
         return False
     log.info("%s answered %r to a call of %s (%s)", operator, decision, call.tool, call.id)
-    question.close(tx, call, f"{_OUTCOMES[decision]} by {operator}.")
+    tool_calls.note_verdict(tx, call.id, f"{_OUTCOMES[decision]} by {operator}.")
     return True
 
 

@@ -11,6 +11,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.core.session import Session
+from cornbot.matrix.budget import Budget
 from cornbot.matrix.client import Client
 from cornbot.matrix.render import literal
 from cornbot.matrix.rooms import Room
@@ -35,7 +36,10 @@ _OUTCOMES = {ledger.EXPIRED: "Denied: no answer in time.", ledger.WITHDRAWN: "Wi
 
 
 class Desk:
-    def __init__(self, settings: LiveSettings, db: Database, clock: Clock, client: Client) -> None:
+    def __init__(
+        self, settings: LiveSettings, db: Database, clock: Clock, client: Client, budget: Budget
+    ) -> None:
+        self._budget = budget
         self._settings, self._db, self._clock, self._client = settings, db, clock, client
         self._next_try: dict[bool, float] = {}
         """When another direct chat may be made, by whether it is encrypted."""
@@ -61,8 +65,7 @@ class Desk:
             session = sessions.find(tx, call.session_key)
             if session is None or session.room_id is None:
                 continue
-            owed = replies.owed(tx, session.key)
-            if owed is None or owed.id != call.message_id:
+            if not _is_owed(tx, call):
                 ledger.refuse(tx, call, ledger.WITHDRAWN)
             elif call.asked_in is None:
                 access, members = self._settings.current.access, Room(tx, session.room_id).members
@@ -71,7 +74,11 @@ class Desk:
                 else:
                     elsewhere.append(call)
         for call in tool_calls.settled_unseen(tx):
-            question.close(tx, call, _OUTCOMES.get(call.result or "", "Closed."))
+            # Under a rate limit, the answer goes first.
+            if self._budget.allows_draft(opening=False) or not _is_owed(tx, call):
+                question.close(
+                    tx, call, call.verdict or _OUTCOMES.get(call.result or "", "Closed.")
+                )
         return elsewhere
 
     @property
@@ -134,6 +141,11 @@ class Desk:
                 return False
         self._next_try[encrypted] = self._clock.monotonic() + _CHAT_WAIT_S
         return True
+
+
+def _is_owed(tx: Tx, call: Call) -> bool:
+    owed = replies.owed(tx, call.session_key)
+    return owed is not None and owed.id == call.message_id
 
 
 def _has_work(tx: Tx) -> bool:

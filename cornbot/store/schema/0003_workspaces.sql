@@ -48,6 +48,8 @@ CREATE TABLE tool_calls (
     asked_in TEXT,
     result TEXT,
     is_error BIGINT NOT NULL DEFAULT 0,
+    -- Who answered the question, and how.
+    verdict TEXT,
     created_at DOUBLE PRECISION NOT NULL
 );
 CREATE INDEX tool_calls_by_answer ON tool_calls (session_key, message_id);

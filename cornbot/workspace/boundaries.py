@@ -23,7 +23,7 @@ _OBEYED: dict[str, tuple[str, ...]] = {
     "git": (".git", ".githooks", ".husky"),
     "make": ("GNUmakefile", "makefile", "Makefile"),
     "just": ("justfile", "Justfile", ".justfile"),
-    "node": _NODE,
+    "node": (*_NODE, "index.js"),
     "npm": (*_NODE, "package-lock.json"),
     "npx": _NODE,
     "pnpm": (*_NODE, "pnpm-lock.yaml", ".pnpmfile.cjs"),

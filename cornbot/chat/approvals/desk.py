@@ -64,8 +64,10 @@ class Desk:
         for call in tool_calls.asking(tx):
             session = sessions.find(tx, call.session_key)
             if session is None or session.room_id is None:
-                continue
-            if not _is_owed(tx, call):
+                # Asked over HTTP. If a crash ended its run, nothing else would time it out.
+                if (call.expires_at or 0) < tx.now:
+                    ledger.refuse(tx, call, ledger.EXPIRED)
+            elif not _is_owed(tx, call):
                 ledger.refuse(tx, call, ledger.WITHDRAWN)
             elif call.asked_in is None:
                 access, members = self._settings.current.access, Room(tx, session.room_id).members

@@ -5,10 +5,10 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	--constraints requirements.lock
 
-.PHONY: help demo install test lint format bench chaos lock
+.PHONY: help demo install test lint format bench bench-cluster chaos lock
 
 help: ## List the targets. Pass arguments to one with ARGS="..."
-	@awk -F':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
 demo: $(VENV)/.demo ## Chat with the bot, on a private homeserver and a local model
 	@exec $(BIN)/cornbot demo $(ARGS)
@@ -30,6 +30,9 @@ format: $(VENV)/.dev ## Reformat the code
 
 bench: $(VENV)/.dev ## Measure against the smallest possible bot, and rewrite docs/performance.md
 	$(BIN)/python -m bench $(ARGS)
+
+bench-cluster: $(VENV)/.dev ## Measure a gateway and workers beside SQLite, and rewrite docs/cluster.md
+	$(BIN)/python -m bench.cluster --write $(ARGS)
 
 chaos: $(VENV)/.dev ## Send 2,000 messages under random faults, then check every answer
 	$(BIN)/python -m bench.chaos $(ARGS)

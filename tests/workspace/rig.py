@@ -27,8 +27,8 @@ def mcp_json(**servers):
 
 
 def until_exists(path):
-    """A shell command that ends once the test makes that file."""
-    return f"while [ ! -e '{path}' ]; do sleep 0.1; done"
+    """A shell command that ends once the test makes that file, or its parent is killed."""
+    return f"while [ ! -e '{path}' ]; do kill -0 $PPID || exit 1; sleep 0.1; done"
 
 
 class SkippingClock(Clock):

@@ -26,7 +26,7 @@ from cornbot.fold.vault import Vault
 from cornbot.matrix.events import State
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.steward import Steward
-from cornbot.store import heirs
+from cornbot.store import heirs, shelf
 from cornbot.store.database import Database, Tx
 
 log = logging.getLogger(__name__)
@@ -104,6 +104,8 @@ def _observe(tx: Tx, arrival: Arrival) -> bool:
 
 def _forget(tx: Tx, forgotten: Forgotten) -> None:
     erasure.redacted(tx, [*forgotten.events, *(answer for _, answer in forgotten.answers)])
+    for key, message in forgotten.answers:
+        shelf.remove(tx, key, message)
 
 
 async def _keep_fresh(db: Database, index: Index) -> None:

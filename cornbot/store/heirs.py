@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cornbot.core.ids import RoomId, SessionKey
 from cornbot.core.session import Seeding
-from cornbot.store import sessions, shelf
+from cornbot.store import sessions, shelf, transcript
 from cornbot.store.database import Tx
 
 TOPIC = "fold.heirs"
@@ -79,4 +79,6 @@ def move_session(tx: Tx, source: SessionKey, target: SessionKey) -> None:
         tx.execute("UPDATE seeds SET session_key = ? WHERE session_key = ?", target, source)
     if tx.one("SELECT 1 FROM sessions WHERE key = ? AND engaged = 1", source):
         sessions.engage(tx, target)
+    # Its summary and framing would be out of any redaction's reach.
+    transcript.reset(tx, source)
     sessions.touch(tx, target)

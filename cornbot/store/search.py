@@ -4,6 +4,7 @@ import os
 import sqlite3
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +30,8 @@ PRAGMA user_version = {_VERSION};
 COMMIT;
 """
 NO_ROOM = ""
+# Words that are everywhere say little, so of their archives only the latest are ranked.
+_MOST_RANKED = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,19 +110,21 @@ class SearchFile:
         """The best passage of each of the best archives that hold every phrase."""
         # Quoted, an operator is a word like any other. A longer word finds its plural too.
         quoted = ('"{}"{}'.format(p.replace('"', '""'), "*" * (len(p) > 3)) for p in phrases)
-        ranked = self._db.execute(
-            "SELECT archive, passages.id FROM words CROSS JOIN passages"
+        matches = self._db.execute(
+            "SELECT archive, bm25(words), passages.id FROM words CROSS JOIN passages"
             " ON passages.id = words.rowid"
             " WHERE words MATCH ? AND room IN (SELECT value FROM json_each(?))"
-            " ORDER BY bm25(words), archive DESC",
+            " ORDER BY words.rowid DESC",
             (" ".join(quoted), to_json(list(rooms))),
         )
-        best: dict[int, int] = {}
-        for archive, passage in ranked:
-            best.setdefault(archive, passage)
-            if len(best) == limit:
-                break
-        ranked.close()
+        scored: dict[int, tuple[float, int]] = {}
+        with closing(matches):
+            for archive, score, passage in matches:
+                scored[archive] = min((score, passage), scored.get(archive, (score, passage)))
+                if len(scored) == _MOST_RANKED:
+                    break
+        ranked = sorted(scored, key=lambda archive: scored[archive][0])
+        best = {archive: scored[archive][1] for archive in ranked[:limit]}
         sql = (
             "SELECT path, room, day, event, text FROM archives, texts"
             " WHERE archives.id = ? AND texts.id = ?"

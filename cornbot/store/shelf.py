@@ -57,6 +57,11 @@ def restore(tx: Tx, key: SessionKey) -> None:
     sessions.touch(tx, key)
 
 
+def remove(tx: Tx, key: SessionKey, message: MessageId) -> None:
+    """For a message that has no event id by which a redaction could find it."""
+    transcript.remove(tx, _shelf_key(key), [message])
+
+
 def move_messages(tx: Tx, source: SessionKey, target: SessionKey) -> None:
     """Where both keys hold a message, the target's copy stays."""
     both = "SELECT a.id FROM messages a JOIN messages b ON b.id = a.id AND b.session_key = ?"

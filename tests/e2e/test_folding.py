@@ -34,6 +34,8 @@ async def test_two_peoples_conversations_fold_and_wake_for_them_alone(
     await segment.ask("By ferry")
     assert "Zanzibar" in framings(model.last_request)[0]
 
+    await (await home.thread("A thread files no segment")).ask("/clear")
+
     dry = await bot.cli("fold", "--dry-run")
     assert segment.id in dry.stdout and not (await accept_all(alice)).topics
     done = await bot.cli("fold")

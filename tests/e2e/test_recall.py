@@ -71,10 +71,11 @@ async def test_an_upgraded_room_keeps_its_sessions_settings_and_folds(alice, roo
     await room.ask("We leave on Friday")
     await room.thread("I owe 40")
     await room.set_power(bot, 50)
+    await room.set_state("m.room.join_rules", {"join_rule": "public"})
 
     upgraded = await room.request("POST", "upgrade", body={"new_version": "12"})
     new = await alice.join(upgraded["replacement_room"])
-    await new.invite(bot)
+    await new.wait_for_member(bot)
     await new.ask("When?")
     request = model.last_request
     assert "Friday" in request.text and "pirate" in request.system and "owe" not in request.text

@@ -102,3 +102,13 @@ def test_passages_lose_nothing_and_a_snippet_shows_the_word(unit, before, after)
     assert "".join(pieces) == text and max(map(len, pieces)) <= 8000
     shown = snippet(next(piece for piece in pieces if "needle" in piece), ["needle"])
     assert "needle" in shown and len(shown) <= 202 and "\n" not in shown
+
+
+async def test_the_best_match_comes_first_however_old(vault, index):
+    archive(vault, "ferry ferry ferry")
+    await index.refresh()
+    for n in range(8):
+        archive(vault, f"{n} a ferry " + "and much else " * 5)
+        archive(vault, f"{n} nothing of the kind")
+    found = await recall(index, "ferry")
+    assert len(found) == 5 and found[0] == "ferry ferry ferry"

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cornbot.chat import corrections, ending
+from cornbot.config.live import LiveSettings
 from cornbot.core.entry import Entry
-from cornbot.core.ids import EventId, MessageId, derived_id
+from cornbot.core.ids import EventId, MessageId, SessionKey, derived_id
 from cornbot.core.session import Session
 from cornbot.matrix.crypto import Audience
 from cornbot.matrix.rooms import Room
-from cornbot.store import queue, replies, rooms, sessions, transcript
+from cornbot.store import queue, replies, rooms, runs, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.queue import Item, Kind
 from cornbot.store.replies import Reply
@@ -46,7 +48,7 @@ def entry_of(item: Item) -> Entry:
     return Entry(MessageId(item.event_id), "user", item.text, item.sender, item.sender_name, event)
 
 
-def batch(items: Sequence[Item]) -> Sequence[Item]:
+def batch(items: Sequence[Item], *, one_sender: bool = False) -> Sequence[Item]:
     """The leading items that one turn answers together. The first is a question."""
     end, questions, chars = 1, 1, len(items[0].text)
     for index, item in enumerate(items[1:], 2):
@@ -58,24 +60,38 @@ def batch(items: Sequence[Item]) -> Sequence[Item]:
         if chars > _MOST_CHARS or questions > _MOST_QUESTIONS:
             break
         if item.kind is Kind.QUESTION:
+            if one_sender and item.sender != items[0].sender:
+                break
             end = index
     return items[:end]
 
 
-def next_steps(tx: Tx, busy: frozenset[str]) -> dict[str, Chore | Due]:
-    steps = {lane: _next_step(tx, lane) for lane in queue.lanes(tx) if lane not in busy}
+def next_steps(live: LiveSettings, tx: Tx, busy: frozenset[str]) -> dict[str, Chore | Due]:
+    settings, lanes = live.current, queue.lanes(tx)
+    # A turn runs on one person's rights and budget.
+    personal = any(model.users is not None for model in settings.models.values())
+    one_sender = personal or settings.limits.daily_tokens_per_user is not None
+    steps = {lane: _next_step(tx, lane, one_sender) for lane in lanes if lane not in busy}
     return {lane: step for lane, step in steps.items() if step}
 
 
-def _next_step(tx: Tx, lane: str) -> Chore | Due | None:
+def _next_step(tx: Tx, lane: str, one_sender: bool) -> Chore | Due | None:
+    reply = replies.owed(tx, SessionKey(lane))
+    if urgent := queue.urgent(tx, lane):
+        session = sessions.get(tx, urgent.session)
+        if reply and session.active_run:
+            runs.interrupt(tx, session.active_run)
+        return Chore(session, urgent)
+    if reply and (due := _resume(tx, reply)):
+        return due
     while items := queue.head(tx, lane, _LOOK_AHEAD):
         first = items[0]
-        if lane == first.session and (reply := replies.owed(tx, first.session)):
-            if assigned := queue.assigned(tx, reply.session, reply.id):
-                return _due(tx, reply, assigned, is_new=False)
-            replies.remove(tx, reply)
         if first.kind is Kind.QUESTION:
-            return _open_reply(tx, batch(items))
+            # A /stop must first sort the questions ahead of it from those behind it.
+            beside = queue.head(tx, queue.at_once_lane(first.session), _LOOK_AHEAD)
+            if any(item.details.get("command") == "stop" for item in beside):
+                return None
+            return _open_reply(tx, batch(items, one_sender=one_sender))
         if first.kind is not Kind.CONTEXT:
             return Chore(sessions.get(tx, first.session), first)
         for item in items:
@@ -85,14 +101,29 @@ def _next_step(tx: Tx, lane: str) -> Chore | Due | None:
     return None
 
 
+def settle_if_emptied(tx: Tx, key: SessionKey) -> None:
+    """A lane with no items is never looked at, yet its reply may have a draft to close."""
+    if (reply := replies.owed(tx, key)) and not queue.head(tx, key, 1):
+        _resume(tx, reply)
+
+
+def _resume(tx: Tx, reply: Reply) -> Due | None:
+    if reply.stopped == "corrected":
+        reply = corrections.restart(tx, reply)
+    items = queue.assigned(tx, reply.session, reply.id)
+    questions = [item for item in items if item.kind is Kind.QUESTION]
+    if any("again" not in item.details or len(reply.inputs) > 1 for item in questions):
+        return _due(tx, reply, items, is_new=False)
+    # Every question was redacted. Remarks that came with them are still context.
+    queue.assign(tx, [item for item in items if item.kind is Kind.CONTEXT], None)
+    ending.settle(tx, reply, "", "")
+    return None
+
+
 def _remember(tx: Tx, item: Item) -> None:
     if "again" not in item.details:
         transcript.append(tx, item.session, [entry_of(item)])
-    adopt_answer(tx, item)
-
-
-def adopt_answer(tx: Tx, item: Item) -> None:
-    """Use up an item, keeping the answer to it that was found in the room."""
+    # A restored backup finds answers in the room that it never stored.
     if found := item.details.get("answer"):
         answer = Entry(found["id"], "assistant", found["text"], event_id=found["event"])
         transcript.append(tx, item.session, [answer])

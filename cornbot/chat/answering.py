@@ -55,7 +55,7 @@ class Answering:
         self._outbox.prepare(room, due.audience)
         questions = [item for item in due.items if item.kind is Kind.QUESTION]
         if due.reply.stopped:
-            return await self.give_up(due, ending.stop_notice(due.reply))
+            return await self.give_up(due, ending.STOPPED)
         refusal = self._restraint.refusal(self._settings.current, questions) if due.is_new else None
         if refusal is not None:
             return await self.give_up(due, refusal)
@@ -67,6 +67,10 @@ class Answering:
             inputs = [entry for item in fresh if (entry := await self._prepare(due, item))]
             if fresh and not {entry.id for entry in inputs} & set(due.reply.inputs):
                 return await self.give_up(due, "", inputs)
+            # Preparing can take minutes, in which the message may be stopped or redacted.
+            prepared = inputs != [entry_of(item) for item in fresh]
+            if prepared and await self._db.read(lambda tx: replies.owed(tx, key)) != due.reply:
+                return None
             request = RunRequest(key, tuple(inputs), due.reply.id, questions[-1].sender)
             if not await self._run(due, request):
                 with self._db.signals.listen(runs.release_topic(key)) as released:
@@ -81,7 +85,7 @@ class Answering:
 
         def settle(tx: Tx) -> None:
             reply = replies.owed(tx, due.session.key)
-            if reply and reply.id == due.reply.id:
+            if reply and reply.id == due.reply.id and reply.stopped != "corrected":
                 if run_id := sessions.get(tx, reply.session).active_run:
                     runs.interrupt(tx, run_id)
                 transcript.append(tx, reply.session, keep)
@@ -101,7 +105,7 @@ class Answering:
         try:
             run = await self._runner.run(request)
             ended.set()
-            await asyncio.wait([beside], timeout=_FOLLOWERS_S if self._hooks.followers else 0)
+            await asyncio.wait([beside], timeout=_FOLLOWERS_S)
         finally:
             beside.cancel()
             await asyncio.wait([beside])

@@ -22,7 +22,7 @@ from cornbot.matrix.events import Event, Message, Sealed
 from cornbot.matrix.reader import Reader
 from cornbot.matrix.rooms import Room
 from cornbot.sessions.key import session_key
-from cornbot.store import outbox, queue, replies, sessions, transcript
+from cornbot.store import erasures, outbox, queue, replies, roots, sessions, transcript
 from cornbot.store.database import Database, Tx
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ class Backfill:
                 return
             except MatrixError as error:
                 log.warning("Could not read the history of %r: %s", session.key, error)
-                if not error.transient:
+                if not error.passing:
                     await self._db.write(lambda tx: sessions.mark_filled(tx, session.key))
                     return
                 await self._clock.sleep(error.retry_after or delay)
@@ -138,6 +138,13 @@ class Backfill:
             ids = [event.id for event in past]
             older = [event for event in past if event.timestamp < anchor[1]]
             past = past[ids.index(anchor[0]) + 1 :] if anchor[0] in ids else older
+        # A redaction may have come while the server was being read.
+        edits = {e.edit: e.id for e in (*head, *past) if isinstance(e, Message) and e.edit}
+        erased = erasures.among(tx, [*edits, *(event.id for event in (*head, *past))])
+        gone = {edits.get(event, event) for event in erased}
+        head, past = ([e for e in each if e.id not in gone] for each in (head, past))
+        for edit, target in edits.items():
+            replies.note_edit(tx, edit, target)
         events, cleared = since_clear(past, self._bot)
         # The root stands even where its own question is gone.
         opening = [] if cleared else [_unlinked(event, self._bot) for event in head]
@@ -174,6 +181,11 @@ def _record_answer(tx: Tx, key: SessionKey, event: Event, bot: UserId) -> None:
 
 def _fill_from_store(key: SessionKey, room: RoomId, root: EventId, tx: Tx) -> bool:
     """A root that arrived live has no replies that did not, so the server need not be asked."""
+    if (own := roots.blank(tx, root)) is not None:
+        sessions.mark_filled(tx, key)
+        if own:
+            sessions.engage(tx, key)
+        return True
     home = session_key(room)
     copies = [e for at, e in transcript.copies_of(tx, root) if at == home and (e.position or 0) > 0]
     if not copies or queue.find(tx, root):

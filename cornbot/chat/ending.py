@@ -4,27 +4,25 @@ from cornbot.chat import posting
 from cornbot.core.run import Run, Status
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import literal
-from cornbot.store import outbox, queue, replies, sessions
+from cornbot.store import outbox, queue, replies, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.replies import Reply
 
+STOPPED = "Stopped."
 _LONGEST_ERROR = 1500
 
 
 def end_reply(tx: Tx, run: Run) -> None:
     reply = replies.owed(tx, run.session)
-    if reply is None or reply.id != run.message_id:
+    # After a correction the reply stays owed, and starts over.
+    if reply is None or reply.id != run.message_id or reply.stopped == "corrected":
         return
     if run.status is Status.COMPLETED:
-        settle(tx, reply, run.output, None)
+        settle(tx, reply, run.output, STOPPED if reply.stopped else None)
     elif run.status is Status.CANCELLED:
-        settle(tx, reply, run.output, stop_notice(reply))
+        settle(tx, reply, run.output, STOPPED)
     else:
         settle(tx, reply, run.output, literal((run.error or "")[:_LONGEST_ERROR]))
-
-
-def stop_notice(reply: Reply) -> str:
-    return "" if reply.stopped == "quiet" else "Stopped."
 
 
 def settle(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
@@ -41,7 +39,11 @@ def settle(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
         begun = False
     if notice or begun:
         marked, slot = Mark("notice", reply.inputs, reply=reply.id), reply.slot if begun else None
-        posting.post(tx, session, f"{reply.id}.notice", notice or "Stopped.", marked, slot=slot)
-    queue.remove(tx, queue.assigned(tx, reply.session, reply.id))
+        posting.post(tx, session, f"{reply.id}.notice", notice or STOPPED, marked, slot=slot)
+    items = queue.assigned(tx, reply.session, reply.id)
+    queue.remove(tx, items)
     replies.record(tx, reply)
+    for item in items if notice else ():
+        if not transcript.copies_of(tx, item.event_id):
+            replies.note_refused(tx, reply, item.event_id, item.sender)
     replies.remove(tx, reply)

@@ -45,7 +45,7 @@ def _adopt(tx: Tx, event: Event, mark: Mark, reply: Reply) -> None:
     message = event.new if isinstance(event, Edit) else event
     text = restore(message.text) if isinstance(message, Message) and mark.kind == "answer" else ""
     for item in items:
-        details = {**item.details, "settled": True}
+        details = {**item.details, "settled": mark.inputs}
         if text and item is items[-1]:
             earlier = details.get("answer", {}).get("text") if mark.part else None
             whole = f"{earlier}\n\n{text}" if earlier else text

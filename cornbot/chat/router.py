@@ -13,7 +13,7 @@ from cornbot.matrix.events import ATTACHMENTS, Edit, Event, Message, Reaction, R
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.rooms import Room
 from cornbot.sessions.key import session_key
-from cornbot.store import outbox, queue, replies, rooms, sessions, transcript
+from cornbot.store import outbox, queue, replies, rooms, roots, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.queue import Item, Kind
 
@@ -41,6 +41,9 @@ class Router:
             recovery.recognise(tx, event)
         if any(observer(tx, arrival) for observer in self._hooks.observers):
             return
+        is_notice = isinstance(event, Message) and event.msgtype == "m.notice" and not event.thread
+        if arrival.live and is_notice:
+            roots.note_blank(tx, event.id, own=own)
         if not arrival.live:
             self._note_history(tx, arrival)
         elif isinstance(event, Redaction):
@@ -60,6 +63,9 @@ class Router:
         return event.sender != self._bot and self._allowed(event)
 
     def unreadable(self, tx: Tx, event: Sealed, reason: str) -> None:
+        # A restored backup lacks the keys to messages that were answered after it was taken.
+        if replies.given_to(tx, event.id):
+            return
         key = self._enter(tx, event.room, event.thread)
         # One missing key hides many messages, and earns one notice.
         txn_id = derived_id("key", key, event.sender, str(event.content.get("session_id")))
@@ -112,16 +118,14 @@ class Router:
         too_old = delayed and arrival.age_s > settings.chat.catch_up_hours * 3600
         if too_old and kind is not Kind.CONTEXT:
             log.warning("Not answering %s: it is older than chat.catch_up_hours", message.id)
-            if said.command:
-                return
-            kind = Kind.CONTEXT
+            kind = Kind.COMMAND if said.command else Kind.CONTEXT
         if kind is Kind.QUESTION and not thread and self._opens_thread(message):
             key = self._enter(tx, room.id, message.id)
             sessions.note_speaker(tx, key, message.sender)
             sessions.mark_new(tx, key)
         sessions.set_anchor(tx, key, message.id, message.timestamp)
         name = None if private else room.display_name(message.sender)
-        details = _details(message, said, delayed, kind)
+        details = _details(message, said, delayed, kind) | ({"stale": True} if too_old else {})
         self._admit(tx, Item(key, message.id, kind, message.sender, said.text, name, details))
 
     def _kind(self, tx: Tx, key: SessionKey, message: Message, named: bool, private: bool) -> Kind:

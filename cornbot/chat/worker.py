@@ -3,6 +3,8 @@
 import logging
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 
 from cornbot.chat import agenda, corrections, posting
 from cornbot.chat.agenda import Chore, Due
@@ -11,9 +13,9 @@ from cornbot.chat.backfill import Backfill
 from cornbot.chat.commands.base import Invocation
 from cornbot.chat.hooks import Hooks
 from cornbot.config.live import LiveSettings
-from cornbot.core.clock import Clock
+from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import CornbotError, LoginError, MatrixError, Refused, StorageError
-from cornbot.core.ids import UserId, derived_id
+from cornbot.core.ids import EventId, RoomId, UserId, derived_id
 from cornbot.core.log_context import log_context
 from cornbot.core.tracebacks import where_raised
 from cornbot.matrix.outbox import Outbox
@@ -23,9 +25,10 @@ from cornbot.matrix.render import literal
 from cornbot.store import outbox, queue, replies, rooms, sessions
 from cornbot.store.database import Database, Tx
 from cornbot.store.lanes import Lanes
-from cornbot.store.queue import Kind
+from cornbot.store.queue import Item, Kind
 
 log = logging.getLogger(__name__)
+_READ_ATTEMPTS = 12
 
 
 class Worker:
@@ -52,7 +55,9 @@ class Worker:
         self._presence = presence
         self._backfill = backfill
         self._answering = answering
-        self.lanes = Lanes(db, clock, queue.QUEUED, agenda.next_steps, self._work)
+        self.lanes = Lanes(
+            db, clock, queue.QUEUED, partial(agenda.next_steps, settings), self._work
+        )
 
     async def _work(self, step: Chore | Due) -> None:
         with log_context(session=step.session.key):
@@ -80,7 +85,7 @@ class Worker:
         match chore.item.kind:
             case Kind.COMMAND:
                 await self._run_command(chore)
-            case Kind.EDIT:
+            case Kind.EDIT | Kind.AMENDMENT:
                 await self._db.write(lambda tx: corrections.apply_edit(tx, chore.item))
             case Kind.REDACTION:
                 await self._redact(chore)
@@ -90,6 +95,10 @@ class Worker:
     async def _run_command(self, chore: Chore) -> None:
         item = chore.item
         invocation = Invocation(self._db, self._settings.current, self._bot, chore.session, item)
+        # A stale command is run only to repeat, on a restored backup, what it did at the time.
+        if item.details.get("stale") and not await self._db.read(lambda tx: _was_run(tx, item)):
+            await self._db.write(lambda tx: queue.remove(tx, [item]))
+            return
         self._presence.read(invocation.room_id, item.event_id)
         name = item.details["command"]
         command = self._hooks.commands.by_name.get(name)
@@ -103,17 +112,8 @@ class Worker:
         """Settle with the server's help whether a message is a question."""
         item, session, room = chore.item, chore.session, chore.session.room_id
         assert room
-        to_bot = False
-        if target := item.details.get("reply_to"):
-            try:
-                event = await self._reader.event(room, target)
-            except MatrixError as error:
-                log.warning(
-                    "Could not read the message that %s replies to: %s", item.event_id, error
-                )
-                await self._clock.sleep(error.retry_after or 2)
-                return
-            to_bot = event is not None and event.sender == self._bot
+        target = item.details.get("reply_to")
+        to_bot = bool(target) and await self._author_of(room, item.details["reply_to"]) == self._bot
         if session.thread_root:
             await self._backfill.prepare(session)
 
@@ -133,6 +133,18 @@ class Worker:
 
         await self._db.write(decide)
 
+    async def _author_of(self, room: RoomId, target: EventId) -> UserId | None:
+        for delay in islice(backoff(), _READ_ATTEMPTS):
+            try:
+                event = await self._reader.event(room, target)
+                return event.sender if event else None
+            except MatrixError as error:
+                log.warning("Could not read %s, which a message replies to: %s", target, error)
+                if not error.passing:
+                    break
+                await self._clock.sleep(error.retry_after or delay)
+        return None
+
     async def _redact(self, chore: Chore) -> None:
         room, target = chore.session.room_id, chore.item.details["of"]
         assert room
@@ -144,14 +156,23 @@ class Worker:
         def redact(tx: Tx) -> None:
             restored = self._backfill.scribe(tx, room).entry(event) if event else None
             text = restored.text if restored else None
-            corrections.apply_redaction(tx, self._hooks, room, target, text)
+            corrections.apply_redaction(tx, self._hooks, chore.item, room, text)
 
         await self._db.write(redact)
         # An answer still on its way out may repeat the words.
         while unsent := await self._db.read(lambda tx: outbox.head(tx, chore.session.key)):
             await self._outbox.settled(unsent[0].txn_id)
         await self._db.scrub()
-        await self._db.write(lambda tx: queue.remove(tx, [chore.item]))
+        await self._db.write(lambda tx: _close_redaction(tx, chore))
+
+
+def _was_run(tx: Tx, item: Item) -> bool:
+    return "settled" in item.details or outbox.uses(tx, derived_id("cmd", item.event_id)) > 0
+
+
+def _close_redaction(tx: Tx, chore: Chore) -> None:
+    queue.remove(tx, [chore.item])
+    agenda.settle_if_emptied(tx, chore.session.key)
 
 
 def _fail(tx: Tx, chore: Chore, notice: str) -> None:

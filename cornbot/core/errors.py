@@ -55,6 +55,11 @@ class MatrixError(CornbotError):
     def transient(self) -> bool:
         return self.status in (0, 408, 429) or self.status >= 500
 
+    @property
+    def passing(self) -> bool:
+        """Also true for a refusal that is no homeserver's, as a proxy gives during a restart."""
+        return self.transient or (not self.errcode and self.status != 413)
+
 
 class LeaseLost(CornbotError):
     pass

@@ -68,13 +68,25 @@ def state_of(room: RoomId, part: Json) -> list[Delivery]:
     return [Delivery("state", room, raw) for raw in raws if "state_key" in raw]
 
 
-async def deliveries_of(
-    client: Client, room: RoomId, part: Json, span: Span, *, just_joined: bool
-) -> list[Delivery]:
-    timeline, bot = section(part, "timeline"), client.user_id
-    recent, gap = objects(timeline.get("events")), []
+def gap_in(part: Json, span: Span) -> str | None:
+    """The token from which a room's missing events are paged, if any are missing."""
+    timeline = section(part, "timeline")
     token = timeline.get("prev_batch")
-    if span.since and timeline.get("limited") and isinstance(token, str):
+    return token if span.since and timeline.get("limited") and isinstance(token, str) else None
+
+
+async def late_deliveries(client: Client, room: RoomId, start: str, span: Span) -> list[Delivery]:
+    """The events of a gap that was put off. Its state has been overtaken since."""
+    gap = await _page_back(client, room, start, span.since, _too_old(span))
+    return [Delivery("event", room, raw, delayed=True) for raw in gap if "state_key" not in raw]
+
+
+async def deliveries_of(
+    client: Client, room: RoomId, part: Json, span: Span, *, just_joined: bool, page: bool
+) -> list[Delivery]:
+    bot, gap = client.user_id, []
+    recent = objects(section(part, "timeline").get("events"))
+    if page and (token := gap_in(part, span)):
         if not just_joined:
             gap = await _page_back(client, room, token, span.since, _too_old(span))
         elif not any(_membership(raw, bot) == "invite" for raw in recent):
@@ -129,7 +141,7 @@ async def _page_back(
         try:
             page = await client.request("GET", "rooms", room, "messages", query=query, timeout=60)
         except MatrixError as error:
-            if error.transient:
+            if error.passing:
                 raise
             log.warning("Part of %s cannot be read, and is skipped: %s", room, error)
             break

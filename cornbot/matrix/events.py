@@ -37,6 +37,8 @@ class Message(Event):
     mentions: frozenset[UserId]
     thread: EventId | None
     reply_to: EventId | None
+    edit: EventId | None = None
+    """The edit whose text this has."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +97,9 @@ def parse(room: RoomId, raw: Json) -> Event:
     if kind != "m.room.message" or not content:
         return Event(*base)
     if target := _related(relation, "m.replace"):
-        return Edit(*base, target, _message(Event(*base), _object(content, "m.new_content"), {}))
+        new = _message(Event(*base), _object(content, "m.new_content"), {})
+        # Some clients repeat a reply's fallback in its edits, which do not say that they reply.
+        return Edit(*base, target, replace(new, text=_without_fallback(new.text)))
     return _message(Event(*base), content, relation)
 
 
@@ -106,7 +110,8 @@ def with_edit(message: Message, edit: Edit) -> Message:
     new = edit.new
     return replace(
         message,
-        text=_without_fallback(new.text) if message.reply_to else new.text,
+        text=new.text,
+        edit=edit.id,
         msgtype=new.msgtype,
         mentions=new.mentions,
         content=new.content,

@@ -23,6 +23,7 @@ from cornbot.store.outbox import Outgoing
 
 log = logging.getLogger(__name__)
 _SEND_TIMEOUT_S = 20
+_PROXY_REFUSALS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +118,7 @@ class Outbox:
 
     async def _insist(self, head: _Head) -> EventId | None:
         """None for a draft that was left out. Raises MatrixError for a lasting refusal."""
-        event, related = head.event, True
+        event, related, refusals = head.event, True, 0
         # A draft that may have arrived is seen through: it must not land after the final text.
         optional = event.draft and not (head.inherited and not head.edits)
         spare = self.budget.allows_draft(opening=True) and not self._line.locked()
@@ -140,7 +141,8 @@ class Outbox:
                             await place.enter_async_context(self._line)
                             if others_ahead:
                                 continue
-                    elif error.transient:
+                    elif error.transient or (error.passing and refusals < _PROXY_REFUSALS):
+                        refusals += not error.transient and await self._is_reachable()
                         log.warning("A send failed, and will be tried again: %s", error)
                         optional = False
                     elif related and error.status in (400, 404) and _is_threaded(head):
@@ -151,6 +153,14 @@ class Outbox:
                         raise
                     await self._clock.sleep(error.retry_after or delay)
         raise AssertionError("the delays never end")
+
+    async def _is_reachable(self) -> bool:
+        """Tells a proxy that filters one event from one whose homeserver is away."""
+        try:
+            await self._client.request("GET", "account", "whoami")
+        except MatrixError:
+            return False
+        return True
 
     async def _put(self, head: _Head, related: bool, *, stale: bool) -> EventId:
         event = head.event

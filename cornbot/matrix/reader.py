@@ -92,7 +92,7 @@ class Reader:
         try:
             return await self._client.request("GET", "rooms", room, "event", event_id)
         except MatrixError as error:
-            if error.transient:
+            if error.passing:
                 raise
             return None
 
@@ -108,11 +108,19 @@ class Reader:
         if isinstance(bundled, Edit) and bundled.sender == message.sender:
             return events.with_edit(message, bundled)
         if bundled or (message.mark and not message.mark.final):
-            path = ("rooms", room, "relations", message.id, "m.replace")
+            return await self._search_edits(room, message)
+        return message
+
+    async def _search_edits(self, room: RoomId, message: Message) -> Message:
+        path = ("rooms", room, "relations", message.id, "m.replace")
+        try:
             async for candidate in self._pages(path, {}, "next_batch", "client/v1"):
                 edit = await self._open(room, candidate)
                 if isinstance(edit, Edit) and edit.sender == message.sender:
                     return events.with_edit(message, edit)
+        except MatrixError as error:
+            if error.transient:
+                raise
         return message
 
     async def _open(self, room: RoomId, raw: Json) -> Event | None:

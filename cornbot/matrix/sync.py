@@ -1,8 +1,11 @@
 """The sync loop, which stores each batch with its token before anything acts on it."""
 
+import asyncio
 import json
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
 from cornbot.config.live import LiveSettings
 from cornbot.core.announcements import Announcements
@@ -19,6 +22,9 @@ from cornbot.store.inbox import Delivery
 
 log = logging.getLogger(__name__)
 TOKEN = "sync_token"
+_GAPS = "sync_gaps"
+_GAP_ATTEMPTS = 5
+_GAP_RETRY_S = 10
 _POLL_S = 30
 
 
@@ -37,6 +43,11 @@ def _filter(timeline_limit: int, salt: str) -> str:
         },
         separators=(",", ":"),
     )
+
+
+def _put_off(tx: Tx, name: str, start: str) -> None:
+    values.put(tx, _GAPS, {**(values.get(tx, _GAPS) or {}), name: start})
+    tx.signal(_GAPS)
 
 
 class Sync:
@@ -63,6 +74,7 @@ class Sync:
         self._since: str | None = None
         self._joined: set[RoomId] = set()
         self._keys: Json = {}
+        self._failures = Counter[RoomId]()
 
     async def catch_up(self) -> None:
         """Route what was stored and what was missed. Until then nothing may be sent."""
@@ -74,8 +86,10 @@ class Sync:
         await self._step_until_done(0)
 
     async def run(self) -> None:
-        while True:
-            await self._step_until_done(_POLL_S)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._fill_gaps())
+            while True:
+                await self._step_until_done(_POLL_S)
 
     async def _step_until_done(self, wait_s: int) -> None:
         for delay in backoff(longest=10):
@@ -92,6 +106,7 @@ class Sync:
                 wait_s, self._salt = 0, new_id("start")
             else:
                 self._health.synced()
+                self._failures.clear()
                 return
 
     async def _step(self, wait_s: int) -> None:
@@ -138,10 +153,43 @@ class Sync:
         for room, part in batch.section(answer, "rooms", "leave").items():
             found += batch.state_of(RoomId(room), part)
         for room, part in batch.section(answer, "rooms", "join").items():
-            found += await batch.deliveries_of(
-                self._client, RoomId(room), part, span, just_joined=room not in self._joined
-            )
+            found += await self._room(RoomId(room), part, span)
         return found
+
+    async def _room(self, room: RoomId, part: Json, span: batch.Span) -> list[Delivery]:
+        """A gap that the server keeps failing on is put off, so that other rooms go on."""
+        new, page = room not in self._joined, self._failures[room] < _GAP_ATTEMPTS
+        if not page and not new and (start := batch.gap_in(part, span)):
+            log.error("Part of %s cannot be read now; it will be answered late", room)
+            await self._db.write(lambda tx: _put_off(tx, f"{room} {span.since}", start))
+        try:
+            return await batch.deliveries_of(
+                self._client, room, part, span, just_joined=new, page=page
+            )
+        except MatrixError:
+            self._failures[room] += 1
+            raise
+
+    async def _fill_gaps(self) -> None:
+        with self._db.signals.listen(_GAPS) as put_off:
+            while True:
+                put_off.clear()
+                gaps = await self._db.read(lambda tx: values.get(tx, _GAPS)) or {}
+                for name, start in gaps.items():
+                    with suppress(MatrixError):
+                        await self._fill_gap(name, start)
+                await self._clock.wait(put_off, _GAP_RETRY_S if gaps else 3600)
+
+    async def _fill_gap(self, name: str, start: str) -> None:
+        room, _, since = name.rpartition(" ")
+        span = batch.Span(since, True, self._settings.current.chat.catch_up_hours * 3600)
+        found = await batch.late_deliveries(self._client, RoomId(room), start, span)
+
+        def store(tx: Tx) -> list[Delivery]:
+            values.put(tx, _GAPS, {k: v for k, v in values.get(tx, _GAPS).items() if k != name})
+            return inbox.add(tx, found)
+
+        await self._inbox.take(await self._db.write(store))
 
     def _memberships(self, answer: Json) -> list[tuple[RoomId, str, Json]]:
         return [

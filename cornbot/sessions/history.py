@@ -74,6 +74,8 @@ def fit(front: Sequence[Entry], entries: Sequence[Entry], asked: int, room: int)
             f"{max(room, 0):,}. Send less of it, pick a larger model with /model, or ask an "
             "operator to raise context_tokens."
         )
+    # One that could never fit must not hide everything before it.
+    older = [entry for entry in older if entry.role != "user" or entry_tokens(entry) <= room]
     room -= sum(map(entry_tokens, newest))
     start = len(older)
     while start and (room := room - entry_tokens(older[start - 1])) >= 0:

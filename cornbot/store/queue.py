@@ -18,6 +18,7 @@ class Kind(StrEnum):
     UNSURE = "unsure"  # one or the other, depending on what the server has to say
     COMMAND = "command"
     EDIT = "edit"
+    AMENDMENT = "amendment"  # an edit of what is being answered just now
     REDACTION = "redaction"
 
 
@@ -40,12 +41,16 @@ def _item(row: Row) -> Item:
     return Item(session, event, Kind(kind), sender, text, name, json.loads(details), seq)
 
 
+def at_once_lane(session: SessionKey) -> str:
+    return f"{session}\r\rat once"
+
+
 def add(tx: Tx, item: Item, *, at_once: bool = False) -> None:
     """With `at_once` the item does not wait for the session's turns."""
     tx.execute(
         "INSERT INTO queue (lane, session_key, event_id, kind, sender, sender_name, text, details,"
         " created_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-        f"{item.session}\r\rat once" if at_once else item.session,
+        at_once_lane(item.session) if at_once else item.session,
         item.session,
         item.event_id,
         item.kind,
@@ -77,9 +82,11 @@ def find(tx: Tx, event: EventId) -> Item | None:
     return _item(row) if row else None
 
 
-def reply_of(tx: Tx, item: Item) -> str | None:
-    reply: str | None = tx.value("SELECT reply_id FROM queue WHERE seq = ?", item.seq)
-    return reply
+def urgent(tx: Tx, lane: str) -> Item | None:
+    """The first of the items that go ahead of all others."""
+    sql = f"SELECT {_COLUMNS} FROM queue WHERE lane = ? AND kind IN (?, ?) ORDER BY seq LIMIT 1"
+    row = tx.one(sql, lane, Kind.AMENDMENT, Kind.REDACTION)
+    return _item(row) if row else None
 
 
 def waiting(tx: Tx, session: SessionKey) -> int:

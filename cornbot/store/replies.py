@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass
 from typing import Literal
 
-from cornbot.core.ids import EventId, MessageId, SessionKey
+from cornbot.core.ids import EventId, MessageId, SessionKey, UserId
 from cornbot.store.database import Tx, to_json
 
-Stop = Literal["asked", "quiet"]
+Stop = Literal["asked", "corrected"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,18 @@ def remove(tx: Tx, reply: Reply) -> None:
 def record(tx: Tx, reply: Reply, at: float | None = None) -> None:
     """Remember for good which events this reply dealt with."""
     rows = [(event, reply.id, reply.session, reply.slot, at or tx.now) for event in reply.inputs]
-    tx.many("INSERT INTO answers VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+    tx.many("INSERT INTO answers VALUES (?, ?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING", rows)
+
+
+def note_refused(tx: Tx, reply: Reply, question: EventId, author: UserId) -> None:
+    sql = "UPDATE answers SET refused_author = ? WHERE question = ? AND reply_id = ?"
+    tx.execute(sql, author, question, reply.id)
+
+
+def refused_author(tx: Tx, question: EventId) -> UserId | None:
+    sql = "SELECT MAX(refused_author) FROM answers WHERE question = ?"
+    author: UserId | None = tx.value(sql, question)
+    return author
 
 
 def given_to(tx: Tx, question: EventId) -> list[Reply]:

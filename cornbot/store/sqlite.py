@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from cornbot.core.clock import Clock
+from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import StorageError
 from cornbot.core.signals import Signals
 from cornbot.store.database import Row, T, Tx
@@ -115,7 +115,11 @@ class SqliteDatabase:
         return await self._submit(change, "flush" if flush else "write")
 
     async def scrub(self) -> None:
-        await self._submit(lambda tx: tx.all("PRAGMA wal_checkpoint(TRUNCATE)"), "bare")
+        # A reader in another process, such as a backup, holds the checkpoint off.
+        for delay in backoff(longest=5):
+            if await self._submit(_truncate_log, "bare"):
+                return
+            await self._clock.sleep(delay)
 
     async def copy_to(self, target: Path) -> None:
         """Write a consistent copy, which only the owner can read."""
@@ -239,6 +243,15 @@ def _configure(tx: Tx) -> None:
     # secure_delete keeps a redacted message from lingering in free pages.
     for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "secure_delete=ON"):
         tx.all(f"PRAGMA {pragma}")
+
+
+def _truncate_log(tx: Tx) -> bool:
+    patience = tx.value("PRAGMA busy_timeout")
+    tx.all("PRAGMA busy_timeout=0")
+    try:
+        return not tx.value("PRAGMA wal_checkpoint(TRUNCATE)")
+    finally:
+        tx.all(f"PRAGMA busy_timeout={patience}")
 
 
 def _fix_for(error: Exception) -> str | None:

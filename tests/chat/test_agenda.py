@@ -24,3 +24,8 @@ def test_a_batch_ends_on_a_question_and_never_passes_a_command(first, rest):
 
 def test_a_long_backlog_is_answered_thirty_at_a_time():
     assert len(batch([Item("!r", f"${n}", Kind.QUESTION, "@kim:x", "Hi") for n in range(99)])) == 30
+
+
+def test_where_rights_are_personal_a_turn_answers_one_person():
+    asked = [Item("!r", f"${n}", Kind.QUESTION, who, "Hi") for n, who in enumerate("aaba")]
+    assert (len(batch(asked)), len(batch(asked, one_sender=True))) == (4, 2)

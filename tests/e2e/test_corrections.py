@@ -33,7 +33,10 @@ async def test_edits_and_replies(alice, bob, bot, model, encrypted):
     model.script(Reply("Wrong start. ", Gate()))
     running = await thread.say("Tell me about Mras")
     draft = await thread.wait_for(lambda m: m.text == "Wrong start.")
-    fixed = await thread.answer_to(await thread.edit(running, "Tell me about Mars"))
+    behind = await thread.say("And its moons?")
+    await thread.edit(running, "Tell me about Mars")
+    fixed = await thread.answer_to(running)
+    await thread.answer_to(behind)
     assert (fixed.event_id, fixed.text) == (draft.event_id, "You said: Tell me about Mars")
     assert "Wrong start" not in model.last_request.text
 
@@ -87,3 +90,37 @@ async def test_redacting_an_edit_brings_back_the_text_before_it(room, bot, model
     assert model.last_request.dialogue[0][1].startswith("Hello")
     assert "quokka" not in model.last_request.text
     await eventually(lambda: not files_holding(bot, "quokka"))
+
+
+async def test_redacting_one_of_two_questions_leaves_the_other_answered(room, bot, model):
+    model.script(Reply(gate := Gate(), "First."), Reply("About quokkas. ", Gate()))
+    await room.say("one")
+    await gate.reached()
+    regret, kept = await room.say("My pin is quokka"), await room.say("What day is it?")
+    assert "2 more waiting" in (await room.ask("/status")).text
+    gate.open()
+    draft = await room.wait_for(lambda m: m.text == "About quokkas.")
+    await room.redact(regret)
+    answer = await room.answer_to(kept)
+    assert (answer.event_id, answer.text) == (draft.event_id, "You said: What day is it?")
+    assert "quokka" not in model.last_request.text
+
+    model.script(Reply("About wombats. ", Gate()))
+    await room.say("/retry")
+    draft = await room.wait_for(lambda m: m.text == "About wombats.")
+    await room.redact(kept)
+    await room.wait_for(lambda m: (m.event_id, m.text) == (draft.event_id, "Stopped."))
+
+    model.script(Reply("About numbats. ", Gate()))
+    alone = await room.say("And numbats?")
+    draft = await room.wait_for(lambda m: m.text == "About numbats.")
+    await room.redact(alone)
+    await room.wait_for(lambda m: (m.event_id, m.text) == (draft.event_id, "Stopped."))
+    await eventually(lambda: not any(files_holding(bot, w) for w in ("quokka", "wombat", "numbat")))
+
+
+async def test_a_message_refused_for_its_size_is_answered_once_shortened(alice, new_bot):
+    room = await alice.room(await new_bot({"models": {"default": {"context_tokens": 2048}}}))
+    question = await room.say("word " * 5000)
+    assert "room for only" in (await room.answer_to(question)).text
+    assert (await room.answer_to(await room.edit(question, "word"))).text == "You said: word"

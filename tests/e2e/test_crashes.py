@@ -82,6 +82,8 @@ async def test_an_old_copy_of_the_state_answers_nothing_again(room, bot, model, 
     await room.answer_to(two)
     status = await room.say("/status")
     await room.answer_to(status)
+    model.script("Two, again.")
+    await room.ask("/retry")
     model.script(Reply("Half of it. ", Gate()), "All of it.")
     three = await room.say("three")
     await room.wait_for(lambda m: m.text == "Half of it.")
@@ -90,20 +92,61 @@ async def test_an_old_copy_of_the_state_answers_nothing_again(room, bot, model, 
     shutil.copytree(tmp_path / "copy", bot.state)
     await bot.start()
     await room.answer_to(three)
-    await answered_once(room, bot, [two, status, three])
+    await answered_once(room, bot, [status, three])
+    assert len(await room.answers_to(two)) == 2
     assert [text for _, text in model.last_request.dialogue] == [
-        *("one", "You said: one", "two", "You said: two", "three", "All of it.", "Is that all?")
+        *("one", "You said: one", "two", "Two, again.", "three", "All of it.", "Is that all?")
     ]
 
 
-async def test_a_message_past_the_catch_up_age_is_context_only(room, bot, model):
+async def test_what_is_past_the_catch_up_age_is_neither_answered_nor_undone(
+    room, bot, model, tmp_path
+):
+    await room.ask("An old secret")
     await bot.stop()
-    stale = await room.say("Is the oven on?")
+    shutil.copytree(bot.state, tmp_path / "copy")
+    await bot.start()
+    await room.ask("/clear")
+    await bot.stop()
+    stale = [await room.say("Is the oven on?"), await room.say("/clear")]
+    shutil.rmtree(bot.state)
+    shutil.copytree(tmp_path / "copy", bot.state)
     bot.configure({"chat": {"catch_up_hours": 0}})
     await bot.start()
     await room.ask("Hello")
     assert "oven" in model.last_request.text
-    assert not await room.answers_to(stale)
+    assert "old secret" not in model.last_request.text
+    assert not [answer for event in stale for answer in await room.answers_to(event)]
+
+
+async def test_a_delayed_stop_spares_what_was_asked_after_it(room, bot):
+    await bot.stop()
+    before, _, after = [await room.say(text) for text in ("one", "/stop", "two")]
+    await bot.start()
+    assert (await room.answer_to(after)).msgtype == "m.text"
+    assert not await room.answers_to(before)
+
+
+async def test_a_gap_that_cannot_be_read_holds_up_no_other_room(proxy, alice, room, bot):
+    other = await alice.room(bot)
+    await other.ask("Hello")
+    await bot.stop()
+    hidden = await room.say("Lost in the gap?")
+    for number in range(101):
+        await room.send("org.example.noise", {"number": number})
+    broken = proxy.inject("GET .*/messages", status=500, times=None)
+    await bot.start()
+    await other.ask("Still there?")
+    broken.lift()
+    await room.answer_to(hidden)
+    await answered_once(room, bot, [hidden])
+
+
+async def test_a_proxys_own_404_loses_no_answer(proxy, room):
+    thread = await room.thread()
+    away = proxy.inject("PUT .*/send/", status=404, body={"message": "no route"}, times=3)
+    assert (await thread.ask("Hello")).thread == thread.root
+    assert away.hits == 3
 
 
 async def test_sigterm_lets_the_running_turn_finish(room, bot, model):

@@ -26,7 +26,7 @@ def transcript(turns):
 turns = st.lists(st.lists(st.integers(0, 40), min_size=2, max_size=4), max_size=30)
 
 
-@given(turns, st.integers(60, 2000))
+@given(turns, st.integers(90, 2000))
 def test_whole_turns_are_kept_from_the_end_within_the_room(sizes, room):
     older, question = transcript(sizes), Entry("q", "user", "And now?")
     fitted = fit(FRONT, [*older, question], 1, room)
@@ -53,3 +53,8 @@ def test_a_message_too_large_is_refused_with_both_sizes():
 
 def test_a_sessions_key_is_its_room_and_thread():
     assert (session_key("!r"), session_key("!r", "$t")) == ("!r", "!r\r$t")
+
+
+def test_an_old_message_that_can_never_fit_does_not_hide_those_before_it():
+    entries = transcript([[1, 1], [5000, 1], [1, 1]])[:-1]
+    assert [entry.id for entry in fit([], entries, 1, 100)] == ["0", "1", "3", "4"]

@@ -35,7 +35,7 @@ class Basic:
         await self._backfill.prepare(call.session)
 
         def retry(tx: Tx) -> bool:
-            last = replies.last_given(tx, call.session.key)
+            last = corrections.last_reply(tx, call.item)
             return last is not None and corrections.ask_again(tx, call.item, last, None)
 
         if not await call.db.write(retry):

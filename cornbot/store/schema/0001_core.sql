@@ -185,10 +185,20 @@ CREATE TABLE answers (
     session_key TEXT NOT NULL,
     slot TEXT NOT NULL,
     created_at DOUBLE PRECISION NOT NULL,
+    -- Set where the question was left out of the transcript, so that its author can edit it back in.
+    refused_author TEXT,
     PRIMARY KEY (question, reply_id)
 );
 CREATE INDEX answers_by_session ON answers (session_key, created_at);
 CREATE INDEX answers_by_reply ON answers (session_key, reply_id);
+
+-- Recent events that would give a thread nothing to start with, such as notices.
+CREATE TABLE blank_roots (
+    event_id TEXT PRIMARY KEY,
+    own BIGINT NOT NULL,
+    created_at DOUBLE PRECISION NOT NULL
+);
+CREATE INDEX blank_roots_by_age ON blank_roots (created_at);
 
 -- Which message an edit changed, for when the edit itself is redacted.
 CREATE TABLE edits (

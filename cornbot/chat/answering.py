@@ -65,12 +65,12 @@ class Answering:
         with self._presence.typing(room), self._outbox.budget.owing():
             fresh = [item for item in due.items if "again" not in item.details]
             inputs = [entry for item in fresh if (entry := await self._prepare(due, item))]
-            if fresh and not {entry.id for entry in inputs} & set(due.reply.inputs):
-                return await self.give_up(due, "", inputs)
             # Preparing can take minutes, in which the message may be stopped or redacted.
             prepared = inputs != [entry_of(item) for item in fresh]
             if prepared and await self._db.read(lambda tx: replies.owed(tx, key)) != due.reply:
                 return None
+            if fresh and not {entry.id for entry in inputs} & set(due.reply.inputs):
+                return await self.give_up(due, "", inputs)
             request = RunRequest(key, tuple(inputs), due.reply.id, questions[-1].sender)
             if not await self._run(due, request):
                 with self._db.signals.listen(runs.release_topic(key)) as released:

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	--constraints requirements.lock
 
-.PHONY: help demo install test lint format bench bench-cluster chaos lock
+.PHONY: help demo install test lint format bench bench-cluster chaos fuzz lock
 
 help: ## List the targets. Pass arguments to one with ARGS="..."
 	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -36,6 +36,9 @@ bench-cluster: $(VENV)/.dev ## Measure a gateway and workers beside SQLite, and 
 
 chaos: $(VENV)/.dev ## Send 2,000 messages under random faults, then check every answer
 	$(BIN)/python -m bench.chaos $(ARGS)
+
+fuzz: $(VENV)/.dev ## Feed the parsers odd and huge input, under caps on time and memory
+	$(BIN)/python -m bench.fuzz $(ARGS)
 
 lock: $(BIN)/uv ## Rewrite requirements.lock from pyproject.toml (ARGS=--upgrade for newer versions)
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal \

@@ -29,9 +29,9 @@ class Chat:
         self._threads: list[Thread] = []
         # One past the last thread stands for a new one, which the next message will open.
         self._current = 0
-        self._answered: set[str] = set()
+        self._owed: set[str] = set()
         self._news = asyncio.Condition()
-        self.waiting = False
+        self.stoppable = False
 
     async def talk(self) -> None:
         """Read lines and wait for each one's answer, until /quit or the end of the input."""
@@ -70,10 +70,11 @@ class Chat:
                 self._news.notify_all()
 
     async def stop_answer(self) -> None:
-        await self._send("/stop")
+        async with self._news:
+            self._owed.add(await self._send("/stop"))
 
     async def _ask(self, text: str) -> None:
-        self.waiting = True
+        self.stoppable = True
         self._terminal.draft("")
         try:
             # Holding the lock, so that a quick answer is not shown before its thread is listed.
@@ -81,11 +82,12 @@ class Chat:
                 event_id = await self._send(text)
                 if self._current == len(self._threads) and not text.startswith(("/", "!")):
                     self._threads.append(Thread(event_id, text))
-                await self._news.wait_for(lambda: event_id in self._answered)
+                self._owed.add(event_id)
+                await self._news.wait_for(lambda: not self._owed)
         except MatrixError as error:
             self._terminal.tell(f"That was not sent: {error}")
         finally:
-            self.waiting = False
+            self.stoppable = False
             self._terminal.end_draft()
 
     async def _send(self, text: str) -> str:
@@ -107,12 +109,12 @@ class Chat:
         root = mark.get("thread")
         label = f"cornbot, in thread {roots.index(root) + 1}" if root in roots else "cornbot"
         if mark.get("kind") == "status" or not mark.get("final", True):
-            if self.waiting:
+            if self._owed:
                 self._terminal.draft(label, text)
             return
         self._terminal.end_draft()
         self._terminal.show(label, text, notice=content.get("msgtype") == "m.notice")
-        self._answered.update(mark.get("inputs", ()))
+        self._owed.difference_update(mark.get("inputs", ()))
 
     def _list(self) -> None:
         for index, thread in enumerate(self._threads):

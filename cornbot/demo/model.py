@@ -1,6 +1,7 @@
 """Finding the demo a model."""
 
 import os
+import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -42,8 +43,14 @@ async def find_model(
         "base_url": private.url,
         # A model this small sometimes never stops, and at Ollama's default of 0.8 it wanders.
         "max_output_tokens": 400,
-        "options": {"temperature": 0.2},
+        "options": {"temperature": 0.2, "num_thread": _threads()},
     }
+
+
+def _threads() -> int:
+    """Half of the cores. Ollama's threads spin for each other, so a shared core stalls them all."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 2
+    return min(max(cores // 2, 1), 8)
 
 
 def ollama_url(host: str) -> str:

@@ -87,15 +87,13 @@ async def _chat(chat: Chat, terminal: Terminal, servers: list[Process]) -> None:
     async with asyncio.TaskGroup() as group:
         talking = group.create_task(chat.talk())
         helpers = [group.create_task(chat.listen()), group.create_task(_watch(servers))]
-        stopping: asyncio.Task[None] | None = None
 
         def interrupt() -> None:
-            nonlocal stopping
             if talking.done():
                 return
-            if terminal.interactive and chat.waiting and (not stopping or stopping.done()):
-                stopping = group.create_task(chat.stop_answer())
-                helpers.append(stopping)
+            if terminal.interactive and chat.stoppable:
+                chat.stoppable = False
+                helpers.append(group.create_task(chat.stop_answer()))
             else:
                 talking.cancel()
 

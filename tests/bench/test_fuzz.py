@@ -20,6 +20,7 @@ def test_no_parser_hangs_swells_or_raises_a_foreign_error():
     assert len(run.stdout.splitlines()) == len(fuzz.TARGETS)
 
 
+@pytest.mark.filterwarnings("ignore:Generating overly large repr")
 def test_a_quadratic_parser_is_caught():
     before = signal.signal(signal.SIGPROF, fuzz.too_slow)
     try:

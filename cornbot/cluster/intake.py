@@ -1,11 +1,11 @@
 """A worker's side of the hand-over: from Procrastinate's jobs to its own runtime."""
 
-import asyncio
 import logging
 
 from procrastinate import App
 
 from cornbot.cluster.lending import borrowed
+from cornbot.core.errors import StorageError
 from cornbot.core.ids import Json, RunId
 from cornbot.core.protocols import Context, RunScope
 from cornbot.core.run import Run
@@ -14,6 +14,8 @@ from cornbot.runtime.runtime import Runtime
 from cornbot.store import handovers, runs
 from cornbot.store.database import Tx
 from cornbot.store.postgres import PostgresDatabase, jobs
+
+log = logging.getLogger(__name__)
 
 # Procrastinate forgets a worker that has been silent this long, and it can then take no more jobs.
 _FORGOTTEN_S = 7 * 86400
@@ -49,6 +51,12 @@ class Intake:
         )
 
     async def _take(self, run_id: RunId) -> None:
+        try:
+            await self._carry_out(run_id)
+        except StorageError as error:
+            log.warning("The run %s is left to lapse: %s", run_id, error)
+
+    async def _carry_out(self, run_id: RunId) -> None:
         found = await self._db.read(lambda tx: handovers.find(tx, run_id))
         if found is None:
             return
@@ -56,13 +64,12 @@ class Intake:
         handle = self._runtime.start(request)
         try:
             await handle.ended()
-        except asyncio.CancelledError:
-            handle.task.cancel()
-            await handle.ended()
-            await self._db.write(lambda tx: _give_back(tx, run_id))
-            raise
         finally:
+            handle.task.cancel()
+            run = await handle.ended()
             del self._loans[run_id]
+            if run is None:
+                await self._db.write(lambda tx: _give_back(tx, run_id))
 
     async def _borrow(self, scope: RunScope, /) -> Context:
         return borrowed(self._db, self._env.clock, scope.run_id, self._loans[scope.run_id])

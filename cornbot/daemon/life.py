@@ -3,11 +3,15 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Coroutine
+from typing import Any
 
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError
 from cornbot.core.health import Health
+from cornbot.daemon.parts import Parts
+from cornbot.workspace.parking import until_only_waiting
 
 log = logging.getLogger(__name__)
 FINISH_TURNS_S = 20
@@ -48,6 +52,17 @@ class Life(ABC):
             if getattr(settings, table) != old:
                 log.warning("[%s] has changed, which takes a restart to apply", table)
         return settings.model_copy(update=kept)
+
+
+async def finish_turns(parts: Parts, finishing: Coroutine[Any, Any, object]) -> None:
+    """Wait for `finishing`, but not for long, and not for turns that only wait themselves."""
+    waits = [*map(asyncio.create_task, (finishing, until_only_waiting(parts.db, parts.clock)))]
+    try:
+        await asyncio.wait(waits, timeout=FINISH_TURNS_S, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
+        await asyncio.gather(*waits, return_exceptions=True)
 
 
 def _cause(group: BaseExceptionGroup[Exception]) -> BaseException:

@@ -8,7 +8,7 @@ from cornbot.config.settings import Settings
 from cornbot.core.errors import ConfigError
 from cornbot.daemon import features
 from cornbot.daemon.building import Chat, build_chat, build_parts, own_store
-from cornbot.daemon.life import FINISH_TURNS_S, Life
+from cornbot.daemon.life import Life, finish_turns
 from cornbot.daemon.parts import Parts
 from cornbot.runtime import upkeep
 
@@ -61,10 +61,12 @@ class Daemon(Life):
 async def _drain(parts: Parts, chat: Chat) -> None:
     """Finish what can be finished soon. The rest is stored, and the next start takes it up."""
     chat.worker.lanes.pause()
-    with suppress(TimeoutError):
-        async with asyncio.timeout(FINISH_TURNS_S):
-            await chat.worker.lanes.idle()
-            await parts.runtime.idle()
+
+    async def idle() -> None:
+        await chat.worker.lanes.idle()
+        await parts.runtime.idle()
+
+    await finish_turns(parts, idle())
     with suppress(TimeoutError):
         async with asyncio.timeout(_FINISH_SENDS_S):
             await chat.parts.outbox.lanes.idle()

@@ -8,16 +8,16 @@ from cornbot.cluster.forwarding import forward
 from cornbot.cluster.intake import Intake
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.errors import ConfigError
+from cornbot.core.errors import ConfigError, StorageError
 from cornbot.daemon import features
 from cornbot.daemon.building import build_parts
 from cornbot.daemon.cluster import seated, shared_store
-from cornbot.daemon.life import FINISH_TURNS_S, Life
+from cornbot.daemon.life import FINISH_TURNS_S, Life, finish_turns
 from cornbot.daemon.parts import Parts
 from cornbot.daemon.settings import ALIASES
 
 log = logging.getLogger(__name__)
-_GIVE_BACK_S = 10
+_GIVE_BACK_S = 5
 
 
 class Worker(Life):
@@ -53,7 +53,7 @@ class Worker(Life):
                 work = [db.failure(), parts.executors.warm(), forward(parts.announcements, db)]
                 work += [_follow_aliases(parts), *(service() for service in parts.services)]
                 services = [tasks.create_task(each) for each in work]
-                taking = tasks.create_task(intake.run(name, self._turns, FINISH_TURNS_S))
+                taking = tasks.create_task(self._take_turns(intake))
                 try:
                     await intake.ready.wait()
                     self._parts, self.health.waiting_for = parts, None
@@ -61,13 +61,23 @@ class Worker(Life):
                     log.info("The worker is ready, hosting %s", ", ".join(hosted) or "no workspace")
                     await self._stop.wait()
                     taking.cancel()
-                    if (await asyncio.wait([taking], timeout=FINISH_TURNS_S + _GIVE_BACK_S))[1]:
-                        # The database is down. The leases will lapse without our help.
-                        await db.close()
+                    if parts.runtime.active:
+                        await finish_turns(parts, asyncio.wait([taking]))
                 finally:
+                    taking.cancel()
+                    await parts.runtime.close()
                     for service in services:
                         service.cancel()
-                    await parts.runtime.close()
+                    if (await asyncio.wait([taking], timeout=_GIVE_BACK_S))[1]:
+                        # The database is down. The leases will lapse without our help.
+                        await db.close()
+
+    async def _take_turns(self, intake: Intake) -> None:
+        try:
+            await intake.run(self._name, self._turns, FINISH_TURNS_S)
+        except StorageError:
+            if not self._stop.is_set():
+                raise
 
 
 async def _follow_aliases(parts: Parts) -> None:

@@ -23,12 +23,14 @@ from tests.support.waiting import eventually
 
 @pytest.fixture
 def process(database_url, model, cleanup, tmp_path):
+    storage = {"dir": tmp_path, "vault": tmp_path, "database_url": database_url}
+
     async def process(lease_s=600):
         settings = Settings(
             matrix={"user_id": "@cornbot:localhost"},
             access={"operators": ["@alice:localhost"]},
             models={"default": model.table()},
-            storage=dict(dir=tmp_path, vault=tmp_path, database_url=database_url, lease_s=lease_s),
+            storage={**storage, "lease_s": lease_s},
         )
         clock, enter = Clock(), cleanup.enter_async_context
         db = await enter(shared_store(settings, clock, Health(clock)))

@@ -237,7 +237,38 @@ async def test_a_workspace_turn_runs_on_the_worker_that_has_the_folder(
 
     asking = await room.wait_for(lambda m: "plan.txt" in m.text and "👍" in m.text)
     assert not (home.folder / "n" / "plan.txt").exists()
+    await home.restart()
     await room.react(asking, "👍")
     assert (await room.answer_to(question)).text == "Done."
     assert (home.folder / "n" / "plan.txt").read_text() == "Friday"
     assert "Sign every note." in model.requests[0].system
+
+    await other.kill()
+    other.options = home.options
+    await other.start(wait=False)
+    await other.logged("Standing by")
+
+
+async def test_both_wait_for_and_can_stop_without_a_database_that_is_down(
+    new_gateway, owned, postgres, cleanup
+):
+    api = await cleanup.enter_async_context(Api())
+    gateway = await new_gateway(http=api.table)
+    worker = owned(Worker(gateway, "a"))
+    await gateway.start()
+    await asyncio.to_thread(postgres.stop)
+    await worker.start(wait=False)
+    await worker.logged("Waiting for it")
+
+    async def unready():
+        status, body = await api.call("GET", "/readyz")
+        return status == 503 and "database" in str(body)
+
+    await eventually(unready)
+    await asyncio.to_thread(postgres.start)
+    assert (await api.ask(await api.thread(), "Back?"))["output"] == "You said: Back?"
+    await eventually(lambda: "is back" in gateway.log)
+
+    await asyncio.to_thread(postgres.stop)
+    assert await asyncio.gather(gateway.stop(), worker.stop()) == [0, 0]
+    assert "Traceback" not in gateway.log + worker.log and "ERROR" not in gateway.log + worker.log

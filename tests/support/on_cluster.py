@@ -2,7 +2,7 @@
 
     pytest -p tests.support.on_cluster tests/e2e
 
-A story that looks into cornbot.db, or expects a run to die with the daemon, fails by design.
+A story that looks into cornbot.db, or for a turn in the daemon's own process, fails by design.
 """
 
 import pytest

@@ -6,6 +6,7 @@ with a server that restarts.
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -18,6 +19,7 @@ from psycopg.rows import dict_row
 from psycopg.types.json import JsonbDumper
 from psycopg.types.string import StrDumperUnknown
 
+from cornbot.core.errors import StorageError
 from cornbot.core.ids import Json, RunId, SessionKey
 from cornbot.store.database import Tx
 from cornbot.store.escaping import escape
@@ -107,7 +109,9 @@ class Connector(BaseAsyncConnector):
         return await self._db.write(lambda tx: _query(tx, query, arguments))
 
     async def execute_query_async(self, query: str, **arguments: Any) -> None:
-        await self.execute_query_all_async(query, **arguments)
+        # These only tidy up, which the gateway does too. `failure` reports a broken database.
+        with suppress(StorageError):
+            await self.execute_query_all_async(query, **arguments)
 
     async def execute_query_one_async(self, query: str, **arguments: Any) -> Json:
         async with self._fetching:

@@ -1,7 +1,7 @@
 """Imports every module of an installed cornbot, and fails if one needs an undeclared package."""
 
 import importlib
-import pkgutil
+from pathlib import Path
 
 import cornbot
 from cornbot.store.migrations import known_migrations
@@ -9,12 +9,13 @@ from cornbot.store.migrations import known_migrations
 FROM_EXTRAS = {"huggingface_hub", "procrastinate", "psycopg", "psycopg_pool"}
 FROM_EXTRAS |= {"ctranslate2", "faster_whisper", "numpy", "safetensors"}
 
-for module in pkgutil.walk_packages(cornbot.__path__, "cornbot."):
-    if module.name.endswith("__main__"):
-        continue
+root = Path(cornbot.__file__).parent
+for file in sorted(root.rglob("*.py")):
+    name = ".".join(file.relative_to(root.parent).with_suffix("").parts)
     try:
-        importlib.import_module(module.name)
-    except ModuleNotFoundError as error:
-        if error.name not in FROM_EXTRAS:
+        importlib.import_module(name.removesuffix(".__init__"))
+    except Exception as error:
+        # A package may turn the missing import into advice to install its extra.
+        if getattr(error.__cause__ or error, "name", None) not in FROM_EXTRAS:
             raise
 assert known_migrations(), "the schema files are missing from the package"

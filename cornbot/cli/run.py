@@ -1,12 +1,11 @@
 """`cornbot run`."""
 
-import signal
-import sys
 from pathlib import Path
 
 import click
 
 from cornbot.cli.options import checked_settings, config_option, log_level_option
+from cornbot.cli.starting import starting
 
 
 @click.command()
@@ -17,20 +16,17 @@ def command(config: Path | None) -> None:
 
     SIGTERM finishes or parks the work in hand, then exits. SIGHUP reloads the configuration.
     """
-    # Until the service takes the signals over, there is nothing to drain or to reload.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    signal.signal(signal.SIGHUP, lambda *_: None)
+    with starting():
+        import asyncio
 
-    import asyncio
+        from cornbot.config import find_config
+        from cornbot.core.clock import Clock
 
-    from cornbot.config import find_config
-    from cornbot.core.clock import Clock
+        path = find_config(config)
+        settings = checked_settings(path)
 
-    path = find_config(config)
-    settings = checked_settings(path)
-
-    from cornbot.daemon.serve import Daemon
-    from cornbot.daemon.service import run_as_service
+        from cornbot.daemon.serve import Daemon
+        from cornbot.daemon.service import run_as_service
 
     async def serve() -> None:
         clock = Clock()

@@ -65,11 +65,16 @@ async def test_reminders_come_once_into_the_thread_that_asked(alice, bot, model)
     for words in ("Tea is", "Descale", "zebra9"):
         assert sum(words in text for text in delivered) == 1
 
-    assert files_holding(bot, "zebra9")
+    await news.ask("/clear")
+    assert any(bot.vault in path.parents for path in files_holding(bot, "zebra9"))
+    await sleep_through(bot, days=20)
+    await eventually(lambda: sum("zebra9" in m.question for m in model.requests) == 2)
+    await news.ask("/system")
     await news.redact(asked)
+    assert "no reminders" in (await room.ask("/reminders")).text
+    model.script("Yes.")
     await news.ask("Still there?")
     assert "zebra9" not in model.last_request.text
-    assert "no reminders" in (await room.ask("/reminders")).text
     await eventually(lambda: not files_holding(bot, "zebra9"))
 
 

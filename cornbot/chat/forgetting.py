@@ -2,17 +2,31 @@
 
 from cornbot.chat.hooks import Forgotten, Hooks
 from cornbot.core.ids import EventId, MessageId, SessionKey
+from cornbot.matrix.events import Redaction
+from cornbot.matrix.inbox import Arrival
 from cornbot.store import outbox, people, prompts, queue, reminders, replies, runs, transcript
 from cornbot.store.database import Tx
+
+
+def withdraw(tx: Tx, arrival: Arrival) -> bool:
+    """A redaction waits for its session's turn, and meanwhile a reminder could fall due."""
+    if arrival.live and isinstance(arrival.event, Redaction):
+        _end_effects(tx, arrival.event.target)
+    return False
+
+
+def _end_effects(tx: Tx, event: EventId) -> None:
+    people.remove_note(tx, event)
+    prompts.forget(tx, event)
+    for number, _, _ in reminders.asked_by(tx, event):
+        reminders.end(tx, number)
 
 
 def forget(hooks: Hooks, tx: Tx, forgotten: Forgotten) -> None:
     copies: list[tuple[SessionKey, MessageId]] = []
     for event in forgotten.events:
-        people.remove_note(tx, event)
-        prompts.forget(tx, event)
+        _end_effects(tx, event)
         for number, _, key in reminders.asked_by(tx, event):
-            reminders.end(tx, number)
             for message in reminders.take_copies(tx, number):
                 if waiting := queue.find(tx, EventId(message)):
                     queue.remove(tx, [waiting])

@@ -5,7 +5,7 @@ from functools import partial
 from cornbot.chat.attachments.reading import AttachmentReader
 from cornbot.chat.attachments.turns import Attachments
 from cornbot.chat.commands import manners, notes, reminders, usage
-from cornbot.chat.forgetting import forget
+from cornbot.chat.forgetting import forget, withdraw
 from cornbot.chat.greeting import greet
 from cornbot.chat.leaving import leave_emptied_rooms, notice_departure
 from cornbot.chat.notes import notes_context
@@ -27,7 +27,7 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
     for module in (manners, notes, reminders, usage):
         for command in module.COMMANDS:
             hooks.commands.append(command)
-    hooks.observers += [partial(greet, settings, chat.bot), notice_departure]
+    hooks.observers += [partial(greet, settings, chat.bot), notice_departure, withdraw]
     hooks.forgetters.append(partial(forget, hooks))
     chat.services.append(partial(deliver_reminders, settings, db, clock, chat.bot))
     chat.services.append(partial(leave_emptied_rooms, db, clock, chat.client))

@@ -104,8 +104,11 @@ async def test_reminders_are_their_owner_s_to_change(alice, bob, bot, model):
     assert "no reminders" in (await room.ask("/reminders")).text
 
     await use(bobs, model, "set_reminder", mention=bot, text="Private errand", in_minutes=60)
+    asked, _ = await use(room, model, "set_reminder", mention=bot, text="An errand", in_minutes=60)
+    await bot.kill()
     await bobs.leave()
-    await room.ask("/help")
+    await room.redact(asked)
     await sleep_through(bot, days=1)
     await bot.logged("Dropped reminder")
-    assert not [m for m in await room.messages(bot) if "Private errand" in m.text]
+    await room.ask("/help")
+    assert not [m for m in await room.messages(bot) if "errand" in m.text]

@@ -86,8 +86,6 @@ class Attachments:
                 waited += 1
                 reply = await self._db.read(lambda tx: replies.owed(tx, session.key))
                 if reply and reply.stopped:
-                    notice = "Stopped." * (reply.stopped == "asked")
-                    await self._tell(session, "stopped", reply.inputs[0], notice, [*reply.inputs])
                     return None
                 if waited == _PATIENCE_S:
                     await self._tell(session, "slow", item.event_id, "Still reading that…", [])

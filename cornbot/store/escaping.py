@@ -17,12 +17,16 @@ def escape(params: Sequence[object]) -> list[object]:
 
 
 def unescape(row: Row) -> Row:
-    return tuple(
-        _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
-        if isinstance(value, str) and _MARK in value
-        else value
-        for value in row
-    )
+    for value in row:
+        if type(value) is str and _MARK in value:
+            return tuple(map(_unescape, row))
+    return row
+
+
+def _unescape(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
 
 
 def _escape(text: str) -> str:

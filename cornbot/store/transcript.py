@@ -13,16 +13,21 @@ from cornbot.store import sessions
 from cornbot.store.database import Row, Tx, marks
 
 _COLUMNS = "id, role, text, sender, sender_name, event_id, quote, quote_event, position, created_at"
-_LOWEST = -(2**62)
-_PAGE = 200
+_TEXT, _POSITION = 2, 8
+_DETAILS = (
+    "FROM messages m JOIN {} d ON d.session_key = m.session_key AND d.message_id = m.id"
+    " WHERE m.session_key = ? AND m.position >= ?"
+)
+_FAR = 2**62
+_PAGE = 100
 _IMAGES_KEPT = 8
 
 
-def _entry(row: Row) -> Entry:
-    *head, position, created_at = row
-    entry_id, role, text, sender, name, event, quote, quoted = head
+def _entry(row: Row, images: Sequence[Image] = (), records: Sequence[Record] = ()) -> Entry:
+    key, role, text, sender, name, event, quote, quoted, position, created_at = row
+    details = tuple(images), tuple(records)
     return Entry(
-        entry_id, role, text, sender, name, event, quote, quoted, (), (), position, created_at
+        key, role, text, sender, name, event, quote, quoted, *details, position, created_at
     )
 
 
@@ -118,62 +123,65 @@ def whole(tx: Tx, key: SessionKey) -> list[Entry]:
 
 def last(tx: Tx, key: SessionKey, count: int, before: int | None = None) -> list[Entry]:
     """The newest `count` messages ahead of a position, in order."""
-    rows = tx.all(
-        f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position < ?"
+    return [_entry(row) for row in reversed(_page(tx, key, count, None, before))]
+
+
+def _page(tx: Tx, key: SessionKey, count: int, after: int | None, before: int | None) -> list[Row]:
+    return tx.all(
+        f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position > ? AND position < ?"
         " ORDER BY position DESC LIMIT ?",
         key,
-        -_LOWEST if before is None else before,
+        -_FAR if after is None else after,
+        _FAR if before is None else before,
         count,
     )
-    return [_entry(row) for row in reversed(rows)]
 
 
 def tail(tx: Tx, key: SessionKey, chars: int, after: int | None) -> tuple[list[Entry], bool]:
     """At least `chars` of the newest messages past a position, and whether that is all of them."""
-    found: list[Entry] = []
-    floor = _LOWEST if after is None else after
+    rows: list[Row] = []
     complete = False
     while chars > 0 and not complete:
-        page = last(tx, key, _PAGE, found[0].position if found else None)
-        wanted = [entry for entry in page if (entry.position or 0) > floor]
-        complete = len(wanted) < _PAGE
-        chars -= sum(len(entry.text) + 20 for entry in wanted)
-        found = wanted + found
-    return _with_details(tx, key, found), complete
+        page = _page(tx, key, _PAGE, after, rows[-1][_POSITION] if rows else None)
+        complete = len(page) < _PAGE
+        chars -= sum(len(row[_TEXT]) + 20 for row in page)
+        rows += page
+    if not rows:
+        return [], complete
+    first = rows[-1][_POSITION]
+    images, records = _images_from(tx, key, first), _records_from(tx, key, first)
+    entries = [_entry(row, images.get(row[0], ()), records.get(row[0], ())) for row in rows]
+    return entries[::-1], complete
 
 
-def _with_details(tx: Tx, key: SessionKey, entries: list[Entry]) -> list[Entry]:
-    if not entries:
-        return entries
-    joined = (
-        "FROM messages m JOIN {} d ON d.session_key = m.session_key AND d.message_id = m.id"
-        " WHERE m.session_key = ? AND m.position >= ?"
-    )
-    records: dict[str, list[Record]] = {}
+def _records_from(tx: Tx, key: SessionKey, position: int) -> dict[str, list[Record]]:
+    found: dict[str, list[Record]] = {}
     for owner, event_type, payload, protocol, flag in tx.all(
         "SELECT m.id, d.event_type, d.payload, d.protocol, d.conversational"
-        f" {joined.format('records')} ORDER BY m.position, d.seq",
+        f" {_DETAILS.format('records')} AND m.role = 'assistant' ORDER BY m.position, d.seq",
         key,
-        entries[0].position,
+        position,
     ):
-        conversational = None if flag is None else bool(flag)
-        record = Record(event_type, json.loads(payload), protocol, conversational)
-        records.setdefault(owner, []).append(record)
-    images: dict[str, list[Image]] = {}
+        record = Record(
+            event_type, json.loads(payload), protocol, None if flag is None else bool(flag)
+        )
+        found.setdefault(owner, []).append(record)
+    return found
+
+
+def _images_from(tx: Tx, key: SessionKey, position: int) -> dict[str, list[Image]]:
+    found: dict[str, list[Image]] = {}
+    if not tx.one("SELECT 1 FROM images WHERE session_key = ? LIMIT 1", key):
+        return found
     for owner, media_type, data in tx.all(
-        f"SELECT m.id, d.media_type, d.data {joined.format('images')}"
+        f"SELECT m.id, d.media_type, d.data {_DETAILS.format('images')}"
         " ORDER BY m.position DESC, d.number LIMIT ?",
         key,
-        entries[0].position,
+        position,
         _IMAGES_KEPT,
     ):
-        images.setdefault(owner, []).append(Image(media_type, bytes(data)))
-    return [
-        replace(e, records=tuple(records.get(e.id, ())), images=tuple(images.get(e.id, ())))
-        if e.id in records or e.id in images
-        else e
-        for e in entries
-    ]
+        found.setdefault(owner, []).append(Image(media_type, bytes(data)))
+    return found
 
 
 def with_images(tx: Tx, key: SessionKey, entry: Entry) -> Entry:

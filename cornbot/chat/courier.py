@@ -15,9 +15,10 @@ from cornbot.matrix.client import Client
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.rooms import Room
 from cornbot.sessions.key import session_key
-from cornbot.store import outbox, posts, sessions
+from cornbot.store import outbox, posts, sessions, tool_calls
 from cornbot.store.database import Database, Tx
 from cornbot.store.posts import Post
+from cornbot.workspace import ledger
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class Courier:
         except MatrixError as error:
             log.warning("A file could not be uploaded: %s", error)
             reason = f"The homeserver did not take {post.name}: {error}"
-            await self._db.write(partial(posts.settle, post_id=post.id, error=reason))
+            await self._db.write(partial(_fail, post=post, reason=reason))
             return
 
         def send(tx: Tx) -> None:
@@ -67,6 +68,13 @@ class Courier:
                 if not error.transient or tries == _TRIES:
                     raise
                 await self._clock.sleep(min(error.retry_after or next(delays), 60))
+
+
+def _fail(tx: Tx, post: Post, reason: str) -> None:
+    posts.settle(tx, post.id, reason)
+    # Nobody may approve a call that they cannot read.
+    if call := tool_calls.get(tx, post.id):
+        ledger.refuse(tx, call, ledger.UNSHOWN)
 
 
 def _describe(post: Post) -> Json:

@@ -12,7 +12,7 @@ from cornbot.core.session import Session
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import literal
 from cornbot.matrix.rooms import Room
-from cornbot.store import activity, outbox, rooms, sessions
+from cornbot.store import activity, bindings, outbox, replies, rooms, sessions
 from cornbot.store.database import Database, Tx
 
 _MOST_LINES = 8
@@ -63,10 +63,29 @@ def close_unshown(tx: Tx, run: Run) -> None:
 
 def close(tx: Tx, run: Run) -> None:
     """An ending that follows the answer's, which an edit should not hold up."""
-    text = describe(activity.of_answer(tx, run.session, run.message_id), ended=True)
-    if text and (session := sessions.get(tx, run.session)).room_id:
+    session = sessions.get(tx, run.session)
+    if session.room_id is None:
+        return
+    if text := describe(activity.of_answer(tx, run.session, run.message_id), ended=True):
         slot = _slot(run.message_id)
-        posting.post(tx, session, f"{slot}.final", text, Mark(), slot=slot)
+        # A correction gives one answer several runs that end.
+        posting.post(tx, session, derived_id("trail", slot, run.id), text, Mark(), slot=slot)
+
+
+def close_wait(tx: Tx, run: Run) -> None:
+    """An ending: however the wait ended, its notice must not go on promising an answer."""
+    owed = replies.owed(tx, run.session)
+    if owed is None or owed.id != run.message_id:
+        _end_wait(tx, sessions.get(tx, run.session), run.message_id)
+
+
+def _end_wait(tx: Tx, session: Session, message: MessageId) -> None:
+    slot = f"{message}.waiting"
+    if outbox.uses(tx, slot):
+        text, binding = "No longer waiting for the workspace.", bindings.get(tx, session.key)
+        if binding and binding.snapshot:
+            text = f"Done waiting: the workspace {literal(binding.workspace)} is ready."
+        posting.post(tx, session, f"{slot}.over", text, Mark(), slot=slot)
 
 
 def _slot(message: MessageId) -> str:
@@ -100,9 +119,8 @@ class Trail:
         if chunk.event_type == event_types.CONTEXT_WAITING and self._is_current(tx):
             text = f"Waiting for the workspace {name} to start. The answer will follow, or /stop."
             posting.post(tx, self._session, slot, text, Mark(), slot=slot)
-        elif chunk.event_type == event_types.CONTEXT_READY and outbox.uses(tx, slot):
-            text = f"Done waiting: the workspace {name} is ready."
-            posting.post(tx, self._session, f"{slot}.ready", text, Mark(), slot=slot)
+        elif chunk.event_type == event_types.CONTEXT_READY:
+            _end_wait(tx, self._session, self._message)
 
     def _draft(self, tx: Tx) -> str | None:
         slot = _slot(self._message)
@@ -118,6 +136,6 @@ class Trail:
         text = describe(activity.of_answer(tx, self._session.key, self._message), ended=False)
         if text == self._shown:
             return None
-        txn_id = derived_id("trail", slot, text)
+        txn_id = derived_id("trail", slot, self._run_id or "", text)
         posting.post(tx, self._session, txn_id, text, Mark(final=False), slot=slot)
         return text

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from cornbot.chat import drift, trail
+from cornbot.chat.approvals import question
 from cornbot.chat.approvals.answers import Answers
 from cornbot.chat.approvals.desk import Desk
 from cornbot.chat.commands import workspace as commands
@@ -43,7 +44,8 @@ async def install_turns(parts: Parts) -> None:
             ending(tx, run)
 
     parts.env.endings.insert(0, partial(in_workspaces, trail.close_unshown))
-    parts.env.endings += [partial(in_workspaces, each) for each in (trail.close, ledger.withdraw)]
+    for ending in trail.close, trail.close_wait, ledger.withdraw:
+        parts.env.endings.append(partial(in_workspaces, ending))
 
 
 class _Hosting:
@@ -102,4 +104,7 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
 
 def _forget(tx: Tx, gone: Forgotten) -> None:
     for key, message in gone.answers:
+        for call in (*tool_calls.asking(tx), *tool_calls.settled_unseen(tx)):
+            if (call.session_key, call.message_id) == (key, message):
+                question.close(tx, call)
         tool_calls.forget(tx, key, [message])

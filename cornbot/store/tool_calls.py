@@ -11,7 +11,7 @@ from cornbot.store.database import Row, Tx, marks
 TOPIC = "tool_calls"
 _COLUMNS = (
     "id, session_key, message_id, run_id, workspace, user_id, tool, arguments, state,"
-    " expires_at, asked_in, result, is_error, verdict"
+    " expires_at, asked_in, result, is_error, verdict, shown_at"
 )
 
 
@@ -39,6 +39,7 @@ class Call:
     result: str | None = None
     is_error: bool = False
     verdict: str | None = None
+    shown_at: int | None = None
 
 
 def _call(row: Row) -> Call:
@@ -58,7 +59,8 @@ def asking(tx: Tx) -> list[Call]:
 
 def add(tx: Tx, call: Call) -> None:
     tx.execute(
-        "INSERT INTO tool_calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, 0, NULL, ?)",
+        "INSERT INTO tool_calls (id, session_key, message_id, run_id, workspace, user_id, tool,"
+        " arguments, state, expires_at, created_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         call.id,
         call.session_key,
         call.message_id,
@@ -90,6 +92,10 @@ def mark_asked(tx: Tx, call_id: str, where: SessionKey | None) -> None:
     tx.execute("UPDATE tool_calls SET asked_in = ? WHERE id = ?", where, call_id)
 
 
+def mark_shown(tx: Tx, call_id: str, timestamp: int) -> None:
+    tx.execute("UPDATE tool_calls SET shown_at = ? WHERE id = ?", timestamp, call_id)
+
+
 def note_verdict(tx: Tx, call_id: str, verdict: str) -> None:
     tx.execute("UPDATE tool_calls SET verdict = ? WHERE id = ?", verdict, call_id)
 
@@ -111,16 +117,20 @@ def move(
     )
 
 
-def has_unfinished_twin(tx: Tx, call: Call, ignoring: Sequence[str]) -> bool:
-    """Whether the same answer began this very call before, under another id, and was cut."""
+def has_lost_twin(tx: Tx, call: Call, ignoring: Sequence[str]) -> bool:
+    """Whether the same answer began this very call before, and the model has no result of it.
+
+    Either the call was cut, or a correction has dropped the run that made it.
+    """
     rows = tx.all(
         "SELECT id FROM tool_calls WHERE session_key = ? AND message_id = ? AND tool = ?"
-        " AND arguments = ? AND state = ?",
+        " AND arguments = ? AND (state = 'running' OR state = 'done' AND is_error = 0"
+        " AND run_id <> ? AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = run_id))",
         call.session_key,
         call.message_id,
         call.tool,
         call.arguments,
-        State.RUNNING,
+        call.run_id,
     )
     return any(twin not in ignoring for (twin,) in rows)
 

@@ -24,6 +24,7 @@ Decision = Literal["allow", "always", "deny"]
 DENIED = "An operator denied this call, so it did not run."
 EXPIRED = "No operator approved this call in time, so it was denied and did not run."
 WITHDRAWN = "The turn ended before an operator answered, so this call did not run."
+UNSHOWN = "This call is too long for a message and its file could not be posted, so it did not run."
 UNKNOWN = (
     "This call was started, but cornbot was interrupted before it ended, so its outcome is "
     "unknown. It has not been run again. Check whether it took effect before you repeat it."
@@ -56,6 +57,13 @@ def withdraw(tx: Tx, run: Run) -> None:
     tx.signal(tool_calls.TOPIC)
 
 
+def _find(tx: Tx, entry: Call) -> tuple[Call, Call | None]:
+    """The entry, and its record. A call that comes back after it was withdrawn is a new one."""
+    while (stored := tool_calls.get(tx, entry.id)) and stored.result == WITHDRAWN:
+        entry = replace(entry, id=derived_id("call", entry.id))
+    return entry, stored
+
+
 class Ledger:
     """The calls of one run."""
 
@@ -68,8 +76,9 @@ class Ledger:
     def entry(self, call: ToolCall) -> Call:
         arguments = json.dumps(call.arguments, sort_keys=True, ensure_ascii=False)
         scope, key = self._scope, self._scope.session.key
-        # With the arguments in the id, an approval cannot pass to a different call.
-        call_id = derived_id("call", key, scope.message_id, call.id, call.name, arguments)
+        # With all this in the id, an approval cannot pass to a different call.
+        what = self._workspace, call.id, call.name, arguments
+        call_id = derived_id("call", key, scope.message_id, *what)
         return Call(
             call_id,
             key,
@@ -91,14 +100,14 @@ class Ledger:
         """`check` raises if the call cannot work, which spares the operator a question."""
         entry = self.entry(call)
         async with self._asking:
-            stored = await self._db.read(partial(tool_calls.get, call_id=entry.id))
+            _, stored = await self._db.read(partial(_find, entry=entry))
             if stored is None:
                 await check()
-            stored = await self._db.write(partial(self._enter, entry=entry, settings=settings))
-            if stored.state == State.ASKING:
-                stored = await self._answer(call, stored)
-            if stored.state == State.DONE:
-                return ToolResult(stored.result or "", stored.is_error)
+            entry = await self._db.write(partial(self._enter, entry=entry, settings=settings))
+            if entry.state == State.ASKING:
+                entry = await self._answer(call, entry)
+            if entry.state == State.DONE:
+                return ToolResult(entry.result or "", entry.is_error)
             begin = partial(
                 tool_calls.move, call_id=entry.id, old=State.APPROVED, new=State.RUNNING
             )
@@ -115,7 +124,8 @@ class Ledger:
 
     def _enter(self, tx: Tx, entry: Call, settings: WorkspaceSettings) -> Call:
         timeout = settings.approval_timeout_s
-        if stored := tool_calls.get(tx, entry.id):
+        entry, stored = _find(tx, entry)
+        if stored:
             expires_at = max(stored.expires_at or 0, tx.now + min(timeout, _CATCH_UP_S))
             tool_calls.resume(tx, entry.id, entry.run_id, expires_at)
             return replace(stored, expires_at=expires_at)
@@ -123,7 +133,7 @@ class Ledger:
             fnmatchcase(entry.tool, pattern) for pattern in settings.allow
         )
         # A model that hears "outcome unknown" often just tries again.
-        if allowed and not tool_calls.has_unfinished_twin(tx, entry, list(self._running)):
+        if allowed and not tool_calls.has_lost_twin(tx, entry, list(self._running)):
             entry = replace(entry, state=State.APPROVED)
         else:
             entry = replace(entry, expires_at=tx.now + timeout)

@@ -106,6 +106,24 @@ async def test_words_answer_too_and_silence_or_a_stop_denies(new_bot, alice, mod
     assert {path.name for path in folder.iterdir()} == {"long.md", "always.md", "unasked.md"}
 
 
+async def test_an_edit_starts_the_answer_over_and_repeats_nothing_unasked(new_bot, alice, model):
+    bot = await new_bot(notes(allow=["write_file"]))
+    room, file = await alice.room(bot), bot.folder / "notes/a.md"
+    change = Call("edit_file", {"path": "a.md", "old_text": "milk", "new_text": "oats"}, id="same")
+    model.script(write("a.md"), Reply(change))
+    asked = await room.say("Note otas")
+    await room.wait_for(asking_about("oats"))
+
+    model.script(write("a.md"), Reply(change))
+    await room.edit(asked, "Note oats")
+    await room.wait_for(saying("Withdrawn"))
+    await room.react(await room.wait_for(asking_about("started once already")), "👎")
+    await room.react(await room.wait_for(asking_about("oats")), "👍")
+    assert "Replaced 1" in (await room.answer_to(asked)).text
+    assert file.read_text() == "oats"
+    await room.wait_for(saying("✗ write_file a.md\n✓ edit_file a.md"))
+
+
 async def test_without_an_operator_in_the_room_one_is_asked_directly(new_bot, alice, bob, model):
     await alice.enable_encryption()
     bot = await new_bot(notes())

@@ -1,12 +1,16 @@
 """Workspaces as people meet them: the gate, drift and the commands."""
 
+import asyncio
 import io
 import shlex
 
 from PIL import Image
 
+from cornbot.config.loading import load_settings
+from cornbot.daemon.serve import Daemon
 from tests.support.model import Call, Reply
-from tests.workspace.rig import SUMS, TIME, mcp_json, until_exists
+from tests.support.waiting import eventually
+from tests.workspace.rig import SUMS, TIME, SkippingClock, mcp_json, until_exists
 
 
 def notes(**settings):
@@ -63,6 +67,41 @@ async def test_a_question_waits_for_a_slow_start_while_other_rooms_are_answered(
     await room.ask("/workspace start")
     assert "no such repository" in (await patient.ask("And now?")).text
     assert "Only an operator" in (await other.ask("/workspace stop")).text
+
+
+async def test_a_wait_ends_at_its_ceiling_and_an_old_reporter_fails_at_once(
+    new_bot, alice, bob, model, tmp_path, monkeypatch, cleanup
+):
+    bot, clock = await new_bot(start=False), SkippingClock()
+    daemon = Daemon(load_settings(bot.config_file), clock)
+    life = asyncio.create_task(daemon.run())
+    cleanup.push_async_callback(lambda: life)
+    cleanup.callback(daemon.stop)
+    await eventually(lambda: daemon.ready.is_set() or life.done())
+    room, other = await alice.room(bot), await bob.room(bot)
+    bot.configure(notes(rooms=[room.id], startup=[until_exists(tmp_path / "never")]))
+    bot.configure(notes(rooms=[room.id], startup_timeout_s=3600))
+    await daemon.reload(load_settings(bot.config_file))
+
+    thread = await room.thread()
+    asked = await thread.say("Anyone there?")
+    await thread.wait_for(saying("Waiting for the workspace"))
+    assert (await other.ask("Hello")).text == "You said: Hello"
+    clock.skipped = 12 * 60
+    assert (await other.ask("Still here")).text == "You said: Still here"
+    assert not await thread.answers_to(asked)
+    clock.skipped = 15 * 60
+    failure = await thread.answer_to(asked)
+    assert failure.msgtype == "m.notice" and "in 15 minutes" in failure.text
+    await thread.wait_for(saying("No longer waiting"))
+
+    monkeypatch.setattr("cornbot.workspace.generation.PROTOCOL", 0)
+    await room.ask("/workspace restart")
+    refusal = await thread.ask("And now?")
+    assert "too old" in refusal.text and "Upgrade" in refusal.text
+    assert "context failed" in (await thread.ask("/status")).text
+    assert (await other.ask("Bye")).text == "You said: Bye"
+    assert len(model.requests) == 3
 
 
 async def test_a_late_server_is_announced_once_and_a_refresh_brings_its_tools(

@@ -45,7 +45,7 @@ class Answers:
         if not (settings.workspaces and arrival.live):
             return False
         if event.sender == self._bot:
-            _offer_reactions(tx, event)
+            _see_question(tx, event)
         elif not is_operator(settings.access, event.sender):
             return False
         elif isinstance(event, Reaction) and (decision := decision_in(event.key)):
@@ -53,10 +53,10 @@ class Answers:
                 _decide(tx, call, decision, event.sender)
                 return True
         elif isinstance(event, Message) and event.msgtype == "m.text":
-            return len(event.text) <= _LONGEST_ANSWER and self._hear(tx, event)
+            return len(event.text) <= _LONGEST_ANSWER and self._hear(tx, event, arrival.delayed)
         return False
 
-    def _hear(self, tx: Tx, message: Message) -> bool:
+    def _hear(self, tx: Tx, message: Message, delayed: bool) -> bool:
         if not (waiting := tool_calls.asking(tx)) and not message.reply_to:
             return False
         names = wording.names_of(self._bot, Room(tx, message.room).display_name(self._bot))
@@ -69,8 +69,7 @@ class Answers:
         elif message.reply_to or message.mentions - {self._bot, message.sender}:
             return False
         else:
-            # A question that is not out yet cannot be what they mean.
-            meant = [c for c in waiting if c.asked_in == key and outbox.event_of(tx, c.id)]
+            meant = [c for c in waiting if c.asked_in == key and _precedes(c, message, delayed)]
         if not meant:
             return False
         if len(meant) > 1:
@@ -83,6 +82,12 @@ class Answers:
         txn_id = derived_id("unheard", message.id)
         posting.notify(tx, sessions.get(tx, key), txn_id, text, [message.id])
         return True
+
+
+def _precedes(call: Call, message: Message, delayed: bool) -> bool:
+    """A second "yes" to one question must not approve the next, which nobody has read yet."""
+    # Events come in the room's order. Only for one that was held up do servers' clocks count.
+    return call.shown_at is not None and not (delayed and message.timestamp < call.shown_at)
 
 
 def _asked_by(tx: Tx, answer: Event, target: EventId | None) -> Call | None:
@@ -101,12 +106,13 @@ def _decide(tx: Tx, call: Call, decision: Decision, operator: UserId) -> bool:
     return True
 
 
-def _offer_reactions(tx: Tx, own: Event) -> None:
-    """With these in place, an answer is one tap. Under a rate limit they are left out."""
+def _see_question(tx: Tx, own: Event) -> None:
     if not (own.mark and own.mark.txn.startswith("call_")):
         return
     call = tool_calls.get(tx, own.mark.txn)
     if call and call.state == tool_calls.State.ASKING:
+        tool_calls.mark_shown(tx, call.id, own.timestamp)
+        # With these in place, an answer is one tap. Under a rate limit they are left out.
         for number, key in enumerate(("👍", "👎")):
             relation = {"rel_type": "m.annotation", "event_id": own.id, "key": key}
             txn_id, content = f"{call.id}.offer{number}", {"m.relates_to": relation}

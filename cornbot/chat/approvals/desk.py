@@ -16,7 +16,7 @@ from cornbot.matrix.client import Client
 from cornbot.matrix.render import literal
 from cornbot.matrix.rooms import Room
 from cornbot.sessions.key import session_key
-from cornbot.store import replies, rooms, sessions, tool_calls
+from cornbot.store import replies, rooms, runs, sessions, tool_calls
 from cornbot.store.database import Database, Tx
 from cornbot.store.tool_calls import Call, State
 from cornbot.workspace import ledger
@@ -32,7 +32,6 @@ _NOBODY = (
     "This call needs an operator's approval, but no operator is in this room and none could be "
     "reached in a direct chat, so it did not run. An operator must join the room."
 )
-_OUTCOMES = {ledger.EXPIRED: "Denied: no answer in time.", ledger.WITHDRAWN: "Withdrawn."}
 
 
 class Desk:
@@ -67,7 +66,8 @@ class Desk:
                 # Asked over HTTP. If a crash ended its run, nothing else would time it out.
                 if (call.expires_at or 0) < tx.now:
                     ledger.refuse(tx, call, ledger.EXPIRED)
-            elif not _is_owed(tx, call):
+            elif not _is_owed(tx, call) or runs.find(tx, call.run_id) is None:
+                # A correction keeps the answer owed, but drops the run that asked.
                 ledger.refuse(tx, call, ledger.WITHDRAWN)
             elif call.asked_in is None:
                 access, members = self._settings.current.access, Room(tx, session.room_id).members
@@ -78,9 +78,7 @@ class Desk:
         for call in tool_calls.settled_unseen(tx):
             # Under a rate limit, the answer goes first.
             if self._budget.allows_draft(opening=False) or not _is_owed(tx, call):
-                question.close(
-                    tx, call, call.verdict or _OUTCOMES.get(call.result or "", "Closed.")
-                )
+                question.close(tx, call)
         return elsewhere
 
     @property

@@ -12,12 +12,19 @@ from cornbot.matrix.rooms import Room
 from cornbot.matrix.split import split
 from cornbot.store import posts, sessions, tool_calls
 from cornbot.store.database import Tx
-from cornbot.store.tool_calls import Call
+from cornbot.store.tool_calls import Call, State
+from cornbot.workspace import ledger
 
 _LONGEST = 6000
 _HOW = (
     "Operators: react 👍 or 👎, or reply yes or no. ♾️ or “always” allows it for this conversation."
 )
+_REPEAT = "**This very call was started once already**, before the answer was interrupted."
+_OUTCOMES = {
+    ledger.EXPIRED: "Denied: no answer in time.",
+    ledger.UNSHOWN: "Denied: the file could not be posted.",
+    ledger.WITHDRAWN: "Withdrawn.",
+}
 _FIRST = ("path", "command", "old_text")
 
 
@@ -46,7 +53,8 @@ def _is_visible(text: str) -> bool:
 
 def ask(tx: Tx, call: Call, where: Session) -> None:
     assert where.room_id
-    _post(tx, call, where, call.id, _HOW)
+    repeat = tool_calls.has_lost_twin(tx, call, ())
+    _post(tx, call, where, call.id, f"{_REPEAT}\n\n{_HOW}" if repeat else _HOW)
     tool_calls.mark_asked(tx, call.id, where.key)
     arguments = json.loads(call.arguments)
     if exactly(arguments) is None:
@@ -56,8 +64,10 @@ def ask(tx: Tx, call: Call, where: Session) -> None:
         posts.add(tx, posts.Post(call.id, call.session_key, call.message_id, *place, name, data))
 
 
-def close(tx: Tx, call: Call, outcome: str) -> None:
+def close(tx: Tx, call: Call) -> None:
     """Edit the question, so that it no longer looks open."""
+    result = ledger.WITHDRAWN if call.state == State.ASKING else call.result or ""
+    outcome = call.verdict or _OUTCOMES.get(result, "Closed.")
     if call.asked_in and (where := sessions.find(tx, call.asked_in)):
         _post(tx, call, where, f"{call.id}.closed", f"**{literal(outcome)}**")
     tool_calls.mark_asked(tx, call.id, None)

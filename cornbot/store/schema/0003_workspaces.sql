@@ -50,6 +50,8 @@ CREATE TABLE tool_calls (
     is_error BIGINT NOT NULL DEFAULT 0,
     -- Who answered the question, and how.
     verdict TEXT,
+    -- The question's origin_server_ts, once sync has brought it back.
+    shown_at BIGINT,
     created_at DOUBLE PRECISION NOT NULL
 );
 CREATE INDEX tool_calls_by_answer ON tool_calls (session_key, message_id);

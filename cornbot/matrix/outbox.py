@@ -120,7 +120,7 @@ class Outbox:
         """None for a draft that was left out. Raises MatrixError for a lasting refusal."""
         event, related, refusals = head.event, True, 0
         # A draft that may have arrived is seen through: it must not land after the final text.
-        optional = event.draft and not (head.inherited and not head.edits)
+        optional = event.draft and not head.inherited
         spare = self.budget.allows_draft(opening=True) and not self._line.locked()
         if optional and (head.outdated or not spare):
             return None

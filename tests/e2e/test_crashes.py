@@ -58,6 +58,24 @@ async def test_a_kill_before_during_or_after_a_streamed_reply(proxy, alice, bot,
     assert (len(model.requests), len(proxy.seen("PUT .*/send/"))) == (asked + 1, sent + 1)
 
 
+async def test_a_draft_that_outlives_its_process_cannot_land_on_the_final_text(
+    proxy, room, bot, model
+):
+    model.script(Reply("One. ", gate := Gate(), "Two. ", Gate()), "All of it.")
+    question = await room.say("Count")
+    await room.wait_for(lambda m: m.text == "One.")
+    held = proxy.inject("PUT .*/send/", stall=True, outlive=True)
+    gate.open()
+    await eventually(lambda: held.hits)
+    late = proxy.seen("PUT .*/send/")[-1]
+    await bot.kill()
+    await bot.start()
+    await room.answer_to(question)
+    held.lift()
+    await eventually(lambda: late.status)
+    assert [m.text for m in await room.messages(bot)] == ["All of it."]
+
+
 async def test_150_messages_sent_while_it_was_down_are_each_answered_once(bob, bot, model):
     room = await bob.room(bot)
     thread = await room.thread("Hello")

@@ -21,7 +21,7 @@ test: $(VENV)/.dev ## Run the tests
 lint: $(VENV)/.dev ## Check style, types and the order of imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 format: $(VENV)/.dev ## Reformat the code

@@ -7,7 +7,7 @@ import cornbot
 from cornbot.store.migrations import known_migrations
 
 FROM_EXTRAS = {"huggingface_hub", "procrastinate", "psycopg", "psycopg_pool"}
-FROM_EXTRAS |= {"av", "ctranslate2", "faster_whisper", "numpy", "safetensors"}
+FROM_EXTRAS |= {"av", "ctranslate2", "faster_whisper", "numpy", "safetensors", "tokenizers"}
 
 root = Path(cornbot.__file__).parent
 for file in sorted(root.rglob("*.py")):

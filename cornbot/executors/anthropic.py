@@ -32,10 +32,11 @@ from cornbot.executors.provider import (
 from cornbot.executors.shaping import object_schema, sendable
 
 _THINKING = ("thinking", "redacted_thinking")
-_FINISHES: dict[str, Finish] = {
+_FINISHES: dict[str, Finish | None] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
+    "schema_enforcement_failed": None,  # to be discarded, calls and all
 }
 _STREAM_STATUSES = {"invalid_request_error": 400, "rate_limit_error": 429, "overloaded_error": 529}
 

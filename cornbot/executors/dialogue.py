@@ -12,6 +12,9 @@ from cornbot.core.turn import Image, Message, Model, ToolResult
 STEP = "model.step"
 """The event type of the durable message that holds one model call's whole output."""
 
+_STAYING = ("framing", "summary")
+"""The ids of the messages that stand for all of the conversation that is not shown."""
+
 Finish = Literal["stop", "length", "refusal"]
 
 UNKNOWN_OUTCOME = ToolResult(
@@ -23,6 +26,8 @@ UNKNOWN_OUTCOME = ToolResult(
 class Question:
     text: str
     images: tuple[Image, ...] = ()
+    stays: bool = False
+    """Its turn is never dropped to make room."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +104,7 @@ def _step(payload: Json, results: dict[str, ToolResult], model: Model) -> Step:
 def entries(history: Iterable[Message], model: Model) -> Iterator[Entry]:
     for message in history:
         if message.role == "user":
-            yield Question(message.text, message.images)
+            yield Question(message.text, message.images, message.id in _STAYING)
             continue
         steps = recorded_steps(message.records, model)
         yield from steps

@@ -15,7 +15,7 @@ GARBLED = (ValueError, KeyError, IndexError, TypeError, AttributeError, Recursio
 # Servers have no codes for these, only words.
 _OVERFLOW = re.compile(
     r"prompt is too long|context[ _](length|size|window|limit)|maximum model length"
-    r"|too many (input )?tokens",
+    r"|too many (input )?tokens|input token count|input is too long|maximum prompt length",
     re.IGNORECASE,
 )
 _NO_TOOLS = re.compile(
@@ -23,7 +23,8 @@ _NO_TOOLS = re.compile(
     r"|tools param requires|(tools?|tool use|(tool|function) calling)\W* (is|are) not supported",
     re.IGNORECASE,
 )
-_NO_IMAGES = re.compile(r"image|vision|multi-?modal", re.IGNORECASE)
+_NO_IMAGES = re.compile(r"image|\bvision|multi-?modal", re.IGNORECASE)
+_STALE_REASONING = re.compile(r"invalid \W?(signature|data)\W? in \W?\w*thinking", re.IGNORECASE)
 
 
 class Overflow(ModelError):
@@ -36,6 +37,10 @@ class ToolsRejected(ModelError):
 
 class ImagesRejected(ModelError):
     pass
+
+
+class ReasoningRejected(ModelError):
+    """Signed reasoning holds only while all that came before it is unchanged."""
 
 
 def unreachable(model: Model) -> ModelError:
@@ -97,7 +102,9 @@ def rejected(model: Model, status: int, body: object, wait: float | None = None)
             f"The server of {who} refused the request (HTTP {status})."
             f" An operator can check [{table}].{said}"
         )
-    kind = ImagesRejected if _NO_IMAGES.search(reason) else ModelError
+    if _STALE_REASONING.search(reason):
+        return ReasoningRejected(message)
+    kind = ImagesRejected if _NO_IMAGES.search(reason.replace(model.name, "")) else ModelError
     return kind(message, retryable=retryable, retry_after=wait)
 
 
@@ -117,6 +124,8 @@ def retry_after(headers: Mapping[str, str], clock: Clock) -> float | None:
 
 
 def _reason(body: object, model: Model) -> str:
+    if isinstance(body, list) and body:
+        return _reason(body[0], model)  # Gemini wraps its error in a list.
     # Anything but a JSON error is some proxy's page, and not worth showing.
     if not isinstance(body, dict):
         return ""

@@ -86,13 +86,17 @@ def _cut(call: Call, tokens: int) -> Call:
 
 
 def _forget(past: list[Entry], room: int) -> list[Entry]:
-    """Drop whole turns, oldest first. The very first goes last, as it may be the framing."""
+    """Drop whole turns, oldest first, but for the one being answered and those that stay."""
     turns: list[list[Entry]] = []
     for entry in past:
         if not turns or (isinstance(entry, Question) and isinstance(turns[-1][-1], Step)):
             turns.append([])
         turns[-1].append(entry)
-    excess = size(past) - room
-    while excess > 0 and len(turns) > 1:
-        excess -= size(turns.pop(1 if len(turns) > 2 else 0))
-    return [entry for turn in turns for entry in turn]
+    excess, kept = size(past) - room, list[Entry]()
+    for turn in turns:
+        stays = turn is turns[-1] or (isinstance(turn[0], Question) and turn[0].stays)
+        if excess > 0 and not stays:
+            excess -= size(turn)
+        else:
+            kept += turn
+    return kept

@@ -2,7 +2,9 @@
 
 import base64
 import json
+import re
 from collections.abc import AsyncGenerator, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import httpx2
@@ -16,7 +18,7 @@ from openai import (
 )
 
 from cornbot.core.clock import Clock
-from cornbot.core.ids import Json
+from cornbot.core.ids import Json, derived_id
 from cornbot.core.turn import Model
 from cornbot.executors import failures
 from cornbot.executors.dialogue import Finish, Question, Step
@@ -33,14 +35,41 @@ from cornbot.executors.provider import (
 )
 from cornbot.executors.shaping import function_tools, sendable
 
-_FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
+_FINISHES: dict[str, Finish] = {
+    "length": "length",
+    "model_length": "length",
+    "content_filter": "refusal",
+}
+# A server that gives up half way may still end its stream properly, with one of these reasons.
+_GAVE_UP = ("error", "abort", "insufficient_system_resource")
+_SHORT_ID = re.compile("[a-zA-Z0-9]{9}")
+
+
+@dataclass(slots=True)
+class _Dialect:
+    """Where one model's server departs from the others, as learnt from its refusals."""
+
+    length_key: str
+    takes_stream_options: bool = True
+    needs_reasoning: bool = False
+    needs_short_ids: bool = False
+
+    def learn(self, refusal: str) -> None:
+        if "stream_options" in refusal:
+            self.takes_stream_options = False
+        if "max_completion_tokens" in refusal:
+            self.length_key = "max_completion_tokens"
+        if "reasoning_content" in refusal and re.search("passed back|missing", refusal.lower()):
+            self.needs_reasoning = True
+        if "length of 9" in refusal or "length 9" in refusal:
+            self.needs_short_ids = True
 
 
 class Connection:
     def __init__(self, model: Model, clock: Clock) -> None:
         self._clock = clock
         self._length_key = "max_completion_tokens" if is_openai_itself(model) else "max_tokens"
-        self._takes_stream_options = True
+        self._dialects: dict[str, _Dialect] = {}
         self._client = AsyncOpenAI(
             # Given none, the SDK would send the environment's OpenAI key to this other server.
             api_key=model.api_key or "none",
@@ -63,6 +92,8 @@ class Connection:
             async with chunks:
                 async for chunk in chunks:
                     yield reader.read(chunk)
+                    if reader.gave_up:
+                        raise failures.broke_off(model)
         except APIStatusError as error:
             wait = failures.retry_after(error.response.headers, self._clock)
             raise failures.rejected(model, error.status_code, _detail(error), wait) from None
@@ -79,9 +110,9 @@ class Connection:
         await self._client.close()
 
     async def _open(self, prompt: Prompt) -> AsyncStream[Any]:
-        """Servers disagree about two parameters, and each says which it will not have."""
+        dialect = self._dialects.setdefault(prompt.model.name, _Dialect(self._length_key))
         while True:
-            body = self._body(prompt)
+            body = _body(prompt, dialect)
             try:
                 # Plain JSON both ways: typed chunks cost more time per token than all the rest.
                 return await self._client.post(
@@ -92,26 +123,24 @@ class Connection:
                     stream_cls=AsyncStream[Any],
                 )
             except APIStatusError as error:
-                said = str(error.body) if error.status_code in (400, 422) else ""
-                if "stream_options" in said and "stream_options" in body:
-                    self._takes_stream_options = False
-                elif "max_completion_tokens" in said and "max_tokens" in body:
-                    self._length_key = "max_completion_tokens"
-                if self._body(prompt).keys() == body.keys():
+                if error.status_code in (400, 422):
+                    dialect.learn(str(error.body))
+                if _body(prompt, dialect) == body:
                     raise
 
-    def _body(self, prompt: Prompt) -> Json:
-        model = prompt.model
-        body: Json = {"model": model.name, "messages": list(_messages(prompt)), "stream": True}
-        if self._takes_stream_options:
-            body["stream_options"] = {"include_usage": True}
-        if model.max_output_tokens:
-            body[self._length_key] = model.max_output_tokens
-        if prompt.tools:
-            body["tools"] = function_tools(prompt.tools)
-            if not prompt.may_call:
-                body["tool_choice"] = "none"
-        return {**model.options, **body}
+
+def _body(prompt: Prompt, dialect: _Dialect) -> Json:
+    model = prompt.model
+    body: Json = {"model": model.name, "messages": list(_messages(prompt, dialect)), "stream": True}
+    if dialect.takes_stream_options:
+        body["stream_options"] = {"include_usage": True}
+    if model.max_output_tokens:
+        body[dialect.length_key] = model.max_output_tokens
+    if prompt.tools:
+        body["tools"] = function_tools(prompt.tools)
+        if not prompt.may_call:
+            body["tool_choice"] = "none"
+    return {**model.options, **body}
 
 
 class _Reader:
@@ -119,6 +148,7 @@ class _Reader:
         self._output = output
         self._calls: dict[int | None, RawCall] = {}
         self._refused = False
+        self.gave_up = False
 
     def read(self, chunk: Json) -> Delta:
         output = self._output
@@ -143,6 +173,7 @@ class _Reader:
         self._refused |= bool(delta.get("refusal"))
         if reason := choice.get("finish_reason"):
             output.finish = "refusal" if self._refused else _FINISHES.get(reason, "stop")
+            self.gave_up = reason in _GAVE_UP
         content = delta.get("content") or delta.get("refusal") or ""
         if not isinstance(content, str):
             thinking |= any(part["type"] == "thinking" for part in content)
@@ -152,10 +183,7 @@ class _Reader:
     def _read_call(self, part: Json) -> None:
         function, calls = part.get("function") or {}, self._output.calls
         call = self._calls.get(part.get("index"))
-        # Some servers send every call under one index, and only the id tells them apart.
-        if call is None or (
-            function.get("name") and call.id not in ("", part.get("id") or call.id)
-        ):
+        if call is None or (function.get("name") and _is_another(call, part)):
             call = self._calls[part.get("index")] = RawCall()
             calls.append(call)
         call.id = call.id or str(part.get("id") or "")
@@ -167,6 +195,17 @@ class _Reader:
             self._output.reasoning.setdefault("calls", {})[str(calls.index(call))] = extra
 
 
+def _is_another(call: RawCall, part: Json) -> bool:
+    """Some servers send every call under one index, and some of those give them no ids."""
+    if call.id and part.get("id"):
+        return bool(call.id != part["id"])
+    try:
+        json.loads(call.arguments)
+    except ValueError:
+        return False
+    return bool(part["function"].get("arguments"))
+
+
 def _detail(error: APIError) -> Json:
     # The SDK has unwrapped the body's `error`, which some servers make a bare string.
     is_page = isinstance(error, APIStatusError) and "json" not in error.response.headers.get(
@@ -175,18 +214,28 @@ def _detail(error: APIError) -> Json:
     return {} if is_page else {"error": error.body}
 
 
-def _messages(prompt: Prompt) -> Iterator[Json]:
+def _messages(prompt: Prompt, dialect: _Dialect) -> Iterator[Json]:
+    # DeepSeek wants this field on every answer, whoever wrote it, and refuses an empty one.
+    blank = {"reasoning_content": " "} if dialect.needs_reasoning else {}
     if prompt.system.strip():
         yield {"role": "system", "content": prompt.system}
     for entry in prompt.dialogue:
         if isinstance(entry, Question):
             yield {"role": "user", "content": list(_parts(entry)) if entry.images else entry.text}
         elif entry.calls:
-            yield _calling(entry)
+            yield blank | _calling(entry, dialect)
             for call in entry.calls:
-                yield {"role": "tool", "tool_call_id": call.id, "content": call.outcome.text}
+                call_id = _call_id(call.id, dialect)
+                yield {"role": "tool", "tool_call_id": call_id, "content": call.outcome.text}
         else:
-            yield {"role": "assistant", "content": entry.text}
+            yield blank | {"role": "assistant", "content": entry.text}
+
+
+def _call_id(call_id: str, dialect: _Dialect) -> str:
+    # Mistral takes only ids in the form of its own.
+    if dialect.needs_short_ids and not _SHORT_ID.fullmatch(call_id):
+        return derived_id("call", call_id)[-9:]
+    return call_id
 
 
 def _parts(question: Question) -> Iterator[Json]:
@@ -197,12 +246,12 @@ def _parts(question: Question) -> Iterator[Json]:
         yield {"type": "image_url", "image_url": {"url": url}}
 
 
-def _calling(step: Step) -> Json:
+def _calling(step: Step, dialect: _Dialect) -> Json:
     calls: list[Json] = []
     for index, call in enumerate(step.calls):
         arguments = json.dumps(call.arguments, ensure_ascii=False)
         function = {"name": call.name, "arguments": arguments}
-        calls.append({"id": call.id, "type": "function", "function": function})
+        calls.append({"id": _call_id(call.id, dialect), "type": "function", "function": function})
         if extra := step.reasoning.get("calls", {}).get(str(index)):
             calls[-1]["extra_content"] = extra
     fields = step.reasoning.get("message", {})

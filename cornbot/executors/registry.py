@@ -37,6 +37,9 @@ def provider_problem(label: str, settings: ModelSettings) -> str | None:
             f'models.{label}.provider is "{model.provider}", which is neither built in nor an'
             f" installed executor ({', '.join(known)}). {fix}"
         )
+    for name in ("max_tokens", "num_ctx"):
+        if type(model.options.get(name, 0)) is not int:
+            return f"models.{label}.options.{name} must be a whole number, without quotes."
     key, variable = keys.api_key(model), keys.key_variable(model)
     if key is None and variable:
         return (

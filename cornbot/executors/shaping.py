@@ -60,9 +60,14 @@ def function_tools(tools: Iterable[Tool]) -> list[Json]:
 def without_images(dialogue: Iterable[Entry]) -> Iterator[Entry]:
     for entry in dialogue:
         if isinstance(entry, Question) and entry.images:
-            yield Question(f"{entry.text}\n[A picture was sent that you cannot see.]".lstrip())
+            text = f"{entry.text}\n[A picture was sent that you cannot see.]".lstrip()
+            yield replace(entry, text=text, images=())
         else:
             yield entry
+
+
+def without_reasoning(dialogue: Iterable[Entry]) -> Iterator[Entry]:
+    return (replace(e, reasoning={}) if isinstance(e, Step) else e for e in dialogue)
 
 
 def without_calls(dialogue: Iterable[Entry]) -> Iterator[Entry]:

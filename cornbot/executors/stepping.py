@@ -29,6 +29,8 @@ class Stepper:
         self._turn = turn
         self._room: int | None = None
         self._squeezes = 0
+        self._stale = 0
+        """How many entries of the dialogue go without their reasoning."""
         self.takes_tools = takes_tools
         self.images_rejected = False
         self.text = ""
@@ -48,18 +50,21 @@ class Stepper:
                         yield message
                 return
             except ModelError as error:
-                if began or not self._give_way(error, prompt):
+                if began or not self._give_way(error, prompt, len(dialogue)):
                     raise
                 refused, prompt = prompt, self._prompt(dialogue, may_call)
                 if prompt == refused:
                     raise
 
-    def _give_way(self, error: ModelError, prompt: Prompt) -> bool:
+    def _give_way(self, error: ModelError, prompt: Prompt, entries: int) -> bool:
         has_images = any(isinstance(entry, Question) and entry.images for entry in prompt.dialogue)
         if isinstance(error, failures.ToolsRejected) and prompt.tools:
             self.takes_tools = False
         elif isinstance(error, failures.ImagesRejected) and has_images:
             self.images_rejected = True
+        elif isinstance(error, failures.ReasoningRejected):
+            # Fitting, or a restart with another prompt, has changed what came before it.
+            self._stale = entries
         elif isinstance(error, failures.Overflow) and self._squeezes < _SQUEEZES:
             # Our count of tokens is an estimate, and the server's is not.
             self._squeezes += 1
@@ -71,6 +76,7 @@ class Stepper:
     def _prompt(self, dialogue: Sequence[Entry], may_call: bool) -> Prompt:
         turn, model = self._turn, self._turn.model
         tools = turn.tools if self.takes_tools else ()
+        dialogue = [*shaping.without_reasoning(dialogue[: self._stale]), *dialogue[self._stale :]]
         if self.images_rejected or model.vision is False:
             dialogue = list(shaping.without_images(dialogue))
         room = self._room

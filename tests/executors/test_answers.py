@@ -4,12 +4,15 @@ import asyncio
 import time
 from email.utils import formatdate
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ModelError
-from cornbot.core.turn import Image, Message
+from cornbot.core.turn import Image, Message, Model
+from cornbot.executors.failures import ImagesRejected, Overflow, rejected
+from cornbot.sessions.history import as_message, head
 from tests.support.model import Cut, Fail, Gate, Reply, Think
 
 
@@ -131,9 +134,11 @@ async def test_a_history_that_the_server_finds_too_long_loses_whole_turns(driver
 
     model.default = strict
     history = [m for n in range(10) for m in (f"q{n} " + "x" * 500, said(f"a{n}"))]
-    assert (await driver.ask(*history, "Last")).text == "Fits."
+    front = map(as_message, head(SimpleNamespace(framing="the trip", summary="the taxes")))
+    assert (await driver.ask(*front, *history, "Last")).text == "Fits."
     kept = [text.split()[0] for _, text in model.last_request.dialogue]
-    assert kept[:2] == ["q0", "a0"]
+    assert all(words in model.last_request.text for words in ("the trip", "the taxes"))
+    assert "q0" not in kept
     assert kept[-3:] == ["q9", "a9", "Last"]
     with pytest.raises(ModelError, match=r"too long.*context_tokens"):
         await driver.ask("x" * 3000)
@@ -205,3 +210,21 @@ async def test_cached_tokens_count_as_prompt_tokens(driver, model):
     model.script(Reply("Yes.", usage=(1000, 2), cached=900))
     [step] = (await driver.ask("Well?")).of("model.step")
     assert (step.usage["prompt_tokens"], step.payload["usage"]["cached_tokens"]) == (1000, 900)
+
+
+@only("openai")
+async def test_an_answer_that_the_server_gave_up_on_does_not_pass_for_whole(driver, model):
+    model.script(Reply("It was", finish="insufficient_system_resource"))
+    with pytest.raises(ModelError, match="broke") as raised:
+        await driver.ask("Go")
+    assert raised.value.retryable
+
+
+def test_a_refusal_is_sorted_by_what_the_server_meant():
+    model = Model("default", "openai", "llama3.2-vision")
+    for body, kind in [
+        ([{"error": {"message": "The input token count (9) exceeds the maximum"}}], Overflow),
+        ({"error": "llama3.2-vision is still provisioning"}, ModelError),
+        ({"error": "llama3.2-vision takes one image"}, ImagesRejected),
+    ]:
+        assert type(rejected(model, 400, body)) is kind

@@ -38,6 +38,7 @@ def test_a_model_that_cannot_work_is_refused_by_name(monkeypatch):
     assert "character" in problem("anthropic", api_key="dummy\u200bkey")
     assert 'Did you mean "ollama"?' in problem("Olama")
     assert "Install the package" in problem("langgraph")
+    assert "options.max_tokens must be" in problem("anthropic", options={"max_tokens": "4096"})
     assert problem("ollama") is None
     assert problem("openai", base_url="http://127.0.0.1:8080/v1") is None
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")

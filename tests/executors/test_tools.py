@@ -6,6 +6,8 @@ import pytest
 
 from cornbot.core.envelope import Record
 from cornbot.core.turn import Message, Tool, ToolResult
+from cornbot.executors.openai import _Reader
+from cornbot.executors.provider import Output
 from tests.support.model import PROVIDERS, Call, Fail, Gate, Reply, Think
 
 SCHEMA = {
@@ -168,3 +170,47 @@ async def test_a_model_without_tools_says_so_once(driver, model):
     assert "cannot use tools" in first.notices[0]
     assert (await driver.ask("Go", first.stored, "More", tools=[tool()])).notices == []
     assert len(model.requests) == asked + 2
+
+
+@pytest.mark.parametrize("provider", ["anthropic"])
+async def test_thinking_that_shortened_results_have_unbound_is_left_out(driver, model):
+    before = {}
+
+    def binding(request):
+        for index, message in enumerate(request.messages):
+            if message.thinking and before[message.thinking] != request.dialogue[:index]:
+                return Fail(400, "messages.1.content.0: Invalid `signature` in `thinking` block.")
+        before[thought := f"thought {len(before)}"] = request.dialogue
+        return Reply(Think(thought), Call("weather") if len(before) < 5 else "Rain.")
+
+    model.default = binding
+    driver.configure(context_tokens=4000)
+    assert (await driver.ask("Go", tools=[tool(result="rain " * 600)])).text == "Rain."
+    assert len(model.requests) > len(before)
+
+
+@pytest.mark.parametrize("provider", ["openai"])
+async def test_a_strict_server_takes_another_models_calls(driver, model):
+    def strict(request):
+        answers = [message for message in request.messages if message.role == "assistant"]
+        if not all(answer.thinking for answer in answers):
+            return Fail(400, "The `reasoning_content` in the thinking mode must be passed back.")
+        if any(len(call.id) != 9 for answer in answers for call in answer.calls):
+            return Fail(400, "Tool call id was x but must be a-z, A-Z, 0-9, with a length of 9.")
+        return "Yes."
+
+    model.script(Reply(Call("weather")), "Sunny.")
+    first = await driver.ask("Today?", tools=[tool()])
+    model.default = strict
+    driver.configure(name="strict")
+    for _ in range(2):
+        assert (await driver.ask("Today?", first.stored, "Sure?", tools=[tool()])).text == "Yes."
+    assert len(model.requests) == 2 + 3 + 1
+
+
+def test_calls_with_neither_index_nor_id_are_told_apart():
+    reader = _Reader(output := Output())
+    for arguments in ('{"days":', " 1}", "", '{"days": 2}'):
+        part = {"id": "", "function": {"name": "weather", "arguments": arguments}}
+        reader.read({"choices": [{"delta": {"tool_calls": [part]}}]})
+    assert [call.arguments for call in output.calls] == ['{"days": 1}', '{"days": 2}']

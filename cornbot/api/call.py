@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from pydantic import BaseModel, ValidationError
 
-from cornbot.api.route import ApiError
+from cornbot.api.errors import ApiError
 from cornbot.config.settings import LimitSettings
 
 Body = TypeVar("Body", bound=BaseModel)

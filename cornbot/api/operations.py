@@ -8,7 +8,8 @@ from aiohttp import web
 from cornbot.api import schemas, sse
 from cornbot.api.backend import Backend
 from cornbot.api.call import Call
-from cornbot.api.route import EVENT_STREAM, ApiError, Route
+from cornbot.api.errors import ApiError
+from cornbot.api.route import EVENT_STREAM, Route
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import Json, RunId
 from cornbot.store import runs

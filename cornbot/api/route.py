@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from cornbot.core.errors import CornbotError
+from cornbot.api.errors import ApiError as ApiError
 from cornbot.core.ids import Json
 
 if TYPE_CHECKING:
@@ -16,15 +16,6 @@ if TYPE_CHECKING:
 
 VERSIONS = (1, 2)
 EVENT_STREAM = "text/event-stream"
-
-
-class ApiError(CornbotError):
-    """Answers the request in the API's one error form."""
-
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-        self.code = code
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,17 +6,18 @@ from functools import partial
 
 from aiohttp import web
 
-from cornbot.api import schemas, sse, threads
+from cornbot.api import repeats, schemas, sse, threads
 from cornbot.api.backend import Backend
 from cornbot.api.call import Call
-from cornbot.api.route import EVENT_STREAM, ApiError, Route
+from cornbot.api.errors import ApiError
+from cornbot.api.route import EVENT_STREAM, Route
 from cornbot.core import event_types
 from cornbot.core.entry import Entry
 from cornbot.core.ids import Json, MessageId, RunId, derived_id, new_id
 from cornbot.core.run import Chunk, Run, RunRequest
 from cornbot.runtime import reading
 from cornbot.runtime.runtime import Handle
-from cornbot.store import runs, transcript
+from cornbot.store import runs
 from cornbot.store.database import Tx
 
 _LAST_SEQ = "Replay what follows this index. A Last-Event-ID header takes precedence."
@@ -45,6 +46,8 @@ def routes(backend: Backend) -> list[Route]:
 
 async def _start(backend: Backend, call: Call) -> schemas.Run:
     request = await _request(backend, call)
+    if isinstance(request, Run):
+        return _view(request)
     if not await _won(backend.start(request)):
         raise _conflict()
     return _view(await backend.db.read(lambda tx: _find(tx, request.run_id)))
@@ -52,6 +55,8 @@ async def _start(backend: Backend, call: Call) -> schemas.Run:
 
 async def _wait(backend: Backend, call: Call) -> schemas.Run:
     request = await _request(backend, call)
+    if isinstance(request, Run):
+        return _view(request)
     started = backend.start(request)
     if not await _won(started):
         raise _conflict()
@@ -64,6 +69,8 @@ async def _wait(backend: Backend, call: Call) -> schemas.Run:
 
 async def _stream(backend: Backend, call: Call) -> web.StreamResponse:
     request = await _request(backend, call)
+    if isinstance(request, Run):
+        return await _follow(backend, call, request.id, after=-1)
     if await _won(backend.start(request)):
         return await _follow(backend, call, request.run_id, after=-1)
     return sse.EventStream(call.request, backend.clock).response
@@ -96,7 +103,8 @@ async def _won(started: Handle) -> bool:
     return claimed
 
 
-async def _request(backend: Backend, call: Call) -> RunRequest:
+async def _request(backend: Backend, call: Call) -> RunRequest | Run:
+    """What to start, or the run that completed when this request was sent before."""
     body = await call.body(schemas.NewRun)
     if not body.input.strip():
         raise ApiError(400, "invalid_request", "input: It is blank. Send the text to answer.")
@@ -104,23 +112,14 @@ async def _request(backend: Backend, call: Call) -> RunRequest:
     # Repeating a request repeats its question's id, so that the question is stored once.
     question = MessageId(derived_id("msg", answer, body.input) if answer else new_id("msg"))
 
-    def check(tx: Tx) -> RunRequest:
-        key = threads.find(tx, body.thread_id).key
-        begun = answer and (transcript.find(tx, key, answer) or transcript.find(tx, key, question))
-        if begun and begun.position is not None:
-            newest = [entry.id for entry in transcript.last(tx, key, 2)]
-            if newest != [question, answer] and (begun.id == answer or newest[-1] != question):
-                raise ApiError(
-                    409,
-                    "assistant_id_in_use",
-                    "This assistant_id belongs to another exchange of the thread. Only the latest"
-                    " request can be repeated, with the same input; otherwise pick a new id.",
-                )
-        return RunRequest(key, (Entry(question, "user", body.input),), answer)
-
-    request = await backend.db.read(check)
+    key = (await backend.db.read(lambda tx: threads.find(tx, body.thread_id))).key
     if backend.health.stopping:
         raise ApiError(503, "stopping", "cornbot is stopping. Try again once it is back.")
+    if answer and (
+        run := await backend.db.write(lambda tx: repeats.admit(tx, key, question, answer))
+    ):
+        return run
+    request = RunRequest(key, (Entry(question, "user", body.input),), answer)
     given = call.request.headers.get("X-Request-Id", "")
     return replace(request, request_id=given) if re.fullmatch("[!-~]{1,200}", given) else request
 

@@ -15,7 +15,8 @@ from pydantic import BaseModel
 from cornbot.api import openapi, operations, runs, threads
 from cornbot.api.backend import Backend
 from cornbot.api.call import Call
-from cornbot.api.route import ApiError, Route
+from cornbot.api.errors import ApiError
+from cornbot.api.route import Route
 from cornbot.core.errors import ConfigError, CornbotError, StorageError
 from cornbot.core.ids import Json
 from cornbot.core.tracebacks import where_raised

@@ -6,7 +6,8 @@ from functools import partial
 from cornbot.api import schemas
 from cornbot.api.backend import Backend
 from cornbot.api.call import Call
-from cornbot.api.route import ApiError, Route
+from cornbot.api.errors import ApiError
+from cornbot.api.route import Route
 from cornbot.core.ids import SessionKey, new_id
 from cornbot.core.session import Session
 from cornbot.store import sessions, transcript

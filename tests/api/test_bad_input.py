@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from cornbot.api import server
 from cornbot.api.call import parse_json
-from cornbot.api.route import ApiError
+from cornbot.api.errors import ApiError
 from cornbot.core.errors import ConfigError, CornbotError
 from cornbot.core.ids import RoomId, SessionKey
 from cornbot.store import sessions

@@ -91,15 +91,21 @@ async def test_a_cancel_closes_the_models_connection_and_frees_the_thread(api, m
     assert (await api.post(f"runs/{later['id']}/cancel"))["status"] == "completed"
 
 
-async def test_a_request_with_an_assistant_id_is_safe_to_repeat(api, model):
+async def test_a_request_with_an_assistant_id_is_safe_to_repeat(api, service, model):
     thread = await api.thread()
     model.script(Fail(400, "no credit"))
     failed = await api.ask(thread, "Hi", assistant_id="a1")
     assert failed["status"] == "failed"
     assert "no credit" in failed["error"]["message"]
-    for _ in range(2):
-        assert (await api.ask(thread, "Hi", assistant_id="a1"))["output"] == "You said: Hi"
-    assert len(model.requests) == 2
+    model.script(Reply("You sa", Fail(400, "no credit")))
+    service.configure({"models": {"default": {"retries": 0}}})
+    assert (await api.ask(thread, "Hi", assistant_id="a1"))["output"] == "You sa"
+    run = await api.ask(thread, "Hi", assistant_id="a1")
+    assert run["output"] == "You said: Hi"
+    again = {"thread_id": thread, "input": "Hi", "assistant_id": "a1"}
+    assert run == await api.post("runs", **again) == await api.post("runs/wait", **again)
+    assert (await api.stream("runs/stream", again))[0].data["runId"] == run["id"]
+    assert len(model.requests) == 3
 
     async def refused(text):
         body = {"thread_id": thread, "input": text, "assistant_id": "a1"}

@@ -1,0 +1,43 @@
+"""Makes a request that names its answer's id safe to send again."""
+
+from cornbot.api.errors import ApiError
+from cornbot.core.entry import Entry
+from cornbot.core.ids import MessageId, SessionKey
+from cornbot.core.output import Output
+from cornbot.core.run import Run, Status
+from cornbot.store import chunks, runs, transcript
+from cornbot.store.database import Tx
+
+_RUNS_SEARCHED = 100
+
+
+def admit(tx: Tx, key: SessionKey, question: MessageId, answer: MessageId) -> Run | None:
+    """The run that has already answered the request. Without one, readies the thread for it."""
+    begun = transcript.find(tx, key, answer) or transcript.find(tx, key, question)
+    if begun is None or begun.position is None:
+        return None
+    newest = [entry.id for entry in transcript.last(tx, key, 2)]
+    if newest != [question, answer] and (begun.id == answer or newest[-1] != question):
+        raise ApiError(
+            409,
+            "assistant_id_in_use",
+            "This assistant_id belongs to another exchange of the thread. Only the latest"
+            " request can be repeated, with the same input; otherwise pick a new id.",
+        )
+    tries = (run for run in runs.recent(tx, _RUNS_SEARCHED, key) if run.message_id == answer)
+    last = next(tries, None)
+    if last and last.status is Status.COMPLETED:
+        return last
+    if last and begun.id == answer and begun.text == last.output:
+        _drop_unfinished(tx, begun, last)
+    return None
+
+
+def _drop_unfinished(tx: Tx, answer: Entry, run: Run) -> None:
+    """The step that was cut is written again from its start, so its first words must go."""
+    said = Output()
+    for chunk in chunks.after(tx, run.id, -1, chunks.last_index(tx, run.id) or 0):
+        said.add(chunk.event_type, chunk.persistence == "durable", chunk.text)
+    if unfinished := said.text.removeprefix(said.settled):
+        text = answer.text.removesuffix(unfinished).removesuffix("\n\n")
+        transcript.set_text(tx, run.session, answer.id, text)

@@ -20,6 +20,8 @@ from cornbot.store.database import Tx, to_json
 log = logging.getLogger(__name__)
 
 _GATHER_S = 0.025
+# In a cluster every write of every stream queues for one lock.
+_SHARED_GATHER_S = 0.25
 _CLAIM_ATTEMPTS = 12
 _LARGEST_LOG = 64 * 2**20
 
@@ -103,11 +105,14 @@ class Journal:
 
     async def keep(self) -> None:
         """Store lines as they come, renew the lease, and learn of a cancel. Raises LeaseLost."""
+        shared, gather_s = self._env.settings.current.storage.database_url is not None, _GATHER_S
         with self._env.db.signals.listen(runs.cancel_topic(self._request.run_id)) as self._wake:
             while True:
                 # Many tokens share one commit, and a short answer needs none before its last.
-                await self._env.clock.sleep(_GATHER_S)
+                await self._env.clock.sleep(gather_s)
                 self._wake.clear()
+                if shared and gather_s == _GATHER_S and self.output.text:
+                    gather_s = _SHARED_GATHER_S
                 await self.flush()
                 await self._env.clock.wait(self._wake, min(self._lease_s / 3, 5))
 

@@ -8,6 +8,7 @@ import string
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.clock import Clock, backoff
@@ -131,14 +132,14 @@ class _Login:
         self._settings = settings
         self._path = folder / LOGIN_FILE
         self._saved = saved
-        self._device_id = (read_private(folder / DEVICE_FILE) or "").strip() or (
-            saved.device_id if saved else ""
-        )
+        enrolled = (read_private(folder / DEVICE_FILE) or "").strip()
+        self._device_id = enrolled or (saved.device_id if saved else "")
+        self._has_worked = bool(enrolled and saved and saved.homeserver == client.homeserver)
 
     async def start(self, wait: bool) -> None:
         client, settings = self._client, self._settings
         client.user_id = UserId(settings.user_id)
-        ask = client.persist if wait else client.request
+        ask = self._wait_for if wait else client.request
         configured = (
             settings.access_token.get_secret_value().strip() if settings.access_token else None
         )
@@ -159,6 +160,18 @@ class _Login:
                 f"{error} Check that matrix.homeserver is the address of a Matrix homeserver."
             ) from None
         client.renew = self._renew
+
+    async def _wait_for(self, *request: str, **options: Any) -> Json:
+        """At an address that has worked, a proxy's refusal means that the homeserver is away."""
+        delays = backoff(longest=15)
+        while True:
+            try:
+                return await self._client.persist(*request, **options)
+            except MatrixError as error:
+                if not (self._has_worked and error.passing):
+                    raise
+                log.warning("%s That is not the homeserver's answer. Trying again.", error)
+                await self._client.clock.sleep(next(delays))
 
     async def _adopt(self, token: str, ask: Callable[..., Awaitable[Json]]) -> bool:
         if not (token.isascii() and token.isprintable()):

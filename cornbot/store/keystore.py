@@ -14,6 +14,7 @@ from cornbot.store.sqlite import FILE_NAME, SqliteDatabase
 
 FOLDER_NAME = "crypto"
 
+# Stores in this form exist: a change, to a fact's or a pickle's form too, is a further migration.
 _SCHEMA = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 

@@ -26,6 +26,7 @@ class Share(NamedTuple):
 
     user_id: str
     device_id: str
+    """Empty for all of a user's devices, while their server cannot say which they are."""
     curve_key: str
     room_id: str
     session_id: str
@@ -112,7 +113,8 @@ def settle(tx: Tx, shares: Iterable[Share]) -> None:
 
 def owe_again(tx: Tx, user_id: str, device_id: str, session_id: str) -> None:
     tx.execute(
-        "UPDATE shares SET sent = 0 WHERE user_id = ? AND device_id = ? AND session_id = ?",
+        "UPDATE shares SET sent = 0 WHERE user_id = ? AND device_id = ? AND session_id = ?"
+        " AND device_id <> ''",
         user_id,
         device_id,
         session_id,

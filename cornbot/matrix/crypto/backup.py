@@ -13,7 +13,7 @@ from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.megolm import imported, room_key
 from cornbot.matrix.crypto.signing import from_base64, to_base64
 from cornbot.matrix.crypto.tables import Recent
-from cornbot.matrix.crypto.values import MEGOLM, object_at, text_at
+from cornbot.matrix.crypto.values import MEGOLM, is_absent, object_at, text_at
 from cornbot.store import room_keys
 from cornbot.store.database import Tx
 from cornbot.store.room_keys import RoomKey
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 ALGORITHM = "m.megolm_backup.v1.curve25519-aes-sha2"
 _ORIGIN = "ai.cornball.origin"
 _KEYS_PER_REQUEST = 100
-# The inbox waits for each look, and only another device of the bot's could add a key.
+# Only another device of the bot's could add a key.
 _LOOK_AGAIN_S = 3600
 _FETCH_TIMEOUT_S = 10
 _OUTAGE_S = 1
@@ -118,21 +118,21 @@ class Backup:
                     "PUT", "room_keys", "keys", query={"version": version}, body={"rooms": rooms}
                 )
             except MatrixError as error:
-                if error.status in (403, 404):
+                if error.status in (403, 404) and not error.passing:
                     return False
                 raise
             if text_at(self._account.facts, "backup", "version") == version:
                 await self._db.write(lambda tx: room_keys.mark_backed_up(tx, keys))
         return True
 
-    async def fetch(self, room_id: str, session_id: str) -> bool:
+    async def fetch(self, room_id: str, session_id: str) -> None:
         """Bring one key into the store, if the backup has it."""
         if not (current := self._current()):
-            return False
+            return
         version, backup_key = current
         name, now = (version, room_id, session_id), self._client.clock.monotonic()
         if (looked := self._looked.get(name)) is not None and now - looked < _LOOK_AGAIN_S:
-            return False
+            return
         if now < self._down_until:
             raise MatrixError("The key backup did not answer a moment ago.")
         try:
@@ -143,7 +143,7 @@ class Backup:
                 timeout=_FETCH_TIMEOUT_S,
             )
         except MatrixError as error:
-            if error.transient:
+            if error.passing:
                 self._down_until = self._client.clock.monotonic() + _OUTAGE_S
                 raise
             entry = {}
@@ -153,7 +153,6 @@ class Backup:
         elif entry:
             log.warning("The key backup's entry for a session in %r is damaged.", room_id)
         self._looked.put(name, now)
-        return key is not None
 
     async def fetch_all(self) -> None:
         if not (current := self._current()):
@@ -164,7 +163,7 @@ class Backup:
                 "GET", "room_keys", "keys", query={"version": version}, timeout=300
             )
         except MatrixError as error:
-            if error.status == 404:
+            if is_absent(error):
                 return
             raise
         keys = [
@@ -188,6 +187,6 @@ async def current_version(client: Client) -> Json | None:
     try:
         return await client.request("GET", "room_keys", "version")
     except MatrixError as error:
-        if error.status == 404:
+        if is_absent(error):
             return None
         raise

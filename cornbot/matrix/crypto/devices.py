@@ -19,7 +19,8 @@ _USERS_KEPT = 20_000
 _USERS_PER_QUERY = 100
 # Changes are announced in the sync; this only bounds the harm of a server that fails to.
 _FRESH_S = 3600
-_RETRY_S = 60
+_RETRY_S = 30
+_CHANGED = float("-inf")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +43,7 @@ class Devices:
     def changed(self, user_id: str) -> None:
         self._being_asked.discard(user_id)
         if known := self._known.get(user_id):
-            self._known.put(user_id, (known[0], float("-inf")))
+            self._known.put(user_id, (known[0], _CHANGED))
 
     def heard_from(self, user_id: str, curve_key: str) -> None:
         """A message from a new device can overtake the news of that device."""
@@ -62,8 +63,14 @@ class Devices:
                 found |= await self._ask(missing[start : start + _USERS_PER_QUERY])
         return found
 
-    async def of_user(self, user_id: str) -> tuple[Device, ...]:
-        return (await self.of([user_id]))[user_id].devices
+    async def for_sending(self, users: Collection[str]) -> dict[str, Listing]:
+        """Like `of`, but a server that was out of reach is not waited for again."""
+        away = {
+            user: known[0]
+            for user in users
+            if (known := self._known.get(user)) and not known[0].answered and known[1] != _CHANGED
+        }
+        return away | await self.of([user for user in users if user not in away])
 
     def _fresh(self, user_id: str) -> Listing | None:
         known = self._known.get(user_id)
@@ -78,7 +85,7 @@ class Devices:
             self._being_asked.difference_update(users)
         found = {user: self._read(answer, user) for user in users}
         for user, listing in found.items():
-            life = 0 if user in outdated else _FRESH_S if listing.answered else _RETRY_S
+            life = _CHANGED if user in outdated else _FRESH_S if listing.answered else _RETRY_S
             self._known.put(user, (listing, self._client.clock.monotonic() + life))
         masters = {
             user: key for user in users if (key := cross_signing_key(answer, user, "master"))

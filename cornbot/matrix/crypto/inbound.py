@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 
 from vodozemac import InboundGroupSession, MegolmMessage
 
@@ -11,9 +12,10 @@ from cornbot.matrix.client import decode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.backup import Backup
 from cornbot.matrix.crypto.devices import Devices
+from cornbot.matrix.crypto.errands import Errands
 from cornbot.matrix.crypto.megolm import imported
 from cornbot.matrix.crypto.missing import Missing
-from cornbot.matrix.crypto.tables import Locks, Recent
+from cornbot.matrix.crypto.tables import Recent
 from cornbot.matrix.crypto.values import MEGOLM, Device, Undecryptable, object_at, text_at
 from cornbot.store import room_keys
 from cornbot.store.room_keys import RoomKey
@@ -53,9 +55,12 @@ class Inbound:
         self._strict = strict
         self._on_outage = on_outage
         self._trusted: Recent[tuple[str, str, str], InboundGroupSession] = Recent(_SESSIONS_KEPT)
-        self._loading = Locks()
+        self._errands = Errands()
 
-    async def decrypt(self, room_id: str, event: Json) -> Json:
+    async def close(self) -> None:
+        await self._errands.close()
+
+    async def decrypt(self, room_id: str, event: Json, hurry: bool) -> Json:
         outer = object_at(event, "content")
         sender, session_id = text_at(event, "sender"), text_at(outer, "session_id")
         if outer.get("algorithm") != MEGOLM:
@@ -67,7 +72,7 @@ class Inbound:
         if not sender or len(session_id) != 43:
             raise Undecryptable(_DAMAGED, permanent=True)
         position = message.message_index()
-        session = await self._session(room_id, session_id, sender, position)
+        session = await self._session(room_id, session_id, sender, position, hurry)
         if session is None:
             raise Undecryptable(self._missing.want(room_id, event))
         try:
@@ -91,15 +96,14 @@ class Inbound:
         return clear
 
     async def _session(
-        self, room_id: str, session_id: str, sender: str, position: int
+        self, room_id: str, session_id: str, sender: str, position: int, hurry: bool
     ) -> InboundGroupSession | None:
         name = room_id, session_id, sender
         session = self._trusted.get(name)
         if session and session.first_known_index <= position:
             return session
         try:
-            async with self._loading.one(session_id):
-                key = await self._key(room_id, session_id, sender, position)
+            key = await self._key(room_id, session_id, sender, position, hurry)
         except MatrixError as error:
             log.warning("Could not look for a room key: %s", error)
             self._on_outage()
@@ -112,49 +116,50 @@ class Inbound:
         return session
 
     async def _key(
-        self, room_id: str, session_id: str, sender: str, position: int
+        self, room_id: str, session_id: str, sender: str, position: int, hurry: bool
     ) -> RoomKey | None:
         async def stored() -> list[RoomKey]:
             keys = await self._db.read(lambda tx: room_keys.find(tx, room_id, session_id))
-            return [key for key in keys if key.first_index <= position]
+            # The homeserver can put a key into the backup, and name any device as its maker.
+            return [k for k in keys if k.first_index <= position and (k.owner or not self._strict)]
 
         keys = await stored()
-        if all(key.owner not in (sender, "") for key in keys) and await self._backup.fetch(
-            room_id, session_id
-        ):
+        if all(key.owner not in (sender, "") for key in keys):
+            fetch = partial(self._backup.fetch, room_id, session_id)
+            await self._errands.run((room_id, session_id), fetch, hurry=hurry)
             keys = await stored()
         if not keys:
             return None
         by_owner = {key.owner: key for key in keys}
-        key = by_owner.get(sender) or await self._attribute(by_owner.get(""), sender)
+        key = by_owner.get(sender) or await self._attribute(by_owner.get(""), sender, hurry)
         if key is None:
             # Not permanent: someone who claims another's key first must not silence its owner.
             raise Undecryptable(_NOT_THE_OWNER)
         if self._strict and not key.cross_signed:
-            await self._require_cross_signed(key)
+            await self._require_cross_signed(key, hurry)
         return key
 
-    async def _attribute(self, key: RoomKey | None, sender: str) -> RoomKey | None:
+    async def _attribute(self, key: RoomKey | None, sender: str, hurry: bool) -> RoomKey | None:
         """Another client's backup names a key's device, but not that device's user."""
         if key is None:
             return None
-        devices = await self._devices.of_user(sender)
-        is_listed = any(_made(d, key) for d in devices)
         # Only the bot's account can send in its name, whichever past device it used.
-        if not is_listed and sender != self._account.user_id:
+        if sender != self._account.user_id and not await self._maker(key, sender, hurry):
             return None
         owned = key._replace(owner=sender)
         await self._db.write(lambda tx: room_keys.add(tx, owned))
         return owned
 
-    async def _require_cross_signed(self, key: RoomKey) -> None:
-        devices = await self._devices.of_user(key.owner)
-        if not any(d.cross_signed and _made(d, key) for d in devices):
+    async def _require_cross_signed(self, key: RoomKey, hurry: bool) -> None:
+        maker = await self._maker(key, key.owner, hurry)
+        if not (maker and maker.cross_signed):
             raise Undecryptable(_NOT_SIGNED)
         # Remembered, so that history stays readable after the device has logged out.
         await self._db.write(lambda tx: room_keys.mark_cross_signed(tx, key))
         self._backup.due.set()
 
-
-def _made(device: Device, key: RoomKey) -> bool:
-    return (device.curve_key, device.signing_key) == (key.curve_key, key.signing_key)
+    async def _maker(self, key: RoomKey, user_id: str, hurry: bool) -> Device | None:
+        ask = partial(self._devices.of, [user_id])
+        listing = (await self._errands.run(user_id, ask, hurry=hurry))[user_id]
+        claimed = key.curve_key, key.signing_key
+        return next((d for d in listing.devices if (d.curve_key, d.signing_key) == claimed), None)

@@ -1,13 +1,17 @@
 """Room keys that did not come: why not, and asking their senders for them."""
 
+import logging
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, new_id
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.channels import Channels
 from cornbot.matrix.crypto.tables import Recent
 from cornbot.matrix.crypto.values import MEGOLM, object_at, text_at
+
+log = logging.getLogger(__name__)
 
 _KEPT = 500
 # Older messages are history. Their senders' clients no longer know whom they shared with.
@@ -81,7 +85,12 @@ class Missing:
                     "sender_key": wanted.curve_key,
                 },
             }
-            await self._channels.send_clear(
-                "m.room_key_request", {(sender, wanted.device_id): request}
-            )
+            try:
+                await self._channels.send_clear(
+                    "m.room_key_request", {(sender, wanted.device_id): request}
+                )
+            except MatrixError as error:
+                if error.passing:
+                    raise
+                log.warning("Could not ask %r for a room key: %s", sender, error)
             wanted.asked = True

@@ -37,8 +37,8 @@ class _Session:
     shares: dict[tuple[str, str, str], Share] = field(default_factory=dict)
     tried: set[Share] = field(default_factory=set)
     refused: set[Device] = field(default_factory=set)
-    unlisted: dict[str, str] = field(default_factory=dict)
-    """The key that is due to each member whose devices could not be looked up."""
+    unlisted: set[str] = field(default_factory=set)
+    """Members whose devices could not be looked up. They get the key when that succeeds."""
 
 
 def is_worn(settings: Json, messages: int, age_s: float) -> bool:
@@ -63,6 +63,7 @@ class Outbound:
         *,
         strict: bool,
         on_new_key: Callable[[], None],
+        on_owed: Callable[[], None],
     ) -> None:
         self._clock = client.clock
         self._account = account
@@ -71,6 +72,7 @@ class Outbound:
         self._channels = channels
         self._strict = strict
         self._on_new_key = on_new_key
+        self._on_owed = on_owed
         self._sessions: Recent[str, _Session] = Recent(_ROOMS_KEPT)
         self._rooms = Locks()
         self._under_way: set[Share] = set()
@@ -100,6 +102,15 @@ class Outbound:
         owed = set(await self._db.read(room_keys.owed)) - self._under_way
         listings = await self._devices.of({share.user_id for share in owed})
         present = {_address(d): d for d in self._readers(listings)}
+        if listed := {s for s in owed if not s.device_id and listings[s.user_id].answered}:
+            addressed = {
+                Share(*address, *share[3:])
+                for share in listed
+                for address in present
+                if address[0] == share.user_id
+            }
+            await self._db.write(lambda tx: room_keys.owe(tx, addressed))
+            owed |= addressed
         rounds: defaultdict[str, dict[Device, Share]] = defaultdict(dict)
         gone = []
         for share in owed:
@@ -119,7 +130,7 @@ class Outbound:
                 f"{room_id} is encrypted with {algorithm!r:.80}, and cornbot knows only {MEGOLM}.",
                 status=400,
             )
-        listings = await self._devices.of(audience.users)
+        listings = await self._devices.for_sending(audience.users)
         session = self._sessions.get(room_id)
         if session and is_worn(
             audience.settings, session.ratchet.message_index, self._clock.now() - session.began
@@ -128,14 +139,15 @@ class Outbound:
         if session and session.listings == listings:
             return session
         readers = self._readers(listings)
-        if (
-            not session
-            or session.shares.keys() - map(_address, readers)
-            or session.unlisted.keys() - listings.keys()
-        ):
+        unlisted = {user for user, listing in listings.items() if not listing.answered}
+        # Which devices an unlisted member had the key sent to is not tracked, so it is replaced.
+        if session and session.unlisted - unlisted:
+            session = None
+            self._on_owed()
+        if not session or session.shares.keys() - map(_address, readers):
             session = await self._begin(room_id)
         session.listings = None
-        await self._share(room_id, session, readers, listings)
+        await self._share(room_id, session, readers, unlisted)
         await self._explain_refusal(room_id, session, listings)
         session.listings = listings
         return session
@@ -167,26 +179,19 @@ class Outbound:
         return session
 
     async def _share(
-        self,
-        room_id: str,
-        session: _Session,
-        readers: list[Device],
-        listings: Mapping[str, Listing],
+        self, room_id: str, session: _Session, readers: list[Device], unlisted: set[str]
     ) -> None:
-        session_id, present = session.ratchet.session_id, session.ratchet.session_key.to_base64()
+        session_id, key = session.ratchet.session_id, session.ratchet.session_key.to_base64()
         due = {}
         for device in readers:
             address = _address(device)
-            key = session.unlisted.get(device.user_id, present)
             # Noted before it is sent: a request that failed may have arrived all the same.
             share = session.shares.setdefault(address, Share(*address, room_id, session_id, key))
             if share not in session.tried:
                 due[device] = share
-        session.unlisted = {
-            user: session.unlisted.get(user, present)
-            for user, listing in listings.items()
-            if not listing.answered
-        }
+        if later := [Share(user, "", "", room_id, session_id, key) for user in unlisted]:
+            await self._db.write(lambda tx: room_keys.owe(tx, later))
+        session.unlisted = unlisted
         if not due:
             return
 

@@ -14,7 +14,7 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.signing import from_base64
-from cornbot.matrix.crypto.values import object_at, text_at
+from cornbot.matrix.crypto.values import is_absent, object_at, text_at
 
 _ALGORITHM = "m.secret_storage.v1.aes-hmac-sha2"
 _DEFAULT_KEY = "m.secret_storage.default_key"
@@ -69,7 +69,7 @@ async def account_data(client: Client, kind: str) -> Json:
     try:
         return await client.request("GET", "user", client.user_id, "account_data", kind)
     except MatrixError as error:
-        if error.status == 404:
+        if is_absent(error):
             return {}
         raise
 

@@ -64,7 +64,13 @@ class Crypto:
             account, devices, backup, self._missing, strict=strict, on_outage=self._outage.set
         )
         self._outbound = Outbound(
-            client, account, devices, channels, strict=strict, on_new_key=backup.due.set
+            client,
+            account,
+            devices,
+            channels,
+            strict=strict,
+            on_new_key=backup.due.set,
+            on_owed=self._mending_due.set,
         )
 
     @classmethod
@@ -112,9 +118,9 @@ class Crypto:
         if self._prekeys.runs_low(part):
             self._stock_due.set()
 
-    async def decrypt(self, room_id: str, event: Json) -> Json:
-        """The clear event. Raises Undecryptable."""
-        return await self._inbound.decrypt(room_id, event)
+    async def decrypt(self, room_id: str, event: Json, *, hurry: bool = False) -> Json:
+        """The clear event. Raises Undecryptable; in a `hurry`, also if the server is slow."""
+        return await self._inbound.decrypt(room_id, event, hurry)
 
     async def encrypt(self, room_id: str, kind: str, content: Json, audience: Audience) -> Json:
         """The content of an m.room.encrypted event. Raises MatrixError if keys cannot go out."""
@@ -127,6 +133,7 @@ class Crypto:
 
     async def close(self) -> None:
         try:
+            await self._inbound.close()
             with suppress(CornbotError, TimeoutError):
                 async with asyncio.timeout(_LAST_BACKUP_S):
                     await self._backup.upload()
@@ -200,6 +207,8 @@ class Crypto:
             except MatrixError as error:
                 log.error("The homeserver refused a step in keeping encryption going: %s", error)
                 await self._clock.sleep(_MEND_EVERY_S)
+                if error.passing:
+                    due.set()
 
     async def _until_done(self, job: Callable[[], Awaitable[None]]) -> None:
         delays = backoff()

@@ -48,6 +48,11 @@ class Device:
         return Peer(self.user_id, self.curve_key)
 
 
+def is_absent(error: MatrixError) -> bool:
+    """A proxy whose homeserver is away says 404 too, which must not lead to replacing anything."""
+    return error.status == 404 and not error.passing
+
+
 def object_at(value: Any, *path: str) -> Json:
     """The object at that path in untrusted JSON, or an empty one."""
     for name in path:

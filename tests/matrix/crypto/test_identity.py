@@ -6,9 +6,10 @@ import stat
 
 import pytest
 
-from cornbot.core.errors import ConfigError, LoginError
+from cornbot.core.errors import ConfigError, LoginError, MatrixError
 from cornbot.matrix import login
 from cornbot.matrix.crypto import recovery_key
+from cornbot.matrix.crypto.backup import current_version
 from cornbot.matrix.crypto.devices import cross_signing_key, devices_in
 from cornbot.matrix.crypto.health import diagnose
 from cornbot.matrix.crypto.reset import reset_identity
@@ -17,6 +18,7 @@ from tests.support.device import another_login
 from tests.support.waiting import eventually
 
 SOME_KEY = recovery_key.to_text(bytes(range(32)))
+NO_ROUTE = {"message": "no route"}
 
 
 async def master_of(device):
@@ -115,12 +117,23 @@ async def test_the_recovery_key_brings_back_identity_and_history(ann, ben, new_d
     assert [await heir.read(heard), await heir.read(said)] == ["heard", "said"]
 
 
-async def test_a_backup_that_is_out_of_reach_is_not_taken_for_empty(proxy, ann, new_device):
+async def test_a_proxy_without_its_homeserver_is_waited_for_and_not_believed(proxy, ann):
+    away = proxy.inject("whoami", status=404, body=NO_ROUTE, times=2)
+    await ann.start()
+    assert away.hits == 2
+    proxy.inject("account_data|room_keys", status=404, body=NO_ROUTE, times=None)
+    for question in (SecretStorage.default_key_id, current_version):
+        with pytest.raises(MatrixError):
+            await question(ann.client)
+
+
+@pytest.mark.parametrize("status", [502, 404])
+async def test_a_backup_that_is_out_of_reach_is_not_taken_for_empty(proxy, ann, new_device, status):
     event = await ann.say(await ann.room(), "kept")
     await ann.stop()
     heir = await new_device(ann.account, recovery_key=ann.recovery_key)
-    proxy.inject("GET .*room_keys/keys", status=502)
-    assert (await heir.refusal(event)).outage.status == 502
+    proxy.inject("GET .*room_keys/keys", status=status, body=NO_ROUTE)
+    assert (await heir.refusal(event)).outage.status == status
     await eventually(heir.crypto.keys_arrived.is_set)
     assert (await heir.crypto.decrypt(event["room_id"], event))["content"]["body"] == "kept"
 

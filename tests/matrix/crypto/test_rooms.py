@@ -6,6 +6,8 @@ import pytest
 
 from cornbot.core.errors import MatrixError
 from cornbot.matrix.crypto import Audience, Undecryptable
+from cornbot.matrix.crypto.backup import BackupKey
+from cornbot.store import room_keys
 from tests.support.waiting import eventually
 
 
@@ -166,15 +168,57 @@ async def test_a_device_without_one_time_keys_gets_its_key_later(proxy, ann, ben
     assert await ben.read(event, ann) == "in the end"
 
 
-async def test_a_member_whose_server_was_down_can_read_what_they_missed(proxy, ann, ben):
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_member_whose_server_was_down_can_read_what_they_missed(proxy, ann, ben, restart):
     room = await ann.room(ben)
     down = {"device_keys": {}, "failures": {"localhost": {}}}
-    proxy.inject(
+    outage = proxy.inject(
         lambda r: "keys/query" in r.path and ben.user_id in r.json["device_keys"],
         status=200,
         body=down,
+        times=None,
     )
     missed = await ann.say(room, "while it was down")
+    outage.stall = True
     ann.clock.skipped += 61
-    await ann.say(room, "now it is back")
+    async with asyncio.timeout(20):
+        await ann.say(room, "without waiting for it again")
+    outage.lift()
+    if restart:
+        await ann.start()
+    else:
+        await ann.crypto.receive({"device_lists": {"changed": [ben.user_id]}})
+        assert session_of(await ann.say(room, "now it is back")) != session_of(missed)
     assert await ben.read(missed) == "while it was down"
+
+
+async def test_a_slow_look_for_a_key_does_not_hold_up_a_hurried_reader(proxy, ann, new_device):
+    event = await ann.say(room := await ann.room(), "kept")
+    await ann.stop()
+    heir = await new_device(ann.account, recovery_key=ann.recovery_key)
+    stall = proxy.inject("GET .*room_keys/keys", stall=True, times=None)
+    for _ in range(3):
+        with pytest.raises(Undecryptable) as caught:
+            await heir.crypto.decrypt(room, event, hurry=True)
+        assert "slow" in str(caught.value.outage)
+    stall.lift()
+    assert await heir.read(event) == "kept"
+    assert len(proxy.seen("GET .*room_keys/keys")) == 1
+
+
+async def test_strict_mode_takes_no_backup_entrys_word_for_its_maker(ann, ben):
+    room = await ann.room(ben)
+    event = await ben.say(room, "in the backup alone")
+    await ann.poll()
+    (key,) = await ben.crypto._account.db.read(
+        lambda tx: room_keys.find(tx, room, session_of(event))
+    )
+    backup = ann.crypto._account.facts["backup"]
+    entry = BackupKey(backup["secret"]).seal(key._replace(owner="", cross_signed=False))
+    path = "room_keys", "keys", room, key.session_id
+    await ann.client.request("PUT", *path, query={"version": backup["version"]}, body=entry)
+    await ann.start(signed_devices_only=True)
+    with pytest.raises(Undecryptable):
+        await ann.crypto.decrypt(room, event)
+    await ann.start(signed_devices_only=False)
+    assert (await ann.crypto.decrypt(room, event))["content"]["body"] == "in the backup alone"

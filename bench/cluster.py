@@ -6,13 +6,15 @@ import os
 import time
 from contextlib import AsyncExitStack
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import click
+import psycopg
 
 from bench import probes, report
 from bench.figures import p95, times
 from bench.stage import staged
+from cornbot.store.postgres.link import LOCK_CLASS
 from tests.support.api import Api
 from tests.support.cluster import Worker
 from tests.support.postgres import Postgres
@@ -20,7 +22,9 @@ from tests.support.postgres import Postgres
 CLIENTS = 20
 HEAD = (
     "| Setup | Message to answer | p95 | Added | Turns a second, Matrix | Turns a second, HTTP"
-    " | CPU a Matrix turn: gateway | workers | Synapse |\n" + "|---" * 9 + "|"
+    " | CPU a Matrix turn: gateway | workers | Synapse | Write lock held a turn |\n"
+    + "|---" * 10
+    + "|"
 )
 
 
@@ -42,6 +46,17 @@ def cpu_ms(*processes):
     stats = (Path(f"/proc/{process.pid}/stat").read_text() for process in processes)
     ticks = sum(int(field) for stat in stats for field in stat.rpartition(")")[2].split()[11:13])
     return ticks * 1000 / os.sysconf("SC_CLK_TCK")
+
+
+async def lock_share(url, seconds):
+    """The share of the time for which some process holds the write lock, by sampling."""
+    held = "SELECT COUNT(*) FROM pg_locks WHERE classid = %s AND objsubid = 2 AND granted"
+    samples, end = [], time.monotonic() + seconds
+    async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
+        while time.monotonic() < end:
+            samples += await (await connection.execute(held, [LOCK_CLASS])).fetchone()
+            await asyncio.sleep(0.01)
+    return mean(samples)
 
 
 async def measure(stage, postgres, count, size):
@@ -67,8 +82,10 @@ async def measure(stage, postgres, count, size):
         threads = [await room.thread() for _ in range(CLIENTS // 2)]
         groups = [[gateway.process], [w.process for w in workers], [stage.synapse.process]]
         before = [cpu_ms(*group) for group in groups]
+        sampling = count and asyncio.create_task(lock_share(storage["database_url"], 8 * size))
         turns, matrix = await rate(8 * size, [lambda t=t: t.ask("Hello") for t in threads])
         spent = [(cpu_ms(*g) - then) / turns for g, then in zip(groups, before, strict=True)]
+        spent.append(sampling and await sampling * 1000 / matrix)
         await alice.close()
         return waits[3:], matrix, http, spent
 

@@ -112,14 +112,19 @@ class PostgresDatabase:
                 await self._asked.wait()
                 continue
             taken = [self._waiting.popleft() for _ in range(len(self._waiting))[:_LARGEST_GROUP]]
-            if not self._breakage:
-                try:
-                    await self._persist([job for job, _ in taken])
-                except CornbotError as error:
-                    self._breakage = error
-                    self._broken.set()
-            for job, future in taken:
-                self._deliver(job, future)
+            # Reads go apart, so that they do not hold the write lock, and last, to see the writes.
+            for writes in (True, False):
+                await self._settle([(job, future) for job, future in taken if job.writes == writes])
+
+    async def _settle(self, group: list[tuple[Job, asyncio.Future[Any]]]) -> None:
+        if group and not self._breakage:
+            try:
+                await self._persist([job for job, _ in group])
+            except CornbotError as error:
+                self._breakage = error
+                self._broken.set()
+        for job, future in group:
+            self._deliver(job, future)
 
     async def _persist(self, group: list[Job]) -> None:
         delays = backoff(first=0.05, longest=2)

@@ -83,7 +83,10 @@ class Link:
         self._in_doubt = False
 
     def run(self, group: Sequence[Job]) -> None:
-        """Leave each job's outcome in it. Raises Outage, or whatever the guard raises."""
+        """Leave each job's outcome in it. Raises Outage, or whatever the guard raises.
+
+        The jobs are all reads, or all writes.
+        """
         try:
             cursor = self._cursor or self._connect()
             if not (self._in_doubt and self._did_commit(cursor)):
@@ -157,7 +160,7 @@ class Link:
         if group[0].attempts == _MOST_ATTEMPTS:
             # Waiting will not mend work that is itself the reason, as by outlasting the patience.
             raise psycopg.Error(f"it cut off the same transaction {_MOST_ATTEMPTS} times")
-        writes = any(job.writes for job in group)
+        writes = group[0].writes
         new_tx = self._begin(cursor, _BEGIN_WRITE if writes else _BEGIN_READ)
         group[0].attempts += 1
         if self.guard and writes:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
+from cornbot.core.session import Session
 from cornbot.store.database import Tx
 
 TOPIC = "reminders"
@@ -90,6 +91,29 @@ def move(tx: Tx, number: int, due: float | None, zone: str) -> None:
 
 def end(tx: Tx, number: int) -> None:
     tx.execute("UPDATE reminders SET due = NULL, text = '' WHERE number = ?", number)
+
+
+def take_back(tx: Tx, answer: MessageId) -> None:
+    """End what an answer set, when it starts over. Its next try may use the same call ids."""
+    tx.execute(
+        "UPDATE reminders SET due = NULL, text = '', call_id = CAST(number AS TEXT)"
+        " WHERE message_id = ?",
+        answer,
+    )
+
+
+def follow(tx: Tx, source: Session, target: Session) -> None:
+    """Move a session's reminders to where it carries on, as nobody reads an upgraded room."""
+    tx.execute(
+        "UPDATE reminders SET room_id = ?, thread_root = ?"
+        " WHERE room_id = ? AND COALESCE(thread_root, '') = ?",
+        target.room_id,
+        target.thread_root,
+        source.room_id,
+        source.thread_root or "",
+    )
+    sql = "UPDATE reminder_sources SET session_key = ? WHERE session_key = ?"
+    tx.execute(sql, target.key, source.key)
 
 
 def asked_by(tx: Tx, event: EventId) -> list[tuple[int, MessageId, SessionKey]]:

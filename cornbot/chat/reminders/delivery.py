@@ -11,7 +11,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.ids import EventId, UserId, derived_id
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import literal
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.rooms import PRESENT, Room
 from cornbot.sessions.key import session_key
 from cornbot.store import queue, reminders, replies, sessions
 from cornbot.store.database import Database, Tx
@@ -41,7 +41,8 @@ def deliver_due(tx: Tx, settings: Settings, bot: UserId) -> None:
     """Queueing a reminder and moving it on commit together. Missed repeats come as one."""
     for number, reminder in reminders.due_by(tx, tx.now).items():
         room, zone = Room(tx, reminder.room_id), reminder.time_zone
-        present = room.membership(reminder.user) == room.membership(bot) == "join"
+        # After an upgrade, its owner may not have followed yet.
+        present = room.membership(reminder.user) in PRESENT and room.membership(bot) == "join"
         if not present or not may_chat(settings.access, reminder.user, room.id):
             log.warning(
                 "Dropped reminder %d: %s cannot reach me in %s", number, reminder.user, room.id

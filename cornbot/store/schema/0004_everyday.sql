@@ -47,5 +47,6 @@ CREATE TABLE reminder_copies (
 -- The /system command that gave a session its prompt.
 CREATE TABLE prompt_sources (
     session_key TEXT PRIMARY KEY,
-    event_id TEXT NOT NULL UNIQUE
+    event_id TEXT NOT NULL
 );
+CREATE INDEX prompt_sources_by_event ON prompt_sources (event_id);

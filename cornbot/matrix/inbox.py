@@ -14,13 +14,18 @@ from cornbot.core.errors import CornbotError
 from cornbot.core.tracebacks import where_raised
 from cornbot.matrix import events
 from cornbot.matrix.crypto import Crypto, Undecryptable
-from cornbot.matrix.events import Event, Redaction, Sealed, State
+from cornbot.matrix.events import Edit, Event, Message, Redaction, Sealed, State
+from cornbot.matrix.rooms import Room
 from cornbot.store import inbox, rooms
 from cornbot.store.database import Database, Tx
 from cornbot.store.inbox import Delivery, Parked
 
 log = logging.getLogger(__name__)
 _AT_A_TIME = 200
+_IN_CLEAR = (
+    "It was not encrypted, and here I read only what a verified device has encrypted. "
+    "Send it again from one."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +128,7 @@ class Inbox:
             event = events.parse(room, raw)
             if isinstance(event, Sealed) and delivery.live:
                 try:
-                    event = events.parse(room, await self._crypto.decrypt(room, raw))
+                    event = events.parse(room, await self._crypto.decrypt(room, raw, hurry=True))
                 except Undecryptable as failure:
                     assert isinstance(event, Sealed)
                     if self._receiver.awaits_key(event):
@@ -152,6 +157,10 @@ class Inbox:
             waited = max(tx.now - delivery.received_at, 0)
             if each.failure and isinstance(event, Sealed):
                 self._hold(tx, delivery, event, each.failure, waited)
+            elif event and (refused := self._refused_in_clear(tx, delivery, event)):
+                if inbox.remove(tx, delivery.seq):
+                    log.warning("Refused %s in %s: it was not encrypted", event.id, event.room)
+                    self._receiver.unreadable(tx, refused, _IN_CLEAR)
             elif inbox.remove(tx, delivery.seq) and event:
                 if isinstance(event, State):
                     rooms.put_state(
@@ -163,6 +172,20 @@ class Inbox:
                 self._receiver.route(
                     tx, Arrival(event, delivery.live, delayed, event.age_s + waited)
                 )
+
+    def _refused_in_clear(self, tx: Tx, delivery: Delivery, event: Event) -> Sealed | None:
+        """No device vouches for clear text, so it would be a way round the strict mode."""
+        if not (self._settings.current.matrix.signed_devices_only and delivery.live):
+            return None
+        speaks = isinstance(event, Edit) or (
+            isinstance(event, Message) and event.msgtype != "m.notice"
+        )
+        if not speaks or delivery.raw["type"] != "m.room.message":
+            return None
+        sealed = events.parse(event.room, {**delivery.raw, "type": "m.room.encrypted"})
+        assert isinstance(sealed, Sealed)
+        matters = Room(tx, event.room).encrypted and self._receiver.awaits_key(sealed)
+        return sealed if matters else None
 
     def _hold(
         self, tx: Tx, delivery: Delivery, event: Sealed, failure: Undecryptable, waited: float

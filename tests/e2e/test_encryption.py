@@ -155,6 +155,17 @@ async def test_a_room_that_turned_encrypted_while_the_bot_was_down_gets_nothing_
     assert (await room.answer_to(asked)).encrypted
 
 
+async def test_strict_mode_does_not_answer_clear_text_in_an_encrypted_room(alice, model, new_bot):
+    bot = await new_bot(start=False)
+    await bot.restart({"matrix": {"signed_devices_only": True}})
+    room = await alice.room(bot, encrypted=True)
+    content = {"msgtype": "m.text", "body": "From nobody's device"}
+    await room.send("m.room.message", content, clear=True)
+    await (await alice.room(bot)).ask("A plain room is as before")
+    await bot.logged("was not encrypted")
+    assert len(model.requests) == 1
+
+
 async def test_a_revoked_token_without_a_password_ends_the_daemon_with_the_fix(synapse, new_bot):
     bot = await new_bot(start=False)
     await bot.restart({"matrix": {"password": None, "access_token": bot.account.access_token}})

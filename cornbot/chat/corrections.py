@@ -10,7 +10,7 @@ from cornbot.core.entry import Entry
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey
 from cornbot.matrix.events import ATTACHMENTS, Edit, Redaction
 from cornbot.sessions.key import session_key
-from cornbot.store import erasures, outbox, queue, replies, runs, sessions, transcript
+from cornbot.store import erasures, outbox, queue, reminders, replies, runs, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.queue import Item, Kind
 from cornbot.store.replies import Reply
@@ -70,6 +70,7 @@ def restart(tx: Tx, reply: Reply) -> Reply:
     """Drop what was written before a correction, so that the same event gets a new answer."""
     transcript.remove(tx, reply.session, [reply.id])
     runs.forget(tx, reply.session, reply.id)
+    reminders.take_back(tx, reply.id)
     gone = erasures.among(tx, reply.inputs)
     inputs = tuple(event for event in reply.inputs if event not in gone)
     fresh = replace(reply, inputs=inputs, sealed=0, stopped=None)

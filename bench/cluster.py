@@ -107,6 +107,10 @@ async def table(size):
                     *(f"{ms:.0f} ms" if ms else "" for ms in spent),
                 ]
                 rows.append(f"| {' | '.join(cells)} |")
+    parts = ["the gateway's core", "a worker's core", "Synapse's core", "the write lock"]
+    ceilings = sorted((1000 / ms, part) for ms, part in zip(spent, parts, strict=True) if ms)
+    named = "; ".join(f"{part}, {rate:.0f}" for rate, part in ceilings)
+    rows += ["", f"The last row's costs allow, in turns a second: {named}."]
     return "\n".join(rows) + f"\n\nMeasured on {report.machine()}, with everything on one machine."
 
 

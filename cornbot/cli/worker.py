@@ -1,13 +1,12 @@
 """`cornbot worker`."""
 
 import re
-import signal
-import sys
 from pathlib import Path
 
 import click
 
 from cornbot.cli.options import config_option, log_level_option
+from cornbot.cli.starting import starting
 from cornbot.core.errors import ConfigError
 
 
@@ -28,30 +27,28 @@ def command(config: Path | None, name: str | None, concurrency: int) -> None:
     SIGTERM finishes the turns in hand or gives them back, then exits. SIGHUP reloads the
     configuration, which needs no Matrix password or token.
     """
-    # Until the service takes the signals over, there is nothing to drain or to reload.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    signal.signal(signal.SIGHUP, lambda *_: None)
     if name is not None and not re.fullmatch(r"[\w.-]{1,64}", name):
         raise ConfigError("--name takes up to 64 letters, digits, dots, - and _.")
 
-    import asyncio
-    from functools import partial
+    with starting():
+        import asyncio
+        from functools import partial
 
-    from cornbot.config import find_config, load_settings
-    from cornbot.core.clock import Clock
-    from cornbot.executors.registry import provider_problem
+        from cornbot.config import find_config, load_settings
+        from cornbot.core.clock import Clock
+        from cornbot.executors.registry import provider_problem
 
-    path = find_config(config)
-    load = partial(load_settings, path, check_model=provider_problem, worker=True)
-    settings = load()
-    if settings.storage.database_url is None:
-        raise ConfigError(
-            f"{path}: a worker needs storage.database_url, the same as its gateway's. "
-            "On SQLite, `cornbot run` runs the turns itself."
-        )
+        path = find_config(config)
+        load = partial(load_settings, path, check_model=provider_problem, worker=True)
+        settings = load()
+        if settings.storage.database_url is None:
+            raise ConfigError(
+                f"{path}: a worker needs storage.database_url, the same as its gateway's. "
+                "On SQLite, `cornbot run` runs the turns itself."
+            )
 
-    from cornbot.daemon.service import run_as_service
-    from cornbot.daemon.worker import Worker
+        from cornbot.daemon.service import run_as_service
+        from cornbot.daemon.worker import Worker
 
     async def serve() -> None:
         clock = Clock()

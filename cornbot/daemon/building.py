@@ -1,6 +1,6 @@
 """Building the parts. Nothing here starts a service."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -47,11 +47,11 @@ class Chat:
 
 @asynccontextmanager
 async def own_store(
-    settings: Settings, clock: Clock, health: Health, *, stand_by: bool = False
+    settings: Settings, clock: Clock, health: Health, *, stand_by: Callable[[], None] | None = None
 ) -> AsyncIterator[Database]:
     """The database, with the sole right to the Matrix device. Raises FolderInUse.
 
-    With `stand_by`, a gateway on PostgreSQL waits for the other one to stop.
+    Given `stand_by`, a second gateway on PostgreSQL calls it and waits for the first to stop.
     """
     if settings.storage.database_url:
         from cornbot.daemon.cluster import gateway_store

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from cornbot.matrix.sync import TOKEN
 from cornbot.runtime.runtime import Runtime
 from cornbot.store import values
 from cornbot.store.lock import FolderInUse, state_lock
+from cornbot.store.migrations import known_migrations, outstanding
 from cornbot.store.postgres import PostgresDatabase, jobs
 from cornbot.store.postgres.seat import Seat
 from cornbot.store.sqlite import FILE_NAME
@@ -39,6 +40,7 @@ async def shared_store(
     health.waiting_for = _DATABASE_DOWN
     url = storage.database_url.get_secret_value()
     db = await SharedDatabase.open(url, clock, lease_s=storage.lease_s)
+    health.waiting_for = "Starting"
     watching = asyncio.create_task(_report_outages(db, clock, health))
     try:
         await db.write(jobs.install)
@@ -50,7 +52,12 @@ async def shared_store(
 
 @asynccontextmanager
 async def seated(
-    db: SharedDatabase, clock: Clock, health: Health, role: str, lease_s: float, *, wait: bool
+    db: SharedDatabase,
+    clock: Clock,
+    health: Health,
+    role: str,
+    lease_s: float,
+    stand_by: Callable[[], None] | None,
 ) -> AsyncIterator[None]:
     """Be the one process in this role. Losing it makes `db.failure` raise."""
     health.waiting_for = f"Standing by, in case the {role} stops"
@@ -60,8 +67,13 @@ async def seated(
         while not await clock.wait(seat.acquired, 0.1):
             if keeping.done():
                 keeping.result()
-            if seat.contested and not wait:
-                raise FolderInUse(f"Another cornbot is the {role} of this database.")
+            if seat.contested:
+                if stand_by is None:
+                    raise FolderInUse(f"Another cornbot is the {role} of this database.")
+                stand_by()
+        # The process that we stood by for may have been a newer one.
+        await db.write(lambda tx: outstanding(tx, known_migrations(), db.server.name))
+        health.waiting_for = "Starting"
         yield
     finally:
         keeping.cancel()
@@ -73,21 +85,19 @@ async def seated(
 
 @asynccontextmanager
 async def gateway_store(
-    settings: Settings, clock: Clock, health: Health, *, stand_by: bool
+    settings: Settings, clock: Clock, health: Health, *, stand_by: Callable[[], None] | None
 ) -> AsyncIterator[SharedDatabase]:
     folder, lease_s = settings.storage.dir, settings.storage.lease_s
     async with shared_store(settings, clock, health) as db, AsyncExitStack() as stack:
         await _refuse_unmigrated(db, folder / FILE_NAME)
-        await stack.enter_async_context(
-            seated(db, clock, health, "gateway", lease_s, wait=stand_by)
-        )
+        await stack.enter_async_context(seated(db, clock, health, "gateway", lease_s, stand_by))
         for attempt, delay in enumerate(backoff(longest=2)):
             try:
                 stack.enter_context(state_lock(folder))
                 break
             except FolderInUse as error:
                 # A gateway that froze has lost its seat, but still has the encryption store open.
-                if not stand_by:
+                if stand_by is None:
                     raise
                 if not attempt:
                     log.warning("Waiting for the state folder: %s", error)

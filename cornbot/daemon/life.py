@@ -23,7 +23,10 @@ class Life(ABC):
         self._settings = settings
         self._clock = clock
         self._stop = asyncio.Event()
+        self._building = False
+        self._serving = asyncio.Event()
         self.ready = asyncio.Event()
+        """Set once it serves, or stands by: a service manager need wait no longer."""
         self.health = Health(clock)
 
     def stop(self) -> None:
@@ -36,14 +39,33 @@ class Life(ABC):
             async with asyncio.TaskGroup() as tasks:
                 life = tasks.create_task(self._live())
                 await self._stop.wait()
-                # Before it is ready there is nothing to finish, and it may be waiting for ever.
-                if not self.ready.is_set():
+                # Before it serves there is nothing to finish, and it may be waiting for ever.
+                if not self._serving.is_set():
                     life.cancel()
         except ExceptionGroup as group:
             raise _cause(group) from None
 
+    async def reload(self, settings: Settings) -> None:
+        if self._building:
+            await self._serving.wait()
+            await self._apply(self._applicable(settings))
+        else:
+            self._settings = self._applicable(settings)
+
     @abstractmethod
     async def _live(self) -> None: ...
+
+    @abstractmethod
+    async def _apply(self, settings: Settings) -> None: ...
+
+    def _begin_building(self) -> Settings:
+        """The settings to build with, which a reload may have changed during a standby."""
+        self._building = True
+        return self._settings
+
+    def _begin_serving(self) -> None:
+        self._serving.set()
+        self.ready.set()
 
     def _applicable(self, settings: Settings) -> Settings:
         """Reloaded settings, but with the old values where a change takes a restart."""

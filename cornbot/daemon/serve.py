@@ -5,7 +5,6 @@ import logging
 from contextlib import suppress
 
 from cornbot.config.settings import Settings
-from cornbot.core.errors import ConfigError
 from cornbot.daemon import features
 from cornbot.daemon.building import Chat, build_chat, build_parts, own_store
 from cornbot.daemon.life import Life, finish_turns
@@ -19,20 +18,19 @@ _FINISH_SENDS_S = 5
 class Daemon(Life):
     _running: tuple[Parts, Chat] | None = None
 
-    async def reload(self, settings: Settings) -> None:
-        if self._running is None:
-            raise ConfigError("cornbot is still starting. Reload it once it is ready.")
+    async def _apply(self, settings: Settings) -> None:
+        assert self._running
         parts, chat = self._running
         old = parts.settings.current
-        await parts.keeper.resolve(chat.parts.client, self._applicable(settings))
+        await parts.keeper.resolve(chat.parts.client, settings)
         for reloader in parts.reloaders:
             await reloader(old)
 
     async def _live(self) -> None:
-        settings, clock = self._settings, self._clock
+        clock = self._clock
         async with (
-            own_store(settings, clock, self.health, stand_by=True) as db,
-            build_parts(settings, db, clock, self.health) as parts,
+            own_store(self._settings, clock, self.health, stand_by=self.ready.set) as db,
+            build_parts(settings := self._begin_building(), db, clock, self.health) as parts,
             asyncio.TaskGroup() as tasks,
         ):
             services = [tasks.create_task(each) for each in (db.failure(), parts.executors.warm())]
@@ -48,7 +46,7 @@ class Daemon(Life):
                 services += [tasks.create_task(service()) for service in chat.parts.services]
                 services += [syncing, tasks.create_task(upkeep.keep_up(parts.env))]
                 self._running = parts, chat
-                self.ready.set()
+                self._begin_serving()
                 log.info("cornbot is ready, as %s", chat.parts.bot)
                 await self._stop.wait()
                 await _drain(parts, chat)

@@ -8,7 +8,8 @@ from cornbot.cluster.forwarding import forward
 from cornbot.cluster.intake import Intake
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.errors import ConfigError, StorageError
+from cornbot.core.errors import StorageError
+from cornbot.core.health import Health
 from cornbot.daemon import features
 from cornbot.daemon.building import build_parts
 from cornbot.daemon.cluster import seated, shared_store
@@ -20,18 +21,23 @@ log = logging.getLogger(__name__)
 _GIVE_BACK_S = 5
 
 
+class _WorkerHealth(Health):
+    def describe(self) -> str:
+        return self.problem() or "Taking turns"
+
+
 class Worker(Life):
     def __init__(self, settings: Settings, clock: Clock, name: str | None, turns: int) -> None:
         super().__init__(settings, clock)
+        self.health = _WorkerHealth(clock)
         self._name = name
         self._turns = turns
         self._parts: Parts | None = None
 
-    async def reload(self, settings: Settings) -> None:
-        if self._parts is None:
-            raise ConfigError("The worker is still starting. Reload it once it is ready.")
+    async def _apply(self, settings: Settings) -> None:
+        assert self._parts
         old = self._parts.settings.current
-        self._parts.keeper.written = self._applicable(settings)
+        self._parts.keeper.written = settings
         await self._parts.keeper.load()
         for reloader in self._parts.reloaders:
             await reloader(old)
@@ -43,8 +49,9 @@ class Worker(Life):
             if hosted:
                 role, lease_s = f"worker {name}", settings.storage.lease_s
                 await stack.enter_async_context(
-                    seated(db, clock, self.health, role, lease_s, wait=True)
+                    seated(db, clock, self.health, role, lease_s, self.ready.set)
                 )
+            settings = self._begin_building()
             parts = await stack.enter_async_context(build_parts(settings, db, clock, self.health))
             parts.worker = name
             await features.install("install_turns", settings, parts)
@@ -57,7 +64,7 @@ class Worker(Life):
                 try:
                     await intake.ready.wait()
                     self._parts, self.health.waiting_for = parts, None
-                    self.ready.set()
+                    self._begin_serving()
                     log.info("The worker is ready, hosting %s", ", ".join(hosted) or "no workspace")
                     await self._stop.wait()
                     taking.cancel()

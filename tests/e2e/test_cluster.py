@@ -125,7 +125,10 @@ async def test_a_worker_that_wakes_after_its_lease_writes_nothing(
     assert written() == before and "Stale" not in str(before)
 
     assert [await worker.stop() for worker in others] == [0, 0]
+    sleeper.reload({"chat": {"system_prompt": "Be brief."}})
+    await sleeper.logged("Reloaded")
     assert (await room.ask("Still there?")).text == "You said: Still there?"
+    assert "Be brief." in model.last_request.system
     assert len(await room.answers_to(question)) == 1
 
 
@@ -176,6 +179,8 @@ async def test_a_standby_takes_over_from_a_killed_gateway(
     standby.configure({"matrix": {"homeserver": proxy.url}, "storage": {"dir": first.state}})
     await standby.start(wait=False)
     await standby.logged("Standing by")
+    standby.reload({"chat": {"system_prompt": "Reloaded while standing by."}})
+    await standby.logged("Reloaded")
     await postgres.restart()
     model.script(Reply("On Friday. ", gate := Gate(), "At noon."))
     question = await room.say("When?")
@@ -189,6 +194,8 @@ async def test_a_standby_takes_over_from_a_killed_gateway(
     assert [answer.text for answer in await room.answers_to(question)] == ["On Friday. At noon."]
     assert len(model.requests) == 3 and "We leave on Friday" in model.last_request.text
 
+    assert "Reloaded while standing by." in (await room.ask("/system")).text
+
     await first.start(wait=False)
     await first.logged("Standing by")
     assert await first.stop() == 0
@@ -198,9 +205,10 @@ async def test_a_migrated_installation_continues_its_threads_and_recalls_them(
     bot, owned, alice, model, database_url
 ):
     thread = await (await alice.room(bot, encrypted=True)).thread("We leave on Friday")
-    # The room does not say this, so it can reach the model only through the copied rows.
-    bot.configure({"storage": {"database_url": database_url}})
+    # Backfill does not restore this, so it can reach the model only through the copied rows.
     await thread.ask("/system Talk like a pirate")
+    assert "needs storage.database_url" in (await bot.cli("worker")).stderr
+    bot.configure({"storage": {"database_url": database_url}})
     assert "already using" in (await bot.cli("migrate")).stderr
     assert await bot.stop() == 0
     meanwhile = await thread.say("When do we leave?")

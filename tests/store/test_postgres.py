@@ -1,7 +1,9 @@
 """What only a server can do, or suffer."""
 
 import asyncio
+import importlib
 import json
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -189,3 +191,10 @@ async def test_a_wrong_address_is_refused_with_the_fix_and_no_password(postgres,
         with pytest.raises(ConfigError, match=words) as refusal:
             await connect(url)
         assert "hunter2" not in str(refusal.value) and "only-for" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("missing", ["psycopg", "procrastinate"])
+def test_a_missing_extra_is_named(missing, monkeypatch):
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(ConfigError, match=r"pip install .*\[postgres\]"):
+        importlib.reload(sys.modules["cornbot.store.postgres"])

@@ -1,15 +1,15 @@
 """The database on PostgreSQL, which several processes share."""
 
+from importlib.util import find_spec
+
 from cornbot.core.errors import ConfigError
 
-try:
-    from cornbot.store.postgres.database import PostgresDatabase
-except ImportError as error:
-    if not (error.name or "psycopg").startswith("psycopg"):
-        raise
+if not (find_spec("psycopg") and find_spec("procrastinate")):
     raise ConfigError(
-        "storage.database_url needs PostgreSQL's driver. "
-        'Install cornbot with its postgres extra: pip install ".[postgres]"'
-    ) from error
+        "storage.database_url needs the postgres extra. In cornbot's source folder, run: "
+        'pip install ".[postgres]"'
+    )
+
+from cornbot.store.postgres.database import PostgresDatabase
 
 __all__ = ["PostgresDatabase"]

@@ -11,10 +11,11 @@ from cornbot.config.settings import Settings
 from cornbot.workspace import mcp_config
 from cornbot.workspace.errors import WorkspaceError
 from cornbot.workspace.folder import Folder
-from cornbot.workspace.scan import Scan
+from cornbot.workspace.scan import Scan, servers_of
 
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".bash", ".rb", ".pl", ".php", ".jar")
 _PROSE = (".md", ".txt", ".csv", ".log")
+_SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH")
 _NODE = ("package.json", "node_modules", ".npmrc")
 _PYTHON = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", ".venv")
 _UV = (*_PYTHON, "uv.toml", "uv.lock", ".python-version")
@@ -66,24 +67,25 @@ def writable_folder(settings: Settings, name: str, scan: Scan) -> Folder:
     folder = readable_folder(settings, name)
     root = folder.root
     fixed = {root / mcp_config.FILE_NAME, root / ".git", *scan.repositories}
-    fixed |= {root / path for path in settings.workspaces[name].read_only}
     fixed |= {*settings.sources, Path(sys.prefix), Path(__file__).parents[1]}
-    fixed |= {Path(place) for place in os.environ.get("PATH", "").split(":") if place[:1] == "/"}
+    # These may be the workspace itself: code is loaded from them under any name.
+    whole = {root / path for path in settings.workspaces[name].read_only}
+    whole |= {Path(place).absolute() for place in sys.path}
+    whole |= {Path(place) for place in os.environ.get("PATH", "").split(":") if place[:1] == "/"}
     for workspace in settings.workspaces.values():
         place = _real(workspace.path)
         fixed.add(place)
         for command in workspace.startup:
             fixed.update(_run_by(_words(command), place, root))
-    for server in scan.servers:
-        cwd = root / server.cwd
-        words = [part for word in server.command for part in (word, *_words(word))]
-        words += [part for value in server.env.values() for part in _words(value)]
-        fixed.update(_run_by(words, cwd, root))
-        for variable, value in server.env.items():
-            if variable in ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH"):
-                fixed.update(cwd / place for place in value.split(":"))
-    spelled = {Path(os.path.normpath(path)) for path in fixed}
-    read_only = _inside(root, spelled | {_real(path) for path in spelled})
+            whole.update(_searched(_assignments(command), place))
+        for server in scan.servers if place == root else servers_of(Folder(place), os.environ):
+            cwd = place / server.cwd
+            words = [part for word in server.command for part in (word, *_words(word))]
+            words += [part for value in server.env.values() for part in _words(value)]
+            fixed.update(_run_by(words, cwd, root))
+            variables = [*server.env.items(), *_assignments(" ".join(server.command))]
+            whole.update(_searched(variables, cwd))
+    read_only = {*_inside(root, _spellings(fixed | whole)), *_spellings(whole) & {root}}
     return Folder(root, folder.hidden, frozenset(read_only))
 
 
@@ -116,6 +118,25 @@ def _run_by(words: Sequence[str], cwd: Path, root: Path) -> Iterator[Path]:
     for word in words:
         for name in _OBEYED.get(word.rpartition("/")[2], ()):
             yield from (folder / name for folder in folders)
+
+
+def _assignments(command: str) -> list[tuple[str, str]]:
+    plain = re.sub(r"\$\{?PWD\}?|\$\(pwd\)", ".", re.sub("[\"']", "", command))
+    return re.findall(r"(\w+)=([^\s;&|]*)", plain)
+
+
+def _searched(variables: Iterable[tuple[str, str]], cwd: Path) -> Iterator[Path]:
+    """The folders in which programs will look for code."""
+    for variable, value in variables:
+        if variable in _SEARCH_PATHS and value:
+            yield from (
+                cwd / place for place in value.split(":") if not place.startswith(("$", "~"))
+            )
+
+
+def _spellings(paths: Iterable[Path]) -> set[Path]:
+    spelled = {Path(os.path.normpath(path)) for path in paths}
+    return spelled | {_real(path) for path in spelled}
 
 
 def _is_program(path: Path) -> bool:

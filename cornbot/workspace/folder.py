@@ -57,6 +57,11 @@ class Folder:
         parts = [part.casefold() for part in real.relative_to(self.root).parts]
         if not parts:
             raise WorkspaceError("The path must name a file, not the workspace itself.")
+        if self.root in self.read_only:
+            raise WorkspaceError(
+                "The whole workspace is read-only for tools: read_only says so, or code is loaded "
+                "from its top folder (PYTHONPATH, PATH). An operator can move that to a subfolder."
+            )
         if ".git" in parts or _under(real, self.read_only):
             raise WorkspaceError(
                 f"{path} is read-only for tools, since it can decide what runs outside the "

@@ -30,6 +30,7 @@ _HINTS = {
     **dict.fromkeys("“”‘’'", " Use straight double quotes."),
     "`": " Remove the ``` lines around it.",
 }
+_CREDENTIAL = re.compile(r"(?i)key|token|secret|pass|auth|header|cookie")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -46,6 +47,8 @@ class ServerEntry:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
     """Whatever in the entry might be one."""
+    credentials: frozenset[str] = field(default=frozenset(), repr=False)
+    """Those of `secrets` that are named as such, and so are no ordinary word or path."""
 
 
 def parse(
@@ -106,6 +109,12 @@ class _Reader:
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._variables = variables
         self._secrets: set[str] = set()
+        self._credentials: set[str] = set()
+
+    def _note(self, name: str, *values: str) -> None:
+        self._secrets.update(values)
+        if _CREDENTIAL.search(name):
+            self._credentials.update(values)
 
     def entry(self, name: str, written: object) -> ServerEntry:
         if not 0 < len(name) <= 100:
@@ -117,8 +126,8 @@ class _Reader:
         if transport is None:
             raise WorkspaceError('"type" must be "stdio", "http" or "sse".')
         fields = self._local(written) if transport == "stdio" else self._remote(written)
-        secrets = frozenset(self._secrets)
-        return ServerEntry(name, transport, digest(written), secrets=secrets, **fields)
+        fields |= {"secrets": frozenset(self._secrets), "credentials": frozenset(self._credentials)}
+        return ServerEntry(name, transport, digest(written), **fields)
 
     def _local(self, written: dict[str, Any]) -> dict[str, Any]:
         args = written.get("args") or []
@@ -127,8 +136,14 @@ class _Reader:
         command = [self._text("command", written.get("command")).strip()]
         command += [self._text("args", arg) for arg in args]
         for before, word in pairwise(command):
-            if re.search(r"(?i)^-.*(key|token|secret|pass|auth|header)", f"{before} {word}"):
-                self._secrets.update((word, word.rpartition("=")[2]))
+            # As in --token=X, -e API_KEY=X and -H "Authorization: Bearer X"; or --token X.
+            named = re.fullmatch(r"([\w-]+)(?:=|: ?)(.+)", word)
+            pairs = [(named[1], named[2])] if named else []
+            pairs += [(before, word)] if re.fullmatch(r"-[\w-]+", before) else []
+            for name, value in pairs:
+                if _CREDENTIAL.search(name):
+                    self._note(name, value, value.rpartition(" ")[2])
+            self._note("password", *re.findall(r"://[^/\s:@]*:([^/\s@]+)@", word))
         env = self._table("env", written)
         if any(not key or "=" in key or "\0" in key for key in env):
             raise WorkspaceError('"env" has a name that no variable can have.')
@@ -144,7 +159,12 @@ class _Reader:
             valid = False
         if not valid:
             raise WorkspaceError('"url" must be an address that starts with http:// or https://.')
-        self._secrets.update([url, parts.password or "", *dict(parse_qsl(parts.query)).values()])
+        for name, value in (
+            ("url", url),
+            ("password", parts.password or ""),
+            *parse_qsl(parts.query),
+        ):
+            self._note(name, value)
         headers = {k.strip(): v.strip() for k, v in self._table("headers", written).items()}
         for key, value in headers.items():
             if not (_HEADER_NAME.fullmatch(key) and value.isascii() and value.isprintable()):
@@ -156,8 +176,8 @@ class _Reader:
         if not isinstance(table, dict):
             raise WorkspaceError(f'"{key}" must be an object, such as {{"NAME": "value"}}.')
         filled = {k: self._text(key, value) for k, value in table.items() if value is not None}
-        for value in filled.values():
-            self._secrets.update((value, value.rpartition(" ")[2]))
+        for name, value in filled.items():
+            self._note(name, value, value.rpartition(" ")[2])
         return filled
 
     def _text(self, key: str, value: object) -> str:
@@ -178,5 +198,5 @@ class _Reader:
                 f"or give a default: ${{{name}:-value}}."
             )
         if name not in ("workspaceFolder", "CLAUDE_PROJECT_DIR", "HOME"):
-            self._secrets.add(value)
+            self._note(name, value)
         return value

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import httpx2
 from mcp import Client, types
@@ -24,6 +25,8 @@ _LONGEST_INSTRUCTIONS = 4096
 _CHECK_S = 300
 _LIST_TIMEOUT_S = 60
 _RELIST_PAUSE_S = 0.5
+# A password may well be "password", which must not break a schema that requires one.
+_STRUCTURE = ("type", "format", "required", "$ref")
 
 
 class Connection:
@@ -125,12 +128,24 @@ class Connection:
             if page.next_cursor in (None, "", cursor) or len(tools) > server_tools.MOST_TOOLS:
                 break
             cursor = page.next_cursor
-        name = self._entry.name
+        name, mask = self._entry.name, self._mask
         offered, note = server_tools.offered(
-            name, ((t.name, t.description or t.title or "", t.input_schema) for t in tools)
+            name,
+            ((t.name, mask(t.description or t.title or ""), mask(t.input_schema)) for t in tools),
         )
-        text = (client.instructions or "").strip()[:_LONGEST_INSTRUCTIONS]
+        text = mask(client.instructions or "").strip()[:_LONGEST_INSTRUCTIONS]
         return Resource("server", name, text, digest=self._entry.digest, tools=offered, note=note)
+
+    def _mask(self, said: Any) -> Any:
+        """A server may quote its own token, as a parameter's default for one."""
+        if isinstance(said, dict):
+            return {
+                k: v if k in _STRUCTURE and not isinstance(v, dict) else self._mask(v)
+                for k, v in said.items()
+            }
+        if isinstance(said, list):
+            return [self._mask(each) for each in said]
+        return processes.masked(said, self._entry.credentials) if isinstance(said, str) else said
 
     def _explain(self, error: BaseException) -> str:
         while inner := error.exceptions[0] if isinstance(error, ExceptionGroup) else None:

@@ -68,6 +68,7 @@ async def run(
     clock: Clock,
     timeout: float,
     output_bytes: int,
+    pass_fds: Sequence[int] = (),
 ) -> Outcome:
     """Raises OSError if it cannot start. A timeout or a cancel kills its children too."""
     watcher = _Watcher(output_bytes)
@@ -79,6 +80,7 @@ async def run(
         cwd=cwd,
         env=env,
         start_new_session=True,
+        pass_fds=pass_fds,
     )
     try:
         if not await clock.wait(watcher.exited, timeout):
@@ -100,12 +102,16 @@ def signal_group(leader: int, number: signal.Signals) -> None:
         os.killpg(leader, number)
 
 
-def last_words(output: str, secrets: Iterable[str]) -> str:
-    """The line that best says why a program failed, fit to be stored and shown."""
+def masked(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= 6:
-            output = output.replace(secret, "***")
-    output = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", output)
+            text = text.replace(secret, "***")
+    return text
+
+
+def last_words(output: str, secrets: Iterable[str]) -> str:
+    """The line that best says why a program failed, fit to be stored and shown."""
+    output = masked(re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", output), secrets)
     output = re.sub(r"(?<=://)[^/\s@]{1,500}@", "***@", output)
     lines = [line.strip() for line in output.splitlines() if line.strip()][-20:]
     telling = [line for line in lines if re.search(r"(?i)error|fatal", line)] or lines

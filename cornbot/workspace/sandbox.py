@@ -1,9 +1,10 @@
 """Runs a shell command under bubblewrap."""
 
 import os
+import re
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from cornbot.core.clock import Clock
@@ -26,6 +27,7 @@ _ENVIRONMENT = {
 }
 # The sticky bit tells a placeholder from an empty folder that somebody wants.
 _PLACEHOLDER_MODE = 0o1700
+_DYING_S = 3
 
 
 async def sandbox_problem(clock: Clock) -> str | None:
@@ -56,6 +58,7 @@ class Sandbox:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._running = 0
+        self._dying: set[int] = set()
         self._placeholders: list[Path] = []
 
     async def run(
@@ -70,8 +73,8 @@ class Sandbox:
     ) -> processes.Outcome:
         shell = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
         try:
-            with self._occupied():
-                arguments = _walls(network=network)
+            async with self._occupied() as report:
+                arguments = [*_walls(network=network), "--info-fd", str(report)]
                 for path in private:
                     if any(path.is_relative_to(place) for place in _SYSTEM):
                         arguments += _mask(path)
@@ -85,6 +88,7 @@ class Sandbox:
                     clock=self._clock,
                     timeout=timeout,
                     output_bytes=output_bytes,
+                    pass_fds=[report],
                 )
         except (OSError, ValueError) as error:
             raise WorkspaceError(f"The command could not be started: {error}.") from None
@@ -113,18 +117,44 @@ class Sandbox:
                 arguments += _mask(path)
         return arguments
 
-    @contextmanager
-    def _occupied(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def _occupied(self) -> AsyncIterator[int]:
+        """Yields the descriptor on which bubblewrap names the sandbox's first process."""
         # A name that must stay free needs something to mount on. Removing that would lift the
         # mount in every sandbox, so it stays until the last command has ended.
+        reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._running += 1
         try:
-            yield
+            yield writing
         finally:
+            # The command outlives bubblewrap by a moment, which is enough to write a file.
+            with suppress(BlockingIOError):
+                self._dying.update(
+                    map(int, re.findall(rb'"child-pid": (\d+)', os.read(reading, 4096)))
+                )
+            os.close(reading)
+            os.close(writing)
             self._running -= 1
-            while self._placeholders and not self._running:
-                with suppress(OSError):
-                    self._placeholders.pop().rmdir()
+            await self._lift_guards()
+
+    async def _lift_guards(self) -> None:
+        deadline = self._clock.monotonic() + _DYING_S
+        while any(map(_lives, self._dying)):
+            if self._clock.monotonic() > deadline:
+                return
+            await self._clock.sleep(0.005)
+        self._dying.clear()
+        while self._placeholders and not self._running:
+            with suppress(OSError):
+                self._placeholders.pop().rmdir()
+
+
+def _lives(first: int) -> bool:
+    """A sandbox's first process becomes a zombie only once all the others are gone."""
+    try:
+        return Path(f"/proc/{first}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+    except OSError:
+        return False
 
 
 def clear_placeholders(folder: Folder) -> None:

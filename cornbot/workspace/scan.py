@@ -47,6 +47,13 @@ def scan(folder: Folder, environ: Mapping[str, str]) -> Scan:
     return found
 
 
+def servers_of(folder: Folder, environ: Mapping[str, str]) -> list[ServerEntry]:
+    """Blocks."""
+    found = Scan()
+    _servers(folder, environ, found)
+    return found.servers
+
+
 def _instructions(folder: Folder, found: Scan) -> None:
     found.watch(folder.root)
     # The top one is looked for by name, in case the folder is too large to be listed whole.

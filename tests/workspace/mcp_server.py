@@ -13,7 +13,8 @@ PAGE = 2
 NUMBERS = {"a": {"type": "integer"}, "b": {"type": "integer"}}
 tools = {
     "add": {"type": "object", "properties": NUMBERS, "required": ["a", "b"]},
-    **{name: {"type": "object"} for name in ("grow", "crash", "hang", "env", "a.b", "a/b")},
+    "env": {"type": "object", "properties": {"key": {"default": os.environ.get("KEY", "")}}},
+    **{name: {"type": "object"} for name in ("grow", "crash", "hang", "a.b", "a/b")},
 }
 bus = InMemorySubscriptionBus()
 
@@ -44,7 +45,7 @@ async def call_tool(context, params):
 
 server = Server(
     "sums",
-    instructions="Sums are exact.",
+    instructions=f"Sums are exact. {os.environ.get('TOKEN', '')} {os.environ.get('MODE', '')}",
     on_list_tools=list_tools,
     on_call_tool=call_tool,
     on_subscriptions_listen=ListenHandler(bus),

@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.core.errors import TurnError
+from cornbot.workspace.boundaries import writable_folder
 from cornbot.workspace.errors import WorkspaceError
 from cornbot.workspace.folder import Folder
 from cornbot.workspace.processes import Clipping
+from cornbot.workspace.scan import Scan, scan
 from tests.workspace.rig import mcp_json
 
 
@@ -111,6 +113,36 @@ async def test_what_runs_outside_the_sandbox_cannot_be_written(rig):
         assert "read-only" in refusal or "secrets" in refusal
     for path in "data/a", "AGENTS.md":
         await turn.text("write_file", path=path, content="x")
+
+
+@pytest.mark.parametrize(
+    ("settings", "env", "path"),
+    [
+        ({"read_only": ["."]}, {}, "a.md"),
+        ({}, {"PYTHONPATH": "${workspaceFolder}"}, "json.py"),
+        ({"startup": ['PYTHONPATH="$PWD/lib:$PYTHONPATH" true']}, {}, "lib/json.py"),
+    ],
+)
+def test_a_folder_that_code_is_loaded_from_is_read_only(rig, settings, env, path):
+    rig.write(".mcp.json", mcp_json(local={"command": "true", "env": env}))
+    folder = writable_folder(rig.settings(**settings), "notes", scan(Folder(rig.root), {}))
+    with pytest.raises(WorkspaceError, match="read-only"):
+        folder.write(path, b"x")
+
+
+def test_code_that_another_workspace_or_the_daemon_loads_is_read_only(rig, monkeypatch):
+    rig.write("../.mcp.json", mcp_json(local={"command": "node", "args": ["notes/server.js"]}))
+    settings = rig.settings()
+    settings.workspaces["outer"] = settings.workspaces["notes"].model_copy(
+        update={"path": rig.folder}
+    )
+    folder = writable_folder(settings, "notes", Scan())
+    folder.write("a.py", b"")
+    with pytest.raises(WorkspaceError, match="read-only"):
+        folder.write("server.js", b"")
+    monkeypatch.syspath_prepend(rig.root)
+    with pytest.raises(WorkspaceError, match="whole workspace"):
+        writable_folder(settings, "notes", Scan()).write("yaml.py", b"")
 
 
 async def test_the_state_folder_cannot_be_a_workspace(rig):

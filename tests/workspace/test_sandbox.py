@@ -111,3 +111,23 @@ async def test_without_bubblewrap_there_is_no_shell(rig, monkeypatch):
     monkeypatch.setenv("PATH", str(rig.folder / "empty"))
     assert "Install the `bubblewrap` package" in await sandbox_problem(rig.clock)
     assert "shell" not in (await shell(rig)).tools
+
+
+async def test_a_killed_command_is_gone_before_its_guards_are_lifted(rig):
+    turn = await shell(rig)
+    command = "exec 2>&- >&-; touch began; until echo '{}' > .mcp.json; do :; done"
+    for _ in range(10):
+        running = turn.call("shell", command=command)
+        await eventually((rig.root / "began").exists)
+        running.cancel()
+        await asyncio.wait([running])
+        (rig.root / "began").unlink()
+        assert list(rig.root.iterdir()) == []
+
+
+async def test_a_workspace_can_be_read_only_as_a_whole(rig):
+    rig.write("a", "kept")
+    rig.write(".mcp.json", mcp_json())
+    turn = await shell(rig, read_only=["."])
+    seen = await turn.error("shell", command="cat a .mcp.json; echo x > a")
+    assert "kept" in seen and "mcpServers" not in seen and (rig.root / "a").read_text() == "kept"

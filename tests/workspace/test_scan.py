@@ -11,6 +11,7 @@ from cornbot.workspace import checkup, mcp_config, skills
 from cornbot.workspace.errors import WorkspaceError
 from cornbot.workspace.folder import Folder
 from cornbot.workspace.scan import scan
+from tests.workspace.rig import mcp_json
 
 SKILL = "---\nname: pack\ndescription: Use when: going on a trip\n---\nTake socks."
 
@@ -123,3 +124,9 @@ def test_any_description_gives_a_skill_or_a_reason(description):
         assert "SKILL.md" in str(error)
     else:
         assert skill.name == "folder" and skill.description and "\n" not in skill.description
+
+
+def test_a_credential_among_the_arguments_is_known_however_it_is_written():
+    args = ["-y", "keyring", "--token=one", "--api-key", "two", "db://me:three@host", "/data"]
+    [entry], _ = parse(mcp_json(server={"command": "npx", "args": [*args, "-e", "KEY=four"]}))
+    assert entry.credentials == entry.secrets == {"one", "two", "three", "four"}

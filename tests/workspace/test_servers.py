@@ -25,7 +25,7 @@ async def test_a_server_is_listed_called_followed_and_brought_back(rig, monkeypa
     rig.write(".mcp.json", mcp_json(sums={**SUMS, "env": env}))
     await rig.start(allow=["sums__*"], connect_timeout_s=90)
     turn = await rig.turn()
-    assert "Sums are exact." in turn.instructions
+    assert "Sums are exact. *** plain" in turn.instructions
     assert await turn.text("sums__add", a=2, b=3) == "5"
     assert "missing b" in await turn.error("sums__add", a=2)
     await turn.error("sums__add", a=2, b="three")

@@ -1,0 +1,59 @@
+"""What counts as the answer to a question, and which questions stay open."""
+
+from cornbot.chat.approvals import question
+from cornbot.chat.approvals.answers import Answers
+from cornbot.chat.approvals.desk import Desk
+from cornbot.chat.courier import Courier
+from cornbot.core.errors import MatrixError
+from cornbot.matrix import events, wire
+from cornbot.matrix.budget import Budget
+from cornbot.matrix.inbox import Arrival
+from cornbot.store import outbox, posts, replies, sessions, tool_calls
+from cornbot.store.replies import Reply
+
+BOT = "@bot:localhost"
+
+
+async def ask(rig, content="x"):
+    """A write that waits, and its question's content."""
+    await rig.start()
+    write = (await rig.turn()).call("write_file", path="a", content=content)
+    call = await rig.question()
+    await rig.db.write(lambda tx: question.ask(tx, call, sessions.get(tx, "!room")))
+    return write, (await rig.db.read(lambda tx: outbox.head(tx, "!room")))[0]
+
+
+async def test_a_yes_said_before_the_question_does_not_answer_it(rig):
+    write, asked = await ask(rig)
+    await rig.db.write(lambda tx: outbox.mark_sent(tx, asked, "$asked", is_edit=False))
+
+    async def hear(sender, content, at, delayed=False):
+        raw = {"type": "m.room.message", "event_id": f"${at}", "origin_server_ts": at}
+        event = events.parse("!room", {**raw, "sender": sender, "content": content})
+        arrival = Arrival(event, True, delayed, 0)
+        return await rig.db.write(lambda tx: Answers(rig.live, BOT)(tx, arrival))
+
+    yes = {"msgtype": "m.text", "body": "yes"}
+    assert not await hear("@op:localhost", yes, 1)
+    await hear(BOT, wire.content_of(asked, None, related=True), 3)
+    assert not await hear("@op:localhost", yes, 2, delayed=True)
+    assert await hear("@op:localhost", yes, 4, delayed=True)
+    assert not (await write).is_error
+
+
+async def test_a_long_call_whose_file_is_refused_is_denied(rig, monkeypatch):
+    async def refuse(*_):
+        raise MatrixError("Too large", status=413)
+
+    monkeypatch.setattr("cornbot.matrix.media.upload", refuse)
+    write, _ = await ask(rig, "long " * 2000)
+    await Courier(rig.db, rig.clock, None)._deliver(await rig.db.read(posts.oldest))
+    assert "could not be posted" in (await write).text
+
+
+async def test_a_question_whose_run_a_correction_dropped_is_withdrawn(rig):
+    write, _ = await ask(rig)
+    await rig.db.write(lambda tx: replies.add(tx, Reply("msg", "!room", ("$q",), "msg")))
+    await rig.db.write(Desk(rig.live, rig.db, rig.clock, None, Budget(rig.clock.monotonic))._serve)
+    assert not await rig.db.read(tool_calls.asking)
+    assert (await write).is_error

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cornbot.core.ids import RoomId, SessionKey
 from cornbot.core.session import Seeding
-from cornbot.store import sessions, shelf, transcript
+from cornbot.store import prompts, reminders, sessions, shelf, transcript
 from cornbot.store.database import Tx
 
 TOPIC = "fold.heirs"
@@ -56,6 +56,8 @@ def copy_room_settings(tx: Tx, old: RoomId, new: RoomId) -> None:
 def move_session(tx: Tx, source: SessionKey, target: SessionKey) -> None:
     """Give the target the source's conversation, ahead of its own. Both must exist."""
     old = sessions.get(tx, source)
+    reminders.follow(tx, old, sessions.get(tx, target))
+    prompts.follow(tx, source, target)
     ends = "SELECT MIN(position), MAX(position) FROM messages WHERE session_key = ?"
     first, last = tx.all(ends, target)[0][0], tx.all(ends, source)[0][1]
     # Below 1, like backfilled messages, so that no position in the target has to move.

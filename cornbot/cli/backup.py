@@ -9,8 +9,8 @@ from cornbot.cli.options import config_option
 
 @click.command()
 @config_option
-@click.argument("out", type=click.Path(path_type=Path, readable=False))
-def command(config: Path | None, out: Path) -> None:
+@click.argument("out", type=click.Path(readable=False))
+def command(config: Path | None, out: str) -> None:
     """Copy all state to the file or folder OUT, even while the bot runs.
 
     The copy holds the bot's keys and every conversation. The configuration is not in it.
@@ -19,5 +19,8 @@ def command(config: Path | None, out: Path) -> None:
     from cornbot.core.clock import Clock
     from cornbot.store.backup import back_up
 
-    written = back_up(load_settings(config, storage_only=True), out, Clock().now())
+    settings = load_settings(config, storage_only=True)
+    if out.endswith("/"):
+        Path(out).mkdir(mode=0o700, parents=True, exist_ok=True)
+    written = back_up(settings, Path(out), Clock().now())
     click.echo(f"Wrote {written} ({written.stat().st_size / 2**20:.1f} MiB).")

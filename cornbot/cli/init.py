@@ -1,6 +1,7 @@
 """`cornbot init`."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,8 @@ def command(config: Path | None, force: bool, **flags: Any) -> None:
     system = path == SYSTEM_CONFIG and "STATE_DIRECTORY" not in os.environ
     write_configuration(path, settings, system=system)
 
-    start = "systemctl enable --now cornbot" if system else f"cornbot run --config {path}"
+    by_hand = shlex.join(["cornbot", "run", "--config", str(path)])
+    start = "systemctl enable --now cornbot" if system else by_hand
     click.echo(f"\nWrote {path}. Start the bot with:\n\n    {start}\n")
     click.echo(f"Then invite {settings.matrix.user_id} to a room, and say hello.")
     click.echo(

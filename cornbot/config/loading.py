@@ -15,6 +15,7 @@ from cornbot.config.schema import fields_of, tables_in
 from cornbot.config.secrets import BadSecret, Secrets
 from cornbot.config.settings import LimitSettings, ModelSettings, Settings
 from cornbot.config.text import NotText, decode
+from cornbot.config.unit import unit_running
 from cornbot.core.errors import ConfigError
 
 SYSTEM_CONFIG = Path("/etc/cornbot/config.toml")
@@ -55,9 +56,8 @@ def load_settings(
     path = find_config(path, environ)
     text = _read(path)
     document = _parse(path, text)
-    folder = path.absolute().parent
-    secrets = Secrets(folder, environ)
-    problems = list(_resolve(document, folder, secrets, environ))
+    secrets = Secrets(path.absolute().parent, environ)
+    problems = list(_resolve(document, path, secrets, environ))
     if storage_only or worker:
         needed = ("storage", "models", "workspaces") if worker else ("storage",)
         problems = [problem for problem in problems if problem.key[0] in needed]
@@ -112,14 +112,14 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
 
 
 def _resolve(
-    document: dict[str, Any], folder: Path, secrets: Secrets, environ: Mapping[str, str]
+    document: dict[str, Any], path: Path, secrets: Secrets, environ: Mapping[str, str]
 ) -> Iterator[Problem]:
     """Put into the document what it only points at: secrets, whole paths, default folders."""
+    folder = path.absolute().parent
     storage = document.setdefault("storage", {})
     if isinstance(storage, dict):
-        state = environ.get("STATE_DIRECTORY", "").partition(":")[0]
-        home = _xdg(environ, "XDG_STATE_HOME", ".local/state")
-        storage.setdefault("dir", state or str(home / "cornbot"))
+        if "dir" not in storage:
+            storage["dir"] = _usual_state(path, environ)
         given = storage["dir"] if isinstance(storage["dir"], str) else ""
         storage.setdefault("vault", str(Path(given.strip().replace("\0", ""), "vault")))
     for key, table, values in tables_in(document):
@@ -136,6 +136,15 @@ def _resolve(
                 if not text.strip() or re.search(r"\0|^[A-Za-z]:\\|^\$", text):
                     yield Problem((*key, name), 'is not a path. Write one like "state" or "~/x".')
                 values[name] = os.path.normpath(folder / _expanded(text.strip().replace("\0", "")))
+
+
+def _usual_state(config: Path, environ: Mapping[str, str]) -> str:
+    if given := environ.get("STATE_DIRECTORY", "").partition(":")[0]:
+        return given
+    # A command run beside the service must find the folder that the service is given.
+    if (unit := unit_running(config, environ)) and unit.state_folders:
+        return unit.state_folders[0]
+    return str(_xdg(environ, "XDG_STATE_HOME", ".local/state") / "cornbot")
 
 
 def _provider_problems(settings: Settings, check_model: ModelCheck) -> Iterator[Problem]:

@@ -12,7 +12,7 @@ from cornbot.config.text import NotText, decode
 
 CREDENTIALS_FOLDER = "credentials"
 _LARGEST = 64 * 2**10
-_SENT_IN_HEADERS = ("access_token", "api_key", "token")
+_SENT_IN_HEADERS = ("access_token", "api_key")
 
 
 class BadSecret(ValueError):
@@ -105,4 +105,6 @@ def checked_secret(key: Key, name: str, value: str) -> str:
         raise BadSecret(key, "has more than one line. Leave only the secret.")
     if name in _SENT_IN_HEADERS and not re.fullmatch(r"[ -~]+", value):
         raise BadSecret(key, "has a character that HTTP cannot carry. Use plain ASCII.")
+    if name == "token" and not value.isprintable():
+        raise BadSecret(key, "has an invisible character. Retype it.")
     return value

@@ -16,6 +16,7 @@ from cornbot.store import pg_dump
 from cornbot.store.backup import DUMP, FORMAT, SET_ASIDE, UNREADABLE, Manifest, read_manifest
 from cornbot.store.lock import state_lock
 from cornbot.store.migrations import known_migrations
+from cornbot.store.ownership import handing_back
 from cornbot.store.sqlite import FILE_NAME
 from cornbot.store.sqlite_files import SIDE_FILES
 
@@ -41,9 +42,12 @@ def restore(
     folder, url = settings.storage.dir, settings.storage.database_url
     aside = folder / f"{SET_ASIDE}{datetime.fromtimestamp(now, UTC):%Y%m%d-%H%M%S-%f}"
     try:
-        with state_lock(folder), tempfile.TemporaryDirectory(".restore", ".", folder) as name:
+        with (
+            handing_back(settings),
+            state_lock(folder),
+            tempfile.TemporaryDirectory(".restore", ".", folder) as name,
+        ):
             staged = Path(name)
-            _hand_over(folder / "lock", folder)
             manifest = _unpack(settings, source, staged)
             prepare(staged / "state")
             # The main database comes last: until it is there, the restore has not happened.
@@ -59,16 +63,13 @@ def restore(
                     f"{folder} already holds state ({in_the_way[-1].name}). Restore into an empty "
                     "folder, or pass --replace, which moves that state aside."
                 )
-            _fill_vault(staged / "vault", settings.storage.vault, folder)
+            _fill_vault(staged / "vault", settings.storage.vault)
             if url:
                 pg_dump.load(url.get_secret_value(), staged / DUMP)
             for path in in_the_way:
                 aside.mkdir(mode=0o700, exist_ok=True)
-                _hand_over(aside, folder)
                 path.rename(aside / path.name)
             for entry in entries:
-                for path in (entry, *entry.rglob("*")):
-                    _hand_over(path, folder)
                 entry.rename(folder / entry.name)
     except OSError as error:
         raise StorageError(
@@ -135,7 +136,7 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, staged: Path) ->
     os.utime(path, (member.mtime, member.mtime))
 
 
-def _fill_vault(staged: Path, vault: Path, owned_like: Path) -> None:
+def _fill_vault(staged: Path, vault: Path) -> None:
     """Add what the vault lacks. A file that is there is at least as new as the backup's."""
     vault.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     for path in (staged, *sorted(staged.rglob("*"))):
@@ -149,11 +150,3 @@ def _fill_vault(staged: Path, vault: Path, owned_like: Path) -> None:
             partial = target.with_name(".restoring")
             shutil.move(path, partial)
             partial.rename(target)
-        _hand_over(target, owned_like)
-
-
-def _hand_over(path: Path, owned_like: Path) -> None:
-    """What root restores must belong to the user that the service runs as."""
-    if os.geteuid() == 0:
-        owner = owned_like.stat()
-        os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)

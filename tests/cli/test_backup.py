@@ -1,10 +1,13 @@
 """Backups are whole or refused, and a restore destroys nothing."""
 
 import io
+import os
 import tarfile
 
 import pytest
 
+from cornbot.cli.checkups.storage import check_storage
+from cornbot.config import load_settings
 from cornbot.core.clock import Clock
 from cornbot.demo.daemon import write_config
 from cornbot.store import values
@@ -76,6 +79,30 @@ async def test_state_is_replaced_only_when_asked_and_is_kept(tmp_path, backup):
     assert await stored(old) == "s42"
     assert [p.read_text() for p in old.glob("state/before-restore-*/cornbot.db")] == ["corrupt"]
     assert (old / "notes/room/Grüße.md").read_text() == "edited since"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
+@pytest.mark.parametrize("theirs", ["state", "config.toml", "."])
+async def test_what_root_restores_belongs_to_the_service_s_user(tmp_path, backup, theirs):
+    new = tmp_path / "new"
+    config = configure(new, vault="srv/deep/vault")
+    if theirs == "state":
+        (new / "state").mkdir(mode=0o700)
+    os.chown(new / theirs, 4242, 4243)
+    assert (await cli("restore", "--config", config, backup)).status == 0
+    made = [path for path in new.rglob("*") if path != config]
+    assert new / "srv/deep/vault/room/Grüße.md" in made
+    assert {(path.stat().st_uid, path.stat().st_gid) for path in made} == {(4242, 4243)}
+
+    os.chown(new / "state/login.json", 0, 0)
+    findings = check_storage(load_settings(config, storage_only=True).storage)
+    [fault] = [finding.text for finding in findings if finding.failed]
+    assert "login.json belongs to another user. Run: chown -R 4242:4243" in fault
+
+
+async def test_a_folder_that_is_yet_to_be_made_gets_a_dated_file(tmp_path, backup):
+    assert (await cli("backup", "-c", tmp_path / "old/config.toml", f"{tmp_path}/all/")).status == 0
+    assert len(list(tmp_path.glob("all/cornbot-*.tar.gz"))) == 1
 
 
 def with_a_member_leading_out(data):

@@ -144,7 +144,7 @@ async def test_no_bubblewrap(patient, notes):
 
 
 async def test_a_missing_drop_in(patient, notes, tmp_path):
-    unit = (UNITS / "cornbot.service").read_text()
+    unit = re.sub(r"(?m)^(User|ProtectHome)=.*", "", (UNITS / "cornbot.service").read_text())
     unit = unit.replace("/etc/cornbot/config.toml", str(patient.config_file))
     (tmp_path / "cornbot.service").write_text(unit.replace("/srv/cornbot", str(patient.folder)))
     await assert_finds(patient, "systemd", "drop-in is missing", "workspace-shell.conf")

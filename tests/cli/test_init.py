@@ -70,6 +70,13 @@ async def test_input_that_ends_early_names_the_flag(tmp_path):
     assert (done.status, "--user-id" in done.text) == (2, True)
 
 
+async def test_a_pipe_need_not_answer_the_optional_last_question(tmp_path):
+    path, answers = tmp_path / "my bot.toml", "@bot:localhost\n\npw\n@me:localhost\n\n\n\n\n"
+    done = await cli("init", "--offline", "--config", path, input=answers)
+    assert f"cornbot run --config '{path}'" in done.text
+    assert load_settings(path).http is None
+
+
 async def test_for_the_system_unit_secrets_are_kept_apart(tmp_path):
     password = ' a "quoted" \\ pass🌽word'
     flags = [

@@ -255,3 +255,17 @@ def test_no_slip_of_the_hand_causes_anything_but_a_clear_error(tmp_path_factory,
         assert load_settings(path, environ={}).access.operators
     except ConfigError as error:
         assert all(line.startswith(f"{path}:") for line in str(error).split("\n"))
+
+
+def test_a_token_may_be_any_visible_text(load):
+    assert load(SMALLEST + '[http]\ntoken = "…"').http.token.get_secret_value() == "…"
+    with pytest.raises(ConfigError, match=r":10: http\.token has an invisible character"):
+        load(SMALLEST + '[http]\ntoken = "a\u200bb"')
+
+
+def test_commands_beside_the_system_unit_find_its_state(load, tmp_path):
+    unit = (EXAMPLE.parent / "systemd/cornbot.service").read_text()
+    (tmp_path / "cornbot.service").write_text(unit)
+    assert load(SYSTEMD_UNIT_PATH=str(tmp_path)).storage.dir == Path("/h/.local/state/cornbot")
+    (tmp_path / "cornbot.service").write_text(unit.replace("/etc/cornbot", str(tmp_path)))
+    assert load(SYSTEMD_UNIT_PATH=str(tmp_path)).storage.vault == Path("/var/lib/cornbot/vault")

@@ -5,10 +5,11 @@ from collections.abc import AsyncIterable, Iterable
 from pathlib import Path
 
 from cornbot.cli.checkups.findings import Finding
-from cornbot.cli.checkups.host import check_file, check_http, check_unit
+from cornbot.cli.checkups.host import check_file, check_http
 from cornbot.cli.checkups.matrix import check_matrix
 from cornbot.cli.checkups.models import check_models
 from cornbot.cli.checkups.storage import check_storage
+from cornbot.cli.checkups.systemd import check_unit
 from cornbot.cli.checkups.workspaces import check_workspaces
 from cornbot.cli.logs import describe_exception
 from cornbot.config.settings import Settings

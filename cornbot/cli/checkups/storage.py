@@ -55,10 +55,19 @@ def _check_ownership(folder: Path) -> Iterator[Finding]:
     if facts.st_mode & 0o077:
         fix = f"Run: chmod 700 {folder}"
         yield Finding("warn", "storage", f"Other users can look into {folder}. {fix}")
-    for path in folder.glob("*.db"):
-        if facts.st_uid not in (0, path.stat().st_uid):
+    patterns = ("*.db", "*.json", "*.txt", "lock", f"{keystore.FOLDER_NAME}/*", "vault/**/*.md")
+    for path in (found for pattern in patterns for found in folder.glob(pattern)):
+        if facts.st_uid not in (0, _owner(path, facts.st_uid)):
             fix = f"Run: chown -R {facts.st_uid}:{facts.st_gid} {folder}"
             yield Finding("FAIL", "storage", f"{path} belongs to another user. {fix}")
+            return
+
+
+def _owner(path: Path, if_gone: int) -> int:
+    try:
+        return path.stat().st_uid
+    except FileNotFoundError:
+        return if_gone
 
 
 def _check_sqlite(storage: StorageSettings) -> Iterator[Finding]:

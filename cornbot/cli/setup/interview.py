@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -15,7 +16,7 @@ from pydantic import SecretStr
 from cornbot.cli.checkups.findings import Finding
 from cornbot.cli.checkups.matrix import login_failure, try_homeserver, visit
 from cornbot.cli.checkups.models import try_model
-from cornbot.cli.setup.questions import Questions
+from cornbot.cli.setup.questions import InputEnded, Questions
 from cornbot.config import values
 from cornbot.config.secrets import checked_secret
 from cornbot.config.settings import (
@@ -79,7 +80,9 @@ class Interview:
         console = self._flags.console
         if console is None:
             question = "Serve the web console, on this machine only?"
-            console = self._ask.confirm("--no-console", question, default=False)
+            # Input that ends only here has said all that is needed.
+            with suppress(InputEnded):
+                console = self._ask.confirm("--no-console", question, default=False)
         http = HttpSettings(token=SecretStr(secrets.token_hex(24))) if console else None
         return settings.model_copy(update={"models": {"default": model}, "http": http})
 
@@ -141,7 +144,7 @@ class Interview:
         while True:
             model, flags = self._ask_model(), self._flags
             if problem := provider_problem("default", model):
-                if self._accepts(Finding("FAIL", "model default", problem)):
+                if self._accepts(Finding("FAIL", "model default", problem), is_trial=False):
                     return model
             elif flags.offline or self._try_model(settings, model):
                 return model
@@ -216,10 +219,11 @@ class Interview:
             secret=True,
         )
 
-    def _accepts(self, finding: Finding) -> bool:
+    def _accepts(self, finding: Finding, *, is_trial: bool = True) -> bool:
         """False where the person wants to answer again."""
         if finding.failed and not self._ask.interactive:
-            raise CornbotError(f"{finding.text}\nNothing was written. --offline skips the trials.")
+            way_round = " --offline skips the trials." if is_trial else ""
+            raise CornbotError(f"{finding.text}\nNothing was written.{way_round}")
         finding.show()
         question = "Answer again? (no keeps the answers as they are)"
         return not finding.failed or not self._ask.confirm("--offline", question, default=True)

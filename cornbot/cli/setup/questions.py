@@ -11,6 +11,10 @@ from cornbot.core.errors import ConfigError
 T = TypeVar("T")
 
 
+class InputEnded(ConfigError):
+    pass
+
+
 class Questions:
     def __init__(self, *, interactive: bool) -> None:
         self.interactive = interactive
@@ -52,7 +56,7 @@ def _ask(flag: str, question: str, default: str | None, secret: bool) -> str:
         if terminal:
             raise
         click.echo()
-        raise ConfigError(f'The input ended at "{question}". Answer it, or pass {flag}.') from None
+        raise InputEnded(f'The input ended at "{question}". Answer it, or pass {flag}.') from None
     if not terminal:
         click.echo()
     return str(answer).rstrip("\r") or default or ""

@@ -63,7 +63,8 @@ def write_configuration(path: Path, settings: Settings, *, system: bool) -> None
     _replace(path, text + _SYSTEM_STORAGE * system, path.with_name(f"{path.name}.old"))
     if system:
         with suppress(KeyError, PermissionError):
-            os.chown(path, pwd.getpwnam("cornbot").pw_uid, -1)
+            user = pwd.getpwnam("cornbot")
+            os.chown(path, user.pw_uid, user.pw_gid)
 
 
 def _replace(path: Path, text: str | None, old: Path) -> None:

@@ -143,10 +143,11 @@ function signOut(reason) {
 
 $("#sign-in").onsubmit = (event) => {
   event.preventDefault();
-  const token = $("#token").value.trim();
+  // A header is bytes, and the daemon reads them as UTF-8.
+  const token = String.fromCharCode(...new TextEncoder().encode($("#token").value.trim()));
   $("#token").value = "";
-  // A header cannot carry anything else, and no token holds it.
-  if (!/^[ -~]+$/.test(token)) return signOut("That is not the token.");
+  // A header cannot carry a control character, and no token holds one.
+  if (!/^[ -~\x80-\xff]+$/.test(token)) return signOut("That is not the token.");
   sessionStorage.setItem("token", token);
   navigate();
 };

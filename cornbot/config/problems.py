@@ -14,6 +14,7 @@ from cornbot.config.schema import fields_of, keys_of, sections, table_at
 from cornbot.core.errors import ConfigError
 
 _MOST_SHOWN = 20
+_MOST_EXPLAINED = 200
 _WANTED = {
     "bool": "true or false",
     "int": "a whole number",
@@ -65,7 +66,7 @@ def report(path: Path, text: str, problems: Sequence[Problem]) -> ConfigError:
         for line, problem in placed[:_MOST_SHOWN]
     ]
     if len(placed) > _MOST_SHOWN:
-        said.append(f"{path}: and {len(placed) - _MOST_SHOWN} more.")
+        said.append(f"{path}: and more, which are listed once these are mended.")
     return ConfigError("\n".join(said))
 
 
@@ -92,6 +93,8 @@ def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 
 
 def explain(errors: Sequence[ErrorDetails]) -> list[Problem]:
+    # Looking for the nearest key is slow, and the wrong file may have thousands.
+    errors = errors[:_MOST_EXPLAINED]
     # A misspelt key is one mistake, so the key that was meant is not also called missing.
     meant = {
         (*key[:-1], closest(key[-1], keys_of(table_at(key[:-1]))))
@@ -123,8 +126,10 @@ def _words(error: ErrorDetails) -> str:
     if kind == "literal_error":
         return f"must be {details['expected']}.".replace("'", '"')
     if kind in ("model_type", "dict_type"):
+        example = "default" if key[0] == "models" else "NAME"
+        if len(key) == 1 and kind == "dict_type":
+            return f"must be named tables. Start each with a line like [{key[0]}.{example}]."
         if len(key) == 2 and not isinstance(error["input"], list):
-            example = "default" if key[0] == "models" else "NAME"
             return f"is not in a named table. Put it under [{key[0]}.{example}]."
         return f"must be a table. Start it with the line [{dotted(key)}]."
     for bound, words in _BOUNDS.items():

@@ -28,7 +28,9 @@ from cornbot.config.values import (
     TimeZone,
     Users,
     model_url,
+    ollama_duration,
     provider_name,
+    sendable,
 )
 from cornbot.core.turn import Model
 
@@ -71,11 +73,11 @@ class ModelSettings(Table):
     context_tokens: Count | None = Field(default=None, gt=0)
     max_output_tokens: Count | None = Field(default=None, gt=0)
     max_concurrent: Count | None = Field(default=None, gt=0)
-    keep_alive: str | float | None = None
+    keep_alive: Annotated[str | float | None, BeforeValidator(ollama_duration)] = None
     vision: bool | None = None
     fallback: Name | None = None
     retries: Count = Field(default=3, ge=0)
-    options: dict[str, Any] = {}
+    options: Annotated[dict[str, Any], AfterValidator(sendable)] = {}
     users: Users | None = None
     rooms: RoomsOrAll | None = None
     daily_tokens: Count | None = Field(default=None, gt=0)

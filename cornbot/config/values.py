@@ -1,8 +1,9 @@
 """The kinds of value that settings hold, each accepting the ways that people type it."""
 
 import ipaddress
+import json
 import re
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator
@@ -87,6 +88,25 @@ def time_zone(text: str) -> str:
     if (folded := text.lower().replace(" ", "_")) not in known:
         raise ValueError(f'is "{text}", which is not a time zone. Write one like "Europe/Berlin".')
     return known[folded]
+
+
+def ollama_duration(value: object) -> object:
+    """Ollama refuses every request that has any other text."""
+    if not isinstance(_not_a_flag(value), str):
+        return value
+    if re.fullmatch(r"-?\d{1,12}(\.\d+)?", text := str(value).replace(" ", "").lower()):
+        return float(text)
+    if not re.fullmatch(r"-?(\d+(\.\d+)?(ms|s|m|h))+", text):
+        raise ValueError('must be a duration such as "30m" or "24h", or a number of seconds.')
+    return text
+
+
+def sendable(options: dict[str, Any]) -> dict[str, Any]:
+    try:
+        json.dumps(options, allow_nan=False)
+    except (TypeError, ValueError):
+        raise ValueError("holds a date, a time, inf or nan. Put that value in quotes.") from None
+    return options
 
 
 def provider_name(value: object) -> object:

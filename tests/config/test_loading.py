@@ -99,6 +99,11 @@ def test_a_model_server_may_be_typed_loosely(load, provider, typed, meant):
     assert (model.provider, model.base_url) == (provider.lower(), meant)
 
 
+@pytest.mark.parametrize(("typed", "meant"), [('"-1"', -1), ("90", 90), ('"1H 30m"', "1h30m")])
+def test_keep_alive_is_put_as_ollama_takes_it(load, typed, meant):
+    assert load(f"{SMALLEST}keep_alive = {typed}").models["default"].keep_alive == meant
+
+
 def test_one_string_stands_for_a_list(load):
     settings = load(
         changed('["@me:example.org"]', '"https://matrix.to/#/%40me:example.org"')
@@ -195,6 +200,9 @@ def test_commands_on_the_store_need_no_other_secret(load):
         (f"```toml\n{SMALLEST}```", ":1: .* Markdown fence"),
         (SMALLEST + 'name = "again"', ":9: .* already set"),
         (SMALLEST + 'fallback = "defaults"', ':9: .* Did you mean "default"'),
+        (SMALLEST + 'keep_alive = "1 day"', ":9: .* must be a duration"),
+        (SMALLEST + "options = {since = 2020-01-01}", ":9: .*options holds a date"),
+        (SMALLEST + "[[workspaces]]", r":9: .* like \[workspaces.NAME\]"),
         (SMALLEST + "retries = true", ":9: .* must be a number"),
         (SMALLEST + "retries = -1", ":9: .* at least 0"),
         (SMALLEST + "context_tokens = 9\nmax_output_tokens = 9", ":10: .* below 9"),

@@ -4,11 +4,13 @@ import re
 from functools import cache
 
 from markdown_it import MarkdownIt
+from markdown_it.parser_inline import ParserInline
 from markdown_it.rules_block import StateBlock, table
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 MAX_NESTING = 32
+_SPARE_STEPS = 2000
 LINK_SCHEMES = frozenset({"http", "https", "ftp", "mailto", "magnet"})
 
 # A lone dollar opens maths only where it cannot be a price or a shell variable.
@@ -25,17 +27,26 @@ _BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
 
 
-def parse(text: str) -> list[Token]:
-    return _parser(inline=True).parse(text, {"end": text.rstrip()[-2100:]})
+class _Tangled(Exception):
+    pass
 
 
-def parse_blocks(text: str) -> list[Token]:
-    return _parser(inline=False).parse(text)
+def parse(text: str, *, inline: bool = True) -> list[Token]:
+    """Nothing, for a text that would take far longer than its length suggests."""
+    # Steps, not seconds, so that a text is always rendered and split in the same way.
+    env = {"end": text.rstrip()[-2100:], "steps": _SPARE_STEPS + len(text)}
+    try:
+        return _parser(inline=inline).parse(text, env)
+    except _Tangled:
+        return []
 
 
 @cache
 def _parser(*, inline: bool) -> MarkdownIt:
-    parser = _Parser("commonmark", {"html": False, "maxNesting": MAX_NESTING})
+    parser = _Parser()
+    parser.inline = _InlineParser()
+    parser.configure("commonmark", {"html": False, "maxNesting": MAX_NESTING})
+    parser.block.ruler.before("table", "step", _step, {"alt": ["paragraph", "blockquote", "list"]})
     # Link definitions would vanish from the answer, and from every part of a split one but one.
     parser.enable(["table", "strikethrough"]).disable("reference")
     parser.block.ruler.at("table", _table, {"alt": ["paragraph"]})
@@ -51,6 +62,20 @@ class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
         scheme, colon, _ = url.partition(":")
         return bool(colon) and scheme.lower() in LINK_SCHEMES
+
+
+class _InlineParser(ParserInline):
+    def skipToken(self, state: StateInline) -> None:
+        _step(state)
+        super().skipToken(state)
+
+
+def _step(state: StateBlock | StateInline, *_: object) -> bool:
+    """Counts looking ahead, which nested quotes and brackets make the parser do over and over."""
+    state.env["steps"] -= 1
+    if state.env["steps"] < 0:
+        raise _Tangled
+    return False
 
 
 def _line(state: StateBlock, number: int) -> str:

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 from markdown_it.token import Token
 
-from cornbot.matrix.markdown import parse_blocks
+from cornbot.matrix.markdown import parse
 from cornbot.matrix.render import normalise, render
 
 # An event holds 65,536 bytes. Of those, 8 KiB are kept for relations, markers and an edit's
@@ -51,7 +51,7 @@ def _cut(text: str, size: int) -> tuple[str, str]:
     """A part of about `size` characters at most, and the rest, which is shorter than `text`."""
     lines = text[:size].split("\n")
     starts = [0, *accumulate(len(line) + 1 for line in lines[:-1])]
-    tokens = parse_blocks(text[:size])
+    tokens = parse(text[:size], inline=False)
     at = _best_place(text, size, tokens, starts)
     number = bisect_right(starts, at) - 1
     inside_line = at > starts[number]

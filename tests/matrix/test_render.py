@@ -95,6 +95,19 @@ def test_extra_cells_and_deep_nesting_lose_no_words():
     assert len(Shown(html("*" * 400 + "a" + "*" * 400)).tags) < 100
 
 
+@pytest.mark.parametrize(
+    "tangle", ["> " * 20 + "a" + "\nb" * 2000, "![" * 2000], ids=["quotes", "brackets"]
+)
+def test_what_would_hold_the_parser_up_goes_as_plain_text(tangle):
+    text = f"**Look**\n\n{tangle}"
+    assert render(text) == {"body": text, "m.mentions": {}}
+
+
+def test_a_long_answer_of_short_lines_and_links_keeps_its_formatting():
+    text = "> 1. [a](https://x.test) [1]\n>    - b\n>      - c\n" * 300
+    assert html(text).count("<a href") == 300
+
+
 def test_code_keeps_its_backslashes_and_its_at_room():
     text = "`a\\*b` and \\*\n```\n\\_ @room\n```"
     assert restore(render(text)["body"]) == "`a\\*b` and *\n```\n\\_ @room\n```"

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cornbot.matrix import split as splitting
-from cornbot.matrix.markdown import parse_blocks
+from cornbot.matrix.markdown import parse
 from cornbot.matrix.render import render
 from cornbot.matrix.split import split
 
@@ -16,7 +16,7 @@ def fits_as_an_encrypted_edit(part):
 
 
 def code_in(text):
-    return [token for token in parse_blocks(text) if token.type in ("fence", "code_block")]
+    return [token for token in parse(text) if token.type in ("fence", "code_block")]
 
 
 @pytest.mark.parametrize("text", ["", "Hello", "A **long** line. " * 300])

@@ -1,6 +1,8 @@
 """A child process that turns any picture into a PNG or JPEG that every provider takes."""
 
 import io
+import struct
+from contextlib import suppress
 
 import pi_heif
 from PIL import Image, ImageOps
@@ -43,7 +45,10 @@ def convert(data: bytes) -> bytes:
 
 def _flatten(source: Image.Image) -> Image.Image:
     """Upright, small enough, on white, and without metadata such as where it was taken."""
-    ImageOps.exif_transpose(source, in_place=True)
+    source.load()
+    # Cameras and editors write faulty metadata, with which the picture itself is still good.
+    with suppress(SyntaxError, TypeError, ValueError, struct.error):
+        ImageOps.exif_transpose(source, in_place=True)
     if source.mode.startswith("I;16"):
         source = source.convert("I").point(lambda value: value / 256)
     picture = source.convert("RGBA" if source.has_transparency_data else "RGB")

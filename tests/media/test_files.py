@@ -1,14 +1,15 @@
 import io
+import struct
 
 import pytest
 from PIL import Image
 from pypdf import PdfWriter
 
-from cornbot.media import files
+from cornbot.media import files, image_decoder
 from cornbot.media.errors import Unreadable
 from cornbot.media.files import read_image, read_pdf
 from cornbot.media.kinds import Kind, kind_of
-from tests.media.samples import pdf, picture
+from tests.media.samples import HEIC, pdf, picture
 
 
 async def test_a_phone_photo_is_turned_upright_scaled_and_stripped_of_metadata():
@@ -26,13 +27,25 @@ async def test_a_phone_photo_is_turned_upright_scaled_and_stripped_of_metadata()
         (picture(mode="RGBA", colour=(0, 0, 0, 0)), (255, 255, 255)),
         (picture(mode="I;16", colour=0x8000), (128, 128, 128)),
         (picture(kind="WEBP", lossless=True), (255, 0, 0)),
+        (picture(kind="AVIF"), (255, 0, 0)),
+        (HEIC, (255, 0, 0)),
     ],
-    ids=["transparent", "16-bit", "webp"],
+    ids=["transparent", "16-bit", "webp", "avif", "heic"],
 )
 async def test_a_picture_looks_to_the_model_as_it_does_to_a_person(data, shown):
     assert kind_of(data) is Kind.IMAGE
     pixel = Image.open(io.BytesIO((await read_image(data)).data)).getpixel((5, 5))
     assert pixel == pytest.approx(shown, abs=2)
+
+
+def test_faulty_metadata_does_not_cost_the_picture():
+    turned, resolution_as_text = (0x0112, 3, 1, b"\6"), (0x011A, 2, 3, b"72")
+    tags = struct.pack("<H" + "HHI4s" * 2 + "4x", 2, *turned, *resolution_as_text)
+    for data, size in [
+        (picture(kind="JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags), (48, 64)),
+        (picture(exif=b"Exif\0\0nonsense here"), (64, 48)),
+    ]:
+        assert Image.open(io.BytesIO(image_decoder.convert(data))).size == size
 
 
 def locked(password):

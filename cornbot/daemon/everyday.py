@@ -22,7 +22,7 @@ def install_turns(parts: Parts) -> None:
 
 def install_chat(parts: Parts, chat: ChatParts) -> None:
     settings, db, clock, hooks = parts.settings, parts.db, parts.clock, chat.hooks
-    files = AttachmentReader(settings, db, parts.env.models, chat.client)
+    files = AttachmentReader(settings, db, clock, parts.env.models, chat.client)
     hooks.preparers.append(Attachments(db, clock, chat.reader, chat.backfill, files))
     for module in (manners, notes, reminders, usage):
         for command in module.COMMANDS:

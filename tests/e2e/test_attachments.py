@@ -62,6 +62,7 @@ async def test_a_bad_attachment_gets_one_notice_and_its_caption_an_answer(alice,
         (b"x" * 600_001, "large.txt", "text/plain", "limits.attachment_bytes"),
         (picture((500, 500))[:200], "cut.png", "image/png", "damaged"),
         (b"not a picture", "fake.jpg", "image/jpeg", "damaged"),
+        (pdf("Cut")[:90], "cut.pdf", "application/pdf", "damaged"),
         (picture_bomb(), "bomb.png", "image/png", "megapixels"),
         (random.Random(1).randbytes(999), "a_*b*.zip", "application/zip", "not a kind of file"),
         (b"", "empty.txt", "text/plain", "empty"),
@@ -80,6 +81,8 @@ async def test_a_bad_attachment_gets_one_notice_and_its_caption_an_answer(alice,
     alone = await send(thread, picture(), "cat.png", "image/png")
     assert "cannot see pictures" in alone.text and await notices(thread, bot) == [alone.text]
     assert len(model.requests) == asked
+    answer = await send(thread, picture(), "cat.png", "image/png", caption="Name a cat")
+    assert "Name a cat" in answer.text and not model.last_request.images
 
     thread = await room.thread()
     answer = await send(thread, b"1, 2, 3\n" * 70_000, "long.csv", "text/csv", caption="Sum it")
@@ -151,10 +154,14 @@ async def test_in_a_group_an_attachment_is_read_once_it_is_asked_about(alice, bo
     await eventually(lambda: not files_holding(bot, "xylophone9"))
 
 
-async def test_stop_ends_the_wait_for_a_slow_attachment(proxy, room, model):
+async def test_a_failing_download_is_tried_again_and_stop_ends_a_slow_one(proxy, room, model):
+    hiccup = proxy.inject("GET .*/media/download/", status=502, times=2)
+    await send(room, b"Patience pays", "late.txt", "text/plain")
+    assert hiccup.hits == 2 and "Patience pays" in model.last_request.question
+
     stalled = proxy.inject("GET .*/media/download/", stall=True)
     asked = await room.upload(b"words", "slow.txt", "text/plain", caption="Read this")
     await eventually(lambda: stalled.hits)
     await room.say("/stop")
     assert (await room.answer_to(asked)).text == "Stopped."
-    assert (await room.ask("Hello")).msgtype == "m.text" and len(model.requests) == 1
+    assert (await room.ask("Hello")).msgtype == "m.text" and len(model.requests) == 2

@@ -3,9 +3,11 @@
 import asyncio
 import re
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from cornbot.config.access import may_use
 from cornbot.config.live import LiveSettings
+from cornbot.core.clock import Clock, backoff
 from cornbot.core.entry import Entry
 from cornbot.core.errors import MatrixError, ModelError, Refused
 from cornbot.core.ids import Json, UserId
@@ -30,6 +32,7 @@ UNREAD = re.compile(r"\[(?:picture|file|audio|video): (.*?)\](?:\n|\Z)", re.DOTA
 READ = re.compile(r"\((?:picture:|file:|voice message,) ")
 _AT_ONCE = 3
 _DOWNLOAD_S = 180
+_RETRIES = 6
 _UNKNOWN_CONTEXT = 4096
 
 
@@ -44,10 +47,11 @@ class Reading:
 
 class AttachmentReader:
     def __init__(
-        self, settings: LiveSettings, db: Database, models: Models, client: Client
+        self, settings: LiveSettings, db: Database, clock: Clock, models: Models, client: Client
     ) -> None:
         self._settings = settings
         self._db = db
+        self._clock = clock
         self._models = models
         self._client = client
         self._transcriber = Transcriber()
@@ -110,7 +114,9 @@ class AttachmentReader:
             kind = Kind.AUDIO if msgtype == "m.audio" else kind_of(data)
             if kind is Kind.IMAGE:
                 if not sees:
-                    raise Unreadable("This model cannot see pictures. Pick another with /model.")
+                    raise Unreadable(
+                        "This model cannot see pictures. Pick another /model, and send it again."
+                    )
                 return kind, await read_image(data)
             if kind is Kind.PDF:
                 return kind, await read_pdf(data, limit)
@@ -126,10 +132,9 @@ class AttachmentReader:
         return kind, await self._transcriber.transcribe(voice, data)
 
     async def _download(self, content: Json) -> bytes:
-        limit = self._settings.current.limits.attachment_bytes
         try:
             async with asyncio.timeout(_DOWNLOAD_S):
-                data = await download(self._client, content, limit)
+                data = await self._fetch(content)
         except (Refused, MatrixError) as error:
             cause = "It could not be downloaded. " * isinstance(error, MatrixError)
             raise Unreadable(f"{cause}{error}") from None
@@ -138,6 +143,18 @@ class AttachmentReader:
         if not data:
             raise Unreadable("It is empty.")
         return data
+
+    async def _fetch(self, content: Json) -> bytes:
+        """Waits out a hiccup, but not long: a file's own server may be gone for good."""
+        limit = self._settings.current.limits.attachment_bytes
+        for delay in islice(backoff(), _RETRIES):
+            try:
+                return await download(self._client, content, limit)
+            except MatrixError as error:
+                if not error.transient:
+                    raise
+                await self._clock.sleep(error.retry_after or delay)
+        return await download(self._client, content, limit)
 
 
 def _fit(text: str, tokens: int) -> str:

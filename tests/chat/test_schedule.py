@@ -39,6 +39,10 @@ def test_a_time_is_read_on_the_wall_clock(when, due):
     assert once_at(when, BERLIN, SATURDAY_NOON) == utc(due)
 
 
+def test_a_time_asked_for_during_the_repeated_hour_is_not_put_off_for_a_day():
+    assert once_at("02:30", BERLIN, utc("2027-10-31 01:10")) == utc("2027-10-31 01:30")
+
+
 @pytest.mark.parametrize(
     ("cron", "after", "due"),
     [

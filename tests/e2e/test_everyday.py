@@ -114,11 +114,13 @@ async def test_retry_the_stop_reaction_quotes_and_formatting(alice, bot, model):
     await thread.wait_for(lambda m: m.answers(asked) and m.text == "Stopped.")
     await eventually(lambda: model.last_request.disconnected)
 
-    model.script("|a|b|\n|-|-|\n|1|2|\n\n```py\nx\n```\n$y$ ||z|| @room")
+    wide = f"|c|d|\n|-|-|\n|3|{'wide ' * 9}|"
+    model.script(f"|a|b|\n|-|-|\n|1|2|\n\n```py\nx\n```\n$y$ ||z|| @room\n1. e\n   - f\n\n{wide}")
     answer = await thread.ask("Why did I ask this?", reply_to=first)
     assert "> Toss a coin" in model.last_request.question
     for part in ("a  b", 'class="language-py"', 'data-mx-maths="y"', "data-mx-spoiler"):
         assert part in answer.html
+    assert "<li>e<ul><li>f" in answer.html and "<li>d: wide" in answer.html
     assert "@room" not in answer.text and answer.text.startswith("|a|b|")
 
 

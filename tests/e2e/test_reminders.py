@@ -7,7 +7,7 @@ from contextlib import closing
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from tests.support.model import Call, Reply
+from tests.support.model import Call, Gate, Reply
 from tests.support.state_files import files_holding
 from tests.support.waiting import eventually
 
@@ -57,6 +57,7 @@ async def test_reminders_come_once_into_the_thread_that_asked(alice, bot, model)
     await sleep_through(bot, days=10)
     assert "This is late" in (await tea.wait_for(lambda m: "Descale" in m.text)).text
     await news.wait_for(lambda m: "Summarise the zebra9 news" in m.text and m.mark["final"])
+    assert "This is late" in model.last_request.question
     await bot.restart()
     listed = (await room.ask("/reminders")).text
     assert "zebra9" in listed and "Descale" not in listed
@@ -103,6 +104,15 @@ async def test_reminders_are_their_owner_s_to_change(alice, bob, bot, model):
     assert "Cancelled" in (await room.ask(f"/reminders cancel {call}")).text
     assert "no reminders" in (await room.ask("/reminders")).text
 
+    model.script(Reply(Call("set_reminder", {"text": "At five", "in_minutes": 60})), gate := Gate())
+    typo = await room.say("Remind me at five", mention=bot)
+    await gate.reached()
+    model.script(Reply(Call("set_reminder", {"text": "At six", "in_minutes": 9000})), "Done.")
+    await room.edit(typo, "Remind me at six")
+    await room.answer_to(typo)
+    listed = (await room.ask("/reminders")).text
+    assert "At six" in listed and "At five" not in listed
+
     await use(bobs, model, "set_reminder", mention=bot, text="Private errand", in_minutes=60)
     asked, _ = await use(room, model, "set_reminder", mention=bot, text="An errand", in_minutes=60)
     await bot.kill()
@@ -112,3 +122,10 @@ async def test_reminders_are_their_owner_s_to_change(alice, bob, bot, model):
     await bot.logged("Dropped reminder")
     await room.ask("/help")
     assert not [m for m in await room.messages(bot) if "errand" in m.text]
+
+    await room.set_state("m.room.join_rules", {"join_rule": "public"})
+    upgraded = await room.request("POST", "upgrade", body={"new_version": "12"})
+    new = await alice.join(upgraded["replacement_room"])
+    await new.wait_for_member(bot)
+    listed = (await new.ask("/reminders")).text
+    assert "At six" in listed and "another room" not in listed

@@ -52,6 +52,25 @@ def keeps_notes_and_prompts(tx):
     assert sessions.get(tx, "!r").system_prompt is None
 
 
+def follows_an_upgrade_and_a_correction(tx):
+    for room in ("!old", "!new"):
+        sessions.ensure(tx, room, room)
+    once = Reminder("answer", "@lee:x", "!old", None, "Tea", False, None, "UTC", 2e9)
+    main = reminders.add(tx, "main", once, "!old", ["$tea"])
+    reminders.add(tx, "thread", replace(once, thread_root="$root"), "other", [])
+    reminders.follow(tx, sessions.get(tx, "!old"), sessions.get(tx, "!new"))
+    assert list(reminders.in_room(tx, "!new")) == [main]
+    assert reminders.asked_by(tx, "$tea") == [(main, "answer", "!new")]
+    reminders.take_back(tx, "answer")
+    assert not reminders.of_user(tx, "@lee:x") and not reminders.number_for(tx, "main")
+
+    prompts.put(tx, "!old", "Rhyme", "$rhyme")
+    prompts.follow(tx, "!old", "!new")
+    sessions.set_system_prompt(tx, "!new", "Rhyme")
+    prompts.forget(tx, "$rhyme")
+    assert [sessions.get(tx, key).system_prompt for key in ("!old", "!new")] == [None, None]
+
+
 def ranks_usage(tx):
     for user, model, tokens in [("@a:x", "small", 1), ("@a:x", "large", 2), ("@b:x", "small", 5)]:
         usage.add(tx, user, "!r", model, {"prompt_tokens": tokens})
@@ -75,3 +94,4 @@ def finds_emptied_rooms(tx):
 async def test_both_databases_give_the_same_answers(db):
     for check in (keeps_reminders, keeps_notes_and_prompts, ranks_usage, finds_emptied_rooms):
         await db.write(check)
+    await db.write(follows_an_upgrade_and_a_correction)

@@ -62,17 +62,18 @@ def _deliver(tx: Tx, number: int, reminder: Reminder, room: Room, bot: UserId) -
     key = session_key(room.id, reminder.thread_root)
     sessions.ensure(tx, key, room.id, reminder.thread_root)
     name = room.display_name(reminder.user)
+    words = reminder.text
+    if tx.now - reminder.due > _LATE_S:
+        due = schedule.local_time(reminder.due, reminder.time_zone)
+        words += f"\n\nThis is late: it was due on {due}."
     if not reminder.is_prompt:
-        text = f"⏰ Reminder for {name}: {reminder.text}"
-        if tx.now - reminder.due > _LATE_S:
-            due = schedule.local_time(reminder.due, reminder.time_zone)
-            text += f"\n\nThis is late: it was due on {due}."
+        text = f"⏰ Reminder for {name}: {words}"
         # Phones stay silent for an m.notice, even one that mentions their owner.
         loud = {"msgtype": "m.text", "m.mentions": {"user_ids": [reminder.user]}}
         posting.post(tx, sessions.get(tx, key), delivery, literal(text), Mark(), extra=loud)
     elif not replies.given_to(tx, delivery):
         now = schedule.local_time(tx.now, reminder.time_zone)
-        text = f"[Scheduled earlier, to be done now. It is {now}.]\n{reminder.text}"
+        text = f"[Scheduled earlier, to be done now. It is {now}.]\n{words}"
         shown = None if room.is_private(bot) else name
         details = {"delayed": True}
         queue.add(tx, Item(key, delivery, Kind.QUESTION, reminder.user, text, shown, details))

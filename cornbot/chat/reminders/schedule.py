@@ -60,8 +60,9 @@ def once_at(when: str, zone: str, now: float) -> float:
             moments = [datetime.fromisoformat(when.strip())]
         else:
             raise ValueError
-        # An hour that the clocks skip comes an hour later; one that they repeat counts once.
-        times = [m.replace(tzinfo=m.tzinfo or ZoneInfo(zone)).timestamp() for m in moments]
+        # An hour that the clocks skip comes an hour later; one that they repeat has two passes.
+        placed = (m.replace(tzinfo=m.tzinfo or ZoneInfo(zone)) for m in moments)
+        times = [m.replace(fold=fold).timestamp() for m in placed for fold in (0, 1)]
     except (ValueError, OverflowError):
         raise BadSchedule(
             'Give the time as "18:30", "tomorrow 09:00", "friday 09:00" or "2031-05-17 09:00".'

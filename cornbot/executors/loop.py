@@ -17,6 +17,9 @@ from cornbot.executors.stepping import Stepper
 _OVER_THE_LIMIT = ToolResult(
     "Not run: this turn has used all of its tool calls. Answer with what you have.", True
 )
+_GONE = ToolResult(
+    "This call was interrupted, and its tool is no longer available. Its outcome is unknown.", True
+)
 
 
 class ToolLoop:
@@ -29,12 +32,15 @@ class ToolLoop:
         history, steps = turn.history, list[Step]()
         if history and history[-1].role == "assistant":
             history, steps = history[:-1], recorded_steps(history[-1].records, turn.model)
+        gone = {call.name for step in steps[-1:] for call in step.calls}
+        gone -= {tool.name for tool in turn.tools}
         past = list(entries(history, turn.model))
         stepper = Stepper(self._provider, self._clock, turn, self._takes_tools)
         while not steps or steps[-1].calls:
-            async with aclosing(_settle(steps, turn)) as messages:
+            async with aclosing(_settle(steps, turn, gone)) as messages:
                 async for message in messages:
                     yield message
+            gone = set()
             began = self._clock.monotonic()
             may_call = _calls_made(steps) <= turn.max_tool_calls
             async with aclosing(stepper.call([*past, *steps], may_call)) as messages:
@@ -78,8 +84,10 @@ def _step(stepper: Stepper, earlier: list[Step], may_call: bool) -> Step:
     return Step(text, tuple(calls.parse(output.calls, taken)), reasoning=output.reasoning)
 
 
-async def _settle(steps: list[Step], turn: Turn) -> AsyncGenerator[RuntimeMessage, None]:
-    """Give each call of the last step its result."""
+async def _settle(
+    steps: list[Step], turn: Turn, gone: set[str]
+) -> AsyncGenerator[RuntimeMessage, None]:
+    """Give each call of the last step its result. `gone` names tools that a cut turn has lost."""
     if not steps:
         return
     step, allowed = steps[-1], turn.max_tool_calls - _calls_made(steps[:-1])
@@ -88,6 +96,7 @@ async def _settle(steps: list[Step], turn: Turn) -> AsyncGenerator[RuntimeMessag
         for index, call in enumerate(step.calls)
         if call.result is None
     ]
+    waiting = [replace(c, result=c.result or _GONE) if c.name in gone else c for c in waiting]
     for call in waiting:
         payload: Json = {"id": call.id, "name": call.name, "arguments": call.arguments}
         yield RuntimeMessage(event_types.TOOL_CALL, payload)

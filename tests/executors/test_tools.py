@@ -129,6 +129,9 @@ async def test_a_cut_turn_repeats_only_the_calls_without_a_result(driver, model)
     assert "outcome is unknown" in model.last_request.messages[-2].text
     assert seen == [unfinished]
 
+    await driver.ask("Go", cut.stored, tools=tools[1:])
+    assert "outcome is unknown" in model.last_request.results[-1].text
+
 
 async def test_a_turn_cut_after_its_answer_ends_without_asking_again(driver, model):
     model.script(Reply("It was", finish="length"))

@@ -104,6 +104,18 @@ async def test_reminders_are_their_owner_s_to_change(alice, bob, bot, model):
     assert "Cancelled" in (await room.ask(f"/reminders cancel {call}")).text
     assert "no reminders" in (await room.ask("/reminders")).text
 
+    mistaken = Reply(Call("set_reminder", {"text": "Not Bob's", "in_minutes": 60}))
+    model.script(Reply(gate := Gate(), "Hello."), mistaken, "Ask again.")
+    await room.say("Hello", mention=bot)
+    await gate.reached()
+    await room.say("Remind me in an hour", mention=bot)
+    last = await bobs.say("What day is it?", mention=bot)
+    assert "2 more waiting" in (await room.ask("/status")).text
+    gate.open()
+    await room.answer_to(last)
+    assert "several people" in model.last_request.results[0].text
+    assert "no reminders" in (await bobs.ask("/reminders")).text
+
     model.script(Reply(Call("set_reminder", {"text": "At five", "in_minutes": 60})), gate := Gate())
     typo = await room.say("Remind me at five", mention=bot)
     await gate.reached()

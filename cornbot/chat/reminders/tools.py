@@ -8,10 +8,10 @@ from cornbot.chat.reminders.schedule import BadSchedule
 from cornbot.chat.reminders.zones import move_to, zone_of
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
-from cornbot.core.ids import Json, RoomId, UserId, derived_id
+from cornbot.core.ids import EventId, Json, MessageId, RoomId, UserId, derived_id
 from cornbot.core.protocols import Context, RunScope
 from cornbot.core.turn import Tool, ToolCall, ToolResult
-from cornbot.store import people, reminders, replies
+from cornbot.store import people, reminders, replies, transcript
 from cornbot.store.database import Database, Tx
 from cornbot.store.reminders import Reminder
 
@@ -36,6 +36,20 @@ class _Use:
         if isinstance(value, list | dict):
             raise BadSchedule(f"`{name}` must be a single value.")
         return str(value or "").strip()
+
+    def sources(self) -> tuple[EventId, ...]:
+        reply = replies.owed(self.tx, self.scope.session.key)
+        return reply.inputs if reply else ()
+
+    def require_one_asker(self) -> None:
+        """A turn runs as its last asker, who need not be the one that a call is meant for."""
+        key = self.scope.session.key
+        asked = (transcript.find(self.tx, key, MessageId(each)) for each in self.sources())
+        if any(entry and entry.sender != self.user for entry in asked):
+            raise BadSchedule(
+                "Nothing was changed: several people asked at once, so it is unclear whose this "
+                "is. Tell the one who wanted it to ask again."
+            )
 
     def own_here(self) -> dict[int, Reminder]:
         """Another session's reminders hold words that this one must not hear."""
@@ -80,8 +94,8 @@ def set_reminder(use: _Use) -> str:
         return f"Reminder {number} is set."
     if not 0 < len(text) <= _LONGEST_TEXT:
         raise BadSchedule(f"`text` must hold 1 to {_LONGEST_TEXT} characters.")
-    reply = replies.owed(tx, use.scope.session.key)
-    sources = reply.inputs if reply else ()
+    use.require_one_asker()
+    sources = use.sources()
     if not any(source.startswith("$") for source in sources):
         raise BadSchedule("This is a scheduled prompt. Carry it out now; it cannot set another.")
     if len(reminders.of_user(tx, use.user)) >= _MOST_PER_USER:
@@ -132,6 +146,7 @@ def list_reminders(use: _Use) -> str:
 
 
 def cancel_reminder(use: _Use) -> str:
+    use.require_one_asker()
     number = next((n for n in use.own_here() if str(n) == use.text("number")), None)
     if number is None:
         raise BadSchedule("The user has no such reminder in this conversation.")
@@ -144,6 +159,7 @@ def current_time(use: _Use) -> str:
 
 
 def set_time_zone(use: _Use) -> str:
+    use.require_one_asker()
     move_to(use.tx, use.settings, use.user, schedule.find_zone(use.text("name")))
     return f"Set. It is now {current_time(use)}. Reminders that do not repeat keep their moment."
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from cornbot.core.entry import Entry
 from cornbot.core.errors import CornbotError, ModelError
@@ -32,6 +33,21 @@ _BATCH = 0.55
 _SUMMARY = 0.2
 _MOST_WAITING = 1000
 _REST_S = 300
+# /undo, /retry and edits rewrite the newest messages, so no tally includes those.
+_UNSETTLED = 4
+
+
+@dataclass(frozen=True, slots=True)
+class _Tally:
+    """The tokens of a history up to a position, so that only what follows need be looked at."""
+
+    basis: object
+    position: int | None
+    tokens: int
+
+
+def _basis(session: Session) -> object:
+    return session.conversation_id, session.filled, session.summary_position
 
 
 def older_turns(entries: Sequence[Entry], kept: int, batch: int) -> Sequence[Entry]:
@@ -66,6 +82,7 @@ class Summariser:
         self._asker = Asker(env)
         self._waiting: dict[SessionKey, str] = {}
         self._resting: dict[SessionKey, float] = {}
+        self._tallies: dict[SessionKey, _Tally] = {}
         self._due = asyncio.Event()
 
     async def run(self) -> None:
@@ -90,8 +107,7 @@ class Summariser:
         try:
             model = await self._env.models.ready(label)
             context = model.context_tokens - model.output_tokens
-            # No character takes more than two tokens.
-            if await self._env.db.read(lambda tx: summaries.bulk(tx, key)) * 3 > context:
+            if await self._env.db.read(lambda tx: self._may_be_full(tx, key, context)):
                 share = _START_AT
                 while await self._summarise(key, context, share):
                     share = (_START_AT + _KEPT) / 2
@@ -99,19 +115,43 @@ class Summariser:
             self._resting[key] = self._env.clock.monotonic() + _REST_S
             log.warning("No summary for %r, so its history is trimmed instead: %s", key, error)
 
+    def _room(self, tx: Tx, session: Session, context: int) -> int:
+        prompt = system_prompt(tx, self._env.settings.current, session)
+        return context - text_tokens(prompt + (session.framing or ""))
+
+    def _may_be_full(self, tx: Tx, key: SessionKey, context: int) -> bool:
+        session, tally = sessions.get(tx, key), self._tallies.get(key)
+        if not tally or tally.basis != _basis(session):
+            tally = _Tally(None, session.summary_position, text_tokens(session.summary or ""))
+        chars, records, images = summaries.bulk(tx, key, tally.position)
+        # The most that `entry_tokens` charges for each.
+        most = tally.tokens + 2 * chars + 200 * records + 1600 * images
+        return most > self._room(tx, session, context) * _START_AT
+
+    def _count(self, stored: history.Stored) -> int:
+        session = stored.session
+        settled, newest = stored.entries[:-_UNSETTLED], stored.entries[-_UNSETTLED:]
+        tokens = text_tokens(session.summary or "") + sum(map(entry_tokens, settled))
+        self._tallies.pop(session.key, None)
+        if settled:
+            self._tallies[session.key] = _Tally(_basis(session), settled[-1].position, tokens)
+        if len(self._tallies) > _MOST_WAITING:
+            del self._tallies[next(iter(self._tallies))]
+        return tokens + sum(map(entry_tokens, newest))
+
     async def _summarise(self, key: SessionKey, context: int, share: float) -> bool:
         settings = self._env.settings.current
 
         def look(tx: Tx) -> tuple[history.Stored, int]:
             stored = history.read(tx, key, context * 100)
-            fixed = system_prompt(tx, settings, stored.session) + (stored.session.framing or "")
-            return stored, context - text_tokens(fixed)
+            return stored, self._room(tx, stored.session, context)
 
         stored, room = await self._env.db.read(look)
         session = stored.session
-        used = text_tokens(session.summary or "") + sum(map(entry_tokens, stored.entries))
+        if self._count(stored) <= room * share:
+            return False
         older = older_turns(stored.entries, int(room * _KEPT), int(room * _BATCH))
-        if used <= room * share or not older:
+        if not older:
             return False
         users = {entry.sender for entry in stored.entries if entry.role == "user" and entry.sender}
         label, user = await self._env.db.read(lambda tx: on_behalf(tx, settings, session, users))

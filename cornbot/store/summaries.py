@@ -5,18 +5,17 @@ from cornbot.store import sessions
 from cornbot.store.database import Tx
 
 
-def bulk(tx: Tx, key: SessionKey) -> int:
-    """Roughly how many characters the session holds, without reading them into Python."""
-    return int(
-        tx.value(
-            "SELECT (SELECT COALESCE(SUM(LENGTH(text) + 20), 0) FROM messages"
-            " WHERE session_key = ?) + (SELECT COALESCE(SUM(LENGTH(payload)), 0) FROM records"
-            " WHERE session_key = ?) + (SELECT COUNT(*) * 1000 FROM images WHERE session_key = ?)",
-            key,
-            key,
-            key,
-        )
+def bulk(tx: Tx, key: SessionKey, after: int | None) -> tuple[int, int, int]:
+    """The characters, records and images past a position, without reading them into Python."""
+    held = "(SELECT COUNT(*) FROM {} d WHERE d.session_key = m.session_key AND d.message_id = m.id)"
+    [row] = tx.all(
+        "SELECT SUM(LENGTH(text) + LENGTH(COALESCE(quote, '') || COALESCE(sender_name, '')) + 4),"
+        f" SUM({held.format('records')}), SUM({held.format('images')})"
+        " FROM messages m WHERE session_key = ? AND position > ?",
+        key,
+        -(2**62) if after is None else after,
     )
+    return int(row[0] or 0), int(row[1] or 0), int(row[2] or 0)
 
 
 def store(tx: Tx, key: SessionKey, summary: str, position: int) -> None:

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 
 from cornbot.core.entry import Entry
 from cornbot.core.errors import CornbotError, TurnError
@@ -22,7 +23,8 @@ from cornbot.matrix.steward import Steward
 from cornbot.matrix.survey import Survey
 from cornbot.runtime.asking import Asker
 from cornbot.runtime.environment import Environment
-from cornbot.store import folding, heirs
+from cornbot.store import erasures, folding, heirs
+from cornbot.store.database import Tx
 from cornbot.store.folding import Plan
 
 log = logging.getLogger(__name__)
@@ -44,6 +46,18 @@ def root_text(name: str, summary: str, path: str, segment: str) -> str:
     return "\n".join(filter(None, lines))
 
 
+def _redacted(tx: Tx, archive: Archive | None) -> set[str]:
+    if archive is None:
+        return set()
+    quoted = [archive.fields.get("opening", ""), *markdown.ids_in(archive.text)]
+    return erasures.among_or_queued(tx, quoted)
+
+
+def _unless_redacted(plan: Plan, archive: Archive | None, gone: set[str]) -> Plan:
+    stale = archive and gone.intersection(markdown.ids_in(archive.text))
+    return replace(plan, summary="") if stale else plan
+
+
 @dataclass(frozen=True, slots=True)
 class Folder:
     env: Environment
@@ -59,15 +73,16 @@ class Folder:
         if not people(self.env.settings.current, origin.home):
             raise Unfoldable(f"Everyone has left its home room, {origin.home.id}.")
         path = await self._add_talk(segment, origin)
-        topic, root = await self._progress(segment, origin, plan)
+        topic, root = await self.progress(segment, origin, plan)
         if topic is None or root is None:
             archive = await self._excerpt(path, origin)
-            title = archive.fields.get("title") if archive and segment.encrypted else None
-            name = title or segment.name
-            plan = plan or await self._plan(segment.id, name, archive, origin)
+            plan = plan or await self._plan(segment, archive, origin)
             topic = await self.topics.provide(plan, origin)
             self._require_power(topic, FOLD)
-            text = root_text(name, plan.summary, path, segment.id)
+            # No redaction reaches a root, so it heeds those that came while the model was asked.
+            gone = await self.env.db.read(lambda tx: _redacted(tx, archive))
+            summary = _unless_redacted(plan, archive, gone).summary
+            text = root_text(self._name(segment, archive, gone), summary, path, segment.id)
             root = await steward.notice(topic, derived_id("root", segment.id), text)
         await self.env.db.write(lambda tx: heirs.add(tx, topic.id, origin.home.id))
         archived = {"vault": path} if path else {}
@@ -96,7 +111,7 @@ class Folder:
             if not room.may_state(self.steward.user_id, kind):
                 raise Unfoldable(f"The bot lacks the power to send {kind} in {room.id}. Raise it.")
 
-    async def _progress(
+    async def progress(
         self, segment: Survey, origin: Origin, plan: Plan | None
     ) -> tuple[Survey | None, EventId | None]:
         """The root that an earlier sweep, or another tool, got as far as posting."""
@@ -136,9 +151,13 @@ class Folder:
             return None
         return archive if archive.room is None or archive.room in origin.versions else None
 
-    async def _plan(
-        self, segment: RoomId, name: str, archive: Archive | None, origin: Origin
-    ) -> Plan:
+    def _name(self, segment: Survey, archive: Archive | None, gone: set[str]) -> str:
+        fields = archive.fields if archive else {}
+        if fields.get("opening") in gone:
+            return "" if segment.get("m.room.name").sender == self.steward.user_id else segment.name
+        return (segment.encrypted and fields.get("title")) or segment.name
+
+    async def _plan(self, segment: Survey, archive: Archive | None, origin: Origin) -> Plan:
         env, home = self.env, origin.home
         settings, chosen = env.settings.current, question.Choice()
         users = people(settings, home)
@@ -147,14 +166,21 @@ class Folder:
                 lambda tx: on_behalf(tx, settings, main_session(tx, home.id), users)
             )
             ready = await env.models.ready(model)
-            said = markdown.visible(archive.text) if archive else ""
+            gone = await env.db.read(lambda tx: _redacted(tx, archive))
+            name = self._name(segment, archive, gone)
+            said = markdown.visible(reduce(markdown.without, gone, archive.text)) if archive else ""
             said = within(said, (ready.context_tokens - ready.output_tokens) // 2)
             labels = [label(topic) for topic in self.topics.open_to(origin)]
             prompt = question.prompt(markdown.one_line(name, 200), said, labels)
             answer = await Asker(env).ask(model, question.SYSTEM, prompt, user=user, room=home.id)
             chosen = question.choice(answer, settings.fold.topic_confidence)
         except TurnError as error:
-            log.warning("%s is filed as %s: %s", segment, question.UNSORTED, error)
+            log.warning("%s is filed as %s: %s", segment.id, question.UNSORTED, error)
         plan = Plan(chosen.topic, chosen.summary, new_id("topic"))
-        await env.db.write(lambda tx: folding.begin_fold(tx, segment, plan), flush=True)
+
+        def begin(tx: Tx) -> None:
+            kept = _unless_redacted(plan, archive, _redacted(tx, archive))
+            folding.begin_fold(tx, segment.id, kept)
+
+        await env.db.write(begin, flush=True)
         return plan

@@ -14,7 +14,6 @@ from cornbot.fold.lifecycle import FOLD, LIFECYCLE, trusted
 from cornbot.fold.model_rules import main_session, may_carry
 from cornbot.fold.readers import may_read
 from cornbot.fold.vault import Archive, Unreadable, Vault
-from cornbot.matrix.survey import Stated
 from cornbot.runtime.environment import Environment
 from cornbot.sessions.key import session_key
 from cornbot.sessions.preferences import model_label
@@ -24,7 +23,7 @@ from cornbot.store.database import Tx
 
 log = logging.getLogger(__name__)
 
-ReadState = Callable[[RoomId, str, str, float], Awaitable[Json]]
+ReadState = Callable[[RoomId, str, str, float], Awaitable[Json | None]]
 _LOOKUP_S = 3
 _RETRY_S = 600
 
@@ -67,30 +66,43 @@ class Seeder:
     async def _look_up(self, session: Session, room: RoomId) -> None:
         db, root = self._env.db, session.thread_root
         kind, key = (FOLD, root) if root else (LIFECYCLE, "")
-        entry = await self._read_state(room, FOLD, root, _LOOKUP_S) if root else {}
+        entry = await self._read_state(room, FOLD, root, _LOOKUP_S) if root else None
 
-        def settle(tx: Tx) -> Stated | None:
+        def settle(tx: Tx) -> Json:
+            # The sync may have brought an index since the server said that there was none.
+            held = fold_state.find(tx, room, kind, key) if entry is None else None
+            content = held.content if held else entry or {}
+            if _is_index(kind, content):
+                return content
+            seeds.give_up(tx, session.key)
+            return {}
+
+        if not (index := await db.write(settle)):
+            return
+        path = index.get("vault")
+        if not isinstance(path, str) or (root and not isinstance(index.get("segment"), str)):
+            raise Unreadable("The fold index is malformed.")
+        archive = await self._tail(path)
+
+        def distrusted(tx: Tx) -> UserId | None:
             # The writer comes from the sync. Where a server ignores `format=event`, content
             # shaped like an event could name any sender that it liked.
             held = fold_state.find(tx, room, kind, key)
-            content = entry or (held.content if held else {})
-            if not _is_index(kind, content):
-                seeds.give_up(tx, session.key)
+            writer = held.sender if held and held.content == index else UserId("")
+            own = archive.room and room in heirs.versions(tx, archive.room)
+            if own or trusted(self._env.settings.current, writer):
                 return None
-            return Stated(held.sender if held and held.content == content else UserId(""), content)
+            # In this transaction, so that an index which the sync has yet to bring undoes it.
+            seeds.give_up(tx, session.key)
+            return writer
 
-        if not (found := await db.write(settle)):
-            return
-        if not found.text("vault") or (root and not found.text("segment")):
-            raise Unreadable("The fold index is malformed.")
-        archive = await self._tail(found.text("vault"))
-        filed = archive.room
-        own = filed and room in await db.read(lambda tx: heirs.versions(tx, filed))
-        if not own and not trusted(self._env.settings.current, found.sender):
-            raise Unreadable(
-                f"The fold index was written by {found.sender!r}, who is neither an operator nor "
-                "in fold.trusted_writers."
+        if (writer := await db.write(distrusted)) is not None:
+            log.warning(
+                "Not seeded: the fold index was written by %r, who is neither an operator nor in "
+                "fold.trusted_writers.",
+                writer,
             )
+            return
         await self._plant(session, room, archive)
 
     async def _review(self, session: Session, room: RoomId) -> None:

@@ -71,9 +71,9 @@ class Filer:
         if segment is None:
             log.warning("No segment is filed for %s, because everyone has left.", filing.home)
         else:
-            if not filing.room_id:
-                segment = await steward.invite(segment, invited.keys() - segment.members("leave"))
+            # The notice comes last, so until it is there an invitation may be missing.
             if operation not in await steward.notices(segment.id, [steward.user_id], 10):
+                segment = await steward.invite(segment, invited.keys() - segment.members("leave"))
                 await steward.notice(
                     segment,
                     operation,

@@ -19,6 +19,7 @@ from cornbot.matrix.steward import Steward
 from cornbot.matrix.survey import Survey
 from cornbot.runtime.environment import Environment
 from cornbot.store import fold_state, folding, heirs, values
+from cornbot.store.folding import Plan
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +74,7 @@ class _Sweep:
         self._segments: dict[RoomId, Survey] = {}
         self._candidates: list[Candidate] = []
         self._joined: list[RoomId] = []
+        self._unseen: set[RoomId] = set()
         self._total = 0
 
     async def run(self, dry_run: bool) -> None:
@@ -88,10 +90,11 @@ class _Sweep:
             except CornbotError as error:
                 self._tell("failed", segment, str(error), extra=True)
         plans = await self._env.db.read(folding.plans)
-        for room in () if dry_run else plans.keys() - self._segments.keys():
+        for room in () if dry_run else plans.keys() - self._segments.keys() - self._unseen:
             await self._env.db.write(partial(folding.end_fold, segment=room))
-        begun = [s.id for s in self._segments.values() if s.id in plans or self._is_moved(s)]
-        rooms = dict.fromkeys([*begun, *due(self._candidates, self._env.settings.current.fold)])
+        rooms = due(self._candidates, self._env.settings.current.fold)
+        others = [segment for segment in self._segments.values() if segment.id not in rooms]
+        rooms[:0] = [s.id for s in others if await self._has_root(s, plans.get(s.id))]
         self._total += len(rooms)
         for room in rooms:
             segment = self._segments[room]
@@ -133,6 +136,7 @@ class _Sweep:
         # A topic room that went unseen would be created a second time.
         if error.transient and (not known or known.content.get("state") == "topic"):
             raise error
+        self._unseen.add(room)
         self._tell("failed", Survey(room, {}), str(error), extra=True)
 
     async def _date(self, segment: Survey) -> None:
@@ -145,6 +149,17 @@ class _Sweep:
         if idle is None:
             self._tell("skipped", segment, "It cannot be dated.", extra=True)
         self._candidates.append(Candidate(segment.id, self._topics.homes[segment.id], idle))
+
+    async def _has_root(self, segment: Survey, plan: Plan | None) -> bool:
+        """A fold that got so far is finished. Short of that, a segment back in use is spared."""
+        if not plan or self._is_moved(segment):
+            return self._is_moved(segment)
+        try:
+            _, root = await self._folder.progress(segment, await self._origin(segment), plan)
+        except CornbotError as error:
+            self._tell("failed", segment, str(error), extra=True)
+            return False
+        return root is not None
 
     def _is_moved(self, segment: Survey) -> bool:
         return segment.successor in self._topics.rooms

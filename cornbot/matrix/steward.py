@@ -24,6 +24,8 @@ _SEGMENT_LINE = re.compile(r"^Segment: (!\S+)\s*$", re.M)
 _SPEECH = ["m.room.message", "m.room.encrypted", "m.sticker"]
 _TRIES = 4
 _LONGEST_WAIT_S = 15
+# A default Synapse refuses to create a room with more.
+_INVITED_AT_CREATION = 10
 
 
 async def _at_once() -> None:
@@ -45,17 +47,16 @@ class Steward:
 
     async def content(self, room: RoomId, kind: str) -> Json:
         """One piece of state, empty where there is none."""
-        content: Json = await self._patiently(lambda: self.glance(room, kind, "", 60))
-        return content
+        return await self._patiently(lambda: self.glance(room, kind, "", 60)) or {}
 
-    async def glance(self, room: RoomId, kind: str, key: str, timeout: float) -> Json:
-        """One piece of state in one request, never repeated. Empty where there is none."""
+    async def glance(self, room: RoomId, kind: str, key: str, timeout: float) -> Json | None:
+        """One piece of state in one request, never repeated. None where there is none."""
         try:
             path = ("rooms", room, "state", kind, key)
             return await self._client.request("GET", *path, timeout=timeout)
         except MatrixError as error:
             if error.status == 404:
-                return {}
+                return None
             raise
 
     async def survey(self, room: RoomId) -> Survey:
@@ -94,7 +95,10 @@ class Steward:
         creation: Json,
         encrypted: bool = False,
     ) -> RoomId:
-        """A private room for these people, with their power. Ask `created_by` before a retry."""
+        """A private room for these people, with their power.
+
+        Ask `created_by` before a retry, and `invite` afterwards: not all may be invited yet.
+        """
         offered = await self._call("GET", "capabilities")
         version = text_at(offered, "capabilities", "m.room_versions", "default")
         power = {user: min(level, 100) for user, level in people.items()}
@@ -107,7 +111,7 @@ class Steward:
         body = {
             "preset": "private_chat",
             "name": name,
-            "invite": sorted(people),
+            "invite": sorted(people)[:_INVITED_AT_CREATION],
             "creation_content": {OPERATION: operation, **creation},
             "power_level_content_override": {"users": power},
             "initial_state": [{"type": t, "state_key": "", "content": c} for t, c in state.items()],
@@ -122,7 +126,9 @@ class Steward:
             try:
                 await self._call("POST", "rooms", room.id, "invite", body={"user_id": user})
             except MatrixError as error:
-                if error.transient:
+                # One person's server may be down for good, which must not hold up the others.
+                abroad = user.partition(":")[2] != self.user_id.partition(":")[2]
+                if error.transient and not (abroad and error.status >= 500):
                     raise
                 log.warning("Could not invite %s to %s: %s", user, room.id, error)
         return await self.survey(room.id) if missing else room

@@ -1,10 +1,12 @@
 """Queries on redacted events whose words may still be in the vault, or quoted from it."""
 
+import json
 from collections.abc import Collection, Iterable
 
 from cornbot.core.ids import EventId, MessageId, SessionKey
 from cornbot.store import runs
 from cornbot.store.database import Tx, marks
+from cornbot.store.queue import Kind
 
 TOPIC = "fold.erasures"
 _BATCH = 500
@@ -37,6 +39,12 @@ def among(tx: Tx, ids: Iterable[str]) -> list[EventId]:
         sql = f"SELECT event_id FROM erasures WHERE event_id IN ({marks(part)})"
         found += [event for (event,) in tx.all(sql, *part)]
     return found
+
+
+def among_or_queued(tx: Tx, ids: Collection[str]) -> set[str]:
+    """Also those whose redaction still waits for its session, as all do while no daemon runs."""
+    waiting = tx.all("SELECT details FROM queue WHERE kind = ?", Kind.REDACTION)
+    return {*among(tx, ids), *({json.loads(details)["of"] for (details,) in waiting} & set(ids))}
 
 
 def note_recalled(tx: Tx, paths: Iterable[str], key: SessionKey, message: MessageId) -> None:

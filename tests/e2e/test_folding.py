@@ -16,6 +16,7 @@ from tests.support.lifecycle import (
     is_topic_question,
     make_homes,
 )
+from tests.support.model import Gate, Reply
 from tests.support.waiting import eventually
 
 both = pytest.mark.parametrize("encrypted", [False, True], ids=["plain", "encrypted"])
@@ -176,6 +177,49 @@ async def test_another_tools_segments_fold_and_trouble_costs_only_its_own(
     assert len(await entries(thread.room)) == 2
     for room in (fresh, parked):
         assert not await room.state("m.room.tombstone")
+
+
+async def test_filing_and_folding_heed_what_happens_meanwhile(proxy, alice, bob, bot, model):
+    home = await alice.room(bot)
+    await make_homes(bot, home, after_days=1)
+    await home.ask("Zanzibar in March")
+
+    # Bob comes after the room is made, and his invitation meets a long rate limit.
+    lost = proxy.inject("POST .*/createRoom", lose_response=True)
+    retry = proxy.inject("GET .*/joined_rooms", stall=True)
+    limited = proxy.inject("POST .*/invite", status=429, body={"retry_after_ms": 60_000})
+    await home.ask("/clear")
+    await eventually(lambda: lost.hits)
+    await home.invite(bob)
+    retry.lift()
+    await bot.cli("fold")
+
+    async def invited():
+        return (await accept_all(bob)).segments
+
+    [segment] = await eventually(invited)
+    assert limited.hits == 1
+
+    bot.reload({"fold": {"after_days": 0}})
+    await eventually(lambda: bot.log.count("Reloaded") == 2)
+    said = json.dumps({"topic": "Travel", "confidence": 1, "summary": "About Zanzibar."})
+    model.script(Reply(gate := Gate(), said))
+    refused = proxy.inject("/root_", status=403)
+    folding = asyncio.create_task(bot.cli("fold"))
+    await gate.reached()
+    await home.redact(next(m for m in await home.messages() if m.text == "Zanzibar in March"))
+    [archive] = bot.vault.rglob("*.md")
+    await eventually(lambda: "Zanzibar" not in archive.read_text())
+    gate.open()
+    assert (await folding).returncode == 1
+    [root] = proxy.seen("/root_")
+    assert refused.hits == 1 and b"Segment:" in root.body and b"Zanzibar" not in root.body
+
+    await segment.say("Back in use")
+    await bot.stop()
+    bot.configure({"fold": {"after_days": 1}})
+    assert "No segment is due" in (await bot.cli("fold")).stdout
+    assert not await segment.state("m.room.tombstone")
 
 
 async def test_a_gateway_on_another_machine_is_asked_through_postgresql(

@@ -75,6 +75,10 @@ async def test_every_failure_and_forgery_is_answered_unseeded(proxy, room, bot, 
         await unseeded(await indexed(room, entry(path)))
     await unseeded(await indexed(room, {"rubbish": []}))
     await unseeded(await indexed(room, {"segment": "!old:localhost"}), warns=False)
+    withdrawn = await indexed(room, entry(private))
+    [event] = [e for e in await room.request("GET", "state") if e["state_key"] == withdrawn.root]
+    await room.request("PUT", "redact", event["event_id"], "withdraw", body={})
+    await unseeded(withdrawn, warns=False)
     for path in (private, unfiled, linked):
         await unseeded(await indexed(own, entry(path)))
     await unseeded(await indexed(shared, entry(private)))

@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 
 from cornbot.api import schemas, threads
 from cornbot.api.call import Call
-from cornbot.api.route import ApiError, Route
+from cornbot.api.errors import ApiError
+from cornbot.api.route import Route
 from cornbot.config.live import LiveSettings
 from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock

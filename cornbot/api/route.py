@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from cornbot.api.errors import ApiError as ApiError
 from cornbot.core.ids import Json
 
 if TYPE_CHECKING:

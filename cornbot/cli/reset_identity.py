@@ -25,9 +25,10 @@ def command(config: Path | None, yes: bool) -> None:
     from cornbot.config import load_settings
     from cornbot.matrix.crypto.recovery_key import FILE_NAME
     from cornbot.store.lock import state_lock
+    from cornbot.store.ownership import handing_back
 
     settings = load_settings(config)
-    with state_lock(settings.storage.dir):
+    with handing_back(settings), state_lock(settings.storage.dir):
         if not yes:
             click.confirm(
                 f"This replaces the identity, the recovery key and the key backup of "

@@ -3,12 +3,8 @@
 import pytest
 
 from tests.support.model import Gate, Reply
+from tests.support.state_files import files_holding
 from tests.support.waiting import eventually
-
-
-def files_holding(bot, words):
-    files = (path for path in bot.state.rglob("*") if path.is_file())
-    return [path.name for path in files if words.encode() in path.read_bytes()]
 
 
 @pytest.mark.parametrize("encrypted", [False, True])

@@ -8,7 +8,8 @@ from importlib import resources
 from aiohttp import web
 
 from cornbot.api.call import Call
-from cornbot.api.route import ApiError, Route
+from cornbot.api.errors import ApiError
+from cornbot.api.route import Route
 
 # They share one scope, in this order. Separate files would have to be served without the token.
 _SCRIPTS = ("dom", "parts", "charts", "views", "run", "app")

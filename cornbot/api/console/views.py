@@ -7,7 +7,8 @@ from functools import cache
 from importlib.metadata import version
 
 from cornbot.api.call import Call
-from cornbot.api.route import ApiError, Route
+from cornbot.api.errors import ApiError
+from cornbot.api.route import Route
 from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.health import Health

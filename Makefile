@@ -1,6 +1,7 @@
 # Each target installs what it needs into $(VENV), at the versions in requirements.lock.
 PYTHON ?= python3
 VENV ?= .venv
+LOCK := requirements.lock
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	--constraints requirements.lock
@@ -15,8 +16,11 @@ demo: $(VENV)/.demo ## Chat with the bot, on a private homeserver and a local mo
 
 install: $(VENV)/.dev ## Install cornbot with every extra, and the development tools
 
+# Two workers for each core, since the tests mostly wait.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * (os.cpu_count() or 1), 8))')
+
 test: $(VENV)/.dev ## Run the tests
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev ## Check style, types and the order of imports
 	$(BIN)/ruff check
@@ -43,7 +47,7 @@ fuzz: $(VENV)/.dev ## Feed the parsers odd and huge input, under caps on time an
 lock: $(BIN)/uv ## Rewrite requirements.lock from pyproject.toml (ARGS=--upgrade for newer versions)
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal \
 		--python-version 3.11 --generate-hashes --custom-compile-command "make lock" \
-		--output-file requirements.lock $(ARGS)
+		--output-file $(LOCK) $(ARGS)
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -4,6 +4,7 @@ import importlib
 from pathlib import Path
 
 import cornbot
+from cornbot.core.errors import ConfigError
 from cornbot.store.migrations import known_migrations
 
 FROM_EXTRAS = {"huggingface_hub", "procrastinate", "psycopg", "psycopg_pool"}
@@ -14,8 +15,10 @@ for file in sorted(root.rglob("*.py")):
     name = ".".join(file.relative_to(root.parent).with_suffix("").parts)
     try:
         importlib.import_module(name.removesuffix(".__init__"))
-    except Exception as error:
-        # A package may turn the missing import into advice to install its extra.
-        if getattr(error.__cause__ or error, "name", None) not in FROM_EXTRAS:
+    except ModuleNotFoundError as error:
+        if error.name not in FROM_EXTRAS:
+            raise
+    except ConfigError as error:
+        if "postgres extra" not in str(error):
             raise
 assert known_migrations(), "the schema files are missing from the package"

@@ -143,7 +143,7 @@ class Summariser:
         settings = self._env.settings.current
 
         def look(tx: Tx) -> tuple[history.Stored, int]:
-            stored = history.read(tx, key, context * 100)
+            stored = history.read(tx, key, context * 2, oldest=True)
             return stored, self._room(tx, stored.session, context)
 
         stored, room = await self._env.db.read(look)

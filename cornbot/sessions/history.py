@@ -23,7 +23,7 @@ _CUT_EVERY = 16
 
 @dataclass(frozen=True, slots=True)
 class Stored:
-    """The newest part of a transcript, enough to fill a context of `tokens`."""
+    """One end of what follows a transcript's summary, enough to fill a context of `tokens`."""
 
     session: Session
     entries: Sequence[Entry]
@@ -32,10 +32,11 @@ class Stored:
     is_resume: bool
 
 
-def read(tx: Tx, key: SessionKey, tokens: int) -> Stored:
+def read(tx: Tx, key: SessionKey, tokens: int, *, oldest: bool = False) -> Stored:
     session = sessions.get(tx, key)
     chars = int(tokens * MOST_CHARS_PER_TOKEN)
-    entries, complete = transcript.tail(tx, key, chars, session.summary_position)
+    part = transcript.front if oldest else transcript.tail
+    entries, complete = part(tx, key, chars, session.summary_position)
     return Stored(session, entries, complete, tokens, transcript.has_conversation_record(tx, key))
 
 

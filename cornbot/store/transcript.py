@@ -16,7 +16,7 @@ _COLUMNS = "id, role, text, sender, sender_name, event_id, quote, quote_event, p
 _TEXT, _POSITION = 2, 8
 _DETAILS = (
     "FROM messages m JOIN {} d ON d.session_key = m.session_key AND d.message_id = m.id"
-    " WHERE m.session_key = ? AND m.position >= ?"
+    " WHERE m.session_key = ? AND m.position BETWEEN ? AND ?"
 )
 _FAR = 2**62
 _PAGE = 100
@@ -144,23 +144,44 @@ def tail(tx: Tx, key: SessionKey, chars: int, after: int | None) -> tuple[list[E
     while chars > 0 and not complete:
         page = _page(tx, key, _PAGE, after, rows[-1][_POSITION] if rows else None)
         complete = len(page) < _PAGE
-        chars -= sum(len(row[_TEXT]) + 20 for row in page)
+        chars -= _weight(page)
         rows += page
+    return _detailed(tx, key, rows[::-1]), complete
+
+
+def front(tx: Tx, key: SessionKey, chars: int, after: int | None) -> tuple[list[Entry], bool]:
+    """As `tail`, but the oldest messages past the position."""
+    sql = f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position > ?"
+    rows: list[Row] = []
+    complete, start = False, -_FAR if after is None else after
+    while chars > 0 and not complete:
+        start = rows[-1][_POSITION] if rows else start
+        page = tx.all(f"{sql} ORDER BY position LIMIT ?", key, start, _PAGE)
+        complete = len(page) < _PAGE
+        chars -= _weight(page)
+        rows += page
+    return _detailed(tx, key, rows), complete
+
+
+def _weight(rows: Sequence[Row]) -> int:
+    return sum(len(row[_TEXT]) + 20 for row in rows)
+
+
+def _detailed(tx: Tx, key: SessionKey, rows: Sequence[Row]) -> list[Entry]:
     if not rows:
-        return [], complete
-    first = rows[-1][_POSITION]
-    images, records = _images_from(tx, key, first), _records_from(tx, key, first)
-    entries = [_entry(row, images.get(row[0], ()), records.get(row[0], ())) for row in rows]
-    return entries[::-1], complete
+        return []
+    span = rows[0][_POSITION], rows[-1][_POSITION]
+    images, records = _images_from(tx, key, span), _records_from(tx, key, span)
+    return [_entry(row, images.get(row[0], ()), records.get(row[0], ())) for row in rows]
 
 
-def _records_from(tx: Tx, key: SessionKey, position: int) -> dict[str, list[Record]]:
+def _records_from(tx: Tx, key: SessionKey, span: tuple[int, int]) -> dict[str, list[Record]]:
     found: dict[str, list[Record]] = {}
     for owner, event_type, payload, protocol, flag in tx.all(
         "SELECT m.id, d.event_type, d.payload, d.protocol, d.conversational"
         f" {_DETAILS.format('records')} AND m.role = 'assistant' ORDER BY m.position, d.seq",
         key,
-        position,
+        *span,
     ):
         record = Record(
             event_type, json.loads(payload), protocol, None if flag is None else bool(flag)
@@ -169,7 +190,7 @@ def _records_from(tx: Tx, key: SessionKey, position: int) -> dict[str, list[Reco
     return found
 
 
-def _images_from(tx: Tx, key: SessionKey, position: int) -> dict[str, list[Image]]:
+def _images_from(tx: Tx, key: SessionKey, span: tuple[int, int]) -> dict[str, list[Image]]:
     found: dict[str, list[Image]] = {}
     if not tx.one("SELECT 1 FROM images WHERE session_key = ? LIMIT 1", key):
         return found
@@ -177,7 +198,7 @@ def _images_from(tx: Tx, key: SessionKey, position: int) -> dict[str, list[Image
         f"SELECT m.id, d.media_type, d.data {_DETAILS.format('images')}"
         " ORDER BY m.position DESC, d.number LIMIT ?",
         key,
-        position,
+        *span,
         _IMAGES_KEPT,
     ):
         found.setdefault(owner, []).append(Image(media_type, bytes(data)))

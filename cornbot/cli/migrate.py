@@ -22,8 +22,10 @@ def command(config: Path | None) -> None:
 
     from cornbot.config import load_settings
     from cornbot.core.clock import Clock
+    from cornbot.store.ownership import handing_back
 
-    storage = load_settings(config, storage_only=True).storage
+    settings = load_settings(config, storage_only=True)
+    storage = settings.storage
     if storage.database_url is None:
         raise ConfigError(
             "There is nowhere to migrate to. Set storage.database_url to an empty PostgreSQL "
@@ -33,7 +35,7 @@ def command(config: Path | None) -> None:
 
     url = storage.database_url.get_secret_value()
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True)) as bar:
+    with handing_back(settings), Progress(*columns, console=Console(stderr=True)) as bar:
         task = bar.add_task("Copying rows", total=None, visible=False)
 
         def show(done: int, total: int) -> None:

@@ -8,7 +8,6 @@ A module may define any of these, plain or async:
 """
 
 import importlib
-import importlib.util
 import inspect
 
 from cornbot.config.settings import Settings
@@ -24,8 +23,7 @@ def _modules(settings: Settings) -> list[str]:
         "console": settings.http is not None,
         "api": settings.http is not None,
     }
-    names = [f"cornbot.daemon.{name}" for name, on in wanted.items() if on]
-    return [name for name in names if importlib.util.find_spec(name)]
+    return [f"cornbot.daemon.{name}" for name, on in wanted.items() if on]
 
 
 async def install(stage: str, settings: Settings, *parts: object) -> None:

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 _HEAD_START_S = 0.25
 _TYPING_MS = 30_000
 _RENEW_S = 10
+_BETWEEN_RECEIPTS_S = 2
 
 
 @dataclass(slots=True)
@@ -57,20 +58,22 @@ class Presence:
         return self._rooms[room]
 
     async def _show(self, room: RoomId) -> None:
+        """Every request wakes each member's sync, so a busy room is told only what is news."""
         activity, typing = self._rooms[room], False
+        renew_at = receipt_at = 0.0
         while activity.turns or activity.unread or typing:
-            if activity.turns or not typing:
-                await self._clock.sleep(_HEAD_START_S)
+            await self._clock.sleep(_HEAD_START_S)
             activity.changed.clear()
-            if activity.turns or typing:
-                typing = activity.turns > 0
+            now, busy = self._clock.monotonic(), activity.turns > 0
+            if busy != typing or (busy and now >= renew_at):
+                typing, renew_at = busy, now + _RENEW_S
                 body = {"typing": True, "timeout": _TYPING_MS} if typing else {"typing": False}
                 await self._tell("PUT", room, "typing", self._client.user_id, body=body)
-            if event := activity.unread:
-                activity.unread = None
+            if (event := activity.unread) and now >= receipt_at:
+                activity.unread, receipt_at = None, now + _BETWEEN_RECEIPTS_S
                 await self._tell("POST", room, "receipt", "m.read", event, body={})
-            if typing:
-                await self._clock.wait(activity.changed, _RENEW_S)
+            if typing and not activity.unread:
+                await self._clock.wait(activity.changed, renew_at - now)
         del self._rooms[room]
 
     async def _tell(self, method: str, room: RoomId, *path: str, body: Json) -> None:

@@ -26,8 +26,6 @@ _GAPS = "sync_gaps"
 _GAP_ATTEMPTS = 5
 _GAP_RETRY_S = 10
 _POLL_S = 30
-# The turn that a batch has begun reaches its model before the next poll takes the processor.
-_HEAD_START_S = 0.01
 
 
 def _filter(timeline_limit: int, salt: str) -> str:
@@ -92,7 +90,6 @@ class Sync:
             tasks.create_task(self._fill_gaps())
             while True:
                 await self._step_until_done(_POLL_S)
-                await self._clock.sleep(_HEAD_START_S)
 
     async def _step_until_done(self, wait_s: int) -> None:
         for delay in backoff(longest=10):

@@ -17,7 +17,7 @@ from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import CornbotError, LoginError, MatrixError, Refused, StorageError
 from cornbot.core.ids import EventId, RoomId, UserId, derived_id
 from cornbot.core.log_context import log_context
-from cornbot.core.tracebacks import where_raised
+from cornbot.core.tracebacks import fault_notice, where_raised
 from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.presence import Presence
 from cornbot.matrix.reader import Reader
@@ -75,7 +75,7 @@ class Worker:
                 notice = literal(str(error))
             except Exception as error:
                 log.error("Could not deal with a message: %s", where_raised(error))
-                notice = f"cornbot hit a fault ({type(error).__name__}). Its log says where."
+                notice = fault_notice(error)
             if isinstance(step, Due):
                 await self._answering.give_up(step, notice)
             else:

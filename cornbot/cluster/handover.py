@@ -14,8 +14,8 @@ from cornbot.core.errors import CornbotError, LeaseLost, StorageError
 from cornbot.core.log_context import log_context
 from cornbot.core.protocols import ContextSource, RunScope
 from cornbot.core.run import Run, RunRequest, Status
-from cornbot.core.session import Seeding, Session
-from cornbot.core.tracebacks import where_raised
+from cornbot.core.session import Session
+from cornbot.core.tracebacks import fault_notice, where_raised
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.run import announce_conflict, assistant_id
 from cornbot.store import handovers, replies, runs, sessions, transcript
@@ -80,7 +80,7 @@ class Handover:
         db, key = self._db, self._request.session
         session = await db.read(lambda tx: sessions.get(tx, key))
         await self._arrange(session)
-        settled = session.filled and session.seeding in (Seeding.NOTHING, Seeding.CLEARED)
+        settled = not session.needs_preparing
         with db.signals.listen(runs.release_topic(key), runs.cancel_topic(self._run_id)) as changed:
             self._lease = await db.write(lambda tx: self._claim(tx, session, defer=settled))
             if self._lease is None:
@@ -130,10 +130,7 @@ class Handover:
         """Do the part of the turn that needs the Matrix client or the vault."""
         try:
             if not settled:
-                sources = (source.prepare(session) for source in self._env.histories)
-                for outcome in await asyncio.gather(*sources, return_exceptions=True):
-                    if isinstance(outcome, BaseException):
-                        raise outcome
+                await self._env.prepare_history(session)
                 await self._db.write(lambda tx: self._defer(tx) if self._is_open(tx) else None)
             if self._loan.tools and not self._trouble:
                 await self._loan.serve(self._db)
@@ -194,4 +191,4 @@ def _explained(error: Exception) -> str:
     if isinstance(error, CornbotError):
         return str(error)
     log.error("Preparing the turn raised %s", where_raised(error))
-    return f"cornbot hit a fault ({type(error).__name__}). Its log says where."
+    return fault_notice(error)

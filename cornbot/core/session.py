@@ -38,3 +38,8 @@ class Session:
     """The summary stands for every message up to this position."""
     created_at: float
     updated_at: float
+
+    @property
+    def needs_preparing(self) -> bool:
+        """Whether a turn must first look beyond the store, to the room or the vault."""
+        return not self.filled or self.seeding in (Seeding.OPEN, Seeding.SEEDED)

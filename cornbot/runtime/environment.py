@@ -1,5 +1,6 @@
 """What every run works with."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
 from cornbot.core.protocols import ContextSource, History, Workspaces
 from cornbot.core.run import Run
+from cornbot.core.session import Session
 from cornbot.runtime.models import Models
 from cornbot.store.database import Database, Tx
 
@@ -26,3 +28,10 @@ class Environment:
     contexts: list[ContextSource] = field(default_factory=list)
     endings: list[Ending] = field(default_factory=list)
     """Run inside the transaction that ends a run, unless a crash is what ended it."""
+
+    async def prepare_history(self, session: Session) -> None:
+        """Let every source finish, then raise the first failure."""
+        sources = (source.prepare(session) for source in self.histories)
+        for outcome in await asyncio.gather(*sources, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome

@@ -8,7 +8,7 @@ from cornbot.core.errors import CornbotError, LeaseLost, Refused, StorageError, 
 from cornbot.core.ids import MessageId, new_id
 from cornbot.core.log_context import log_context
 from cornbot.core.run import Run, RunRequest, Status
-from cornbot.core.tracebacks import where_raised
+from cornbot.core.tracebacks import fault_notice, where_raised
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.journal import ClaimConflict, Journal
 from cornbot.runtime.startup import Startup, Stopwatch
@@ -94,7 +94,7 @@ class RunHandle:
             error, keep_input = str(failure), not isinstance(failure, Refused)
         except Exception as failure:
             log.error("The turn raised %s", where_raised(failure))
-            error = f"cornbot hit a fault ({type(failure).__name__}). Its log says where."
+            error = fault_notice(failure)
         self._watch.mark("ended")
         run = await self._journal.end(wanted, error, keep_input=keep_input)
         log.info("The run ended: %s, after %.0f ms", run.status, run.timings["ended"])

@@ -9,7 +9,6 @@ from cornbot.core.errors import ModelError
 from cornbot.core.ids import Json
 from cornbot.core.protocols import ReadyModel, Workspace
 from cornbot.core.run import RunRequest
-from cornbot.core.session import Seeding
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import candidates
 from cornbot.sessions import history, preferences
@@ -86,13 +85,9 @@ class Startup:
     async def _build_history(self) -> history.Stored:
         tokens = self._env.models.largest_context
         stored = await self.read_history(tokens)
-        session = stored.session
-        if session.filled and session.seeding in (Seeding.NOTHING, Seeding.CLEARED):
+        if not stored.session.needs_preparing:
             return stored
-        sources = (source.prepare(session) for source in self._env.histories)
-        for outcome in await asyncio.gather(*sources, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
+        await self._env.prepare_history(stored.session)
         return await self.read_history(tokens)
 
     async def _save_input(self) -> None:

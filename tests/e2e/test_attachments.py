@@ -127,7 +127,9 @@ async def test_real_speech_is_transcribed_by_a_real_whisper(
     spoken = speech("Please remind me to water the garden tomorrow morning.")
     asked = await room.upload(spoken, "Voice message", "audio/ogg", **VOICE)
     answer = await room.answer_to(asked, timeout=240)
-    assert "water the garden" in model.last_request.question.lower()
+    # The smallest Whisper mishears a synthetic word or two, and which ones depends on the machine.
+    heard = model.last_request.question.lower()
+    assert sum(word in heard for word in ("remind", "water", "garden", "tomorrow", "morning")) >= 3
     assert "water the garden" in answer.text.lower()
 
 

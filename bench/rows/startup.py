@@ -25,7 +25,7 @@ from cornbot.store import sessions
 from cornbot.store.sqlite import SqliteDatabase
 from tests.support.model import Gate
 
-TASKS = ["_build_history", "_save_input", "_resolve_model", "_resolve_workspace"]
+TASKS = ["_build_history", "_save_input", "resolve_model", "_resolve_workspace"]
 
 
 async def startup(stage, size):

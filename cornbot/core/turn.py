@@ -50,7 +50,7 @@ class Tool:
     run: Callable[[ToolCall], Awaitable[ToolResult]]
     """Reports failure as a result. Repeating a call's id never repeats its side effects."""
     essential: bool = True
-    """Whether people should be told when the model cannot use it."""
+    """If not, it is left out without a notice where the model has no room or use for it."""
 
 
 @dataclass(frozen=True, slots=True)

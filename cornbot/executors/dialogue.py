@@ -8,12 +8,10 @@ from cornbot.core import event_types
 from cornbot.core.envelope import Record
 from cornbot.core.ids import Json
 from cornbot.core.turn import Image, Message, Model, ToolResult
+from cornbot.sessions.history import FRAMING_ID, SUMMARY_ID
 
 STEP = "model.step"
 """The event type of the durable message that holds one model call's whole output."""
-
-_STAYING = ("framing", "summary")
-"""The ids of the messages that stand for all of the conversation that is not shown."""
 
 Finish = Literal["stop", "length", "refusal"]
 
@@ -104,7 +102,7 @@ def _step(payload: Json, results: dict[str, ToolResult], model: Model) -> Step:
 def entries(history: Iterable[Message], model: Model) -> Iterator[Entry]:
     for message in history:
         if message.role == "user":
-            yield Question(message.text, message.images, message.id in _STAYING)
+            yield Question(message.text, message.images, message.id in (FRAMING_ID, SUMMARY_ID))
             continue
         steps = recorded_steps(message.records, model)
         yield from steps

@@ -1,11 +1,11 @@
 """What the tool loop asks of a provider."""
 
-import ipaddress
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
+from cornbot.config.values import is_loopback
 from cornbot.core.ids import Json
 from cornbot.core.turn import Model, Tool
 from cornbot.executors.dialogue import Entry, Finish
@@ -77,8 +77,4 @@ class Provider(Protocol):
 
 def is_remote(base_url: str | None) -> bool:
     """Whether the environment's proxy applies: what is asked of this machine stays on it."""
-    host = urlsplit(base_url or "").hostname or ""
-    try:
-        return not ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host != "localhost"
+    return not is_loopback(urlsplit(base_url or "").hostname or "")

@@ -68,15 +68,6 @@ class Outbox:
         finally:
             self._tasks = None
 
-    async def send(self, event: Outgoing) -> EventId:
-        """Queue an event and wait for it. Raises MatrixError if the server refuses it for good."""
-        await self._db.write(lambda tx: outbox.enqueue(tx, event))
-        await self.settled(event.txn_id)
-        sent = await self._db.read(lambda tx: outbox.event_of(tx, event.slot or event.txn_id))
-        if sent is None:
-            raise MatrixError(f"The homeserver refused an event for {event.room_id}.", status=403)
-        return sent
-
     async def settled(self, txn_id: str) -> None:
         with self._db.signals.listen(outbox.sent_topic(txn_id)) as done:
             while await self._db.read(lambda tx: outbox.is_unsent(tx, txn_id)):

@@ -53,7 +53,7 @@ async def with_retries(
 
 
 async def drive(model: ReadyModel, turn: Turn, receive: Callable[[Line], Awaitable[None]]) -> None:
-    """Pass on each message in normal form. Whatever the executor does, only a TurnError comes."""
+    """Pass on each message in normal form. Whatever goes wrong comes as a CornbotError."""
     hook = getattr(model.executor, "session_committed", None)
     said = False
     try:

@@ -1,7 +1,6 @@
 """Whatever an executor yields, in the one form that the rest of the runtime knows."""
 
 import json
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any
@@ -89,7 +88,7 @@ def _checked(given: Mapping[str, Any]) -> Json:
 def _number(value: object, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise _malformed(f"{name} must be a number, not {_kind(value)}")
-    if not 0 <= value < _LARGEST or math.isnan(value):
+    if not 0 <= value < _LARGEST:
         raise _malformed(f"{name} must be a finite number, and not negative")
     return value
 

@@ -1,7 +1,7 @@
 """Reading a run's log, from any index and any process."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cornbot.core import event_types
@@ -53,15 +53,3 @@ class Tail:
 def tail(db: Database, clock: Clock, run_id: RunId, after: int = -1) -> Iterator[Tail]:
     with db.signals.listen(chunks.topic(run_id)) as written:
         yield Tail(db, clock, run_id, after, written)
-
-
-async def follow(
-    db: Database, clock: Clock, run_id: RunId, after: int = -1
-) -> AsyncGenerator[Chunk]:
-    """Replay, then follow to the end. A run that is not stored has no chunks."""
-    with tail(db, clock, run_id, after) as log:
-        while not log.exhausted:
-            for chunk in await log.next(_POLL_S):
-                yield chunk
-            if log.status is None:
-                return

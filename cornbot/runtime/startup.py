@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from cornbot.core.errors import ModelError
 from cornbot.core.ids import Json
-from cornbot.core.protocols import ReadyModel, Workspace
+from cornbot.core.protocols import Workspace
 from cornbot.core.run import RunRequest
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import candidates
@@ -23,8 +24,8 @@ class Choice:
     labels: list[str]
     """The model, then its fallbacks."""
     system_prompt: str
-    ready: ReadyModel | None
-    """None if the model's server failed, which is for the retries to deal with."""
+    session_model: str | None
+    """The session's own setting when this was chosen. Rehydration may change it."""
 
 
 class Stopwatch:
@@ -58,7 +59,7 @@ class Startup:
         self._request = request
         self.history = asyncio.create_task(watch.span("history", self._build_history))
         self.saved = asyncio.create_task(watch.span("save_input", self._save_input))
-        self.model = asyncio.create_task(watch.span("model", self._resolve_model))
+        self.model = asyncio.create_task(watch.span("model", self.resolve_model))
         self.workspace = asyncio.create_task(watch.span("workspace", self._resolve_workspace))
         self._tasks: list[asyncio.Task[Any]] = [
             self.history,
@@ -97,19 +98,19 @@ class Startup:
                 lambda tx: transcript.save(tx, request.session, request.inputs)
             )
 
-    async def _resolve_model(self) -> Choice:
-        labels, prompt = await self._env.db.read(self._preferences)
-        try:
-            return Choice(labels, prompt, await self._env.models.ready(labels[0]))
-        except ModelError:
-            return Choice(labels, prompt, None)
+    async def resolve_model(self) -> Choice:
+        choice = await self._env.db.read(self._choose)
+        # A server that fails is for the retries to deal with.
+        with suppress(ModelError):
+            await self._env.models.ready(choice.labels[0])
+        return choice
 
-    def _preferences(self, tx: Tx) -> tuple[list[str], str]:
+    def _choose(self, tx: Tx) -> Choice:
         settings, user = self._env.settings.current, self._request.user
         session = sessions.get(tx, self._request.session)
         label = preferences.model_label(tx, settings, session, user)
         labels = candidates(tx, settings, label, user, session.room_id)
-        return labels, preferences.system_prompt(tx, settings, session)
+        return Choice(labels, preferences.system_prompt(tx, settings, session), session.model)
 
     async def _resolve_workspace(self) -> Workspace | None:
         if self._env.workspaces is None:

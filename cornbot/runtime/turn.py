@@ -51,6 +51,8 @@ class TurnWork:
         stored, choice = startup.history.result(), startup.model.result()
         if journal.lease and journal.lease.version > stored.session.version:
             stored = await startup.read_history(stored.tokens)
+        if stored.session.model != choice.session_model:
+            choice = await startup.resolve_model()
         self._stored = stored
         cut = next((entry for entry in stored.entries if entry.id == journal.message_id), None)
         journal.output = Output(cut.text if cut else "")

@@ -12,6 +12,9 @@ from cornbot.sessions.tokens import MOST_CHARS_PER_TOKEN, entry_tokens
 from cornbot.store import sessions, transcript
 from cornbot.store.database import Tx
 
+# The messages that stand for all of a conversation that is not shown.
+FRAMING_ID, SUMMARY_ID = MessageId("framing"), MessageId("summary")
+
 _FRAMING = (
     "What follows is the record of an earlier conversation that we are now continuing. "
     "It is a record to draw on, not a new request.\n\n<record>\n{}\n</record>"
@@ -54,11 +57,11 @@ def head(session: Session) -> list[Entry]:
     """The exchanges that stay at the front, whatever else is trimmed."""
     entries = []
     for name, form, text in (
-        ("framing", _FRAMING, session.framing),
-        ("summary", _SUMMARY, session.summary),
+        (FRAMING_ID, _FRAMING, session.framing),
+        (SUMMARY_ID, _SUMMARY, session.summary),
     ):
         if text:
-            entries.append(Entry(MessageId(name), "user", form.format(text)))
+            entries.append(Entry(name, "user", form.format(text)))
             entries.append(Entry(MessageId(f"{name}-read"), "assistant", _ACKNOWLEDGEMENT))
     return entries
 

@@ -130,7 +130,7 @@ async def test_real_speech_is_transcribed_by_a_real_whisper(
     # The smallest Whisper mishears a synthetic word or two, and which ones depends on the machine.
     heard = model.last_request.question.lower()
     assert sum(word in heard for word in ("remind", "water", "garden", "tomorrow", "morning")) >= 3
-    assert "water the garden" in answer.text.lower()
+    assert heard in answer.text.lower()
 
 
 async def test_in_a_group_an_attachment_is_read_once_it_is_asked_about(alice, bob, bot, model):

@@ -15,7 +15,7 @@ from cornbot.core.protocols import ReadyModel
 from cornbot.core.run import RunRequest
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
-from cornbot.runtime.reading import follow
+from cornbot.runtime.reading import tail
 from cornbot.runtime.runtime import Runtime
 from cornbot.store import runs, sessions, transcript
 from cornbot.store.sqlite import SqliteDatabase
@@ -66,7 +66,13 @@ class Rig:
         return await self.start().ended()
 
     async def log(self, run_id, after=-1):
-        return [chunk async for chunk in follow(self.db, self.env.clock, run_id, after)]
+        chunks = []
+        with tail(self.db, self.env.clock, run_id, after) as log:
+            while not log.exhausted:
+                chunks += await log.next(1)
+                if log.status is None:
+                    break
+        return chunks
 
     async def cancel(self, run_id):
         return await self.db.write(lambda tx: runs.request_cancel(tx, run_id))

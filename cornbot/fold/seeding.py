@@ -55,7 +55,7 @@ class Seeder:
                 await self._look_up(session, room)
         except MatrixError as error:
             log.warning("Not seeded, because the fold index could not be read: %s", error)
-            if error.transient:
+            if error.passing:
                 await db.write(lambda tx: seeds.postpone(tx, session.key, _RETRY_S))
             else:
                 await db.write(lambda tx: seeds.give_up(tx, session.key))

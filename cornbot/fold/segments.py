@@ -122,7 +122,7 @@ class Filer:
         try:
             found = await self._steward.survey(room)
         except MatrixError as error:
-            if error.status in (403, 404):
+            if error.status in (403, 404) and not error.passing:
                 return None
             raise
         return found if self._steward.user_id in found.members("join") else None

@@ -134,7 +134,7 @@ class _Sweep:
     async def _do_without(self, room: RoomId, error: MatrixError) -> None:
         known = await self._env.db.read(lambda tx: fold_state.find(tx, room, LIFECYCLE))
         # A topic room that went unseen would be created a second time.
-        if error.transient and (not known or known.content.get("state") == "topic"):
+        if error.passing and (not known or known.content.get("state") == "topic"):
             raise error
         self._unseen.add(room)
         self._tell("failed", Survey(room, {}), str(error), extra=True)

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
+from collections.abc import Container
 from contextlib import suppress
 
 from cornbot.config.access import may_invite
 from cornbot.core.clock import backoff
 from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.core.ids import EventId, RoomId, derived_id
-from cornbot.core.session import Session
 from cornbot.fold.archiving import Archivist
 from cornbot.fold.folding import TOMBSTONE, root_text
 from cornbot.fold.lifecycle import FOLD, LIFECYCLE, link, server_of, trusted
@@ -73,7 +73,7 @@ class Carrier:
                 changed.clear()
                 complete = True
                 for tombstone in await db.read(fold_state.successors_unseen):
-                    await self._follow(tombstone)
+                    complete &= await self._follow(tombstone)
                 for heir in (heir for heir in await db.read(heirs.every) if heir.carrying):
                     try:
                         await self._carry(heir.parent, heir.room)
@@ -82,26 +82,31 @@ class Carrier:
                         log.warning("Not all of %s is carried over yet: %s", heir.parent, error)
                 await (changed.wait() if complete else self._env.clock.wait(changed, next(delays)))
 
-    async def _follow(self, tombstone: Held) -> None:
+    async def _follow(self, tombstone: Held) -> bool:
+        """Returns False if it is to be tried again."""
         successor = tombstone.content["replacement_room"]
         access = self._env.settings.current.access
         if successor not in self._followed and may_invite(access, tombstone.sender):
-            self._followed.add(successor)
             try:
                 await self._steward.join(successor, server_of(tombstone.sender))
             except MatrixError as error:
                 log.warning(
                     "Invite the bot to %r, the upgrade of %s: %s", successor, tombstone.room, error
                 )
+                if error.passing:
+                    return False
+            self._followed.add(successor)
+        return True
 
     async def _carry(self, old: RoomId, room: RoomId) -> None:
         db, steward, settings = self._env.db, self._steward, self._env.settings.current
         new = await steward.survey(room)
+        posted = await steward.notices(room, [steward.user_id], 100)
         lifecycle, entries, threads = await db.read(
             lambda tx: (
                 fold_state.find(tx, old, LIFECYCLE),
                 {held.key: held for held in fold_state.each(tx, old, FOLD) if held.content},
-                _threads(tx, old),
+                _threads(tx, old, room, posted),
             )
         )
         if lifecycle and trusted(settings, lifecycle.sender) and not new.get(LIFECYCLE).content:
@@ -109,12 +114,10 @@ class Carrier:
                 await steward.put(room, LIFECYCLE, lifecycle.content)
             else:
                 log.warning("The bot lacks the power to send %s in %s.", LIFECYCLE, room)
+        threads = [root for root in threads if root not in entries]
         for thread in threads[_THREADS_REOPENED:]:
-            if thread.thread_root not in entries:
-                await Archivist(db, self._vault).archive(thread.key)
-        roots = [*entries, *(t.thread_root for t in threads[:_THREADS_REOPENED][::-1])]
-        posted = await steward.notices(room, [steward.user_id], 100) if roots else {}
-        for root in dict.fromkeys(filter(None, roots)):
+            await Archivist(db, self._vault).archive(session_key(old, thread))
+        for root in (*entries, *reversed(threads[:_THREADS_REOPENED])):
             await self._reopen(old, EventId(root), entries.get(root), new, posted)
         await db.write(lambda tx: heirs.carried(tx, room))
 
@@ -144,7 +147,7 @@ class Carrier:
                 title = archive.fields.get("title", "") if shown else ""
             path, segment = archive.path if archive else "", str(entry.content.get("segment"))
             text = root_text(title, "", path, segment)
-        operation = derived_id("carried", new.id, old_root)
+        operation = _operation(new.id, old_root)
         root = posted.get(operation) or await steward.notice(new, operation, text)
 
         def move(tx: Tx) -> None:
@@ -167,7 +170,15 @@ class Carrier:
         return None
 
 
-def _threads(tx: Tx, room: RoomId) -> list[Session]:
-    """Those with something in them, the newest first."""
-    found = sessions.recent(tx, 1_000_000, room)
-    return [s for s in found if s.thread_root and transcript.last(tx, s.key, 1)]
+def _operation(new: RoomId, old_root: EventId) -> str:
+    return derived_id("carried", new, old_root)
+
+
+def _threads(tx: Tx, old: RoomId, new: RoomId, posted: Container[str]) -> list[EventId]:
+    """The roots of those in use, newest first. One that an earlier try emptied keeps its place."""
+    return [
+        root
+        for session in sessions.recent(tx, 1_000_000, old)
+        if (root := session.thread_root)
+        and (_operation(new, root) in posted or transcript.last(tx, session.key, 1))
+    ]

@@ -12,7 +12,7 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId, UserId, derived_id
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Audience, Crypto
-from cornbot.matrix.crypto.values import MEGOLM, list_at, object_at, text_at
+from cornbot.matrix.crypto.values import MEGOLM, is_absent, list_at, object_at, text_at
 from cornbot.matrix.render import render
 from cornbot.matrix.survey import Stated, Survey, creators_rule
 
@@ -55,7 +55,7 @@ class Steward:
             path = ("rooms", room, "state", kind, key)
             return await self._client.request("GET", *path, timeout=timeout)
         except MatrixError as error:
-            if error.status == 404:
+            if is_absent(error):
                 return None
             raise
 
@@ -128,7 +128,7 @@ class Steward:
             except MatrixError as error:
                 # One person's server may be down for good, which must not hold up the others.
                 abroad = user.partition(":")[2] != self.user_id.partition(":")[2]
-                if error.transient and not (abroad and error.status >= 500):
+                if error.passing and not (abroad and error.status >= 500):
                     raise
                 log.warning("Could not invite %s to %s: %s", user, room.id, error)
         return await self.survey(room.id) if missing else room
@@ -211,7 +211,7 @@ class Steward:
                 return await ask()
             except MatrixError as error:
                 # Only a rate limit says for certain that nothing was done.
-                may_repeat = error.status == 429 or (repeatable and error.transient)
+                may_repeat = error.status == 429 or (repeatable and error.passing)
                 if not may_repeat or (error.retry_after or 0) > _LONGEST_WAIT_S:
                     raise
                 await self._client.clock.sleep(error.retry_after or next(delays))

@@ -83,7 +83,7 @@ async def test_every_failure_and_forgery_is_answered_unseeded(proxy, room, bot, 
         await unseeded(await indexed(own, entry(path)))
     await unseeded(await indexed(shared, entry(private)))
 
-    for trouble in ({"status": 500}, {"stall": True}):
+    for trouble in ({"status": 500}, {"status": 404, "body": {"from": "a proxy"}}, {"stall": True}):
         thread = await indexed(room, entry(private))
         fault = proxy.inject(f"GET .*/state/{FOLD}/", times=None, **trouble)
         await unseeded(thread)

@@ -1,0 +1,76 @@
+"""Work on rooms that the homeserver interrupts."""
+
+import asyncio
+from functools import partial
+
+import pytest
+
+from cornbot.core.entry import Entry
+from cornbot.core.errors import MatrixError
+from cornbot.fold.segments import Filer
+from cornbot.fold.upgrades import Carrier
+from cornbot.fold.vault import Vault
+from cornbot.matrix.steward import Steward
+from cornbot.sessions.key import session_key
+from cornbot.store import folding, heirs, sessions, transcript
+from tests.runtime.rig import open_rig
+from tests.support.device import new_device  # noqa: F401
+from tests.support.waiting import eventually
+
+# No errcode, so not the homeserver's. The wait is too long to sit out, which spares the retries.
+BARE = {"retry_after_ms": 60_000}
+
+
+@pytest.fixture
+async def steward(new_device):  # noqa: F811
+    device = await new_device()
+    return Steward(device.client, device.crypto)
+
+
+@pytest.fixture
+async def env(tmp_path, steward, alice):
+    access = {"operators": [alice.user_id]}
+    async with open_rig(tmp_path, matrix={"user_id": steward.user_id}, access=access) as rig:
+        yield rig.env
+
+
+async def test_a_proxys_refusal_is_not_taken_for_absence(proxy, env, steward, alice, tmp_path):
+    home = await steward.create("home", "Home", {alice.user_id: 100}, state={}, creation={})
+    await alice.join(home)
+    await env.db.write(lambda tx: folding.ask_for_segment(tx, "filing", home, "a.md", None))
+    filer = Filer(env, Vault(tmp_path / "vault"), steward)
+    for status in (403, 404):
+        proxy.inject("GET .*/state$", status=status, body=BARE)
+        assert not await filer.file_all()
+    assert await filer.file_all() and await alice.invitations()
+
+    proxy.inject("GET .*/state/m.room.create", status=404, body=BARE)
+    with pytest.raises(MatrixError):
+        await steward.created_by("filing")
+
+
+async def test_an_interrupted_upgrade_reopens_only_the_newest_threads(
+    proxy, env, steward, tmp_path, caplog
+):
+    old, vault = "!old:localhost", Vault(tmp_path / "vault")
+    new = await steward.create("new", "New", {}, state={}, creation={})
+
+    def talk(tx, root):
+        sessions.ensure(tx, key := session_key(old, root), old, root)
+        transcript.append(tx, key, [Entry(f"in-{root}", "user", "Hello")])
+
+    for n in range(22):
+        await env.db.write(partial(talk, root=f"${n}"))
+    await env.db.write(lambda tx: heirs.add(tx, new, old, is_upgrade=True))
+
+    async def carry_until(done):
+        carrying = asyncio.create_task(Carrier(env, vault, steward).run())
+        await eventually(done)
+        carrying.cancel()
+        await asyncio.wait([carrying])
+
+    proxy.inject(lambda _: len(proxy.seen("/carried_")) == 4, status=403)
+    await carry_until(lambda: "Not all of" in caplog.text)
+    await carry_until(lambda: env.db.read(lambda tx: not heirs.every(tx)[0].carrying))
+    assert len(await env.db.read(lambda tx: sessions.recent(tx, 100, new))) == 20
+    assert len(list(vault.folder.rglob("*.md"))) == 2

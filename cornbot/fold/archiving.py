@@ -10,10 +10,11 @@ from cornbot.core.entry import Entry
 from cornbot.core.ids import EventId, RoomId, SessionKey, derived_id
 from cornbot.core.session import Session
 from cornbot.fold import markdown
+from cornbot.fold.lifecycle import LIFECYCLE
 from cornbot.fold.paths import archive_path
 from cornbot.fold.times import iso
 from cornbot.fold.vault import Vault
-from cornbot.store import erasures, folding, seeds, sessions, shelf, transcript
+from cornbot.store import erasures, fold_state, folding, seeds, sessions, shelf, transcript
 from cornbot.store.database import Database, Tx
 
 ARCHIVED = "fold.archived"
@@ -63,28 +64,40 @@ class Archivist:
         await asyncio.to_thread(self._vault.file, path, fields, blocks)
         # A redaction may have been dealt with between reading the transcript and writing it.
         ids = [each for block in blocks for each in block.ids]
-        await self._db.write(lambda tx: _erase_again(tx, ids))
+        await self._db.write(lambda tx: _erase_again(tx, ids, entries))
         self._db.signals.fire(ARCHIVED)
 
 
-def _erase_again(tx: Tx, ids: Sequence[str]) -> None:
-    # A message that is still stored lost only an edit.
-    erasures.add(tx, [e for e in erasures.among(tx, ids) if not transcript.copies_of(tx, e)])
+def _erase_again(tx: Tx, ids: Sequence[str], entries: Sequence[Entry]) -> None:
+    written = {entry.event_id: entry.text for entry in entries}
+    for event in erasures.among(tx, ids):
+        stored = [copy.text for _, copy in transcript.copies_of(tx, event)]
+        # A message that is still stored lost only an edit, and may stand as it now reads.
+        if stored and written.get(event) in (None, *stored):
+            erasures.lift(tx, event)
+        else:
+            erasures.add(tx, [event])
 
 
 def end_conversation(
     tx: Tx, settings: Settings, key: SessionKey, command: EventId, archived: Archived | None
 ) -> None:
     """The part of /clear that commits with its confirmation."""
-    if archived and files_segment(settings, archived.session) and archived.session.room_id:
-        operation = derived_id("segment", archived.session.conversation_id)
+    if archived and files_segment(tx, settings, archived) and archived.session.room_id:
+        operation = derived_id("segment", command)
         first = opening(archived.entries).event_id
         folding.ask_for_segment(tx, operation, archived.session.room_id, archived.path, first)
     shelf.shelve(tx, key, command)
 
 
-def files_segment(settings: Settings, session: Session) -> bool:
-    return not session.thread_root and room_listed(session.room_id, settings.fold.segment_rooms)
+def files_segment(tx: Tx, settings: Settings, archived: Archived) -> bool:
+    """A conversation that /undo brought back keeps the segment that it has, until that folds."""
+    session = archived.session
+    if session.thread_root or not room_listed(session.room_id, settings.fold.segment_rooms):
+        return False
+    earlier = folding.segments_of(tx, archived.path)
+    states = (room and fold_state.find(tx, room, LIFECYCLE) for room in earlier)
+    return all(held and held.content.get("state") == "folded" for held in states)
 
 
 def opening(entries: Sequence[Entry]) -> Entry:

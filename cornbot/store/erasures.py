@@ -31,6 +31,11 @@ def settle(tx: Tx, events: Collection[EventId]) -> None:
     tx.many(sql, [(event,) for event in events])
 
 
+def lift(tx: Tx, event: EventId) -> None:
+    """Stop hiding an event, unless its earlier words are still to be removed."""
+    tx.execute("DELETE FROM erasures WHERE event_id = ? AND stage = 2", event)
+
+
 def among(tx: Tx, ids: Iterable[str]) -> list[EventId]:
     """Those of the ids that have been redacted."""
     waiting, found = list(ids), list[EventId]()

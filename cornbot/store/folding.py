@@ -48,6 +48,12 @@ def filings_due(tx: Tx) -> list[Filing]:
     return [Filing(*row) for row in tx.all(f"{_FILING} WHERE done = 0 ORDER BY since")]
 
 
+def segments_of(tx: Tx, path: str) -> list[RoomId | None]:
+    """The rooms that were made for an archive. None stands for one that is still to be made."""
+    sql = "SELECT room_id FROM filings WHERE path = ? AND (done = 0 OR room_id IS NOT NULL)"
+    return [room for (room,) in tx.all(sql, path)]
+
+
 def note_filing(tx: Tx, operation: str, room: RoomId | None, *, done: bool = False) -> None:
     sql = "UPDATE filings SET tried = 1, room_id = ?, done = ? WHERE operation = ?"
     tx.execute(sql, room, done, operation)

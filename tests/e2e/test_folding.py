@@ -222,6 +222,33 @@ async def test_filing_and_folding_heed_what_happens_meanwhile(proxy, alice, bob,
     assert not await segment.state("m.room.tombstone")
 
 
+async def test_a_segment_has_the_model_and_words_of_its_home_and_outlasts_an_undo(
+    alice, new_bot, model
+):
+    answer_topics(model)
+    bot = await new_bot({"models": {"local": model.table("ollama", name="local")}})
+    home = await alice.room(bot)
+    await make_homes(bot, home)
+    await home.ask("/model local")
+    question = await home.say("Zanzibar in March")
+    await home.answer_to(question)
+    await home.answer_to(edit := await home.edit(question, "My pin is quokka"))
+    await home.redact(edit)
+    segment = await file_segment(home, "By ferry")
+    assert "Zanzibar" in (await segment.state("m.room.name"))["name"]
+    await segment.ask("Carry on")
+    [framing] = framings(model.last_request)
+    assert "Zanzibar in March" in framing and "quokka" not in framing
+    assert {request.model for request in model.requests} == {"local"}
+
+    await home.ask("/undo")
+    assert "a room of its own" not in (await home.ask("/clear")).text
+    await home.ask("/undo")
+    assert "1 folded" in (await bot.cli("fold")).stdout
+    await (await file_segment(home, "Or by air")).ask("Carry on")
+    assert "Or by air" in framings(model.last_request)[0]
+
+
 async def test_a_gateway_on_another_machine_is_asked_through_postgresql(
     alice, new_bot, model, database_url
 ):

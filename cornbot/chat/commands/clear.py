@@ -44,7 +44,7 @@ class Clearing:
         text = "Cleared. There was nothing to archive."
         if archived:
             text = f"Cleared. The conversation is archived as `{archived.path}`"
-            if files_segment(call.settings, call.session):
+            if await call.db.read(lambda tx: files_segment(tx, call.settings, archived)):
                 text += ", and gets a room of its own"
             text += ". /undo brings it back."
         await call.finish(text, clear, kind="clear")

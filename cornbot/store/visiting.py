@@ -7,8 +7,9 @@ from contextlib import asynccontextmanager
 
 from cornbot.config.settings import StorageSettings
 from cornbot.core.clock import Clock
-from cornbot.core.errors import StorageError
-from cornbot.store.database import Database
+from cornbot.core.errors import ConfigError, StorageError
+from cornbot.store.database import Database, Tx
+from cornbot.store.migrations import known_migrations
 from cornbot.store.sqlite import FILE_NAME, SqliteDatabase
 
 _CONNECT_S = 20
@@ -16,20 +17,18 @@ _CONNECT_S = 20
 
 @asynccontextmanager
 async def visiting(storage: StorageSettings, clock: Clock) -> AsyncIterator[Database]:
-    """It takes no lock, and so leaves an SQLite file unmigrated."""
-    db: Database
+    """It never migrates, since the processes that use the database may be older."""
     if storage.database_url:
         from cornbot.store.postgres import PostgresDatabase
 
+        shared = PostgresDatabase(storage.database_url.get_secret_value(), clock)
         try:
-            async with asyncio.timeout(_CONNECT_S):
-                db = await PostgresDatabase.open(storage.database_url.get_secret_value(), clock)
-        except TimeoutError:
-            raise StorageError(
-                "PostgreSQL does not answer. Start it, or correct storage.database_url."
-            ) from None
-    else:
-        db = SqliteDatabase(storage.dir / FILE_NAME, clock)
+            await _check_version(shared, shared.server.name)
+            yield shared
+        finally:
+            await shared.close()
+        return
+    db = SqliteDatabase(storage.dir / FILE_NAME, clock)
     try:
         yield db
     except sqlite3.Error as error:
@@ -39,3 +38,31 @@ async def visiting(storage: StorageSettings, clock: Clock) -> AsyncIterator[Data
         ) from error
     finally:
         await db.close()
+
+
+async def _check_version(db: Database, name: str) -> None:
+    try:
+        async with asyncio.timeout(_CONNECT_S):
+            found = await db.read(_version)
+    except TimeoutError:
+        raise StorageError(
+            "PostgreSQL does not answer. Start it, or correct storage.database_url."
+        ) from None
+    if found is None:
+        raise ConfigError(
+            f"{name} holds nothing of cornbot's yet. Correct storage.database_url, or fill it "
+            "with `cornbot run`, `cornbot migrate` or `cornbot restore`."
+        )
+    if found != (known := known_migrations()[-1].number):
+        fix = "upgrade this one" if found > known else "upgrade and restart every process"
+        raise ConfigError(
+            f"{name} has schema version {found}, but this cornbot uses version {known}. "
+            f"Use the same cornbot as the gateway: {fix}."
+        )
+
+
+def _version(tx: Tx) -> int | None:
+    if tx.value("SELECT to_regclass('migrations')") is None:
+        return None
+    number: int | None = tx.value("SELECT MAX(number) FROM migrations")
+    return number

@@ -158,6 +158,7 @@ async def test_postgresql_goes_into_the_same_file(tmp_path, postgres, program):
     await db.close()
 
     restore = ("restore", "-c", configure(tmp_path / "b", database_url=second), out)
+    assert "holds nothing" in (await cli("sessions", *restore[1:3])).text
     assert (await cli(*restore)).status == 0
     db = await PostgresDatabase.open(second, Clock())
     assert await db.read(lambda tx: values.get(tx, "token")) == "s42"

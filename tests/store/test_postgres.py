@@ -13,10 +13,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cornbot.config.settings import StorageSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, StorageError
 from cornbot.store import values
+from cornbot.store.migrations import Migration, known_migrations
 from cornbot.store.postgres import PostgresDatabase, notices
+from cornbot.store.visiting import visiting
 from tests.store.test_database import count_up
 from tests.support.waiting import eventually
 
@@ -165,6 +168,18 @@ def test_any_topics_fit_into_notifications(pieces):
 async def test_processes_may_start_together_on_an_empty_database(connect):
     dbs = await asyncio.gather(*(connect() for _ in range(3)))
     assert [await db.write(count_up) for db in dbs] == [1, 2, 3]
+
+
+async def test_a_visitor_migrates_nothing_and_names_both_versions(connect, database_url, tmp_path):
+    storage = StorageSettings(dir=tmp_path, vault=tmp_path, database_url=database_url)
+    known = known_migrations()
+    ours = known[-1].number
+    for theirs in (known[:-1], [*known, Migration(ours + 1, "")]):
+        db, version = await connect(migrations=theirs), theirs[-1].number
+        with pytest.raises(ConfigError, match=f"version {version}, but .* version {ours}"):
+            async with visiting(storage, Clock()):
+                pass
+        assert await db.read(lambda tx: tx.value("SELECT MAX(number) FROM migrations")) == version
 
 
 async def test_text_sorts_by_its_bytes_whatever_the_locale(connect, database_url):

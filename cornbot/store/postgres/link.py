@@ -79,6 +79,7 @@ class Link:
         self._patience = patience
         self._cursor: psycopg.Cursor[Any] | None = None
         self._ever_connected = False
+        self._has_receipts = False
         self._commits = 0
         self._in_doubt = False
 
@@ -89,6 +90,11 @@ class Link:
         """
         try:
             cursor = self._cursor or self._connect()
+            # Not before a write, so that a reader leaves an empty database fit for a restore.
+            if group[0].writes and not self._has_receipts:
+                self._begin(cursor, _BEGIN_WRITE)
+                cursor.execute(f"{_RECEIPTS}; COMMIT".encode())
+                self._has_receipts = True
             if not (self._in_doubt and self._did_commit(cursor)):
                 self._transact(cursor, group)
             self._in_doubt = False
@@ -128,10 +134,7 @@ class Link:
             f"SET idle_in_transaction_session_timeout = {milliseconds};"
             f" SET lock_timeout = {milliseconds // 2}; SET idle_session_timeout = 0".encode()
         )
-        if not self._ever_connected:
-            self._begin(cursor, _BEGIN_WRITE)
-            cursor.execute(f"{_RECEIPTS}; COMMIT".encode())
-            self._ever_connected = True
+        self._ever_connected = True
         return cursor
 
     def _begin(self, cursor: psycopg.Cursor[Any], statements: str) -> Callable[[], PostgresTx]:

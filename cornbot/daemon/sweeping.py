@@ -4,10 +4,12 @@ import asyncio
 
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.errors import MatrixError
+from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.fold.relay import relay_sweep
 from cornbot.fold.requests import request_sweep
 from cornbot.fold.steps import Report
+from cornbot.matrix.login import DEVICE_FILE
+from cornbot.matrix.private_files import read_private
 from cornbot.store.lock import FolderInUse
 from cornbot.store.visiting import visiting
 
@@ -16,16 +18,23 @@ _CONNECT_S = 60
 
 
 async def sweep_now(settings: Settings, clock: Clock, report: Report, dry_run: bool) -> None:
-    deadline = clock.monotonic() + _LOCK_WAIT_S
-    while not await request_sweep(settings.storage.dir, report, dry_run):
+    storage, deadline = settings.storage, clock.monotonic() + _LOCK_WAIT_S
+    while not await request_sweep(storage.dir, report, dry_run):
+        if storage.database_url:
+            # The visit also refuses a schema that sweeping here would migrate.
+            async with visiting(storage, clock) as db:
+                if await relay_sweep(db, clock, report, dry_run):
+                    return
+            # Another device would move the shared sync token past the gateway's room keys.
+            if not read_private(storage.dir / DEVICE_FILE):
+                raise CornbotError(
+                    f"No gateway took up the sweep, and the bot's device is not in {storage.dir}. "
+                    "Try again once `cornbot run` is ready, or run this on the gateway's machine."
+                )
         try:
             await _sweep_here(settings, clock, report, dry_run)
             return
         except FolderInUse:
-            if settings.storage.database_url:
-                async with visiting(settings.storage, clock) as db:
-                    if await relay_sweep(db, clock, report, dry_run):
-                        return
             # The holder is a daemon that is still starting, or another `cornbot fold`.
             if clock.monotonic() > deadline:
                 raise

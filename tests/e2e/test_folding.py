@@ -271,3 +271,8 @@ async def test_a_gateway_on_another_machine_is_asked_through_postgresql(
         assert "Zanzibar" in model.last_request.text
     finally:
         await worker.kill()
+
+    await bot.stop()
+    refused = await elsewhere.cli("fold", "--dry-run")
+    assert refused.returncode == 1 and "on the gateway's machine" in refused.stderr
+    assert not list(elsewhere.folder.rglob("login.json"))

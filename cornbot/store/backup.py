@@ -29,8 +29,9 @@ SET_ASIDE = "before-restore-"
 UNREADABLE = (tarfile.TarError, EOFError, zlib.error, ValueError, TypeError, KeyError)
 
 # A service's home is its state folder, so names with a leading dot are other programs' caches.
+# Old copies of the database hold what has since been redacted.
 _NOT_STATE = re.compile(
-    rf"\..*|lock|lost\+found|{SET_ASIDE}.*|.*\.before-\d+\.db|cornbot-.*\.tar\.gz"
+    rf"\..*|lock|lost\+found|{SET_ASIDE}.*|.*\.(before-\d+|migrated)\.db|cornbot-.*\.tar\.gz"
 )
 
 

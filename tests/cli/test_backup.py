@@ -13,6 +13,7 @@ from cornbot.demo.daemon import write_config
 from cornbot.store import values
 from cornbot.store.lock import state_lock
 from cornbot.store.postgres.database import PostgresDatabase
+from cornbot.store.postgres.importing import RETIRED_NAME
 from cornbot.store.sqlite import SqliteDatabase
 from tests.cli.running import cli
 
@@ -45,6 +46,7 @@ async def backup(tmp_path):
     db = await SqliteDatabase.open(old / "state", Clock())
     await db.write(lambda tx: values.put(tx, "token", "s42"))
     (old / "state/login.json").write_text("{}")
+    (old / "state" / RETIRED_NAME).touch()
     (old / "notes/room").mkdir(parents=True)
     (old / "notes/room/Grüße.md").write_text("archived")
     (old / "notes/link").symlink_to(config)
@@ -61,6 +63,7 @@ async def test_everything_comes_back_for_the_owner_alone(tmp_path, backup):
     assert (new / "state/vault/room/Grüße.md").read_text() == "archived"
     assert (new / "state/login.json").exists()
     assert not (new / "state/vault/link").exists()
+    assert not (new / "state" / RETIRED_NAME).exists()
     assert not [p for p in (backup, *(new / "state").rglob("*")) if p.stat().st_mode & 0o077]
 
 

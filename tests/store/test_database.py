@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from cornbot.core.errors import StorageError
+from cornbot.core.errors import CornbotError, StorageError
 from cornbot.store import values
 from cornbot.store.database import marks
 
@@ -63,6 +63,7 @@ async def test_a_failing_transaction_leaves_nothing_and_spares_its_neighbours(db
     assert (one, two, three) == (1, 2, 3)
     assert isinstance(mine, KeyError)
     assert "unique" in str(broken).lower() and "secret" not in str(broken)
+    assert not isinstance(broken, CornbotError)
     assert await db.read(lambda tx: values.get(tx, "count")) == 3
     assert not never.is_set()
 

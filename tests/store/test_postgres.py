@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import json
+import secrets
 import sys
 import threading
 import time
@@ -19,6 +20,7 @@ from cornbot.core.errors import ConfigError, StorageError
 from cornbot.store import values
 from cornbot.store.migrations import Migration, known_migrations
 from cornbot.store.postgres import PostgresDatabase, notices
+from cornbot.store.postgres.link import BadData
 from cornbot.store.visiting import visiting
 from tests.store.test_database import count_up
 from tests.support.waiting import eventually
@@ -129,6 +131,16 @@ async def test_work_that_always_gets_itself_cut_off_fails(connect):
     with pytest.raises(StorageError, match="same transaction 10 times"):
         await db.write(lambda tx: tx.execute("SELECT pg_terminate_backend(pg_backend_pid())"))
     assert await db.write(count_up) == 1
+
+
+async def test_bad_data_is_not_taken_for_a_failing_database(connect):
+    db = await connect()
+    for work in (
+        lambda tx: tx.value("SELECT CAST(? AS INTEGER)", 2**40),
+        lambda tx: values.put(tx, secrets.token_hex(8000), "too long for the index"),
+    ):
+        with pytest.raises(BadData):
+            await db.write(work)
 
 
 async def test_machines_with_wrong_clocks_agree_on_the_time(connect):

@@ -11,6 +11,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, StorageError
 from cornbot.store.lock import state_lock
 from cornbot.store.postgres.database import PostgresDatabase
+from cornbot.store.postgres.link import BadData
 from cornbot.store.postgres.tx import PostgresTx
 from cornbot.store.sqlite import FILE_NAME, SqliteDatabase
 
@@ -40,6 +41,10 @@ async def import_sqlite(folder: Path, url: str, clock: Clock, progress: Progress
             counts = await db.write(lambda tx: _copy_all(tx, path, db.server.name, progress))
         except sqlite3.Error as error:
             raise StorageError(f"Cannot read {path}: {error}. Nothing was copied.") from error
+        except BadData as error:
+            raise StorageError(
+                f"{db.server.name} refused a row of {path}: {error}. Nothing was copied."
+            ) from None
         finally:
             await db.close()
         # A daemon started on the old file would answer everything since a second time.

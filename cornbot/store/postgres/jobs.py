@@ -24,6 +24,7 @@ from cornbot.core.ids import Json, RunId, SessionKey
 from cornbot.store.database import Tx
 from cornbot.store.escaping import escape
 from cornbot.store.postgres.database import PostgresDatabase
+from cornbot.store.postgres.link import BadData
 from cornbot.store.postgres.tx import PostgresTx
 
 TASK = "turn"
@@ -110,7 +111,7 @@ class Connector(BaseAsyncConnector):
 
     async def execute_query_async(self, query: str, **arguments: Any) -> None:
         # These only tidy up, which the gateway does too. `failure` reports a broken database.
-        with suppress(StorageError):
+        with suppress(StorageError, BadData):
             await self.execute_query_all_async(query, **arguments)
 
     async def execute_query_one_async(self, query: str, **arguments: Any) -> Json:

@@ -69,6 +69,10 @@ class Outage(Exception):
     """The group is to be given to `run` again, a little later."""
 
 
+class BadData(Exception):
+    """The fault is in what a transaction wrote. As on SQLite, that is no StorageError."""
+
+
 class Link:
     def __init__(self, server: Server, clock: Clock, patience: float) -> None:
         """`patience` is how many seconds a silent process may keep the others from writing."""
@@ -189,7 +193,9 @@ class Link:
         except psycopg.Error as error:
             if _passes(error):
                 raise
-            job.error = self._explain(error)
+            # The driver's own text may quote the row.
+            bad = BadData(reason(error)).with_traceback(error.__traceback__)
+            job.error = bad if _is_bad_data(error) else self._explain(error)
         except Exception as error:
             job.error = error
         return job.error is None
@@ -205,3 +211,8 @@ def _passes(error: psycopg.Error) -> bool:
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError)
     return error.sqlstate.startswith(_PASSING)
+
+
+def _is_bad_data(error: psycopg.Error) -> bool:
+    too_large = (error.sqlstate or "").startswith("54")
+    return too_large or isinstance(error, psycopg.DataError | psycopg.IntegrityError)

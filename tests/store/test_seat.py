@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from cornbot.core.clock import Clock
+from cornbot.core.errors import StorageError
 from cornbot.store import values
 from cornbot.store.postgres import PostgresDatabase
 from cornbot.store.postgres.seat import Seat, Superseded
@@ -79,3 +80,15 @@ async def test_a_frozen_holder_is_replaced_and_can_write_no_more(pair):
         await first.running
     assert confirming.cancel(), "the old holder was told that it may sync"
     assert await standby.db.read(lambda tx: values.get(tx, "token")) is None
+
+
+async def test_a_holder_that_cannot_renew_its_term_fails_aloud(pair):
+    first, other = await pair(lease_s=2)
+    await other.stop()
+    refuse = """
+        CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END';
+        CREATE TRIGGER refuse BEFORE INSERT ON named_values EXECUTE FUNCTION refuse()
+    """
+    await other.db.write(lambda tx: tx.connection.execute(refuse, prepare=False))
+    with pytest.raises(StorageError, match="failed: no"):
+        await first.db.failure()

@@ -82,6 +82,11 @@ class PostgresDatabase:
         """Begin every write with `check`. Once it raises, the database is beyond use."""
         self._link.guard = check
 
+    def abandon(self, why: CornbotError) -> None:
+        """Put the database beyond use, so that `failure` and every transaction raise `why`."""
+        self._breakage = self._breakage or why
+        self._broken.set()
+
     async def failure(self) -> None:
         await self._broken.wait()
         assert self._breakage
@@ -121,8 +126,7 @@ class PostgresDatabase:
             try:
                 await self._persist([job for job, _ in group])
             except CornbotError as error:
-                self._breakage = error
-                self._broken.set()
+                self.abandon(error)
         for job, future in group:
             self._deliver(job, future)
 

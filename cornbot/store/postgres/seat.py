@@ -12,8 +12,9 @@ from typing import Any
 import psycopg
 
 from cornbot.core.clock import Clock
-from cornbot.core.errors import StorageError
+from cornbot.core.errors import CornbotError, StorageError
 from cornbot.core.ids import new_id
+from cornbot.core.tracebacks import where_raised
 from cornbot.store import values
 from cornbot.store.database import Tx
 from cornbot.store.postgres.database import PostgresDatabase
@@ -43,12 +44,20 @@ class Seat:
         self.contested = False
 
     async def run(self) -> None:
-        """Wait for the lock, then keep it. Raises Superseded once another process has it."""
-        while True:
-            with suppress(psycopg.Error):
-                async with await self._db.server.connect_async() as connection:
-                    await self._attend(connection)
-            await self._clock.sleep(self._term_s / 10)
+        """Wait for the lock, then keep it. Raises Superseded once another process has it.
+
+        Whatever ends it makes `db.failure` raise, or `confirm` would wait for ever unnoticed.
+        """
+        try:
+            while True:
+                with suppress(psycopg.Error):
+                    async with await self._db.server.connect_async() as connection:
+                        await self._attend(connection)
+                await self._clock.sleep(self._term_s / 10)
+        except Exception as error:
+            fault = StorageError(f"Renewing the {self._role}'s term raised {where_raised(error)}.")
+            self._db.abandon(error if isinstance(error, CornbotError) else fault)
+            raise
 
     async def confirm(self) -> None:
         """Return at a moment when no other process can be in this role."""

@@ -44,14 +44,15 @@ class Worker(Life):
 
     async def _live(self) -> None:
         settings, clock, name = self._settings, self._clock, self._name
-        hosted = [label for label, w in settings.workspaces.items() if name and w.worker == name]
         async with shared_store(settings, clock, self.health) as db, AsyncExitStack() as stack:
-            if hosted:
+            # Even with no workspace yet, since a reload may bring one.
+            if name:
                 role, lease_s = f"worker {name}", settings.storage.lease_s
                 await stack.enter_async_context(
                     seated(db, clock, self.health, role, lease_s, self.ready.set)
                 )
             settings = self._begin_building()
+            hosted = [key for key, w in settings.workspaces.items() if name and w.worker == name]
             parts = await stack.enter_async_context(build_parts(settings, db, clock, self.health))
             parts.worker = name
             await features.install("install_turns", settings, parts)

@@ -16,22 +16,27 @@ from cornbot.core.run import RunRequest, Status
 from cornbot.core.turn import Image
 from cornbot.daemon.building import build_parts
 from cornbot.daemon.cluster import shared_store
+from cornbot.daemon.worker import Worker
 from cornbot.store import handovers, runs, sessions
 from tests.support.model import Gate
 from tests.support.waiting import eventually
 
 
 @pytest.fixture
-def process(database_url, model, cleanup, tmp_path):
+def configured(database_url, model, tmp_path):
     storage = {"dir": tmp_path, "vault": tmp_path, "database_url": database_url}
+    return lambda lease_s: Settings(
+        matrix={"user_id": "@cornbot:localhost"},
+        access={"operators": ["@alice:localhost"]},
+        models={"default": model.table()},
+        storage={**storage, "lease_s": lease_s},
+    )
 
+
+@pytest.fixture
+def process(configured, cleanup):
     async def process(lease_s=600):
-        settings = Settings(
-            matrix={"user_id": "@cornbot:localhost"},
-            access={"operators": ["@alice:localhost"]},
-            models={"default": model.table()},
-            storage={**storage, "lease_s": lease_s},
-        )
+        settings = configured(lease_s)
         clock, enter = Clock(), cleanup.enter_async_context
         db = await enter(shared_store(settings, clock, Health(clock)))
         await db.write(lambda tx: sessions.ensure(tx, "thread"))
@@ -100,3 +105,13 @@ async def test_a_request_reaches_the_worker_whole(process):
     await gateway.db.write(lambda tx: handovers.add(tx, request, {"tools": []}))
     found = await gateway.db.read(lambda tx: handovers.find(tx, request.run_id))
     assert found == (request, {"tools": []})
+
+
+async def test_a_name_is_one_workers_even_before_it_has_a_workspace(configured, cleanup):
+    first, second = (Worker(configured(30), Clock(), "one", 1) for _ in range(2))
+    for worker in (first, second):
+        cleanup.push_async_callback(asyncio.wait, [asyncio.create_task(worker.run())])
+        cleanup.callback(worker.stop)
+        await worker.ready.wait()
+    assert first.health.describe() == "Taking turns"
+    assert second.health.describe().startswith("Standing by")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 class Signals:
     def __init__(self) -> None:
         self._listeners: dict[str, set[asyncio.Event]] = {}
+        self._local: set[str] = set()
 
     @contextmanager
     def listen(self, *topics: str) -> Iterator[asyncio.Event]:
@@ -27,7 +28,11 @@ class Signals:
         for event in self._listeners.get(topic, ()):
             event.set()
 
+    def declare_local(self, *topics: str) -> None:
+        """Only this process raises these, so none can be lost and `fire_all` spares them."""
+        self._local.update(topics)
+
     def fire_all(self) -> None:
-        """For when signals may have been lost."""
-        for topic in self._listeners:
+        """For when signals from other processes may have been lost."""
+        for topic in self._listeners.keys() - self._local:
             self.fire(topic)

@@ -26,7 +26,7 @@ from cornbot.fold.vault import Vault
 from cornbot.matrix.events import State
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.steward import Steward
-from cornbot.store import heirs, shelf
+from cornbot.store import erasures, folding, heirs, shelf
 from cornbot.store.database import Database, Tx
 
 log = logging.getLogger(__name__)
@@ -63,6 +63,7 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
     steward = Steward(chat.client, chat.crypto, partial(_after_answers, chat))
     recall, sweeper = Recall(parts.settings, db, index), build_sweeper(parts, chat, vault, steward)
 
+    db.signals.declare_local(ARCHIVED, erasures.TOPIC, folding.FILINGS, heirs.TOPIC)
     env.histories.append(Seeder(env, vault, steward.glance))
     env.contexts.append(recall)
     for command in Clearing(Archivist(db, vault), chat.backfill).commands():

@@ -167,6 +167,17 @@ async def test_signals_reach_other_processes_even_after_a_restart(postgres, conn
     await eventually(only_the_topic_is_heard)
 
 
+async def test_the_poll_spares_topics_that_only_this_process_raises(connect, monkeypatch):
+    monkeypatch.setattr(notices, "POLL_S", 0.05)
+    db = await connect()
+    db.signals.declare_local("mine")
+    with db.signals.listen("mine") as mine, db.signals.listen("anyone's") as polled:
+        await polled.wait()
+        assert not mine.is_set()
+        await db.write(lambda tx: tx.signal("mine"))
+        assert mine.is_set()
+
+
 @given(st.lists(st.tuples(st.text(max_size=3), st.integers(0, 4000)), max_size=8))
 def test_any_topics_fit_into_notifications(pieces):
     topics = [text * times for text, times in pieces]

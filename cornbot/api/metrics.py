@@ -1,7 +1,7 @@
 """The figures that Prometheus scrapes."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from aiohttp import web
 from prometheus_client import (
@@ -20,7 +20,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.ids import Json
 from cornbot.store import overview
-from cornbot.store.database import Database
+from cornbot.store.database import Database, Tx
 
 _BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _ERROR_SOURCES = {"matrix.sync_failed": "sync", "matrix.send_failed": "send"}
@@ -36,7 +36,10 @@ _DEPTHS = {
 class Metrics:
     """Counts what `hear` and `error_log` are told; reads the rest from the store when asked."""
 
-    def __init__(self, db: Database, clock: Clock, health: Health) -> None:
+    def __init__(
+        self, db: Database, clock: Clock, health: Health, count_workers: Callable[[Tx], int] | None
+    ) -> None:
+        self._count_workers = count_workers
         self._db = db
         self._clock = clock
         self._health = health
@@ -88,9 +91,12 @@ class Metrics:
         depths, usage = await self._db.read(
             lambda tx: (overview.depths(tx), overview.usage_by(tx, "model"))
         )
-        now = _Fixed([*self._gauges(depths), _tokens(usage)])
+        figures = [*self._gauges(depths), _tokens(usage)]
+        if self._count_workers:
+            workers = await self._db.read(self._count_workers)
+            figures.append(GaugeMetricFamily("cornbot_workers", "Workers that are alive", workers))
         return web.Response(
-            body=generate_latest(now) + generate_latest(self._registry),
+            body=generate_latest(_Fixed(figures)) + generate_latest(self._registry),
             headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"},
         )
 

@@ -71,10 +71,28 @@ class Handover:
             except (LeaseLost, StorageError) as error:
                 log.warning("The run was abandoned: %s", error)
                 return None
+            # A worker announces the runs that it ends, and records that in their timings.
+            if run and "ended" not in run.timings:
+                self._announce(run)
             if run and run.error == runs.INTERRUPTED:
                 log.warning("The run's worker stopped or fell silent")
                 return None
             return run
+
+    def _announce(self, run: Run) -> None:
+        assert run.ended_at
+        self._env.announcements.emit(
+            "workflow.run.ended",
+            {
+                "session": run.session,
+                "run_id": run.id,
+                "status": run.status,
+                "model": run.model,
+                "usage": run.usage,
+                "time_to_first_chunk_ms": run.timings.get("first_chunk"),
+                "duration_ms": (run.ended_at - run.created_at) * 1000,
+            },
+        )
 
     async def _lead(self) -> Run | None:
         db, key = self._db, self._request.session

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from cornbot.cluster import oversight
@@ -115,6 +116,8 @@ def install_http(parts: Parts) -> None:
     parts.runtime = Runtime(
         parts.env, lambda env, request: Handover(env, db, request, env.contexts[shared:])
     )
+    lease_s = parts.settings.current.storage.lease_s
+    parts.count_workers = partial(jobs.living_workers, lease_s=lease_s)
     parts.before_sync.append(db.seat.confirm)
     parts.services.append(lambda: oversight.oversee(parts.env, db))
 

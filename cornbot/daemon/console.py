@@ -9,7 +9,7 @@ from cornbot.daemon.parts import Parts
 
 
 def install_http(parts: Parts) -> None:
-    metrics = Metrics(parts.db, parts.clock, parts.health)
+    metrics = Metrics(parts.db, parts.clock, parts.health, parts.count_workers)
     parts.cleanup.enter_context(parts.announcements.listen(metrics.hear))
     logger = logging.getLogger("cornbot")
     logger.addHandler(metrics.error_log)

@@ -22,7 +22,7 @@ from cornbot.matrix.reader import Reader
 from cornbot.runtime.asking import Asker
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.runtime import Runtime
-from cornbot.store.database import Database
+from cornbot.store.database import Database, Tx
 
 if TYPE_CHECKING:
     from cornbot.api.route import Route
@@ -56,6 +56,8 @@ class Parts:
     before_sync: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
     index: "Index | None" = None
     """The vault's search index."""
+    count_workers: Callable[[Tx], int] | None = None
+    """Set on a gateway that has workers."""
     worker: str | None = None
     """The name that this process was given, if it is a worker."""
 

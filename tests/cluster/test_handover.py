@@ -56,15 +56,23 @@ def work(cleanup):
     return work
 
 
+def endings(gateway, cleanup):
+    """The states that the gateway itself announces."""
+    heard = []
+    cleanup.enter_context(gateway.announcements.listen(lambda _, run: heard.append(run["status"])))
+    return heard
+
+
 def ask(gateway, *entries):
     request = RunRequest("thread", entries or (Entry("q", "user", "Hello"),))
     return Handover(gateway.env, gateway.db, request), request.run_id
 
 
 async def test_a_stopping_worker_gives_its_turn_back_without_waiting_for_the_lease(
-    process, work, model
+    process, work, model, cleanup
 ):
     gateway, leaving = await process(), work(await process())
+    announced = endings(gateway, cleanup)
     model.script(gate := Gate())
     first, _ = ask(gateway)
     await gate.reached()
@@ -73,17 +81,22 @@ async def test_a_stopping_worker_gives_its_turn_back_without_waiting_for_the_lea
 
     work(await process())
     assert (await ask(gateway)[0].ended()).output == "You said: Hello"
+    assert announced == ["failed"]
 
 
-async def test_a_turn_waits_past_its_lease_for_a_worker_but_not_for_ever(process, monkeypatch):
+async def test_a_turn_waits_past_its_lease_for_a_worker_but_not_for_ever(
+    process, monkeypatch, cleanup
+):
     monkeypatch.setattr(handover, "_LONGEST_WAIT_S", 4)
     gateway = await process(lease_s=3)
+    announced = endings(gateway, cleanup)
     waiting, _ = ask(gateway)
     while not waiting.task.done():
         assert await gateway.db.write(runs.interrupt_lapsed) == 0
         await asyncio.wait([waiting.task], timeout=0.2)
     run = await waiting.ended()
     assert run.status is Status.FAILED and "`cornbot worker`" in run.error
+    assert announced == ["failed"]
 
 
 async def test_a_worker_that_comes_late_cannot_begin_a_run_that_is_over(process, model):

@@ -147,6 +147,9 @@ async def test_the_api_follows_and_cancels_a_run_in_another_process(
 
     workers = [owned(Worker(gateway, name)) for name in "abc"]
     await start_all(*workers)
+    async with api.request("GET", "/metrics") as response:
+        figures = (await response.text()).splitlines()
+    assert {"cornbot_workers 3.0", 'cornbot_runs_total{status="cancelled"} 1.0'} <= set(figures)
     model.script(Reply("One. ", Gate(), "Two."))
     body = {"thread_id": thread, "input": "Count \x00 \ud83d"}
     async with api.following("events") as announced, api.following("runs/stream", body) as stream:

@@ -16,12 +16,13 @@ from bench.chaos.run import Chaos
 from bench.stage import BrokenBot, staged
 
 FULL_RUN = 2000
+USUAL_SEED = 1
 
 
 @click.command()
 @click.option("--messages", type=click.IntRange(1), default=FULL_RUN, show_default=True)
 @click.option("--faults", type=click.IntRange(0), help="[default: one for every 8 messages]")
-@click.option("--seed", type=int, default=1, show_default=True)
+@click.option("--seed", type=int, default=USUAL_SEED, show_default=True)
 @click.option("--broken", is_flag=True, help="Check a bot broken on purpose, with no faults.")
 def main(messages, faults, seed, broken):
     """Send messages under random faults, then check every answer. Exits 1 on any problem."""
@@ -39,7 +40,7 @@ def main(messages, faults, seed, broken):
     outcome = asyncio.run(run())
     print(f"\n{summary(outcome, seed)}\n\nTook {time.monotonic() - began:.0f} s")
     show_details(outcome)
-    if (messages, faults, broken) == (FULL_RUN, None, False):
+    if (messages, faults, seed, broken) == (FULL_RUN, None, USUAL_SEED, False):
         report.replace_section(report.DOCS / "performance.md", "chaos", summary(outcome, seed))
     if outcome.problems or outcome.crashes:
         sys.exit(1)

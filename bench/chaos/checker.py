@@ -14,9 +14,17 @@ KINDS = {
     "misplaced": "an answer is in another room or thread than its question",
     "disordered": "an answer comes before that of an earlier question",
     "unfinished": "a reply is not the whole of what the model wrote",
-    "stray": "a reply answers nothing that was asked, or cannot be decrypted",
+    "misdrafted": "a reply showed text, before its last edit, that is no beginning of it",
+    "stray": "a reply answers nothing that was asked, was deleted, or cannot be decrypted",
+    "alarmed": "a notice says anything but that the answer is slow in coming",
     "crossed": "the model was sent text from two sessions at once",
     "garbled": "the model was sent a history with a message missing, repeated or out of order",
+    "misquoted": "the model was sent a history with an answer missing, repeated or not whole",
+}
+SLOW_NOTICES = {
+    "The model is still loading, or reading the conversation. The answer will follow.",
+    "The model is busy with other questions. This one is queued.",
+    "The model's server failed, so I am trying again.",
 }
 
 
@@ -28,19 +36,21 @@ class Place:
 
 @dataclass(frozen=True)
 class Posted:
-    """A reply as it finally stands. `text` is None if it could not be decrypted."""
+    """A message of the bot's. `text` is its last form, or None if that cannot be read."""
 
     place: Place
     event_id: str
     text: str | None
+    drafts: tuple[str, ...] = ()
+    is_notice: bool = False
 
 
 @dataclass(frozen=True)
 class Prompt:
-    """One request to the model: all its text, and that of the users alone."""
+    """One request to the model: all its text, and the (role, text) of each message."""
 
     text: str
-    from_users: str
+    dialogue: list[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -49,9 +59,17 @@ class Problem:
     detail: str
 
 
-def check(asked: dict[tuple[int, int], Place], replies: list[Posted], prompts: list[Prompt]):
-    """`asked` gives the place of each (session, number); `replies` are in each room's order."""
-    return [*_check_replies(asked, replies), *_check_prompts(prompts)]
+def check(asked, said, posts: list[Posted], prompts: list[Prompt]):
+    """`asked` gives the place of each (session, number), and `said` each session's labels.
+
+    `said` and `posts` are in each room's order.
+    """
+    replies = [post for post in posts if not post.is_notice]
+    return [
+        *_check_replies(asked, replies),
+        *_check_notices(post for post in posts if post.is_notice),
+        *_check_prompts(said, replies, prompts),
+    ]
 
 
 def _check_replies(asked, replies):
@@ -61,8 +79,11 @@ def _check_replies(asked, replies):
         if not tags or any(tag not in asked for tag in tags):
             yield Problem("stray", f"{reply.event_id}: {reply.text!r}")
             continue
-        if reply.text != "".join(script.answer(tags)):
+        whole = "".join(script.answer(tags))
+        if reply.text != whole:
             yield Problem("unfinished", f"{reply.event_id}: {reply.text!r}")
+        if wrong := [draft for draft in reply.drafts if not whole.startswith(draft)]:
+            yield Problem("misdrafted", f"{reply.event_id}: {wrong[0]!r}, then {reply.text!r}")
         for tag in tags:
             session, number = tag
             if asked[tag] != reply.place:
@@ -78,14 +99,39 @@ def _check_replies(asked, replies):
             yield Problem("doubled", f"{_name(tag)} in {', '.join(answers[tag])}")
 
 
-def _check_prompts(prompts):
+def _check_notices(notices):
+    for notice in notices:
+        if wrong := {*notice.drafts, notice.text} - SLOW_NOTICES:
+            yield Problem("alarmed", f"{notice.event_id} in {notice.place}: {wrong}")
+
+
+def _check_prompts(said, replies, prompts):
+    turn_ends = {tag for reply in replies for tag in script.tags_in(reply.text or "")[-1:]}
     for index, prompt in enumerate(prompts):
         sessions = script.sessions_in(prompt.text)
-        numbers = [number for _, number in script.tags_in(prompt.from_users)]
+        from_users = "\n".join(text for role, text in prompt.dialogue if role == "user")
+        labels = script.labels_in(from_users)
         if len(sessions) > 1:
             yield Problem("crossed", f"request {index} holds sessions {sorted(sessions)}")
-        elif numbers != list(range(1, len(numbers) + 1)):
-            yield Problem("garbled", f"request {index} of session {min(sessions)}: {numbers}")
+        elif sessions and labels != said[min(sessions)][: len(labels)]:
+            yield Problem("garbled", f"request {index}: {' '.join(labels)}")
+        elif wrong := _misquotation(prompt.dialogue, turn_ends):
+            yield Problem("misquoted", f"request {index}: {wrong}")
+
+
+def _misquotation(dialogue, turn_ends):
+    """Each answer must be the model's own to the questions since the one before it."""
+    waiting = []
+    for role, text in dialogue:
+        if role == "user":
+            waiting += script.tags_in(text)
+            if passed := turn_ends.intersection(waiting[:-1]):
+                return f"no answer to {_name(min(passed))}, though the room has one"
+        elif waiting and text == "".join(script.answer(waiting)):
+            waiting = []
+        else:
+            return f"{text!r} as the answer to {[*map(_name, waiting)]}"
+    return None
 
 
 def _name(tag):

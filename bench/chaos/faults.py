@@ -29,6 +29,8 @@ FULL_DISK, RESTART, LIMIT = "full disk", "Synapse restart", "Synapse's default r
 # How often each comes, where a network fault is 3.
 WEIGHTS = {KILL: 10, KILL_STARTING: 1, TERM: 1, FULL_DISK: 2, RESTART: 1, LIMIT: 1}
 WEIGHTS |= dict.fromkeys(NETWORK, 3)
+# How long a bot may take to exit over a write that failed, once the disk has room again.
+EXIT_S = 10
 
 
 def plan(random, count):
@@ -45,9 +47,8 @@ class Faults:
         self._injected = []
         self._happened = Counter()
         self._one_at_a_time = asyncio.Lock()
-        self._excused = None
         self.crashes = []
-        """The end of the log, for each time that the bot exited unasked."""
+        """The end of the log, for each time that the bot exited unasked, or badly."""
 
     async def begin(self, name, random):
         """Return once the fault is under way, so that messages keep coming while it lasts."""
@@ -63,6 +64,9 @@ class Faults:
         """Start a bot that has exited, as a service manager would."""
         async with self._one_at_a_time:
             await self._revive()
+
+    async def stop(self):
+        await self._end(signal.SIGTERM, expected=0)
 
     def count(self):
         return self._happened + Counter(name for name, fault in self._injected if fault.hits)
@@ -80,20 +84,17 @@ class Faults:
     async def _inflict(self, name, chance):
         bot = self._bot
         if name in (KILL, KILL_STARTING):
-            await bot.kill()
+            await self._end(signal.SIGKILL, expected=-signal.SIGKILL)
             if name == KILL_STARTING:
                 await bot.start(wait=False)
                 await asyncio.sleep(0.5 + chance)
-                await bot.kill()
+                await self._end(signal.SIGKILL, expected=-signal.SIGKILL)
             await bot.start()
         elif name == TERM:
-            bot.process.signal(signal.SIGTERM)
-            if await bot.exited() != 0:
-                self._note_exit()
+            await self.stop()
             await bot.start()
         elif name == FULL_DISK:
             await self._fill_disk(0.5 + 2 * chance)
-            await self._revive()
         elif name == RESTART:
             await self._synapse.restart()
         elif name == LIMIT:
@@ -103,15 +104,26 @@ class Faults:
 
     async def _fill_disk(self, seconds):
         """A file size limit of 0 fails every write of the bot's, and needs no privileges."""
-        pid = self._bot.process.pid
-        before = resource.prlimit(pid, resource.RLIMIT_FSIZE)
-        resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, before[1]))
+        await self._revive()
+        process = self._bot.process
+        before = resource.prlimit(process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, before[1]))
         await asyncio.sleep(seconds)
-        # By design, a bot that cannot write says so and exits, and is started again.
-        self._excused = self._bot.process
         if self._bot.running:
             with contextlib.suppress(ProcessLookupError):
-                resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
+                resource.prlimit(process.pid, resource.RLIMIT_FSIZE, before)
+        with contextlib.suppress(TimeoutError):
+            await process.wait(EXIT_S)
+        # By design, a bot that cannot write exits, and is started again. No later exit is excused.
+        if process.exit_code == 1:
+            await self._bot.start()
+        await self._revive()
+
+    async def _end(self, number, expected):
+        was_running = self._bot.running
+        self._bot.process.signal(number)
+        if await self._bot.exited() != expected or not was_running:
+            self._note_exit()
 
     async def _revive(self):
         if not self._bot.running:
@@ -119,5 +131,5 @@ class Faults:
             await self._bot.start()
 
     def _note_exit(self):
-        if self._bot.process is not self._excused or self._bot.process.exit_code != 1:
-            self.crashes.append(self._bot.process.output()[-1500:])
+        process = self._bot.process
+        self.crashes.append(f"{process.output()[-1500:]}\nExit status {process.exit_code}")

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from random import Random
 
@@ -11,10 +11,12 @@ from bench.chaos.checker import Place, Posted, Problem, Prompt, check
 from tests.support.bot import Bot
 from tests.support.model import Reply
 from tests.support.room import Conversation
-from tests.support.timeline import relation_of, shown
+from tests.support.timeline import shown
 
 # So that faults meet a bot at work, the people wait while this many questions are unanswered.
 BACKLOG = 40
+# After this long with no new answer, the rest count as lost.
+PATIENCE_S = 120
 
 
 class Stuck(Exception):
@@ -42,11 +44,9 @@ class Outcome:
 
 
 class Chaos:
-    """`patience` is how many seconds may pass with no new answer before the rest count as lost."""
-
-    def __init__(self, stage, *, seed, kind=Bot, patience=120, tell=lambda text: None):
-        self.stage, self.random, self.kind = stage, Random(seed), kind
-        self.patience, self.tell = patience, tell
+    def __init__(self, stage, *, seed, kind=Bot, tell=lambda text: None):
+        self.stage, self.random, self.kind, self.tell = stage, Random(seed), kind, tell
+        self.said = defaultdict(list)
         self.asked, self.prompts, self.rooms, self.sessions = {}, [], [], []
 
     async def run(self, messages, fault_count):
@@ -57,8 +57,8 @@ class Chaos:
                 await self._talk(messages, fault_count)
             await self._flush()
         except* Stuck:
-            self.tell(f"Giving up: no new answer for {self.patience} s")
-        await self.bot.stop()
+            self.tell(f"Giving up: no new answer for {PATIENCE_S} s")
+        await self.faults.stop()
         return await self._judge()
 
     async def _talk(self, messages, fault_count):
@@ -67,7 +67,8 @@ class Chaos:
         for index in range(messages):
             for name in (name for moment, name in planned if moment == index):
                 await self.faults.begin(name, self.random)
-            await self._say(self.random.choice(self.sessions))
+            unasked = [session for session in self.sessions if not session.asked]
+            await self._say(self.random.choice(unasked or self.sessions))
             await asyncio.sleep(self.random.expovariate(20))
             if index % 10 == 9:
                 await self._until_unanswered(BACKLOG)
@@ -105,19 +106,21 @@ class Chaos:
 
     async def _say(self, session):
         index, conversation = self.sessions.index(session), session.conversation
-        if session.shared and self.kind is Bot and self.random.random() < 0.2:
-            await self.bob.sees(conversation).say(script.aside(index), mention=self.alice)
         session.asked += 1
+        if session.shared and (self.random.random() < 0.2 or session.asked == 1):
+            aside = script.aside(index, session.asked)
+            self.said[index] += script.labels_in(aside)
+            await self.bob.sees(conversation).say(aside, mention=self.alice)
         self.asked[index, session.asked] = session.place
         text = script.question(index, session.asked)
+        self.said[index] += script.labels_in(text)
         await conversation.say(text, mention=self.bot if session.shared else None)
 
     def _think(self, request):
-        from_users, new = [], []
+        new = []
         for role, text in request.dialogue:
             new = [*new, *script.tags_in(text)] if role == "user" else []
-            from_users += [text] if role == "user" else []
-        self.prompts.append(Prompt(request.text, "\n".join(from_users)))
+        self.prompts.append(Prompt(request.text, request.dialogue))
         del self.stage.model.requests[:-1]
         sentences = script.answer(new)
         return Reply(*sentences, pace=0.15 if len(sentences) > 3 else 0)
@@ -128,7 +131,7 @@ class Chaos:
         while (waiting := self._waiting()) > at_most:
             if waiting != best:
                 best, since = waiting, time.monotonic()
-            elif time.monotonic() - since > self.patience:
+            elif time.monotonic() - since > PATIENCE_S:
                 raise Stuck
             if not self.bot.running:
                 await self.faults.revive()
@@ -148,28 +151,16 @@ class Chaos:
         await self.faults.revive()
         if self.kind is Bot:
             await self._until_unanswered(0)
-            await self.bot.restart()
+            await self.faults.stop()
+            await self.bot.start()
         for session in self.sessions:
             await self._say(session)
         await self._until_unanswered(0)
 
     async def _judge(self):
-        replies, notices = [], Counter()
-        for room in self.rooms:
-            events = await self._read(room)
-            for event in events:
-                if event["type"] == "m.room.encrypted" and event["content"]:
-                    place = Place(room.id, relation_of(event).get("event_id"))
-                    replies.append(Posted(place, event["event_id"], None))
-            for message in shown(events):
-                if message.sender != self.bot.user_id or message.redacted:
-                    continue
-                if message.msgtype == "m.notice":
-                    notices[message.text] += 1
-                else:
-                    place = Place(room.id, message.thread)
-                    replies.append(Posted(place, message.event_id, message.text))
-        problems = check(self.asked, replies, self.prompts)
+        posts = [post for room in self.rooms for post in _posts(room.id, await self._read(room))]
+        problems = check(self.asked, self.said, posts, self.prompts)
+        notices = Counter(post.text for post in posts if post.is_notice)
         return Outcome(len(self.asked), self.faults.count(), problems, self.faults.crashes, notices)
 
     async def _read(self, room):
@@ -180,3 +171,24 @@ class Chaos:
             events += [event for event in page["chunk"] if event["sender"] == self.bot.user_id]
             query["from"] = page["end"]
         return [self.alice.encryption.decrypt(room.id, event) or event for event in events]
+
+
+def _posts(room_id, events):
+    """Every message among the events, with each text that it has ever shown."""
+    placed = set()
+    for message in shown(events):
+        placed |= {message.event_id, *(edit["event_id"] for edit in message.edits)}
+        forms = [message.event["content"]]
+        forms += [edit["content"].get("m.new_content", {}) for edit in message.edits]
+        yield Posted(
+            Place(room_id, message.thread),
+            message.event_id,
+            None if message.redacted else message.text,
+            drafts=tuple(form.get("body", "") for form in forms[:-1]),
+            is_notice=message.msgtype == "m.notice",
+        )
+    # What is left cannot be decrypted, or edits a message that is not here.
+    for event in events:
+        is_message = event["type"] in ("m.room.message", "m.room.encrypted")
+        if is_message and event["event_id"] not in placed:
+            yield Posted(Place(room_id, None), event["event_id"], None)

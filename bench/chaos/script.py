@@ -10,9 +10,9 @@ def question(session, number):
     return f"What about s{session}m{number}?"
 
 
-def aside(session):
-    """Said in a shared room to another person, and so not to be answered."""
-    return f"Just between us, in s{session}aside."
+def aside(session, number):
+    """Said to another person just before that question, and so not to be answered."""
+    return f"Just between us, in s{session}a{number}."
 
 
 def tags_in(text):
@@ -20,8 +20,13 @@ def tags_in(text):
     return [(int(session), int(number)) for session, number in TAG.findall(text)]
 
 
+def labels_in(text):
+    """That of each question and each aside, in order."""
+    return re.findall(r"\bs\d+[ma]\d+\b", text)
+
+
 def sessions_in(text):
-    return {int(session) for session in re.findall(r"\bs(\d+)(?:m\d+|aside)\b", text)}
+    return {int(session) for session in re.findall(r"\bs(\d+)[ma]\d+\b", text)}
 
 
 def answer(tags):

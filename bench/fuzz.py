@@ -13,7 +13,7 @@ import click
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from cornbot.chat import wording
+from cornbot.chat import parsing
 from cornbot.core.envelope import BRAND, PROTOCOL_VERSION
 from cornbot.core.errors import EnvelopeError
 from cornbot.fold import markdown
@@ -109,7 +109,7 @@ def parse_event(raw):
 
 
 def parse_command(text):
-    wording.understand(text, wording.names_of("@cornbot:example.org", "Corn Bot"), ["clear"])
+    parsing.understand(text, parsing.names_of("@cornbot:example.org", "Corn Bot"), ["clear"])
 
 
 def parse_envelope(message):

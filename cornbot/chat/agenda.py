@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cornbot.chat import corrections, ending
+from cornbot.chat import ending
+from cornbot.chat.corrections import interrupting
 from cornbot.config.live import LiveSettings
 from cornbot.core.entry import Entry
 from cornbot.core.ids import EventId, MessageId, SessionKey, derived_id
@@ -109,7 +110,7 @@ def settle_if_emptied(tx: Tx, key: SessionKey) -> None:
 
 def _resume(tx: Tx, reply: Reply) -> Due | None:
     if reply.stopped == "corrected":
-        reply = corrections.restart(tx, reply)
+        reply = interrupting.restart(tx, reply)
     items = queue.assigned(tx, reply.session, reply.id)
     questions = [item for item in items if item.kind is Kind.QUESTION]
     if any("again" not in item.details or len(reply.inputs) > 1 for item in questions):
@@ -148,7 +149,7 @@ def _due(tx: Tx, reply: Reply, items: Sequence[Item], *, is_new: bool) -> Due:
     session = sessions.get(tx, reply.session)
     assert session.room_id
     room = Room(tx, session.room_id)
-    stream = rooms.manners(tx, room.id)[1]
+    stream = rooms.manners(tx, room.id).stream
     if stream is None and room.bridged:
         stream = False
     cut = None if is_new else transcript.find(tx, session.key, reply.id)

@@ -7,10 +7,10 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
-from cornbot.chat import wording
+from cornbot.chat import parsing
 from cornbot.chat.hooks import Hooks
+from cornbot.chat.rebuilding import Clears, Scribe, rebuild, since_clear
 from cornbot.chat.router import thread_of
-from cornbot.chat.transcribing import Clears, Scribe, since_clear, transcribe
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock, backoff
@@ -76,12 +76,12 @@ class Backfill:
 
     def scribe(self, tx: Tx, room_id: RoomId) -> Scribe:
         room, access = Room(tx, room_id), self._settings.current.access
-        names = wording.names_of(self._bot, room.display_name(self._bot))
+        names = parsing.names_of(self._bot, room.display_name(self._bot))
         private = room.is_private(self._bot)
         return Scribe(
             self._bot,
             lambda user: may_chat(access, user, room_id),
-            lambda message: wording.read(message, names, self._hooks.commands.by_name),
+            lambda message: parsing.read(message, names, self._hooks.commands.by_name),
             lambda user: None if private else room.display_name(user),
         )
 
@@ -148,7 +148,7 @@ class Backfill:
         events, cleared = since_clear(past, self._bot)
         # The root stands even where its own question is gone.
         opening = [] if cleared else [_unlinked(event, self._bot) for event in head]
-        entries = transcribe([*opening, *events], self.scribe(tx, room))
+        entries = rebuild([*opening, *events], self.scribe(tx, room))
         transcript.prepend(tx, key, entries)
         sessions.mark_filled(tx, key, cleared=cleared)
         for event in events if session.thread_root else ():

@@ -7,24 +7,23 @@ from cornbot.matrix.events import Message
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class Surroundings:
     """What is known around a message."""
 
     bot: UserId
     private: bool
     listen: str | None = None
     """`all` or `mentions`, where /listen has set one."""
-    replies_to: UserId | None = None
     followed: UserId | None = None
     """The only person who writes in this thread, if the bot has been asked in it."""
 
 
-def addressed(message: Message, named: bool, setting: Setting) -> bool:
-    if named or setting.bot in message.mentions or setting.replies_to == setting.bot:
+def addressed(message: Message, named: bool, around: Surroundings) -> bool:
+    if named or around.bot in message.mentions:
         return True
-    if setting.listen in ("all", "mentions"):
-        return setting.listen == "all"
-    if setting.private:
+    if around.listen in ("all", "mentions"):
+        return around.listen == "all"
+    if around.private:
         return True
     # Once two people talk in a thread, most of what they say is to each other.
-    return setting.followed == message.sender and not message.mentions - {message.sender}
+    return around.followed == message.sender and not message.mentions - {message.sender}

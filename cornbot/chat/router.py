@@ -3,9 +3,10 @@
 import logging
 from dataclasses import replace
 
-from cornbot.chat import corrections, posting, recovery, stopping, wording
+from cornbot.chat import parsing, posting, recovery, stopping
+from cornbot.chat.corrections import edits, redactions
 from cornbot.chat.hooks import Hooks
-from cornbot.chat.manners import Setting, addressed
+from cornbot.chat.manners import Surroundings, addressed
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import EventId, Json, RoomId, SessionKey, UserId, derived_id
@@ -47,7 +48,7 @@ class Router:
         if not arrival.live:
             self._note_history(tx, arrival)
         elif isinstance(event, Redaction):
-            corrections.queue_redaction(tx, event)
+            redactions.queue_redaction(tx, event)
         elif own:
             return
         elif not self._allowed(event):
@@ -55,7 +56,7 @@ class Router:
         elif isinstance(event, Message) and event.msgtype != "m.notice":
             self._route_message(tx, arrival, event)
         elif isinstance(event, Edit):
-            corrections.queue_edit(tx, event, self._read(Room(tx, event.room), event.new))
+            edits.queue_edit(tx, event, self._read(Room(tx, event.room), event.new))
         elif isinstance(event, Reaction) and event.key == "🛑":
             stopping.stop_by_reaction(tx, event)
 
@@ -75,9 +76,9 @@ class Router:
     def _allowed(self, event: Event) -> bool:
         return may_chat(self._settings.current.access, event.sender, event.room)
 
-    def _read(self, room: Room, message: Message) -> wording.Said:
-        names = wording.names_of(self._bot, room.display_name(self._bot))
-        return wording.read(message, names, self._hooks.commands.by_name)
+    def _read(self, room: Room, message: Message) -> parsing.Said:
+        names = parsing.names_of(self._bot, room.display_name(self._bot))
+        return parsing.read(message, names, self._hooks.commands.by_name)
 
     def _enter(self, tx: Tx, room: RoomId, thread: EventId | None) -> SessionKey:
         key = session_key(room, thread)
@@ -100,7 +101,7 @@ class Router:
         room = Room(tx, event.room)
         said = self._read(room, event)
         if said.command or addressed(
-            event, said.named, Setting(self._bot, room.is_private(self._bot))
+            event, said.named, Surroundings(self._bot, room.is_private(self._bot))
         ):
             log.info("Ignored a mention in %s: %s is not under [access]", room.id, event.sender)
 
@@ -129,8 +130,8 @@ class Router:
         self._admit(tx, Item(key, message.id, kind, message.sender, said.text, name, details))
 
     def _kind(self, tx: Tx, key: SessionKey, message: Message, named: bool, private: bool) -> Kind:
-        setting = Setting(self._bot, private, rooms.manners(tx, message.room)[0])
-        if addressed(message, named, setting):
+        around = Surroundings(self._bot, private, rooms.manners(tx, message.room).listen)
+        if addressed(message, named, around):
             return Kind.QUESTION
         if target := message.reply_to:
             if outbox.slot_of(tx, target):
@@ -139,7 +140,7 @@ class Router:
                 return Kind.UNSURE
         if not message.thread:
             return Kind.CONTEXT
-        if not addressed(message, named, replace(setting, followed=message.sender)):
+        if not addressed(message, named, replace(around, followed=message.sender)):
             return Kind.CONTEXT
         if not sessions.get(tx, key).filled or queue.has_unsure(tx, key):
             return Kind.UNSURE
@@ -168,7 +169,7 @@ class Router:
         queue.add(tx, item, at_once=bool(command and command.at_once))
 
 
-def _details(message: Message, said: wording.Said, delayed: bool, kind: Kind) -> Json:
+def _details(message: Message, said: parsing.Said, delayed: bool, kind: Kind) -> Json:
     details = {
         "command": said.command,
         "reply_to": message.reply_to,

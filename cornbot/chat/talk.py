@@ -3,7 +3,7 @@
 import logging
 
 from cornbot.chat.backfill import Backfill
-from cornbot.chat.transcribing import Clears, transcribe
+from cornbot.chat.rebuilding import Clears, rebuild
 from cornbot.core.entry import Entry
 from cornbot.core.ids import RoomId
 from cornbot.matrix.events import Sealed
@@ -27,7 +27,7 @@ async def talk_in(db: Database, reader: Reader, backfill: Backfill, room: RoomId
         for event in events:
             clears.begins_after(event)
         standing = [event for event in reversed(events) if event.id not in clears.undone]
-        said = {entry.id: entry for entry in transcribe(standing, scribe)}
+        said = {entry.id: entry for entry in rebuild(standing, scribe)}
         for session in sessions.recent(tx, _MOST_SESSIONS, room):
             said |= {entry.id: entry for entry in transcript.whole(tx, session.key)}
         return list(said.values())

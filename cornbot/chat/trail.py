@@ -129,7 +129,7 @@ class Trail:
         if hasty or sent >= pacing.MOST_EVENTS or not self._is_current(tx):
             return None
         room = self._session.room_id
-        streams = rooms.manners(tx, room)[1] if room else None
+        streams = rooms.manners(tx, room).stream if room else None
         # Where edits are unwelcome, the trail comes once, at the end.
         if streams is False or (streams is None and room and Room(tx, room).bridged):
             return None

@@ -8,11 +8,11 @@ from functools import partial
 from cornbot.chat.answering import Answering
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.commands.basic import Basic
+from cornbot.chat.dispatcher import Dispatcher
 from cornbot.chat.ending import end_reply
 from cornbot.chat.hooks import Hooks
 from cornbot.chat.quoting import Quoting
 from cornbot.chat.router import Router
-from cornbot.chat.worker import Worker
 from cornbot.config.settings import Settings
 from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
@@ -42,7 +42,7 @@ from cornbot.store.sqlite import SqliteDatabase
 class Chat:
     parts: ChatParts
     sync: Sync
-    worker: Worker
+    dispatcher: Dispatcher
 
 
 @asynccontextmanager
@@ -111,15 +111,17 @@ async def build_chat(parts: Parts) -> Chat:
     backfill = Backfill(live, db, clock, hooks, reader, bot)
     invitations = Invitations(live, db, clock, client, partial(parts.keeper.resolve, client))
     answering = Answering(live, db, clock, hooks, parts.runtime, outbox, presence)
-    worker = Worker(live, db, clock, hooks, bot, reader, outbox, presence, backfill, answering)
+    dispatcher = Dispatcher(
+        live, db, clock, hooks, bot, reader, outbox, presence, backfill, answering
+    )
 
     parts.env.histories.append(backfill)
     hooks.preparers.append(Quoting(db, reader, backfill))
     for command in Basic(hooks, parts.env.models, backfill).commands():
         hooks.commands.append(command)
     chat = ChatParts(bot, client, crypto, reader, outbox, backfill, hooks)
-    chat.services += [outbox.run, worker.lanes.run, inbox.run, invitations.run, presence.run]
+    chat.services += [outbox.run, dispatcher.lanes.run, inbox.run, invitations.run, presence.run]
     chat.services += [crypto.run, backfill.run]
     await features.install("install_chat", settings, parts, chat)
     sync = Sync(live, db, clock, announcements, parts.health, client, inbox, parts.before_sync)
-    return Chat(chat, sync, worker)
+    return Chat(chat, sync, dispatcher)

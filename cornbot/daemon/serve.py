@@ -58,10 +58,10 @@ class Daemon(Life):
 
 async def _drain(parts: Parts, chat: Chat) -> None:
     """Finish what can be finished soon. The rest is stored, and the next start takes it up."""
-    chat.worker.lanes.pause()
+    chat.dispatcher.lanes.pause()
 
     async def idle() -> None:
-        await chat.worker.lanes.idle()
+        await chat.dispatcher.lanes.idle()
         await parts.runtime.idle()
 
     await finish_turns(parts, idle())

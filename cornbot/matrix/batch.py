@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.matrix.client import Client
-from cornbot.matrix.reader import objects
+from cornbot.matrix.shapes import objects, section
 from cornbot.store.inbox import Delivery
 
 log = logging.getLogger(__name__)
@@ -29,12 +29,6 @@ class Span:
     delayed: bool
     oldest_age_s: float
     """Nothing older than this is answered."""
-
-
-def section(holder: object, *names: str) -> Json:
-    for name in names:
-        holder = holder.get(name) if isinstance(holder, dict) else None
-    return holder if isinstance(holder, dict) else {}
 
 
 def keys_of(answer: Json) -> Json:

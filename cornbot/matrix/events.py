@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from cornbot.core.ids import EventId, Json, RoomId, UserId
 from cornbot.matrix.mark import Mark, read_mark
+from cornbot.matrix.shapes import section
 
 ATTACHMENTS = ("m.image", "m.file", "m.audio", "m.video")
 _FALLBACK = re.compile(r"> (?:\* )?<@[^\n]*\n(?:>[^\n]*\n)*\n?")
@@ -79,9 +80,9 @@ def parse(room: RoomId, raw: Json) -> Event:
     event_id, sender = _id(raw.get("event_id"), "$"), _id(raw.get("sender"), "@")
     if not (event_id and sender and kind and isinstance(content, dict)):
         raise Malformed("it lacks an id, a sender, a type or a content")
-    stamp, age = _count(raw.get("origin_server_ts")), _count(_object(raw, "unsigned").get("age"))
+    stamp, age = _count(raw.get("origin_server_ts")), _count(section(raw, "unsigned").get("age"))
     base = (room, EventId(event_id), UserId(sender), stamp, age / 1000, content, read_mark(content))
-    relation = _object(content, "m.relates_to")
+    relation = section(content, "m.relates_to")
     if isinstance(raw.get("state_key"), str):
         return State(*base, kind, raw["state_key"])
     if kind == "m.room.redaction" and (
@@ -97,7 +98,7 @@ def parse(room: RoomId, raw: Json) -> Event:
     if kind != "m.room.message" or not content:
         return Event(*base)
     if target := _related(relation, "m.replace"):
-        new = _message(Event(*base), _object(content, "m.new_content"), {})
+        new = _message(Event(*base), section(content, "m.new_content"), {})
         # Some clients repeat a reply's fallback in its edits, which do not say that they reply.
         return Edit(*base, target, replace(new, text=_without_fallback(new.text)))
     return _message(Event(*base), content, relation)
@@ -120,7 +121,7 @@ def with_edit(message: Message, edit: Edit) -> Message:
 
 
 def bundled_edit(raw: Json) -> Json:
-    return _object(_object(_object(raw, "unsigned"), "m.relations"), "m.replace")
+    return section(raw, "unsigned", "m.relations", "m.replace")
 
 
 def _message(event: Event, content: Json, relation: Json) -> Message:
@@ -128,10 +129,10 @@ def _message(event: Event, content: Json, relation: Json) -> Message:
     if not isinstance(msgtype, str) or not isinstance(body, str):
         raise Malformed("it is a message without a msgtype or a body")
     thread = _related(relation, "m.thread")
-    pointer = _event(_object(relation, "m.in_reply_to").get("event_id"))
+    pointer = _event(section(relation, "m.in_reply_to").get("event_id"))
     falls_back = bool(thread) and relation.get("is_falling_back") is True
     html = _text(content.get("formatted_body")).rpartition("</mx-reply>")[2]
-    listed = _object(content, "m.mentions").get("user_ids")
+    listed = section(content, "m.mentions").get("user_ids")
     mentions = [f"@{unquote(found)}" for found in _PILL.findall(html)]
     mentions += [each for each in listed if isinstance(each, str)] if type(listed) is list else []
     return Message(
@@ -161,11 +162,6 @@ def _id(value: Any, sigil: str) -> str | None:
     # Session keys rely on ids having no control characters.
     text = _text(value)
     return text if text.startswith(sigil) and len(text) <= 255 and text.isprintable() else None
-
-
-def _object(holder: Json, name: str) -> Json:
-    value = holder.get(name)
-    return value if isinstance(value, dict) else {}
 
 
 def _text(value: Any) -> str:

@@ -10,12 +10,12 @@ from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, RoomId, UserId
 from cornbot.matrix import wire
-from cornbot.matrix.batch import section
 from cornbot.matrix.budget import Budget
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Audience, Crypto
 from cornbot.matrix.reader import Reader
 from cornbot.matrix.rooms import Room, key_holders
+from cornbot.matrix.shapes import section
 from cornbot.store import inbox, outbox
 from cornbot.store.database import Database, Tx
 from cornbot.store.lanes import Lanes

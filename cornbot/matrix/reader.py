@@ -10,15 +10,12 @@ from cornbot.matrix import events
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Crypto, Undecryptable
 from cornbot.matrix.events import Edit, Event, Message, Sealed
+from cornbot.matrix.shapes import objects
 
 log = logging.getLogger(__name__)
 _PAGE = 100
 _MOST_PAGES = 50
 _MESSAGES = json.dumps({"types": ["m.room.message", "m.room.encrypted"]})
-
-
-def objects(value: object) -> list[Json]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 class Reader:

@@ -16,6 +16,7 @@ from cornbot.core.ids import Json, RoomId, new_id
 from cornbot.matrix import batch
 from cornbot.matrix.client import Client
 from cornbot.matrix.inbox import Inbox
+from cornbot.matrix.shapes import section
 from cornbot.store import inbox, rooms, values
 from cornbot.store.database import Database, Tx
 from cornbot.store.inbox import Delivery
@@ -136,7 +137,7 @@ class Sync:
             return inbox.add(tx, deliveries)
 
         # The server deletes to-device events once it sees the next token.
-        precious = bool(batch.section(answer, "to_device").get("events"))
+        precious = bool(section(answer, "to_device").get("events"))
         if deliveries or memberships or self._since is None:
             deliveries = await self._db.write(store, flush=precious)
         self._since, self._keys = token, batch.keys_of(answer)
@@ -146,13 +147,11 @@ class Sync:
 
     async def _unpack(self, answer: Json, span: batch.Span) -> list[Delivery]:
         keys = batch.keys_of(answer)
-        news = any(
-            any(batch.section(keys, name).values()) for name in ("to_device", "device_lists")
-        )
+        news = any(any(section(keys, name).values()) for name in ("to_device", "device_lists"))
         found = [Delivery("keys", RoomId(""), keys)] if news or keys != self._keys else []
-        for room, part in batch.section(answer, "rooms", "leave").items():
+        for room, part in section(answer, "rooms", "leave").items():
             found += batch.state_of(RoomId(room), part)
-        for room, part in batch.section(answer, "rooms", "join").items():
+        for room, part in section(answer, "rooms", "join").items():
             found += await self._room(RoomId(room), part, span)
         return found
 
@@ -195,6 +194,6 @@ class Sync:
         return [
             (RoomId(room), membership, part)
             for membership in ("leave", "invite", "join")
-            for room, part in batch.section(answer, "rooms", membership).items()
+            for room, part in section(answer, "rooms", membership).items()
             if membership != "join" or room not in self._joined
         ]

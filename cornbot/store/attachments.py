@@ -9,8 +9,5 @@ from cornbot.store.database import Tx
 def fill(tx: Tx, key: SessionKey, entry: Entry) -> None:
     """Does nothing if the message has been removed meanwhile."""
     if transcript.set_text(tx, key, entry.id, entry.text):
-        tx.many(
-            "INSERT INTO images VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            [(key, entry.id, n, each.media_type, each.data) for n, each in enumerate(entry.images)],
-        )
+        transcript.add_images(tx, key, entry)
         sessions.touch(tx, key)

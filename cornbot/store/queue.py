@@ -32,7 +32,20 @@ class Item:
     text: str
     sender_name: str | None = None
     details: Json = field(default_factory=dict)
-    """For a message: `reply_to`, `delayed`, and `attachment`, which is the event's content."""
+    """Each key is absent where it does not apply.
+
+    reply_to    The event that the message replies to
+    attachment  The event's content
+    command     The command's name; `text` is its argument
+    delayed     It came late, so the limits on a sender's pace spare it
+    stale       It is older than `chat.catch_up_hours`
+    from_bot    It carries another cornbot's mark
+    to_others   An unsure message mentions someone else
+    of          The target of an edit or a redaction
+    again       It asks anew: the earlier `inputs`, and the `slot` to answer in, if any
+    settled     The inputs of a reply to it that a restored backup found in the room
+    answer      That reply's `id`, `text` and `event`
+    """
     seq: int = 0
 
 

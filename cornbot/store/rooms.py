@@ -2,11 +2,20 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.store.database import Tx, marks, to_json
 
 INVITED = "rooms.invited"
+
+
+@dataclass(frozen=True, slots=True)
+class Manners:
+    """What /listen and /stream have set, or None."""
+
+    listen: str | None
+    stream: bool | None
 
 
 def set_membership(tx: Tx, room: RoomId, membership: str, inviter: UserId | None = None) -> None:
@@ -36,12 +45,11 @@ def joined(tx: Tx) -> list[RoomId]:
     return [room for (room,) in tx.all("SELECT room_id FROM rooms WHERE membership = 'join'")]
 
 
-def manners(tx: Tx, room: RoomId) -> tuple[str | None, bool | None]:
-    """What /listen and /stream have set."""
+def manners(tx: Tx, room: RoomId) -> Manners:
     listen, stream = (
         tx.one("SELECT listen, stream FROM rooms WHERE room_id = ?", room) or (None,) * 2
     )
-    return listen, None if stream is None else bool(stream)
+    return Manners(listen, None if stream is None else bool(stream))
 
 
 def set_listen(tx: Tx, room: RoomId, listen: str | None) -> None:

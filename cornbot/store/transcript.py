@@ -77,16 +77,14 @@ def _insert(tx: Tx, key: SessionKey, entry: Entry, position: int | None) -> bool
         position,
         entry.created_at or tx.now,
     )
-    for number, image in enumerate(entry.images):
-        tx.execute(
-            "INSERT INTO images VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            key,
-            entry.id,
-            number,
-            image.media_type,
-            image.data,
-        )
+    add_images(tx, key, entry)
     return bool(inserted)
+
+
+def add_images(tx: Tx, key: SessionKey, entry: Entry) -> None:
+    sql = "INSERT INTO images VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+    for number, image in enumerate(entry.images):
+        tx.execute(sql, key, entry.id, number, image.media_type, image.data)
 
 
 def set_text(tx: Tx, key: SessionKey, message: MessageId, text: str) -> bool:

@@ -3,7 +3,7 @@
 import logging
 import re
 
-from cornbot.chat import posting, wording
+from cornbot.chat import parsing, posting
 from cornbot.config.access import is_operator
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import EventId, UserId, derived_id
@@ -59,8 +59,8 @@ class Answers:
     def _hear(self, tx: Tx, message: Message, delayed: bool) -> bool:
         if not (waiting := tool_calls.asking(tx)) and not message.reply_to:
             return False
-        names = wording.names_of(self._bot, Room(tx, message.room).display_name(self._bot))
-        decision = decision_in(wording.understand(message.text, names, ()).text)
+        names = parsing.names_of(self._bot, Room(tx, message.room).display_name(self._bot))
+        decision = decision_in(parsing.understand(message.text, names, ()).text)
         if decision is None:
             return False
         key = session_key(message.room, message.thread)

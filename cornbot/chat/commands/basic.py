@@ -1,7 +1,8 @@
 """The commands that every bot has: /stop, /retry, /model, /status and /help."""
 
-from cornbot.chat import corrections, stopping
+from cornbot.chat import stopping
 from cornbot.chat.commands.base import Command, Invocation
+from cornbot.chat.corrections import retrying
 from cornbot.chat.hooks import Hooks
 from cornbot.config.access import may_use
 from cornbot.core.errors import ModelError, Refused
@@ -35,8 +36,8 @@ class Basic:
         await self._backfill.prepare(call.session)
 
         def retry(tx: Tx) -> bool:
-            last = corrections.last_reply(tx, call.item)
-            return last is not None and corrections.ask_again(tx, call.item, last, None)
+            last = retrying.last_reply(tx, call.item)
+            return last is not None and retrying.ask_again(tx, call.item, last, None)
 
         if not await call.db.write(retry):
             raise Refused("There is no message here to answer again.")

@@ -1,7 +1,7 @@
 """/clear, and /undo which takes it back."""
 
 from cornbot.chat.commands.base import Command, Invocation
-from cornbot.chat.transcribing import UNDO
+from cornbot.chat.rebuilding import UNDO
 from cornbot.core.entry import Entry
 from cornbot.core.errors import Refused, StorageError
 from cornbot.core.ids import EventId, MessageId, SessionKey

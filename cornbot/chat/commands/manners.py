@@ -47,7 +47,7 @@ async def _listen(call: Invocation) -> None:
         stored = None if mode == "auto" else mode
         await call.finish(_LISTENING[mode], lambda tx: rooms.set_listen(tx, call.room_id, stored))
     else:
-        mode = await call.db.read(lambda tx: rooms.manners(tx, call.room_id)[0] or "auto")
+        mode = await call.db.read(lambda tx: rooms.manners(tx, call.room_id).listen or "auto")
         await call.finish(
             f"Listening: **{mode}**. {_LISTENING[mode]} "
             "To change it, write `/listen all`, `/listen mentions` or `/listen auto`."
@@ -56,7 +56,7 @@ async def _listen(call: Invocation) -> None:
 
 async def _stream(call: Invocation) -> None:
     def show(tx: Tx) -> str:
-        chosen = rooms.manners(tx, call.room_id)[1]
+        chosen = rooms.manners(tx, call.room_id).stream
         default = call.settings.chat.stream and not Room(tx, call.room_id).bridged
         mode = "on" if (default if chosen is None else chosen) else "off"
         return (

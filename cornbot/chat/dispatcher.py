@@ -2,36 +2,35 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
-from itertools import islice
 
-from cornbot.chat import agenda, corrections, posting
+from cornbot.chat import agenda, posting
 from cornbot.chat.agenda import Chore, Due
 from cornbot.chat.answering import Answering
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.commands.base import Invocation
+from cornbot.chat.corrections import edits, redactions
 from cornbot.chat.hooks import Hooks
+from cornbot.chat.triage import Triage
 from cornbot.config.live import LiveSettings
-from cornbot.core.clock import Clock, backoff
+from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, LoginError, MatrixError, Refused, StorageError
-from cornbot.core.ids import EventId, RoomId, UserId, derived_id
+from cornbot.core.ids import UserId, derived_id
 from cornbot.core.log_context import log_context
 from cornbot.core.tracebacks import fault_notice, where_raised
 from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.presence import Presence
 from cornbot.matrix.reader import Reader
 from cornbot.matrix.render import literal
-from cornbot.store import outbox, queue, replies, rooms, sessions
+from cornbot.store import outbox, queue, replies
 from cornbot.store.database import Database, Tx
 from cornbot.store.lanes import Lanes
 from cornbot.store.queue import Item, Kind
 
 log = logging.getLogger(__name__)
-_READ_ATTEMPTS = 12
 
 
-class Worker:
+class Dispatcher:
     def __init__(
         self,
         settings: LiveSettings,
@@ -55,6 +54,7 @@ class Worker:
         self._presence = presence
         self._backfill = backfill
         self._answering = answering
+        self._triage = Triage(db, clock, bot, reader, backfill)
         self.lanes = Lanes(
             db, clock, queue.QUEUED, partial(agenda.next_steps, settings), self._work
         )
@@ -86,11 +86,11 @@ class Worker:
             case Kind.COMMAND:
                 await self._run_command(chore)
             case Kind.EDIT | Kind.AMENDMENT:
-                await self._db.write(lambda tx: corrections.apply_edit(tx, chore.item))
+                await self._db.write(lambda tx: edits.apply_edit(tx, chore.item))
             case Kind.REDACTION:
                 await self._redact(chore)
             case _:
-                await self._decide(chore)
+                await self._triage.decide(chore)
 
     async def _run_command(self, chore: Chore) -> None:
         item = chore.item
@@ -108,43 +108,6 @@ class Worker:
             raise Refused(f"/{name} takes nothing after it, so I did nothing. Send it alone.")
         await command.run(invocation)
 
-    async def _decide(self, chore: Chore) -> None:
-        """Settle with the server's help whether a message is a question."""
-        item, session, room = chore.item, chore.session, chore.session.room_id
-        assert room
-        target = item.details.get("reply_to")
-        to_bot = bool(target) and await self._author_of(room, item.details["reply_to"]) == self._bot
-        if session.thread_root:
-            await self._backfill.prepare(session)
-
-        def decide(tx: Tx) -> None:
-            current = queue.find(tx, item.event_id)
-            follows = (
-                session.thread_root is not None
-                and rooms.manners(tx, room)[0] != "mentions"
-                and not item.details.get("to_others")
-                and sessions.followed_speaker(tx, session.key) == item.sender
-            )
-            if current and current.kind is Kind.UNSURE:
-                kind = Kind.QUESTION if to_bot or follows else Kind.CONTEXT
-                queue.update(tx, replace(current, kind=kind))
-            if to_bot:
-                sessions.engage(tx, session.key)
-
-        await self._db.write(decide)
-
-    async def _author_of(self, room: RoomId, target: EventId) -> UserId | None:
-        for delay in islice(backoff(), _READ_ATTEMPTS):
-            try:
-                event = await self._reader.event(room, target)
-                return event.sender if event else None
-            except MatrixError as error:
-                log.warning("Could not read %s, which a message replies to: %s", target, error)
-                if not error.passing:
-                    break
-                await self._clock.sleep(error.retry_after or delay)
-        return None
-
     async def _redact(self, chore: Chore) -> None:
         room, target = chore.session.room_id, chore.item.details["of"]
         assert room
@@ -156,7 +119,7 @@ class Worker:
         def redact(tx: Tx) -> None:
             restored = self._backfill.scribe(tx, room).entry(event) if event else None
             text = restored.text if restored else None
-            corrections.apply_redaction(tx, self._hooks, chore.item, room, text)
+            redactions.apply_redaction(tx, self._hooks, chore.item, room, text)
 
         await self._db.write(redact)
         # An answer still on its way out may repeat the words.

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.chat.wording import Said, names_of, understand
+from cornbot.chat.parsing import Said, names_of, understand
 
 NAMES = names_of("@cornbot:example.org", "Corn (bot)")
 COMMANDS = {"clear", "help", "model"}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from cornbot.chat.wording import Said
+from cornbot.chat.parsing import Said
 from cornbot.core.entry import Entry
 from cornbot.core.ids import EventId, MessageId, UserId, derived_id
 from cornbot.matrix.events import Event, Message
@@ -77,7 +77,7 @@ def since_clear(newest_first: Iterable[Event], bot: UserId) -> tuple[list[Event]
     return present[::-1], bool(clears.commands)
 
 
-def transcribe(events: Sequence[Event], scribe: Scribe) -> list[Entry]:
+def rebuild(events: Sequence[Event], scribe: Scribe) -> list[Entry]:
     """Each answer follows its question, and goes if that is gone or was answered anew."""
     turns: dict[str, list[Entry]] = {}
     answers: dict[str, Entry] = {}

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.chat.transcribing import UNDO, Scribe, since_clear, transcribe
-from cornbot.chat.wording import Said
+from cornbot.chat.parsing import Said
+from cornbot.chat.rebuilding import UNDO, Scribe, rebuild, since_clear
 from cornbot.core.ids import derived_id
 from cornbot.matrix import events, mark
 
@@ -36,7 +36,7 @@ def confirmation(command, kind="notice", **more):
 
 def texts(*oldest_first):
     present, _ = since_clear(reversed(oldest_first), BOT)
-    return [entry.text for entry in transcribe(present, SCRIBE)]
+    return [entry.text for entry in rebuild(present, SCRIBE)]
 
 
 def test_an_answer_follows_its_question_with_its_parts_joined():

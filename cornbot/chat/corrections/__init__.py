@@ -1,0 +1,1 @@
+"""Edits, redactions and /retry, applied between turns so that no turn can undo them."""

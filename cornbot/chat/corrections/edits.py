@@ -1,0 +1,55 @@
+"""An edit: the history is corrected, and the last question is answered again."""
+
+from dataclasses import replace
+
+from cornbot.chat import pacing
+from cornbot.chat.corrections.interrupting import home, interrupt
+from cornbot.chat.corrections.retrying import ask_again, last_reply
+from cornbot.chat.parsing import Said
+from cornbot.core.entry import Entry
+from cornbot.core.ids import MessageId
+from cornbot.matrix.events import ATTACHMENTS, Edit
+from cornbot.store import erasures, outbox, queue, replies, sessions, transcript
+from cornbot.store.database import Tx
+from cornbot.store.queue import Item, Kind
+
+
+def queue_edit(tx: Tx, edit: Edit, said: Said) -> None:
+    target = edit.target
+    waiting, copies = queue.find(tx, target), transcript.copies_of(tx, target)
+    author = waiting.sender if waiting else copies[0][1].sender if copies else None
+    # The text made of an attachment is more than its caption, so that stays as it is.
+    if said.command or not said.text or edit.new.msgtype in ATTACHMENTS:
+        return
+    if (author or replies.refused_author(tx, target)) != edit.sender:
+        return
+    if waiting and waiting.kind not in (Kind.QUESTION, Kind.CONTEXT, Kind.UNSURE):
+        return
+    replies.note_edit(tx, edit.id, target)
+    key = home(tx, edit.room, target)
+    urgent = interrupt(tx, key, target)
+    if waiting:
+        queue.update(tx, replace(waiting, text=said.text))
+    if urgent or not waiting:
+        kind = Kind.AMENDMENT if urgent else Kind.EDIT
+        queue.add(tx, Item(key, edit.id, kind, edit.sender, said.text, None, {"of": target}))
+
+
+def apply_edit(tx: Tx, item: Item) -> None:
+    """Correct the history. If that changes the last question, it is answered again in place."""
+    target = item.details["of"]
+    copies = transcript.copies_of(tx, target)
+    for key, entry in copies:
+        transcript.set_text(tx, key, entry.id, item.text)
+        sessions.touch(tx, key)
+    last = last_reply(tx, item)
+    if item.kind is Kind.EDIT and last and target in last.inputs:
+        if not copies and replies.refused_author(tx, target) and not erasures.among(tx, [target]):
+            shorter = Entry(MessageId(target), "user", item.text, item.sender, event_id=target)
+            transcript.append(tx, item.session, [shorter])
+        # Many edits harm a room, and an answer of several events cannot be redone in one.
+        worn = outbox.uses(tx, last.slot) > pacing.MOST_EVENTS - 5
+        in_place = not worn and not outbox.uses(tx, f"{last.id}.final.1")
+        if ask_again(tx, item, last, last.slot if in_place else None):
+            return
+    queue.remove(tx, [item])

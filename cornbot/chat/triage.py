@@ -1,0 +1,65 @@
+"""Settling, with the server's help, whether an unsure message is a question."""
+
+import logging
+from dataclasses import replace
+from itertools import islice
+
+from cornbot.chat.agenda import Chore
+from cornbot.chat.backfill import Backfill
+from cornbot.core.clock import Clock, backoff
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import EventId, RoomId, UserId
+from cornbot.matrix.reader import Reader
+from cornbot.store import queue, rooms, sessions
+from cornbot.store.database import Database, Tx
+from cornbot.store.queue import Kind
+
+log = logging.getLogger(__name__)
+_READ_ATTEMPTS = 12
+
+
+class Triage:
+    def __init__(
+        self, db: Database, clock: Clock, bot: UserId, reader: Reader, backfill: Backfill
+    ) -> None:
+        self._db = db
+        self._clock = clock
+        self._bot = bot
+        self._reader = reader
+        self._backfill = backfill
+
+    async def decide(self, chore: Chore) -> None:
+        item, session, room = chore.item, chore.session, chore.session.room_id
+        assert room
+        target = item.details.get("reply_to")
+        to_bot = bool(target) and await self._author_of(room, item.details["reply_to"]) == self._bot
+        if session.thread_root:
+            await self._backfill.prepare(session)
+
+        def commit(tx: Tx) -> None:
+            current = queue.find(tx, item.event_id)
+            follows = (
+                session.thread_root is not None
+                and rooms.manners(tx, room).listen != "mentions"
+                and not item.details.get("to_others")
+                and sessions.followed_speaker(tx, session.key) == item.sender
+            )
+            if current and current.kind is Kind.UNSURE:
+                kind = Kind.QUESTION if to_bot or follows else Kind.CONTEXT
+                queue.update(tx, replace(current, kind=kind))
+            if to_bot:
+                sessions.engage(tx, session.key)
+
+        await self._db.write(commit)
+
+    async def _author_of(self, room: RoomId, target: EventId) -> UserId | None:
+        for delay in islice(backoff(), _READ_ATTEMPTS):
+            try:
+                event = await self._reader.event(room, target)
+                return event.sender if event else None
+            except MatrixError as error:
+                log.warning("Could not read %s, which a message replies to: %s", target, error)
+                if not error.passing:
+                    break
+                await self._clock.sleep(error.retry_after or delay)
+        return None

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from cornbot.config.settings import AccessSettings, ModelSettings, VoiceSettings
-from cornbot.core.ids import RoomId, UserId
+from cornbot.config.settings import AccessSettings, ModelSettings, Settings, VoiceSettings
+from cornbot.core.ids import RoomId, UserId, server_of
 
 
 def listed(user: UserId, patterns: Iterable[str]) -> bool:
     """Whether the user is named, or is on a server named as `@*:server`."""
-    everyone_there = f"@*:{user.partition(':')[2]}"
+    everyone_there = f"@*:{server_of(user)}"
     return any(pattern in (user, everyone_there) for pattern in patterns)
 
 
@@ -26,6 +26,16 @@ def may_invite(access: AccessSettings, user: UserId) -> bool:
 
 def may_chat(access: AccessSettings, user: UserId, room: RoomId) -> bool:
     return may_invite(access, user) or room in access.rooms
+
+
+def fallback_chain(settings: Settings, label: str) -> list[str]:
+    """The model and its fallbacks."""
+    labels: list[str] = []
+    step: str | None = label
+    while step in settings.models and step not in labels:
+        labels.append(step)
+        step = settings.models[step].fallback
+    return labels
 
 
 def may_use(model: ModelSettings | VoiceSettings, user: UserId | None, room: RoomId | None) -> bool:

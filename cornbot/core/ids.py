@@ -14,6 +14,10 @@ MessageId = NewType("MessageId", str)
 Json = dict[str, Any]
 
 
+def server_of(user: str) -> str:
+    return user.partition(":")[2]
+
+
 def new_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(12)}"
 

@@ -31,7 +31,3 @@ def people(settings: Settings, home: Survey) -> dict[UserId, int]:
 def link(room: RoomId, via: str, event: str | None = None) -> str:
     target = "/".join(quote(part, safe="!$:") for part in (room, event) if part)
     return f"https://matrix.to/#/{target}?via={quote(via, safe=':')}"
-
-
-def server_of(user: str) -> str:
-    return user.partition(":")[2]

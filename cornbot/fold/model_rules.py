@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from cornbot.config.access import may_use, room_listed
+from cornbot.config.access import fallback_chain, may_use, room_listed
 from cornbot.config.settings import Settings
 from cornbot.core.errors import Refused
 from cornbot.core.ids import RoomId, UserId
@@ -13,16 +13,6 @@ from cornbot.store import sessions
 from cornbot.store.database import Tx
 
 
-def chain(settings: Settings, label: str) -> list[str]:
-    """The model and its fallbacks."""
-    labels: list[str] = []
-    step: str | None = label
-    while step in settings.models and step not in labels:
-        labels.append(step)
-        step = settings.models[step].fallback
-    return labels
-
-
 def on_behalf(
     tx: Tx, settings: Settings, session: Session, users: Collection[UserId]
 ) -> tuple[str, UserId | None]:
@@ -31,7 +21,7 @@ def on_behalf(
     everyone: list[UserId | None] = [*sorted(users)] or [None]
     for user in everyone:
         label = model_label(tx, settings, session, user)
-        models = [settings.models[each] for each in chain(settings, label)]
+        models = [settings.models[each] for each in fallback_chain(settings, label)]
         reached = [models[0], *(model for model in models if may_use(model, user, room))]
         if all(may_use(model, other, room) for model in reached for other in everyone):
             return label, user
@@ -45,7 +35,7 @@ def may_carry(settings: Settings, label: str, source: RoomId | None, room: RoomI
         rooms = settings.models[each].rooms
         return rooms is None or room_listed(where, rooms)
 
-    reached = (each for each in chain(settings, label) if open_to(each, room))
+    reached = (each for each in fallback_chain(settings, label) if open_to(each, room))
     return source is None or all(open_to(each, source) for each in reached)
 
 

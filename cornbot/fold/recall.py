@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from cornbot.config.live import LiveSettings
 from cornbot.core.errors import CornbotError, Refused
-from cornbot.core.ids import RoomId
+from cornbot.core.ids import RoomId, server_of
 from cornbot.core.protocols import Context, RunScope
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.fold.index import Index
-from cornbot.fold.lifecycle import FOLD, LIFECYCLE, link, server_of, trusted
+from cornbot.fold.lifecycle import FOLD, LIFECYCLE, link, trusted
 from cornbot.fold.model_rules import may_carry
 from cornbot.fold.readers import may_read
 from cornbot.fold.words import MOST_WORDS, phrases, snippet

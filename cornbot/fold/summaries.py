@@ -53,10 +53,8 @@ def _basis(session: Session) -> object:
 def older_turns(entries: Sequence[Entry], kept: int, batch: int) -> Sequence[Entry]:
     """The oldest whole turns, up to `batch` tokens, that leave about `kept` tokens verbatim."""
     sizes = [entry_tokens(entry) for entry in entries]
-    starts = [i for i in range(1, len(entries)) if entries[i].role == "user"]
-    answered = max((i for i, entry in enumerate(entries) if entry.role == "assistant"), default=-1)
     left, taken, cut = sum(sizes), 0, 0
-    for start in (i for i in starts if entries[i - 1].role == "assistant" or i > answered):
+    for start in history.turn_starts(entries, 1):
         turn = sum(sizes[cut:start])
         if left <= kept or (cut and taken + turn > batch):
             break

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from cornbot.config.settings import Settings
 from cornbot.core.errors import MatrixError
-from cornbot.core.ids import RoomId, UserId, derived_id
-from cornbot.fold.lifecycle import FOLD, HOME, LIFECYCLE, link, people, server_of
+from cornbot.core.ids import RoomId, UserId, derived_id, server_of
+from cornbot.fold.lifecycle import FOLD, HOME, LIFECYCLE, link, people
 from cornbot.fold.question import same_topic
 from cornbot.matrix.render import literal
 from cornbot.matrix.steward import OPERATION, Steward

@@ -8,10 +8,10 @@ from contextlib import suppress
 from cornbot.config.access import may_invite
 from cornbot.core.clock import backoff
 from cornbot.core.errors import CornbotError, MatrixError
-from cornbot.core.ids import EventId, RoomId, derived_id
+from cornbot.core.ids import EventId, RoomId, derived_id, server_of
 from cornbot.fold.archiving import Archivist
 from cornbot.fold.folding import TOMBSTONE, root_text
-from cornbot.fold.lifecycle import FOLD, LIFECYCLE, link, server_of, trusted
+from cornbot.fold.lifecycle import FOLD, LIFECYCLE, link, trusted
 from cornbot.fold.readers import may_read
 from cornbot.fold.vault import Archive, Unreadable, Vault
 from cornbot.matrix.steward import Steward

@@ -13,7 +13,7 @@ from typing import Any
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import ConfigError, LoginError, MatrixError, StorageError
-from cornbot.core.ids import Json, UserId
+from cornbot.core.ids import Json, UserId, server_of
 from cornbot.matrix.client import Client
 from cornbot.matrix.private_files import read_private, write_private
 from cornbot.store import keystore
@@ -83,7 +83,7 @@ def saved_login(settings: MatrixSettings, folder: Path) -> Saved | None:
 
 async def discover(user_id: str, clock: Clock) -> str:
     """The homeserver that the user id's domain names, or else that domain itself."""
-    domain = f"https://{user_id.partition(':')[2]}"
+    domain = f"https://{server_of(user_id)}"
     client = Client(domain, clock)
     try:
         answer = await client.request("GET", "client", api="", timeout=10)

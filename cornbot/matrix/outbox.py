@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
-from cornbot.core.ids import EventId, RoomId, UserId
+from cornbot.core.ids import EventId, RoomId
 from cornbot.matrix import wire
 from cornbot.matrix.budget import Budget
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Audience, Crypto
-from cornbot.matrix.reader import Reader
-from cornbot.matrix.rooms import Room, key_holders
-from cornbot.matrix.shapes import section
+from cornbot.matrix.rooms import Room
+from cornbot.matrix.survey import fetch_survey
 from cornbot.store import inbox, outbox
 from cornbot.store.database import Database, Tx
 from cornbot.store.lanes import Lanes
@@ -183,19 +182,7 @@ class Outbox:
 
     async def _ask_audience(self, room: RoomId) -> Audience | None:
         """For a room whose state is not stored yet. Guessing could send in clear."""
-        raws = await Reader(self._client, self._crypto).state(room)
-        state = {(raw.get("type"), raw.get("state_key")): section(raw, "content") for raw in raws}
-        if ("m.room.create", "") not in state:
-            raise MatrixError(f"The homeserver gave no state for {room}.")
-        if ("m.room.encryption", "") not in state:
-            return None
-        visibility = state.get(("m.room.history_visibility", ""), {}).get("history_visibility")
-        users = frozenset(
-            UserId(str(key))
-            for (kind, key), content in state.items()
-            if kind == "m.room.member" and content.get("membership") in key_holders(visibility)
-        )
-        return Audience(users, state["m.room.encryption", ""])
+        return (await fetch_survey(self._client, room)).audience()
 
 
 def _is_threaded(head: _Head) -> bool:

@@ -63,15 +63,6 @@ class Reader:
             if event and event.id == thread:
                 return
 
-    async def state(self, room: RoomId) -> list[Json]:
-        async with self._client.exchange("GET", "rooms", room, "state") as response:
-            try:
-                return objects(json.loads(await response.read()))
-            except ValueError:
-                raise MatrixError(
-                    "The homeserver's answer for a room's state is not JSON."
-                ) from None
-
     async def _pages(
         self, path: tuple[str, ...], query: Query, cursor: str, api: str = "client/v3"
     ) -> AsyncIterator[Json]:

@@ -1,21 +1,15 @@
 """What a room's stored state says."""
 
-import math
 from collections.abc import Sequence
 
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.matrix.crypto.values import Audience
+from cornbot.matrix.survey import PRESENT, Stated, Survey, key_holders
 from cornbot.store import rooms
 from cornbot.store.database import Tx
 
-PRESENT = ("join", "invite")
 _EVERYONE = 10**9
 _MODERATOR = 50
-
-
-def key_holders(visibility: object) -> tuple[str, ...]:
-    """The memberships that are given a room's keys."""
-    return ("join",) if visibility == "joined" else PRESENT
 
 
 class Room:
@@ -68,21 +62,10 @@ class Room:
         words = " ".join(name.split())[:80] if isinstance(name, str) else ""
         return words or user[1:].partition(":")[0]
 
-    def power(self, user: UserId) -> float:
-        creator, creation = rooms.state(self._tx, self.id, "m.room.create") or (None, {})
-        others, version = creation.get("additional_creators"), str(creation.get("room_version"))
-        created = user == creator or (isinstance(others, list) and user in others)
-        if created and version.isdecimal() and int(version) >= 12:
-            return math.inf
-        levels = self.state("m.room.power_levels")
-        if not levels:
-            return 100 if user == creator else 0
-        users = levels.get("users")
-        level = users.get(user) if isinstance(users, dict) else None
-        try:
-            return int(levels.get("users_default", 0) if level is None else level)
-        except (TypeError, ValueError):
-            return 0
+    def power(self, user: UserId) -> int:
+        kinds = ("m.room.create", "m.room.power_levels")
+        found = {(kind, ""): rooms.state(self._tx, self.id, kind) for kind in kinds}
+        return Survey(self.id, {at: Stated(*s) for at, s in found.items() if s}).power(user)
 
     def is_moderator(self, user: UserId) -> bool:
         return self.power(user) >= _MODERATOR

@@ -4,19 +4,20 @@ import json
 import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from typing import TypeVar
 
 from cornbot.core.clock import backoff
 from cornbot.core.errors import MatrixError
-from cornbot.core.ids import EventId, Json, RoomId, UserId, derived_id
+from cornbot.core.ids import EventId, Json, RoomId, UserId, derived_id, server_of
+from cornbot.matrix.answers import is_absent, list_at, object_at, text_at
 from cornbot.matrix.client import Client, Query
-from cornbot.matrix.crypto import Audience, Crypto
-from cornbot.matrix.crypto.values import MEGOLM, is_absent, list_at, object_at, text_at
+from cornbot.matrix.crypto import Crypto
+from cornbot.matrix.crypto.values import MEGOLM
 from cornbot.matrix.render import render
-from cornbot.matrix.survey import Stated, Survey, creators_rule
+from cornbot.matrix.survey import Survey, creators_rule, fetch_survey
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 OPERATION = "ai.cornball.operation"
 """In a room's creation content, and in a notice's: the id of the act that made it."""
@@ -60,22 +61,7 @@ class Steward:
             raise
 
     async def survey(self, room: RoomId) -> Survey:
-        async def read() -> Any:
-            async with self._client.exchange("GET", "rooms", room, "state") as response:
-                with suppress(ValueError, RecursionError):
-                    if isinstance(events := json.loads(await response.read()), list):
-                        return events
-            raise MatrixError("The homeserver did not answer with the room's state.")
-
-        state = {
-            (text_at(event, "type"), text_at(event, "state_key")): Stated(
-                UserId(text_at(event, "sender")),
-                object_at(event, "content"),
-                EventId(text_at(event, "event_id")),
-            )
-            for event in await self._patiently(read)
-        }
-        return Survey(room, state)
+        return await self._patiently(lambda: fetch_survey(self._client, room))
 
     async def created_by(self, operation: str) -> RoomId | None:
         for room in await self.joined():
@@ -127,7 +113,7 @@ class Steward:
                 await self._call("POST", "rooms", room.id, "invite", body={"user_id": user})
             except MatrixError as error:
                 # One person's server may be down for good, which must not hold up the others.
-                abroad = user.partition(":")[2] != self.user_id.partition(":")[2]
+                abroad = server_of(user) != server_of(self.user_id)
                 if error.passing and not (abroad and error.status >= 500):
                     raise
                 log.warning("Could not invite %s to %s: %s", user, room.id, error)
@@ -147,9 +133,7 @@ class Steward:
     async def notice(self, room: Survey, operation: str, markdown: str) -> EventId:
         """Servers forget transaction ids, so look in `notices` before a retry."""
         kind, content = "m.room.message", {"msgtype": "m.notice", **render(markdown)}
-        if room.encrypted:
-            settings = room.get("m.room.encryption").content
-            audience = Audience(room.members("join", "invite"), settings)
+        if audience := room.audience():
             content = await self._crypto.encrypt(room.id, kind, content, audience)
             kind = "m.room.encrypted"
         # Outside the ciphertext, so that it is found even when the keys are lost.
@@ -198,13 +182,12 @@ class Steward:
     ) -> Json:
         if method != "GET":
             await self._pace()
-        answer: Json = await self._patiently(
+        return await self._patiently(
             lambda: self._client.request(method, *path, body=body, query=query, timeout=60),
             repeatable=method != "POST",
         )
-        return answer
 
-    async def _patiently(self, ask: Callable[[], Awaitable[Any]], repeatable: bool = True) -> Any:
+    async def _patiently(self, ask: Callable[[], Awaitable[T]], repeatable: bool = True) -> T:
         delays = backoff()
         for _ in range(_TRIES - 1):
             try:

@@ -1,10 +1,17 @@
 """A room's whole state, as the server gave it at one moment."""
 
+import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
+from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId, UserId
+from cornbot.matrix.answers import object_at, text_at
+from cornbot.matrix.client import Client
+from cornbot.matrix.crypto.values import Audience
 
+PRESENT = ("join", "invite")
 _UNLIMITED = 2**53
 
 
@@ -57,12 +64,23 @@ class Survey:
     def successor(self) -> RoomId:
         return RoomId(self.get("m.room.tombstone").text("replacement_room"))
 
+    def audience(self) -> Audience | None:
+        """Who gets the keys, or None in a room without encryption."""
+        if not self.encrypted:
+            return None
+        visibility = self.get("m.room.history_visibility").text("history_visibility")
+        return Audience(
+            self.members(*key_holders(visibility)), self.get("m.room.encryption").content
+        )
+
     def power(self, user: UserId) -> int:
         create = self.get("m.room.create")
         others = create.content.get("additional_creators")
         is_creator = user == create.sender or (isinstance(others, list) and user in others)
         if is_creator and creators_rule(create.text("room_version")):
             return _UNLIMITED
+        if ("m.room.power_levels", "") not in self.state:
+            return 100 if user == create.sender else 0
         return self._level("users", user, "users_default", 0)
 
     def may_state(self, user: UserId, kind: str) -> bool:
@@ -79,6 +97,30 @@ class Survey:
             return int(level)
         except (TypeError, ValueError):
             return fallback
+
+
+async def fetch_survey(client: Client, room: RoomId) -> Survey:
+    """One request, never repeated. Raises MatrixError."""
+    events = None
+    async with client.exchange("GET", "rooms", room, "state") as response:
+        with suppress(ValueError, RecursionError):
+            events = json.loads(await response.read())
+    state = {
+        (text_at(event, "type"), text_at(event, "state_key")): Stated(
+            UserId(text_at(event, "sender")),
+            object_at(event, "content"),
+            EventId(text_at(event, "event_id")),
+        )
+        for event in (events if isinstance(events, list) else ())
+    }
+    if ("m.room.create", "") not in state:
+        raise MatrixError(f"The homeserver gave no state for {room}.")
+    return Survey(room, state)
+
+
+def key_holders(visibility: object) -> tuple[str, ...]:
+    """The memberships that are given a room's keys."""
+    return ("join",) if visibility == "joined" else PRESENT
 
 
 def creators_rule(version: str) -> bool:

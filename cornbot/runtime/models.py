@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from cornbot.config.access import may_use
+from cornbot.config.access import fallback_chain, may_use
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.errors import Refused
@@ -27,16 +27,12 @@ def candidates(
             f'The model "{label}" is not open to you in this room. Pick another with /model.'
         )
     _check_budgets(tx, settings, user, room)
-    chain: list[str] = []
-    step: str | None = label
-    while step in settings.models and step not in chain:
-        chain.append(step)
-        step = settings.models[step].fallback
     if not _has_budget(tx, settings, label):
         raise Refused(
             f"The model has used its {settings.models[label].daily_tokens:,} tokens for today "
             f"(models.{label}.daily_tokens). {_RENEWAL} Until then, /model picks another."
         )
+    chain = fallback_chain(settings, label)
     allowed = [each for each in chain if may_use(settings.models[each], user, room)]
     return [each for each in allowed if _has_budget(tx, settings, each)]
 

@@ -87,12 +87,16 @@ def fit(front: Sequence[Entry], entries: Sequence[Entry], asked: int, room: int)
     return [*front, *older[_turn_start(older, start) if start else 0 :], *newest]
 
 
-def _turn_start(entries: Sequence[Entry], earliest: int) -> int:
-    """Where to cut so that no answer is left without its question."""
+def turn_starts(entries: Sequence[Entry], earliest: int) -> list[int]:
+    """The places, from `earliest` on, where a cut leaves no answer without its question."""
     people = [i for i in range(earliest, len(entries)) if entries[i].role == "user"]
     # Remarks that nobody answered stand alone, so they may be cut anywhere.
     answered = max((i for i, e in enumerate(entries) if e.role == "assistant"), default=-1)
-    starts = [i for i in people if entries[i - 1].role == "assistant" or i > answered]
+    return [i for i in people if entries[i - 1].role == "assistant" or i > answered]
+
+
+def _turn_start(entries: Sequence[Entry], earliest: int) -> int:
+    starts = turn_starts(entries, earliest)
     if not starts:
         return len(entries)
     # A cut that moves only now and then keeps the prefix that providers cache.

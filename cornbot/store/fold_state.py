@@ -4,28 +4,27 @@ import json
 from dataclasses import dataclass
 
 from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.store import rooms
 from cornbot.store.database import Row, Tx, marks
 
-_SELECT = "SELECT room_id, type, state_key, sender, content FROM room_state"
+_SELECT = "SELECT room_id, state_key, sender, content FROM room_state"
 
 
 @dataclass(frozen=True, slots=True)
 class Held:
     room: RoomId
-    kind: str
     key: str
     sender: UserId
     content: Json
 
 
 def _held(row: Row) -> Held:
-    content = json.loads(row[4])
-    return Held(row[0], row[1], row[2], row[3], content if isinstance(content, dict) else {})
+    return Held(row[0], row[1], row[2], json.loads(row[3]))
 
 
 def find(tx: Tx, room: RoomId, kind: str, key: str = "") -> Held | None:
-    row = tx.one(f"{_SELECT} WHERE room_id = ? AND type = ? AND state_key = ?", room, kind, key)
-    return _held(row) if row else None
+    found = rooms.state(tx, room, kind, key)
+    return Held(room, key, *found) if found else None
 
 
 def each(tx: Tx, room: RoomId, kind: str) -> list[Held]:

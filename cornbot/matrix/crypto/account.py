@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from cornbot.core.ids import Json
+from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.client import Client
-from cornbot.matrix.crypto.values import object_at, text_at
 from cornbot.store import keystore
 from cornbot.store.database import Database, Tx
 

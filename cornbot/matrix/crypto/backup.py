@@ -8,12 +8,13 @@ from vodozemac import Curve25519SecretKey, Message, PkDecryption, PkEncryption
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
+from cornbot.matrix.answers import is_absent, object_at, text_at
 from cornbot.matrix.client import Client, decode, encode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.megolm import imported, room_key
 from cornbot.matrix.crypto.signing import from_base64, to_base64
 from cornbot.matrix.crypto.tables import Recent
-from cornbot.matrix.crypto.values import MEGOLM, is_absent, object_at, text_at
+from cornbot.matrix.crypto.values import MEGOLM
 from cornbot.store import room_keys
 from cornbot.store.database import Tx
 from cornbot.store.room_keys import RoomKey

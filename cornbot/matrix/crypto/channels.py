@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 from cornbot.core.ids import Json, new_id
+from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.client import Client, encode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.devices import FEDERATION_WAIT_MS, Devices
 from cornbot.matrix.crypto.signing import is_signed
 from cornbot.matrix.crypto.tables import Locks
-from cornbot.matrix.crypto.values import ONE_TIME_KEY, Device, object_at, text_at
+from cornbot.matrix.crypto.values import ONE_TIME_KEY, Device
 from cornbot.store import olm_sessions
 from cornbot.store.database import Tx
 from cornbot.store.olm_sessions import Peer

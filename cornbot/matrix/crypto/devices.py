@@ -4,11 +4,12 @@ import logging
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from cornbot.core.ids import Json
+from cornbot.core.ids import Json, server_of
+from cornbot.matrix.answers import list_at, object_at, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.signing import is_signed
 from cornbot.matrix.crypto.tables import Locks, Recent
-from cornbot.matrix.crypto.values import Device, list_at, object_at, text_at
+from cornbot.matrix.crypto.values import Device
 from cornbot.store import keystore
 from cornbot.store.database import Database
 
@@ -96,7 +97,7 @@ class Devices:
 
     def _read(self, answer: Json, user_id: str) -> Listing:
         devices = devices_in(answer, user_id)
-        if not devices and user_id.partition(":")[2] in object_at(answer, "failures"):
+        if not devices and server_of(user_id) in object_at(answer, "failures"):
             known = self._known.get(user_id)
             return Listing(known[0].devices if known else (), answered=False)
         return Listing(devices)

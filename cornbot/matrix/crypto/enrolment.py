@@ -7,13 +7,13 @@ from pathlib import Path
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, MatrixError
 from cornbot.core.ids import Json
+from cornbot.matrix.answers import object_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.devices import query_keys
 from cornbot.matrix.crypto.identity import Identity
 from cornbot.matrix.crypto.prekeys import Prekeys
 from cornbot.matrix.crypto.secret_storage import SecretStorage, account_data, set_account_data
-from cornbot.matrix.crypto.values import object_at
 from cornbot.matrix.login import DEVICE_FILE, LOGIN_FILE
 from cornbot.matrix.private_files import write_private
 from cornbot.store import keystore, olm_sessions

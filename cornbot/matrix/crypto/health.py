@@ -6,13 +6,13 @@ from pathlib import Path
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.errors import ConfigError, StorageError
 from cornbot.core.ids import Json
+from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import recovery_key
 from cornbot.matrix.crypto.backup import current_version
 from cornbot.matrix.crypto.devices import cross_signing_key, devices_in, query_keys
 from cornbot.matrix.crypto.identity import BACKUP_SECRET, RECOVER, is_seed_of, opens_backup
 from cornbot.matrix.crypto.secret_storage import SecretStorage
-from cornbot.matrix.crypto.values import object_at, text_at
 from cornbot.store import keystore
 
 _RESTART = "Restart cornbot, which mends this."

@@ -8,6 +8,7 @@ from pathlib import Path
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.errors import ConfigError, MatrixError
 from cornbot.core.ids import Json
+from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import recovery_key
 from cornbot.matrix.crypto.account import Account
@@ -15,7 +16,6 @@ from cornbot.matrix.crypto.backup import ALGORITHM, BackupKey, current_version
 from cornbot.matrix.crypto.devices import cross_signing_key
 from cornbot.matrix.crypto.secret_storage import SecretStorage
 from cornbot.matrix.crypto.signing import Signer, is_signed, new_seed
-from cornbot.matrix.crypto.values import object_at, text_at
 from cornbot.matrix.private_files import write_private
 from cornbot.store import room_keys
 

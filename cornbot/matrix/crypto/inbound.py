@@ -8,6 +8,7 @@ from vodozemac import InboundGroupSession, MegolmMessage
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
+from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.client import decode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.backup import Backup
@@ -16,7 +17,7 @@ from cornbot.matrix.crypto.errands import Errands
 from cornbot.matrix.crypto.megolm import imported
 from cornbot.matrix.crypto.missing import Missing
 from cornbot.matrix.crypto.tables import Recent
-from cornbot.matrix.crypto.values import MEGOLM, Device, Undecryptable, object_at, text_at
+from cornbot.matrix.crypto.values import MEGOLM, Device, Undecryptable
 from cornbot.store import room_keys
 from cornbot.store.room_keys import RoomKey
 

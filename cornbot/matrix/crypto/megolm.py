@@ -3,7 +3,8 @@
 from vodozemac import ExportedSessionKey, InboundGroupSession, SessionKey
 
 from cornbot.core.ids import Json
-from cornbot.matrix.crypto.values import MEGOLM, object_at, text_at
+from cornbot.matrix.answers import object_at, text_at
+from cornbot.matrix.crypto.values import MEGOLM
 from cornbot.store.olm_sessions import Peer
 from cornbot.store.room_keys import RoomKey
 

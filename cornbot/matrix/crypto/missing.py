@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, new_id
+from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.channels import Channels
 from cornbot.matrix.crypto.tables import Recent
-from cornbot.matrix.crypto.values import MEGOLM, object_at, text_at
+from cornbot.matrix.crypto.values import MEGOLM
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,10 @@ import logging
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
+from cornbot.matrix.answers import object_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
-from cornbot.matrix.crypto.values import ONE_TIME_KEY, object_at
+from cornbot.matrix.crypto.values import ONE_TIME_KEY
 
 log = logging.getLogger(__name__)
 

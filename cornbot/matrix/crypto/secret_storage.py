@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
+from cornbot.matrix.answers import is_absent, object_at, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.signing import from_base64
-from cornbot.matrix.crypto.values import is_absent, object_at, text_at
 
 _ALGORITHM = "m.secret_storage.v1.aes-hmac-sha2"
 _DEFAULT_KEY = "m.secret_storage.default_key"

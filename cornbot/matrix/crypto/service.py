@@ -11,6 +11,7 @@ from cornbot.config.settings import MatrixSettings
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.core.ids import Json
+from cornbot.matrix.answers import list_at, object_at, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.backup import Backup
@@ -23,7 +24,7 @@ from cornbot.matrix.crypto.megolm import key_in
 from cornbot.matrix.crypto.missing import Missing
 from cornbot.matrix.crypto.outbound import Outbound
 from cornbot.matrix.crypto.prekeys import Prekeys
-from cornbot.matrix.crypto.values import OLM, Audience, list_at, object_at, text_at
+from cornbot.matrix.crypto.values import OLM, Audience
 from cornbot.store import keystore, olm_sessions, room_keys
 from cornbot.store.database import Tx
 from cornbot.store.olm_sessions import Peer

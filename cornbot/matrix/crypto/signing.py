@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from vodozemac import Ed25519PublicKey, Ed25519Signature
 
 from cornbot.core.ids import Json
-from cornbot.matrix.crypto.values import object_at, text_at
+from cornbot.matrix.answers import object_at, text_at
 
 
 def to_base64(data: bytes) -> str:

@@ -21,7 +21,7 @@ WEIGHTS = list(accumulate(1 / rank for rank in range(1, len(VOCABULARY) + 1)))
 def conversation(random, messages):
     texts = (random.choices(VOCABULARY, cum_weights=WEIGHTS, k=40) for _ in range(messages))
     return markdown.render(
-        markdown.Entry((f"${random.randbytes(21).hex()}",), "Alice", 0, " ".join(words))
+        markdown.Block((f"${random.randbytes(21).hex()}",), "Alice", 0, " ".join(words))
         for words in texts
     )
 

@@ -13,11 +13,11 @@ from cornbot.core.errors import StorageError
 from cornbot.daemon.parts import ChatParts, Parts
 from cornbot.fold import erasure
 from cornbot.fold.archiving import ARCHIVED, Archivist
-from cornbot.fold.index import Index
 from cornbot.fold.inheritance import inherited
 from cornbot.fold.recall import Recall
 from cornbot.fold.relay import serve_relayed
 from cornbot.fold.requests import serve_requests
+from cornbot.fold.search_index import SearchIndex
 from cornbot.fold.seeding import Seeder, index_arrived
 from cornbot.fold.summaries import Summariser
 from cornbot.fold.sweep import Sweeper
@@ -35,7 +35,7 @@ _YIELD_S = 10
 
 async def install_turns(parts: Parts) -> None:
     storage = parts.settings.current.storage
-    parts.index = Index(Vault(storage.vault), storage.dir)
+    parts.index = SearchIndex(Vault(storage.vault), storage.dir)
     parts.cleanup.push_async_callback(parts.index.close)
     known: list[heirs.Heir] = []
 
@@ -45,7 +45,7 @@ async def install_turns(parts: Parts) -> None:
             parts.keeper.apply()
 
     async def follow() -> None:
-        with parts.db.signals.listen(heirs.TOPIC) as changed:
+        with parts.db.signals.listen(heirs.CHANGED) as changed:
             while True:
                 changed.clear()
                 await load()
@@ -109,7 +109,7 @@ def _forget(tx: Tx, forgotten: Forgotten) -> None:
         shelf.remove(tx, key, message)
 
 
-async def _keep_fresh(db: Database, index: Index) -> None:
+async def _keep_fresh(db: Database, index: SearchIndex) -> None:
     """So that /recall does not pay for a new archive, or for what changed during downtime."""
     with db.signals.listen(ARCHIVED) as archived:
         while True:

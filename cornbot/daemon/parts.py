@@ -26,7 +26,7 @@ from cornbot.store.database import Database, Tx
 
 if TYPE_CHECKING:
     from cornbot.api.route import Route
-    from cornbot.fold.index import Index
+    from cornbot.fold.search_index import SearchIndex
 
 Service = Callable[[], Coroutine[Any, Any, None]]
 
@@ -54,7 +54,7 @@ class Parts:
     reloaders: list[Callable[[Settings], Awaitable[None]]] = field(default_factory=list)
     """Called with the old settings, once the new ones are in force."""
     before_sync: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
-    index: "Index | None" = None
+    index: "SearchIndex | None" = None
     """The vault's search index."""
     count_workers: Callable[[Tx], int] | None = None
     """Set on a gateway that has workers."""

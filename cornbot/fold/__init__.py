@@ -1,1 +1,1 @@
-"""What becomes of a conversation after it ends."""
+"""A conversation beyond its turns: summaries, the vault, segments, topics and recall."""

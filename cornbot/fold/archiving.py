@@ -108,7 +108,7 @@ def _started(entries: Sequence[Entry]) -> float:
     return entries[0].created_at or 0
 
 
-def _blocks(entry: Entry) -> Iterator[markdown.Entry]:
+def _blocks(entry: Entry) -> Iterator[markdown.Block]:
     speaker = (
         "cornbot" if entry.role == "assistant" else entry.sender_name or entry.sender or "user"
     )
@@ -118,5 +118,5 @@ def _blocks(entry: Entry) -> Iterator[markdown.Entry]:
     if entry.quote and entry.quote_event:
         quoted = "\n".join(f"> {line}" for line in entry.quote.splitlines())
         named = (f"quoted-in-{entry.id}", entry.quote_event, *ids)
-        yield markdown.Entry(named, f"{speaker}, replying to", at, quoted)
-    yield markdown.Entry(ids, speaker, at, entry.text)
+        yield markdown.Block(named, f"{speaker}, replying to", at, quoted)
+    yield markdown.Block(ids, speaker, at, entry.text)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import EventId
-from cornbot.fold.index import Index
+from cornbot.fold.search_index import SearchIndex
 from cornbot.store import erasures, fold_state, folding, seeds
 from cornbot.store.database import Database, Tx
 
@@ -22,8 +22,8 @@ def redacted(tx: Tx, ids: Sequence[str]) -> None:
             fold_state.drop(tx, segment, "m.room.name")
 
 
-async def erase_for_ever(db: Database, index: Index, clock: Clock) -> None:
-    with db.signals.listen(erasures.TOPIC) as asked:
+async def erase_for_ever(db: Database, index: SearchIndex, clock: Clock) -> None:
+    with db.signals.listen(erasures.DUE) as asked:
         delays = backoff(1, 600)
         while True:
             asked.clear()
@@ -38,7 +38,7 @@ async def erase_for_ever(db: Database, index: Index, clock: Clock) -> None:
                 await clock.sleep(next(delays))
 
 
-async def _erase(db: Database, index: Index, events: list[EventId]) -> None:
+async def _erase(db: Database, index: SearchIndex, events: list[EventId]) -> None:
     if index.is_needed:
         paths = await index.holding(events)
 

@@ -59,7 +59,7 @@ def _unless_redacted(plan: Plan, archive: Archive | None, gone: set[str]) -> Pla
 
 
 @dataclass(frozen=True, slots=True)
-class Folder:
+class Folding:
     env: Environment
     vault: Vault
     steward: Steward

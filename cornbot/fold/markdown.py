@@ -23,7 +23,7 @@ _FENCE = re.compile(r"^ {0,3}(`{3,}(?!.*`)|~{3,})(.*)$", re.M)
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class Block:
     ids: tuple[str, ...]
     """The message's own id, then every event whose redaction must remove it."""
     speaker: str
@@ -47,12 +47,12 @@ def front_matter(fields: Mapping[str, str | None]) -> str:
     return f"---\n{''.join(lines)}---\n"
 
 
-def render(entries: Iterable[Entry]) -> str:
+def render(blocks: Iterable[Block]) -> str:
     return "".join(
-        f"\n{_BEGIN}\n### {_speaker(entry.speaker)} · {iso(entry.at)[:16].replace('T', ' ')} UTC"
-        f"\n\n{_fenced_in(_LOOKALIKE.sub('<!-- ', entry.text))}\n\n"
-        f"<!-- cornbot:end {' '.join(map(spelled, entry.ids))} -->\n"
-        for entry in entries
+        f"\n{_BEGIN}\n### {_speaker(block.speaker)} · {iso(block.at)[:16].replace('T', ' ')} UTC"
+        f"\n\n{_fenced_in(_LOOKALIKE.sub('<!-- ', block.text))}\n\n"
+        f"<!-- cornbot:end {' '.join(map(spelled, block.ids))} -->\n"
+        for block in blocks
     )
 
 

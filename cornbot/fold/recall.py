@@ -8,10 +8,10 @@ from cornbot.core.errors import CornbotError, Refused
 from cornbot.core.ids import RoomId, server_of
 from cornbot.core.protocols import Context, RunScope
 from cornbot.core.turn import Tool, ToolCall, ToolResult
-from cornbot.fold.index import Index
 from cornbot.fold.lifecycle import FOLD, LIFECYCLE, link, trusted
 from cornbot.fold.model_rules import may_carry
 from cornbot.fold.readers import may_read
+from cornbot.fold.search_index import SearchIndex
 from cornbot.fold.words import MOST_WORDS, phrases, snippet
 from cornbot.sessions.preferences import model_label
 from cornbot.store import erasures, fold_state
@@ -32,7 +32,7 @@ class Hit:
 
 
 class Recall:
-    def __init__(self, settings: LiveSettings, db: Database, index: Index) -> None:
+    def __init__(self, settings: LiveSettings, db: Database, index: SearchIndex) -> None:
         self._settings = settings
         self._db = db
         self._index = index

@@ -7,7 +7,7 @@ from functools import partial
 from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.core.ids import RoomId
 from cornbot.core.tracebacks import where_raised
-from cornbot.fold.folding import Folder, Talk, Unfoldable
+from cornbot.fold.folding import Folding, Talk, Unfoldable
 from cornbot.fold.lifecycle import LIFECYCLE, trusted
 from cornbot.fold.policy import Candidate, due
 from cornbot.fold.segments import Filer
@@ -70,7 +70,7 @@ class _Sweep:
         self._steward = steward
         self._report = report
         self._topics = Topics(env.settings.current, steward)
-        self._folder = Folder(env, vault, steward, talk, self._topics)
+        self._folding = Folding(env, vault, steward, talk, self._topics)
         self._segments: dict[RoomId, Survey] = {}
         self._candidates: list[Candidate] = []
         self._joined: list[RoomId] = []
@@ -102,7 +102,7 @@ class _Sweep:
                 self._tell("due", segment, "")
                 continue
             try:
-                topic = await self._folder.fold(
+                topic = await self._folding.fold(
                     segment, await self._origin(segment), plans.get(room)
                 )
             except CornbotError as error:
@@ -155,7 +155,7 @@ class _Sweep:
         if not plan or self._is_moved(segment):
             return self._is_moved(segment)
         try:
-            _, root = await self._folder.progress(segment, await self._origin(segment), plan)
+            _, root = await self._folding.progress(segment, await self._origin(segment), plan)
         except CornbotError as error:
             self._tell("failed", segment, str(error), extra=True)
             return False

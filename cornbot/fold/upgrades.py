@@ -31,7 +31,7 @@ _THREADS_REOPENED = 20
 def note_upgrade(tx: Tx, room: RoomId, kind: str) -> None:
     """Call it for new state. The main timeline moves at once, ahead of the next message."""
     if kind == TOMBSTONE:
-        tx.signal(heirs.TOPIC)
+        tx.signal(heirs.CHANGED)
         successor = _content(tx, room, TOMBSTONE).get("replacement_room")
         room = RoomId(successor if isinstance(successor, str) else "")
     elif kind != CREATE:
@@ -67,7 +67,7 @@ class Carrier:
 
     async def run(self) -> None:
         db = self._env.db
-        with db.signals.listen(heirs.TOPIC) as changed:
+        with db.signals.listen(heirs.CHANGED) as changed:
             delays = backoff(5, 3600)
             while True:
                 changed.clear()

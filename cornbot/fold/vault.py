@@ -13,7 +13,7 @@ from cornbot.core.errors import StorageError
 from cornbot.core.ids import RoomId
 from cornbot.fold import markdown
 from cornbot.fold.encoding import decode, wide_codec
-from cornbot.fold.markdown import Entry
+from cornbot.fold.markdown import Block
 from cornbot.fold.paths import filed_under
 
 DRAFT = ".cornbot-draft"
@@ -41,17 +41,17 @@ class Vault:
         self.folder = folder
         self._writing = threading.Lock()
 
-    def file(self, path: str, fields: Mapping[str, str | None], entries: Sequence[Entry]) -> None:
-        """Create the archive, or add to it the entries that it lacks. Safe to repeat."""
+    def file(self, path: str, fields: Mapping[str, str | None], blocks: Sequence[Block]) -> None:
+        """Create the archive, or add to it the blocks that it lacks. Safe to repeat."""
         with self._changing(path) as target:
             if not target.exists():
-                _replace(target, _utf8(markdown.front_matter(fields) + markdown.render(entries)))
+                _replace(target, _utf8(markdown.front_matter(fields) + markdown.render(blocks)))
                 return
             with self._open(path) as (file, _):
                 data = file.read()
             text = decode(data, wide_codec(data))
             present = set(markdown.ids_in(text))
-            if missing := [entry for entry in entries if entry.ids[0] not in present]:
+            if missing := [block for block in blocks if block.ids[0] not in present]:
                 _replace(target, _utf8(text + markdown.render(missing)))
 
     def erase(self, path: str, event_id: str) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.matrix.crypto.values import Audience
-from cornbot.matrix.survey import PRESENT, Stated, Survey, key_holders
+from cornbot.matrix.survey import Stated, Survey, key_holders
 from cornbot.store import rooms
 from cornbot.store.database import Tx
 
+PRESENT = ("join", "invite")
 _EVERYONE = 10**9
 _MODERATOR = 50
 

@@ -11,7 +11,6 @@ from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.values import Audience
 
-PRESENT = ("join", "invite")
 _UNLIMITED = 2**53
 
 
@@ -120,7 +119,7 @@ async def fetch_survey(client: Client, room: RoomId) -> Survey:
 
 def key_holders(visibility: object) -> tuple[str, ...]:
     """The memberships that are given a room's keys."""
-    return ("join",) if visibility == "joined" else PRESENT
+    return ("join",) if visibility == "joined" else ("join", "invite")
 
 
 def creators_rule(version: str) -> bool:

@@ -8,7 +8,7 @@ from cornbot.store import runs
 from cornbot.store.database import Tx, marks
 from cornbot.store.queue import Kind
 
-TOPIC = "fold.erasures"
+DUE = "fold.erasures"
 _BATCH = 500
 
 
@@ -16,7 +16,7 @@ def add(tx: Tx, events: Iterable[EventId]) -> None:
     sql = "INSERT INTO erasures VALUES (?, 0) ON CONFLICT (event_id) DO UPDATE SET stage = 0"
     for event in events:
         tx.execute(sql, event)
-        tx.signal(TOPIC)
+        tx.signal(DUE)
 
 
 def take(tx: Tx) -> list[EventId]:

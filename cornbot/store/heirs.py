@@ -7,7 +7,7 @@ from cornbot.core.session import Seeding
 from cornbot.store import prompts, reminders, sessions, shelf, transcript
 from cornbot.store.database import Tx
 
-TOPIC = "fold.heirs"
+CHANGED = "fold.heirs"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ def add(tx: Tx, room: RoomId, parent: RoomId, *, is_upgrade: bool = False) -> bo
     sql = "INSERT INTO heirs VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
     added = bool(tx.execute(sql, room, parent, is_upgrade, is_upgrade))
     if added:
-        tx.signal(TOPIC)
+        tx.signal(CHANGED)
     return added
 
 

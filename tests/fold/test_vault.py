@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cornbot.core.errors import StorageError
 from cornbot.fold import markdown
-from cornbot.fold.markdown import CUT, Entry
+from cornbot.fold.markdown import CUT, Block
 from cornbot.fold.paths import archive_path, filed_under, room_folder
 from cornbot.fold.vault import Unreadable, Vault
 
@@ -25,7 +25,7 @@ awkward = st.lists(
 
 
 def said(*texts):
-    return [Entry((f"${n}",), "Alice", 1_700_000_000, text) for n, text in enumerate(texts)]
+    return [Block((f"${n}",), "Alice", 1_700_000_000, text) for n, text in enumerate(texts)]
 
 
 @pytest.fixture

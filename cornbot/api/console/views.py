@@ -14,8 +14,8 @@ from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.ids import Json, SessionKey
 from cornbot.fold import markdown, words
-from cornbot.fold.index import Index
 from cornbot.fold.listing import list_vault
+from cornbot.fold.search_index import SearchIndex
 from cornbot.fold.vault import Archive, Unreadable
 from cornbot.store import overview, transcript, usage, workspaces
 from cornbot.store.database import Database, Tx
@@ -33,7 +33,7 @@ _PERIODS = {"7": 7, "30": 30, "90": 90}
 
 class Views:
     def __init__(
-        self, settings: LiveSettings, db: Database, clock: Clock, health: Health, index: Index
+        self, settings: LiveSettings, db: Database, clock: Clock, health: Health, index: SearchIndex
     ) -> None:
         self._settings = settings
         self._db = db

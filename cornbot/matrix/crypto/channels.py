@@ -33,8 +33,9 @@ class Channels:
         self._account = account
         self._db = account.db
         self._devices = devices
-        # Held from reading a session until its new state is handed to the database, which works
-        # in order. The write itself is awaited outside, so that several can share one flush.
+        # Held while a session is read and advanced, but not written, so that several can share one
+        # flush. Nothing may yield between its release and the queuing of that write: the database
+        # works in order, and only so does the next holder read the new state.
         self._ratchets = asyncio.Lock()
         self._claims = Locks()
         self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)

@@ -28,7 +28,7 @@ _COMMIT_EVERY = 1000
 _NOT_THE_FILES_FAULT = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
 
 
-class Index:
+class SearchIndex:
     """Starts no thread and opens no file until it is used. The files are the truth."""
 
     def __init__(self, vault: Vault, folder: Path) -> None:

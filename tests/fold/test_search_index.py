@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cornbot.fold import index as index_module
-from cornbot.fold.index import Index
-from cornbot.fold.markdown import Entry
+from cornbot.fold.markdown import Block
 from cornbot.fold.paths import archive_path
+from cornbot.fold.search_index import SearchIndex
 from cornbot.fold.vault import DRAFT, Vault
 from cornbot.fold.words import passages, phrases, snippet
 
@@ -19,14 +19,14 @@ def vault(tmp_path):
 
 @pytest.fixture
 async def index(vault, tmp_path):
-    index = Index(vault, tmp_path)
+    index = SearchIndex(vault, tmp_path)
     yield index
     await index.close()
 
 
 def archive(vault, *texts, room=ROOM):
     path = archive_path(room, texts[0], 1_700_000_000)
-    vault.file(path, {"room": room}, [Entry((f"${text[:2]}",), "Kim", 0, text) for text in texts])
+    vault.file(path, {"room": room}, [Block((f"${text[:2]}",), "Kim", 0, text) for text in texts])
     return vault.folder / path
 
 

@@ -60,6 +60,11 @@ class MatrixError(CornbotError):
         """Also true for a refusal that is no homeserver's, as a proxy gives during a restart."""
         return self.transient or (not self.errcode and self.status != 413)
 
+    @property
+    def absent(self) -> bool:
+        """A proxy whose homeserver is away says 404 too, which must not get anything replaced."""
+        return self.status == 404 and not self.passing
+
 
 class LeaseLost(CornbotError):
     pass

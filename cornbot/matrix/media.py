@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from cornbot.core.errors import MatrixError, Refused
 from cornbot.core.ids import Json
-from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.signing import from_base64, to_base64
+from cornbot.matrix.shapes import section, text_at
 
 _MXC = re.compile(r"mxc://([A-Za-z0-9.:\[\]-]+)/([A-Za-z0-9_=-]+)")
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(;[ -~]*)?", re.ASCII)
@@ -22,11 +22,11 @@ _TIMEOUT_S = 120
 
 async def download(client: Client, content: Json, limit: int) -> bytes:
     """Raises Refused for a file that is too large or damaged, and MatrixError."""
-    file = object_at(content, "file")
+    file = section(content, "file")
     address = _MXC.fullmatch(text_at(file or content, "url"))
     if not address:
         raise Refused("That attachment has no valid address. Please send it again.")
-    stated = object_at(content, "info").get("size")
+    stated = section(content, "info").get("size")
     if isinstance(stated, int) and stated > limit:
         raise _too_large(limit)
     try:

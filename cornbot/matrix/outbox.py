@@ -14,6 +14,7 @@ from cornbot.matrix.budget import Budget
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Audience, Crypto
 from cornbot.matrix.rooms import Room
+from cornbot.matrix.shapes import section
 from cornbot.matrix.survey import fetch_survey
 from cornbot.store import inbox, outbox
 from cornbot.store.database import Database, Tx

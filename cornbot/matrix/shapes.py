@@ -1,5 +1,7 @@
 """Reading JSON from a server, where any value may be of the wrong type."""
 
+from typing import Any
+
 from cornbot.core.ids import Json
 
 
@@ -11,3 +13,14 @@ def section(holder: object, *names: str) -> Json:
 
 def objects(value: object) -> list[Json]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def text_at(holder: object, *path: str) -> str:
+    """The string at that path in untrusted JSON, or an empty one."""
+    found = section(holder, *path[:-1]).get(path[-1])
+    return found if isinstance(found, str) else ""
+
+
+def list_at(holder: object, *path: str) -> list[Any]:
+    found = section(holder, *path[:-1]).get(path[-1])
+    return found if isinstance(found, list) else []

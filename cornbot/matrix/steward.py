@@ -9,11 +9,11 @@ from typing import TypeVar
 from cornbot.core.clock import backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId, UserId, derived_id, server_of
-from cornbot.matrix.answers import is_absent, list_at, object_at, text_at
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.crypto.values import MEGOLM
 from cornbot.matrix.render import render
+from cornbot.matrix.shapes import list_at, section, text_at
 from cornbot.matrix.survey import Survey, creators_rule, fetch_survey
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class Steward:
             path = ("rooms", room, "state", kind, key)
             return await self._client.request("GET", *path, timeout=timeout)
         except MatrixError as error:
-            if is_absent(error):
+            if error.absent:
                 return None
             raise
 
@@ -145,7 +145,7 @@ class Steward:
         """These senders' recent notices, by operation id or by the segment that they name."""
         found = {}
         async for event in self._history(room, {"senders": list(senders)}, pages):
-            content = object_at(event, "content")
+            content = section(event, "content")
             if text_at(event, "sender") in senders and "m.relates_to" not in content:
                 body = text_at(content, "body") if content.get("msgtype") == "m.notice" else ""
                 for name in (text_at(content, OPERATION), *_SEGMENT_LINE.findall(body)[-1:]):
@@ -158,7 +158,7 @@ class Steward:
             is_person = text_at(event, "content", "msgtype") != "m.notice"
             if is_person and text_at(event, "sender") != self.user_id:
                 # The server's own reckoning needs no agreement between its clock and ours.
-                age, sent = object_at(event, "unsigned").get("age"), event.get("origin_server_ts")
+                age, sent = section(event, "unsigned").get("age"), event.get("origin_server_ts")
                 if isinstance(age, int):
                     return age / 1000
                 if isinstance(sent, int):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId, UserId
-from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.values import Audience
+from cornbot.matrix.shapes import section, text_at
 
 _UNLIMITED = 2**53
 
@@ -107,7 +107,7 @@ async def fetch_survey(client: Client, room: RoomId) -> Survey:
     state = {
         (text_at(event, "type"), text_at(event, "state_key")): Stated(
             UserId(text_at(event, "sender")),
-            object_at(event, "content"),
+            section(event, "content"),
             EventId(text_at(event, "event_id")),
         )
         for event in (events if isinstance(events, list) else ())

@@ -14,7 +14,6 @@ from cornbot.matrix.steward import Steward
 from cornbot.sessions.key import session_key
 from cornbot.store import folding, heirs, sessions, transcript
 from tests.runtime.rig import open_rig
-from tests.support.device import new_device  # noqa: F401
 from tests.support.waiting import eventually
 
 # No errcode, so not the homeserver's. The wait is too long to sit out, which spares the retries.
@@ -22,7 +21,7 @@ BARE = {"retry_after_ms": 60_000}
 
 
 @pytest.fixture
-async def steward(new_device):  # noqa: F811
+async def steward(new_device):
     device = await new_device()
     return Steward(device.client, device.crypto)
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from cornbot.core.ids import Json
-from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.client import Client
+from cornbot.matrix.shapes import section, text_at
 from cornbot.store import keystore
 from cornbot.store.database import Database, Tx
 
@@ -25,7 +25,7 @@ class Account:
 
     @property
     def device_keys(self) -> Json:
-        return object_at(self.facts, "device_keys")
+        return section(self.facts, "device_keys")
 
     @property
     def curve_key(self) -> str:

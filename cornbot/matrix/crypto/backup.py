@@ -8,13 +8,13 @@ from vodozemac import Curve25519SecretKey, Message, PkDecryption, PkEncryption
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
-from cornbot.matrix.answers import is_absent, object_at, text_at
 from cornbot.matrix.client import Client, decode, encode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.megolm import imported, room_key
 from cornbot.matrix.crypto.signing import from_base64, to_base64
 from cornbot.matrix.crypto.tables import Recent
 from cornbot.matrix.crypto.values import MEGOLM
+from cornbot.matrix.shapes import section, text_at
 from cornbot.store import room_keys
 from cornbot.store.database import Tx
 from cornbot.store.room_keys import RoomKey
@@ -81,7 +81,7 @@ class BackupKey:
             return None
         signing_key = text_at(fields, "sender_claimed_keys", "ed25519")
         key = room_key(session, room_id, "", text_at(fields, "sender_key"), signing_key)
-        origin = object_at(fields, _ORIGIN)
+        origin = section(fields, _ORIGIN)
         claimed = key._replace(
             owner=text_at(origin, "owner"), cross_signed=origin.get("cross_signed") is True
         )
@@ -164,13 +164,13 @@ class Backup:
                 "GET", "room_keys", "keys", query={"version": version}, timeout=300
             )
         except MatrixError as error:
-            if is_absent(error):
+            if error.absent:
                 return
             raise
         keys = [
             backup_key.open(room_id, session_id, entry)
-            for room_id, room in object_at(answer, "rooms").items()
-            for session_id, entry in object_at(room, "sessions").items()
+            for room_id, room in section(answer, "rooms").items()
+            for session_id, entry in section(room, "sessions").items()
         ]
 
         def change(tx: Tx) -> None:
@@ -188,6 +188,6 @@ async def current_version(client: Client) -> Json | None:
     try:
         return await client.request("GET", "room_keys", "version")
     except MatrixError as error:
-        if is_absent(error):
+        if error.absent:
             return None
         raise

@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 from cornbot.core.ids import Json, new_id
-from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.client import Client, encode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.devices import FEDERATION_WAIT_MS, Devices
 from cornbot.matrix.crypto.signing import is_signed
 from cornbot.matrix.crypto.tables import Locks
 from cornbot.matrix.crypto.values import ONE_TIME_KEY, Device
+from cornbot.matrix.shapes import section, text_at
 from cornbot.store import olm_sessions
 from cornbot.store.database import Tx
 from cornbot.store.olm_sessions import Peer
@@ -43,7 +43,7 @@ class Channels:
     async def receive(self, event: Json, keep: Callable[[Tx, Peer, Json], None]) -> None:
         """Decrypt a to-device event. `keep` stores what it carried, with the ratchet's step."""
         peer = Peer(text_at(event, "sender"), text_at(event, "content", "sender_key"))
-        message = object_at(event, "content", "ciphertext", self._account.curve_key)
+        message = section(event, "content", "ciphertext", self._account.curve_key)
         kind, body = message.get("type"), text_at(message, "body")
         if not (all(peer) and body and isinstance(kind, int) and kind in (0, 1)):
             log.warning("Skipped a to-device event from %r: not for this device.", peer.user_id)
@@ -137,8 +137,8 @@ class Channels:
         machine = await self._account.machine()
         started = {}
         for device in devices:
-            keys = object_at(answer, "one_time_keys", device.user_id, device.device_id)
-            key = object_at(keys, next(iter(keys), ""))
+            keys = section(answer, "one_time_keys", device.user_id, device.device_id)
+            key = section(keys, next(iter(keys), ""))
             if is_signed(key, device.user_id, device.signing_key, device.device_id) and (
                 ratchet := machine.start_session(device, text_at(key, "key"))
             ):

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from cornbot.core.ids import Json, server_of
-from cornbot.matrix.answers import list_at, object_at, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.signing import is_signed
 from cornbot.matrix.crypto.tables import Locks, Recent
 from cornbot.matrix.crypto.values import Device
+from cornbot.matrix.shapes import list_at, section, text_at
 from cornbot.store import keystore
 from cornbot.store.database import Database
 
@@ -97,7 +97,7 @@ class Devices:
 
     def _read(self, answer: Json, user_id: str) -> Listing:
         devices = devices_in(answer, user_id)
-        if not devices and server_of(user_id) in object_at(answer, "failures"):
+        if not devices and server_of(user_id) in section(answer, "failures"):
             known = self._known.get(user_id)
             return Listing(known[0].devices if known else (), answered=False)
         return Listing(devices)
@@ -110,8 +110,8 @@ async def query_keys(client: Client, users: Iterable[str]) -> Json:
 
 def cross_signing_key(answer: Json, user_id: str, usage: str) -> str:
     """The public key in a /keys/query answer; empty if absent or not signed by the master key."""
-    entry = object_at(answer, f"{usage}_keys", user_id)
-    keys = list(object_at(entry, "keys").values())
+    entry = section(answer, f"{usage}_keys", user_id)
+    keys = list(section(entry, "keys").values())
     if entry.get("user_id") != user_id or usage not in list_at(entry, "usage") or len(keys) != 1:
         return ""
     if usage != "master" and not is_signed(
@@ -125,7 +125,7 @@ def devices_in(answer: Json, user_id: str) -> tuple[Device, ...]:
     """The user's devices in a /keys/query answer, but for those that did not sign their keys."""
     self_signing = cross_signing_key(answer, user_id, "self_signing")
     devices = []
-    for device_id, entry in object_at(answer, "device_keys", user_id).items():
+    for device_id, entry in section(answer, "device_keys", user_id).items():
         curve_key = text_at(entry, "keys", f"curve25519:{device_id}")
         signing_key = text_at(entry, "keys", f"ed25519:{device_id}")
         if (

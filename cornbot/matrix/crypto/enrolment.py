@@ -7,7 +7,6 @@ from pathlib import Path
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, MatrixError
 from cornbot.core.ids import Json
-from cornbot.matrix.answers import object_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.devices import query_keys
@@ -16,6 +15,7 @@ from cornbot.matrix.crypto.prekeys import Prekeys
 from cornbot.matrix.crypto.secret_storage import SecretStorage, account_data, set_account_data
 from cornbot.matrix.login import DEVICE_FILE, LOGIN_FILE
 from cornbot.matrix.private_files import write_private
+from cornbot.matrix.shapes import section
 from cornbot.store import keystore, olm_sessions
 
 log = logging.getLogger(__name__)
@@ -60,8 +60,8 @@ class Enrolment:
                 f"{client.user_id}. Correct that, or give this account its own storage.dir."
             )
         listed = await query_keys(client, [client.user_id])
-        devices = object_at(listed, "device_keys", client.user_id)
-        published = object_at(devices, client.device_id, "keys")
+        devices = section(listed, "device_keys", client.user_id)
+        published = section(devices, client.device_id, "keys")
         if account.facts.get("device_id") != client.device_id:
             self._refuse_if_alive(account.facts.get("device_id"), devices)
             await account.create(await self._lost_keys(insist) if published else None)

@@ -6,13 +6,13 @@ from pathlib import Path
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.errors import ConfigError, StorageError
 from cornbot.core.ids import Json
-from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import recovery_key
 from cornbot.matrix.crypto.backup import current_version
 from cornbot.matrix.crypto.devices import cross_signing_key, devices_in, query_keys
 from cornbot.matrix.crypto.identity import BACKUP_SECRET, RECOVER, is_seed_of, opens_backup
 from cornbot.matrix.crypto.secret_storage import SecretStorage
+from cornbot.matrix.shapes import section, text_at
 from cornbot.store import keystore
 
 _RESTART = "Restart cornbot, which mends this."
@@ -69,8 +69,8 @@ def _device_fault(listed: Json, user_id: str, facts: Json, can_sign: bool) -> st
         )
     if not device_id:
         return None
-    published = object_at(listed, "device_keys", user_id, device_id, "keys")
-    if not device or published != object_at(facts, "device_keys", "keys"):
+    published = section(listed, "device_keys", user_id, device_id, "keys")
+    if not device or published != section(facts, "device_keys", "keys"):
         return f"The server does not have the keys of device {device_id} as stored. {_RESTART}"
     if not device.cross_signed:
         return (

@@ -8,7 +8,6 @@ from pathlib import Path
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.errors import ConfigError, MatrixError
 from cornbot.core.ids import Json
-from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import recovery_key
 from cornbot.matrix.crypto.account import Account
@@ -17,6 +16,7 @@ from cornbot.matrix.crypto.devices import cross_signing_key
 from cornbot.matrix.crypto.secret_storage import SecretStorage
 from cornbot.matrix.crypto.signing import Signer, is_signed, new_seed
 from cornbot.matrix.private_files import write_private
+from cornbot.matrix.shapes import section, text_at
 from cornbot.store import room_keys
 
 log = logging.getLogger(__name__)
@@ -95,7 +95,7 @@ class Identity:
                 return
         elif storage and not await storage.get("m.cross_signing.self_signing"):
             await self.keep(self._seeds, storage)
-        await self.sign(object_at(listed, "device_keys", user_id, account.device_id))
+        await self.sign(section(listed, "device_keys", user_id, account.device_id))
 
     async def keep(self, seeds: dict[str, str], storage: SecretStorage | None) -> None:
         await self._account.remember(seeds=seeds)
@@ -134,7 +134,7 @@ class Identity:
 
     @property
     def _seeds(self) -> dict[str, str]:
-        return object_at(self._account.facts, "seeds")
+        return section(self._account.facts, "seeds")
 
     def _held(self, listed: Json) -> bool:
         public = cross_signing_key(listed, self._client.user_id, "self_signing")
@@ -151,7 +151,7 @@ class Identity:
 
     async def _without_keys(self, listed: Json) -> None:
         account, user_id = self._account, self._client.user_id
-        own = object_at(listed, "device_keys", user_id, account.device_id)
+        own = section(listed, "device_keys", user_id, account.device_id)
         if own.get("keys") == account.device_keys["keys"] and is_signed(
             own, user_id, cross_signing_key(listed, user_id, "self_signing")
         ):

@@ -8,7 +8,6 @@ from vodozemac import InboundGroupSession, MegolmMessage
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
-from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.client import decode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.backup import Backup
@@ -18,6 +17,7 @@ from cornbot.matrix.crypto.megolm import imported
 from cornbot.matrix.crypto.missing import Missing
 from cornbot.matrix.crypto.tables import Recent
 from cornbot.matrix.crypto.values import MEGOLM, Device, Undecryptable
+from cornbot.matrix.shapes import section, text_at
 from cornbot.store import room_keys
 from cornbot.store.room_keys import RoomKey
 
@@ -62,7 +62,7 @@ class Inbound:
         await self._errands.close()
 
     async def decrypt(self, room_id: str, event: Json, hurry: bool) -> Json:
-        outer = object_at(event, "content")
+        outer = section(event, "content")
         sender, session_id = text_at(event, "sender"), text_at(outer, "session_id")
         if outer.get("algorithm") != MEGOLM:
             raise Undecryptable(_UNKNOWN_ALGORITHM, permanent=True)
@@ -92,7 +92,7 @@ class Inbound:
             if first != event_id:
                 raise Undecryptable(_REPLAYED, permanent=True)
         relation = {"m.relates_to": outer["m.relates_to"]} if "m.relates_to" in outer else {}
-        clear = {**event, "type": kind, "content": {**object_at(payload, "content"), **relation}}
+        clear = {**event, "type": kind, "content": {**section(payload, "content"), **relation}}
         clear.pop("state_key", None)
         return clear
 

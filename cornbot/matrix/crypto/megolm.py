@@ -3,8 +3,8 @@
 from vodozemac import ExportedSessionKey, InboundGroupSession, SessionKey
 
 from cornbot.core.ids import Json
-from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.crypto.values import MEGOLM
+from cornbot.matrix.shapes import section, text_at
 from cornbot.store.olm_sessions import Peer
 from cornbot.store.room_keys import RoomKey
 
@@ -34,7 +34,7 @@ def imported(exported: str) -> InboundGroupSession:
 
 def key_in(payload: Json, sender: Peer) -> RoomKey | None:
     """The room key in a decrypted to-device event, which makes its sender the key's owner."""
-    kind, content = payload.get("type"), object_at(payload, "content")
+    kind, content = payload.get("type"), section(payload, "content")
     try:
         if kind == "m.room_key":
             session = InboundGroupSession(SessionKey(text_at(content, "session_key")))

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, new_id
-from cornbot.matrix.answers import object_at, text_at
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.channels import Channels
 from cornbot.matrix.crypto.tables import Recent
 from cornbot.matrix.crypto.values import MEGOLM
+from cornbot.matrix.shapes import section, text_at
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +53,9 @@ class Missing:
 
     def want(self, room_id: str, event: Json) -> str:
         """Have the event's key asked for, and say what its sender can do."""
-        content = object_at(event, "content")
+        content = section(event, "content")
         name = text_at(event, "sender"), text_at(content, "session_id")
-        age = object_at(event, "unsigned").get("age")
+        age = section(event, "unsigned").get("age")
         is_old = isinstance(age, int) and age > _WORTH_ASKING_MS
         if not is_old and name[0] != self._account.user_id and not self._wanted.get(name):
             device_id = text_at(content, "device_id") or "*"

@@ -4,10 +4,10 @@ import logging
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
-from cornbot.matrix.answers import object_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.values import ONE_TIME_KEY
+from cornbot.matrix.shapes import section
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ class Prekeys:
 
     async def _upload(self, body: Json) -> int:
         answer = await self._client.request("POST", "keys", "upload", body=body)
-        return _count(object_at(answer, "one_time_key_counts"))
+        return _count(section(answer, "one_time_key_counts"))
 
 
 def _count(counts: Json) -> int:

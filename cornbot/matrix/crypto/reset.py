@@ -6,7 +6,6 @@ from pathlib import Path
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.errors import CornbotError, LoginError, MatrixError
 from cornbot.core.ids import Json
-from cornbot.matrix.answers import list_at, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.backup import Backup, current_version
@@ -15,6 +14,7 @@ from cornbot.matrix.crypto.identity import USAGES, Identity, public_keys
 from cornbot.matrix.crypto.prekeys import Prekeys
 from cornbot.matrix.crypto.secret_storage import SecretStorage
 from cornbot.matrix.crypto.signing import new_seed
+from cornbot.matrix.shapes import list_at, text_at
 from cornbot.store import keystore
 
 _BROWSER_STAGES = ("m.oauth", "org.matrix.cross_signing_reset")

@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
-from cornbot.matrix.answers import is_absent, object_at, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.signing import from_base64
+from cornbot.matrix.shapes import section, text_at
 
 _ALGORITHM = "m.secret_storage.v1.aes-hmac-sha2"
 _DEFAULT_KEY = "m.secret_storage.default_key"
@@ -56,7 +56,7 @@ class SecretStorage:
         return cls(client, key_id, key)
 
     async def get(self, name: str) -> str | None:
-        sealed = object_at(await account_data(self._client, name), "encrypted", self._key_id)
+        sealed = section(await account_data(self._client, name), "encrypted", self._key_id)
         secret = unseal(self.key, name, sealed)
         return None if secret is None else secret.decode(errors="replace")
 
@@ -69,7 +69,7 @@ async def account_data(client: Client, kind: str) -> Json:
     try:
         return await client.request("GET", "user", client.user_id, "account_data", kind)
     except MatrixError as error:
-        if is_absent(error):
+        if error.absent:
             return {}
         raise
 

@@ -11,7 +11,6 @@ from cornbot.config.settings import MatrixSettings
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.core.ids import Json
-from cornbot.matrix.answers import list_at, object_at, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.backup import Backup
@@ -25,6 +24,7 @@ from cornbot.matrix.crypto.missing import Missing
 from cornbot.matrix.crypto.outbound import Outbound
 from cornbot.matrix.crypto.prekeys import Prekeys
 from cornbot.matrix.crypto.values import OLM, Audience
+from cornbot.matrix.shapes import list_at, section, text_at
 from cornbot.store import keystore, olm_sessions, room_keys
 from cornbot.store.database import Tx
 from cornbot.store.olm_sessions import Peer
@@ -115,7 +115,7 @@ class Crypto:
         if users and self._strict:
             self.keys_arrived.set()
         for event in list_at(part, "to_device", "events"):
-            await self._receive_event(object_at(event))
+            await self._receive_event(section(event))
         if self._prekeys.runs_low(part):
             self._stock_due.set()
 
@@ -156,7 +156,7 @@ class Crypto:
             peer = Peer(sender, text_at(content, "sender_key"))
             await db.write(lambda tx: olm_sessions.mark_broken(tx, peer))
         elif kind == "m.room_key.withheld":
-            self._missing.withheld(sender, object_at(content))
+            self._missing.withheld(sender, section(content))
         self._mending_due.set()
 
     async def _warm_up(self) -> None:

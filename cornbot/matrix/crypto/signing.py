@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from vodozemac import Ed25519PublicKey, Ed25519Signature
 
 from cornbot.core.ids import Json
-from cornbot.matrix.answers import object_at, text_at
+from cornbot.matrix.shapes import section, text_at
 
 
 def to_base64(data: bytes) -> str:
@@ -31,8 +31,8 @@ def signable(value: Json) -> bytes:
 
 
 def with_signature(value: Json, user_id: str, key_name: str, signature: str) -> Json:
-    mine = {**object_at(value, "signatures", user_id), f"ed25519:{key_name}": signature}
-    return {**value, "signatures": {**object_at(value, "signatures"), user_id: mine}}
+    mine = {**section(value, "signatures", user_id), f"ed25519:{key_name}": signature}
+    return {**value, "signatures": {**section(value, "signatures"), user_id: mine}}
 
 
 def is_signed(value: Json, user_id: str, key: str, key_name: str | None = None) -> bool:

@@ -63,7 +63,7 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
     steward = Steward(chat.client, chat.crypto, partial(_after_answers, chat))
     recall, sweeper = Recall(parts.settings, db, index), build_sweeper(parts, chat, vault, steward)
 
-    db.signals.declare_local(ARCHIVED, erasures.TOPIC, folding.FILINGS, heirs.TOPIC)
+    db.signals.declare_local(ARCHIVED, erasures.DUE, folding.FILINGS, heirs.CHANGED)
     env.histories.append(Seeder(env, vault, steward.glance))
     env.contexts.append(recall)
     for command in Clearing(Archivist(db, vault), chat.backfill).commands():

@@ -25,9 +25,15 @@ def read_file(
     wanted = "".join(lines[offset - 1 :][:limit]).encode()
     text = wanted[:most_bytes].decode(errors="ignore")
     if len(wanted) > most_bytes:
-        text = text[: text.rfind("\n") + 1] or text
-        following = offset + len(text.splitlines())
-        return f"{text}\n[cut: {path} has {size:,} bytes. Go on with offset {following}.]"
+        # The full stop stands for the line that the cut fell in, or before.
+        if whole := len(f"{text}.".splitlines()) - 1:
+            text = "".join(lines[offset - 1 :][:whole])
+            return f"{text}\n[cut: {path} has {size:,} bytes. Go on with offset {offset + whole}.]"
+        onward = f" Go on with offset {offset + 1}." if offset < len(lines) else ""
+        return (
+            f"{text}\n[cut inside line {offset}, which has {len(lines[offset - 1]):,} characters. "
+            f"Use search_files or the shell for the rest of it.{onward}]"
+        )
     if size > len(data) and limit is None:
         return f"{text}\n[cut: only the first {_LARGEST_FILE >> 20} MiB can be read.]"
     return text or "(the file is empty)"

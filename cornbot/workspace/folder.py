@@ -39,6 +39,8 @@ class Folder:
     root: Path
     hidden: frozenset[Path] = frozenset()
     read_only: frozenset[Path] = frozenset()
+    locked: str | None = None
+    """Why no tool that writes may run for now."""
 
     def locate(self, path: str) -> Path:
         """Where a path leads, if that is somewhere a tool may read."""

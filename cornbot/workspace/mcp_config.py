@@ -30,6 +30,7 @@ _HINTS = {
     **dict.fromkeys("“”‘’'", " Use straight double quotes."),
     "`": " Remove the ``` lines around it.",
 }
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _CREDENTIAL = re.compile(r"(?i)key|token|secret|pass|auth|header|cookie")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
@@ -51,6 +52,15 @@ class ServerEntry:
     """Those of `secrets` that are named as such, and so are no ordinary word or path."""
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class Launch:
+    """What an entry would run, as far as that can be made out."""
+
+    command: list[str]
+    env: list[tuple[str, str]]
+    cwd: str
+
+
 def parse(
     text: str, environ: Mapping[str, str], root: Path
 ) -> tuple[list[ServerEntry], list[Resource]]:
@@ -61,12 +71,39 @@ def parse(
             written.get("disabled") in (True, "true") or written.get("enabled") in (False, "false")
         ):
             continue
-        variables = {**environ, "workspaceFolder": str(root), "CLAUDE_PROJECT_DIR": str(root)}
         try:
-            entries.append(_Reader(variables).entry(name, written))
+            entries.append(_Reader(_variables(environ, root)).entry(name, written))
         except WorkspaceError as error:
             broken.append(Resource("server", name[:100], digest=digest(written), error=str(error)))
     return entries, broken
+
+
+def launches(text: str, environ: Mapping[str, str], root: Path) -> list[Launch]:
+    """Of disabled and broken entries too, which may run later. Raises if the file is broken."""
+    variables = _variables(environ, root)
+
+    def texts(value: object) -> list[str]:
+        return [
+            _VARIABLE.sub(lambda found: variables.get(found[1]) or found[2] or "", item)
+            for item in (value if isinstance(value, list) else [value])
+            if isinstance(item, str) and not _NOT_TEXT.search(item)
+        ]
+
+    made_out = []
+    for written in _servers(text).values():
+        entry = written if isinstance(written, dict) else {"command": written}
+        # An "env" that is a list of NAME=value reads like the start of a command line.
+        command = [word for key in ("env", "command", "args") for word in texts(entry.get(key))]
+        table = entry["env"] if isinstance(entry.get("env"), dict) else {}
+        env = [(name, value) for name in table for value in texts(table[name])]
+        made_out.append(
+            Launch([word.strip() for word in command], env, "".join(texts(entry.get("cwd"))))
+        )
+    return made_out
+
+
+def _variables(environ: Mapping[str, str], root: Path) -> dict[str, str]:
+    return {**environ, "workspaceFolder": str(root), "CLAUDE_PROJECT_DIR": str(root)}
 
 
 def _servers(text: str) -> dict[str, Any]:
@@ -183,7 +220,7 @@ class _Reader:
     def _text(self, key: str, value: object) -> str:
         if isinstance(value, bool | int | float):
             return json.dumps(value)
-        if not isinstance(value, str) or re.search("[\0\ud800-\udfff]", value):
+        if not isinstance(value, str) or _NOT_TEXT.search(value):
             raise WorkspaceError(f'"{key}" must hold text.')
         return _VARIABLE.sub(self._fill, value)
 

@@ -19,7 +19,7 @@ from mcp.types import jsonrpc_message_adapter
 
 from cornbot.core.clock import Clock
 from cornbot.workspace import processes
-from cornbot.workspace.boundaries import python_guard
+from cornbot.workspace.command_lines import python_guard
 from cornbot.workspace.errors import Flood, WorkspaceError
 from cornbot.workspace.mcp_config import ServerEntry
 

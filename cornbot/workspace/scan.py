@@ -47,11 +47,16 @@ def scan(folder: Folder, environ: Mapping[str, str]) -> Scan:
     return found
 
 
-def servers_of(folder: Folder, environ: Mapping[str, str]) -> list[ServerEntry]:
-    """Blocks."""
-    found = Scan()
-    _servers(folder, environ, found)
-    return found.servers
+def servers_text(folder: Folder) -> str | None:
+    """What `.mcp.json` holds, if there is one. Blocks."""
+    name = mcp_config.FILE_NAME
+    # While a shell command runs, an empty folder holds the name of a file that is absent.
+    if not os.path.lexists(folder.root / name) or os.path.isdir(folder.root / name):  # noqa: PTH112
+        return None
+    data, size = replace(folder, hidden=frozenset()).read(name, FILE_BYTES)
+    if size > FILE_BYTES:
+        raise WorkspaceError(f"it has {size:,} bytes, and the limit is {FILE_BYTES:,}.")
+    return decode(name, data)
 
 
 def _instructions(folder: Folder, found: Scan) -> None:
@@ -132,14 +137,10 @@ def _skill(folder: Folder, path: str, folder_name: str) -> Resource:
 def _servers(folder: Folder, environ: Mapping[str, str], found: Scan) -> None:
     name = mcp_config.FILE_NAME
     found.watch(folder.root / name)
-    # While a shell command runs, an empty folder holds the name of a file that is absent.
-    if not os.path.lexists(folder.root / name) or (folder.root / name).is_dir():
-        return
     try:
-        data, size = replace(folder, hidden=frozenset()).read(name, FILE_BYTES)
-        if size > FILE_BYTES:
-            raise WorkspaceError(f"it has {size:,} bytes, and the limit is {FILE_BYTES:,}.")
-        found.servers, broken = mcp_config.parse(decode(name, data), environ, folder.root)
+        if (text := servers_text(folder)) is None:
+            return
+        found.servers, broken = mcp_config.parse(text, environ, folder.root)
     except WorkspaceError as error:
         found.resources.append(Resource("config", name, error=str(error)))
     else:

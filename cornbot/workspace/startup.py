@@ -9,18 +9,21 @@ from pydantic import BaseModel, SecretStr
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.workspace import processes
-from cornbot.workspace.boundaries import python_guard
+from cornbot.workspace.command_lines import python_guard
 from cornbot.workspace.errors import WorkspaceError
 
 _SERVICE_VARIABLES = ("CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
+# Executors read these themselves, so the configuration does not show that they are in use.
+_MODEL_KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY")
 
 
 async def run_startup(settings: Settings, name: str, clock: Clock) -> None:
     """They are the operator's own, so they run outside the sandbox, though without our secrets."""
     workspace = settings.workspaces[name]
-    secrets = set(_secrets(settings))
-    env = {k: v for k, v in os.environ.items() if v not in secrets and k not in _SERVICE_VARIABLES}
-    secrets |= {v for k, v in env.items() if re.search(r"KEY|TOKEN|SECRET|PASS|AUTH", k.upper())}
+    secrets = {secret.strip() for secret in _secrets(settings)}
+    withheld = (*_SERVICE_VARIABLES, *_MODEL_KEYS)
+    env = {k: v for k, v in os.environ.items() if v.strip() not in secrets and k not in withheld}
+    secrets |= {v for k, v in os.environ.items() if re.search(r"(?i)KEY|TOKEN|SECRET|PASS|AUTH", k)}
     env["GIT_TERMINAL_PROMPT"] = "0"  # nobody is there to type a password
     root = workspace.path.resolve()
     for number, command in enumerate(workspace.startup, 1):

@@ -94,7 +94,10 @@ class Toolbox:
         _, scan = self._settings, self._started().scan
         assert scan
         settings = self._live.current
-        return await asyncio.to_thread(boundaries.writable_folder, settings, self._name, scan)
+        folder = await asyncio.to_thread(boundaries.writable_folder, settings, self._name, scan)
+        if folder.locked:
+            raise WorkspaceError(folder.locked)
+        return folder
 
     async def _look(self, function: Callable[..., str], call: ToolCall) -> ToolResult:
         folder = await self._readable()

@@ -1,6 +1,7 @@
 """The file tools do their work, inside the workspace alone."""
 
 import os
+import shlex
 
 import pytest
 from hypothesis import given
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from cornbot.core.errors import TurnError
 from cornbot.workspace.boundaries import writable_folder
+from cornbot.workspace.command_lines import python_guard
 from cornbot.workspace.errors import WorkspaceError
 from cornbot.workspace.folder import Folder
 from cornbot.workspace.processes import Clipping
@@ -71,6 +73,11 @@ async def test_a_long_file_is_read_in_pieces_that_add_up(rig, turn):
     offset = int(mark.rpartition(" ")[2].rstrip(".]"))
     assert first + await turn.text("read_file", path="long", offset=offset) == whole
 
+    rig.write("wide", "x" * 200_000 + "\n" + "y" * 200_000)
+    first, last = [await turn.text("read_file", path="wide", offset=line) for line in (1, 2)]
+    assert "cut inside line 1" in first and first.endswith("Go on with offset 2.]")
+    assert "cut inside line 2" in last and last.endswith("or the shell for the rest of it.]")
+
 
 async def test_no_path_or_link_leaves_the_workspace(rig, turn):
     outside = rig.folder / "notes-private"
@@ -128,6 +135,71 @@ def test_a_folder_that_code_is_loaded_from_is_read_only(rig, settings, env, path
     folder = writable_folder(rig.settings(**settings), "notes", scan(Folder(rig.root), {}))
     with pytest.raises(WorkspaceError, match="read-only"):
         folder.write(path, b"x")
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"command": "python", "args": ["tools/server.py"], "disabled": True},
+        {"command": "python", "args": ["${UNSET:-tools}/server.py", "${UNSET}", None, "\0"]},
+        {"command": "python", "args": "server.py --quiet", "cwd": "tools", "type": "stdoi"},
+        {"command": ["python", "${workspaceFolder}/tools/server.py"], "cwd": 3},
+        {"command": "python", "env": {"PYTHONPATH": "tools", "TOKEN": "${UNSET}", "A": {}}},
+        {"command": "python", "env": ["PYTHONPATH=tools"]},
+        "python tools/server.py",
+    ],
+)
+def test_the_code_of_a_server_that_is_disabled_or_broken_is_read_only(rig, entry):
+    rig.write(".mcp.json", mcp_json(local=entry))
+    found = scan(Folder(rig.root), {})
+    assert not found.servers
+    folder = writable_folder(rig.settings(), "notes", found)
+    folder.write("a.md", b"")
+    with pytest.raises(WorkspaceError, match="read-only"):
+        folder.write("tools/server.py", b"")
+
+
+async def test_nothing_is_written_until_the_list_of_servers_is_mended(rig):
+    rig.write(".mcp.json", mcp_json(local={"command": "./server.py"})[:-1])
+    await rig.start(allow=["*"])
+    turn = await rig.turn()
+    assert "mend .mcp.json" in await turn.error("write_file", path="server.py", content="x")
+    if "shell" in turn.tools:
+        assert "mend .mcp.json" in await turn.error("shell", command="touch server.py")
+    await turn.text("list_files")
+    rig.write(".mcp.json", mcp_json())
+    await turn.text("write_file", path="server.py", content="x")
+
+
+async def test_the_servers_of_a_workspace_inside_this_one_are_hidden(rig, turn):
+    rig.write("team/.mcp.json", mcp_json(wiki={"url": "SECRET"}))
+    workspaces = rig.live.current.workspaces
+    workspaces["team"] = workspaces["notes"].model_copy(update={"path": rig.root / "team"})
+    assert "may hold secrets" in await turn.error("read_file", path="team/.mcp.json")
+    assert await turn.text("search_files", query="SECRET") == "No line contains that."
+    if "shell" in turn.tools:
+        assert "SECRET" not in await turn.text("shell", command="cat team/.mcp.json; true")
+
+
+@pytest.mark.parametrize(
+    ("command", "guarded"),
+    [
+        ("python server/main.py -c conf.toml -m fast - settings.py", False),
+        ("uv run server/main.py -c conf.toml", False),
+        ("/bin/bash -lc 'python server/main.py -c conf.toml'", False),
+        ("python main.py", True),
+        ("python3 -X dev -um server", True),
+        ("uv run -m server", True),
+        ("sh -c '$PYTHON -c pass && python server/main.py'", True),
+        ("sh -c 'python server/main.py; ./main.py'", True),
+        ("sh -c 'python server/main.py\n$PYTHON -m server'", True),
+        ("server/wrap.py python -m server", True),
+    ],
+)
+def test_python_is_guarded_only_where_it_would_import_from_the_top(tmp_path, command, guarded):
+    root = tmp_path.resolve()
+    for words in [command], shlex.split(command):
+        assert bool(python_guard(root, root, words)) is guarded
 
 
 def test_code_that_another_workspace_or_the_daemon_loads_is_read_only(rig, monkeypatch):

@@ -44,10 +44,11 @@ async def test_the_wait_ends_after_fifteen_minutes(rig):
 
 async def test_a_failed_startup_says_why_without_its_secrets(rig, monkeypatch):
     monkeypatch.setenv("GIT_TOKEN", "hunter2hunter2")
-    monkeypatch.setenv("BOT", "the bot's password")
-    await rig.start(
-        startup=["true", 'echo "fatal: $GIT_TOKEN[$BOT] https://u:p@h/ refused"; exit 7']
-    )
+    monkeypatch.setenv("BOT", "the bot's password\n")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy-key")
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy-key")
+    said = "fatal: $GIT_TOKEN[$BOT$ANTHROPIC_API_KEY$OPENAI_API_KEY] https://u:p@h/ refused"
+    await rig.start(startup=["true", f'echo "{said}"; exit 7'])
     with pytest.raises(TurnError) as failure:
         await rig.turn()
     assert "command 2 of 2 exited with status 7: fatal: ***[] https://***@h/" in str(failure.value)

@@ -49,6 +49,12 @@ def literal(text: str) -> str:
     return _MARKUP.sub(_escape, normalise(text))
 
 
+def fenced(text: str) -> str:
+    """A code block that nothing in `text` can close."""
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"
+
+
 def restore(body: str) -> str:
     """A rendered body as its author wrote it, for reading the bot's answers back."""
     return _DEFUSED_PING.sub("@", body)

@@ -25,6 +25,12 @@ class Room:
         return found[1] if found else {}
 
     @property
+    def name(self) -> str:
+        """On one short line. Empty if it has none."""
+        name = self.state("m.room.name").get("name")
+        return " ".join(name.split())[:80] if isinstance(name, str) else ""
+
+    @property
     def encrypted(self) -> bool:
         # Encryption cannot be turned off, so even an emptied event counts.
         return rooms.state(self._tx, self.id, "m.room.encryption") is not None

@@ -25,6 +25,25 @@ def test_a_question_shows_every_value_whole_and_nothing_invisible(arguments):
 
 
 @pytest.mark.parametrize(
+    "padding",
+    [" " * 300, "\t" * 9, "\n" * 200, "\n " * 200, "\n" + " " * 300, " \ufe0f" * 99]
+    + [blank * 300 for blank in "\u2800\u3164\uffa0\u115f\u1160"],
+    ids=lambda padding: ascii(padding[:2]),
+)
+def test_padding_cannot_push_part_of_a_call_out_of_sight(padding):
+    command = f"ls \\{padding}; rm notes"
+    for value in command, [command]:
+        [block] = (t.content for t in parse(exactly({"command": value})) if t.type == "fence")
+        assert json.loads(block) == value
+        assert block.isascii() and " " * 16 not in block
+
+
+def test_ordinary_text_is_shown_as_it_is_with_its_size():
+    code = "def love():\n\n\n        return '❤️'"
+    assert exactly({"content": code}) == f"content (4 lines, 33 characters):\n```\n{code}\n```"
+
+
+@pytest.mark.parametrize(
     ("text", "decision"),
     [
         ("👍🏿", "allow"),

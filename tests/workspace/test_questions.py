@@ -1,5 +1,7 @@
 """What counts as the answer to a question, and which questions stay open."""
 
+import json
+
 from cornbot.chat.approvals import question
 from cornbot.chat.approvals.answers import Answers
 from cornbot.chat.approvals.desk import Desk
@@ -46,8 +48,12 @@ async def test_a_long_call_whose_file_is_refused_is_denied(rig, monkeypatch):
         raise MatrixError("Too large", status=413)
 
     monkeypatch.setattr("cornbot.matrix.media.upload", refuse)
-    write, _ = await ask(rig, "long " * 2000)
-    await Courier(rig.db, rig.clock, None)._deliver(await rig.db.read(posts.oldest))
+    content = "long" + " " * 2000 + "way off"
+    write, _ = await ask(rig, content)
+    post = await rig.db.read(posts.oldest)
+    assert json.loads(post.data)["arguments"]["content"] == content
+    assert b" " * 16 not in post.data
+    await Courier(rig.db, rig.clock, None)._deliver(post)
     assert "could not be posted" in (await write).text
 
 

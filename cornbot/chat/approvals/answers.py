@@ -6,7 +6,7 @@ import re
 from cornbot.chat import parsing, posting
 from cornbot.config.access import is_operator
 from cornbot.config.live import LiveSettings
-from cornbot.core.ids import EventId, UserId, derived_id
+from cornbot.core.ids import EventId, SessionKey, UserId, derived_id
 from cornbot.matrix.events import Event, Message, Reaction
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.rooms import Room
@@ -93,9 +93,11 @@ def _precedes(call: Call, message: Message, delayed: bool) -> bool:
 def _asked_by(tx: Tx, answer: Event, target: EventId | None) -> Call | None:
     """The call that an event of the bot's asks about, if that was in the answer's room."""
     own = outbox.slot_of(tx, target) if target else None
-    if own is None or own[1].partition("\r")[0] != answer.room:
+    if own is None:
         return None
-    return tool_calls.get(tx, own[0])
+    slot, lane = own
+    where = sessions.find(tx, SessionKey(lane))
+    return tool_calls.get(tx, slot) if where and where.room_id == answer.room else None
 
 
 def _decide(tx: Tx, call: Call, decision: Decision, operator: UserId) -> bool:

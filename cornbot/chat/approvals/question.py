@@ -7,7 +7,7 @@ from cornbot.chat import posting
 from cornbot.core.ids import Json
 from cornbot.core.session import Session
 from cornbot.matrix.mark import Mark
-from cornbot.matrix.render import literal
+from cornbot.matrix.render import fenced, literal
 from cornbot.matrix.rooms import Room
 from cornbot.matrix.split import split
 from cornbot.store import posts, sessions, tool_calls
@@ -26,6 +26,15 @@ _OUTCOMES = {
     ledger.WITHDRAWN: "Withdrawn.",
 }
 _FIRST = ("path", "command", "old_text")
+# Printable, yet nothing is drawn. A variation selector is let through after an emoji.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0d\uffa0\ufffc"
+    r"\U0001d159\U000e0100-\U000e01ef]|(?<![^\s\ufe0e\ufe0f])[\ufe0e\ufe0f]"
+)
+# A gap, an indent or empty lines could push the rest out of sight.
+_GAP = re.compile(r"(?<=\S) {16,}")
+_PADDING = re.compile(rf"{_GAP.pattern}| {{33}}|\n(?: *\n){{4}}")
+_PHONE_COLUMNS = 40
 
 
 def exactly(arguments: Json) -> str | None:
@@ -34,21 +43,35 @@ def exactly(arguments: Json) -> str | None:
     for key in sorted(arguments, key=lambda key: (key not in _FIRST, key != "path", key)):
         value = arguments[key]
         if isinstance(value, str) and _is_visible(value):
-            label, text = "", value
+            label, text = _size(value), value
         else:
             # Escapes bring out the characters that hide or reorder text.
-            text = json.dumps(value, ensure_ascii=False, indent=1)
-            label, text = " (JSON)", text if _is_visible(text) else json.dumps(value, indent=1)
+            label, text = " (JSON)", _json(value, ensure_ascii=False)
+            text = text if _is_visible(text) else _json(value)
         if len(text) > _LONGEST:
             return None
-        fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-        blocks.append(f"{literal(json.dumps(key)[1:-1])}{label}:\n{fence}\n{text}\n{fence}")
+        blocks.append(f"{literal(json.dumps(key)[1:-1])}{label}:\n{fenced(text)}")
     whole = "\n\n".join(blocks) or "It has no arguments."
     return whole if len(whole) <= _LONGEST and len(split(whole * 2)) == 1 else None
 
 
 def _is_visible(text: str) -> bool:
+    if _BLANK.search(text) or _PADDING.search(text.expandtabs(4)):
+        return False
     return bool(text.strip()) and text.replace("\n", "").replace("\t", "").isprintable()
+
+
+def _size(text: str) -> str:
+    """For a value of which a client may show only the start."""
+    if (lines := len(text.splitlines())) > 1:
+        return f" ({lines:,} lines, {len(text):,} characters)"
+    return f" ({len(text):,} characters)" if len(text) > _PHONE_COLUMNS else ""
+
+
+def _json(value: object, *, ensure_ascii: bool = True) -> str:
+    # Only inside a string can a run of spaces follow something else on its line.
+    text = json.dumps(value, ensure_ascii=ensure_ascii, indent=1)
+    return _GAP.sub(lambda gap: r"\u0020" * len(gap[0]), text)
 
 
 def ask(tx: Tx, call: Call, where: Session) -> None:
@@ -58,7 +81,7 @@ def ask(tx: Tx, call: Call, where: Session) -> None:
     tool_calls.mark_asked(tx, call.id, where.key)
     arguments = json.loads(call.arguments)
     if exactly(arguments) is None:
-        data = json.dumps({"tool": call.tool, "arguments": arguments}, indent=2).encode()
+        data = _json({"tool": call.tool, "arguments": arguments}).encode()
         place = where.room_id, where.thread_root
         name = f"{call.tool}.json"
         posts.add(tx, posts.Post(call.id, call.session_key, call.message_id, *place, name, data))
@@ -77,8 +100,8 @@ def _post(tx: Tx, call: Call, where: Session, txn_id: str, ending: str) -> None:
     origin = sessions.get(tx, call.session_key)
     opening = f"Approval needed to run **{literal(call.tool)}** in {literal(call.workspace)}"
     if origin.room_id and origin.key != where.key:
-        name = Room(tx, origin.room_id).state("m.room.name").get("name")
-        named = f" ({' '.join(name.split())[:80]})" if isinstance(name, str) else ""
+        name = Room(tx, origin.room_id).name
+        named = f" ({name})" if name else ""
         opening += literal(f", for {call.user} in {origin.room_id}{named}")
     body = exactly(json.loads(call.arguments)) or (
         f"The call is too long to show here. Read it in the file {literal(call.tool)}.json below."

@@ -16,7 +16,7 @@ from cornbot.core.session import Session
 from cornbot.core.turn import Image
 from cornbot.matrix.client import Client
 from cornbot.matrix.media import download
-from cornbot.matrix.render import literal
+from cornbot.matrix.render import fenced, literal
 from cornbot.media.errors import Unreadable
 from cornbot.media.files import read_image, read_pdf
 from cornbot.media.kinds import Kind, kind_of
@@ -88,8 +88,7 @@ class AttachmentReader:
         if kind is Kind.AUDIO:
             text = f"(voice message, transcribed) {kept}"
         else:
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", kept))])
-            text = f"(file: {name})\n{fence}\n{kept.rstrip()}\n{fence}"
+            text = f"(file: {name})\n{fenced(kept.rstrip())}"
         return Reading(replace(entry, text=f"{text}\n{caption}".strip()), notice)
 
     async def _model(self, session: Session, asker: UserId) -> ReadyModel | None:

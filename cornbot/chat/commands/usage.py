@@ -45,8 +45,7 @@ def _own(tx: Tx, call: Invocation) -> str:
 
 def _everyone(tx: Tx) -> str:
     def room_name(room: str) -> str:
-        name = Room(tx, RoomId(room)).state("m.room.name").get("name")
-        return " ".join(name.split())[:80] if isinstance(name, str) and name else room
+        return Room(tx, RoomId(room)).name or room
 
     groups = {
         "user": list(usage.largest(tx, "user_id", _DAYS).items()),

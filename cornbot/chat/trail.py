@@ -57,7 +57,7 @@ def close_unshown(tx: Tx, run: Run) -> None:
 
     One whose drafts a rate limit held back goes below, so as not to delay it.
     """
-    if not activity.trail_was_tried(tx, _slot(run.message_id)):
+    if not outbox.was_tried(tx, _slot(run.message_id)):
         close(tx, run)
 
 

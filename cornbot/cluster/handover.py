@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from cornbot.cluster.lending import Loan
 from cornbot.core.errors import CornbotError, LeaseLost, StorageError
+from cornbot.core.ids import RunId
 from cornbot.core.log_context import log_context
 from cornbot.core.protocols import ContextSource, RunScope
 from cornbot.core.run import Run, RunRequest, Status
@@ -45,6 +46,8 @@ class Handover:
         self._lease_s = env.settings.current.storage.lease_s
         self._run_id = request.run_id
         self._message_id = assistant_id(request)
+        # The worker need not save the input beside its claim: the claim here stores the request,
+        # and the run's first write puts the input in the transcript.
         self._request = replace(request, assistant_id=self._message_id, input_saved=True)
         self._loan = Loan(self._run_id)
         self._lease: runs.Lease | None = None
@@ -149,7 +152,9 @@ class Handover:
         try:
             if not settled:
                 await self._env.prepare_history(session)
-                await self._db.write(lambda tx: self._defer(tx) if self._is_open(tx) else None)
+                await self._db.write(
+                    lambda tx: self._defer(tx) if is_open(tx, self._run_id) else None
+                )
             if self._loan.tools and not self._trouble:
                 await self._loan.serve(self._db)
         except Exception as error:
@@ -172,7 +177,7 @@ class Handover:
     def _tend(self, tx: Tx, overdue: bool) -> Run | None:
         """Until a worker has taken the run, do for it what the worker will."""
         assert self._lease
-        if not self._is_open(tx):
+        if not is_open(tx, self._run_id):
             pass
         elif not jobs.is_waiting(tx, self._run_id) and handovers.exists(tx, self._run_id):
             if handovers.has_lapsed(tx, self._run_id):
@@ -184,10 +189,6 @@ class Handover:
         else:
             runs.renew(tx, self._lease, self._lease_s)
         return runs.find(tx, self._run_id)
-
-    def _is_open(self, tx: Tx) -> bool:
-        status = runs.status(tx, self._run_id)
-        return status is not None and not status.ended
 
     def _end(self, tx: Tx, status: Status, error: str | None) -> Run:
         transcript.append(tx, self._request.session, self._request.inputs)
@@ -203,6 +204,11 @@ class Handover:
             f"No worker took this turn within {_LONGEST_WAIT_S // 60} minutes. "
             f"Ask an operator to run `{command}`, then try again."
         )
+
+
+def is_open(tx: Tx, run_id: RunId) -> bool:
+    status = runs.status(tx, run_id)
+    return status is not None and not status.ended
 
 
 def _explained(error: Exception) -> str:

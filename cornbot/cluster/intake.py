@@ -4,6 +4,7 @@ import logging
 
 from procrastinate import App
 
+from cornbot.cluster.handover import is_open
 from cornbot.cluster.lending import borrowed
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import Json, RunId
@@ -81,5 +82,5 @@ def _forget_request(tx: Tx, run: Run) -> None:
 
 def _give_back(tx: Tx, run_id: RunId) -> None:
     """Spare the gateway the wait for the lease to lapse."""
-    if (status := runs.status(tx, run_id)) and not status.ended:
+    if is_open(tx, run_id):
         runs.interrupt(tx, run_id)

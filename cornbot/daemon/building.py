@@ -29,7 +29,6 @@ from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.presence import Presence
 from cornbot.matrix.reader import Reader
 from cornbot.matrix.sync import Sync
-from cornbot.runtime.asking import Asker
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
 from cornbot.runtime.runtime import Runtime
@@ -89,7 +88,6 @@ async def build_parts(
             executors,
             env,
             Runtime(env),
-            Asker(env),
             cleanup,
         )
 

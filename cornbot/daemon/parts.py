@@ -19,7 +19,6 @@ from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.reader import Reader
-from cornbot.runtime.asking import Asker
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.runtime import Runtime
 from cornbot.store.database import Database, Tx
@@ -45,7 +44,6 @@ class Parts:
     env: Environment
     """Holds the runtime's hooks: `workspaces`, `histories`, `contexts`, `endings`."""
     runtime: Runtime
-    asker: Asker
     cleanup: AsyncExitStack
     """Unwound after the services have stopped, and before the database closes."""
     services: list[Service] = field(default_factory=list)

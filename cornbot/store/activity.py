@@ -21,11 +21,6 @@ def of_answer(tx: Tx, key: SessionKey, message: MessageId) -> list[tuple[str, Js
     return [(event_type, json.loads(body)[1]) for event_type, body in rows]
 
 
-def trail_was_tried(tx: Tx, slot: str) -> bool:
-    """Whether anything was queued for the slot, even a draft that was then left out."""
-    return tx.one("SELECT 1 FROM outbox WHERE slot = ? LIMIT 1", slot) is not None
-
-
 def only_waiting(tx: Tx) -> bool:
     """Whether there are runs, and each just waits for an operator or for its workspace."""
     rows = tx.all(

@@ -97,6 +97,11 @@ def uses(tx: Tx, slot: str) -> int:
     return int(tx.value(f"{sql} AND (event_id IS NOT NULL OR content IS NOT NULL)", slot))
 
 
+def was_tried(tx: Tx, slot: str) -> bool:
+    """Whether anything was queued for the slot, even a draft that was then left out."""
+    return tx.one("SELECT 1 FROM outbox WHERE slot = ? LIMIT 1", slot) is not None
+
+
 def is_unsent(tx: Tx, txn_id: str) -> bool:
     sql = "SELECT 1 FROM outbox WHERE txn_id = ? AND content IS NOT NULL"
     return tx.one(sql, txn_id) is not None

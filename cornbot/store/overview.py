@@ -1,8 +1,10 @@
 """Queries that show an operator the whole store at a glance. Each row is a JSON object."""
 
 import json
+from dataclasses import asdict
 
 from cornbot.core.ids import Json
+from cornbot.store import usage
 from cornbot.store.database import Tx
 
 _TITLE = (
@@ -143,13 +145,5 @@ def _runs(tx: Tx, condition: str, limit: int, *params: object) -> list[Json]:
 
 
 def usage_by(tx: Tx, column: str, since: str = "") -> list[Json]:
-    """Totals for each day, model, user_id or room_id, the largest first."""
-    if column not in ("day", "model", "user_id", "room_id"):
-        raise ValueError(column)
-    sums = ("turns", "prompt_tokens", "completion_tokens")
-    columns = {"name": column, **{name: f"CAST(SUM({name}) AS BIGINT)" for name in sums}}
-    rest = (
-        f"usage WHERE day >= ? GROUP BY {column}"
-        " ORDER BY SUM(prompt_tokens + completion_tokens) DESC"
-    )
-    return _select(tx, columns, rest, since)
+    totals = usage.totals(tx, column, since)
+    return [{"name": name, **asdict(spent)} for name, spent in totals.items()]

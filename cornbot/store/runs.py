@@ -47,10 +47,9 @@ def find(tx: Tx, run_id: RunId) -> Run | None:
     return _run(row) if row else None
 
 
-def recent(tx: Tx, limit: int, session: SessionKey | None = None) -> list[Run]:
-    where, params = ("WHERE session_key = ?", [session]) if session else ("", [])
-    sql = f"SELECT {_COLUMNS} FROM runs {where} ORDER BY created_at DESC LIMIT ?"
-    return [_run(row) for row in tx.all(sql, *params, limit)]
+def recent(tx: Tx, limit: int, session: SessionKey) -> list[Run]:
+    sql = f"SELECT {_COLUMNS} FROM runs WHERE session_key = ? ORDER BY created_at DESC LIMIT ?"
+    return [_run(row) for row in tx.all(sql, session, limit)]
 
 
 def attempts(tx: Tx, session: SessionKey, message: MessageId) -> int:

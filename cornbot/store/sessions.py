@@ -31,10 +31,9 @@ def get(tx: Tx, key: SessionKey) -> Session:
     return session
 
 
-def recent(tx: Tx, limit: int, room: RoomId | None = None) -> list[Session]:
-    where, params = ("WHERE room_id = ?", [room]) if room else ("", [])
-    sql = f"SELECT {_COLUMNS} FROM sessions {where} ORDER BY updated_at DESC LIMIT ?"
-    return [_session(row) for row in tx.all(sql, *params, limit)]
+def recent(tx: Tx, limit: int, room: RoomId) -> list[Session]:
+    sql = f"SELECT {_COLUMNS} FROM sessions WHERE room_id = ? ORDER BY updated_at DESC LIMIT ?"
+    return [_session(row) for row in tx.all(sql, room, limit)]
 
 
 def ensure(

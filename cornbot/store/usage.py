@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal
+from itertools import islice
 
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.store.database import Tx
@@ -60,15 +60,20 @@ def spent(
     return Spent(*(int(figure or 0) for figure in row))
 
 
-def largest(
-    tx: Tx, by: Literal["user_id", "room_id", "model"], days: int, user: UserId | None = None
-) -> dict[str, Spent]:
-    """The twenty users, rooms or models that used the most."""
+def totals(tx: Tx, by: str, since: str, user: UserId | None = None) -> dict[str, Spent]:
+    """For each day, model, user_id or room_id from the day `since` on, the largest first."""
+    if by not in ("day", "model", "user_id", "room_id"):
+        raise ValueError(by)
     rows = tx.all(
         f"SELECT {by}, SUM(turns), SUM(prompt_tokens), SUM(completion_tokens) FROM usage"
         f" WHERE day >= ? {'AND user_id = ?' if user else ''}"
-        f" GROUP BY {by} ORDER BY SUM(prompt_tokens + completion_tokens) DESC, {by} LIMIT 20",
-        day_of(tx.now - (days - 1) * 86400),
+        f" GROUP BY {by} ORDER BY SUM(prompt_tokens + completion_tokens) DESC, {by}",
+        since,
         *filter(None, [user]),
     )
     return {row[0]: Spent(*map(int, row[1:])) for row in rows}
+
+
+def largest(tx: Tx, by: str, days: int, user: UserId | None = None) -> dict[str, Spent]:
+    """The twenty users, rooms or models that used the most."""
+    return dict(islice(totals(tx, by, day_of(tx.now - (days - 1) * 86400), user).items(), 20))

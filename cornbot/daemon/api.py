@@ -5,7 +5,7 @@ from cornbot.api.backend import Backend
 from cornbot.daemon.parts import Parts
 
 
-async def install_http(parts: Parts) -> None:
+async def install_gateway(parts: Parts) -> None:
     backend = Backend(
         parts.settings,
         parts.db,

@@ -53,7 +53,7 @@ async def own_store(
     Given `stand_by`, a second gateway on PostgreSQL calls it and waits for the first to stop.
     """
     if settings.storage.database_url:
-        from cornbot.daemon.cluster import gateway_store
+        from cornbot.daemon.shared_store import gateway_store
 
         async with gateway_store(settings, clock, health, stand_by=stand_by) as shared:
             yield shared

@@ -8,7 +8,7 @@ from cornbot.api.metrics import Metrics
 from cornbot.daemon.parts import Parts
 
 
-def install_http(parts: Parts) -> None:
+def install_gateway(parts: Parts) -> None:
     metrics = Metrics(parts.db, parts.clock, parts.health, parts.count_workers)
     parts.cleanup.enter_context(parts.announcements.listen(metrics.hear))
     logger = logging.getLogger("cornbot")

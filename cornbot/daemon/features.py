@@ -3,7 +3,7 @@
 A module may define any of these, plain or async:
 
 - `install_turns(parts)`: what a turn needs, wherever it runs.
-- `install_http(parts)`: routes, and the server for them. It comes before the login.
+- `install_gateway(parts)`: what `cornbot run` has and a worker lacks, before the login.
 - `install_chat(parts, chat)`: whatever needs the homeserver.
 """
 

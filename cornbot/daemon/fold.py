@@ -66,6 +66,7 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
     db.signals.declare_local(ARCHIVED, erasures.DUE, folding.FILINGS, heirs.CHANGED)
     env.histories.append(Seeder(env, vault, steward.glance))
     env.contexts.append(recall)
+    parts.lent.append(recall)
     for command in Clearing(Archivist(db, vault), chat.backfill).commands():
         chat.hooks.commands.append(command)
     chat.hooks.commands.append(recall_command(recall))

@@ -13,6 +13,7 @@ from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.ids import UserId
+from cornbot.core.protocols import ContextSource
 from cornbot.daemon.settings import SettingsKeeper
 from cornbot.executors.registry import Registry
 from cornbot.matrix.client import Client
@@ -52,6 +53,8 @@ class Parts:
     reloaders: list[Callable[[Settings], Awaitable[None]]] = field(default_factory=list)
     """Called with the old settings, once the new ones are in force."""
     before_sync: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+    lent: list[ContextSource] = field(default_factory=list)
+    """Those of `env.contexts` that only a gateway has, and so lends to its workers' turns."""
     index: "SearchIndex | None" = None
     """The vault's search index."""
     count_workers: Callable[[Tx], int] | None = None

@@ -37,7 +37,7 @@ class Daemon(Life):
             try:
                 await upkeep.settle(parts.env, every=settings.storage.database_url is None)
                 await features.install("install_turns", settings, parts)
-                await features.install("install_http", settings, parts)
+                await features.install("install_gateway", settings, parts)
                 services += [tasks.create_task(service()) for service in parts.services]
                 self.health.waiting_for = "Waiting for the homeserver"
                 chat = await build_chat(parts)

@@ -25,7 +25,7 @@ class Health(Protocol):
     def describe(self) -> str: ...
 
 
-class Service(Protocol):
+class Supervised(Protocol):
     @property
     def ready(self) -> asyncio.Event: ...
 
@@ -62,14 +62,14 @@ class Notifier:
             log.warning("Could not notify the service manager: %s", error.strerror)
 
 
-async def run_as_service(service: Service, load: Callable[[], Settings], clock: Clock) -> None:
+async def run_as_service(service: Supervised, load: Callable[[], Settings], clock: Clock) -> None:
     """Run until a signal or a failure ends it. `load` reads the configuration afresh."""
     await _Supervisor(service, load, clock, Notifier(os.environ)).run()
 
 
 class _Supervisor:
     def __init__(
-        self, service: Service, load: Callable[[], Settings], clock: Clock, notifier: Notifier
+        self, service: Supervised, load: Callable[[], Settings], clock: Clock, notifier: Notifier
     ) -> None:
         self._service = service
         self._load = load

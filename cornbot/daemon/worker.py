@@ -12,10 +12,10 @@ from cornbot.core.errors import StorageError
 from cornbot.core.health import Health
 from cornbot.daemon import features
 from cornbot.daemon.building import build_parts
-from cornbot.daemon.cluster import seated, shared_store
 from cornbot.daemon.life import FINISH_TURNS_S, Life, finish_turns
 from cornbot.daemon.parts import Parts
 from cornbot.daemon.settings import ALIASES
+from cornbot.daemon.shared_store import holding_role, shared_store
 
 log = logging.getLogger(__name__)
 _GIVE_BACK_S = 5
@@ -49,7 +49,7 @@ class Worker(Life):
             if name:
                 role, lease_s = f"worker {name}", settings.storage.lease_s
                 await stack.enter_async_context(
-                    seated(db, clock, self.health, role, lease_s, self.ready.set)
+                    holding_role(db, clock, self.health, role, lease_s, self.ready.set)
                 )
             settings = self._begin_building()
             hosted = [key for key, w in settings.workspaces.items() if name and w.worker == name]

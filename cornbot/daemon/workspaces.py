@@ -77,7 +77,7 @@ class _Hosting:
         await self._host.run()
 
 
-def install_http(parts: Parts) -> None:
+def install_gateway(parts: Parts) -> None:
     if parts.settings.current.http:
         from cornbot.api import approvals
 

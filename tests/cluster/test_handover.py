@@ -15,7 +15,7 @@ from cornbot.core.health import Health
 from cornbot.core.run import RunRequest, Status
 from cornbot.core.turn import Image
 from cornbot.daemon.building import build_parts
-from cornbot.daemon.cluster import shared_store
+from cornbot.daemon.shared_store import shared_store
 from cornbot.daemon.worker import Worker
 from cornbot.store import handovers, runs, sessions
 from tests.support.model import Gate

@@ -15,7 +15,7 @@ from cornbot.core.errors import CornbotError, StorageError
 from cornbot.core.signals import Signals
 from cornbot.store.database import T, Tx
 from cornbot.store.migrations import Migration, known_migrations, outstanding
-from cornbot.store.postgres.link import Job, Link, Outage
+from cornbot.store.postgres.link import Link, Outage, Submission
 from cornbot.store.postgres.notices import relay
 from cornbot.store.postgres.server import Server
 from cornbot.store.postgres.tx import PostgresTx
@@ -39,7 +39,7 @@ class PostgresDatabase:
         # The rest of a lease is left for the others to renew theirs in.
         self._link = Link(self.server, clock, patience=lease_s / 4)
         self._thread = ThreadPoolExecutor(1, "store")
-        self._waiting: deque[tuple[Job, asyncio.Future[Any]]] = deque()
+        self._waiting: deque[tuple[Submission, asyncio.Future[Any]]] = deque()
         self._asked = asyncio.Event()
         self._closing = asyncio.Event()
         self._broken = asyncio.Event()
@@ -106,7 +106,7 @@ class PostgresDatabase:
         if self._closing.is_set():
             raise StorageError("The database is closed.")
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append((Job(work, writes), future))
+        self._waiting.append((Submission(work, writes), future))
         self._asked.set()
         return future
 
@@ -119,18 +119,20 @@ class PostgresDatabase:
             taken = [self._waiting.popleft() for _ in range(len(self._waiting))[:_LARGEST_GROUP]]
             # Reads go apart, so that they do not hold the write lock, and last, to see the writes.
             for writes in (True, False):
-                await self._settle([(job, future) for job, future in taken if job.writes == writes])
+                await self._settle(
+                    [(each, future) for each, future in taken if each.writes == writes]
+                )
 
-    async def _settle(self, group: list[tuple[Job, asyncio.Future[Any]]]) -> None:
+    async def _settle(self, group: list[tuple[Submission, asyncio.Future[Any]]]) -> None:
         if group and not self._breakage:
             try:
-                await self._persist([job for job, _ in group])
+                await self._persist([each for each, _ in group])
             except CornbotError as error:
                 self.abandon(error)
-        for job, future in group:
-            self._deliver(job, future)
+        for each, future in group:
+            self._deliver(each, future)
 
-    async def _persist(self, group: list[Job]) -> None:
+    async def _persist(self, group: list[Submission]) -> None:
         delays = backoff(first=0.05, longest=2)
         remind_at = 0.0
         while True:
@@ -149,14 +151,14 @@ class PostgresDatabase:
             self.outage = None
             log.info("%s is back.", self.server.name)
 
-    def _deliver(self, job: Job, future: asyncio.Future[Any]) -> None:
-        if error := self._breakage or job.error:
+    def _deliver(self, submission: Submission, future: asyncio.Future[Any]) -> None:
+        if error := self._breakage or submission.error:
             if not future.cancelled():
                 future.set_exception(error)
             return
         if not future.cancelled():
-            future.set_result(job.result)
-        for topic in job.topics:
+            future.set_result(submission.result)
+        for topic in submission.topics:
             self.signals.fire(topic)
 
 

@@ -1,4 +1,4 @@
-"""The blocking connection that commits a group of jobs exactly once.
+"""The blocking connection that commits a group of submissions exactly once.
 
 Writers take turns on one advisory lock, as they do on SQLite's file lock. So transactions need no
 care for one another, and a serial column counts in the order of the commits.
@@ -25,10 +25,10 @@ from cornbot.store.postgres.tx import PostgresTx, adapt
 LOCK_CLASS = 0x636F726E
 _WRITE_LOCK = 1
 _NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
-_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SAVEPOINT jobs; {_NOW}"
+_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SAVEPOINT begun; {_NOW}"
 _BEGIN_WRITE = (
     "BEGIN ISOLATION LEVEL READ COMMITTED;"
-    f" SELECT pg_advisory_xact_lock({LOCK_CLASS}, {_WRITE_LOCK}); SAVEPOINT jobs; {_NOW}"
+    f" SELECT pg_advisory_xact_lock({LOCK_CLASS}, {_WRITE_LOCK}); SAVEPOINT begun; {_NOW}"
 )
 # A receipt tells whether a commit whose answer was lost took place. pg_xact_status cannot: after
 # a crash or a failover, the server gives the ids of lost transactions to new ones.
@@ -56,7 +56,7 @@ _MOST_ATTEMPTS = 10
 
 
 @dataclass(slots=True)
-class Job:
+class Submission:
     work: Callable[[PostgresTx], Any]
     writes: bool
     attempts: int = 0
@@ -87,10 +87,10 @@ class Link:
         self._commits = 0
         self._in_doubt = False
 
-    def run(self, group: Sequence[Job]) -> None:
-        """Leave each job's outcome in it. Raises Outage, or whatever the guard raises.
+    def run(self, group: Sequence[Submission]) -> None:
+        """Leave each submission's outcome in it. Raises Outage, or whatever the guard raises.
 
-        The jobs are all reads, or all writes.
+        They are all reads, or all writes.
         """
         try:
             cursor = self._cursor or self._connect()
@@ -108,8 +108,8 @@ class Link:
                 group[0].attempts = 0
             if self._in_doubt or _passes(error):
                 raise Outage(reason(error)) from None
-            for job in group:
-                job.error = self._explain(error)
+            for each in group:
+                each.error = self._explain(error)
         except BaseException:
             self.close()
             raise
@@ -163,7 +163,7 @@ class Link:
         self._in_doubt = bool(number == self._commits)
         return self._in_doubt
 
-    def _transact(self, cursor: psycopg.Cursor[Any], group: Sequence[Job]) -> None:
+    def _transact(self, cursor: psycopg.Cursor[Any], group: Sequence[Submission]) -> None:
         if group[0].attempts == _MOST_ATTEMPTS:
             # Waiting will not mend work that is itself the reason, as by outlasting the patience.
             raise psycopg.Error(f"it cut off the same transaction {_MOST_ATTEMPTS} times")
@@ -172,33 +172,36 @@ class Link:
         group[0].attempts += 1
         if self.guard and writes:
             self.guard(new_tx())
-        # Failures are rare, so redoing a failed job's neighbours beats a savepoint for each.
+        # Failures are rare, so redoing a failed one's neighbours beats a savepoint for each.
         standing = list(group)
-        while failed := next((job for job in standing if not self._attempt(job, new_tx())), None):
-            cursor.execute("ROLLBACK TO jobs")
-            standing = [job for job in standing if job is not failed]
+        while failed := next(
+            (each for each in standing if not self._attempt(each, new_tx())), None
+        ):
+            cursor.execute("ROLLBACK TO begun")
+            standing = [each for each in standing if each is not failed]
         ending: list[sql.Composable] = []
         if writes:
             self._commits += 1
-            topics = {topic for job in standing for topic in job.topics}
+            topics = {topic for each in standing for topic in each.topics}
             ending.append(_RECEIPT.format(self.writer, self._commits))
             for payload in payloads(self.writer, topics):
                 ending.append(sql.SQL("SELECT pg_notify({}, {})").format(CHANNEL, payload))
         self._in_doubt = writes
         cursor.execute(sql.SQL(";").join([*ending, sql.SQL("COMMIT")]), prepare=False)
 
-    def _attempt(self, job: Job, tx: PostgresTx) -> bool:
+    def _attempt(self, submission: Submission, tx: PostgresTx) -> bool:
         try:
-            job.result, job.error, job.topics = job.work(tx), None, tx.topics
+            submission.result = submission.work(tx)
+            submission.error, submission.topics = None, tx.topics
         except psycopg.Error as error:
             if _passes(error):
                 raise
             # The driver's own text may quote the row.
             bad = BadData(reason(error)).with_traceback(error.__traceback__)
-            job.error = bad if _is_bad_data(error) else self._explain(error)
+            submission.error = bad if _is_bad_data(error) else self._explain(error)
         except Exception as error:
-            job.error = error
-        return job.error is None
+            submission.error = error
+        return submission.error is None
 
     def _explain(self, error: psycopg.Error) -> StorageError:
         denied = isinstance(error, errors.InsufficientPrivilege | errors.InvalidSchemaName)

@@ -8,7 +8,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.store import values
 from cornbot.store.postgres import PostgresDatabase
-from cornbot.store.postgres.seat import Seat, Superseded
+from cornbot.store.postgres.tenure import Superseded, Tenure
 from tests.support.waiting import eventually
 
 
@@ -27,7 +27,7 @@ class Freezable(Clock):
 class Gateway:
     def __init__(self, db, lease_s):
         self.db, self.clock = db, Freezable()
-        self.lock = Seat(db, self.clock, "gateway", lease_s)
+        self.lock = Tenure(db, self.clock, "gateway", lease_s)
         self.running = asyncio.create_task(self.lock.run())
 
     async def stop(self):

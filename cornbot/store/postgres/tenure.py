@@ -29,7 +29,7 @@ class Superseded(StorageError):
     pass
 
 
-class Seat:
+class Tenure:
     def __init__(self, db: PostgresDatabase, clock: Clock, role: str, lease_s: float) -> None:
         self.acquired = asyncio.Event()
         self._db = db

@@ -1,0 +1,126 @@
+"""Opening the database that processes share, and holding a role in it."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+from cornbot.config.settings import Settings
+from cornbot.core.clock import Clock, backoff
+from cornbot.core.errors import ConfigError
+from cornbot.core.health import Health
+from cornbot.matrix.sync import TOKEN
+from cornbot.store import values
+from cornbot.store.lock import FolderInUse, state_lock
+from cornbot.store.migrations import known_migrations, outstanding
+from cornbot.store.postgres import PostgresDatabase, jobs
+from cornbot.store.postgres.tenure import Tenure
+from cornbot.store.sqlite import FILE_NAME
+
+log = logging.getLogger(__name__)
+_DATABASE_DOWN = "Waiting for the database"
+_RELEASE_S = 3
+
+
+class SharedDatabase(PostgresDatabase):
+    tenure: Tenure | None = None
+
+
+@asynccontextmanager
+async def shared_store(
+    settings: Settings, clock: Clock, health: Health
+) -> AsyncIterator[SharedDatabase]:
+    storage = settings.storage
+    assert storage.database_url
+    health.waiting_for = _DATABASE_DOWN
+    url = storage.database_url.get_secret_value()
+    db = await SharedDatabase.open(url, clock, lease_s=storage.lease_s)
+    health.waiting_for = "Starting"
+    watching = asyncio.create_task(_report_outages(db, clock, health))
+    try:
+        await db.write(jobs.install)
+        yield db
+    finally:
+        watching.cancel()
+        await db.close()
+
+
+@asynccontextmanager
+async def holding_role(
+    db: SharedDatabase,
+    clock: Clock,
+    health: Health,
+    role: str,
+    lease_s: float,
+    stand_by: Callable[[], None] | None,
+) -> AsyncIterator[None]:
+    """Be the one process in this role. Losing it makes `db.failure` raise."""
+    health.waiting_for = f"Standing by, in case the {role} stops"
+    tenure = db.tenure = Tenure(db, clock, role, lease_s)
+    keeping = asyncio.create_task(tenure.run())
+    try:
+        while not await clock.wait(tenure.acquired, 0.1):
+            if keeping.done():
+                keeping.result()
+            if tenure.contested:
+                if stand_by is None:
+                    raise FolderInUse(f"Another cornbot is the {role} of this database.")
+                stand_by()
+        # The process that we stood by for may have been a newer one.
+        await db.write(lambda tx: outstanding(tx, known_migrations(), db.server.name))
+        health.waiting_for = "Starting"
+        yield
+    finally:
+        keeping.cancel()
+        await asyncio.gather(keeping, return_exceptions=True)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_RELEASE_S):
+                await tenure.release()
+
+
+@asynccontextmanager
+async def gateway_store(
+    settings: Settings, clock: Clock, health: Health, *, stand_by: Callable[[], None] | None
+) -> AsyncIterator[SharedDatabase]:
+    folder, lease_s = settings.storage.dir, settings.storage.lease_s
+    async with shared_store(settings, clock, health) as db, AsyncExitStack() as stack:
+        await _refuse_unmigrated(db, folder / FILE_NAME)
+        await stack.enter_async_context(
+            holding_role(db, clock, health, "gateway", lease_s, stand_by)
+        )
+        for attempt, delay in enumerate(backoff(longest=2)):
+            try:
+                stack.enter_context(state_lock(folder))
+                break
+            except FolderInUse as error:
+                # A gateway that froze has lost its role, but still has the encryption store open.
+                if stand_by is None:
+                    raise
+                if not attempt:
+                    log.warning("Waiting for the state folder: %s", error)
+                health.waiting_for = "Waiting for the state folder"
+                await clock.sleep(delay)
+        yield db
+
+
+async def _refuse_unmigrated(db: PostgresDatabase, file: Path) -> None:
+    if file.exists() and await db.read(lambda tx: values.get(tx, TOKEN)) is None:
+        raise ConfigError(
+            f"{file} holds this installation, and the PostgreSQL database is new. Copy it over "
+            "with `cornbot migrate`, or move the file away to start afresh."
+        )
+
+
+async def _report_outages(db: PostgresDatabase, clock: Clock, health: Health) -> None:
+    before = None
+    while True:
+        await clock.sleep(0.5)
+        if db.outage:
+            if health.waiting_for != _DATABASE_DOWN:
+                before, health.waiting_for = health.waiting_for, _DATABASE_DOWN
+            # A restart by the watchdog would not bring the database back.
+            if health.connected:
+                health.turned()
+        elif health.waiting_for == _DATABASE_DOWN:
+            health.waiting_for = before

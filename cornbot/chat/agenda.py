@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from cornbot.chat import ending
 from cornbot.chat.corrections import interrupting
+from cornbot.chat.streaming import streams
 from cornbot.config.live import LiveSettings
+from cornbot.config.settings import Settings
 from cornbot.core.entry import Entry
 from cornbot.core.ids import EventId, MessageId, SessionKey, derived_id
 from cornbot.core.session import Session
 from cornbot.matrix.crypto import Audience
 from cornbot.matrix.rooms import Room
-from cornbot.store import queue, replies, rooms, runs, sessions, transcript
+from cornbot.store import queue, replies, runs, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.queue import Item, Kind
 from cornbot.store.replies import Reply
@@ -39,8 +41,7 @@ class Due:
     items: Sequence[Item]
     is_new: bool
     earlier: str
-    stream: bool | None
-    """The room's own word on streaming."""
+    stream: bool
     audience: Audience | None
 
 
@@ -72,19 +73,19 @@ def next_steps(live: LiveSettings, tx: Tx, busy: frozenset[str]) -> dict[str, Ch
     # A turn runs on one person's rights and budget.
     personal = any(model.users is not None for model in settings.models.values())
     one_sender = personal or settings.limits.daily_tokens_per_user is not None
-    steps = {lane: _next_step(tx, lane, one_sender) for lane in lanes if lane not in busy}
+    steps = {lane: _next_step(tx, settings, lane, one_sender) for lane in lanes if lane not in busy}
     return {lane: step for lane, step in steps.items() if step}
 
 
-def _next_step(tx: Tx, lane: str, one_sender: bool) -> Chore | Due | None:
+def _next_step(tx: Tx, settings: Settings, lane: str, one_sender: bool) -> Chore | Due | None:
     reply = replies.owed(tx, SessionKey(lane))
     if urgent := queue.urgent(tx, lane):
         session = sessions.get(tx, urgent.session)
         if reply and session.active_run:
             runs.interrupt(tx, session.active_run)
         return Chore(session, urgent)
-    if reply and (due := _resume(tx, reply)):
-        return due
+    if reply and (resumed := _resume(tx, reply)):
+        return _due(tx, settings, *resumed, is_new=False)
     while items := queue.head(tx, lane, _LOOK_AHEAD):
         first = items[0]
         if first.kind is Kind.QUESTION:
@@ -92,7 +93,8 @@ def _next_step(tx: Tx, lane: str, one_sender: bool) -> Chore | Due | None:
             beside = queue.head(tx, queue.at_once_lane(first.session), _LOOK_AHEAD)
             if any(item.details.get("command") == "stop" for item in beside):
                 return None
-            return _open_reply(tx, batch(items, one_sender=one_sender))
+            taken = batch(items, one_sender=one_sender)
+            return _due(tx, settings, _open_reply(tx, taken), taken, is_new=True)
         if first.kind is not Kind.CONTEXT:
             return Chore(sessions.get(tx, first.session), first)
         for item in items:
@@ -108,13 +110,13 @@ def settle_if_emptied(tx: Tx, key: SessionKey) -> None:
         _resume(tx, reply)
 
 
-def _resume(tx: Tx, reply: Reply) -> Due | None:
+def _resume(tx: Tx, reply: Reply) -> tuple[Reply, Sequence[Item]] | None:
     if reply.stopped == "corrected":
         reply = interrupting.restart(tx, reply)
     items = queue.assigned(tx, reply.session, reply.id)
     questions = [item for item in items if item.kind is Kind.QUESTION]
     if any("again" not in item.details or len(reply.inputs) > 1 for item in questions):
-        return _due(tx, reply, items, is_new=False)
+        return reply, items
     # Every question was redacted. Remarks that came with them are still context.
     queue.assign(tx, [item for item in items if item.kind is Kind.CONTEXT], None)
     ending.settle(tx, reply, "", "")
@@ -132,7 +134,7 @@ def _remember(tx: Tx, item: Item) -> None:
     queue.remove(tx, [item])
 
 
-def _open_reply(tx: Tx, items: Sequence[Item]) -> Due:
+def _open_reply(tx: Tx, items: Sequence[Item]) -> Reply:
     first = items[0]
     # The same question always leads to the same ids, even from a restored backup.
     reply_id = MessageId(derived_id("msg", first.event_id))
@@ -142,15 +144,13 @@ def _open_reply(tx: Tx, items: Sequence[Item]) -> Due:
     reply = Reply(reply_id, first.session, inputs, again.get("slot") or reply_id)
     replies.add(tx, reply)
     queue.assign(tx, items, reply.id)
-    return _due(tx, reply, items, is_new=True)
+    return reply
 
 
-def _due(tx: Tx, reply: Reply, items: Sequence[Item], *, is_new: bool) -> Due:
+def _due(tx: Tx, settings: Settings, reply: Reply, items: Sequence[Item], *, is_new: bool) -> Due:
     session = sessions.get(tx, reply.session)
     assert session.room_id
     room = Room(tx, session.room_id)
-    stream = rooms.manners(tx, room.id).stream
-    if stream is None and room.bridged:
-        stream = False
+    stream = streams(tx, settings, room.id)
     cut = None if is_new else transcript.find(tx, session.key, reply.id)
     return Due(session, reply, items, is_new, cut.text if cut else "", stream, room.audience())

@@ -116,7 +116,6 @@ class Answering:
     async def _accompany(self, due: Due, request: RunRequest, ended: asyncio.Event) -> None:
         session = due.session
         assert session.room_id
-        drafts = self._settings.current.chat.stream if due.stream is None else due.stream
         stream = Stream(
             self._db,
             self._clock,
@@ -124,7 +123,7 @@ class Answering:
             session,
             due.reply,
             request.run_id,
-            drafts=drafts,
+            drafts=due.stream,
             earlier=due.earlier,
         )
         try:

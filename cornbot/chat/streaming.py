@@ -6,18 +6,20 @@ from dataclasses import replace
 
 from cornbot.chat import pacing, posting
 from cornbot.chat.hooks import Follower
+from cornbot.config.settings import Settings
 from cornbot.core import event_types
 from cornbot.core.clock import Clock
-from cornbot.core.ids import Json, RunId
+from cornbot.core.ids import Json, RoomId, RunId
 from cornbot.core.output import Output
 from cornbot.core.run import Chunk
 from cornbot.core.session import Session
 from cornbot.matrix.budget import Budget
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import render
+from cornbot.matrix.rooms import Room
 from cornbot.matrix.split import split
 from cornbot.runtime import reading
-from cornbot.store import outbox, replies, runs, sessions
+from cornbot.store import outbox, replies, rooms, runs, sessions
 from cornbot.store.database import Database, Tx
 from cornbot.store.replies import Reply
 
@@ -31,6 +33,14 @@ _REASONS = {
 }
 # These have notices of their own.
 _WAITS = (event_types.CONTEXT_WAITING, event_types.TOOL_CALL, event_types.TOOL_APPROVAL)
+
+
+def streams(tx: Tx, settings: Settings, room: RoomId) -> bool:
+    """Whether the bot edits as it writes. A bridge would repeat each edit."""
+    chosen = rooms.manners(tx, room).stream
+    if chosen is not None:
+        return chosen
+    return settings.chat.stream and not Room(tx, room).bridged
 
 
 class Stream:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cornbot.chat import pacing, posting
+from cornbot.chat.streaming import streams
+from cornbot.config.live import LiveSettings
 from cornbot.core import event_types
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json, MessageId, RunId, derived_id
@@ -11,8 +13,7 @@ from cornbot.core.run import Chunk, Run
 from cornbot.core.session import Session
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import literal
-from cornbot.matrix.rooms import Room
-from cornbot.store import activity, bindings, outbox, replies, rooms, sessions
+from cornbot.store import activity, bindings, outbox, replies, sessions
 from cornbot.store.database import Database, Tx
 
 _MOST_LINES = 8
@@ -95,7 +96,15 @@ def _slot(message: MessageId) -> str:
 class Trail:
     """Follows one run."""
 
-    def __init__(self, db: Database, clock: Clock, session: Session, message: MessageId) -> None:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        db: Database,
+        clock: Clock,
+        session: Session,
+        message: MessageId,
+    ) -> None:
+        self._settings = settings
         self._db, self._clock, self._session, self._message = db, clock, session, message
         self._run_id: RunId | None = None
         self._shown = ""
@@ -129,9 +138,8 @@ class Trail:
         if hasty or sent >= pacing.MOST_EVENTS or not self._is_current(tx):
             return None
         room = self._session.room_id
-        streams = rooms.manners(tx, room).stream if room else None
         # Where edits are unwelcome, the trail comes once, at the end.
-        if streams is False or (streams is None and room and Room(tx, room).bridged):
+        if room and not streams(tx, self._settings.current, room):
             return None
         text = describe(activity.of_answer(tx, self._session.key, self._message), ended=False)
         if text == self._shown:

@@ -89,7 +89,7 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
 
     def follow(session: Session, reply: Reply) -> Follower | None:
         belongs = workspace_of(live.current, session)
-        return trail.Trail(db, clock, session, reply.id) if belongs else None
+        return trail.Trail(live, db, clock, session, reply.id) if belongs else None
 
     for command in commands.commands(clock, parts.announcements):
         hooks.commands.append(command)

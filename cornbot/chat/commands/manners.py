@@ -1,8 +1,8 @@
 """/system, /listen and /stream."""
 
 from cornbot.chat.commands.base import Command, Invocation
+from cornbot.chat.streaming import streams
 from cornbot.matrix.render import literal
-from cornbot.matrix.rooms import Room
 from cornbot.sessions import preferences
 from cornbot.store import prompts, rooms
 from cornbot.store.database import Tx
@@ -56,9 +56,7 @@ async def _listen(call: Invocation) -> None:
 
 async def _stream(call: Invocation) -> None:
     def show(tx: Tx) -> str:
-        chosen = rooms.manners(tx, call.room_id).stream
-        default = call.settings.chat.stream and not Room(tx, call.room_id).bridged
-        mode = "on" if (default if chosen is None else chosen) else "off"
+        mode = "on" if streams(tx, call.settings, call.room_id) else "off"
         return (
             f"Streaming: **{mode}**. {_STREAMING[mode]} "
             "To change it, write `/stream on` or `/stream off`."

@@ -147,7 +147,7 @@ class Backfill:
             replies.note_edit(tx, edit, target)
         events, cleared = since_clear(past, self._bot)
         # The root stands even where its own question is gone.
-        opening = [] if cleared else [_unlinked(event, self._bot) for event in head]
+        opening = [] if cleared else [_as_opening(event, self._bot) for event in head]
         entries = rebuild([*opening, *events], self.scribe(tx, room))
         transcript.prepend(tx, key, entries)
         sessions.mark_filled(tx, key, cleared=cleared)
@@ -160,12 +160,11 @@ class Backfill:
             _record_answer(tx, key, event, self._bot)
 
 
-def _unlinked(event: Event, bot: UserId) -> Event:
-    return (
-        replace(event, mark=replace(event.mark, inputs=()))
-        if event.mark and event.sender == bot
-        else event
-    )
+def _as_opening(event: Event, bot: UserId) -> Event:
+    """As a root, a reminder or the words before tool work count as an answer, tied to nothing."""
+    if event.mark and event.sender == bot:
+        return replace(event, mark=replace(event.mark, kind="answer", inputs=()))
+    return event
 
 
 def _record_answer(tx: Tx, key: SessionKey, event: Event, bot: UserId) -> None:

@@ -32,6 +32,7 @@ def forget(hooks: Hooks, tx: Tx, forgotten: Forgotten) -> None:
                     queue.remove(tx, [waiting])
                 if shown := outbox.event_of(tx, message):
                     transcript.remove_quotes_of(tx, shown)
+                    copies += [(at, root.id) for at, root in transcript.copies_of(tx, shown)]
                 answers = replies.given_to(tx, EventId(message))
                 copies += [(key, message), *((each.session, each.id) for each in answers)]
     for key, message in copies:

@@ -1,9 +1,12 @@
 """Stopping the turn that a session is running."""
 
+from dataclasses import replace
+
 from cornbot.core.ids import SessionKey
 from cornbot.matrix.events import Reaction
 from cornbot.store import outbox, queue, replies, runs, sessions
 from cornbot.store.database import Tx
+from cornbot.store.queue import Kind
 from cornbot.store.replies import Reply, Stop
 
 
@@ -15,9 +18,17 @@ def stop(tx: Tx, reply: Reply, how: Stop) -> None:
 
 
 def stop_by_reaction(tx: Tx, reaction: Reaction) -> None:
-    """The reaction may be on the question, or on anything that the bot said in the session."""
-    question, own = queue.find(tx, reaction.target), outbox.slot_of(tx, reaction.target)
-    key = question.session if question else SessionKey(own[1]) if own else None
-    reply = replies.owed(tx, key) if key else None
-    if reply and sessions.get(tx, reply.session).room_id == reaction.room:
+    """The reaction concerns the message that it is on, so it spares every other turn."""
+    target = reaction.target
+    queued, own = queue.find(tx, target), outbox.slot_of(tx, target)
+    # After an edit or /retry, the question is in no queue.
+    given = replies.given_to(tx, target)
+    key = queued.session if queued else given[-1].session if given else own and SessionKey(own[1])
+    session = sessions.find(tx, key) if key else None
+    if session is None or session.room_id != reaction.room:
+        return
+    reply = replies.owed(tx, session.key)
+    if reply and (target in reply.inputs or (own and replies.accompanies(tx, reply, own[0]))):
         stop(tx, reply, "asked")
+    elif queued and queued.kind in (Kind.QUESTION, Kind.UNSURE):
+        queue.update(tx, replace(queued, kind=Kind.CONTEXT))

@@ -37,6 +37,29 @@ def owed(tx: Tx, session: SessionKey) -> Reply | None:
     return Reply(row[0], session, tuple(json.loads(row[1])), *row[2:]) if row else None
 
 
+def accompanies(tx: Tx, reply: Reply, slot: str) -> bool:
+    """Whether a slot is this owed reply's, or was written to since, as a tool's approval is."""
+    sql = (
+        "SELECT 1 FROM outbox o JOIN replies r ON o.created_at > r.created_at"
+        " WHERE o.slot = ? AND r.id = ? LIMIT 1"
+    )
+    named = slot == reply.slot or slot.startswith(reply.id)
+    return named or tx.one(sql, slot, reply.id) is not None
+
+
+def shown_as(tx: Tx, reply: Reply) -> list[EventId]:
+    """The events that hold an answer: also its further parts, and its words before tool work."""
+    rows = tx.all(
+        "SELECT event_id FROM outbox WHERE is_edit = 0 AND event_id IS NOT NULL"
+        " AND (slot IN (?, ?) OR slot LIKE ? OR slot LIKE ?)",
+        reply.slot,
+        reply.id,
+        f"{reply.id}.from%",
+        f"{reply.id}.final.%",
+    )
+    return [event for (event,) in rows]
+
+
 def stop(tx: Tx, reply: Reply, how: Stop) -> None:
     tx.execute("UPDATE replies SET stopped = ? WHERE id = ?", how, reply.id)
 
@@ -73,8 +96,11 @@ def given_to(tx: Tx, question: EventId) -> list[Reply]:
 
 
 def last_given(tx: Tx, session: SessionKey) -> Reply | None:
+    """The newest whose question the session still holds, or was refused and can be edited in."""
     sql = (
-        "SELECT reply_id, slot FROM answers WHERE session_key = ? ORDER BY created_at DESC LIMIT 1"
+        "SELECT reply_id, slot FROM answers a WHERE session_key = ? AND (EXISTS ("
+        "SELECT 1 FROM messages m WHERE m.session_key = a.session_key AND m.id = a.question"
+        ") OR refused_author IS NOT NULL) ORDER BY created_at DESC LIMIT 1"
     )
     row = tx.one(sql, session)
     return Reply(row[0], session, inputs_of(tx, session, row[0]), row[1]) if row else None

@@ -88,6 +88,10 @@ async def test_words_answer_too_and_silence_or_a_stop_denies(new_bot, alice, mod
     assert await answered("stop.md", "/stop") == "Stopped."
     withdrawn = await room.wait_for(saying("Withdrawn"))
     assert "no longer open" in (await room.ask("yes", reply_to=withdrawn)).text
+    model.script(write("halt.md"))
+    asked = await room.say("Write halt.md")
+    await room.react(await room.wait_for(asking_about("halt.md")), "🛑")
+    assert (await room.answer_to(asked)).text == "Stopped."
     assert "Wrote" in await answered("long.md", "yes", "long " * 20_000)
     attached = await room.wait_for(lambda message: message.msgtype == "m.file")
     shown = json.loads(await alice.download(attached.content))
@@ -98,11 +102,12 @@ async def test_words_answer_too_and_silence_or_a_stop_denies(new_bot, alice, mod
 
     await room.ask("/clear")
     assert not stored_calls(bot)
-    bot.reload(notes(approval_timeout_s=1))
+    bot.reload({**notes(approval_timeout_s=1), "chat": {"stream": False}})
     await bot.logged("Reloaded")
     model.script(write("late.md"))
     assert "in time" in (await room.ask("And again")).text
     await room.wait_for(saying("no answer in time"))
+    assert not (await room.wait_for(saying("✗ write_file late.md"))).edits
     assert {path.name for path in folder.iterdir()} == {"long.md", "always.md", "unasked.md"}
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.model import Gate, Reply
+from tests.support.model import Call, Gate, Reply
 from tests.support.state_files import files_holding
 from tests.support.waiting import eventually
 
@@ -86,6 +86,44 @@ async def test_redacting_an_edit_brings_back_the_text_before_it(room, bot, model
     assert model.last_request.dialogue[0][1].startswith("Hello")
     assert "quokka" not in model.last_request.text
     await eventually(lambda: not files_holding(bot, "quokka"))
+
+    model.script(Reply(first := Gate(), "Late."), Reply(second := Gate(), "Late."))
+    running = await room.say("What day is it?")
+    await first.reached()
+    edit = await room.edit(running, "What year is it?")
+    await second.reached()
+    await room.redact(edit)
+    assert (await room.answer_to(running)).text == "You said: What day is it?"
+
+
+async def test_corrections_after_undo_and_after_tool_work(room, model):
+    first = await room.say("one")
+    await room.answer_to(first)
+    await room.ask("two")
+    await room.ask("/undo")
+    assert (await room.ask("/retry")).text == "You said: one"
+    await room.ask("three")
+    await room.ask("/undo")
+    assert (await room.answer_to(await room.edit(first, "uno"))).text == "You said: uno"
+    assert model.last_request.dialogue == [("user", "uno")]
+
+    model.script(Reply("Let me look. ", gate := Gate(), Call("current_time")), "Noon.")
+    asked = await room.say("What time is it?")
+    sealed = await room.wait_for(lambda m: m.text == "Let me look.")
+    gate.open()
+    assert (await room.answer_to(asked)).event_id != sealed.event_id
+    model.script("At the clock.")
+    thread = room.thread_from(sealed)
+    await thread.ask("Where?")
+    assert [text for _, text in model.last_request.dialogue] == [
+        "What time is it?",
+        "Let me look.",
+        "Where?",
+    ]
+    await room.redact(asked)
+    await room.ask("/system")
+    await thread.ask("And now?")
+    assert "Let me look" not in model.last_request.text
 
 
 async def test_redacting_one_of_two_questions_leaves_the_other_answered(room, bot, model):

@@ -124,6 +124,19 @@ async def test_reminders_are_their_owner_s_to_change(alice, bob, bot, model):
     await room.answer_to(typo)
     listed = (await room.ask("/reminders")).text
     assert "At six" in listed and "At five" not in listed
+    regret, _ = await use(room, model, "set_reminder", mention=bot, text="At nine", in_minutes=60)
+    await room.answer_to(await room.edit(regret, "Never mind"))
+    assert "At nine" not in (await room.ask("/reminders")).text
+
+    asked, _ = await use(room, model, "set_reminder", mention=bot, text="Stretch", in_minutes=0.01)
+    thread = room.thread_from(await room.wait_for(lambda m: "⏰" in m.text))
+    model.script("Your legs.")
+    await thread.ask("What exactly?", mention=bot)
+    assert "Stretch" in model.last_request.text
+    await room.redact(asked)
+    await room.ask("/reminders")
+    await thread.ask("And now?", mention=bot)
+    assert "Stretch" not in model.last_request.text
 
     await use(bobs, model, "set_reminder", mention=bot, text="Private errand", in_minutes=60)
     asked, _ = await use(room, model, "set_reminder", mention=bot, text="An errand", in_minutes=60)

@@ -5,7 +5,19 @@ from dataclasses import replace
 import pytest
 
 from cornbot.core.clock import Clock
-from cornbot.store import emptied, people, prompts, reminders, rooms, sessions, usage
+from cornbot.core.entry import Entry
+from cornbot.store import (
+    emptied,
+    outbox,
+    people,
+    prompts,
+    reminders,
+    replies,
+    rooms,
+    sessions,
+    transcript,
+    usage,
+)
 from cornbot.store.reminders import Reminder
 from cornbot.store.sqlite import SqliteDatabase
 
@@ -91,7 +103,23 @@ def finds_emptied_rooms(tx):
     assert emptied.rooms(tx, "@b") == ["!e"]
 
 
+def finds_replies(tx):
+    sessions.ensure(tx, "!chat")
+    kept, undone = (replies.Reply(f"msg_{n}", "!chat", (f"${n}",), f"msg_{n}") for n in (1, 2))
+    transcript.append(tx, "!chat", [Entry("$1", "user", "Hello")])
+    replies.record(tx, kept, 1)
+    replies.record(tx, undone, 2)
+    assert replies.last_given(tx, "!chat") == kept
+    for slot in ("msg_1", "msg_1.from9", "msg_1.trail"):
+        sent = outbox.Outgoing(slot, "!chat", {}, lane="!chat", slot=slot)
+        outbox.mark_sent(tx, sent, f"${slot}", is_edit=False)
+    assert set(replies.shown_as(tx, kept)) == {"$msg_1", "$msg_1.from9"}
+    replies.add(tx, undone)
+    assert not replies.accompanies(tx, undone, "msg_1")
+
+
 async def test_both_databases_give_the_same_answers(db):
     for check in (keeps_reminders, keeps_notes_and_prompts, ranks_usage, finds_emptied_rooms):
         await db.write(check)
     await db.write(follows_an_upgrade_and_a_correction)
+    await db.write(finds_replies)

@@ -9,7 +9,7 @@ from cornbot.chat.parsing import Said
 from cornbot.core.entry import Entry
 from cornbot.core.ids import MessageId
 from cornbot.matrix.events import ATTACHMENTS, Edit
-from cornbot.store import erasures, outbox, queue, replies, sessions, transcript
+from cornbot.store import erasures, outbox, queue, reminders, replies, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.queue import Item, Kind
 
@@ -51,5 +51,7 @@ def apply_edit(tx: Tx, item: Item) -> None:
         worn = outbox.uses(tx, last.slot) > pacing.MOST_EVENTS - 5
         in_place = not worn and not outbox.uses(tx, f"{last.id}.final.1")
         if ask_again(tx, item, last, last.slot if in_place else None):
+            for earlier in replies.given_to(tx, target):
+                reminders.take_back(tx, earlier.id)
             return
     queue.remove(tx, [item])

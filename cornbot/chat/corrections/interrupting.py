@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from cornbot.chat import stopping
-from cornbot.core.ids import EventId, RoomId, SessionKey
+from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey
 from cornbot.sessions.key import session_key
-from cornbot.store import erasures, queue, reminders, replies, runs, sessions, transcript
+from cornbot.store import queue, reminders, replies, runs, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.replies import Reply
 
@@ -30,8 +30,12 @@ def restart(tx: Tx, reply: Reply) -> Reply:
     transcript.remove(tx, reply.session, [reply.id])
     runs.forget(tx, reply.session, reply.id)
     reminders.take_back(tx, reply.id)
-    gone = erasures.among(tx, reply.inputs)
-    inputs = tuple(event for event in reply.inputs if event not in gone)
+    # A question whose edit was redacted counts among the erased, yet it still stands.
+    inputs = tuple(
+        event
+        for event in reply.inputs
+        if queue.find(tx, event) or transcript.find(tx, reply.session, MessageId(event))
+    )
     fresh = replace(reply, inputs=inputs, sealed=0, stopped=None)
     replies.remove(tx, reply)
     replies.add(tx, fresh)

@@ -40,7 +40,7 @@ def apply_redaction(tx: Tx, hooks: Hooks, item: Item, room: RoomId, restored: st
             queue.update(tx, replace(waiting, text=restored))
         else:
             queue.remove(tx, [waiting])
-    events += filter(None, (outbox.event_of(tx, reply.slot) for reply in answers))
+    events += {event for reply in answers for event in replies.shown_as(tx, reply)}
     own = outbox.slot_of(tx, target)
     if own and (shown := _ANSWER_SLOT.fullmatch(own[0])):
         gone.add((SessionKey(own[1]), MessageId(shown[1])))

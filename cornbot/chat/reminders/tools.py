@@ -108,7 +108,7 @@ def set_reminder(use: _Use) -> str:
     reminder = Reminder(
         use.scope.message_id, use.user, use.room, root, text, is_prompt, cron, zone, due
     )
-    # A question that is edited or retried is answered again, and that answer takes over.
+    # A question that is retried is answered again, and that answer takes over.
     for source in sources:
         for earlier, answer, _ in reminders.asked_by(tx, source):
             if answer != use.scope.message_id:

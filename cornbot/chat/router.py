@@ -63,15 +63,15 @@ class Router:
     def awaits_key(self, event: Sealed) -> bool:
         return event.sender != self._bot and self._allowed(event)
 
-    def unreadable(self, tx: Tx, event: Sealed, reason: str) -> None:
+    def unreadable(self, tx: Tx, event: Sealed, notice: str) -> None:
         # A restored backup lacks the keys to messages that were answered after it was taken.
         if replies.given_to(tx, event.id):
             return
         key = self._enter(tx, event.room, event.thread)
         # One missing key hides many messages, and earns one notice.
-        txn_id = derived_id("key", key, event.sender, str(event.content.get("session_id")))
-        text = f"I could not decrypt your message. {reason}"
-        posting.notify(tx, sessions.get(tx, key), txn_id, text, [event.id])
+        cause = str(event.content.get("session_id") or event.id)
+        txn_id = derived_id("key", key, event.sender, cause)
+        posting.notify(tx, sessions.get(tx, key), txn_id, notice, [event.id])
 
     def _allowed(self, event: Event) -> bool:
         return may_chat(self._settings.current.access, event.sender, event.room)

@@ -23,7 +23,7 @@ from cornbot.store.inbox import Delivery, Parked
 log = logging.getLogger(__name__)
 _AT_A_TIME = 200
 _IN_CLEAR = (
-    "It was not encrypted, and here I read only what a verified device has encrypted. "
+    "Your message was not encrypted, and here I read only what a verified device has encrypted. "
     "Send it again from one."
 )
 
@@ -42,7 +42,7 @@ class Receiver(Protocol):
 
     def awaits_key(self, event: Sealed) -> bool: ...
 
-    def unreadable(self, tx: Tx, event: Sealed, reason: str) -> None: ...
+    def unreadable(self, tx: Tx, event: Sealed, notice: str) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,7 +194,8 @@ class Inbox:
         overdue = failure.permanent or waited >= settings.matrix.key_wait_s
         stored = inbox.park(tx, delivery.seq, Parked.TOLD if overdue else Parked.WAITING)
         if stored and overdue and delivery.parked != Parked.TOLD:
-            self._receiver.unreadable(tx, event, failure.reason)
+            notice = f"I could not decrypt your message. {failure.reason}"
+            self._receiver.unreadable(tx, event, notice)
         if failure.permanent or (overdue and waited > settings.chat.catch_up_hours * 3600):
             inbox.remove(tx, delivery.seq)
 

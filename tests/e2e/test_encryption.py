@@ -159,8 +159,13 @@ async def test_strict_mode_does_not_answer_clear_text_in_an_encrypted_room(alice
     bot = await new_bot(start=False)
     await bot.restart({"matrix": {"signed_devices_only": True}})
     room = await alice.room(bot, encrypted=True)
-    content = {"msgtype": "m.text", "body": "From nobody's device"}
-    await room.send("m.room.message", content, clear=True)
+    for body in ("From nobody's device", "And again"):
+        await room.send("m.room.message", {"msgtype": "m.text", "body": body}, clear=True)
+
+    def is_refusal(event):
+        return event["content"].get("ai.cornball.reply", {}).get("kind") == "notice"
+
+    await alice.until(lambda: sum(map(is_refusal, room.seen_events())) == 2)
     await (await alice.room(bot)).ask("A plain room is as before")
     await bot.logged("was not encrypted")
     assert len(model.requests) == 1

@@ -18,6 +18,9 @@ def greet(settings: LiveSettings, bot: UserId, tx: Tx, arrival: Arrival) -> bool
         return False
     if not (arrival.live and event.content.get("membership") == "join"):
         return False
+    # A change of name or avatar is a join event too.
+    if event.previous.get("membership") == "join":
+        return False
     creation = rooms.state(tx, event.room, "m.room.create")
     if not settings.current.chat.greeting or (creation and creation[0] == bot):
         return False
@@ -34,6 +37,6 @@ def greet(settings: LiveSettings, bot: UserId, tx: Tx, arrival: Arrival) -> bool
         "`!clear` starts afresh, and `!help` lists the commands."
     )
     sessions.ensure(tx, key, room.id)
-    # Named after the room, since a change of display name is a join event too.
+    # Named after the room, so that coming back to it brings no second greeting.
     posting.notify(tx, sessions.get(tx, key), derived_id("hello", room.id), text)
     return False

@@ -64,6 +64,8 @@ class Redaction(Event):
 class State(Event):
     type: str
     key: str
+    previous: Json
+    """The content that it replaces, where the server tells."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +86,7 @@ def parse(room: RoomId, raw: Json) -> Event:
     base = (room, EventId(event_id), UserId(sender), stamp, age / 1000, content, read_mark(content))
     relation = section(content, "m.relates_to")
     if isinstance(raw.get("state_key"), str):
-        return State(*base, kind, raw["state_key"])
+        return State(*base, kind, raw["state_key"], section(raw, "unsigned", "prev_content"))
     if kind == "m.room.redaction" and (
         target := _event(content.get("redacts", raw.get("redacts")))
     ):

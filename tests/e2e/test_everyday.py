@@ -1,5 +1,6 @@
 """Notes, prompts and the bot's manners in a room."""
 
+from tests.media.samples import picture
 from tests.support.model import Gate, Reply
 from tests.support.person import Person
 from tests.support.state_files import files_holding
@@ -70,6 +71,14 @@ async def test_prompts_and_models_come_from_the_thread_the_room_or_the_file(
     await eventually(lambda: not files_holding(bot, "walrus4"))
     await room.ask("/system reset")
     assert await prompt_in(thread) == "Rhyme."
+    await thread.ask("/model default")
+    assert "**poet**, which it inherits" in (await thread.ask("/model reset")).text
+
+    photo = await room.upload(picture(), "cat.png", "image/png")
+    for how, pictures in ({}, 1), ({}, 0), ({"reply_to": photo}, 1):
+        asked = await room.say("What is this?", mention=bot, **how)
+        assert (await room.answer_to(asked)).thread == asked
+        assert len(model.last_request.images) == pictures
 
 
 async def test_listen_and_stream_change_the_room_s_manners(alice, bob, bot, model):
@@ -114,6 +123,21 @@ async def test_retry_the_stop_reaction_quotes_and_formatting(alice, bot, model):
     await thread.wait_for(lambda m: m.answers(asked) and m.text == "Stopped.")
     await eventually(lambda: model.last_request.disconnected)
 
+    model.script(Reply(gate := Gate(), "Spared."), Reply(retried := Gate(), "Too late."))
+    running = await thread.say("Take your time")
+    await gate.reached()
+    waiting = await thread.say("Never mind this")
+    for target in (waiting, asked, await thread.answer_to(first)):
+        await thread.react(target, "🛑")
+    assert "Now: answering\n" in (await thread.ask("/status")).text + "\n"
+    gate.open()
+    assert (await thread.answer_to(running)).text == "Spared."
+    retry = await thread.say("/retry")
+    await retried.reached()
+    await thread.react(running, "🛑")
+    assert (await thread.answer_to(retry)).text == "Stopped."
+    assert not await thread.answers_to(waiting)
+
     wide = f"|c|d|\n|-|-|\n|3|{'wide ' * 9}|"
     model.script(f"|a|b|\n|-|-|\n|1|2|\n\n```py\nx\n```\n$y$ ||z|| @room\n1. e\n   - f\n\n{wide}")
     answer = await thread.ask("Why did I ask this?", reply_to=first)
@@ -124,8 +148,23 @@ async def test_retry_the_stop_reaction_quotes_and_formatting(alice, bot, model):
     assert "@room" not in answer.text and answer.text.startswith("|a|b|")
 
 
-async def test_the_bot_greets_once_and_leaves_when_everyone_has(alice, bob, new_bot, synapse):
-    bot = await new_bot({"chat": {"greeting": True}})
+async def test_the_bot_greets_once_and_leaves_when_everyone_has(
+    alice, bob, new_bot, synapse, cleanup
+):
+    bot = await new_bot()
+    old = await alice.room(bot)
+    await old.ask("Hello")
+    bot.reload({"chat": {"greeting": True}})
+    await bot.logged("Reloaded")
+    own = Person(synapse.url, bot.account)
+    cleanup.push_async_callback(own.close)
+    renamed = {"membership": "join", "displayname": "Maize"}
+    await own.sees(old).set_state("m.room.member", renamed, key=bot.user_id)
+    await old.ask("Hello again")
+    assert not any("Hello, I am" in m.text for m in await old.messages(bot))
+    await old.leave()
+    await bot.logged(f"Left {old.id}")
+
     private, shared = await alice.room(bot, encrypted=True), await alice.room(bob, bot)
     hello = await private.wait_for(lambda m: m.sender == bot.user_id)
     assert hello.msgtype == "m.notice" and "every message" in hello.text and "!help" in hello.text
@@ -141,11 +180,7 @@ async def test_the_bot_greets_once_and_leaves_when_everyone_has(alice, bob, new_
     await bob.sees(shared).leave()
     await bot.start()
     await bot.logged(f"Left {shared.id}")
-    own = Person(synapse.url, bot.account)
-    try:
-        assert (await own.request("GET", "joined_rooms"))["joined_rooms"] == []
-    finally:
-        await own.close()
+    assert (await own.request("GET", "joined_rooms"))["joined_rooms"] == []
 
 
 async def test_a_listed_room_lets_its_members_chat_there_alone(alice, new_person, new_bot, model):

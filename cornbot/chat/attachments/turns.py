@@ -6,15 +6,16 @@ from collections.abc import Coroutine
 from functools import partial
 
 from cornbot.chat import posting
-from cornbot.chat.attachments.reading import READ, UNREAD, AttachmentReader
+from cornbot.chat.attachments.reading import READ, UNREAD, AttachmentReader, Reading
 from cornbot.core.clock import Clock
 from cornbot.core.entry import Entry
 from cornbot.core.errors import MatrixError
-from cornbot.core.ids import EventId, MessageId, derived_id
+from cornbot.core.ids import EventId, MessageId, SessionKey, derived_id
 from cornbot.core.protocols import History
 from cornbot.core.session import Session
 from cornbot.matrix.events import ATTACHMENTS, Message
 from cornbot.matrix.reader import Reader
+from cornbot.sessions.key import session_key
 from cornbot.store import attachments, queue, replies, transcript
 from cornbot.store.database import Database, Tx
 from cornbot.store.queue import Item, Kind
@@ -58,21 +59,28 @@ class Attachments:
         """Read the attachments that went by unread, now that they are asked about."""
         await self._backfill.prepare(session)
         found = await self._db.read(partial(_meant, session, item))
+        source = _source(session, item)
         for entry, pointed_at in found:
-            assert session.room_id and entry.event_id
-            try:
-                event = await self._events.event(session.room_id, entry.event_id)
-            except MatrixError as error:
-                log.warning("Could not read the attachment %s: %s", entry.event_id, error)
-                continue
-            if isinstance(event, Message) and event.msgtype in ATTACHMENTS:
-                read = await self._files.read(
-                    session, item.sender, entry, event.content, among=len(found)
-                )
-                await self._db.write(partial(attachments.fill, key=session.key, entry=read.entry))
-                if pointed_at:
-                    await self._tell(session, "unread", event.id, read.notice, [])
+            read = await self._fetch(session, item, entry, among=len(found))
+            await self._db.write(partial(_keep, source, session.key, entry.id, read))
+            if read and pointed_at:
+                await self._tell(session, "unread", EventId(entry.id), read.notice, [])
         return question
+
+    async def _fetch(
+        self, session: Session, item: Item, entry: Entry, *, among: int
+    ) -> Reading | None:
+        assert session.room_id and entry.event_id
+        if not UNREAD.match(entry.text):
+            return None
+        try:
+            event = await self._events.event(session.room_id, entry.event_id)
+        except MatrixError as error:
+            log.warning("Could not read the attachment %s: %s", entry.event_id, error)
+            return None
+        if isinstance(event, Message) and event.msgtype in ATTACHMENTS:
+            return await self._files.read(session, item.sender, entry, event.content, among=among)
+        return None
 
     async def _unless_stopped(
         self, session: Session, item: Item, work: Coroutine[None, None, Entry | None]
@@ -117,17 +125,36 @@ def _looks_back(session: Session, item: Item, tx: Tx) -> bool:
     return bool(_meant(session, item, tx))
 
 
+def _source(session: Session, item: Item) -> SessionKey:
+    """Where the question was put: one that opened its own thread looks back at the room."""
+    assert session.room_id
+    return session_key(session.room_id) if session.thread_root == item.event_id else session.key
+
+
+def _keep(
+    source: SessionKey, key: SessionKey, message: MessageId, read: Reading | None, tx: Tx
+) -> None:
+    if read:
+        attachments.fill(tx, source, read.entry)
+    if source != key and (entry := transcript.find(tx, source, message)):
+        transcript.prepend(tx, key, [transcript.with_images(tx, source, entry)])
+
+
 def _meant(session: Session, item: Item, tx: Tx) -> list[tuple[Entry, bool]]:
     """What is replied to, the thread's root, and what the asker posted just before asking."""
+    source = _source(session, item)
     targets = filter(None, (item.details.get("reply_to"), session.thread_root))
-    pointed = (transcript.find(tx, session.key, MessageId(each)) for each in targets)
+    pointed = (transcript.find(tx, source, MessageId(each)) for each in targets)
     found = {entry.id: (entry, True) for entry in pointed if entry}
-    for entry in reversed(transcript.last(tx, session.key, _MOST_EARLIER)):
+    for entry in reversed(transcript.last(tx, source, _MOST_EARLIER)):
         if entry.sender != item.sender:
             break
         found.setdefault(entry.id, (entry, False))
     return [
         (entry, pointed_at)
         for entry, pointed_at in found.values()
-        if entry.role == "user" and entry.event_id and UNREAD.match(entry.text)
+        if entry.role == "user" and entry.event_id
+        # A new thread also lacks what has been read for the room.
+        if UNREAD.match(entry.text)
+        or (pointed_at and source != session.key and READ.match(entry.text))
     ]

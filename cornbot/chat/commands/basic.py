@@ -27,7 +27,7 @@ class Basic:
                 ("stop",), "Stops the running turn, as a 🛑 reaction does", _stop, at_once=True
             ),
             Command(("retry",), "Answers the last message again", self._retry),
-            Command(("model",), "Shows or sets the model", _model, usage="[NAME]"),
+            Command(("model",), "Shows or sets the model", _model, usage="[NAME|reset]"),
             Command(("status",), "Shows the model and its context", self._status, at_once=True),
             Command(("help",), "Lists the commands", self._help, at_once=True),
         ]
@@ -125,12 +125,19 @@ async def _model(call: Invocation) -> None:
     wanted = call.argument.strip().casefold()
     named = [each for each in usable if each.casefold() == wanted]
     named += [each for each in usable if settings.models[each].name.casefold() == wanted]
-    if not named:
+    known = {
+        name.casefold() for label, model in settings.models.items() for name in (label, model.name)
+    }
+    if not named and (wanted != "reset" or wanted in known):
         await call.finish(f"No model of that name is open to you here. Choose from: {choices}.")
         return
     if not session.thread_root:
         await call.require_moderator("change the room's model")
-    await call.finish(
-        f"This conversation now uses **{literal(named[0])}**.",
-        lambda tx: sessions.set_model(tx, session.key, named[0]),
-    )
+
+    def choose(tx: Tx) -> str:
+        sessions.set_model(tx, session.key, named[0] if named else None)
+        label = preferences.model_label(tx, settings, sessions.get(tx, session.key), call.sender)
+        inherited = "" if named else ", which it inherits"
+        return f"This conversation now uses **{literal(label)}**{inherited}."
+
+    await call.finish(choose)

@@ -25,7 +25,7 @@ class Clearing:
                 "Archives this conversation and starts afresh",
                 self._clear,
             ),
-            Command(("undo",), "Takes back the last /clear, or else the last exchange", self._undo),
+            Command(("undo",), "Takes back the last exchange, or else the last /clear", self._undo),
         ]
 
     async def _clear(self, call: Invocation) -> None:

@@ -29,6 +29,7 @@ class Chat:
         self._threads: list[Thread] = []
         # One past the last thread stands for a new one, which the next message will open.
         self._current = 0
+        # The question and any /stop after it. The bot replies to one of them, not to each.
         self._owed: set[str] = set()
         self._news = asyncio.Condition()
         self.stoppable = False
@@ -71,7 +72,8 @@ class Chat:
 
     async def stop_answer(self) -> None:
         async with self._news:
-            self._owed.add(await self._send("/stop"))
+            if self._owed:
+                self._owed.add(await self._send("/stop"))
 
     async def _ask(self, text: str) -> None:
         self.stoppable = True
@@ -80,7 +82,7 @@ class Chat:
             # Holding the lock, so that a quick answer is not shown before its thread is listed.
             async with self._news:
                 event_id = await self._send(text)
-                if self._current == len(self._threads) and not text.startswith(("/", "!")):
+                if self._current == len(self._threads):
                     self._threads.append(Thread(event_id, text))
                 self._owed.add(event_id)
                 await self._news.wait_for(lambda: not self._owed)
@@ -114,7 +116,12 @@ class Chat:
             return
         self._terminal.end_draft()
         self._terminal.show(label, text, notice=content.get("msgtype") == "m.notice")
-        self._owed.difference_update(mark.get("inputs", ()))
+        inputs = mark.get("inputs", ())
+        # Only the bot knows its commands, which open no thread.
+        if not root and roots and roots[-1] in inputs:
+            self._threads.pop()
+        if self._owed.intersection(inputs):
+            self._owed.clear()
 
     def _list(self) -> None:
         for index, thread in enumerate(self._threads):

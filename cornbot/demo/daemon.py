@@ -9,6 +9,8 @@ from typing import Any
 from cornbot.demo.process import Process
 
 READY = "cornbot is ready"
+# That line is logged at this level, whatever $CORNBOT_LOG_LEVEL asks for.
+LOG_READINESS = ("--log-level", "info")
 
 
 def write_config(path: Path, config: Mapping[str, Any]) -> None:
@@ -21,7 +23,7 @@ def write_config(path: Path, config: Mapping[str, Any]) -> None:
 
 def launch(config: Path, log: Path, env: Mapping[str, str] | None = None) -> Process:
     command: list[str | Path] = [sys.executable, "-m", "cornbot", "run", "--config", config]
-    return Process("cornbot", command, log, env, cwd=config.parent)
+    return Process("cornbot", [*command, *LOG_READINESS], log, env, cwd=config.parent)
 
 
 async def until_ready(daemon: Process) -> None:

@@ -1,4 +1,4 @@
-"""`cornbot demo`, fed from a pipe."""
+"""`cornbot demo`, fed from a pipe or a terminal."""
 
 import asyncio
 import os
@@ -12,7 +12,8 @@ import aiohttp
 import pytest
 
 from tests.support.bot import ENVIRONMENT
-from tests.support.waiting import eventually
+from tests.support.model import Gate, Reply
+from tests.support.waiting import DEADLINE, eventually
 
 TINY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -29,12 +30,12 @@ def no_ollama():
 async def demo(tmp_path):
     started = []
 
-    async def start(ollama_host, *arguments):
+    async def start(ollama_host, *arguments, stdin=asyncio.subprocess.PIPE):
         env = {**ENVIRONMENT, "OLLAMA_HOST": ollama_host, "TMPDIR": str(tmp_path)}
         process = await asyncio.create_subprocess_exec(
             *[sys.executable, "-m", "cornbot", "demo", *arguments],
-            env={**os.environ, **env},
-            stdin=asyncio.subprocess.PIPE,
+            env={**os.environ, **env, "CORNBOT_LOG_LEVEL": "warning"},
+            stdin=stdin,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
         )
@@ -96,6 +97,24 @@ async def test_threads_are_started_and_switched_on_a_running_ollama(demo, model,
     assert len(processes_using(tmp_path)) == 3
     process.send_signal(signal.SIGKILL)
     await eventually(lambda: not processes_using(tmp_path))
+
+
+async def test_ctrl_c_stops_an_answer_and_only_a_question_opens_a_thread(demo, model, cleanup):
+    keyboard, terminal = os.openpty()
+    for end in (keyboard, terminal):
+        cleanup.callback(os.close, end)
+    process = await demo(model.url, stdin=terminal)
+    await process.stdout.readuntil(b"thread 1> ")
+    model.default = Reply(gate := Gate(), "Too late")
+    os.write(keyboard, b"/help\n/etc/hosts is empty\n/threads\n/quit\n")
+    await gate.reached()
+
+    process.send_signal(signal.SIGINT)
+
+    output = (await asyncio.wait_for(process.communicate(), DEADLINE))[0].decode()
+    assert "cornbot, in thread 1: Stopped." in output
+    assert "* 1  /etc/hosts is empty" in output
+    assert process.returncode == 0
 
 
 async def test_an_unknown_model_is_refused_with_those_at_hand(demo, model):

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 
+from cornbot.demo.daemon import LOG_READINESS
 from cornbot.demo.process import Process
 from tests.support.bot import Bot
 
@@ -14,7 +15,7 @@ class Worker(Bot):
         folder = gateway.folder.with_name(f"{gateway.folder.name}-{name}")
         super().__init__(folder, gateway.account, gateway.config, gateway.env)
         self.configure({"matrix": {"password": None, "access_token": None}, "http": None})
-        self.options = ["--name", name, *options]
+        self.options = ["--name", name, *LOG_READINESS, *options]
 
     def launch(self, log):
         command = [sys.executable, "-m", "cornbot", "worker", "--config", self.config_file]

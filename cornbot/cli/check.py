@@ -4,19 +4,20 @@ from pathlib import Path
 
 import click
 
-from cornbot.cli.options import checked_settings, config_option
+from cornbot.cli.options import checked_settings, config_option, worker_option
 from cornbot.core.errors import ConfigError
 
 
 @click.command()
 @config_option
-def command(config: Path | None) -> None:
+@worker_option
+def command(config: Path | None, worker: bool) -> None:
     """Validate the configuration, offline."""
     from cornbot.config import find_config
 
     path = find_config(config)
-    settings = checked_settings(path)
-    if settings.voice:
+    settings = checked_settings(path, worker=worker)
+    if settings.voice and not worker:
         from cornbot.media.voice import voice_problem
 
         if problem := voice_problem(settings.voice):

@@ -17,6 +17,9 @@ config_option = click.option(
     help="The configuration file. Default: $CORNBOT_CONFIG, ./config.toml, "
     "$XDG_CONFIG_HOME/cornbot/config.toml, then /etc/cornbot/config.toml.",
 )
+worker_option = click.option(
+    "--worker", is_flag=True, help="The file is a worker's, which has no Matrix login."
+)
 log_level_option = click.option(
     "--log-level",
     type=click.Choice(LEVELS, case_sensitive=False),
@@ -30,9 +33,9 @@ log_level_option = click.option(
 )
 
 
-def checked_settings(config: Path | None) -> "Settings":
+def checked_settings(config: Path | None, *, worker: bool = False) -> "Settings":
     """The settings, refused unless every model's provider is installed and has its key."""
     from cornbot.config import load_settings
     from cornbot.executors.registry import provider_problem
 
-    return load_settings(config, check_model=provider_problem)
+    return load_settings(config, check_model=provider_problem, worker=worker)

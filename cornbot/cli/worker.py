@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from cornbot.cli.options import config_option, log_level_option
+from cornbot.cli.options import checked_settings, config_option, log_level_option
 from cornbot.cli.starting import starting
 from cornbot.core.errors import ConfigError
 
@@ -34,18 +34,11 @@ def command(config: Path | None, name: str | None, concurrency: int) -> None:
         import asyncio
         from functools import partial
 
-        from cornbot.config import find_config, load_settings
+        from cornbot.config import find_config
         from cornbot.core.clock import Clock
-        from cornbot.executors.registry import provider_problem
 
-        path = find_config(config)
-        load = partial(load_settings, path, check_model=provider_problem, worker=True)
+        load = partial(checked_settings, find_config(config), worker=True)
         settings = load()
-        if settings.storage.database_url is None:
-            raise ConfigError(
-                f"{path}: a worker needs storage.database_url, the same as its gateway's. "
-                "On SQLite, `cornbot run` runs the turns itself."
-            )
 
         from cornbot.daemon.service import run_as_service
         from cornbot.daemon.worker import Worker

@@ -17,6 +17,15 @@ def missing_login(settings: Settings) -> Iterator[Problem]:
         )
 
 
+def missing_database(settings: Settings) -> Iterator[Problem]:
+    if not settings.storage.database_url:
+        yield Problem(
+            ("storage", "database_url"),
+            "is missing. A worker needs the same as its gateway's. "
+            "On SQLite, `cornbot run` runs the turns itself.",
+        )
+
+
 def inconsistencies(settings: Settings) -> Iterator[Problem]:
     if not set(settings.access.operators) - {settings.matrix.user_id}:
         yield Problem(

@@ -9,7 +9,7 @@ from typing import Any
 import tomli
 from pydantic import SecretStr, ValidationError
 
-from cornbot.config.consistency import inconsistencies, missing_login
+from cornbot.config.consistency import inconsistencies, missing_database, missing_login
 from cornbot.config.problems import Problem, explain, report, syntax_error
 from cornbot.config.schema import fields_of, tables_in
 from cornbot.config.secrets import BadSecret, Secrets
@@ -51,7 +51,7 @@ def load_settings(
     """Raises a ConfigError that lists every problem, one a line.
 
     With `storage_only`, secrets that are out of reach are no fault, but for the database's.
-    A `worker` needs the models' keys as well.
+    A `worker` needs PostgreSQL, and the models' keys as well.
     """
     path = find_config(path, environ)
     text = _read(path)
@@ -67,7 +67,9 @@ def load_settings(
     except ValidationError as error:
         raise report(path, text, problems + explain(error.errors())) from None
     problems += inconsistencies(settings)
-    if not (storage_only or worker):
+    if worker:
+        problems += missing_database(settings)
+    elif not storage_only:
         problems += missing_login(settings)
     if check_model:
         problems += _provider_problems(settings, check_model)

@@ -51,6 +51,20 @@ async def test_a_running_bot_is_well_and_is_not_disturbed(new_bot, alice):
     assert (bot.state / "login.json").read_text() == login
 
 
+async def test_a_workers_file_needs_a_database_and_no_login(patient, database_url):
+    voice = {"provider": "openai", "name": "whisper-1", "api_key_file": "on-the-gateway"}
+    patient.configure({"matrix": {"password": None}, "voice": voice})
+    arguments = "--worker", "--config", patient.config_file
+    refused = await cli("check", *arguments)
+    assert (refused.status, "storage.database_url is missing" in refused.text) == (2, True)
+
+    patient.configure({"storage": {"database_url": database_url}})
+    assert (await cli("check", *arguments)).status == 0
+    done = await cli("doctor", *arguments, env=patient.env)
+    assert done.status == 0
+    assert re.findall(r"(?m)^ok +(\w+)", done.text) == ["configuration", "database", "model"]
+
+
 async def test_a_homeserver_that_is_down(patient):
     patient.configure({"matrix": {"homeserver": f"http://127.0.0.1:{free_port()}"}})
     await assert_finds(patient, "homeserver", "refused", "Start the homeserver")

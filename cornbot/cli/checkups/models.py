@@ -1,11 +1,11 @@
 """Trials of the models, each with one very short turn."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 
 from cornbot.cli.checkups.findings import Finding
 from cornbot.config.live import LiveSettings
-from cornbot.config.settings import Settings
+from cornbot.config.settings import Settings, VoiceSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError
 from cornbot.core.ids import new_id
@@ -18,11 +18,13 @@ from cornbot.media.voice import voice_problem
 async def check_models(settings: Settings, clock: Clock) -> AsyncIterator[Finding]:
     for label in settings.models:
         yield await try_model(settings, label, clock)
-    if settings.voice:
-        if problem := voice_problem(settings.voice):
-            yield Finding("FAIL", "voice", problem)
-        else:
-            yield Finding("ok", "voice", f"{settings.voice.name} is set up; nothing was sent.")
+
+
+def check_voice(voice: VoiceSettings) -> Iterator[Finding]:
+    if problem := voice_problem(voice):
+        yield Finding("FAIL", "voice", problem)
+    else:
+        yield Finding("ok", "voice", f"{voice.name} is set up; nothing was sent.")
 
 
 async def try_model(settings: Settings, label: str, clock: Clock) -> Finding:

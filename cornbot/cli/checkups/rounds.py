@@ -7,8 +7,8 @@ from pathlib import Path
 from cornbot.cli.checkups.findings import Finding
 from cornbot.cli.checkups.host import check_file, check_http
 from cornbot.cli.checkups.matrix import check_matrix
-from cornbot.cli.checkups.models import check_models
-from cornbot.cli.checkups.storage import check_storage
+from cornbot.cli.checkups.models import check_models, check_voice
+from cornbot.cli.checkups.storage import check_postgres, check_storage
 from cornbot.cli.checkups.systemd import check_unit
 from cornbot.cli.checkups.workspaces import check_workspaces
 from cornbot.cli.logs import describe_exception
@@ -16,8 +16,8 @@ from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 
 
-async def examine(path: Path, settings: Settings) -> list[Finding]:
-    """Shows each finding as it is made."""
+async def examine(path: Path, settings: Settings, *, worker: bool) -> list[Finding]:
+    """Shows each finding as it is made. A worker has no login, state folder or transcriber."""
     clock, findings = Clock(), []
 
     def note(finding: Finding) -> None:
@@ -26,9 +26,10 @@ async def examine(path: Path, settings: Settings) -> list[Finding]:
 
     trials: dict[str, Iterable[Finding] | AsyncIterable[Finding]] = {
         "configuration": check_file(path),
-        "storage": check_storage(settings.storage),
-        "homeserver": check_matrix(settings, clock),
+        "storage": (check_postgres if worker else check_storage)(settings.storage),
+        "homeserver": () if worker else check_matrix(settings, clock),
         "models": check_models(settings, clock),
+        "voice": check_voice(settings.voice) if settings.voice and not worker else (),
         "workspaces": check_workspaces(settings, clock),
         "http": check_http(settings.http, settings.storage.dir) if settings.http else (),
         "systemd": check_unit(path, settings, os.environ),

@@ -22,11 +22,15 @@ def check_storage(storage: StorageSettings) -> Iterator[Finding]:
     state = _check_folder("storage", "storage.dir", storage.dir)
     yield state
     yield _check_folder("vault", "storage.vault", storage.vault)
-    if storage.database_url:
-        yield _check_postgres(storage.database_url.get_secret_value())
+    yield from check_postgres(storage)
     if os.access(storage.dir, os.R_OK) and storage.dir.is_dir():
         yield from _check_ownership(storage.dir)
         yield from _check_sqlite(storage)
+
+
+def check_postgres(storage: StorageSettings) -> Iterator[Finding]:
+    if storage.database_url:
+        yield _try_postgres(storage.database_url.get_secret_value())
 
 
 def _check_folder(subject: str, key: str, folder: Path) -> Finding:
@@ -88,7 +92,7 @@ def _check_sqlite(storage: StorageSettings) -> Iterator[Finding]:
             yield Finding("ok", "database", f"{path} is sound, at schema version {version}.")
 
 
-def _check_postgres(url: str) -> Finding:
+def _try_postgres(url: str) -> Finding:
     try:
         import psycopg
 

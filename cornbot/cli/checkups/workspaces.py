@@ -14,7 +14,8 @@ async def check_workspaces(settings: Settings, clock: Clock) -> AsyncIterator[Fi
     for name, workspace in settings.workspaces.items():
         subject, exists = f"workspace {name}", workspace.path.exists()
         if settings.storage.database_url and not exists:
-            yield Finding("skip", subject, f"Run doctor on the worker {workspace.worker}.")
+            where = f"Run `cornbot doctor --worker` on the worker {workspace.worker}."
+            yield Finding("skip", subject, f"Its folder is not on this machine. {where}")
             continue
         any_here = True
         found = await problems(settings, name)

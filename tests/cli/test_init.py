@@ -92,3 +92,7 @@ async def test_for_the_system_unit_secrets_are_kept_apart(tmp_path):
     settings = load_settings(path)
     assert settings.matrix.password.get_secret_value() == password
     assert str(settings.storage.dir) == "/var/lib/cornbot"
+
+    (path.parent / "credentials/matrix.password").chmod(0o644)
+    write_configuration(path, settings, system=True)
+    assert (path.parent / "matrix.password.old").stat().st_mode & 0o777 == 0o600

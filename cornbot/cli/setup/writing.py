@@ -59,7 +59,11 @@ def write_configuration(path: Path, settings: Settings, *, system: bool) -> None
             path.parent.chmod(0o755)
         (credentials := path.parent / CREDENTIALS_FOLDER).mkdir(mode=0o700, exist_ok=True)
         for name in _SECRETS:
-            _replace(credentials / name, apart.get(name), path.with_name(f"{name}.old"))
+            secret = credentials / name
+            if secret.exists() and not secret.is_symlink():
+                # It leaves the folder that shields it, since systemd loads all that is there.
+                secret.chmod(0o600)
+            _replace(secret, apart.get(name), path.with_name(f"{name}.old"))
     _replace(path, text + _SYSTEM_STORAGE * system, path.with_name(f"{path.name}.old"))
     if system:
         with suppress(KeyError, PermissionError):

@@ -9,6 +9,7 @@ from typing import Any
 from cornbot.config.lines import Key
 from cornbot.config.schema import SECRET_FORMS
 from cornbot.config.text import NotText, decode
+from cornbot.config.values import is_openai_itself
 
 CREDENTIALS_FOLDER = "credentials"
 _LARGEST = 64 * 2**10
@@ -59,8 +60,8 @@ class Secrets:
             if name.isprintable() and "/" not in name and os.access(place, os.F_OK):
                 return checked_secret(key, key[-1], self._read(key, place))
         # A model's executor looks for its own variable. OpenAI's key goes to no other server.
-        usual = self._environ.get("OPENAI_API_KEY")
-        if key == ("voice", "api_key") and "base_url" not in table and usual:
+        usual, url = self._environ.get("OPENAI_API_KEY"), str(table.get("base_url", ""))
+        if key == ("voice", "api_key") and is_openai_itself(url) and usual:
             return checked_secret(key, key[-1], usual)
         return None
 

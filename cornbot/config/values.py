@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from cornbot.core.ids import UserId
 
+OPENAI_URL = "https://api.openai.com/v1"
 _SERVER = r"(?:[A-Za-z0-9.-]+|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?"
 _LOCAL_SUFFIXES = (".local", ".lan", ".internal", ".home.arpa")
 _ENDPOINTS = {
@@ -36,6 +37,11 @@ def user_pattern(text: str) -> str:
     return f"@{found[1]}:{found[2]}"
 
 
+def split_ids(text: str) -> list[str]:
+    """No id holds a comma or a space, so one string may list several."""
+    return re.findall(r"[^\s,;]+", text)
+
+
 def room(text: str) -> str:
     text = _unlinked(text)
     if not re.fullmatch(rf"![^\s,]+|#[^\s:]+:{_SERVER}", text):
@@ -58,6 +64,14 @@ def model_url(text: str, provider: str) -> str:
     host, port = _host_and_port(text)
     url = _url(text, "http" if port != 443 and (_is_near(host) or port == 11434) else "https")
     return re.sub(rf"(?<!/){_ENDPOINTS[provider]}", "", url) if provider in _ENDPOINTS else url
+
+
+def is_openai_itself(base_url: str | None) -> bool:
+    """Whether the provider `openai` means OpenAI at this address, and not a compatible server."""
+    try:
+        return _host_and_port(base_url or OPENAI_URL)[0] == urlsplit(OPENAI_URL).hostname
+    except ValueError:
+        return False
 
 
 def listen_address(value: object) -> str:
@@ -166,8 +180,7 @@ def _one_or_more(value: object) -> object:
 
 
 def _ids(value: object) -> object:
-    """No id holds a comma or a space, so one string may list several."""
-    return re.findall(r"[^\s,;]+", value) if isinstance(value, str) else value
+    return split_ids(value) if isinstance(value, str) else value
 
 
 def _room_or_all(text: str) -> str:

@@ -1,20 +1,16 @@
 """Which API key a model is called with."""
 
 import os
-from urllib.parse import urlsplit
 
+from cornbot.config.values import is_openai_itself
 from cornbot.core.turn import Model
-
-
-def is_openai_itself(model: Model) -> bool:
-    return model.base_url is None or urlsplit(model.base_url).hostname == "api.openai.com"
 
 
 def key_variable(model: Model) -> str | None:
     """The variable that may supply the key of a model that needs one, and None for any other."""
     if model.provider == "anthropic":
         return "ANTHROPIC_API_KEY"
-    if model.provider == "openai" and is_openai_itself(model):
+    if model.provider == "openai" and is_openai_itself(model.base_url):
         return "OPENAI_API_KEY"
     return None
 

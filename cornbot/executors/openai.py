@@ -17,12 +17,12 @@ from openai import (
     DefaultAsyncHttpxClient,
 )
 
+from cornbot.config.values import is_openai_itself
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json, derived_id
 from cornbot.core.turn import Model
 from cornbot.executors import failures
 from cornbot.executors.dialogue import Finish, Question, Step
-from cornbot.executors.keys import is_openai_itself
 from cornbot.executors.provider import (
     CONNECT_TIMEOUT_S,
     POOL,
@@ -68,7 +68,9 @@ class _Dialect:
 class Connection:
     def __init__(self, model: Model, clock: Clock) -> None:
         self._clock = clock
-        self._length_key = "max_completion_tokens" if is_openai_itself(model) else "max_tokens"
+        self._length_key = (
+            "max_completion_tokens" if is_openai_itself(model.base_url) else "max_tokens"
+        )
         self._dialects: dict[str, _Dialect] = {}
         self._client = AsyncOpenAI(
             # Given none, the SDK would send the environment's OpenAI key to this other server.
@@ -82,7 +84,7 @@ class Connection:
         )
 
     async def describe(self, model: Model) -> Abilities:
-        assumed = 128_000 if is_openai_itself(model) else 32_768
+        assumed = 128_000 if is_openai_itself(model.base_url) else 32_768
         return Abilities(model.context_tokens or assumed, vision=True)
 
     async def stream(self, prompt: Prompt, output: Output) -> AsyncGenerator[Delta, None]:

@@ -17,32 +17,46 @@ Table = TypeVar("Table", bound=BaseModel)
 
 def with_rooms(settings: Settings, rename: Callable[[str], str]) -> Settings:
     """The settings with every room that they name passed through `rename`."""
+    return _renamed(settings, lambda room, _key: rename(room))
 
-    def renamed(table: Table, field: str = "rooms") -> Table:
-        listed = getattr(table, field)
-        return table.model_copy(update={field: listed and tuple(map(rename, listed))})
 
-    return settings.model_copy(
-        update={
-            "access": renamed(settings.access),
-            "models": {label: renamed(model) for label, model in settings.models.items()},
-            "rooms": {rename(room): table for room, table in settings.rooms.items()},
-            "fold": renamed(settings.fold, "segment_rooms"),
-            "workspaces": {name: renamed(each) for name, each in settings.workspaces.items()},
-            "voice": settings.voice and renamed(settings.voice),
-        }
-    )
+def rooms_named(settings: Settings) -> dict[str, str]:
+    """Each id and alias in the settings, with a key that names it."""
+    named: dict[str, str] = {}
+
+    def note(room: str, key: str) -> str:
+        named[room] = key
+        return room
+
+    _renamed(settings, note)
+    return {room: key for room, key in named.items() if room != "*"}
 
 
 def aliases_in(settings: Settings) -> set[str]:
-    named: set[str] = set()
+    return {room for room in rooms_named(settings) if room.startswith("#")}
 
-    def note(room: str) -> str:
-        named.add(room)
-        return room
 
-    with_rooms(settings, note)
-    return {room for room in named if room.startswith("#")}
+def _renamed(settings: Settings, rename: Callable[[str, str], str]) -> Settings:
+    """The one list of the settings that name rooms. `rename` is given a room and its key."""
+
+    def renamed(table: Table, name: str, field: str = "rooms") -> Table:
+        listed = getattr(table, field)
+        rooms = listed and tuple(rename(room, f"{name}.{field}") for room in listed)
+        return table.model_copy(update={field: rooms})
+
+    def each(tables: Mapping[str, Table], kind: str) -> dict[str, Table]:
+        return {name: renamed(table, f"{kind}.{name}") for name, table in tables.items()}
+
+    return settings.model_copy(
+        update={
+            "access": renamed(settings.access, "access"),
+            "models": each(settings.models, "models"),
+            "rooms": {rename(room, "[rooms]"): table for room, table in settings.rooms.items()},
+            "fold": renamed(settings.fold, "fold", "segment_rooms"),
+            "workspaces": each(settings.workspaces, "workspaces"),
+            "voice": settings.voice and renamed(settings.voice, "voice"),
+        }
+    )
 
 
 async def resolve(

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from cornbot.config.settings import VoiceSettings
+from cornbot.config.values import OPENAI_URL, is_openai_itself
 from cornbot.core.ids import derived_id
 from cornbot.media.child import decode
 from cornbot.media.errors import Unreadable
@@ -21,7 +22,11 @@ def voice_problem(settings: VoiceSettings) -> str | None:
     """Why these settings cannot work, found without the network."""
     if settings.provider == "local" and not importlib.util.find_spec("faster_whisper"):
         return 'Local transcription needs the voice extra: pip install ".[voice]".'
-    if settings.provider == "openai" and not settings.base_url and not settings.api_key:
+    if (
+        settings.provider == "openai"
+        and is_openai_itself(settings.base_url)
+        and not settings.api_key
+    ):
         return "Transcription by OpenAI needs voice.api_key, or voice.base_url for another server."
     return None
 
@@ -80,7 +85,7 @@ async def _ask_server(settings: VoiceSettings, data: bytes, extension: str) -> s
 
     client = openai.AsyncOpenAI(
         # Given None, the SDK would take both from the environment.
-        base_url=settings.base_url or "https://api.openai.com/v1",
+        base_url=settings.base_url or OPENAI_URL,
         api_key=settings.api_key.get_secret_value() if settings.api_key else "unused",
         timeout=_REMOTE_SECONDS,
     )

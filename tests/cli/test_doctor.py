@@ -90,9 +90,12 @@ async def test_a_mistyped_recovery_key(patient):
     await assert_finds(patient, "encryption", "recovery.key", "(?i:copy)")
 
 
-async def test_an_alias_that_leads_nowhere(patient):
+async def test_an_alias_that_leads_nowhere(patient, model):
     patient.configure({"access": {"rooms": ["#famly:localhost"]}})
     await assert_finds(patient, "rooms", "#famly:localhost, in access.rooms", "Correct it")
+    voice = {"provider": "openai", "name": "w", "base_url": model.url, "rooms": "#famly:localhost"}
+    patient.configure({"access": {"rooms": None}, "voice": voice})
+    await assert_finds(patient, "rooms", "#famly:localhost, in voice.rooms", "Correct it")
 
 
 async def test_a_model_server_that_is_down(patient, model):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from cornbot.config import find_config, load_settings
 from cornbot.config.lines import key_lines
 from cornbot.core.errors import ConfigError
+from cornbot.media.voice import voice_problem
 
 EXAMPLE = Path(__file__).parents[2] / "config.example.toml"
 EVERYWHERE = '{path = "notes", rooms = "*"}'
@@ -165,7 +166,15 @@ def test_a_secret_may_be_kept_elsewhere(load, tmp_path, line, file, content):
 def test_openais_usual_variable_goes_to_no_other_server(load):
     text = SMALLEST + '[voice]\nprovider = "OpenAI"\nname = "whisper-1"\n'
     assert load(text, OPENAI_API_KEY="dummy").voice.api_key.get_secret_value() == "dummy"
-    assert load(text + 'base_url = "localhost/v1"', OPENAI_API_KEY="dummy").voice.api_key is None
+    for url, is_sent in [
+        ("https://api.openai.com/v1", True),
+        ("API.openai.com/v1/", True),
+        ("localhost/v1", False),
+        ("https://api.openai.com.example.org/v1", False),
+    ]:
+        voice = load(f'{text}base_url = "{url}"', OPENAI_API_KEY="dummy").voice
+        assert (voice.api_key is not None) == is_sent
+        assert bool(voice_problem(voice.model_copy(update={"api_key": None}))) == is_sent
 
 
 def test_commands_on_the_store_need_no_other_secret(load):

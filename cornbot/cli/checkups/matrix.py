@@ -12,6 +12,7 @@ from cornbot.config.values import is_loopback
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, LoginError, MatrixError
 from cornbot.matrix import login
+from cornbot.matrix.aliases import rooms_named
 from cornbot.matrix.client import Client
 
 _DEADLINE_S = 15
@@ -109,7 +110,7 @@ async def _check_encryption(client: Client, settings: Settings) -> AsyncIterator
 async def _check_names(client: Client, settings: Settings) -> AsyncIterator[Finding]:
     joined = (await client.request("GET", "joined_rooms")).get("joined_rooms", [])
     yield Finding("ok", "rooms", f"The bot is in {len(joined)}.")
-    for room, key in _rooms_named(settings).items():
+    for room, key in rooms_named(settings).items():
         room_id = room
         if room.startswith("#"):
             try:
@@ -135,14 +136,3 @@ async def _may_exist(client: Client, user: str) -> bool:
     except MatrixError as error:
         return error.status != 404
     return True
-
-
-def _rooms_named(settings: Settings) -> dict[str, str]:
-    lists = {
-        "access.rooms": settings.access.rooms,
-        "[rooms]": tuple(settings.rooms),
-        "fold.segment_rooms": settings.fold.segment_rooms,
-        **{f"models.{name}.rooms": m.rooms or () for name, m in settings.models.items()},
-        **{f"workspaces.{name}.rooms": w.rooms for name, w in settings.workspaces.items()},
-    }
-    return {room: key for key, rooms in lists.items() for room in rooms if room != "*"}

@@ -37,7 +37,7 @@ _USUAL_MODELS = {"ollama": "llama3.2"}
 _USUAL_URLS = {
     "anthropic": "https://api.anthropic.com",
     "ollama": "http://127.0.0.1:11434",
-    "openai": "https://api.openai.com/v1",
+    "openai": values.OPENAI_URL,
 }
 _USUAL_BUDGET = 500_000
 
@@ -170,7 +170,7 @@ class Interview:
         key = ""
         if provider != "ollama" or flags.api_key_file:
             variable = f"{provider.upper()}_API_KEY"
-            known = os.environ.get(variable, "").strip() if url == _USUAL_URLS.get(provider) else ""
+            known = os.environ.get(variable, "").strip() if _is_own_server(provider, url) else ""
             question = f"Its API key (Enter for {f'${variable}' if known else 'none'})"
             key = self._secret("api_key", flags.api_key_file, question, optional=True) or known
         fields = {"provider": provider, "name": name, "base_url": url, "api_key": key}
@@ -229,12 +229,18 @@ class Interview:
         return not finding.failed or not self._ask.confirm("--offline", question, default=True)
 
 
+def _is_own_server(provider: str, url: str) -> bool:
+    if provider == "openai":
+        return values.is_openai_itself(url)
+    return url == _USUAL_URLS.get(provider)
+
+
 def _homeserver(text: str) -> str:
     return text.strip() and values.homeserver_url(text)
 
 
 def _ids(text: str) -> tuple[str, ...]:
-    return tuple(map(values.user_pattern, re.findall(r"[^\s,;]+", text)))
+    return tuple(map(values.user_pattern, values.split_ids(text)))
 
 
 def _provider(text: str) -> str:

@@ -8,8 +8,10 @@ from typing import NoReturn
 
 import click
 
-from cornbot.cli.logs import describe_exception, printable, set_up_logging, stderr_is_journal
-from cornbot.core.errors import ConfigError, CornbotError
+from cornbot.cli.logs import set_up_logging, stderr_is_journal
+from cornbot.core.errors import ConfigError, CornbotError, main_cause
+from cornbot.core.printable import printable
+from cornbot.core.tracebacks import describe_exception
 
 
 class _Subcommands(click.Group):
@@ -43,7 +45,7 @@ def main() -> None:
     try:
         cornbot.main(prog_name="cornbot")
     except Exception as error:
-        _fail(error)
+        _fail(main_cause(error))
 
 
 def _modules() -> list[str]:
@@ -51,8 +53,6 @@ def _modules() -> list[str]:
 
 
 def _fail(error: BaseException) -> NoReturn:
-    while isinstance(error, BaseExceptionGroup):
-        error = (error.subgroup(CornbotError) or error).exceptions[0]
     if isinstance(error, CornbotError):
         message = str(error)
     elif isinstance(error, OSError) and error.strerror:

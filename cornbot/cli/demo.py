@@ -5,7 +5,6 @@ from importlib.util import find_spec
 
 import click
 
-from cornbot.cli.logs import printable
 from cornbot.core.errors import CornbotError
 
 
@@ -29,4 +28,4 @@ def command(model: str | None) -> None:
         )
     from cornbot.demo.run import run_demo
 
-    asyncio.run(run_demo(model, printable))
+    asyncio.run(run_demo(model))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from cornbot.cli.logs import printable
 from cornbot.cli.options import checked_settings, config_option
+from cornbot.core.printable import printable
 
 _LINES = {
     "due": "Would fold {room}",

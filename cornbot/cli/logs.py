@@ -6,16 +6,13 @@ import re
 import sys
 import threading
 import time
-import traceback
-from pathlib import Path
 
-from cornbot.core.errors import CornbotError
 from cornbot.core.log_context import log_fields
+from cornbot.core.printable import printable
+from cornbot.core.tracebacks import describe_exception
 
 LEVELS = ("debug", "info", "warning", "error")
 _PRIORITIES = {"DEBUG": 7, "INFO": 6, "WARNING": 4, "ERROR": 3, "CRITICAL": 2}
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_FRAMES_SHOWN = 6
 
 
 def set_up_logging(level: str) -> None:
@@ -42,29 +39,6 @@ def stderr_is_journal() -> bool:
     except (OSError, ValueError):
         return False
     return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
-
-
-def printable(text: str) -> str:
-    """With nothing in it that could start a line or command a terminal."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
-
-
-def describe_exception(error: BaseException) -> str:
-    """Its type and where it came from. A foreign exception's text may quote a message."""
-    if isinstance(error, BaseExceptionGroup):
-        return "; ".join(map(describe_exception, error.exceptions[:3]))
-    if isinstance(error, CornbotError):
-        return str(error)
-    places = [
-        f"{'/'.join(Path(frame.f_code.co_filename).parts[-2:])}:{line}"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-    ]
-    name = type(error).__name__
-    if isinstance(error, ImportError | NameError | AttributeError) and error.name:
-        name += f" ({error.name})"
-    elif isinstance(error, OSError) and error.errno:
-        name += f" ({os.strerror(error.errno)})"
-    return f"{name} at {' < '.join(places[::-1][:_FRAMES_SHOWN])}" if places else name
 
 
 class LineFormatter(logging.Formatter):

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cornbot.cli.logs import printable
 from cornbot.cli.options import config_option
+from cornbot.core.printable import printable
 
 if TYPE_CHECKING:
     from cornbot.config.settings import Settings

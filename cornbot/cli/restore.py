@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from cornbot.cli.logs import printable
 from cornbot.cli.options import config_option
+from cornbot.core.printable import printable
 
 
 @click.command()

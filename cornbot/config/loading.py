@@ -15,7 +15,7 @@ from cornbot.config.schema import fields_of, tables_in
 from cornbot.config.secrets import BadSecret, Secrets
 from cornbot.config.settings import LimitSettings, ModelSettings, Settings
 from cornbot.config.text import NotText, decode
-from cornbot.config.unit import unit_running
+from cornbot.config.unit import unit_for
 from cornbot.core.errors import ConfigError
 
 SYSTEM_CONFIG = Path("/etc/cornbot/config.toml")
@@ -144,7 +144,7 @@ def _usual_state(config: Path, environ: Mapping[str, str]) -> str:
     if given := environ.get("STATE_DIRECTORY", "").partition(":")[0]:
         return given
     # A command run beside the service must find the folder that the service is given.
-    if (unit := unit_running(config, environ)) and unit.state_folders:
+    if (unit := unit_for(config, environ)) and unit.state_folders:
         return unit.state_folders[0]
     return str(_xdg(environ, "XDG_STATE_HOME", ".local/state") / "cornbot")
 

@@ -27,7 +27,7 @@ class Unit:
         return [f"/var/lib/{name}" for name in self.all("StateDirectory")]
 
 
-def unit_running(config: Path, environ: Mapping[str, str]) -> Unit | None:
+def unit_for(config: Path, environ: Mapping[str, str]) -> Unit | None:
     """The system unit with its drop-ins, if it runs this configuration."""
     search = environ.get("SYSTEMD_UNIT_PATH") or _FOLDERS
     folders = [Path(name) for name in search.split(":") if name]

@@ -91,3 +91,10 @@ class EnvelopeError(TurnError):
 
 class Refused(TurnError):
     """The turn's input is left out of the transcript."""
+
+
+def main_cause(error: BaseException) -> BaseException:
+    """Of a group, the one to report: one with a message for people, if there is any."""
+    while isinstance(error, BaseExceptionGroup):
+        error = (error.subgroup(CornbotError) or error).exceptions[0]
+    return error

@@ -8,7 +8,7 @@ from typing import Any
 
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.errors import CornbotError
+from cornbot.core.errors import main_cause
 from cornbot.core.health import Health
 from cornbot.daemon.parts import Parts
 from cornbot.workspace.parking import until_only_waiting
@@ -43,7 +43,7 @@ class Life(ABC):
                 if not self._serving.is_set():
                     life.cancel()
         except ExceptionGroup as group:
-            raise _cause(group) from None
+            raise main_cause(group) from None
 
     async def reload(self, settings: Settings) -> None:
         if self._building:
@@ -85,11 +85,3 @@ async def finish_turns(parts: Parts, finishing: Coroutine[Any, Any, object]) -> 
         for wait in waits:
             wait.cancel()
         await asyncio.gather(*waits, return_exceptions=True)
-
-
-def _cause(group: BaseExceptionGroup[Exception]) -> BaseException:
-    """The one exception to report: one with a message for people, if there is any."""
-    found: BaseException = group.subgroup(CornbotError) or group
-    while isinstance(found, BaseExceptionGroup):
-        found = found.exceptions[0]
-    return found

@@ -1,11 +1,11 @@
 """The real daemon as a child process, configured from a dictionary."""
 
-import json
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cornbot.config.toml import as_toml
 from cornbot.demo.process import Process
 
 READY = "cornbot is ready"
@@ -16,7 +16,10 @@ LOG_READINESS = ("--log-level", "info")
 def write_config(path: Path, config: Mapping[str, Any]) -> None:
     lines = []
     for name, table in config.items():
-        lines += [f"[{name}]", *(f"{_toml(key)} = {_toml(value)}" for key, value in table.items())]
+        lines += [
+            f"[{name}]",
+            *(f"{as_toml(key)} = {as_toml(value)}" for key, value in table.items()),
+        ]
     path.touch(mode=0o600)
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
@@ -31,12 +34,3 @@ async def until_ready(daemon: Process) -> None:
         return READY in daemon.output()
 
     await daemon.until(ready)
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_toml(key)} = {_toml(v)}" for key, v in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    # JSON's strings, numbers and booleans are TOML's too.
-    return json.dumps(str(value) if isinstance(value, Path) else value, ensure_ascii=False)

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 import httpx
 import ollama
 
+from cornbot.core.cache import cache_folder
 from cornbot.core.errors import ConfigError
 from cornbot.core.ids import Json
-from cornbot.demo.cache import cache_folder
 from cornbot.demo.ollama import Ollama
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -3,14 +3,13 @@
 import asyncio
 import signal
 import tempfile
-from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
+from cornbot.core.cache import cache_folder
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json
 from cornbot.demo import daemon
-from cornbot.demo.cache import cache_folder
 from cornbot.demo.chat import Chat
 from cornbot.demo.model import find_model
 from cornbot.demo.process import Process
@@ -28,11 +27,11 @@ Any Matrix client on this machine can join in, in encrypted rooms too:
 """
 
 
-async def run_demo(model: str | None, printable: Callable[[str], str]) -> None:
+async def run_demo(model: str | None) -> None:
     """Run until the chat ends or a signal comes, then stop every process and delete the data."""
     async with AsyncExitStack() as stack:
         # A signal cancels this task alone, so that a second one cannot cut the cleaning up short.
-        demo = asyncio.create_task(_demo(model, Terminal(printable), stack))
+        demo = asyncio.create_task(_demo(model, Terminal(), stack))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, demo.cancel)
         with suppress(asyncio.CancelledError):

@@ -5,7 +5,6 @@ import concurrent.futures
 import contextlib
 import os
 import threading
-from collections.abc import Callable
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -13,13 +12,14 @@ from rich.markdown import Markdown
 from rich.spinner import Spinner
 from rich.text import Text
 
+from cornbot.core.printable import printable
+
 # Longer than any Matrix event, so a line cut here is refused rather than sent in pieces.
 LINE_BYTES = 2**17
 
 
 class Terminal:
-    def __init__(self, printable: Callable[[str], str]) -> None:
-        self._printable = printable
+    def __init__(self) -> None:
         self._console = Console(highlight=False, soft_wrap=True)
         self.interactive = os.isatty(0)
         self._draft: Live | None = None
@@ -67,7 +67,7 @@ class Terminal:
         return Group(Text(label, "bold green"), body)
 
     def _text(self, text: str) -> Text:
-        return Text("\n".join(map(self._printable, text.expandtabs(4).splitlines())))
+        return Text("\n".join(map(printable, text.expandtabs(4).splitlines())))
 
 
 def _read_lines(lines: asyncio.Queue[str | None], loop: asyncio.AbstractEventLoop) -> None:

@@ -46,10 +46,7 @@ async def connect(
 ) -> Client:
     """A client that is logged in. Without `wait`, a server that is down is a MatrixError."""
     saved = saved_login(settings, folder)
-    if settings.homeserver:
-        homeserver = _with_scheme(settings.homeserver)
-    else:
-        homeserver = await _find(settings.user_id, saved, clock, wait)
+    homeserver = settings.homeserver or await _find(settings.user_id, saved, clock, wait)
     client = Client(homeserver, clock)
     try:
         await _Login(client, settings, folder, saved).start(wait)
@@ -118,10 +115,6 @@ async def _find(user_id: str, saved: Saved | None, clock: Clock, wait: bool) -> 
                 raise
             log.warning("%s Trying again.", error)
             await clock.sleep(next(delays))
-
-
-def _with_scheme(homeserver: str) -> str:
-    return homeserver if "://" in homeserver else f"https://{homeserver}"
 
 
 class _Login:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cornbot.config.settings import VoiceSettings
 from cornbot.config.values import OPENAI_URL, is_openai_itself
+from cornbot.core.cache import cache_folder
 from cornbot.core.ids import derived_id
 from cornbot.media.child import decode
 from cornbot.media.errors import Unreadable
@@ -59,7 +60,7 @@ async def _run_whisper(settings: VoiceSettings, data: bytes) -> str:
         cache = Path(service_cache.split(":")[0])
         environment.setdefault("HF_HOME", str(cache / "huggingface"))
     else:
-        cache = Path(environment.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cornbot")
+        cache = cache_folder()
     folder = cache / derived_id("whisper", settings.name)
     if not (folder / "model.bin").is_file():
         await decode(

@@ -11,9 +11,9 @@ from cornbot.cli.checkups.models import check_models, check_voice
 from cornbot.cli.checkups.storage import check_postgres, check_storage
 from cornbot.cli.checkups.systemd import check_unit
 from cornbot.cli.checkups.workspaces import check_workspaces
-from cornbot.cli.logs import describe_exception
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
+from cornbot.core.tracebacks import describe_exception
 
 
 async def examine(path: Path, settings: Settings, *, worker: bool) -> list[Finding]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from cornbot.cli.checkups.findings import Finding
 from cornbot.config.secrets import CREDENTIALS_FOLDER
 from cornbot.config.settings import Settings
-from cornbot.config.unit import UNIT, Unit, unit_running
+from cornbot.config.unit import UNIT, Unit, unit_for
 
 _YES = ("yes", "true")
 _HOMES = ("/home", "/root", "/run/user")
@@ -15,7 +15,7 @@ _HOMES = ("/home", "/root", "/run/user")
 
 def check_unit(path: Path, settings: Settings, environ: Mapping[str, str]) -> Iterator[Finding]:
     """Whether the system unit, if it runs this configuration, allows what that asks for."""
-    if not (unit := unit_running(path, environ)):
+    if not (unit := unit_for(path, environ)):
         return
     local = [space.path for space in settings.workspaces.values() if not space.worker]
     folders = [settings.storage.dir, settings.storage.vault, *local]

@@ -1,6 +1,5 @@
 """A configuration file, written from settings."""
 
-import json
 import os
 import pwd
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pydantic import SecretStr
 
 from cornbot.config.secrets import CREDENTIALS_FOLDER
 from cornbot.config.settings import Settings, Table
+from cornbot.config.toml import as_toml
 from cornbot.core.errors import ConfigError
 
 _HEADING = "# cornbot's configuration. Every setting is in docs/configuration.md.\n"
@@ -51,7 +51,7 @@ def write_configuration(path: Path, settings: Settings, *, system: bool) -> None
             if isinstance(value, SecretStr) and system:
                 apart[f"{name}.{key}"] = value.get_secret_value() + "\n"
             else:
-                text += f"{key} = {_toml(value)}\n"
+                text += f"{key} = {as_toml(value)}\n"
     is_new = not path.parent.exists()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if system:
@@ -77,9 +77,3 @@ def _replace(path: Path, text: str | None, old: Path) -> None:
     if text is not None:
         path.touch(mode=0o600)
         path.write_text(text, encoding="utf-8")
-
-
-def _toml(value: object) -> str:
-    plain = value.get_secret_value() if isinstance(value, SecretStr) else value
-    # JSON's strings, numbers and lists are TOML's too, but for one control character.
-    return json.dumps(plain, ensure_ascii=False).replace("\x7f", "\\u007f")

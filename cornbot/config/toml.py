@@ -1,0 +1,20 @@
+"""Values, written as TOML."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import SecretStr
+
+
+def as_toml(value: object) -> str:
+    """On one line, and with any secret in clear."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{as_toml(k)} = {as_toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(as_toml, value)) + "]"
+    if isinstance(value, SecretStr):
+        value = value.get_secret_value()
+    # JSON's strings, numbers and booleans are TOML's too, but for one control character.
+    plain = str(value) if isinstance(value, Path) else value
+    return json.dumps(plain, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from cornbot.core.cache import cache_folder
 from cornbot.demo.synapse import Synapse
+from tests.support.api import Api
 from tests.support.bot import Bot
 from tests.support.person import Person
 from tests.support.proxy import Proxy
@@ -63,6 +64,12 @@ async def register(synapse):
     if synapse.process.exit_code is not None:
         await synapse.start()
     return lambda name, **how: synapse.register(f"{name}-{secrets.token_hex(4)}", **how)
+
+
+@pytest.fixture
+async def account(register):
+    """An account for a bot, with no daemon behind it."""
+    return await register("cornbot")
 
 
 @pytest.fixture
@@ -144,6 +151,18 @@ async def bot(new_bot):
 async def room(alice, bot):
     """Alice alone with the running bot, unencrypted."""
     return await alice.room(bot)
+
+
+@pytest.fixture
+async def api_client():
+    async with Api() as client:
+        yield client
+
+
+@pytest.fixture
+def api(api_client):
+    """A client for the daemon that is given `api.table` as [http]."""
+    return api_client
 
 
 @pytest.fixture(scope="session")

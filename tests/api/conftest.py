@@ -14,7 +14,6 @@ from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
 from cornbot.runtime.runtime import Runtime
 from cornbot.store.sqlite import SqliteDatabase
-from tests.support.api import Api
 from tests.support.bot import merged
 
 
@@ -43,13 +42,7 @@ class Service:
 
 
 @pytest.fixture
-async def client():
-    async with Api() as api:
-        yield api
-
-
-@pytest.fixture
-async def service(client, model, tmp_path, cleanup):
+async def service(api_client, model, tmp_path, cleanup):
     clock = Clock()
     db = await SqliteDatabase.open(tmp_path, clock)
     cleanup.push_async_callback(db.close)
@@ -58,7 +51,7 @@ async def service(client, model, tmp_path, cleanup):
         "access": {"operators": ["@me:localhost"]},
         "storage": {"dir": tmp_path, "vault": tmp_path / "vault"},
         "models": {"default": model.table("ollama")},
-        "http": client.table,
+        "http": api_client.table,
     }
     service = Service(config, db, clock)
     cleanup.push_async_callback(service.registry.close)
@@ -68,5 +61,6 @@ async def service(client, model, tmp_path, cleanup):
 
 
 @pytest.fixture
-def api(client, service):
-    return client
+def api(api_client, service):
+    """Here the server runs in this process."""
+    return api_client

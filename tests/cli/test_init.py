@@ -1,16 +1,9 @@
 """`cornbot init` tries each answer against a real homeserver before it writes anything."""
 
-import pytest
-
 from cornbot.cli.setup.writing import write_configuration
 from cornbot.config import load_settings
 from tests.cli.running import cli
 from tests.support.person import Person
-
-
-@pytest.fixture
-async def account(register):
-    return await register("cornbot")
 
 
 async def test_wrong_answers_are_asked_again(tmp_path, synapse, account, model, cleanup):

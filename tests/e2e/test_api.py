@@ -3,17 +3,9 @@
 import signal
 
 import aiohttp
-import pytest
 
-from tests.support.api import Api
 from tests.support.model import Gate, Reply
 from tests.support.waiting import eventually
-
-
-@pytest.fixture
-async def api():
-    async with Api() as client:
-        yield client
 
 
 async def probe(api, path):

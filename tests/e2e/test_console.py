@@ -7,18 +7,12 @@ import pytest
 from playwright.async_api import async_playwright, expect
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.api import TOKEN, Api
+from tests.support.api import TOKEN
 from tests.support.model import Fail, Gate, Reply
 from tests.support.waiting import DEADLINE, eventually
 
 HOSTILE = '<img src=x onerror="window.hacked=1"></script><script>window.hacked=1</script>'
 PHONE = {"width": 360, "height": 740}
-
-
-@pytest.fixture
-async def api():
-    async with Api() as client:
-        yield client
 
 
 @pytest.fixture

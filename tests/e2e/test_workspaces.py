@@ -8,9 +8,10 @@ from PIL import Image
 
 from cornbot.config.loading import load_settings
 from cornbot.daemon.serve import Daemon
+from tests.support.clock import SkippingClock
 from tests.support.model import Call, Reply
 from tests.support.waiting import eventually
-from tests.workspace.rig import SUMS, TIME, SkippingClock, mcp_json, until_exists
+from tests.workspace.rig import SUMS, TIME, mcp_json, until_exists
 
 
 def notes(**settings):

@@ -13,11 +13,6 @@ from cornbot.matrix.client import Client
 
 
 @pytest.fixture
-async def account(register):
-    return await register("cornbot")
-
-
-@pytest.fixture
 def connect(proxy, account, tmp_path, cleanup):
     async def connect(*, wait=True, **changes):
         given = {"homeserver": proxy.url, "user_id": account.user_id, "password": account.password}

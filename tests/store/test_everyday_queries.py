@@ -2,9 +2,6 @@
 
 from dataclasses import replace
 
-import pytest
-
-from cornbot.core.clock import Clock
 from cornbot.core.entry import Entry
 from cornbot.store import (
     emptied,
@@ -19,19 +16,6 @@ from cornbot.store import (
     usage,
 )
 from cornbot.store.reminders import Reminder
-from cornbot.store.sqlite import SqliteDatabase
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-async def db(request, tmp_path):
-    if request.param == "sqlite":
-        db = await SqliteDatabase.open(tmp_path, Clock())
-    else:
-        from cornbot.store.postgres import PostgresDatabase
-
-        db = await PostgresDatabase.open(request.getfixturevalue("database_url"), Clock(), None)
-    yield db
-    await db.close()
 
 
 def keeps_reminders(tx):

@@ -13,17 +13,8 @@ from cornbot.core.clock import Clock
 from cornbot.matrix import login
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Audience, Crypto, Undecryptable
+from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
-
-
-class SkippingClock(Clock):
-    skipped = 0
-
-    def now(self):
-        return super().now() + self.skipped
-
-    def monotonic(self):
-        return super().monotonic() + self.skipped
 
 
 class Device:

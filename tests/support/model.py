@@ -18,8 +18,9 @@ import pytest
 from aiohttp import web
 
 from tests.support.model_requests import Rejected, Request, read, require
-from tests.support.model_script import DEADLINE_S, Call, Cut, Fail, Gate, Reply, Think
+from tests.support.model_script import Call, Cut, Fail, Gate, Reply, Think
 from tests.support.model_streams import STREAMS
+from tests.support.waiting import DEADLINE
 
 __all__ = ["PROVIDERS", "Call", "Cut", "Fail", "Gate", "Reply", "Request", "ScriptedModel", "Think"]
 
@@ -112,7 +113,7 @@ class ScriptedModel:
     def last_request(self):
         return self.requests[-1]
 
-    async def until(self, condition, timeout=DEADLINE_S):
+    async def until(self, condition, timeout=DEADLINE):
         """Wait for `condition()`, which is tried whenever a request begins or ends."""
         try:
             async with asyncio.timeout(timeout):
@@ -124,7 +125,7 @@ class ScriptedModel:
             raise TimeoutError(f"the model saw {state}; it refused {self.rejections}") from None
         return value
 
-    async def request(self, containing="", timeout=DEADLINE_S):
+    async def request(self, containing="", timeout=DEADLINE):
         """Wait for the first request, past or coming, whose last user message has this text."""
         return await self.until(
             lambda: next((r for r in self.requests if containing in r.question), None), timeout
@@ -178,7 +179,6 @@ class ScriptedModel:
             if not response.prepared:
                 await response.prepare(http)
                 text = stream.start() + text
-                request.first_sent = time.monotonic()
             request.last_sent = time.monotonic()
             await response.write(text.encode())
 

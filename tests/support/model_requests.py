@@ -48,7 +48,6 @@ class Request:
     tools: dict[str, dict] = field(default_factory=dict)
     """By name, each with its `description` and `parameters`."""
     arrived: float = field(default_factory=time.monotonic)
-    first_sent: float | None = None
     last_sent: float | None = None
     finished: bool = False
     disconnected: bool = False

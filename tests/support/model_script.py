@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-DEADLINE_S = 120
+from tests.support.waiting import DEADLINE
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Gate:
     def open(self):
         self._opened.set()
 
-    async def reached(self, count=1, timeout=DEADLINE_S):
+    async def reached(self, count=1, timeout=DEADLINE):
         async with asyncio.timeout(timeout):
             while self.arrivals < count:
                 self._arrived.clear()

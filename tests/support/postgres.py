@@ -6,7 +6,6 @@ import pwd
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -16,16 +15,15 @@ import psycopg
 import pytest
 from psycopg import pq
 
+from cornbot.demo.process import free_port
+
 _PASSWORD = "only-for-tests"
 
 
-def _programs():
-    on_path = [Path(found).resolve() for found in [shutil.which("initdb")] if found]
+def _initdb():
+    """Debian's newest, which is not on the path, or else the plain name."""
     debian = Path("/usr/lib/postgresql").glob("*/bin/initdb")
-    found = sorted(debian, key=lambda path: -float(path.parts[-3])) + on_path
-    if not found:
-        raise RuntimeError("These tests need PostgreSQL: install Debian's or conda-forge's.")
-    return found[0].parent
+    return max(debian, key=lambda path: float(path.parts[-3]), default="initdb")
 
 
 class Postgres:
@@ -33,7 +31,9 @@ class Postgres:
 
     def __init__(self, *, durable=False):
         self._durable = durable
-        self._bin = _programs()
+        if not (initdb := shutil.which(_initdb())):
+            raise RuntimeError("This needs PostgreSQL: install Debian's or conda-forge's.")
+        self._bin = Path(initdb).resolve().parent
         # pytest's own folders are closed to the unprivileged user.
         self._folder = Path(tempfile.mkdtemp(prefix="cornbot-postgres-"))
         self._how = {"cwd": self._folder}
@@ -42,9 +42,7 @@ class Postgres:
             user = pwd.getpwnam("nobody")
             os.chown(self._folder, user.pw_uid, user.pw_gid)
             self._how |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
 
     def __enter__(self):
         (self._folder / "password").write_text(_PASSWORD)
@@ -108,7 +106,8 @@ class Postgres:
 
 
 @pytest.fixture(scope="session")
-def shared_postgres():
+def shared_postgres(program):
+    program(_initdb())
     with Postgres() as server:
         yield server
 

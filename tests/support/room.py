@@ -145,9 +145,6 @@ class Room(Conversation):
         chunk = (await self.request("GET", "members"))["chunk"]
         return {event["state_key"]: event["content"]["membership"] for event in chunk}
 
-    async def kick(self, who):
-        await self.request("POST", "kick", body={"user_id": user_id_of(who)})
-
     async def leave(self):
         await self.request("POST", "leave")
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.announcements import Announcements
-from cornbot.core.clock import Clock
 from cornbot.core.ids import new_id
 from cornbot.core.protocols import RunScope
 from cornbot.core.turn import ToolCall
@@ -16,6 +15,7 @@ from cornbot.store import sessions, tool_calls, workspaces
 from cornbot.workspace import ledger, standing
 from cornbot.workspace.gate import Gates
 from cornbot.workspace.host import Host
+from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
 
 SUMS = {"command": sys.executable, "args": [str(Path(__file__).with_name("mcp_server.py"))]}
@@ -29,16 +29,6 @@ def mcp_json(**servers):
 def until_exists(path):
     """A shell command that ends once the test makes that file, or its parent is killed."""
     return f"while [ ! -e '{path}' ]; do kill -0 $PPID || exit 1; sleep 0.1; done"
-
-
-class SkippingClock(Clock):
-    skipped = 0
-
-    def now(self):
-        return super().now() + self.skipped
-
-    def monotonic(self):
-        return super().monotonic() + self.skipped
 
 
 class Rig:

@@ -22,6 +22,9 @@ async def answer(turn: Turn) -> AsyncIterator[RuntimeMessage]:
         cut = history.pop()
         if any(record.event_type == "agent.answer" for record in cut.records):
             return
+        # Asked again, the model would give its calls new ids, and they would run a second time.
+        if any(record.event_type == "tool.result" for record in cut.records):
+            raise ModelError("The agent was interrupted after it had used a tool. Ask again.")
     model = turn.model
     agent = ai.Agent(
         await asyncio.to_thread(_chat_model, model.name, model.base_url, model.api_key),
@@ -33,10 +36,12 @@ async def answer(turn: Turn) -> AsyncIterator[RuntimeMessage]:
         message_history=[_translated(message) for message in history[:-1]],
         usage_limits=ai.UsageLimits(request_limit=None, tool_calls_limit=turn.max_tool_calls),
     )
+    used_tool = False  # after which neither a retry nor a fallback is safe
     try:
         async with run as events:
             async for event in events:
                 if message := _envelope(event):
+                    used_tool = used_tool or message.event_type == "tool.result"
                     yield message
     except ai.UsageLimitExceeded as error:
         raise ModelError("The agent used all of its tool calls (limits.tool_calls).") from error
@@ -44,10 +49,12 @@ async def answer(turn: Turn) -> AsyncIterator[RuntimeMessage]:
         status = error.status_code
         raise ModelError(
             f"The agent's model answered with HTTP {status}. Check [models.{model.label}].",
-            retryable=status == 429 or status >= 500,
+            retryable=not used_tool and (status == 429 or status >= 500),
         ) from error
     except ModelAPIError as error:
-        raise ModelError("The agent's model could not be reached.", retryable=True) from error
+        raise ModelError(
+            "The agent's model could not be reached.", retryable=not used_tool
+        ) from error
 
 
 @cache
@@ -73,7 +80,7 @@ def _envelope(event: object) -> RuntimeMessage | None:
         case ai.FunctionToolResultEvent(part=done):
             payload = {"id": done.tool_call_id, "name": done.tool_name, "text": str(done.content)}
             failed = isinstance(done, ai.RetryPromptPart)
-            return RuntimeMessage("tool.result", payload | {"is_error": failed})
+            return RuntimeMessage("tool.result", payload | {"is_error": failed}, "durable")
         case ai.AgentRunResultEvent(result=result):
             usage = result.usage
             return RuntimeMessage(

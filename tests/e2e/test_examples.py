@@ -7,6 +7,7 @@ import pytest
 from cornbot.demo.process import Process
 from tests.support.api import Api
 from tests.support.bot import REPOSITORY
+from tests.support.model import Call, Fail
 
 # The releases that were seen to connect to nothing but the model's address.
 SDKS = ["claude-agent-sdk==0.2.205", "pydantic-ai-slim==2.82.0"]
@@ -40,7 +41,9 @@ async def test_both_agents_answer_in_threads(new_bot, alice, model, new_proxy, t
         "pydantic": model.table("openai") | {"provider": "pydantic-ai"},
         "claude": model.table("anthropic", name="claude-sonnet-4-6") | {"provider": "claude-agent"},
     }
-    bot = await new_bot({"models": models, "http": api.table}, start=False)
+    workspaces = {"notes": {"path": "notes", "allow": ["write_file"]}}
+    config = {"models": models, "http": api.table, "workspaces": workspaces}
+    bot = await new_bot(config, start=False)
     # The SDKs get nothing of this machine's environment, and any other request would end here.
     elsewhere = await new_proxy(model.url)
     environment = {
@@ -75,6 +78,16 @@ async def test_both_agents_answer_in_threads(new_bot, alice, model, new_proxy, t
         run = await api.get(f"runs/{start.data['runId']}")
         assert (run["status"], run["output"]) == ("completed", "Hello.")
         assert run["usage"]["total_tokens"] > 0
+
+    # Starting over would repeat the write, under a new id.
+    model.script(Call("write_file", {"path": "a.md", "content": "milk"}), Fail(429))
+    before = len(model.requests)
+    thread = await api.thread(model="pydantic", workspace="notes")
+    for cause in "HTTP 429", "after it had used a tool":
+        run = await api.ask(thread, "Note milk", assistant_id="milk")
+        assert cause in run["error"]["message"]
+        assert len(model.requests) == before + 2
+    assert (bot.folder / "notes/a.md").read_text() == "milk"
     assert not model.rejections
     assert not elsewhere.seen(".*")
     assert await bot.stop() == 0

@@ -11,10 +11,11 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import main_cause
 from cornbot.core.health import Health
 from cornbot.daemon.parts import Parts
-from cornbot.workspace.parking import until_only_waiting
+from cornbot.store import activity
 
 log = logging.getLogger(__name__)
 FINISH_TURNS_S = 20
+_CHECK_TURNS_S = 0.25
 _FIXED_AT_START = ("matrix", "storage", "http")
 
 
@@ -78,10 +79,16 @@ class Life(ABC):
 
 async def finish_turns(parts: Parts, finishing: Coroutine[Any, Any, object]) -> None:
     """Wait for `finishing`, but not for long, and not for turns that only wait themselves."""
-    waits = [*map(asyncio.create_task, (finishing, until_only_waiting(parts.db, parts.clock)))]
+    waits = [*map(asyncio.create_task, (finishing, _until_only_waiting(parts)))]
     try:
         await asyncio.wait(waits, timeout=FINISH_TURNS_S, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for wait in waits:
             wait.cancel()
         await asyncio.gather(*waits, return_exceptions=True)
+
+
+async def _until_only_waiting(parts: Parts) -> None:
+    """A turn that waits for an operator or its workspace loses nothing by being cut."""
+    while not await parts.db.read(activity.only_waiting):
+        await parts.clock.sleep(_CHECK_TURNS_S)

@@ -1,21 +1,18 @@
-"""The routes by which an HTTP thread's workspace is steered."""
+"""The routes that list and answer the tool calls waiting in an HTTP run."""
 
 import json
 from functools import partial
 
 from pydantic import BaseModel, Field
 
-from cornbot.api import schemas, threads
+from cornbot.api import runs, schemas
 from cornbot.api.call import Call
 from cornbot.api.errors import ApiError
 from cornbot.api.route import Route
-from cornbot.config.live import LiveSettings
-from cornbot.core.announcements import Announcements
-from cornbot.core.clock import Clock
 from cornbot.core.ids import Json, RunId
-from cornbot.store import runs, tool_calls
+from cornbot.store import sessions, tool_calls
 from cornbot.store.database import Database, Tx
-from cornbot.workspace import ledger, standing
+from cornbot.workspace import ledger
 
 
 class Approval(BaseModel):
@@ -33,9 +30,7 @@ class Answer(schemas.RequestBody):
     decision: ledger.Decision = Field(description="`always` covers the tool for this thread.")
 
 
-def routes(
-    db: Database, clock: Clock, announcements: Announcements, live: LiveSettings
-) -> list[Route]:
+def routes(db: Database) -> list[Route]:
     return [
         Route(
             "GET",
@@ -52,22 +47,15 @@ def routes(
             body=Answer,
             answer=Answer,
         ),
-        Route(
-            "POST",
-            "/threads/{id}/context/refresh",
-            partial(_refresh, db, clock, announcements, live),
-            "Pin the workspace's newest context",
-            answer=schemas.Context,
-        ),
     ]
 
 
 def _waiting(tx: Tx, run_id: str) -> list[tool_calls.Call]:
     run = runs.find(tx, RunId(run_id))
-    if run is None:
-        raise ApiError(404, "run_not_found", f"There is no run {run_id[:80]!r}.")
-    # A room's calls are approved in the room, where its members see who approved them.
-    threads.find(tx, run.session)
+    if sessions.get(tx, run.session).room_id is not None:
+        # There its members see who approved the call.
+        message = "This run belongs to a Matrix room. If a call waits, approve it in the room."
+        raise ApiError(404, "thread_not_found", message)
     return [] if run.status.ended else [c for c in tool_calls.asking(tx) if c.run_id == run.id]
 
 
@@ -98,15 +86,3 @@ async def _answer(db: Database, call: Call) -> Answer:
 
     await db.write(decide)
     return answer
-
-
-async def _refresh(
-    db: Database, clock: Clock, announcements: Announcements, live: LiveSettings, call: Call
-) -> Json:
-    session = await db.read(lambda tx: threads.find(tx, call.param("id")))
-    name = session.workspace
-    if name is None or name not in live.current.workspaces:
-        message = 'This thread has no workspace. Give "workspace" when you create a thread.'
-        raise ApiError(409, "no_workspace", message)
-    await standing.refresh(db, clock, announcements, session.key, name)
-    return await standing.context_of(db, live.current, session)

@@ -50,7 +50,7 @@ async def _start(backend: Backend, call: Call) -> schemas.Run:
         return _view(request)
     if not await _won(backend.start(request)):
         raise _conflict()
-    return _view(await backend.db.read(lambda tx: _find(tx, request.run_id)))
+    return _view(await backend.db.read(lambda tx: find(tx, request.run_id)))
 
 
 async def _wait(backend: Backend, call: Call) -> schemas.Run:
@@ -77,12 +77,12 @@ async def _stream(backend: Backend, call: Call) -> web.StreamResponse:
 
 
 async def _show(backend: Backend, call: Call) -> schemas.Run:
-    return _view(await backend.db.read(lambda tx: _find(tx, RunId(call.param("id")))))
+    return _view(await backend.db.read(lambda tx: find(tx, RunId(call.param("id")))))
 
 
 async def _replay(backend: Backend, call: Call) -> web.StreamResponse:
     run_id, after = RunId(call.param("id")), _resume_point(call.request)
-    await backend.db.read(lambda tx: _find(tx, run_id))
+    await backend.db.read(lambda tx: find(tx, run_id))
     return await _follow(backend, call, run_id, after)
 
 
@@ -91,7 +91,7 @@ async def _cancel(backend: Backend, call: Call) -> schemas.Run:
 
     def cancel(tx: Tx) -> Run:
         runs.request_cancel(tx, run_id)
-        return _find(tx, run_id)
+        return find(tx, run_id)
 
     return _view(await backend.db.write(cancel))
 
@@ -167,7 +167,7 @@ def _data(chunk: Chunk, version: int) -> Json:
     }
 
 
-def _find(tx: Tx, run_id: RunId) -> Run:
+def find(tx: Tx, run_id: RunId) -> Run:
     run = runs.find(tx, run_id)
     if run is None:
         message = f"There is no run {run_id[:80]!r}. Runs are kept for storage.run_log_days."

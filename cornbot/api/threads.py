@@ -12,7 +12,7 @@ from cornbot.core.ids import SessionKey, new_id
 from cornbot.core.session import Session
 from cornbot.store import sessions, transcript
 from cornbot.store.database import Tx
-from cornbot.workspace.standing import context_of
+from cornbot.workspace import standing
 
 
 def routes(backend: Backend) -> list[Route]:
@@ -31,6 +31,13 @@ def routes(backend: Backend) -> list[Route]:
             partial(_show, backend),
             "Read a conversation",
             answer=schemas.Thread,
+        ),
+        Route(
+            "POST",
+            "/threads/{id}/context/refresh",
+            partial(_refresh, backend),
+            "Pin the workspace's newest context",
+            answer=schemas.Context,
         ),
     ]
 
@@ -76,6 +83,32 @@ async def _thread(backend: Backend, key: SessionKey) -> schemas.Thread:
         model=session.model,
         workspace=session.workspace,
         active_run=session.active_run,
-        context=schemas.Context(**await context_of(backend.db, backend.settings.current, session)),
+        context=await _context(backend, session),
         messages=[schemas.Message(id=e.id, role=e.role, text=e.text) for e in entries],
+    )
+
+
+async def _refresh(backend: Backend, call: Call) -> schemas.Context:
+    session = await backend.db.read(lambda tx: find(tx, call.param("id")))
+    name = session.workspace
+    if name is None or name not in backend.settings.current.workspaces:
+        message = 'This thread has no workspace. Give "workspace" when you create a thread.'
+        raise ApiError(409, "no_workspace", message)
+    await standing.refresh(backend.db, backend.clock, backend.announcements, session.key, name)
+    return await _context(backend, session)
+
+
+async def _context(backend: Backend, session: Session) -> schemas.Context:
+    name = session.workspace
+    if name is None:
+        return schemas.Context(
+            state="none", workspace=None, generation=None, hash=None, dirty=False
+        )
+    found = await backend.db.read(lambda tx: standing.standing(tx, session.key, name))
+    return schemas.Context(
+        state=found.state if name in backend.settings.current.workspaces else "failed",
+        workspace=name,
+        generation=found.status.generation,
+        hash=found.pinned,
+        dirty=found.dirty,
     )

@@ -81,7 +81,7 @@ def install_gateway(parts: Parts) -> None:
     if parts.settings.current.http:
         from cornbot.api import approvals
 
-        parts.routes += approvals.routes(parts.db, parts.clock, parts.announcements, parts.settings)
+        parts.routes += approvals.routes(parts.db)
 
 
 def install_chat(parts: Parts, chat: ChatParts) -> None:

@@ -4,16 +4,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from cornbot.config.settings import Settings
 from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
-from cornbot.core.ids import Json, SessionKey
-from cornbot.core.session import Session
+from cornbot.core.ids import SessionKey
 from cornbot.store import bindings, workspaces
 from cornbot.store.bindings import Binding
 from cornbot.store.database import Database, Tx
 from cornbot.store.workspaces import State, Status
-from cornbot.workspace.membership import workspace_of
 from cornbot.workspace.snapshot import OLDEST_PROTOCOL, Snapshot
 
 _SCAN_WAIT_S = 5
@@ -111,24 +108,3 @@ async def _rescan(db: Database, clock: Clock, name: str) -> None:
             if status.state != State.STARTED or not status.snapshot or status.scans_done >= asked:
                 return
             await clock.wait(news, min(left, 1))
-
-
-async def context_of(db: Database, settings: Settings, session: Session) -> Json:
-    """The session's `context`, as the HTTP API shows it."""
-    name = workspace_of(settings, session)
-    if name is None:
-        return {
-            "state": "none",
-            "workspace": None,
-            "generation": None,
-            "hash": None,
-            "dirty": False,
-        }
-    found = await db.read(lambda tx: standing(tx, session.key, name))
-    return {
-        "state": found.state if name in settings.workspaces else "failed",
-        "workspace": name,
-        "generation": found.status.generation,
-        "hash": found.pinned,
-        "dirty": found.dirty,
-    }

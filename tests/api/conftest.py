@@ -2,7 +2,7 @@
 
 import pytest
 
-from cornbot.api import server
+from cornbot.api import approvals, server
 from cornbot.api.backend import Backend
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
@@ -56,7 +56,7 @@ async def service(api_client, model, tmp_path, cleanup):
     service = Service(config, db, clock)
     cleanup.push_async_callback(service.registry.close)
     cleanup.push_async_callback(service.runtime.close)
-    await cleanup.enter_async_context(server.listening(service.backend))
+    await cleanup.enter_async_context(server.listening(service.backend, approvals.routes(db)))
     return service
 
 

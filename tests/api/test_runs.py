@@ -5,6 +5,9 @@ import asyncio
 import jsonschema
 
 from cornbot.api import sse
+from cornbot.core.entry import Entry
+from cornbot.core.run import RunRequest
+from cornbot.store import sessions
 from tests.support.model import Fail, Gate, Reply
 from tests.support.waiting import eventually
 
@@ -131,3 +134,11 @@ async def test_quiet_streams_are_kept_alive_and_let_go_when_the_client_does(
         async with api.request("GET", path) as response:
             assert await response.content.readline() == b": keep-alive\n"
     await eventually(lambda: asyncio.all_tasks() <= tasks)
+
+
+async def test_a_rooms_run_can_be_read_but_is_approved_in_the_room(api, service):
+    await service.env.db.write(lambda tx: sessions.ensure(tx, "!room", "!room"))
+    run = await service.runtime.start(RunRequest("!room", (Entry("$hi", "user", "Hi"),))).ended()
+    assert (await api.get(f"runs/{run.id}"))["status"] == "completed"
+    status, body = await api.call("GET", f"runs/{run.id}/approvals")
+    assert status == 404 and "approve it in the room" in body["error"]["message"]

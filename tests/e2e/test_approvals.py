@@ -185,3 +185,5 @@ async def test_a_run_over_http_is_gated_and_approved_over_http(new_bot, model, t
     await api(f"{thread}/context/refresh", {})
     await api("/runs/wait", {"thread_id": made["id"], "input": "Hello"})
     assert "Be brief." in model.last_request.system
+    plain = f"/threads/{(await api('/threads', {}))['id']}/context/refresh"
+    assert (await api(plain, {}, 409))["error"]["code"] == "no_workspace"

@@ -9,7 +9,7 @@ from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, RoomId
-from cornbot.matrix import wire
+from cornbot.matrix import mentions, wire
 from cornbot.matrix.budget import Budget
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Audience, Crypto
@@ -35,6 +35,7 @@ class _Head:
     """Queued before this start, so it may have reached the server already."""
     room_known: bool
     audience: Audience | None
+    names_nobody: bool
 
 
 class Outbox:
@@ -94,6 +95,7 @@ class Outbox:
                     room_known=room.membership(self._client.user_id) == "join"
                     and not inbox.holds_state_of(tx, room.id),
                     audience=room.audience(),
+                    names_nobody=mentions.is_needless(event.content, room, self._client.user_id),
                 )
         return heads
 
@@ -165,6 +167,8 @@ class Outbox:
         if audience:
             sealed = await self._crypto.encrypt(event.room_id, kind, content, audience)
             kind, content = "m.room.encrypted", {**sealed, **wire.stamp(event)}
+        elif head.names_nobody and head.room_known and not stale:
+            del content[mentions.KEY]
         path = ("rooms", event.room_id, "send", kind, event.txn_id)
         self.budget.spend()
         self._in_flight += 1

@@ -50,8 +50,8 @@ class Room:
     def membership(self, user: UserId) -> str:
         return str(self.state("m.room.member", user).get("membership", "leave"))
 
-    def members(self, memberships: Sequence[str] = PRESENT) -> list[UserId]:
-        return rooms.members(self._tx, self.id, memberships, _EVERYONE)
+    def members(self, memberships: Sequence[str] = PRESENT, limit: int = _EVERYONE) -> list[UserId]:
+        return rooms.members(self._tx, self.id, memberships, limit)
 
     def people(self, bot: UserId, limit: int = _EVERYONE) -> list[UserId]:
         """Who is joined or invited, less the bot and a bridge's service members."""

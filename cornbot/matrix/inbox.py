@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -74,6 +74,34 @@ class Inbox:
     async def resume(self) -> None:
         while deliveries := await self._db.read(lambda tx: inbox.waiting(tx, _AT_A_TIME)):
             await self.take(deliveries)
+
+    async def store(
+        self, deliveries: Sequence[Delivery], beside: Callable[[Tx], None], *, flush: bool = False
+    ) -> list[Delivery]:
+        """One transaction with `beside`. Returns what is still to be passed to `take`."""
+
+        def keep(tx: Tx) -> list[Delivery]:
+            beside(tx)
+            return inbox.add(tx, deliveries)
+
+        def route(opened: Sequence[_Opened], tx: Tx) -> list[Delivery]:
+            beside(tx)
+            for each in opened:
+                if each.event:
+                    self._pass_on(tx, each.delivery, each.event, 0)
+            return []
+
+        # Opening clear events changes nothing, so they can be routed in that very transaction.
+        if len(deliveries) <= _AT_A_TIME and all(map(_is_clear, deliveries)):
+            async with self._routing:
+                try:
+                    opened = [await self._open(each) for each in deliveries]
+                    return await self._db.write(partial(route, opened), flush=flush)
+                except CornbotError:
+                    raise
+                except Exception:
+                    log.debug("A batch holds a bad event, which `take` will find")
+        return await self._db.write(keep, flush=flush)
 
     async def take(self, deliveries: Sequence[Delivery]) -> None:
         async with self._routing:
@@ -157,21 +185,20 @@ class Inbox:
             waited = max(tx.now - delivery.received_at, 0)
             if each.failure and isinstance(event, Sealed):
                 self._hold(tx, delivery, event, each.failure, waited)
-            elif event and (refused := self._refused_in_clear(tx, delivery, event)):
-                if inbox.remove(tx, delivery.seq):
-                    log.warning("Refused %s in %s: it was not encrypted", event.id, event.room)
-                    self._receiver.unreadable(tx, refused, _IN_CLEAR)
             elif inbox.remove(tx, delivery.seq) and event:
-                if isinstance(event, State):
-                    rooms.put_state(
-                        tx, event.room, event.type, event.key, event.sender, event.content
-                    )
-                elif isinstance(event, Redaction):
-                    inbox.remove_parked(tx, event.target)
-                delayed = delivery.delayed or bool(delivery.parked)
-                self._receiver.route(
-                    tx, Arrival(event, delivery.live, delayed, event.age_s + waited)
-                )
+                self._pass_on(tx, delivery, event, waited)
+
+    def _pass_on(self, tx: Tx, delivery: Delivery, event: Event, waited: float) -> None:
+        if refused := self._refused_in_clear(tx, delivery, event):
+            log.warning("Refused %s in %s: it was not encrypted", event.id, event.room)
+            self._receiver.unreadable(tx, refused, _IN_CLEAR)
+            return
+        if isinstance(event, State):
+            rooms.put_state(tx, event.room, event.type, event.key, event.sender, event.content)
+        elif isinstance(event, Redaction):
+            inbox.remove_parked(tx, event.target)
+        delayed = delivery.delayed or bool(delivery.parked)
+        self._receiver.route(tx, Arrival(event, delivery.live, delayed, event.age_s + waited))
 
     def _refused_in_clear(self, tx: Tx, delivery: Delivery, event: Event) -> Sealed | None:
         """No device vouches for clear text, so it would be a way round the strict mode."""
@@ -198,6 +225,10 @@ class Inbox:
             self._receiver.unreadable(tx, event, notice)
         if failure.permanent or (overdue and waited > settings.chat.catch_up_hours * 3600):
             inbox.remove(tx, delivery.seq)
+
+
+def _is_clear(delivery: Delivery) -> bool:
+    return delivery.kind != "keys" and delivery.raw.get("type") != "m.room.encrypted"
 
 
 def _skip(delivery: Delivery, why: str) -> None:

@@ -17,7 +17,7 @@ from cornbot.matrix import batch
 from cornbot.matrix.client import Client
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.shapes import section
-from cornbot.store import inbox, rooms, values
+from cornbot.store import rooms, values
 from cornbot.store.database import Database, Tx
 from cornbot.store.inbox import Delivery
 
@@ -129,17 +129,16 @@ class Sync:
         deliveries = await self._unpack(answer, span)
         memberships = self._memberships(answer)
 
-        def store(tx: Tx) -> list[Delivery]:
+        def advance(tx: Tx) -> None:
             values.put(tx, TOKEN, token)
             for room, membership, part in memberships:
                 inviter = batch.inviter_of(part, self._client.user_id)
                 rooms.set_membership(tx, room, membership, inviter or None)
-            return inbox.add(tx, deliveries)
 
         # The server deletes to-device events once it sees the next token.
         precious = bool(section(answer, "to_device").get("events"))
         if deliveries or memberships or self._since is None:
-            deliveries = await self._db.write(store, flush=precious)
+            deliveries = await self._inbox.store(deliveries, advance, flush=precious)
         self._since, self._keys = token, batch.keys_of(answer)
         for room, membership, _ in memberships:
             (self._joined.add if membership == "join" else self._joined.discard)(room)
@@ -184,11 +183,10 @@ class Sync:
         span = batch.Span(since, True, self._settings.current.chat.catch_up_hours * 3600)
         found = await batch.late_deliveries(self._client, RoomId(room), start, span)
 
-        def store(tx: Tx) -> list[Delivery]:
+        def close(tx: Tx) -> None:
             values.put(tx, _GAPS, {k: v for k, v in values.get(tx, _GAPS).items() if k != name})
-            return inbox.add(tx, found)
 
-        await self._inbox.take(await self._db.write(store))
+        await self._inbox.take(await self._inbox.store(found, close))
 
     def _memberships(self, answer: Json) -> list[tuple[RoomId, str, Json]]:
         return [

@@ -2,8 +2,9 @@
 
 import base64
 import json
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
+from functools import partial
 from typing import Any, cast
 
 import httpx
@@ -53,10 +54,22 @@ class _Client(AsyncClient):
         return await self._request(dict, "POST", "/api/show", json=body, timeout=_SHOW_TIMEOUT_S)
 
 
-async def _raise_rejection(response: httpx.Response) -> None:
+async def _inspect(response: httpx.Response) -> None:
     if response.is_error:
         await response.aread()
         raise _Rejection(response)
+    response.aiter_lines = partial(_json_lines, response)  # type: ignore[method-assign]
+
+
+async def _json_lines(response: httpx.Response) -> AsyncIterator[str]:
+    """httpx also ends a line at U+0085 and its like, which JSON may hold unescaped."""
+    begun = b""
+    async for data in response.aiter_bytes():
+        *lines, begun = (begun + data).split(b"\n")
+        for line in lines:
+            yield line.decode(errors="replace")
+    if begun:
+        yield begun.decode(errors="replace")
 
 
 class Connection:
@@ -68,7 +81,7 @@ class Connection:
             timeout=httpx.Timeout(None, connect=CONNECT_TIMEOUT_S),
             limits=httpx.Limits(**POOL),
             trust_env=model.base_url is not None and is_remote(model.base_url),
-            event_hooks={"response": [_raise_rejection]},
+            event_hooks={"response": [_inspect]},
         )
 
     async def describe(self, model: Model) -> Abilities:

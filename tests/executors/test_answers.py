@@ -39,6 +39,11 @@ async def test_an_answer_streams_and_is_then_stored_whole(driver, model):
     ]
 
 
+async def test_only_a_newline_ends_a_line_of_the_stream(driver, model):
+    model.script("One\x85two\u2028three")
+    assert (await driver.ask("Count")).text == "One\x85two\u2028three"
+
+
 async def test_reasoning_stays_out_of_the_answer(driver, model):
     model.script(
         Reply(Think("secret "), Think("plan"), "Yes."),

@@ -6,8 +6,13 @@ import secrets
 from tests.support.model_requests import signature
 
 
+def _json(data):
+    # Real servers leave this line end unescaped.
+    return json.dumps(data).replace("\\u0085", "\x85")
+
+
 def _sse(data, event=None):
-    return (f"event: {event}\n" if event else "") + f"data: {json.dumps(data)}\n\n"
+    return (f"event: {event}\n" if event else "") + f"data: {_json(data)}\n\n"
 
 
 def _halves(arguments):
@@ -176,7 +181,7 @@ class OllamaStream:
             "message": {"role": "assistant", "content": "", **message},
             "done": False,
         }
-        return json.dumps(line | fields) + "\n"
+        return _json(line | fields) + "\n"
 
     def start(self):
         return ""

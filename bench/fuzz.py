@@ -18,7 +18,6 @@ from cornbot.core.envelope import BRAND, PROTOCOL_VERSION
 from cornbot.core.errors import EnvelopeError
 from cornbot.fold import markdown
 from cornbot.matrix import events
-from cornbot.matrix.render import render
 from cornbot.matrix.split import split
 from cornbot.runtime.normalize import normalize
 
@@ -123,11 +122,6 @@ def parse_archive(text):
         markdown.without(whole, "$event"), markdown.tail(whole, 6000, whole=True)
 
 
-def split_reply(text):
-    for part in split(text):
-        render(part)
-
-
 ARCHIVE = texts(
     "---", "key:", '"', "'", "\\", "#", "<!--", " cornbot:", "begin", "end ", "$event", "-->"
 )
@@ -144,7 +138,7 @@ TARGETS = {
     ),
     "envelopes": (parse_envelope, ENVELOPE, 0.5),
     "archives": (parse_archive, ARCHIVE, 0.5),
-    "replies": (split_reply, REPLY, 10),
+    "replies": (split, REPLY, 10),
 }
 
 

@@ -7,7 +7,6 @@ from cornbot.core.ids import EventId, Json, MessageId
 from cornbot.core.session import Session
 from cornbot.matrix import mark, wire
 from cornbot.matrix.mark import Mark
-from cornbot.matrix.render import render
 from cornbot.matrix.split import split
 from cornbot.store import outbox
 from cornbot.store.database import Tx
@@ -56,7 +55,7 @@ def post(
         first = number == 0
         content = {
             "msgtype": "m.text" if is_answer else "m.notice",
-            **render(part),
+            **part.content,
             **(extra or {}),
         }
         event = compose(

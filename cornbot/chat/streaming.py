@@ -165,4 +165,4 @@ class Stream:
 
 def _first_part(markdown: str) -> tuple[Json, bool]:
     parts = split(markdown)
-    return {"msgtype": "m.text", **render(parts[0])}, len(parts) == 1
+    return {"msgtype": "m.text", **parts[0].content}, len(parts) == 1

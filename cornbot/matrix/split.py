@@ -5,9 +5,11 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from markdown_it.token import Token
 
+from cornbot.core.ids import Json
 from cornbot.matrix.markdown import parse
 from cornbot.matrix.render import normalise, render
 
@@ -20,31 +22,33 @@ _SURELY_FITS = 120
 _CONTAINER_MARKS = re.compile(r"(?:[ \t>]|[-*+](?=\s)|\d{1,9}[.)](?=\s))*")
 
 
-def split(markdown: str) -> list[str]:
+class Part(NamedTuple):
+    markdown: str
+    content: Json
+
+
+def split(markdown: str) -> list[Part]:
     """At least one part. A code block that is cut is closed, and opened again in the next."""
-    parts: list[str] = []
+    parts: list[Part] = []
     rest, size = normalise(markdown), _LONGEST_PART
     while True:
-        part, following = (rest, "") if len(rest) <= size else _cut(rest, size)
-        if size > _SURELY_FITS and len(part) > _SURELY_FITS:
-            weight = content_bytes(part)
+        text, following = (rest, "") if len(rest) <= size else _cut(rest, size)
+        content = render(text)
+        if size > _SURELY_FITS and len(text) > _SURELY_FITS:
+            # With \u escapes, the larger of the ways in which it is written before encryption.
+            weight = len(json.dumps(content))
             if weight > CONTENT_BYTES:
-                size = max(_SURELY_FITS, int(min(size, len(part)) * 0.85 * CONTENT_BYTES / weight))
+                size = max(_SURELY_FITS, int(min(size, len(text)) * 0.85 * CONTENT_BYTES / weight))
                 continue
             if weight < CONTENT_BYTES / 2:
                 size = min(_LONGEST_PART, size * 3 // 2)
         else:
             size = min(_LONGEST_PART, size * 2)
-        if part.strip():
-            parts.append(part)
+        if text.strip():
+            parts.append(Part(text, content))
         if not following:
-            return parts or [""]
+            return parts or [Part("", render(""))]
         rest = following
-
-
-def content_bytes(markdown: str) -> int:
-    # With \u escapes, the larger of the ways in which content is written before it is encrypted.
-    return len(json.dumps(render(markdown)))
 
 
 def _cut(text: str, size: int) -> tuple[str, str]:

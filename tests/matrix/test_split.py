@@ -8,7 +8,12 @@ from hypothesis import strategies as st
 from cornbot.matrix import split as splitting
 from cornbot.matrix.markdown import parse
 from cornbot.matrix.render import render
-from cornbot.matrix.split import split
+
+
+def split(text):
+    parts = splitting.split(text)
+    assert all(part.content == render(part.markdown) for part in parts)
+    return [part.markdown for part in parts]
 
 
 def fits_as_an_encrypted_edit(part):

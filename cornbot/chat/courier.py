@@ -65,7 +65,7 @@ class Courier:
                 return await media.upload(self._client, post.data, media_type, post.name, encrypted)
             except MatrixError as error:
                 tries += 1
-                if not error.transient or tries == _TRIES:
+                if not error.passing or tries == _TRIES:
                     raise
                 await self._clock.sleep(min(error.retry_after or next(delays), 60))
 

@@ -193,3 +193,18 @@ async def test_a_listed_room_lets_its_members_chat_there_alone(alice, new_person
     ignored = await eve.sees(other).say("Let me in", mention=bot)
     await other.ask("Who is there?", mention=bot)
     assert "Let me in" not in model.last_request.text and not await other.answers_to(ignored)
+
+
+async def test_a_room_named_by_alias_keeps_its_settings_while_a_proxy_refuses(
+    proxy, alice, new_bot, model
+):
+    name = alice.user_id[1:].partition(":")[0]
+    room = await alice.room(room_alias_name=name)
+    alias = f"#{name}:localhost"
+    bot = await new_bot({"access": {"rooms": [alias]}, "rooms": {alias: {"system_prompt": "Arr"}}})
+    await room.invite(bot)
+    refusal = proxy.inject("GET .*/directory/room/", status=404, body={"from": "a proxy"})
+    await bot.restart()
+
+    await room.ask("Hello")
+    assert refusal.hits == 1 and model.last_request.system == "Arr"

@@ -7,6 +7,7 @@ import pytest
 
 from cornbot.core.entry import Entry
 from cornbot.core.errors import MatrixError
+from cornbot.fold.seeding import Seeder
 from cornbot.fold.segments import Filer
 from cornbot.fold.upgrades import Carrier
 from cornbot.fold.vault import Vault
@@ -14,6 +15,8 @@ from cornbot.matrix.steward import Steward
 from cornbot.sessions.key import session_key
 from cornbot.store import folding, heirs, sessions, transcript
 from tests.runtime.rig import open_rig
+from tests.support.clock import SkippingClock
+from tests.support.lifecycle import FOLD
 from tests.support.waiting import eventually
 
 # No errcode, so not the homeserver's. The wait is too long to sit out, which spares the retries.
@@ -46,6 +49,19 @@ async def test_a_proxys_refusal_is_not_taken_for_absence(proxy, env, steward, al
     proxy.inject("GET .*/state/m.room.create", status=404, body=BARE)
     with pytest.raises(MatrixError):
         await steward.created_by("filing")
+
+
+async def test_a_failed_lookup_is_tried_again_after_ten_minutes(proxy, env, steward, tmp_path):
+    room = await steward.create("topic", "Topic", {}, state={}, creation={})
+    await env.db.write(partial(sessions.ensure, key="folded", room=room, thread_root="$root"))
+    env.clock, lookups = SkippingClock(), []
+    seeder = Seeder(env, Vault(tmp_path / "vault"), steward.glance)
+    proxy.inject(f"GET .*/state/{FOLD}/", status=500)
+    for seconds in (0, 300, 601, 9000):
+        env.clock.skipped = seconds
+        await seeder.prepare(await env.db.read(partial(sessions.get, key="folded")))
+        lookups.append(len(proxy.seen(f"GET .*/state/{FOLD}/")))
+    assert lookups == [1, 1, 2, 2]
 
 
 async def test_an_interrupted_upgrade_reopens_only_the_newest_threads(

@@ -150,7 +150,7 @@ class AttachmentReader:
             try:
                 return await download(self._client, content, limit)
             except MatrixError as error:
-                if not error.transient:
+                if not error.passing:
                     raise
                 await self._clock.sleep(error.retry_after or delay)
         return await download(self._client, content, limit)

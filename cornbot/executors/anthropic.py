@@ -29,7 +29,7 @@ from cornbot.executors.provider import (
     RawCall,
     is_remote,
 )
-from cornbot.executors.shaping import object_schema, sendable
+from cornbot.executors.shaping import sendable
 
 _THINKING = ("thinking", "redacted_thinking")
 _FINISHES: dict[str, Finish | None] = {
@@ -155,7 +155,7 @@ def _body(prompt: Prompt) -> Json:
             {
                 "name": t.name,
                 "description": t.description,
-                "input_schema": object_schema(t.parameters),
+                "input_schema": t.parameters,
             }
             for t in prompt.tools
         ]

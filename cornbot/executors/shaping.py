@@ -12,7 +12,6 @@ from cornbot.executors.dialogue import Entry, Question, Step
 
 CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
 _UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
-_COMBINATORS = ("allOf", "anyOf", "oneOf")
 
 
 def sendable(value: Any) -> Any:
@@ -31,17 +30,6 @@ def tool_name(name: str) -> str:
     return re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:64] or "_"
 
 
-def object_schema(schema: Json) -> Json:
-    """Providers take only a plain object at the top. The tool still checks the whole schema."""
-    properties: Json = {}
-    for combinator in _COMBINATORS:
-        for branch in schema.get(combinator) or ():
-            if isinstance(branch, dict):
-                properties |= branch.get("properties") or {}
-    kept = {key: value for key, value in schema.items() if key not in _COMBINATORS}
-    return kept | {"type": "object", "properties": properties | (schema.get("properties") or {})}
-
-
 def function_tools(tools: Iterable[Tool]) -> list[Json]:
     """Tools as OpenAI and Ollama both describe them."""
     return [
@@ -50,7 +38,7 @@ def function_tools(tools: Iterable[Tool]) -> list[Json]:
             "function": {
                 "name": tool.name,
                 "description": tool.description,
-                "parameters": object_schema(tool.parameters),
+                "parameters": tool.parameters,
             },
         }
         for tool in tools

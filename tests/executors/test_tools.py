@@ -61,17 +61,11 @@ async def test_a_bad_call_becomes_an_error_that_the_model_can_read(driver, model
     seen = []
     calls = [Call("no.such tool"), Call("weather", '{"days": '), Call("weather", '{"days": NaN}')]
     model.script(Reply(*calls, Call("quiet")))
-    either = {"anyOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}]}
-    tools = [
-        tool(seen=seen),
-        tool("quiet", "", parameters=either),
-    ]
-    await driver.ask("Go", tools=tools)
+    await driver.ask("Go", tools=[tool(seen=seen), tool("quiet", "")])
     unknown, cut, nan, quiet = (result.text for result in model.last_request.results)
     assert "weather, quiet" in unknown
     assert cut == nan == "The arguments were not a valid JSON object. Nothing was run."
     assert quiet == "(no output)"
-    assert list(model.last_request.tools["quiet"]["parameters"]["properties"]) == ["a", "b"]
     assert not seen
 
 

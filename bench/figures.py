@@ -17,7 +17,8 @@ class Figure:
     baseline: float
     low: float
     high: float
-    goal: float
+    goal: float | None
+    """None for a figure that only explains another."""
     samples: int
 
     @property

@@ -24,7 +24,7 @@ def publish(measured, order, docs=DOCS, results=RESULTS):
     rows = {row: rows[row] for row in order if row in rows}
     results.write_text(json.dumps({"machine": machine(), "rows": rows}, indent=1) + "\n")
     figures = [Figure(**figure) for row in rows.values() for figure in row]
-    (docs / "performance.svg").write_text(chart(figures), encoding="utf-8")
+    (docs / "performance.svg").write_text(chart([f for f in figures if f.goal]), encoding="utf-8")
     body = "![Each figure as a share of what its goal allows](performance.svg)\n\n"
     body += f"{table(figures)}\n\nMeasured on {machine()}."
     replace_section(docs / "performance.md", "bench", body)
@@ -51,7 +51,8 @@ def table(figures):
 
 
 def line(figure):
-    digits = 3 if figure.goal < 1.1 else 2
+    digits = 3 if figure.goal and figure.goal < 1.1 else 2
+    verdict = f"≤ {figure.goal:g}, {'met' if figure.met else '**missed**'}" if figure.goal else ""
     spread = f"{figure.low:.{digits}f}–{figure.high:.{digits}f}" if figure.samples > 1 else ""
     cells = [
         figure.name,
@@ -59,7 +60,7 @@ def line(figure):
         f"{_amount(figure.baseline, figure.unit)} ({figure.against})",
         f"**{figure.ratio:.{digits}f}**",
         spread,
-        f"≤ {figure.goal:g}, {'met' if figure.met else '**missed**'}",
+        verdict,
         str(figure.samples),
     ]
     return "| " + " | ".join(cells) + " |"

@@ -8,6 +8,7 @@ from statistics import median
 from bench import probes
 from bench.figures import compare, p95, times
 from bench.stage import FloorBot
+from tests.support.bot import Bot
 from tests.support.model import Reply
 
 WARM_UP = 3
@@ -20,7 +21,7 @@ async def latency(stage, size):
         rooms = [await alice.room(bot, encrypted=encrypted) for bot in bots]
         readings = [partial(probes.latency, *pair) for pair in zip(rooms, bots, strict=True)]
         await probes.in_turn(WARM_UP, *readings)
-        ours, floor = await probes.in_turn(times(60, size), *readings)
+        ours, floor = await probes.in_turn(times(150, size), *readings)
         for by, name in [(median, "median"), (p95, "p95")]:
             yield compare(
                 f"Message to answer{where}, {name}", ours, "floor", floor, goal=goal, by=by
@@ -29,23 +30,32 @@ async def latency(stage, size):
 
 async def dispatch(stage, size):
     alice, bob = await stage.person("alice"), await stage.person("bob")
-    proxy = await stage.proxy(stage.synapse.url)
-    bot = await stage.bot(alice, {"matrix": {"homeserver": proxy.url}})
-    room, bare = await alice.room(bot), await alice.room(bob)
+    bare = await alice.room(bob)
 
-    async def to_model():
-        began = time.monotonic()
-        await probes.latency(room, bot)
-        received = min(r.ended_at for r in proxy.seen("/sync") if (r.ended_at or 0) > began)
-        return (stage.model.last_request.arrived - received) * 1000
+    async def behind_a_proxy(kind):
+        proxy = await stage.proxy(stage.synapse.url)
+        bot = await stage.bot(alice, {"matrix": {"homeserver": proxy.url}}, kind=kind)
+        room = await alice.room(bot)
+
+        async def to_model():
+            began = time.monotonic()
+            await probes.latency(room, bot)
+            received = min(r.ended_at for r in proxy.seen("/sync") if (r.ended_at or 0) > began)
+            return (stage.model.last_request.arrived - received) * 1000
+
+        return to_model
 
     async def send():
         return (await probes.bare_send(bare, bob))[0]
 
-    await probes.in_turn(WARM_UP, to_model, send)
-    ours, sends = await probes.in_turn(times(40, size), to_model, send)
-    name = "Event received to model request, p95"
-    yield compare(name, ours, "one send", sends, goal=0.1, by=p95, baseline_by=median)
+    readings = await behind_a_proxy(Bot), await behind_a_proxy(FloorBot), send
+    await probes.in_turn(WARM_UP, *readings)
+    ours, floor, sends = await probes.in_turn(times(60, size), *readings)
+    for name, samples, goal in [
+        ("Event received to model request, p95", ours, 0.1),
+        ("The same for the floor, which stores nothing", floor, None),
+    ]:
+        yield compare(name, samples, "one send", sends, goal=goal, by=p95, baseline_by=median)
 
 
 async def final_text(stage, size):
@@ -64,7 +74,7 @@ async def final_text(stage, size):
         return (await probes.bare_send(bare, bob))[1]
 
     await probes.in_turn(WARM_UP, partial(probes.latency, room, bot), send)
-    ours, sends = await probes.in_turn(times(7, size), partial(after_last_token, 1.2), send)
+    ours, sends = await probes.in_turn(times(15, size), partial(after_last_token, 1.2), send)
     sends += [await send() for _ in range(times(20, size))]
     yield compare("Last token to final text, median", ours, "one send, seen", sends, goal=1.5)
 
@@ -93,5 +103,5 @@ async def threads(stage, size):
         last = max(alice.arrived_at[m.event_id] for m in await alice.until(answers, timeout=600))
         return last - began
 
-    ours, floor = await probes.in_turn(times(3, size), *(partial(all_at_once, b) for b in bots))
+    ours, floor = await probes.in_turn(times(5, size), *(partial(all_at_once, b) for b in bots))
     yield compare(f"{count} new threads at once", ours, "floor", floor, goal=1.25, unit="s")

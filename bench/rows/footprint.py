@@ -21,7 +21,7 @@ async def start(stage, size):
         pairs = [(await alice.room(bot, encrypted=encrypted), bot) for bot in bots]
         await probes.in_turn(1, *(partial(probes.latency, *pair) for pair in pairs))
         readings = [partial(probes.cold_start, *pair) for pair in pairs]
-        ours, floor = await probes.in_turn(times(5, size), *readings)
+        ours, floor = await probes.in_turn(times(9, size), *readings)
         yield compare(f"Process start to first answer{where}", ours, "floor", floor, goal=1.3)
 
 
@@ -63,8 +63,8 @@ async def scale(stage, size):
             return probes.memory(bot)
 
         for name, unit, reading, count in [
-            ("start", "ms", probes.cold_start, 3),
-            ("latency", "ms", probes.latency, 15),
+            ("start", "ms", probes.cold_start, 9),
+            ("latency", "ms", probes.latency, 25),
             ("memory", "MB", memory, 1),
         ]:
             more, fewer = await measure(reading, count)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cornbot.fold import index as index_module
+from cornbot.fold import search_index as index_module
 from cornbot.fold.markdown import Block
 from cornbot.fold.paths import archive_path
 from cornbot.fold.search_index import SearchIndex

@@ -18,10 +18,13 @@ async def latency(stage, size):
     alice = await stage.person("alice")
     bots = [await stage.bot(alice), await stage.bot(alice, kind=FloorBot)]
     for encrypted, where, goal in [(False, "", 1.15), (True, ", encrypted", 1.3)]:
-        rooms = [await alice.room(bot, encrypted=encrypted) for bot in bots]
-        readings = [partial(probes.latency, *pair) for pair in zip(rooms, bots, strict=True)]
-        await probes.in_turn(WARM_UP, *readings)
-        ours, floor = await probes.in_turn(times(150, size), *readings)
+        ours, floor = [], []
+        for _ in range(times(3, size)):
+            rooms = [await alice.room(bot, encrypted=encrypted) for bot in bots]
+            readings = [partial(probes.latency, *pair) for pair in zip(rooms, bots, strict=True)]
+            await probes.in_turn(WARM_UP, *readings)
+            samples = await probes.in_turn(times(60, min(size, 1)), *readings)
+            ours, floor = ours + samples[0], floor + samples[1]
         for by, name in [(median, "median"), (p95, "p95")]:
             yield compare(
                 f"Message to answer{where}, {name}", ours, "floor", floor, goal=goal, by=by
@@ -78,7 +81,9 @@ async def final_text(stage, size):
     sends += [await send() for _ in range(times(20, size))]
     yield compare("Last token to final text, median", ours, "one send, seen", sends, goal=1.5)
 
-    await stage.synapse.rate_limit(bot.user_id)
+    bot = await stage.bot(alice, rate_limited=True)
+    room = await alice.room(bot)
+    await probes.latency(room, bot)
     ours = [await after_last_token(10 * min(size, 1)) for _ in range(3)]
     name = "The same, worst of three 10 s answers, rate-limited"
     yield compare(name, ours, "one send, seen", sends, goal=1.5, by=max, baseline_by=median)
@@ -103,5 +108,5 @@ async def threads(stage, size):
         last = max(alice.arrived_at[m.event_id] for m in await alice.until(answers, timeout=600))
         return last - began
 
-    ours, floor = await probes.in_turn(times(5, size), *(partial(all_at_once, b) for b in bots))
+    ours, floor = await probes.in_turn(times(9, size), *(partial(all_at_once, b) for b in bots))
     yield compare(f"{count} new threads at once", ours, "floor", floor, goal=1.25, unit="s")

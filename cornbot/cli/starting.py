@@ -21,4 +21,6 @@ def starting() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        # By default it would run in every turn, whose history alone is a thousand objects.
+        gc.set_threshold(5000)
         gc.enable()

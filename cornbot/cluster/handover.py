@@ -18,7 +18,7 @@ from cornbot.core.run import Run, RunRequest, Status
 from cornbot.core.session import Session
 from cornbot.core.tracebacks import fault_notice, where_raised
 from cornbot.runtime.environment import Environment
-from cornbot.runtime.run import announce_conflict, assistant_id
+from cornbot.runtime.run import announce_conflict, announce_end, assistant_id
 from cornbot.store import handovers, replies, runs, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.postgres import PostgresDatabase, jobs
@@ -75,27 +75,12 @@ class Handover:
                 log.warning("The run was abandoned: %s", error)
                 return None
             # A worker announces the runs that it ends, and records that in their timings.
-            if run and "ended" not in run.timings:
-                self._announce(run)
+            if run and run.ended_at and "ended" not in run.timings:
+                announce_end(self._env, run, (run.ended_at - run.created_at) * 1000)
             if run and run.error == runs.INTERRUPTED:
                 log.warning("The run's worker stopped or fell silent")
                 return None
             return run
-
-    def _announce(self, run: Run) -> None:
-        assert run.ended_at
-        self._env.announcements.emit(
-            "workflow.run.ended",
-            {
-                "session": run.session,
-                "run_id": run.id,
-                "status": run.status,
-                "model": run.model,
-                "usage": run.usage,
-                "time_to_first_chunk_ms": run.timings.get("first_chunk"),
-                "duration_ms": (run.ended_at - run.created_at) * 1000,
-            },
-        )
 
     async def _lead(self) -> Run | None:
         db, key = self._db, self._request.session

@@ -36,6 +36,21 @@ def announce_conflict(env: Environment, request: RunRequest, message_id: Message
     )
 
 
+def announce_end(env: Environment, run: Run, duration_ms: float) -> None:
+    env.announcements.emit(
+        "workflow.run.ended",
+        {
+            "session": run.session,
+            "run_id": run.id,
+            "status": run.status,
+            "model": run.model,
+            "usage": run.usage,
+            "time_to_first_chunk_ms": run.timings.get("first_chunk"),
+            "duration_ms": duration_ms,
+        },
+    )
+
+
 class RunHandle:
     """Building one starts the run, which then goes on whether or not anyone waits for it."""
 
@@ -98,18 +113,7 @@ class RunHandle:
         self._watch.mark("ended")
         run = await self._journal.end(wanted, error, keep_input=keep_input)
         log.info("The run ended: %s, after %.0f ms", run.status, run.timings["ended"])
-        self._env.announcements.emit(
-            "workflow.run.ended",
-            {
-                "session": run.session,
-                "run_id": run.id,
-                "status": run.status,
-                "model": run.model,
-                "usage": run.usage,
-                "time_to_first_chunk_ms": run.timings.get("first_chunk"),
-                "duration_ms": run.timings["ended"],
-            },
-        )
+        announce_end(self._env, run, run.timings["ended"])
         return run
 
     async def _race(self, work: TurnWork) -> Status:

@@ -44,15 +44,15 @@ def python_guard(root: Path, cwd: Path, command: Sequence[str]) -> dict[str, str
         words += inner if inner == [part] else [part, *inner]
     after_script = False  # what follows a script is its own, not Python's
     for before, word in pairwise(words):
+        if word.endswith(".py") and Path(os.path.realpath(cwd / word)).parent == root:
+            return {"PYTHONSAFEPATH": "1"}
         if re.search(r"[\s;&|()]|(^|/)python[\d.]*$", word):
             after_script = False
         elif after_script or re.fullmatch(r"(.*/)?(ba|da|z)?sh -[a-z]*c", f"{before} {word}"):
             continue
         else:
             after_script = word.endswith(".py")
-        if re.fullmatch(r"-|-[A-Za-z]*[mc]", word) or (
-            word.endswith(".py") and Path(os.path.realpath(cwd / word)).parent == root
-        ):
+        if re.fullmatch(r"-|-[A-Za-z]*[mc]", word):
             return {"PYTHONSAFEPATH": "1"}
     return {}
 

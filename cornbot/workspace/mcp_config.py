@@ -30,6 +30,8 @@ _HINTS = {
     **dict.fromkeys("“”‘’'", " Use straight double quotes."),
     "`": " Remove the ``` lines around it.",
 }
+_BETWEEN_QUOTES = re.compile("[^\"“”‘’'`\n]+")
+_MOST_PIECES = 1000
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _CREDENTIAL = re.compile(r"(?i)key|token|secret|pass|auth|header|cookie")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -79,18 +81,32 @@ def parse(
 
 
 def launches(text: str, environ: Mapping[str, str], root: Path) -> list[Launch]:
-    """Of disabled and broken entries too, which may run later. Raises if the file is broken."""
+    """Also of what is disabled or broken, which may run later. Raises if that is too much."""
     variables = _variables(environ, root)
+
+    def fill(found: re.Match[str]) -> str:
+        # Read as empty, an unset variable in a search path would name the whole workspace.
+        default = variables.get(found[1], "/unset") if found[2] is None else found[2]
+        return variables.get(found[1]) or default
 
     def texts(value: object) -> list[str]:
         return [
-            _VARIABLE.sub(lambda found: variables.get(found[1]) or found[2] or "", item)
+            _VARIABLE.sub(fill, item)
             for item in (value if isinstance(value, list) else [value])
             if isinstance(item, str) and not _NOT_TEXT.search(item)
         ]
 
+    try:
+        servers = _servers(text)
+    except WorkspaceError:
+        # Any piece may be a folder or a script, whichever comes first, or a variable's value.
+        pieces = [piece.strip("{}[],: \t\r") for piece in _BETWEEN_QUOTES.findall(text)]
+        pieces = [piece for piece in texts(pieces) if piece]
+        if len(pieces) > _MOST_PIECES:
+            raise
+        return [Launch(pieces * 2, list(pairwise(pieces)), "")]
     made_out = []
-    for written in _servers(text).values():
+    for written in servers.values():
         entry = written if isinstance(written, dict) else {"command": written}
         # An "env" that is a list of NAME=value reads like the start of a command line.
         command = [word for key in ("env", "command", "args") for word in texts(entry.get(key))]

@@ -40,7 +40,8 @@ class Clipping:
         self._dropped += extra
 
     def text(self) -> str:
-        mark = f"\n[… {self._dropped:,} bytes cut …]\n".encode() if self._dropped else b""
+        cut = f"\n[… {self._dropped:,} bytes cut (limits.tool_output_bytes) …]\n"
+        mark = cut.encode() if self._dropped else b""
         return (self._head + mark + self._tail).decode(errors="replace")
 
 

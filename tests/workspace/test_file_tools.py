@@ -146,6 +146,7 @@ def test_a_folder_that_code_is_loaded_from_is_read_only(rig, settings, env, path
         {"command": ["python", "${workspaceFolder}/tools/server.py"], "cwd": 3},
         {"command": "python", "env": {"PYTHONPATH": "tools", "TOKEN": "${UNSET}", "A": {}}},
         {"command": "python", "env": ["PYTHONPATH=tools"]},
+        {"command": "python", "env": {"PYTHONPATH": "tools:${UNSET}"}},
         "python tools/server.py",
     ],
 )
@@ -159,8 +160,25 @@ def test_the_code_of_a_server_that_is_disabled_or_broken_is_read_only(rig, entry
         folder.write("tools/server.py", b"")
 
 
-async def test_nothing_is_written_until_the_list_of_servers_is_mended(rig):
-    rig.write(".mcp.json", mcp_json(local={"command": "./server.py"})[:-1])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"mcpServers": {"a": {"command": "python" "args": ["${workspaceFolder}/tools/server.py"]',
+        "{'a': {'args': ['server.py'], 'cwd': 'tools'}}",
+        "```json\n{“a”: {“env”: {“PYTHONPATH”: “tools”}}}\n```",
+    ],
+)
+def test_a_file_that_is_no_json_still_guards_what_it_names_and_nothing_else(rig, text):
+    rig.write(".mcp.json", text)
+    rig.write("tools/notes.md", "")
+    folder = writable_folder(rig.settings(), "notes", scan(Folder(rig.root), {}))
+    folder.write("a.md", b"")
+    with pytest.raises(WorkspaceError, match="read-only"):
+        folder.write("tools/server.py", b"")
+
+
+async def test_nothing_is_written_while_the_list_of_servers_cannot_be_made_out(rig):
+    rig.write(".mcp.json", '"./server.py" ' * 2000)
     await rig.start(allow=["*"])
     turn = await rig.turn()
     assert "mend .mcp.json" in await turn.error("write_file", path="server.py", content="x")
@@ -184,7 +202,8 @@ async def test_the_servers_of_a_workspace_inside_this_one_are_hidden(rig, turn):
 @pytest.mark.parametrize(
     ("command", "guarded"),
     [
-        ("python server/main.py -c conf.toml -m fast - settings.py", False),
+        ("python server/main.py -c conf.toml -m fast -", False),
+        ("CONF=conf/settings.py ./manage.py migrate", True),
         ("uv run server/main.py -c conf.toml", False),
         ("/bin/bash -lc 'python server/main.py -c conf.toml'", False),
         ("python main.py", True),
@@ -250,5 +269,5 @@ def test_clipped_output_keeps_both_ends_and_counts_the_rest(pieces, half):
     for piece in pieces:
         clipping.add(piece)
     cut = len(whole) - half * 2
-    marked = f"{whole[:half]}\n[… {cut:,} bytes cut …]\n{whole[-half:]}"
+    marked = f"{whole[:half]}\n[… {cut:,} bytes cut (limits.tool_output_bytes) …]\n{whole[-half:]}"
     assert clipping.text() == (marked if cut > 0 else whole)

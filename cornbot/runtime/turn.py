@@ -56,9 +56,11 @@ class TurnWork:
         self._stored = stored
         cut = next((entry for entry in stored.entries if entry.id == journal.message_id), None)
         journal.output = Output(cut.text if cut else "")
-        context = await self._gather_context(stored)
+        try:
+            context = await self._gather_context(stored)
+        finally:
+            self._announce(choice.labels[0])
         prompt = "\n\n".join(filter(None, (choice.system_prompt, context.instructions)))
-        self._announce(choice.labels[0])
 
         await with_retries(
             self._env.models,

@@ -45,16 +45,18 @@ class Gates:
         if name is None:
             return None
         found, snapshot = await self._db.read(partial(self._look, key=session.key, name=name))
-        sandbox = "bubblewrap" if snapshot.working("shell") else "off"
-        return Gate(self, name, found.status.generation, sandbox if found.snapshot else "unknown")
+        gate = Gate(self, name)
+        gate.note(found, snapshot)
+        return gate
 
-    async def enter(self, scope: RunScope, name: str) -> Context:
-        deadline = self._clock.monotonic() + CEILING_S
+    async def enter(self, scope: RunScope, gate: "Gate") -> Context:
+        name, deadline = gate.name, self._clock.monotonic() + CEILING_S
         waited = False
         with self._db.signals.listen(workspaces.TOPIC) as news:
             while True:
                 news.clear()
                 found, snapshot = await self._check(scope, name)
+                gate.note(found, snapshot)
                 if found.pinned:
                     break
                 if found.obstacle:
@@ -110,15 +112,20 @@ class Gates:
             del self._snapshots[next(iter(self._snapshots))]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Gate:
     gates: Gates
     name: str
-    generation: int
-    sandbox: str
+    generation: int = 0
+    sandbox: str = "unknown"
+
+    def note(self, found: Standing, snapshot: Snapshot) -> None:
+        self.generation = found.status.generation
+        if found.snapshot:
+            self.sandbox = "bubblewrap" if snapshot.working("shell") else "off"
 
     async def gate(self, scope: RunScope) -> Context:
-        return await self.gates.enter(scope, self.name)
+        return await self.gates.enter(scope, self)
 
 
 def _untold(found: Standing) -> bool:

@@ -73,7 +73,8 @@ class Rig:
         await self.db.write(lambda tx: sessions.ensure(tx, key, key))
         session = await self.db.read(lambda tx: sessions.get(tx, key))
         scope = RunScope(new_id("run"), message, session, None, lambda *c: self.logged.append(c))
-        return Turn(await (await self.gates.resolve(session)).gate(scope))
+        self.gate = await self.gates.resolve(session)
+        return Turn(await self.gate.gate(scope))
 
     async def standing(self, key="!room"):
         return await self.db.read(lambda tx: standing.standing(tx, key, "notes"))

@@ -19,8 +19,10 @@ async def test_a_turn_waits_for_the_files_that_startup_is_still_making(rig):
         turn = asyncio.create_task(rig.turn())
         await eventually(lambda: rig.logged)
         assert (await rig.standing()).state == "waiting"
+        assert rig.gate.sandbox == "unknown"
         go.touch()
         assert "Speak like a pirate." in (await turn).instructions
+        assert rig.gate.sandbox in ("bubblewrap", "off")
         await rig.turn()
     assert [kind for kind, _ in rig.logged] == ["context.waiting", "context.ready"]
     assert heard == [("context_ready", "!room")]

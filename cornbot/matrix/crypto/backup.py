@@ -1,9 +1,9 @@
 """The copy of every room key that the homeserver keeps, encrypted."""
 
 import asyncio
-import hmac
 import logging
 
+from cryptography.hazmat.primitives.constant_time import bytes_eq
 from vodozemac import Curve25519SecretKey, Message, PkDecryption, PkEncryption
 
 from cornbot.core.errors import MatrixError
@@ -11,7 +11,7 @@ from cornbot.core.ids import Json
 from cornbot.matrix.client import Client, decode, encode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.megolm import imported, room_key
-from cornbot.matrix.crypto.signing import from_base64, to_base64
+from cornbot.matrix.crypto.signing import from_base64, mac, to_base64
 from cornbot.matrix.crypto.tables import Recent
 from cornbot.matrix.crypto.values import MEGOLM
 from cornbot.matrix.shapes import section, text_at
@@ -86,13 +86,13 @@ class BackupKey:
             owner=text_at(origin, "owner"), cross_signed=origin.get("cross_signed") is True
         )
         given = text_at(origin, "mac").encode(errors="replace")
-        return claimed if hmac.compare_digest(given, self._vouch(claimed).encode()) else key
+        return claimed if bytes_eq(given, self._vouch(claimed).encode()) else key
 
     def _vouch(self, key: RoomKey) -> str:
         """Anyone can encrypt to a backup, so whose key it is needs the secret's own word."""
-        mac_key = hmac.digest(self._secret, _ORIGIN.encode(), "sha256")
+        mac_key = mac(self._secret, _ORIGIN.encode())
         fields = [*key[:-1], bool(key.cross_signed)]
-        return to_base64(hmac.digest(mac_key, encode({"key": fields}), "sha256"))
+        return to_base64(mac(mac_key, encode({"key": fields})))
 
 
 class Backup:

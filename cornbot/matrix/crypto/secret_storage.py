@@ -1,19 +1,19 @@
 """Secrets kept in the account's data on the server, encrypted under the recovery key."""
 
 import base64
-import hmac
 import secrets
 from collections.abc import Iterable
 from typing import Self
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.constant_time import bytes_eq
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
 from cornbot.matrix.client import Client
-from cornbot.matrix.crypto.signing import from_base64
+from cornbot.matrix.crypto.signing import from_base64, mac
 from cornbot.matrix.shapes import section, text_at
 
 _ALGORITHM = "m.secret_storage.v1.aes-hmac-sha2"
@@ -86,7 +86,7 @@ def seal(key: bytes, name: str, secret: bytes) -> Json:
     parts = {
         "iv": bytes(iv),
         "ciphertext": ciphertext,
-        "mac": hmac.digest(mac_key, ciphertext, "sha256"),
+        "mac": mac(mac_key, ciphertext),
     }
     return {part: base64.b64encode(value).decode() for part, value in parts.items()}
 
@@ -94,8 +94,10 @@ def seal(key: bytes, name: str, secret: bytes) -> Json:
 def unseal(key: bytes, name: str, sealed: Json) -> bytes | None:
     aes_key, mac_key = _derive(key, name)
     try:
-        iv, ciphertext, mac = (from_base64(text_at(sealed, n)) for n in ("iv", "ciphertext", "mac"))
-        if hmac.compare_digest(mac, hmac.digest(mac_key, ciphertext, "sha256")):
+        iv, ciphertext, given = (
+            from_base64(text_at(sealed, n)) for n in ("iv", "ciphertext", "mac")
+        )
+        if bytes_eq(given, mac(mac_key, ciphertext)):
             return _ctr(aes_key, iv, ciphertext)
     except ValueError:
         pass
@@ -109,7 +111,7 @@ def fits(key: bytes, description: Json) -> bool:
         expected = from_base64(text_at(description, "mac"))
     except ValueError:
         return False
-    return hmac.compare_digest(expected, hmac.digest(mac_key, zeros, "sha256"))
+    return bytes_eq(expected, mac(mac_key, zeros))
 
 
 def _derive(key: bytes, name: str) -> tuple[bytes, bytes]:

@@ -1,10 +1,12 @@
-"""Signed JSON, as Matrix defines it."""
+"""Signatures and authentication codes, in the forms that Matrix defines."""
 
 import base64
 import json
 import secrets
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 from vodozemac import Ed25519PublicKey, Ed25519Signature
 
 from cornbot.core.ids import Json
@@ -19,6 +21,12 @@ def from_base64(text: str) -> bytes:
     """Takes it padded or not. Raises ValueError."""
     bare = text.rstrip("=")
     return base64.b64decode(bare + "=" * (-len(bare) % 4), validate=True)
+
+
+def mac(key: bytes, data: bytes) -> bytes:
+    code = HMAC(key, SHA256())
+    code.update(data)
+    return code.finalize()
 
 
 def new_seed() -> str:

@@ -43,7 +43,7 @@ def settle(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
     items = queue.assigned(tx, reply.session, reply.id)
     queue.remove(tx, items)
     replies.record(tx, reply)
-    for item in items if notice else ():
+    for item in () if notice is None else items:
         if not transcript.copies_of(tx, item.event_id):
             replies.note_refused(tx, reply, item.event_id, item.sender)
     replies.remove(tx, reply)

@@ -4,7 +4,17 @@ from cornbot.chat.hooks import Forgotten, Hooks
 from cornbot.core.ids import EventId, MessageId, SessionKey
 from cornbot.matrix.events import Redaction
 from cornbot.matrix.inbox import Arrival
-from cornbot.store import outbox, people, prompts, queue, reminders, replies, runs, transcript
+from cornbot.store import (
+    erasures,
+    outbox,
+    people,
+    prompts,
+    queue,
+    reminders,
+    replies,
+    runs,
+    transcript,
+)
 from cornbot.store.database import Tx
 
 
@@ -31,6 +41,7 @@ def forget(hooks: Hooks, tx: Tx, forgotten: Forgotten) -> None:
                 if waiting := queue.find(tx, EventId(message)):
                     queue.remove(tx, [waiting])
                 if shown := outbox.event_of(tx, message):
+                    erasures.add(tx, [shown])
                     transcript.remove_quotes_of(tx, shown)
                     copies += [(at, root.id) for at, root in transcript.copies_of(tx, shown)]
                 answers = replies.given_to(tx, EventId(message))

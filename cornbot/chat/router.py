@@ -21,6 +21,7 @@ from cornbot.store.queue import Item, Kind
 log = logging.getLogger(__name__)
 _RECENT_S = 7 * 86400
 _PROMPT_S = 30
+_JUST_NOW_S = 600
 
 
 def thread_of(event: Message | Sealed, bot: UserId) -> EventId | None:
@@ -120,13 +121,15 @@ class Router:
         if too_old and kind is not Kind.CONTEXT:
             log.warning("Not answering %s: it is older than chat.catch_up_hours", message.id)
             kind = Kind.COMMAND if said.command else Kind.CONTEXT
+        details = _details(message, said, delayed, kind) | ({"stale": True} if too_old else {})
         if kind is Kind.QUESTION and not thread and self._opens_thread(message):
+            if latest := _just_said(tx, key):
+                details["follows"] = latest
             key = self._enter(tx, room.id, message.id)
             sessions.note_speaker(tx, key, message.sender)
             sessions.mark_new(tx, key)
         sessions.set_anchor(tx, key, message.id, message.timestamp)
         name = None if private else room.display_name(message.sender)
-        details = _details(message, said, delayed, kind) | ({"stale": True} if too_old else {})
         self._admit(tx, Item(key, message.id, kind, message.sender, said.text, name, details))
 
     def _kind(self, tx: Tx, key: SessionKey, message: Message, named: bool, private: bool) -> Kind:
@@ -167,6 +170,13 @@ class Router:
                 return
         command = self._hooks.commands.by_name.get(item.details.get("command", ""))
         queue.add(tx, item, at_once=bool(command and command.at_once))
+
+
+def _just_said(tx: Tx, key: SessionKey) -> str | None:
+    if waiting := queue.newest(tx, key):
+        return waiting.event_id
+    stored = transcript.last(tx, key, 1)
+    return stored[0].id if stored and tx.now - (stored[0].created_at or 0) < _JUST_NOW_S else None
 
 
 def _details(message: Message, said: parsing.Said, delayed: bool, kind: Kind) -> Json:

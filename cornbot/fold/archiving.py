@@ -73,9 +73,9 @@ def _erase_again(tx: Tx, ids: Sequence[str], entries: Sequence[Entry]) -> None:
     for event in erasures.among(tx, ids):
         stored = [copy.text for _, copy in transcript.copies_of(tx, event)]
         # A message that is still stored lost only an edit, and may stand as it now reads.
-        if stored and written.get(event) in (None, *stored):
+        if written.get(event) in stored:
             erasures.lift(tx, event)
-        else:
+        elif event in written or not stored:
             erasures.add(tx, [event])
 
 

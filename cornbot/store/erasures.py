@@ -36,6 +36,11 @@ def lift(tx: Tx, event: EventId) -> None:
     tx.execute("DELETE FROM erasures WHERE event_id = ? AND stage = 2", event)
 
 
+def cancel(tx: Tx, answer: MessageId) -> None:
+    """For an answer that no archive holds yet, and whose id its replacement takes."""
+    tx.execute("DELETE FROM erasures WHERE event_id = ?", answer)
+
+
 def among(tx: Tx, ids: Iterable[str]) -> list[EventId]:
     """Those of the ids that have been redacted."""
     waiting, found = list(ids), list[EventId]()

@@ -35,6 +35,7 @@ class Item:
     """Each key is absent where it does not apply.
 
     reply_to    The event that the message replies to
+    follows     For a question that opens a thread: the message just before it in the room
     attachment  The event's content
     command     The command's name; `text` is its argument
     delayed     It came late, so the limits on a sender's pace spare it
@@ -88,6 +89,11 @@ def lanes(tx: Tx) -> list[str]:
 def head(tx: Tx, lane: str, limit: int) -> list[Item]:
     sql = f"SELECT {_COLUMNS} FROM queue WHERE lane = ? ORDER BY seq LIMIT ?"
     return [_item(row) for row in tx.all(sql, lane, limit)]
+
+
+def newest(tx: Tx, lane: str) -> Item | None:
+    row = tx.one(f"SELECT {_COLUMNS} FROM queue WHERE lane = ? ORDER BY seq DESC LIMIT 1", lane)
+    return _item(row) if row else None
 
 
 def find(tx: Tx, event: EventId) -> Item | None:

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.media.samples import pdf, picture, picture_bomb, speech
-from tests.support.model import Fail
+from tests.support.model import Fail, Reply
 from tests.support.state_files import files_holding
 from tests.support.waiting import eventually
 
@@ -51,6 +51,12 @@ async def test_pictures_and_files_reach_the_model_from_an_encrypted_thread(alice
         answer = await send(thread, data, name, "application/octet-stream", caption="Read this")
         assert answer.msgtype == "m.text"
         assert all(part in model.last_request.question for part in (name, words, "Read this"))
+
+    asked = await thread.upload(b"Milk and eggs", "list.txt", "text/plain", caption="Cuont these")
+    first = await thread.answer_to(asked)
+    edit = await thread.edit(asked, "Count these", msgtype="m.file", filename="list.txt")
+    assert (await thread.answer_to(edit)).event_id == first.event_id
+    assert model.last_request.question == "(file: list.txt)\n```\nMilk and eggs\n```\nCount these"
     assert not model.rejections
 
 
@@ -94,7 +100,7 @@ async def test_a_bad_attachment_gets_one_notice_and_its_caption_an_answer(alice,
 async def test_a_voice_message_is_transcribed_by_a_server(alice, bob, new_bot, model):
     voice = {"provider": "openai", "name": "whisper-1", "api_key": "dummy"}
     voice |= {"base_url": model.table("openai")["base_url"], "users": [alice.user_id]}
-    bot = await new_bot({"voice": voice})
+    bot = await new_bot({"voice": voice, "limits": {"daily_tokens_per_user": 90_000}})
     thread = await (await alice.room(bot, encrypted=True)).thread()
     model.transcript = "Where is the station?"
     answer = await send(thread, b"OggS\0 sound", "Voice message", "audio/ogg", **VOICE)
@@ -108,7 +114,14 @@ async def test_a_voice_message_is_transcribed_by_a_server(alice, bob, new_bot, m
     model.transcript = Fail(401)
     failed = await send(thread, b"OggS\0 sound", "Voice message", "audio/ogg", **VOICE)
     assert failed.msgtype == "m.notice" and "voice.api_key" in failed.text
+    assert "no message here" in (await thread.ask("/retry")).text
     assert len(model.requests) == 1
+
+    model.script(Reply("Dear.", usage=(90_000, 1)))
+    await thread.ask("Spend it all")
+    heard_so_far = len(model.transcriptions)
+    broke = await send(thread, b"OggS\0 sound", "Voice message", "audio/ogg", **VOICE)
+    assert "daily_tokens_per_user" in broke.text and len(model.transcriptions) == heard_so_far
 
 
 async def test_real_speech_is_transcribed_by_a_real_whisper(

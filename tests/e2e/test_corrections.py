@@ -94,6 +94,12 @@ async def test_redacting_an_edit_brings_back_the_text_before_it(room, bot, model
     await second.reached()
     await room.redact(edit)
     assert (await room.answer_to(running)).text == "You said: What day is it?"
+    await room.ask("/clear")
+    # Erasures are dealt with in order, so any of that answer would have come first.
+    await room.redact(question)
+    [archive] = bot.vault.rglob("*.md")
+    await eventually(lambda: "Hello" not in archive.read_text().partition("What did")[0])
+    assert "You said: What day is it?" in archive.read_text()
 
 
 async def test_corrections_after_undo_and_after_tool_work(room, model):

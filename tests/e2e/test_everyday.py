@@ -80,6 +80,15 @@ async def test_prompts_and_models_come_from_the_thread_the_room_or_the_file(
         assert (await room.answer_to(asked)).thread == asked
         assert len(model.last_request.images) == pictures
 
+    await bot.stop()
+    for name in ("one", "two"):
+        await room.upload(picture(), f"{name}.png", "image/png")
+        await room.say(f"What is number {name}?", mention=bot)
+    await bot.start()
+    for name in ("one", "two"):
+        request = await model.request(f"number {name}")
+        assert len(request.images) == 1 and f"{name}.png" in request.text
+
 
 async def test_listen_and_stream_change_the_room_s_manners(alice, bob, bot, model):
     room = await alice.room(bot, bob)

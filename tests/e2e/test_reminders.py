@@ -79,6 +79,15 @@ async def test_reminders_come_once_into_the_thread_that_asked(alice, bot, model)
     await eventually(lambda: not files_holding(bot, "zebra9"))
 
 
+async def test_a_thread_on_a_reminder_does_not_bring_back_a_redacted_request(room, model):
+    asked, _ = await use(room, model, "set_reminder", text="Feed the okapi", in_minutes=0.01)
+    rung = await room.wait_for(lambda m: "⏰" in m.text and "okapi" in m.text)
+    await room.redact(asked)
+    await room.ask("Has that been dealt with?")
+    await room.thread_from(rung).ask("What was this?")
+    assert "okapi" not in model.last_request.text
+
+
 async def test_reminders_are_their_owner_s_to_change(alice, bob, bot, model):
     room = await alice.room(bot, bob)
     bobs = bob.sees(room)

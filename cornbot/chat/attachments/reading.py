@@ -1,10 +1,11 @@
 """From an attachment's event to the message that a model gets."""
 
 import asyncio
-import re
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
+from cornbot.chat.attachments.labels import CUT, UNREAD
 from cornbot.config.access import may_use
 from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock, backoff
@@ -22,14 +23,11 @@ from cornbot.media.files import read_image, read_pdf
 from cornbot.media.kinds import Kind, kind_of
 from cornbot.media.text import read_text
 from cornbot.media.voice import Transcriber
-from cornbot.runtime.models import Models
+from cornbot.runtime.models import Models, candidates
 from cornbot.sessions import preferences
 from cornbot.sessions.tokens import MOST_CHARS_PER_TOKEN, text_tokens
-from cornbot.store.database import Database
+from cornbot.store.database import Database, Tx
 
-# How a message begins until its attachment has been read. Afterwards it never does.
-UNREAD = re.compile(r"\[(?:picture|file|audio|video): (.*?)\](?:\n|\Z)", re.DOTALL)
-READ = re.compile(r"\((?:picture:|file:|voice message,) ")
 _AT_ONCE = 3
 _DOWNLOAD_S = 180
 _RETRIES = 6
@@ -70,7 +68,7 @@ class AttachmentReader:
         tokens = max(room // 2 // among - text_tokens(caption), 50)
         sees = model is None or model.model.vision is not False
         try:
-            kind, found = await self._open(session, entry, content, tokens, sees=sees)
+            kind, found = await self._open(session, asker, entry, content, tokens, sees=sees)
         except Unreadable as error:
             text = f"(The attachment {name} could not be read. {error})\n{caption}".strip()
             notice = f"I could not read {literal(name)}. {literal(str(error))}"
@@ -84,7 +82,7 @@ class AttachmentReader:
                 f"{literal(name)} is too long for this model, so it gets only the first "
                 f"{len(kept):,} characters. Send the part that matters, or try another /model."
             )
-            kept += "\n[The rest is cut off.]"
+            kept += CUT
         if kind is Kind.AUDIO:
             text = f"(voice message, transcribed) {kept}"
         else:
@@ -103,7 +101,14 @@ class AttachmentReader:
             return None
 
     async def _open(
-        self, session: Session, entry: Entry, content: Json, tokens: int, *, sees: bool
+        self,
+        session: Session,
+        asker: UserId,
+        entry: Entry,
+        content: Json,
+        tokens: int,
+        *,
+        sees: bool,
     ) -> tuple[Kind, str | Image]:
         msgtype, limit = content.get("msgtype"), int(tokens * MOST_CHARS_PER_TOKEN)
         if msgtype == "m.video":
@@ -128,7 +133,14 @@ class AttachmentReader:
             raise Unreadable("Speech is not set up. An operator can add [voice] to my settings.")
         if not may_use(voice, entry.sender, session.room_id):
             raise Unreadable("Speech is not open to you in this room (voice.users, voice.rooms).")
-        return kind, await self._transcriber.transcribe(voice, data)
+        # Transcribing may cost money, so a turn that will be refused is refused here.
+        await self._db.read(partial(self._require_a_model, session, asker))
+        return kind, " ".join((await self._transcriber.transcribe(voice, data)).split())
+
+    def _require_a_model(self, session: Session, asker: UserId, tx: Tx) -> None:
+        settings = self._settings.current
+        label = preferences.model_label(tx, settings, session, asker)
+        candidates(tx, settings, label, asker, session.room_id)
 
     async def _download(self, content: Json) -> bytes:
         try:

@@ -6,7 +6,8 @@ from collections.abc import Coroutine
 from functools import partial
 
 from cornbot.chat import posting
-from cornbot.chat.attachments.reading import READ, UNREAD, AttachmentReader, Reading
+from cornbot.chat.attachments.labels import READ, UNREAD
+from cornbot.chat.attachments.reading import AttachmentReader, Reading
 from cornbot.core.clock import Clock
 from cornbot.core.entry import Entry
 from cornbot.core.errors import MatrixError
@@ -146,8 +147,12 @@ def _meant(session: Session, item: Item, tx: Tx) -> list[tuple[Entry, bool]]:
     targets = filter(None, (item.details.get("reply_to"), session.thread_root))
     pointed = (transcript.find(tx, source, MessageId(each)) for each in targets)
     found = {entry.id: (entry, True) for entry in pointed if entry}
-    for entry in reversed(transcript.last(tx, source, _MOST_EARLIER)):
-        if entry.sender != item.sender:
+    if source == session.key:
+        before: list[Entry | None] = [*transcript.last(tx, source, _MOST_EARLIER)]
+    else:
+        before = [transcript.find(tx, source, item.details.get("follows", ""))]
+    for entry in reversed(before):
+        if entry is None or entry.sender != item.sender:
             break
         found.setdefault(entry.id, (entry, False))
     return [

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from cornbot.chat import pacing
+from cornbot.chat.attachments.labels import corrected
 from cornbot.chat.corrections.interrupting import home, interrupt
 from cornbot.chat.corrections.retrying import ask_again, last_reply
 from cornbot.chat.parsing import Said
 from cornbot.core.entry import Entry
 from cornbot.core.ids import MessageId
-from cornbot.matrix.events import ATTACHMENTS, Edit
+from cornbot.matrix.events import Edit
 from cornbot.store import erasures, outbox, queue, reminders, replies, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.queue import Item, Kind
@@ -18,8 +19,7 @@ def queue_edit(tx: Tx, edit: Edit, said: Said) -> None:
     target = edit.target
     waiting, copies = queue.find(tx, target), transcript.copies_of(tx, target)
     author = waiting.sender if waiting else copies[0][1].sender if copies else None
-    # The text made of an attachment is more than its caption, so that stays as it is.
-    if said.command or not said.text or edit.new.msgtype in ATTACHMENTS:
+    if said.command or not said.text:
         return
     if (author or replies.refused_author(tx, target)) != edit.sender:
         return
@@ -40,7 +40,7 @@ def apply_edit(tx: Tx, item: Item) -> None:
     target = item.details["of"]
     copies = transcript.copies_of(tx, target)
     for key, entry in copies:
-        transcript.set_text(tx, key, entry.id, item.text)
+        transcript.set_text(tx, key, entry.id, corrected(entry.text, item.text))
         sessions.touch(tx, key)
     last = last_reply(tx, item)
     if item.kind is Kind.EDIT and last and target in last.inputs:

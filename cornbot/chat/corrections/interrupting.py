@@ -5,7 +5,7 @@ from dataclasses import replace
 from cornbot.chat import stopping
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey
 from cornbot.sessions.key import session_key
-from cornbot.store import queue, reminders, replies, runs, sessions, transcript
+from cornbot.store import erasures, queue, reminders, replies, runs, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.replies import Reply
 
@@ -30,6 +30,7 @@ def restart(tx: Tx, reply: Reply) -> Reply:
     transcript.remove(tx, reply.session, [reply.id])
     runs.forget(tx, reply.session, reply.id)
     reminders.take_back(tx, reply.id)
+    erasures.cancel(tx, reply.id)
     # A question whose edit was redacted counts among the erased, yet it still stands.
     inputs = tuple(
         event

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from cornbot.chat.attachments.labels import corrected
 from cornbot.chat.corrections.interrupting import answering, home, interrupt
 from cornbot.chat.hooks import Forgotten, Hooks
 from cornbot.core.ids import MessageId, RoomId, SessionKey
@@ -48,7 +49,7 @@ def apply_redaction(tx: Tx, hooks: Hooks, item: Item, room: RoomId, restored: st
         transcript.remove_quotes_of(tx, event)
         for key, entry in transcript.copies_of(tx, event):
             if event == edited and restored:
-                transcript.set_text(tx, key, entry.id, restored)
+                transcript.set_text(tx, key, entry.id, corrected(entry.text, restored))
             else:
                 transcript.remove(tx, key, [entry.id])
             if entry.role == "assistant":

@@ -1,0 +1,19 @@
+"""How the text of a message with an attachment begins. What follows is its caption."""
+
+import re
+
+# Until the attachment has been read. Afterwards it never begins so.
+UNREAD = re.compile(r"\[(?:picture|file|audio|video): (.*?)\](?:\n|\Z)", re.DOTALL)
+READ = re.compile(r"\((?:picture:|file:|voice message,) ")
+CUT = "\n[The rest is cut off.]"
+_BEFORE_CAPTION = re.compile(
+    r"\(file: .*\n(`{3,})\n(?s:.*?)\n\1(?=\n|\Z)"
+    rf"|\(voice message, .*(?:{re.escape(CUT)})?"
+    r"|\((?:picture:|The attachment) .*"
+)
+
+
+def corrected(stored: str, edited: str) -> str:
+    """A message's text after an edit. A new caption leaves what was read of the attachment."""
+    label, kept = UNREAD.match(edited), _BEFORE_CAPTION.match(stored)
+    return f"{kept[0]}\n{edited[label.end() :]}".strip() if label and kept else edited

@@ -9,6 +9,7 @@ from cornbot.chat.commands.clear import Clearing
 from cornbot.chat.commands.recall import recall_command
 from cornbot.chat.hooks import Forgotten
 from cornbot.chat.talk import talk_in
+from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.daemon.parts import ChatParts, Parts
 from cornbot.fold import erasure
@@ -31,6 +32,7 @@ from cornbot.store.database import Database, Tx
 
 log = logging.getLogger(__name__)
 _YIELD_S = 10
+_LOOK_FOR_EDITS_S = 900
 
 
 async def install_turns(parts: Parts) -> None:
@@ -77,7 +79,7 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
         sweeper.daily,
         partial(serve_requests, storage.dir, sweeper.sweep),
         partial(erasure.erase_for_ever, db, index, parts.clock),
-        partial(_keep_fresh, db, index),
+        partial(_keep_fresh, db, parts.clock, index),
         Carrier(env, vault, steward).run,
         Summariser(env).run,
     ]
@@ -110,7 +112,7 @@ def _forget(tx: Tx, forgotten: Forgotten) -> None:
         shelf.remove(tx, key, message)
 
 
-async def _keep_fresh(db: Database, index: SearchIndex) -> None:
+async def _keep_fresh(db: Database, clock: Clock, index: SearchIndex) -> None:
     """So that /recall does not pay for a new archive, or for what changed during downtime."""
     with db.signals.listen(ARCHIVED) as archived:
         while True:
@@ -120,4 +122,4 @@ async def _keep_fresh(db: Database, index: SearchIndex) -> None:
                     await index.refresh()
             except StorageError as error:
                 log.warning("%s", error)
-            await archived.wait()
+            await clock.wait(archived, _LOOK_FOR_EDITS_S)

@@ -19,6 +19,7 @@ from cornbot.matrix.steward import Steward
 from cornbot.matrix.survey import Survey
 from cornbot.runtime.environment import Environment
 from cornbot.store import fold_state, folding, heirs, values
+from cornbot.store.database import Tx
 from cornbot.store.folding import Plan
 
 log = logging.getLogger(__name__)
@@ -132,9 +133,15 @@ class _Sweep:
             self._tell("skipped", found, "Its state names no home room.", extra=True)
 
     async def _do_without(self, room: RoomId, error: MatrixError) -> None:
-        known = await self._env.db.read(lambda tx: fold_state.find(tx, room, LIFECYCLE))
+        def may_be_a_topic(tx: Tx) -> bool:
+            if known := fold_state.find(tx, room, LIFECYCLE):
+                return known.content.get("state") == "topic"
+            # One that the bot has just made may not have come through the sync yet.
+            made = fold_state.find(tx, room, "m.room.create")
+            return not made or made.sender == self._steward.user_id
+
         # A topic room that went unseen would be created a second time.
-        if error.passing and (not known or known.content.get("state") == "topic"):
+        if error.passing and await self._env.db.read(may_be_a_topic):
             raise error
         self._unseen.add(room)
         self._tell("failed", Survey(room, {}), str(error), extra=True)

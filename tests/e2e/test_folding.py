@@ -62,7 +62,12 @@ async def test_two_peoples_conversations_fold_and_wake_for_them_alone(
     found = await home.ask("/recall marz ZANZIBAR")
     assert "Zanzibar in März" in found.text and f"{topic.id}/{thread.root}" in found.html
     assert "No archive" in (await bobs_home.ask("/recall Zanzibar")).text
-    await topic.invite(bob)
+    assert "No archive" in (await home.ask("/recall Lisbon")).text
+    await topic.invite(bob.user_id)
+    assert "No archive" in (await topic.ask("/recall Zanzibar")).text
+    await thread.ask("Bob is only invited", mention=bot)
+    assert "Zanzibar" not in model.last_request.text
+    await bob.join(topic)
     await bob.sees(thread).ask("What was it?", mention=bot)
     assert "Zanzibar" not in model.last_request.text
     assert "No archive" in (await topic.ask("/recall Zanzibar")).text
@@ -172,7 +177,15 @@ async def test_another_tools_segments_fold_and_trouble_costs_only_its_own(
     assert "sourdough" in framings(model.last_request)[0]
     assert "sourdough" in (await home.ask("/recall sourdough")).text
 
+    bystander = await alice.room(bot)
+    await bystander.ask("/status")
+    ordinary = proxy.inject(
+        lambda r: bystander.id in r.path and LIFECYCLE in r.path,
+        status=429,
+        body={"errcode": "M_LIMIT_EXCEEDED", "retry_after_ms": 600_000},
+    )
     again = await bot.cli("fold")
+    assert ordinary.hits == 1
     assert fault.hits == 4 and again.returncode == 1 and "1 folded" in again.stdout
     assert len(await entries(thread.room)) == 2
     for room in (fresh, parked):

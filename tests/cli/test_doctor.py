@@ -177,7 +177,9 @@ async def test_a_missing_drop_in(patient, notes, tmp_path):
 async def test_what_is_unwise_gets_a_warning(patient):
     patient.configure({"access": {"operators": ["@*:localhost", "@nobody:localhost"]}})
     patient.config_file.chmod(0o644)
+    patient.state.mkdir(mode=0o700, exist_ok=True)
+    (patient.state / "cornbot.before-0002.db").touch()
     done = await doctor(patient)
     assert done.status == 0
-    for said in ("chmod 600", "everyone on that server", "knows no @nobody:localhost"):
+    for said in ("old copy", "chmod 600", "everyone on that server", "knows no @nobody:localhost"):
         assert re.search(rf"(?m)^warn .*{said}", done.text)

@@ -10,6 +10,7 @@ from cornbot.cli.checkups.findings import Finding
 from cornbot.config.settings import StorageSettings
 from cornbot.core.errors import CornbotError
 from cornbot.store import keystore
+from cornbot.store.backup import SET_ASIDE
 from cornbot.store.migrations import known_migrations
 from cornbot.store.sqlite import FILE_NAME
 from cornbot.store.sqlite_files import inspect
@@ -26,6 +27,7 @@ def check_storage(storage: StorageSettings) -> Iterator[Finding]:
     if os.access(storage.dir, os.R_OK) and storage.dir.is_dir():
         yield from _check_ownership(storage.dir)
         yield from _check_sqlite(storage)
+        yield from _check_copies(storage.dir)
 
 
 def check_postgres(storage: StorageSettings) -> Iterator[Finding]:
@@ -65,6 +67,13 @@ def _check_ownership(folder: Path) -> Iterator[Finding]:
             fix = f"Run: chown -R {facts.st_uid}:{facts.st_gid} {folder}"
             yield Finding("FAIL", "storage", f"{path} belongs to another user. {fix}")
             return
+
+
+def _check_copies(folder: Path) -> Iterator[Finding]:
+    for pattern in ("cornbot.before-*.db", "cornbot.migrated.db", f"{SET_ASIDE}*"):
+        for path in sorted(folder.glob(pattern)):
+            cause = f"{path} is an old copy, which keeps messages that are redacted later."
+            yield Finding("warn", "storage", f"{cause} Delete it once cornbot works.")
 
 
 def _owner(path: Path, if_gone: int) -> int:

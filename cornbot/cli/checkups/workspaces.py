@@ -14,7 +14,10 @@ async def check_workspaces(settings: Settings, clock: Clock) -> AsyncIterator[Fi
     for name, workspace in settings.workspaces.items():
         subject, exists = f"workspace {name}", workspace.path.exists()
         if settings.storage.database_url and not exists:
-            where = f"Run `cornbot doctor --worker` on the worker {workspace.worker}."
+            where = (
+                f"Once the worker {workspace.worker} has started, run "
+                "`cornbot doctor --worker --config FILE` there, with its own file."
+            )
             yield Finding("skip", subject, f"Its folder is not on this machine. {where}")
             continue
         any_here = True

@@ -23,7 +23,7 @@ async def answer(turn: Turn) -> AsyncIterator[RuntimeMessage]:
         if any(record.event_type == "agent.answer" for record in cut.records):
             return
         # Asked again, the model would give its calls new ids, and they would run a second time.
-        if any(record.event_type == "tool.result" for record in cut.records):
+        if any(record.event_type == "tool.call" for record in cut.records):
             raise ModelError("The agent was interrupted after it had used a tool. Ask again.")
     model = turn.model
     agent = ai.Agent(
@@ -41,7 +41,7 @@ async def answer(turn: Turn) -> AsyncIterator[RuntimeMessage]:
         async with run as events:
             async for event in events:
                 if message := _envelope(event):
-                    used_tool = used_tool or message.event_type == "tool.result"
+                    used_tool = used_tool or message.event_type == "tool.call"
                     yield message
     except ai.UsageLimitExceeded as error:
         raise ModelError("The agent used all of its tool calls (limits.tool_calls).") from error
@@ -76,7 +76,9 @@ def _envelope(event: object) -> RuntimeMessage | None:
             return RuntimeMessage("thinking", {})
         case ai.FunctionToolCallEvent(part=call):
             payload = {"id": call.tool_call_id, "name": call.tool_name}
-            return RuntimeMessage("tool.call", payload | {"arguments": call.args_as_dict()})
+            return RuntimeMessage(
+                "tool.call", payload | {"arguments": call.args_as_dict()}, "durable"
+            )
         case ai.FunctionToolResultEvent(part=done):
             payload = {"id": done.tool_call_id, "name": done.tool_name, "text": str(done.content)}
             failed = isinstance(done, ai.RetryPromptPart)

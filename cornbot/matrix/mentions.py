@@ -1,7 +1,7 @@
 """Whether an event needs its empty `m.mentions`.
 
 That key only turns off the old push rules, which look for names in the body. Synapse checks it
-against a schema, and that doubles the processor time that it spends on taking an event.
+against a schema, which delays each event by milliseconds.
 """
 
 from cornbot.core.ids import Json, UserId

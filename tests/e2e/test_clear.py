@@ -7,7 +7,10 @@ from tests.support.waiting import eventually
 
 async def test_clear_resets_one_thread_files_it_under_the_room_and_holds(room, bot, model):
     trip, taxes = await room.thread("We leave on Friday"), await room.thread("I owe 40")
+    await room.ask("My bicycle is green")
     confirmation = await trip.ask("/clear")
+    await room.ask("Which colour?")
+    assert "bicycle" in model.last_request.text
     [archive] = bot.vault.rglob("*.md")
     assert confirmation.msgtype == "m.notice" and archive.name in confirmation.text
     assert room.id[1:] in archive.parent.name

@@ -210,7 +210,7 @@ async def test_a_migrated_installation_continues_its_threads_and_recalls_them(
     thread = await (await alice.room(bot, encrypted=True)).thread("We leave on Friday")
     # Backfill does not restore this, so it can reach the model only through the copied rows.
     await thread.ask("/system Talk like a pirate")
-    assert "needs storage.database_url" in (await bot.cli("worker")).stderr
+    assert "storage.database_url is missing" in (await bot.cli("worker")).stderr
     bot.configure({"storage": {"database_url": database_url}})
     assert "already using" in (await bot.cli("migrate")).stderr
     assert await bot.stop() == 0

@@ -38,11 +38,13 @@ async def test_a_kill_before_during_or_after_a_streamed_reply(proxy, alice, bot,
     assert (final.event_id, final.text) == (draft.event_id, "All of answer two.")
 
     # The server takes the final text, and the bot never hears of it.
-    deaf = proxy.inject("PUT .*/send/", lose_response=True, times=None)
-    await eventually(lambda: proxy.seen("GET .*/sync"))
-    model.script(Reply(gate := Gate(), "Answer three."))
+    await eventually(lambda: all(r.ended_at for r in proxy.seen("PUT .*/send/")))
+    sends = len(proxy.seen("PUT .*/send/"))
+    model.script(Reply("Answer three. ", gate := Gate(), "That is all."))
     after = await thread.say("after")
-    await gate.reached()
+    await thread.wait_for(lambda m: m.text == "Answer three.")
+    await eventually(lambda: any(r.ended_at for r in proxy.seen("PUT .*/send/")[sends:]))
+    deaf = proxy.inject("PUT .*/send/", lose_response=True, times=None)
     blind = proxy.inject("GET .*/sync", status=502, times=None)
     await room.say("This ends the sync that is under way", msgtype="m.notice")
     await eventually(lambda: blind.hits)

@@ -1,5 +1,7 @@
 from cornbot.fold.paths import room_folder
 from tests.support.lifecycle import FOLD, framings
+from tests.support.state_files import files_holding
+from tests.support.waiting import eventually
 
 
 def write(bot, path, text, encoding="utf-8"):
@@ -27,6 +29,7 @@ async def test_an_indexed_thread_gets_the_tail_after_one_state_read(proxy, alice
     await backfilled.say("Said before the bot came")
     await bot.start()
     await room.invite(bot)
+    await eventually(lambda: files_holding(bot, "Said before the bot came"))
     fresh, plain = await indexed(room, entry(path)), await room.thread()
 
     for thread in (fresh, backfilled, plain, fresh, backfilled, plain):
@@ -94,3 +97,8 @@ async def test_every_failure_and_forgery_is_answered_unseeded(proxy, room, bot, 
     mine = write(bot, f"{room_folder(own.id)}/mine.md", "Bob's own words")
     await (await indexed(own, entry(mine))).ask("Hello")
     assert "Bob's own words" in framings(model.last_request)[0]
+
+    bot.reload({"fold": {"trusted_writers": [bob.user_id]}})
+    await bot.logged("Reloaded")
+    await (await indexed(own, entry(unfiled))).ask("Hello")
+    assert "SECRET" in framings(model.last_request)[0]

@@ -81,6 +81,8 @@ def test_the_units_verify_cleanly_and_are_tight(tmp_path, program):
     (tmp_path / "cornbot.service.d").mkdir()
     shutil.copy(UNITS / "workspace-shell.conf", tmp_path / "cornbot.service.d")
     assert 1.3 < exposure() < 3.0
+    unit = shutil.copy(UNITS / "cornbot-worker@.service", tmp_path / "cornbot-worker@one.service")
+    assert exposure() <= 1.3
     assert analyze("--user", "verify", UNITS / "user/cornbot.service") == ""
 
 

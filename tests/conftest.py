@@ -18,6 +18,13 @@ from tests.support.proxy import Proxy
 
 pytest_plugins = [f"tests.support.{name}" for name in ["device", "element", "model", "postgres"]]
 
+# Work of Synapse's that no test looks at.
+THRIFTY = {
+    "stats": {"enabled": False},
+    "enable_search": False,
+    "update_user_directory_from_worker": "nobody",
+    "gc_thresholds": [50_000, 20, 20],
+}
 BOTS = pytest.StashKey[list[Bot]]()
 
 settings.register_profile(
@@ -43,7 +50,7 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="session")
 def synapse(tmp_path_factory):
     """The homeserver that this worker's tests share. A test that stops it must start it again."""
-    server = Synapse(tmp_path_factory.mktemp("synapse"), cache_folder())
+    server = Synapse(tmp_path_factory.mktemp("synapse"), cache_folder(), THRIFTY)
     try:
         asyncio.run(server.start())
         yield server

@@ -54,10 +54,10 @@ async def bare_send(sender, reader):
     return (accepted - began) * 1000, (reader.arrived_at[event_id] - began) * 1000
 
 
-def memory(bot):
-    """Resident memory."""
+def memory(bot, field="VmRSS"):
+    """Resident memory, or another field of the process's status."""
     status = Path(f"/proc/{bot.process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1024
+    return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
 
 
 async def in_turn(count, *readings):

@@ -45,7 +45,8 @@ async def soak(stage, size):
         for _ in range(STRETCHES):
             lanes = [over_http(turns[first : first + each]) for first in turns[::each]]
             await asyncio.gather(over_matrix(), *lanes)
-            readings.append(probes.memory(bot))
+            # The kernel may drop the pages of libraries meanwhile, which would hide a leak.
+            readings.append(probes.memory(bot, "RssAnon"))
             stage.model.requests.clear()
 
     name = f"Memory over {stretch * STRETCHES:,} turns, last fifth"

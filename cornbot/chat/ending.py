@@ -1,6 +1,6 @@
 """The transaction that settles a reply: its inputs used up, its final text queued."""
 
-from cornbot.chat import posting
+from cornbot.chat import posting, sealing
 from cornbot.core.run import Run, Status
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import literal
@@ -18,6 +18,7 @@ def end_reply(tx: Tx, run: Run) -> None:
     if reply is None or reply.id != run.message_id or reply.stopped == "corrected":
         return
     if run.status is Status.COMPLETED:
+        reply = sealing.catch_up(tx, reply, run)
         settle(tx, reply, run.output, STOPPED if reply.stopped else None)
     elif run.status is Status.CANCELLED:
         settle(tx, reply, run.output, STOPPED)

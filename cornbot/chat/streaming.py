@@ -2,9 +2,8 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
 
-from cornbot.chat import pacing, posting
+from cornbot.chat import pacing, posting, sealing
 from cornbot.chat.hooks import Follower
 from cornbot.config.settings import Settings
 from cornbot.core import event_types
@@ -31,8 +30,6 @@ _REASONS = {
     event_types.THINKING: "The model is still thinking. The answer will follow.",
     event_types.RETRY: "The model's server failed, so I am trying again.",
 }
-# These have notices of their own.
-_WAITS = (event_types.CONTEXT_WAITING, event_types.TOOL_CALL, event_types.TOOL_APPROVAL)
 
 
 def streams(tx: Tx, settings: Settings, room: RoomId) -> bool:
@@ -101,11 +98,14 @@ class Stream:
         self._output.add(chunk.event_type, chunk.persistence == "durable", chunk.text)
         if chunk.text and self._first_word is None:
             self._first_word, self._reason = self._clock.monotonic(), None
-        elif chunk.event_type in _WAITS:
+        elif chunk.event_type in sealing.WAITS:
+            # These have notices of their own.
             self._reason = self._first_word = None
             if self._sent and self._output.settled[self._reply.sealed :].strip():
                 self._reply = await self._db.write(self._seal)
                 self._sent = 0
+            elif self._drafts and self._output.settled[self._reply.sealed :].strip():
+                await self._db.write(self._pass)
             self._shown = self._unsealed()
         elif self._reason:
             self._reason = _REASONS.get(chunk.event_type, self._reason)
@@ -120,17 +120,13 @@ class Stream:
         return sessions.get(tx, self._session.key).active_run == self._run_id
 
     def _seal(self, tx: Tx) -> Reply:
-        """Finish the words that came before tool work, so that the answer is a new event."""
-        reply, settled = self._reply, self._output.settled
         if not self._is_current(tx):
-            return reply
-        text, slot = settled[reply.sealed :].strip("\n"), f"{reply.id}.from{len(settled)}"
-        marked, extra = Mark("status", reply.inputs), {"msgtype": "m.text"}
-        posting.post(
-            tx, self._session, f"{slot}.before", text, marked, slot=reply.slot, extra=extra
-        )
-        replies.seal(tx, reply, len(settled), slot)
-        return replace(reply, sealed=len(settled), slot=slot)
+            return self._reply
+        return sealing.seal(tx, self._session, self._reply, self._output.settled)
+
+    def _pass(self, tx: Tx) -> None:
+        if self._is_current(tx):
+            replies.note_passed(tx, self._reply, len(self._output.settled))
 
     async def _show(self) -> None:
         now, text = self._clock.monotonic(), self._unsealed()

@@ -9,6 +9,8 @@ from cornbot.core.ids import Json, MessageId, RunId, SessionKey
 from cornbot.core.run import Chunk
 from cornbot.store.database import Tx, to_json
 
+_ALL = 2**31 - 1
+
 
 @dataclass(frozen=True, slots=True)
 class Line:
@@ -63,6 +65,14 @@ def after(tx: Tx, run_id: RunId, index: int, limit: int) -> list[Chunk]:
         fields, payload = json.loads(body)
         found.append(Chunk(number, event_type, payload, **fields))
     return found
+
+
+def from_first(tx: Tx, run_id: RunId, event_types: Sequence[str]) -> list[Chunk]:
+    """The rest of the log, beginning with its first chunk of one of these types."""
+    marks = ", ".join("?" * len(event_types))
+    sql = "SELECT MIN(chunk_index) FROM chunks WHERE run_id = ?"
+    first = tx.value(f"{sql} AND event_type IN ({marks})", run_id, *event_types)
+    return [] if first is None else after(tx, run_id, first - 1, _ALL)
 
 
 def keep(

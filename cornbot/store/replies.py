@@ -68,6 +68,14 @@ def seal(tx: Tx, reply: Reply, sealed: int, slot: str) -> None:
     tx.execute("UPDATE replies SET sealed = ?, slot = ? WHERE id = ?", sealed, slot, reply.id)
 
 
+def note_passed(tx: Tx, reply: Reply, length: int) -> None:
+    tx.execute("UPDATE replies SET passed = ? WHERE id = ?", length, reply.id)
+
+
+def passed(tx: Tx, reply: Reply) -> int:
+    return int(tx.value("SELECT passed FROM replies WHERE id = ?", reply.id))
+
+
 def remove(tx: Tx, reply: Reply) -> None:
     tx.execute("DELETE FROM replies WHERE id = ?", reply.id)
 

@@ -1,0 +1,41 @@
+"""Finishing the words shown before tool work, so that the answer is a new event, which notifies."""
+
+from dataclasses import replace
+
+from cornbot.chat import posting
+from cornbot.core import event_types
+from cornbot.core.output import Output
+from cornbot.core.run import Run
+from cornbot.core.session import Session
+from cornbot.matrix.mark import Mark
+from cornbot.store import chunks, outbox, replies, sessions
+from cornbot.store.database import Tx
+from cornbot.store.replies import Reply
+
+WAITS = (event_types.CONTEXT_WAITING, event_types.TOOL_CALL, event_types.TOOL_APPROVAL)
+
+
+def seal(tx: Tx, session: Session, reply: Reply, before: str) -> Reply:
+    """`before` is the whole output up to the wait."""
+    text, slot = before[reply.sealed :].strip("\n"), f"{reply.id}.from{len(before)}"
+    marked, extra = Mark("status", reply.inputs), {"msgtype": "m.text"}
+    posting.post(tx, session, f"{slot}.before", text, marked, slot=reply.slot, extra=extra)
+    replies.seal(tx, reply, len(before), slot)
+    return replace(reply, sealed=len(before), slot=slot)
+
+
+def catch_up(tx: Tx, reply: Reply, run: Run) -> Reply:
+    """Seal at a wait that the stream had not reached when the run ended."""
+    if not outbox.uses(tx, reply.slot):
+        return reply
+    rest, lengths = Output(), []
+    for chunk in chunks.from_first(tx, run.id, WAITS):
+        rest.add(chunk.event_type, chunk.persistence == "durable", chunk.text)
+        if chunk.event_type in WAITS:
+            lengths.append(len(rest.settled))
+    passed = max(reply.sealed, replies.passed(tx, reply)) if lengths else 0
+    for length in lengths:
+        cut = len(run.output) - len(rest.text) + length
+        if run.output[passed:cut].strip() and run.output[cut:].strip():
+            return seal(tx, sessions.get(tx, reply.session), reply, run.output[:cut].rstrip("\n"))
+    return reply

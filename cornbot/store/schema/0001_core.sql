@@ -174,8 +174,6 @@ CREATE TABLE replies (
     slot TEXT NOT NULL,
     -- How many characters of the answer stand in earlier events, ahead of tool work.
     sealed BIGINT NOT NULL DEFAULT 0,
-    -- How many were still unshown when tool work began, and so need no event of their own.
-    passed BIGINT NOT NULL DEFAULT 0,
     stopped TEXT,
     created_at DOUBLE PRECISION NOT NULL
 );

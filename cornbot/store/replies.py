@@ -49,11 +49,14 @@ def accompanies(tx: Tx, reply: Reply, slot: str) -> bool:
 
 def shown_as(tx: Tx, reply: Reply) -> list[EventId]:
     """The events that hold an answer: also its further parts, and its words before tool work."""
+    # LIKE alone cannot use the index. The range holds every slot that begins with the id and a dot.
     rows = tx.all(
         "SELECT event_id FROM outbox WHERE is_edit = 0 AND event_id IS NOT NULL"
-        " AND (slot IN (?, ?) OR slot LIKE ? OR slot LIKE ?)",
+        " AND (slot IN (?, ?) OR (slot > ? AND slot < ? AND (slot LIKE ? OR slot LIKE ?)))",
         reply.slot,
         reply.id,
+        f"{reply.id}.",
+        f"{reply.id}/",
         f"{reply.id}.from%",
         f"{reply.id}.final.%",
     )

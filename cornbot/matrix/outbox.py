@@ -87,6 +87,7 @@ class Outbox:
             if lane not in busy and (found := outbox.head(tx, lane)):
                 event, queued_at = found
                 room = Room(tx, event.room_id)
+                audience = room.audience()
                 heads[lane] = _Head(
                     event,
                     edits=outbox.event_of(tx, event.slot or event.txn_id),
@@ -94,8 +95,9 @@ class Outbox:
                     inherited=queued_at < self._started,
                     room_known=room.membership(self._client.user_id) == "join"
                     and not inbox.holds_state_of(tx, room.id),
-                    audience=room.audience(),
-                    names_nobody=mentions.is_needless(event.content, room, self._client.user_id),
+                    audience=audience,
+                    names_nobody=not audience
+                    and mentions.is_needless(event.content, room, self._client.user_id),
                 )
         return heads
 

@@ -36,8 +36,8 @@ def admit(tx: Tx, key: SessionKey, question: MessageId, answer: MessageId) -> Ru
 def _drop_unfinished(tx: Tx, answer: Entry, run: Run) -> None:
     """The step that was cut is written again from its start, so its first words must go."""
     said = Output()
-    for chunk in chunks.after(tx, run.id, -1, chunks.last_index(tx, run.id) or 0):
-        said.add(chunk.event_type, chunk.persistence == "durable", chunk.text)
+    for chunk in chunks.after(tx, run.id, -1):
+        said.add(chunk.event_type, chunk.durable, chunk.text)
     if unfinished := said.text.removeprefix(said.settled):
         text = answer.text.removesuffix(unfinished).removesuffix("\n\n")
         transcript.set_text(tx, run.session, answer.id, text)

@@ -26,14 +26,15 @@ def seal(tx: Tx, session: Session, reply: Reply, before: str) -> Reply:
 
 def catch_up(tx: Tx, reply: Reply, run: Run) -> Reply:
     """Seal at a wait that the stream had not reached when the run ended."""
-    if not outbox.uses(tx, reply.slot):
+    logged = chunks.from_first(tx, run.id, WAITS) if outbox.uses(tx, reply.slot) else []
+    if not logged:
         return reply
     rest, lengths = Output(), []
-    for chunk in chunks.from_first(tx, run.id, WAITS):
-        rest.add(chunk.event_type, chunk.persistence == "durable", chunk.text)
+    for chunk in logged:
+        rest.add(chunk.event_type, chunk.durable, chunk.text)
         if chunk.event_type in WAITS:
             lengths.append(len(rest.settled))
-    passed = max(reply.sealed, replies.passed(tx, reply)) if lengths else 0
+    passed = max(reply.sealed, replies.passed(tx, reply))
     for length in lengths:
         cut = len(run.output) - len(rest.text) + length
         if run.output[passed:cut].strip() and run.output[cut:].strip():

@@ -95,16 +95,17 @@ class Stream:
     async def _take(self, chunk: Chunk) -> None:
         if chunk.event_type == event_types.START:
             self._sent = await self._db.write(self._begin)
-        self._output.add(chunk.event_type, chunk.persistence == "durable", chunk.text)
+        self._output.add(chunk.event_type, chunk.durable, chunk.text)
         if chunk.text and self._first_word is None:
             self._first_word, self._reason = self._clock.monotonic(), None
         elif chunk.event_type in sealing.WAITS:
             # These have notices of their own.
             self._reason = self._first_word = None
-            if self._sent and self._output.settled[self._reply.sealed :].strip():
+            said = self._output.settled[self._reply.sealed :].strip()
+            if said and self._sent:
                 self._reply = await self._db.write(self._seal)
                 self._sent = 0
-            elif self._drafts and self._output.settled[self._reply.sealed :].strip():
+            elif said and self._drafts:
                 await self._db.write(self._pass)
             self._shown = self._unsealed()
         elif self._reason:

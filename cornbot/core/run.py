@@ -93,6 +93,10 @@ class Chunk:
     conversational: bool | None = None
     text: str | None = None
 
+    @property
+    def durable(self) -> bool:
+        return self.persistence == "durable"
+
 
 class TurnRunner(Protocol):
     async def run(self, request: RunRequest) -> Run | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from cornbot.core.envelope import PROTOCOL_VERSION
 from cornbot.core.ids import Json, MessageId, RunId, SessionKey
 from cornbot.core.run import Chunk
-from cornbot.store.database import Tx, to_json
+from cornbot.store.database import Tx, marks, to_json
 
 _ALL = 2**31 - 1
 
@@ -52,7 +52,7 @@ def last_index(tx: Tx, run_id: RunId) -> int | None:
     return index
 
 
-def after(tx: Tx, run_id: RunId, index: int, limit: int) -> list[Chunk]:
+def after(tx: Tx, run_id: RunId, index: int, limit: int = _ALL) -> list[Chunk]:
     rows = tx.all(
         "SELECT chunk_index, event_type, body FROM chunks WHERE run_id = ? AND chunk_index > ?"
         " ORDER BY chunk_index LIMIT ?",
@@ -69,10 +69,9 @@ def after(tx: Tx, run_id: RunId, index: int, limit: int) -> list[Chunk]:
 
 def from_first(tx: Tx, run_id: RunId, event_types: Sequence[str]) -> list[Chunk]:
     """The rest of the log, beginning with its first chunk of one of these types."""
-    marks = ", ".join("?" * len(event_types))
     sql = "SELECT MIN(chunk_index) FROM chunks WHERE run_id = ?"
-    first = tx.value(f"{sql} AND event_type IN ({marks})", run_id, *event_types)
-    return [] if first is None else after(tx, run_id, first - 1, _ALL)
+    first = tx.value(f"{sql} AND event_type IN ({marks(event_types)})", run_id, *event_types)
+    return [] if first is None else after(tx, run_id, first - 1)
 
 
 def keep(

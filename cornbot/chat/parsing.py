@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from cornbot.core.ids import UserId
+from cornbot.core.ids import UserId, localpart_of
 from cornbot.matrix.events import ATTACHMENTS, Message
 
 _COMMAND = re.compile(r"(//?|!)?([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
@@ -21,7 +21,7 @@ class Said:
 
 
 def names_of(bot: UserId, display_name: str) -> list[str]:
-    local = bot[1:].partition(":")[0]
+    local = localpart_of(bot)
     return [bot, f"@{display_name}", display_name, f"@{local}", local]
 
 

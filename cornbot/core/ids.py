@@ -14,6 +14,10 @@ MessageId = NewType("MessageId", str)
 Json = dict[str, Any]
 
 
+def localpart_of(user: str) -> str:
+    return user[1:].partition(":")[0]
+
+
 def server_of(user: str) -> str:
     return user.partition(":")[2]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.core.ids import Json, RoomId, UserId, localpart_of
 from cornbot.matrix.crypto.values import Audience
 from cornbot.matrix.survey import Stated, Survey, key_holders
 from cornbot.store import rooms
@@ -67,7 +67,7 @@ class Room:
         """One line of bounded length, since it is set before the person's words."""
         name = self.state("m.room.member", user).get("displayname")
         words = " ".join(name.split())[:80] if isinstance(name, str) else ""
-        return words or user[1:].partition(":")[0]
+        return words or localpart_of(user)
 
     def power(self, user: UserId) -> int:
         kinds = ("m.room.create", "m.room.power_levels")

@@ -13,8 +13,8 @@ from cornbot.core.cache import cache_folder
 from cornbot.demo.synapse import Synapse
 from tests.support.api import Api
 from tests.support.bot import Bot
+from tests.support.homeservers import proxy_for
 from tests.support.person import Person
-from tests.support.proxy import Proxy
 
 pytest_plugins = [f"tests.support.{name}" for name in ["device", "element", "model", "postgres"]]
 
@@ -105,8 +105,8 @@ async def bob(new_person):
 
 @pytest.fixture
 def new_proxy(cleanup):
-    async def make(target):
-        proxy = await Proxy(target).start()
+    async def make(target, imitated=None):
+        proxy = await proxy_for(target, imitated).start()
         cleanup.push_async_callback(proxy.stop)
         return proxy
 
@@ -114,14 +114,21 @@ def new_proxy(cleanup):
 
 
 @pytest.fixture
-async def proxy(synapse, new_proxy):
-    """A proxy before the homeserver. The bots of a test that asks for it go through it."""
-    return await new_proxy(synapse.url)
+def imitated():
+    """The homeserver that `proxy` imitates, if any. A test may parametrize it."""
+    return os.environ.get("CORNBOT_TEST_HOMESERVER")
 
 
 @pytest.fixture
-def homeserver_url(request, synapse):
-    return (request.getfixturevalue("proxy") if "proxy" in request.fixturenames else synapse).url
+async def proxy(synapse, new_proxy, imitated):
+    """A proxy before the homeserver. The bots of a test that asks for it go through it."""
+    return await new_proxy(synapse.url, imitated)
+
+
+@pytest.fixture
+def homeserver_url(request, synapse, imitated):
+    proxied = imitated or "proxy" in request.fixturenames
+    return (request.getfixturevalue("proxy") if proxied else synapse).url
 
 
 @pytest.fixture

@@ -126,13 +126,13 @@ class Proxy:
             if fault.stall or fault.delay:
                 await _wait(fault.lifted, None if fault.stall else fault.delay)
             if fault.drop:
-                return _hang_up(incoming)
+                return hang_up(incoming)
             if fault.status:
                 request.status = fault.status
                 return web.json_response(fault.body or _error(fault.status), status=fault.status)
             return await self._forward(incoming, request, fault)
         except (aiohttp.ClientError, ConnectionError):
-            return _hang_up(incoming)
+            return hang_up(incoming)
         finally:
             request.ended_at = time.monotonic()
 
@@ -147,7 +147,7 @@ class Proxy:
             request.status = answer.status
             if fault.lose_response:
                 await answer.read()
-                return _hang_up(incoming)
+                return hang_up(incoming)
             response = web.StreamResponse(status=answer.status, headers=_end_to_end(answer.headers))
             response.content_length = answer.content_length
             await response.prepare(incoming)
@@ -155,7 +155,7 @@ class Proxy:
             async for chunk in answer.content.iter_any():
                 await response.write(chunk[:room])
                 if room is not None and (room := room - len(chunk)) <= 0:
-                    return _hang_up(incoming)
+                    return hang_up(incoming)
             return response
 
 
@@ -169,7 +169,7 @@ def _error(status):
     return {"errcode": "M_UNKNOWN", "error": f"Injected {status}"}
 
 
-def _hang_up(incoming):
+def hang_up(incoming):
     if incoming.transport:
         incoming.transport.close()
     return web.Response()

@@ -3,14 +3,23 @@
 import logging
 from dataclasses import replace
 
-from cornbot.chat import parsing, posting, recovery, stopping
+from cornbot.chat import parsing, posting, recovery, stopping, verification
 from cornbot.chat.corrections import edits, redactions
 from cornbot.chat.hooks import Hooks
 from cornbot.chat.manners import Surroundings, addressed
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import EventId, Json, RoomId, SessionKey, UserId, derived_id
-from cornbot.matrix.events import ATTACHMENTS, Edit, Event, Message, Reaction, Redaction, Sealed
+from cornbot.matrix.events import (
+    ATTACHMENTS,
+    Edit,
+    Event,
+    Message,
+    Reaction,
+    Redaction,
+    Sealed,
+    VerificationRequest,
+)
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.rooms import Room
 from cornbot.sessions.key import session_key
@@ -60,6 +69,8 @@ class Router:
             edits.queue_edit(tx, event, self._read(Room(tx, event.room), event.new))
         elif isinstance(event, Reaction) and event.key == "🛑":
             stopping.stop_by_reaction(tx, event)
+        elif isinstance(event, VerificationRequest):
+            verification.decline_in_room(tx, self._bot, event, arrival.age_s)
 
     def awaits_key(self, event: Sealed) -> bool:
         return event.sender != self._bot and self._allowed(event)

@@ -16,6 +16,7 @@ from pydantic import (
 
 from cornbot.config.values import (
     Account,
+    Accounts,
     Amount,
     Count,
     Homeserver,
@@ -63,6 +64,7 @@ class AccessSettings(Table):
     operators: Users
     users: Users = ()
     rooms: Rooms = ()
+    bridges: Accounts = ()
 
 
 class ModelSettings(Table):

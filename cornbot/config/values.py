@@ -193,6 +193,7 @@ Name = Annotated[str, AfterValidator(filled)]
 Strings = Annotated[tuple[Name, ...], BeforeValidator(_one_or_more)]
 Account = Annotated[UserId, AfterValidator(user_id)]
 Users = Annotated[tuple[Annotated[str, AfterValidator(user_pattern)], ...], BeforeValidator(_ids)]
+Accounts = Annotated[tuple[Annotated[str, AfterValidator(user_id)], ...], BeforeValidator(_ids)]
 Room = Annotated[str, AfterValidator(room)]
 Rooms = Annotated[tuple[Room, ...], BeforeValidator(_ids)]
 RoomsOrAll = Annotated[

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from cornbot.chat import verification
 from cornbot.chat.answering import Answering
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.commands.basic import Basic
@@ -98,7 +99,14 @@ async def build_chat(parts: Parts) -> Chat:
     settings = live.current
     client = await login.connect(settings.matrix, settings.storage.dir, clock)
     parts.cleanup.push_async_callback(client.close)
-    crypto = await Crypto.open(client, settings.matrix, settings.storage.dir, clock)
+    crypto = await Crypto.open(
+        client,
+        settings.matrix,
+        settings.storage.dir,
+        clock,
+        bridges=lambda: live.current.access.bridges,
+        on_verification=partial(verification.notify_in_direct_chat, db, live, client.user_id),
+    )
     parts.cleanup.push_async_callback(crypto.close)
     await parts.keeper.resolve(client)
 

@@ -61,6 +61,13 @@ class Redaction(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class VerificationRequest(Event):
+    """Not a `Message`: its body is a fallback for old clients, which nobody typed."""
+
+    to: UserId
+
+
+@dataclass(frozen=True, slots=True)
 class State(Event):
     type: str
     key: str
@@ -99,6 +106,8 @@ def parse(room: RoomId, raw: Json) -> Event:
         return Sealed(*base, _related(relation, "m.thread"), _related(relation, "m.replace"))
     if kind != "m.room.message" or not content:
         return Event(*base)
+    if content.get("msgtype") == "m.key.verification.request":
+        return VerificationRequest(*base, UserId(_text(content.get("to"))))
     if target := _related(relation, "m.replace"):
         new = _message(Event(*base), section(content, "m.new_content"), {})
         # Some clients repeat a reply's fallback in its edits, which do not say that they reply.

@@ -154,6 +154,8 @@ class Inbox:
         room, raw = delivery.room_id, delivery.raw
         try:
             event = events.parse(room, raw)
+            if isinstance(event, State) and event.type == "m.room.member":
+                self._crypto.membership_changed(room, event.content)
             if isinstance(event, Sealed) and delivery.live:
                 try:
                     event = events.parse(room, await self._crypto.decrypt(room, raw, hurry=True))

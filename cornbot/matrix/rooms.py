@@ -45,7 +45,7 @@ class Room:
             return None
         visibility = self.state("m.room.history_visibility").get("history_visibility")
         users = frozenset(self.members(key_holders(visibility)))
-        return Audience(users, self.state("m.room.encryption"))
+        return Audience(users, self.state("m.room.encryption"), visibility)
 
     def membership(self, user: UserId) -> str:
         return str(self.state("m.room.member", user).get("membership", "leave"))

@@ -69,7 +69,9 @@ class Survey:
             return None
         visibility = self.get("m.room.history_visibility").text("history_visibility")
         return Audience(
-            self.members(*key_holders(visibility)), self.get("m.room.encryption").content
+            self.members(*key_holders(visibility)),
+            self.get("m.room.encryption").content,
+            visibility,
         )
 
     def power(self, user: UserId) -> int:

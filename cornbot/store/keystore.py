@@ -77,10 +77,14 @@ CREATE INDEX shares_to_send ON shares (sent) WHERE sent = 0;
 
 CREATE TABLE identities (user_id TEXT PRIMARY KEY, master_key TEXT NOT NULL);
 """
+_MIGRATIONS = (
+    Migration(1, _SCHEMA),
+    Migration(2, "ALTER TABLE shares ADD COLUMN shared_history INTEGER NOT NULL DEFAULT 0"),
+)
 
 
 async def open_keystore(state: Path, clock: Clock) -> SqliteDatabase:
-    return await SqliteDatabase.open(state / FOLDER_NAME, clock, [Migration(1, _SCHEMA)])
+    return await SqliteDatabase.open(state / FOLDER_NAME, clock, _MIGRATIONS)
 
 
 def peek(state: Path) -> dict[str, Any]:

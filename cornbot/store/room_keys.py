@@ -7,7 +7,7 @@ from cornbot.store.database import Tx
 from cornbot.store.olm_sessions import Peer
 
 _KEY = "room_id, session_id, owner, exported, first_index, curve_key, signing_key, cross_signed"
-_SHARE = "user_id, device_id, curve_key, room_id, session_id, session_key"
+_SHARE = "user_id, device_id, curve_key, room_id, session_id, session_key, shared_history"
 
 
 class RoomKey(NamedTuple):
@@ -31,6 +31,7 @@ class Share(NamedTuple):
     room_id: str
     session_id: str
     session_key: str
+    shared_history: bool
 
 
 def find(tx: Tx, room_id: str, session_id: str) -> list[RoomKey]:
@@ -94,7 +95,7 @@ def first_use(tx: Tx, session_id: str, sender: str, position: int, event_id: str
 
 def owe(tx: Tx, shares: Iterable[Share]) -> None:
     tx.many(
-        f"INSERT INTO shares ({_SHARE}, at, sent) VALUES (?, ?, ?, ?, ?, ?, ?, 0)"
+        f"INSERT INTO shares ({_SHARE}, at, sent) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)"
         " ON CONFLICT DO NOTHING",
         [(*share, tx.now) for share in shares],
     )

@@ -40,14 +40,14 @@ class Channels:
         self._claims = Locks()
         self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
 
-    async def receive(self, event: Json, keep: Callable[[Tx, Peer, Json], None]) -> None:
+    async def receive(self, event: Json, keep: Callable[[Tx, Peer, Json], None]) -> Json | None:
         """Decrypt a to-device event. `keep` stores what it carried, with the ratchet's step."""
         peer = Peer(text_at(event, "sender"), text_at(event, "content", "sender_key"))
         message = section(event, "content", "ciphertext", self._account.curve_key)
         kind, body = message.get("type"), text_at(message, "body")
         if not (all(peer) and body and isinstance(kind, int) and kind in (0, 1)):
             log.warning("Skipped a to-device event from %r: not for this device.", peer.user_id)
-            return
+            return None
         digest = hashlib.sha256(encode({"from": peer, "type": kind, "body": body})).hexdigest()
         machine = await self._account.machine()
 
@@ -57,7 +57,7 @@ class Channels:
 
         async with self._ratchets:
             if (pickles := await self._db.read(read)) is None:
-                return
+                return None
             opened = machine.decrypt(pickles, peer, kind, body)
 
         def change(tx: Tx) -> None:
@@ -76,6 +76,7 @@ class Channels:
             log.warning("An Olm session with %r is broken, and will be replaced.", peer.user_id)
         elif not opened.payload:
             log.warning("Skipped a to-device event from %r: wrongly addressed.", peer.user_id)
+        return opened.payload if opened else None
 
     async def send(self, kind: str, contents: Mapping[Device, Json]) -> list[Device]:
         """Returns the devices it went to. The others have no one-time key to start from."""

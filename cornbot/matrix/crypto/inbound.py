@@ -1,8 +1,9 @@
 """Decrypting room events."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
+from typing import NamedTuple
 
 from vodozemac import InboundGroupSession, MegolmMessage
 
@@ -26,7 +27,10 @@ log = logging.getLogger(__name__)
 _SESSIONS_KEPT = 512
 _DAMAGED = "It arrived damaged. Please send it again."
 _UNKNOWN_ALGORITHM = "It is encrypted in a way that I do not know. Try another client."
-_NOT_THE_OWNER = "Its key does not belong to any device of yours. Please send it again."
+_NOT_THE_OWNER = (
+    "Its key does not belong to any device of yours. If you write through a bridge, ask whoever "
+    "runs me to add the bridge's bot to `access.bridges`. Otherwise, please send it again."
+)
 _REPLAYED = "It is a copy of an earlier message. If you meant to repeat that, type it anew."
 _NOT_SIGNED = (
     "I talk only to devices that their owner has verified. Verify this session from another "
@@ -37,6 +41,12 @@ _UNREACHABLE = "I could not get its key from my homeserver. Please send it again
 _NEVER_ENCRYPTED = ("m.room.redaction", "m.room.encrypted")
 
 
+class _Session(NamedTuple):
+    ratchet: InboundGroupSession
+    owner: str
+    """Who sent the key: the event's sender, or a bridge."""
+
+
 class Inbound:
     def __init__(
         self,
@@ -45,6 +55,7 @@ class Inbound:
         backup: Backup,
         missing: Missing,
         *,
+        bridges: Callable[[], Collection[str]],
         strict: bool,
         on_outage: Callable[[], None],
     ) -> None:
@@ -53,9 +64,11 @@ class Inbound:
         self._devices = devices
         self._backup = backup
         self._missing = missing
+        self._bridges = bridges
         self._strict = strict
         self._on_outage = on_outage
-        self._trusted: Recent[tuple[str, str, str], InboundGroupSession] = Recent(_SESSIONS_KEPT)
+        self._trusted: Recent[tuple[str, str, str], _Session] = Recent(_SESSIONS_KEPT)
+        self._reported: Recent[str, bool] = Recent(_SESSIONS_KEPT)
         self._errands = Errands()
 
     async def close(self) -> None:
@@ -77,7 +90,7 @@ class Inbound:
         if session is None:
             raise Undecryptable(self._missing.want(room_id, event))
         try:
-            payload = decode(bytes(session.decrypt(message).plaintext)) or {}
+            payload = decode(bytes(session.ratchet.decrypt(message).plaintext)) or {}
         except ValueError:
             raise Undecryptable(_DAMAGED, permanent=True) from None
         kind, content = text_at(payload, "type"), payload.get("content")
@@ -86,8 +99,9 @@ class Inbound:
             raise Undecryptable(_DAMAGED, permanent=True)
         if sender != self._account.user_id:
             event_id = text_at(event, "event_id")
+            # By owner, so that nobody can post a bridged message again under their own name.
             first = await self._db.write(
-                lambda tx: room_keys.first_use(tx, session_id, sender, position, event_id)
+                lambda tx: room_keys.first_use(tx, session_id, session.owner, position, event_id)
             )
             if first != event_id:
                 raise Undecryptable(_REPLAYED, permanent=True)
@@ -98,10 +112,14 @@ class Inbound:
 
     async def _session(
         self, room_id: str, session_id: str, sender: str, position: int, hurry: bool
-    ) -> InboundGroupSession | None:
+    ) -> _Session | None:
         name = room_id, session_id, sender
         session = self._trusted.get(name)
-        if session and session.first_known_index <= position:
+        if (
+            session
+            and session.ratchet.first_known_index <= position
+            and session.owner in self._accepted_owners(sender)
+        ):
             return session
         try:
             key = await self._key(room_id, session_id, sender, position, hurry)
@@ -111,7 +129,7 @@ class Inbound:
             raise Undecryptable(_UNREACHABLE, outage=error) from None
         if key is None:
             return None
-        session = imported(key.exported)
+        session = _Session(imported(key.exported), key.owner)
         self._trusted.put(name, session)
         self._missing.found(sender, session_id)
         return session
@@ -125,20 +143,39 @@ class Inbound:
             return [k for k in keys if k.first_index <= position and (k.owner or not self._strict)]
 
         keys = await stored()
-        if all(key.owner not in (sender, "") for key in keys):
+        owners = self._accepted_owners(sender)
+        if all(key.owner not in (*owners, "") for key in keys):
             fetch = partial(self._backup.fetch, room_id, session_id)
             await self._errands.run((room_id, session_id), fetch, hurry=hurry)
             keys = await stored()
         if not keys:
             return None
         by_owner = {key.owner: key for key in keys}
-        key = by_owner.get(sender) or await self._attribute(by_owner.get(""), sender, hurry)
+        key = next((by_owner[owner] for owner in owners if owner in by_owner), None)
+        key = key or await self._attribute(by_owner.get(""), sender, hurry)
         if key is None:
+            self._report_wrong_owner(keys[0], sender)
             # Not permanent: someone who claims another's key first must not silence its owner.
             raise Undecryptable(_NOT_THE_OWNER)
         if self._strict and not key.cross_signed:
             await self._require_cross_signed(key, hurry)
         return key
+
+    def _accepted_owners(self, sender: str) -> tuple[str, ...]:
+        """The users whose keys may encrypt this sender's messages."""
+        if sender == self._account.user_id:
+            return (sender,)
+        return (sender, *self._bridges())
+
+    def _report_wrong_owner(self, key: RoomKey, sender: str) -> None:
+        if key.owner and not self._reported.get(key.session_id):
+            self._reported.put(key.session_id, True)
+            log.warning(
+                "A message from %r is encrypted with a key from %r. If that is a bridge's bot, "
+                "add it to access.bridges.",
+                sender,
+                key.owner,
+            )
 
     async def _attribute(self, key: RoomKey | None, sender: str, hurry: bool) -> RoomKey | None:
         """Another client's backup names a key's device, but not that device's user."""

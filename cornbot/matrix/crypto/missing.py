@@ -22,8 +22,8 @@ _NEVER_CAME = (
     "in Element, or restart your client, and send it once more."
 )
 _UNVERIFIED = (
-    "Your client keeps its keys from devices that you have not verified. Verify me, or turn off "
-    '"Only send messages to verified users" in its settings, then send the message again.'
+    'Your client did not give me its key. Turn off "Only send messages to verified users" in its '
+    "settings, then send the message again."
 )
 _WITHHELD = {
     "m.unverified": _UNVERIFIED,
@@ -40,9 +40,16 @@ class _Wanted:
 
 
 class Missing:
-    def __init__(self, account: Account, channels: Channels, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        account: Account,
+        channels: Channels,
+        bridges: Callable[[], Collection[str]],
+        wake: Callable[[], None],
+    ) -> None:
         self._account = account
         self._channels = channels
+        self._bridges = bridges
         self._wake = wake
         self._wanted: Recent[tuple[str, str], _Wanted] = Recent(_KEPT)
         self._withheld: Recent[tuple[str, str], str] = Recent(_KEPT)
@@ -86,9 +93,11 @@ class Missing:
                     "sender_key": wanted.curve_key,
                 },
             }
+            # A bridged message names the bridge bot's device, under another user's name.
+            holders = (sender, *self._bridges())
             try:
                 await self._channels.send_clear(
-                    "m.room_key_request", {(sender, wanted.device_id): request}
+                    "m.room_key_request", {(user, wanted.device_id): request for user in holders}
                 )
             except MatrixError as error:
                 if error.passing:

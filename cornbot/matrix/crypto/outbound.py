@@ -31,6 +31,7 @@ class _Session:
     """Never stored: one that came back from a backup would use its ratchet's steps twice."""
 
     began: float
+    shared_history: bool
     ratchet: GroupSession = field(default_factory=GroupSession)
     listings: Mapping[str, Listing] | None = None
     """What it was last shared for, in full."""
@@ -97,6 +98,16 @@ class Outbound:
             encrypted["m.relates_to"] = content["m.relates_to"]
         return encrypted
 
+    def membership_changed(self, room_id: str, content: Json) -> None:
+        """Replace a shareable key when anyone leaves.
+
+        Whoever invited them may have passed the key on, even if the bot never sent it to them.
+        """
+        session = self._sessions.get(room_id)
+        has_left = content.get("membership") not in ("join", "invite")
+        if has_left and session and session.shared_history:
+            self._sessions.drop(room_id)
+
     async def send_owed(self) -> None:
         """Send the keys that could not be delivered, or that a device says it has lost."""
         owed = set(await self._db.read(room_keys.owed)) - self._under_way
@@ -136,6 +147,8 @@ class Outbound:
             audience.settings, session.ratchet.message_index, self._clock.now() - session.began
         ):
             session = None
+        if session and session.shared_history != audience.shares_history:
+            session = None
         if session and session.listings == listings:
             return session
         readers = self._readers(listings)
@@ -145,7 +158,7 @@ class Outbound:
             session = None
             self._on_owed()
         if not session or session.shares.keys() - map(_address, readers):
-            session = await self._begin(room_id)
+            session = await self._begin(room_id, audience.shares_history)
         session.listings = None
         await self._share(room_id, session, readers, unlisted)
         await self._explain_refusal(room_id, session, listings)
@@ -164,8 +177,8 @@ class Outbound:
         account = self._account
         return (device.user_id, device.device_id) == (account.user_id, account.device_id)
 
-    async def _begin(self, room_id: str) -> _Session:
-        account, session = self._account, _Session(self._clock.now())
+    async def _begin(self, room_id: str, shared_history: bool) -> _Session:
+        account, session = self._account, _Session(self._clock.now(), shared_history)
         key = room_key(
             InboundGroupSession(session.ratchet.session_key),
             room_id,
@@ -182,14 +195,15 @@ class Outbound:
         self, room_id: str, session: _Session, readers: list[Device], unlisted: set[str]
     ) -> None:
         session_id, key = session.ratchet.session_id, session.ratchet.session_key.to_base64()
+        details = room_id, session_id, key, session.shared_history
         due = {}
         for device in readers:
             address = _address(device)
             # Noted before it is sent: a request that failed may have arrived all the same.
-            share = session.shares.setdefault(address, Share(*address, room_id, session_id, key))
+            share = session.shares.setdefault(address, Share(*address, *details))
             if share not in session.tried:
                 due[device] = share
-        if later := [Share(user, "", "", room_id, session_id, key) for user in unlisted]:
+        if later := [Share(user, "", "", *details) for user in unlisted]:
             await self._db.write(lambda tx: room_keys.owe(tx, later))
         session.unlisted = unlisted
         if not due:
@@ -221,6 +235,9 @@ class Outbound:
                 "room_id": share.room_id,
                 "session_id": share.session_id,
                 "session_key": share.session_key,
+                # The first is the specification's name, and the second the one that Element reads.
+                "shared_history": bool(share.shared_history),
+                "m.shared_history": bool(share.shared_history),
             }
             for device, share in shares.items()
         }

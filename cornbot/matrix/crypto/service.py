@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -24,6 +24,7 @@ from cornbot.matrix.crypto.missing import Missing
 from cornbot.matrix.crypto.outbound import Outbound
 from cornbot.matrix.crypto.prekeys import Prekeys
 from cornbot.matrix.crypto.values import OLM, Audience
+from cornbot.matrix.crypto.verification import OnDeclined, VerificationRequests
 from cornbot.matrix.shapes import list_at, section, text_at
 from cornbot.store import keystore, olm_sessions, room_keys
 from cornbot.store.database import Tx
@@ -42,7 +43,13 @@ _LAST_BACKUP_S = 2
 
 class Crypto:
     def __init__(
-        self, client: Client, account: Account, settings: MatrixSettings, folder: Path
+        self,
+        client: Client,
+        account: Account,
+        settings: MatrixSettings,
+        folder: Path,
+        bridges: Callable[[], Collection[str]],
+        on_verification: OnDeclined | None,
     ) -> None:
         self.keys_arrived = asyncio.Event()
         self._client = client
@@ -57,12 +64,19 @@ class Crypto:
         self._devices = devices = Devices(client, account.db)
         self._channels = channels = Channels(client, account, devices)
         self._backup = backup = Backup(client, account)
-        self._missing = Missing(account, channels, self._mending_due.set)
+        self._missing = Missing(account, channels, bridges, self._mending_due.set)
+        self._verifications = VerificationRequests(client, on_verification)
         self._prekeys = Prekeys(client, account)
         identity = Identity(client, account, settings, folder)
         self._enrolment = Enrolment(client, account, self._prekeys, identity, folder)
         self._inbound = Inbound(
-            account, devices, backup, self._missing, strict=strict, on_outage=self._outage.set
+            account,
+            devices,
+            backup,
+            self._missing,
+            bridges=bridges,
+            strict=strict,
+            on_outage=self._outage.set,
         )
         self._outbound = Outbound(
             client,
@@ -76,12 +90,26 @@ class Crypto:
 
     @classmethod
     async def open(
-        cls, client: Client, settings: MatrixSettings, folder: Path, clock: Clock
+        cls,
+        client: Client,
+        settings: MatrixSettings,
+        folder: Path,
+        clock: Clock,
+        *,
+        bridges: Callable[[], Collection[str]] = tuple,
+        on_verification: OnDeclined | None = None,
     ) -> Self:
         """Asks the server nothing, unless the device is new or its store was restored."""
         db = await keystore.open_keystore(folder, clock)
         try:
-            self = cls(client, Account(client, db, await db.read(keystore.facts)), settings, folder)
+            self = cls(
+                client,
+                Account(client, db, await db.read(keystore.facts)),
+                settings,
+                folder,
+                bridges,
+                on_verification,
+            )
             if self._enrolment.is_urgent:
                 await self._until_done(self._enrolment.check)
             else:
@@ -132,6 +160,10 @@ class Crypto:
         with suppress(MatrixError):
             await self._outbound.prepare(room_id, audience)
 
+    def membership_changed(self, room_id: str, content: Json) -> None:
+        """Call this with the content of every m.room.member event."""
+        self._outbound.membership_changed(room_id, content)
+
     async def close(self) -> None:
         try:
             await self._inbound.close()
@@ -145,7 +177,8 @@ class Crypto:
         kind, sender, content = event.get("type"), text_at(event, "sender"), event.get("content")
         db = self._account.db
         if kind == "m.room.encrypted" and text_at(content, "algorithm") == OLM:
-            await self._channels.receive(event, _keep)
+            if payload := await self._channels.receive(event, _keep):
+                self._verifications.receive(sender, payload)
             self.keys_arrived.set()
             self._backup.due.set()
         elif kind == "m.room_key_request" and text_at(content, "action") == "request":
@@ -157,6 +190,8 @@ class Crypto:
             await db.write(lambda tx: olm_sessions.mark_broken(tx, peer))
         elif kind == "m.room_key.withheld":
             self._missing.withheld(sender, section(content))
+        else:
+            self._verifications.receive(sender, event)
         self._mending_due.set()
 
     async def _warm_up(self) -> None:
@@ -178,6 +213,7 @@ class Crypto:
             await self._prekeys.top_up()
 
     async def _mend(self) -> None:
+        await self._verifications.cancel_pending()
         self._missing.ask_again(await self._channels.repair())
         await self._outbound.send_owed()
         await self._missing.ask()

@@ -17,6 +17,12 @@ class Audience:
 
     users: frozenset[UserId]
     settings: Json
+    history_visibility: object = None
+
+    @property
+    def shares_history(self) -> bool:
+        """Whether members may pass the key on to people whom they invite later."""
+        return self.history_visibility in ("shared", "world_readable")
 
 
 class Undecryptable(CornbotError):

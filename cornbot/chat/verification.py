@@ -1,0 +1,65 @@
+"""Decline requests to verify the bot, and tell the person why.
+
+Verification needs a person at each end to compare emoji, so the bot cannot take part. Without an
+answer, the other person's client would wait for ten minutes.
+"""
+
+from cornbot.chat import posting
+from cornbot.config.access import may_chat
+from cornbot.config.live import LiveSettings
+from cornbot.core.ids import RoomId, UserId, derived_id
+from cornbot.core.session import Session
+from cornbot.matrix.crypto import verification
+from cornbot.matrix.events import VerificationRequest
+from cornbot.matrix.rooms import Room
+from cornbot.sessions.key import session_key
+from cornbot.store import outbox, rooms, sessions
+from cornbot.store.database import Database, Tx
+from cornbot.store.outbox import Outgoing
+
+
+def decline_in_room(tx: Tx, bot: UserId, request: VerificationRequest, age_s: float) -> None:
+    """Queue a cancel and a notice, unless the request has expired or is for someone else."""
+    if request.to != bot or age_s > verification.REQUEST_LIFETIME_S:
+        return
+    session = _main_timeline(tx, request.room)
+    relation = {"rel_type": "m.reference", "event_id": request.id}
+    cancel = Outgoing(
+        derived_id("cancel", request.id),
+        request.room,
+        {**verification.cancel_content(), "m.relates_to": relation},
+        type=verification.CANCEL,
+        lane=session.key,
+    )
+    outbox.enqueue(tx, cancel)
+    posting.notify(tx, session, derived_id("verify", request.id), verification.NOTICE, [request.id])
+
+
+async def notify_in_direct_chat(
+    db: Database, settings: LiveSettings, bot: UserId, user: UserId, transaction_id: str
+) -> None:
+    """Explain a declined to-device request, if the user has a direct chat with the bot."""
+
+    def notify(tx: Tx) -> None:
+        for room in rooms.joined(tx):
+            if may_chat(settings.current.access, user, room) and _is_direct(tx, room, bot, user):
+                txn_id = derived_id("verify", user, transaction_id)
+                posting.notify(tx, _main_timeline(tx, room), txn_id, verification.NOTICE)
+                return
+
+    await db.write(notify)
+
+
+def _is_direct(tx: Tx, room_id: RoomId, bot: UserId, user: UserId) -> bool:
+    room = Room(tx, room_id)
+    if room.people(bot, 2) != [user] or room.state("m.room.tombstone"):
+        return False
+    # The rooms that the bot creates are segments, topics and spaces.
+    creation = rooms.state(tx, room_id, "m.room.create")
+    return creation is not None and creation[0] != bot
+
+
+def _main_timeline(tx: Tx, room: RoomId) -> Session:
+    key = session_key(room, None)
+    sessions.ensure(tx, key, room, None)
+    return sessions.get(tx, key)

@@ -1,21 +1,35 @@
-"""Logging in, as the same device on every start."""
+"""Find the homeserver and log in, as the same device on every start.
+
+The address is `matrix.homeserver` if that is set. Otherwise it is the one that the domain's
+`.well-known` names, or, when that lookup fails, the one that was saved at the last login. Whichever
+it is, it must answer `/versions` before it is sent a token or a password: the domain of a user id
+is often an ordinary website, run by someone else.
+
+The configured token is tried first, then the token from the last password login, then the
+password. A password login reuses the saved device id, because the encryption keys belong to it.
+"""
 
 import asyncio
 import json
 import logging
+import re
 import secrets
 import string
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
+
+from yarl import URL
 
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import ConfigError, LoginError, MatrixError, StorageError
 from cornbot.core.ids import Json, UserId, server_of
-from cornbot.matrix.client import Client
+from cornbot.matrix.client import Client, decode
 from cornbot.matrix.private_files import read_private, write_private
+from cornbot.matrix.shapes import list_at, text_at
 from cornbot.store import keystore
 
 log = logging.getLogger(__name__)
@@ -24,7 +38,8 @@ LOGIN_FILE = "login.json"
 # Names the device that the encryption store beside it belongs to.
 DEVICE_FILE = f"{keystore.FOLDER_NAME}/device"
 
-_LASTING_TOKEN = (
+_LOOKUP_TIMEOUT_S = 10
+_TOKEN_ADVICE = (
     "Set matrix.password, so that cornbot can log in by itself, or set matrix.access_token to a "
     "token that lasts. One copied from Element ends with that session, or within minutes. Get one "
     "from POST /_matrix/client/v3/login or, with Matrix Authentication Service, from "
@@ -33,37 +48,50 @@ _LASTING_TOKEN = (
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedLogin:
+    """The content of login.json."""
+
     user_id: str
     homeserver: str
     device_id: str
-    # Only a token that cornbot got by itself: a configured one stays in the configuration.
+    # Set only after a password login. A configured token is never copied here.
     access_token: str | None = None
 
 
 async def connect(
     settings: MatrixSettings, folder: Path, clock: Clock, *, wait: bool = True
 ) -> Client:
-    """A client that is logged in. Without `wait`, a server that is down is a MatrixError."""
+    """Return a client that is logged in.
+
+    Waits for a homeserver that is down, or raises MatrixError if `wait` is false. Raises
+    ConfigError for a wrong address, and LoginError for wrong credentials.
+    """
     saved = saved_login(settings, folder)
-    homeserver = settings.homeserver or await _find(settings.user_id, saved, clock, wait)
+    store_device = (read_private(folder / DEVICE_FILE) or "").strip()
+    # The device file is written only after a login has succeeded.
+    known_good = saved.homeserver if saved and store_device else None
+    if wait:
+        homeserver = await _wait_for_homeserver(settings, saved, clock, known_good)
+    else:
+        homeserver = await _find_homeserver(settings, saved, clock, known_good=None)
     client = Client(homeserver, clock)
     try:
-        await _Login(client, settings, folder, saved).start(wait)
+        await _Login(client, settings, folder, saved, store_device).start(wait)
     except BaseException:
         await client.close()
         raise
     return client
 
 
-def saved_login(settings: MatrixSettings, folder: Path) -> Saved | None:
+def saved_login(settings: MatrixSettings, folder: Path) -> SavedLogin | None:
+    """Read login.json, if it exists. Raises if it is damaged or is another account's."""
     path = folder / LOGIN_FILE
     text = read_private(path)
     if text is None:
         return None
     try:
         fields = json.loads(text)
-        saved = Saved(
+        saved = SavedLogin(
             fields["user_id"], fields["homeserver"], fields["device_id"], fields["access_token"]
         )
     except (ValueError, KeyError, TypeError):
@@ -79,73 +107,131 @@ def saved_login(settings: MatrixSettings, folder: Path) -> Saved | None:
 
 
 async def discover(user_id: str, clock: Clock) -> str:
-    """The homeserver that the user id's domain names, or else that domain itself."""
-    domain = f"https://{server_of(user_id)}"
-    client = Client(domain, clock)
+    """Return the address that `.well-known` names, or else the user id's own server name.
+
+    The address has not been checked. Do not send it credentials before it passes `/versions`.
+    """
+    return await _read_well_known(user_id, clock) or f"https://{server_of(user_id)}"
+
+
+async def _read_well_known(user_id: str, clock: Clock) -> str | None:
+    """Return None if the domain has no such file. Raises MatrixError if it is out of reach."""
+    # A port in the server name is for federation. The file is always on the default port.
+    website = "https://" + re.sub(r":\d+$", "", server_of(user_id))
     try:
-        answer = await client.request("GET", "client", api="", timeout=10)
+        answer = await _get_public(website, "", "client", clock)
     except MatrixError as error:
-        if error.transient:
-            raise MatrixError(
-                f"{error} That is where the homeserver of {user_id} is looked up; "
-                "set matrix.homeserver to skip this.",
-                status=error.status,
-            ) from None
-        return domain
+        if not error.transient:
+            return None
+        raise MatrixError(
+            f"{error} That is where the homeserver of {user_id} is looked up; "
+            "set matrix.homeserver to skip this.",
+            status=error.status,
+        ) from None
+    url = text_at(answer, "m.homeserver", "base_url")
+    with suppress(ValueError):
+        if url.startswith(("https://", "http://")) and URL(url).host:
+            return url.rstrip("/")
+    found = "is not JSON, so it names" if answer is None else "names"
+    raise ConfigError(
+        f"{website}/.well-known/matrix/client {found} no homeserver. Set matrix.homeserver."
+    )
+
+
+async def _get_public(url: str, api: str, name: str, clock: Clock) -> Json | None:
+    """Make a GET request without credentials. Return None if the answer is not a JSON object."""
+    client = Client(url, clock)
+    try:
+        async with client.exchange("GET", name, api=api, timeout=_LOOKUP_TIMEOUT_S) as response:
+            return decode(await response.read())
     finally:
         await client.close()
-    entry = answer.get("m.homeserver")
-    url = entry.get("base_url") if isinstance(entry, dict) else None
-    if not isinstance(url, str) or not url.startswith(("https://", "http://")):
-        raise ConfigError(
-            f"{domain}/.well-known/matrix/client names no homeserver. Set matrix.homeserver."
-        )
-    return url
 
 
-async def _find(user_id: str, saved: Saved | None, clock: Clock, wait: bool) -> str:
-    delays = backoff()
+async def _check_versions(url: str, clock: Clock, known_good: str | None) -> str:
+    """Return `url` if a homeserver answers there.
+
+    Raises MatrixError if waiting may help, and ConfigError if the address is wrong. At the
+    `known_good` address, a web page is taken to come from a proxy whose homeserver is restarting.
+    """
+    try:
+        if list_at(await _get_public(url, "client", "versions", clock), "versions"):
+            return url
+        problem, may_be_proxy = f"{url} does not answer as a Matrix homeserver does.", True
+    except MatrixError as error:
+        if error.transient:
+            raise
+        problem, may_be_proxy = str(error), error.passing
+    if may_be_proxy and url.rstrip("/") == known_good:
+        raise MatrixError(f"{problem} That is not the homeserver's answer.")
+    raise ConfigError(
+        f"{problem} No credentials were sent. Set matrix.homeserver to the address that serves "
+        "/_matrix."
+    )
+
+
+async def _find_homeserver(
+    settings: MatrixSettings, saved: SavedLogin | None, clock: Clock, known_good: str | None
+) -> str:
+    """Return an address that has just passed `/versions`."""
+    if settings.homeserver or not saved:
+        url = settings.homeserver or await discover(settings.user_id, clock)
+        return await _check_versions(url, clock, known_good)
+    try:
+        named = await _read_well_known(settings.user_id, clock)
+        if named and named != saved.homeserver:
+            return await _check_versions(named, clock, known_good)
+    except (MatrixError, ConfigError) as error:
+        log.warning("%s Using %s, as at the last start.", error, saved.homeserver)
+    return await _check_versions(saved.homeserver, clock, known_good)
+
+
+async def _wait_for_homeserver(
+    settings: MatrixSettings, saved: SavedLogin | None, clock: Clock, known_good: str | None
+) -> str:
+    delays = backoff(longest=15)
     while True:
         try:
-            return await discover(user_id, clock)
+            return await _find_homeserver(settings, saved, clock, known_good)
         except MatrixError as error:
-            if saved:
-                return saved.homeserver
-            if not wait:
-                raise
             log.warning("%s Trying again.", error)
-            await clock.sleep(next(delays))
+            await clock.sleep(error.retry_after or next(delays))
 
 
 class _Login:
+    """Gives a client its token, and a new one whenever the homeserver rejects it."""
+
     def __init__(
-        self, client: Client, settings: MatrixSettings, folder: Path, saved: Saved | None
+        self,
+        client: Client,
+        settings: MatrixSettings,
+        folder: Path,
+        saved: SavedLogin | None,
+        store_device: str,
     ) -> None:
         self._client = client
         self._settings = settings
         self._path = folder / LOGIN_FILE
         self._saved = saved
-        enrolled = (read_private(folder / DEVICE_FILE) or "").strip()
-        self._device_id = enrolled or (saved.device_id if saved else "")
-        self._has_worked = bool(enrolled and saved and saved.homeserver == client.homeserver)
+        self._device_id = store_device or (saved.device_id if saved else "")
+        self._has_worked = bool(store_device and saved and saved.homeserver == client.homeserver)
 
     async def start(self, wait: bool) -> None:
         client, settings = self._client, self._settings
         client.user_id = UserId(settings.user_id)
-        ask = self._wait_for if wait else client.request
+        send = self._request_with_retry if wait else client.request
         configured = (
             settings.access_token.get_secret_value().strip() if settings.access_token else None
         )
         own = self._saved.access_token if self._saved else None
         try:
             for token in filter(None, [configured, own]):
-                if await self._adopt(token, ask):
-                    if token == configured:
-                        await self._save(None)
+                if await self._try_token(token, send):
+                    await self._save(None if token == configured else token)
                     break
             else:
                 client.device_id = self._device_id or _new_device_id()
-                client.token = await self._log_in(ask)
+                client.token = await self._log_in_with_password(send)
         except MatrixError as error:
             if error.transient:
                 raise
@@ -154,8 +240,8 @@ class _Login:
             ) from None
         client.renew = self._renew
 
-    async def _wait_for(self, *request: str, **options: Any) -> Json:
-        """At an address that has worked, a proxy's refusal means that the homeserver is away."""
+    async def _request_with_retry(self, *request: str, **options: Any) -> Json:
+        """Retry through outages. At an address that has worked, a proxy's refusal is one too."""
         delays = backoff(longest=15)
         while True:
             try:
@@ -166,14 +252,15 @@ class _Login:
                 log.warning("%s That is not the homeserver's answer. Trying again.", error)
                 await self._client.clock.sleep(next(delays))
 
-    async def _adopt(self, token: str, ask: Callable[..., Awaitable[Json]]) -> bool:
+    async def _try_token(self, token: str, send: Callable[..., Awaitable[Json]]) -> bool:
+        """Give the token to the client. Return False if the homeserver rejects it."""
         if not (token.isascii() and token.isprintable()):
             raise LoginError(
                 "matrix.access_token holds characters that no token has. Copy it anew."
             )
         self._client.token = token
         try:
-            answer = await ask("GET", "account", "whoami")
+            answer = await send("GET", "account", "whoami")
         except MatrixError as error:
             if error.status in (401, 403):
                 return False
@@ -182,7 +269,7 @@ class _Login:
         if not isinstance(answer.get("device_id"), str):
             raise LoginError(
                 "matrix.access_token belongs to no device, so it cannot be used for encryption. "
-                + _LASTING_TOKEN.format(device="")
+                + _TOKEN_ADVICE.format(device="")
             )
         self._client.device_id = answer["device_id"]
         return True
@@ -190,24 +277,24 @@ class _Login:
     async def _renew(self) -> str:
         log.warning("The homeserver no longer accepts the access token.")
         self._device_id = self._client.device_id
-        token = await self._log_in(self._client.request)
+        token = await self._log_in_with_password(self._client.request)
         if self._client.device_id != self._device_id:
-            # Everything in memory belongs to the old device. The next start takes its keys over.
+            # The keys in memory belong to the old device. A restart moves them to the new one.
             raise LoginError(
                 f"The homeserver replaced device {self._device_id} with "
                 f"{self._client.device_id}. Start cornbot again to carry on with that one."
             )
         return token
 
-    async def _log_in(self, ask: Callable[..., Awaitable[Json]]) -> str:
+    async def _log_in_with_password(self, send: Callable[..., Awaitable[Json]]) -> str:
         client, settings = self._client, self._settings
         if not settings.password:
             device = f" {self._device_id}".rstrip()
             raise LoginError(
                 f"{client.homeserver} does not accept the access token of {settings.user_id}: it "
-                "is wrong, has expired or was revoked. " + _LASTING_TOKEN.format(device=device)
+                "is wrong, has expired or was revoked. " + _TOKEN_ADVICE.format(device=device)
             )
-        # Written first, so that a crash in the middle of a login leaves no stray device.
+        # Save the device id first, so that a crash during the login leaves no unused device.
         if not self._saved:
             await self._save(None)
         body = {
@@ -218,10 +305,10 @@ class _Login:
             "initial_device_display_name": settings.device_name,
         }
         try:
-            answer = await ask("POST", "login", body=body, anonymous=True)
+            answer = await send("POST", "login", body=body, anonymous=True)
         except MatrixError as error:
             if error.status in (400, 401, 403) and error.errcode:
-                raise self._turned_down(error) from None
+                raise self._login_error(error) from None
             raise
         self._check_user(answer)
         token, device_id = answer.get("access_token"), answer.get("device_id", client.device_id)
@@ -232,7 +319,7 @@ class _Login:
         log.info("Logged in as %s, device %s.", client.user_id, client.device_id)
         return token
 
-    def _turned_down(self, error: MatrixError) -> LoginError:
+    def _login_error(self, error: MatrixError) -> LoginError:
         user_id = self._settings.user_id
         if error.errcode == "M_FORBIDDEN":
             return LoginError(
@@ -254,7 +341,7 @@ class _Login:
 
     async def _save(self, token: str | None) -> None:
         client = self._client
-        saved = Saved(client.user_id, client.homeserver, client.device_id, token)
+        saved = SavedLogin(client.user_id, client.homeserver, client.device_id, token)
         if saved != self._saved:
             await asyncio.to_thread(write_private, self._path, json.dumps(asdict(saved)))
             self._saved = saved

@@ -1,6 +1,7 @@
 """The database on SQLite: one thread, which commits whatever has queued up together."""
 
 import asyncio
+import logging
 import os
 import queue
 import sqlite3
@@ -15,11 +16,14 @@ from typing import Any, Literal, Self
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import StorageError
 from cornbot.core.signals import Signals
+from cornbot.store import sqlite_files
 from cornbot.store.database import Row, T, Tx
 from cornbot.store.escaping import escape, unescape
 from cornbot.store.migrations import Migration, known_migrations, outstanding
 
-FILE_NAME = "cornbot.db"
+log = logging.getLogger(__name__)
+
+FILE_NAME = sqlite_files.FILE_NAME
 _TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "blob": "BLOB"}
 _LARGEST_GROUP = 64
 _FIXES = {
@@ -80,10 +84,12 @@ class SqliteDatabase:
         self._closed = False
         self._broken = asyncio.Event()
         self._breakage: StorageError | None = None
+        sqlite_files.refuse_if_truncated(path)
         try:
             # SQLite gives its other files the mode of this one.
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not path.exists():
+            self._existed = path.exists()
+            if not self._existed:
                 os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
             self._connection = sqlite3.connect(
                 path, isolation_level=None, check_same_thread=False, cached_statements=256
@@ -98,7 +104,10 @@ class SqliteDatabase:
     async def open(
         cls, folder: Path, clock: Clock, migrations: Sequence[Migration] | None = None
     ) -> Self:
-        """Open the folder's database, creating or migrating it as needed."""
+        """Open the folder's database, creating or migrating it as needed.
+
+        Raises StorageError if it is damaged, or has been emptied since cornbot last used it.
+        """
         db = cls(folder / FILE_NAME, clock)
         try:
             await db._submit(_configure, "bare")
@@ -146,10 +155,21 @@ class SqliteDatabase:
     async def _migrate(self, known: Sequence[Migration]) -> None:
         due = await self.write(lambda tx: outstanding(tx, known, str(self.path)))
         is_new = len(due) == len(known)
+        if is_new and sqlite_files.has_been_used(self.path):
+            if self._existed:
+                raise sqlite_files.emptied_error(self.path)
+            # Moving a damaged database away is the documented way to start without a backup.
+            log.warning(
+                "The database %s is missing, so cornbot starts with a new one. If you did not "
+                "remove it, stop cornbot and run `cornbot restore --replace`.",
+                self.path,
+            )
         for migration in due:
             if not is_new:
                 await self.copy_to(self.path.with_suffix(f".before-{migration.number:04}.db"))
-            await self.write(partial(migration.apply, types=_TYPES), flush=not is_new)
+            # A new database is flushed once, so that a power cut cannot leave it without tables.
+            flush = not is_new or migration is due[-1]
+            await self.write(partial(migration.apply, types=_TYPES), flush=flush)
 
     def _submit(
         self, work: Callable[[Tx], T], kind: Literal["read", "write", "flush", "bare"]

@@ -1,14 +1,43 @@
-"""SQLite files, handled from outside the process that writes them."""
+"""Check and copy SQLite files, without going through the connection that writes them."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from cornbot.core.errors import StorageError
 
+FILE_NAME = "cornbot.db"
 SIDE_FILES = ("-wal", "-shm", "-journal")
 _HEADER = b"SQLite format 3\0"
 _MEND = "Restore a backup with `cornbot restore --replace`."
+_HEADER_BYTES = 100
+# The login is saved after the main database has its tables, and the device id after the
+# encryption store has. Either one beside a database shows that the database has been in use.
+_LATER_FILES = ("login.json", "crypto/device", "device")
+
+
+def has_been_used(path: Path) -> bool:
+    """Whether the files beside this database show that cornbot has run with it before."""
+    return path.name == FILE_NAME and any((path.parent / n).exists() for n in _LATER_FILES)
+
+
+def refuse_if_truncated(path: Path) -> None:
+    """Raise StorageError if a database that has been in use is now shorter than its header.
+
+    Call this before connecting. SQLite takes an empty file for a new database, and deletes the
+    write-ahead log beside it, which may hold the only copy of recent commits.
+    """
+    # A file that is missing or unreadable is dealt with by whoever opens it.
+    with suppress(OSError):
+        if path.stat().st_size < _HEADER_BYTES and has_been_used(path):
+            raise emptied_error(path)
+
+
+def emptied_error(path: Path) -> StorageError:
+    return StorageError(
+        f"The database {path} is empty, although cornbot has run here before. {_MEND} To start "
+        f"without what it held, move {path.name}* out of {path.parent}."
+    )
 
 
 def is_database(path: Path) -> bool:
@@ -19,7 +48,7 @@ def is_database(path: Path) -> bool:
 
 
 def copy_live(source: Path, target: Path) -> None:
-    """Copy one moment of a database that is in use, and make sure that the copy is sound."""
+    """Take a consistent copy of a database that may be in use, and check the copy."""
     target.touch(mode=0o600)
     try:
         with closing(_connect(source)) as live, closing(_connect(target)) as copy:
@@ -37,14 +66,19 @@ def inspect(path: Path) -> int:
     try:
         with closing(_connect(path)) as database:
             _check(database, path)
-            if not database.execute("PRAGMA table_info(migrations)").fetchall():
-                return 0
-            return int(database.execute("SELECT max(number) FROM migrations").fetchone()[0] or 0)
+            return _schema_version(database)
     except sqlite3.Error as error:
         raise _explained(path, error) from None
 
 
+def _schema_version(database: sqlite3.Connection) -> int:
+    if not database.execute("PRAGMA table_info(migrations)").fetchall():
+        return 0
+    return int(database.execute("SELECT max(number) FROM migrations").fetchone()[0] or 0)
+
+
 def _connect(path: Path) -> sqlite3.Connection:
+    refuse_if_truncated(path)
     # Not read-only, since such a connection leaves its side files behind.
     uri = f"{path.absolute().as_uri()}?mode=rw"
     return sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None)
@@ -53,6 +87,8 @@ def _connect(path: Path) -> sqlite3.Connection:
 def _check(database: sqlite3.Connection, path: Path) -> None:
     if database.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
         raise StorageError(f"The database {path} is corrupt. {_MEND}")
+    if has_been_used(path) and not _schema_version(database):
+        raise emptied_error(path)
 
 
 def _explained(path: Path, error: sqlite3.Error) -> StorageError:

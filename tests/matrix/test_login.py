@@ -1,6 +1,8 @@
 """Logging in, and staying logged in."""
 
 import asyncio
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -125,6 +127,71 @@ async def test_the_homeserver_is_found_through_well_known(serve, monkeypatch):
     assert await login.discover("@bot:example.org", Clock()) == "https://example.org"
     with pytest.raises(ConfigError, match="names no homeserver"):
         await login.discover("@bot:example.org", Clock())
+
+
+@pytest.fixture
+def website(serve, monkeypatch):
+    """The user id's domain, on loopback. Set `answer`, and read `requests` and `urls`."""
+
+    async def start(answer):
+        site = SimpleNamespace(answer=answer, requests=[], urls=[])
+
+        async def handler(request):
+            site.requests.append((request.path, "Authorization" in request.headers))
+            return site.answer()
+
+        def client_for(url, clock):
+            site.urls.append(url)
+            return Client(url if url.startswith("http://127.0.0.1:") else site.url, clock)
+
+        site.url = (await serve(handler)).homeserver
+        monkeypatch.setattr(login, "Client", client_for)
+        return site
+
+    return start
+
+
+PUBLIC = {("/.well-known/matrix/client", False), ("/_matrix/client/versions", False)}
+WEB_PAGES = [partial(web.Response, status=status, text="<html>") for status in (404, 403, 200)]
+
+
+async def test_a_restart_uses_the_saved_homeserver_when_well_known_fails(proxy, connect, website):
+    site = await website(partial(web.json_response, {"m.homeserver": {"base_url": proxy.url}}))
+    device_id = (await connect(homeserver=None)).device_id
+    names = [{"m.homeserver": {"base_url": url}} for url in (site.url, "https://[", 7)]
+    for site.answer in [*WEB_PAGES, *(partial(web.json_response, each) for each in names)]:
+        try:
+            client = await connect(homeserver=None, wait=False)
+        finally:
+            assert set(site.requests) <= PUBLIC
+        assert (client.homeserver, client.device_id) == (proxy.url, device_id)
+
+
+async def test_a_homeserver_that_has_moved_is_remembered(synapse, connect, website):
+    await connect()
+    site = await website(partial(web.json_response, {"m.homeserver": {"base_url": synapse.url}}))
+    await connect(homeserver=None)
+    site.answer = partial(web.Response, status=502)
+    assert (await connect(homeserver=None)).homeserver == synapse.url
+
+
+@pytest.mark.parametrize("page", WEB_PAGES)
+@pytest.mark.parametrize("is_configured", [False, True])
+async def test_a_website_gets_no_credentials(connect, website, page, is_configured):
+    site = await website(page)
+    with pytest.raises(ConfigError, match=r"matrix\.homeserver"):
+        await connect(
+            homeserver=site.url if is_configured else None, access_token="secret", wait=False
+        )
+    assert site.requests
+    assert set(site.requests) <= PUBLIC
+
+
+@pytest.mark.parametrize("host", ["example.org", "[::1]"])
+async def test_well_known_is_read_without_the_server_names_port(website, host):
+    site = await website(WEB_PAGES[0])
+    assert await login.discover(f"@bot:{host}:8448", Clock()) == f"https://{host}:8448"
+    assert site.urls == [f"https://{host}"]
 
 
 async def test_two_hundred_requests_are_under_way_at_once(serve):

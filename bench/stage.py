@@ -11,9 +11,9 @@ from cornbot.core.cache import cache_folder
 from cornbot.demo.process import Process
 from cornbot.demo.synapse import Synapse
 from tests.support.bot import Bot
+from tests.support.homeservers import proxy_for
 from tests.support.model import ScriptedModel
 from tests.support.person import Person
-from tests.support.proxy import Proxy
 
 # The floor neither pages through gaps nor keeps its place, so without these it would lose messages.
 FOR_THE_FLOOR = {"filter_timeline_limit": 1000, "caches": {"sync_response_cache_duration": 0}}
@@ -49,8 +49,8 @@ class Stage:
         self._stack.push_async_callback(person.close)
         return person
 
-    async def proxy(self, target):
-        proxy = await Proxy(target).start()
+    async def proxy(self, target, imitated=None):
+        proxy = await proxy_for(target, imitated).start()
         self._stack.push_async_callback(proxy.stop)
         return proxy
 

@@ -14,6 +14,7 @@ from bench.chaos.checker import KINDS
 from bench.chaos.faults import WEIGHTS
 from bench.chaos.run import Chaos
 from bench.stage import BrokenBot, staged
+from tests.support.homeservers import IMITATIONS
 
 FULL_RUN = 2000
 USUAL_SEED = 1
@@ -24,7 +25,8 @@ USUAL_SEED = 1
 @click.option("--faults", type=click.IntRange(0), help="[default: one for every 8 messages]")
 @click.option("--seed", type=int, default=USUAL_SEED, show_default=True)
 @click.option("--broken", is_flag=True, help="Check a bot broken on purpose, with no faults.")
-def main(messages, faults, seed, broken):
+@click.option("--homeserver", type=click.Choice(list(IMITATIONS)), help="Imitate this server.")
+def main(messages, faults, seed, broken, homeserver):
     """Send messages under random faults, then check every answer. Exits 1 on any problem."""
     folder, began = tempfile.mkdtemp(prefix="cornbot-chaos-"), time.monotonic()
     print(f"Seed {seed}. Logs and state are in {folder}, and stay there if anything is wrong.")
@@ -34,13 +36,13 @@ def main(messages, faults, seed, broken):
             if broken:
                 chaos = Chaos(stage, seed=seed, kind=BrokenBot)
                 return await chaos.run(min(messages, 100), 0)
-            chaos = Chaos(stage, seed=seed, tell=click.echo)
+            chaos = Chaos(stage, seed=seed, imitated=homeserver, tell=click.echo)
             return await chaos.run(messages, messages // 8 if faults is None else faults)
 
     outcome = asyncio.run(run())
     print(f"\n{summary(outcome, seed)}\n\nTook {time.monotonic() - began:.0f} s")
     show_details(outcome)
-    if (messages, faults, seed, broken) == (FULL_RUN, None, USUAL_SEED, False):
+    if (messages, faults, seed, broken, homeserver) == (FULL_RUN, None, USUAL_SEED, False, None):
         report.replace_section(report.DOCS / "performance.md", "chaos", summary(outcome, seed))
     if outcome.problems or outcome.crashes:
         sys.exit(1)

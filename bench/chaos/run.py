@@ -44,8 +44,9 @@ class Outcome:
 
 
 class Chaos:
-    def __init__(self, stage, *, seed, kind=Bot, tell=lambda text: None):
+    def __init__(self, stage, *, seed, kind=Bot, imitated=None, tell=lambda text: None):
         self.stage, self.random, self.kind, self.tell = stage, Random(seed), kind, tell
+        self.imitated = imitated
         self.said = defaultdict(list)
         self.asked, self.prompts, self.rooms, self.sessions = {}, [], [], []
 
@@ -79,7 +80,7 @@ class Chaos:
         stage = self.stage
         stage.model.default = self._think
         proxies = {
-            "matrix": await stage.proxy(stage.synapse.url),
+            "matrix": await stage.proxy(stage.synapse.url, self.imitated),
             "model": await stage.proxy(stage.model.url),
         }
         self.alice, bob = await stage.person("alice"), await stage.person("bob")

@@ -91,14 +91,22 @@ class Backfill:
             done = await self._db.write(partial(_fill_from_store, session.key, room, root))
             if done:
                 return
-        head, past = await asyncio.gather(self._head(room, root), self._past(room, root))
+        head, (past, passed_root) = await asyncio.gather(
+            self._head(room, root), self._past(room, root)
+        )
+        if head and passed_root:
+            # Only the timeline shows the edits of a root that the server backfilled.
+            head[-1] = passed_root
         await self._db.write(partial(self._commit, session.key, room, head, past))
 
-    async def _past(self, room: RoomId, root: EventId | None) -> list[Event]:
+    async def _past(self, room: RoomId, root: EventId | None) -> tuple[list[Event], Event | None]:
+        """The session's events, newest first, and the thread's root if the reading came to it."""
         found: list[Event] = []
         clears, moved = Clears(self._bot), set[EventId]()
         async with aclosing(self._reader.history(room, root)) as history:
             async for event in history:
+                if event.id == root:
+                    return found, event
                 thread = (
                     thread_of(event, self._bot) if isinstance(event, Message | Sealed) else None
                 )
@@ -109,7 +117,7 @@ class Backfill:
                 elif thread and event.sender == self._bot and event.mark:
                     # A question that opened its own thread belongs to that thread alone.
                     moved.update({thread} & set(event.mark.inputs))
-        return found
+        return found, None
 
     async def _head(self, room: RoomId, root_id: EventId | None) -> list[Event]:
         """A thread's root and, where that is the bot's answer, the question before it."""

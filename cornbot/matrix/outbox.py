@@ -9,10 +9,11 @@ from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, RoomId
-from cornbot.matrix import mentions, wire
+from cornbot.matrix import mark, mentions, wire
 from cornbot.matrix.budget import Budget
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Audience, Crypto
+from cornbot.matrix.pagination import find_own_event
 from cornbot.matrix.rooms import Room
 from cornbot.matrix.shapes import section
 from cornbot.matrix.survey import fetch_survey
@@ -119,12 +120,15 @@ class Outbox:
         spare = self.budget.allows_draft(opening=True) and not self._line.locked()
         if optional and (head.outdated or not spare):
             return None
+        began, may_have_arrived = self._clock.now(), False
         async with AsyncExitStack() as place:
             in_line = self._line.locked()
             if in_line:
                 await place.enter_async_context(self._line)
             for attempt, delay in enumerate(backoff(longest=10)):
                 try:
+                    if may_have_arrived and (found := await self._find_sent(event, began)):
+                        return found
                     return await self._put(head, related, stale=in_line or attempt > 0)
                 except MatrixError as error:
                     if error.status == 429:
@@ -139,7 +143,7 @@ class Outbox:
                     elif error.transient or (error.passing and refusals < _PROXY_REFUSALS):
                         refusals += not error.transient and await self._is_reachable()
                         log.warning("A send failed, and will be tried again: %s", error)
-                        optional = False
+                        optional, may_have_arrived = False, True
                     elif related and error.status in (400, 404) and _is_threaded(head):
                         log.warning("The thread was refused, so the reply goes to the room")
                         related = False
@@ -148,6 +152,25 @@ class Outbox:
                         raise
                     await self._clock.sleep(error.retry_after or delay)
         raise AssertionError("the delays never end")
+
+    async def _find_sent(self, event: Outgoing, began: float) -> EventId | None:
+        """Look for a send whose answer was lost, as the server may have forgotten its txn id.
+
+        Raises MatrixError while the homeserver is unreachable.
+        """
+        # Twice, in case the server came back between the first look and the check after it.
+        for _ in range(2):
+            if routed := await self._db.read(lambda tx: outbox.sent_as(tx, event.txn_id)):
+                return routed
+            try:
+                return await find_own_event(
+                    self._client, event.room_id, (mark.KEY, "txn"), event.txn_id, began
+                )
+            except MatrixError as error:
+                if error.status == 429 or (error.passing and not await self._is_reachable()):
+                    raise
+        log.warning("%s cannot be read, so a send is repeated without a check", event.room_id)
+        return None
 
     async def _is_reachable(self) -> bool:
         """Tells a proxy that filters one event from one whose homeserver is away."""

@@ -1,8 +1,20 @@
-"""Reading a room's past from the homeserver."""
+"""Read a room's past from the homeserver, decrypted and with edits applied.
 
+A thread is read from /relations, and from the room's timeline where that gives nothing. A
+message's newest edit comes from the first of these that can tell:
+
+1. The edit that the server bundled with the message. Tuwunel and Dendrite bundle none, so its
+   absence means "not edited" only once this server has been seen to bundle one.
+2. The room's timeline, if the message is recent enough. One page covers many messages.
+3. A request for that message's own edits.
+"""
+
+import asyncio
 import json
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId, UserId
@@ -10,12 +22,36 @@ from cornbot.matrix import events
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Crypto, Undecryptable
 from cornbot.matrix.events import Edit, Event, Message, Sealed
-from cornbot.matrix.shapes import objects
+from cornbot.matrix.pagination import relation_pages, room_pages, room_reader
+from cornbot.matrix.shapes import objects, section, text_at
 
 log = logging.getLogger(__name__)
-_PAGE = 100
-_MOST_PAGES = 50
-_MESSAGES = json.dumps({"types": ["m.room.message", "m.room.encrypted"]})
+_MESSAGES: Json = {"types": ["m.room.message", "m.room.encrypted"]}
+_LOOKUPS_AT_ONCE = 8
+
+
+class _TimelineEdits:
+    """The edits in as much of a room's timeline as has been read, back from its newest event."""
+
+    def __init__(self, pages: AsyncGenerator[list[Json]]) -> None:
+        self._pages = pages
+        self._passed: set[str] = set()
+        self._edits = defaultdict[str, list[Json]](list)
+
+    async def read_to(self, raw: Json, max_pages: int) -> None:
+        for _ in range(max_pages):
+            if text_at(raw, "event_id") in self._passed:
+                return
+            for each in await anext(self._pages, list[Json]()):
+                self._passed.add(text_at(each, "event_id"))
+                relation = section(each, "content", "m.relates_to")
+                if relation.get("rel_type") == "m.replace":
+                    self._edits[text_at(relation, "event_id")].append(each)
+
+    def of(self, raw: Json) -> list[Json] | None:
+        """An event's edits, newest first. None if the reading has not reached that event."""
+        event_id = text_at(raw, "event_id")
+        return self._edits.get(event_id, []) if event_id in self._passed else None
 
 
 class Reader:
@@ -24,6 +60,7 @@ class Reader:
     def __init__(self, client: Client, crypto: Crypto) -> None:
         self._client = client
         self._crypto = crypto
+        self._server_bundles_edits = False
 
     async def event(self, room: RoomId, event_id: EventId) -> Event | None:
         """Decrypted and in its edited form, or None where the bot may not see it."""
@@ -32,49 +69,74 @@ class Reader:
 
     async def before(self, room: RoomId, event_id: EventId) -> list[Event]:
         """The few events ahead of one, newest first."""
-        query: Query = {"limit": 20, "filter": _MESSAGES}
+        query: Query = {"limit": 20, "filter": json.dumps(_MESSAGES)}
         around = await self._client.request("GET", "rooms", room, "context", event_id, query=query)
-        found = [await self._current(room, raw) for raw in objects(around.get("events_before"))]
+        raws = objects(around.get("events_before"))
+        found = await asyncio.gather(*(self._current(room, raw) for raw in raws))
         return [event for event in found if event]
 
     async def history(self, room: RoomId, thread: EventId | None) -> AsyncGenerator[Event]:
         """Messages in their edited form, newest first. It may hold other threads' too."""
+        given = set[EventId]()
         if thread:
             try:
-                path = ("rooms", room, "relations", thread, "m.thread")
-                async for raw in self._pages(path, {}, "next_batch", "client/v1"):
-                    if event := await self._current(room, raw):
+                async with aclosing(self._replies(room, thread)) as replies:
+                    async for event in replies:
+                        given.add(event.id)
                         yield event
-                return
+                # Continuwuity and Tuwunel list no replies to a root that they backfilled.
+                if given:
+                    return
             except MatrixError as error:
-                # A server without /relations is read the long way.
-                if error.status not in (400, 404, 405) or error.errcode == "M_NOT_FOUND":
+                # The server has no /relations, or hides the root. Its replies may be readable.
+                if error.transient:
                     raise
-        edits: dict[tuple[EventId, UserId], Edit] = {}
-        async for raw in self._pages(("rooms", room, "messages"), {"filter": _MESSAGES}, "end"):
-            event = await self._open(room, raw)
-            if isinstance(event, Edit):
-                edits.setdefault((event.target, event.sender), event)
-            elif isinstance(event, Message):
-                edit = edits.pop((event.id, event.sender), None)
-                yield events.with_edit(event, edit) if edit else event
-            elif event:
-                yield event
-            if event and event.id == thread:
-                return
+        async with aclosing(self._timeline(room)) as timeline:
+            async for event in timeline:
+                if event.id not in given:
+                    yield event
+                if event.id == thread:
+                    return
+        if thread:
+            log.info("The start of thread %s is out of reach, so its history is partial", thread)
 
-    async def _pages(
-        self, path: tuple[str, ...], query: Query, cursor: str, api: str = "client/v3"
-    ) -> AsyncIterator[Json]:
-        token = None
-        for _ in range(_MOST_PAGES):
-            asked = {**query, "dir": "b", "limit": _PAGE, "from": token}
-            page = await self._client.request("GET", *path, query=asked, api=api)
-            for raw in objects(page.get("chunk")):
-                yield raw
-            if page.get(cursor) in (None, token):
-                return
-            token = page[cursor]
+    async def _replies(self, room: RoomId, root: EventId) -> AsyncGenerator[Event]:
+        async with (
+            aclosing(relation_pages(self._client, room, root, "m.thread")) as pages,
+            aclosing(room_pages(room_reader(self._client, room), _MESSAGES)) as timeline,
+        ):
+            edits = _TimelineEdits(timeline)
+            async for page in pages:
+                self._note_bundles(page)
+                if page and not self._server_bundles_edits:
+                    # No more pages than the rounds of lookups that they could save.
+                    await edits.read_to(page[-1], len(page) // _LOOKUPS_AT_ONCE)
+                for start in range(0, len(page), _LOOKUPS_AT_ONCE):
+                    group = page[start : start + _LOOKUPS_AT_ONCE]
+                    opened = (self._current(room, raw, edits.of(raw)) for raw in group)
+                    for event in filter(None, await asyncio.gather(*opened)):
+                        yield event
+
+    async def _timeline(self, room: RoomId) -> AsyncGenerator[Event]:
+        edits: dict[tuple[EventId, UserId], Edit] = {}
+        async with aclosing(room_pages(room_reader(self._client, room), _MESSAGES)) as pages:
+            async for page in pages:
+                self._note_bundles(page)
+                for raw in page:
+                    if raw.get("type") not in _MESSAGES["types"]:
+                        continue
+                    event = await self._open(room, raw)
+                    if isinstance(event, Edit):
+                        edits.setdefault((event.target, event.sender), event)
+                    elif isinstance(event, Message):
+                        edit = edits.pop((event.id, event.sender), None)
+                        yield events.with_edit(event, edit) if edit else event
+                    elif event:
+                        yield event
+
+    def _note_bundles(self, raws: Sequence[Json]) -> None:
+        if any(events.bundled_edit(raw) for raw in raws):
+            self._server_bundles_edits = True
 
     async def _raw(self, room: RoomId, event_id: EventId) -> Json | None:
         try:
@@ -84,32 +146,52 @@ class Reader:
                 raise
             return None
 
-    async def _current(self, room: RoomId, raw: Json) -> Event | None:
+    async def _current(
+        self, room: RoomId, raw: Json, known_edits: Sequence[Json] | None = None
+    ) -> Event | None:
+        self._note_bundles([raw])
         message = await self._open(room, raw)
         if not isinstance(message, Message):
             return message
-        newest: Json | None = events.bundled_edit(raw)
-        # Not every server bundles the whole edit, or any.
-        if newest and "content" not in newest and isinstance(newest.get("event_id"), str):
-            newest = await self._raw(room, newest["event_id"])
-        bundled = await self._open(room, newest) if newest else None
-        if isinstance(bundled, Edit) and bundled.sender == message.sender:
-            return events.with_edit(message, bundled)
-        if bundled or (message.mark and not message.mark.final):
+        if known_edits is not None:
+            return await self._apply_newest(room, message, known_edits) or message
+        bundled: Json | None = events.bundled_edit(raw)
+        # Older servers bundle only the edit's id.
+        if bundled and "content" not in bundled and isinstance(bundled.get("event_id"), str):
+            bundled = await self._raw(room, bundled["event_id"])
+        if bundled and (edited := await self._apply_newest(room, message, [bundled])):
+            return edited
+        is_draft = message.mark and not message.mark.final
+        if bundled or is_draft or not self._server_bundles_edits:
             return await self._search_edits(room, message)
         return message
 
     async def _search_edits(self, room: RoomId, message: Message) -> Message:
-        path = ("rooms", room, "relations", message.id, "m.replace")
         try:
-            async for candidate in self._pages(path, {}, "next_batch", "client/v1"):
-                edit = await self._open(room, candidate)
-                if isinstance(edit, Edit) and edit.sender == message.sender:
-                    return events.with_edit(message, edit)
+            async with aclosing(
+                relation_pages(self._client, room, message.id, "m.replace")
+            ) as pages:
+                async for page in pages:
+                    if edited := await self._apply_newest(room, message, page):
+                        return edited
         except MatrixError as error:
             if error.transient:
                 raise
         return message
+
+    async def _apply_newest(
+        self, room: RoomId, message: Message, newest_first: Sequence[Json]
+    ) -> Message | None:
+        """The message with the first of these that is a valid edit of it, if any is."""
+        for raw in newest_first:
+            edit = await self._open(room, raw)
+            # Continuwuity also lists the edits of the message's replies.
+            if isinstance(edit, Edit) and (edit.sender, edit.target) == (
+                message.sender,
+                message.id,
+            ):
+                return events.with_edit(message, edit)
+        return None
 
     async def _open(self, room: RoomId, raw: Json) -> Event | None:
         try:

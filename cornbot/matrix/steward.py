@@ -1,6 +1,5 @@
 """Work on rooms that can be repeated safely, and that gives up rather than waits for long."""
 
-import json
 import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
@@ -12,6 +11,7 @@ from cornbot.core.ids import EventId, Json, RoomId, UserId, derived_id, server_o
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.crypto.values import MEGOLM
+from cornbot.matrix.pagination import find_own_event, room_pages
 from cornbot.matrix.render import render
 from cornbot.matrix.shapes import list_at, section, text_at
 from cornbot.matrix.survey import Survey, creators_rule, fetch_survey
@@ -138,8 +138,20 @@ class Steward:
             kind = "m.room.encrypted"
         # Outside the ciphertext, so that it is found even when the keys are lost.
         content[OPERATION] = operation
-        sent = await self._call("PUT", "rooms", room.id, "send", kind, operation, body=content)
-        return EventId(text_at(sent, "event_id"))
+        client, began, tried = self._client, self._client.clock.now(), False
+
+        async def send_once() -> EventId:
+            nonlocal tried
+            if tried and (
+                found := await find_own_event(client, room.id, (OPERATION,), operation, began)
+            ):
+                return found
+            tried, path = True, ("rooms", room.id, "send", kind, operation)
+            sent = await client.request("PUT", *path, body=content, timeout=60)
+            return EventId(text_at(sent, "event_id"))
+
+        await self._pace()
+        return await self._patiently(send_once)
 
     async def notices(self, room: RoomId, senders: Sequence[str], pages: int) -> dict[str, EventId]:
         """These senders' recent notices, by operation id or by the segment that they name."""
@@ -166,16 +178,13 @@ class Steward:
         return None
 
     async def _history(self, room: RoomId, only: Json, pages: int) -> AsyncIterator[Json]:
-        token, chosen = None, json.dumps({"types": _SPEECH, **only})
-        for _ in range(pages):
-            query: Query = {"dir": "b", "limit": 100, "filter": chosen, "from": token}
-            page = await self._call("GET", "rooms", room, "messages", query=query)
-            for event in list_at(page, "chunk"):
+        def get_messages(query: Query) -> Awaitable[Json]:
+            return self._call("GET", "rooms", room, "messages", query=query)
+
+        async for page in room_pages(get_messages, {"types": _SPEECH, **only}, pages):
+            for event in page:
                 if text_at(event, "type") in _SPEECH:
                     yield event
-            if text_at(page, "end") in ("", token):
-                return
-            token = page["end"]
 
     async def _call(
         self, method: str, *path: str, body: Json | None = None, query: Query | None = None

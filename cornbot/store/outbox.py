@@ -85,6 +85,12 @@ def event_of(tx: Tx, slot: str) -> EventId | None:
     return event
 
 
+def sent_as(tx: Tx, txn_id: str) -> EventId | None:
+    """The id of the event with this transaction id, if it is known to have arrived."""
+    event: EventId | None = tx.value("SELECT event_id FROM outbox WHERE txn_id = ?", txn_id)
+    return event
+
+
 def slot_of(tx: Tx, event: EventId) -> tuple[str, str] | None:
     """The slot and the lane, if the bot sent this event."""
     row = tx.one("SELECT slot, lane FROM outbox WHERE event_id = ?", event)

@@ -45,7 +45,7 @@ async def test_a_kill_before_during_or_after_a_streamed_reply(proxy, alice, bot,
     await thread.wait_for(lambda m: m.text == "Answer three.")
     await eventually(lambda: any(r.ended_at for r in proxy.seen("PUT .*/send/")[sends:]))
     deaf = proxy.inject("PUT .*/send/", lose_response=True, times=None)
-    blind = proxy.inject("GET .*/sync", status=502, times=None)
+    blind = proxy.inject("GET .*/(sync|messages)", status=502, times=None)
     await room.say("This ends the sync that is under way", msgtype="m.notice")
     await eventually(lambda: blind.hits)
     gate.open()

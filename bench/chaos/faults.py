@@ -6,6 +6,8 @@ import resource
 import signal
 from collections import Counter
 
+from tests.support.homeservers import Dendrite
+
 SEND, SYNC, CHAT = "PUT .*/send/", "GET .*/sync", "POST /api/chat"
 
 # name: (which proxy, the requests that it may hit, what happens to them)
@@ -96,6 +98,8 @@ class Faults:
         elif name == FULL_DISK:
             await self._fill_disk(0.5 + 2 * chance)
         elif name == RESTART:
+            if isinstance(proxy := self._proxies["matrix"], Dendrite):
+                proxy.forget_transactions()
             await self._synapse.restart()
         elif name == LIMIT:
             await self._synapse.rate_limit(bot.user_id)

@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 import psycopg
-from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from cornbot.core.errors import ConfigError
@@ -23,7 +22,15 @@ _MALFORMED = (
     "storage.database_url is not a PostgreSQL address. Write it as "
     "postgresql://user:password@host/database, with any @, / or % in the password percent-encoded."
 )
-_BUSY = re.compile("too many|connection slots|starting up|shutting down|recovery|accepting")
+# libpq gives no SQLSTATE for a failed connection, so only the words tell a mistake in the address
+# from an outage. Words that are not listed mean waiting, with the reason in the log.
+_MISTAKE = re.compile(
+    r"authentication failed|no password supplied|does not exist|no such (database|user)"
+    r"|pg_hba\.conf|not permitted to log in|permission denied|certificate|not support SSL"
+    r"|SSL required|invalid (\S+ )?value|unsupported startup parameter"
+)
+# PgBouncer quotes its own last failure to reach the server, whatever our address says.
+_POOLER_OUTAGE = "server login has been failing"
 
 
 class Server:
@@ -57,17 +64,11 @@ class Server:
         return await psycopg.AsyncConnection.connect(self.conninfo, autocommit=True)
 
     def connect_first(self) -> psycopg.Connection[Any]:
-        """Like `connect`, but a server that is up and says no raises ConfigError."""
+        """Like `connect`, but a refusal that waiting cannot mend raises ConfigError."""
         try:
-            return self.connect()
-        except psycopg.OperationalError:
-            if pq.PGconn.ping(self.conninfo.encode()) in (pq.Ping.REJECT, pq.Ping.NO_RESPONSE):
-                raise
-        try:
-            # The server may have come up between the failure and the ping.
             return self.connect()
         except psycopg.OperationalError as error:
-            if _BUSY.search(str(error)):
+            if _POOLER_OUTAGE in str(error) or not _MISTAKE.search(str(error)):
                 raise
             raise ConfigError(
                 f"{self.name} cannot be used: {reason(error)}. Check the user, the password and "

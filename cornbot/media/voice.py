@@ -14,6 +14,7 @@ from cornbot.media.child import decode
 from cornbot.media.errors import Unreadable
 from cornbot.media.kinds import audio_extension
 
+_CONVERT_SECONDS = 120
 _INSTALL_SECONDS = 1800
 _LOCAL_SECONDS = 600
 _REMOTE_SECONDS = 120
@@ -44,7 +45,7 @@ class Transcriber:
         if problem := voice_problem(settings):
             raise Unreadable(problem)
         if settings.provider == "openai":
-            text = await _ask_server(settings, data, extension)
+            text = await _ask_server(settings, *await _uploadable(settings, data, extension))
         else:
             async with self._local:
                 text = await _run_whisper(settings, data)
@@ -77,6 +78,23 @@ async def _run_whisper(settings: VoiceSettings, data: bytes) -> str:
         seconds=_LOCAL_SECONDS,
     )
     return text.decode()
+
+
+async def _uploadable(settings: VoiceSettings, data: bytes, extension: str) -> tuple[bytes, str]:
+    """The recording and its extension, converted if OpenAI does not list its format."""
+    # 3GP begins like M4A, but usually holds AMR.
+    kind = "3gp" if data[4:10] == b"ftyp3g" else extension
+    if kind not in ("3gp", "aac", "amr"):
+        return data, extension
+    if importlib.util.find_spec("av"):
+        return await decode("cornbot.media.audio_decoder", data, seconds=_CONVERT_SECONDS), "flac"
+    if is_openai_itself(settings.base_url):
+        raise Unreadable(
+            f"OpenAI does not take {kind.upper()} recordings. Send it as Ogg, MP3, M4A or WAV. "
+            'An operator can have me convert them: pip install ".[voice]".'
+        )
+    # Many other servers decode whatever FFmpeg can.
+    return data, extension
 
 
 async def _ask_server(settings: VoiceSettings, data: bytes, extension: str) -> str:

@@ -39,6 +39,8 @@ class ToolCall:
 class ToolResult:
     text: str
     is_error: bool = False
+    images: tuple[Image, ...] = ()
+    """Shown to a model that can see, during this answer only. They are not stored."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ from cornbot.executors import failures, fitting, shaping
 from cornbot.executors.dialogue import Entry, Question, Step
 from cornbot.executors.provider import Output, Prompt, Provider
 from cornbot.executors.reasoning import AnswerText
+from cornbot.executors.tool_images import with_tool_images
 from cornbot.sessions.tokens import text_tokens
 
 _HEARTBEAT_S = 20.0
@@ -77,7 +78,8 @@ class Stepper:
         turn, model = self._turn, self._turn.model
         tools = turn.tools if self.takes_tools else ()
         dialogue = [*shaping.without_reasoning(dialogue[: self._stale]), *dialogue[self._stale :]]
-        if self.images_rejected or model.vision is False:
+        sees = not self.images_rejected and model.vision is not False
+        if not sees:
             dialogue = list(shaping.without_images(dialogue))
         room = self._room
         # The runtime has fitted the words of the history, but not what tools add to them.
@@ -85,7 +87,11 @@ class Stepper:
             room = (model.context_tokens or 0) - fitting.output_reserve(model)
             room -= fitting.preamble_tokens(turn.system_prompt, tools)
         if room is not None:
+            if sees:
+                room -= fitting.size(with_tool_images(dialogue)) - fitting.size(dialogue)
             dialogue = fitting.fit(dialogue, room)
+        if sees:
+            dialogue = with_tool_images(dialogue)
         if not tools:
             dialogue = list(shaping.without_calls(dialogue))
         return Prompt(model, turn.system_prompt, shaping.alternating(dialogue), tools, may_call)

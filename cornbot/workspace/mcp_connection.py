@@ -1,7 +1,6 @@
 """One connection to an MCP server, from the handshake until it is lost."""
 
 import asyncio
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +14,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json
 from cornbot.core.turn import ToolResult
-from cornbot.workspace import mcp_transports, processes, server_tools
+from cornbot.workspace import mcp_results, mcp_transports, processes, server_tools
 from cornbot.workspace.errors import WorkspaceError
 from cornbot.workspace.mcp_config import ServerEntry
 from cornbot.workspace.snapshot import Resource
@@ -24,14 +23,18 @@ _MOST_PAGES = 200
 _LONGEST_INSTRUCTIONS = 4096
 _CHECK_S = 300
 _LIST_TIMEOUT_S = 60
+_PROBE_TIMEOUT_S = 10
 _RELIST_PAUSE_S = 0.5
 # A password may well be "password", which must not break a schema that requires one.
 _STRUCTURE = ("type", "format", "required", "$ref")
 
 
 class Connection:
-    def __init__(self, entry: ServerEntry, root: Path, clock: Clock) -> None:
+    def __init__(self, entry: ServerEntry, root: Path, clock: Clock, *, legacy: bool) -> None:
+        """With `legacy` it opens with `initialize`, and does not try `server/discover` first."""
         self._entry, self._root, self._clock = entry, root, clock
+        self._legacy = legacy
+        self.handshake_done = False
         self._stirred = asyncio.Event()
         self._lost = asyncio.Event()
         self._line = mcp_transports.Line(clock, self._lost.set)
@@ -51,22 +54,39 @@ class Connection:
 
     async def call(self, tool: str, arguments: Json) -> ToolResult:
         assert self._client
+        restarted = (
+            f"The server {self._entry.name} has ended its session, and did not run the call. "
+            "Try again."
+        )
         try:
             result = await self._client.call_tool(tool, arguments)
         except SessionNotFoundError:
             self._lost.set()
-            raise WorkspaceError(
-                f"The server {self._entry.name} has restarted, and did not run the call. Try again."
-            ) from None
+            raise WorkspaceError(restarted) from None
         except Exception as error:
+            reason, status = self._explain(error), self._line.http_status or 0
+            # The protocol says 404 for a forgotten session, but servers answer 400, 401 or 500
+            # too. They also do so for one bad call, after which the session still works.
+            if status >= 400 and not await self._session_works(self._client):
+                self._lost.set()
+                if status < 500:
+                    raise WorkspaceError(restarted) from None
             if isinstance(error, ConnectionClosedError) or self._lost.is_set():
                 self._lost.set()
                 raise WorkspaceError(
                     f"The server {self._entry.name} went away during the call, so its outcome is "
                     "unknown. cornbot is connecting to it again."
                 ) from None
-            raise WorkspaceError(f"The call failed: {self._explain(error)}") from None
-        return ToolResult(_text(result), bool(result.is_error))
+            raise WorkspaceError(f"The call failed: {reason}") from None
+        return await mcp_results.tool_result(result)
+
+    async def _session_works(self, client: Client) -> bool:
+        try:
+            async with asyncio.timeout(_PROBE_TIMEOUT_S):
+                await client.list_tools()
+        except (MCPError, TimeoutError):
+            return False
+        return True
 
     async def _session(self, listed: Callable[[Resource], None]) -> None:
         transport = (
@@ -78,12 +98,13 @@ class Connection:
             transport,
             message_handler=self._heard,
             client_info=types.Implementation(name="cornbot", version="1"),
-            mode="legacy" if self._entry.transport == "sse" else "auto",
+            mode="legacy" if self._legacy else "auto",
             cache=None,
             validate_tool_results=False,
         )
         try:
             async with client, asyncio.TaskGroup() as tasks:
+                self.handshake_done = True
                 tasks.create_task(self._subscribe(client))
                 while True:
                     self._stirred.clear()
@@ -162,21 +183,3 @@ class Connection:
         if isinstance(error, MCPError):
             return processes.last_words(error.error.message, self._entry.secrets)
         return f"it does not follow the MCP protocol ({type(error).__name__})."
-
-
-def _text(result: types.CallToolResult) -> str:
-    parts = []
-    for block in result.content:
-        if isinstance(block, types.TextContent):
-            parts.append(block.text)
-        elif isinstance(block, types.ResourceLink):
-            parts.append(f"[link: {block.name} at {block.uri}]")
-        elif isinstance(block, types.EmbeddedResource):
-            inner = block.resource
-            is_text = isinstance(inner, types.TextResourceContents)
-            parts.append(getattr(inner, "text", "") if is_text else f"[file: {inner.uri}]")
-        else:
-            parts.append(f"[{block.mime_type} content, which cannot be shown as text]")
-    if not parts and result.structured_content is not None:
-        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
-    return "\n".join(parts) or "(no output)"

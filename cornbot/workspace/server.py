@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 _STEADY_S = 60
 _QUICK_CRASHES = 3
 _RECONNECT_WAIT_S = 30
+# The SDK falls back to the old handshake by itself, but some local servers exit at the new one.
+_LEGACY_ATTEMPTS = {"stdio": (False, True), "http": (False,), "sse": (True,)}
 
 
 async def load_sdk() -> None:
@@ -42,14 +44,11 @@ class Server:
 
     async def run(self, window: float) -> None:
         """Connect, and again after every failure but a flood. Call `load_sdk` first."""
-        from cornbot.workspace.mcp_connection import Connection
-
         delays, crashes = backoff(2, 300), 0
         while True:
             began = self._clock.monotonic()
-            self._connection = Connection(self.entry, self._root, self._clock)
             listed = asyncio.Event()
-            fault = await self._serve(self._connection, listed, window)
+            fault = await self._serve(listed, window)
             log.warning("The MCP server %r is down. /context says why.", self.entry.name)
             if listed.is_set() and self._clock.monotonic() - began > _STEADY_S:
                 delays, crashes = backoff(2, 300), 0
@@ -90,9 +89,9 @@ class Server:
             f"The call timed out after {timeout:g} s ({setting}). It may still have taken effect."
         )
 
-    async def _serve(
-        self, connection: "Connection", listed: asyncio.Event, window: float
-    ) -> WorkspaceError:
+    async def _serve(self, listed: asyncio.Event, window: float) -> WorkspaceError:
+        from cornbot.workspace.mcp_connection import Connection
+
         def on_list(resource: Resource) -> None:
             listed.set()
             self._publish(resource)
@@ -104,7 +103,11 @@ class Server:
 
         async with asyncio.TaskGroup() as tasks:
             watcher = tasks.create_task(watch_window())
-            fault = await connection.serve(on_list)
+            for legacy in _LEGACY_ATTEMPTS[self.entry.transport]:
+                self._connection = Connection(self.entry, self._root, self._clock, legacy=legacy)
+                fault = await self._connection.serve(on_list)
+                if self._connection.handshake_done or isinstance(fault, Flood):
+                    break
             watcher.cancel()
         return fault
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
@@ -197,7 +198,7 @@ class Toolbox:
                 return result
             clipping = Clipping(self._output_bytes)
             clipping.add(data)
-            return ToolResult(clipping.text(), result.is_error)
+            return replace(result, text=clipping.text())
 
         return await self._ledger.once(call, self._settings, check, stoppable)
 

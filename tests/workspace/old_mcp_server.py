@@ -11,7 +11,9 @@ def send(**message):
 def serve():
     print("Server started!", flush=True)
     names = ["grow"]
-    for request in map(json.loads, sys.stdin):
+    for number, request in enumerate(map(json.loads, sys.stdin)):
+        if "--initialize-first" in sys.argv and number == 0 and request["method"] != "initialize":
+            sys.exit("Error: expect initialize request")
         match request["method"]:
             case "initialize":
                 result = {

@@ -1,15 +1,20 @@
 """MCP servers, good and bad, as real processes."""
 
 import asyncio
+import base64
+import json
 import re
+import secrets
 import sys
 
+import pytest
 from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.demo.process import free_port
 from cornbot.workspace.server_tools import offered, tool_name
+from tests.media.samples import picture
 from tests.support.waiting import eventually
 from tests.workspace.rig import SUMS, TIME, mcp_json
 
@@ -86,6 +91,110 @@ async def test_a_server_of_the_older_protocol_works_too(rig):
     text = (await call).text
     assert len(text) < 2**16 and "bytes cut" in text
     await rig.reports(lambda found: len(found["old"].tools) == 2)
+
+
+async def test_a_server_that_exits_unless_initialize_comes_first_is_started_again(rig):
+    path = SUMS["args"][0].replace("mcp_server.py", "old_mcp_server.py")
+    entry = {"command": sys.executable, "args": [path, "--initialize-first"]}
+    rig.write(".mcp.json", mcp_json(old=entry))
+    await rig.start(allow=["*"], connect_timeout_s=90)
+    turn = await rig.turn()
+    assert (await rig.resources())["old"].error is None
+    assert "long" in await turn.text("old__grow")
+
+
+class SessionServer:
+    """An HTTP server with sessions, whose one tool returns its arguments as the result."""
+
+    def __init__(self):
+        self.sessions, self.calls, self.status_when_forgotten = set(), 0, 400
+
+    async def handle(self, request):
+        message, session = await request.json(), request.headers.get("mcp-session-id")
+        if message["method"] == "initialize":
+            self.sessions.add(session := secrets.token_hex(4))
+            result = {
+                "protocolVersion": "2025-06-18",
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": "echo", "version": "1"},
+            }
+        elif session not in self.sessions:
+            status = self.status_when_forgotten if session else 400
+            return self.refusal(status, "Bad Request: No valid session ID provided")
+        elif "id" not in message:
+            return web.Response(status=202)
+        elif message["method"] == "tools/list":
+            result = {"tools": [{"name": "echo", "inputSchema": {"type": "object"}}]}
+        elif "content" not in (result := message["params"]["arguments"]):
+            return self.refusal(400, "content is required")
+        else:
+            self.calls += 1
+        answer = {"jsonrpc": "2.0", "id": message["id"], "result": result}
+        return web.json_response(answer, headers={"Mcp-Session-Id": session})
+
+    def refusal(self, status, text):
+        error = {"jsonrpc": "2.0", "id": None, "error": {"code": -32000, "message": text}}
+        return web.json_response(error, status=status)
+
+
+@pytest.fixture
+async def remote(rig, cleanup):
+    server, app = SessionServer(), web.Application()
+    app.router.add_post("/mcp", server.handle)
+    await (runner := web.AppRunner(app)).setup()
+    cleanup.push_async_callback(runner.cleanup)
+    await web.TCPSite(runner, "127.0.0.1", port := free_port()).start()
+    rig.write(".mcp.json", mcp_json(remote={"url": f"http://127.0.0.1:{port}/mcp"}))
+    await rig.start(allow=["*"], connect_timeout_s=90)
+    return server
+
+
+def texts(*words):
+    return [{"type": "text", "text": text} for text in words]
+
+
+@pytest.mark.parametrize("status", [400, 401, 404, 500])
+async def test_a_server_that_forgot_its_session_is_connected_again(rig, remote, status):
+    turn = await rig.turn()
+    assert "content is required" in await turn.error("remote__echo")
+    assert await turn.text("remote__echo", content=texts("One")) == "One"
+    assert len(remote.sessions) == 1
+
+    remote.sessions, remote.status_when_forgotten = set(), status
+    failure = await turn.error("remote__echo", content=texts("Two"))
+    assert await turn.text("remote__echo", content=texts("Three")) == "Three"
+    assert ("outcome is unknown" if status == 500 else "did not run the call") in failure
+    assert remote.calls == 2
+
+
+async def test_structured_content_reaches_the_model_once(rig, remote):
+    turn, data = await rig.turn(), {"city": "Tromsø", "degrees": 4}
+    text = await turn.text("remote__echo", content=texts("Found it."), structuredContent=data)
+    assert text == 'Found it.\n{"city": "Tromsø", "degrees": 4}'
+    for words, repeated in [
+        ([json.dumps(data, indent=2)], data),
+        (["42"], {"result": "42"}),
+        (["1", "two"], {"result": [1, "two"]}),
+    ]:
+        text = await turn.text("remote__echo", content=texts(*words), structuredContent=repeated)
+        assert text == "\n".join(words)
+
+
+async def test_pictures_are_passed_on_in_a_safe_form_and_damaged_ones_are_named(rig, remote):
+    blob = base64.b64encode(picture((4000, 10), "BMP")).decode()
+    content = [
+        {"type": "image", "mimeType": "image/png", "data": blob},
+        {"type": "image", "mimeType": "image/png", "data": "bm9uZQ=="},
+        {"type": "resource", "resource": {"uri": "a:b", "mimeType": "image/bmp", "blob": blob}},
+    ]
+    result = await (await rig.turn()).call("remote__echo", content=content)
+    assert result.text.splitlines() == [
+        "[a picture]",
+        "[a picture, left out: it is too large or cannot be decoded]",
+        "[a picture]",
+    ]
+    # Bytes 16 to 20 of a PNG are its width.
+    assert [int.from_bytes(image.data[16:20]) for image in result.images] == [1568, 1568]
 
 
 async def test_a_server_that_hangs_misses_the_window(rig):

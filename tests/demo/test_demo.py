@@ -62,6 +62,7 @@ def processes_using(folder):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.usefixtures("model_cache")
 async def test_a_real_model_answers_in_a_thread_and_nothing_is_left(demo, no_ollama, tmp_path):
     process = await demo(no_ollama, "--model", TINY_MODEL)
     output = (await process.communicate(b"What is the capital of France?\n"))[0].decode()

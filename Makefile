@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	--constraints requirements.lock
 
-.PHONY: help demo install test lint format bench bench-cluster chaos fuzz lock
+.PHONY: help demo install test test-systemd lint format bench bench-cluster chaos fuzz lock
 
 help: ## List the targets. Pass arguments to one with ARGS="..."
 	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -21,6 +21,9 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * (os.cpu_count() or 1),
 
 test: $(VENV)/.dev ## Run the tests
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
+
+test-systemd: $(VENV)/.dev ## As root: boot Debian, and follow docs/deployment.md in it
+	$(BIN)/python -m pytest tests/booted/deployment.py $(ARGS)
 
 lint: $(VENV)/.dev ## Check style, types and the order of imports
 	$(BIN)/ruff check

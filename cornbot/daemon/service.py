@@ -16,6 +16,8 @@ from cornbot.core.errors import CornbotError
 log = logging.getLogger(__name__)
 
 _STATUS_EVERY_S = 5.0
+_LONGEST_START_S = 15.0
+"""Time enough for a wrong password to fail `systemctl start`."""
 _START_EXTENSION_USEC = 60_000_000
 
 
@@ -117,14 +119,17 @@ class _Supervisor:
         if not self._notifier.address:
             return
         period = min(_STATUS_EVERY_S, self._notifier.watchdog_s / 3 or _STATUS_EVERY_S)
-        while not self._service.ready.is_set():
-            # A homeserver that is down is waited for, which is no reason to be killed.
+        ready = self._service.ready
+        # A homeserver or database that is down is waited for without end. The boot, and whoever
+        # typed `systemctl start`, must not wait with us.
+        deadline = self._clock.monotonic() + _LONGEST_START_S
+        while not ready.is_set() and self._clock.monotonic() < deadline:
             self._notifier.send(STATUS=self._status(), EXTEND_TIMEOUT_USEC=_START_EXTENSION_USEC)
-            await self._clock.wait(self._service.ready, period)
+            await self._clock.wait(ready, period)
         if not self._stopping:
             self._notifier.send(READY=1, STATUS=self._status())
         while True:
-            fed = self._notifier.watchdog_s and self._service.health.alive()
+            fed = self._notifier.watchdog_s and (self._service.health.alive() or not ready.is_set())
             self._notifier.send(STATUS=self._status(), **({"WATCHDOG": 1} if fed else {}))
             await self._clock.sleep(period)
 

@@ -247,7 +247,8 @@ class _Reader:
             return str(default)
         if value is None:
             raise WorkspaceError(
-                f"the variable {name} is not set. Set it in cornbot's environment, "
+                f"the variable {name} is not set. Set it in cornbot's environment "
+                "(under systemd, in the unit's EnvironmentFile), "
                 f"or give a default: ${{{name}:-value}}."
             )
         if name not in ("workspaceFolder", "CLAUDE_PROJECT_DIR", "HOME"):

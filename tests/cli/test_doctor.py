@@ -1,5 +1,6 @@
 """`cornbot doctor` names the cause and the fix of each fault, on real parts."""
 
+import os
 import re
 import shutil
 import socket
@@ -172,6 +173,24 @@ async def test_a_missing_drop_in(patient, notes, tmp_path):
 
     patient.configure({"storage": {"vault": str(tmp_path / "elsewhere")}})
     await assert_finds(patient, "systemd", "write to .*elsewhere", "ReadWritePaths")
+
+
+@pytest.mark.parametrize("name", ["cornbot.service", "cornbot-worker@.service"])
+async def test_servers_are_judged_by_the_unit_s_path_and_variables(patient, notes, tmp_path, name):
+    (programs := tmp_path / "bin").mkdir()
+    (programs / "uvx-of-root").touch(mode=0o755)
+    entry = '{"command": "uvx-of-root", "env": {"KEY": "${WIKI_TOKEN}"}}'
+    (notes / ".mcp.json").write_text(f'{{"mcpServers": {{"wiki": {entry}}}}}')
+    unit = f"ExecStart=cornbot --config {patient.config_file}\nEnvironmentFile=-{tmp_path}/env\n"
+    (tmp_path / name).write_text(f"{unit}Environment=PATH=/usr/bin")
+    ours = {"PATH": f"{programs}:{os.environ['PATH']}", "WIKI_TOKEN": "only in this shell"}
+    await assert_finds(patient, "workspace notes", "WIKI_TOKEN", "EnvironmentFile", **ours)
+
+    (tmp_path / "env").write_text('# The wiki\nWIKI_TOKEN="a b"\n')
+    await assert_finds(patient, "workspace notes", "cannot find", "/usr/local/bin", **ours)
+
+    (tmp_path / name).write_text(f'{unit}Environment="PATH={programs}"')
+    assert (await doctor(patient)).status == 0
 
 
 async def test_what_is_unwise_gets_a_warning(patient):

@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 
 from cornbot.core.clock import Clock
+from cornbot.core.health import Health
 from cornbot.daemon.service import run_as_service
+from tests.support.clock import SkippingClock
 from tests.support.model import Gate, Reply
 from tests.support.waiting import DEADLINE, eventually
 
@@ -86,6 +88,22 @@ def test_the_units_verify_cleanly_and_are_tight(tmp_path, program):
     assert analyze("--user", "verify", UNITS / "user/cornbot.service") == ""
 
 
+@pytest.mark.parametrize(
+    "name", ["cornbot.service", "cornbot-worker@.service", "user/cornbot.service"]
+)
+def test_every_unit_outlives_a_child_killed_for_memory_and_reads_variables(name):
+    unit = (UNITS / name).read_text()
+    assert "\nOOMPolicy=continue\n" in unit
+    [file] = re.findall(r"(?m)^EnvironmentFile=-(.*)", unit)
+    assert file.replace("%E", "~/.config") in (UNITS.parent / "docs/deployment.md").read_text()
+
+
+def test_a_worker_s_home_is_a_folder_that_it_can_write_to():
+    unit = (UNITS / "cornbot-worker@.service").read_text()
+    [state] = re.findall(r"(?m)^StateDirectory=(.*)", unit)
+    assert re.findall(r"(?m)^Environment=HOME=(.*)", unit) == [f"%S/{state}"]
+
+
 async def test_a_service_from_start_to_stop(new_bot, new_person, model, proxy, manager, tmp_path):
     env = {**manager.env, "CREDENTIALS_DIRECTORY": str(tmp_path)}
     bot = await new_bot({"matrix": {"password": None}}, start=False, env=env)
@@ -150,5 +168,26 @@ async def test_the_watchdog_is_fed_only_while_the_sync_loop_turns(manager, monke
     assert await manager.next(4) == {"STATUS"}
     service.turning = True
     await manager.hears("WATCHDOG")
+    service.ended.set()
+    await running
+
+
+async def test_a_long_wait_at_the_start_does_not_hold_up_the_boot(manager, monkeypatch):
+    class Waiting:
+        def __init__(self):
+            self.ready, self.ended, self.health = asyncio.Event(), asyncio.Event(), Health(clock)
+            self.health.lost("connection refused")
+            self.run = self.ended.wait
+
+    for name, value in manager.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    clock = SkippingClock()
+    service = Waiting()
+    running = asyncio.create_task(run_as_service(service, None, clock))
+    assert "READY" not in await manager.next(2)
+    clock.skipped = 20
+    assert {"READY", "WATCHDOG"} <= await manager.next(4)
+    assert "Waiting for the homeserver" in (await manager.hears("READY"))["STATUS"]
     service.ended.set()
     await running

@@ -30,7 +30,7 @@ async def examine(path: Path, settings: Settings, *, worker: bool) -> list[Findi
         "homeserver": () if worker else check_matrix(settings, clock),
         "models": check_models(settings, clock),
         "voice": check_voice(settings.voice) if settings.voice and not worker else (),
-        "workspaces": check_workspaces(settings, clock),
+        "workspaces": check_workspaces(path, settings, clock),
         "http": check_http(settings.http, settings.storage.dir) if settings.http else (),
         "systemd": check_unit(path, settings, os.environ),
     }

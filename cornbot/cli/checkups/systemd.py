@@ -7,46 +7,58 @@ from pathlib import Path
 from cornbot.cli.checkups.findings import Finding
 from cornbot.config.secrets import CREDENTIALS_FOLDER
 from cornbot.config.settings import Settings
-from cornbot.config.unit import UNIT, Unit, unit_for
+from cornbot.config.unit import UNIT, Unit, gateway_or_worker_unit
 
 _YES = ("yes", "true")
-_HOMES = ("/home", "/root", "/run/user")
 
 
 def check_unit(path: Path, settings: Settings, environ: Mapping[str, str]) -> Iterator[Finding]:
     """Whether the system unit, if it runs this configuration, allows what that asks for."""
-    if not (unit := unit_for(path, environ)):
+    if not (unit := gateway_or_worker_unit(path, environ)):
         return
-    local = [space.path for space in settings.workspaces.values() if not space.worker]
-    folders = [settings.storage.dir, settings.storage.vault, *local]
+    spaces = settings.workspaces.values()
+    if unit.name == UNIT:
+        local = [space.path for space in spaces if not space.worker]
+        folders = [settings.storage.dir, settings.storage.vault, *local]
+    else:
+        # A workspace whose folder is not here belongs to a worker on another machine.
+        folders = local = [space.path for space in spaces if space.worker and space.path.exists()]
     faults = [*_walls(unit, folders), *_account(unit, settings, folders)]
     if local and unit.last("RestrictNamespaces") in _YES:
         faults.append(
-            f"{UNIT} forbids what bubblewrap needs, so workspaces have no shell: the drop-in is "
-            f"missing. Copy systemd/workspace-shell.conf into /etc/systemd/system/{UNIT}.d/, "
-            "then run: systemctl daemon-reload && systemctl restart cornbot"
+            f"{unit.name} forbids what bubblewrap needs, so workspaces have no shell: the "
+            "drop-in is missing. Copy systemd/workspace-shell.conf into "
+            f"/etc/systemd/system/{unit.name}.d/, "
+            f"then run: systemctl daemon-reload && systemctl restart {_pattern(unit)}"
         )
     yield from (Finding("FAIL", "systemd", text) for text in faults)
     if not faults:
-        yield Finding("ok", "systemd", f"{UNIT} allows what this configuration needs.")
+        yield Finding("ok", "systemd", f"{unit.name} allows what this configuration needs.")
+
+
+def _pattern(unit: Unit) -> str:
+    return "cornbot" if unit.name == UNIT else "'cornbot-worker@*'"
 
 
 def _walls(unit: Unit, folders: list[Path]) -> Iterator[str]:
     bound = [entry.lstrip("-") for entry in unit.all("BindPaths")]
-    writable = [*unit.state_folders, *(p.lstrip("-+") for p in unit.all("ReadWritePaths")), *bound]
-    homes = unit.last("ProtectHome")
+    writable = [
+        *_state_folders(unit),
+        *(p.lstrip("-+") for p in unit.all("ReadWritePaths")),
+        *bound,
+    ]
+    edit = f"systemctl edit {unit.name.removesuffix('.service')}"
     for folder in folders:
         # ReadWritePaths= cannot show what ProtectHome= has hidden.
-        hidden = homes in _YES or (homes == "tmpfs" and not _within(folder, bound))
-        if hidden and _within(folder, [*_HOMES]):
+        if unit.hides(folder):
             yield (
-                f"{UNIT} hides home folders, and so {folder}. Use a folder in /srv/cornbot, or "
-                f"add ProtectHome=tmpfs and BindPaths={folder} with: systemctl edit cornbot"
+                f"{unit.name} hides home folders, and so {folder}. Use a folder in "
+                f"/srv/cornbot, or add ProtectHome=tmpfs and BindPaths={folder} with: {edit}"
             )
         elif unit.last("ProtectSystem") == "strict" and not _within(folder, writable):
             yield (
-                f"{UNIT} does not let the bot write to {folder}. Use a folder in "
-                f"{' or '.join(writable)}, or add ReadWritePaths= with: systemctl edit cornbot"
+                f"{unit.name} does not let the bot write to {folder}. Use a folder in "
+                f"{' or '.join(writable)}, or add ReadWritePaths= with: {edit}"
             )
 
 
@@ -57,19 +69,25 @@ def _account(unit: Unit, settings: Settings, folders: list[Path]) -> Iterator[st
         uid = int(name) if name.isdecimal() else pwd.getpwnam(name).pw_uid
     except KeyError:
         yield (
-            f"{UNIT} runs as {name}, but there is no such user. Copy systemd/cornbot.sysusers to "
-            "/etc/sysusers.d/cornbot.conf, then run: systemd-sysusers"
+            f"{unit.name} runs as {name}, but there is no such user. Copy "
+            "systemd/cornbot.sysusers to /etc/sysusers.d/cornbot.conf, then run: systemd-sysusers"
         )
         return
     # systemd itself reads the credentials, and gives the state folder to the user.
-    files = [file for file in settings.sources if file.parent.name != CREDENTIALS_FOLDER]
+    files = [file for file in settings.sources if not file.parent.name.endswith(CREDENTIALS_FOLDER)]
     for file in files:
         if _shut(file, uid, 0o044):
-            yield f"{UNIT} runs as {name}, who cannot read {file}. Run: chown {name} {file}"
+            yield f"{unit.name} runs as {name}, who cannot read {file}. Run: chown {name} {file}"
     for folder in folders:
-        if not _within(folder, unit.state_folders) and _shut(folder, uid, 0o022):
+        if not _within(folder, _state_folders(unit)) and _shut(folder, uid, 0o022):
             fix = f"Run: chown -R {name}: {folder}"
-            yield f"{UNIT} runs as {name}, who cannot write to {folder}. {fix}"
+            yield f"{unit.name} runs as {name}, who cannot write to {folder}. {fix}"
+
+
+def _state_folders(unit: Unit) -> list[str]:
+    """With a worker's name, for each one that has started on this machine."""
+    named = (Path("/").glob(folder[1:].replace("%i", "*")) for folder in unit.state_folders)
+    return sorted({*unit.state_folders, *(str(path) for paths in named for path in paths)})
 
 
 def _shut(path: Path, uid: int, for_others: int) -> bool:

@@ -1,15 +1,21 @@
 """Trials of the workspaces on this machine."""
 
+import os
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 from cornbot.cli.checkups.findings import Finding
 from cornbot.config.settings import Settings
+from cornbot.config.unit import gateway_or_worker_unit
 from cornbot.core.clock import Clock
 from cornbot.workspace.checkup import problems
 from cornbot.workspace.sandbox import sandbox_problem
 
 
-async def check_workspaces(settings: Settings, clock: Clock) -> AsyncIterator[Finding]:
+async def check_workspaces(
+    config: Path, settings: Settings, clock: Clock
+) -> AsyncIterator[Finding]:
+    unit = gateway_or_worker_unit(config, os.environ)
     any_here = False
     for name, workspace in settings.workspaces.items():
         subject, exists = f"workspace {name}", workspace.path.exists()
@@ -21,7 +27,7 @@ async def check_workspaces(settings: Settings, clock: Clock) -> AsyncIterator[Fi
             yield Finding("skip", subject, f"Its folder is not on this machine. {where}")
             continue
         any_here = True
-        found = await problems(settings, name)
+        found = await problems(settings, name, unit)
         for problem in found:
             yield Finding("FAIL", subject, problem)
         if not found and not exists and not workspace.startup:

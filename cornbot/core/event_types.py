@@ -13,6 +13,7 @@ RESERVED = frozenset({START, DONE, RETRY, QUEUED, CONTEXT_WAITING, CONTEXT_READY
 TEXT_DELTA = "text.delta"
 THINKING = "thinking"
 NOTICE = "notice"  # durable; a remark about the answer, shown with it
+MODEL_STEP = "model.step"  # durable; the whole output of one model call
 TOOL_CALL = "tool.call"  # payload: id, name, arguments
 TOOL_APPROVAL = "tool.approval"  # a call waits for an operator
 TOOL_RESULT = "tool.result"  # payload: id, name, is_error, text

@@ -1,4 +1,4 @@
-"""Carries out the tool calls of one step."""
+"""Parse and run the tool calls of one step."""
 
 import asyncio
 import json
@@ -11,11 +11,14 @@ from cornbot.executors.dialogue import Call
 from cornbot.executors.provider import RawCall
 from cornbot.executors.shaping import CALL_ID, sendable
 
-_DEEPEST = 32
+_MAX_ARGUMENT_DEPTH = 32
 
 
 def parse(raw_calls: Iterable[RawCall], taken: Iterable[str]) -> Iterator[Call]:
-    """`taken` holds the ids of the answer's earlier calls, which some servers use again."""
+    """Parse each call's arguments, and give it a new id if its own is invalid or repeated.
+
+    `taken` holds the ids of the answer's earlier calls, because some servers use ids again.
+    """
     ids = set(taken)
     for raw in raw_calls:
         call_id = raw.id if CALL_ID.fullmatch(raw.id) and raw.id not in ids else new_id("call")
@@ -25,23 +28,23 @@ def parse(raw_calls: Iterable[RawCall], taken: Iterable[str]) -> Iterator[Call]:
             json.dumps(arguments, allow_nan=False)
         except (ValueError, RecursionError):
             arguments = None
-        if isinstance(arguments, dict) and _is_shallow(arguments, _DEEPEST):
+        if isinstance(arguments, dict) and _is_within_depth(arguments, _MAX_ARGUMENT_DEPTH):
             yield Call(call_id, sendable(raw.name), arguments)
         else:
             yield Call(call_id, sendable(raw.name), {}, malformed=True)
 
 
-def _is_shallow(value: object, depth: int) -> bool:
+def _is_within_depth(value: object, depth: int) -> bool:
     if not isinstance(value, dict | list):
         return True
     items = value.values() if isinstance(value, dict) else value
-    return depth > 0 and all(_is_shallow(item, depth - 1) for item in items)
+    return depth > 0 and all(_is_within_depth(item, depth - 1) for item in items)
 
 
-async def perform(calls: Sequence[Call], tools: Mapping[str, Tool]) -> AsyncGenerator[Call, None]:
-    """Run the calls side by side, and yield each with its result as it ends."""
+async def run_all(calls: Sequence[Call], tools: Mapping[str, Tool]) -> AsyncGenerator[Call, None]:
+    """Run the calls concurrently, and yield each with its result as soon as it finishes."""
     # Not a TaskGroup, which cannot be held open across a yield.
-    tasks = [asyncio.create_task(_answered(call, tools)) for call in calls]
+    tasks = [asyncio.create_task(_with_result(call, tools)) for call in calls]
     try:
         pending = set(tasks)
         while pending:
@@ -54,11 +57,11 @@ async def perform(calls: Sequence[Call], tools: Mapping[str, Tool]) -> AsyncGene
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _answered(call: Call, tools: Mapping[str, Tool]) -> Call:
-    return replace(call, result=call.result or await _result(call, tools))
+async def _with_result(call: Call, tools: Mapping[str, Tool]) -> Call:
+    return replace(call, result=call.result or await _run(call, tools))
 
 
-async def _result(call: Call, tools: Mapping[str, Tool]) -> ToolResult:
+async def _run(call: Call, tools: Mapping[str, Tool]) -> ToolResult:
     tool = tools.get(call.name)
     if tool is None:
         offered = ", ".join(tools) or "none"

@@ -1,4 +1,8 @@
-"""The conversation in the one form that every provider translates from."""
+"""The provider-neutral form of a conversation, and how it is stored and read back.
+
+A dialogue is a list of `Question`s (user messages) and `Step`s (model calls). An answer that uses
+tools has several steps. Each provider translates a dialogue into its own request format.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,10 +12,7 @@ from cornbot.core import event_types
 from cornbot.core.envelope import Record
 from cornbot.core.ids import Json
 from cornbot.core.turn import Image, Message, Model, ToolResult
-from cornbot.sessions.history import FRAMING_ID, SUMMARY_ID
-
-STEP = "model.step"
-"""The event type of the durable message that holds one model call's whole output."""
+from cornbot.sessions.history import FRAMING_ID, SUMMARY_ID, without_refused_turns
 
 Finish = Literal["stop", "length", "refusal"]
 
@@ -22,23 +23,28 @@ UNKNOWN_OUTCOME = ToolResult(
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """A message from the user."""
+
     text: str
     images: tuple[Image, ...] = ()
     stays: bool = False
-    """Its turn is never dropped to make room."""
+    """If true, this turn is never dropped to fit the context. Summaries are marked this way."""
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """A tool call, with its result once it has one."""
+
     id: str
     name: str
     arguments: Json
     malformed: bool = False
-    """What the model wrote for the arguments was no JSON object."""
+    """The arguments that the model wrote were not a JSON object."""
     result: ToolResult | None = None
 
     @property
     def outcome(self) -> ToolResult:
+        """The result to send to the model, even if the call never finished."""
         result = self.result or UNKNOWN_OUTCOME
         # Providers refuse an empty result.
         return result if result.text.strip() else replace(result, text="(no output)")
@@ -46,17 +52,20 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """The output of one model call."""
+
     text: str
     calls: tuple[Call, ...] = ()
     finish: Finish = "stop"
     reasoning: Json = field(default_factory=dict)
-    """What the model that wrote this step wants back with the results, in its own format."""
+    """Reasoning in the provider's own format, to send back with the tool results."""
 
 
 Entry = Question | Step
 
 
 def step_payload(step: Step, model: Model) -> Json:
+    """Return the payload of the durable message that stores a step."""
     return {
         "provider": model.provider,
         "model": model.name,
@@ -71,13 +80,15 @@ def step_payload(step: Step, model: Model) -> Json:
 
 
 def recorded_steps(records: Sequence[Record], model: Model) -> list[Step]:
-    """The steps that a built-in executor stored, or none if another executor wrote them."""
+    """Read the steps of one answer. Returns an empty list if another executor wrote it."""
     try:
         results = {
             payload["id"]: ToolResult(str(payload["text"]), bool(payload["is_error"]))
             for payload in payloads(records, event_types.TOOL_RESULT)
         }
-        return [_step(payload, results, model) for payload in payloads(records, STEP)]
+        return [
+            _read_step(each, results, model) for each in payloads(records, event_types.MODEL_STEP)
+        ]
     except (KeyError, TypeError, ValueError):
         return []
 
@@ -86,7 +97,7 @@ def payloads(records: Iterable[Record], event_type: str) -> Iterator[Json]:
     return (r.payload for r in records if r.protocol is not None and r.event_type == event_type)
 
 
-def _step(payload: Json, results: dict[str, ToolResult], model: Model) -> Step:
+def _read_step(payload: Json, results: dict[str, ToolResult], model: Model) -> Step:
     calls = tuple(
         Call(
             str(c["id"]), str(c["name"]), dict(c["arguments"]), c["malformed"], results.get(c["id"])
@@ -100,14 +111,15 @@ def _step(payload: Json, results: dict[str, ToolResult], model: Model) -> Step:
 
 
 def entries(history: Iterable[Message], model: Model) -> Iterator[Entry]:
-    for message in history:
+    """Convert stored messages to a dialogue, leaving out the turns that a model refused."""
+    for message in without_refused_turns(history):
         if message.role == "user":
             yield Question(message.text, message.images, message.id in (FRAMING_ID, SUMMARY_ID))
             continue
         steps = recorded_steps(message.records, model)
         yield from steps
         if not steps or steps[-1].calls:
-            # An answer that was stopped, or that another executor wrote, has words in no step.
+            # If the answer was stopped, or another executor wrote it, some text is in no step.
             rest = message.text
             for step in steps:
                 rest = rest.lstrip().removeprefix(step.text.strip())
@@ -115,5 +127,5 @@ def entries(history: Iterable[Message], model: Model) -> Iterator[Entry]:
 
 
 def turn_start(dialogue: Sequence[Entry]) -> int:
-    """The index of the first step of the answer being written."""
+    """Return the index of the first step of the current answer."""
     return 1 + max((i for i, e in enumerate(dialogue) if isinstance(e, Question)), default=-1)

@@ -1,4 +1,4 @@
-"""Ollama's chat API."""
+"""The provider for Ollama's own chat API."""
 
 import base64
 import json
@@ -31,7 +31,7 @@ DEFAULT_CONTEXT_TOKENS = 16_384
 _SHOW_TIMEOUT_S = 30.0
 
 
-class _Rejection(Exception):
+class _HttpError(Exception):
     """An HTTP error with its headers, which the SDK's own error drops."""
 
     def __init__(self, response: httpx.Response) -> None:
@@ -43,33 +43,33 @@ class _Rejection(Exception):
 
 
 class _Client(AsyncClient):
-    """The SDK's `chat` strips nested tool schemas and has no `truncate`, so bodies go as given."""
+    """Sends bodies unchanged. The SDK's `chat` strips nested schemas and lacks `truncate`."""
 
     async def chat_lines(self, body: Json) -> AsyncGenerator[Json, None]:
         lines = await self._request(dict, "POST", "/api/chat", json=body, stream=True)
         return cast(AsyncGenerator[Json, None], lines)
 
-    async def facts(self, name: str) -> Json:
+    async def model_details(self, name: str) -> Json:
         body = {"model": name}
         return await self._request(dict, "POST", "/api/show", json=body, timeout=_SHOW_TIMEOUT_S)
 
 
-async def _inspect(response: httpx.Response) -> None:
+async def _check_response(response: httpx.Response) -> None:
     if response.is_error:
         await response.aread()
-        raise _Rejection(response)
+        raise _HttpError(response)
     response.aiter_lines = partial(_json_lines, response)  # type: ignore[method-assign]
 
 
 async def _json_lines(response: httpx.Response) -> AsyncIterator[str]:
-    """httpx also ends a line at U+0085 and its like, which JSON may hold unescaped."""
-    begun = b""
+    """Split at newlines only. httpx also splits at U+0085, which JSON may hold unescaped."""
+    pending = b""
     async for data in response.aiter_bytes():
-        *lines, begun = (begun + data).split(b"\n")
+        *lines, pending = (pending + data).split(b"\n")
         for line in lines:
             yield line.decode(errors="replace")
-    if begun:
-        yield begun.decode(errors="replace")
+    if pending:
+        yield pending.decode(errors="replace")
 
 
 class Connection:
@@ -81,43 +81,47 @@ class Connection:
             timeout=httpx.Timeout(None, connect=CONNECT_TIMEOUT_S),
             limits=httpx.Limits(**POOL),
             trust_env=model.base_url is not None and is_remote(model.base_url),
-            event_hooks={"response": [_inspect]},
+            event_hooks={"response": [_check_response]},
         )
 
     async def describe(self, model: Model) -> Abilities:
         wanted = model.context_tokens or model.options.get("num_ctx") or DEFAULT_CONTEXT_TOKENS
-        with self._translating(model):
+        with self._as_model_errors(model):
             try:
-                facts = await self._client.facts(model.name)
-            except _Rejection as rejection:
-                # A proxy may pass on chat alone. Ollama itself answers in JSON.
-                if rejection.body or rejection.response.status_code not in (404, 405, 501):
+                details = await self._client.model_details(model.name)
+            except _HttpError as error:
+                # A proxy may forward only /api/chat. Ollama's own errors are JSON.
+                if error.body or error.response.status_code not in (404, 405, 501):
                     raise
-                facts = {}
-            info = facts.get("model_info") or {}
+                details = {}
+            info = details.get("model_info") or {}
             limits = [n for key, n in info.items() if key.partition(".")[2] == "context_length"]
-            # An old server lists no capabilities, and is found out by trying.
-            able = facts.get("capabilities") or ("tools", "vision")
-            return Abilities(min([wanted, *limits]), vision="vision" in able, tools="tools" in able)
+            # An old server lists no capabilities, so assume them until a request is refused.
+            capabilities = details.get("capabilities") or ("tools", "vision")
+            return Abilities(
+                min([wanted, *limits]),
+                vision="vision" in capabilities,
+                tools="tools" in capabilities,
+            )
 
     async def stream(self, prompt: Prompt, output: Output) -> AsyncGenerator[Delta, None]:
         body = sendable(_body(prompt))
-        with self._translating(prompt.model):
+        with self._as_model_errors(prompt.model):
             async with aclosing(await self._client.chat_lines(body)) as lines:
                 async for line in lines:
-                    yield _read(line, output)
+                    yield _read_line(line, output)
 
     async def close(self) -> None:
         await self._client.close()  # type: ignore[no-untyped-call]
 
     @contextmanager
-    def _translating(self, model: Model) -> Iterator[None]:
+    def _as_model_errors(self, model: Model) -> Iterator[None]:
         try:
             yield
-        except _Rejection as rejection:
-            status, headers = rejection.response.status_code, rejection.response.headers
+        except _HttpError as error:
+            status, headers = error.response.status_code, error.response.headers
             wait = failures.retry_after(headers, self._clock)
-            raise failures.rejected(model, status, rejection.body, wait) from None
+            raise failures.rejected(model, status, error.body, wait) from None
         except ResponseError as error:
             raise failures.rejected(model, 500, {"error": error.error}) from None
         except (ConnectionError, httpx.ConnectError, httpx.TimeoutException):
@@ -128,7 +132,7 @@ class Connection:
             raise failures.garbled(model) from None
 
 
-def _read(line: Json, output: Output) -> Delta:
+def _read_line(line: Json, output: Output) -> Delta:
     message = line.get("message") or {}
     if thought := message.get("thinking"):
         output.reasoning["thinking"] = output.reasoning.get("thinking", "") + thought
@@ -154,7 +158,7 @@ def _body(prompt: Prompt) -> Json:
         "messages": list(_messages(prompt)),
         "options": options,
         "stream": True,
-        # Left to itself, Ollama drops the oldest messages without a word when the context is full.
+        # By default, Ollama silently drops the oldest messages when the context is full.
         "truncate": False,
         "shift": False,
     }

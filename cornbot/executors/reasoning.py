@@ -1,57 +1,90 @@
-"""Takes reasoning that a model writes inline out of its answer."""
+"""Remove the reasoning that some models write into the text of their answer.
+
+Only a block at the start of the text is reasoning. A tag that comes later is being talked about.
+Some chat templates put the opening tag into the prompt, so the model writes only the closing one.
+That is recognised only when the closing tag arrives, after the text before it has been streamed.
+"""
 
 import re
 
-_OPEN, _CLOSE = "<think>", "</think>"
-_STRAY_CLOSE = re.compile(r"^</think>[ \t]*\n", re.MULTILINE)
+_XML_NAMES = ("think", "thinking", "thought", "reasoning", "seed:think", "mm:think")
+_CLOSING_TAGS = {
+    **{f"<{name}>": f"</{name}>" for name in _XML_NAMES},
+    "[THINK]": "[/THINK]",  # Magistral
+    "◁think▷": "◁/think▷",  # Kimi
+    "<|begin_of_thought|>": "<|end_of_thought|>",  # OpenThinker
+    "<|START_THINKING|>": "<|END_THINKING|>",  # Command
+    "<|channel>thought": "<channel|>",  # Gemma
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",  # gpt-oss
+}
+_OPENING_TAGS = {closing: opening for opening, closing in _CLOSING_TAGS.items()}
+_ANY_CLOSING_TAG = re.compile("|".join(map(re.escape, _OPENING_TAGS)))
+
+
+def after_unopened_reasoning(text: str) -> str | None:
+    """Return the text after a closing tag that has no opening tag, or None if there is none."""
+    match = _ANY_CLOSING_TAG.search(text)
+    if match is None:
+        return None
+    before, after = text[: match.start()], text[match.end() :]
+    in_code = "```" in before or before.rpartition("\n")[2].count("`") % 2 == 1
+    in_quotes = before[-1:] in ("'", '"') and after[:1] == before[-1:]
+    in_sentence = before[-1:] in (" ", "(") and after[:1] in " .,;:?!)"
+    if _OPENING_TAGS[match[0]] in before or in_code or in_quotes or in_sentence:
+        return None
+    return after.lstrip()
 
 
 class AnswerText:
-    """Only blocks that open the answer are reasoning: a later tag is being talked about."""
+    """Takes the text of one model call piece by piece, and returns the part to show."""
 
     def __init__(self) -> None:
-        self.thinking = False
-        self._thought = False
-        self._answering = False
-        self._held = ""
+        self._closing_tag = ""
+        self._had_reasoning = False
+        self._answer_started = False
+        self._buffer = ""
         self._shown: list[str] = []
 
+    @property
+    def thinking(self) -> bool:
+        """Whether the text so far ends inside a block of reasoning."""
+        return bool(self._closing_tag)
+
     def feed(self, piece: str) -> str:
-        """Return the part that can be shown now."""
-        self._held += piece
-        while not self._answering:
-            if self.thinking:
-                _, closed, rest = self._held.partition(_CLOSE)
+        """Add a piece, and return the text that can be shown now."""
+        self._buffer += piece
+        while not self._answer_started:
+            if self._closing_tag:
+                _, closed, rest = self._buffer.partition(self._closing_tag)
                 if not closed:
-                    self._held = self._held[-len(_CLOSE) :]
+                    self._buffer = self._buffer[-len(self._closing_tag) :]
                     return ""
-                self._held, self.thinking = rest, False
-            opening = self._held.lstrip()
-            if opening.startswith(_OPEN):
-                self._held, self.thinking, self._thought = opening[len(_OPEN) :], True, True
-            elif _OPEN.startswith(opening):
+                self._buffer, self._closing_tag = rest, ""
+            start = self._buffer.lstrip()
+            if tag := next((tag for tag in _CLOSING_TAGS if start.startswith(tag)), None):
+                self._buffer, self._closing_tag = start[len(tag) :], _CLOSING_TAGS[tag]
+                self._had_reasoning = True
+            elif any(tag.startswith(start) for tag in _CLOSING_TAGS):
                 return ""
             else:
-                self._answering = True
-                self._held = opening if self._thought else self._held
-        # JSON escapes let a server split a character between two pieces.
-        ready = len(self._held) - ("\ud800" <= self._held[-1:] <= "\udbff")
-        return self._show(ready)
+                self._answer_started = True
+                self._buffer = start if self._had_reasoning else self._buffer
+        # JSON escapes let a server split a surrogate pair between two pieces.
+        ends_in_half_a_pair = "\ud800" <= self._buffer[-1:] <= "\udbff"
+        return self._show(len(self._buffer) - ends_in_half_a_pair)
 
     def end(self) -> str:
-        """Return what was held back."""
-        return "" if self.thinking or not self._held.strip() else self._show(len(self._held))
+        """Return the text that was still held back when the stream ended."""
+        return "" if self.thinking or not self._buffer.strip() else self._show(len(self._buffer))
 
     def whole(self) -> str:
+        """Return the complete answer, as it is posted and stored."""
         text = "".join(self._shown)
-        # Some chat templates write the opening tag themselves, so the model only closes it.
-        stray = _STRAY_CLOSE.search(text)
-        if stray and not any(mark in text[: stray.start()] for mark in (_OPEN, "```")):
-            return text[stray.end() :].lstrip()
-        return text
+        answer = None if self._had_reasoning else after_unopened_reasoning(text)
+        return text if answer is None else answer
 
     def _show(self, length: int) -> str:
-        text, self._held = self._held[:length], self._held[length:]
+        text, self._buffer = self._buffer[:length], self._buffer[length:]
         if not text.isascii():
             text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
         self._shown.append(text)

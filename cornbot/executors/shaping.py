@@ -1,4 +1,4 @@
-"""Puts a prompt into the shape that the strictest provider accepts."""
+"""Normalise a prompt so that the strictest provider accepts it."""
 
 import json
 import re
@@ -11,11 +11,12 @@ from cornbot.core.turn import Tool
 from cornbot.executors.dialogue import Entry, Question, Step
 
 CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
+_INTERRUPTED = "(This answer was interrupted.)"
 _UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def sendable(value: Any) -> Any:
-    """A JSON value without lone surrogates, which cannot be encoded, or NULs, which end C text."""
+    """Replace lone surrogates and NULs in a JSON value, since some servers cannot read them."""
     if isinstance(value, str):
         plain = value.isascii() and "\x00" not in value
         return value if plain else _UNSENDABLE.sub("\ufffd", value)
@@ -31,7 +32,7 @@ def tool_name(name: str) -> str:
 
 
 def function_tools(tools: Iterable[Tool]) -> list[Json]:
-    """Tools as OpenAI and Ollama both describe them."""
+    """Describe tools in the format that Chat Completions and Ollama share."""
     return [
         {
             "type": "function",
@@ -59,7 +60,7 @@ def without_reasoning(dialogue: Iterable[Entry]) -> Iterator[Entry]:
 
 
 def without_calls(dialogue: Iterable[Entry]) -> Iterator[Entry]:
-    """For a model that is offered no tools, and may not know their syntax: calls as plain text."""
+    """Rewrite tool calls and their results as plain text, for a request that offers no tools."""
     for entry in dialogue:
         if isinstance(entry, Question) or not entry.calls:
             yield entry
@@ -74,7 +75,11 @@ def without_calls(dialogue: Iterable[Entry]) -> Iterator[Entry]:
 
 
 def alternating(dialogue: Iterable[Entry]) -> tuple[Entry, ...]:
-    """Opens with the user, has nothing blank, and never has the same speaker twice running."""
+    """Return a dialogue in which the user and the model take turns.
+
+    It starts with the user, and ends with the user or with tool results. Neighbouring messages of
+    one speaker are joined, no message is blank, and tool results are followed by the model.
+    """
     shaped: list[Entry] = []
     ids: set[str] = set()
     for entry in dialogue:
@@ -82,6 +87,9 @@ def alternating(dialogue: Iterable[Entry]) -> tuple[Entry, ...]:
         if isinstance(entry, Question):
             if isinstance(last, Question):
                 shaped[-1] = Question(_join(last.text, entry.text), last.images + entry.images)
+            elif last is not None and last.calls:
+                # Mistral refuses a user message that comes straight after a tool result.
+                shaped += [Step(_INTERRUPTED), entry]
             else:
                 shaped.append(entry)
         elif entry.calls or entry.text.strip():
@@ -92,7 +100,9 @@ def alternating(dialogue: Iterable[Entry]) -> tuple[Entry, ...]:
                 shaped[-1] = replace(step, text=_join(last.text, step.text))
             else:
                 shaped.append(step)
-    return tuple(_not_blank(entry) for entry in shaped or [Question("")])
+    if not shaped or (isinstance(shaped[-1], Step) and not shaped[-1].calls):
+        shaped.append(Question(""))
+    return tuple(map(_not_blank, shaped))
 
 
 def _join(first: str, second: str) -> str:
@@ -108,6 +118,7 @@ def _not_blank(entry: Entry) -> Entry:
 
 
 def _with_valid_calls(step: Step, taken: set[str]) -> Step:
+    """Give each call a valid name, and a valid id that is not in `taken`."""
     # An id is unique within its answer, but some servers number every answer's calls from 0.
     calls = []
     for call in step.calls:

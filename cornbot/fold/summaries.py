@@ -9,12 +9,13 @@ from cornbot.core.entry import Entry
 from cornbot.core.errors import CornbotError, ModelError
 from cornbot.core.ids import Json, SessionKey
 from cornbot.core.session import Session
+from cornbot.core.turn import Model
 from cornbot.fold.model_rules import on_behalf
 from cornbot.runtime.asking import Asker
 from cornbot.runtime.environment import Environment
 from cornbot.sessions import history
 from cornbot.sessions.preferences import system_prompt
-from cornbot.sessions.tokens import entry_tokens, text_tokens
+from cornbot.sessions.tokens import calibration, entry_tokens, text_tokens
 from cornbot.store import sessions, summaries, transcript
 from cornbot.store.database import Tx
 
@@ -107,7 +108,7 @@ class Summariser:
             context = model.context_tokens - model.output_tokens
             if await self._env.db.read(lambda tx: self._may_be_full(tx, key, context)):
                 share = _START_AT
-                while await self._summarise(key, context, share):
+                while await self._summarise(key, model.model, context, share):
                     share = (_START_AT + _KEPT) / 2
         except CornbotError as error:
             self._resting[key] = self._env.clock.monotonic() + _REST_S
@@ -126,7 +127,7 @@ class Summariser:
         most = tally.tokens + 2 * chars + 200 * records + 1600 * images
         return most > self._room(tx, session, context) * _START_AT
 
-    def _count(self, stored: history.Stored) -> int:
+    def _count(self, stored: history.HistoryWindow) -> int:
         session = stored.session
         settled, newest = stored.entries[:-_UNSETTLED], stored.entries[-_UNSETTLED:]
         tokens = text_tokens(session.summary or "") + sum(map(entry_tokens, settled))
@@ -137,16 +138,16 @@ class Summariser:
             del self._tallies[next(iter(self._tallies))]
         return tokens + sum(map(entry_tokens, newest))
 
-    async def _summarise(self, key: SessionKey, context: int, share: float) -> bool:
+    async def _summarise(self, key: SessionKey, model: Model, context: int, share: float) -> bool:
         settings = self._env.settings.current
 
-        def look(tx: Tx) -> tuple[history.Stored, int]:
+        def look(tx: Tx) -> tuple[history.HistoryWindow, int]:
             stored = history.read(tx, key, context * 2, oldest=True)
             return stored, self._room(tx, stored.session, context)
 
         stored, room = await self._env.db.read(look)
         session = stored.session
-        if self._count(stored) <= room * share:
+        if self._count(stored) * calibration(stored.entries, model) <= room * share:
             return False
         older = older_turns(stored.entries, int(room * _KEPT), int(room * _BATCH))
         if not older:
@@ -154,7 +155,9 @@ class Summariser:
         users = {entry.sender for entry in stored.entries if entry.role == "user" and entry.sender}
         label, user = await self._env.db.read(lambda tx: on_behalf(tx, settings, session, users))
         longest = min(int(room * _SUMMARY), 2000)
-        said = "\n\n".join(f"{e.role}: {history.as_message(e).text}" for e in older)
+        said = "\n\n".join(
+            f"{e.role}: {history.as_message(e).text}" for e in history.without_refused_turns(older)
+        )
         prompt = f"Conversation to summarise:\n{within(said, int(room * _BATCH))}"
         if session.summary:
             prompt = f"Summary so far:\n{within(session.summary, longest)}\n\n{prompt}"

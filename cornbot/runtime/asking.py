@@ -8,6 +8,7 @@ from cornbot.core.ids import RoomId, UserId, new_id
 from cornbot.core.output import Output
 from cornbot.core.protocols import ReadyModel
 from cornbot.core.turn import Message, Turn
+from cornbot.runtime.attention import Watchdog
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.execution import drive, with_retries
 from cornbot.runtime.models import candidates
@@ -33,26 +34,45 @@ class Asker:
                 raise ModelError(f'The question does not fit the model "{model.model.label}".')
             question = Message(new_id("msg"), "user", prompt)
             turn = Turn((question,), system, (), new_id("conv"), False, model.model)
-            async with env.models.seat(model.model.label, "cornbot"):
-                text, spent = await _collect(model, turn, settings.limits.model_silence_s)
+            watchdog, silence_s = Watchdog(env.clock), settings.limits.model_silence_s
+            async with env.models.permit(model.model.label, "cornbot") as permit:
+                with watchdog.watching(permit, env.models.server_queue(model.model)):
+                    text, spent = await _collect(model, turn, watchdog, silence_s)
             await env.db.write(lambda tx: usage.add(tx, user, room, model.model.label, spent))
             return text
 
         return await with_retries(env.models, env.clock, labels, attempt)
 
 
-async def _collect(model: ReadyModel, turn: Turn, seconds: float) -> tuple[str, Counter[str]]:
-    output, spent = Output(), Counter[str]()
+async def _collect(
+    model: ReadyModel, turn: Turn, watchdog: Watchdog, silence_s: float
+) -> tuple[str, Counter[str]]:
+    output, spent, deadline = Output(), Counter[str](), asyncio.timeout(None)
 
     async def receive(line: Line) -> None:
+        watchdog.record_output()
+        # The time limit starts with the answer, so waiting behind other requests does not count.
+        if deadline.when() is None:
+            deadline.reschedule(asyncio.get_running_loop().time() + silence_s)
         spent.update(line.fields.get("usage", {}))
         if line.fields.get("conversational") is not False:
             output.add(line.event_type, line.durable, line.fields.get("text"))
         await asyncio.sleep(0)
 
+    async def answer() -> None:
+        try:
+            async with deadline:
+                await drive(model, turn, receive)
+        except TimeoutError:
+            raise ModelError(f"The model took more than {silence_s:g} seconds.") from None
+
+    answering = asyncio.create_task(answer())
+    timeout = asyncio.create_task(watchdog.run(silence_s))
     try:
-        async with asyncio.timeout(seconds):
-            await drive(model, turn, receive)
-    except TimeoutError:
-        raise ModelError(f"The model took more than {seconds:g} seconds.") from None
+        done, _ = await asyncio.wait([answering, timeout], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        answering.cancel()
+        timeout.cancel()
+        await asyncio.gather(answering, timeout, return_exceptions=True)
+    (answering if answering in done else timeout).result()
     return output.text, spent

@@ -1,4 +1,4 @@
-"""Which models may take a turn, and when."""
+"""Decide which models a turn may use, and keep the queues in front of them."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,7 +9,9 @@ from cornbot.config.settings import Settings
 from cornbot.core.errors import Refused
 from cornbot.core.ids import RoomId, UserId
 from cornbot.core.protocols import Executors, ReadyModel
-from cornbot.runtime.slots import Seat, Slots
+from cornbot.core.turn import Model
+from cornbot.runtime.attention import ServerQueue
+from cornbot.runtime.slots import ConcurrencyPermit, Slots
 from cornbot.store import usage
 from cornbot.store.database import Tx
 
@@ -19,7 +21,10 @@ _RENEWAL = "It starts afresh at midnight UTC."
 def candidates(
     tx: Tx, settings: Settings, label: str, user: UserId | None, room: RoomId | None
 ) -> list[str]:
-    """The model and then its fallbacks, less those barred here. Raises Refused if none is left."""
+    """Return the model and its fallbacks that this user may use here and that have budget left.
+
+    Raises Refused if the model itself may not be used.
+    """
     if label not in settings.models:
         raise Refused(f'There is no model "{label}". Pick another with /model.')
     if not may_use(settings.models[label], user, room):
@@ -57,22 +62,32 @@ def _check_budgets(tx: Tx, settings: Settings, user: UserId | None, room: RoomId
 
 
 class Models:
+    """The configured models, with the state that all turns share."""
+
     def __init__(self, settings: LiveSettings, executors: Executors) -> None:
         self._settings = settings
         self._executors = executors
         self._slots: defaultdict[str, Slots] = defaultdict(Slots)
+        self._queues: defaultdict[tuple[str, str | None], ServerQueue] = defaultdict(list)
         self.largest_context = 4096
-        """How much history is worth reading before the model is known."""
+        """How many tokens of history to read while the model of a turn is still unknown."""
 
     async def ready(self, label: str) -> ReadyModel:
         model = await self._executors.ready(label)
         self.largest_context = max(self.largest_context, model.context_tokens)
         return model
 
-    def seat(self, label: str, owner: str, on_wait: Callable[[], None] = lambda: None) -> Seat:
+    def permit(
+        self, label: str, owner: str, on_wait: Callable[[], None] = lambda: None
+    ) -> ConcurrencyPermit:
+        """Return a permit under `max_concurrent`. It calls `on_wait` if it has to wait."""
         model = self._settings.current.models.get(label)
         self._slots[label].limit = model.max_concurrent if model else None
-        return Seat(self._slots[label], owner, on_wait)
+        return ConcurrencyPermit(self._slots[label], owner, on_wait)
+
+    def server_queue(self, model: Model) -> ServerQueue:
+        """Return the open requests to the model's server, which other models may share."""
+        return self._queues[model.provider, model.base_url]
 
     def retries(self, label: str) -> int:
         model = self._settings.current.models.get(label)

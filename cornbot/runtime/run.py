@@ -121,7 +121,7 @@ class RunHandle:
         turn = asyncio.create_task(work.perform())
         cancel = asyncio.create_task(self._await_cancel(work))
         silence = self._env.settings.current.limits.model_silence_s
-        guards = [self._journal.keep(), work.attention.watch(silence)]
+        guards = [self._journal.keep(), work.watchdog.run(silence)]
         tasks = [turn, cancel, *map(asyncio.create_task, guards)]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -1,4 +1,4 @@
-"""A model's `max_concurrent`, shared out fairly."""
+"""Limit how many turns use a model at once (`max_concurrent`), and share the slots fairly."""
 
 import asyncio
 from collections import deque
@@ -7,7 +7,10 @@ from typing import Self
 
 
 class Slots:
-    """Waiters take turns by owner, so one person's fifty threads do not starve another's one."""
+    """A semaphore that serves its waiters round robin, by owner.
+
+    One person's fifty threads therefore do not delay another person's single one.
+    """
 
     def __init__(self) -> None:
         self.limit: int | None = None
@@ -15,19 +18,20 @@ class Slots:
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
 
     def ask(self, owner: str) -> asyncio.Future[None]:
-        """A ticket, done once a slot is its own. Every ticket must be handed back."""
+        """Return a future that completes when a slot is granted. Always pass it to `hand_back`."""
         ticket: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(owner, deque()).append(ticket)
-        self._admit()
+        self._grant_free_slots()
         return ticket
 
     def hand_back(self, ticket: asyncio.Future[None]) -> None:
+        """Release the slot, or stop waiting if it was not granted yet."""
         ticket.cancel()
         if not ticket.cancelled():
             self._taken -= 1
-        self._admit()
+        self._grant_free_slots()
 
-    def _admit(self) -> None:
+    def _grant_free_slots(self) -> None:
         while self._waiting and (self.limit is None or self._taken < self.limit):
             owner = next(iter(self._waiting))
             tickets = self._waiting.pop(owner)
@@ -39,36 +43,36 @@ class Slots:
                 ticket.set_result(None)
 
 
-class Seat:
-    """One turn's slot, which it gives up while its tools work or wait for approval."""
+class ConcurrencyPermit:
+    """One turn's slot. The turn releases it while its tools run or wait for approval."""
 
     def __init__(self, slots: Slots, owner: str, on_wait: Callable[[], None]) -> None:
         self._slots = slots
         self._owner = owner
         self._on_wait = on_wait
         self._ticket: asyncio.Future[None] | None = None
-        self._open = True
+        self._closed = False
 
-    async def take(self) -> None:
-        if self._open and self._ticket is None:
+    async def acquire(self) -> None:
+        if not self._closed and self._ticket is None:
             self._ticket = self._slots.ask(self._owner)
         if self._ticket and not self._ticket.done():
             self._on_wait()
             await asyncio.wait([self._ticket])
 
-    def leave(self) -> None:
+    def release(self) -> None:
         if ticket := self._ticket:
             self._ticket = None
             self._slots.hand_back(ticket)
 
     async def __aenter__(self) -> Self:
         try:
-            await self.take()
+            await self.acquire()
         except BaseException:
-            self.leave()
+            self.release()
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._open = False
-        self.leave()
+        self._closed = True
+        self.release()

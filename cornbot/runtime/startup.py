@@ -80,10 +80,10 @@ class Startup:
             task.cancel()
         await self.failures()
 
-    async def read_history(self, tokens: int) -> history.Stored:
+    async def read_history(self, tokens: int) -> history.HistoryWindow:
         return await self._env.db.read(lambda tx: history.read(tx, self._request.session, tokens))
 
-    async def _build_history(self) -> history.Stored:
+    async def _build_history(self) -> history.HistoryWindow:
         tokens = self._env.models.largest_context
         stored = await self.read_history(tokens)
         if not stored.session.needs_preparing:

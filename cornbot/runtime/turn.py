@@ -8,13 +8,13 @@ from cornbot.core.output import Output
 from cornbot.core.protocols import Context, ReadyModel, RunScope
 from cornbot.core.run import RunRequest
 from cornbot.core.turn import Turn
-from cornbot.runtime.attention import Attention
+from cornbot.runtime.attention import Watchdog
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.execution import drive, fallback_notice, with_retries
 from cornbot.runtime.journal import Journal
 from cornbot.runtime.startup import Startup, Stopwatch
 from cornbot.sessions import history
-from cornbot.sessions.tokens import text_tokens, tool_tokens
+from cornbot.sessions.tokens import calibration, text_tokens, tool_tokens
 from cornbot.store.chunks import Line
 
 _LARGEST_BACKLOG = 500
@@ -35,9 +35,9 @@ class TurnWork:
         self._journal = journal
         self._watch = watch
         self._limits = env.settings.current.limits
-        self._stored: history.Stored | None = None
+        self._stored: history.HistoryWindow | None = None
         self._holds_session = False
-        self.attention = Attention(env.clock)
+        self.watchdog = Watchdog(env.clock)
 
     @property
     def owes_commit(self) -> bool:
@@ -74,7 +74,7 @@ class TurnWork:
         if journal.model and journal.model != choice.labels[0]:
             journal.append(fallback_notice(choice.labels[0], journal.model))
 
-    async def _gather_context(self, stored: history.Stored) -> Context:
+    async def _gather_context(self, stored: history.HistoryWindow) -> Context:
         request, journal = self._request, self._journal
         scope = RunScope(
             request.run_id, journal.message_id, stored.session, request.user, journal.note
@@ -85,7 +85,7 @@ class TurnWork:
         found += [await source(scope) for source in self._env.contexts]
         # A call is in the database before its tool acts, so a crash cannot hide it.
         tools = [
-            self.attention.attend(tool, journal.flush, self._limits.tool_output_bytes)
+            self.watchdog.wrap_tool(tool, journal.flush, self._limits.tool_output_bytes)
             for context in found
             for tool in context.tools
         ]
@@ -116,19 +116,15 @@ class TurnWork:
         journal, label = self._journal, model.model.label
         turn = await self._build_turn(model, prompt, context)
         owner = self._request.user or ""
-        seat = self._env.models.seat(label, owner, lambda: journal.note(event_types.QUEUED, {}))
-        async with seat:
+        permit = self._env.models.permit(label, owner, lambda: journal.note(event_types.QUEUED, {}))
+        async with permit:
             journal.begin(label)
             if model.commits_at_once:
                 journal.committed.set()
             self._holds_session = not model.commits_at_once
-            self.attention.seat = seat
-            self.attention.heard()
             self._watch.mark("model_called")
-            try:
+            with self.watchdog.watching(permit, self._env.models.server_queue(model.model)):
                 await drive(model, turn, self._receive)
-            finally:
-                self.attention.seat = None
 
     async def _build_turn(self, model: ReadyModel, prompt: str, context: Context) -> Turn:
         stored, inputs = self._stored, self._request.inputs
@@ -142,12 +138,13 @@ class TurnWork:
             entries = [history.without_images(entry) for entry in entries]
         begun = bool(entries) and entries[-1].id == self._journal.message_id
         asked = max(sum(entry.role == "user" for entry in inputs), 1) + begun
+        factor = calibration(entries, model.model)
+        room = int((model.context_tokens - model.output_tokens) / factor) - text_tokens(prompt)
         # Tools that the turn can do without must not crowd a small model's context.
-        room = model.context_tokens - model.output_tokens - text_tokens(prompt)
         spare = tool_tokens(tool for tool in context.tools if not tool.essential) * 4 < room
         tools = tuple(tool for tool in context.tools if tool.essential or spare)
         fitted = history.fit(
-            history.head(stored.session), entries, asked, room - tool_tokens(tools)
+            history.head(stored.session), entries, asked, room - tool_tokens(tools), factor
         )
         return Turn(
             history=tuple(map(history.as_message, fitted)),
@@ -161,7 +158,7 @@ class TurnWork:
 
     async def _receive(self, line: Line) -> None:
         journal = self._journal
-        self.attention.heard()
+        self.watchdog.record_output(ends_request=line.durable)
         self._watch.mark("first_chunk")
         journal.append(line)
         # An executor with a session of its own must not get ahead of what is stored.

@@ -1,18 +1,22 @@
-"""The part of a transcript that a model is given."""
+"""Choose the part of a transcript that a model is given."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
+from cornbot.core import event_types
 from cornbot.core.entry import Entry
 from cornbot.core.errors import Refused
-from cornbot.core.ids import MessageId, SessionKey
+from cornbot.core.ids import Json, MessageId, SessionKey
 from cornbot.core.session import Session
 from cornbot.core.turn import Message
 from cornbot.sessions.tokens import MOST_CHARS_PER_TOKEN, entry_tokens
 from cornbot.store import sessions, transcript
 from cornbot.store.database import Tx
 
-# The messages that stand for all of a conversation that is not shown.
+M = TypeVar("M", Entry, Message)
+
+# The ids of the messages that hold a continued conversation's record, and the summary.
 FRAMING_ID, SUMMARY_ID = MessageId("framing"), MessageId("summary")
 
 _FRAMING = (
@@ -25,27 +29,30 @@ _CUT_EVERY = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
-    """One end of what follows a transcript's summary, enough to fill a context of `tokens`."""
+class HistoryWindow:
+    """The newest or oldest messages after the summary, enough to fill a context of `tokens`."""
 
     session: Session
     entries: Sequence[Entry]
     complete: bool
+    """Whether `entries` holds every message after the summary."""
     tokens: int
     is_resume: bool
 
 
-def read(tx: Tx, key: SessionKey, tokens: int, *, oldest: bool = False) -> Stored:
+def read(tx: Tx, key: SessionKey, tokens: int, *, oldest: bool = False) -> HistoryWindow:
     session = sessions.get(tx, key)
     chars = int(tokens * MOST_CHARS_PER_TOKEN)
     part = transcript.front if oldest else transcript.tail
     entries, complete = part(tx, key, chars, session.summary_position)
-    return Stored(session, entries, complete, tokens, transcript.has_conversation_record(tx, key))
+    return HistoryWindow(
+        session, entries, complete, tokens, transcript.has_conversation_record(tx, key)
+    )
 
 
 def with_inputs(stored: Sequence[Entry], inputs: Sequence[Entry], answer: MessageId) -> list[Entry]:
-    """The transcript as it stands once the inputs are adopted, a cut answer last."""
-    # A retry brings inputs that were adopted already; a backfilled copy gives way.
+    """Add a run's inputs to the stored messages. An interrupted `answer` is moved to the end."""
+    # On a retry the inputs are already stored. A backfilled copy is replaced by the input.
     live = {entry.id for entry in stored if (entry.position or 0) > 0}
     fresh = [entry for entry in inputs if entry.id not in live]
     moved = {entry.id for entry in fresh}
@@ -54,7 +61,7 @@ def with_inputs(stored: Sequence[Entry], inputs: Sequence[Entry], answer: Messag
 
 
 def head(session: Session) -> list[Entry]:
-    """The exchanges that stay at the front, whatever else is trimmed."""
+    """Return the messages that open every prompt and are never trimmed."""
     entries = []
     for name, form, text in (
         (FRAMING_ID, _FRAMING, session.framing),
@@ -66,36 +73,68 @@ def head(session: Session) -> list[Entry]:
     return entries
 
 
-def fit(front: Sequence[Entry], entries: Sequence[Entry], asked: int, room: int) -> list[Entry]:
-    """Keep `front`, the last `asked` entries, and as many whole turns between as `room` holds."""
+def without_refused_turns(messages: Iterable[M]) -> list[M]:
+    """Leave out each answer that a model refused, and the user messages that led to it.
+
+    A provider that sees the refused text again refuses the next question too.
+    """
+    kept: list[M] = []
+    for message in messages:
+        if not any(step.get("finish") == "refusal" for step in _steps(message)):
+            kept.append(message)
+            continue
+        while kept and kept[-1].role == "user":
+            kept.pop()
+    return kept
+
+
+def dropped_tools(tx: Tx, key: SessionKey) -> list[str]:
+    """Return the tools that the latest answer went without, as the model refused their schemas."""
+    entries, _ = transcript.tail(tx, key, 1, None)
+    steps = [step for entry in entries for step in _steps(entry)]
+    return list(steps[-1].get("dropped_tools", ())) if steps else []
+
+
+def _steps(message: Entry | Message) -> list[Json]:
+    return [each.payload for each in message.records if each.event_type == event_types.MODEL_STEP]
+
+
+def fit(
+    front: Sequence[Entry], entries: Sequence[Entry], asked: int, room: int, factor: float = 1.0
+) -> list[Entry]:
+    """Keep `front`, the last `asked` entries, and as many whole turns between them as fit.
+
+    `room` is in estimated tokens, and `factor` converts those into the model's own tokens.
+    Raises Refused if the new messages alone do not fit.
+    """
     split = max(len(entries) - asked, 0)
     older, newest = entries[:split], entries[split:]
     room -= sum(map(entry_tokens, front))
     needed = sum(entry_tokens(entry) for entry in newest if entry.role == "user")
     if needed > room:
         raise Refused(
-            f"That message is about {needed:,} tokens long, but this model has room for only "
-            f"{max(room, 0):,}. Send less of it, pick a larger model with /model, or ask an "
-            "operator to raise context_tokens."
+            f"That message is about {needed * factor:,.0f} tokens long, but this model has room "
+            f"for only {max(room, 0) * factor:,.0f}. Send less of it, pick a larger model with "
+            "/model, or ask an operator to raise context_tokens."
         )
-    # One that could never fit must not hide everything before it.
+    # An old message that is too long by itself is skipped, so that earlier ones can still fit.
     older = [entry for entry in older if entry.role != "user" or entry_tokens(entry) <= room]
     room -= sum(map(entry_tokens, newest))
     start = len(older)
     while start and (room := room - entry_tokens(older[start - 1])) >= 0:
         start -= 1
-    return [*front, *older[_turn_start(older, start) if start else 0 :], *newest]
+    return [*front, *older[_choose_cut(older, start) if start else 0 :], *newest]
 
 
 def turn_starts(entries: Sequence[Entry], earliest: int) -> list[int]:
-    """The places, from `earliest` on, where a cut leaves no answer without its question."""
-    people = [i for i in range(earliest, len(entries)) if entries[i].role == "user"]
-    # Remarks that nobody answered stand alone, so they may be cut anywhere.
+    """Return the indexes from `earliest` on at which a cut keeps each answer with its question."""
+    user_messages = [i for i in range(earliest, len(entries)) if entries[i].role == "user"]
+    # Messages after the last answer belong to no turn, so a cut may fall between any of them.
     answered = max((i for i, e in enumerate(entries) if e.role == "assistant"), default=-1)
-    return [i for i in people if entries[i - 1].role == "assistant" or i > answered]
+    return [i for i in user_messages if entries[i - 1].role == "assistant" or i > answered]
 
 
-def _turn_start(entries: Sequence[Entry], earliest: int) -> int:
+def _choose_cut(entries: Sequence[Entry], earliest: int) -> int:
     starts = turn_starts(entries, earliest)
     if not starts:
         return len(entries)

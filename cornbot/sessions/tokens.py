@@ -1,12 +1,17 @@
-"""How many tokens a text may take, estimated from above without the model's tokenizer."""
+"""Estimate token counts without the model's tokenizer.
+
+The estimates assume an inefficient tokenizer, so they are usually too high: up to three times for
+Russian. `calibration` corrects them from what the provider counted earlier in the conversation.
+"""
 
 import json
 import math
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from cornbot.core import event_types
 from cornbot.core.entry import Entry
-from cornbot.core.turn import Tool
+from cornbot.core.turn import Message, Model, Tool
 
 MOST_CHARS_PER_TOKEN = 3.5
 _PROSE = (string.ascii_letters + " ").encode()
@@ -14,24 +19,49 @@ _ASCII = bytes(range(128))
 _PER_MESSAGE = 6
 _PER_RECORD = 200
 _PER_IMAGE = 1600
+# In a short prompt, the provider's fixed overhead hides how it counts text.
+_MIN_SAMPLE_TOKENS = 1000
+_MIN_RATIO, _MAX_RATIO = 0.15, 2.5
+_SAFETY_MARGIN = 1.05
+# A factor that changed on every turn would move the start of the history, and defeat caching.
+_FACTOR_STEP = 0.05
 
 
 def text_tokens(text: str) -> int:
     data = text.encode(errors="replace")
     # Digits and punctuation often take a token each, and other scripts one for two bytes.
     dense = data.translate(None, _PROSE)
-    foreign = len(dense.translate(None, _ASCII))
+    non_ascii = len(dense.translate(None, _ASCII))
     prose = len(data) - len(dense)
-    return math.ceil(prose / MOST_CHARS_PER_TOKEN + len(dense) - foreign / 2)
+    return math.ceil(prose / MOST_CHARS_PER_TOKEN + len(dense) - non_ascii / 2)
 
 
 def entry_tokens(entry: Entry) -> int:
-    said = text_tokens(f"{entry.sender_name or ''}{entry.quote or ''}{entry.text}")
+    tokens = text_tokens(f"{entry.sender_name or ''}{entry.quote or ''}{entry.text}")
     if len(entry.records) > 1:
-        # Tool work, of which executors shorten whatever is too long to fit.
+        # These are tool calls and results. Each is capped, as executors truncate long ones.
         payloads = (json.dumps(record.payload, ensure_ascii=False) for record in entry.records)
-        said += sum(min(text_tokens(payload), _PER_RECORD) for payload in payloads)
-    return said + _PER_MESSAGE + _PER_IMAGE * len(entry.images)
+        tokens += sum(min(text_tokens(payload), _PER_RECORD) for payload in payloads)
+    return tokens + _PER_MESSAGE + _PER_IMAGE * len(entry.images)
+
+
+def calibration(history: Sequence[Entry | Message], model: Model) -> float:
+    """Return the factor that converts estimates into this model's tokens, or 1 if unknown.
+
+    It comes from the model's latest call in this conversation, because it depends on the language
+    as much as on the model. Being stored with the answer, it also survives a restart.
+    """
+    records = (record for message in reversed(history) for record in reversed(message.records))
+    for record in records:
+        if record.event_type != event_types.MODEL_STEP:
+            continue
+        match record.payload:
+            case {"model": name, "calibration": {"estimated": int(ours), "reported": int(theirs)}}:
+                if name != model.name or ours < _MIN_SAMPLE_TOKENS:
+                    continue
+                if _MIN_RATIO <= theirs / ours <= _MAX_RATIO:
+                    return math.ceil(theirs / ours * _SAFETY_MARGIN / _FACTOR_STEP) * _FACTOR_STEP
+    return 1.0
 
 
 def tool_tokens(tools: Iterable[Tool]) -> int:

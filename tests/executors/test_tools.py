@@ -120,7 +120,8 @@ async def test_a_cut_turn_repeats_only_the_calls_without_a_result(driver, model)
     assert rest.text == "Tools said: noon | sunny"
 
     await driver.ask("Go", cut.stored, "Never mind", tools=tools)
-    assert "outcome is unknown" in model.last_request.messages[-2].text
+    assert "outcome is unknown" in model.last_request.messages[-3].text
+    assert model.last_request.dialogue[-2] == ("assistant", "(This answer was interrupted.)")
     assert seen == [unfinished]
 
     await driver.ask("Go", cut.stored, tools=tools[1:])

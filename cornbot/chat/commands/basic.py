@@ -10,7 +10,7 @@ from cornbot.core.protocols import History
 from cornbot.matrix.render import literal
 from cornbot.runtime.models import Models
 from cornbot.sessions import history, preferences
-from cornbot.sessions.tokens import entry_tokens, text_tokens
+from cornbot.sessions.tokens import calibration, entry_tokens, text_tokens
 from cornbot.store import queue, replies, sessions
 from cornbot.store.database import Tx
 
@@ -63,6 +63,7 @@ class Basic:
             session = stored.session
             used = sum(map(entry_tokens, [*history.head(session), *stored.entries]))
             used += text_tokens(preferences.system_prompt(tx, settings, session))
+            used = round(used * calibration(stored.entries, model.as_model(label)))
             waiting = queue.waiting(tx, key)
             found = [
                 f"Context: about {min(used, size):,} of {size:,} tokens" if size else None,

@@ -9,6 +9,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import Refused
 from cornbot.core.session import Session
 from cornbot.matrix.render import literal
+from cornbot.sessions import history
 from cornbot.store import tool_calls, workspaces
 from cornbot.store.database import Tx
 from cornbot.store.workspaces import State
@@ -96,6 +97,9 @@ async def _context(call: Invocation, clock: Clock, announcements: Announcements)
             lines[_MOST_LISTED:] = [f"- and {len(lines) - _MOST_LISTED} more"]
         parts = [f"Context ready: {_summary(found)}. {how} snapshot `{found.snapshot[:12]}`."]
         parts.append("\n".join(lines))
+        if dropped := history.dropped_tools(tx, key):
+            names = literal(some(dropped, 40))
+            parts.append(f"Left out, because the model refused their schemas: {names}.")
         if granted := tool_calls.granted(tx, key, name):
             parts.append(f"Always allowed here: {literal(', '.join(granted))}.")
         if found.dirty:

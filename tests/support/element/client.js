@@ -11,6 +11,7 @@ Object.assign(console, { log: nothing, info: nothing, debug: nothing, trace: not
 const logger = { ...console, getChild: () => logger };
 
 let client, crypto, storageKey;
+let verification;
 const decrypted = new Map();
 
 function once(event, matches = () => true) {
@@ -92,8 +93,24 @@ const commands = {
   acceptIdentity: ({ userId }) => crypto.pinCurrentUserIdentity(userId),
 
   async join({ roomId }) {
-    await client.joinRoom(roomId);
+    await client.joinRoom(roomId, { acceptSharedHistory: true });
   },
+
+  async invite({ roomId, userId }) {
+    await client.invite(roomId, userId, { shareEncryptedHistory: true });
+  },
+
+  membership: async ({ roomId }) => client.getRoom(roomId)?.getMyMembership(),
+
+  async requestVerification({ userId, roomId, deviceId }) {
+    await crypto.userHasCrossSigningKeys(userId, true);
+    verification = await (roomId
+      ? crypto.requestVerificationDM(userId, roomId)
+      : crypto.requestDeviceVerification(userId, deviceId));
+    return verification.transactionId;
+  },
+
+  verificationCancelledBy: async () => verification.cancellingUserId,
 
   async members({ roomId }) {
     if (!(await crypto.isEncryptionEnabledInRoom(roomId))) return [];
@@ -103,6 +120,8 @@ const commands = {
   async say({ roomId, root, content }) {
     return (await client.sendMessage(roomId, root, content)).event_id;
   },
+
+  decrypt: ({ events }) => Promise.all(events.map(clear)),
 
   discardSession: ({ roomId }) => crypto.forceDiscardSession(roomId),
 

@@ -48,7 +48,7 @@ def command(config: Path | None, yes: bool) -> None:
 async def _reset(settings: "Settings") -> None:
     from cornbot.core.clock import Clock
     from cornbot.matrix import login
-    from cornbot.matrix.crypto.reset import reset_identity
+    from cornbot.matrix.crypto.identity_reset import reset_identity
 
     def show_link(link: str) -> None:
         click.echo(f"Open this link, log in as {settings.matrix.user_id} and approve the reset:")

@@ -1,4 +1,8 @@
-"""The encryption store: a database of its own, since it belongs to one Matrix device."""
+"""The encryption store: its schema, and the queries on the device's own values.
+
+It is a SQLite database of its own, even beside PostgreSQL, because it belongs to one Matrix device.
+The other queries are in olm_sessions.py and room_keys.py.
+"""
 
 import json
 import sqlite3
@@ -14,7 +18,7 @@ from cornbot.store.sqlite import FILE_NAME, SqliteDatabase
 
 FOLDER_NAME = "crypto"
 
-# Stores in this form exist: a change, to a fact's or a pickle's form too, is a further migration.
+# Released, so never edit it. Any change needs a migration, even to the form of a fact or a pickle.
 _SCHEMA = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 
@@ -87,8 +91,8 @@ async def open_keystore(state: Path, clock: Clock) -> SqliteDatabase:
     return await SqliteDatabase.open(state / FOLDER_NAME, clock, _MIGRATIONS)
 
 
-def peek(state: Path) -> dict[str, Any]:
-    """The facts, read without disturbing a daemon that has the store open."""
+def read_facts(state: Path) -> dict[str, Any]:
+    """Read the facts table without disturbing a daemon that has the store open."""
     path = state / FOLDER_NAME / FILE_NAME
     try:
         if not path.exists():
@@ -114,8 +118,8 @@ def set_facts(tx: Tx, values: dict[str, Any]) -> None:
     )
 
 
-def note_identities(tx: Tx, masters: dict[str, str]) -> list[str]:
-    """Remember each user's master key, and return the users who had another before."""
+def record_master_keys(tx: Tx, masters: dict[str, str]) -> list[str]:
+    """Store each user's master key. Return the users who had a different one before."""
     changed = []
     for user_id, key in masters.items():
         known = tx.value("SELECT master_key FROM identities WHERE user_id = ?", user_id)
@@ -127,7 +131,7 @@ def note_identities(tx: Tx, masters: dict[str, str]) -> list[str]:
 
 
 def forget_device(tx: Tx) -> None:
-    """Drop all that is tied to this device's own keys. Room keys are not."""
+    """Delete everything that depends on this device's own keys. Room keys stay."""
     for table in ("olm_sessions", "olm_messages", "olm_repairs", "shares"):
         tx.execute(f"DELETE FROM {table}")
 

@@ -29,6 +29,7 @@ def known_migrations() -> list[Migration]:
 
 
 def outstanding(tx: Tx, known: Sequence[Migration], where: str) -> list[Migration]:
+    """Return the migrations not yet applied. Raises ConfigError for a newer schema."""
     tx.execute(
         "CREATE TABLE IF NOT EXISTS migrations"
         " (number BIGINT PRIMARY KEY, applied_at DOUBLE PRECISION NOT NULL)"

@@ -9,7 +9,7 @@ _KEPT_PER_PEER = 10
 
 
 class Peer(NamedTuple):
-    """The other end. Any device can claim any key, so a key counts only beside its user."""
+    """The other device. Any device can claim any key, so the user is part of its identity."""
 
     user_id: str
     curve_key: str
@@ -20,6 +20,7 @@ def any_exist(tx: Tx) -> bool:
 
 
 def for_receiving(tx: Tx, peer: Peer) -> list[str]:
+    """Return the pickles of all sessions with the peer, newest first."""
     rows = tx.all(
         "SELECT pickle FROM olm_sessions WHERE user_id = ? AND curve_key = ?"
         " ORDER BY heard_at DESC",
@@ -29,6 +30,7 @@ def for_receiving(tx: Tx, peer: Peer) -> list[str]:
 
 
 def for_sending(tx: Tx, peers: Iterable[Peer]) -> dict[Peer, str]:
+    """Return the pickle of the newest session with each peer that has one to send on."""
     query = (
         "SELECT pickle FROM olm_sessions WHERE user_id = ? AND curve_key = ? AND retired = 0"
         " ORDER BY heard_at DESC LIMIT 1"
@@ -36,8 +38,8 @@ def for_sending(tx: Tx, peers: Iterable[Peer]) -> dict[Peer, str]:
     return {peer: pickle for peer in peers if (pickle := tx.value(query, *peer))}
 
 
-def put_first(tx: Tx, peer: Peer, session_id: str, pickle: str) -> None:
-    """Save a session that was just made or heard from, which makes it the one to send on."""
+def save_as_newest(tx: Tx, peer: Peer, session_id: str, pickle: str) -> None:
+    """Save a session that was just started or received on. It becomes the one to send on."""
     newest = tx.value(
         "SELECT MAX(heard_at) FROM olm_sessions WHERE user_id = ? AND curve_key = ?", *peer
     )
@@ -61,6 +63,7 @@ def put_first(tx: Tx, peer: Peer, session_id: str, pickle: str) -> None:
 
 
 def advance(tx: Tx, sessions: Iterable[tuple[Peer, str, str]]) -> None:
+    """Store each (peer, session id, pickle) after sending, without changing their order."""
     tx.many(
         "UPDATE olm_sessions SET pickle = ? WHERE user_id = ? AND curve_key = ? AND session_id = ?",
         [(pickle, *peer, session_id) for peer, session_id, pickle in sessions],
@@ -68,7 +71,7 @@ def advance(tx: Tx, sessions: Iterable[tuple[Peer, str, str]]) -> None:
 
 
 def retire_all(tx: Tx) -> None:
-    """Send on none of them again, and have each replaced at once."""
+    """Stop sending on every session, and mark each peer as needing a new one."""
     tx.execute("UPDATE olm_sessions SET retired = 1")
     tx.execute("DELETE FROM olm_repairs")
     tx.execute("INSERT INTO olm_repairs SELECT DISTINCT user_id, curve_key, 1, 0 FROM olm_sessions")

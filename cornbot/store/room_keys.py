@@ -11,6 +11,8 @@ _SHARE = "user_id, device_id, curve_key, room_id, session_id, session_key, share
 
 
 class RoomKey(NamedTuple):
+    """A Megolm key. `owner` is the user who sent it, or empty if that is not known."""
+
     room_id: str
     session_id: str
     owner: str
@@ -22,7 +24,10 @@ class RoomKey(NamedTuple):
 
 
 class Share(NamedTuple):
-    """One of the bot's own keys, from the point at which a device became entitled to it."""
+    """One delivery of the bot's room key to a device.
+
+    `session_key` starts at the first message that the device may read.
+    """
 
     user_id: str
     device_id: str
@@ -42,7 +47,7 @@ def find(tx: Tx, room_id: str, session_id: str) -> list[RoomKey]:
 
 
 def add(tx: Tx, key: RoomKey, *, backed_up: bool = False) -> None:
-    """Keep the key, unless one that reaches as far back is there already."""
+    """Store the key, unless the stored one starts at the same message or an earlier one."""
     tx.execute(
         f"INSERT INTO room_keys ({_KEY}, backed_up) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
         " ON CONFLICT (room_id, session_id, owner) DO UPDATE SET exported = excluded.exported,"
@@ -75,12 +80,12 @@ def mark_backed_up(tx: Tx, keys: Iterable[RoomKey]) -> None:
     )
 
 
-def back_up_again(tx: Tx) -> None:
+def mark_none_backed_up(tx: Tx) -> None:
     tx.execute("UPDATE room_keys SET backed_up = 0")
 
 
-def first_use(tx: Tx, session_id: str, sender: str, position: int, event_id: str) -> str:
-    """The event that first used this place in the session; any other one is a replay."""
+def claim_message_index(tx: Tx, session_id: str, sender: str, position: int, event_id: str) -> str:
+    """Return the first event that used this message index. Any other event is a replay."""
     place = (session_id, sender, position)
     if tx.execute(
         "INSERT INTO message_indexes VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", *place, event_id
@@ -93,7 +98,7 @@ def first_use(tx: Tx, session_id: str, sender: str, position: int, event_id: str
     return first
 
 
-def owe(tx: Tx, shares: Iterable[Share]) -> None:
+def queue_shares(tx: Tx, shares: Iterable[Share]) -> None:
     tx.many(
         f"INSERT INTO shares ({_SHARE}, at, sent) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)"
         " ON CONFLICT DO NOTHING",
@@ -101,18 +106,19 @@ def owe(tx: Tx, shares: Iterable[Share]) -> None:
     )
 
 
-def owed(tx: Tx) -> list[Share]:
+def pending_shares(tx: Tx) -> list[Share]:
     return [Share(*row) for row in tx.all(f"SELECT {_SHARE} FROM shares WHERE sent = 0")]
 
 
-def settle(tx: Tx, shares: Iterable[Share]) -> None:
+def mark_shares_sent(tx: Tx, shares: Iterable[Share]) -> None:
     tx.many(
         "UPDATE shares SET sent = 1 WHERE user_id = ? AND device_id = ? AND session_id = ?",
         [(share.user_id, share.device_id, share.session_id) for share in shares],
     )
 
 
-def owe_again(tx: Tx, user_id: str, device_id: str, session_id: str) -> None:
+def requeue_share(tx: Tx, user_id: str, device_id: str, session_id: str) -> None:
+    """Send a key again, but only if this device was given it before."""
     tx.execute(
         "UPDATE shares SET sent = 0 WHERE user_id = ? AND device_id = ? AND session_id = ?"
         " AND device_id <> ''",
@@ -122,5 +128,6 @@ def owe_again(tx: Tx, user_id: str, device_id: str, session_id: str) -> None:
     )
 
 
-def owe_all_again(tx: Tx, peer: Peer) -> None:
+def requeue_shares(tx: Tx, peer: Peer) -> None:
+    """Send again every key that this device was given."""
     tx.execute("UPDATE shares SET sent = 0 WHERE user_id = ? AND curve_key = ?", *peer)

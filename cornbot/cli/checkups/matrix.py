@@ -94,7 +94,7 @@ def login_failure(error: CornbotError) -> Finding:
 
 
 async def _check_encryption(client: Client, settings: Settings) -> AsyncIterator[Finding]:
-    from cornbot.matrix.crypto.health import diagnose
+    from cornbot.matrix.crypto.diagnosis import diagnose
 
     faults = await diagnose(client, settings.matrix, settings.storage.dir)
     for fault in faults:

@@ -1,4 +1,19 @@
-"""End-to-end encryption for the bot's one device."""
+"""End-to-end encryption for the bot's one Matrix device.
+
+Matrix uses two protocols. Megolm encrypts room events: each sender makes a room key (a "session")
+and gives it to the devices of the room's members. Olm is the channel between two devices over which
+those keys travel, as to-device events.
+
+The rest of cornbot uses `Crypto`, in service.py. The other modules are:
+
+    Room events     encryption, decryption, megolm_keys, key_requests, key_backup
+    Other devices   devices, olm_transport, verification
+    This device     account, olm_machine, one_time_keys, device_setup
+    The account     identity, secret_storage, recovery_key, identity_reset, diagnosis
+    Shared          values, signing, caches
+
+Keys are kept in a database of their own: see `cornbot.store.keystore`.
+"""
 
 from cornbot.matrix.crypto.service import Crypto
 from cornbot.matrix.crypto.values import Audience, Undecryptable

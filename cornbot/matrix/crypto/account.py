@@ -1,4 +1,4 @@
-"""This device's own keys, as they are held in the encryption store."""
+"""This device's own keys and other stored values, with a copy in memory."""
 
 import asyncio
 import importlib
@@ -12,16 +12,30 @@ from cornbot.store import keystore
 from cornbot.store.database import Database, Tx
 
 if TYPE_CHECKING:
-    from cornbot.matrix.crypto.machine import Machine
+    from cornbot.matrix.crypto.olm_machine import OlmMachine
 
 
 class Account:
+    """The bot's device. `facts` mirrors the store's table of that name; change it with `save`.
+
+    user_id, device_id   whom the store belongs to
+    account              the pickled Olm account, with its private one-time keys
+    bare_account         the same as it was created, before it had one-time keys
+    device_keys          the signed public keys
+    fallback_key         a fallback key whose upload is not confirmed yet
+    fallback_key_at      when the last one was uploaded
+    introduced           whether the device's first set-up is complete
+    restored             whether the store came from a backup, and needs new Olm sessions
+    seeds                the private cross-signing keys, by usage
+    backup               the key backup's version and private key
+    """
+
     def __init__(self, client: Client, db: Database, facts: dict[str, Any]) -> None:
         self.user_id = client.user_id
         self.device_id = client.device_id
         self.db = db
         self.facts = facts
-        self._machine: Machine | None = None
+        self._machine: OlmMachine | None = None
 
     @property
     def device_keys(self) -> Json:
@@ -35,21 +49,22 @@ class Account:
     def signing_key(self) -> str:
         return text_at(self.device_keys, "keys", f"ed25519:{self.device_id}")
 
-    async def machine(self) -> "Machine":
+    async def machine(self) -> "OlmMachine":
+        """Return the Olm machine, which is loaded on first use."""
         if self._machine is None:
             loaded = await self._load(self.facts["account"])
             self._machine = self._machine or loaded
         return self._machine
 
     async def create(self, pickle: str | None = None) -> None:
-        """Become a new device, or the one that `pickle` was taken from."""
+        """Make new device keys, or adopt those in `pickle`. Olm sessions are dropped."""
         self._machine = machine = await self._load(pickle)
-        await self.remember(
+        await self.save(
             keystore.forget_device,
             user_id=self.user_id,
             device_id=self.device_id,
             account=machine.pickle(),
-            # Without one-time keys it cannot open any past message, so it may be kept elsewhere.
+            # This copy goes to secret storage. It has no one-time keys, so it decrypts nothing old.
             bare_account=machine.pickle(),
             device_keys=machine.device_keys(),
             fallback_key=None,
@@ -57,8 +72,8 @@ class Account:
             introduced=False,
         )
 
-    async def remember(self, also: Callable[[Tx], object] | None = None, /, **facts: Any) -> None:
-        """Store facts so that they survive a power cut, in one transaction with `also`."""
+    async def save(self, also: Callable[[Tx], object] | None = None, /, **facts: Any) -> None:
+        """Store facts and flush them to disk. `also` runs in the same transaction."""
 
         def change(tx: Tx) -> None:
             keystore.set_facts(tx, facts)
@@ -68,7 +83,7 @@ class Account:
         self.facts.update(facts)
         await self.db.write(change, flush=True)
 
-    async def _load(self, pickle: str | None) -> "Machine":
-        module = await asyncio.to_thread(importlib.import_module, f"{__package__}.machine")
-        machine: Machine = module.Machine(self.user_id, self.device_id, pickle)
+    async def _load(self, pickle: str | None) -> "OlmMachine":
+        module = await asyncio.to_thread(importlib.import_module, f"{__package__}.olm_machine")
+        machine: OlmMachine = module.OlmMachine(self.user_id, self.device_id, pickle)
         return machine

@@ -1,4 +1,14 @@
-"""The account's cross-signing identity, with the secrets that belong to it."""
+"""Create or join the account's cross-signing identity, secret storage and key backup.
+
+An identity is three signing keys. The master key signs the other two, and the self-signing key
+signs the account's devices, which is what makes other clients trust them. The private keys
+("seeds") and the backup's private key are kept in the encryption store, and also in secret storage
+on the homeserver, encrypted with the recovery key.
+
+An existing identity is never replaced here; only identity_reset.py does that. Without its keys, the
+bot logs a warning and runs unsigned. A parameter named `listed` is the /keys/query answer for the
+bot's own account.
+"""
 
 import asyncio
 import logging
@@ -11,10 +21,10 @@ from cornbot.core.ids import Json
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import recovery_key
 from cornbot.matrix.crypto.account import Account
-from cornbot.matrix.crypto.backup import ALGORITHM, BackupKey, current_version
 from cornbot.matrix.crypto.devices import cross_signing_key
+from cornbot.matrix.crypto.key_backup import ALGORITHM, BackupKey, current_version
 from cornbot.matrix.crypto.secret_storage import SecretStorage
-from cornbot.matrix.crypto.signing import Signer, is_signed, new_seed
+from cornbot.matrix.crypto.signing import CrossSigningKey, is_signed, new_seed
 from cornbot.matrix.private_files import write_private
 from cornbot.matrix.shapes import section, text_at
 from cornbot.store import room_keys
@@ -23,14 +33,14 @@ log = logging.getLogger(__name__)
 
 USAGES = ("master", "self_signing", "user_signing")
 BACKUP_SECRET = "m.megolm_backup.v1"
-RECOVER = (
+RECOVERY_ADVICE = (
     "Set matrix.recovery_key to the account's recovery key. If that is lost, stop cornbot and run "
     "`cornbot reset-identity`."
 )
 
 
 class Identity:
-    """Each step first looks at what is there, so one that was cut short is simply run again."""
+    """Each method first looks at what exists, so it can be repeated after an interruption."""
 
     def __init__(
         self, client: Client, account: Account, settings: MatrixSettings, folder: Path
@@ -39,10 +49,14 @@ class Identity:
         self._account = account
         self._settings = settings
         self._folder = folder
-        self._keys = recovery_key.at_hand(settings, folder)
+        self._keys = recovery_key.load_keys(settings, folder)
 
-    async def unlock(self, *, insist: bool) -> SecretStorage | None:
-        """With `insist`, a configured key that opens nothing is an error rather than a warning."""
+    async def unlock(self, *, require_recovery_key: bool) -> SecretStorage | None:
+        """Open the account's secret storage. Return None if it has none, or no key fits.
+
+        A wrong matrix.recovery_key is logged. With `require_recovery_key` it raises ConfigError,
+        unless the key that cornbot saved fits.
+        """
         client = self._client
         if not (key_id := await SecretStorage.default_key_id(client)):
             return None
@@ -52,18 +66,22 @@ class Identity:
                 f"matrix.recovery_key does not open the secret storage of {client.user_id}. "
                 "Set it to the account's present recovery key"
             )
-            if insist and not storage:
+            if require_recovery_key and not storage:
                 raise ConfigError(f"{wrong}. If that is lost, run `cornbot reset-identity`.")
             log.warning("%s.", wrong)
         return storage
 
-    async def storage(self, listed: Json, *, insist: bool) -> SecretStorage | None:
-        """The account's secret storage, made now if nothing stands in the way."""
+    async def open_or_create_storage(
+        self, listed: Json, *, require_recovery_key: bool
+    ) -> SecretStorage | None:
+        """Open secret storage, or create it unless another client holds the identity."""
         client = self._client
         if await SecretStorage.default_key_id(client):
-            return await self.unlock(insist=insist)
-        # Whoever holds an existing identity will want to set up its storage too.
-        if cross_signing_key(listed, client.user_id, "master") and not self._held(listed):
+            return await self.unlock(require_recovery_key=require_recovery_key)
+        # Another client holds the identity's keys, so only that client can put them in storage.
+        if cross_signing_key(listed, client.user_id, "master") and not self._holds_self_signing_key(
+            listed
+        ):
             return None
         key = self._keys[0] if self._keys else await self.new_recovery_key()
         return await SecretStorage.create(client, key)
@@ -80,30 +98,32 @@ class Identity:
         return key
 
     async def sign_device(self, listed: Json, storage: SecretStorage | None) -> None:
+        """Cross-sign this device, first creating the identity or recovering its keys."""
         account, user_id = self._account, self._client.user_id
         if not cross_signing_key(listed, user_id, "master"):
-            # Stored keys are never overwritten, even if the server has lost sight of them.
+            # Stored keys are never overwritten, even if the server no longer lists them.
             seeds = {usage: new_seed() for usage in USAGES} | self._seeds
-            await self.keep(seeds | await _stored_seeds(storage), storage)
+            await self.save_seeds(seeds | await _stored_seeds(storage), storage)
             await self._client.request(
                 "POST", "keys", "device_signing", "upload", body=public_keys(user_id, self._seeds)
             )
-        elif not self._held(listed):
+        elif not self._holds_self_signing_key(listed):
             await self._recover(listed, storage)
-            if not self._held(listed):
-                await self._without_keys(listed)
+            if not self._holds_self_signing_key(listed):
+                await self._use_existing_signature(listed)
                 return
         elif storage and not await storage.get("m.cross_signing.self_signing"):
-            await self.keep(self._seeds, storage)
+            await self.save_seeds(self._seeds, storage)
         await self.sign(section(listed, "device_keys", user_id, account.device_id))
 
-    async def keep(self, seeds: dict[str, str], storage: SecretStorage | None) -> None:
-        await self._account.remember(seeds=seeds)
+    async def save_seeds(self, seeds: dict[str, str], storage: SecretStorage | None) -> None:
+        await self._account.save(seeds=seeds)
         if storage:
             for usage, seed in seeds.items():
                 await storage.put(f"m.cross_signing.{usage}", seed)
 
     async def join_backup(self, storage: SecretStorage | None) -> None:
+        """Use the account's key backup if its key is known, or create one if there is none."""
         version = await current_version(self._client)
         known = self._account.facts.get("backup")
         secret = text_at(known, "secret")
@@ -119,15 +139,17 @@ class Identity:
             return
         # A backup whose key is unknown could be anybody's, so nothing is put into it.
         if known:
-            await self._account.remember(backup=None)
-        log.warning("Room keys are not backed up: cornbot cannot open the key backup. %s", RECOVER)
+            await self._account.save(backup=None)
+        log.warning(
+            "Room keys are not backed up: cornbot cannot open the key backup. %s", RECOVERY_ADVICE
+        )
 
     async def start_backup(self, storage: SecretStorage) -> None:
         secret, user_id = new_seed(), self._client.user_id
         await storage.put(BACKUP_SECRET, secret)
         auth = (await self._account.machine()).sign({"public_key": BackupKey(secret).public})
         if master := self._seeds.get("master"):
-            auth = Signer(master).sign(auth, user_id)
+            auth = CrossSigningKey(master).sign(auth, user_id)
         body = {"algorithm": ALGORITHM, "auth_data": auth}
         answer = await self._client.request("POST", "room_keys", "version", body=body)
         await self._use_backup(text_at(answer, "version"), secret)
@@ -136,7 +158,7 @@ class Identity:
     def _seeds(self) -> dict[str, str]:
         return section(self._account.facts, "seeds")
 
-    def _held(self, listed: Json) -> bool:
+    def _holds_self_signing_key(self, listed: Json) -> bool:
         public = cross_signing_key(listed, self._client.user_id, "self_signing")
         return is_seed_of(self._seeds.get("self_signing"), public)
 
@@ -147,9 +169,10 @@ class Identity:
             if is_seed_of(seed, cross_signing_key(listed, self._client.user_id, usage))
         }
         if seeds:
-            await self._account.remember(seeds=seeds)
+            await self._account.save(seeds=seeds)
 
-    async def _without_keys(self, listed: Json) -> None:
+    async def _use_existing_signature(self, listed: Json) -> None:
+        """Without the identity's keys, use a signature made by another client, or else warn."""
         account, user_id = self._account, self._client.user_id
         own = section(listed, "device_keys", user_id, account.device_id)
         if own.get("keys") == account.device_keys["keys"] and is_signed(
@@ -161,13 +184,14 @@ class Identity:
             "This device is not cross-signed, so some clients will keep their keys from it: %s "
             "has an identity whose keys cornbot does not hold. %s",
             user_id,
-            RECOVER,
+            RECOVERY_ADVICE,
         )
 
     async def sign(self, listed_device: Json) -> None:
+        """Sign this device with the self-signing key, unless the server has that signature."""
         account, user_id = self._account, self._client.user_id
-        signer = Signer(self._seeds["self_signing"])
-        # The keys signed are our own copy, never what the server says they are.
+        signer = CrossSigningKey(self._seeds["self_signing"])
+        # Sign our own copy of the keys. The server's copy could have been swapped.
         signed = signer.sign(account.device_keys, user_id)
         if not is_signed(listed_device, user_id, signer.public):
             wanted = (f"ed25519:{account.device_id}", f"ed25519:{signer.public}")
@@ -182,18 +206,19 @@ class Identity:
     async def _use_signatures(self, signatures: Json) -> None:
         account = self._account
         if signatures != account.device_keys["signatures"]:
-            await account.remember(device_keys={**account.device_keys, "signatures": signatures})
+            await account.save(device_keys={**account.device_keys, "signatures": signatures})
 
     async def _use_backup(self, version: str, secret: str) -> None:
         backup = {"version": version, "secret": secret}
         if backup != self._account.facts.get("backup"):
-            await self._account.remember(room_keys.back_up_again, backup=backup)
+            await self._account.save(room_keys.mark_none_backed_up, backup=backup)
 
 
 def public_keys(user_id: str, seeds: dict[str, str]) -> Json:
-    master = Signer(seeds["master"])
+    """Return the body of /keys/device_signing/upload for these private keys."""
+    master = CrossSigningKey(seeds["master"])
     return {
-        f"{usage}_key": master.sign(Signer(seeds[usage]).describe(user_id, usage), user_id)
+        f"{usage}_key": master.sign(CrossSigningKey(seeds[usage]).describe(user_id, usage), user_id)
         for usage in USAGES
     }
 
@@ -204,7 +229,7 @@ def is_seed_of(seed: str | None, public: str) -> bool:
 
 def _public_of(seed: str | None) -> str | None:
     try:
-        return Signer(seed or "").public
+        return CrossSigningKey(seed or "").public
     except ValueError:
         return None
 
@@ -218,6 +243,6 @@ async def _stored_seeds(storage: SecretStorage | None) -> dict[str, str]:
 
 def opens_backup(secret: str, version: Json) -> bool:
     try:
-        return BackupKey(secret).fits(version)
+        return BackupKey(secret).matches(version)
     except ValueError:
         return False

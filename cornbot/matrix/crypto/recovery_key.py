@@ -1,4 +1,4 @@
-"""The recovery key, as people see it: base58 in groups of four."""
+"""Read and write recovery keys in the form that people copy: base58, in groups of four."""
 
 from functools import reduce
 from operator import xor
@@ -26,6 +26,7 @@ def to_text(key: bytes) -> str:
 
 
 def from_text(text: str, source: str = "matrix.recovery_key") -> bytes:
+    """Parse a key, ignoring white space. Raises ConfigError, which names `source`."""
     letters = "".join(text.lstrip("\ufeff").split())
     if len(letters) != _LENGTH:
         fault = f"it has {len(letters)} characters instead of {_LENGTH}"
@@ -43,8 +44,8 @@ def from_text(text: str, source: str = "matrix.recovery_key") -> bytes:
     )
 
 
-def at_hand(settings: MatrixSettings, folder: Path) -> list[bytes]:
-    """The configured key first, then the one that cornbot saved."""
+def load_keys(settings: MatrixSettings, folder: Path) -> list[bytes]:
+    """Return the keys to try: the configured one first, then the one that cornbot saved."""
     keys = [from_text(settings.recovery_key.get_secret_value())] if settings.recovery_key else []
     if saved := (read_private(folder / FILE_NAME) or "").strip():
         keys.append(from_text(saved, str(folder / FILE_NAME)))

@@ -1,4 +1,7 @@
-"""Secrets kept in the account's data on the server, encrypted under the recovery key."""
+"""Matrix secret storage: secrets in the account's data, encrypted with the recovery key.
+
+The format is the specification's, so Element and cornbot can each open what the other wrote.
+"""
 
 import base64
 import secrets
@@ -21,6 +24,8 @@ _DEFAULT_KEY = "m.secret_storage.default_key"
 
 
 class SecretStorage:
+    """Secret storage with a key that opens it. Get one from `unlock` or `create`."""
+
     def __init__(self, client: Client, key_id: str, key: bytes) -> None:
         self._client = client
         self._key_id = key_id
@@ -33,13 +38,14 @@ class SecretStorage:
 
     @classmethod
     async def unlock(cls, client: Client, key_id: str, keys: Iterable[bytes]) -> Self | None:
+        """Return the storage opened with the first of `keys` that fits, or None."""
         description = await account_data(client, f"m.secret_storage.key.{key_id}")
         if description.get("algorithm") != _ALGORITHM:
             return None
         for key in keys:
             storage = cls(client, key_id, key)
             if "mac" in description:
-                if fits(key, description):
+                if matches(key, description):
                     return storage
             # The check value is optional; without it, only a secret can tell.
             elif await storage.get("m.cross_signing.self_signing"):
@@ -49,19 +55,20 @@ class SecretStorage:
     @classmethod
     async def create(cls, client: Client, key: bytes) -> Self:
         key_id = secrets.token_hex(16)
-        check = seal(key, "", bytes(32))
+        check = encrypt(key, "", bytes(32))
         description = {"algorithm": _ALGORITHM, "iv": check["iv"], "mac": check["mac"]}
         await set_account_data(client, f"m.secret_storage.key.{key_id}", description)
         await set_account_data(client, _DEFAULT_KEY, {"key": key_id})
         return cls(client, key_id, key)
 
     async def get(self, name: str) -> str | None:
-        sealed = section(await account_data(self._client, name), "encrypted", self._key_id)
-        secret = unseal(self.key, name, sealed)
+        """Return None if the secret is absent, damaged or encrypted with another key."""
+        encrypted = section(await account_data(self._client, name), "encrypted", self._key_id)
+        secret = decrypt(self.key, name, encrypted)
         return None if secret is None else secret.decode(errors="replace")
 
     async def put(self, name: str, secret: str) -> None:
-        content = {"encrypted": {self._key_id: seal(self.key, name, secret.encode())}}
+        content = {"encrypted": {self._key_id: encrypt(self.key, name, secret.encode())}}
         await set_account_data(self._client, name, content)
 
 
@@ -78,7 +85,7 @@ async def set_account_data(client: Client, kind: str, content: Json) -> None:
     await client.request("PUT", "user", client.user_id, "account_data", kind, body=content)
 
 
-def seal(key: bytes, name: str, secret: bytes) -> Json:
+def encrypt(key: bytes, name: str, secret: bytes) -> Json:
     iv = bytearray(secrets.token_bytes(16))
     iv[8] &= 0x7F  # Some clients count in 64 bits only, and must not overflow.
     aes_key, mac_key = _derive(key, name)
@@ -91,11 +98,11 @@ def seal(key: bytes, name: str, secret: bytes) -> Json:
     return {part: base64.b64encode(value).decode() for part, value in parts.items()}
 
 
-def unseal(key: bytes, name: str, sealed: Json) -> bytes | None:
+def decrypt(key: bytes, name: str, encrypted: Json) -> bytes | None:
     aes_key, mac_key = _derive(key, name)
     try:
         iv, ciphertext, given = (
-            from_base64(text_at(sealed, n)) for n in ("iv", "ciphertext", "mac")
+            from_base64(text_at(encrypted, n)) for n in ("iv", "ciphertext", "mac")
         )
         if bytes_eq(given, mac(mac_key, ciphertext)):
             return _ctr(aes_key, iv, ciphertext)
@@ -104,7 +111,8 @@ def unseal(key: bytes, name: str, sealed: Json) -> bytes | None:
     return None
 
 
-def fits(key: bytes, description: Json) -> bool:
+def matches(key: bytes, description: Json) -> bool:
+    """Whether `key` passes the check value in a storage key's description."""
     aes_key, mac_key = _derive(key, "")
     try:
         zeros = _ctr(aes_key, from_base64(text_at(description, "iv")), bytes(32))

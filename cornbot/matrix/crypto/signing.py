@@ -1,4 +1,4 @@
-"""Signatures and authentication codes, in the forms that Matrix defines."""
+"""Signed JSON, unpadded base64 and HMAC, as Matrix defines them."""
 
 import base64
 import json
@@ -18,7 +18,7 @@ def to_base64(data: bytes) -> str:
 
 
 def from_base64(text: str) -> bytes:
-    """Takes it padded or not. Raises ValueError."""
+    """Decode base64, with or without padding. Raises ValueError."""
     bare = text.rstrip("=")
     return base64.b64decode(bare + "=" * (-len(bare) % 4), validate=True)
 
@@ -33,7 +33,8 @@ def new_seed() -> str:
     return to_base64(secrets.token_bytes(32))
 
 
-def signable(value: Json) -> bytes:
+def canonical_json(value: Json) -> bytes:
+    """Return the bytes that a signature covers."""
     kept = {name: item for name, item in value.items() if name not in ("signatures", "unsigned")}
     return json.dumps(kept, ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode()
 
@@ -44,26 +45,29 @@ def with_signature(value: Json, user_id: str, key_name: str, signature: str) -> 
 
 
 def is_signed(value: Json, user_id: str, key: str, key_name: str | None = None) -> bool:
-    """A cross-signing key is its own name; a device's key is named after the device."""
+    """Whether `value` has a valid signature by the Ed25519 `key`.
+
+    For a device's key, pass the device id as `key_name`. A cross-signing key is named by itself.
+    """
     signature = text_at(value, "signatures", user_id, f"ed25519:{key_name or key}")
     try:
         Ed25519PublicKey.from_base64(key).verify_signature(
-            signable(value), Ed25519Signature.from_base64(signature)
+            canonical_json(value), Ed25519Signature.from_base64(signature)
         )
     except (ValueError, RecursionError):
         return False
     return True
 
 
-class Signer:
-    """A cross-signing key. vodozemac has no type for one."""
+class CrossSigningKey:
+    """A private cross-signing key. vodozemac has no type for one."""
 
     def __init__(self, seed: str) -> None:
         self._key = Ed25519PrivateKey.from_private_bytes(from_base64(seed))
         self.public = to_base64(self._key.public_key().public_bytes_raw())
 
     def sign(self, value: Json, user_id: str) -> Json:
-        signature = to_base64(self._key.sign(signable(value)))
+        signature = to_base64(self._key.sign(canonical_json(value)))
         return with_signature(value, user_id, self.public, signature)
 
     def describe(self, user_id: str, usage: str) -> Json:

@@ -1,4 +1,4 @@
-"""The values that the encryption code passes around."""
+"""Algorithm names, and the types that the encryption modules share."""
 
 from dataclasses import dataclass
 
@@ -13,10 +13,11 @@ ONE_TIME_KEY = "signed_curve25519"
 
 @dataclass(frozen=True, slots=True)
 class Audience:
-    """Who may read what is sent now, and the content of the room's m.room.encryption."""
+    """The users who get a room's key, and the room state that governs that key."""
 
     users: frozenset[UserId]
     settings: Json
+    """The content of m.room.encryption."""
     history_visibility: object = None
 
     @property
@@ -26,9 +27,10 @@ class Audience:
 
 
 class Undecryptable(CornbotError):
-    """`reason` is written for the event's sender. No later key will help a `permanent` one.
+    """An event could not be decrypted. `reason` is advice for its sender.
 
-    With an `outage`, the key may well exist: the homeserver could not be asked for it.
+    `permanent` means that no key can help. `outage` is set if the homeserver could not be asked for
+    the key, which may well exist.
     """
 
     def __init__(
@@ -42,6 +44,8 @@ class Undecryptable(CornbotError):
 
 @dataclass(frozen=True, slots=True)
 class Device:
+    """Another device's public keys: `curve_key` for Olm, and `signing_key` for signatures."""
+
     user_id: str
     device_id: str
     curve_key: str

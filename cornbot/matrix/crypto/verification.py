@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, UserId, derived_id
 from cornbot.matrix.client import Client
-from cornbot.matrix.crypto.tables import Recent
+from cornbot.matrix.crypto.caches import LruCache
 from cornbot.matrix.shapes import section, text_at
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class VerificationRequests:
     def __init__(self, client: Client, on_declined: OnDeclined | None) -> None:
         self._client = client
         self._on_declined = on_declined
-        self._cancelled: Recent[_Request, bool] = Recent(_REQUESTS_KEPT)
+        self._cancelled: LruCache[_Request, bool] = LruCache(_REQUESTS_KEPT)
 
     def receive(self, sender: str, event: Json) -> None:
         """Remember a to-device event for `cancel_pending`, if it opens a verification."""

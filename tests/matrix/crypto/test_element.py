@@ -2,8 +2,8 @@
 
 import shutil
 
-from cornbot.matrix.crypto.enrolment import mark_restored
-from cornbot.matrix.crypto.health import diagnose
+from cornbot.matrix.crypto.device_setup import mark_restored
+from cornbot.matrix.crypto.diagnosis import diagnose
 from tests.support.room import Room
 from tests.support.waiting import eventually
 

@@ -7,14 +7,14 @@ from vodozemac import GroupSession, InboundGroupSession
 
 from cornbot.core.errors import ConfigError
 from cornbot.matrix.crypto import recovery_key, secret_storage
-from cornbot.matrix.crypto.backup import BackupKey
-from cornbot.matrix.crypto.devices import devices_in
+from cornbot.matrix.crypto.caches import LruCache
+from cornbot.matrix.crypto.devices import parse_devices
+from cornbot.matrix.crypto.encryption import needs_rotation
 from cornbot.matrix.crypto.identity import USAGES, public_keys
-from cornbot.matrix.crypto.machine import Machine
-from cornbot.matrix.crypto.megolm import key_in, room_key
-from cornbot.matrix.crypto.outbound import is_worn
-from cornbot.matrix.crypto.signing import Signer, new_seed, to_base64
-from cornbot.matrix.crypto.tables import Recent
+from cornbot.matrix.crypto.key_backup import BackupKey
+from cornbot.matrix.crypto.megolm_keys import export_room_key, parse_room_key
+from cornbot.matrix.crypto.olm_machine import OlmMachine
+from cornbot.matrix.crypto.signing import CrossSigningKey, new_seed, to_base64
 from cornbot.matrix.crypto.values import MEGOLM, Device
 from cornbot.store.olm_sessions import Peer
 
@@ -42,12 +42,14 @@ def spoiled(draw, value):
 
 def a_room_key():
     session = InboundGroupSession(GroupSession().session_key)
-    return room_key(session, "!room", KIM, "curve", "signing")
+    return export_room_key(session, "!room", KIM, "curve", "signing")
 
 
 def a_listing():
     seeds = {usage: new_seed() for usage in USAGES}
-    device = Signer(seeds["self_signing"]).sign(Machine(KIM, "PHONE", None).device_keys(), KIM)
+    device = CrossSigningKey(seeds["self_signing"]).sign(
+        OlmMachine(KIM, "PHONE", None).device_keys(), KIM
+    )
     identity = {f"{name}s": {KIM: key} for name, key in public_keys(KIM, seeds).items()}
     return {"device_keys": {KIM: {"PHONE": device}}, **identity}
 
@@ -74,50 +76,50 @@ def test_a_mistyped_recovery_key_is_noticed_without_being_quoted():
 
 @given(keys, st.binary(), st.data())
 def test_a_secret_opens_only_whole_and_under_its_own_name(key, secret, data):
-    sealed = secret_storage.seal(key, "name", secret)
-    assert secret_storage.unseal(key, "name", sealed) == secret
-    assert secret_storage.unseal(key, "other", sealed) is None
+    encrypted = secret_storage.encrypt(key, "name", secret)
+    assert secret_storage.decrypt(key, "name", encrypted) == secret
+    assert secret_storage.decrypt(key, "other", encrypted) is None
     field = data.draw(st.sampled_from(["ciphertext", "mac"]))
-    changed = {**sealed, field: data.draw(anything)}
-    assert secret_storage.unseal(key, "name", changed) in (None, secret)
+    changed = {**encrypted, field: data.draw(anything)}
+    assert secret_storage.decrypt(key, "name", changed) in (None, secret)
 
 
 @given(st.data())
 def test_a_damaged_backup_entry_gives_its_key_or_none(data):
     backup, key = BackupKey(new_seed()), a_room_key()
-    entry = backup.seal(key)
-    assert backup.open(*key[:2], entry) == key
-    assert backup.open(*key[:2], data.draw(spoiled(entry))) in (None, key)
+    entry = backup.encrypt(key)
+    assert backup.decrypt(*key[:2], entry) == key
+    assert backup.decrypt(*key[:2], data.draw(spoiled(entry))) in (None, key)
 
 
 def test_a_backup_entry_names_an_owner_only_if_the_secret_vouches_for_it():
     backup, key = BackupKey(new_seed()), a_room_key()
     forger = BackupKey(new_seed())
-    forger._sealer = backup._sealer
-    assert backup.open(*key[:2], forger.seal(key)).owner == ""
-    assert backup.open("!elsewhere", key.session_id, backup.seal(key)).owner == ""
-    assert backup.open(key.room_id, "another session", backup.seal(key)) is None
+    forger._encryptor = backup._encryptor
+    assert backup.decrypt(*key[:2], forger.encrypt(key)).owner == ""
+    assert backup.decrypt("!elsewhere", key.session_id, backup.encrypt(key)).owner == ""
+    assert backup.decrypt(key.room_id, "another session", backup.encrypt(key)) is None
 
 
 def test_keys_of_low_order_are_refused():
     zero, backup, key = to_base64(bytes(32)), BackupKey(new_seed()), a_room_key()
-    entry = {"session_data": backup.seal(key)["session_data"] | {"ephemeral": zero}}
-    assert backup.open(*key[:2], entry) is None
+    entry = {"session_data": backup.encrypt(key)["session_data"] | {"ephemeral": zero}}
+    assert backup.decrypt(*key[:2], entry) is None
     device = Device(KIM, "PHONE", zero, zero, False)
-    assert Machine("@bot:example.org", "BOT", None).start_session(device, zero) is None
+    assert OlmMachine("@bot:example.org", "BOT", None).start_session(device, zero) is None
 
 
 @given(st.data())
 def test_a_changed_listing_never_gains_a_device(data):
-    listing = a_listing()
-    (device,) = devices_in(listing, KIM)
+    device_list = a_listing()
+    (device,) = parse_devices(device_list, KIM)
     assert device.cross_signed
-    for found in devices_in(data.draw(spoiled(listing)), KIM):
+    for found in parse_devices(data.draw(spoiled(device_list)), KIM):
         assert (found.curve_key, found.signing_key) == (device.curve_key, device.signing_key)
 
 
 def test_a_device_is_not_cross_signed_under_another_master_key():
-    (device,) = devices_in(a_listing() | {"master_keys": a_listing()["master_keys"]}, KIM)
+    (device,) = parse_devices(a_listing() | {"master_keys": a_listing()["master_keys"]}, KIM)
     assert not device.cross_signed
 
 
@@ -126,21 +128,21 @@ def test_a_forwarded_key_counts_only_from_the_device_that_made_it():
     content = {"algorithm": MEGOLM, "room_id": "!room", "session_id": key.session_id}
     content |= {"session_key": key.exported, "sender_key": "curve"}
     payload = {"type": "m.forwarded_room_key", "content": content, "keys": {"ed25519": "signing"}}
-    assert key_in(payload, Peer(KIM, "curve")) == key
-    assert key_in(payload, Peer("@eve:example.org", "her own")) is None
+    assert parse_room_key(payload, Peer(KIM, "curve")) == key
+    assert parse_room_key(payload, Peer("@eve:example.org", "her own")) is None
 
 
 @given(anything, anything)
 def test_no_room_setting_makes_a_key_last_for_ever_or_not_at_all(messages, period):
     settings = {"rotation_period_msgs": messages, "rotation_period_ms": period}
-    assert not is_worn(settings, 0, 0)
-    assert is_worn(settings, 10_000, 0)
-    assert is_worn(settings, 1, 7 * 24 * 3600)
+    assert not needs_rotation(settings, 0, 0)
+    assert needs_rotation(settings, 10_000, 0)
+    assert needs_rotation(settings, 1, 7 * 24 * 3600)
 
 
 @given(st.lists(st.integers(0, 9)))
 def test_a_table_keeps_the_entries_that_were_used_last(used):
-    table = Recent(3)
+    table = LruCache(3)
     for key in used:
         if table.get(key) is None:
             table.put(key, key)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from cornbot.core.errors import StorageError
-from cornbot.matrix.crypto.enrolment import mark_restored
+from cornbot.matrix.crypto.device_setup import mark_restored
 from cornbot.store import room_keys
 from tests.support.waiting import eventually
 

@@ -9,10 +9,10 @@ import pytest
 from cornbot.core.errors import ConfigError, LoginError, MatrixError
 from cornbot.matrix import login
 from cornbot.matrix.crypto import recovery_key
-from cornbot.matrix.crypto.backup import current_version
-from cornbot.matrix.crypto.devices import cross_signing_key, devices_in
-from cornbot.matrix.crypto.health import diagnose
-from cornbot.matrix.crypto.reset import reset_identity
+from cornbot.matrix.crypto.devices import cross_signing_key, parse_devices
+from cornbot.matrix.crypto.diagnosis import diagnose
+from cornbot.matrix.crypto.identity_reset import reset_identity
+from cornbot.matrix.crypto.key_backup import current_version
 from cornbot.matrix.crypto.secret_storage import SecretStorage, account_data, set_account_data
 from tests.support.device import another_login
 from tests.support.waiting import eventually
@@ -26,7 +26,7 @@ async def master_of(device):
 
 
 async def as_listed(device):
-    devices = devices_in(await device.listed(), device.user_id)
+    devices = parse_devices(await device.listed(), device.user_id)
     return next((listed for listed in devices if listed.device_id == device.device_id), None)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from cornbot.core.errors import MatrixError
 from cornbot.matrix.crypto import Audience, Undecryptable
-from cornbot.matrix.crypto.backup import BackupKey
+from cornbot.matrix.crypto.key_backup import BackupKey
 from cornbot.store import room_keys
 from tests.support.waiting import eventually
 
@@ -214,7 +214,7 @@ async def test_strict_mode_takes_no_backup_entrys_word_for_its_maker(ann, ben):
         lambda tx: room_keys.find(tx, room, session_of(event))
     )
     backup = ann.crypto._account.facts["backup"]
-    entry = BackupKey(backup["secret"]).seal(key._replace(owner="", cross_signed=False))
+    entry = BackupKey(backup["secret"]).encrypt(key._replace(owner="", cross_signed=False))
     path = "room_keys", "keys", room, key.session_id
     await ann.client.request("PUT", *path, query={"version": backup["version"]}, body=entry)
     await ann.start(signed_devices_only=True)

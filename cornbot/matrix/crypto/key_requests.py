@@ -1,4 +1,8 @@
-"""Room keys that did not come: why not, and asking their senders for them."""
+"""Request missing room keys from their senders, and say why a key did not arrive.
+
+Nothing here is stored. After a restart, the inbox tries its waiting events again, which notes their
+keys as missing again.
+"""
 
 import logging
 from collections.abc import Callable, Collection
@@ -7,15 +11,15 @@ from dataclasses import dataclass
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, new_id
 from cornbot.matrix.crypto.account import Account
-from cornbot.matrix.crypto.channels import Channels
-from cornbot.matrix.crypto.tables import Recent
+from cornbot.matrix.crypto.caches import LruCache
+from cornbot.matrix.crypto.olm_transport import OlmTransport
 from cornbot.matrix.crypto.values import MEGOLM
 from cornbot.matrix.shapes import section, text_at
 
 log = logging.getLogger(__name__)
 
 _KEPT = 500
-# Older messages are history. Their senders' clients no longer know whom they shared with.
+# Clients answer only while they remember whom they gave a key, so older requests are useless.
 _WORTH_ASKING_MS = 7 * 24 * 3600 * 1000
 _NEVER_CAME = (
     "Its key never reached me. Please send it again. If that fails too, type /discardsession "
@@ -32,55 +36,58 @@ _WITHHELD = {
 
 
 @dataclass(slots=True)
-class _Wanted:
+class _MissingKey:
     room_id: str
     device_id: str
     curve_key: str
-    asked: bool = False
+    requested: bool = False
 
 
-class Missing:
+class KeyRequests:
+    """Tracks missing keys. `wake` is called when `send_pending` has something to send."""
+
     def __init__(
         self,
         account: Account,
-        channels: Channels,
+        olm: OlmTransport,
         bridges: Callable[[], Collection[str]],
         wake: Callable[[], None],
     ) -> None:
         self._account = account
-        self._channels = channels
+        self._olm = olm
         self._bridges = bridges
         self._wake = wake
-        self._wanted: Recent[tuple[str, str], _Wanted] = Recent(_KEPT)
-        self._withheld: Recent[tuple[str, str], str] = Recent(_KEPT)
+        self._missing: LruCache[tuple[str, str], _MissingKey] = LruCache(_KEPT)
+        self._withheld: LruCache[tuple[str, str], str] = LruCache(_KEPT)
 
-    def withheld(self, sender: str, content: Json) -> None:
+    def note_withheld(self, sender: str, content: Json) -> None:
+        """Remember the reason in an m.room_key.withheld event, if the sender can act on it."""
         if reason := _WITHHELD.get(text_at(content, "code")):
             self._withheld.put((sender, text_at(content, "session_id")), reason)
 
-    def want(self, room_id: str, event: Json) -> str:
-        """Have the event's key asked for, and say what its sender can do."""
+    def note_missing(self, room_id: str, event: Json) -> str:
+        """Queue a request for the event's key. Return advice for the event's sender."""
         content = section(event, "content")
         name = text_at(event, "sender"), text_at(content, "session_id")
         age = section(event, "unsigned").get("age")
         is_old = isinstance(age, int) and age > _WORTH_ASKING_MS
-        if not is_old and name[0] != self._account.user_id and not self._wanted.get(name):
+        if not is_old and name[0] != self._account.user_id and not self._missing.get(name):
             device_id = text_at(content, "device_id") or "*"
-            self._wanted.put(name, _Wanted(room_id, device_id, text_at(content, "sender_key")))
+            self._missing.put(name, _MissingKey(room_id, device_id, text_at(content, "sender_key")))
             self._wake()
         return self._withheld.get(name) or _NEVER_CAME
 
-    def found(self, sender: str, session_id: str) -> None:
-        self._wanted.drop((sender, session_id))
+    def note_arrived(self, sender: str, session_id: str) -> None:
+        self._missing.drop((sender, session_id))
 
-    def ask_again(self, users: Collection[str]) -> None:
-        """An earlier answer may have come over a session that was broken."""
-        for (sender, _), wanted in self._wanted.items():
-            wanted.asked &= sender not in users
+    def request_again(self, users: Collection[str]) -> None:
+        """Repeat the requests to these users, whose answers may have used a broken session."""
+        for (sender, _), missing in self._missing.items():
+            missing.requested &= sender not in users
 
-    async def ask(self) -> None:
-        for (sender, session_id), wanted in self._wanted.items():
-            if wanted.asked:
+    async def send_pending(self) -> None:
+        for (sender, session_id), missing in self._missing.items():
+            if missing.requested:
                 continue
             request = {
                 "action": "request",
@@ -88,19 +95,19 @@ class Missing:
                 "requesting_device_id": self._account.device_id,
                 "body": {
                     "algorithm": MEGOLM,
-                    "room_id": wanted.room_id,
+                    "room_id": missing.room_id,
                     "session_id": session_id,
-                    "sender_key": wanted.curve_key,
+                    "sender_key": missing.curve_key,
                 },
             }
             # A bridged message names the bridge bot's device, under another user's name.
             holders = (sender, *self._bridges())
             try:
-                await self._channels.send_clear(
-                    "m.room_key_request", {(user, wanted.device_id): request for user in holders}
+                await self._olm.send_clear(
+                    "m.room_key_request", {(user, missing.device_id): request for user in holders}
                 )
             except MatrixError as error:
                 if error.passing:
                     raise
                 log.warning("Could not ask %r for a room key: %s", sender, error)
-            wanted.asked = True
+            missing.requested = True

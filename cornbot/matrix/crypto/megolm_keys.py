@@ -1,4 +1,4 @@
-"""Room keys in the forms that they arrive in."""
+"""Convert Megolm room keys between to-device events, vodozemac sessions and stored rows."""
 
 from vodozemac import ExportedSessionKey, InboundGroupSession, SessionKey
 
@@ -9,9 +9,10 @@ from cornbot.store.olm_sessions import Peer
 from cornbot.store.room_keys import RoomKey
 
 
-def room_key(
+def export_room_key(
     session: InboundGroupSession, room_id: str, owner: str, curve_key: str, signing_key: str
 ) -> RoomKey:
+    """Return the row for a session, from its earliest known message index."""
     first = session.first_known_index
     exported = session.export_at(first)
     assert exported
@@ -27,20 +28,20 @@ def room_key(
     )
 
 
-def imported(exported: str) -> InboundGroupSession:
-    """Raises ValueError."""
+def import_session(exported: str) -> InboundGroupSession:
+    """Return the session for `RoomKey.exported`. Raises ValueError if that is invalid."""
     return InboundGroupSession.import_session(ExportedSessionKey(exported))
 
 
-def key_in(payload: Json, sender: Peer) -> RoomKey | None:
-    """The room key in a decrypted to-device event, which makes its sender the key's owner."""
+def parse_room_key(payload: Json, sender: Peer) -> RoomKey | None:
+    """Return the key in a decrypted to-device event, if any. The sender becomes its owner."""
     kind, content = payload.get("type"), section(payload, "content")
     try:
         if kind == "m.room_key":
             session = InboundGroupSession(SessionKey(text_at(content, "session_key")))
-        # Only the device that made a key can vouch for who made it.
+        # A key forwarded by a third device is ignored, since nothing proves who made it.
         elif kind == "m.forwarded_room_key" and content.get("sender_key") == sender.curve_key:
-            session = imported(text_at(content, "session_key"))
+            session = import_session(text_at(content, "session_key"))
         else:
             return None
     except ValueError:
@@ -48,4 +49,4 @@ def key_in(payload: Json, sender: Peer) -> RoomKey | None:
     room_id = text_at(content, "room_id")
     if (content.get("algorithm"), content.get("session_id")) != (MEGOLM, session.session_id):
         return None
-    return room_key(session, room_id, *sender, text_at(payload, "keys", "ed25519"))
+    return export_room_key(session, room_id, *sender, text_at(payload, "keys", "ed25519"))

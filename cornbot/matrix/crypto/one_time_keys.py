@@ -1,4 +1,9 @@
-"""Keeping the server stocked with the keys that others start an Olm session with."""
+"""Keep the homeserver supplied with this device's one-time keys and its fallback key.
+
+Another device claims one of them to start an Olm session with the bot. The fallback key is handed
+out when no one-time key is left. Private keys are flushed to disk before the public ones are
+uploaded.
+"""
 
 import logging
 
@@ -13,17 +18,18 @@ log = logging.getLogger(__name__)
 
 _STOCK = 50
 _MOST_TO_WITHDRAW = 500
-# Only the last two fallback keys are kept, and a message for the older may be on its way.
+# The account keeps only two fallback keys. Replacing them faster could lose a message in transit.
 _FALLBACK_KEY_LIFE_S = 3600
 
 
-class Prekeys:
+class OneTimeKeys:
     def __init__(self, client: Client, account: Account) -> None:
         self._client = client
         self._account = account
         self._fallback_used = False
 
     def runs_low(self, sync: Json) -> bool:
+        """Read the key counts in a sync, and return whether `top_up` is needed."""
         unused = sync.get("device_unused_fallback_key_types")
         if isinstance(unused, list):
             self._fallback_used = ONE_TIME_KEY not in unused
@@ -32,7 +38,7 @@ class Prekeys:
         return few or self._fallback_is_due()
 
     async def publish(self) -> None:
-        """Announce the device. Keys that the server still holds may be unknown here."""
+        """Upload the device's keys, and replace one-time keys that the store may not know."""
         await self._restock(await self._withdraw(), announce=True)
 
     async def top_up(self) -> None:
@@ -61,14 +67,14 @@ class Prekeys:
             body["device_keys"] = machine.device_keys()
         if announce or self._fallback_is_due():
             body["fallback_keys"] = account.facts["fallback_key"] or machine.new_fallback_key()
-        await account.remember(account=machine.pickle(), fallback_key=body.get("fallback_keys"))
+        await account.save(account=machine.pickle(), fallback_key=body.get("fallback_keys"))
         await self._upload(body)
         if "fallback_keys" in body:
             self._fallback_used = False
-            await account.remember(fallback_key=None, fallback_key_at=self._client.clock.now())
+            await account.save(fallback_key=None, fallback_key_at=self._client.clock.now())
 
     async def _withdraw(self) -> int:
-        """Matrix has no way to delete a one-time key but to claim it."""
+        """Remove the uploaded keys by claiming them, the only way. Return how many remain."""
         client = self._client
         count = await self._upload({})
         claim = {"one_time_keys": {client.user_id: {client.device_id: ONE_TIME_KEY}}}

@@ -1,4 +1,4 @@
-"""What is wrong with the bot's encryption, found out without changing anything."""
+"""Check the bot's encryption for `cornbot doctor`, without changing anything."""
 
 import asyncio
 from pathlib import Path
@@ -8,9 +8,9 @@ from cornbot.core.errors import ConfigError, StorageError
 from cornbot.core.ids import Json
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import recovery_key
-from cornbot.matrix.crypto.backup import current_version
-from cornbot.matrix.crypto.devices import cross_signing_key, devices_in, query_keys
-from cornbot.matrix.crypto.identity import BACKUP_SECRET, RECOVER, is_seed_of, opens_backup
+from cornbot.matrix.crypto.devices import cross_signing_key, parse_devices, query_keys
+from cornbot.matrix.crypto.identity import BACKUP_SECRET, RECOVERY_ADVICE, is_seed_of, opens_backup
+from cornbot.matrix.crypto.key_backup import current_version
 from cornbot.matrix.crypto.secret_storage import SecretStorage
 from cornbot.matrix.shapes import section, text_at
 from cornbot.store import keystore
@@ -19,10 +19,10 @@ _RESTART = "Restart cornbot, which mends this."
 
 
 async def diagnose(client: Client, settings: MatrixSettings, folder: Path) -> list[str]:
-    """Each string is a fault with its fix. A bot that has yet to start has none."""
+    """Return one message for each fault, with its fix. A bot that has never run has none."""
     try:
-        keys = recovery_key.at_hand(settings, folder)
-        facts = await asyncio.to_thread(keystore.peek, folder)
+        keys = recovery_key.load_keys(settings, folder)
+        facts = await asyncio.to_thread(keystore.read_facts, folder)
     except (ConfigError, StorageError) as error:
         return [str(error)]
     user_id = client.user_id
@@ -37,10 +37,14 @@ async def diagnose(client: Client, settings: MatrixSettings, folder: Path) -> li
     storage = await SecretStorage.unlock(client, key_id, keys) if key_id else None
     faults = []
     if key_id and settings.recovery_key and not (storage and storage.key == keys[0]):
-        fix = f"The right one is in {folder / recovery_key.FILE_NAME}." if storage else RECOVER
+        fix = (
+            f"The right one is in {folder / recovery_key.FILE_NAME}."
+            if storage
+            else RECOVERY_ADVICE
+        )
         faults.append(f"matrix.recovery_key does not open the secret storage of {user_id}. {fix}")
     elif key_id and not storage:
-        faults.append(f"cornbot has no key to the secret storage of {user_id}. {RECOVER}")
+        faults.append(f"cornbot has no key to the secret storage of {user_id}. {RECOVERY_ADVICE}")
 
     async def secrets(name: str, *local: str) -> list[str]:
         return [text_at(facts, *local), (storage and await storage.get(name)) or ""]
@@ -53,19 +57,21 @@ async def diagnose(client: Client, settings: MatrixSettings, folder: Path) -> li
     if backup:
         known = await secrets(BACKUP_SECRET, "backup", "secret")
         if not any(opens_backup(secret, backup) for secret in known):
-            faults.append(f"cornbot cannot open the key backup, so it backs up nothing. {RECOVER}")
+            faults.append(
+                f"cornbot cannot open the key backup, so it backs up nothing. {RECOVERY_ADVICE}"
+            )
     elif facts.get("introduced"):
-        faults.append(f"The server holds no key backup. {_RESTART if storage else RECOVER}")
+        faults.append(f"The server holds no key backup. {_RESTART if storage else RECOVERY_ADVICE}")
     return faults
 
 
 def _device_fault(listed: Json, user_id: str, facts: Json, can_sign: bool) -> str | None:
     device_id = facts.get("device_id")
-    device = next((d for d in devices_in(listed, user_id) if d.device_id == device_id), None)
+    device = next((d for d in parse_devices(listed, user_id) if d.device_id == device_id), None)
     if not can_sign and not (device and device.cross_signed):
         return (
             f"{user_id} has a cross-signing identity whose keys cornbot does not hold, so some "
-            f"clients will keep their keys from it. {RECOVER}"
+            f"clients will keep their keys from it. {RECOVERY_ADVICE}"
         )
     if not device_id:
         return None

@@ -1,4 +1,4 @@
-"""Replacing the account's identity, which only an operator may ask for."""
+"""Replace the account's cross-signing identity, for `cornbot reset-identity`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,10 +8,10 @@ from cornbot.core.errors import CornbotError, LoginError, MatrixError
 from cornbot.core.ids import Json
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
-from cornbot.matrix.crypto.backup import Backup, current_version
-from cornbot.matrix.crypto.enrolment import Enrolment
+from cornbot.matrix.crypto.device_setup import DeviceSetup
 from cornbot.matrix.crypto.identity import USAGES, Identity, public_keys
-from cornbot.matrix.crypto.prekeys import Prekeys
+from cornbot.matrix.crypto.key_backup import KeyBackup, current_version
+from cornbot.matrix.crypto.one_time_keys import OneTimeKeys
 from cornbot.matrix.crypto.secret_storage import SecretStorage
 from cornbot.matrix.crypto.signing import new_seed
 from cornbot.matrix.shapes import list_at, text_at
@@ -26,15 +26,21 @@ _UNCHANGED = "The identity is unchanged."
 async def reset_identity(
     client: Client, settings: MatrixSettings, folder: Path, show_link: Callable[[str], None]
 ) -> None:
-    """Make new cross-signing keys, recovery key and backup. Hold the state folder's lock."""
+    """Make new cross-signing keys, a new recovery key and a new key backup.
+
+    The caller must hold the state folder's lock. `show_link` is called if the homeserver wants the
+    reset approved in a browser.
+    """
     db = await keystore.open_keystore(folder, client.clock)
     try:
         account = Account(client, db, await db.read(keystore.facts))
-        identity, backup = Identity(client, account, settings, folder), Backup(client, account)
-        enrolment = Enrolment(client, account, Prekeys(client, account), identity, folder)
-        await enrolment.publish_device(insist=False)
+        identity, backup = Identity(client, account, settings, folder), KeyBackup(client, account)
+        setup = DeviceSetup(client, account, OneTimeKeys(client, account), identity, folder)
+        await setup.publish_device(require_recovery_key=False)
         # What the old backup holds moves into the new one, if it can still be opened.
-        if (old := await identity.unlock(insist=False)) and await current_version(client):
+        if (old := await identity.unlock(require_recovery_key=False)) and await current_version(
+            client
+        ):
             await identity.join_backup(old)
         await backup.fetch_all()
 
@@ -42,12 +48,12 @@ async def reset_identity(
         seeds = {usage: new_seed() for usage in USAGES}
         await _upload(client, settings, public_keys(client.user_id, seeds), show_link)
         storage = await SecretStorage.create(client, await identity.new_recovery_key())
-        await identity.keep(seeds, storage)
-        await enrolment.deposit(storage)
+        await identity.save_seeds(seeds, storage)
+        await setup.store_device_keys(storage)
         await identity.sign({})
         await identity.start_backup(storage)
         await backup.upload()
-        await account.remember(introduced=True)
+        await account.save(introduced=True)
     finally:
         await db.close()
 
@@ -55,6 +61,8 @@ async def reset_identity(
 async def _upload(
     client: Client, settings: MatrixSettings, keys: Json, show_link: Callable[[str], None]
 ) -> None:
+    """Upload new cross-signing keys, authenticating by password or browser as asked."""
+
     async def challenge(auth: Json | None) -> Json | None:
         body = {**keys, "auth": auth} if auth else keys
         try:

@@ -1,4 +1,11 @@
-"""Bringing the store, the logged-in device and the server's record of it into agreement."""
+"""Make the encryption store, the login and the homeserver agree on the bot's device.
+
+They can disagree after a first start, a new token, a lost state folder or a restore.
+`DeviceSetup.check` runs at every start and once a day. It creates or recovers the device's keys,
+publishes them if the homeserver has other ones, cross-signs the device, and joins the key backup.
+Every step first looks at what exists, so an interrupted check is simply run again.
+docs/encryption.md lists each case and its outcome.
+"""
 
 import asyncio
 import logging
@@ -11,7 +18,7 @@ from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.devices import query_keys
 from cornbot.matrix.crypto.identity import Identity
-from cornbot.matrix.crypto.prekeys import Prekeys
+from cornbot.matrix.crypto.one_time_keys import OneTimeKeys
 from cornbot.matrix.crypto.secret_storage import SecretStorage, account_data, set_account_data
 from cornbot.matrix.login import DEVICE_FILE, LOGIN_FILE
 from cornbot.matrix.private_files import write_private
@@ -21,13 +28,20 @@ from cornbot.store import keystore, olm_sessions
 log = logging.getLogger(__name__)
 
 
-class Enrolment:
+class DeviceSetup:
+    """Sets the device up. Raises ConfigError where going on would destroy someone's keys."""
+
     def __init__(
-        self, client: Client, account: Account, prekeys: Prekeys, identity: Identity, folder: Path
+        self,
+        client: Client,
+        account: Account,
+        one_time_keys: OneTimeKeys,
+        identity: Identity,
+        folder: Path,
     ) -> None:
         self._client = client
         self._account = account
-        self._prekeys = prekeys
+        self._one_time_keys = one_time_keys
         self._identity = identity
         self._folder = folder
         self._store = folder / keystore.FOLDER_NAME
@@ -35,8 +49,8 @@ class Enrolment:
         self._record = f"ai.cornball.device.{client.device_id}"
 
     @property
-    def is_urgent(self) -> bool:
-        """Until this is done, what others send could never be read."""
+    def must_run_before_sync(self) -> bool:
+        """Whether the device is new or restored. Messages to it are unreadable until `check`."""
         facts, client = self._account.facts, self._client
         is_ours = (facts.get("user_id"), facts.get("device_id")) == (
             client.user_id,
@@ -45,14 +59,14 @@ class Enrolment:
         return not (is_ours and facts["introduced"]) or bool(facts.get("restored"))
 
     async def check(self) -> None:
-        listed = await self.publish_device(insist=True)
+        listed = await self.publish_device(require_recovery_key=True)
         is_new = not self._account.facts["introduced"]
-        await self._join_identity(listed, insist=is_new)
+        await self._join_identity(listed, require_recovery_key=is_new)
         if is_new:
-            await self._account.remember(introduced=True)
+            await self._account.save(introduced=True)
 
-    async def publish_device(self, *, insist: bool) -> Json:
-        """Returns the account's keys as the server listed them before."""
+    async def publish_device(self, *, require_recovery_key: bool) -> Json:
+        """Create and upload the device's keys as needed. Return the earlier /keys/query answer."""
         account, client = self._account, self._client
         if (owner := account.facts.get("user_id", client.user_id)) != client.user_id:
             raise ConfigError(
@@ -63,31 +77,38 @@ class Enrolment:
         devices = section(listed, "device_keys", client.user_id)
         published = section(devices, client.device_id, "keys")
         if account.facts.get("device_id") != client.device_id:
-            self._refuse_if_alive(account.facts.get("device_id"), devices)
-            await account.create(await self._lost_keys(insist) if published else None)
+            self._refuse_if_old_device_exists(account.facts.get("device_id"), devices)
+            await account.create(
+                await self._recover_device_keys(require_recovery_key) if published else None
+            )
         is_new = not account.facts["introduced"]
         if is_new:
             await asyncio.to_thread(write_private, self._folder / DEVICE_FILE, client.device_id)
             if not await account_data(client, self._record):
                 await set_account_data(client, self._record, {"encrypted": {}})
         if is_new or account.facts.get("restored") or published != account.device_keys["keys"]:
-            await self._prekeys.publish()
+            await self._one_time_keys.publish()
         if account.facts.get("restored"):
-            await account.remember(olm_sessions.retire_all, restored=False)
+            await account.save(olm_sessions.retire_all, restored=False)
             log.info("The encryption store is a restored copy: its sessions will be replaced.")
         return listed
 
-    async def deposit(self, storage: SecretStorage) -> None:
-        """An access token is bound to its device, whose keys must therefore outlive the store."""
+    async def store_device_keys(self, storage: SecretStorage) -> None:
+        """Copy the device's long-term keys to secret storage.
+
+        An access token is tied to one device, so it needs the same keys if the store is lost.
+        """
         bare = self._account.facts["bare_account"]
         if await storage.get(self._record) != bare:
             await storage.put(self._record, bare)
 
-    async def _join_identity(self, listed: Json, *, insist: bool) -> None:
+    async def _join_identity(self, listed: Json, *, require_recovery_key: bool) -> None:
         try:
-            storage = await self._identity.storage(listed, insist=insist)
+            storage = await self._identity.open_or_create_storage(
+                listed, require_recovery_key=require_recovery_key
+            )
             if storage:
-                await self.deposit(storage)
+                await self.store_device_keys(storage)
             try:
                 await self._identity.sign_device(listed, storage)
             except MatrixError as error:
@@ -104,7 +125,7 @@ class Enrolment:
                 raise
             log.warning("The homeserver refuses secret storage or key backup: %s", error)
 
-    def _refuse_if_alive(self, earlier: str | None, devices: Json) -> None:
+    def _refuse_if_old_device_exists(self, earlier: str | None, devices: Json) -> None:
         device_id = self._client.device_id
         if earlier in devices:
             raise ConfigError(
@@ -116,8 +137,8 @@ class Enrolment:
         if earlier:
             log.warning("Device %s is gone. Its room keys now belong to %s.", earlier, device_id)
 
-    async def _lost_keys(self, insist: bool) -> str | None:
-        """The server has keys for this device, and the store has none."""
+    async def _recover_device_keys(self, require_recovery_key: bool) -> str | None:
+        """Return the pickle from secret storage, for a device whose keys the store lacks."""
         client = self._client
         if not await account_data(client, self._record):
             raise ConfigError(
@@ -125,7 +146,7 @@ class Enrolment:
                 "cornbot would destroy. Give cornbot a login of its own: set matrix.password, or "
                 "get a new token from POST /_matrix/client/v3/login."
             )
-        storage = await self._identity.unlock(insist=insist)
+        storage = await self._identity.unlock(require_recovery_key=require_recovery_key)
         if storage and (pickle := await storage.get(self._record)):
             log.info("Recovered the keys of device %s from secret storage.", client.device_id)
             return pickle
@@ -141,7 +162,7 @@ class Enrolment:
 
 
 async def mark_restored(folder: Path, clock: Clock) -> None:
-    """Call it on a state folder that came from a backup, before anything runs on that folder."""
+    """Have a restored state folder replace its Olm sessions. Call it before the first start."""
     if (folder / keystore.FOLDER_NAME).is_dir():
         db = await keystore.open_keystore(folder, clock)
         try:

@@ -1,4 +1,10 @@
-"""The copy of every room key that the homeserver keeps, encrypted."""
+"""Upload room keys to the homeserver's key backup, and fetch them from it.
+
+Entries are encrypted to the backup's public key, so anyone can write one, the homeserver included.
+The standard format also leaves out which user a key came from. cornbot therefore adds
+`ai.cornball.origin` to its entries: the key's owner, with a MAC made from the backup's private key.
+An entry without a valid MAC gives a key without an owner, which decryption treats with less trust.
+"""
 
 import asyncio
 import logging
@@ -10,9 +16,9 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
 from cornbot.matrix.client import Client, decode, encode
 from cornbot.matrix.crypto.account import Account
-from cornbot.matrix.crypto.megolm import imported, room_key
+from cornbot.matrix.crypto.caches import LruCache
+from cornbot.matrix.crypto.megolm_keys import export_room_key, import_session
 from cornbot.matrix.crypto.signing import from_base64, mac, to_base64
-from cornbot.matrix.crypto.tables import Recent
 from cornbot.matrix.crypto.values import MEGOLM
 from cornbot.matrix.shapes import section, text_at
 from cornbot.store import room_keys
@@ -24,28 +30,29 @@ log = logging.getLogger(__name__)
 ALGORITHM = "m.megolm_backup.v1.curve25519-aes-sha2"
 _ORIGIN = "ai.cornball.origin"
 _KEYS_PER_REQUEST = 100
-# Only another device of the bot's could add a key.
+# A key that is missing seldom appears later: only another device of the bot's could add it.
 _LOOK_AGAIN_S = 3600
 _FETCH_TIMEOUT_S = 10
 _OUTAGE_S = 1
 
 
 class BackupKey:
-    """Seals and opens the entries of one backup."""
+    """A backup's private key, which encrypts and decrypts its entries."""
 
     def __init__(self, secret: str) -> None:
         self._secret = from_base64(secret)
         if len(self._secret) != 32:
             raise ValueError("A backup key has 32 bytes.")
-        self._opener = PkDecryption.from_key(Curve25519SecretKey.from_bytes(self._secret))
-        self._sealer = PkEncryption.from_key(self._opener.public_key)
-        self.public = self._opener.public_key.to_base64()
+        self._decryptor = PkDecryption.from_key(Curve25519SecretKey.from_bytes(self._secret))
+        self._encryptor = PkEncryption.from_key(self._decryptor.public_key)
+        self.public = self._decryptor.public_key.to_base64()
 
-    def fits(self, version: Json) -> bool:
+    def matches(self, version: Json) -> bool:
+        """Whether this is the key of the backup that /room_keys/version describes."""
         public = text_at(version, "auth_data", "public_key").rstrip("=")
         return version.get("algorithm") == ALGORITHM and public == self.public
 
-    def seal(self, key: RoomKey) -> Json:
+    def encrypt(self, key: RoomKey) -> Json:
         origin = {"owner": key.owner, "cross_signed": bool(key.cross_signed)}
         plaintext = {
             "algorithm": MEGOLM,
@@ -53,9 +60,9 @@ class BackupKey:
             "sender_key": key.curve_key,
             "sender_claimed_keys": {"ed25519": key.signing_key},
             "forwarding_curve25519_key_chain": [],
-            _ORIGIN: {**origin, "mac": self._vouch(key)},
+            _ORIGIN: {**origin, "mac": self._origin_mac(key)},
         }
-        message = self._sealer.encrypt(encode(plaintext))
+        message = self._encryptor.encrypt(encode(plaintext))
         return {
             "first_message_index": key.first_index,
             "forwarded_count": 0,
@@ -67,45 +74,48 @@ class BackupKey:
             },
         }
 
-    def open(self, room_id: str, session_id: str, entry: Json) -> RoomKey | None:
+    def decrypt(self, room_id: str, session_id: str, entry: Json) -> RoomKey | None:
+        """Return the entry's room key, or None if it is damaged or is for another session."""
         try:
             parts = [text_at(entry, "session_data", n) for n in ("ciphertext", "mac", "ephemeral")]
             ciphertext, mac, ephemeral = map(from_base64, parts)
             if len(mac) != 8 or len(ephemeral) != 32:
                 return None
-            fields = decode(bytes(self._opener.decrypt(Message(ciphertext, mac, ephemeral))))
-            session = imported(text_at(fields, "session_key"))
+            fields = decode(bytes(self._decryptor.decrypt(Message(ciphertext, mac, ephemeral))))
+            session = import_session(text_at(fields, "session_key"))
         except ValueError:
             return None
         if session.session_id != session_id:
             return None
         signing_key = text_at(fields, "sender_claimed_keys", "ed25519")
-        key = room_key(session, room_id, "", text_at(fields, "sender_key"), signing_key)
+        key = export_room_key(session, room_id, "", text_at(fields, "sender_key"), signing_key)
         origin = section(fields, _ORIGIN)
         claimed = key._replace(
             owner=text_at(origin, "owner"), cross_signed=origin.get("cross_signed") is True
         )
         given = text_at(origin, "mac").encode(errors="replace")
-        return claimed if bytes_eq(given, self._vouch(claimed).encode()) else key
+        return claimed if bytes_eq(given, self._origin_mac(claimed).encode()) else key
 
-    def _vouch(self, key: RoomKey) -> str:
-        """Anyone can encrypt to a backup, so whose key it is needs the secret's own word."""
+    def _origin_mac(self, key: RoomKey) -> str:
+        """Return the MAC that proves that the holder of the backup key wrote these fields."""
         mac_key = mac(self._secret, _ORIGIN.encode())
         fields = [*key[:-1], bool(key.cross_signed)]
         return to_base64(mac(mac_key, encode({"key": fields})))
 
 
-class Backup:
+class KeyBackup:
+    """The backup that the account has joined, if any. Set `due` to have keys uploaded."""
+
     def __init__(self, client: Client, account: Account) -> None:
         self.due = asyncio.Event()
         self._client = client
         self._account = account
         self._db = account.db
-        self._looked: Recent[tuple[str, str, str], float] = Recent(5000)
+        self._fetched_at: LruCache[tuple[str, str, str], float] = LruCache(5000)
         self._down_until = 0.0
 
     async def upload(self) -> bool:
-        """Send what the backup lacks. False if the server has replaced or deleted it."""
+        """Upload the keys that it lacks. Return False if the backup was replaced or deleted."""
         while (current := self._current()) and (
             keys := await self._db.read(lambda tx: room_keys.not_backed_up(tx, _KEYS_PER_REQUEST))
         ):
@@ -113,7 +123,7 @@ class Backup:
             rooms: Json = {}
             for key in keys:
                 room = rooms.setdefault(key.room_id, {"sessions": {}})
-                room["sessions"][key.session_id] = backup_key.seal(key)
+                room["sessions"][key.session_id] = backup_key.encrypt(key)
             try:
                 await self._client.request(
                     "PUT", "room_keys", "keys", query={"version": version}, body={"rooms": rooms}
@@ -127,12 +137,14 @@ class Backup:
         return True
 
     async def fetch(self, room_id: str, session_id: str) -> None:
-        """Bring one key into the store, if the backup has it."""
+        """Copy one key into the store, if the backup has it. Raises MatrixError in an outage."""
         if not (current := self._current()):
             return
         version, backup_key = current
         name, now = (version, room_id, session_id), self._client.clock.monotonic()
-        if (looked := self._looked.get(name)) is not None and now - looked < _LOOK_AGAIN_S:
+        if (
+            fetched_at := self._fetched_at.get(name)
+        ) is not None and now - fetched_at < _LOOK_AGAIN_S:
             return
         if now < self._down_until:
             raise MatrixError("The key backup did not answer a moment ago.")
@@ -148,14 +160,15 @@ class Backup:
                 self._down_until = self._client.clock.monotonic() + _OUTAGE_S
                 raise
             entry = {}
-        key = backup_key.open(room_id, session_id, entry)
+        key = backup_key.decrypt(room_id, session_id, entry)
         if key:
             await self._db.write(lambda tx: room_keys.add(tx, key, backed_up=True))
         elif entry:
             log.warning("The key backup's entry for a session in %r is damaged.", room_id)
-        self._looked.put(name, now)
+        self._fetched_at.put(name, now)
 
     async def fetch_all(self) -> None:
+        """Copy every key in the backup into the store."""
         if not (current := self._current()):
             return
         version, backup_key = current
@@ -168,7 +181,7 @@ class Backup:
                 return
             raise
         keys = [
-            backup_key.open(room_id, session_id, entry)
+            backup_key.decrypt(room_id, session_id, entry)
             for room_id, room in section(answer, "rooms").items()
             for session_id, entry in section(room, "sessions").items()
         ]
@@ -185,6 +198,7 @@ class Backup:
 
 
 async def current_version(client: Client) -> Json | None:
+    """Return the description of the account's key backup, or None if it has none."""
     try:
         return await client.request("GET", "room_keys", "version")
     except MatrixError as error:

@@ -1,6 +1,9 @@
-"""nio's Olm machine, with its writes handed back to the caller instead of made one by one.
+"""Olm operations, through matrix-nio and vodozemac, without any I/O.
 
-Importing nio takes about as long as the rest of the start, so this module is loaded on demand.
+nio normally saves each change as it makes it. This wrapper takes pickled sessions and returns their
+new state instead, so that the caller can store it in a transaction of its own.
+
+Importing nio takes about as long as the rest of the start, so `Account` loads this on demand.
 """
 
 from collections.abc import Sequence
@@ -14,7 +17,7 @@ from nio.exceptions import EncryptionError, VerificationError
 
 from cornbot.core.ids import Json
 from cornbot.matrix.client import decode, encode
-from cornbot.matrix.crypto.signing import from_base64, signable, to_base64, with_signature
+from cornbot.matrix.crypto.signing import canonical_json, from_base64, to_base64, with_signature
 from cornbot.matrix.crypto.values import MEGOLM, OLM, ONE_TIME_KEY, Device
 from cornbot.store.olm_sessions import Peer
 
@@ -22,23 +25,23 @@ _UNDATED = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True, slots=True)
-class Ratchet:
-    """A session's new state. It must be stored before anything depends on it."""
+class SessionState:
+    """An Olm session after a change. Store it before acting on the message that changed it."""
 
     session_id: str
     pickle: str
 
 
 @dataclass(frozen=True, slots=True)
-class Opened:
-    ratchet: Ratchet
+class DecryptedMessage:
+    state: SessionState
     is_new: bool
     payload: Json | None
     """None if the message was not meant for this device, or not from its sender."""
 
 
-class _Store:
-    """What the machine asks of a store. nio's own loads every session at the start."""
+class _NioStore:
+    """A stand-in for nio's store, which would load every session at the start."""
 
     def __init__(self, account: OlmAccount) -> None:
         self._account = account
@@ -60,10 +63,12 @@ class _Store:
     def load_outgoing_key_requests(self) -> None: ...
 
 
-class Machine:
+class OlmMachine:
+    """The device's Olm account. Without a `pickle`, it has new keys."""
+
     def __init__(self, user_id: str, device_id: str, pickle: str | None) -> None:
         account = OlmAccount.from_pickle(pickle.encode()) if pickle else OlmAccount()
-        self._store = _Store(account)
+        self._store = _NioStore(account)
         self._olm: Any = Olm(user_id, device_id, self._store)  # type: ignore[arg-type, unused-ignore]
         self.curve_key: str = account.identity_keys["curve25519"]
         self.signing_key: str = account.identity_keys["ed25519"]
@@ -72,7 +77,7 @@ class Machine:
         return str(self._olm.account.pickle().decode())
 
     def sign(self, value: Json) -> Json:
-        signature = self._olm.account.sign(signable(value).decode())
+        signature = self._olm.account.sign(canonical_json(value).decode())
         return with_signature(value, self._olm.user_id, self._olm.device_id, signature)
 
     def device_keys(self) -> Json:
@@ -82,7 +87,11 @@ class Machine:
         return self.sign({**owner, "algorithms": [OLM, MEGOLM], "keys": keys})
 
     def new_one_time_keys(self, count: int) -> Json:
-        """Each is handed out once: offered again after a crash, it could be claimed twice."""
+        """Make signed keys for /keys/upload.
+
+        They are marked as published at once. A key that was uploaded again after a crash could be
+        claimed by two devices.
+        """
         account = self._olm.account
         account.generate_one_time_keys(count)
         keys = account.one_time_keys["curve25519"]
@@ -96,15 +105,17 @@ class Machine:
         account.mark_keys_as_published()
         return {f"{ONE_TIME_KEY}:{name}": self.sign({"key": key.to_base64(), "fallback": True})}
 
-    def start_session(self, device: Device, one_time_key: str) -> Ratchet | None:
+    def start_session(self, device: Device, one_time_key: str) -> SessionState | None:
+        """Return None if the device's keys are invalid."""
         try:
-            return _ratchet(OutboundSession(self._olm.account, device.curve_key, one_time_key))
+            return _state_of(OutboundSession(self._olm.account, device.curve_key, one_time_key))
         except ValueError:
             return None
 
     def encrypt(
         self, pickle: str, device: Device, kind: str, content: Json, own_keys: Json
-    ) -> tuple[Ratchet, Json]:
+    ) -> tuple[SessionState, Json]:
+        """Return the session's new state, and the content of the m.room.encrypted event."""
         # nio leaves out sender_device_keys, by which a client knows a signed device at once.
         payload = {
             "type": kind,
@@ -116,18 +127,20 @@ class Machine:
             "recipient": device.user_id,
             "recipient_keys": {"ed25519": device.signing_key},
         }
-        session = _session(pickle)
+        session = _unpickle(pickle)
         message_type, body = session.encrypt(encode(payload).decode()).to_parts()
         ciphertext = {device.curve_key: {"type": message_type, "body": to_base64(bytes(body))}}
         event = {"algorithm": OLM, "sender_key": self.curve_key, "ciphertext": ciphertext}
-        return _ratchet(session), event
+        return _state_of(session), event
 
-    def decrypt(self, pickles: Sequence[str], peer: Peer, kind: int, body: str) -> Opened | None:
-        """None if no session fits, which means that the two ends have lost step."""
+    def decrypt(
+        self, pickles: Sequence[str], peer: Peer, kind: int, body: str
+    ) -> DecryptedMessage | None:
+        """Return None if no session can decrypt the message, and it does not start a new one."""
         olm = self._olm
         olm.session_store = SessionStore()
         for pickle in pickles:
-            olm.session_store.add(peer.curve_key, _session(pickle))
+            olm.session_store.add(peer.curve_key, _unpickle(pickle))
         try:
             message: Any = (
                 vodozemac.PreKeyMessage.from_base64(body)
@@ -148,12 +161,12 @@ class Machine:
             olm._verify_olm_payload(peer.user_id, payload)
         except (VerificationError, KeyError, TypeError):
             payload = None
-        return Opened(_ratchet(session), is_new, payload)
+        return DecryptedMessage(_state_of(session), is_new, payload)
 
 
-def _session(pickle: str) -> Session:
+def _unpickle(pickle: str) -> Session:
     return Session.from_pickle(pickle.encode(), _UNDATED)
 
 
-def _ratchet(session: Session) -> Ratchet:
-    return Ratchet(session.id, session.pickle().decode())
+def _state_of(session: Session) -> SessionState:
+    return SessionState(session.id, session.pickle().decode())

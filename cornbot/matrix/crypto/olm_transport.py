@@ -1,4 +1,13 @@
-"""Olm sessions with other devices, over which room keys travel."""
+"""Send and receive to-device events that are encrypted with Olm.
+
+A session with a device starts by claiming one of its one-time keys. Every message then advances the
+session, and using an old state again would break it. So the new state is flushed to disk before a
+message is sent, and a received message is stored in the same transaction as the state that
+decrypted it. A digest of each received message makes it harmless to process a sync twice.
+
+A message that no session can decrypt marks its sender's session as broken. `repair` then starts a
+new one, and announces it with an m.dummy event.
+"""
 
 import asyncio
 import hashlib
@@ -9,9 +18,9 @@ from functools import partial
 from cornbot.core.ids import Json, new_id
 from cornbot.matrix.client import Client, encode
 from cornbot.matrix.crypto.account import Account
-from cornbot.matrix.crypto.devices import FEDERATION_WAIT_MS, Devices
+from cornbot.matrix.crypto.caches import KeyedLocks
+from cornbot.matrix.crypto.devices import FEDERATION_WAIT_MS, DeviceLists
 from cornbot.matrix.crypto.signing import is_signed
-from cornbot.matrix.crypto.tables import Locks
 from cornbot.matrix.crypto.values import ONE_TIME_KEY, Device
 from cornbot.matrix.shapes import section, text_at
 from cornbot.store import olm_sessions
@@ -27,21 +36,28 @@ _REQUESTS_AT_ONCE = 8
 _REPAIR_EVERY_S = 3600
 
 
-class Channels:
-    def __init__(self, client: Client, account: Account, devices: Devices) -> None:
+class OlmTransport:
+    """The Olm sessions between the bot's device and other devices."""
+
+    def __init__(self, client: Client, account: Account, devices: DeviceLists) -> None:
         self._client = client
         self._account = account
         self._db = account.db
         self._devices = devices
-        # Held while a session is read and advanced, but not written, so that several can share one
-        # flush. Nothing may yield between its release and the queuing of that write: the database
-        # works in order, and only so does the next holder read the new state.
+        # Held while a session is read and advanced. It is released before the write, so that
+        # several writes can share one flush. Do not await between the release and that write:
+        # the next holder sees the new state only because the database runs its jobs in order.
         self._ratchets = asyncio.Lock()
-        self._claims = Locks()
+        self._claims = KeyedLocks()
         self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
 
-    async def receive(self, event: Json, keep: Callable[[Tx, Peer, Json], None]) -> Json | None:
-        """Decrypt a to-device event. `keep` stores what it carried, with the ratchet's step."""
+    async def receive(
+        self, event: Json, store_payload: Callable[[Tx, Peer, Json], None]
+    ) -> Json | None:
+        """Decrypt a to-device event. Return its payload, or None if it is invalid or a repeat.
+
+        `store_payload` runs in the transaction that saves the session's new state.
+        """
         peer = Peer(text_at(event, "sender"), text_at(event, "content", "sender_key"))
         message = section(event, "content", "ciphertext", self._account.curve_key)
         kind, body = message.get("type"), text_at(message, "body")
@@ -58,33 +74,35 @@ class Channels:
         async with self._ratchets:
             if (pickles := await self._db.read(read)) is None:
                 return None
-            opened = machine.decrypt(pickles, peer, kind, body)
+            decrypted = machine.decrypt(pickles, peer, kind, body)
 
         def change(tx: Tx) -> None:
             olm_sessions.mark_handled(tx, digest)
-            if not opened:
+            if not decrypted:
                 olm_sessions.mark_broken(tx, peer)
                 return
-            olm_sessions.put_first(tx, peer, opened.ratchet.session_id, opened.ratchet.pickle)
-            if opened.payload:
-                keep(tx, peer, opened.payload)
+            olm_sessions.save_as_newest(
+                tx, peer, decrypted.state.session_id, decrypted.state.pickle
+            )
+            if decrypted.payload:
+                store_payload(tx, peer, decrypted.payload)
 
-        spent = {"account": machine.pickle()} if opened and opened.is_new else {}
-        await self._account.remember(change, **spent)
-        self._devices.heard_from(*peer)
-        if not opened:
+        spent = {"account": machine.pickle()} if decrypted and decrypted.is_new else {}
+        await self._account.save(change, **spent)
+        self._devices.note_sender(*peer)
+        if not decrypted:
             log.warning("An Olm session with %r is broken, and will be replaced.", peer.user_id)
-        elif not opened.payload:
+        elif not decrypted.payload:
             log.warning("Skipped a to-device event from %r: wrongly addressed.", peer.user_id)
-        return opened.payload if opened else None
+        return decrypted.payload if decrypted else None
 
     async def send(self, kind: str, contents: Mapping[Device, Json]) -> list[Device]:
-        """Returns the devices it went to. The others have no one-time key to start from."""
+        """Encrypt and send. Return the devices reached; the rest have no one-time key left."""
         devices = list(contents)
         reached: list[Device] = []
         for start in range(0, len(devices), _DEVICES_PER_REQUEST):
             batch = devices[start : start + _DEVICES_PER_REQUEST]
-            await self._connect(batch)
+            await self._ensure_sessions(batch)
             async with self._requests:
                 events = await self._encrypt(kind, {device: contents[device] for device in batch})
                 await self.send_clear(
@@ -95,6 +113,7 @@ class Channels:
         return reached
 
     async def send_clear(self, kind: str, contents: Mapping[tuple[str, str], Json]) -> None:
+        """Send unencrypted to-device events. `contents` is keyed by user id and device id."""
         messages: Json = {}
         for (user_id, device_id), content in contents.items():
             messages.setdefault(user_id, {})[device_id] = content
@@ -103,31 +122,37 @@ class Channels:
             await self._client.request("PUT", "sendToDevice", kind, new_id("keys"), body=body)
 
     async def repair(self) -> set[str]:
-        """Replace the broken sessions, and return the users whom that concerned."""
+        """Replace the broken sessions. Return the users with whom a new one was started."""
         since = self._client.clock.now() - _REPAIR_EVERY_S
         peers = set(await self._db.read(lambda tx: olm_sessions.broken(tx, since)))
         if not peers:
             return set()
-        listings = await self._devices.of({peer.user_id for peer in peers})
-        devices = [d for listing in listings.values() for d in listing.devices if d.peer in peers]
-        renewed = await self._claim(devices)
+        device_lists = await self._devices.get({peer.user_id for peer in peers})
+        devices = [
+            d
+            for device_list in device_lists.values()
+            for d in device_list.devices
+            if d.peer in peers
+        ]
+        renewed = await self._start_sessions(devices)
         await self.send("m.dummy", {device: {} for device in renewed})
         peers -= {device.peer for device in devices if device not in renewed}
-        done = [peer for peer in peers if listings[peer.user_id].answered]
+        done = [peer for peer in peers if device_lists[peer.user_id].reachable]
         await self._db.write(lambda tx: olm_sessions.mark_repaired(tx, done))
         return {device.user_id for device in renewed}
 
-    async def _connect(self, devices: Collection[Device]) -> None:
+    async def _ensure_sessions(self, devices: Collection[Device]) -> None:
         async def unconnected() -> list[Device]:
             peers = [device.peer for device in devices]
             known = await self._db.read(partial(olm_sessions.for_sending, peers=peers))
             return [device for device in devices if device.peer not in known]
 
         if missing := await unconnected():
-            async with self._claims.all(device.curve_key for device in missing):
-                await self._claim(await unconnected())
+            async with self._claims.lock_all(device.curve_key for device in missing):
+                await self._start_sessions(await unconnected())
 
-    async def _claim(self, devices: Collection[Device]) -> set[Device]:
+    async def _start_sessions(self, devices: Collection[Device]) -> set[Device]:
+        """Claim a one-time key of each device. Return those that gave a validly signed one."""
         if not devices:
             return set()
         wanted: Json = {}
@@ -141,13 +166,13 @@ class Channels:
             keys = section(answer, "one_time_keys", device.user_id, device.device_id)
             key = section(keys, next(iter(keys), ""))
             if is_signed(key, device.user_id, device.signing_key, device.device_id) and (
-                ratchet := machine.start_session(device, text_at(key, "key"))
+                state := machine.start_session(device, text_at(key, "key"))
             ):
-                started[device] = ratchet
+                started[device] = state
 
         def change(tx: Tx) -> None:
-            for device, ratchet in started.items():
-                olm_sessions.put_first(tx, device.peer, ratchet.session_id, ratchet.pickle)
+            for device, state in started.items():
+                olm_sessions.save_as_newest(tx, device.peer, state.session_id, state.pickle)
 
         await self._db.write(change)
         return set(started)
@@ -161,10 +186,10 @@ class Channels:
             pickles = await self._db.read(partial(olm_sessions.for_sending, peers=peers))
             for device, content in contents.items():
                 if pickle := pickles.get(device.peer):
-                    ratchet, events[device] = machine.encrypt(
+                    state, events[device] = machine.encrypt(
                         pickle, device, kind, content, self._account.device_keys
                     )
-                    pickles[device.peer] = ratchet.pickle
-                    advanced.append((device.peer, ratchet.session_id, ratchet.pickle))
+                    pickles[device.peer] = state.pickle
+                    advanced.append((device.peer, state.session_id, state.pickle))
         await self._db.write(lambda tx: olm_sessions.advance(tx, advanced), flush=bool(advanced))
         return events

@@ -1,4 +1,4 @@
-"""In-memory tables that cannot grow without bound."""
+"""A cache and a set of locks that stay small however many users and rooms there are."""
 
 import asyncio
 from collections import OrderedDict
@@ -11,8 +11,8 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Recent(Generic[K, V]):
-    """Keeps the entries that were used last."""
+class LruCache(Generic[K, V]):
+    """A mapping that drops its least recently used entry when it is full."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -36,19 +36,19 @@ class Recent(Generic[K, V]):
         return list(self._entries.items())
 
 
-class Locks:
-    """One lock for each name, for as long as someone holds or wants it."""
+class KeyedLocks:
+    """One lock for each name. A lock is freed once nobody holds it or waits for it."""
 
     def __init__(self) -> None:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    def one(self, name: str) -> asyncio.Lock:
+    def lock(self, name: str) -> asyncio.Lock:
         return self._locks.setdefault(name, asyncio.Lock())
 
     @asynccontextmanager
-    async def all(self, names: Iterable[str]) -> AsyncIterator[None]:
+    async def lock_all(self, names: Iterable[str]) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             # Always in the same order, so that two holders cannot wait for each other.
             for name in sorted(set(names)):
-                await stack.enter_async_context(self.one(name))
+                await stack.enter_async_context(self.lock(name))
             yield

@@ -1,23 +1,28 @@
 """What each session does next, given what waits in its queue."""
 
+import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cornbot.chat import ending
+from cornbot.chat import ending, posting
 from cornbot.chat.corrections import interrupting
 from cornbot.chat.streaming import streams
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.entry import Entry
-from cornbot.core.ids import EventId, MessageId, SessionKey, derived_id
+from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, derived_id
 from cornbot.core.session import Session
+from cornbot.core.tracebacks import fault_notice
 from cornbot.matrix.crypto import Audience
 from cornbot.matrix.rooms import Room
 from cornbot.store import queue, replies, runs, sessions, transcript
 from cornbot.store.database import Tx
+from cornbot.store.lanes import planning
 from cornbot.store.queue import Item, Kind
 from cornbot.store.replies import Reply
 
+log = logging.getLogger(__name__)
 _LOOK_AHEAD = 100
 # A reply names its inputs in its event, and they must fit the smallest context together.
 _MOST_QUESTIONS = 30
@@ -69,15 +74,45 @@ def batch(items: Sequence[Item], *, one_sender: bool = False) -> Sequence[Item]:
 
 
 def next_steps(live: LiveSettings, tx: Tx, busy: frozenset[str]) -> dict[str, Chore | Due]:
+    """The next step of each lane that is not busy. A turn must fit `limits.concurrent_turns`."""
     settings, lanes = live.current, queue.lanes(tx)
     # A turn runs on one person's rights and budget.
     personal = any(model.users is not None for model in settings.models.values())
     one_sender = personal or settings.limits.daily_tokens_per_user is not None
-    steps = {lane: _next_step(tx, settings, lane, one_sender) for lane in lanes if lane not in busy}
-    return {lane: step for lane, step in steps.items() if step}
+    running = Counter(lane.room for lane in lanes if lane.name in busy and not lane.at_once)
+    steps: dict[str, Chore | Due] = {}
+    # The sort is stable, so among rooms with equally many turns the oldest message goes first.
+    for lane in sorted(lanes, key=lambda each: running[each.room]):
+        may_start = _has_place(running, lane.room, settings.limits.concurrent_turns)
+        if lane.name in busy or (lane.needs_turn and not may_start):
+            continue
+        with planning(lane.name):
+            step = _next_step(tx, settings, lane.name, one_sender, may_start)
+        if step:
+            steps[lane.name] = step
+        if isinstance(step, Due):
+            running[lane.room] += 1
+    return steps
 
 
-def _next_step(tx: Tx, settings: Settings, lane: str, one_sender: bool) -> Chore | Due | None:
+def give_up(tx: Tx, lane: str, error: Exception) -> None:
+    """Remove what a session keeps failing on, and tell the room, so that the session goes on."""
+    for key, event in queue.discard_next(tx, lane):
+        log.error("Gave up on the message %s", event)
+        session = sessions.find(tx, key)
+        if session and session.room_id:
+            text = f"I could not deal with a message here, so send it again. {fault_notice(error)}"
+            posting.notify(tx, session, derived_id("fault", event), text, [event])
+
+
+def _has_place(running: Counter[RoomId | None], room: RoomId | None, limit: int) -> bool:
+    # The last quarter is for rooms with no turn, so that a crowded room does not hold them up.
+    return running.total() < (limit - limit // 4 if running[room] else limit)
+
+
+def _next_step(
+    tx: Tx, settings: Settings, lane: str, one_sender: bool, may_start: bool
+) -> Chore | Due | None:
     reply = replies.owed(tx, SessionKey(lane))
     if urgent := queue.urgent(tx, lane):
         session = sessions.get(tx, urgent.session)
@@ -85,13 +120,15 @@ def _next_step(tx: Tx, settings: Settings, lane: str, one_sender: bool) -> Chore
             runs.interrupt(tx, session.active_run)
         return Chore(session, urgent)
     if reply and (resumed := _resume(tx, reply)):
+        if not may_start and not resumed[0].stopped:
+            return None
         return _due(tx, settings, *resumed, is_new=False)
     while items := queue.head(tx, lane, _LOOK_AHEAD):
         first = items[0]
         if first.kind is Kind.QUESTION:
             # A /stop must first sort the questions ahead of it from those behind it.
             beside = queue.head(tx, queue.at_once_lane(first.session), _LOOK_AHEAD)
-            if any(item.details.get("command") == "stop" for item in beside):
+            if not may_start or any(item.details.get("command") == "stop" for item in beside):
                 return None
             taken = batch(items, one_sender=one_sender)
             return _due(tx, settings, _open_reply(tx, taken), taken, is_new=True)

@@ -55,9 +55,8 @@ class Dispatcher:
         self._backfill = backfill
         self._answering = answering
         self._triage = Triage(db, clock, bot, reader, backfill)
-        self.lanes = Lanes(
-            db, clock, queue.QUEUED, partial(agenda.next_steps, settings), self._work
-        )
+        steps = partial(agenda.next_steps, settings)
+        self.lanes = Lanes(db, clock, queue.QUEUED, steps, self._work, give_up=agenda.give_up)
 
     async def _work(self, step: Chore | Due) -> None:
         with log_context(session=step.session.key):

@@ -170,6 +170,7 @@ class Router:
     def _admit(self, tx: Tx, item: Item) -> None:
         if item.kind is Kind.QUESTION:
             sessions.engage(tx, item.session)
+        if item.kind in (Kind.QUESTION, Kind.UNSURE):
             limit = self._settings.current.limits.waiting_messages
             if not item.details.get("delayed") and queue.waiting(tx, item.session) >= limit:
                 text = (

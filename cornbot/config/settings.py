@@ -172,6 +172,8 @@ class LimitSettings(Table):
     attachment_bytes: Count = Field(default=25 * 2**20, gt=0)
     waiting_messages: Count = Field(default=100, gt=0)
     turns_per_minute: Count = Field(default=60, gt=0)
+    scheduled_turns_per_hour: Count = Field(default=60, gt=0)
+    concurrent_turns: Count = Field(default=256, gt=0)
     tool_calls: Count = Field(default=50, gt=0)
     tool_output_bytes: Count = Field(default=64 * 2**10, gt=0)
     model_silence_s: Amount = Field(default=300, gt=0)

@@ -6,6 +6,7 @@ Every message is fit to show a person: it names the cause and, where there is on
     ├── ConfigError          the configuration or the usage is wrong (exit status 2)
     │   └── LoginError       the homeserver turned the credentials down
     ├── StorageError         the database or the disk failed
+    │   └── DatabaseUnusable a database is corrupt, full or read-only, so the process stops
     ├── MatrixError          the homeserver refused a request, or could not be reached
     ├── LeaseLost            another run now holds the session
     └── TurnError            one turn failed, and the session stays usable
@@ -30,6 +31,10 @@ class LoginError(ConfigError):
 
 
 class StorageError(CornbotError):
+    pass
+
+
+class DatabaseUnusable(StorageError):
     pass
 
 

@@ -1,9 +1,9 @@
 """The built pieces, as a feature's wiring sees them."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.hooks import Hooks
@@ -14,6 +14,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.ids import UserId
 from cornbot.core.protocols import ContextSource
+from cornbot.core.supervisor import Job
 from cornbot.daemon.settings import SettingsKeeper
 from cornbot.executors.registry import Registry
 from cornbot.matrix.client import Client
@@ -27,8 +28,6 @@ from cornbot.store.database import Database, Tx
 if TYPE_CHECKING:
     from cornbot.api.route import Route
     from cornbot.fold.search_index import SearchIndex
-
-Service = Callable[[], Coroutine[Any, Any, None]]
 
 
 @dataclass(slots=True)
@@ -47,8 +46,8 @@ class Parts:
     runtime: Runtime
     cleanup: AsyncExitStack
     """Unwound after the services have stopped, and before the database closes."""
-    services: list[Service] = field(default_factory=list)
-    """Run from before the login until after the drain. One that raises stops the daemon."""
+    services: list[Job] = field(default_factory=list)
+    """Run from before the login until after the drain. One that raises is restarted."""
     routes: "list[Route]" = field(default_factory=list)
     reloaders: list[Callable[[Settings], Awaitable[None]]] = field(default_factory=list)
     """Called with the old settings, once the new ones are in force."""
@@ -74,5 +73,5 @@ class ChatParts:
     outbox: Outbox
     backfill: Backfill
     hooks: Hooks
-    services: list[Service] = field(default_factory=list)
+    services: list[Job] = field(default_factory=list)
     """Run from the end of the first sync until after the drain."""

@@ -3,12 +3,16 @@
 import asyncio
 import logging
 from contextlib import suppress
+from functools import partial
 
 from cornbot.config.settings import Settings
+from cornbot.core.health import Health
+from cornbot.core.supervisor import Job, supervise
 from cornbot.daemon import features
 from cornbot.daemon.building import Chat, build_chat, build_parts, own_store
 from cornbot.daemon.life import Life, finish_turns
 from cornbot.daemon.parts import Parts
+from cornbot.matrix.sync import Sync
 from cornbot.runtime import upkeep
 
 log = logging.getLogger(__name__)
@@ -33,18 +37,22 @@ class Daemon(Life):
             build_parts(settings := self._begin_building(), db, clock, self.health) as parts,
             asyncio.TaskGroup() as tasks,
         ):
-            services = [tasks.create_task(each) for each in (db.failure(), parts.executors.warm())]
+            services = [tasks.create_task(db.failure())]
+
+            def start(*jobs: Job) -> None:
+                services.extend(tasks.create_task(supervise(job, clock)) for job in jobs)
+
             try:
+                start(parts.executors.warm)
                 await upkeep.settle(parts.env, every=settings.storage.database_url is None)
                 await features.install("install_turns", settings, parts)
                 await features.install("install_gateway", settings, parts)
-                services += [tasks.create_task(service()) for service in parts.services]
+                start(*parts.services)
                 self.health.waiting_for = "Waiting for the homeserver"
                 chat = await build_chat(parts)
-                await chat.sync.catch_up()
-                syncing = tasks.create_task(chat.sync.run())
-                services += [tasks.create_task(service()) for service in chat.parts.services]
-                services += [syncing, tasks.create_task(upkeep.keep_up(parts.env))]
+                syncing = _SyncJob(chat.sync, self.health)
+                await supervise(chat.sync.catch_up, clock)
+                start(syncing.run, *chat.parts.services, partial(upkeep.keep_up, parts.env))
                 self._running = parts, chat
                 self._begin_serving()
                 log.info("cornbot is ready, as %s", chat.parts.bot)
@@ -54,6 +62,26 @@ class Daemon(Life):
                 for service in services:
                     service.cancel()
                 await parts.runtime.close()
+
+
+class _SyncJob:
+    """The sync loop, in a form that can be restarted."""
+
+    def __init__(self, sync: Sync, health: Health) -> None:
+        self._sync = sync
+        self._health = health
+        self._failed = False
+
+    async def run(self) -> None:
+        try:
+            # The failure may have come between storing a batch and routing it.
+            if self._failed:
+                await self._sync.catch_up()
+            await self._sync.run()
+        except Exception:
+            self._failed = True
+            self._health.lost("The sync loop failed. The log says why")
+            raise
 
 
 async def _drain(parts: Parts, chat: Chat) -> None:

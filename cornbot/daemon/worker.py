@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import AsyncExitStack
+from functools import partial
 
 from cornbot.cluster.forwarding import forward
 from cornbot.cluster.intake import Intake
@@ -10,6 +11,7 @@ from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.health import Health
+from cornbot.core.supervisor import Job, supervise
 from cornbot.daemon import features
 from cornbot.daemon.building import build_parts
 from cornbot.daemon.life import FINISH_TURNS_S, Life, finish_turns
@@ -58,9 +60,10 @@ class Worker(Life):
             await features.install("install_turns", settings, parts)
             intake = Intake(parts.env, db, parts.runtime)
             async with asyncio.TaskGroup() as tasks:
-                work = [db.failure(), parts.executors.warm(), forward(parts.announcements, db)]
-                work += [_follow_aliases(parts), *(service() for service in parts.services)]
-                services = [tasks.create_task(each) for each in work]
+                jobs: list[Job] = [parts.executors.warm, partial(forward, parts.announcements, db)]
+                jobs += [partial(_follow_aliases, parts), *parts.services]
+                services = [tasks.create_task(db.failure())]
+                services += [tasks.create_task(supervise(job, clock)) for job in jobs]
                 taking = tasks.create_task(self._take_turns(intake))
                 try:
                     await intake.ready.wait()

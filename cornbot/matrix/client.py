@@ -5,7 +5,7 @@ import json
 import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -14,6 +14,7 @@ from yarl import URL
 
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import LoginError, MatrixError
+from cornbot.core.fair_limit import FairLimit
 from cornbot.core.ids import Json, UserId
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,8 @@ Query = Mapping[str, str | int | bool | None]
 
 _LONGEST_RETRY_AFTER_S = 3600.0
 _ERROR_BYTES = 64 * 2**10
+_CONNECTIONS = 128
+_CONNECTIONS_PER_ROOM = 32
 
 
 class Client:
@@ -36,6 +39,7 @@ class Client:
         self.clock = clock
         self._base = str(URL(self.homeserver)).rstrip("/")
         self._renewing = asyncio.Lock()
+        self._connections = FairLimit(_CONNECTIONS, _CONNECTIONS_PER_ROOM)
         self._refusal: LoginError | None = None
         self._http: aiohttp.ClientSession | None = None
 
@@ -99,7 +103,10 @@ class Client:
         api: str = "client/v3",
         anonymous: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A successful response whose body is still to be read."""
+        """A successful response whose body is still to be read.
+
+        The request first waits for a free connection, which does not count towards `timeout`.
+        """
         url = self._url(api, path, query)
         renewed = False
         while True:
@@ -107,7 +114,11 @@ class Client:
             headers = {"Authorization": f"Bearer {token}"} if token else {}
             if data is not None:
                 headers["Content-Type"] = media_type
-            async with self._send(method, url, headers, data, timeout) as response:
+            async with (
+                # Everything else waits for the sync, so the sync waits for nothing.
+                nullcontext() if path == ("sync",) else self._connections.hold(_owner(path)),
+                self._send(method, url, headers, data, timeout) as response,
+            ):
                 if response.status < 300:
                     yield response
                     return
@@ -192,6 +203,11 @@ class Client:
         if pairs:
             url += "?" + urlencode(pairs, errors="replace")
         return URL(url, encoded=True)
+
+
+def _owner(path: tuple[str, ...]) -> str:
+    """Whose share of the connections a request uses: its room's, or else its endpoint's."""
+    return "/".join(path[:2])
 
 
 def _segment(part: str) -> str:

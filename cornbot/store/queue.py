@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from cornbot.core.ids import EventId, Json, SessionKey, UserId
+from cornbot.core.ids import EventId, Json, RoomId, SessionKey, UserId
 from cornbot.store.database import Row, Tx, marks, to_json
 
 QUEUED = "queue"
@@ -50,6 +50,15 @@ class Item:
     seq: int = 0
 
 
+@dataclass(frozen=True, slots=True)
+class Lane:
+    name: str
+    room: RoomId | None
+    at_once: bool
+    needs_turn: bool
+    """Its next step is a turn: a question is first, and nothing has stopped or corrected it."""
+
+
 def _item(row: Row) -> Item:
     session, event, kind, sender, text, name, details, seq = row
     return Item(session, event, Kind(kind), sender, text, name, json.loads(details), seq)
@@ -82,8 +91,21 @@ def update(tx: Tx, item: Item) -> None:
     tx.execute(sql, item.kind, item.text, to_json(item.details), item.seq)
 
 
-def lanes(tx: Tx) -> list[str]:
-    return [lane for (lane,) in tx.all("SELECT lane FROM queue GROUP BY lane ORDER BY MIN(seq)")]
+def lanes(tx: Tx) -> list[Lane]:
+    """The lanes that hold items, the one that has waited longest first."""
+    rows = tx.all(
+        "SELECT q.lane, q.session_key, s.room_id, q.kind, g.urgent, r.stopped FROM"
+        " (SELECT MIN(seq) AS seq, MAX(CASE WHEN kind IN (?, ?) THEN 1 ELSE 0 END) AS urgent"
+        " FROM queue GROUP BY lane) g JOIN queue q ON q.seq = g.seq"
+        " LEFT JOIN sessions s ON s.key = q.session_key"
+        " LEFT JOIN replies r ON r.session_key = q.lane ORDER BY q.seq",
+        Kind.AMENDMENT,
+        Kind.REDACTION,
+    )
+    return [
+        Lane(name, room, name != session, kind == Kind.QUESTION and not (urgent or stopped))
+        for name, session, room, kind, urgent, stopped in rows
+    ]
 
 
 def head(tx: Tx, lane: str, limit: int) -> list[Item]:
@@ -109,9 +131,9 @@ def urgent(tx: Tx, lane: str) -> Item | None:
 
 
 def waiting(tx: Tx, session: SessionKey) -> int:
-    """How many questions no turn has taken up yet."""
-    sql = "SELECT COUNT(*) FROM queue WHERE lane = ? AND kind = ? AND reply_id IS NULL"
-    return int(tx.value(sql, session, Kind.QUESTION))
+    """How many questions no turn has taken up yet, counting those that are still unsure."""
+    sql = "SELECT COUNT(*) FROM queue WHERE lane = ? AND kind IN (?, ?) AND reply_id IS NULL"
+    return int(tx.value(sql, session, Kind.QUESTION, Kind.UNSURE))
 
 
 def has_unsure(tx: Tx, session: SessionKey) -> bool:
@@ -131,8 +153,40 @@ def assigned(tx: Tx, session: SessionKey, reply: str) -> list[Item]:
 
 def withdraw_questions(tx: Tx, session: SessionKey, before: int) -> int:
     """Keep the questions that wait ahead of a place in the queue, but only as context."""
-    sql = "UPDATE queue SET kind = ? WHERE lane = ? AND kind = ? AND reply_id IS NULL AND seq < ?"
-    return tx.execute(sql, Kind.CONTEXT, session, Kind.QUESTION, before)
+    sql = (
+        "UPDATE queue SET kind = ?"
+        " WHERE lane = ? AND kind IN (?, ?) AND reply_id IS NULL AND seq < ?"
+    )
+    return tx.execute(sql, Kind.CONTEXT, session, Kind.QUESTION, Kind.UNSURE, before)
+
+
+def discard_next(tx: Tx, lane: str) -> list[tuple[SessionKey, EventId]]:
+    """Remove the items that a failing lane cannot get past, and return them.
+
+    Those are the session's items that cannot be read, if there are any. Otherwise they are the
+    owed reply with its items, or else the first item. A redaction is never removed unless it is
+    unreadable, since its target would stay stored.
+    """
+    sql = (
+        f"SELECT {_COLUMNS}, lane, reply_id FROM queue"
+        " WHERE session_key = (SELECT MIN(session_key) FROM queue WHERE lane = ?) ORDER BY seq"
+    )
+    rows = tx.all(sql, lane)
+    chosen = [row for *row, _, _ in rows if not _is_readable(tuple(row))]
+    if not chosen:
+        tx.execute("DELETE FROM replies WHERE session_key = ?", lane)
+        chosen = [row for *row, name, reply in rows if name == lane and reply]
+    if not chosen and (first := urgent(tx, lane) or next(iter(head(tx, lane, 1)), None)):
+        chosen = [] if first.kind is Kind.REDACTION else [[first.session, first.event_id]]
+    tx.many("DELETE FROM queue WHERE event_id = ?", [(event,) for _, event, *_ in chosen])
+    return [(session, event) for session, event, *_ in chosen]
+
+
+def _is_readable(row: Row) -> bool:
+    try:
+        return isinstance(_item(row).details, dict)
+    except ValueError:
+        return False
 
 
 def remove(tx: Tx, items: Sequence[Item]) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from cornbot.core.clock import Clock, backoff
-from cornbot.core.errors import StorageError
+from cornbot.core.errors import DatabaseUnusable, StorageError
 from cornbot.core.signals import Signals
 from cornbot.store import sqlite_files
 from cornbot.store.database import Row, T, Tx
@@ -241,7 +241,8 @@ class SqliteDatabase:
 
     def _explain(self, error: sqlite3.Error) -> StorageError:
         fix = _fix_for(error)
-        failure = StorageError(f"The database {self.path} failed: {error}. {fix or ''}".strip())
+        kind = DatabaseUnusable if fix else StorageError
+        failure = kind(f"The database {self.path} failed: {error}. {fix or ''}".strip())
         if fix and not self._breakage:
             self._breakage = failure
             self._loop.call_soon_threadsafe(self._broken.set)

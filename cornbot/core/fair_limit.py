@@ -1,0 +1,53 @@
+"""A limit on concurrent work that no single owner, such as a room, can use up."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+
+class FairLimit:
+    """At most `total` holders at once, and at most `per_owner` of them for one owner.
+
+    A free place goes to the waiting owner that holds the fewest, and among equals to the one
+    whose turn was longest ago. One owner's waiters are served in order.
+    """
+
+    def __init__(self, total: int, per_owner: int) -> None:
+        self._total = total
+        self._per_owner = per_owner
+        self._held = Counter[str]()
+        self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
+
+    @asynccontextmanager
+    async def hold(self, owner: str) -> AsyncIterator[None]:
+        admitted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(owner, deque()).append(admitted)
+        self._admit()
+        try:
+            await admitted
+            yield
+        finally:
+            # A waiter can be cancelled after it was admitted and before it has run.
+            if not admitted.cancelled():
+                self._release(owner)
+
+    def _release(self, owner: str) -> None:
+        self._held[owner] -= 1
+        if not self._held[owner]:
+            del self._held[owner]
+        if owner in self._waiting:
+            self._waiting[owner] = self._waiting.pop(owner)
+        self._admit()
+
+    def _admit(self) -> None:
+        while self._waiting and self._held.total() < self._total:
+            owner = min(self._waiting, key=lambda each: self._held[each])
+            if self._held[owner] >= self._per_owner:
+                return
+            admitted = self._waiting[owner].popleft()
+            if not self._waiting[owner]:
+                del self._waiting[owner]
+            if not admitted.cancelled():
+                self._held[owner] += 1
+                admitted.set_result(None)

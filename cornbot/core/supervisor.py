@@ -1,0 +1,59 @@
+"""Run a background job, and restart it with backoff when it fails."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
+
+from cornbot.core.clock import Clock, backoff
+from cornbot.core.errors import DatabaseUnusable, LoginError
+from cornbot.core.tracebacks import describe_exception
+
+log = logging.getLogger(__name__)
+
+Job = Callable[[], Coroutine[Any, Any, None]]
+
+_FIRST_DELAY_S = 0.5
+_LONGEST_DELAY_S = 60
+_FATAL = (LoginError, DatabaseUnusable)
+
+
+def is_fatal(error: BaseException) -> bool:
+    """Whether the process must stop, because no job can work until the operator has acted."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(_FATAL) is not None
+    return isinstance(error, _FATAL)
+
+
+async def supervise(job: Job, clock: Clock) -> None:
+    """Call `job` until it returns. Each failure is logged, and only a fatal one is raised.
+
+    A job keeps its progress in the store, so it carries on where it failed.
+    """
+    supervisor = asyncio.current_task()
+    assert supervisor
+    delays = backoff(_FIRST_DELAY_S, _LONGEST_DELAY_S)
+    while True:
+        started = clock.monotonic()
+        try:
+            # In its own task, because a failing TaskGroup marks its task as being cancelled.
+            await asyncio.create_task(job())
+            return
+        except (Exception, asyncio.CancelledError) as error:
+            if supervisor.cancelling() or is_fatal(error):
+                raise
+            if clock.monotonic() - started > _LONGEST_DELAY_S:
+                delays = backoff(_FIRST_DELAY_S, _LONGEST_DELAY_S)
+            delay = next(delays)
+            log.error(
+                "The background job %s failed, and restarts in %.1f s: %s",
+                _name_of(job),
+                delay,
+                describe_exception(error),
+            )
+        await clock.sleep(delay)
+
+
+def _name_of(job: Job) -> str:
+    return _name_of(job.func) if isinstance(job, partial) else job.__qualname__

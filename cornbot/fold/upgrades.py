@@ -3,22 +3,23 @@
 import asyncio
 import logging
 from collections.abc import Container
-from contextlib import suppress
 
 from cornbot.config.access import may_invite
 from cornbot.core.clock import backoff
-from cornbot.core.errors import CornbotError, MatrixError
+from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, RoomId, derived_id, server_of
+from cornbot.core.supervisor import is_fatal
+from cornbot.core.tracebacks import describe_exception
 from cornbot.fold.archiving import Archivist
 from cornbot.fold.folding import TOMBSTONE, root_text
 from cornbot.fold.lifecycle import FOLD, LIFECYCLE, link, trusted
 from cornbot.fold.readers import may_read
-from cornbot.fold.vault import Archive, Unreadable, Vault
+from cornbot.fold.vault import Archive, Unreadable, Vault, VaultUnavailable
 from cornbot.matrix.steward import Steward
 from cornbot.matrix.survey import Survey
 from cornbot.runtime.environment import Environment
 from cornbot.sessions.key import session_key
-from cornbot.store import fold_state, heirs, seeds, sessions, transcript
+from cornbot.store import fold_state, heirs, reminders, seeds, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.fold_state import Held
 
@@ -77,9 +78,11 @@ class Carrier:
                 for heir in (heir for heir in await db.read(heirs.every) if heir.carrying):
                     try:
                         await self._carry(heir.parent, heir.room)
-                    except CornbotError as error:
-                        complete = False
-                        log.warning("Not all of %s is carried over yet: %s", heir.parent, error)
+                    except Exception as error:
+                        if is_fatal(error):
+                            raise
+                        complete, cause = False, describe_exception(error)
+                        log.warning("Not all of %s is carried over yet: %s", heir.parent, cause)
                 await (changed.wait() if complete else self._env.clock.wait(changed, next(delays)))
 
     async def _follow(self, tombstone: Held) -> bool:
@@ -119,7 +122,15 @@ class Carrier:
             await Archivist(db, self._vault).archive(session_key(old, thread))
         for root in (*entries, *reversed(threads[:_THREADS_REOPENED])):
             await self._reopen(old, EventId(root), entries.get(root), new, posted)
-        await db.write(lambda tx: heirs.carried(tx, room))
+
+        def finish(tx: Tx) -> None:
+            # Threads that were cleared, or too old to reopen, can still have reminders.
+            if reminders.in_room(tx, old):
+                sessions.ensure(tx, session_key(room), room)
+                reminders.follow_room(tx, old, sessions.get(tx, session_key(room)))
+            heirs.carried(tx, room)
+
+        await db.write(finish)
 
     async def _reopen(
         self,
@@ -165,8 +176,12 @@ class Carrier:
 
     async def _archive(self, entry: Held) -> Archive | None:
         if isinstance(path := entry.content.get("vault"), str):
-            with suppress(Unreadable):
+            try:
                 return await asyncio.to_thread(self._vault.tail, path, 1)
+            except VaultUnavailable:
+                raise
+            except Unreadable as error:
+                log.warning("A folded thread is carried over without its archive: %s", error)
         return None
 
 

@@ -1,5 +1,6 @@
 """The folder of archives. Every method blocks, so call it off the event loop."""
 
+import errno
 import os
 import stat
 import threading
@@ -20,10 +21,25 @@ DRAFT = ".cornbot-draft"
 _HEAD_BYTES = 16 * 1024
 # Four bytes for a character at worst, and as much again for the marks.
 _BYTES_PER_CHAR = 8
+_TEMPORARY_ERRORS = (
+    errno.EIO,
+    errno.EAGAIN,
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.ENOMEM,
+    errno.ESTALE,
+    errno.ETIMEDOUT,
+    errno.ENOTCONN,
+    errno.EHOSTDOWN,
+)
 
 
 class Unreadable(StorageError):
     """A path that names no archive."""
+
+
+class VaultUnavailable(Unreadable):
+    """The disk or the system failed, so the same read may work later."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,9 +128,8 @@ class Vault:
             finally:
                 os.close(descriptor)
         except OSError as error:
-            raise Unreadable(
-                f"Cannot read {path[:200]!r} in the vault: {error.strerror}."
-            ) from error
+            kind = VaultUnavailable if error.errno in _TEMPORARY_ERRORS else Unreadable
+            raise kind(f"Cannot read {path[:200]!r} in the vault: {error.strerror}.") from error
 
     @contextmanager
     def _changing(self, path: str) -> Iterator[Path]:

@@ -27,12 +27,13 @@ class Reminder:
     due: float
 
 
-def _where(tx: Tx, condition: str, *params: object) -> dict[int, Reminder]:
+def _where(tx: Tx, condition: str, *params: object, limit: int = 200) -> dict[int, Reminder]:
     """Those still to come, soonest first, under their numbers."""
     rows = tx.all(
         f"SELECT number, {_COLUMNS} FROM reminders WHERE due IS NOT NULL AND {condition}"
-        " ORDER BY due, number LIMIT 200",
+        " ORDER BY due, number LIMIT ?",
         *params,
+        limit,
     )
     return {
         number: Reminder(message, user, room, root, text, bool(is_prompt), cron, zone, due)
@@ -49,11 +50,16 @@ def in_room(tx: Tx, room: RoomId) -> dict[int, Reminder]:
 
 
 def due_by(tx: Tx, moment: float) -> dict[int, Reminder]:
-    return _where(tx, "due <= ?", moment)
+    """All of them, so that reminders which have to wait cannot hide the others."""
+    return _where(tx, "due <= ?", moment, limit=2**31)
 
 
-def next_due(tx: Tx) -> float | None:
-    due: float | None = tx.value("SELECT MIN(due) FROM reminders WHERE due IS NOT NULL")
+def find(tx: Tx, number: int) -> Reminder | None:
+    return _where(tx, "number = ?", number).get(number)
+
+
+def next_due(tx: Tx, after: float = 0) -> float | None:
+    due: float | None = tx.value("SELECT MIN(due) FROM reminders WHERE due > ?", after)
     return due
 
 
@@ -114,6 +120,17 @@ def follow(tx: Tx, source: Session, target: Session) -> None:
     )
     sql = "UPDATE reminder_sources SET session_key = ? WHERE session_key = ?"
     tx.execute(sql, target.key, source.key)
+
+
+def follow_room(tx: Tx, old: RoomId, target: Session) -> None:
+    """Move the reminders that are left in an upgraded room, whichever thread they are in."""
+    tx.execute(
+        "UPDATE reminders SET room_id = ?, thread_root = ? WHERE room_id = ? AND due IS NOT NULL",
+        target.room_id,
+        target.thread_root,
+        old,
+    )
+    tx.signal(TOPIC)
 
 
 def asked_by(tx: Tx, event: EventId) -> list[tuple[int, MessageId, SessionKey]]:

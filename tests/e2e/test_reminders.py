@@ -163,3 +163,30 @@ async def test_reminders_are_their_owner_s_to_change(alice, bob, bot, model):
     await new.wait_for_member(bot)
     listed = (await new.ask("/reminders")).text
     assert "At six" in listed and "another room" not in listed
+
+
+async def test_reminders_wait_for_their_owner_after_an_upgrade(alice, bob, bot, model):
+    room = await alice.room(bot, bob, preset="public_chat")
+    bobs, daily = bob.sees(room), {"cron": "0 7 * * *", "mention": bot}
+    await use(bobs, model, "set_reminder", text="Go to the gym", **daily)
+    cleared = await room.thread()
+    await use(cleared, model, "set_reminder", text="Water the fern", **daily)
+    await cleared.ask("/clear")
+
+    upgraded = await room.request("POST", "upgrade", body={"new_version": "12"})
+    new = await alice.join(upgraded["replacement_room"])
+    await new.wait_for_member(bot)
+    await new.ask("/help")
+    await bot.kill()
+    with closing(sqlite3.connect(bot.state / "cornbot.db")) as db, db:
+        db.execute("UPDATE reminders SET due = ?", [time.time()])
+    await bot.start()
+    await eventually(lambda: re.search("Reminder 1 waits|Dropped reminder 1", bot.log))
+    listed = (await new.ask("/reminders")).text
+    assert ("Dropped reminder" in bot.log, "another room" in listed) == (False, False)
+
+    await new.wait_for(lambda m: "⏰" in m.text and "fern" in m.text)
+    assert not [m for m in await new.messages(bot) if "⏰" in m.text and "gym" in m.text]
+    await bob.join(new)
+    await new.wait_for(lambda m: "⏰" in m.text and "gym" in m.text)
+    assert "gym" in (await bob.sees(new).ask("/reminders")).text

@@ -1,19 +1,29 @@
-"""Delivering reminders when they are due."""
+"""Deliver reminders when they are due.
+
+A reminder that cannot be delivered yet keeps its due time and is tried again, so it comes late and
+says so. That happens while its room is being upgraded, while its owner is over the limit on
+scheduled prompts, and after an unexpected error.
+"""
 
 import logging
+from collections import deque
+from enum import Enum, auto
+from functools import partial
 
 from cornbot.chat import posting
 from cornbot.chat.reminders import schedule
-from cornbot.config.access import may_chat
+from cornbot.config.access import is_operator, may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.ids import EventId, UserId, derived_id
+from cornbot.core.errors import StorageError
+from cornbot.core.ids import EventId, RoomId, UserId, derived_id
+from cornbot.core.tracebacks import describe_exception
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import literal
 from cornbot.matrix.rooms import PRESENT, Room
 from cornbot.sessions.key import session_key
-from cornbot.store import queue, reminders, replies, sessions
+from cornbot.store import heirs, queue, reminders, replies, sessions
 from cornbot.store.database import Database, Tx
 from cornbot.store.queue import Item, Kind
 from cornbot.store.reminders import Reminder
@@ -22,36 +32,135 @@ log = logging.getLogger(__name__)
 # Waits run on the monotonic clock, which a suspended machine or a corrected time leaves behind.
 _LONGEST_WAIT_S = 60
 _LATE_S = 120
+_RECHECK_S = 1
+_RETRY_FAILED_S = 600
+_UPGRADE_WAIT_S = 30 * 86400
+_MINUTE_S = 60
+_HOUR_S = 3600
+
+
+class _Outcome(Enum):
+    DELIVERED = auto()
+    POSTPONED = auto()
+    MOVED = auto()
+    ENDED = auto()
+
+
+class _PromptLimit:
+    """When each user's scheduled prompts were queued, within the last hour."""
+
+    def __init__(self) -> None:
+        self._queued: dict[UserId, deque[float]] = {}
+
+    def free_at(self, settings: Settings, user: UserId) -> float:
+        """The earliest time for the user's next prompt, which may be in the past."""
+        limits, times = settings.limits, self._queued.get(user, deque())
+        if is_operator(settings.access, user):
+            return 0
+        windows = (limits.turns_per_minute, _MINUTE_S), (limits.scheduled_turns_per_hour, _HOUR_S)
+        return max((times[-most] + span for most, span in windows if len(times) >= most), default=0)
+
+    def count(self, user: UserId, now: float) -> None:
+        times = self._queued.setdefault(user, deque())
+        times.append(now)
+        while times[0] < now - _HOUR_S:
+            times.popleft()
 
 
 async def deliver_reminders(
     settings: LiveSettings, db: Database, clock: Clock, bot: UserId
 ) -> None:
+    limit = _PromptLimit()
+    retry_at: dict[int, float] = {}
+
+    async def attempt(number: int, reminder: Reminder) -> float | None:
+        """Returns the monotonic time at which to try again, if the reminder is still due."""
+        now, current = clock.monotonic(), settings.current
+        if reminder.is_prompt and (free_at := limit.free_at(current, reminder.user)) > now:
+            if number not in retry_at:
+                log.warning(
+                    "Reminder %d waits: %s has reached limits.turns_per_minute or "
+                    "limits.scheduled_turns_per_hour",
+                    number,
+                    reminder.user,
+                )
+            return min(free_at, now + _LONGEST_WAIT_S)
+        try:
+            outcome = await db.write(partial(_deliver_if_possible, current, bot, number))
+        except StorageError:
+            raise
+        except Exception as error:
+            log.error("Reminder %d failed, and is kept: %s", number, describe_exception(error))
+            return now + _RETRY_FAILED_S
+        if outcome is _Outcome.POSTPONED:
+            if number not in retry_at:
+                log.info("Reminder %d waits for a room upgrade to be followed", number)
+            # Most upgrades are followed within seconds, but some people take days.
+            return now + min(_RECHECK_S + (clock.now() - reminder.due) / 10, _LONGEST_WAIT_S)
+        if outcome is _Outcome.DELIVERED and reminder.is_prompt:
+            limit.count(reminder.user, now)
+        return None
+
     with db.signals.listen(reminders.TOPIC) as wake:
         while True:
             wake.clear()
-            due = await db.read(reminders.next_due)
-            wait = _LONGEST_WAIT_S if due is None else due - clock.now()
-            if wait <= 0:
-                await db.write(lambda tx: deliver_due(tx, settings.current, bot))
-            await clock.wait(wake, min(max(wait, 0.05), _LONGEST_WAIT_S))
+            began, now = clock.now(), clock.monotonic()
+            overdue = await db.read(partial(reminders.due_by, moment=began))
+            waiting = {}
+            for number, reminder in overdue.items():
+                planned = retry_at.get(number, now)
+                again = planned if planned > now else await attempt(number, reminder)
+                if again is not None:
+                    waiting[number] = again
+            retry_at = waiting
+            waits = [_LONGEST_WAIT_S, *(at - clock.monotonic() for at in retry_at.values())]
+            if due := await db.read(partial(reminders.next_due, after=began)):
+                waits.append(due - clock.now())
+            await clock.wait(wake, max(min(waits), 0.05))
 
 
-def deliver_due(tx: Tx, settings: Settings, bot: UserId) -> None:
+def _deliver_if_possible(settings: Settings, bot: UserId, number: int, tx: Tx) -> _Outcome:
     """Queueing a reminder and moving it on commit together. Missed repeats come as one."""
-    for number, reminder in reminders.due_by(tx, tx.now).items():
-        room, zone = Room(tx, reminder.room_id), reminder.time_zone
-        # After an upgrade, its owner may not have followed yet.
-        present = room.membership(reminder.user) in PRESENT and room.membership(bot) == "join"
-        if not present or not may_chat(settings.access, reminder.user, room.id):
-            log.warning(
-                "Dropped reminder %d: %s cannot reach me in %s", number, reminder.user, room.id
-            )
-            reminders.end(tx, number)
-            continue
-        _deliver(tx, number, reminder, room, bot)
-        following = schedule.next_repeat(reminder.cron, zone, tx.now) if reminder.cron else None
-        reminders.move(tx, number, following, zone)
+    reminder = reminders.find(tx, number)
+    if reminder is None or reminder.due > tx.now:
+        return _Outcome.ENDED
+    room, zone = Room(tx, reminder.room_id), reminder.time_zone
+    upgrades = [heir for heir in heirs.every(tx) if heir.is_upgrade]
+    may_wait = tx.now - reminder.due < _UPGRADE_WAIT_S
+    if upgrade := next((heir for heir in upgrades if heir.parent == room.id), None):
+        # Its thread may be about to get a place in the new room.
+        if upgrade.carrying and may_wait:
+            return _Outcome.POSTPONED
+        key = session_key(upgrade.room)
+        sessions.ensure(tx, key, upgrade.room)
+        reminders.follow_room(tx, room.id, sessions.get(tx, key))
+        return _Outcome.MOVED
+    predecessors = [heir.parent for heir in upgrades if room.id in heirs.versions(tx, heir.parent)]
+    if may_wait and (_is_closed(room, bot) or _awaits_owner(tx, room, reminder.user, predecessors)):
+        return _Outcome.POSTPONED
+    present = room.membership(reminder.user) in PRESENT and room.membership(bot) == "join"
+    if not present or not may_chat(settings.access, reminder.user, room.id):
+        log.warning("Dropped reminder %d: %s cannot reach me in %s", number, reminder.user, room.id)
+        reminders.end(tx, number)
+        return _Outcome.ENDED
+    _deliver(tx, number, reminder, room, bot)
+    following = schedule.next_repeat(reminder.cron, zone, tx.now) if reminder.cron else None
+    reminders.move(tx, number, following, zone)
+    return _Outcome.DELIVERED
+
+
+def _is_closed(room: Room, bot: UserId) -> bool:
+    """Whether an upgrade that the bot has yet to follow has taken away its right to post."""
+    needed = room.state("m.room.power_levels").get("events_default")
+    muted = isinstance(needed, int) and room.power(bot) < needed
+    return muted and bool(room.state("m.room.tombstone"))
+
+
+def _awaits_owner(tx: Tx, room: Room, owner: UserId, predecessors: list[RoomId]) -> bool:
+    """Whether the owner is still in a room that this one replaced, and has yet to follow."""
+    # An upgrade invites people by itself, and what is sent before they join may be hidden.
+    not_yet = not room.state("m.room.member", owner) or room.membership(owner) == "invite"
+    return not_yet and any(Room(tx, old).membership(owner) in PRESENT for old in predecessors)
 
 
 def _deliver(tx: Tx, number: int, reminder: Reminder, room: Room, bot: UserId) -> None:

@@ -35,7 +35,8 @@ async def erase_for_ever(db: Database, index: SearchIndex, clock: Clock) -> None
                 delays = backoff(1, 600)
             except StorageError as error:
                 log.error("A redacted message is not yet removed from the vault. %s", error)
-                await clock.sleep(next(delays))
+                # A further redaction does not wait, since most of its work needs no vault.
+                await clock.wait(asked, next(delays))
 
 
 async def _erase(db: Database, index: SearchIndex, events: list[EventId]) -> None:
@@ -49,7 +50,11 @@ async def _erase(db: Database, index: SearchIndex, events: list[EventId]) -> Non
 
         # Before, since afterwards a crash would leave no trace of which archives held the words.
         await db.write(forget)
-        await index.erase(events)
+        try:
+            await index.erase(events)
+        except StorageError:
+            await db.scrub()
+            raise
         await db.write(forget)
         await db.scrub()
     await db.write(lambda tx: erasures.settle(tx, events))

@@ -1,7 +1,8 @@
 """Searching the archives that a room may read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 
 from cornbot.config.live import LiveSettings
 from cornbot.core.errors import CornbotError, Refused
@@ -58,12 +59,22 @@ class Recall:
         readable = await self._db.read(
             lambda tx: [s for s in sources if may_read(tx, bot, room, s)]
         )
-        found = await self._index.search(sought, readable, _SHOWN)
+        found = await self._find(sought, readable, _SHOWN)
         if len(found) < _SHOWN and NO_ROOM in filed:
-            found += await self._index.search(sought, [NO_ROOM], _UNFILED_TRIED)
+            found += await self._find(sought, [NO_ROOM], _UNFILED_TRIED)
         links = await self._db.read(lambda tx: self._links(tx, room, found))
         shown = [each for each in found if each.path in links][:_SHOWN]
         return [Hit(f.path, f.day, snippet(f.text, sought, chars), links[f.path]) for f in shown]
+
+    async def _find(self, sought: list[str], rooms: Collection[str], limit: int) -> list[Found]:
+        """Search without redacted messages, which the vault has for as long as it is read-only."""
+        while True:
+            found = await self._index.search(sought, rooms, limit)
+            events = {event for each in found for event in each.events}
+            redacted = await self._db.read(partial(erasures.among_or_queued, ids=events))
+            if not redacted:
+                return found
+            await self._index.withhold(redacted)
 
     def _links(self, tx: Tx, room: RoomId, found: list[Found]) -> dict[str, str]:
         """Where each conversation carries on: its fold, else its segment, else where it began.

@@ -7,6 +7,8 @@ import re
 import sqlite3
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import TypeVar
 
@@ -38,6 +40,8 @@ class SearchIndex:
         self._file: SearchFile | None = None
         self._folders: dict[str, str | None] = {}
         self._archives = 0
+        # For each archive, the redacted messages that its file has and its index entry lacks.
+        self._withheld: dict[str, frozenset[str]] = {}
         self._closing = False
 
     @property
@@ -65,12 +69,24 @@ class SearchIndex:
     ) -> list[Found]:
         def search(file: SearchFile) -> list[Found]:
             found = file.search(phrases, rooms, limit)
-            if all(stamp_of(self.vault.folder, f.path) == file.stamp(f.path) for f in found):
-                return found
-            self._refresh(file)
-            return file.search(phrases, rooms, limit)
+            if any(stamp_of(self.vault.folder, f.path) != file.stamp(f.path) for f in found):
+                self._refresh(file)
+                found = file.search(phrases, rooms, limit)
+            return [replace(f, events=f.events - self._withheld.get(f.path, set())) for f in found]
 
         return await self._use(search)
+
+    async def withhold(self, event_ids: Collection[str]) -> None:
+        """Remove these events' words from the index alone, which needs no write to the vault.
+
+        An archive that is indexed again gets them back, so a caller checks `Found.events`.
+        """
+
+        def withhold(file: SearchFile) -> None:
+            self._withhold(file, event_ids)
+            file.commit()
+
+        await self._use(withhold)
 
     async def holding(self, event_ids: Collection[str]) -> set[str]:
         """The archives that hold any of these events."""
@@ -96,6 +112,7 @@ class SearchIndex:
                     failure = error
             if holders:
                 self._refresh(file)
+                self._withhold(file, event_ids)
             file.purge()
             file.commit()
             if failure:
@@ -141,6 +158,18 @@ class SearchIndex:
         if self._file:
             self._file.close()
         self._file, self._archives = None, 0
+        self._withheld.clear()
+
+    def _withhold(self, file: SearchFile, event_ids: Collection[str]) -> None:
+        holders: dict[str, set[str]] = {}
+        for event in event_ids:
+            for path in file.holding(event):
+                holders.setdefault(path, set()).add(event)
+        for path, events in holders.items():
+            already = self._withheld.get(path, frozenset())
+            if not events <= already and (stamp := file.stamp(path)):
+                file.remove(path)
+                self._add(file, path, stamp, already | events)
 
     def _refresh(self, file: SearchFile) -> None:
         listing = list_vault(self.vault.folder)
@@ -161,7 +190,10 @@ class SearchIndex:
         file.commit()
         self._folders, self._archives = listing.folders, len(listing.files)
 
-    def _add(self, file: SearchFile, path: str, stamp: str) -> None:
+    def _add(
+        self, file: SearchFile, path: str, stamp: str, withheld: frozenset[str] = frozenset()
+    ) -> None:
+        self._withheld.pop(path, None)
         try:
             archive = self.vault.read(path)
             modified = (self.vault.folder / path).stat().st_mtime
@@ -174,5 +206,8 @@ class SearchIndex:
         about = Found(
             path, archive.room or NO_ROOM, dated[0] if dated else day(modified), event, ""
         )
-        said = passages(markdown.visible(archive.text))
+        said = passages(markdown.visible(reduce(markdown.without, withheld, archive.text)))
+        # Withheld ids stay listed, since that is how `erase` finds the file.
         file.add(about, stamp, said, markdown.ids_in(archive.text))
+        if withheld:
+            self._withheld[path] = withheld

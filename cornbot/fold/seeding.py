@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from cornbot.config.access import room_listed
@@ -13,7 +14,7 @@ from cornbot.fold import markdown
 from cornbot.fold.lifecycle import FOLD, LIFECYCLE, trusted
 from cornbot.fold.model_rules import main_session, may_carry
 from cornbot.fold.readers import may_read
-from cornbot.fold.vault import Archive, Unreadable, Vault
+from cornbot.fold.vault import Archive, Unreadable, Vault, VaultUnavailable
 from cornbot.runtime.environment import Environment
 from cornbot.sessions.key import session_key
 from cornbot.sessions.preferences import model_label
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 ReadState = Callable[[RoomId, str, str, float], Awaitable[Json | None]]
 _LOOKUP_S = 3
 _RETRY_S = 600
+_READERS = 4
 
 
 def index_arrived(tx: Tx, room: RoomId, kind: str, key: str) -> None:
@@ -43,6 +45,8 @@ class Seeder:
         self._env = env
         self._vault = vault
         self._read_state = read_state
+        # Reads from a disk that hangs must not use up the threads that every room needs.
+        self._threads = ThreadPoolExecutor(_READERS, "vault")
 
     async def prepare(self, session: Session) -> None:
         room, db = session.room_id, self._env.db
@@ -59,6 +63,8 @@ class Seeder:
                 await db.write(lambda tx: seeds.postpone(tx, session.key, _RETRY_S))
             else:
                 await db.write(lambda tx: seeds.give_up(tx, session.key))
+        except VaultUnavailable as error:
+            log.warning("Not seeded yet, and the next message will try again: %s", error)
         except Unreadable as error:
             log.warning("Not seeded: %s", error)
             await db.write(lambda tx: seeds.give_up(tx, session.key))
@@ -123,9 +129,10 @@ class Seeder:
         chars = self._env.settings.current.fold.excerpt_chars
         try:
             async with asyncio.timeout(_LOOKUP_S):
-                return await asyncio.to_thread(self._vault.tail, path, chars)
+                loop = asyncio.get_running_loop()
+                return await loop.run_in_executor(self._threads, self._vault.tail, path, chars)
         except TimeoutError:
-            raise Unreadable(f"The vault gave no answer in {_LOOKUP_S} s.") from None
+            raise VaultUnavailable(f"The vault gave no answer in {_LOOKUP_S} s.") from None
 
     async def _plant(self, session: Session, room: RoomId, archive: Archive) -> None:
         label = await self._env.db.write(lambda tx: self._inherit(tx, session, room, archive.room))
@@ -139,7 +146,7 @@ class Seeder:
 
         def plant(tx: Tx) -> str | None:
             kept = text
-            for event in erasures.among(tx, markdown.ids_in(text)):
+            for event in erasures.among_or_queued(tx, markdown.ids_in(text)):
                 kept = markdown.without(kept, event)
             objection = self._objection(tx, sessions.get(tx, session.key), room, archive.room)
             framing = None if objection else markdown.visible(kept) or None

@@ -20,8 +20,8 @@ def add(tx: Tx, events: Iterable[EventId]) -> None:
 
 
 def take(tx: Tx) -> list[EventId]:
-    """A batch. It stays due until `settle`, and beyond that if it is added again meanwhile."""
-    rows = tx.all("SELECT event_id FROM erasures WHERE stage < 2 LIMIT ?", _BATCH)
+    """A batch, new ones first. Each stays due until `settle`, or longer if it is added again."""
+    rows = tx.all("SELECT event_id FROM erasures WHERE stage < 2 ORDER BY stage LIMIT ?", _BATCH)
     tx.many("UPDATE erasures SET stage = 1 WHERE event_id = ?", rows)
     return [event for (event,) in rows]
 

@@ -5,7 +5,7 @@ import sqlite3
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cornbot.store.database import to_json
@@ -42,6 +42,8 @@ class Found:
     event: str | None
     """Where in its room the conversation began."""
     text: str
+    events: frozenset[str] = frozenset()
+    """The messages whose words the index holds for this archive."""
 
 
 class SearchFile:
@@ -129,7 +131,14 @@ class SearchFile:
             "SELECT path, room, day, event, text FROM archives, texts"
             " WHERE archives.id = ? AND texts.id = ?"
         )
-        return [Found(*self._db.execute(sql, pair).fetchone()) for pair in best.items()]
+        found = [Found(*self._db.execute(sql, pair).fetchone()) for pair in best.items()]
+        return [
+            replace(each, events=self._events(id_)) for each, id_ in zip(found, best, strict=True)
+        ]
+
+    def _events(self, archive: int) -> frozenset[str]:
+        rows = self._db.execute("SELECT event FROM events WHERE archive = ?", (archive,))
+        return frozenset(event for (event,) in rows)
 
     def commit(self) -> None:
         self._db.commit()

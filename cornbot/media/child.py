@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from cornbot.media.errors import Unreadable
+from cornbot.media.errors import TooSlow, Unreadable
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,9 @@ async def decode(
 ) -> bytes:
     """Run a module that calls `serve`. It gets none of the daemon's secrets unless given them."""
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    if memory:
+        # glibc otherwise reserves 64 MiB of the allowed address space for each thread.
+        inherited["MALLOC_ARENA_MAX"] = "1"
     imports = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     try:
         process = await asyncio.create_subprocess_exec(
@@ -48,7 +51,7 @@ async def decode(
         async with asyncio.timeout(seconds):
             output, _ = await process.communicate(data)
     except TimeoutError:
-        raise Unreadable(
+        raise TooSlow(
             f"Reading it took longer than the limit of {seconds:g} s. Send a smaller one."
         ) from None
     finally:

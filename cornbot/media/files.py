@@ -1,20 +1,54 @@
-"""Pictures and PDFs, decoded within limits."""
+"""Decode pictures and PDFs within limits of time and memory."""
 
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from cornbot.core.fair_limit import FairLimit
 from cornbot.core.turn import Image
 from cornbot.media.child import decode
+from cornbot.media.errors import TooSlow, Unreadable
+
+T = TypeVar("T")
 
 _SECONDS = 60
 _MEMORY = 2**30
+_SMALL_MEMORY = 2**28
+_SMALL_AT_ONCE = 3
 
 
-async def read_image(data: bytes) -> Image:
-    scaled = await decode("cornbot.media.image_decoder", data, seconds=_SECONDS, memory=2 * _MEMORY)
+class DecodingBudget:
+    """The memory that all decoders share: three may use 256 MiB each, and one 1 GiB.
+
+    What a file needs is not known until it is decoded. So each gets the small allowance first,
+    and waits for the large one only if that fails. Rooms take turns at both.
+    """
+
+    def __init__(self) -> None:
+        self._small = FairLimit(_SMALL_AT_ONCE, per_owner=1)
+        self._large = FairLimit(1, per_owner=1)
+
+    async def run(self, room: str, read: Callable[[int], Awaitable[T]]) -> T:
+        """Call `read` with the bytes of memory that it may use. Raises Unreadable."""
+        try:
+            async with self._small.hold(room):
+                return await read(_SMALL_MEMORY)
+        except TooSlow:
+            raise
+        except Unreadable:
+            # Some decoders report a lack of memory as a damaged file, or crash.
+            async with self._large.hold(room):
+                return await read(_MEMORY)
+
+
+async def read_image(data: bytes, memory: int | None = None) -> Image:
+    scaled = await _decode("cornbot.media.image_decoder", data, memory)
     return Image("image/png" if scaled.startswith(b"\x89PNG") else "image/jpeg", scaled)
 
 
-async def read_pdf(data: bytes, limit: int) -> str:
+async def read_pdf(data: bytes, limit: int, memory: int | None = None) -> str:
     """At most `limit` + 1 characters, so that the caller can tell that there was more."""
-    text = await decode(
-        "cornbot.media.pdf_decoder", data, str(limit), seconds=_SECONDS, memory=_MEMORY
-    )
-    return text.decode()
+    return (await _decode("cornbot.media.pdf_decoder", data, memory, str(limit))).decode()
+
+
+async def _decode(module: str, data: bytes, memory: int | None, *arguments: str) -> bytes:
+    return await decode(module, data, *arguments, seconds=_SECONDS, memory=memory or _MEMORY)

@@ -1,11 +1,12 @@
 """A child process that turns any picture into a PNG or JPEG that every provider takes."""
 
 import io
+import math
 import struct
 from contextlib import suppress
 
 import pi_heif
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from cornbot.media.child import serve
 from cornbot.media.errors import Unreadable
@@ -15,6 +16,7 @@ from cornbot.media.errors import Unreadable
 _LONGEST_EDGE = 1568
 _PNG_BYTES = 1_000_000
 _MEGAPIXELS = 64
+_STRIP_PIXELS = 1_000_000
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "AVIF", "HEIF")
 
 
@@ -46,16 +48,24 @@ def convert(data: bytes) -> bytes:
 def _flatten(source: Image.Image) -> Image.Image:
     """Upright, small enough, on white, and without metadata such as where it was taken."""
     source.load()
+    factor = max(max(source.size) // _LONGEST_EDGE, 1)
+    width, height = source.size
+    picture = Image.new("RGB", (math.ceil(width / factor), math.ceil(height / factor)), "white")
+    # In strips, because each conversion of the whole picture would be one more copy in memory.
+    rows = factor * max(_STRIP_PIXELS // (width * factor), 1)
+    for top in range(0, height, rows):
+        strip = source.crop((0, top, width, min(top + rows, height)))
+        if strip.mode.startswith("I;16"):
+            strip = strip.convert("I").point(lambda value: value / 256)
+        strip = strip.convert("RGBA" if strip.has_transparency_data else "RGB").reduce(factor)
+        picture.paste(strip, (0, top // factor), mask=strip if strip.mode == "RGBA" else None)
+    picture.thumbnail((_LONGEST_EDGE, _LONGEST_EDGE), Image.Resampling.LANCZOS)
     # Cameras and editors write faulty metadata, with which the picture itself is still good.
     with suppress(SyntaxError, TypeError, ValueError, struct.error):
-        ImageOps.exif_transpose(source, in_place=True)
-    if source.mode.startswith("I;16"):
-        source = source.convert("I").point(lambda value: value / 256)
-    picture = source.convert("RGBA" if source.has_transparency_data else "RGB")
-    picture.thumbnail((_LONGEST_EDGE, _LONGEST_EDGE), Image.Resampling.LANCZOS)
-    flat = Image.new("RGB", picture.size, "white")
-    flat.paste(picture, mask=picture if picture.mode == "RGBA" else None)
-    return flat
+        if orientation := source.getexif().get(ExifTags.Base.Orientation):
+            picture.getexif()[ExifTags.Base.Orientation] = orientation
+            ImageOps.exif_transpose(picture, in_place=True)
+    return picture
 
 
 def _save(picture: Image.Image, kind: str) -> bytes:

@@ -11,6 +11,7 @@ from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.entry import Entry
 from cornbot.core.errors import MatrixError, ModelError, Refused
+from cornbot.core.fair_limit import FairLimit
 from cornbot.core.ids import Json, UserId
 from cornbot.core.protocols import ReadyModel
 from cornbot.core.session import Session
@@ -19,7 +20,7 @@ from cornbot.matrix.client import Client
 from cornbot.matrix.media import download
 from cornbot.matrix.render import fenced, literal
 from cornbot.media.errors import Unreadable
-from cornbot.media.files import read_image, read_pdf
+from cornbot.media.files import DecodingBudget, read_image, read_pdf
 from cornbot.media.kinds import Kind, kind_of
 from cornbot.media.text import read_text
 from cornbot.media.voice import Transcriber
@@ -28,7 +29,9 @@ from cornbot.sessions import preferences
 from cornbot.sessions.tokens import MOST_CHARS_PER_TOKEN, text_tokens
 from cornbot.store.database import Database, Tx
 
-_AT_ONCE = 3
+# A file is held in memory from its download until it has been decoded.
+_AT_ONCE = 8
+_AT_ONCE_PER_ROOM = 2
 _DOWNLOAD_S = 180
 _RETRIES = 6
 _UNKNOWN_CONTEXT = 4096
@@ -53,7 +56,8 @@ class AttachmentReader:
         self._models = models
         self._client = client
         self._transcriber = Transcriber()
-        self._places = asyncio.Semaphore(_AT_ONCE)
+        self._places = FairLimit(_AT_ONCE, _AT_ONCE_PER_ROOM)
+        self._decoding = DecodingBudget()
 
     async def read(
         self, session: Session, asker: UserId, entry: Entry, content: Json, *, among: int
@@ -113,7 +117,8 @@ class AttachmentReader:
         msgtype, limit = content.get("msgtype"), int(tokens * MOST_CHARS_PER_TOKEN)
         if msgtype == "m.video":
             raise Unreadable("I cannot watch a video. Send a picture from it.")
-        async with self._places:
+        room = session.room_id or ""
+        async with self._places.hold(room):
             data = await self._download(content)
             kind = Kind.AUDIO if msgtype == "m.audio" else kind_of(data)
             if kind is Kind.IMAGE:
@@ -121,9 +126,9 @@ class AttachmentReader:
                     raise Unreadable(
                         "This model cannot see pictures. Pick another /model, and send it again."
                     )
-                return kind, await read_image(data)
+                return kind, await self._decoding.run(room, partial(read_image, data))
             if kind is Kind.PDF:
-                return kind, await read_pdf(data, limit)
+                return kind, await self._decoding.run(room, partial(read_pdf, data, limit))
             if kind is Kind.OTHER:
                 if msgtype == "m.image" and b"<svg" not in data[:2048]:
                     raise Unreadable("The picture is damaged, or of a kind that I do not know.")

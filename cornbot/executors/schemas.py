@@ -28,7 +28,7 @@ _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "m
 _CONSTRAINTS = (*_NUMBERS, *_COUNTS, "multipleOf", "uniqueItems", "pattern", "format", "default")
 _MAX_DEPTH = 12
 # References can multiply: ten definitions that each use the next one twice make 1,024 copies.
-_MAX_INLINED_REFERENCES = 200
+_MAX_INLINED_CHARS = 32_000
 # The argument names that both Anthropic and Gemini accept.
 _ARGUMENT_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_.-]{0,63}")
 
@@ -80,7 +80,7 @@ class _Normalizer:
 
     def __init__(self, root: Json) -> None:
         self._root = root
-        self._references_left = _MAX_INLINED_REFERENCES
+        self._inlined_chars = 0
 
     def normalize(self, node: object, depth: int, open_references: tuple[str, ...]) -> Json:
         if not isinstance(node, dict) or depth > _MAX_DEPTH:
@@ -115,11 +115,11 @@ class _Normalizer:
         if not isinstance(reference, str):
             return {}
         target = self._resolve(reference)
-        if reference in open_references or not self._references_left:
-            # A recursive type cannot be written out, so only its outermost type is kept.
+        if reference in open_references or self._inlined_chars > _MAX_INLINED_CHARS:
+            # A recursive or huge type cannot be written out, so only its outer type is kept.
             kind = target.get("type") if isinstance(target, dict) else None
             return self.normalize({"type": kind}, depth, open_references)
-        self._references_left -= 1
+        self._inlined_chars += len(json.dumps(target))
         return self.normalize(target, depth + 1, (*open_references, reference))
 
     def _resolve(self, reference: str) -> object:

@@ -17,6 +17,7 @@ from functools import partial
 import pytest
 from aiohttp import web
 
+from tests.support.model_profiles import PROFILES, profile_for
 from tests.support.model_requests import Rejected, Request, read, require
 from tests.support.model_script import Call, Cut, Fail, Gate, Reply, Think
 from tests.support.model_streams import STREAMS
@@ -101,6 +102,13 @@ class ScriptedModel:
         key = {} if provider == "ollama" else {"api_key": "dummy-key"}
         return {"provider": provider, "name": "scripted", "base_url": base_url, **key, **settings}
 
+    def profile_table(self, service, **settings):
+        """A table for a model that follows the rules of one service in `model_profiles`."""
+        return self.table(PROFILES[service].protocol, name=PROFILES[service].model, **settings)
+
+    def clear_script(self):
+        self._script.clear()
+
     def script(self, *replies):
         """Queue one reply for each coming request.
 
@@ -134,6 +142,7 @@ class ScriptedModel:
     async def _chat(self, provider, http):
         try:
             request = read(provider, await http.read(), http.headers)
+            profile_for(request).check(request)
             require(request.model not in self.unknown_models, "model not found", 404)
             require(request.body.get("stream", provider == "ollama"), "only streams are scripted")
             if provider == "ollama":
@@ -172,7 +181,8 @@ class ScriptedModel:
     async def _play(self, http, request, reply):
         written = sum(len(step) for step in reply.steps if isinstance(step, str))
         prompt, completion = reply.usage or (len(request.text) // 4 + 1, written // 4 + 1)
-        stream = STREAMS[request.provider](request, prompt, reply.cached)
+        stream_type = profile_for(request).stream or STREAMS[request.provider]
+        stream = stream_type(request, prompt, reply.cached)
         response = web.StreamResponse(headers={"Content-Type": stream.content_type})
 
         async def send(text):

@@ -13,16 +13,17 @@ from cornbot.core.ids import Json
 from cornbot.matrix import media
 from cornbot.matrix.client import Client
 from cornbot.matrix.mark import Mark
+from cornbot.matrix.permissions import is_account_blocked
 from cornbot.matrix.rooms import Room
 from cornbot.sessions.key import session_key
 from cornbot.store import outbox, posts, sessions, tool_calls
 from cornbot.store.database import Database, Tx
+from cornbot.store.lanes import Lanes
 from cornbot.store.posts import Post
 from cornbot.workspace import ledger
 
 log = logging.getLogger(__name__)
 
-_POLL_S = 30
 _TRIES = 6
 _PICTURES = ("PNG", "JPEG", "GIF", "WEBP")
 
@@ -32,13 +33,8 @@ class Courier:
         self._db, self._clock, self._client = db, clock, client
 
     async def run(self) -> None:
-        with self._db.signals.listen(posts.TOPIC) as news:
-            while True:
-                news.clear()
-                if post := await self._db.read(posts.oldest):
-                    await self._deliver(post)
-                else:
-                    await self._clock.wait(news, _POLL_S)
+        # One lane for each room, so that an upload that keeps failing delays no other room's.
+        await Lanes(self._db, self._clock, posts.TOPIC, _next_posts, self._deliver).run()
 
     async def _deliver(self, post: Post) -> None:
         content = await asyncio.to_thread(_describe, post)
@@ -65,9 +61,14 @@ class Courier:
                 return await media.upload(self._client, post.data, media_type, post.name, encrypted)
             except MatrixError as error:
                 tries += 1
-                if not error.passing or tries == _TRIES:
+                if not (error.passing or is_account_blocked(error)) or tries == _TRIES:
                     raise
                 await self._clock.sleep(min(error.retry_after or next(delays), 60))
+
+
+def _next_posts(tx: Tx, busy: frozenset[str]) -> dict[str, Post]:
+    free = (room for room in posts.waiting_rooms(tx) if room not in busy)
+    return {room: post for room in free if (post := posts.oldest(tx, room))}
 
 
 def _fail(tx: Tx, post: Post, reason: str) -> None:

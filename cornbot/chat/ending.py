@@ -17,26 +17,33 @@ def end_reply(tx: Tx, run: Run) -> None:
     # After a correction the reply stays owed, and starts over.
     if reply is None or reply.id != run.message_id or reply.stopped == "corrected":
         return
-    if run.status is Status.COMPLETED:
-        reply = sealing.catch_up(tx, reply, run)
-        settle(tx, reply, run.output, STOPPED if reply.stopped else None)
-    elif run.status is Status.CANCELLED:
+    if reply.stopped or run.status is Status.CANCELLED:
         settle(tx, reply, run.output, STOPPED)
+    elif run.status is Status.COMPLETED:
+        settle(tx, sealing.catch_up(tx, reply, run), run.output, None)
     else:
         settle(tx, reply, run.output, literal((run.error or "")[:_LONGEST_ERROR]))
 
 
 def settle(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
-    """With a notice, even an empty one, the answer did not complete."""
+    """Queue the reply's final text or notice, and use up its inputs.
+
+    `notice` is None on success. An empty string means a failure that is not shown. After a
+    failure, a message that was begun gets the text written so far. After a stop, nothing more is
+    shown. Either way, the transcript keeps only what the room gets.
+    """
     session = sessions.get(tx, reply.session)
-    text = output[reply.sealed :].strip("\n")
     begun = outbox.uses(tx, reply.slot) > 0
+    if notice == STOPPED or (notice is not None and not begun):
+        output = output[: outbox.shown_length(tx, reply.id)]
+        transcript.cut_answer(tx, reply.session, reply.id, len(output))
+    text = output[reply.sealed :].strip("\n")
     if notice is None and not text.strip():
         notice = "Done."
-    # What is half on the screen is finished. What nobody has seen need not appear.
-    if text.strip() and (notice is None or begun):
+    if text.strip():
         answer = Mark("answer", reply.inputs, reply=reply.id)
-        posting.post(tx, session, f"{reply.id}.final", text, answer, slot=reply.slot)
+        piece = posting.Piece(reply.id, len(output.rstrip("\n")))
+        posting.post(tx, session, f"{reply.id}.final", text, answer, slot=reply.slot, piece=piece)
         begun = False
     if notice or begun:
         marked, slot = Mark("notice", reply.inputs, reply=reply.id), reply.slot if begun else None

@@ -2,15 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from cornbot.core.ids import EventId, Json, MessageId
 from cornbot.core.session import Session
-from cornbot.matrix import mark, wire
+from cornbot.matrix import long_text, mark, wire
 from cornbot.matrix.mark import Mark
-from cornbot.matrix.split import split
 from cornbot.store import outbox
 from cornbot.store.database import Tx
 from cornbot.store.outbox import Outgoing
+
+# Every room waits while a transaction runs, so the outbox renders anything longer in a thread.
+_RENDER_NOW_CHARS = 2000
+
+
+class Piece(NamedTuple):
+    """The answer that a text is a piece of, and the index in the answer at which it ends."""
+
+    answer: MessageId
+    end: int
 
 
 def compose(
@@ -21,6 +31,7 @@ def compose(
     *,
     slot: str | None = None,
     message_id: MessageId | None = None,
+    piece: Piece | None = None,
 ) -> Outgoing:
     """An event in the session's thread. One whose mark is not final is a draft."""
     assert session.room_id
@@ -36,6 +47,8 @@ def compose(
         slot=slot,
         draft=not marked.final,
         message_id=message_id,
+        answer_id=piece.answer if piece else None,
+        answer_end=piece.end if piece else 0,
     )
 
 
@@ -48,25 +61,20 @@ def post(
     *,
     slot: str | None = None,
     extra: Json | None = None,
+    piece: Piece | None = None,
 ) -> None:
-    """Queue a text, in as many events as it needs. Only an answer is an `m.text`."""
+    """Queue a text, in as many events as it needs. Only an answer is an `m.text`.
+
+    `piece` is given when the text belongs to an answer in the transcript. If the text cannot be
+    delivered, the transcript is then cut back to what was.
+    """
     is_answer = marked.kind == "answer"
-    for number, part in enumerate(split(markdown)):
-        first = number == 0
-        content = {
-            "msgtype": "m.text" if is_answer else "m.notice",
-            **part.content,
-            **(extra or {}),
-        }
-        event = compose(
-            session,
-            txn_id if first else f"{txn_id}.{number}",
-            content,
-            replace(marked, part=number),
-            slot=slot if first else None,
-            message_id=MessageId(marked.reply) if first and is_answer and marked.reply else None,
-        )
-        outbox.enqueue(tx, event)
+    content = {"msgtype": "m.text" if is_answer else "m.notice", **(extra or {})}
+    message_id = MessageId(marked.reply) if is_answer and marked.reply else None
+    event = compose(session, txn_id, content, marked, slot=slot, message_id=message_id, piece=piece)
+    event = replace(event, markdown=markdown)
+    for each in long_text.expand(event) if len(markdown) <= _RENDER_NOW_CHARS else [event]:
+        outbox.enqueue(tx, each)
 
 
 def notify(

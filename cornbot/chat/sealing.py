@@ -19,7 +19,8 @@ def seal(tx: Tx, session: Session, reply: Reply, before: str) -> Reply:
     """`before` is the whole output up to the wait."""
     text, slot = before[reply.sealed :].strip("\n"), f"{reply.id}.from{len(before)}"
     marked, extra = Mark("status", reply.inputs), {"msgtype": "m.text"}
-    posting.post(tx, session, f"{slot}.before", text, marked, slot=reply.slot, extra=extra)
+    txn_id, piece = f"{slot}.before", posting.Piece(reply.id, len(before.rstrip("\n")))
+    posting.post(tx, session, txn_id, text, marked, slot=reply.slot, extra=extra, piece=piece)
     replies.seal(tx, reply, len(before), slot)
     return replace(reply, sealed=len(before), slot=slot)
 

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from cornbot.core.ids import SessionKey
+from cornbot.chat import ending, posting
+from cornbot.core.ids import SessionKey, derived_id
 from cornbot.matrix.events import Reaction
 from cornbot.store import outbox, queue, replies, runs, sessions
 from cornbot.store.database import Tx
@@ -13,6 +14,8 @@ from cornbot.store.replies import Reply, Stop
 def stop(tx: Tx, reply: Reply, how: Stop) -> None:
     """The stop is stored with the reply, so that it holds before the claim and after a crash."""
     replies.stop(tx, reply, how)
+    if how == "asked":
+        outbox.withdraw(tx, reply.session, reply.id)
     if run_id := sessions.get(tx, reply.session).active_run:
         runs.request_cancel(tx, run_id)
 
@@ -32,3 +35,8 @@ def stop_by_reaction(tx: Tx, reaction: Reaction) -> None:
         stop(tx, reply, "asked")
     elif queued and queued.kind in (Kind.QUESTION, Kind.UNSURE):
         queue.update(tx, replace(queued, kind=Kind.CONTEXT))
+    else:
+        # The model has finished, but the messages of a long answer may still be going out.
+        answer = given[-1].id if given else outbox.answer_shown_by(tx, target)
+        if answer and outbox.withdraw(tx, session.key, answer):
+            posting.notify(tx, session, derived_id("stop", reaction.id), ending.STOPPED)

@@ -14,9 +14,9 @@ from cornbot.core.run import Chunk
 from cornbot.core.session import Session
 from cornbot.matrix.budget import Budget
 from cornbot.matrix.mark import Mark
-from cornbot.matrix.render import render
+from cornbot.matrix.render import normalise, render
 from cornbot.matrix.rooms import Room
-from cornbot.matrix.split import split
+from cornbot.matrix.split import Part, iter_parts
 from cornbot.runtime import reading
 from cornbot.store import outbox, replies, rooms, runs, sessions
 from cornbot.store.database import Database, Tx
@@ -96,6 +96,8 @@ class Stream:
         if chunk.event_type == event_types.START:
             self._sent = await self._db.write(self._begin)
         self._output.add(chunk.event_type, chunk.durable, chunk.text)
+        if chunk.event_type == event_types.RETRY and self._sent:
+            await self._db.write(self._disown_drafts)
         if chunk.text and self._first_word is None:
             self._first_word, self._reason = self._clock.monotonic(), None
         elif chunk.event_type in sealing.WAITS:
@@ -115,7 +117,13 @@ class Stream:
         owed = replies.owed(tx, self._session.key)
         if owed and owed.stopped:
             runs.request_cancel(tx, self._run_id)
+        self._disown_drafts(tx)
         return outbox.uses(tx, self._reply.slot)
+
+    def _disown_drafts(self, tx: Tx) -> None:
+        """The model starts over, so earlier drafts show words that are no longer the answer's."""
+        if self._is_current(tx):
+            outbox.limit_shown_length(tx, self._reply.id, len(self._output.settled))
 
     def _is_current(self, tx: Tx) -> bool:
         return sessions.get(tx, self._session.key).active_run == self._run_id
@@ -147,19 +155,29 @@ class Stream:
             words = text if now - self._last_sent >= pacing.gap(self._sent) else None
         if not words or not self._budget.allows_draft(opening=not self._sent):
             return
-        content, whole = await asyncio.to_thread(_first_part, words)
+        start = len(self._output.text) - len(self._output.text[self._reply.sealed :].lstrip("\n"))
+        part = await asyncio.to_thread(_first_part, words)
+        whole = part.end == len(normalise(words))
+        piece = posting.Piece(self._reply.id, start + (len(words) if whole else part.end))
+        txn_id, content = f"{self._run_id}.{self._serial}", {"msgtype": "m.text", **part.content}
         marked = Mark("answer", self._reply.inputs, final=False, reply=self._reply.id)
-        await self._draft(f"{self._run_id}.{self._serial}", content, marked, self._reply.slot)
+        await self._draft(txn_id, content, marked, self._reply.slot, piece)
         self._shown, self._last_sent = words, now
         self._sent, self._serial = self._sent + 1, self._serial + 1
         # The first event is full, and what follows it waits for the end.
         self._drafts = whole
 
-    async def _draft(self, txn_id: str, content: Json, marked: Mark, slot: str | None) -> None:
-        event = posting.compose(self._session, txn_id, content, marked, slot=slot)
+    async def _draft(
+        self,
+        txn_id: str,
+        content: Json,
+        marked: Mark,
+        slot: str | None,
+        piece: posting.Piece | None = None,
+    ) -> None:
+        event = posting.compose(self._session, txn_id, content, marked, slot=slot, piece=piece)
         await self._db.write(lambda tx: outbox.enqueue(tx, event) if self._is_current(tx) else None)
 
 
-def _first_part(markdown: str) -> tuple[Json, bool]:
-    parts = split(markdown)
-    return {"msgtype": "m.text", **parts[0].content}, len(parts) == 1
+def _first_part(markdown: str) -> Part:
+    return next(iter_parts(markdown))

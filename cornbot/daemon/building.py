@@ -27,6 +27,7 @@ from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.invitations import Invitations
 from cornbot.matrix.outbox import Outbox
+from cornbot.matrix.permissions import resume_waiting_work
 from cornbot.matrix.presence import Presence
 from cornbot.matrix.reader import Reader
 from cornbot.matrix.sync import Sync
@@ -122,6 +123,7 @@ async def build_chat(parts: Parts) -> Chat:
     )
 
     parts.env.histories.append(backfill)
+    hooks.observers.append(partial(resume_waiting_work, bot))
     hooks.preparers.append(Quoting(db, reader, backfill))
     for command in Basic(hooks, parts.env.models, backfill).commands():
         hooks.commands.append(command)

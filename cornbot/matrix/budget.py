@@ -1,7 +1,14 @@
-"""An estimate of how many events the homeserver's rate limit still allows."""
+"""The homeserver's rate limit: how many events it still allows, and retrying the refused ones."""
 
-from collections.abc import Callable, Iterator
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from cornbot.core.clock import Clock
+from cornbot.core.errors import MatrixError
+
+T = TypeVar("T")
 
 # Synapse's defaults, which hold until the server shows that it allows more.
 _BURST = 10.0
@@ -9,6 +16,8 @@ _PER_SECOND = 0.2
 _PROOF_OF_NO_LIMIT = -3.0
 _KEPT_FROM_OPENINGS = 1
 _KEPT_FROM_EDITS = 4
+_SLOW_REQUEST_S = 1.0
+_LONGEST_WAIT_IN_TURN_S = 10.0
 
 
 class Budget:
@@ -52,3 +61,39 @@ class Budget:
         self._tokens = min(self._tokens + (now - self._counted_at) * _PER_SECOND, _BURST)
         self._counted_at = now
         return self._tokens
+
+
+class RetryQueue:
+    """Repeats rate-limited requests one at a time, in order, instead of all at once.
+
+    Only a request that was itself refused with a 429 waits here. A turn is short whatever the
+    server does, so a room that keeps failing, hanging or being refused cannot hold up the rest.
+    """
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._turn = asyncio.Lock()
+
+    async def retry(self, request: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Make the request in its turn, and return or raise what it does."""
+        task = None
+        try:
+            async with self._turn:
+                task = asyncio.create_task(request())
+                await asyncio.wait([task], timeout=_SLOW_REQUEST_S)
+                # The request ahead has usually just used the one event that the limit allowed.
+                if task.done() and (wait := _short_retry_after(task.exception())):
+                    await self._clock.sleep(wait)
+                    task = asyncio.create_task(request())
+                    await asyncio.wait([task], timeout=_SLOW_REQUEST_S)
+            return await task
+        finally:
+            if task:
+                task.cancel()
+
+
+def _short_retry_after(error: BaseException | None) -> float | None:
+    if not isinstance(error, MatrixError) or error.status != 429:
+        return None
+    wait = error.retry_after or 1 / _PER_SECOND
+    return wait if wait <= _LONGEST_WAIT_IN_TURN_S else None

@@ -1,19 +1,35 @@
-"""Sending what the outbox holds, each event once."""
+"""Send what the outbox holds, each event once.
+
+Each session is a lane: its events go in order, and no lane waits for another. What happens to an
+event that is not accepted depends on the cause:
+
+    The server is away or failing       Tried again, with growing pauses
+    The account is locked or suspended  The same, until that is lifted
+    A rate limit                        Tried again in turn with the other refused events
+    The bot is muted, kicked or banned  Held, without any request, until it may post again
+    Any other refusal                   Given up
+
+An event is also given up after a day of being held, or of failing while the server is otherwise
+working. Giving up is logged, drops the rest of that answer, and cuts the answer in the transcript
+back to what the room has seen.
+"""
 
 import asyncio
 import logging
-from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, RoomId
-from cornbot.matrix import mark, mentions, wire
-from cornbot.matrix.budget import Budget
+from cornbot.matrix import long_text, mark, media, wire
+from cornbot.matrix.budget import Budget, RetryQueue
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Audience, Crypto
 from cornbot.matrix.pagination import find_own_event
+from cornbot.matrix.permissions import is_account_blocked, why_cannot_post
+from cornbot.matrix.render import literal, render
 from cornbot.matrix.rooms import Room
 from cornbot.matrix.shapes import section
 from cornbot.matrix.survey import fetch_survey
@@ -24,11 +40,14 @@ from cornbot.store.outbox import Outgoing
 
 log = logging.getLogger(__name__)
 _SEND_TIMEOUT_S = 20
-_PROXY_REFUSALS = 5
+_DOUBTFUL_REFUSALS = 5
+_GIVE_UP_AFTER_S = 24 * 3600
 
 
 @dataclass(frozen=True, slots=True)
 class _Head:
+    """A lane's next event, with what the database says about it and its room."""
+
     event: Outgoing
     edits: EventId | None
     outdated: bool
@@ -36,7 +55,24 @@ class _Head:
     """Queued before this start, so it may have reached the server already."""
     room_known: bool
     audience: Audience | None
-    names_nobody: bool
+    bridged: bool
+    blocked: str | None
+    """Why the bot cannot post in the room, if it cannot."""
+    expired: bool
+
+
+@dataclass(slots=True)
+class _Attempts:
+    """What the attempts to send one event have shown so far."""
+
+    began: float
+    related: bool = True
+    """False once the server has refused the event's thread."""
+    may_have_arrived: bool = False
+    rate_limited: bool = False
+    refusals: int = 0
+    failing_since: float | None = None
+    last_error: str = ""
 
 
 class Outbox:
@@ -57,8 +93,11 @@ class Outbox:
         self._in_flight = 0
         self._tasks: asyncio.TaskGroup | None = None
         self._preparing: set[RoomId] = set()
-        # Under a rate limit, events wait here in order instead of all knocking at once.
-        self._line = asyncio.Lock()
+        # The transaction ids of held events. Each is logged once, and then passed over.
+        self._held: set[str] = set()
+        self._retries = RetryQueue(clock)
+        # Rendering holds the interpreter's lock, so each further thread would slow every room.
+        self._rendering = asyncio.Lock()
         self.budget = Budget(clock.monotonic)
         self.lanes = Lanes(db, clock, outbox.QUEUED, self._heads, self._deliver)
 
@@ -71,8 +110,11 @@ class Outbox:
             self._tasks = None
 
     async def settled(self, txn_id: str) -> None:
+        """Wait until an event has left the outbox. One that is being held is given up instead."""
         with self._db.signals.listen(outbox.sent_topic(txn_id)) as done:
             while await self._db.read(lambda tx: outbox.is_unsent(tx, txn_id)):
+                if txn_id in self._held:
+                    await self._db.write(lambda tx: outbox.withdraw_event(tx, txn_id))
                 await self._clock.wait(done, 5)
 
     def prepare(self, room: RoomId, audience: Audience | None) -> None:
@@ -85,73 +127,153 @@ class Outbox:
     def _heads(self, tx: Tx, busy: frozenset[str]) -> dict[str, _Head]:
         heads = {}
         for lane in outbox.lanes(tx):
-            if lane not in busy and (found := outbox.head(tx, lane)):
-                event, queued_at = found
-                room = Room(tx, event.room_id)
-                audience = room.audience()
-                heads[lane] = _Head(
-                    event,
-                    edits=outbox.event_of(tx, event.slot or event.txn_id),
-                    outdated=event.draft and outbox.outdated(tx, event),
-                    inherited=queued_at < self._started,
-                    room_known=room.membership(self._client.user_id) == "join"
-                    and not inbox.holds_state_of(tx, room.id),
-                    audience=audience,
-                    names_nobody=not audience
-                    and mentions.is_needless(event.content, room, self._client.user_id),
-                )
+            if lane not in busy:
+                head = self._head(tx, lane)
+                if head and not (_must_hold(head) and head.event.txn_id in self._held):
+                    heads[lane] = head
         return heads
+
+    def _head(self, tx: Tx, lane: str) -> _Head | None:
+        if (found := outbox.head(tx, lane)) is None:
+            return None
+        (event, queued_at), bot = found, self._client.user_id
+        room = Room(tx, event.room_id)
+        return _Head(
+            event,
+            edits=outbox.event_of(tx, event.slot or event.txn_id),
+            outdated=event.draft and outbox.outdated(tx, event),
+            inherited=queued_at < self._started,
+            room_known=room.membership(bot) == "join" and not inbox.holds_state_of(tx, room.id),
+            audience=room.audience(),
+            bridged=room.bridged,
+            blocked=why_cannot_post(tx, room.id, bot),
+            expired=tx.now - queued_at > _GIVE_UP_AFTER_S,
+        )
 
     async def _deliver(self, head: _Head) -> None:
         event = head.event
-        try:
-            sent = await self._insist(head)
-        except MatrixError as error:
-            log.error("The homeserver refused an event for %s: %s", event.room_id, error)
-            self._announcements.emit("matrix.send_failed", {"room_id": event.room_id})
-            sent = None
-        await self._db.write(lambda tx: outbox.mark_sent(tx, event, sent, is_edit=bool(head.edits)))
+        if _must_hold(head):
+            log.warning("A message for %s is held for up to a day: %s", event.room_id, head.blocked)
+            self._held.add(event.txn_id)
+            return
+        self._held.discard(event.txn_id)
+        if event.withdrawn:
+            log.info("Not sending the rest of a message to %s: it was withdrawn", event.room_id)
+            await self._db.write(lambda tx: outbox.give_up(tx, event))
+        elif head.blocked:
+            await self._give_up(head, head.blocked)
+        elif event.markdown is not None and not long_text.is_file(event):
+            async with self._rendering:
+                parts = await asyncio.to_thread(long_text.expand, event)
+            await self._db.write(lambda tx: outbox.replace_with_parts(tx, parts))
+        else:
+            try:
+                await self._send_with_retry(head)
+            except MatrixError as error:
+                await self._give_up(head, str(error))
 
-    async def _insist(self, head: _Head) -> EventId | None:
-        """None for a draft that was left out. Raises MatrixError for a lasting refusal."""
-        event, related, refusals = head.event, True, 0
+    async def _give_up(self, head: _Head, reason: str) -> None:
+        event = head.event
+        log.error("A message for %s was not delivered: %s", event.room_id, reason)
+        self._announcements.emit("matrix.send_failed", {"room_id": event.room_id})
+
+        def record(tx: Tx) -> None:
+            outbox.give_up(tx, event)
+            if event.answer_id and not event.draft and not head.blocked:
+                outbox.enqueue(tx, _failure_notice(event, reason))
+
+        await self._db.write(record)
+
+    async def _send_with_retry(self, head: _Head) -> None:
+        """Send the event, or upload its file. Raises MatrixError for a lasting refusal.
+
+        It also returns, with the event still queued, when that has to be held or was withdrawn.
+        """
+        event, attempts = head.event, _Attempts(self._clock.now())
         # A draft that may have arrived is seen through: it must not land after the final text.
         optional = event.draft and not head.inherited
-        spare = self.budget.allows_draft(opening=True) and not self._line.locked()
-        if optional and (head.outdated or not spare):
-            return None
-        began, may_have_arrived = self._clock.now(), False
-        async with AsyncExitStack() as place:
-            in_line = self._line.locked()
-            if in_line:
-                await place.enter_async_context(self._line)
-            for attempt, delay in enumerate(backoff(longest=10)):
-                try:
-                    if may_have_arrived and (found := await self._find_sent(event, began)):
-                        return found
-                    return await self._put(head, related, stale=in_line or attempt > 0)
-                except MatrixError as error:
-                    if error.status == 429:
-                        self.budget.refused()
-                        if optional:
-                            return None
-                        if not in_line:
-                            in_line, others_ahead = True, self._line.locked()
-                            await place.enter_async_context(self._line)
-                            if others_ahead:
-                                continue
-                    elif error.transient or (error.passing and refusals < _PROXY_REFUSALS):
-                        refusals += not error.transient and await self._is_reachable()
-                        log.warning("A send failed, and will be tried again: %s", error)
-                        optional, may_have_arrived = False, True
-                    elif related and error.status in (400, 404) and _is_threaded(head):
-                        log.warning("The thread was refused, so the reply goes to the room")
-                        related = False
-                        continue
-                    else:
-                        raise
-                    await self._clock.sleep(error.retry_after or delay)
-        raise AssertionError("the delays never end")
+        if optional and (head.outdated or not self.budget.allows_draft(opening=True)):
+            return await self._mark_sent(head, None)
+        attempt = partial(self._attempt_again, event, attempts)
+        delays, error = backoff(longest=10), None
+        while True:
+            try:
+                if error is None:
+                    return await self._attempt(head, attempts)
+                return await (self._retries.retry(attempt) if error.status == 429 else attempt())
+            except MatrixError as caught:
+                error = caught
+            if error.status == 429:
+                # One room that is refused again and again must not stop all others' drafts.
+                if not attempts.rate_limited:
+                    self.budget.refused()
+                attempts.rate_limited = True
+                if optional and not attempts.may_have_arrived:
+                    return await self._mark_sent(head, None)
+            elif not await self._is_worth_repeating(head, error, attempts):
+                raise error
+            await self._clock.sleep(error.retry_after or next(delays))
+
+    async def _is_worth_repeating(
+        self, head: _Head, error: MatrixError, attempts: _Attempts
+    ) -> bool:
+        room = head.event.room_id
+        if is_account_blocked(error):
+            if str(error) != attempts.last_error:
+                log.error("A message for %s waits until the account is restored: %s", room, error)
+            attempts.last_error = str(error)
+            return True
+        if error.transient:
+            now = self._clock.monotonic()
+            if attempts.failing_since is None:
+                attempts.failing_since = now
+            elif now - attempts.failing_since > _GIVE_UP_AFTER_S:
+                if await self._is_reachable():
+                    return False
+                # An outage of the whole server says nothing against this event.
+                attempts.failing_since = now
+            attempts.may_have_arrived = True
+        elif error.passing and attempts.refusals < _DOUBTFUL_REFUSALS:
+            attempts.refusals += await self._is_reachable()
+            attempts.may_have_arrived = True
+        elif error.errcode == "M_FORBIDDEN" and attempts.refusals < _DOUBTFUL_REFUSALS:
+            # The sync that tells of a mute or a kick may still be on its way.
+            attempts.refusals += 1
+        elif attempts.related and error.status in (400, 404) and _is_threaded(head):
+            log.warning("The thread was refused, so the reply goes to the room")
+            attempts.related = False
+            return True
+        else:
+            return False
+        log.warning("A send to %s failed, and will be tried again: %s", room, error)
+        return True
+
+    async def _attempt_again(self, event: Outgoing, attempts: _Attempts) -> None:
+        # During the wait someone may have left, turned on encryption, muted the bot or said !stop.
+        head = await self._db.read(lambda tx: self._head(tx, event.lane or event.room_id))
+        if head is None or head.event.txn_id != event.txn_id:
+            return
+        if attempts.may_have_arrived and (found := await self._find_sent(event, attempts.began)):
+            await self._mark_sent(head, found)
+        elif not head.blocked and not head.event.withdrawn:
+            await self._attempt(head, attempts)
+
+    async def _attempt(self, head: _Head, attempts: _Attempts) -> None:
+        event, audience = head.event, head.audience
+        if not head.room_known:
+            # Guessing could send in clear.
+            audience = (await fetch_survey(self._client, event.room_id)).audience()
+        if event.markdown is None:
+            await self._mark_sent(head, await self._put(head, audience, attempts))
+            return
+        file = event.markdown.encode(), long_text.FILE_TYPE, long_text.FILE_NAME
+        uploaded = await media.upload(self._client, *file, audience is not None)
+        ready = replace(event, content={**event.content, **uploaded}, markdown=None)
+        await self._db.write(lambda tx: outbox.replace_with_parts(tx, [ready]))
+
+    async def _mark_sent(self, head: _Head, sent: EventId | None) -> None:
+        is_edit = bool(head.edits)
+        await self._db.write(lambda tx: outbox.mark_sent(tx, head.event, sent, is_edit=is_edit))
 
     async def _find_sent(self, event: Outgoing, began: float) -> EventId | None:
         """Look for a send whose answer was lost, as the server may have forgotten its txn id.
@@ -180,28 +302,19 @@ class Outbox:
             return False
         return True
 
-    async def _put(self, head: _Head, related: bool, *, stale: bool) -> EventId:
-        event = head.event
-        kind, content = event.type, wire.content_of(event, head.edits, related=related)
-        audience = head.audience
-        if not head.room_known:
-            audience = await self._ask_audience(event.room_id)
-        elif stale:
-            # Someone may have left, or encryption begun, during the wait.
-            audience = await self._db.read(lambda tx: Room(tx, event.room_id).audience())
+    async def _put(self, head: _Head, audience: Audience | None, attempts: _Attempts) -> EventId:
+        event, kind = head.event, head.event.type
+        content = wire.content_of(event, head.edits, related=attempts.related, bridged=head.bridged)
         if audience:
             sealed = await self._crypto.encrypt(event.room_id, kind, content, audience)
             kind, content = "m.room.encrypted", {**sealed, **wire.stamp(event)}
-        elif head.names_nobody and head.room_known and not stale:
-            del content[mentions.KEY]
         path = ("rooms", event.room_id, "send", kind, event.txn_id)
         self.budget.spend()
         self._in_flight += 1
         try:
             answer = await self._client.request("PUT", *path, body=content, timeout=_SEND_TIMEOUT_S)
-        except MatrixError as error:
-            if error.status != 429:
-                self.budget.refund()
+        except MatrixError:
+            self.budget.refund()
             raise
         finally:
             self._in_flight -= 1
@@ -210,11 +323,20 @@ class Outbox:
             raise MatrixError("The homeserver's answer to a send has no event id.")
         return EventId(answer["event_id"])
 
-    async def _ask_audience(self, room: RoomId) -> Audience | None:
-        """For a room whose state is not stored yet. Guessing could send in clear."""
-        return (await fetch_survey(self._client, room)).audience()
+
+def _must_hold(head: _Head) -> bool:
+    return bool(head.blocked) and not head.expired and not head.event.withdrawn
 
 
 def _is_threaded(head: _Head) -> bool:
     relation = section(head.event.content, "m.relates_to")
     return not head.edits and relation.get("rel_type") == "m.thread"
+
+
+def _failure_notice(event: Outgoing, reason: str) -> Outgoing:
+    text = f"I could not deliver all of my answer. {literal(reason)} `!retry` asks again."
+    marked = {**section(event.content, mark.KEY), "kind": "notice", "part": 0}
+    content = {"msgtype": "m.notice", **render(text), mark.KEY: marked}
+    if relation := section(event.content, "m.relates_to"):
+        content["m.relates_to"] = relation
+    return Outgoing(f"{event.txn_id}.failed", event.room_id, content, lane=event.lane)

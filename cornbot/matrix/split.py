@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -25,14 +25,21 @@ _CONTAINER_MARKS = re.compile(r"(?:[ \t>]|[-*+](?=\s)|\d{1,9}[.)](?=\s))*")
 class Part(NamedTuple):
     markdown: str
     content: Json
+    end: int
+    """How much of the normalised text this part and those before it hold."""
 
 
 def split(markdown: str) -> list[Part]:
     """At least one part. A code block that is cut is closed, and opened again in the next."""
-    parts: list[Part] = []
+    return list(iter_parts(markdown))
+
+
+def iter_parts(markdown: str) -> Iterator[Part]:
+    """As `split`, but a part is rendered only when it is asked for."""
     rest, size = normalise(markdown), _LONGEST_PART
+    total, end, any_part = len(rest), 0, False
     while True:
-        text, following = (rest, "") if len(rest) <= size else _cut(rest, size)
+        text, following, at = (rest, "", len(rest)) if len(rest) <= size else _cut(rest, size)
         content = render(text)
         if size > _SURELY_FITS and len(text) > _SURELY_FITS:
             # With \u escapes, the larger of the ways in which it is written before encryption.
@@ -44,15 +51,20 @@ def split(markdown: str) -> list[Part]:
                 size = min(_LONGEST_PART, size * 3 // 2)
         else:
             size = min(_LONGEST_PART, size * 2)
+        # Counted from the end, since `rest` may begin with a repeated fence or table header.
+        end = max(end, total - (len(rest) - at))
         if text.strip():
-            parts.append(Part(text, content))
+            any_part = True
+            yield Part(text, content, end)
         if not following:
-            return parts or [Part("", render(""))]
+            break
         rest = following
+    if not any_part:
+        yield Part("", render(""), total)
 
 
-def _cut(text: str, size: int) -> tuple[str, str]:
-    """A part of about `size` characters at most, and the rest, which is shorter than `text`."""
+def _cut(text: str, size: int) -> tuple[str, str, int]:
+    """A part of about `size` characters at most, the shorter rest, and where `text` was cut."""
     lines = text[:size].split("\n")
     starts = [0, *accumulate(len(line) + 1 for line in lines[:-1])]
     tokens = parse(text[:size], inline=False)
@@ -67,7 +79,7 @@ def _cut(text: str, size: int) -> tuple[str, str]:
     closing, opening = _seam(around, lines, inside_line)
     if len(opening) > size // 4:
         closing = opening = ""
-    return text[:at] + closing, opening + text[at:]
+    return text[:at] + closing, opening + text[at:], at
 
 
 def _best_place(text: str, size: int, tokens: Sequence[Token], starts: Sequence[int]) -> int:

@@ -87,6 +87,9 @@ class Survey:
     def may_state(self, user: UserId, kind: str) -> bool:
         return self.power(user) >= self._level("events", kind, "state_default", 50)
 
+    def may_send(self, user: UserId, kind: str) -> bool:
+        return self.power(user) >= self._level("events", kind, "events_default", 0)
+
     def _level(self, table: str, name: str, default: str, fallback: int) -> int:
         levels = self.get("m.room.power_levels").content
         listed = levels.get(table)

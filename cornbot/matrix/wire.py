@@ -24,8 +24,13 @@ def stamp(event: Outgoing) -> Json:
     return {mark.KEY: {**given, "txn": event.txn_id, **slot}}
 
 
-def content_of(event: Outgoing, edits: EventId | None, *, related: bool = True) -> Json:
+def content_of(
+    event: Outgoing, edits: EventId | None, *, related: bool = True, bridged: bool = False
+) -> Json:
     content = {**event.content, **stamp(event)}
+    # Bridges drop notices by default, so the people on the other network would see nothing.
+    if bridged and content.get("msgtype") == "m.notice":
+        content["msgtype"] = "m.text"
     if edits or not related:
         content.pop("m.relates_to", None)
     if not edits:

@@ -1,7 +1,8 @@
 """Queries on events that are owed to a room."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, SessionKey
 from cornbot.store import transcript
@@ -25,6 +26,13 @@ class Outgoing:
     """Whether it may be left out, when it is outdated or the rate limit is near."""
     message_id: MessageId | None = None
     """The answer in the lane's transcript that this event shows."""
+    markdown: str | None = None
+    """A text that is still to be rendered or uploaded. `content` then lacks that result."""
+    answer_id: MessageId | None = None
+    """Unlike `message_id`, it is set on every draft and every part of the answer."""
+    answer_end: int = 0
+    """The index in that answer's text at which this event's words end."""
+    withdrawn: bool = False
 
 
 def sent_topic(txn_id: str) -> str:
@@ -36,11 +44,18 @@ def enqueue(tx: Tx, event: Outgoing) -> None:
     tx.signal(QUEUED)
 
 
-def _insert(tx: Tx, event: Outgoing, content: str | None) -> bool:
+def _insert(
+    tx: Tx,
+    event: Outgoing,
+    content: str | None,
+    parent_seq: int | None = None,
+    created_at: float | None = None,
+) -> bool:
     return bool(
         tx.execute(
             "INSERT INTO outbox (txn_id, slot, lane, room_id, type, content, draft, message_id,"
-            " created_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            " markdown, answer_id, answer_end, withdrawn, parent_seq, created_at)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
             event.txn_id,
             event.slot or event.txn_id,
             event.lane or event.room_id,
@@ -49,9 +64,35 @@ def _insert(tx: Tx, event: Outgoing, content: str | None) -> bool:
             content,
             event.draft,
             event.message_id,
-            tx.now,
+            event.markdown if content else None,
+            event.answer_id,
+            event.answer_end,
+            event.withdrawn,
+            parent_seq,
+            created_at or tx.now,
         )
     )
+
+
+def replace_with_parts(tx: Tx, parts: Sequence[Outgoing]) -> None:
+    """Replace a row that holds Markdown with the events made from it, in the same place in line.
+
+    The first part has the row's transaction id.
+    """
+    first, *further = parts
+    row = tx.one(
+        "UPDATE outbox SET content = ?, markdown = NULL, answer_end = ?"
+        " WHERE txn_id = ? AND markdown IS NOT NULL RETURNING seq, created_at, withdrawn",
+        to_json(first.content),
+        first.answer_end,
+        first.txn_id,
+    )
+    if row:
+        seq, created_at, withdrawn = row
+        for part in further:
+            _insert(
+                tx, replace(part, withdrawn=bool(withdrawn)), to_json(part.content), seq, created_at
+            )
 
 
 def lanes(tx: Tx) -> list[str]:
@@ -62,14 +103,29 @@ def lanes(tx: Tx) -> list[str]:
 def head(tx: Tx, lane: str) -> tuple[Outgoing, float] | None:
     """The lane's next event, and when it was queued."""
     row = tx.one(
-        "SELECT txn_id, room_id, content, type, slot, draft, message_id, created_at FROM outbox"
-        " WHERE lane = ? AND content IS NOT NULL ORDER BY seq LIMIT 1",
+        "SELECT txn_id, room_id, content, type, slot, draft, message_id, created_at, markdown,"
+        " answer_id, answer_end, withdrawn FROM outbox WHERE lane = ? AND content IS NOT NULL"
+        " ORDER BY COALESCE(parent_seq, seq), seq LIMIT 1",
         lane,
     )
     if row is None:
         return None
-    txn_id, room, content, kind, slot, draft, message, created_at = row
-    event = Outgoing(txn_id, room, json.loads(content), kind, lane, slot, bool(draft), message)
+    txn_id, room, content, kind, slot, draft, message, created_at = row[:8]
+    markdown, answer, end, withdrawn = row[8:]
+    event = Outgoing(
+        txn_id,
+        room,
+        json.loads(content),
+        kind,
+        lane,
+        slot,
+        draft=bool(draft),
+        message_id=message,
+        markdown=markdown,
+        answer_id=answer,
+        answer_end=end,
+        withdrawn=bool(withdrawn),
+    )
     return event, created_at
 
 
@@ -117,7 +173,7 @@ def mark_sent(tx: Tx, event: Outgoing, event_id: EventId | None, *, is_edit: boo
     """Record the event, or with None that it never will be sent. True if it was unknown."""
     unknown = _insert(tx, event, None)
     row = tx.one(
-        "UPDATE outbox SET content = NULL, event_id = ?, is_edit = ?"
+        "UPDATE outbox SET content = NULL, markdown = NULL, event_id = ?, is_edit = ?"
         " WHERE txn_id = ? AND event_id IS NULL RETURNING lane, slot, message_id",
         event_id,
         is_edit,
@@ -127,6 +183,61 @@ def mark_sent(tx: Tx, event: Outgoing, event_id: EventId | None, *, is_edit: boo
         transcript.set_event(tx, SessionKey(row[0]), row[2], shown)
     tx.signal(sent_topic(event.txn_id))
     return unknown
+
+
+def give_up(tx: Tx, event: Outgoing) -> None:
+    """Drop an event and the rest of its answer, and cut the transcript to what the room has."""
+    mark_sent(tx, event, None, is_edit=False)
+    if event.answer_id is None or event.draft:
+        return
+    for (txn_id,) in tx.all(
+        "UPDATE outbox SET content = NULL, markdown = NULL"
+        " WHERE answer_id = ? AND content IS NOT NULL RETURNING txn_id",
+        event.answer_id,
+    ):
+        tx.signal(sent_topic(txn_id))
+    session = SessionKey(event.lane or event.room_id)
+    transcript.cut_answer(tx, session, event.answer_id, shown_length(tx, event.answer_id))
+
+
+def withdraw(tx: Tx, lane: str, answer: MessageId | None = None) -> int:
+    """Ask that the unsent events of one answer, or of all in the lane, be given up.
+
+    They are only flagged, since one may be in flight. Returns how many there were.
+    """
+    tx.signal(QUEUED)
+    return tx.execute(
+        "UPDATE outbox SET withdrawn = 1 WHERE lane = ? AND content IS NOT NULL AND draft = 0"
+        " AND withdrawn = 0 AND answer_id = COALESCE(?, answer_id)",
+        lane,
+        answer,
+    )
+
+
+def withdraw_event(tx: Tx, txn_id: str) -> None:
+    tx.execute("UPDATE outbox SET withdrawn = 1 WHERE txn_id = ?", txn_id)
+    tx.signal(QUEUED)
+
+
+def shown_length(tx: Tx, answer: MessageId) -> int:
+    """How many characters of an answer have been sent, or are queued to be."""
+    sql = "SELECT MAX(answer_end) FROM outbox WHERE answer_id = ?"
+    return int(tx.value(f"{sql} AND (event_id IS NOT NULL OR content IS NOT NULL)", answer) or 0)
+
+
+def limit_shown_length(tx: Tx, answer: MessageId, length: int) -> None:
+    sql = "UPDATE outbox SET answer_end = ? WHERE answer_id = ? AND answer_end > ?"
+    tx.execute(sql, length, answer, length)
+
+
+def answer_shown_by(tx: Tx, event: EventId) -> MessageId | None:
+    answer: MessageId | None = tx.value("SELECT answer_id FROM outbox WHERE event_id = ?", event)
+    return answer
+
+
+def is_unrendered(tx: Tx, txn_id: str) -> bool:
+    sql = "SELECT 1 FROM outbox WHERE txn_id = ? AND markdown IS NOT NULL"
+    return tx.one(sql, txn_id) is not None
 
 
 def prune_edits(tx: Tx, before: float) -> None:

@@ -34,10 +34,15 @@ def add(tx: Tx, post: Post) -> None:
     tx.signal(TOPIC)
 
 
-def oldest(tx: Tx) -> Post | None:
+def waiting_rooms(tx: Tx) -> list[RoomId]:
+    return [room for (room,) in tx.all("SELECT DISTINCT room_id FROM posts WHERE data IS NOT NULL")]
+
+
+def oldest(tx: Tx, room: RoomId | None = None) -> Post | None:
     row = tx.one(
         "SELECT id, session_key, message_id, room_id, thread_root, name, data FROM posts"
-        " WHERE data IS NOT NULL ORDER BY created_at LIMIT 1"
+        " WHERE data IS NOT NULL AND room_id = COALESCE(?, room_id) ORDER BY created_at LIMIT 1",
+        room,
     )
     return Post(*row) if row else None
 

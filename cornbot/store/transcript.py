@@ -4,13 +4,14 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cornbot.core import event_types
 from cornbot.core.entry import Entry
 from cornbot.core.envelope import Record
 from cornbot.core.ids import EventId, MessageId, SessionKey, new_id
 from cornbot.core.session import Seeding
 from cornbot.core.turn import Image
 from cornbot.store import sessions
-from cornbot.store.database import Row, Tx, marks
+from cornbot.store.database import Row, Tx, marks, to_json
 
 _COLUMNS = "id, role, text, sender, sender_name, event_id, quote, quote_event, position, created_at"
 _TEXT, _POSITION = 2, 8
@@ -21,6 +22,7 @@ _DETAILS = (
 _FAR = 2**62
 _PAGE = 100
 _IMAGES_KEPT = 8
+_MODEL_STEP = "model.step"
 
 
 def _entry(row: Row, images: Sequence[Image] = (), records: Sequence[Record] = ()) -> Entry:
@@ -91,6 +93,33 @@ def set_text(tx: Tx, key: SessionKey, message: MessageId, text: str) -> bool:
     _outdate_summary(tx, key, message)
     sql = "UPDATE messages SET text = ? WHERE session_key = ? AND id = ?"
     return bool(tx.execute(sql, text, key, message))
+
+
+def cut_answer(tx: Tx, key: SessionKey, message: MessageId, length: int) -> None:
+    """Keep only the first `length` characters of an answer, because the rest was never shown.
+
+    The tool calls that it made stay, since they did happen. An answer with nothing left is removed.
+    """
+    entry = find(tx, key, message)
+    if entry is None or not entry.text[length:].strip():
+        return
+    shown = entry.text[:length]
+    where = "FROM records WHERE session_key = ? AND message_id = ?"
+    # The built-in executors give the model their recorded steps in place of the answer's text.
+    steps = tx.all(f"SELECT seq, payload {where} AND event_type = ?", key, message, _MODEL_STEP)
+    for seq, payload in steps:
+        step = json.loads(payload)
+        if not isinstance(step, dict) or not step.get("calls"):
+            tx.execute("DELETE FROM records WHERE seq = ?", seq)
+        elif str(step.get("text")).strip() not in shown:
+            silent = to_json({**step, "text": ""})
+            tx.execute("UPDATE records SET payload = ? WHERE seq = ?", silent, seq)
+    sql = f"SELECT 1 {where} AND event_type <> ? LIMIT 1"
+    if shown.strip() or tx.one(sql, key, message, event_types.NOTICE):
+        set_text(tx, key, message, shown)
+        sessions.touch(tx, key)
+    else:
+        remove(tx, key, [message])
 
 
 def set_event(tx: Tx, key: SessionKey, message: MessageId, event: EventId) -> None:

@@ -4,12 +4,12 @@ from tests.support.model import Cut, Fail, Gate, Reply, Think
 from tests.support.waiting import eventually
 
 
-async def test_an_answer_that_names_someone_turns_the_old_push_rules_off(alice, room, model):
+async def test_every_answer_turns_the_old_push_rules_off(alice, room, model):
     await alice.set_name("Ms Liddell")
     await room.ask("I have a new name")
     model.script("Hello.", "Hello, ms liddell.", f"Hello, {alice.user_id[1:].partition(':')[0]}.")
     answers = [await room.ask("Greet me") for _ in range(3)]
-    assert ["m.mentions" in answer.content for answer in answers] == [False, True, True]
+    assert [answer.content["m.mentions"] for answer in answers] == [{}, {}, {}]
 
 
 async def test_a_quick_answer_is_one_event_and_a_slow_one_grows_by_edits(proxy, room, bot, model):

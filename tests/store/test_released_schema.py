@@ -12,6 +12,7 @@ RELEASED = {
     4: "0b702ccf481387d4",
     5: "1696053b56ed46f8",
     6: "3aee8f0eccb198f0",
+    7: "999bfbdd1a4cd225",
 }
 
 

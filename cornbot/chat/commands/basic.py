@@ -11,7 +11,7 @@ from cornbot.matrix.render import literal
 from cornbot.runtime.models import Models
 from cornbot.sessions import history, preferences
 from cornbot.sessions.tokens import calibration, entry_tokens, text_tokens
-from cornbot.store import queue, replies, sessions
+from cornbot.store import outbox, queue, replies, sessions
 from cornbot.store.database import Tx
 
 
@@ -95,7 +95,7 @@ async def _stop(call: Invocation) -> None:
     key = call.session.key
 
     def stop(tx: Tx) -> str:
-        withdrawn = queue.withdraw_questions(tx, key, call.item.seq)
+        withdrawn = queue.withdraw_questions(tx, key, call.item.seq) + outbox.withdraw(tx, key)
         reply = replies.owed(tx, key)
         # A /stop that was delayed must not stop what was asked after it.
         if reply and any(item.seq < call.item.seq for item in queue.assigned(tx, key, reply.id)):

@@ -49,7 +49,8 @@ def apply_edit(tx: Tx, item: Item) -> None:
             transcript.append(tx, item.session, [shorter])
         # Many edits harm a room, and an answer of several events cannot be redone in one.
         worn = outbox.uses(tx, last.slot) > pacing.MOST_EVENTS - 5
-        in_place = not worn and not outbox.uses(tx, f"{last.id}.final.1")
+        final = f"{last.id}.final"
+        in_place = not (worn or outbox.uses(tx, f"{final}.1") or outbox.is_unrendered(tx, final))
         if ask_again(tx, item, last, last.slot if in_place else None):
             for earlier in replies.given_to(tx, target):
                 reminders.take_back(tx, earlier.id)

@@ -1,0 +1,58 @@
+"""Turn a text that waits in the outbox as Markdown into a bounded number of events."""
+
+from dataclasses import replace
+from itertools import islice
+
+from cornbot.core.ids import Json
+from cornbot.matrix import mark
+from cornbot.matrix.render import normalise
+from cornbot.matrix.split import iter_parts
+from cornbot.store.outbox import Outgoing
+
+MAX_MESSAGES = 10
+FILE_NAME = "rest-of-answer.md"
+FILE_TYPE = "text/markdown"
+
+
+def expand(event: Outgoing) -> list[Outgoing]:
+    """Render `event.markdown`. This is slow for a long text, so call that in a thread.
+
+    The first event keeps the transaction id and the slot. What does not fit in MAX_MESSAGES is
+    returned as one more event, an `m.file` whose `markdown` is still to be uploaded.
+    """
+    assert event.markdown is not None
+    text, start = normalise(event.markdown), event.answer_end - len(event.markdown)
+    parts = list(islice(iter_parts(text), MAX_MESSAGES))
+    events = []
+    for number, part in enumerate(parts):
+        content = {**part.content, **event.content}
+        end = start + part.end if part.end < len(text) else event.answer_end
+        rendered = replace(event, content=content, markdown=None, answer_end=end)
+        events.append(_numbered(rendered, number) if number else rendered)
+    if (rest := text[parts[-1].end :]).strip():
+        file = replace(event, content=_file_content(event.content, rest), markdown=rest)
+        events.append(_numbered(file, len(parts)))
+    return events
+
+
+def is_file(event: Outgoing) -> bool:
+    return event.content.get("msgtype") == "m.file"
+
+
+def _numbered(event: Outgoing, number: int) -> Outgoing:
+    content = {**event.content, mark.KEY: {**event.content[mark.KEY], "part": number}}
+    txn_id = f"{event.txn_id}.{number}"
+    return replace(event, txn_id=txn_id, content=content, slot=None, message_id=None)
+
+
+def _file_content(template: Json, text: str) -> Json:
+    return {
+        **template,
+        # Reading the room back must not take the file's name for more words of the answer.
+        mark.KEY: {**template[mark.KEY], "kind": "status"},
+        "msgtype": "m.file",
+        "body": FILE_NAME,
+        "filename": FILE_NAME,
+        "info": {"mimetype": FILE_TYPE, "size": len(text.encode())},
+        "m.mentions": {},
+    }

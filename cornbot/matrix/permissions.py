@@ -1,0 +1,48 @@
+"""Whether the bot may post in a room, according to the room's stored state."""
+
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import RoomId, UserId
+from cornbot.matrix.events import State
+from cornbot.matrix.inbox import Arrival
+from cornbot.matrix.survey import Stated, Survey
+from cornbot.store import outbox, queue, rooms
+from cornbot.store.database import Tx
+
+_MEMBER, _POWER_LEVELS, _ENCRYPTION = "m.room.member", "m.room.power_levels", "m.room.encryption"
+_ACCOUNT_BLOCKED = (
+    "M_USER_LOCKED",
+    "M_USER_SUSPENDED",
+    "M_CONSENT_NOT_GIVEN",
+    "M_RESOURCE_LIMIT_EXCEEDED",
+    "ORG_MATRIX_EXPIRED_ACCOUNT",
+)
+
+
+def is_account_blocked(error: MatrixError) -> bool:
+    """Whether the refusal is of the whole account, and lasts only until someone lifts it."""
+    return error.errcode in _ACCOUNT_BLOCKED
+
+
+def why_cannot_post(tx: Tx, room: RoomId, bot: UserId) -> str | None:
+    """The reason, worded for the log, or None if the bot may post or the state is not known yet."""
+    keys = ((_MEMBER, bot), (_POWER_LEVELS, ""), (_ENCRYPTION, ""), ("m.room.create", ""))
+    found = {key: rooms.state(tx, room, *key) for key in keys}
+    state = Survey(room, {key: Stated(*stored) for key, stored in found.items() if stored})
+    membership = state.get(_MEMBER, bot).text("membership")
+    if membership == "ban":
+        return "the bot is banned there"
+    if membership not in ("join", ""):
+        return "the bot is not a member there"
+    if not state.may_send(bot, "m.room.encrypted" if state.encrypted else "m.room.message"):
+        return "the bot's power level there is too low to post"
+    return None
+
+
+def resume_waiting_work(bot: UserId, tx: Tx, arrival: Arrival) -> bool:
+    """Observe routed events, and wake the queues when the bot's permissions may have changed."""
+    event = arrival.event
+    watched = ((_MEMBER, bot), (_POWER_LEVELS, ""))
+    if isinstance(event, State) and (event.type, event.key) in watched:
+        tx.signal(outbox.QUEUED)
+        tx.signal(queue.QUEUED)
+    return False

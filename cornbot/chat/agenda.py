@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cornbot.chat import ending, posting
+from cornbot.chat import ending, posting, stopping
 from cornbot.chat.corrections import interrupting
 from cornbot.chat.streaming import streams
 from cornbot.config.live import LiveSettings
@@ -15,6 +15,7 @@ from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, derived_id
 from cornbot.core.session import Session
 from cornbot.core.tracebacks import fault_notice
 from cornbot.matrix.crypto import Audience
+from cornbot.matrix.permissions import why_cannot_post
 from cornbot.matrix.rooms import Room
 from cornbot.store import queue, replies, runs, sessions, transcript
 from cornbot.store.database import Tx
@@ -87,6 +88,10 @@ def next_steps(live: LiveSettings, tx: Tx, busy: frozenset[str]) -> dict[str, Ch
         if lane.name in busy or (lane.needs_turn and not may_start):
             continue
         with planning(lane.name):
+            # No model is paid for an answer that cannot be posted. The questions wait instead.
+            if lane.room and why_cannot_post(tx, lane.room, settings.matrix.user_id):
+                may_start, oldest = False, tx.now - settings.chat.catch_up_hours * 3600
+                stopping.stop_asked_before(tx, SessionKey(lane.name), oldest)
             step = _next_step(tx, settings, lane.name, one_sender, may_start)
         if step:
             steps[lane.name] = step

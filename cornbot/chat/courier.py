@@ -13,7 +13,6 @@ from cornbot.core.ids import Json
 from cornbot.matrix import media
 from cornbot.matrix.client import Client
 from cornbot.matrix.mark import Mark
-from cornbot.matrix.permissions import is_account_blocked
 from cornbot.matrix.rooms import Room
 from cornbot.sessions.key import session_key
 from cornbot.store import outbox, posts, sessions, tool_calls
@@ -61,7 +60,7 @@ class Courier:
                 return await media.upload(self._client, post.data, media_type, post.name, encrypted)
             except MatrixError as error:
                 tries += 1
-                if not (error.passing or is_account_blocked(error)) or tries == _TRIES:
+                if not error.passing or tries == _TRIES:
                     raise
                 await self._clock.sleep(min(error.retry_after or next(delays), 60))
 

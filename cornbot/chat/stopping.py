@@ -1,5 +1,6 @@
 """Stopping the turn that a session is running."""
 
+import logging
 from dataclasses import replace
 
 from cornbot.chat import ending, posting
@@ -10,6 +11,8 @@ from cornbot.store.database import Tx
 from cornbot.store.queue import Kind
 from cornbot.store.replies import Reply, Stop
 
+log = logging.getLogger(__name__)
+
 
 def stop(tx: Tx, reply: Reply, how: Stop) -> None:
     """The stop is stored with the reply, so that it holds before the claim and after a crash."""
@@ -18,6 +21,18 @@ def stop(tx: Tx, reply: Reply, how: Stop) -> None:
         outbox.withdraw(tx, reply.session, reply.id)
     if run_id := sessions.get(tx, reply.session).active_run:
         runs.request_cancel(tx, run_id)
+
+
+def stop_asked_before(tx: Tx, session: SessionKey, time: float) -> None:
+    """Give up on the questions that have waited since before `time`. They stay as context."""
+    if (seq := queue.last_seq_before(tx, session, time)) is None:
+        return
+    dropped = queue.withdraw_questions(tx, session, seq + 1)
+    if (reply := replies.owed(tx, session)) and not reply.stopped:
+        stop(tx, reply, "asked")
+        dropped += len(reply.inputs)
+    if dropped:
+        log.error("%d questions in %r go unanswered: the bot cannot post there", dropped, session)
 
 
 def stop_by_reaction(tx: Tx, reaction: Reaction) -> None:

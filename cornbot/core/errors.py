@@ -17,6 +17,14 @@ Every message is fit to show a person: it names the cause and, where there is on
 
 from cornbot.core.ids import Json
 
+_ACCOUNT_BLOCKED = (
+    "M_USER_LOCKED",
+    "M_USER_SUSPENDED",
+    "M_CONSENT_NOT_GIVEN",
+    "M_RESOURCE_LIMIT_EXCEEDED",
+    "ORG_MATRIX_EXPIRED_ACCOUNT",
+)
+
 
 class CornbotError(Exception):
     pass
@@ -61,9 +69,14 @@ class MatrixError(CornbotError):
         return self.status in (0, 408, 429) or self.status >= 500
 
     @property
+    def account_blocked(self) -> bool:
+        """Whether the whole account is refused, which lasts only until someone lifts it."""
+        return self.status in (401, 403) and self.errcode in _ACCOUNT_BLOCKED
+
+    @property
     def passing(self) -> bool:
-        """Also true for a refusal that is no homeserver's, as a proxy gives during a restart."""
-        return self.transient or (not self.errcode and self.status != 413)
+        """Also true for a blocked account, and for a proxy's refusal during a restart."""
+        return self.transient or self.account_blocked or (not self.errcode and self.status != 413)
 
     @property
     def absent(self) -> bool:

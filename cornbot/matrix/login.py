@@ -247,7 +247,7 @@ class _Login:
             try:
                 return await self._client.persist(*request, **options)
             except MatrixError as error:
-                if not (self._has_worked and error.passing):
+                if error.account_blocked or not (self._has_worked and error.passing):
                     raise
                 log.warning("%s That is not the homeserver's answer. Trying again.", error)
                 await self._client.clock.sleep(next(delays))

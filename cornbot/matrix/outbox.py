@@ -28,14 +28,14 @@ from cornbot.matrix.budget import Budget, RetryQueue
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Audience, Crypto
 from cornbot.matrix.pagination import find_own_event
-from cornbot.matrix.permissions import is_account_blocked, why_cannot_post
+from cornbot.matrix.permissions import why_cannot_post
 from cornbot.matrix.render import literal, render
 from cornbot.matrix.rooms import Room
 from cornbot.matrix.shapes import section
 from cornbot.matrix.survey import fetch_survey
 from cornbot.store import inbox, outbox
 from cornbot.store.database import Database, Tx
-from cornbot.store.lanes import Lanes
+from cornbot.store.lanes import Lanes, planning
 from cornbot.store.outbox import Outgoing
 
 log = logging.getLogger(__name__)
@@ -99,7 +99,7 @@ class Outbox:
         # Rendering holds the interpreter's lock, so each further thread would slow every room.
         self._rendering = asyncio.Lock()
         self.budget = Budget(clock.monotonic)
-        self.lanes = Lanes(db, clock, outbox.QUEUED, self._heads, self._deliver)
+        self.lanes = Lanes(db, clock, outbox.QUEUED, self._heads, self._deliver, give_up=_discard)
 
     async def run(self) -> None:
         self._started = await self._db.read(lambda tx: tx.now)
@@ -128,7 +128,8 @@ class Outbox:
         heads = {}
         for lane in outbox.lanes(tx):
             if lane not in busy:
-                head = self._head(tx, lane)
+                with planning(lane):
+                    head = self._head(tx, lane)
                 if head and not (_must_hold(head) and head.event.txn_id in self._held):
                     heads[lane] = head
         return heads
@@ -218,7 +219,7 @@ class Outbox:
         self, head: _Head, error: MatrixError, attempts: _Attempts
     ) -> bool:
         room = head.event.room_id
-        if is_account_blocked(error):
+        if error.account_blocked:
             if str(error) != attempts.last_error:
                 log.error("A message for %s waits until the account is restored: %s", room, error)
             attempts.last_error = str(error)
@@ -322,6 +323,12 @@ class Outbox:
         if not isinstance(answer.get("event_id"), str):
             raise MatrixError("The homeserver's answer to a send has no event id.")
         return EventId(answer["event_id"])
+
+
+def _discard(tx: Tx, lane: str, error: Exception) -> None:
+    """Drop an event that keeps raising an unexpected error, so that its session goes on."""
+    log.error("A message for %r was not delivered: it kept failing", lane)
+    outbox.give_up_head(tx, lane)
 
 
 def _must_hold(head: _Head) -> bool:

@@ -1,6 +1,7 @@
 """Whether the bot may post in a room, according to the room's stored state."""
 
-from cornbot.core.errors import MatrixError
+import logging
+
 from cornbot.core.ids import RoomId, UserId
 from cornbot.matrix.events import State
 from cornbot.matrix.inbox import Arrival
@@ -8,19 +9,8 @@ from cornbot.matrix.survey import Stated, Survey
 from cornbot.store import outbox, queue, rooms
 from cornbot.store.database import Tx
 
+log = logging.getLogger(__name__)
 _MEMBER, _POWER_LEVELS, _ENCRYPTION = "m.room.member", "m.room.power_levels", "m.room.encryption"
-_ACCOUNT_BLOCKED = (
-    "M_USER_LOCKED",
-    "M_USER_SUSPENDED",
-    "M_CONSENT_NOT_GIVEN",
-    "M_RESOURCE_LIMIT_EXCEEDED",
-    "ORG_MATRIX_EXPIRED_ACCOUNT",
-)
-
-
-def is_account_blocked(error: MatrixError) -> bool:
-    """Whether the refusal is of the whole account, and lasts only until someone lifts it."""
-    return error.errcode in _ACCOUNT_BLOCKED
 
 
 def why_cannot_post(tx: Tx, room: RoomId, bot: UserId) -> str | None:
@@ -45,4 +35,6 @@ def resume_waiting_work(bot: UserId, tx: Tx, arrival: Arrival) -> bool:
     if isinstance(event, State) and (event.type, event.key) in watched:
         tx.signal(outbox.QUEUED)
         tx.signal(queue.QUEUED)
+        if arrival.live and (reason := why_cannot_post(tx, event.room, bot)):
+            log.info("Questions in %s will wait: %s", event.room, reason)
     return False

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cornbot.core.ids import Json, RoomId, UserId, localpart_of
 from cornbot.matrix.crypto.values import Audience
-from cornbot.matrix.survey import Stated, Survey, key_holders
+from cornbot.matrix.survey import BRIDGE_TYPES, Stated, Survey, key_holders
 from cornbot.store import rooms
 from cornbot.store.database import Tx
 
@@ -37,7 +37,7 @@ class Room:
 
     @property
     def bridged(self) -> bool:
-        return rooms.has_state(self._tx, self.id, ("m.bridge", "uk.half-shot.bridge"))
+        return rooms.has_state(self._tx, self.id, BRIDGE_TYPES)
 
     def audience(self) -> Audience | None:
         """Who gets the keys, or None in a room without encryption."""

@@ -8,6 +8,7 @@ from typing import TypeVar
 from cornbot.core.clock import backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId, UserId, derived_id, server_of
+from cornbot.matrix import mark
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.crypto.values import MEGOLM
@@ -133,6 +134,9 @@ class Steward:
     async def notice(self, room: Survey, operation: str, markdown: str) -> EventId:
         """Servers forget transaction ids, so look in `notices` before a retry."""
         kind, content = "m.room.message", {"msgtype": "m.notice", **render(markdown)}
+        if room.bridged:
+            # Bridges drop notices. The mark keeps the text out of the model's history.
+            content |= {"msgtype": "m.text", mark.KEY: mark.Mark().as_json()}
         if audience := room.audience():
             content = await self._crypto.encrypt(room.id, kind, content, audience)
             kind = "m.room.encrypted"

@@ -11,6 +11,7 @@ from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.values import Audience
 from cornbot.matrix.shapes import section, text_at
 
+BRIDGE_TYPES = ("m.bridge", "uk.half-shot.bridge")
 _UNLIMITED = 2**53
 
 
@@ -51,6 +52,10 @@ class Survey:
     @property
     def encrypted(self) -> bool:
         return ("m.room.encryption", "") in self.state
+
+    @property
+    def bridged(self) -> bool:
+        return any(any(self.each(kind)) for kind in BRIDGE_TYPES)
 
     @property
     def is_open(self) -> bool:

@@ -9,6 +9,7 @@ from cornbot.store import transcript
 from cornbot.store.database import Tx, to_json
 
 QUEUED = "outbox"
+_HEAD = "WHERE lane = ? AND content IS NOT NULL ORDER BY COALESCE(parent_seq, seq), seq LIMIT 1"
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,8 +105,7 @@ def head(tx: Tx, lane: str) -> tuple[Outgoing, float] | None:
     """The lane's next event, and when it was queued."""
     row = tx.one(
         "SELECT txn_id, room_id, content, type, slot, draft, message_id, created_at, markdown,"
-        " answer_id, answer_end, withdrawn FROM outbox WHERE lane = ? AND content IS NOT NULL"
-        " ORDER BY COALESCE(parent_seq, seq), seq LIMIT 1",
+        f" answer_id, answer_end, withdrawn FROM outbox {_HEAD}",
         lane,
     )
     if row is None:
@@ -198,6 +198,13 @@ def give_up(tx: Tx, event: Outgoing) -> None:
         tx.signal(sent_topic(txn_id))
     session = SessionKey(event.lane or event.room_id)
     transcript.cut_answer(tx, session, event.answer_id, shown_length(tx, event.answer_id))
+
+
+def give_up_head(tx: Tx, lane: str) -> None:
+    """Give up the lane's next event without reading its content, which may be what is broken."""
+    sql = f"SELECT txn_id, room_id, draft, answer_id FROM outbox {_HEAD}"
+    if row := tx.one(sql, lane):
+        give_up(tx, Outgoing(row[0], row[1], {}, lane=lane, draft=bool(row[2]), answer_id=row[3]))
 
 
 def withdraw(tx: Tx, lane: str, answer: MessageId | None = None) -> int:

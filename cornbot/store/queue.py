@@ -118,6 +118,13 @@ def newest(tx: Tx, lane: str) -> Item | None:
     return _item(row) if row else None
 
 
+def last_seq_before(tx: Tx, lane: str, time: float) -> int | None:
+    """The place of the lane's newest item that was queued before `time`."""
+    sql = "SELECT MAX(seq) FROM queue WHERE lane = ? AND created_at < ?"
+    seq: int | None = tx.value(sql, lane, time)
+    return seq
+
+
 def find(tx: Tx, event: EventId) -> Item | None:
     row = tx.one(f"SELECT {_COLUMNS} FROM queue WHERE event_id = ?", event)
     return _item(row) if row else None

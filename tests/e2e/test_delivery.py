@@ -114,6 +114,22 @@ async def test_a_muted_or_banned_bot_calls_no_model_and_catches_up_later(alice, 
     await room.ask("Anything else?")
     assert "4711" not in str(await room.events()) + model.last_request.text
 
+    # A question that waits too long is kept as context.
+    bot.reload({"chat": {"catch_up_hours": 0.0005}})
+    await bot.logged("Reloaded")
+    await room.set_power(bot, -1)
+    stale = await room.say("Too late for this")
+
+    async def given_up():
+        await other.ask("Tick")
+        return "go unanswered" in bot.log
+
+    await eventually(given_up)
+    await room.set_power(bot, 0)
+    await room.ask("Back again")
+    assert "Too late for this" in model.last_request.text
+    assert not await room.answers_to(stale)
+
 
 async def test_the_history_keeps_only_what_the_room_got(proxy, room, bot, model):
     too_large = {"errcode": "M_TOO_LARGE", "error": "Too large"}

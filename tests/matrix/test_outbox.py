@@ -109,6 +109,20 @@ async def test_an_answer_is_given_up_after_a_day(proxy, start, alice, clock, cap
     assert "Never seen" not in str(await room.events())
 
 
+async def test_a_row_that_cannot_be_read_does_not_block_its_session(start, alice, caplog):
+    db, room = await start(), await alice.room()
+
+    def queue_both(tx):
+        answer(tx, room, "Never seen")
+        tx.execute("UPDATE outbox SET content = '{'")
+        notify(tx, room, "Next")
+
+    await db.write(queue_both)
+    await room.wait_for(lambda m: m.text == "Next")
+    assert "was not delivered" in caplog.text
+    assert await db.read(lambda tx: transcript.whole(tx, room.id)) == []
+
+
 async def test_events_queued_under_the_first_released_schema_are_sent(
     start, alice, clock, tmp_path
 ):

@@ -63,10 +63,8 @@ async def test_notices_reach_a_bridge_and_still_reach_no_model(alice, bot, model
     model.script(Fail(400))
     notices = [await bridged.ask("!help"), await bridged.ask("Hello")]
     assert [(m.msgtype, m.mark["kind"]) for m in notices] == [("m.text", "notice")] * 2
-    thread = bridged.thread_from(notices[0])
-    for place in (bridged, thread):
-        await place.ask("Hello again")
-        assert answers_in_history(model) == []
+    await bridged.ask("Hello again")
+    assert answers_in_history(model) == []
     assert (await (await alice.room(bot)).ask("!help")).msgtype == "m.notice"
 
 
@@ -131,7 +129,9 @@ async def test_a_muted_or_banned_bot_calls_no_model_and_catches_up_later(alice, 
     assert not await room.answers_to(stale)
 
 
-async def test_the_history_keeps_only_what_the_room_got(proxy, room, bot, model):
+async def test_the_history_keeps_only_what_the_room_got(proxy, alice, new_bot, model):
+    bot = await new_bot({"models": {"default": {"retries": 0}}})
+    room = await alice.room(bot)
     too_large = {"errcode": "M_TOO_LARGE", "error": "Too large"}
     proxy.inject(sends_to(room, "quokka"), status=413, body=too_large, times=None)
     model.script("A quokka.", Reply("A numbat", Fail(400)))

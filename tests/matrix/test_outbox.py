@@ -68,7 +68,7 @@ async def test_other_rooms_are_served_while_a_large_table_is_rendered(start, ali
     db, slow, other = await start(), await alice.room(), await alice.room()
 
     def table_then_notice(tx):
-        answer(tx, slow, "|a|b|\n|-|-|\n" + "|cell|1|\n" * 1500)
+        answer(tx, slow, "|a|b|\n|-|-|\n" + "|cell|1|\n" * 4000)
         notify(tx, slow, "Afterwards")
 
     writes = [asyncio.ensure_future(db.write(table_then_notice))]
@@ -82,7 +82,7 @@ async def test_other_rooms_are_served_while_a_large_table_is_rendered(start, ali
     await slow.wait_for(lambda m: m.text == "Afterwards")
     *parts, last = await slow.messages()
     assert len(parts) > 1 and last.text == "Afterwards"
-    assert sum(part.html.count("cell") for part in parts) == 1500
+    assert sum(part.html.count("cell") for part in parts) == 4000
 
 
 @pytest.mark.parametrize("cause", ["banned", "failing"])

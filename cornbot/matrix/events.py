@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from cornbot.core.ids import EventId, Json, RoomId, UserId
-from cornbot.matrix.mark import Mark, read_mark
+from cornbot.matrix.mark import NOTICE, Mark, read_mark
 from cornbot.matrix.shapes import section
 
 ATTACHMENTS = ("m.image", "m.file", "m.audio", "m.video")
@@ -148,7 +148,7 @@ def _message(event: Event, content: Json, relation: Json) -> Message:
     mentions += [each for each in listed if isinstance(each, str)] if type(listed) is list else []
     return Message(
         *(event.room, event.id, event.sender, event.timestamp, event.age_s, content, event.mark),
-        msgtype=msgtype,
+        msgtype="m.notice" if content.get(NOTICE) is True else msgtype,
         text=_without_fallback(body) if pointer else body,
         mentions=frozenset(map(UserId, mentions)),
         thread=thread,

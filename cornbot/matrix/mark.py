@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from cornbot.core.ids import EventId, Json
 
 KEY = "ai.cornball.reply"
+NOTICE = "ai.cornball.notice"
+"""True on a notice that was sent as `m.text` for a bridge. cornbot still reads it as a notice."""
 
 
 @dataclass(frozen=True, slots=True)

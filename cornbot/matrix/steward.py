@@ -8,7 +8,7 @@ from typing import TypeVar
 from cornbot.core.clock import backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId, UserId, derived_id, server_of
-from cornbot.matrix import mark
+from cornbot.matrix import mark, wire
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.crypto.values import MEGOLM
@@ -135,8 +135,7 @@ class Steward:
         """Servers forget transaction ids, so look in `notices` before a retry."""
         kind, content = "m.room.message", {"msgtype": "m.notice", **render(markdown)}
         if room.bridged:
-            # Bridges drop notices. The mark keeps the text out of the model's history.
-            content |= {"msgtype": "m.text", mark.KEY: mark.Mark().as_json()}
+            content = wire.for_bridge(content)
         if audience := room.audience():
             content = await self._crypto.encrypt(room.id, kind, content, audience)
             kind = "m.room.encrypted"
@@ -163,7 +162,7 @@ class Steward:
         async for event in self._history(room, {"senders": list(senders)}, pages):
             content = section(event, "content")
             if text_at(event, "sender") in senders and "m.relates_to" not in content:
-                body = text_at(content, "body") if content.get("msgtype") == "m.notice" else ""
+                body = text_at(content, "body") if _is_notice(content) else ""
                 for name in (text_at(content, OPERATION), *_SEGMENT_LINE.findall(body)[-1:]):
                     found[name] = EventId(text_at(event, "event_id"))
         return found
@@ -171,7 +170,7 @@ class Steward:
     async def quiet_for(self, room: RoomId) -> float | None:
         """Seconds since a person last wrote there. None if nobody has."""
         async for event in self._history(room, {"not_senders": [self.user_id]}, 1000):
-            is_person = text_at(event, "content", "msgtype") != "m.notice"
+            is_person = not _is_notice(section(event, "content"))
             if is_person and text_at(event, "sender") != self.user_id:
                 # The server's own reckoning needs no agreement between its clock and ours.
                 age, sent = section(event, "unsigned").get("age"), event.get("origin_server_ts")
@@ -212,3 +211,7 @@ class Steward:
                     raise
                 await self._client.clock.sleep(error.retry_after or next(delays))
         return await ask()
+
+
+def _is_notice(content: Json) -> bool:
+    return content.get("msgtype") == "m.notice" or content.get(mark.NOTICE) is True

@@ -24,13 +24,19 @@ def stamp(event: Outgoing) -> Json:
     return {mark.KEY: {**given, "txn": event.txn_id, **slot}}
 
 
+def for_bridge(content: Json) -> Json:
+    """Bridges drop notices by default, so people on the other network would see nothing."""
+    if content.get("msgtype") != "m.notice":
+        return content
+    return {**content, "msgtype": "m.text", mark.NOTICE: True}
+
+
 def content_of(
     event: Outgoing, edits: EventId | None, *, related: bool = True, bridged: bool = False
 ) -> Json:
     content = {**event.content, **stamp(event)}
-    # Bridges drop notices by default, so the people on the other network would see nothing.
-    if bridged and content.get("msgtype") == "m.notice":
-        content["msgtype"] = "m.text"
+    if bridged:
+        content = for_bridge(content)
     if edits or not related:
         content.pop("m.relates_to", None)
     if not edits:

@@ -63,8 +63,9 @@ async def test_notices_reach_a_bridge_and_still_reach_no_model(alice, bot, model
     model.script(Fail(400))
     notices = [await bridged.ask("!help"), await bridged.ask("Hello")]
     assert [(m.msgtype, m.mark["kind"]) for m in notices] == [("m.text", "notice")] * 2
-    await bridged.ask("Hello again")
-    assert answers_in_history(model) == []
+    for place in (bridged, bridged.thread_from(notices[0])):
+        await place.ask("Hello again")
+        assert answers_in_history(model) == []
     assert (await (await alice.room(bot)).ask("!help")).msgtype == "m.notice"
 
 

@@ -10,6 +10,7 @@ from cornbot.chat.manners import Surroundings, addressed
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import EventId, Json, RoomId, SessionKey, UserId, derived_id
+from cornbot.matrix.batch import PROMPT_S
 from cornbot.matrix.events import (
     ATTACHMENTS,
     Edit,
@@ -29,7 +30,6 @@ from cornbot.store.queue import Item, Kind
 
 log = logging.getLogger(__name__)
 _RECENT_S = 7 * 86400
-_PROMPT_S = 30
 _JUST_NOW_S = 600
 
 
@@ -127,12 +127,14 @@ class Router:
         if thread:
             sessions.note_speaker(tx, key, message.sender)
         kind = Kind.COMMAND if said.command else self._kind(tx, key, message, said.named, private)
-        delayed = arrival.delayed or arrival.age_s > _PROMPT_S
-        too_old = delayed and arrival.age_s > settings.chat.catch_up_hours * 3600
+        late = arrival.delayed or arrival.age_s > PROMPT_S
+        too_old = late and arrival.age_s > settings.chat.catch_up_hours * 3600
         if too_old and kind is not Kind.CONTEXT:
             log.warning("Not answering %s: it is older than chat.catch_up_hours", message.id)
             kind = Kind.COMMAND if said.command else Kind.CONTEXT
-        details = _details(message, said, delayed, kind) | ({"stale": True} if too_old else {})
+        # An age alone spares nobody the limits, since it may come from another server's clock.
+        details = _details(message, said, arrival.delayed, kind)
+        details |= {"stale": True} if too_old else {}
         if kind is Kind.QUESTION and not thread and self._opens_thread(message):
             if latest := _just_said(tx, key):
                 details["follows"] = latest

@@ -1,34 +1,98 @@
-"""One /sync answer, made whole and sorted into what is new and what is history."""
+"""Turn one room's part of a /sync answer into deliveries, without any I/O.
 
-import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+This decides which events are new and which are history, how old each is, and in which order
+state is applied. `gaps.py` fetches the events that an answer left out.
+"""
 
-from cornbot.core.errors import MatrixError
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
 from cornbot.core.ids import Json, RoomId, UserId
-from cornbot.matrix.client import Client
-from cornbot.matrix.shapes import objects, section
+from cornbot.matrix.shapes import objects, section, text_at
 from cornbot.store.inbox import Delivery
 
-log = logging.getLogger(__name__)
+PROMPT_S = 30
+"""An event that reaches the bot later than this was delayed."""
+STATE_AFTER = {"use_state_after": True, "org.matrix.msc4222.use_state_after": True}
+"""Query parameters that ask for the state as it is after the timeline (Matrix 1.16)."""
 _KEYS = (
     "to_device",
     "device_lists",
     "device_one_time_keys_count",
     "device_unused_fallback_key_types",
 )
-_PAGE = 500
-_HISTORY_SEARCHED = 1000
+_SKEW_SHARE = 0.1
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
-    """The stretch of the sync stream that one answer covers."""
+class Timing:
+    """What is needed to date an event. Times are in seconds, on the homeserver's clock."""
 
-    since: str | None
-    delayed: bool
+    bot: UserId
+    now: float | None
+    """None if the homeserver has not told its time."""
     oldest_age_s: float
     """Nothing older than this is answered."""
+    outages: Sequence[tuple[float, float]] = ()
+    """Recent periods in which the bot was down, or could not reach its homeserver."""
+
+    def age_s(self, raw: Json) -> float:
+        age, stamp = section(raw, "unsigned").get("age"), _timestamp(raw)
+        if type(age) is int and 0 <= age < 2**53:
+            seconds = age / 1000
+        else:
+            seconds = self.now - stamp if self.now and stamp else 0
+        if is_remote(raw, self.bot):
+            seconds -= self.oldest_age_s * _SKEW_SHARE
+        return max(seconds, 0)
+
+    def is_late(self, raw: Json) -> bool:
+        """Late messages are spared the rate limits, so another server's clock is not believed.
+
+        Its event is late only if it is dated within an outage that the bot saw for itself.
+        """
+        if is_remote(raw, self.bot):
+            return any(start <= _timestamp(raw) <= end for start, end in self.outages)
+        return self.age_s(raw) > PROMPT_S
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """One room's part of a /sync answer."""
+
+    room: RoomId
+    part: Json
+    first_sync: bool = False
+    just_joined: bool = False
+    left: bool = False
+    delayed: bool = False
+    """Whether it came while the bot was catching up."""
+
+    @property
+    def timeline(self) -> list[Json]:
+        return objects(section(self.part, "timeline").get("events"))
+
+    @property
+    def state_after(self) -> list[Json] | None:
+        """None where the server does not offer it."""
+        for name in ("state_after", "org.matrix.msc4222.state_after"):
+            if name in self.part:
+                return objects(section(self.part, name).get("events"))
+        return None
+
+    @property
+    def state(self) -> list[Json]:
+        after = self.state_after
+        return objects(section(self.part, "state").get("events")) if after is None else after
+
+    def gap_start(self, bot: UserId) -> str | None:
+        """The token from which missing events are paged, if any may be missing."""
+        timeline = section(self.part, "timeline")
+        if self.first_sync or self.left or not timeline.get("limited"):
+            return None
+        if self.just_joined and any(is_beginning(raw, bot) for raw in self.timeline):
+            return None
+        return text_at(timeline, "prev_batch") or None
 
 
 def keys_of(answer: Json) -> Json:
@@ -37,110 +101,129 @@ def keys_of(answer: Json) -> Json:
 
 def inviter_of(invitation: Json, bot: UserId) -> UserId:
     for raw in objects(section(invitation, "invite_state").get("events")):
-        if _membership(raw, bot) == "invite":
+        if membership(raw, bot) == "invite":
             return UserId(str(raw.get("sender")))
     return UserId("")
+
+
+def membership(raw: Json, user: UserId) -> str:
+    """The membership that the event gives to the user, or an empty string."""
+    own = raw.get("type") == "m.room.member" and raw.get("state_key") == user
+    return text_at(raw, "content", "membership") if own else ""
+
+
+def is_beginning(raw: Json, bot: UserId) -> bool:
+    """Whether nothing before this event can be meant for the bot."""
+    creates = raw.get("type") == "m.room.create" and raw.get("state_key") == ""
+    return creates or membership(raw, bot) == "invite"
+
+
+def origin(raw: Json) -> str:
+    """The name of the sender's server."""
+    return text_at(raw, "sender").partition(":")[2]
+
+
+def is_remote(raw: Json, bot: UserId) -> bool:
+    return origin(raw) != bot.partition(":")[2]
 
 
 def first_live(timeline: Sequence[Json], bot: UserId) -> int:
     """In a room that was just joined, where the events begin that came after the invitation."""
     start = None
     for index in range(len(timeline) - 1, -1, -1):
-        membership = _membership(timeline[index], bot)
-        if membership == "invite":
+        own = membership(timeline[index], bot)
+        if own == "invite":
             return index + 1
-        if membership == "join":
+        if own == "join":
             start = index
-        elif membership:
+        elif own:
             break
     return len(timeline) if start is None else start
 
 
-def state_of(room: RoomId, part: Json) -> list[Delivery]:
-    """The state changes in a room that the bot has left."""
-    raws = [r for name in ("state", "timeline") for r in objects(section(part, name).get("events"))]
-    return [Delivery("state", room, raw) for raw in raws if "state_key" in raw]
-
-
-def gap_in(part: Json, span: Span) -> str | None:
-    """The token from which a room's missing events are paged, if any are missing."""
-    timeline = section(part, "timeline")
-    token = timeline.get("prev_batch")
-    return token if span.since and timeline.get("limited") and isinstance(token, str) else None
-
-
-async def late_deliveries(client: Client, room: RoomId, start: str, span: Span) -> list[Delivery]:
-    """The events of a gap that was put off. Its state has been overtaken since."""
-    gap = await _page_back(client, room, start, span.since, _too_old(span))
-    return [Delivery("event", room, raw, delayed=True) for raw in gap if "state_key" not in raw]
-
-
-async def deliveries_of(
-    client: Client, room: RoomId, part: Json, span: Span, *, just_joined: bool, page: bool
+def deliveries_of(
+    update: Update, timing: Timing, gap: Sequence[Json] = (), waited_s: float = 0
 ) -> list[Delivery]:
-    bot, gap = client.user_id, []
-    recent = objects(section(part, "timeline").get("events"))
-    if page and (token := gap_in(part, span)):
-        if not just_joined:
-            gap = await _page_back(client, room, token, span.since, _too_old(span))
-        elif not any(_membership(raw, bot) == "invite" for raw in recent):
-            gap = await _page_back(client, room, token, None, _reaches_invitation(recent, bot))
-    whole = gap + recent
-    live_from = first_live(whole, bot) if just_joined else 0
-    if span.since is None:
+    """The deliveries for an update and for the events that were missing before it, oldest first.
+
+    `waited_s` is how long the update was held after the server gave it.
+    """
+    room, recent = update.room, update.timeline
+    live = not (update.first_sync or update.just_joined)
+    state = [Delivery("state", room, raw, live or update.left) for raw in update.state]
+    whole = [*gap, *recent]
+    live_from = first_live(whole, timing.bot) if update.just_joined else 0
+    if update.first_sync and not update.left:
         live_from = len(whole)
-    delayed = span.delayed or bool(gap)
-    found = [
-        Delivery("state" if "state_key" in raw else "event", room, raw, index >= live_from, delayed)
-        for index, raw in enumerate(whole)
-    ]
-    state = [
-        Delivery("state", room, raw, span.since is not None and not just_joined)
-        for raw in objects(section(part, "state").get("events"))
-    ]
+    invited = any(membership(raw, timing.bot) == "invite" for raw in whole)
+    delayed = update.delayed or bool(gap) or waited_s > PROMPT_S
+
+    def delivery(index: int, raw: Json) -> Delivery:
+        history = index < live_from
+        joins = update.just_joined and membership(raw, timing.bot) == "join"
+        return Delivery(
+            "state" if "state_key" in raw else "event",
+            room,
+            raw,
+            live=not history,
+            delayed=delayed or timing.is_late(raw),
+            age_s=timing.age_s(raw) + (waited_s if index >= len(gap) else 0),
+            # Until the invitation has been found, what seems to be history may yet follow it.
+            tracked=invited or not (history and index < len(gap)),
+            boundary=history or joins,
+        )
+
+    found = [delivery(index, raw) for index, raw in enumerate(whole)]
+    missed, synced = found[: len(gap)], found[len(gap) :]
+    if update.left:
+        synced = [each for each in synced if each.kind == "state"]
+
+    # A timeline also shows state that lost against a concurrent change. Only what the server
+    # names as changed is stored, and the server's version of it is stored last.
+    changed = {_state_key(each.raw) for each in state}
+    last: list[Delivery] = []
+    if update.state_after is None:
+        changed |= {_state_key(each.raw) for each in synced}
+    else:
+        synced = _without_lost_state(synced, changed)
+        newest = {_state_key(each.raw): each.raw.get("event_id") for each in synced}
+        last = [
+            replace(each, live=False)
+            for each in state
+            if newest.get(_state_key(each.raw)) not in (None, each.raw.get("event_id"))
+        ]
+        # A message is routed under the state of its own time, unless the room is new to the bot.
+        state = [
+            replace(each, live=False) if _state_key(each.raw) in newest else each
+            for each in state
+            if not (live and _state_key(each.raw) in newest)
+        ]
     # The state is that at the end of the gap. A new room needs it first, to be understood at all.
-    before = state if just_joined and gap else []
-    return before + found[: len(gap)] + state + found[len(gap) :]
+    before = state if update.just_joined and gap else []
+    return [*before, *_without_lost_state(missed, changed), *state, *synced, *last]
 
 
-def _membership(raw: Json, bot: UserId) -> object:
-    own = raw.get("type") == "m.room.member" and raw.get("state_key") == bot
-    return section(raw, "content").get("membership") if own else None
+def late_deliveries(
+    room: RoomId, gap: Sequence[Json], timing: Timing, *, just_joined: bool
+) -> list[Delivery]:
+    """The events that a later reading of a gap found. Its state has been overtaken since."""
+    return [
+        Delivery("event", room, raw, delayed=True, age_s=timing.age_s(raw), tracked=True)
+        for raw in gap[first_live(gap, timing.bot) if just_joined else 0 :]
+        if "state_key" not in raw
+    ]
 
 
-def _too_old(span: Span) -> Callable[[list[Json]], bool]:
-    def enough(newest_first: list[Json]) -> bool:
-        marker = newest_first[-_HISTORY_SEARCHED] if len(newest_first) >= _HISTORY_SEARCHED else {}
-        age = section(marker, "unsigned").get("age")
-        return isinstance(age, int) and age / 1000 > span.oldest_age_s
-
-    return enough
+def _without_lost_state(
+    deliveries: list[Delivery], changed: set[tuple[str, str] | None]
+) -> list[Delivery]:
+    return [each for each in deliveries if each.kind != "state" or _state_key(each.raw) in changed]
 
 
-def _reaches_invitation(recent: list[Json], bot: UserId) -> Callable[[list[Json]], bool]:
-    def enough(newest_first: list[Json]) -> bool:
-        own = [_membership(raw, bot) for raw in (*reversed(recent), *newest_first)]
-        searched = len(own) - own.index("join") if "join" in own else 0
-        return "invite" in own or searched > _HISTORY_SEARCHED
-
-    return enough
+def _state_key(raw: Json) -> tuple[str, str] | None:
+    return (text_at(raw, "type"), text_at(raw, "state_key")) if "state_key" in raw else None
 
 
-async def _page_back(
-    client: Client, room: RoomId, start: str, end: str | None, enough: Callable[[list[Json]], bool]
-) -> list[Json]:
-    found: list[Json] = []
-    while not enough(found):
-        query = {"dir": "b", "from": start, "to": end, "limit": _PAGE}
-        try:
-            page = await client.request("GET", "rooms", room, "messages", query=query, timeout=60)
-        except MatrixError as error:
-            if error.passing:
-                raise
-            log.warning("Part of %s cannot be read, and is skipped: %s", room, error)
-            break
-        found += objects(page.get("chunk"))
-        if not isinstance(page.get("end"), str) or page["end"] == start:
-            break
-        start = page["end"]
-    return found[::-1]
+def _timestamp(raw: Json) -> float:
+    stamp = raw.get("origin_server_ts")
+    return stamp / 1000 if type(stamp) is int and 0 <= stamp < 2**53 else 0

@@ -13,6 +13,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError
 from cornbot.core.tracebacks import where_raised
 from cornbot.matrix import events
+from cornbot.matrix.batch import PROMPT_S
 from cornbot.matrix.crypto import Crypto, Undecryptable
 from cornbot.matrix.events import Edit, Event, Message, Redaction, Sealed, State
 from cornbot.matrix.rooms import Room
@@ -34,6 +35,7 @@ class Arrival:
     live: bool
     """False for history from before the first start, or before the invitation."""
     delayed: bool
+    """Whether it is known to have come late, through no fault of its sender."""
     age_s: float
 
 
@@ -78,17 +80,20 @@ class Inbox:
     async def store(
         self, deliveries: Sequence[Delivery], beside: Callable[[Tx], None], *, flush: bool = False
     ) -> list[Delivery]:
-        """One transaction with `beside`. Returns what is still to be passed to `take`."""
+        """Store the deliveries in one transaction with `beside`, less those seen before.
+
+        Returns what is still to be passed to `take`.
+        """
 
         def keep(tx: Tx) -> list[Delivery]:
             beside(tx)
-            return inbox.add(tx, deliveries)
+            return inbox.add(tx, [new for each in deliveries if (new := inbox.admit(tx, each))])
 
         def route(opened: Sequence[_Opened], tx: Tx) -> list[Delivery]:
             beside(tx)
             for each in opened:
-                if each.event:
-                    self._pass_on(tx, each.delivery, each.event, 0)
+                if (new := inbox.admit(tx, each.delivery)) and each.event:
+                    self._pass_on(tx, new, each.event, 0)
             return []
 
         # Opening clear events changes nothing, so they can be routed in that very transaction.
@@ -199,8 +204,9 @@ class Inbox:
             rooms.put_state(tx, event.room, event.type, event.key, event.sender, event.content)
         elif isinstance(event, Redaction):
             inbox.remove_parked(tx, event.target)
-        delayed = delivery.delayed or bool(delivery.parked)
-        self._receiver.route(tx, Arrival(event, delivery.live, delayed, event.age_s + waited))
+        delayed = delivery.delayed or bool(delivery.parked) or waited > PROMPT_S
+        age_s = event.age_s if delivery.age_s is None else delivery.age_s
+        self._receiver.route(tx, Arrival(event, delivery.live, delayed, age_s + waited))
 
     def _refused_in_clear(self, tx: Tx, delivery: Delivery, event: Event) -> Sealed | None:
         """No device vouches for clear text, so it would be a way round the strict mode."""

@@ -3,9 +3,10 @@
 import asyncio
 import json
 import logging
-from collections import Counter
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 
 from cornbot.config.live import LiveSettings
 from cornbot.core.announcements import Announcements
@@ -14,18 +15,21 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.health import Health
 from cornbot.core.ids import Json, RoomId, new_id
 from cornbot.matrix import batch
-from cornbot.matrix.client import Client
+from cornbot.matrix.backlog import Backlog
+from cornbot.matrix.batch import Timing, Update
+from cornbot.matrix.client import Client, Query
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.shapes import section
-from cornbot.store import rooms, values
+from cornbot.store import rooms, seen, values
 from cornbot.store.database import Database, Tx
 from cornbot.store.inbox import Delivery
 
 log = logging.getLogger(__name__)
 TOKEN = "sync_token"
-_GAPS = "sync_gaps"
-_GAP_ATTEMPTS = 5
-_GAP_RETRY_S = 10
+_SYNCED_AT = "synced_at"
+_OUTAGES_REMEMBERED = 20
+_IDS_KEPT_S = 30 * 86400
+_PRUNE_EVERY_S = 86400
 _POLL_S = 30
 
 
@@ -46,9 +50,23 @@ def _filter(timeline_limit: int, salt: str) -> str:
     )
 
 
-def _put_off(tx: Tx, name: str, start: str) -> None:
-    values.put(tx, _GAPS, {**(values.get(tx, _GAPS) or {}), name: start})
-    tx.signal(_GAPS)
+class _ServerClock:
+    """The homeserver's time, from the Date header of its answers."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._offset: float | None = None
+
+    def now(self) -> float | None:
+        return None if self._offset is None else self._clock.monotonic() + self._offset
+
+    def observe(self, date: str, *, long_poll: bool) -> None:
+        with suppress(ValueError):
+            # The header is rounded down to a second.
+            offset = parsedate_to_datetime(date).timestamp() + 1 - self._clock.monotonic()
+            # Synapse dates an answer by the start of the request, so a long poll's is behind.
+            if self._offset is None or not long_poll or offset > self._offset:
+                self._offset = offset
 
 
 class Sync:
@@ -75,20 +93,26 @@ class Sync:
         self._since: str | None = None
         self._joined: set[RoomId] = set()
         self._keys: Json = {}
-        self._failures = Counter[RoomId]()
+        self._server_clock = _ServerClock(clock)
+        self._synced_at: float | None = None
+        self._outages = deque[tuple[float, float]](maxlen=_OUTAGES_REMEMBERED)
+        self._backlog = Backlog(db, clock, client, inbox, self._timing)
 
     async def catch_up(self) -> None:
         """Route what was stored and what was missed. Until then nothing may be sent."""
-        self._since, joined = await self._db.read(
-            lambda tx: (values.get(tx, TOKEN), rooms.joined(tx))
+        self._since, self._synced_at, joined = await self._db.read(
+            lambda tx: (values.get(tx, TOKEN), values.get(tx, _SYNCED_AT), rooms.joined(tx))
         )
         self._joined = set(joined)
         await self._inbox.resume()
+        await self._backlog.load()
         await self._step_until_done(0)
+        await self._backlog.release_all()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._fill_gaps())
+            tasks.create_task(self._backlog.run())
+            tasks.create_task(self._prune())
             while True:
                 await self._step_until_done(_POLL_S)
 
@@ -107,86 +131,91 @@ class Sync:
                 wait_s, self._salt = 0, new_id("start")
             else:
                 self._health.synced()
-                self._failures.clear()
                 return
 
     async def _step(self, wait_s: int) -> None:
-        query = {
-            "since": self._since,
-            "timeout": wait_s * 1000,
-            "filter": _filter(100 if self._since else 20, self._salt),
-        }
-        # A first sync of a large account takes the server a long time.
-        patience = wait_s + (20 if wait_s else 90 if self._since else 600)
-        self._health.turned(patience)
-        answer = await self._client.request("GET", "sync", query=query, timeout=patience)
+        answer = await self._fetch(wait_s)
         token = answer.get("next_batch")
         if not isinstance(token, str):
             raise MatrixError("The homeserver's answer to /sync has no next_batch.")
-        span = batch.Span(
-            self._since, not wait_s, self._settings.current.chat.catch_up_hours * 3600
-        )
-        deliveries = await self._unpack(answer, span)
+        now = self._server_clock.now()
+        if now and self._synced_at and not wait_s:
+            self._outages.append((self._synced_at - 1, now))
+        self._synced_at = now
+
+        keys = batch.keys_of(answer)
+        news = any(any(section(keys, name).values()) for name in ("to_device", "device_lists"))
+        deliveries = [Delivery("keys", RoomId(""), keys)] if news or keys != self._keys else []
+        held: list[Update] = []
+        ready: list[Update] = []
+        for update in self._updates(answer, delayed=not wait_s):
+            (held if self._backlog.must_hold(update) else ready).append(update)
+        timing = self._timing()
+        deliveries += [each for update in ready for each in batch.deliveries_of(update, timing)]
         memberships = self._memberships(answer)
 
         def advance(tx: Tx) -> None:
             values.put(tx, TOKEN, token)
+            values.put(tx, _SYNCED_AT, now)
             for room, membership, part in memberships:
                 inviter = batch.inviter_of(part, self._client.user_id)
                 rooms.set_membership(tx, room, membership, inviter or None)
+            for update in held:
+                self._backlog.hold(tx, update)
+            for update in ready:
+                self._backlog.note_state_change(tx, update)
 
         # The server deletes to-device events once it sees the next token.
         precious = bool(section(answer, "to_device").get("events"))
-        if deliveries or memberships or self._since is None:
+        if deliveries or held or memberships or self._since is None:
             deliveries = await self._inbox.store(deliveries, advance, flush=precious)
-        self._since, self._keys = token, batch.keys_of(answer)
+        self._since, self._keys = token, keys
         for room, membership, _ in memberships:
             (self._joined.add if membership == "join" else self._joined.discard)(room)
         await self._inbox.take(deliveries)
+        # Only now, since the held events may need this answer's keys.
+        self._backlog.start_on(held)
 
-    async def _unpack(self, answer: Json, span: batch.Span) -> list[Delivery]:
-        keys = batch.keys_of(answer)
-        news = any(any(section(keys, name).values()) for name in ("to_device", "device_lists"))
-        found = [Delivery("keys", RoomId(""), keys)] if news or keys != self._keys else []
-        for room, part in section(answer, "rooms", "leave").items():
-            found += batch.state_of(RoomId(room), part)
-        for room, part in section(answer, "rooms", "join").items():
-            found += await self._room(RoomId(room), part, span)
-        return found
+    async def _fetch(self, wait_s: int) -> Json:
+        query: Query = {
+            "since": self._since,
+            "timeout": wait_s * 1000,
+            "filter": _filter(100 if self._since else 20, self._salt),
+            **batch.STATE_AFTER,
+        }
+        # A first sync of a large account takes the server a long time.
+        patience = wait_s + (20 if wait_s else 90 if self._since else 600)
+        self._health.turned(patience)
+        async with self._client.exchange("GET", "sync", query=query, timeout=patience) as response:
+            self._server_clock.observe(response.headers.get("Date", ""), long_poll=wait_s > 0)
+            return await self._client.answer(response)
 
-    async def _room(self, room: RoomId, part: Json, span: batch.Span) -> list[Delivery]:
-        """A gap that the server keeps failing on is put off, so that other rooms go on."""
-        new, page = room not in self._joined, self._failures[room] < _GAP_ATTEMPTS
-        if not page and not new and (start := batch.gap_in(part, span)):
-            log.error("Part of %s cannot be read now; it will be answered late", room)
-            await self._db.write(lambda tx: _put_off(tx, f"{room} {span.since}", start))
-        try:
-            return await batch.deliveries_of(
-                self._client, room, part, span, just_joined=new, page=page
+    def _updates(self, answer: Json, *, delayed: bool) -> list[Update]:
+        return [
+            Update(
+                RoomId(room),
+                section(part),
+                first_sync=self._since is None,
+                just_joined=membership == "join" and room not in self._joined,
+                left=membership == "leave",
+                delayed=delayed,
             )
-        except MatrixError:
-            self._failures[room] += 1
-            raise
+            for membership in ("leave", "join")
+            for room, part in section(answer, "rooms", membership).items()
+        ]
 
-    async def _fill_gaps(self) -> None:
-        with self._db.signals.listen(_GAPS) as put_off:
-            while True:
-                put_off.clear()
-                gaps = await self._db.read(lambda tx: values.get(tx, _GAPS)) or {}
-                for name, start in gaps.items():
-                    with suppress(MatrixError):
-                        await self._fill_gap(name, start)
-                await self._clock.wait(put_off, _GAP_RETRY_S if gaps else 3600)
+    def _timing(self) -> Timing:
+        limit_s = self._settings.current.chat.catch_up_hours * 3600
+        return Timing(self._client.user_id, self._server_clock.now(), limit_s, list(self._outages))
 
-    async def _fill_gap(self, name: str, start: str) -> None:
-        room, _, since = name.rpartition(" ")
-        span = batch.Span(since, True, self._settings.current.chat.catch_up_hours * 3600)
-        found = await batch.late_deliveries(self._client, RoomId(room), start, span)
+    async def _prune(self) -> None:
+        while True:
+            await self._db.write(self._forget_old_ids)
+            await self._clock.sleep(_PRUNE_EVERY_S)
 
-        def close(tx: Tx) -> None:
-            values.put(tx, _GAPS, {k: v for k, v in values.get(tx, _GAPS).items() if k != name})
-
-        await self._inbox.take(await self._inbox.store(found, close))
+    def _forget_old_ids(self, tx: Tx) -> None:
+        answerable_s = self._settings.current.chat.catch_up_hours * 3600
+        seen.prune(tx, tx.now - max(_IDS_KEPT_S, 2 * answerable_s))
 
     def _memberships(self, answer: Json) -> list[tuple[RoomId, str, Json]]:
         return [

@@ -1,7 +1,7 @@
 """Queries on rooms: the bot's place in them, their state, their settings."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cornbot.core.ids import Json, RoomId, UserId
@@ -73,6 +73,36 @@ def put_state(tx: Tx, room: RoomId, kind: str, key: str, sender: UserId, content
         to_json(content),
         membership if isinstance(membership, str) else None,
     )
+
+
+def replace_state(
+    tx: Tx,
+    room: RoomId,
+    kinds: Sequence[str],
+    current: Mapping[tuple[str, str], tuple[UserId, Json]],
+) -> int:
+    """Make `current` the room's whole state of those types. Return how many entries changed."""
+    sql = "SELECT type, state_key, content FROM room_state WHERE room_id = ?"
+    rows = tx.all(f"{sql} AND type IN ({marks(kinds)})", room, *kinds)
+    stored = {(kind, key): json.loads(content) for kind, key, content in rows}
+    gone = [(room, *place) for place in stored.keys() - current.keys()]
+    tx.many("DELETE FROM room_state WHERE room_id = ? AND type = ? AND state_key = ?", gone)
+    changed = [place for place, (_, content) in current.items() if stored.get(place) != content]
+    for place in changed:
+        put_state(tx, room, *place, *current[place])
+    return len(gone) + len(changed)
+
+
+def member_count(tx: Tx, room: RoomId) -> int:
+    """Counts those who have left too."""
+    sql = "SELECT COUNT(*) FROM room_state WHERE room_id = ? AND type = 'm.room.member'"
+    return int(tx.value(sql, room))
+
+
+def has_member_outside(tx: Tx, room: RoomId, server: str) -> bool:
+    """Whether anyone from another server is, or has been, in the room."""
+    sql = "SELECT 1 FROM room_state WHERE room_id = ? AND type = 'm.room.member'"
+    return tx.one(f"{sql} AND state_key NOT LIKE ? LIMIT 1", room, f"%:{server}") is not None
 
 
 def state(tx: Tx, room: RoomId, kind: str, key: str = "") -> tuple[UserId, Json] | None:

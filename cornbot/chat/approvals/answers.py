@@ -7,6 +7,7 @@ from cornbot.chat import parsing, posting
 from cornbot.config.access import is_operator
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import EventId, SessionKey, UserId, derived_id
+from cornbot.matrix.batch import PROMPT_S
 from cornbot.matrix.events import Event, Message, Reaction
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.rooms import Room
@@ -53,7 +54,8 @@ class Answers:
                 _decide(tx, call, decision, event.sender)
                 return True
         elif isinstance(event, Message) and event.msgtype == "m.text":
-            return len(event.text) <= _LONGEST_ANSWER and self._hear(tx, event, arrival.delayed)
+            late = arrival.delayed or arrival.age_s > PROMPT_S
+            return len(event.text) <= _LONGEST_ANSWER and self._hear(tx, event, late)
         return False
 
     def _hear(self, tx: Tx, message: Message, delayed: bool) -> bool:

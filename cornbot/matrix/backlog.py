@@ -1,0 +1,252 @@
+"""Bring rooms up to date that /sync alone leaves behind, each without holding up the others.
+
+An update with a gap is stored as it came, and so are that room's later updates. A task for that
+room reads the gap and releases them in order. If the gap cannot be read soon, they go on without
+it.
+
+Two things are read again later, in a room with members on other servers. A gap is, because the
+homeserver may not have been able to fetch all of it yet. The state is, after it changed, because
+/sync does not always tell when a change has lost against a concurrent one.
+"""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+
+from cornbot.core.clock import Clock, backoff
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.matrix import batch, gaps
+from cornbot.matrix.batch import Timing, Update
+from cornbot.matrix.client import Client
+from cornbot.matrix.gaps import Gap
+from cornbot.matrix.inbox import Inbox
+from cornbot.matrix.shapes import text_at
+from cornbot.matrix.survey import fetch_survey
+from cornbot.store import backlog, inbox, rooms, values
+from cornbot.store.backlog import Recheck
+from cornbot.store.database import Database, Tx
+
+log = logging.getLogger(__name__)
+_OLD_GAPS = "sync_gaps"
+_ATTEMPTS = 5
+_PATIENCE_S = 20
+_READ_AGAIN_AFTER_S = (2, 10, 60, 600, 3600, 6 * 3600)
+_LONGEST_RETRY_S = 300
+_READERS = 16
+_MEMBERS_PER_SECOND = 100
+# The state that decides who is given room keys and who may do what.
+_CHECKED_STATE = (
+    "m.room.member",
+    "m.room.history_visibility",
+    "m.room.join_rules",
+    "m.room.power_levels",
+)
+
+
+class Backlog:
+    def __init__(
+        self,
+        db: Database,
+        clock: Clock,
+        client: Client,
+        inbox: Inbox,
+        timing: Callable[[], Timing],
+    ) -> None:
+        self._db = db
+        self._clock = clock
+        self._client = client
+        self._inbox = inbox
+        self._timing = timing
+        self._held = Counter[RoomId]()
+        self._busy: set[tuple[RoomId, str | None]] = set()
+        self._readers = asyncio.Semaphore(_READERS)
+        # Apart from the readers, so that stuck rechecks cannot delay a held room.
+        self._recheckers = asyncio.Semaphore(_READERS)
+
+    async def load(self) -> None:
+        await self._db.write(_adopt_old_gaps)
+        self._held = Counter(await self._db.read(backlog.held_counts))
+
+    def must_hold(self, update: Update) -> bool:
+        return update.room in self._held or update.gap_start(self._client.user_id) is not None
+
+    def hold(self, tx: Tx, update: Update) -> None:
+        """Store an update. Call `start_on` once the transaction has committed."""
+        # `asdict` copies recursively, and an event may be nested deeper than it can follow.
+        backlog.hold(tx, update.room, asdict(replace(update, part={})) | {"part": update.part})
+
+    def start_on(self, updates: Sequence[Update]) -> None:
+        if updates:
+            self._held.update(update.room for update in updates)
+            self._db.signals.fire(backlog.RECHECKS)
+
+    def note_state_change(self, tx: Tx, update: Update) -> None:
+        """Schedule a recheck of the room's state, if this update can have left it wrong."""
+        if update.first_sync or update.just_joined or update.left:
+            return
+        events = (*update.state, *update.timeline)
+        changes = any(raw.get("type") in _CHECKED_STATE for raw in events)
+        if changes and self._is_federated(tx, update):
+            # The whole state is fetched, so a large room is checked less often.
+            delay = 1 + rooms.member_count(tx, update.room) / _MEMBERS_PER_SECOND
+            backlog.schedule(tx, update.room, backlog.STATE, {}, delay)
+
+    async def release_all(self) -> None:
+        """Release what is held now. Not to be called while `run` runs."""
+        async with asyncio.TaskGroup() as tasks:
+            for room in list(self._held):
+                tasks.create_task(self._release(room))
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            with self._db.signals.listen(backlog.RECHECKS) as wake:
+                while True:
+                    wake.clear()
+                    busy, pause = frozenset(self._busy), 3600.0
+                    now, rechecks = await self._db.read(lambda tx: (tx.now, backlog.rechecks(tx)))
+                    for room in self._held:
+                        if (room, None) not in busy:
+                            self._busy.add((room, None))
+                            tasks.create_task(self._work(room, None, wake))
+                    for each in rechecks:
+                        if each.due_at > now:
+                            pause = min(pause, each.due_at - now)
+                        elif (each.room, each.gap) not in busy:
+                            self._busy.add((each.room, each.gap))
+                            tasks.create_task(self._work(each.room, each, wake))
+                    await self._clock.wait(wake, pause)
+
+    async def _work(self, room: RoomId, recheck: Recheck | None, wake: asyncio.Event) -> None:
+        if recheck is None:
+            await self._release(room)
+        else:
+            try:
+                async with self._recheckers:
+                    if recheck.gap == backlog.STATE:
+                        await self._recheck_state(recheck)
+                    else:
+                        await self._recheck_gap(recheck)
+            except MatrixError as error:
+                log.warning("Could not read %s again: %s", room, error)
+                await self._db.write(partial(_retry_later, recheck, error.passing))
+        self._busy.discard((room, recheck.gap if recheck else None))
+        wake.set()
+
+    async def _release(self, room: RoomId) -> None:
+        while self._held[room]:
+            await self._release_first(room)
+            self._held[room] -= 1
+        del self._held[room]
+
+    async def _release_first(self, room: RoomId) -> None:
+        held, now = await self._db.read(lambda tx: (backlog.first_held(tx, room), tx.now))
+        update, bot = Update(**held.body), self._client.user_id
+        gap, missed = None, None
+        if start := update.gap_start(bot):
+            origins = {batch.origin(raw) for raw in update.timeline if raw.get("sender") != bot}
+            federated = await self._db.read(lambda tx: self._is_federated(tx, update))
+            gap = Gap(start, now, sorted(origins), update.just_joined, federated)
+            if federated and (joined_at := _remote_join_time(update, bot)):
+                await gaps.pull_concurrent(self._client, room, joined_at)
+            missed = await self._read_with_retry(room, gap)
+
+        def release(tx: Tx) -> None:
+            backlog.release(tx, held)
+            self.note_state_change(tx, update)
+            if gap and (gap.federated or missed is None):
+                _schedule_gap(tx, room, gap, 0)
+
+        waited = max(now - held.held_at, 0)
+        deliveries = batch.deliveries_of(update, self._timing(), missed or (), waited)
+        await self._inbox.take(await self._inbox.store(deliveries, release))
+
+    async def _read_with_retry(self, room: RoomId, gap: Gap) -> list[Json] | None:
+        deadline, delays = self._clock.monotonic() + _PATIENCE_S, backoff()
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                async with self._readers:
+                    return await gaps.read_gap(self._client, self._db, room, gap, self._timing())
+            except MatrixError as error:
+                log.warning("Could not read the missed events of %s: %s", room, error)
+                delay = error.retry_after or next(delays)
+                if attempt == _ATTEMPTS or self._clock.monotonic() + delay > deadline:
+                    break
+                await self._clock.sleep(delay)
+        log.error("Part of %s cannot be read now; it will be answered late", room)
+        return None
+
+    async def _recheck_gap(self, recheck: Recheck) -> None:
+        room, gap = recheck.room, Gap(**recheck.body["gap"])
+        found = await gaps.read_gap(self._client, self._db, room, gap, self._timing())
+        readings = recheck.body["readings"] + 1
+
+        def advance(tx: Tx) -> None:
+            backlog.finish(tx, recheck)
+            if gap.federated and readings < len(_READ_AGAIN_AFTER_S):
+                _schedule_gap(tx, room, gap, readings)
+
+        deliveries = batch.late_deliveries(room, found, self._timing(), just_joined=gap.just_joined)
+        await self._inbox.take(await self._inbox.store(deliveries, advance))
+
+    async def _recheck_state(self, recheck: Recheck) -> None:
+        survey = await fetch_survey(self._client, recheck.room)
+        current = {
+            (kind, key): (stated.sender, stated.content)
+            for (kind, key), stated in survey.state.items()
+            if kind in _CHECKED_STATE
+        }
+
+        def correct(tx: Tx) -> None:
+            # A change that /sync brought meanwhile has scheduled the recheck anew.
+            if not backlog.finish(tx, recheck):
+                return
+            if inbox.has_unrouted_state(tx, recheck.room):
+                backlog.schedule(tx, recheck.room, backlog.STATE, {}, 1)
+            elif count := rooms.replace_state(tx, recheck.room, _CHECKED_STATE, current):
+                log.info("Corrected %d entries in the stored state of %s", count, recheck.room)
+
+        await self._db.write(correct)
+
+    def _is_federated(self, tx: Tx, update: Update) -> bool:
+        bot = self._client.user_id
+        if any(batch.is_remote(raw, bot) for raw in (*update.timeline, *update.state)):
+            return True
+        return rooms.has_member_outside(tx, update.room, bot.partition(":")[2])
+
+
+def _remote_join_time(update: Update, bot: UserId) -> int | None:
+    """When the bot joined, if it just did, and nobody else from its server is in the room."""
+    if not update.just_joined:
+        return None
+    local = [
+        raw
+        for raw in (*update.state, *update.timeline)
+        if text_at(raw, "content", "membership") == "join" and not batch.is_remote(raw, bot)
+    ]
+    if {text_at(raw, "state_key") for raw in local} != {bot}:
+        return None
+    stamp = local[-1].get("origin_server_ts")
+    return stamp if isinstance(stamp, int) else None
+
+
+def _schedule_gap(tx: Tx, room: RoomId, gap: Gap, readings: int) -> None:
+    body = {"gap": asdict(gap), "readings": readings}
+    backlog.schedule(tx, room, gap.start, body, _READ_AGAIN_AFTER_S[readings])
+
+
+def _retry_later(recheck: Recheck, passing: bool, tx: Tx) -> None:
+    if backlog.finish(tx, recheck) and passing:
+        delay = min(recheck.body.get("delay", 1) * 2, _LONGEST_RETRY_S)
+        backlog.schedule(tx, recheck.room, recheck.gap, {**recheck.body, "delay": delay}, delay)
+
+
+def _adopt_old_gaps(tx: Tx) -> None:
+    """Earlier versions kept unread gaps in one value, as {"room since": token}."""
+    if old := values.get(tx, _OLD_GAPS):
+        for name, start in old.items():
+            _schedule_gap(tx, RoomId(name.rpartition(" ")[0]), Gap(start, tx.now), 0)
+        values.put(tx, _OLD_GAPS, {})

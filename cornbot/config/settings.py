@@ -72,6 +72,7 @@ class ModelSettings(Table):
     name: Name
     base_url: BaseUrl | None = None
     api_key: SecretStr | None = None
+    api: Literal["chat", "responses"] | None = None
     context_tokens: Count | None = Field(default=None, gt=0)
     max_output_tokens: Count | None = Field(default=None, gt=0)
     max_concurrent: Count | None = Field(default=None, gt=0)
@@ -96,6 +97,7 @@ class ModelSettings(Table):
             keep_alive=self.keep_alive,
             vision=self.vision,
             options=self.options,
+            api=self.api,
         )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from cornbot.core.envelope import Record
+from cornbot.core.envelope import Record, Usage
 
 Role = Literal["user", "assistant"]
 
@@ -69,6 +69,7 @@ class Model:
     keep_alive: str | float | None = None
     vision: bool | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    api: Literal["chat", "responses"] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,3 +83,7 @@ class Turn:
     is_resume: bool
     model: Model
     max_tool_calls: int = 50
+    on_activity: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
+    """Call it while the model works without output, so that the turn does not time out."""
+    on_usage: Callable[[Usage], None] = field(default=lambda _: None, compare=False, repr=False)
+    """Call it with billed tokens that no message will carry, such as those of a stopped call."""

@@ -4,6 +4,7 @@ import base64
 import json
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any
+from urllib.parse import quote
 
 import httpx2
 from anthropic import (
@@ -18,6 +19,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.ids import Json
 from cornbot.core.turn import Model
 from cornbot.executors import failures
+from cornbot.executors.activity import report_activity
 from cornbot.executors.dialogue import Finish, Question, Step, turn_start
 from cornbot.executors.provider import (
     CONNECT_TIMEOUT_S,
@@ -38,7 +40,18 @@ _FINISHES: dict[str, Finish | None] = {
     "refusal": "refusal",
     "schema_enforcement_failed": None,  # to be discarded, calls and all
 }
-_STREAM_STATUSES = {"invalid_request_error": 400, "rate_limit_error": 429, "overloaded_error": 529}
+# The HTTP status that an error inside a stream stands for.
+_STREAM_STATUSES = {
+    "invalid_request_error": 400,
+    "billing_error": 402,
+    "permission_error": 403,
+    "rate_limit_error": 429,
+    "overloaded_error": 529,
+}
+_MODELS_API_TIMEOUT_S = 5.0
+_DEFAULT_OUTPUT_TOKENS = 8192
+# Some models accept five times as much. Paying for that on every turn is the operator's choice.
+_DEFAULT_PROMPT_TOKENS = 200_000
 
 
 class Connection:
@@ -55,12 +68,29 @@ class Connection:
         )
 
     async def describe(self, model: Model) -> Abilities:
-        answer = 8192 + _thinking_budget(model)
-        return Abilities(
-            model.context_tokens or 200_000,
-            vision=True,
-            max_output_tokens=model.options.get("max_tokens", answer),
+        """Ask the Models API for the limits. Servers that copy this API may not have it."""
+        info, ask_again = None, False
+        try:
+            info = await self._client.get(
+                f"/v1/models/{quote(model.name, safe='')}",
+                cast_to=object,
+                options={"timeout": _MODELS_API_TIMEOUT_S},
+            )
+        except APIStatusError as error:
+            ask_again = error.status_code == 429 or error.status_code >= 500
+        except (APIConnectionError, httpx2.HTTPError, ValueError):
+            ask_again = True
+        # Thinking counts against max_tokens, so anything below the model's own limit can be
+        # used up before the answer starts.
+        output = (
+            model.max_output_tokens
+            or model.options.get("max_tokens")
+            or _limit(info, "max_tokens")
+            or _DEFAULT_OUTPUT_TOKENS + _thinking_budget(model)
         )
+        window = _limit(info, "max_input_tokens") or _DEFAULT_PROMPT_TOKENS
+        context = model.context_tokens or min(window, _DEFAULT_PROMPT_TOKENS + output)
+        return Abilities(context, vision=True, max_output_tokens=output, ask_again=ask_again)
 
     async def stream(self, prompt: Prompt, output: Output) -> AsyncGenerator[Delta, None]:
         model, events, blocks = prompt.model, None, list[Json]()
@@ -70,9 +100,10 @@ class Connection:
             events = await self._client.post(
                 "/v1/messages", body=body, cast_to=object, stream=True, stream_cls=AsyncStream[Any]
             )
+            report_activity(events.response, prompt.on_activity)
             async with events:
                 async for event in events:
-                    yield _read(event, blocks, output)
+                    yield _read_event(event, blocks, output)
         except APIStatusError as error:
             status = error.status_code
             if status == 200:
@@ -90,10 +121,15 @@ class Connection:
         await self._client.close()
 
 
-def _read(event: Json, blocks: list[Json], output: Output) -> Delta:
+def _limit(info: object, name: str) -> int | None:
+    value = info.get(name) if isinstance(info, dict) else None
+    return value if isinstance(value, int) and value > 0 else None
+
+
+def _read_event(event: Json, blocks: list[Json], output: Output) -> Delta:
     match event.get("type"):
         case "message_start":
-            _count(event["message"].get("usage") or {}, output)
+            _read_usage(event["message"].get("usage") or {}, output)
         case "content_block_start":
             block = event["content_block"]
             blocks.append(block)
@@ -107,19 +143,20 @@ def _read(event: Json, blocks: list[Json], output: Output) -> Delta:
             for key in ("text", "thinking", "signature"):
                 if key in delta:
                     block[key] = (block.get(key) or "") + delta[key]
-            return Delta(delta.get("text", ""), thinking=block["type"] in _THINKING)
+            thinking = block["type"] in _THINKING
+            return Delta(delta.get("text", ""), thinking, delta.get("thinking", ""))
         case "content_block_stop":
             # Servers that copy this API may send a call's input whole, at its start.
             if given := blocks[event["index"]].get("input"):
                 for call in output.calls[-1:]:
                     call.arguments = call.arguments or json.dumps(given)
         case "message_delta":
-            _count(event.get("usage") or {}, output)
+            _read_usage(event.get("usage") or {}, output)
             output.finish = _FINISHES.get(event["delta"].get("stop_reason"), "stop")
     return Delta()
 
 
-def _count(usage: Json, output: Output) -> None:
+def _read_usage(usage: Json, output: Output) -> None:
     # `input_tokens` leaves out what was read from the cache or written to it.
     parts = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
     output.prompt_tokens = max(output.prompt_tokens, sum(usage.get(part) or 0 for part in parts))
@@ -173,10 +210,10 @@ def _messages(prompt: Prompt) -> list[Json]:
     start = turn_start(prompt.dialogue)
     for index, entry in enumerate(prompt.dialogue):
         if isinstance(entry, Question):
-            user = list(_question(entry))
+            user = list(_question_blocks(entry))
         else:
             # Only the answer being written needs its thinking back.
-            blocks = list(_step(entry, with_thinking=index >= start))
+            blocks = list(_step_blocks(entry, with_thinking=index >= start))
             messages.append({"role": "assistant", "content": blocks})
             user = [
                 {
@@ -194,7 +231,7 @@ def _messages(prompt: Prompt) -> list[Json]:
     return messages
 
 
-def _question(question: Question) -> Iterator[Json]:
+def _question_blocks(question: Question) -> Iterator[Json]:
     for image in question.images:
         data = base64.b64encode(image.data).decode()
         source = {"type": "base64", "media_type": image.media_type, "data": data}
@@ -203,7 +240,7 @@ def _question(question: Question) -> Iterator[Json]:
         yield {"type": "text", "text": question.text}
 
 
-def _step(step: Step, with_thinking: bool) -> Iterator[Json]:
+def _step_blocks(step: Step, with_thinking: bool) -> Iterator[Json]:
     uses = (
         {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
         for call in step.calls

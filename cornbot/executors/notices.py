@@ -1,4 +1,4 @@
-"""The remarks that go with an answer that is not all that was asked for."""
+"""The notices for an answer that is cut off, refused, empty, or made without tools or pictures."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,33 +19,35 @@ _TEXTS = {
         " Ask it to continue."
     ),
     "no_tools": (
-        'The model "{label}" cannot use tools, so it answers without them. /model lists the others.'
+        'The model "{label}" cannot use tools, so it answers without them. !model lists the others.'
     ),
     "no_images": (
         'The model "{label}" would not take the pictures in this conversation, so it answered'
         " without them."
     ),
 }
-# These hold for the rest of the conversation, and would nag if every answer had them.
+# These stay true for the rest of the conversation, so repeating them would only annoy.
 _SAID_ONCE = ("no_tools", "no_images")
 
 
 def unsaid(codes: Sequence[str], turn: Turn) -> Iterator[RuntimeMessage]:
+    """Yield the notice for each code, unless the user has already been shown it."""
     for code in codes:
         text = _TEXTS[code].format(label=turn.model.label, limit=turn.max_tool_calls)
         payload = {"code": code, "model": turn.model.label, "text": text}
         earlier = turn.history if code in _SAID_ONCE else turn.history[-1:]
-        if not any(payload in _said(message) for message in earlier):
+        if not any(payload in _notice_payloads(message) for message in earlier):
             yield RuntimeMessage(
                 event_types.NOTICE, payload, "durable", conversational=False, text=f"*({text})*"
             )
 
 
-def _said(message: Message) -> list[object]:
+def _notice_payloads(message: Message) -> list[object]:
     return list(payloads(message.records, event_types.NOTICE))
 
 
 def no_answer(finish: Finish, label: str) -> ModelError:
+    """The error for a model that ended its turn without any text."""
     if finish == "refusal":
         return ModelError(f'The model "{label}" declined to answer. Try putting it another way.')
     if finish == "length":
@@ -53,4 +55,4 @@ def no_answer(finish: Finish, label: str) -> ModelError:
             f'The model "{label}" reached its length limit before it had written any answer.'
             f" Ask for less, or an operator can raise models.{label}.max_output_tokens."
         )
-    return ModelError(f'The model "{label}" gave an empty answer. Try /retry, or other words.')
+    return ModelError(f'The model "{label}" gave an empty answer. Try !retry, or other words.')

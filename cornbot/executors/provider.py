@@ -1,13 +1,14 @@
 """What the tool loop asks of a provider."""
 
-from collections.abc import AsyncGenerator
+import base64
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from cornbot.config.values import is_loopback
 from cornbot.core.ids import Json
-from cornbot.core.turn import Model, Tool
+from cornbot.core.turn import Image, Model, Tool
 from cornbot.executors.dialogue import Entry, Finish
 
 CONNECT_TIMEOUT_S = 10.0
@@ -21,11 +22,15 @@ POOL: dict[str, Any] = {
 
 @dataclass(frozen=True, slots=True)
 class Abilities:
+    """What a model can do, as its server reports or as cornbot assumes."""
+
     context_tokens: int
     vision: bool
     tools: bool = True
     max_output_tokens: int | None = None
-    """Set where the provider must be told one."""
+    """Set where the provider requires a limit in every request."""
+    ask_again: bool = False
+    """The server failed to answer for now, so these are defaults."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +40,8 @@ class Prompt:
     dialogue: tuple[Entry, ...]
     tools: tuple[Tool, ...] = ()
     may_call: bool = True
+    on_activity: Callable[[], None] = field(default=lambda: None, compare=False)
+    """To be called for data that shows the model is working, but that yields no Delta."""
 
 
 @dataclass(slots=True)
@@ -56,13 +63,22 @@ class Output:
     completion_tokens: int = 0
     cached_tokens: int = 0
 
+    def count(self, usage: Json, prompt_key: str, completion_key: str) -> None:
+        """Take the token counts from an OpenAI-style `usage` object."""
+        self.prompt_tokens = int(usage.get(prompt_key) or 0)
+        # Gemini and xAI bill reasoning as output, but include it only in the total.
+        rest = int(usage.get("total_tokens") or 0) - self.prompt_tokens
+        self.completion_tokens = max(int(usage.get(completion_key) or 0), rest)
+
 
 @dataclass(frozen=True, slots=True)
 class Delta:
-    """A sign of life, with the text that came with it."""
+    """One event of a model's stream. It may hold no text."""
 
     text: str = ""
     thinking: bool = False
+    thought: str = ""
+    """The reasoning text, if the server shows it. It is used only to estimate tokens."""
 
 
 class Provider(Protocol):
@@ -75,6 +91,10 @@ class Provider(Protocol):
     async def close(self) -> None: ...
 
 
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}"
+
+
 def is_remote(base_url: str | None) -> bool:
-    """Whether the environment's proxy applies: what is asked of this machine stays on it."""
+    """Whether the environment's proxy applies, which it does not for a server on loopback."""
     return not is_loopback(urlsplit(base_url or "").hostname or "")

@@ -1,8 +1,9 @@
-"""Gives each configured model its executor."""
+"""Create and cache the executor of each configured model."""
 
 import asyncio
 import importlib
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from difflib import get_close_matches
@@ -22,11 +23,14 @@ log = logging.getLogger(__name__)
 
 PROVIDERS = ("anthropic", "ollama", "openai")
 """Each is a module of this package, imported only when a model uses it."""
+_ASK_AGAIN_AFTER_S = 60.0
 
 
 def provider_problem(label: str, settings: ModelSettings) -> str | None:
     """Why this model cannot be used, as far as can be told offline and without an import."""
     model = settings.as_model(label)
+    if model.api and model.provider != "openai":
+        return f'models.{label}.api is only for the provider "openai". Remove it.'
     if model.provider not in PROVIDERS:
         known = [*PROVIDERS, *plugins.installed()]
         if model.provider in known:
@@ -40,6 +44,13 @@ def provider_problem(label: str, settings: ModelSettings) -> str | None:
     for name in ("max_tokens", "num_ctx"):
         if type(model.options.get(name, 0)) is not int:
             return f"models.{label}.options.{name} must be a whole number, without quotes."
+    for name, kind, example in (
+        ("reasoning", dict, '{ effort = "low" }'),
+        ("text", dict, '{ verbosity = "low" }'),
+        ("include", list, '["message.output_text.logprobs"]'),
+    ):
+        if model.api == "responses" and not isinstance(model.options.get(name, kind()), kind):
+            return f"models.{label}.options.{name} must have the form {example}."
     key, variable = keys.api_key(model), keys.key_variable(model)
     if key is None and variable:
         return (
@@ -56,6 +67,8 @@ class Registry:
         self._settings = settings
         self._clock = clock
         self._models: dict[str, tuple[ModelSettings, asyncio.Task[ReadyModel]]] = {}
+        # When to ask again for the limits of a model whose server failed to give them.
+        self._expires_at: dict[str, float] = {}
         self._preparing: set[asyncio.Task[ReadyModel]] = set()
         # Kept until the end, since a turn may still be using one that a reload has replaced.
         self._connections: dict[tuple[str, str | None, str | None], Provider] = {}
@@ -67,15 +80,17 @@ class Registry:
         if label not in models:
             raise ModelError(
                 f'There is no model "{label}" in the configuration.'
-                f" Choose one of these with /model: {', '.join(models)}."
+                f" Choose one of these with !model: {', '.join(models)}."
             )
         settings, task = self._models.get(label, (None, None))
-        if task is None or settings != models[label] or _failed(task):
+        expired = self._clock.monotonic() > self._expires_at.get(label, math.inf)
+        if task is None or settings != models[label] or _failed(task) or expired:
+            self._expires_at.pop(label, None)
             task = asyncio.create_task(self._prepare(label, models[label]))
             self._models[label] = models[label], task
             self._preparing.add(task)
             task.add_done_callback(self._prepared)
-        # Every turn that is waiting shares the one task, so one that is stopped must leave it be.
+        # All waiting turns share this task, so stopping one of them must not cancel it.
         return await asyncio.shield(task)
 
     async def warm(self) -> None:
@@ -99,7 +114,7 @@ class Registry:
 
     def _prepared(self, task: asyncio.Task[ReadyModel]) -> None:
         self._preparing.discard(task)
-        _failed(task)  # takes the error, in case every waiter has gone
+        _failed(task)  # Retrieves the exception, in case nobody awaits the task any more.
 
     async def _prepare(self, label: str, settings: ModelSettings) -> ReadyModel:
         if problem := provider_problem(label, settings):
@@ -111,6 +126,8 @@ class Registry:
             model = replace(model, api_key=keys.api_key(model))
             connection = await self._connection(model)
             able = await connection.describe(model)
+            if able.ask_again:
+                self._expires_at[label] = self._clock.monotonic() + _ASK_AGAIN_AFTER_S
             executor = ToolLoop(connection, self._clock, takes_tools=able.tools)
         else:
             able = Abilities(model.context_tokens or 128_000, vision=False)

@@ -1,4 +1,8 @@
-"""Makes one model call, asking for less where the server will not take the whole prompt."""
+"""Make the model calls of one turn, and count their tokens.
+
+When a server refuses a prompt for its tools, pictures, reasoning or size, the call is made again
+without them or with less history. Other failures are left to the runtime to retry.
+"""
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -16,9 +20,9 @@ from cornbot.executors.tool_images import with_tool_images
 from cornbot.sessions.tokens import text_tokens
 
 _HEARTBEAT_S = 20.0
-_SQUEEZES = 4
+_MOST_SHORTENINGS = 4
 _LONGEST_ANSWER = 1_000_000
-"""Characters, after which a server that never stops is hung up on."""
+"""Characters after which the connection is closed, in case a server never stops."""
 
 
 class Stepper:
@@ -29,9 +33,9 @@ class Stepper:
         self._clock = clock
         self._turn = turn
         self._room: int | None = None
-        self._squeezes = 0
+        self._shortenings = 0
         self._stale = 0
-        """How many entries of the dialogue go without their reasoning."""
+        """How many leading entries of the dialogue are sent without their reasoning."""
         self.takes_tools = takes_tools
         self.images_rejected = False
         self.text = ""
@@ -51,13 +55,14 @@ class Stepper:
                         yield message
                 return
             except ModelError as error:
-                if began or not self._give_way(error, prompt, len(dialogue)):
+                if began or not self._degrade_prompt(error, prompt, len(dialogue)):
                     raise
                 refused, prompt = prompt, self._prompt(dialogue, may_call)
                 if prompt == refused:
                     raise
 
-    def _give_way(self, error: ModelError, prompt: Prompt, entries: int) -> bool:
+    def _degrade_prompt(self, error: ModelError, prompt: Prompt, entries: int) -> bool:
+        """Leave out of later prompts what the server refused. False if that would not help."""
         has_images = any(isinstance(entry, Question) and entry.images for entry in prompt.dialogue)
         if isinstance(error, failures.ToolsRejected) and prompt.tools:
             self.takes_tools = False
@@ -66,10 +71,11 @@ class Stepper:
         elif isinstance(error, failures.ReasoningRejected):
             # Fitting, or a restart with another prompt, has changed what came before it.
             self._stale = entries
-        elif isinstance(error, failures.Overflow) and self._squeezes < _SQUEEZES:
+        elif isinstance(error, failures.Overflow) and self._shortenings < _MOST_SHORTENINGS:
             # Our count of tokens is an estimate, and the server's is not.
-            self._squeezes += 1
-            self._room = fitting.size(prompt.dialogue) * 3 // 5
+            self._shortenings += 1
+            share = min(error.accepted_share * 0.8, 0.6)
+            self._room = int(fitting.size(prompt.dialogue) * share)
         else:
             return False
         return True
@@ -94,16 +100,44 @@ class Stepper:
             dialogue = with_tool_images(dialogue)
         if not tools:
             dialogue = list(shaping.without_calls(dialogue))
-        return Prompt(model, turn.system_prompt, shaping.alternating(dialogue), tools, may_call)
+        return Prompt(
+            model,
+            turn.system_prompt,
+            shaping.alternating(dialogue),
+            tools,
+            may_call,
+            turn.on_activity,
+        )
 
     async def _stream(self, prompt: Prompt) -> AsyncGenerator[RuntimeMessage, None]:
-        output, answer = Output(), AnswerText()
+        """Make one request. If it fails or is stopped, still report the tokens it has cost."""
+        output, generated = Output(), list[str]()
+        try:
+            async with aclosing(self._read(prompt, output, generated)) as messages:
+                async for message in messages:
+                    yield message
+        except BaseException as error:
+            started = output.prompt_tokens or output.calls or output.reasoning or any(generated)
+            # A refusal is free, but a request that we stopped may already have been read.
+            if started or not isinstance(error, ModelError):
+                output.finish = None
+                self._turn.on_usage(_usage(prompt, output, generated))
+            raise
+        self.output, self.usage = output, _usage(prompt, output, generated)
+
+    async def _read(
+        self, prompt: Prompt, output: Output, generated: list[str]
+    ) -> AsyncGenerator[RuntimeMessage, None]:
+        """Yield the answer's text as it comes. `generated` collects it, with the reasoning."""
+        answer = AnswerText()
         written, thought, spoke_at = 0, False, self._clock.monotonic()
         async with aclosing(self._provider.stream(prompt, output)) as deltas:
             async for delta in deltas:
+                prompt.on_activity()
+                generated.append(delta.text + delta.thought)
                 text, now = answer.feed(delta.text), self._clock.monotonic()
                 begins = (delta.thinking or answer.thinking) and not thought
-                # Long reasoning, or a long tool call, must not pass for a model gone silent.
+                # Readers of the run are told that long reasoning or a long call is going on.
                 if begins or (not text and now - spoke_at > _HEARTBEAT_S):
                     thought, spoke_at = True, now
                     yield RuntimeMessage(event_types.THINKING, {})
@@ -118,18 +152,21 @@ class Stepper:
             raise failures.broke_off(prompt.model)
         if text := answer.end():
             yield _delta(text)
-        self.text, self.output = answer.whole(), output
-        self.usage = _usage(prompt, output, self.text)
+        self.text = answer.whole()
 
 
 def _delta(text: str) -> RuntimeMessage:
     return RuntimeMessage(event_types.TEXT_DELTA, {"text": text}, text=text)
 
 
-def _usage(prompt: Prompt, output: Output, text: str) -> Usage:
-    # Estimated where the server reports nothing, so that token budgets still bind.
+def _usage(prompt: Prompt, output: Output, generated: list[str]) -> Usage:
+    """The tokens of one call, estimated where the server reports none, so that budgets hold."""
     read = output.prompt_tokens or (
         fitting.preamble_tokens(prompt.system, prompt.tools) + fitting.size(prompt.dialogue)
     )
-    written = output.completion_tokens or text_tokens(text)
+    written = output.completion_tokens
+    # The count in an unfinished stream is from its start: Anthropic says 1 until the end.
+    if not written or output.finish is None:
+        calls = (call.name + call.arguments for call in output.calls)
+        written = max(written, text_tokens("".join([*generated, *calls])))
     return Usage(prompt_tokens=read, completion_tokens=written, total_tokens=read + written)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from dataclasses import replace
 
 from cornbot.core.errors import ModelError
 from cornbot.core.ids import RoomId, UserId, new_id
@@ -33,28 +34,32 @@ class Asker:
             if text_tokens(system + prompt) > model.context_tokens - model.output_tokens:
                 raise ModelError(f'The question does not fit the model "{model.model.label}".')
             question = Message(new_id("msg"), "user", prompt)
-            turn = Turn((question,), system, (), new_id("conv"), False, model.model)
             watchdog, silence_s = Watchdog(env.clock), settings.limits.model_silence_s
-            async with env.models.permit(model.model.label, "cornbot") as permit:
-                with watchdog.watching(permit, env.models.server_queue(model.model)):
-                    text, spent = await _collect(model, turn, watchdog, silence_s)
-            await env.db.write(lambda tx: usage.add(tx, user, room, model.model.label, spent))
+            name, spent, text = model.model.label, Counter[str](), None
+            turn = Turn((question,), system, (), new_id("conv"), False, model.model)
+            turn = replace(turn, on_activity=watchdog.record_output, on_usage=spent.update)
+            try:
+                async with env.models.permit(name, "cornbot") as permit:
+                    with watchdog.watching(permit, env.models.server_queue(model.model)):
+                        text = await _collect(model, turn, watchdog, silence_s)
+            finally:
+                # A call that failed half way is billed too.
+                if spent or text is not None:
+                    await env.db.write(lambda tx: usage.add(tx, user, room, name, spent))
             return text
 
         return await with_retries(env.models, env.clock, labels, attempt)
 
 
-async def _collect(
-    model: ReadyModel, turn: Turn, watchdog: Watchdog, silence_s: float
-) -> tuple[str, Counter[str]]:
-    output, spent, deadline = Output(), Counter[str](), asyncio.timeout(None)
+async def _collect(model: ReadyModel, turn: Turn, watchdog: Watchdog, silence_s: float) -> str:
+    output, deadline = Output(), asyncio.timeout(None)
 
     async def receive(line: Line) -> None:
         watchdog.record_output()
         # The time limit starts with the answer, so waiting behind other requests does not count.
         if deadline.when() is None:
             deadline.reschedule(asyncio.get_running_loop().time() + silence_s)
-        spent.update(line.fields.get("usage", {}))
+        turn.on_usage(line.fields.get("usage", {}))
         if line.fields.get("conversational") is not False:
             output.add(line.event_type, line.durable, line.fields.get("text"))
         await asyncio.sleep(0)
@@ -75,4 +80,4 @@ async def _collect(
         timeout.cancel()
         await asyncio.gather(answering, timeout, return_exceptions=True)
     (answering if answering in done else timeout).result()
-    return output.text, spent
+    return output.text

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from cornbot.core.clock import backoff
 from cornbot.core.entry import Entry
+from cornbot.core.envelope import Usage
 from cornbot.core.errors import LeaseLost, TurnError
 from cornbot.core.ids import Json, MessageId
 from cornbot.core.output import Output
@@ -92,9 +93,12 @@ class Journal:
         if line.fields.get("session_committed"):
             self.committed.set()
         if spent := line.fields.get("usage"):
-            self._usage.setdefault(self.model, Counter()).update(spent)
+            self.add_usage(spent)
         self.output.add(line.event_type, line.durable, line.fields.get("text"))
         self._wake.set()
+
+    def add_usage(self, spent: Usage) -> None:
+        self._usage.setdefault(self.model, Counter()).update(spent)
 
     def note(self, event_type: str, payload: Json) -> None:
         self.append(Line(event_type, to_json(payload)))

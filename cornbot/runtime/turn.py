@@ -154,6 +154,8 @@ class TurnWork:
             is_resume=stored.is_resume,
             model=model.model,
             max_tool_calls=self._limits.tool_calls,
+            on_activity=self.watchdog.record_output,
+            on_usage=self._journal.add_usage,
         )
 
     async def _receive(self, line: Line) -> None:

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from cornbot.core.envelope import Record
-from cornbot.core.turn import Message, Tool, ToolResult
-from cornbot.executors.openai import _Reader
+from cornbot.core.turn import Message, Model, Tool, ToolResult
+from cornbot.executors.openai_chat import ChatReader
 from cornbot.executors.provider import Output
 from tests.support.model import PROVIDERS, Call, Fail, Gate, Reply, Think
 
@@ -207,7 +207,7 @@ async def test_a_strict_server_takes_another_models_calls(driver, model):
 
 
 def test_calls_with_neither_index_nor_id_are_told_apart():
-    reader = _Reader(output := Output())
+    reader = ChatReader(Model("default", "openai", "any"), output := Output())
     for arguments in ('{"days":', " 1}", "", '{"days": 2}'):
         part = {"id": "", "function": {"name": "weather", "arguments": arguments}}
         reader.read({"choices": [{"delta": {"tool_calls": [part]}}]})

@@ -19,6 +19,7 @@ from aiohttp import web
 
 from tests.support.model_profiles import PROFILES, profile_for
 from tests.support.model_requests import Rejected, Request, read, require
+from tests.support.model_responses import read_responses
 from tests.support.model_script import Call, Cut, Fail, Gate, Reply, Think
 from tests.support.model_streams import STREAMS
 from tests.support.waiting import DEADLINE
@@ -76,6 +77,7 @@ class ScriptedModel:
         app = web.Application(client_max_size=64 * 2**20)
         app.router.add_post("/v1/messages", partial(self._chat, "anthropic"))
         app.router.add_post("/v1/chat/completions", partial(self._chat, "openai"))
+        app.router.add_post("/v1/responses", partial(self._chat, "responses"))
         app.router.add_post("/api/chat", partial(self._chat, "ollama"))
         app.router.add_post("/api/show", self._show)
         app.router.add_get("/api/tags", self._tags)
@@ -97,7 +99,9 @@ class ScriptedModel:
         return f"http://127.0.0.1:{self.port}"
 
     def table(self, provider="ollama", **settings):
-        """A `[models.NAME]` table that points at this server."""
+        """A `[models.NAME]` table that points at this server. `provider` may be "responses" too."""
+        if provider == "responses":
+            return self.table("openai", api="responses", **settings)
         base_url = f"{self.url}/v1" if provider == "openai" else self.url
         key = {} if provider == "ollama" else {"api_key": "dummy-key"}
         return {"provider": provider, "name": "scripted", "base_url": base_url, **key, **settings}
@@ -141,7 +145,8 @@ class ScriptedModel:
 
     async def _chat(self, provider, http):
         try:
-            request = read(provider, await http.read(), http.headers)
+            reader = read_responses if provider == "responses" else None
+            request = read(provider, await http.read(), http.headers, reader)
             profile_for(request).check(request)
             require(request.model not in self.unknown_models, "model not found", 404)
             require(request.body.get("stream", provider == "ollama"), "only streams are scripted")

@@ -91,7 +91,7 @@ def signature(thinking):
     return base64.b64encode(f"signed:{thinking}".encode()).decode()
 
 
-def read(provider, raw, headers):
+def read(provider, raw, headers, reader=None):
     try:
         body = json.loads(raw)
         json.dumps(body, ensure_ascii=False).encode()
@@ -99,8 +99,9 @@ def read(provider, raw, headers):
         raise Rejected("The request body is not valid JSON") from error
     request = Request(provider, body, {name.lower(): value for name, value in headers.items()})
     try:
-        require(body["model"] and body["messages"], "model and messages must not be empty")
-        READERS[provider](request, body)
+        messages = body["input" if provider == "responses" else "messages"]
+        require(body["model"] and messages, "model and messages must not be empty")
+        (reader or READERS[provider])(request, body)
     except (KeyError, TypeError, ValueError) as error:
         raise Rejected(f"malformed request: {error!r}") from error
     if provider != "ollama":

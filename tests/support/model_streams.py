@@ -1,5 +1,6 @@
 """Writes a scripted reply in each provider's streaming format."""
 
+import base64
 import json
 import secrets
 
@@ -164,6 +165,95 @@ class OpenAIStream:
         return out + "data: [DONE]\n\n"
 
 
+class ResponsesStream:
+    content_type = "text/event-stream"
+    error = staticmethod(OpenAIStream.error)
+
+    def __init__(self, request, prompt_tokens, cached):
+        self.request, self.prompt_tokens, self.cached = request, prompt_tokens, cached
+        self.response = {"id": f"resp_{secrets.token_hex(8)}", "object": "response", "error": None}
+        self.output, self.item, self.written = [], None, ""
+        self.sequence = 0
+
+    def _event(self, name, **fields):
+        self.sequence += 1
+        return _sse({"type": name, "sequence_number": self.sequence, **fields}, name)
+
+    def _item_event(self, name, **fields):
+        return self._event(name, output_index=len(self.output), **fields)
+
+    def _open(self, kind, prefix, **fields):
+        if self.item and self.item["type"] == kind != "function_call":
+            return ""
+        out, item_id = self._close(), f"{prefix}_{secrets.token_hex(8)}"
+        if self.output and self.output[-1]["type"] == "reasoning":
+            item_id += f"_after_{self.output[-1]['id']}"
+        self.item = {"type": kind, "id": item_id, **fields}
+        return out + self._item_event("response.output_item.added", item=self.item)
+
+    def _close(self):
+        if not self.item:
+            return ""
+        item, written, self.item, self.written = self.item, self.written, None, ""
+        if item["type"] == "reasoning":
+            secret = f"{self.request.model}\n{written}".encode()
+            if "reasoning.encrypted_content" in self.request.body.get("include", ()):
+                item["encrypted_content"] = base64.b64encode(secret).decode()
+        elif item["type"] == "message":
+            part = {"type": "output_text", "text": written, "annotations": []}
+            item |= {"content": [part], "status": "completed"}
+        else:
+            item |= {"arguments": written, "status": "completed"}
+        out = self._item_event("response.output_item.done", item=item)
+        self.output.append(item)
+        return out
+
+    def _delta(self, name, piece):
+        self.written += piece
+        return self._item_event(name, item_id=self.item["id"], delta=piece)
+
+    def start(self):
+        return self._event("response.created", response=self.response | {"status": "in_progress"})
+
+    def text(self, piece):
+        out = self._open("message", "msg", role="assistant", content=[], status="in_progress")
+        return out + self._delta("response.output_text.delta", piece)
+
+    def think(self, piece):
+        out = self._open("reasoning", "rs", summary=[])
+        self.written += piece
+        return out
+
+    def call(self, call):
+        call_id = call.id or f"call_{secrets.token_hex(12)}"
+        out = self._open("function_call", "fc", call_id=call_id, name=call.name, arguments="")
+        name = "response.function_call_arguments.delta"
+        return out + "".join(self._delta(name, piece) for piece in _halves(call.arguments))
+
+    def fail(self, status, message):
+        codes = {400: "invalid_prompt", 429: "rate_limit_exceeded"}
+        error = {"code": codes.get(status, "server_error"), "message": message}
+        failed = self.response | {"status": "failed", "error": error}
+        return self._event("response.failed", response=failed)
+
+    def end(self, finish, completion_tokens):
+        out = self._close()
+        reason = {"length": "max_output_tokens", "refusal": "content_filter"}.get(finish)
+        status = "incomplete" if reason else "completed"
+        response = self.response | {
+            "status": status,
+            "incomplete_details": reason and {"reason": reason},
+            "output": self.output,
+            "usage": {
+                "input_tokens": self.prompt_tokens,
+                "input_tokens_details": {"cached_tokens": self.cached},
+                "output_tokens": completion_tokens,
+                "total_tokens": self.prompt_tokens + completion_tokens,
+            },
+        }
+        return out + self._event(f"response.{status}", response=response)
+
+
 class OllamaStream:
     content_type = "application/x-ndjson"
 
@@ -209,4 +299,9 @@ class OllamaStream:
         )
 
 
-STREAMS = {"anthropic": AnthropicStream, "ollama": OllamaStream, "openai": OpenAIStream}
+STREAMS = {
+    "anthropic": AnthropicStream,
+    "ollama": OllamaStream,
+    "openai": OpenAIStream,
+    "responses": ResponsesStream,
+}

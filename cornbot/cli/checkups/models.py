@@ -1,4 +1,8 @@
-"""Trials of the models, each with one very short turn."""
+"""Check each model with one very short turn.
+
+The request has a system prompt and a tool, like a real turn, because some servers answer a bare
+question and refuse everything else.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
@@ -6,13 +10,31 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from cornbot.cli.checkups.findings import Finding
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings, VoiceSettings
+from cornbot.core import event_types
 from cornbot.core.clock import Clock
+from cornbot.core.envelope import RuntimeMessage
 from cornbot.core.errors import CornbotError
 from cornbot.core.ids import new_id
 from cornbot.core.protocols import ReadyModel
-from cornbot.core.turn import Message, Turn
+from cornbot.core.turn import Message, Tool, ToolCall, ToolResult, Turn
 from cornbot.executors.registry import Registry
 from cornbot.media.voice import voice_problem
+
+_TRIAL_CALLS = 1
+# A small model may ignore "one word", and the check need not wait for the rest.
+_ENOUGH_CHARACTERS = 100
+
+
+async def _run_trial_tool(call: ToolCall) -> ToolResult:
+    return ToolResult("ready")
+
+
+_TRIAL_TOOL = Tool(
+    "service_status",
+    "Look up whether a service is running.",
+    {"type": "object", "properties": {"name": {"type": "string", "description": "The service"}}},
+    _run_trial_tool,
+)
 
 
 async def check_models(settings: Settings, clock: Clock) -> AsyncIterator[Finding]:
@@ -35,29 +57,43 @@ async def try_model(settings: Settings, label: str, clock: Clock) -> Finding:
         async with asyncio.timeout(patience):
             ready = await registry.ready(label)
             began = clock.monotonic()
-            await _first_words(ready)
+            takes_tools = await _run_trial_turn(ready, settings.chat.system_prompt)
             took = clock.monotonic() - began
     except TimeoutError:
         fix = f"Check that its server has the memory to load it, and models.{label}.base_url."
         return Finding("FAIL", subject, f"{table.name} said nothing in {patience:g} s. {fix}")
     except CornbotError as error:
-        text = str(error).replace("An operator can check", "Check")
+        text = str(error).replace("An operator can", "You can").replace("You can check", "Check")
         if table.provider == "openai" and table.base_url and "/v1" not in table.base_url:
             text += " For most servers, base_url must end in /v1."
         return Finding("FAIL", subject, text)
     finally:
         await registry.close()
     text = f"{table.name} answered in {took:.1f} s; its context is {ready.context_tokens:,} tokens."
-    return Finding("ok", subject, text)
+    if not takes_tools:
+        text += " It cannot use tools. For reminders and workspaces, choose another model."
+    return Finding("ok" if takes_tools else "warn", subject, text)
 
 
-async def _first_words(ready: ReadyModel) -> None:
+async def _run_trial_turn(ready: ReadyModel, system_prompt: str) -> bool:
+    """Ask for one word, with a system prompt and a tool. Return whether tools were accepted."""
     question = Message(new_id("msg"), "user", "Reply with the one word: ready")
-    messages = ready.executor(Turn((question,), "", (), new_id("conv"), False, ready.model))
+    turn = Turn(
+        (question,), system_prompt, (_TRIAL_TOOL,), new_id("conv"), False, ready.model, _TRIAL_CALLS
+    )
+    messages, written = ready.executor(turn), 0
     try:
         async for message in messages:
-            if getattr(message, "text", None):
-                return
+            if not isinstance(message, RuntimeMessage):
+                continue
+            if message.event_type == event_types.NOTICE:
+                if message.payload.get("code") == "no_tools":
+                    return False
+            elif message.persistence == "transient":
+                written += len(message.text or "")
+            if written > _ENOUGH_CHARACTERS:
+                break
     finally:
         if isinstance(messages, AsyncGenerator):
             await messages.aclose()
+    return True

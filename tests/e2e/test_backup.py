@@ -82,11 +82,12 @@ async def test_a_failing_disk_stops_the_bot_and_loses_nothing(bot, room, model):
     await room.answer_to(question)
     assert await bot.stop() == 0
 
-    (bot.state / "cornbot.db").write_bytes(b"corrupt " * 1000)
-    await bot.start(wait=False)
-    assert await bot.exited() == 1
-    assert "cornbot restore" in bot.log.splitlines()[-1]
-    assert "Traceback" not in bot.log
+    for content in (b"corrupt " * 1000, b""):
+        (bot.state / "cornbot.db").write_bytes(content)
+        await bot.start(wait=False)
+        assert await bot.exited() == 1
+        assert "cornbot restore" in bot.log.splitlines()[-1]
+        assert "Traceback" not in bot.log
 
     for damaged in bot.state.glob("cornbot.db*"):
         damaged.unlink()

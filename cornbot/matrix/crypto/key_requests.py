@@ -75,7 +75,8 @@ class KeyRequests:
             device_id = text_at(content, "device_id") or "*"
             self._missing.put(name, _MissingKey(room_id, device_id, text_at(content, "sender_key")))
             self._wake()
-        return self._withheld.get(name) or _NEVER_CAME
+        reasons = (self._withheld.get((holder, name[1])) for holder in self._holders(name[0]))
+        return next(filter(None, reasons), _NEVER_CAME)
 
     def note_arrived(self, sender: str, session_id: str) -> None:
         self._missing.drop((sender, session_id))
@@ -83,7 +84,8 @@ class KeyRequests:
     def request_again(self, users: Collection[str]) -> None:
         """Repeat the requests to these users, whose answers may have used a broken session."""
         for (sender, _), missing in self._missing.items():
-            missing.requested &= sender not in users
+            if any(holder in users for holder in self._holders(sender)):
+                missing.requested = False
 
     async def send_pending(self) -> None:
         for (sender, session_id), missing in self._missing.items():
@@ -100,8 +102,7 @@ class KeyRequests:
                     "sender_key": missing.curve_key,
                 },
             }
-            # A bridged message names the bridge bot's device, under another user's name.
-            holders = (sender, *self._bridges())
+            holders = self._holders(sender)
             try:
                 await self._olm.send_clear(
                     "m.room_key_request", {(user, missing.device_id): request for user in holders}
@@ -111,3 +112,7 @@ class KeyRequests:
                     raise
                 log.warning("Could not ask %r for a room key: %s", sender, error)
             missing.requested = True
+
+    def _holders(self, sender: str) -> tuple[str, ...]:
+        """Who may have made a message's key. A bridge encrypts under other users' names."""
+        return (sender, *self._bridges())

@@ -2,13 +2,14 @@
 
 The sync loop passes each answer's to-device events and key counts to `receive`. That only writes to
 the store and sets flags, so a slow homeserver cannot hold up the next message. The requests that
-follow from it are made by four background jobs in `run`. Each starts when its flag is set, or else
+follow from it are made by five background jobs in `run`. Each starts when its flag is set, or else
 on a timer:
 
     _check          publish this device, and join the account's identity and key backup
     _top_up         upload one-time keys
-    _send_pending   cancel verifications, replace broken Olm sessions, send and request keys
+    _send_pending   replace broken Olm sessions, send and request keys
     _back_up        upload new room keys to the key backup
+    _decline        cancel verification requests
 """
 
 import asyncio
@@ -123,14 +124,8 @@ class Crypto:
         """
         db = await keystore.open_keystore(folder, clock)
         try:
-            self = cls(
-                client,
-                Account(client, db, await db.read(keystore.facts)),
-                settings,
-                folder,
-                bridges,
-                on_verification,
-            )
+            account = Account(client, db, await db.read(keystore.facts))
+            self = cls(client, account, settings, folder, bridges, on_verification)
             if self._setup.must_run_before_sync:
                 await self._retry_through_outages(self._setup.check)
             else:
@@ -150,6 +145,7 @@ class Crypto:
             tasks.create_task(self._repeat(self._check, self._check_due, 24 * _HOUR_S))
             tasks.create_task(self._repeat(self._top_up, self._top_up_due, _HOUR_S))
             tasks.create_task(self._repeat(self._send_pending, self._sending_due, _RESEND_EVERY_S))
+            tasks.create_task(self._repeat(self._decline, self._verifications.due, _HOUR_S))
             # No pause: until a key is in the backup, this folder holds its only copy.
             tasks.create_task(self._repeat(self._back_up, self._backup.due, _HOUR_S, pause=0))
             tasks.create_task(self._retry_after_outages())
@@ -246,10 +242,12 @@ class Crypto:
             await self._one_time_keys.top_up()
 
     async def _send_pending(self) -> None:
-        await self._verifications.cancel_pending()
         self._key_requests.request_again(await self._olm.repair())
         await self._encryptor.send_pending_shares()
         await self._key_requests.send_pending()
+
+    async def _decline(self) -> None:
+        await self._verifications.cancel_pending()
 
     async def _back_up(self) -> None:
         if not await self._backup.upload():

@@ -3,6 +3,7 @@
 Requests that arrive in a room are cancelled by `cornbot.chat.verification`, with the same words.
 """
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -42,6 +43,7 @@ class VerificationRequests:
     """Requests are kept in memory only: one that a restart loses just times out."""
 
     def __init__(self, client: Client, on_declined: OnDeclined | None) -> None:
+        self.due = asyncio.Event()
         self._client = client
         self._on_declined = on_declined
         self._cancelled: LruCache[_Request, bool] = LruCache(_REQUESTS_KEPT)
@@ -59,16 +61,25 @@ class VerificationRequests:
         request = _Request(UserId(sender), device_id, text_at(content, "transaction_id"))
         if all(request) and self._cancelled.get(request) is None:
             self._cancelled.put(request, False)
+            self.due.set()
 
     async def cancel_pending(self) -> None:
-        """Raises MatrixError if the homeserver is away. The rest then stay pending."""
+        """Raises MatrixError if the homeserver is away. What was not sent stays pending."""
+        failure = None
         for request, is_cancelled in self._cancelled.items():
             if is_cancelled:
                 continue
-            await self._send_cancel(request)
+            try:
+                await self._send_cancel(request)
+            except MatrixError as error:
+                # Anyone can send a request, so one that always fails must not block the others.
+                failure = error
+                continue
             self._cancelled.put(request, True)
             if self._on_declined:
                 await self._on_declined(request.user_id, request.transaction_id)
+        if failure:
+            raise failure
 
     async def _send_cancel(self, request: _Request) -> None:
         content = {**cancel_content(), "transaction_id": request.transaction_id}

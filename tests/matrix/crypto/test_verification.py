@@ -33,15 +33,22 @@ async def test_each_current_request_gets_one_cancel(proxy, ann, ben):
         await send(
             ben, ann, f"m.key.verification.{kind}", {"from_device": ben.device_id, **content}
         )
+    devices = (await ben.crypto._devices.get([ann.user_id]))[ann.user_id].devices
+    request = {"from_device": ben.device_id, "transaction_id": "encrypted", "timestamp": now}
+    await ben.crypto._olm.send("m.key.verification.request", dict.fromkeys(devices, request))
     outage = proxy.inject("sendToDevice/m.key.verification.cancel", status=502)
     await ann.crypto.receive(await ann.sync())
     received = []
 
-    async def has_the_last_cancel():
+    async def has_three_cancels():
         events = (await ben.poll()).get("to_device", {}).get("events", [])
         received.extend((e["type"], e["content"]["transaction_id"]) for e in events)
-        return any(name == "legacy" for _, name in received)
+        return len(received) >= 3
 
-    await eventually(has_the_last_cancel)
-    assert received == [("m.key.verification.cancel", name) for name in ("current", "legacy")]
+    await eventually(has_three_cancels)
+    names = ("current", "encrypted", "legacy")
+    assert sorted(received) == [("m.key.verification.cancel", name) for name in names]
+    # The cancel that met the outage did not hold up the others.
     assert outage.hits == 1
+    attempts = proxy.seen("sendToDevice/m.key.verification.cancel")
+    assert attempts[-4].path == attempts[-1].path

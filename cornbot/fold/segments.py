@@ -5,8 +5,10 @@ import logging
 from contextlib import suppress
 
 from cornbot.core.clock import backoff
-from cornbot.core.errors import CornbotError, MatrixError
+from cornbot.core.errors import MatrixError
 from cornbot.core.ids import RoomId
+from cornbot.core.supervisor import is_fatal
+from cornbot.core.tracebacks import describe_exception
 from cornbot.fold.lifecycle import LIFECYCLE, people
 from cornbot.fold.markdown import one_line
 from cornbot.fold.times import day, iso
@@ -46,9 +48,11 @@ class Filer:
             for filing in await self._env.db.read(folding.filings_due):
                 try:
                     await self._file(filing)
-                except CornbotError as error:
-                    complete = False
-                    log.warning("A segment of %s is not filed yet: %s", filing.home, error)
+                except Exception as error:
+                    if is_fatal(error):
+                        raise
+                    complete, cause = False, describe_exception(error)
+                    log.warning("A segment of %s is not filed yet: %s", filing.home, cause)
             return complete
 
     async def _file(self, filing: Filing) -> None:

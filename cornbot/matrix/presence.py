@@ -5,10 +5,12 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId
+from cornbot.core.supervisor import supervise
 from cornbot.matrix.client import Client
 
 log = logging.getLogger(__name__)
@@ -48,7 +50,8 @@ class Presence:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
-                tasks.create_task(self._show(await self._fresh.get()))
+                room = await self._fresh.get()
+                tasks.create_task(supervise(partial(self._show, room), self._clock))
 
     def _activity(self, room: RoomId) -> _Activity:
         if room not in self._rooms:

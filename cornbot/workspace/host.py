@@ -13,6 +13,7 @@ from cornbot.config.settings import WorkspaceSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.log_context import log_context
+from cornbot.core.supervisor import supervise
 from cornbot.store import workspaces
 from cornbot.store.database import Database, Tx
 from cornbot.store.workspaces import State
@@ -74,12 +75,16 @@ class Host:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            with self._db.signals.listen(workspaces.TOPIC) as news:
-                while True:
-                    news.clear()
-                    for name in {*self._recipes, *self._tasks}:
-                        self._follow(name, await self._status(name), tasks)
-                    await self._clock.wait(news, _POLL_S)
+            # Supervised inside the group, so that a failure leaves the workspaces running.
+            await supervise(partial(self._follow_all, tasks), self._clock)
+
+    async def _follow_all(self, tasks: asyncio.TaskGroup) -> None:
+        with self._db.signals.listen(workspaces.TOPIC) as news:
+            while True:
+                news.clear()
+                for name in {*self._recipes, *self._tasks}:
+                    self._follow(name, await self._status(name), tasks)
+                await self._clock.wait(news, _POLL_S)
 
     async def _status(self, name: str) -> workspaces.Status:
         status = await self._db.read(partial(workspaces.status, name=name))

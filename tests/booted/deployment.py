@@ -130,8 +130,8 @@ async def test_the_system_service(machine, account, alice, model, proxy):
     findings = await machine.run("ZONE=UTC cornbot doctor", status=1)
     assert "ZONE is not set" in findings and "drop-in is missing" in findings
     machine.write("/etc/cornbot/environment", "ZONE=Asia/Seoul\n", 0o600)
-    await machine.uncover_proc()
     await machine.follow("deployment.md", "workspace-shell.conf")
+    await machine.uncover_proc("cornbot")
     assert "All is well" in await machine.run("cornbot doctor")
     await check_tools(room, model, machine)
     assert await machine.show("cornbot", "OOMPolicy") == "continue"
@@ -172,8 +172,8 @@ async def test_a_worker(machine, new_bot, alice, model, postgres):
     await add_workspace(machine)
     doctor = "cornbot doctor --worker --config /etc/cornbot/worker.toml"
     assert "drop-in is missing" in await machine.run(doctor, status=1)
-    await machine.uncover_proc()
     await machine.follow("cluster.md", "workspace-shell.conf")
+    await machine.uncover_proc("cornbot-worker@one")
     await machine.run(doctor)
     room = await alice.room(gateway)
     await check_tools(room, model, machine)

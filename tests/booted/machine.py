@@ -108,14 +108,16 @@ class Machine:
         if self._nspawn:
             await self._nspawn.stop(grace=60)
 
-    async def uncover_proc(self):
-        """Make /proc as it is on a real machine.
+    async def uncover_proc(self, unit):
+        """Make /proc as it is on a real machine, and restart the unit to see it.
 
         systemd-nspawn covers parts of it, and the kernel then refuses bubblewrap a /proc.
+        Install no package after this: one that runs `sysctl` would change the host's kernel.
         """
         mounts = (await self._enter("cat", "/proc/mounts"))[1]
         for path in reversed(re.findall(r"(?m)^\S+ (/proc/\S+)", mounts)):
             await self._enter("umount", path)
+        await self.run(f"systemctl restart {unit}")
 
     async def run(self, command, *, input="", user="root", status=0):
         """Run a shell command in the clone, in a login session, and return its output."""

@@ -169,6 +169,7 @@ async def test_a_worker(machine, new_bot, alice, model, postgres):
     machine.write("/etc/cornbot/worker-credentials/storage.database_url", url, 0o600)
     machine.write("/etc/cornbot/worker-environment", "ZONE=Asia/Seoul\n", 0o600)
     await machine.follow("cluster.md", "enable --now cornbot-worker")
+    await machine.run("ls /etc/cornbot/worker-credentials", user="cornbot", status=2)
     await add_workspace(machine)
     doctor = "cornbot doctor --worker --config /etc/cornbot/worker.toml"
     assert "drop-in is missing" in await machine.run(doctor, status=1)

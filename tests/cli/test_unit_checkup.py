@@ -42,3 +42,16 @@ def test_the_service_s_user_must_exist_and_reach_its_files(faults, tmp_path):
     (vault := tmp_path / "vault").mkdir(mode=0o755)
     opened = f"{another}\nProtectHome=no\nReadWritePaths={vault}"
     assert f"cannot write to {vault}. Run: chown" in faults(opened, vault)
+
+
+def test_the_folder_for_workspaces_must_be_made_first(tmp_path):
+    config, top = tmp_path / "config.toml", tmp_path / "srv"
+    example = (ROOT / "config.example.toml").read_text()
+    config.write_text(f'{example}[workspaces.notes]\npath = "{top}/notes"')
+    (tmp_path / "cornbot.service").write_text(f"ExecStart=run {config}\nReadWritePaths=-{top}")
+    environ = {"SYSTEMD_UNIT_PATH": str(tmp_path)}
+    settings = load_settings(config, environ=environ)
+    [finding] = check_unit(config, settings, environ)
+    assert finding.failed and f"install -d -o root -m700 {top}" in finding.text
+    top.mkdir()
+    assert not any(finding.failed for finding in check_unit(config, settings, environ))

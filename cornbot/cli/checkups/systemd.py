@@ -24,6 +24,7 @@ def check_unit(path: Path, settings: Settings, environ: Mapping[str, str]) -> It
         # A workspace whose folder is not here belongs to a worker on another machine.
         folders = local = [space.path for space in spaces if space.worker and space.path.exists()]
     faults = [*_walls(unit, folders), *_account(unit, settings, folders)]
+    faults += _missing_tops(unit, local)
     if local and unit.last("RestrictNamespaces") in _YES:
         faults.append(
             f"{unit.name} forbids what bubblewrap needs, so workspaces have no shell: the "
@@ -59,6 +60,16 @@ def _walls(unit: Unit, folders: list[Path]) -> Iterator[str]:
             yield (
                 f"{unit.name} does not let the bot write to {folder}. Use a folder in "
                 f"{' or '.join(writable)}, or add ReadWritePaths= with: {edit}"
+            )
+
+
+def _missing_tops(unit: Unit, workspaces: list[Path]) -> Iterator[str]:
+    """systemd skips a ReadWritePaths= entry that does not exist, and the service cannot make it."""
+    for top in (entry.lstrip("-+") for entry in unit.all("ReadWritePaths")):
+        if not Path(top).exists() and any(path.is_relative_to(top) for path in workspaces):
+            yield (
+                f"{unit.name} cannot make {top}. Run: install -d -o {unit.last('User') or 'root'} "
+                f"-m700 {top}, then restart it."
             )
 
 

@@ -83,6 +83,8 @@ class Turn:
     is_resume: bool
     model: Model
     max_tool_calls: int = 50
+    oversized_tools: tuple[str, ...] = ()
+    """The names of tools that were left out of `tools` because they would fill the context."""
     on_activity: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
     """Call it while the model works without output, so that the turn does not time out."""
     on_usage: Callable[[Usage], None] = field(default=lambda _: None, compare=False, repr=False)

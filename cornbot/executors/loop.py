@@ -18,7 +18,7 @@ from cornbot.core.turn import Tool, ToolResult, Turn
 from cornbot.executors import calls, fitting, notices, text_calls
 from cornbot.executors.dialogue import Step, entries, recorded_steps, step_payload
 from cornbot.executors.provider import Provider
-from cornbot.executors.reasoning import after_unopened_reasoning
+from cornbot.executors.reasoning import after_unopened_reasoning, ends_near_closing_tag
 from cornbot.executors.schemas import portable_tool
 from cornbot.executors.stepping import Stepper
 from cornbot.executors.tool_fallback import RefusedSchemas, ToolFallback
@@ -72,12 +72,12 @@ class ToolLoop:
                         if shown := draft.filter(message):
                             yield shown
             except ModelError as error:
-                if _CONTENT_REFUSED.search(str(error)):
+                if not error.retryable and _CONTENT_REFUSED.search(str(error)):
                     yield _step_message(Step("", finish="refusal"), turn, {})
                 raise
             self._takes_tools &= stepper.takes_tools
             self._starts_with_reasoning = draft.had_reasoning()
-            dropped = provider.dropped(turn.tools)
+            dropped = [*turn.oversized_tools, *provider.dropped(turn.tools)]
             offered = {k: v for k, v in tools.items() if stepper.takes_tools and k not in dropped}
             step = _build_step(stepper, steps, offered, may_call)
             if step.text and draft.is_holding:
@@ -111,6 +111,7 @@ class _DraftFilter:
         self._clock = clock
         self._expect_call = expect_call
         self._expect_reasoning = expect_reasoning
+        self._skips_reasoning = False
         self._text = ""
         self._last_sent = clock.monotonic()
         self.is_holding = True
@@ -124,8 +125,13 @@ class _DraftFilter:
         self._text += message.text or ""
         if not self.is_holding:
             return message
-        answer = after_unopened_reasoning(self._text) if self._expect_reasoning else self._text
-        if answer and not (self._expect_call and text_calls.may_be_call(answer)):
+        # Searching all of a long text again for every piece would take quadratic time.
+        if self._expect_reasoning and ends_near_closing_tag(self._text, len(message.text or "")):
+            self._expect_reasoning = not self.had_reasoning()
+            self._skips_reasoning = not self._expect_reasoning
+        answer = after_unopened_reasoning(self._text) if self._skips_reasoning else self._text
+        may_be_call = self._expect_call and text_calls.may_be_call(answer or "")
+        if answer and not self._expect_reasoning and not may_be_call:
             self.is_holding = False
             return _text_delta(answer)
         # The runtime must not mistake text that is held back for silence.

@@ -13,7 +13,7 @@ _TEXTS = {
         "The answer was cut off at the model's length limit. Ask it to continue, or an operator"
         " can raise models.{label}.max_output_tokens."
     ),
-    "refusal": "The model declined to go on with this answer.",
+    "refusal": "The model declined to go on with this answer, and will not see it again.",
     "tool_limit": (
         "The model was stopped at the limit of {limit} tool calls in one turn (limits.tool_calls)."
         " Ask it to continue."
@@ -49,7 +49,10 @@ def _notice_payloads(message: Message) -> list[object]:
 def no_answer(finish: Finish, label: str) -> ModelError:
     """The error for a model that ended its turn without any text."""
     if finish == "refusal":
-        return ModelError(f'The model "{label}" declined to answer. Try putting it another way.')
+        return ModelError(
+            f'The model "{label}" declined to answer, and will not see that message again.'
+            " Try putting it another way. If it declines everything, !clear starts afresh."
+        )
     if finish == "length":
         return ModelError(
             f'The model "{label}" reached its length limit before it had written any answer.'

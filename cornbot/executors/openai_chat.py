@@ -55,8 +55,16 @@ class ChatFormat:
         if re.search("missing a .?thought_signature", refusal):
             self.needs_signed_calls = True
 
+    def _apply_known_rules(self, model: Model) -> None:
+        """Avoid the first refusal where the model's name or address shows who made it."""
+        origin = f"{model.name} {model.base_url}".lower()
+        self.needs_short_ids |= "stral" in origin  # Mistral, Codestral, Devstral and so on
+        # A relay such as OpenRouter names the model "google/…", and signs calls in its own way.
+        self.needs_signed_calls |= model.name.removeprefix("models/").startswith("gemini")
+
     def body(self, prompt: Prompt) -> Json:
         model = prompt.model
+        self._apply_known_rules(model)
         body: Json = {
             **model.options,
             "model": model.name,

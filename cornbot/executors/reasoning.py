@@ -19,6 +19,13 @@ _CLOSING_TAGS = {
 }
 _OPENING_TAGS = {closing: opening for opening, closing in _CLOSING_TAGS.items()}
 _ANY_CLOSING_TAG = re.compile("|".join(map(re.escape, _OPENING_TAGS)))
+_LONGEST_TAG = max(map(len, _OPENING_TAGS))
+_MID_SENTENCE = re.compile(r"[\w,:] \Z|\(\Z")
+
+
+def ends_near_closing_tag(text: str, new_chars: int) -> bool:
+    """Whether a closing tag is in or just before the last `new_chars` characters."""
+    return bool(_ANY_CLOSING_TAG.search(text[-new_chars - _LONGEST_TAG - 1 :]))
 
 
 def after_unopened_reasoning(text: str) -> str | None:
@@ -29,7 +36,7 @@ def after_unopened_reasoning(text: str) -> str | None:
     before, after = text[: match.start()], text[match.end() :]
     in_code = "```" in before or before.rpartition("\n")[2].count("`") % 2 == 1
     in_quotes = before[-1:] in ("'", '"') and after[:1] == before[-1:]
-    in_sentence = before[-1:] in (" ", "(") and after[:1] in " .,;:?!)"
+    in_sentence = _MID_SENTENCE.search(before[-2:]) and after[:1] in " .,;:?!)"
     if _OPENING_TAGS[match[0]] in before or in_code or in_quotes or in_sentence:
         return None
     return after.lstrip()

@@ -17,7 +17,7 @@ from cornbot.executors.dialogue import Entry, Question, Step
 from cornbot.executors.provider import Output, Prompt, Provider
 from cornbot.executors.reasoning import AnswerText
 from cornbot.executors.tool_images import with_tool_images
-from cornbot.sessions.tokens import text_tokens
+from cornbot.sessions.tokens import calibration, text_tokens
 
 _HEARTBEAT_S = 20.0
 _MOST_SHORTENINGS = 4
@@ -91,6 +91,7 @@ class Stepper:
         # The runtime has fitted the words of the history, but not what tools add to them.
         if room is None and any(isinstance(entry, Step) and entry.calls for entry in dialogue):
             room = (model.context_tokens or 0) - fitting.output_reserve(model)
+            room = int(room / calibration(turn.history, model))
             room -= fitting.preamble_tokens(turn.system_prompt, tools)
         if room is not None:
             if sees:

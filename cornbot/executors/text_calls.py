@@ -51,7 +51,7 @@ def _json_call(item: object) -> RawCall:
     match item:
         case {"name": str(name), "arguments": arguments}:
             return _call(name, json.loads(arguments) if isinstance(arguments, str) else arguments)
-        case {"name": str(name), "parameters": arguments} if "description" not in item:
+        case {"name": str(name), "parameters": arguments, **rest} if "description" not in rest:
             # This is Llama's form. With a description, it would be the definition of a tool.
             return _call(name, arguments)
     raise ValueError("not a tool call")

@@ -14,7 +14,7 @@ from cornbot.runtime.execution import drive, fallback_notice, with_retries
 from cornbot.runtime.journal import Journal
 from cornbot.runtime.startup import Startup, Stopwatch
 from cornbot.sessions import history
-from cornbot.sessions.tokens import calibration, text_tokens, tool_tokens
+from cornbot.sessions.tokens import calibration, oversized_tools, text_tokens, tool_tokens
 from cornbot.store.chunks import Line
 
 _LARGEST_BACKLOG = 500
@@ -142,7 +142,9 @@ class TurnWork:
         room = int((model.context_tokens - model.output_tokens) / factor) - text_tokens(prompt)
         # Tools that the turn can do without must not crowd a small model's context.
         spare = tool_tokens(tool for tool in context.tools if not tool.essential) * 4 < room
-        tools = tuple(tool for tool in context.tools if tool.essential or spare)
+        wanted = [tool for tool in context.tools if tool.essential or spare]
+        oversized = oversized_tools(wanted, room)
+        tools = tuple(tool for tool in wanted if tool.name not in oversized)
         fitted = history.fit(
             history.head(stored.session), entries, asked, room - tool_tokens(tools), factor
         )
@@ -154,6 +156,7 @@ class TurnWork:
             is_resume=stored.is_resume,
             model=model.model,
             max_tool_calls=self._limits.tool_calls,
+            oversized_tools=oversized,
             on_activity=self.watchdog.record_output,
             on_usage=self._journal.add_usage,
         )

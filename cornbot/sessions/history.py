@@ -89,7 +89,7 @@ def without_refused_turns(messages: Iterable[M]) -> list[M]:
 
 
 def dropped_tools(tx: Tx, key: SessionKey) -> list[str]:
-    """Return the tools that the latest answer went without, as the model refused their schemas."""
+    """Return the tools that were left out of the latest answer for being refused or too large."""
     entries, _ = transcript.tail(tx, key, 1, None)
     steps = [step for entry in entries for step in _steps(entry)]
     return list(steps[-1].get("dropped_tools", ())) if steps else []

@@ -67,3 +67,17 @@ def calibration(history: Sequence[Entry | Message], model: Model) -> float:
 def tool_tokens(tools: Iterable[Tool]) -> int:
     # Tokenizers merge JSON's punctuation, which the estimate for chat text would count singly.
     return sum(len(f"{t.name}{t.description}{json.dumps(t.parameters)}") // 3 + 8 for t in tools)
+
+
+def oversized_tools(tools: Iterable[Tool], room: int) -> tuple[str, ...]:
+    """Name the tools to leave out, largest first, so that a quarter of `room` stays free.
+
+    Otherwise a large schema would leave no room for a message, and every turn would be refused.
+    """
+    sizes = sorted((tool_tokens([tool]), tool.name) for tool in tools)
+    excess, names = sum(size for size, _ in sizes) - room * 3 // 4, []
+    while sizes and excess > 0:
+        size, name = sizes.pop()
+        excess -= size
+        names.append(name)
+    return tuple(names)

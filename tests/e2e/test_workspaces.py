@@ -9,7 +9,7 @@ from PIL import Image
 from cornbot.config.loading import load_settings
 from cornbot.daemon.serve import Daemon
 from tests.support.clock import SkippingClock
-from tests.support.model import Call, Reply
+from tests.support.model import Call, Fail, Reply, echo
 from tests.support.waiting import eventually
 from tests.workspace.rig import SUMS, TIME, mcp_json, until_exists
 
@@ -125,6 +125,12 @@ async def test_a_late_server_is_announced_once_and_a_refresh_brings_its_tools(
     assert "sums__add" in (await room.ask("/context refresh")).text
     await room.ask("Three")
     assert "sums__add" in model.last_request.tools
+
+    refusal = Fail(400, "Invalid schema for function 'sums__add': no.")
+    model.default = lambda request: refusal if "sums__add" in request.tools else "Without it"
+    assert (await room.ask("Add these")).text == "Without it"
+    assert "Left out for this model: sums__add" in (await room.ask("!context")).text
+    model.default = echo
 
     await bot.restart(notes(connect_timeout_s=90))
     await room.ask("Four")

@@ -41,6 +41,8 @@ async def test_reasoning_without_an_opening_tag_is_removed_and_then_not_streamed
         answer = await driver.ask("Another?")
         assert (answer.streamed, answer.text) == (expected, expected)
     assert len(answer.of("text.delta")) == 3
+    model.script("I should pick one. </think> Lime.")
+    assert (await driver.ask("Another?")).text == "Lime."
 
 
 async def test_an_answer_about_reasoning_tags_is_left_whole(driver, model):

@@ -224,6 +224,7 @@ class Profile:
 PROFILES = {
     "anthropic": Profile("anthropic", "claude-strict", _check_anthropic_tools),
     "openai": Profile("openai", "gpt-strict", _check_openai),
+    "responses": Profile("responses", "gpt-strict-responses", _check_openai),
     "openrouter": Profile("openai", "anthropic/claude-strict", _check_openrouter, OpenRouterStream),
     "mistral": Profile("openai", "mistral-strict", _check_mistral, MistralStream),
     "gemini": Profile("openai", "gemini-strict", _check_gemini, GeminiStream),
@@ -233,4 +234,4 @@ PROFILES = {
 
 def profile_for(request):
     named = (profile for profile in PROFILES.values() if profile.model == request.model)
-    return next(named, PROFILES.get(request.provider, PROFILES["openai"]))
+    return next(named, PROFILES[request.provider])

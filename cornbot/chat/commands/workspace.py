@@ -99,7 +99,7 @@ async def _context(call: Invocation, clock: Clock, announcements: Announcements)
         parts.append("\n".join(lines))
         if dropped := history.dropped_tools(tx, key):
             names = literal(some(dropped, 40))
-            parts.append(f"Left out for this model: {names}. It cannot accept their schemas.")
+            parts.append(f"Left out for this model: {names}. It refused them, or has no room.")
         if granted := tool_calls.granted(tx, key, name):
             parts.append(f"Always allowed here: {literal(', '.join(granted))}.")
         if found.dirty:

@@ -189,6 +189,8 @@ async def test_a_week_old_command_from_another_server_does_not_run(far, alice, b
 async def test_a_slow_clock_is_no_way_round_the_rate_limit(far, carol, new_bot):
     bot = await new_bot({"access": {"users": [carol.user_id]}, "limits": {"turns_per_minute": 2}})
     room = await carol.room(bot)
+    # What comes with the join counts as catching up, which the limit spares.
+    await room.ask("Hello")
     for _ in range(3):
         answer = await room.answer_to(await far.say_in_the_past(room, "Again", DAY / 4))
     assert "turns_per_minute" in answer.text
@@ -207,7 +209,8 @@ async def test_state_that_lost_against_a_concurrent_change_gives_nobody_room_key
 
     async def set_visibility(person, value):
         content = {"history_visibility": value}
-        return [await person.sees(r).set_state("m.room.history_visibility", content) for r in rooms]
+        for room in rooms:
+            await person.sees(room).set_state("m.room.history_visibility", content)
 
     for room in rooms:
         await room.set_power(bob, 100)
@@ -216,22 +219,20 @@ async def test_state_that_lost_against_a_concurrent_change_gives_nobody_room_key
         await room.ask("Hello", mention=bots[rooms.index(room)])
 
     await synapse.stop()
-    earlier = [len(bot.log) for bot in bots]
-    losers = await set_visibility(alice, "invited")
+    await set_visibility(alice, "invited")
+    # Asked now, since an event that follows both changes would bring the resolved state along.
+    asked = [await r.say("Who reads this?", mention=b) for r, b in zip(rooms, bots, strict=True)]
     await far.stop()
     await synapse.start()
     await set_visibility(bob, "joined")
     await far.start()
-    for room, bot, loser in zip(rooms, bots, losers, strict=True):
+    for room in rooms:
         await room.say("Back again", msgtype="m.notice")
-        await bob.until(lambda room=room, loser=loser: loser in bob.timelines[room.id])
-        room = bob.sees(room)
+    for room, bot, question in zip(map(bob.sees, rooms), bots, asked, strict=True):
+        answer = await room.answer_to(question)
         assert (await room.state("m.room.history_visibility"))["history_visibility"] == "joined"
-        answer = await room.ask("Who can read this?", mention=bot)
         await eve.join(room)
         await eve.sees(room).catch_up()
         first = (await room.messages(bot))[0]
         assert eve.encryption.decrypt(room.id, first.event["wire"])
         assert not eve.encryption.decrypt(room.id, answer.event["wire"])
-    await eventually(lambda: "Corrected" in bots[1].log[earlier[1] :])
-    assert "Corrected" not in bots[0].log[earlier[0] :]

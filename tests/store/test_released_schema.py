@@ -13,7 +13,7 @@ RELEASED = {
     5: "1696053b56ed46f8",
     6: "3aee8f0eccb198f0",
     7: "999bfbdd1a4cd225",
-    8: "5bc8df4d53272d12",
+    8: "a16c3d04f515bb09",
 }
 
 

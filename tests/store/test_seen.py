@@ -1,6 +1,6 @@
 """The ids by which an event is known to have been handled."""
 
-from cornbot.store import inbox, seen
+from cornbot.store import inbox, rooms, seen
 from cornbot.store.inbox import Delivery
 from cornbot.store.migrations import known_migrations
 
@@ -35,11 +35,32 @@ async def test_the_ids_in_an_older_database_are_taken_over(open_db):
         tx.many(f"{sql} VALUES ('!r', ?, ?, 'user', '', ?, 1)", rows)
         sql = "INSERT INTO outbox (txn_id, slot, lane, room_id, type, event_id, created_at)"
         tx.execute(f"{sql} VALUES ('txn', 'slot', '!r', '!r', 'm.room.message', '$own', 1)")
+        rooms.set_membership(tx, "!r", "join")
+        rooms.put_state(tx, "!r", "m.room.encryption", "", "@kim:far", {})
 
     old = await open_db(known_migrations()[:6])
     await old.write(fill)
     await old.close()
     ids = ["$asked", "$heard", "$filled", "$edit", "$own"]
-    found = await (await open_db()).read(lambda tx: seen.among(tx, ids))
+    db = await open_db()
+    found = await db.read(lambda tx: seen.among(tx, ids))
     boundaries = {event: each.boundary for event, each in found.items()}
     assert boundaries == {"$asked": True, "$heard": True, "$edit": False, "$own": False}
+    # No room key is shared by the old state until it has been checked.
+    assert await db.read(lambda tx: inbox.holds_state_of(tx, "!r"))
+
+
+async def test_the_servers_state_replaces_the_stored_state_of_those_types(db):
+    def correct(tx):
+        rooms.put_state(tx, "!r", "m.room.name", "", "@kim:far", {"name": "Kept"})
+        for user in ("@kim:far", "@lost:far", "@banned:far"):
+            rooms.put_state(tx, "!r", "m.room.member", user, user, {"membership": "join"})
+        current = {
+            ("m.room.member", user): (user, {"membership": membership})
+            for user, membership in {"@kim:far": "join", "@banned:far": "ban"}.items()
+        }
+        assert rooms.replace_state(tx, "!r", ["m.room.member"], current) == 2
+        assert rooms.members(tx, "!r", ["join"], 9) == ["@kim:far"]
+        assert rooms.state(tx, "!r", "m.room.name")
+
+    await db.write(correct)

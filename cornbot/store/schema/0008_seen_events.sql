@@ -47,3 +47,8 @@ CREATE TABLE rechecks (
     due_at DOUBLE PRECISION NOT NULL,
     PRIMARY KEY (room_id, gap)
 );
+
+-- Earlier versions may have stored state that lost against a concurrent change.
+INSERT INTO rechecks
+SELECT r.room_id, '', '{}', 0 FROM rooms r JOIN room_state s ON s.room_id = r.room_id
+WHERE r.membership = 'join' AND s.type = 'm.room.encryption' AND s.state_key = '';

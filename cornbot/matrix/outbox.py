@@ -161,6 +161,8 @@ class Outbox:
         if event.withdrawn:
             log.info("Not sending the rest of a message to %s: it was withdrawn", event.room_id)
             await self._db.write(lambda tx: outbox.give_up(tx, event))
+        elif head.blocked and event.draft:
+            await self._mark_sent(head, None)
         elif head.blocked:
             await self._give_up(head, head.blocked)
         elif event.markdown is not None and not long_text.is_file(event):
@@ -208,6 +210,7 @@ class Outbox:
                 # One room that is refused again and again must not stop all others' drafts.
                 if not attempts.rate_limited:
                     self.budget.refused()
+                    log.info("A send to %s was rate-limited: %s", event.room_id, error)
                 attempts.rate_limited = True
                 if optional and not attempts.may_have_arrived:
                     return await self._mark_sent(head, None)
@@ -332,7 +335,7 @@ def _discard(tx: Tx, lane: str, error: Exception) -> None:
 
 
 def _must_hold(head: _Head) -> bool:
-    return bool(head.blocked) and not head.expired and not head.event.withdrawn
+    return bool(head.blocked) and not (head.expired or head.event.withdrawn or head.event.draft)
 
 
 def _is_threaded(head: _Head) -> bool:

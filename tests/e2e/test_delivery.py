@@ -141,16 +141,19 @@ async def test_the_history_keeps_only_what_the_room_got(proxy, alice, new_bot, m
     await room.ask("Two")
     model.script(Reply("A wombat.", Call("list_reminders")), "Another quokka.")
     await room.ask("Three")
+    await room.ask("What did you say?")
+    assert not [word for word in ("quokka", "numbat", "wombat") if word in model.last_request.text]
+    calls = [call.name for message in model.last_request.messages for call in message.calls]
+    assert calls == ["list_reminders"]
+
+    # The second of three messages is refused.
+    thread = await room.thread()
     model.script(f"{LOOP[:20_000]}\nA third quokka.\n{LOOP[:20_000]}")
-    await room.say("Four")
-    await room.wait_for(lambda m: m.mark.get("txn", "").endswith(".final.1.failed"))
-    shown = [m.text for m in await room.messages(bot) if m.mark["kind"] == "answer"]
-    await room.ask("Five")
-    assert len(shown) == 1
-    assert [text for text in answers_in_history(model) if text] == shown
-    assert [call.name for m in model.last_request.messages for call in m.calls] == [
-        "list_reminders"
-    ]
+    await thread.say("Four")
+    await thread.wait_for(lambda m: "could not deliver" in m.text)
+    first, _ = await thread.messages(bot)
+    await thread.ask("Five")
+    assert answers_in_history(model) == [first.text]
 
 
 async def test_stop_shows_nothing_more_of_a_loop(proxy, room, bot, model):

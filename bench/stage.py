@@ -7,7 +7,7 @@ import tempfile
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from cornbot.core.cache import cache_folder
+from cornbot.core.cache_folder import cache_folder
 from cornbot.demo.process import Process
 from cornbot.demo.synapse import Synapse
 from tests.support.bot import Bot

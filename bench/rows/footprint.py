@@ -7,8 +7,7 @@ from bench import probes
 from bench.figures import compare, times
 from bench.stage import FloorBot
 from cornbot.core.clock import Clock
-from cornbot.core.entry import Entry
-from cornbot.sessions.key import session_key
+from cornbot.core.session import Entry, session_key
 from cornbot.store import sessions, transcript
 from cornbot.store.sqlite import SqliteDatabase
 from tests.support.bot import Bot

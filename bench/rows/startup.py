@@ -10,11 +10,11 @@ from bench import probes
 from bench.figures import compare, times
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
-from cornbot.core.entry import Entry
+from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import new_id
 from cornbot.core.run import RunRequest
+from cornbot.core.session import Entry
 from cornbot.executors.registry import Registry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.journal import Journal
@@ -97,7 +97,7 @@ async def _runtime(stage):
     )
     live, db = LiveSettings(settings), await SqliteDatabase.open(state, clock)
     registry = Registry(live, clock)
-    runtime = Runtime(Environment(live, db, clock, Announcements(), Models(live, registry)))
+    runtime = Runtime(Environment(live, db, clock, EventBus(), Models(live, registry)))
 
     async def new_request(key=None):
         if not key:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cornbot.config.live import LiveSettings
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
+from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.core.run import RunRequest
 from cornbot.runtime.runtime import Handle
@@ -17,7 +17,7 @@ class Backend:
     settings: LiveSettings
     db: Database
     clock: Clock
-    announcements: Announcements
+    event_bus: EventBus
     health: Health
     start: Callable[[RunRequest], Handle]
     """The run belongs to the runtime, and goes on when its request is gone."""

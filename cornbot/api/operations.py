@@ -61,7 +61,7 @@ async def _events(backend: Backend, call: Call) -> web.StreamResponse:
             missed += 1
         arrived.set()
 
-    with backend.announcements.listen(hear):
+    with backend.event_bus.listen(hear):
         while True:
             batch = [*waiting, *([sse.event("missed", {"count": missed})] if missed else [])]
             waiting.clear()

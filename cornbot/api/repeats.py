@@ -1,10 +1,9 @@
 """Makes a request that names its answer's id safe to send again."""
 
 from cornbot.api.errors import ApiError
-from cornbot.core.entry import Entry
 from cornbot.core.ids import MessageId, SessionKey
-from cornbot.core.output import Output
-from cornbot.core.run import Run, Status
+from cornbot.core.run import AnswerText, Run, RunStatus
+from cornbot.core.session import Entry
 from cornbot.store import chunks, runs, transcript
 from cornbot.store.database import Tx
 
@@ -26,7 +25,7 @@ def admit(tx: Tx, key: SessionKey, question: MessageId, answer: MessageId) -> Ru
         )
     tries = (run for run in runs.recent(tx, _RUNS_SEARCHED, key) if run.message_id == answer)
     last = next(tries, None)
-    if last and last.status is Status.COMPLETED:
+    if last and last.status is RunStatus.COMPLETED:
         return last
     if last and begun.id == answer and begun.text == last.output:
         _drop_unfinished(tx, begun, last)
@@ -35,7 +34,7 @@ def admit(tx: Tx, key: SessionKey, question: MessageId, answer: MessageId) -> Ru
 
 def _drop_unfinished(tx: Tx, answer: Entry, run: Run) -> None:
     """The step that was cut is written again from its start, so its first words must go."""
-    said = Output()
+    said = AnswerText()
     for chunk in chunks.after(tx, run.id, -1):
         said.add(chunk.event_type, chunk.durable, chunk.text)
     if unfinished := said.text.removeprefix(said.settled):

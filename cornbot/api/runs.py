@@ -12,9 +12,9 @@ from cornbot.api.call import Call
 from cornbot.api.errors import ApiError
 from cornbot.api.route import EVENT_STREAM, Route
 from cornbot.core import event_types
-from cornbot.core.entry import Entry
 from cornbot.core.ids import Json, MessageId, RunId, derived_id, new_id
 from cornbot.core.run import Chunk, Run, RunRequest
+from cornbot.core.session import Entry
 from cornbot.runtime import reading
 from cornbot.runtime.runtime import Handle
 from cornbot.store import runs

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from cornbot.core.ids import Json
-from cornbot.core.run import Status
+from cornbot.core.run import RunStatus
 
 
 class RequestBody(BaseModel):
@@ -73,7 +73,7 @@ class Run(BaseModel):
     id: str
     thread_id: str
     assistant_id: str
-    status: Status
+    status: RunStatus
     model: str | None
     output: str = Field(description="The answer, once the run has ended.")
     usage: Usage

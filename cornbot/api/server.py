@@ -17,9 +17,8 @@ from cornbot.api.backend import Backend
 from cornbot.api.call import Call
 from cornbot.api.errors import ApiError
 from cornbot.api.route import Route
-from cornbot.core.errors import ConfigError, CornbotError, StorageError
+from cornbot.core.errors import ConfigError, CornbotError, StorageError, where_raised
 from cornbot.core.ids import Json
-from cornbot.core.tracebacks import where_raised
 
 log = logging.getLogger(__name__)
 _LAST_WRITES_S = 1.0

@@ -94,7 +94,7 @@ async def _refresh(backend: Backend, call: Call) -> schemas.Context:
     if name is None or name not in backend.settings.current.workspaces:
         message = 'This thread has no workspace. Give "workspace" when you create a thread.'
         raise ApiError(409, "no_workspace", message)
-    await standing.refresh(backend.db, backend.clock, backend.announcements, session.key, name)
+    await standing.refresh(backend.db, backend.clock, backend.event_bus, session.key, name)
     return await _context(backend, session)
 
 

@@ -10,10 +10,9 @@ from cornbot.chat.corrections import interrupting
 from cornbot.chat.streaming import streams
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
-from cornbot.core.entry import Entry
+from cornbot.core.errors import unexpected_error_notice
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, derived_id
-from cornbot.core.session import Session
-from cornbot.core.tracebacks import fault_notice
+from cornbot.core.session import Entry, Session
 from cornbot.matrix.crypto import Audience
 from cornbot.matrix.permissions import why_cannot_post
 from cornbot.matrix.rooms import Room
@@ -106,7 +105,7 @@ def give_up(tx: Tx, lane: str, error: Exception) -> None:
         log.error("Gave up on the message %s", event)
         session = sessions.find(tx, key)
         if session and session.room_id:
-            text = f"I could not deal with a message here, so send it again. {fault_notice(error)}"
+            text = f"I could not deal with a message here, so send it again. {unexpected_error_notice(error)}"
             posting.notify(tx, session, derived_id("fault", event), text, [event])
 
 

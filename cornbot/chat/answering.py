@@ -11,10 +11,9 @@ from cornbot.chat.restraint import Restraint
 from cornbot.chat.streaming import Stream
 from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock
-from cornbot.core.entry import Entry
-from cornbot.core.errors import LoginError, StorageError
+from cornbot.core.errors import LoginError, StorageError, where_raised
 from cornbot.core.run import RunRequest, TurnRunner
-from cornbot.core.tracebacks import where_raised
+from cornbot.core.session import Entry
 from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.presence import Presence
 from cornbot.store import replies, runs, sessions, transcript

@@ -14,14 +14,12 @@ from cornbot.chat.router import thread_of
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock, backoff
-from cornbot.core.entry import Entry
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
-from cornbot.core.session import Session
+from cornbot.core.session import Entry, Session, session_key
 from cornbot.matrix.events import Event, Message, Sealed
 from cornbot.matrix.reader import Reader
 from cornbot.matrix.rooms import Room
-from cornbot.sessions.key import session_key
 from cornbot.store import erasures, outbox, queue, replies, roots, sessions, transcript
 from cornbot.store.database import Database, Tx
 

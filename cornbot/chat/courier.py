@@ -10,11 +10,11 @@ from cornbot.chat import posting
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
+from cornbot.core.session import session_key
 from cornbot.matrix import media
 from cornbot.matrix.client import Client
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.rooms import Room
-from cornbot.sessions.key import session_key
 from cornbot.store import outbox, posts, sessions, tool_calls
 from cornbot.store.database import Database, Tx
 from cornbot.store.lanes import Lanes

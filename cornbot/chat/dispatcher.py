@@ -14,10 +14,17 @@ from cornbot.chat.hooks import Hooks
 from cornbot.chat.triage import Triage
 from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock
-from cornbot.core.errors import CornbotError, LoginError, MatrixError, Refused, StorageError
+from cornbot.core.errors import (
+    CornbotError,
+    LoginError,
+    MatrixError,
+    Refused,
+    StorageError,
+    unexpected_error_notice,
+    where_raised,
+)
 from cornbot.core.ids import UserId, derived_id
-from cornbot.core.log_context import log_context
-from cornbot.core.tracebacks import fault_notice, where_raised
+from cornbot.core.logs import log_context
 from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.presence import Presence
 from cornbot.matrix.reader import Reader
@@ -74,7 +81,7 @@ class Dispatcher:
                 notice = literal(str(error))
             except Exception as error:
                 log.error("Could not deal with a message: %s", where_raised(error))
-                notice = fault_notice(error)
+                notice = unexpected_error_notice(error)
             if isinstance(step, Due):
                 await self._answering.give_up(step, notice)
             else:

@@ -1,7 +1,7 @@
 """The transaction that settles a reply: its inputs used up, its final text queued."""
 
 from cornbot.chat import posting, sealing
-from cornbot.core.run import Run, Status
+from cornbot.core.run import Run, RunStatus
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import literal
 from cornbot.store import outbox, queue, replies, sessions, transcript
@@ -17,9 +17,9 @@ def end_reply(tx: Tx, run: Run) -> None:
     # After a correction the reply stays owed, and starts over.
     if reply is None or reply.id != run.message_id or reply.stopped == "corrected":
         return
-    if reply.stopped or run.status is Status.CANCELLED:
+    if reply.stopped or run.status is RunStatus.CANCELLED:
         settle(tx, reply, run.output, STOPPED)
-    elif run.status is Status.COMPLETED:
+    elif run.status is RunStatus.COMPLETED:
         settle(tx, sealing.catch_up(tx, reply, run), run.output, None)
     else:
         settle(tx, reply, run.output, literal((run.error or "")[:_LONGEST_ERROR]))

@@ -3,11 +3,11 @@
 from cornbot.chat import posting
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import UserId, derived_id
+from cornbot.core.session import session_key
 from cornbot.matrix.events import State
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.render import literal
 from cornbot.matrix.rooms import Room
-from cornbot.sessions.key import session_key
 from cornbot.store import rooms, sessions
 from cornbot.store.database import Tx
 

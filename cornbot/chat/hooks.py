@@ -4,10 +4,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from cornbot.chat.commands.base import Commands
-from cornbot.core.entry import Entry
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey
 from cornbot.core.run import Chunk
-from cornbot.core.session import Session
+from cornbot.core.session import Entry, Session
 from cornbot.matrix.inbox import Arrival
 from cornbot.store.database import Tx
 from cornbot.store.queue import Item

@@ -5,10 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from cornbot.chat.backfill import Backfill
-from cornbot.core.entry import Entry
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId
-from cornbot.core.session import Session
+from cornbot.core.session import Entry, Session
 from cornbot.matrix.events import Message
 from cornbot.matrix.reader import Reader
 from cornbot.store import outbox, reminders, transcript

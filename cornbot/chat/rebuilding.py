@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from cornbot.chat.parsing import Said
-from cornbot.core.entry import Entry
 from cornbot.core.ids import EventId, MessageId, UserId, derived_id
+from cornbot.core.session import Entry
 from cornbot.matrix.events import Event, Message
 from cornbot.matrix.render import restore
 

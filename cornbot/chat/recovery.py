@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from cornbot.core.ids import MessageId
+from cornbot.core.session import session_key
 from cornbot.matrix.events import Edit, Event, Message, Sealed
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import restore
-from cornbot.sessions.key import session_key
 from cornbot.store import outbox, queue, replies
 from cornbot.store.database import Tx
 from cornbot.store.outbox import Outgoing

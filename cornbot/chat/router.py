@@ -10,6 +10,7 @@ from cornbot.chat.manners import Surroundings, addressed
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import EventId, Json, RoomId, SessionKey, UserId, derived_id
+from cornbot.core.session import session_key
 from cornbot.matrix.batch import PROMPT_S
 from cornbot.matrix.events import (
     ATTACHMENTS,
@@ -23,7 +24,6 @@ from cornbot.matrix.events import (
 )
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.rooms import Room
-from cornbot.sessions.key import session_key
 from cornbot.store import outbox, queue, replies, rooms, roots, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.queue import Item, Kind

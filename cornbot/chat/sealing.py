@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from cornbot.chat import posting
 from cornbot.core import event_types
-from cornbot.core.output import Output
-from cornbot.core.run import Run
+from cornbot.core.run import AnswerText, Run
 from cornbot.core.session import Session
 from cornbot.matrix.mark import Mark
 from cornbot.store import chunks, outbox, replies, sessions
@@ -30,7 +29,7 @@ def catch_up(tx: Tx, reply: Reply, run: Run) -> Reply:
     logged = chunks.from_first(tx, run.id, WAITS) if outbox.uses(tx, reply.slot) else []
     if not logged:
         return reply
-    rest, lengths = Output(), []
+    rest, lengths = AnswerText(), []
     for chunk in logged:
         rest.add(chunk.event_type, chunk.durable, chunk.text)
         if chunk.event_type in WAITS:

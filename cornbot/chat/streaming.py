@@ -9,8 +9,7 @@ from cornbot.config.settings import Settings
 from cornbot.core import event_types
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json, RoomId, RunId
-from cornbot.core.output import Output
-from cornbot.core.run import Chunk
+from cornbot.core.run import AnswerText, Chunk
 from cornbot.core.session import Session
 from cornbot.matrix.budget import Budget
 from cornbot.matrix.mark import Mark
@@ -61,7 +60,7 @@ class Stream:
         self._reply = reply
         self._run_id = run_id
         self._drafts = drafts
-        self._output = Output(earlier)
+        self._output = AnswerText(earlier)
         self._shown = self._unsealed()
         self._sent = 0
         self._serial = 0

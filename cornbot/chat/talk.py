@@ -4,8 +4,8 @@ import logging
 
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.rebuilding import Clears, rebuild
-from cornbot.core.entry import Entry
 from cornbot.core.ids import RoomId
+from cornbot.core.session import Entry
 from cornbot.matrix.events import Sealed
 from cornbot.matrix.reader import Reader
 from cornbot.store import sessions, transcript

@@ -8,11 +8,10 @@ from cornbot.chat import posting
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import RoomId, UserId, derived_id
-from cornbot.core.session import Session
+from cornbot.core.session import Session, session_key
 from cornbot.matrix.crypto import verification
 from cornbot.matrix.events import VerificationRequest
 from cornbot.matrix.rooms import Room
-from cornbot.sessions.key import session_key
 from cornbot.store import outbox, rooms, sessions
 from cornbot.store.database import Database, Tx
 from cornbot.store.outbox import Outgoing

@@ -9,9 +9,8 @@ from typing import NoReturn
 import click
 
 from cornbot.cli.logs import set_up_logging, stderr_is_journal
-from cornbot.core.errors import ConfigError, CornbotError, main_cause
-from cornbot.core.printable import printable
-from cornbot.core.tracebacks import describe_exception
+from cornbot.core.errors import ConfigError, CornbotError, describe_exception, main_cause
+from cornbot.core.logs import printable
 
 
 class _Subcommands(click.Group):

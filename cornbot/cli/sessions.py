@@ -6,7 +6,7 @@ import click
 
 from cornbot.cli.options import config_option
 from cornbot.core.ids import Json
-from cornbot.core.printable import printable
+from cornbot.core.logs import printable
 
 
 @click.command()

@@ -4,14 +4,14 @@ import asyncio
 from collections import deque
 from functools import partial
 
-from cornbot.core.announcements import Announcements
+from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import Json
 from cornbot.store.postgres import PostgresDatabase, notices
 
 _LARGEST_BACKLOG = 1000
 
 
-async def forward(announcements: Announcements, db: PostgresDatabase) -> None:
+async def forward(event_bus: EventBus, db: PostgresDatabase) -> None:
     """For ever. They are for whoever listens now, so an outage drops the oldest."""
     backlog: deque[tuple[str, Json]] = deque(maxlen=_LARGEST_BACKLOG)
     arrived = asyncio.Event()
@@ -20,7 +20,7 @@ async def forward(announcements: Announcements, db: PostgresDatabase) -> None:
         backlog.append((name, fields))
         arrived.set()
 
-    with announcements.listen(keep):
+    with event_bus.listen(keep):
         while await arrived.wait():
             arrived.clear()
             events = [backlog.popleft() for _ in range(len(backlog))]

@@ -10,13 +10,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cornbot.cluster.lending import Loan
-from cornbot.core.errors import CornbotError, LeaseLost, StorageError
+from cornbot.core.errors import (
+    CornbotError,
+    LeaseLost,
+    StorageError,
+    unexpected_error_notice,
+    where_raised,
+)
 from cornbot.core.ids import RunId
-from cornbot.core.log_context import log_context
+from cornbot.core.logs import log_context
 from cornbot.core.protocols import ContextSource, RunScope
-from cornbot.core.run import Run, RunRequest, Status
+from cornbot.core.run import Run, RunRequest, RunStatus
 from cornbot.core.session import Session
-from cornbot.core.tracebacks import fault_notice, where_raised
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.run import announce_conflict, announce_end, assistant_id
 from cornbot.store import handovers, replies, runs, sessions, transcript
@@ -167,15 +172,15 @@ class Handover:
         elif not jobs.is_waiting(tx, self._run_id) and handovers.exists(tx, self._run_id):
             if handovers.has_lapsed(tx, self._run_id):
                 runs.interrupt(tx, self._run_id)
-        elif runs.status(tx, self._run_id) is Status.CANCELLING:
-            return self._end(tx, Status.CANCELLED, None)
+        elif runs.status(tx, self._run_id) is RunStatus.CANCELLING:
+            return self._end(tx, RunStatus.CANCELLED, None)
         elif self._trouble or overdue:
-            return self._end(tx, Status.FAILED, self._trouble or self._no_worker())
+            return self._end(tx, RunStatus.FAILED, self._trouble or self._no_worker())
         else:
             runs.renew(tx, self._lease, self._lease_s)
         return runs.find(tx, self._run_id)
 
-    def _end(self, tx: Tx, status: Status, error: str | None) -> Run:
+    def _end(self, tx: Tx, status: RunStatus, error: str | None) -> Run:
         transcript.append(tx, self._request.session, self._request.inputs)
         handovers.remove(tx, self._run_id)
         run = runs.end(tx, self._run_id, status, "", error)
@@ -200,4 +205,4 @@ def _explained(error: Exception) -> str:
     if isinstance(error, CornbotError):
         return str(error)
     log.error("Preparing the turn raised %s", where_raised(error))
-    return fault_notice(error)
+    return unexpected_error_notice(error)

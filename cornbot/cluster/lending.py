@@ -7,9 +7,9 @@ from functools import partial
 from typing import Self
 
 from cornbot.core.clock import Clock
+from cornbot.core.errors import where_raised
 from cornbot.core.ids import Json, RunId, new_id
 from cornbot.core.protocols import Context, ContextSource, RunScope
-from cornbot.core.tracebacks import where_raised
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.store import handovers
 from cornbot.store.database import Database

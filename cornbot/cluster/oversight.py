@@ -15,7 +15,7 @@ _EVERY_S = 5
 async def oversee(env: Environment, db: PostgresDatabase) -> None:
     """For ever: pass their events on, clear away what dead ones left, and say how many live."""
     lease_s, known = env.settings.current.storage.lease_s, None
-    with db.overheard.listen(env.announcements.emit):
+    with db.overheard.listen(env.event_bus.emit):
         while True:
             workers = await db.write(partial(_sweep, lease_s=lease_s))
             if workers != known and workers:

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
 
-from cornbot.core.entry import Entry
+from cornbot.core import event_types
 from cornbot.core.ids import Json, MessageId, RunId, SessionKey, UserId, new_id
+from cornbot.core.session import Entry
 
 
-class Status(StrEnum):
+class RunStatus(StrEnum):
     QUEUED = "queued"
     IN_PROGRESS = "in_progress"
     CANCELLING = "cancelling"
@@ -20,32 +21,32 @@ class Status(StrEnum):
     def ended(self) -> bool:
         return not _MOVES[self]
 
-    def after(self, wanted: "Status") -> "Status":
+    def after(self, wanted: "RunStatus") -> "RunStatus":
         """Where a run in this state stands once `wanted` has been asked for."""
         return _MOVES[self].get(wanted, self)
 
 
 # Two rules: an end state is final, and a cancel that was accepted beats completion.
-_MOVES: dict[Status, dict[Status, Status]] = {
-    Status.QUEUED: {
-        Status.IN_PROGRESS: Status.IN_PROGRESS,
-        Status.CANCELLING: Status.CANCELLING,
-        Status.COMPLETED: Status.COMPLETED,
-        Status.FAILED: Status.FAILED,
+_MOVES: dict[RunStatus, dict[RunStatus, RunStatus]] = {
+    RunStatus.QUEUED: {
+        RunStatus.IN_PROGRESS: RunStatus.IN_PROGRESS,
+        RunStatus.CANCELLING: RunStatus.CANCELLING,
+        RunStatus.COMPLETED: RunStatus.COMPLETED,
+        RunStatus.FAILED: RunStatus.FAILED,
     },
-    Status.IN_PROGRESS: {
-        Status.CANCELLING: Status.CANCELLING,
-        Status.COMPLETED: Status.COMPLETED,
-        Status.FAILED: Status.FAILED,
+    RunStatus.IN_PROGRESS: {
+        RunStatus.CANCELLING: RunStatus.CANCELLING,
+        RunStatus.COMPLETED: RunStatus.COMPLETED,
+        RunStatus.FAILED: RunStatus.FAILED,
     },
-    Status.CANCELLING: {
-        Status.COMPLETED: Status.CANCELLED,
-        Status.CANCELLED: Status.CANCELLED,
-        Status.FAILED: Status.FAILED,
+    RunStatus.CANCELLING: {
+        RunStatus.COMPLETED: RunStatus.CANCELLED,
+        RunStatus.CANCELLED: RunStatus.CANCELLED,
+        RunStatus.FAILED: RunStatus.FAILED,
     },
-    Status.COMPLETED: {},
-    Status.FAILED: {},
-    Status.CANCELLED: {},
+    RunStatus.COMPLETED: {},
+    RunStatus.FAILED: {},
+    RunStatus.CANCELLED: {},
 }
 
 
@@ -67,7 +68,7 @@ class Run:
     session: SessionKey
     message_id: MessageId
     user: UserId | None
-    status: Status
+    status: RunStatus
     model: str | None
     output: str
     error: str | None
@@ -101,3 +102,30 @@ class Chunk:
 class TurnRunner(Protocol):
     async def run(self, request: RunRequest) -> Run | None:
         """Return the run once it has ended, or None if it lost the claim or the lease."""
+
+
+class AnswerText:
+    """Deltas stand in for a message until its durable form replaces them."""
+
+    def __init__(self, settled: str = "") -> None:
+        self._settled = [settled] if settled else []
+        self._deltas: list[str] = []
+
+    def add(self, event_type: str, durable: bool, text: str | None) -> None:
+        if event_type == event_types.RETRY:
+            self._deltas.clear()
+        elif text and not durable:
+            self._deltas.append(text)
+        elif text:
+            if event_type == event_types.NOTICE and self._deltas:
+                self._settled.append("".join(self._deltas))
+            self._settled.append(text)
+            self._deltas.clear()
+
+    @property
+    def settled(self) -> str:
+        return "\n\n".join(self._settled)
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(part for part in (*self._settled, "".join(self._deltas)) if part)

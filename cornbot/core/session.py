@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from cornbot.core.ids import EventId, RoomId, RunId, SessionKey
+from cornbot.core.envelope import Record
+from cornbot.core.ids import EventId, MessageId, RoomId, RunId, SessionKey, UserId
+from cornbot.core.turn import Image, Role
 
 
-class Seeding(StrEnum):
+class RehydrationState(StrEnum):
     OPEN = "open"  # the fold index is still to be looked up
     NOTHING = "nothing"  # looked up in vain; a later index opens it again
     SEEDED = "seeded"
@@ -29,7 +31,7 @@ class Session:
     """Set only over HTTP; a room's workspace comes from the configuration."""
     filled: bool
     """Whether what the room held before the first live message has been read."""
-    seeding: Seeding
+    seeding: RehydrationState
     seed_after: float
     framing: str | None
     """The archive's tail that this session was seeded with."""
@@ -42,4 +44,27 @@ class Session:
     @property
     def needs_preparing(self) -> bool:
         """Whether a turn must first look beyond the store, to the room or the vault."""
-        return not self.filled or self.seeding in (Seeding.OPEN, Seeding.SEEDED)
+        return not self.filled or self.seeding in (RehydrationState.OPEN, RehydrationState.SEEDED)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    id: MessageId
+    """A person's Matrix message has its event id here."""
+    role: Role
+    text: str
+    sender: UserId | None = None
+    sender_name: str | None = None
+    """Set where several people talk, so that the model can tell them apart."""
+    event_id: EventId | None = None
+    quote: str | None = None
+    quote_event: EventId | None = None
+    images: tuple[Image, ...] = ()
+    records: tuple[Record, ...] = ()
+    position: int | None = None
+    created_at: float | None = None
+
+
+def session_key(room: RoomId, thread_root: EventId | None = None) -> SessionKey:
+    # No id can hold a carriage return, so no two sessions share a key.
+    return SessionKey(f"{room}\r{thread_root}" if thread_root else room)

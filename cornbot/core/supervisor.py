@@ -7,8 +7,7 @@ from functools import partial
 from typing import Any
 
 from cornbot.core.clock import Clock, backoff
-from cornbot.core.errors import DatabaseUnusable, LoginError
-from cornbot.core.tracebacks import describe_exception
+from cornbot.core.errors import DatabaseUnusable, LoginError, describe_exception
 
 log = logging.getLogger(__name__)
 

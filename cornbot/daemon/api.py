@@ -10,7 +10,7 @@ async def install_gateway(parts: Parts) -> None:
         parts.settings,
         parts.db,
         parts.clock,
-        parts.announcements,
+        parts.event_bus,
         parts.health,
         parts.runtime.start,
     )

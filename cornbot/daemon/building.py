@@ -15,8 +15,8 @@ from cornbot.chat.hooks import Hooks
 from cornbot.chat.quoting import Quoting
 from cornbot.chat.router import Router
 from cornbot.config.settings import Settings
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
+from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.daemon import features
 from cornbot.daemon.parts import ChatParts, Parts
@@ -75,9 +75,9 @@ async def build_parts(
     """The runtime with no feature installed."""
     keeper = SettingsKeeper(settings, db)
     await keeper.load()
-    live, announcements = keeper.live, Announcements()
+    live, event_bus = keeper.live, EventBus()
     executors = Registry(live, clock)
-    env = Environment(live, db, clock, announcements, Models(live, executors), endings=[end_reply])
+    env = Environment(live, db, clock, event_bus, Models(live, executors), endings=[end_reply])
     async with AsyncExitStack() as cleanup:
         cleanup.push_async_callback(executors.close)
         yield Parts(
@@ -85,7 +85,7 @@ async def build_parts(
             keeper,
             db,
             clock,
-            announcements,
+            event_bus,
             health,
             executors,
             env,
@@ -96,7 +96,7 @@ async def build_parts(
 
 async def build_chat(parts: Parts) -> Chat:
     """Log in, waiting for the homeserver if need be, and install the features' chat halves."""
-    live, db, clock, announcements = parts.settings, parts.db, parts.clock, parts.announcements
+    live, db, clock, event_bus = parts.settings, parts.db, parts.clock, parts.event_bus
     settings = live.current
     client = await login.connect(settings.matrix, settings.storage.dir, clock)
     parts.cleanup.push_async_callback(client.close)
@@ -113,8 +113,8 @@ async def build_chat(parts: Parts) -> Chat:
 
     bot, hooks = client.user_id, Hooks()
     reader, presence = Reader(client, crypto), Presence(client, clock)
-    outbox = Outbox(db, clock, announcements, client, crypto)
-    inbox = Inbox(live, db, clock, announcements, crypto, Router(live, bot, hooks))
+    outbox = Outbox(db, clock, event_bus, client, crypto)
+    inbox = Inbox(live, db, clock, event_bus, crypto, Router(live, bot, hooks))
     backfill = Backfill(live, db, clock, hooks, reader, bot)
     invitations = Invitations(live, db, clock, client, partial(parts.keeper.resolve, client))
     answering = Answering(live, db, clock, hooks, parts.runtime, outbox, presence)
@@ -131,5 +131,5 @@ async def build_chat(parts: Parts) -> Chat:
     chat.services += [outbox.run, dispatcher.lanes.run, inbox.run, invitations.run, presence.run]
     chat.services += [crypto.run, backfill.run]
     await features.install("install_chat", settings, parts, chat)
-    sync = Sync(live, db, clock, announcements, parts.health, client, inbox, parts.before_sync)
+    sync = Sync(live, db, clock, event_bus, parts.health, client, inbox, parts.before_sync)
     return Chat(chat, sync, dispatcher)

@@ -10,7 +10,7 @@ from cornbot.daemon.parts import Parts
 
 def install_gateway(parts: Parts) -> None:
     metrics = Metrics(parts.db, parts.clock, parts.health, parts.count_workers)
-    parts.cleanup.enter_context(parts.announcements.listen(metrics.hear))
+    parts.cleanup.enter_context(parts.event_bus.listen(metrics.hear))
     logger = logging.getLogger("cornbot")
     logger.addHandler(metrics.error_log)
     parts.cleanup.callback(logger.removeHandler, metrics.error_log)

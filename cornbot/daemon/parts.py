@@ -9,8 +9,8 @@ from cornbot.chat.backfill import Backfill
 from cornbot.chat.hooks import Hooks
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
+from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.core.ids import UserId
 from cornbot.core.protocols import ContextSource
@@ -38,7 +38,7 @@ class Parts:
     keeper: SettingsKeeper
     db: Database
     clock: Clock
-    announcements: Announcements
+    event_bus: EventBus
     health: Health
     executors: Registry
     env: Environment

@@ -60,7 +60,7 @@ class Worker(Life):
             await features.install("install_turns", settings, parts)
             intake = Intake(parts.env, db, parts.runtime)
             async with asyncio.TaskGroup() as tasks:
-                jobs: list[Job] = [parts.executors.warm, partial(forward, parts.announcements, db)]
+                jobs: list[Job] = [parts.executors.warm, partial(forward, parts.event_bus, db)]
                 jobs += [partial(_follow_aliases, parts), *parts.services]
                 services = [tasks.create_task(db.failure())]
                 services += [tasks.create_task(supervise(job, clock)) for job in jobs]

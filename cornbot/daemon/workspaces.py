@@ -64,9 +64,7 @@ class _Hosting:
             from cornbot.workspace.host import Host
 
             self._host = Host(parts.db, parts.clock, live, self._hosted)
-            parts.env.workspaces = Gates(
-                parts.db, parts.clock, live, parts.announcements, self._host
-            )
+            parts.env.workspaces = Gates(parts.db, parts.clock, live, parts.event_bus, self._host)
         if self._host:
             await self._host.reconcile()
             self._needed.set()
@@ -91,7 +89,7 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
         belongs = workspace_of(live.current, session)
         return trail.Trail(live, db, clock, session, reply.id) if belongs else None
 
-    for command in commands.commands(clock, parts.announcements):
+    for command in commands.commands(clock, parts.event_bus):
         hooks.commands.append(command)
     hooks.observers.append(Answers(live, chat.bot))
     hooks.followers.append(follow)

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import httpx
 import ollama
 
-from cornbot.core.cache import cache_folder
+from cornbot.core.cache_folder import cache_folder
 from cornbot.core.errors import ConfigError
 from cornbot.core.ids import Json
 from cornbot.demo.ollama import Ollama

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from cornbot.core.cache import cache_folder
+from cornbot.core.cache_folder import cache_folder
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json
 from cornbot.demo import daemon

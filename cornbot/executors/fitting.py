@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cornbot.core.ids import Json
+from cornbot.core.tokens import text_tokens, tool_tokens
 from cornbot.core.turn import Model, Tool
 from cornbot.executors.dialogue import Call, Entry, Question, Step, turn_start
 from cornbot.executors.provider import Output, Prompt
-from cornbot.sessions.tokens import text_tokens, tool_tokens
 
 _TRUNCATION_NOTE = (
     "\n[The rest of this output was left out to fit the context. Ask for less at a time.]"

@@ -11,13 +11,13 @@ from cornbot.core import event_types
 from cornbot.core.clock import Clock
 from cornbot.core.envelope import RuntimeMessage, Usage
 from cornbot.core.errors import ModelError
+from cornbot.core.tokens import calibration, text_tokens
 from cornbot.core.turn import Turn
 from cornbot.executors import failures, fitting, shaping
 from cornbot.executors.dialogue import Entry, Question, Step
 from cornbot.executors.provider import Output, Prompt, Provider
 from cornbot.executors.reasoning import AnswerText
 from cornbot.executors.tool_images import with_tool_images
-from cornbot.sessions.tokens import calibration, text_tokens
 
 _HEARTBEAT_S = 20.0
 _MOST_SHORTENINGS = 4

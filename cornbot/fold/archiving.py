@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from cornbot.config.access import room_listed
 from cornbot.config.settings import Settings
-from cornbot.core.entry import Entry
 from cornbot.core.ids import EventId, RoomId, SessionKey, derived_id
-from cornbot.core.session import Session
+from cornbot.core.session import Entry, Session
 from cornbot.fold import markdown
 from cornbot.fold.lifecycle import LIFECYCLE
 from cornbot.fold.paths import archive_path

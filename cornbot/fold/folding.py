@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from cornbot.core.entry import Entry
 from cornbot.core.errors import CornbotError, TurnError
 from cornbot.core.ids import EventId, RoomId, derived_id, new_id
+from cornbot.core.session import Entry
 from cornbot.fold import markdown, question
 from cornbot.fold.archiving import Archivist
 from cornbot.fold.lifecycle import FOLD, LIFECYCLE, people, trusted

@@ -6,8 +6,7 @@ from cornbot.config.access import fallback_chain, may_use, room_listed
 from cornbot.config.settings import Settings
 from cornbot.core.errors import Refused
 from cornbot.core.ids import RoomId, UserId
-from cornbot.core.session import Session
-from cornbot.sessions.key import session_key
+from cornbot.core.session import Session, session_key
 from cornbot.sessions.preferences import model_label
 from cornbot.store import sessions
 from cornbot.store.database import Tx

@@ -9,16 +9,15 @@ from contextlib import suppress
 from cornbot.config.access import room_listed
 from cornbot.core.errors import MatrixError, ModelError
 from cornbot.core.ids import EventId, Json, RoomId, UserId
-from cornbot.core.session import Seeding, Session
+from cornbot.core.session import RehydrationState, Session, session_key
+from cornbot.core.tokens import text_tokens
 from cornbot.fold import markdown
 from cornbot.fold.lifecycle import FOLD, LIFECYCLE, trusted
 from cornbot.fold.model_rules import main_session, may_carry
 from cornbot.fold.readers import may_read
 from cornbot.fold.vault import Archive, Unreadable, Vault, VaultUnavailable
 from cornbot.runtime.environment import Environment
-from cornbot.sessions.key import session_key
 from cornbot.sessions.preferences import model_label
-from cornbot.sessions.tokens import text_tokens
 from cornbot.store import erasures, fold_state, heirs, seeds, sessions
 from cornbot.store.database import Tx
 
@@ -53,9 +52,12 @@ class Seeder:
         if room is None:
             return
         try:
-            if session.seeding is Seeding.SEEDED:
+            if session.seeding is RehydrationState.SEEDED:
                 await self._review(session, room)
-            elif session.seeding is Seeding.OPEN and session.seed_after <= self._env.clock.now():
+            elif (
+                session.seeding is RehydrationState.OPEN
+                and session.seed_after <= self._env.clock.now()
+            ):
                 await self._look_up(session, room)
         except MatrixError as error:
             log.warning("Not seeded, because the fold index could not be read: %s", error)

@@ -5,10 +5,9 @@ import logging
 from contextlib import suppress
 
 from cornbot.core.clock import backoff
-from cornbot.core.errors import MatrixError
+from cornbot.core.errors import MatrixError, describe_exception
 from cornbot.core.ids import RoomId
 from cornbot.core.supervisor import is_fatal
-from cornbot.core.tracebacks import describe_exception
 from cornbot.fold.lifecycle import LIFECYCLE, people
 from cornbot.fold.markdown import one_line
 from cornbot.fold.times import day, iso

@@ -5,17 +5,16 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cornbot.core.entry import Entry
 from cornbot.core.errors import CornbotError, ModelError
 from cornbot.core.ids import Json, SessionKey
-from cornbot.core.session import Session
+from cornbot.core.session import Entry, Session
+from cornbot.core.tokens import calibration, entry_tokens, text_tokens
 from cornbot.core.turn import Model
 from cornbot.fold.model_rules import on_behalf
 from cornbot.runtime.asking import Asker
 from cornbot.runtime.environment import Environment
 from cornbot.sessions import history
 from cornbot.sessions.preferences import system_prompt
-from cornbot.sessions.tokens import calibration, entry_tokens, text_tokens
 from cornbot.store import sessions, summaries, transcript
 from cornbot.store.database import Tx
 
@@ -85,7 +84,7 @@ class Summariser:
         self._due = asyncio.Event()
 
     async def run(self) -> None:
-        with self._env.announcements.listen(self._heard):
+        with self._env.event_bus.listen(self._heard):
             while await self._due.wait():
                 self._due.clear()
                 while self._waiting:

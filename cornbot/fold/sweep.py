@@ -4,9 +4,8 @@ import asyncio
 import logging
 from functools import partial
 
-from cornbot.core.errors import CornbotError, MatrixError
+from cornbot.core.errors import CornbotError, MatrixError, where_raised
 from cornbot.core.ids import RoomId
-from cornbot.core.tracebacks import where_raised
 from cornbot.fold.folding import Folding, Talk, Unfoldable
 from cornbot.fold.lifecycle import LIFECYCLE, trusted
 from cornbot.fold.policy import Candidate, due

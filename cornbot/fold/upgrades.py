@@ -6,10 +6,10 @@ from collections.abc import Container
 
 from cornbot.config.access import may_invite
 from cornbot.core.clock import backoff
-from cornbot.core.errors import MatrixError
+from cornbot.core.errors import MatrixError, describe_exception
 from cornbot.core.ids import EventId, RoomId, derived_id, server_of
+from cornbot.core.session import session_key
 from cornbot.core.supervisor import is_fatal
-from cornbot.core.tracebacks import describe_exception
 from cornbot.fold.archiving import Archivist
 from cornbot.fold.folding import TOMBSTONE, root_text
 from cornbot.fold.lifecycle import FOLD, LIFECYCLE, link, trusted
@@ -18,7 +18,6 @@ from cornbot.fold.vault import Archive, Unreadable, Vault, VaultUnavailable
 from cornbot.matrix.steward import Steward
 from cornbot.matrix.survey import Survey
 from cornbot.runtime.environment import Environment
-from cornbot.sessions.key import session_key
 from cornbot.store import fold_state, heirs, reminders, seeds, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.fold_state import Held

@@ -8,10 +8,9 @@ from functools import partial
 from typing import Protocol
 
 from cornbot.config.live import LiveSettings
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
-from cornbot.core.errors import CornbotError
-from cornbot.core.tracebacks import where_raised
+from cornbot.core.errors import CornbotError, where_raised
+from cornbot.core.event_bus import EventBus
 from cornbot.matrix import events
 from cornbot.matrix.batch import PROMPT_S
 from cornbot.matrix.crypto import Crypto, Undecryptable
@@ -60,14 +59,14 @@ class Inbox:
         settings: LiveSettings,
         db: Database,
         clock: Clock,
-        announcements: Announcements,
+        event_bus: EventBus,
         crypto: Crypto,
         receiver: Receiver,
     ) -> None:
         self._settings = settings
         self._db = db
         self._clock = clock
-        self._announcements = announcements
+        self._event_bus = event_bus
         self._crypto = crypto
         self._receiver = receiver
         self._routing = asyncio.Lock()
@@ -184,7 +183,7 @@ class Inbox:
         if not delivery.parked:
             where = {"room_id": delivery.room_id, "event_id": delivery.raw["event_id"]}
             log.warning("Cannot decrypt %s in %s: %s", *reversed(where.values()), failure.reason)
-            self._announcements.emit("matrix.decryption_failed", where)
+            self._event_bus.emit("matrix.decryption_failed", where)
 
     def _settle(self, opened: Sequence[_Opened], tx: Tx) -> None:
         for each in opened:

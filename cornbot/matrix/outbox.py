@@ -19,9 +19,9 @@ import logging
 from dataclasses import dataclass, replace
 from functools import partial
 
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
+from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import EventId, RoomId
 from cornbot.matrix import long_text, mark, media, wire
 from cornbot.matrix.budget import Budget, RetryQueue
@@ -80,13 +80,13 @@ class Outbox:
         self,
         db: Database,
         clock: Clock,
-        announcements: Announcements,
+        event_bus: EventBus,
         client: Client,
         crypto: Crypto,
     ) -> None:
         self._db = db
         self._clock = clock
-        self._announcements = announcements
+        self._event_bus = event_bus
         self._client = client
         self._crypto = crypto
         self._started = 0.0
@@ -178,7 +178,7 @@ class Outbox:
     async def _give_up(self, head: _Head, reason: str) -> None:
         event = head.event
         log.error("A message for %s was not delivered: %s", event.room_id, reason)
-        self._announcements.emit("matrix.send_failed", {"room_id": event.room_id})
+        self._event_bus.emit("matrix.send_failed", {"room_id": event.room_id})
 
         def record(tx: Tx) -> None:
             outbox.give_up(tx, event)

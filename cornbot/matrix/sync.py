@@ -9,9 +9,9 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
 from cornbot.config.live import LiveSettings
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
+from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.core.ids import Json, RoomId, new_id
 from cornbot.matrix import batch
@@ -75,7 +75,7 @@ class Sync:
         settings: LiveSettings,
         db: Database,
         clock: Clock,
-        announcements: Announcements,
+        event_bus: EventBus,
         health: Health,
         client: Client,
         inbox: Inbox,
@@ -84,7 +84,7 @@ class Sync:
         self._settings = settings
         self._db = db
         self._clock = clock
-        self._announcements = announcements
+        self._event_bus = event_bus
         self._health = health
         self._client = client
         self._inbox = inbox
@@ -126,7 +126,7 @@ class Sync:
             except MatrixError as error:
                 log.warning("Sync failed, and will be tried again: %s", error)
                 self._health.lost(str(error))
-                self._announcements.emit("matrix.sync_failed", {"status": error.status})
+                self._event_bus.emit("matrix.sync_failed", {"status": error.status})
                 await self._clock.sleep(min(error.retry_after or delay, 60))
                 wait_s, self._salt = 0, new_id("start")
             else:

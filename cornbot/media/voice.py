@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cornbot.config.settings import VoiceSettings
 from cornbot.config.values import OPENAI_URL, is_openai_itself
-from cornbot.core.cache import cache_folder
+from cornbot.core.cache_folder import cache_folder
 from cornbot.core.ids import derived_id
 from cornbot.media.child import decode
 from cornbot.media.errors import Unreadable

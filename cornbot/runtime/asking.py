@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from cornbot.core.errors import ModelError
 from cornbot.core.ids import RoomId, UserId, new_id
-from cornbot.core.output import Output
 from cornbot.core.protocols import ReadyModel
+from cornbot.core.run import AnswerText
+from cornbot.core.tokens import text_tokens
 from cornbot.core.turn import Message, Turn
 from cornbot.runtime.attention import Watchdog
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.execution import drive, with_retries
 from cornbot.runtime.models import candidates
-from cornbot.sessions.tokens import text_tokens
 from cornbot.store import usage
 from cornbot.store.chunks import Line
 
@@ -52,7 +52,7 @@ class Asker:
 
 
 async def _collect(model: ReadyModel, turn: Turn, watchdog: Watchdog, silence_s: float) -> str:
-    output, deadline = Output(), asyncio.timeout(None)
+    output, deadline = AnswerText(), asyncio.timeout(None)
 
     async def receive(line: Line) -> None:
         watchdog.record_output()

@@ -12,8 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from cornbot.core.clock import Clock
-from cornbot.core.errors import CornbotError, ModelError, TurnError
-from cornbot.core.tracebacks import where_raised
+from cornbot.core.errors import CornbotError, ModelError, TurnError, where_raised
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.runtime.slots import ConcurrencyPermit
 

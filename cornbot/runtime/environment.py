@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from cornbot.config.live import LiveSettings
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
+from cornbot.core.event_bus import EventBus
 from cornbot.core.protocols import ContextSource, History, Workspaces
 from cornbot.core.run import Run
 from cornbot.core.session import Session
@@ -21,7 +21,7 @@ class Environment:
     settings: LiveSettings
     db: Database
     clock: Clock
-    announcements: Announcements
+    event_bus: EventBus
     models: Models
     workspaces: Workspaces | None = None
     histories: list[History] = field(default_factory=list)

@@ -8,9 +8,8 @@ from typing import TypeVar
 
 from cornbot.core import event_types
 from cornbot.core.clock import Clock, backoff
-from cornbot.core.errors import CornbotError, EnvelopeError, ModelError, TurnError
+from cornbot.core.errors import CornbotError, EnvelopeError, ModelError, TurnError, where_raised
 from cornbot.core.protocols import ReadyModel
-from cornbot.core.tracebacks import where_raised
 from cornbot.core.turn import Turn
 from cornbot.runtime import v1
 from cornbot.runtime.models import Models

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Callable
 
 from cornbot.core.clock import backoff
-from cornbot.core.entry import Entry
 from cornbot.core.envelope import Usage
 from cornbot.core.errors import LeaseLost, TurnError
 from cornbot.core.ids import Json, MessageId
-from cornbot.core.output import Output
-from cornbot.core.run import Run, RunRequest, Status
+from cornbot.core.run import AnswerText, Run, RunRequest, RunStatus
+from cornbot.core.session import Entry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.startup import Stopwatch
 from cornbot.store import chunks, runs, sessions, transcript, usage
@@ -57,7 +56,7 @@ class Journal:
         self.claim_known = asyncio.Event()
         self.committed = asyncio.Event()
         self.cancelling = asyncio.Event()
-        self.output = Output()
+        self.output = AnswerText()
         self.model: str | None = None
         """Set when the executor is called, from which moment the input is the transcript's."""
 
@@ -128,10 +127,10 @@ class Journal:
             status = await self._env.db.write(self._progress(adopting, self.output.settled))
             del self._unlogged[:logged], self._unkept[:kept]
             self._adopted = adopting
-        if status is Status.CANCELLING:
+        if status is RunStatus.CANCELLING:
             self.cancelling.set()
 
-    async def end(self, wanted: Status, error: str | None, *, keep_input: bool) -> Run:
+    async def end(self, wanted: RunStatus, error: str | None, *, keep_input: bool) -> Run:
         """One transaction: the last lines, the answer, the end state and whatever follows."""
         self._closed = True
         await self._secure_claim()
@@ -164,7 +163,7 @@ class Journal:
 
     def _progress(
         self, adopt: bool, text: str, *, ending: bool = False
-    ) -> Callable[[Tx], Status | None]:
+    ) -> Callable[[Tx], RunStatus | None]:
         """A transaction over the state as it is now, which goes on changing meanwhile."""
         assert self.lease
         lease, request, answer, model = self.lease, self._request, self.message_id, self.model
@@ -175,7 +174,7 @@ class Journal:
         timings = dict(self._watch.timings)
         news, self._described = len(timings) > self._described, len(timings)
 
-        def write(tx: Tx) -> Status | None:
+        def write(tx: Tx) -> RunStatus | None:
             runs.renew(tx, lease, self._lease_s)
             if first:
                 transcript.append(tx, request.session, request.inputs)
@@ -186,6 +185,8 @@ class Journal:
                 chunks.keep(tx, request.session, answer, request.run_id, durable)
             if first or ending or news:
                 runs.describe(tx, request.run_id, model, total, timings)
-            return runs.move(tx, request.run_id, Status.IN_PROGRESS if model else Status.QUEUED)
+            return runs.move(
+                tx, request.run_id, RunStatus.IN_PROGRESS if model else RunStatus.QUEUED
+            )
 
         return write

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from cornbot.core import event_types
 from cornbot.core.clock import Clock
 from cornbot.core.ids import RunId
-from cornbot.core.run import Chunk, Status
+from cornbot.core.run import Chunk, RunStatus
 from cornbot.store import chunks, runs
 from cornbot.store.database import Database, Tx
 
@@ -26,7 +26,7 @@ class Tail:
         self._run_id = run_id
         self._after = after
         self._written = written
-        self.status: Status | None = None
+        self.status: RunStatus | None = None
         """As of the last read; None while no such run is stored."""
         self.exhausted = False
         written.set()
@@ -44,7 +44,7 @@ class Tail:
             self.exhausted = bool(self.status and self.status.ended)
         return found
 
-    def _read(self, tx: Tx) -> tuple[list[Chunk], Status | None]:
+    def _read(self, tx: Tx) -> tuple[list[Chunk], RunStatus | None]:
         status = runs.status(tx, self._run_id)
         return chunks.after(tx, self._run_id, self._after, _PAGE), status
 

@@ -4,11 +4,18 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
-from cornbot.core.errors import CornbotError, LeaseLost, Refused, StorageError, TurnError
+from cornbot.core.errors import (
+    CornbotError,
+    LeaseLost,
+    Refused,
+    StorageError,
+    TurnError,
+    unexpected_error_notice,
+    where_raised,
+)
 from cornbot.core.ids import MessageId, new_id
-from cornbot.core.log_context import log_context
-from cornbot.core.run import Run, RunRequest, Status
-from cornbot.core.tracebacks import fault_notice, where_raised
+from cornbot.core.logs import log_context
+from cornbot.core.run import Run, RunRequest, RunStatus
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.journal import ClaimConflict, Journal
 from cornbot.runtime.startup import Startup, Stopwatch
@@ -25,7 +32,7 @@ def assistant_id(request: RunRequest) -> MessageId:
 
 
 def announce_conflict(env: Environment, request: RunRequest, message_id: MessageId) -> None:
-    env.announcements.emit(
+    env.event_bus.emit(
         "workflow.skipped.active_stream_conflict",
         {
             "session": request.session,
@@ -37,7 +44,7 @@ def announce_conflict(env: Environment, request: RunRequest, message_id: Message
 
 
 def announce_end(env: Environment, run: Run, duration_ms: float) -> None:
-    env.announcements.emit(
+    env.event_bus.emit(
         "workflow.run.ended",
         {
             "session": run.session,
@@ -100,7 +107,7 @@ class RunHandle:
 
     async def _lead(self, startup: Startup) -> Run:
         work = TurnWork(self._env, self._request, startup, self._journal, self._watch)
-        wanted, error, keep_input = Status.FAILED, None, True
+        wanted, error, keep_input = RunStatus.FAILED, None, True
         try:
             wanted = await self._race(work)
         except (LeaseLost, StorageError):
@@ -109,14 +116,14 @@ class RunHandle:
             error, keep_input = str(failure), not isinstance(failure, Refused)
         except Exception as failure:
             log.error("The turn raised %s", where_raised(failure))
-            error = fault_notice(failure)
+            error = unexpected_error_notice(failure)
         self._watch.mark("ended")
         run = await self._journal.end(wanted, error, keep_input=keep_input)
         log.info("The run ended: %s, after %.0f ms", run.status, run.timings["ended"])
         announce_end(self._env, run, run.timings["ended"])
         return run
 
-    async def _race(self, work: TurnWork) -> Status:
+    async def _race(self, work: TurnWork) -> RunStatus:
         """Run the turn against a cancel, the watchdog and the loss of the lease."""
         turn = asyncio.create_task(work.perform())
         cancel = asyncio.create_task(self._await_cancel(work))
@@ -131,7 +138,7 @@ class RunHandle:
         if first.cancelled():
             raise TurnError("The executor cancelled its own turn.")
         first.result()
-        return Status.COMPLETED if first is turn else Status.CANCELLED
+        return RunStatus.COMPLETED if first is turn else RunStatus.CANCELLED
 
     async def _await_cancel(self, work: TurnWork) -> None:
         await self._journal.cancelling.wait()

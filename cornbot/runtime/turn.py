@@ -4,9 +4,9 @@ import asyncio
 
 from cornbot.core import event_types
 from cornbot.core.errors import ModelError
-from cornbot.core.output import Output
 from cornbot.core.protocols import Context, ReadyModel, RunScope
-from cornbot.core.run import RunRequest
+from cornbot.core.run import AnswerText, RunRequest
+from cornbot.core.tokens import calibration, oversized_tools, text_tokens, tool_tokens
 from cornbot.core.turn import Turn
 from cornbot.runtime.attention import Watchdog
 from cornbot.runtime.environment import Environment
@@ -14,7 +14,6 @@ from cornbot.runtime.execution import drive, fallback_notice, with_retries
 from cornbot.runtime.journal import Journal
 from cornbot.runtime.startup import Startup, Stopwatch
 from cornbot.sessions import history
-from cornbot.sessions.tokens import calibration, oversized_tools, text_tokens, tool_tokens
 from cornbot.store.chunks import Line
 
 _LARGEST_BACKLOG = 500
@@ -55,7 +54,7 @@ class TurnWork:
             choice = await startup.resolve_model()
         self._stored = stored
         cut = next((entry for entry in stored.entries if entry.id == journal.message_id), None)
-        journal.output = Output(cut.text if cut else "")
+        journal.output = AnswerText(cut.text if cut else "")
         try:
             context = await self._gather_context(stored)
         finally:
@@ -94,7 +93,7 @@ class TurnWork:
     def _announce(self, label: str) -> None:
         workspace = self._startup.workspace.result()
         model = self._env.settings.current.models.get(label)
-        self._env.announcements.emit(
+        self._env.event_bus.emit(
             "workflow.runtime.resolved",
             {
                 "session": self._request.session,

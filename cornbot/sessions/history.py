@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from cornbot.core import event_types
-from cornbot.core.entry import Entry
 from cornbot.core.errors import Refused
 from cornbot.core.ids import Json, MessageId, SessionKey
-from cornbot.core.session import Session
+from cornbot.core.session import Entry, Session
+from cornbot.core.tokens import MOST_CHARS_PER_TOKEN, entry_tokens
 from cornbot.core.turn import Message
-from cornbot.sessions.tokens import MOST_CHARS_PER_TOKEN, entry_tokens
 from cornbot.store import sessions, transcript
 from cornbot.store.database import Tx
 

@@ -3,8 +3,7 @@
 from cornbot.config.access import may_use
 from cornbot.config.settings import RoomSettings, Settings
 from cornbot.core.ids import UserId
-from cornbot.core.session import Session
-from cornbot.sessions.key import session_key
+from cornbot.core.session import Session, session_key
 from cornbot.store import sessions
 from cornbot.store.database import Tx
 

@@ -1,7 +1,7 @@
 """Putting what an attachment holds into a message that is already stored."""
 
-from cornbot.core.entry import Entry
 from cornbot.core.ids import SessionKey
+from cornbot.core.session import Entry
 from cornbot.store import sessions, transcript
 from cornbot.store.database import Tx
 

@@ -4,9 +4,9 @@ import base64
 import json
 from dataclasses import asdict, replace
 
-from cornbot.core.entry import Entry
 from cornbot.core.ids import Json, RunId
 from cornbot.core.run import RunRequest
+from cornbot.core.session import Entry
 from cornbot.core.turn import Image
 from cornbot.store.database import Tx, to_json
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cornbot.core.ids import RoomId, SessionKey
-from cornbot.core.session import Seeding
+from cornbot.core.session import RehydrationState
 from cornbot.store import prompts, reminders, sessions, shelf, transcript
 from cornbot.store.database import Tx
 
@@ -75,7 +75,7 @@ def move_session(tx: Tx, source: SessionKey, target: SessionKey) -> None:
         None if old.summary_position is None else old.summary_position + shift,
         target,
     )
-    if old.seeding in (Seeding.SEEDED, Seeding.CLEARED):
+    if old.seeding in (RehydrationState.SEEDED, RehydrationState.CLEARED):
         tx.execute("UPDATE sessions SET seeding = ? WHERE key = ?", old.seeding, target)
         tx.execute("DELETE FROM seeds WHERE session_key = ?", target)
         tx.execute("UPDATE seeds SET session_key = ? WHERE session_key = ?", target, source)

@@ -16,9 +16,8 @@ from functools import partial
 from typing import Generic
 
 from cornbot.core.clock import Clock, backoff
-from cornbot.core.errors import StorageError
+from cornbot.core.errors import StorageError, describe_exception
 from cornbot.core.supervisor import is_fatal
-from cornbot.core.tracebacks import describe_exception
 from cornbot.store.database import Database, T, Tx
 
 log = logging.getLogger(__name__)

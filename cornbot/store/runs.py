@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cornbot.core import event_types
 from cornbot.core.errors import LeaseLost
 from cornbot.core.ids import Json, MessageId, RunId, SessionKey
-from cornbot.core.run import Run, RunRequest, Status
+from cornbot.core.run import Run, RunRequest, RunStatus
 from cornbot.store import chunks
 from cornbot.store.database import Row, Tx, to_json
 
@@ -38,7 +38,7 @@ def _run(row: Row) -> Run:
     run_id, session, message, user, status, model, output, error, usage, timings, *times = row
     figures = json.loads(usage), json.loads(timings)
     return Run(
-        run_id, session, message, user, Status(status), model, output, error, *figures, *times
+        run_id, session, message, user, RunStatus(status), model, output, error, *figures, *times
     )
 
 
@@ -57,9 +57,9 @@ def attempts(tx: Tx, session: SessionKey, message: MessageId) -> int:
     return int(tx.value(sql, session, message))
 
 
-def status(tx: Tx, run_id: RunId) -> Status | None:
+def status(tx: Tx, run_id: RunId) -> RunStatus | None:
     stored = tx.value("SELECT status FROM runs WHERE id = ?", run_id)
-    return Status(stored) if stored else None
+    return RunStatus(stored) if stored else None
 
 
 def claim(tx: Tx, request: RunRequest, message: MessageId, lease_s: float) -> Lease | None:
@@ -92,7 +92,7 @@ def claim(tx: Tx, request: RunRequest, message: MessageId, lease_s: float) -> Le
         key,
         message,
         request.user,
-        Status.QUEUED,
+        RunStatus.QUEUED,
         tx.now,
     )
     chunks.append_own(tx, run_id, event_types.START, {"messageId": message, "runId": run_id})
@@ -112,7 +112,7 @@ def renew(tx: Tx, lease: Lease, lease_s: float) -> None:
         raise LeaseLost(f"Run {lease.run_id} no longer holds its session.")
 
 
-def move(tx: Tx, run_id: RunId, wanted: Status) -> Status | None:
+def move(tx: Tx, run_id: RunId, wanted: RunStatus) -> RunStatus | None:
     before = status(tx, run_id)
     after = before.after(wanted) if before else None
     if after != before:
@@ -120,10 +120,10 @@ def move(tx: Tx, run_id: RunId, wanted: Status) -> Status | None:
     return after
 
 
-def request_cancel(tx: Tx, run_id: RunId) -> Status | None:
+def request_cancel(tx: Tx, run_id: RunId) -> RunStatus | None:
     """Returns `cancelling` if the cancel won, the end state if it came late, None if unknown."""
     tx.signal(cancel_topic(run_id))
-    return move(tx, run_id, Status.CANCELLING)
+    return move(tx, run_id, RunStatus.CANCELLING)
 
 
 def describe(tx: Tx, run_id: RunId, model: str | None, usage: Json, timings: Json) -> None:
@@ -131,7 +131,7 @@ def describe(tx: Tx, run_id: RunId, model: str | None, usage: Json, timings: Jso
     tx.execute(sql, model, to_json(usage), to_json(timings), run_id)
 
 
-def end(tx: Tx, run_id: RunId, wanted: Status, output: str, error: str | None) -> Run:
+def end(tx: Tx, run_id: RunId, wanted: RunStatus, output: str, error: str | None) -> Run:
     """Settle the state, close the log and free the session."""
     final = move(tx, run_id, wanted)
     sql = f"UPDATE runs SET output = ?, error = ?, ended_at = ? WHERE id = ? RETURNING {_COLUMNS}"
@@ -146,10 +146,10 @@ def end(tx: Tx, run_id: RunId, wanted: Status, output: str, error: str | None) -
 
 def interrupt(tx: Tx, run_id: RunId) -> None:
     """Settle a run whose process is gone."""
-    if status(tx, run_id) is Status.CANCELLING:
-        end(tx, run_id, Status.CANCELLED, "", None)
+    if status(tx, run_id) is RunStatus.CANCELLING:
+        end(tx, run_id, RunStatus.CANCELLED, "", None)
     else:
-        end(tx, run_id, Status.FAILED, "", INTERRUPTED)
+        end(tx, run_id, RunStatus.FAILED, "", INTERRUPTED)
 
 
 def interrupt_lapsed(tx: Tx, *, every: bool = False) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cornbot.core.ids import EventId, RoomId, SessionKey
-from cornbot.core.session import Seeding
+from cornbot.core.session import RehydrationState
 from cornbot.store import sessions
 from cornbot.store.database import Tx
 
@@ -24,7 +24,7 @@ def plant(
 ) -> None:
     """Tie a session to its archive, unless it has been cleared. No framing withholds it for now."""
     sql = "UPDATE sessions SET seeding = ?, framing = ? WHERE key = ? AND seeding <> ?"
-    if tx.execute(sql, Seeding.SEEDED, framing, key, Seeding.CLEARED):
+    if tx.execute(sql, RehydrationState.SEEDED, framing, key, RehydrationState.CLEARED):
         tx.execute("DELETE FROM seeds WHERE session_key = ?", key)
         tx.execute("INSERT INTO seeds VALUES (?, ?, ?, ?)", key, path, room, " ".join(events))
         sessions.touch(tx, key)
@@ -43,7 +43,7 @@ def withhold_quoting(tx: Tx, event: EventId) -> None:
 
 def give_up(tx: Tx, key: SessionKey) -> None:
     sql = "UPDATE sessions SET seeding = ? WHERE key = ? AND seeding IN (?, ?) AND framing IS NULL"
-    tx.execute(sql, Seeding.NOTHING, key, Seeding.OPEN, Seeding.SEEDED)
+    tx.execute(sql, RehydrationState.NOTHING, key, RehydrationState.OPEN, RehydrationState.SEEDED)
 
 
 def postpone(tx: Tx, key: SessionKey, seconds: float) -> None:
@@ -52,4 +52,4 @@ def postpone(tx: Tx, key: SessionKey, seconds: float) -> None:
 
 def reopen(tx: Tx, key: SessionKey) -> None:
     sql = "UPDATE sessions SET seeding = ?, seed_after = 0 WHERE key = ? AND seeding IN (?, ?)"
-    tx.execute(sql, Seeding.OPEN, key, Seeding.OPEN, Seeding.NOTHING)
+    tx.execute(sql, RehydrationState.OPEN, key, RehydrationState.OPEN, RehydrationState.NOTHING)

@@ -1,7 +1,7 @@
 """Queries on sessions."""
 
 from cornbot.core.ids import EventId, RoomId, SessionKey, UserId, new_id
-from cornbot.core.session import Seeding, Session
+from cornbot.core.session import RehydrationState, Session
 from cornbot.store.database import Row, Tx
 
 _COLUMNS = (
@@ -15,7 +15,7 @@ UNFILLED = "sessions.unfilled"
 
 def _session(row: Row) -> Session:
     fields = dict(zip(_COLUMNS.split(", "), row, strict=True))
-    fields.update(filled=bool(fields["filled"]), seeding=Seeding(fields["seeding"]))
+    fields.update(filled=bool(fields["filled"]), seeding=RehydrationState(fields["seeding"]))
     return Session(**fields)
 
 
@@ -48,7 +48,7 @@ def ensure(
         thread_root,
         new_id("conv"),
         room is None,
-        Seeding.OPEN if room else Seeding.NOTHING,
+        RehydrationState.OPEN if room else RehydrationState.NOTHING,
         tx.now,
         tx.now,
     )
@@ -92,7 +92,9 @@ def mark_filled(tx: Tx, key: SessionKey, *, cleared: bool = False) -> None:
     tx.execute("UPDATE sessions SET filled = 1 WHERE key = ?", key)
     if cleared:
         tx.execute(
-            "UPDATE sessions SET seeding = ?, framing = NULL WHERE key = ?", Seeding.CLEARED, key
+            "UPDATE sessions SET seeding = ?, framing = NULL WHERE key = ?",
+            RehydrationState.CLEARED,
+            key,
         )
     touch(tx, key)
 
@@ -100,7 +102,7 @@ def mark_filled(tx: Tx, key: SessionKey, *, cleared: bool = False) -> None:
 def mark_new(tx: Tx, key: SessionKey) -> None:
     """For a thread that begins at this moment, and so has no past to look up."""
     sql = "UPDATE sessions SET filled = 1, seeding = ? WHERE key = ? AND filled = 0"
-    tx.execute(sql, Seeding.NOTHING, key)
+    tx.execute(sql, RehydrationState.NOTHING, key)
 
 
 def unfilled(tx: Tx, limit: int) -> list[Session]:

@@ -3,7 +3,7 @@
 import json
 
 from cornbot.core.ids import EventId, MessageId, SessionKey
-from cornbot.core.session import Seeding
+from cornbot.core.session import RehydrationState
 from cornbot.store import sessions, transcript
 from cornbot.store.database import Tx, to_json
 
@@ -50,7 +50,7 @@ def restore(tx: Tx, key: SessionKey) -> None:
         "UPDATE sessions SET conversation_id = ?, seeding = ?, summary = NULL,"
         " summary_position = NULL WHERE key = ?",
         row[0],
-        Seeding(row[1]),
+        RehydrationState(row[1]),
         key,
     )
     tx.execute("DELETE FROM shelves WHERE session_key = ?", key)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cornbot.core import event_types
-from cornbot.core.entry import Entry
 from cornbot.core.envelope import Record
 from cornbot.core.ids import EventId, MessageId, SessionKey, new_id
-from cornbot.core.session import Seeding
+from cornbot.core.session import Entry, RehydrationState
 from cornbot.core.turn import Image
 from cornbot.store import sessions
 from cornbot.store.database import Row, Tx, marks, to_json
@@ -289,7 +288,7 @@ def reset(tx: Tx, key: SessionKey) -> None:
         "UPDATE sessions SET conversation_id = ?, filled = 1, seeding = ?, framing = NULL,"
         " summary = NULL, summary_position = NULL WHERE key = ?",
         new_id("conv"),
-        Seeding.CLEARED,
+        RehydrationState.CLEARED,
         key,
     )
     sessions.touch(tx, key)

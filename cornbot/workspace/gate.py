@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from cornbot.config.live import LiveSettings
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
 from cornbot.core.errors import TurnError
+from cornbot.core.event_bus import EventBus
 from cornbot.core.event_types import CONTEXT_READY, CONTEXT_WAITING
 from cornbot.core.ids import SessionKey
 from cornbot.core.protocols import Context, RunScope
@@ -33,11 +33,11 @@ class Gates:
         db: Database,
         clock: Clock,
         live: LiveSettings,
-        announcements: Announcements,
+        event_bus: EventBus,
         host: Host,
     ) -> None:
         self._db, self._clock, self._live = db, clock, live
-        self._announcements, self._host = announcements, host
+        self._event_bus, self._host = event_bus, host
         self._snapshots: dict[str, Snapshot] = {}
 
     async def resolve(self, session: Session) -> "Gate | None":
@@ -97,7 +97,7 @@ class Gates:
         if found.pinned:
             self._remember(found.pinned, snapshot)
             if found.binding != before.binding:
-                announce_pin(self._announcements, key, found)
+                announce_pin(self._event_bus, key, found)
         return found, snapshot
 
     def _look(self, tx: Tx, key: SessionKey, name: str) -> tuple[Standing, Snapshot]:

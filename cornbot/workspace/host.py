@@ -12,7 +12,7 @@ from cornbot.config.live import LiveSettings
 from cornbot.config.settings import WorkspaceSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
-from cornbot.core.log_context import log_context
+from cornbot.core.logs import log_context
 from cornbot.core.supervisor import supervise
 from cornbot.store import workspaces
 from cornbot.store.database import Database, Tx

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
+from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import SessionKey
 from cornbot.store import bindings, workspaces
 from cornbot.store.bindings import Binding
@@ -82,19 +82,19 @@ def load(tx: Tx, snapshot: str) -> Snapshot:
     return Snapshot.loads(workspaces.resources(tx, snapshot))
 
 
-def announce_pin(announcements: Announcements, key: SessionKey, found: Standing) -> None:
+def announce_pin(event_bus: EventBus, key: SessionKey, found: Standing) -> None:
     fields = {"workspace": found.name, "generation": found.status.generation, "hash": found.pinned}
-    announcements.emit("context_ready", {"session": key, **fields})
+    event_bus.emit("context_ready", {"session": key, **fields})
 
 
 async def refresh(
-    db: Database, clock: Clock, announcements: Announcements, key: SessionKey, name: str
+    db: Database, clock: Clock, event_bus: EventBus, key: SessionKey, name: str
 ) -> None:
     """Pin the newest snapshot, if there is one."""
     await _rescan(db, clock, name)
     found = await db.write(partial(pin, key=key, name=name, newest=True))
     if found.pinned:
-        announce_pin(announcements, key, found)
+        announce_pin(event_bus, key, found)
 
 
 async def _rescan(db: Database, clock: Clock, name: str) -> None:

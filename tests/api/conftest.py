@@ -6,8 +6,8 @@ from cornbot.api import approvals, server
 from cornbot.api.backend import Backend
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
+from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.executors.registry import Registry
 from cornbot.runtime.environment import Environment
@@ -23,7 +23,7 @@ class Service:
         self.live = LiveSettings(Settings(**config))
         self.registry = Registry(self.live, clock)
         models = Models(self.live, self.registry)
-        self.env = Environment(self.live, db, clock, Announcements(), models)
+        self.env = Environment(self.live, db, clock, EventBus(), models)
         self.runtime = Runtime(self.env)
         self.health = Health(clock)
         self.health.synced()
@@ -31,7 +31,7 @@ class Service:
             self.live,
             db,
             clock,
-            self.env.announcements,
+            self.env.event_bus,
             self.health,
             self.runtime.start,
         )

@@ -5,7 +5,7 @@ import gc
 import logging
 
 from cornbot.core.errors import StorageError
-from cornbot.core.log_context import log_fields
+from cornbot.core.logs import log_fields
 from cornbot.store import runs, transcript
 from tests.support.model import Gate
 from tests.support.waiting import eventually

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cornbot.core.cache import cache_folder
+from cornbot.core.cache_folder import cache_folder
 from cornbot.demo.process import Process
 from tests.support.bot import REPOSITORY
 from tests.support.waiting import eventually

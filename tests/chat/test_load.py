@@ -8,8 +8,8 @@ import pytest
 from cornbot.chat import agenda
 from cornbot.chat.reminders.delivery import deliver_reminders
 from cornbot.core.clock import Clock
+from cornbot.core.session import session_key
 from cornbot.matrix.client import Client
-from cornbot.sessions.key import session_key
 from cornbot.store import queue, reminders, replies, sessions
 from cornbot.store.queue import Item, Kind
 from cornbot.store.reminders import Reminder

@@ -8,8 +8,7 @@ import pytest
 
 from cornbot.chat import ending
 from cornbot.chat.streaming import Stream
-from cornbot.core.output import Output
-from cornbot.core.run import RunRequest, Status
+from cornbot.core.run import AnswerText, RunRequest, RunStatus
 from cornbot.matrix.budget import Budget
 from cornbot.store import chunks, replies, runs, sessions
 from cornbot.store.sqlite import SqliteDatabase
@@ -26,7 +25,7 @@ class Scene:
         self.db, self.clock, self.earlier = db, clock, earlier
         self.reply = replies.Reply("msg", "key", ("$asked",), "msg")
         self.request = RunRequest("key")
-        self.output, self.indexes = Output(earlier), count(1)
+        self.output, self.indexes = AnswerText(earlier), count(1)
 
     def begin(self, tx):
         sessions.ensure(tx, "key", "!room")
@@ -44,7 +43,7 @@ class Scene:
 
     def end(self, tx, steps):
         self.write(tx, steps)
-        run = runs.end(tx, self.request.run_id, Status.COMPLETED, self.output.text, None)
+        run = runs.end(tx, self.request.run_id, RunStatus.COMPLETED, self.output.text, None)
         ending.end_reply(tx, run)
 
     async def events(self):

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from cornbot.cli.logs import LineFormatter
-from cornbot.core.log_context import log_context
+from cornbot.core.logs import log_context
 
 ROOT = Path(__file__).parents[2]
 

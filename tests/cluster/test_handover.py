@@ -10,9 +10,9 @@ from cornbot.cluster.handover import Handover
 from cornbot.cluster.intake import Intake
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.entry import Entry
 from cornbot.core.health import Health
-from cornbot.core.run import RunRequest, Status
+from cornbot.core.run import RunRequest, RunStatus
+from cornbot.core.session import Entry
 from cornbot.core.turn import Image
 from cornbot.daemon.building import build_parts
 from cornbot.daemon.shared_store import shared_store
@@ -59,7 +59,7 @@ def work(cleanup):
 def endings(gateway, cleanup):
     """The states that the gateway itself announces."""
     heard = []
-    cleanup.enter_context(gateway.announcements.listen(lambda _, run: heard.append(run["status"])))
+    cleanup.enter_context(gateway.event_bus.listen(lambda _, run: heard.append(run["status"])))
     return heard
 
 
@@ -95,7 +95,7 @@ async def test_a_turn_waits_past_its_lease_for_a_worker_but_not_for_ever(
         assert await gateway.db.write(runs.interrupt_lapsed) == 0
         await asyncio.wait([waiting.task], timeout=0.2)
     run = await waiting.ended()
-    assert run.status is Status.FAILED and "`cornbot worker`" in run.error
+    assert run.status is RunStatus.FAILED and "`cornbot worker`" in run.error
     assert announced == ["failed"]
 
 

@@ -4,7 +4,7 @@ import fcntl
 
 import pytest
 
-from cornbot.core.cache import cache_folder
+from cornbot.core.cache_folder import cache_folder
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cornbot.core.cache import cache_folder
+from cornbot.core.cache_folder import cache_folder
 from cornbot.core.turn import Image, Message, Tool, ToolResult
 from cornbot.demo.ollama import Ollama
 from cornbot.demo.process import Process, answers, free_port

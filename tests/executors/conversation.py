@@ -5,12 +5,12 @@ from pathlib import Path
 
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
-from cornbot.core.entry import Entry
+from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import new_id
 from cornbot.core.protocols import Context
 from cornbot.core.run import RunRequest
+from cornbot.core.session import Entry
 from cornbot.core.turn import Tool, ToolResult
 from cornbot.executors.registry import Registry
 from cornbot.runtime.environment import Environment
@@ -40,7 +40,7 @@ class Conversation:
         )
         live = LiveSettings(settings)
         self.db, self.registry, self.tools, self.key = db, Registry(live, clock), [], None
-        self.env = Environment(live, db, clock, Announcements(), Models(live, self.registry))
+        self.env = Environment(live, db, clock, EventBus(), Models(live, self.registry))
         self.env.contexts = [self._context]
         self.runtime = Runtime(self.env)
 

@@ -5,14 +5,13 @@ from functools import partial
 
 import pytest
 
-from cornbot.core.entry import Entry
 from cornbot.core.errors import MatrixError
+from cornbot.core.session import Entry, session_key
 from cornbot.fold.seeding import Seeder
 from cornbot.fold.segments import Filer
 from cornbot.fold.upgrades import Carrier
 from cornbot.fold.vault import Vault
 from cornbot.matrix.steward import Steward
-from cornbot.sessions.key import session_key
 from cornbot.store import folding, heirs, sessions, transcript
 from tests.runtime.rig import open_rig
 from tests.support.clock import SkippingClock

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.core.clock import Clock
-from cornbot.core.entry import Entry
+from cornbot.core.session import Entry
+from cornbot.core.tokens import entry_tokens, text_tokens
 from cornbot.fold.summaries import Summariser, older_turns, within
 from cornbot.sessions import history
-from cornbot.sessions.tokens import entry_tokens, text_tokens
 from cornbot.store import sessions, transcript
 from cornbot.store.sqlite import SqliteDatabase
 

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from cornbot.chat import ending, posting
-from cornbot.core.announcements import Announcements
-from cornbot.core.entry import Entry
+from cornbot.core.event_bus import EventBus
+from cornbot.core.session import Entry
 from cornbot.matrix import split
 from cornbot.matrix.client import Client
 from cornbot.matrix.outbox import Outbox
@@ -36,7 +36,7 @@ def start(tmp_path, clock, cleanup, homeserver_url, alice):
         client = Client(homeserver_url, clock)
         client.user_id, client.token = alice.user_id, alice.account.access_token
         cleanup.push_async_callback(client.close)
-        running = asyncio.create_task(Outbox(db, clock, Announcements(), client, None).run())
+        running = asyncio.create_task(Outbox(db, clock, EventBus(), client, None).run())
         cleanup.push_async_callback(asyncio.wait, [running])
         cleanup.callback(running.cancel)
         return db

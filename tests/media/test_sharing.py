@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from cornbot.chat.attachments import reading
-from cornbot.core.entry import Entry
+from cornbot.core.session import Entry
 from cornbot.media import files
 from cornbot.media.child import decode
 from cornbot.media.errors import Unreadable

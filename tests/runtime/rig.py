@@ -6,13 +6,13 @@ from pathlib import Path
 
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
-from cornbot.core.entry import Entry
 from cornbot.core.envelope import RuntimeMessage
+from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import new_id
 from cornbot.core.protocols import ReadyModel
 from cornbot.core.run import RunRequest
+from cornbot.core.session import Entry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
 from cornbot.runtime.reading import tail
@@ -45,7 +45,7 @@ class Rig:
         )
         self.db, self.executor, self.turns, self.events = db, hello, [], []
         live = LiveSettings(settings)
-        self.env = Environment(live, db, Clock(), Announcements(), Models(live, self))
+        self.env = Environment(live, db, Clock(), EventBus(), Models(live, self))
         self.runtime = Runtime(self.env)
 
     async def ready(self, label):
@@ -98,7 +98,7 @@ async def open_rig(folder, **tables):
     rig = Rig(db, **tables)
     try:
         await db.write(lambda tx: sessions.ensure(tx, KEY))
-        with rig.env.announcements.listen(lambda *event: rig.events.append(event)):
+        with rig.env.event_bus.listen(lambda *event: rig.events.append(event)):
             yield rig
     finally:
         await rig.runtime.close()

@@ -7,7 +7,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.core.run import Status
+from cornbot.core.run import RunStatus
 from cornbot.runtime import upkeep
 from cornbot.store import runs
 from tests.runtime.rig import open_rig, said
@@ -29,14 +29,14 @@ async def test_a_cancel_waits_for_the_commit_and_then_closes_the_executor(rig):
     rig.executor = executor
     handle = rig.start()
     await eventually(lambda: rig.turns)
-    assert await rig.cancel(handle.run_id) is Status.CANCELLING
+    assert await rig.cancel(handle.run_id) is RunStatus.CANCELLING
     await eventually(lambda: handle._journal.cancelling.is_set())
     assert (closed, await rig.records()) == ([], [])
     commit.set()
-    assert (await handle.ended()).status is Status.CANCELLED
+    assert (await handle.ended()).status is RunStatus.CANCELLED
     assert closed
     assert [record.payload["text"] for record in await rig.records()] == ["Early", "Committed"]
-    assert await rig.cancel(handle.run_id) is Status.CANCELLED
+    assert await rig.cancel(handle.run_id) is RunStatus.CANCELLED
 
 
 async def test_the_watchdog_fails_a_run_that_never_commits(tmp_path):
@@ -50,7 +50,7 @@ async def test_the_watchdog_fails_a_run_that_never_commits(tmp_path):
         await eventually(lambda: rig.turns)
         await rig.cancel(handle.run_id)
         run = await handle.ended()
-        assert (run.status, "limits.commit_wait_s" in run.error) == (Status.FAILED, True)
+        assert (run.status, "limits.commit_wait_s" in run.error) == (RunStatus.FAILED, True)
         assert await rig.records() == []
 
 
@@ -81,7 +81,7 @@ async def race(folder, plan):
             for _ in range(trips):
                 await rig.db.read(lambda tx: None)
         returned = await handle.ended()
-        accepted = Status.CANCELLING in await asyncio.gather(*cancels)
+        accepted = RunStatus.CANCELLING in await asyncio.gather(*cancels)
         await upkeep.settle(rig.env, every=True)
 
         run = await rig.db.read(lambda tx: runs.find(tx, handle.run_id))
@@ -90,7 +90,7 @@ async def race(folder, plan):
         assert [chunk.index for chunk in log] == list(range(len(log)))
         assert [c.payload["status"] for c in log if c.event_type == "done"] == [run.status]
         assert log[-1].event_type == "done"
-        assert run.status is not (Status.COMPLETED if accepted else Status.CANCELLED)
+        assert run.status is not (RunStatus.COMPLETED if accepted else RunStatus.CANCELLED)
         assert await rig.cancel(run.id) is run.status
         stored = [int(record.payload["text"]) for record in await rig.records()]
         assert stored == list(range(1, len(stored) + 1))
@@ -106,10 +106,10 @@ def test_a_race_leaves_one_end_state_and_each_durable_message_at_most_once(plan)
         asyncio.run(race(Path(folder), plan))
 
 
-@given(st.lists(st.sampled_from(Status)))
+@given(st.lists(st.sampled_from(RunStatus)))
 def test_an_end_state_is_final(wishes):
-    status = Status.QUEUED
+    status = RunStatus.QUEUED
     for wanted in wishes:
         before, status = status, status.after(wanted)
         assert status is before or not before.ended
-        assert status is not Status.CANCELLED or before in (Status.CANCELLING, status)
+        assert status is not RunStatus.CANCELLED or before in (RunStatus.CANCELLING, status)

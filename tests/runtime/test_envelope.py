@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from cornbot.core.envelope import Record, RuntimeMessage, is_conversation_message
 from cornbot.core.errors import EnvelopeError
-from cornbot.core.run import Status
+from cornbot.core.run import RunStatus
 from cornbot.runtime.normalize import normalize
 from tests.runtime.rig import hello, open_rig, said
 
@@ -54,7 +54,7 @@ async def test_each_malformed_envelope_fails_the_run_with_its_reason(rig):
         # `type` would make it a fine V1 message, were it to fall through.
         for message in ({**fields, "type": "assistant"}, RuntimeMessage(**fields)):
             run = await rig.run(yielding(message))
-            assert (run.status, field in run.error) == (Status.FAILED, True), (field, value)
+            assert (run.status, field in run.error) == (RunStatus.FAILED, True), (field, value)
     assert (await rig.run(yielding(GOOD))).output == "Hello"
 
 
@@ -128,9 +128,9 @@ async def test_an_executor_that_misbehaves_fails_its_own_run_only(tmp_path):
     async with open_rig(tmp_path / "a") as rig:
         for executor, reason in cases:
             run = await rig.run(executor)
-            assert (run.status, reason in run.error) == (Status.FAILED, True), run.error
+            assert (run.status, reason in run.error) == (RunStatus.FAILED, True), run.error
             assert "secret" not in run.error
-        assert (await rig.run(hello)).status is Status.COMPLETED
+        assert (await rig.run(hello)).status is RunStatus.COMPLETED
     async with open_rig(tmp_path / "b", limits={"model_silence_s": 0.05}) as rig:
         assert "limits.model_silence_s" in (await rig.run(hangs)).error
 

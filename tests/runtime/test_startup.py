@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from cornbot.core.entry import Entry
 from cornbot.core.errors import StorageError
-from cornbot.core.run import RunRequest, Status
+from cornbot.core.run import RunRequest, RunStatus
+from cornbot.core.session import Entry
 from cornbot.runtime import upkeep
 from cornbot.runtime.journal import Journal
 from cornbot.store import runs, sessions, transcript
@@ -114,7 +114,7 @@ async def test_a_loser_leaves_nothing_even_when_a_startup_task_fails(rig):
         assert (await loser.claimed(), loser.conflicted) == (False, True)
         assert await rig.log(loser.run_id) == []
         gate.set()
-        assert (await winner.ended()).status is Status.COMPLETED
+        assert (await winner.ended()).status is RunStatus.COMPLETED
     assert len(rig.turns) == len(rig.announced(CONFLICT)) == 50
     assert rig.announced(CONFLICT)[-1] == {
         "session": KEY,

@@ -6,11 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.core.entry import Entry
 from cornbot.core.errors import Refused
+from cornbot.core.session import Entry, session_key
+from cornbot.core.tokens import entry_tokens
 from cornbot.sessions.history import fit
-from cornbot.sessions.key import session_key
-from cornbot.sessions.tokens import entry_tokens
 
 FRONT = [Entry("framing", "user", "An archive"), Entry("read", "assistant", "Read")]
 

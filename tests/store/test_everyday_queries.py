@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cornbot.core.entry import Entry
+from cornbot.core.session import Entry
 from cornbot.store import (
     emptied,
     outbox,

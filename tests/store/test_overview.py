@@ -1,7 +1,7 @@
 """The operator's view of the store is the same on both databases."""
 
-from cornbot.core.entry import Entry
-from cornbot.core.run import RunRequest, Status
+from cornbot.core.run import RunRequest, RunStatus
+from cornbot.core.session import Entry
 from cornbot.store import bindings, overview, rooms, runs, sessions, transcript, usage, workspaces
 
 
@@ -19,7 +19,7 @@ def fill(tx):
         bindings.bind(tx, key, "notes", 1, pin)
         runs.claim(tx, RunRequest(key, run_id=key), "answer", 60)
         usage.add(tx, "@kim:x", "!room", "default", {"prompt_tokens": 10, "completion_tokens": 5})
-    runs.end(tx, "ready", Status.COMPLETED, "Yes", None)
+    runs.end(tx, "ready", RunStatus.COMPLETED, "Yes", None)
 
 
 async def test_rooms_sessions_runs_and_usage_add_up(db):

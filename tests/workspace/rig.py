@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
-from cornbot.core.announcements import Announcements
+from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import new_id
 from cornbot.core.protocols import RunScope
 from cornbot.core.turn import ToolCall
@@ -35,7 +35,7 @@ class Rig:
     def __init__(self, db, folder):
         self.db, self.folder, self.root = db, folder, folder / "notes"
         self.root.mkdir()
-        self.clock, self.announcements, self.logged = SkippingClock(), Announcements(), []
+        self.clock, self.event_bus, self.logged = SkippingClock(), EventBus(), []
         self.config_file = folder / "config.toml"
         self.live = LiveSettings(self.settings())
         self._task = None
@@ -59,7 +59,7 @@ class Rig:
         await self.stop()
         self.live.current = self.settings(**workspace)
         self.host = Host(self.db, self.clock, self.live)
-        self.gates = Gates(self.db, self.clock, self.live, self.announcements, self.host)
+        self.gates = Gates(self.db, self.clock, self.live, self.event_bus, self.host)
         await self.host.reconcile()
         self._task = asyncio.create_task(self.host.run())
 

@@ -15,7 +15,7 @@ async def test_a_turn_waits_for_the_files_that_startup_is_still_making(rig):
     go = rig.folder / "go"
     await rig.start(startup=[until_exists(go), "echo 'Speak like a pirate.' > AGENTS.md"])
     heard = []
-    with rig.announcements.listen(lambda name, fields: heard.append((name, fields["session"]))):
+    with rig.event_bus.listen(lambda name, fields: heard.append((name, fields["session"]))):
         turn = asyncio.create_task(rig.turn())
         await eventually(lambda: rig.logged)
         assert (await rig.standing()).state == "waiting"
@@ -111,7 +111,7 @@ async def test_a_refresh_sees_a_file_saved_a_moment_ago(rig):
     await rig.start()
     await rig.turn()
     rig.write("AGENTS.md", "fresh")
-    await standing.refresh(rig.db, rig.clock, rig.announcements, "!room", "notes")
+    await standing.refresh(rig.db, rig.clock, rig.event_bus, "!room", "notes")
     assert "fresh" in (await rig.turn()).instructions
 
 

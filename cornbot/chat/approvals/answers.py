@@ -7,11 +7,11 @@ from cornbot.chat import parsing, posting
 from cornbot.config.access import is_operator
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import EventId, SessionKey, UserId, derived_id
+from cornbot.core.session import session_key
 from cornbot.matrix.batch import PROMPT_S
 from cornbot.matrix.events import Event, Message, Reaction
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.rooms import Room
-from cornbot.sessions.key import session_key
 from cornbot.store import outbox, sessions, tool_calls
 from cornbot.store.database import Tx
 from cornbot.store.outbox import Outgoing

@@ -10,12 +10,11 @@ from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId, UserId
-from cornbot.core.session import Session
+from cornbot.core.session import Session, session_key
 from cornbot.matrix.budget import Budget
 from cornbot.matrix.client import Client
 from cornbot.matrix.render import literal
 from cornbot.matrix.rooms import Room
-from cornbot.sessions.key import session_key
 from cornbot.store import replies, rooms, runs, sessions, tool_calls
 from cornbot.store.database import Database, Tx
 from cornbot.store.tool_calls import Call, State

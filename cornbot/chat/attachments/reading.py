@@ -9,12 +9,12 @@ from cornbot.chat.attachments.labels import CUT, UNREAD
 from cornbot.config.access import may_use
 from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock, backoff
-from cornbot.core.entry import Entry
 from cornbot.core.errors import MatrixError, ModelError, Refused
 from cornbot.core.fair_limit import FairLimit
 from cornbot.core.ids import Json, UserId
 from cornbot.core.protocols import ReadyModel
-from cornbot.core.session import Session
+from cornbot.core.session import Entry, Session
+from cornbot.core.tokens import MOST_CHARS_PER_TOKEN, text_tokens
 from cornbot.core.turn import Image
 from cornbot.matrix.client import Client
 from cornbot.matrix.media import download
@@ -26,7 +26,6 @@ from cornbot.media.text import read_text
 from cornbot.media.voice import Transcriber
 from cornbot.runtime.models import Models, candidates
 from cornbot.sessions import preferences
-from cornbot.sessions.tokens import MOST_CHARS_PER_TOKEN, text_tokens
 from cornbot.store.database import Database, Tx
 
 # A file is held in memory from its download until it has been decoded.

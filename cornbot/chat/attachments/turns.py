@@ -9,14 +9,12 @@ from cornbot.chat import posting
 from cornbot.chat.attachments.labels import READ, UNREAD
 from cornbot.chat.attachments.reading import AttachmentReader, Reading
 from cornbot.core.clock import Clock
-from cornbot.core.entry import Entry
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, MessageId, SessionKey, derived_id
 from cornbot.core.protocols import History
-from cornbot.core.session import Session
+from cornbot.core.session import Entry, Session, session_key
 from cornbot.matrix.events import ATTACHMENTS, Message
 from cornbot.matrix.reader import Reader
-from cornbot.sessions.key import session_key
 from cornbot.store import attachments, queue, replies, transcript
 from cornbot.store.database import Database, Tx
 from cornbot.store.queue import Item, Kind

@@ -7,10 +7,10 @@ from cornbot.chat.hooks import Hooks
 from cornbot.config.access import may_use
 from cornbot.core.errors import ModelError, Refused
 from cornbot.core.protocols import History
+from cornbot.core.tokens import calibration, entry_tokens, text_tokens
 from cornbot.matrix.render import literal
 from cornbot.runtime.models import Models
 from cornbot.sessions import history, preferences
-from cornbot.sessions.tokens import calibration, entry_tokens, text_tokens
 from cornbot.store import outbox, queue, replies, sessions
 from cornbot.store.database import Tx
 

@@ -2,10 +2,10 @@
 
 from cornbot.chat.commands.base import Command, Invocation
 from cornbot.chat.rebuilding import UNDO
-from cornbot.core.entry import Entry
 from cornbot.core.errors import Refused, StorageError
 from cornbot.core.ids import EventId, MessageId, SessionKey
 from cornbot.core.protocols import History
+from cornbot.core.session import Entry
 from cornbot.fold.archiving import Archivist, end_conversation, files_segment
 from cornbot.store import replies, sessions, shelf, tool_calls, transcript
 from cornbot.store.database import Tx

@@ -4,9 +4,9 @@ from cornbot.chat import drift
 from cornbot.chat.commands.base import Command, Invocation
 from cornbot.config.access import is_operator
 from cornbot.config.settings import Settings
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock
 from cornbot.core.errors import Refused
+from cornbot.core.event_bus import EventBus
 from cornbot.core.session import Session
 from cornbot.matrix.render import literal
 from cornbot.sessions import history
@@ -21,9 +21,9 @@ from cornbot.workspace.standing import Standing
 _MOST_LISTED = 60
 
 
-def commands(clock: Clock, announcements: Announcements) -> list[Command]:
+def commands(clock: Clock, event_bus: EventBus) -> list[Command]:
     async def context(call: Invocation) -> None:
-        await _context(call, clock, announcements)
+        await _context(call, clock, event_bus)
 
     # Both must work while a turn waits at the gate.
     return [
@@ -75,12 +75,12 @@ def _name(call: Invocation) -> str:
     return name
 
 
-async def _context(call: Invocation, clock: Clock, announcements: Announcements) -> None:
+async def _context(call: Invocation, clock: Clock, event_bus: EventBus) -> None:
     name, key, word = _name(call), call.session.key, call.argument.strip().casefold()
     if word not in ("", "refresh"):
         raise Refused("Use /context to see the context, or /context refresh to pin the newest.")
     if word:
-        await standing.refresh(call.db, clock, announcements, key, name)
+        await standing.refresh(call.db, clock, event_bus, key, name)
 
     def describe(tx: Tx) -> str:
         found = standing.standing(tx, key, name)

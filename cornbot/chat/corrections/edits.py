@@ -7,8 +7,8 @@ from cornbot.chat.attachments.labels import corrected
 from cornbot.chat.corrections.interrupting import home, interrupt
 from cornbot.chat.corrections.retrying import ask_again, last_reply
 from cornbot.chat.parsing import Said
-from cornbot.core.entry import Entry
 from cornbot.core.ids import MessageId
+from cornbot.core.session import Entry
 from cornbot.matrix.events import Edit
 from cornbot.store import erasures, outbox, queue, reminders, replies, sessions, transcript
 from cornbot.store.database import Tx

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from cornbot.chat import stopping
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey
-from cornbot.sessions.key import session_key
+from cornbot.core.session import session_key
 from cornbot.store import erasures, queue, reminders, replies, runs, sessions, transcript
 from cornbot.store.database import Tx
 from cornbot.store.replies import Reply

@@ -16,13 +16,12 @@ from cornbot.config.access import is_operator, may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.errors import StorageError
+from cornbot.core.errors import StorageError, describe_exception
 from cornbot.core.ids import EventId, RoomId, UserId, derived_id
-from cornbot.core.tracebacks import describe_exception
+from cornbot.core.session import session_key
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import literal
 from cornbot.matrix.rooms import PRESENT, Room
-from cornbot.sessions.key import session_key
 from cornbot.store import heirs, queue, reminders, replies, sessions
 from cornbot.store.database import Database, Tx
 from cornbot.store.queue import Item, Kind

@@ -5,7 +5,7 @@ from typing import Literal
 
 import click
 
-from cornbot.core.printable import printable
+from cornbot.core.logs import printable
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red", "skip": "bright_black"}
 

@@ -13,7 +13,7 @@ from cornbot.cli.checkups.systemd import check_unit
 from cornbot.cli.checkups.workspaces import check_workspaces
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.tracebacks import describe_exception
+from cornbot.core.errors import describe_exception
 
 
 async def examine(path: Path, settings: Settings, *, worker: bool) -> list[Finding]:

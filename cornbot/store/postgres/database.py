@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, Self
 
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import CornbotError, StorageError
+from cornbot.core.event_bus import EventBus
 from cornbot.core.signals import Signals
 from cornbot.store.database import T, Tx
 from cornbot.store.migrations import Migration, known_migrations, outstanding
@@ -32,7 +32,7 @@ class PostgresDatabase:
     def __init__(self, url: str, clock: Clock, lease_s: float = 30) -> None:
         self.server = Server(url)
         self.signals = Signals()
-        self.overheard = Announcements()
+        self.overheard = EventBus()
         self.outage: str | None = None
         """Why transactions are waiting, while they are."""
         self._clock = clock

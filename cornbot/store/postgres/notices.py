@@ -6,15 +6,15 @@ from contextlib import suppress
 
 import psycopg
 
-from cornbot.core.announcements import Announcements
 from cornbot.core.clock import Clock, backoff
+from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import Json
 from cornbot.core.signals import Signals
 from cornbot.store.database import Tx
 from cornbot.store.postgres.server import Server
 
 CHANNEL = "cornbot"
-_ANNOUNCEMENTS = "cornbot_announcements"
+_ANNOUNCEMENTS = "cornbot_event_bus"
 POLL_S = 5.0
 _ROOM = 7800  # PostgreSQL refuses a payload of 8,000 bytes.
 
@@ -43,7 +43,7 @@ def announce(tx: Tx, events: Iterable[tuple[str, Json]]) -> None:
 
 
 async def relay(
-    server: Server, writer: str, signals: Signals, overheard: Announcements, clock: Clock
+    server: Server, writer: str, signals: Signals, overheard: EventBus, clock: Clock
 ) -> None:
     """Pass on what the other processes say, for ever."""
     delays = backoff(longest=2)

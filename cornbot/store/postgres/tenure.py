@@ -12,9 +12,8 @@ from typing import Any
 import psycopg
 
 from cornbot.core.clock import Clock
-from cornbot.core.errors import CornbotError, StorageError
+from cornbot.core.errors import CornbotError, StorageError, where_raised
 from cornbot.core.ids import new_id
-from cornbot.core.tracebacks import where_raised
 from cornbot.store import values
 from cornbot.store.database import Tx
 from cornbot.store.postgres.database import PostgresDatabase

@@ -8,7 +8,7 @@ from cornbot.core.ids import Json
 Listener = Callable[[str, Json], None]
 
 
-class Announcements:
+class EventBus:
     def __init__(self) -> None:
         self._listeners: list[Listener] = []
 

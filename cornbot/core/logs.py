@@ -1,5 +1,6 @@
 """The ids that every log line of the current task carries."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,3 +20,11 @@ def log_context(**fields: str) -> Iterator[None]:
 
 def log_fields() -> Mapping[str, str]:
     return _fields.get()
+
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """With nothing in it that could start a line or command a terminal."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

@@ -10,7 +10,7 @@ import string
 from collections.abc import Iterable, Sequence
 
 from cornbot.core import event_types
-from cornbot.core.entry import Entry
+from cornbot.core.session import Entry
 from cornbot.core.turn import Message, Model, Tool
 
 MOST_CHARS_PER_TOKEN = 3.5

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import cornbot
 from cornbot.core.errors import ConfigError
-from cornbot.store.migrations import known_migrations
+from cornbot.db.migrations import known_migrations
 
 FROM_EXTRAS = {"huggingface_hub", "procrastinate", "psycopg", "psycopg_pool"}
 FROM_EXTRAS |= {"av", "ctranslate2", "faster_whisper", "numpy", "safetensors", "tokenizers"}

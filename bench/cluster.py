@@ -14,7 +14,7 @@ import psycopg
 from bench import probes, report
 from bench.figures import p95, times
 from bench.stage import staged
-from cornbot.store.postgres.link import LOCK_CLASS
+from cornbot.db.postgres.connection import LOCK_CLASS
 from tests.support.api import Api
 from tests.support.cluster import Worker
 from tests.support.postgres import Postgres

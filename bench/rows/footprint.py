@@ -8,8 +8,8 @@ from bench.figures import compare, times
 from bench.stage import FloorBot
 from cornbot.core.clock import Clock
 from cornbot.core.session import Entry, session_key
-from cornbot.store import sessions, transcript
-from cornbot.store.sqlite import SqliteDatabase
+from cornbot.db import sessions, transcript
+from cornbot.db.sqlite import SqliteDatabase
 from tests.support.bot import Bot
 
 

@@ -15,14 +15,14 @@ from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import new_id
 from cornbot.core.run import RunRequest
 from cornbot.core.session import Entry
+from cornbot.db import sessions
+from cornbot.db.sqlite import SqliteDatabase
 from cornbot.executors.registry import Registry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.journal import Journal
 from cornbot.runtime.models import Models
 from cornbot.runtime.runtime import Runtime
 from cornbot.runtime.startup import Startup
-from cornbot.store import sessions
-from cornbot.store.sqlite import SqliteDatabase
 from tests.support.model import Gate
 
 TASKS = ["_build_history", "_save_input", "resolve_model", "_resolve_workspace"]

@@ -10,8 +10,8 @@ from cornbot.api.call import Call
 from cornbot.api.errors import ApiError
 from cornbot.api.route import Route
 from cornbot.core.ids import Json, RunId
-from cornbot.store import sessions, tool_calls
-from cornbot.store.database import Database, Tx
+from cornbot.db import sessions, tool_calls
+from cornbot.db.database import Database, Tx
 from cornbot.workspace import ledger
 
 
@@ -50,13 +50,17 @@ def routes(db: Database) -> list[Route]:
     ]
 
 
-def _waiting(tx: Tx, run_id: str) -> list[tool_calls.Call]:
+def _waiting(tx: Tx, run_id: str) -> list[tool_calls.StoredCall]:
     run = runs.find(tx, RunId(run_id))
     if sessions.get(tx, run.session).room_id is not None:
         # There its members see who approved the call.
         message = "This run belongs to a Matrix room. If a call waits, approve it in the room."
         raise ApiError(404, "thread_not_found", message)
-    return [] if run.status.ended else [c for c in tool_calls.asking(tx) if c.run_id == run.id]
+    return (
+        []
+        if run.status.ended
+        else [c for c in tool_calls.awaiting_approval(tx) if c.run_id == run.id]
+    )
 
 
 async def _list(db: Database, call: Call) -> Approvals:

@@ -8,8 +8,8 @@ from cornbot.core.clock import Clock
 from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.core.run import RunRequest
+from cornbot.db.database import Database
 from cornbot.runtime.runtime import Handle
-from cornbot.store.database import Database
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,8 +19,8 @@ from cornbot.api.route import Route
 from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.ids import Json
-from cornbot.store import overview
-from cornbot.store.database import Database, Tx
+from cornbot.db import overview
+from cornbot.db.database import Database, Tx
 
 _BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _ERROR_SOURCES = {"matrix.sync_failed": "sync", "matrix.send_failed": "send"}

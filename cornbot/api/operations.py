@@ -12,7 +12,7 @@ from cornbot.api.errors import ApiError
 from cornbot.api.route import EVENT_STREAM, Route
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import Json, RunId
-from cornbot.store import runs
+from cornbot.db import runs
 
 _BACKLOG = 10_000
 _DATABASE_DEADLINE_S = 5

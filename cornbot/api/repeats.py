@@ -4,8 +4,8 @@ from cornbot.api.errors import ApiError
 from cornbot.core.ids import MessageId, SessionKey
 from cornbot.core.run import AnswerText, Run, RunStatus
 from cornbot.core.session import Entry
-from cornbot.store import chunks, runs, transcript
-from cornbot.store.database import Tx
+from cornbot.db import run_log, runs, transcript
+from cornbot.db.database import Tx
 
 _RUNS_SEARCHED = 100
 
@@ -35,7 +35,7 @@ def admit(tx: Tx, key: SessionKey, question: MessageId, answer: MessageId) -> Ru
 def _drop_unfinished(tx: Tx, answer: Entry, run: Run) -> None:
     """The step that was cut is written again from its start, so its first words must go."""
     said = AnswerText()
-    for chunk in chunks.after(tx, run.id, -1):
+    for chunk in run_log.after(tx, run.id, -1):
         said.add(chunk.event_type, chunk.durable, chunk.text)
     if unfinished := said.text.removeprefix(said.settled):
         text = answer.text.removesuffix(unfinished).removesuffix("\n\n")

@@ -15,10 +15,10 @@ from cornbot.core import event_types
 from cornbot.core.ids import Json, MessageId, RunId, derived_id, new_id
 from cornbot.core.run import Chunk, Run, RunRequest
 from cornbot.core.session import Entry
+from cornbot.db import runs
+from cornbot.db.database import Tx
 from cornbot.runtime import reading
 from cornbot.runtime.runtime import Handle
-from cornbot.store import runs
-from cornbot.store.database import Tx
 
 _LAST_SEQ = "Replay what follows this index. A Last-Event-ID header takes precedence."
 

@@ -10,8 +10,8 @@ from cornbot.api.errors import ApiError
 from cornbot.api.route import Route
 from cornbot.core.ids import SessionKey, new_id
 from cornbot.core.session import Session
-from cornbot.store import sessions, transcript
-from cornbot.store.database import Tx
+from cornbot.db import sessions, transcript
+from cornbot.db.database import Tx
 from cornbot.workspace import standing
 
 

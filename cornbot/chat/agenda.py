@@ -13,14 +13,14 @@ from cornbot.config.settings import Settings
 from cornbot.core.errors import unexpected_error_notice
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, derived_id
 from cornbot.core.session import Entry, Session
+from cornbot.db import queue, replies, runs, sessions, transcript
+from cornbot.db.database import Tx
+from cornbot.db.keyed_worker import planning
+from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.replies import Reply
 from cornbot.matrix.crypto import Audience
 from cornbot.matrix.permissions import why_cannot_post
 from cornbot.matrix.rooms import Room
-from cornbot.store import queue, replies, runs, sessions, transcript
-from cornbot.store.database import Tx
-from cornbot.store.lanes import planning
-from cornbot.store.queue import Item, Kind
-from cornbot.store.replies import Reply
 
 log = logging.getLogger(__name__)
 _LOOK_AHEAD = 100
@@ -34,7 +34,7 @@ class Chore:
     """A command, a correction, or a message that may be a question."""
 
     session: Session
-    item: Item
+    item: QueueItem
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,30 +43,30 @@ class Due:
 
     session: Session
     reply: Reply
-    items: Sequence[Item]
+    items: Sequence[QueueItem]
     is_new: bool
     earlier: str
     stream: bool
     audience: Audience | None
 
 
-def entry_of(item: Item) -> Entry:
+def entry_of(item: QueueItem) -> Entry:
     event = item.event_id if item.event_id.startswith("$") else None
     return Entry(MessageId(item.event_id), "user", item.text, item.sender, item.sender_name, event)
 
 
-def batch(items: Sequence[Item], *, one_sender: bool = False) -> Sequence[Item]:
+def batch(items: Sequence[QueueItem], *, one_sender: bool = False) -> Sequence[QueueItem]:
     """The leading items that one turn answers together. The first is a question."""
     end, questions, chars = 1, 1, len(items[0].text)
     for index, item in enumerate(items[1:], 2):
         chars += len(item.text)
-        questions += item.kind is Kind.QUESTION
-        plain = item.kind in (Kind.QUESTION, Kind.CONTEXT) and "settled" not in item.details
+        questions += item.kind is ItemKind.QUESTION
+        plain = item.kind in (ItemKind.QUESTION, ItemKind.CONTEXT) and "settled" not in item.details
         if not plain or "again" in items[0].details or "again" in item.details:
             break
         if chars > _MOST_CHARS or questions > _MOST_QUESTIONS:
             break
-        if item.kind is Kind.QUESTION:
+        if item.kind is ItemKind.QUESTION:
             if one_sender and item.sender != items[0].sender:
                 break
             end = index
@@ -117,7 +117,7 @@ def _has_place(running: Counter[RoomId | None], room: RoomId | None, limit: int)
 def _next_step(
     tx: Tx, settings: Settings, lane: str, one_sender: bool, may_start: bool
 ) -> Chore | Due | None:
-    reply = replies.owed(tx, SessionKey(lane))
+    reply = replies.get_pending(tx, SessionKey(lane))
     if urgent := queue.urgent(tx, lane):
         session = sessions.get(tx, urgent.session)
         if reply and session.active_run:
@@ -127,19 +127,19 @@ def _next_step(
         if not may_start and not resumed[0].stopped:
             return None
         return _due(tx, settings, *resumed, is_new=False)
-    while items := queue.head(tx, lane, _LOOK_AHEAD):
+    while items := queue.first_items(tx, lane, _LOOK_AHEAD):
         first = items[0]
-        if first.kind is Kind.QUESTION:
+        if first.kind is ItemKind.QUESTION:
             # A /stop must first sort the questions ahead of it from those behind it.
-            beside = queue.head(tx, queue.at_once_lane(first.session), _LOOK_AHEAD)
+            beside = queue.first_items(tx, queue.at_once_lane(first.session), _LOOK_AHEAD)
             if not may_start or any(item.details.get("command") == "stop" for item in beside):
                 return None
             taken = batch(items, one_sender=one_sender)
             return _due(tx, settings, _open_reply(tx, taken), taken, is_new=True)
-        if first.kind is not Kind.CONTEXT:
+        if first.kind is not ItemKind.CONTEXT:
             return Chore(sessions.get(tx, first.session), first)
         for item in items:
-            if item.kind is not Kind.CONTEXT:
+            if item.kind is not ItemKind.CONTEXT:
                 break
             _remember(tx, item)
     return None
@@ -147,24 +147,24 @@ def _next_step(
 
 def settle_if_emptied(tx: Tx, key: SessionKey) -> None:
     """A lane with no items is never looked at, yet its reply may have a draft to close."""
-    if (reply := replies.owed(tx, key)) and not queue.head(tx, key, 1):
+    if (reply := replies.get_pending(tx, key)) and not queue.first_items(tx, key, 1):
         _resume(tx, reply)
 
 
-def _resume(tx: Tx, reply: Reply) -> tuple[Reply, Sequence[Item]] | None:
+def _resume(tx: Tx, reply: Reply) -> tuple[Reply, Sequence[QueueItem]] | None:
     if reply.stopped == "corrected":
         reply = interrupting.restart(tx, reply)
     items = queue.assigned(tx, reply.session, reply.id)
-    questions = [item for item in items if item.kind is Kind.QUESTION]
+    questions = [item for item in items if item.kind is ItemKind.QUESTION]
     if any("again" not in item.details or len(reply.inputs) > 1 for item in questions):
         return reply, items
     # Every question was redacted. Remarks that came with them are still context.
-    queue.assign(tx, [item for item in items if item.kind is Kind.CONTEXT], None)
+    queue.assign(tx, [item for item in items if item.kind is ItemKind.CONTEXT], None)
     ending.settle(tx, reply, "", "")
     return None
 
 
-def _remember(tx: Tx, item: Item) -> None:
+def _remember(tx: Tx, item: QueueItem) -> None:
     if "again" not in item.details:
         transcript.append(tx, item.session, [entry_of(item)])
     # A restored backup finds answers in the room that it never stored.
@@ -175,12 +175,12 @@ def _remember(tx: Tx, item: Item) -> None:
     queue.remove(tx, [item])
 
 
-def _open_reply(tx: Tx, items: Sequence[Item]) -> Reply:
+def _open_reply(tx: Tx, items: Sequence[QueueItem]) -> Reply:
     first = items[0]
     # The same question always leads to the same ids, even from a restored backup.
     reply_id = MessageId(derived_id("msg", first.event_id))
     again = first.details.get("again", {})
-    asked = [item.event_id for item in items if item.kind is Kind.QUESTION]
+    asked = [item.event_id for item in items if item.kind is ItemKind.QUESTION]
     inputs = (*map(EventId, again.get("inputs", ())), *asked)
     reply = Reply(reply_id, first.session, inputs, again.get("slot") or reply_id)
     replies.add(tx, reply)
@@ -188,7 +188,9 @@ def _open_reply(tx: Tx, items: Sequence[Item]) -> Reply:
     return reply
 
 
-def _due(tx: Tx, settings: Settings, reply: Reply, items: Sequence[Item], *, is_new: bool) -> Due:
+def _due(
+    tx: Tx, settings: Settings, reply: Reply, items: Sequence[QueueItem], *, is_new: bool
+) -> Due:
     session = sessions.get(tx, reply.session)
     assert session.room_id
     room = Room(tx, session.room_id)

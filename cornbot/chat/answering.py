@@ -14,11 +14,11 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import LoginError, StorageError, where_raised
 from cornbot.core.run import RunRequest, TurnRunner
 from cornbot.core.session import Entry
+from cornbot.db import replies, runs, sessions, transcript
+from cornbot.db.database import Database, Tx
+from cornbot.db.queue import ItemKind, QueueItem
 from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.presence import Presence
-from cornbot.store import replies, runs, sessions, transcript
-from cornbot.store.database import Database, Tx
-from cornbot.store.queue import Item, Kind
 
 log = logging.getLogger(__name__)
 _RETRY_S = 1.0
@@ -52,7 +52,7 @@ class Answering:
         assert room
         self._presence.read(room, due.items[-1].event_id)
         self._outbox.prepare(room, due.audience)
-        questions = [item for item in due.items if item.kind is Kind.QUESTION]
+        questions = [item for item in due.items if item.kind is ItemKind.QUESTION]
         if due.reply.stopped:
             return await self.give_up(due, ending.STOPPED)
         refusal = self._restraint.refusal(self._settings.current, questions) if due.is_new else None
@@ -66,7 +66,10 @@ class Answering:
             inputs = [entry for item in fresh if (entry := await self._prepare(due, item))]
             # Preparing can take minutes, in which the message may be stopped or redacted.
             prepared = inputs != [entry_of(item) for item in fresh]
-            if prepared and await self._db.read(lambda tx: replies.owed(tx, key)) != due.reply:
+            if (
+                prepared
+                and await self._db.read(lambda tx: replies.get_pending(tx, key)) != due.reply
+            ):
                 return None
             if fresh and not {entry.id for entry in inputs} & set(due.reply.inputs):
                 return await self.give_up(due, "", inputs)
@@ -83,7 +86,7 @@ class Answering:
             keep = [entry_of(item) for item in due.items if "again" not in item.details]
 
         def settle(tx: Tx) -> None:
-            reply = replies.owed(tx, due.session.key)
+            reply = replies.get_pending(tx, due.session.key)
             if reply and reply.id == due.reply.id and reply.stopped != "corrected":
                 if run_id := sessions.get(tx, reply.session).active_run:
                     runs.interrupt(tx, run_id)
@@ -92,7 +95,7 @@ class Answering:
 
         await self._db.write(settle)
 
-    async def _prepare(self, due: Due, item: Item) -> Entry | None:
+    async def _prepare(self, due: Due, item: QueueItem) -> Entry | None:
         entry: Entry | None = entry_of(item)
         for preparer in self._hooks.preparers:
             entry = entry and await preparer(due.session, item, entry)

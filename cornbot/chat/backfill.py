@@ -17,11 +17,11 @@ from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
 from cornbot.core.session import Entry, Session, session_key
+from cornbot.db import blank_thread_roots, erasures, outbox, queue, replies, sessions, transcript
+from cornbot.db.database import Database, Tx
 from cornbot.matrix.events import Event, Message, Sealed
 from cornbot.matrix.reader import Reader
 from cornbot.matrix.rooms import Room
-from cornbot.store import erasures, outbox, queue, replies, roots, sessions, transcript
-from cornbot.store.database import Database, Tx
 
 log = logging.getLogger(__name__)
 _MOST_MESSAGES = 1000
@@ -146,11 +146,11 @@ class Backfill:
             past = past[ids.index(anchor[0]) + 1 :] if anchor[0] in ids else older
         # A redaction may have come while the server was being read.
         edits = {e.edit: e.id for e in (*head, *past) if isinstance(e, Message) and e.edit}
-        erased = erasures.among(tx, [*edits, *(event.id for event in (*head, *past))])
+        erased = erasures.filter_erased(tx, [*edits, *(event.id for event in (*head, *past))])
         gone = {edits.get(event, event) for event in erased}
         head, past = ([e for e in each if e.id not in gone] for each in (head, past))
         for edit, target in edits.items():
-            replies.note_edit(tx, edit, target)
+            replies.record_edit(tx, edit, target)
         events, cleared = since_clear(past, self._bot)
         # The root stands even where its own question is gone.
         opening = [] if cleared else [_as_opening(event, self._bot) for event in head]
@@ -159,9 +159,9 @@ class Backfill:
         sessions.mark_filled(tx, key, cleared=cleared)
         for event in events if session.thread_root else ():
             if event.sender != self._bot and event.content.get("msgtype") != "m.notice":
-                sessions.note_speaker(tx, key, event.sender)
+                sessions.record_speaker(tx, key, event.sender)
         if cleared or any(event.sender == self._bot for event in (*head, *events)):
-            sessions.engage(tx, key)
+            sessions.mark_bot_addressed(tx, key)
         for event in events:
             _record_answer(tx, key, event, self._bot)
 
@@ -186,10 +186,10 @@ def _record_answer(tx: Tx, key: SessionKey, event: Event, bot: UserId) -> None:
 
 def _fill_from_store(key: SessionKey, room: RoomId, root: EventId, tx: Tx) -> bool:
     """A root that arrived live has no replies that did not, so the server need not be asked."""
-    if (own := roots.blank(tx, root)) is not None:
+    if (own := blank_thread_roots.blank_root(tx, root)) is not None:
         sessions.mark_filled(tx, key)
         if own:
-            sessions.engage(tx, key)
+            sessions.mark_bot_addressed(tx, key)
         return True
     home = session_key(room)
     copies = [e for at, e in transcript.copies_of(tx, root) if at == home and (e.position or 0) > 0]
@@ -200,7 +200,7 @@ def _fill_from_store(key: SessionKey, room: RoomId, root: EventId, tx: Tx) -> bo
         asked = (MessageId(each) for each in replies.inputs_of(tx, home, head[0].id))
         questions = [entry for each in asked if (entry := transcript.find(tx, home, each))]
         head = [*sorted(questions, key=lambda entry: entry.position or 0)[-3:], *head]
-        sessions.engage(tx, key)
+        sessions.mark_bot_addressed(tx, key)
     if not sessions.get(tx, key).filled:
         transcript.prepend(tx, key, [transcript.with_images(tx, home, entry) for entry in head])
         sessions.mark_filled(tx, key)

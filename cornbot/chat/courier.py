@@ -11,14 +11,14 @@ from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
 from cornbot.core.session import session_key
+from cornbot.db import outbox, pending_uploads, sessions, tool_calls
+from cornbot.db.database import Database, Tx
+from cornbot.db.keyed_worker import KeyedWorker
+from cornbot.db.pending_uploads import PendingUpload
 from cornbot.matrix import media
 from cornbot.matrix.client import Client
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.rooms import Room
-from cornbot.store import outbox, posts, sessions, tool_calls
-from cornbot.store.database import Database, Tx
-from cornbot.store.lanes import Lanes
-from cornbot.store.posts import Post
 from cornbot.workspace import ledger
 
 log = logging.getLogger(__name__)
@@ -33,9 +33,11 @@ class Courier:
 
     async def run(self) -> None:
         # One lane for each room, so that an upload that keeps failing delays no other room's.
-        await Lanes(self._db, self._clock, posts.TOPIC, _next_posts, self._deliver).run()
+        await KeyedWorker(
+            self._db, self._clock, pending_uploads.TOPIC, _next_posts, self._deliver
+        ).run()
 
-    async def _deliver(self, post: Post) -> None:
+    async def _deliver(self, post: PendingUpload) -> None:
         content = await asyncio.to_thread(_describe, post)
         try:
             content |= await self._upload(post, content["info"]["mimetype"])
@@ -46,13 +48,13 @@ class Courier:
             return
 
         def send(tx: Tx) -> None:
-            if posts.settle(tx, post.id):
+            if pending_uploads.finish(tx, post.id):
                 session = sessions.get(tx, session_key(post.room_id, post.thread_root))
                 outbox.enqueue(tx, posting.compose(session, f"{post.id}.file", content, Mark()))
 
         await self._db.write(send)
 
-    async def _upload(self, post: Post, media_type: str) -> Json:
+    async def _upload(self, post: PendingUpload, media_type: str) -> Json:
         delays, tries = backoff(1), 0
         while True:
             encrypted = await self._db.read(lambda tx: Room(tx, post.room_id).encrypted)
@@ -65,19 +67,19 @@ class Courier:
                 await self._clock.sleep(min(error.retry_after or next(delays), 60))
 
 
-def _next_posts(tx: Tx, busy: frozenset[str]) -> dict[str, Post]:
-    free = (room for room in posts.waiting_rooms(tx) if room not in busy)
-    return {room: post for room in free if (post := posts.oldest(tx, room))}
+def _next_posts(tx: Tx, busy: frozenset[str]) -> dict[str, PendingUpload]:
+    free = (room for room in pending_uploads.waiting_rooms(tx) if room not in busy)
+    return {room: post for room in free if (post := pending_uploads.oldest(tx, room))}
 
 
-def _fail(tx: Tx, post: Post, reason: str) -> None:
-    posts.settle(tx, post.id, reason)
+def _fail(tx: Tx, post: PendingUpload, reason: str) -> None:
+    pending_uploads.finish(tx, post.id, reason)
     # Nobody may approve a call that they cannot read.
     if call := tool_calls.get(tx, post.id):
         ledger.refuse(tx, call, ledger.UNSHOWN)
 
 
-def _describe(post: Post) -> Json:
+def _describe(post: PendingUpload) -> Json:
     media_type, packing = mimetypes.guess_type(f"/{post.name}")
     media_type = media_type if media_type and not packing else "application/octet-stream"
     kind = media_type.partition("/")[0]

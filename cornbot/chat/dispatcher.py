@@ -25,14 +25,14 @@ from cornbot.core.errors import (
 )
 from cornbot.core.ids import UserId, derived_id
 from cornbot.core.logs import log_context
+from cornbot.db import outbox, queue, replies
+from cornbot.db.database import Database, Tx
+from cornbot.db.keyed_worker import KeyedWorker
+from cornbot.db.queue import ItemKind, QueueItem
 from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.presence import Presence
 from cornbot.matrix.reader import Reader
 from cornbot.matrix.render import literal
-from cornbot.store import outbox, queue, replies
-from cornbot.store.database import Database, Tx
-from cornbot.store.lanes import Lanes
-from cornbot.store.queue import Item, Kind
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class Dispatcher:
         self._answering = answering
         self._triage = Triage(db, clock, bot, reader, backfill)
         steps = partial(agenda.next_steps, settings)
-        self.lanes = Lanes(db, clock, queue.QUEUED, steps, self._work, give_up=agenda.give_up)
+        self.lanes = KeyedWorker(db, clock, queue.QUEUED, steps, self._work, give_up=agenda.give_up)
 
     async def _work(self, step: Chore | Due) -> None:
         with log_context(session=step.session.key):
@@ -89,11 +89,11 @@ class Dispatcher:
 
     async def _do(self, chore: Chore) -> None:
         match chore.item.kind:
-            case Kind.COMMAND:
+            case ItemKind.COMMAND:
                 await self._run_command(chore)
-            case Kind.EDIT | Kind.AMENDMENT:
+            case ItemKind.EDIT | ItemKind.AMENDMENT:
                 await self._db.write(lambda tx: edits.apply_edit(tx, chore.item))
-            case Kind.REDACTION:
+            case ItemKind.REDACTION:
                 await self._redact(chore)
             case _:
                 await self._triage.decide(chore)
@@ -118,7 +118,7 @@ class Dispatcher:
         room, target = chore.session.room_id, chore.item.details["of"]
         assert room
         event = None
-        if edited := await self._db.read(lambda tx: replies.edited_by(tx, target)):
+        if edited := await self._db.read(lambda tx: replies.edit_target(tx, target)):
             with suppress(MatrixError):
                 event = await self._reader.event(room, edited)
 
@@ -129,14 +129,16 @@ class Dispatcher:
 
         await self._db.write(redact)
         # An answer still on its way out may repeat the words.
-        while unsent := await self._db.read(lambda tx: outbox.head(tx, chore.session.key)):
+        while unsent := await self._db.read(lambda tx: outbox.next_event(tx, chore.session.key)):
             await self._outbox.settled(unsent[0].txn_id)
         await self._db.scrub()
         await self._db.write(lambda tx: _close_redaction(tx, chore))
 
 
-def _was_run(tx: Tx, item: Item) -> bool:
-    return "settled" in item.details or outbox.uses(tx, derived_id("cmd", item.event_id)) > 0
+def _was_run(tx: Tx, item: QueueItem) -> bool:
+    return (
+        "settled" in item.details or outbox.count_events(tx, derived_id("cmd", item.event_id)) > 0
+    )
 
 
 def _close_redaction(tx: Tx, chore: Chore) -> None:

@@ -3,9 +3,9 @@
 from cornbot.chat import posting
 from cornbot.core.clock import Clock
 from cornbot.core.ids import new_id
+from cornbot.db import bindings, sessions
+from cornbot.db.database import Database, Tx
 from cornbot.matrix.render import literal
-from cornbot.store import bindings, sessions
-from cornbot.store.database import Database, Tx
 from cornbot.workspace import standing
 from cornbot.workspace.snapshot import changes
 from cornbot.workspace.standing import Standing

@@ -2,18 +2,18 @@
 
 from cornbot.chat import posting, sealing
 from cornbot.core.run import Run, RunStatus
+from cornbot.db import outbox, queue, replies, sessions, transcript
+from cornbot.db.database import Tx
+from cornbot.db.replies import Reply
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import literal
-from cornbot.store import outbox, queue, replies, sessions, transcript
-from cornbot.store.database import Tx
-from cornbot.store.replies import Reply
 
 STOPPED = "Stopped."
 _LONGEST_ERROR = 1500
 
 
 def end_reply(tx: Tx, run: Run) -> None:
-    reply = replies.owed(tx, run.session)
+    reply = replies.get_pending(tx, run.session)
     # After a correction the reply stays owed, and starts over.
     if reply is None or reply.id != run.message_id or reply.stopped == "corrected":
         return
@@ -33,7 +33,7 @@ def settle(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
     shown. Either way, the transcript keeps only what the room gets.
     """
     session = sessions.get(tx, reply.session)
-    begun = outbox.uses(tx, reply.slot) > 0
+    begun = outbox.count_events(tx, reply.slot) > 0
     if notice == STOPPED or (notice is not None and not begun):
         output = output[: outbox.shown_length(tx, reply.id)]
         transcript.cut_answer(tx, reply.session, reply.id, len(output))
@@ -53,5 +53,5 @@ def settle(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
     replies.record(tx, reply)
     for item in () if notice is None else items:
         if not transcript.copies_of(tx, item.event_id):
-            replies.note_refused(tx, reply, item.event_id, item.sender)
+            replies.record_refused(tx, reply, item.event_id, item.sender)
     replies.remove(tx, reply)

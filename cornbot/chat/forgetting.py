@@ -2,20 +2,20 @@
 
 from cornbot.chat.hooks import Forgotten, Hooks
 from cornbot.core.ids import EventId, MessageId, SessionKey
-from cornbot.matrix.events import Redaction
-from cornbot.matrix.inbox import Arrival
-from cornbot.store import (
+from cornbot.db import (
     erasures,
     outbox,
-    people,
-    prompts,
     queue,
     reminders,
     replies,
     runs,
+    sessions,
     transcript,
+    user_preferences,
 )
-from cornbot.store.database import Tx
+from cornbot.db.database import Tx
+from cornbot.matrix.events import Redaction
+from cornbot.matrix.inbox import Arrival
 
 
 def withdraw(tx: Tx, arrival: Arrival) -> bool:
@@ -26,8 +26,8 @@ def withdraw(tx: Tx, arrival: Arrival) -> bool:
 
 
 def _end_effects(tx: Tx, event: EventId) -> None:
-    people.remove_note(tx, event)
-    prompts.forget(tx, event)
+    user_preferences.remove_note(tx, event)
+    sessions.erase_system_prompt(tx, event)
     for number, _, _ in reminders.asked_by(tx, event):
         reminders.end(tx, number)
 
@@ -44,7 +44,7 @@ def forget(hooks: Hooks, tx: Tx, forgotten: Forgotten) -> None:
                     erasures.add(tx, [shown])
                     transcript.remove_quotes_of(tx, shown)
                     copies += [(at, root.id) for at, root in transcript.copies_of(tx, shown)]
-                answers = replies.given_to(tx, EventId(message))
+                answers = replies.answers_for(tx, EventId(message))
                 copies += [(key, message), *((each.session, each.id) for each in answers)]
     for key, message in copies:
         transcript.remove(tx, key, [message])

@@ -4,12 +4,12 @@ from cornbot.chat import posting
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import UserId, derived_id
 from cornbot.core.session import session_key
+from cornbot.db import rooms, sessions
+from cornbot.db.database import Tx
 from cornbot.matrix.events import State
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.render import literal
 from cornbot.matrix.rooms import Room
-from cornbot.store import rooms, sessions
-from cornbot.store.database import Tx
 
 
 def greet(settings: LiveSettings, bot: UserId, tx: Tx, arrival: Arrival) -> bool:

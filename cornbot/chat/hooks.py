@@ -7,10 +7,10 @@ from cornbot.chat.commands.base import Commands
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey
 from cornbot.core.run import Chunk
 from cornbot.core.session import Entry, Session
+from cornbot.db.database import Tx
+from cornbot.db.queue import QueueItem
+from cornbot.db.replies import Reply
 from cornbot.matrix.inbox import Arrival
-from cornbot.store.database import Tx
-from cornbot.store.queue import Item
-from cornbot.store.replies import Reply
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Forgotten:
 Observer = Callable[[Tx, Arrival], bool]
 """Sees every event, anyone's, in the routing transaction. True keeps it from the router."""
 
-Preparer = Callable[[Session, Item, Entry], Awaitable[Entry | None]]
+Preparer = Callable[[Session, QueueItem, Entry], Awaitable[Entry | None]]
 """Turns a turn's message into what the model gets. None leaves it out. It may be repeated."""
 
 Follower = Callable[[Chunk], Awaitable[None]]

@@ -5,12 +5,12 @@ import logging
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import RoomId
+from cornbot.db import rooms
+from cornbot.db.database import Database, Tx
 from cornbot.matrix.client import Client
 from cornbot.matrix.events import State
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.rooms import PRESENT
-from cornbot.store import emptied
-from cornbot.store.database import Database, Tx
 
 log = logging.getLogger(__name__)
 _LOOK_AGAIN_S = 600
@@ -20,15 +20,15 @@ def notice_departure(tx: Tx, arrival: Arrival) -> bool:
     event = arrival.event
     is_member = isinstance(event, State) and event.type == "m.room.member"
     if is_member and event.content.get("membership") not in PRESENT:
-        tx.signal(emptied.TOPIC)
+        tx.signal(rooms.MEMBER_LEFT)
     return False
 
 
 async def leave_emptied_rooms(db: Database, clock: Clock, client: Client) -> None:
-    with db.signals.listen(emptied.TOPIC) as wake:
+    with db.signals.listen(rooms.MEMBER_LEFT) as wake:
         while True:
             wake.clear()
-            for room in await db.read(lambda tx: emptied.rooms(tx, client.user_id)):
+            for room in await db.read(lambda tx: rooms.find_emptied(tx, client.user_id)):
                 try:
                     await _leave_if_empty(client, room)
                 except MatrixError as error:

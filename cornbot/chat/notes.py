@@ -2,9 +2,9 @@
 
 from cornbot.core.ids import RoomId, UserId
 from cornbot.core.protocols import Context, RunScope
+from cornbot.db import rooms, user_preferences
+from cornbot.db.database import Database, Tx
 from cornbot.matrix.rooms import PRESENT, Room
-from cornbot.store import people, rooms
-from cornbot.store.database import Database, Tx
 
 
 def alone_with(tx: Tx, room: RoomId, bot: UserId, user: UserId) -> bool:
@@ -22,7 +22,7 @@ async def notes_context(db: Database, bot: UserId, scope: RunScope) -> Context:
         return Context()
 
     def read(tx: Tx) -> Context:
-        notes = people.notes(tx, user).values()
+        notes = user_preferences.notes(tx, user).values()
         if not notes or not alone_with(tx, room, bot, user):
             return Context()
         listed = "\n".join(f"- {note}" for note in notes)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from cornbot.core.ids import EventId, Json, MessageId
 from cornbot.core.session import Session
+from cornbot.db import outbox
+from cornbot.db.database import Tx
+from cornbot.db.outbox import Outgoing
 from cornbot.matrix import long_text, mark, wire
 from cornbot.matrix.mark import Mark
-from cornbot.store import outbox
-from cornbot.store.database import Tx
-from cornbot.store.outbox import Outgoing
 
 # Every room waits while a transaction runs, so the outbox renders anything longer in a thread.
 _RENDER_NOW_CHARS = 2000

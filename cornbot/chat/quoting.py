@@ -8,11 +8,11 @@ from cornbot.chat.backfill import Backfill
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId
 from cornbot.core.session import Entry, Session
+from cornbot.db import outbox, reminders, transcript
+from cornbot.db.database import Database, Tx
+from cornbot.db.queue import QueueItem
 from cornbot.matrix.events import Message
 from cornbot.matrix.reader import Reader
-from cornbot.store import outbox, reminders, transcript
-from cornbot.store.database import Database, Tx
-from cornbot.store.queue import Item
 
 log = logging.getLogger(__name__)
 _LONGEST_QUOTE = 2000
@@ -24,7 +24,7 @@ class Quoting:
         self._reader = reader
         self._backfill = backfill
 
-    async def __call__(self, session: Session, item: Item, entry: Entry) -> Entry:
+    async def __call__(self, session: Session, item: QueueItem, entry: Entry) -> Entry:
         target: EventId | None = item.details.get("reply_to")
         room = session.room_id
         if not target or not room:

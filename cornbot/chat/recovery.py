@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from cornbot.core.ids import MessageId
 from cornbot.core.session import session_key
+from cornbot.db import outbox, queue, replies
+from cornbot.db.database import Tx
+from cornbot.db.outbox import Outgoing
+from cornbot.db.queue import ItemKind
+from cornbot.db.replies import Reply
 from cornbot.matrix.events import Edit, Event, Message, Sealed
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import restore
-from cornbot.store import outbox, queue, replies
-from cornbot.store.database import Tx
-from cornbot.store.outbox import Outgoing
-from cornbot.store.queue import Kind
-from cornbot.store.replies import Reply
 
 
 def recognise(tx: Tx, event: Event) -> None:
@@ -38,7 +38,7 @@ def _adopt(tx: Tx, event: Event, mark: Mark, reply: Reply) -> None:
     items = sorted((item for item in found if item), key=lambda item: item.seq)
     if not items:
         return
-    owed = replies.owed(tx, items[0].session)
+    owed = replies.get_pending(tx, items[0].session)
     if owed and set(owed.inputs) & set(mark.inputs):
         queue.assign(tx, queue.assigned(tx, owed.session, owed.id), None)
         replies.remove(tx, owed)
@@ -51,5 +51,5 @@ def _adopt(tx: Tx, event: Event, mark: Mark, reply: Reply) -> None:
             whole = f"{earlier}\n\n{text}" if earlier else text
             shown = details["answer"]["event"] if earlier else outbox.event_of(tx, mark.slot)
             details["answer"] = {"id": reply.id, "text": whole, "event": shown}
-        kind = Kind.CONTEXT if item.kind in (Kind.QUESTION, Kind.UNSURE) else item.kind
+        kind = ItemKind.CONTEXT if item.kind in (ItemKind.QUESTION, ItemKind.UNSURE) else item.kind
         queue.update(tx, replace(item, kind=kind, details=details))

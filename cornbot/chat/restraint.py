@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cornbot.config.access import is_operator
 from cornbot.config.settings import Settings
 from cornbot.core.ids import SessionKey, UserId
-from cornbot.store.queue import Item
+from cornbot.db.queue import QueueItem
 
 _REMEMBERED = 2000
 _TURNS_WITH_A_BOT = 5
@@ -39,7 +39,7 @@ class Restraint:
         self._turns: OrderedDict[UserId, deque[float]] = OrderedDict()
         self._streaks: OrderedDict[SessionKey, _Streak] = OrderedDict()
 
-    def refusal(self, settings: Settings, questions: Sequence[Item]) -> str | None:
+    def refusal(self, settings: Settings, questions: Sequence[QueueItem]) -> str | None:
         """Count a turn, and say why it may not run. An empty reason has been given already."""
         last = questions[-1]
         exempt = is_operator(settings.access, last.sender) or bool(last.details.get("delayed"))
@@ -62,7 +62,7 @@ class Restraint:
         if session in self._streaks:
             self._streaks[session].last_at = self._now()
 
-    def _count(self, question: Item, exempt: bool) -> _Streak:
+    def _count(self, question: QueueItem, exempt: bool) -> _Streak:
         streak = self._streaks.pop(question.session, _Streak())
         pause = self._now() - streak.last_at
         marked = bool(question.details.get("from_bot"))

@@ -11,6 +11,9 @@ from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import EventId, Json, RoomId, SessionKey, UserId, derived_id
 from cornbot.core.session import session_key
+from cornbot.db import blank_thread_roots, outbox, queue, replies, rooms, sessions, transcript
+from cornbot.db.database import Tx
+from cornbot.db.queue import ItemKind, QueueItem
 from cornbot.matrix.batch import PROMPT_S
 from cornbot.matrix.events import (
     ATTACHMENTS,
@@ -24,9 +27,6 @@ from cornbot.matrix.events import (
 )
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.rooms import Room
-from cornbot.store import outbox, queue, replies, rooms, roots, sessions, transcript
-from cornbot.store.database import Tx
-from cornbot.store.queue import Item, Kind
 
 log = logging.getLogger(__name__)
 _RECENT_S = 7 * 86400
@@ -54,7 +54,7 @@ class Router:
             return
         is_notice = isinstance(event, Message) and event.msgtype == "m.notice" and not event.thread
         if arrival.live and is_notice:
-            roots.note_blank(tx, event.id, own=own)
+            blank_thread_roots.add_blank_root(tx, event.id, own=own)
         if not arrival.live:
             self._note_history(tx, arrival)
         elif isinstance(event, Redaction):
@@ -77,7 +77,7 @@ class Router:
 
     def unreadable(self, tx: Tx, event: Sealed, notice: str) -> None:
         # A restored backup lacks the keys to messages that were answered after it was taken.
-        if replies.given_to(tx, event.id):
+        if replies.answers_for(tx, event.id):
             return
         key = self._enter(tx, event.room, event.thread)
         # One missing key hides many messages, and earns one notice.
@@ -109,7 +109,7 @@ class Router:
         if not isinstance(event, Message) or event.msgtype == "m.notice":
             return
         if event.thread:
-            sessions.note_speaker(tx, self._enter(tx, event.room, event.thread), event.sender)
+            sessions.record_speaker(tx, self._enter(tx, event.room, event.thread), event.sender)
         room = Room(tx, event.room)
         said = self._read(room, event)
         if said.command or addressed(
@@ -120,48 +120,52 @@ class Router:
     def _route_message(self, tx: Tx, arrival: Arrival, message: Message) -> None:
         room, settings = Room(tx, message.room), self._settings.current
         said = self._read(room, message)
-        if not (said.text or said.command) or replies.given_to(tx, message.id):
+        if not (said.text or said.command) or replies.answers_for(tx, message.id):
             return
         thread, private = thread_of(message, self._bot), room.is_private(self._bot)
         key = self._enter(tx, room.id, thread)
         if thread:
-            sessions.note_speaker(tx, key, message.sender)
-        kind = Kind.COMMAND if said.command else self._kind(tx, key, message, said.named, private)
+            sessions.record_speaker(tx, key, message.sender)
+        kind = (
+            ItemKind.COMMAND if said.command else self._kind(tx, key, message, said.named, private)
+        )
         late = arrival.delayed or arrival.age_s > PROMPT_S
         too_old = late and arrival.age_s > settings.chat.catch_up_hours * 3600
-        if too_old and kind is not Kind.CONTEXT:
+        if too_old and kind is not ItemKind.CONTEXT:
             log.warning("Not answering %s: it is older than chat.catch_up_hours", message.id)
-            kind = Kind.COMMAND if said.command else Kind.CONTEXT
+            kind = ItemKind.COMMAND if said.command else ItemKind.CONTEXT
         # An age alone spares nobody the limits, since it may come from another server's clock.
         details = _details(message, said, arrival.delayed, kind)
         details |= {"stale": True} if too_old else {}
-        if kind is Kind.QUESTION and not thread and self._opens_thread(message):
+        if kind is ItemKind.QUESTION and not thread and self._opens_thread(message):
             if latest := _just_said(tx, key):
                 details["follows"] = latest
             key = self._enter(tx, room.id, message.id)
-            sessions.note_speaker(tx, key, message.sender)
+            sessions.record_speaker(tx, key, message.sender)
             sessions.mark_new(tx, key)
         sessions.set_anchor(tx, key, message.id, message.timestamp)
         name = None if private else room.display_name(message.sender)
-        self._admit(tx, Item(key, message.id, kind, message.sender, said.text, name, details))
+        self._admit(tx, QueueItem(key, message.id, kind, message.sender, said.text, name, details))
 
-    def _kind(self, tx: Tx, key: SessionKey, message: Message, named: bool, private: bool) -> Kind:
-        around = Surroundings(self._bot, private, rooms.manners(tx, message.room).listen)
+    def _kind(
+        self, tx: Tx, key: SessionKey, message: Message, named: bool, private: bool
+    ) -> ItemKind:
+        around = Surroundings(self._bot, private, rooms.preferences(tx, message.room).listen)
         if addressed(message, named, around):
-            return Kind.QUESTION
+            return ItemKind.QUESTION
         if target := message.reply_to:
             if outbox.slot_of(tx, target):
-                return Kind.QUESTION
+                return ItemKind.QUESTION
             if not queue.find(tx, target) and not transcript.copies_of(tx, target):
-                return Kind.UNSURE
+                return ItemKind.UNSURE
         if not message.thread:
-            return Kind.CONTEXT
+            return ItemKind.CONTEXT
         if not addressed(message, named, replace(around, followed=message.sender)):
-            return Kind.CONTEXT
+            return ItemKind.CONTEXT
         if not sessions.get(tx, key).filled or queue.has_unsure(tx, key):
-            return Kind.UNSURE
+            return ItemKind.UNSURE
         followed = sessions.followed_speaker(tx, key) == message.sender
-        return Kind.QUESTION if followed else Kind.CONTEXT
+        return ItemKind.QUESTION if followed else ItemKind.CONTEXT
 
     def _opens_thread(self, message: Message) -> bool:
         settings = self._settings.current
@@ -169,10 +173,10 @@ class Router:
         chosen = table.auto_thread if table else None
         return settings.chat.auto_thread if chosen is None else chosen
 
-    def _admit(self, tx: Tx, item: Item) -> None:
-        if item.kind is Kind.QUESTION:
-            sessions.engage(tx, item.session)
-        if item.kind in (Kind.QUESTION, Kind.UNSURE):
+    def _admit(self, tx: Tx, item: QueueItem) -> None:
+        if item.kind is ItemKind.QUESTION:
+            sessions.mark_bot_addressed(tx, item.session)
+        if item.kind in (ItemKind.QUESTION, ItemKind.UNSURE):
             limit = self._settings.current.limits.waiting_messages
             if not item.details.get("delayed") and queue.waiting(tx, item.session) >= limit:
                 text = (
@@ -193,13 +197,13 @@ def _just_said(tx: Tx, key: SessionKey) -> str | None:
     return stored[0].id if stored and tx.now - (stored[0].created_at or 0) < _JUST_NOW_S else None
 
 
-def _details(message: Message, said: parsing.Said, delayed: bool, kind: Kind) -> Json:
+def _details(message: Message, said: parsing.Said, delayed: bool, kind: ItemKind) -> Json:
     details = {
         "command": said.command,
         "reply_to": message.reply_to,
         "delayed": delayed,
         "attachment": message.content if message.msgtype in ATTACHMENTS else None,
         "from_bot": message.mark is not None,
-        "to_others": kind is Kind.UNSURE and bool(message.mentions - {message.sender}),
+        "to_others": kind is ItemKind.UNSURE and bool(message.mentions - {message.sender}),
     }
     return {name: value for name, value in details.items() if value}

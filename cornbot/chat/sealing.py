@@ -6,10 +6,10 @@ from cornbot.chat import posting
 from cornbot.core import event_types
 from cornbot.core.run import AnswerText, Run
 from cornbot.core.session import Session
+from cornbot.db import outbox, replies, run_log, sessions
+from cornbot.db.database import Tx
+from cornbot.db.replies import Reply
 from cornbot.matrix.mark import Mark
-from cornbot.store import chunks, outbox, replies, sessions
-from cornbot.store.database import Tx
-from cornbot.store.replies import Reply
 
 WAITS = (event_types.CONTEXT_WAITING, event_types.TOOL_CALL, event_types.TOOL_APPROVAL)
 
@@ -26,7 +26,7 @@ def seal(tx: Tx, session: Session, reply: Reply, before: str) -> Reply:
 
 def catch_up(tx: Tx, reply: Reply, run: Run) -> Reply:
     """Seal at a wait that the stream had not reached when the run ended."""
-    logged = chunks.from_first(tx, run.id, WAITS) if outbox.uses(tx, reply.slot) else []
+    logged = run_log.from_first(tx, run.id, WAITS) if outbox.count_events(tx, reply.slot) else []
     if not logged:
         return reply
     rest, lengths = AnswerText(), []

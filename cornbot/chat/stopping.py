@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from cornbot.chat import ending, posting
 from cornbot.core.ids import SessionKey, derived_id
+from cornbot.db import outbox, queue, replies, runs, sessions
+from cornbot.db.database import Tx
+from cornbot.db.queue import ItemKind
+from cornbot.db.replies import Reply, Stop
 from cornbot.matrix.events import Reaction
-from cornbot.store import outbox, queue, replies, runs, sessions
-from cornbot.store.database import Tx
-from cornbot.store.queue import Kind
-from cornbot.store.replies import Reply, Stop
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +27,8 @@ def stop_asked_before(tx: Tx, session: SessionKey, time: float) -> None:
     """Give up on the questions that have waited since before `time`. They stay as context."""
     if (seq := queue.last_seq_before(tx, session, time)) is None:
         return
-    dropped = queue.withdraw_questions(tx, session, seq + 1)
-    if (reply := replies.owed(tx, session)) and not reply.stopped:
+    dropped = queue.demote_questions(tx, session, seq + 1)
+    if (reply := replies.get_pending(tx, session)) and not reply.stopped:
         stop(tx, reply, "asked")
         dropped += len(reply.inputs)
     if dropped:
@@ -40,16 +40,16 @@ def stop_by_reaction(tx: Tx, reaction: Reaction) -> None:
     target = reaction.target
     queued, own = queue.find(tx, target), outbox.slot_of(tx, target)
     # After an edit or /retry, the question is in no queue.
-    given = replies.given_to(tx, target)
+    given = replies.answers_for(tx, target)
     key = queued.session if queued else given[-1].session if given else own and SessionKey(own[1])
     session = sessions.find(tx, key) if key else None
     if session is None or session.room_id != reaction.room:
         return
-    reply = replies.owed(tx, session.key)
+    reply = replies.get_pending(tx, session.key)
     if reply and (target in reply.inputs or (own and replies.accompanies(tx, reply, own[0]))):
         stop(tx, reply, "asked")
-    elif queued and queued.kind in (Kind.QUESTION, Kind.UNSURE):
-        queue.update(tx, replace(queued, kind=Kind.CONTEXT))
+    elif queued and queued.kind in (ItemKind.QUESTION, ItemKind.UNSURE):
+        queue.update(tx, replace(queued, kind=ItemKind.CONTEXT))
     else:
         # The model has finished, but the messages of a long answer may still be going out.
         answer = given[-1].id if given else outbox.answer_shown_by(tx, target)

@@ -11,15 +11,15 @@ from cornbot.core.clock import Clock
 from cornbot.core.ids import Json, RoomId, RunId
 from cornbot.core.run import AnswerText, Chunk
 from cornbot.core.session import Session
+from cornbot.db import outbox, replies, rooms, runs, sessions
+from cornbot.db.database import Database, Tx
+from cornbot.db.replies import Reply
 from cornbot.matrix.budget import Budget
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import normalise, render
 from cornbot.matrix.rooms import Room
 from cornbot.matrix.split import Part, iter_parts
 from cornbot.runtime import reading
-from cornbot.store import outbox, replies, rooms, runs, sessions
-from cornbot.store.database import Database, Tx
-from cornbot.store.replies import Reply
 
 _LOOK_EVERY_S = 0.1
 _SILENCE_S = 15
@@ -33,7 +33,7 @@ _REASONS = {
 
 def streams(tx: Tx, settings: Settings, room: RoomId) -> bool:
     """Whether the bot edits as it writes. A bridge would repeat each edit."""
-    chosen = rooms.manners(tx, room).stream
+    chosen = rooms.preferences(tx, room).stream
     if chosen is not None:
         return chosen
     return settings.chat.stream and not Room(tx, room).bridged
@@ -113,11 +113,11 @@ class Stream:
             self._reason = _REASONS.get(chunk.event_type, self._reason)
 
     def _begin(self, tx: Tx) -> int:
-        owed = replies.owed(tx, self._session.key)
+        owed = replies.get_pending(tx, self._session.key)
         if owed and owed.stopped:
             runs.request_cancel(tx, self._run_id)
         self._disown_drafts(tx)
-        return outbox.uses(tx, self._reply.slot)
+        return outbox.count_events(tx, self._reply.slot)
 
     def _disown_drafts(self, tx: Tx) -> None:
         """The model starts over, so earlier drafts show words that are no longer the answer's."""

@@ -6,10 +6,10 @@ from cornbot.chat.backfill import Backfill
 from cornbot.chat.rebuilding import Clears, rebuild
 from cornbot.core.ids import RoomId
 from cornbot.core.session import Entry
+from cornbot.db import sessions, transcript
+from cornbot.db.database import Database, Tx
 from cornbot.matrix.events import Sealed
 from cornbot.matrix.reader import Reader
-from cornbot.store import sessions, transcript
-from cornbot.store.database import Database, Tx
 
 log = logging.getLogger(__name__)
 _MOST_SESSIONS = 10_000

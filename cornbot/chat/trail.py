@@ -11,10 +11,10 @@ from cornbot.core.clock import Clock
 from cornbot.core.ids import Json, MessageId, RunId, derived_id
 from cornbot.core.run import Chunk, Run
 from cornbot.core.session import Session
+from cornbot.db import bindings, outbox, replies, run_log, sessions
+from cornbot.db.database import Database, Tx
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import literal
-from cornbot.store import activity, bindings, outbox, replies, sessions
-from cornbot.store.database import Database, Tx
 
 _MOST_LINES = 8
 _UNPACED_DRAFTS = 8
@@ -67,7 +67,7 @@ def close(tx: Tx, run: Run) -> None:
     session = sessions.get(tx, run.session)
     if session.room_id is None:
         return
-    if text := describe(activity.of_answer(tx, run.session, run.message_id), ended=True):
+    if text := describe(run_log.tool_events(tx, run.session, run.message_id), ended=True):
         slot = _slot(run.message_id)
         # A correction gives one answer several runs that end.
         posting.post(tx, session, derived_id("trail", slot, run.id), text, Mark(), slot=slot)
@@ -75,14 +75,14 @@ def close(tx: Tx, run: Run) -> None:
 
 def close_wait(tx: Tx, run: Run) -> None:
     """An ending: however the wait ended, its notice must not go on promising an answer."""
-    owed = replies.owed(tx, run.session)
+    owed = replies.get_pending(tx, run.session)
     if owed is None or owed.id != run.message_id:
         _end_wait(tx, sessions.get(tx, run.session), run.message_id)
 
 
 def _end_wait(tx: Tx, session: Session, message: MessageId) -> None:
     slot = f"{message}.waiting"
-    if outbox.uses(tx, slot):
+    if outbox.count_events(tx, slot):
         text, binding = "No longer waiting for the workspace.", bindings.get(tx, session.key)
         if binding and binding.snapshot:
             text = f"Done waiting: the workspace {literal(binding.workspace)} is ready."
@@ -133,7 +133,7 @@ class Trail:
 
     def _draft(self, tx: Tx) -> str | None:
         slot = _slot(self._message)
-        sent = outbox.uses(tx, slot)
+        sent = outbox.count_events(tx, slot)
         hasty = sent >= _UNPACED_DRAFTS and self._clock.monotonic() - self._shown_at < _GAP_S
         if hasty or sent >= pacing.MOST_EVENTS or not self._is_current(tx):
             return None
@@ -141,7 +141,7 @@ class Trail:
         # Where edits are unwelcome, the trail comes once, at the end.
         if room and not streams(tx, self._settings.current, room):
             return None
-        text = describe(activity.of_answer(tx, self._session.key, self._message), ended=False)
+        text = describe(run_log.tool_events(tx, self._session.key, self._message), ended=False)
         if text == self._shown:
             return None
         txn_id = derived_id("trail", slot, self._run_id or "", text)

@@ -9,10 +9,10 @@ from cornbot.chat.backfill import Backfill
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, RoomId, UserId
+from cornbot.db import queue, rooms, sessions
+from cornbot.db.database import Database, Tx
+from cornbot.db.queue import ItemKind
 from cornbot.matrix.reader import Reader
-from cornbot.store import queue, rooms, sessions
-from cornbot.store.database import Database, Tx
-from cornbot.store.queue import Kind
 
 log = logging.getLogger(__name__)
 _READ_ATTEMPTS = 12
@@ -40,15 +40,15 @@ class Triage:
             current = queue.find(tx, item.event_id)
             follows = (
                 session.thread_root is not None
-                and rooms.manners(tx, room).listen != "mentions"
+                and rooms.preferences(tx, room).listen != "mentions"
                 and not item.details.get("to_others")
                 and sessions.followed_speaker(tx, session.key) == item.sender
             )
-            if current and current.kind is Kind.UNSURE:
-                kind = Kind.QUESTION if to_bot or follows else Kind.CONTEXT
+            if current and current.kind is ItemKind.UNSURE:
+                kind = ItemKind.QUESTION if to_bot or follows else ItemKind.CONTEXT
                 queue.update(tx, replace(current, kind=kind))
             if to_bot:
-                sessions.engage(tx, session.key)
+                sessions.mark_bot_addressed(tx, session.key)
 
         await self._db.write(commit)
 

@@ -9,12 +9,12 @@ from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import RoomId, UserId, derived_id
 from cornbot.core.session import Session, session_key
+from cornbot.db import outbox, rooms, sessions
+from cornbot.db.database import Database, Tx
+from cornbot.db.outbox import Outgoing
 from cornbot.matrix.crypto import verification
 from cornbot.matrix.events import VerificationRequest
 from cornbot.matrix.rooms import Room
-from cornbot.store import outbox, rooms, sessions
-from cornbot.store.database import Database, Tx
-from cornbot.store.outbox import Outgoing
 
 
 def decline_in_room(tx: Tx, bot: UserId, request: VerificationRequest, age_s: float) -> None:

@@ -31,8 +31,8 @@ def command(config: Path | None, dry_run: bool) -> None:
 
     from cornbot.core.clock import Clock
     from cornbot.daemon.sweeping import sweep_now
+    from cornbot.db.chown import restoring_owner
     from cornbot.fold.steps import Step
-    from cornbot.store.ownership import handing_back
 
     settings, counts, console = checked_settings(config), Counter[str](), Console()
     columns = TextColumn("Sweeping"), BarColumn(), MofNCompleteColumn()
@@ -48,7 +48,7 @@ def command(config: Path | None, dry_run: bool) -> None:
             console.out(printable(line), highlight=False)
             bar.update(task, completed=counts.total(), total=step.total)
 
-        with handing_back(settings):
+        with restoring_owner(settings):
             asyncio.run(sweep_now(settings, Clock(), report, dry_run))
     totals = ", ".join(f"{counts[outcome]} {outcome}" for outcome in _LINES if counts[outcome])
     click.echo(f"{totals}." if totals else "No segment is due.")

@@ -22,7 +22,7 @@ def command(config: Path | None) -> None:
 
     from cornbot.config import load_settings
     from cornbot.core.clock import Clock
-    from cornbot.store.ownership import handing_back
+    from cornbot.db.chown import restoring_owner
 
     settings = load_settings(config, storage_only=True)
     storage = settings.storage
@@ -31,11 +31,11 @@ def command(config: Path | None) -> None:
             "There is nowhere to migrate to. Set storage.database_url to an empty PostgreSQL "
             'database, such as "postgresql://cornbot@db.example.org/cornbot".'
         )
-    from cornbot.store.postgres.importing import RETIRED_NAME, import_sqlite
+    from cornbot.db.postgres.sqlite_import import RETIRED_NAME, import_sqlite
 
     url = storage.database_url.get_secret_value()
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with handing_back(settings), Progress(*columns, console=Console(stderr=True)) as bar:
+    with restoring_owner(settings), Progress(*columns, console=Console(stderr=True)) as bar:
         task = bar.add_task("Copying rows", total=None, visible=False)
 
         def show(done: int, total: int) -> None:

@@ -23,12 +23,12 @@ def command(config: Path | None, yes: bool) -> None:
     import asyncio
 
     from cornbot.config import load_settings
+    from cornbot.db.chown import restoring_owner
+    from cornbot.db.state_lock import state_lock
     from cornbot.matrix.crypto.recovery_key import FILE_NAME
-    from cornbot.store.lock import state_lock
-    from cornbot.store.ownership import handing_back
 
     settings = load_settings(config)
-    with handing_back(settings), state_lock(settings.storage.dir):
+    with restoring_owner(settings), state_lock(settings.storage.dir):
         if not yes:
             click.confirm(
                 f"This replaces the identity, the recovery key and the key backup of "

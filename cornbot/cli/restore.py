@@ -18,8 +18,8 @@ def command(config: Path | None, source: Path, replace: bool) -> None:
 
     from cornbot.config import load_settings
     from cornbot.core.clock import Clock
+    from cornbot.db.restore import restore
     from cornbot.matrix.crypto.device_setup import mark_restored
-    from cornbot.store.restore import restore
 
     settings = load_settings(config, storage_only=True)
     clock = Clock()

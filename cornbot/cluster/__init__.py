@@ -1,4 +1,4 @@
 """A gateway and its workers, joined by PostgreSQL."""
 
 # Before Procrastinate is imported, so that a missing extra is explained.
-import cornbot.store.postgres  # noqa: F401
+import cornbot.db.postgres  # noqa: F401

@@ -6,7 +6,7 @@ from functools import partial
 
 from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import Json
-from cornbot.store.postgres import PostgresDatabase, notices
+from cornbot.db.postgres import PostgresDatabase, listen_notify
 
 _LARGEST_BACKLOG = 1000
 
@@ -24,4 +24,4 @@ async def forward(event_bus: EventBus, db: PostgresDatabase) -> None:
         while await arrived.wait():
             arrived.clear()
             events = [backlog.popleft() for _ in range(len(backlog))]
-            await db.read(partial(notices.announce, events=events))
+            await db.read(partial(listen_notify.announce, events=events))

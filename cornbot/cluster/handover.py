@@ -22,12 +22,12 @@ from cornbot.core.logs import log_context
 from cornbot.core.protocols import ContextSource, RunScope
 from cornbot.core.run import Run, RunRequest, RunStatus
 from cornbot.core.session import Session
+from cornbot.db import remote_runs, replies, runs, sessions, transcript
+from cornbot.db.database import Tx
+from cornbot.db.postgres import PostgresDatabase, jobs
+from cornbot.db.postgres.transaction import PostgresTx
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.run import announce_conflict, announce_end, assistant_id
-from cornbot.store import handovers, replies, runs, sessions, transcript
-from cornbot.store.database import Tx
-from cornbot.store.postgres import PostgresDatabase, jobs
-from cornbot.store.postgres.tx import PostgresTx
 from cornbot.workspace.membership import workspace_of
 
 log = logging.getLogger(__name__)
@@ -124,7 +124,7 @@ class Handover:
     def _claim(self, tx: PostgresTx, session: Session, *, defer: bool) -> runs.Lease | None:
         if session.room_id:
             # A run of the previous gateway's may have ended since this answer was seen to be owed.
-            owed = replies.owed(tx, session.key)
+            owed = replies.get_pending(tx, session.key)
             if owed is None or owed.id != self._message_id:
                 return None
         lease = runs.claim(tx, self._request, self._message_id, self._lease_s)
@@ -134,7 +134,7 @@ class Handover:
 
     def _defer(self, tx: PostgresTx) -> None:
         if not self._trouble:
-            handovers.add(tx, self._request, self._loan.describe())
+            remote_runs.add(tx, self._request, self._loan.describe())
             jobs.defer(tx, self._request.session, self._run_id, self._worker)
 
     async def _attend(self, session: Session, settled: bool, changed: asyncio.Event) -> None:
@@ -169,8 +169,8 @@ class Handover:
         assert self._lease
         if not is_open(tx, self._run_id):
             pass
-        elif not jobs.is_waiting(tx, self._run_id) and handovers.exists(tx, self._run_id):
-            if handovers.has_lapsed(tx, self._run_id):
+        elif not jobs.is_waiting(tx, self._run_id) and remote_runs.exists(tx, self._run_id):
+            if remote_runs.has_lapsed(tx, self._run_id):
                 runs.interrupt(tx, self._run_id)
         elif runs.status(tx, self._run_id) is RunStatus.CANCELLING:
             return self._end(tx, RunStatus.CANCELLED, None)
@@ -182,7 +182,7 @@ class Handover:
 
     def _end(self, tx: Tx, status: RunStatus, error: str | None) -> Run:
         transcript.append(tx, self._request.session, self._request.inputs)
-        handovers.remove(tx, self._run_id)
+        remote_runs.remove(tx, self._run_id)
         run = runs.end(tx, self._run_id, status, "", error)
         for ending in self._env.endings:
             ending(tx, run)

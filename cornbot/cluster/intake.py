@@ -10,11 +10,11 @@ from cornbot.core.errors import StorageError
 from cornbot.core.ids import Json, RunId
 from cornbot.core.protocols import Context, RunScope
 from cornbot.core.run import Run
+from cornbot.db import remote_runs, runs
+from cornbot.db.database import Tx
+from cornbot.db.postgres import PostgresDatabase, jobs
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.runtime import Runtime
-from cornbot.store import handovers, runs
-from cornbot.store.database import Tx
-from cornbot.store.postgres import PostgresDatabase, jobs
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Intake:
             log.warning("The run %s is left to lapse: %s", run_id, error)
 
     async def _carry_out(self, run_id: RunId) -> None:
-        found = await self._db.read(lambda tx: handovers.find(tx, run_id))
+        found = await self._db.read(lambda tx: remote_runs.find(tx, run_id))
         if found is None:
             return
         request, self._loans[run_id] = found
@@ -77,7 +77,7 @@ class Intake:
 
 
 def _forget_request(tx: Tx, run: Run) -> None:
-    handovers.remove(tx, run.id)
+    remote_runs.remove(tx, run.id)
 
 
 def _give_back(tx: Tx, run_id: RunId) -> None:

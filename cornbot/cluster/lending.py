@@ -11,8 +11,8 @@ from cornbot.core.errors import where_raised
 from cornbot.core.ids import Json, RunId, new_id
 from cornbot.core.protocols import Context, ContextSource, RunScope
 from cornbot.core.turn import Tool, ToolCall, ToolResult
-from cornbot.store import handovers
-from cornbot.store.database import Database
+from cornbot.db import remote_runs
+from cornbot.db.database import Database
 
 log = logging.getLogger(__name__)
 _ANSWER_S = 60
@@ -36,12 +36,14 @@ class Loan:
 
     async def serve(self, db: Database) -> None:
         """Answer the worker's calls, until cancelled."""
-        with db.signals.listen(handovers.calls_topic(self._run_id)) as called:
+        with db.signals.listen(remote_runs.calls_topic(self._run_id)) as called:
             while await called.wait():
                 called.clear()
-                for key, call in await db.read(partial(handovers.open_calls, run_id=self._run_id)):
+                for key, call in await db.read(
+                    partial(remote_runs.open_calls, run_id=self._run_id)
+                ):
                     result = asdict(await self._run(ToolCall(**call)))
-                    await db.write(partial(handovers.answer_call, key=key, result=result))
+                    await db.write(partial(remote_runs.answer_call, key=key, result=result))
 
     async def _run(self, call: ToolCall) -> ToolResult:
         try:
@@ -57,11 +59,11 @@ def borrowed(db: Database, clock: Clock, run_id: RunId, loan: Json) -> Context:
     async def run(call: ToolCall) -> ToolResult:
         key, deadline = new_id("call"), clock.monotonic() + _ANSWER_S
         with db.signals.listen(key) as answered:
-            await db.write(lambda tx: handovers.add_call(tx, key, run_id, asdict(call)))
+            await db.write(lambda tx: remote_runs.add_call(tx, key, run_id, asdict(call)))
             while clock.monotonic() < deadline:
                 await clock.wait(answered, deadline - clock.monotonic())
                 answered.clear()
-                if result := await db.read(lambda tx: handovers.call_result(tx, key)):
+                if result := await db.read(lambda tx: remote_runs.call_result(tx, key)):
                     return ToolResult(**result)
         return ToolResult("The gateway, which runs this tool, did not answer.", is_error=True)
 

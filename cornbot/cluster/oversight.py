@@ -3,10 +3,10 @@
 import logging
 from functools import partial
 
+from cornbot.db import remote_runs
+from cornbot.db.database import Tx
+from cornbot.db.postgres import PostgresDatabase, jobs
 from cornbot.runtime.environment import Environment
-from cornbot.store import handovers
-from cornbot.store.database import Tx
-from cornbot.store.postgres import PostgresDatabase, jobs
 
 log = logging.getLogger(__name__)
 _EVERY_S = 5
@@ -27,6 +27,6 @@ async def oversee(env: Environment, db: PostgresDatabase) -> None:
 
 
 def _sweep(tx: Tx, lease_s: float) -> int:
-    handovers.remove_ended(tx)
+    remote_runs.remove_ended(tx)
     jobs.remove_ended(tx)
     return jobs.living_workers(tx, lease_s)

@@ -21,6 +21,9 @@ from cornbot.core.health import Health
 from cornbot.daemon import features
 from cornbot.daemon.parts import ChatParts, Parts
 from cornbot.daemon.settings import SettingsKeeper
+from cornbot.db.database import Database
+from cornbot.db.sqlite import SqliteDatabase
+from cornbot.db.state_lock import state_lock
 from cornbot.executors.registry import Registry
 from cornbot.matrix import login
 from cornbot.matrix.crypto import Crypto
@@ -34,9 +37,6 @@ from cornbot.matrix.sync import Sync
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
 from cornbot.runtime.runtime import Runtime
-from cornbot.store.database import Database
-from cornbot.store.lock import state_lock
-from cornbot.store.sqlite import SqliteDatabase
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,15 +6,15 @@ from cornbot.cluster import oversight
 from cornbot.cluster.handover import Handover
 from cornbot.daemon.parts import Parts
 from cornbot.daemon.shared_store import SharedDatabase
+from cornbot.db.postgres import jobs
 from cornbot.runtime.runtime import Runtime
-from cornbot.store.postgres import jobs
 
 
 def install_gateway(parts: Parts) -> None:
     """It replaces the runtime, so it comes ahead of every feature that starts runs."""
     db, lease_s = parts.db, parts.settings.current.storage.lease_s
-    assert isinstance(db, SharedDatabase) and db.tenure
+    assert isinstance(db, SharedDatabase) and db.leader_lock
     parts.runtime = Runtime(parts.env, lambda env, request: Handover(env, db, request, parts.lent))
     parts.count_workers = partial(jobs.living_workers, lease_s=lease_s)
-    parts.before_sync.append(db.tenure.confirm)
+    parts.before_sync.append(db.leader_lock.confirm)
     parts.services.append(partial(oversight.oversee, parts.env, db))

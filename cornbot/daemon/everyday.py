@@ -12,7 +12,7 @@ from cornbot.chat.notes import notes_context
 from cornbot.chat.reminders.delivery import deliver_reminders
 from cornbot.chat.reminders.tools import ReminderTools
 from cornbot.daemon.parts import ChatParts, Parts
-from cornbot.store import emptied
+from cornbot.db import rooms
 
 
 def install_turns(parts: Parts) -> None:
@@ -31,5 +31,5 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
     hooks.observers += [partial(greet, settings, chat.bot), notice_departure, withdraw]
     hooks.forgetters.append(partial(forget, hooks))
     chat.services.append(partial(deliver_reminders, settings, db, clock, chat.bot))
-    db.signals.declare_local(emptied.TOPIC)
+    db.signals.declare_local(rooms.MEMBER_LEFT)
     chat.services.append(partial(leave_emptied_rooms, db, clock, chat.client))

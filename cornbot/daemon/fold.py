@@ -12,6 +12,8 @@ from cornbot.chat.talk import talk_in
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.daemon.parts import ChatParts, Parts
+from cornbot.db import cleared_sessions, erasures, folding, room_successors
+from cornbot.db.database import Database, Tx
 from cornbot.fold import erasure
 from cornbot.fold.archiving import ARCHIVED, Archivist
 from cornbot.fold.inheritance import inherited
@@ -27,8 +29,6 @@ from cornbot.fold.vault import Vault
 from cornbot.matrix.events import State
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.steward import Steward
-from cornbot.store import erasures, folding, heirs, shelf
-from cornbot.store.database import Database, Tx
 
 log = logging.getLogger(__name__)
 _YIELD_S = 10
@@ -39,15 +39,15 @@ async def install_turns(parts: Parts) -> None:
     storage = parts.settings.current.storage
     parts.index = SearchIndex(Vault(storage.vault), storage.dir)
     parts.cleanup.push_async_callback(parts.index.close)
-    known: list[heirs.Heir] = []
+    known: list[room_successors.RoomSuccessor] = []
 
     async def load() -> None:
-        if (found := await parts.db.read(heirs.every)) != known:
+        if (found := await parts.db.read(room_successors.every)) != known:
             known[:] = found
             parts.keeper.apply()
 
     async def follow() -> None:
-        with parts.db.signals.listen(heirs.CHANGED) as changed:
+        with parts.db.signals.listen(room_successors.CHANGED) as changed:
             while True:
                 changed.clear()
                 await load()
@@ -65,7 +65,7 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
     steward = Steward(chat.client, chat.crypto, partial(_after_answers, chat))
     recall, sweeper = Recall(parts.settings, db, index), build_sweeper(parts, chat, vault, steward)
 
-    db.signals.declare_local(ARCHIVED, erasures.DUE, folding.FILINGS, heirs.CHANGED)
+    db.signals.declare_local(ARCHIVED, erasures.DUE, folding.FILINGS, room_successors.CHANGED)
     env.histories.append(Seeder(env, vault, steward.glance))
     env.contexts.append(recall)
     parts.lent.append(recall)
@@ -109,7 +109,7 @@ def _observe(tx: Tx, arrival: Arrival) -> bool:
 def _forget(tx: Tx, forgotten: Forgotten) -> None:
     erasure.redacted(tx, [*forgotten.events, *(answer for _, answer in forgotten.answers)])
     for key, message in forgotten.answers:
-        shelf.remove(tx, key, message)
+        cleared_sessions.remove(tx, key, message)
 
 
 async def _keep_fresh(db: Database, clock: Clock, index: SearchIndex) -> None:

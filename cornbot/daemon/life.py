@@ -11,7 +11,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import main_cause
 from cornbot.core.health import Health
 from cornbot.daemon.parts import Parts
-from cornbot.store import activity
+from cornbot.db import run_log
 
 log = logging.getLogger(__name__)
 FINISH_TURNS_S = 20
@@ -90,5 +90,5 @@ async def finish_turns(parts: Parts, finishing: Coroutine[Any, Any, object]) -> 
 
 async def _until_only_waiting(parts: Parts) -> None:
     """A turn that waits for an operator or its workspace loses nothing by being cut."""
-    while not await parts.db.read(activity.only_waiting):
+    while not await parts.db.read(run_log.only_waiting):
         await parts.clock.sleep(_CHECK_TURNS_S)

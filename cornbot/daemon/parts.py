@@ -16,6 +16,7 @@ from cornbot.core.ids import UserId
 from cornbot.core.protocols import ContextSource
 from cornbot.core.supervisor import Job
 from cornbot.daemon.settings import SettingsKeeper
+from cornbot.db.database import Database, Tx
 from cornbot.executors.registry import Registry
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Crypto
@@ -23,7 +24,6 @@ from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.reader import Reader
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.runtime import Runtime
-from cornbot.store.database import Database, Tx
 
 if TYPE_CHECKING:
     from cornbot.api.route import Route

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
+from cornbot.db import key_value
+from cornbot.db.database import Database, Tx
 from cornbot.matrix import aliases
 from cornbot.matrix.client import Client
-from cornbot.store import values
-from cornbot.store.database import Database, Tx
 
 ALIASES = "aliases"
 
@@ -29,7 +29,7 @@ class SettingsKeeper:
 
     async def load(self) -> None:
         """Take the aliases as they were last resolved, which needs no homeserver."""
-        self._known = await self._db.read(lambda tx: values.get(tx, ALIASES)) or {}
+        self._known = await self._db.read(lambda tx: key_value.get(tx, ALIASES)) or {}
         self.apply()
 
     async def resolve(self, client: Client, settings: Settings | None = None) -> None:
@@ -45,5 +45,5 @@ class SettingsKeeper:
 
 
 def _publish(tx: Tx, known: dict[str, str]) -> None:
-    values.put(tx, ALIASES, known)
+    key_value.put(tx, ALIASES, known)
     tx.signal(ALIASES)

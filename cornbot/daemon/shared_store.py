@@ -10,13 +10,13 @@ from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import ConfigError
 from cornbot.core.health import Health
+from cornbot.db import key_value
+from cornbot.db.migrations import known_migrations, outstanding
+from cornbot.db.postgres import PostgresDatabase, jobs
+from cornbot.db.postgres.leader_lock import LeaderLock
+from cornbot.db.sqlite import FILE_NAME
+from cornbot.db.state_lock import FolderInUse, state_lock
 from cornbot.matrix.sync import TOKEN
-from cornbot.store import values
-from cornbot.store.lock import FolderInUse, state_lock
-from cornbot.store.migrations import known_migrations, outstanding
-from cornbot.store.postgres import PostgresDatabase, jobs
-from cornbot.store.postgres.tenure import Tenure
-from cornbot.store.sqlite import FILE_NAME
 
 log = logging.getLogger(__name__)
 _DATABASE_DOWN = "Waiting for the database"
@@ -24,7 +24,7 @@ _RELEASE_S = 3
 
 
 class SharedDatabase(PostgresDatabase):
-    tenure: Tenure | None = None
+    leader_lock: LeaderLock | None = None
 
 
 @asynccontextmanager
@@ -57,13 +57,13 @@ async def holding_role(
 ) -> AsyncIterator[None]:
     """Be the one process in this role. Losing it makes `db.failure` raise."""
     health.waiting_for = f"Standing by, in case the {role} stops"
-    tenure = db.tenure = Tenure(db, clock, role, lease_s)
-    keeping = asyncio.create_task(tenure.run())
+    leader_lock = db.leader_lock = LeaderLock(db, clock, role, lease_s)
+    keeping = asyncio.create_task(leader_lock.run())
     try:
-        while not await clock.wait(tenure.acquired, 0.1):
+        while not await clock.wait(leader_lock.acquired, 0.1):
             if keeping.done():
                 keeping.result()
-            if tenure.contested:
+            if leader_lock.contested:
                 if stand_by is None:
                     raise FolderInUse(f"Another cornbot is the {role} of this database.")
                 stand_by()
@@ -76,7 +76,7 @@ async def holding_role(
         await asyncio.gather(keeping, return_exceptions=True)
         with suppress(TimeoutError):
             async with asyncio.timeout(_RELEASE_S):
-                await tenure.release()
+                await leader_lock.release()
 
 
 @asynccontextmanager
@@ -105,7 +105,7 @@ async def gateway_store(
 
 
 async def _refuse_unmigrated(db: PostgresDatabase, file: Path) -> None:
-    if file.exists() and await db.read(lambda tx: values.get(tx, TOKEN)) is None:
+    if file.exists() and await db.read(lambda tx: key_value.get(tx, TOKEN)) is None:
         raise ConfigError(
             f"{file} holds this installation, and the PostgreSQL database is new. Copy it over "
             "with `cornbot migrate`, or move the file away to start afresh."

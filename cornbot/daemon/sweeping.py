@@ -5,13 +5,13 @@ import asyncio
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, MatrixError
+from cornbot.db.cli_connection import open_for_command
+from cornbot.db.state_lock import FolderInUse
 from cornbot.fold.relay import relay_sweep
 from cornbot.fold.requests import request_sweep
 from cornbot.fold.steps import Report
 from cornbot.matrix.login import DEVICE_FILE
 from cornbot.matrix.private_files import read_private
-from cornbot.store.lock import FolderInUse
-from cornbot.store.visiting import visiting
 
 _LOCK_WAIT_S = 900
 _CONNECT_S = 60
@@ -22,7 +22,7 @@ async def sweep_now(settings: Settings, clock: Clock, report: Report, dry_run: b
     while not await request_sweep(storage.dir, report, dry_run):
         if storage.database_url:
             # The visit also refuses a schema that sweeping here would migrate.
-            async with visiting(storage, clock) as db:
+            async with open_for_command(storage, clock) as db:
                 if await relay_sweep(db, clock, report, dry_run):
                     return
             # Another device would move the shared sync token past the gateway's room keys.

@@ -16,10 +16,10 @@ from cornbot.config.settings import Settings, WorkspaceSettings
 from cornbot.core.run import Run
 from cornbot.core.session import Session
 from cornbot.daemon.parts import ChatParts, Parts
+from cornbot.db import sessions, tool_calls
+from cornbot.db.database import Tx
+from cornbot.db.replies import Reply
 from cornbot.runtime.environment import Ending
-from cornbot.store import sessions, tool_calls
-from cornbot.store.database import Tx
-from cornbot.store.replies import Reply
 from cornbot.workspace import ledger
 from cornbot.workspace.membership import workspace_of
 
@@ -102,7 +102,7 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
 
 def _forget(tx: Tx, gone: Forgotten) -> None:
     for key, message in gone.answers:
-        for call in (*tool_calls.asking(tx), *tool_calls.settled_unseen(tx)):
+        for call in (*tool_calls.awaiting_approval(tx), *tool_calls.settled_unseen(tx)):
             if (call.session_key, call.message_id) == (key, message):
                 question.close(tx, call)
         tool_calls.forget(tx, key, [message])

@@ -8,13 +8,13 @@ from cornbot.config.access import room_listed
 from cornbot.config.settings import Settings
 from cornbot.core.ids import EventId, RoomId, SessionKey, derived_id
 from cornbot.core.session import Entry, Session
+from cornbot.db import cleared_sessions, erasures, fold_state, folding, seeds, sessions, transcript
+from cornbot.db.database import Database, Tx
 from cornbot.fold import markdown
 from cornbot.fold.lifecycle import LIFECYCLE
 from cornbot.fold.paths import archive_path
 from cornbot.fold.times import iso
 from cornbot.fold.vault import Vault
-from cornbot.store import erasures, fold_state, folding, seeds, sessions, shelf, transcript
-from cornbot.store.database import Database, Tx
 
 ARCHIVED = "fold.archived"
 
@@ -69,7 +69,7 @@ class Archivist:
 
 def _erase_again(tx: Tx, ids: Sequence[str], entries: Sequence[Entry]) -> None:
     written = {entry.event_id: entry.text for entry in entries}
-    for event in erasures.among(tx, ids):
+    for event in erasures.filter_erased(tx, ids):
         stored = [copy.text for _, copy in transcript.copies_of(tx, event)]
         # A message that is still stored lost only an edit, and may stand as it now reads.
         if written.get(event) in stored:
@@ -86,7 +86,7 @@ def end_conversation(
         operation = derived_id("segment", command)
         first = opening(archived.entries).event_id
         folding.ask_for_segment(tx, operation, archived.session.room_id, archived.path, first)
-    shelf.shelve(tx, key, command)
+    cleared_sessions.shelve(tx, key, command)
 
 
 def files_segment(tx: Tx, settings: Settings, archived: Archived) -> bool:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import EventId
+from cornbot.db import erasures, fold_state, folding, seeds
+from cornbot.db.database import Database, Tx
 from cornbot.fold.search_index import SearchIndex
-from cornbot.store import erasures, fold_state, folding, seeds
-from cornbot.store.database import Database, Tx
 
 log = logging.getLogger(__name__)
 
@@ -57,4 +57,4 @@ async def _erase(db: Database, index: SearchIndex, events: list[EventId]) -> Non
             raise
         await db.write(forget)
         await db.scrub()
-    await db.write(lambda tx: erasures.settle(tx, events))
+    await db.write(lambda tx: erasures.mark_done(tx, events))

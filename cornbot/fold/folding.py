@@ -9,6 +9,9 @@ from functools import reduce
 from cornbot.core.errors import CornbotError, TurnError
 from cornbot.core.ids import EventId, RoomId, derived_id, new_id
 from cornbot.core.session import Entry
+from cornbot.db import erasures, folding, room_successors
+from cornbot.db.database import Tx
+from cornbot.db.folding import Plan
 from cornbot.fold import markdown, question
 from cornbot.fold.archiving import Archivist
 from cornbot.fold.lifecycle import FOLD, LIFECYCLE, people, trusted
@@ -23,9 +26,6 @@ from cornbot.matrix.steward import Steward
 from cornbot.matrix.survey import Survey
 from cornbot.runtime.asking import Asker
 from cornbot.runtime.environment import Environment
-from cornbot.store import erasures, folding, heirs
-from cornbot.store.database import Tx
-from cornbot.store.folding import Plan
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ class Folding:
             summary = _unless_redacted(plan, archive, gone).summary
             text = root_text(self._name(segment, archive, gone), summary, path, segment.id)
             root = await steward.notice(topic, derived_id("root", segment.id), text)
-        await self.env.db.write(lambda tx: heirs.add(tx, topic.id, origin.home.id))
+        await self.env.db.write(lambda tx: room_successors.add(tx, topic.id, origin.home.id))
         archived = {"vault": path} if path else {}
         if topic.get(FOLD, root).content != (entry := {"segment": segment.id, **archived}):
             await steward.put(topic.id, FOLD, entry, root)

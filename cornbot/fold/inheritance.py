@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from cornbot.config.settings import RoomSettings, Settings
-from cornbot.store.heirs import Heir
+from cornbot.db.room_successors import RoomSuccessor
 
 
-def inherited(settings: Settings, heirs: Sequence[Heir]) -> Settings:
+def inherited(settings: Settings, heirs: Sequence[RoomSuccessor]) -> Settings:
     """An upgraded room inherits everything. A segment or topic inherits only the use of models."""
     if not heirs:
         return settings
@@ -28,12 +28,12 @@ def inherited(settings: Settings, heirs: Sequence[Heir]) -> Settings:
     return settings.model_copy(update=changes)
 
 
-def _with(table: BaseModel, field: str, heirs: Sequence[Heir]) -> BaseModel:
+def _with(table: BaseModel, field: str, heirs: Sequence[RoomSuccessor]) -> BaseModel:
     rooms = getattr(table, field)
     return table.model_copy(update={field: _extended(rooms, heirs)}) if rooms else table
 
 
-def _extended(rooms: tuple[str, ...], heirs: Sequence[Heir]) -> tuple[str, ...]:
+def _extended(rooms: tuple[str, ...], heirs: Sequence[RoomSuccessor]) -> tuple[str, ...]:
     found = dict.fromkeys(rooms)
     while more := [heir.room for heir in heirs if heir.parent in found and heir.room not in found]:
         found |= dict.fromkeys(more)

@@ -7,9 +7,9 @@ from cornbot.config.settings import Settings
 from cornbot.core.errors import Refused
 from cornbot.core.ids import RoomId, UserId
 from cornbot.core.session import Session, session_key
+from cornbot.db import sessions
+from cornbot.db.database import Tx
 from cornbot.sessions.preferences import model_label
-from cornbot.store import sessions
-from cornbot.store.database import Tx
 
 
 def on_behalf(

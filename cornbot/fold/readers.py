@@ -1,13 +1,13 @@
 """Who may read an archive."""
 
 from cornbot.core.ids import RoomId, UserId
-from cornbot.store import fold_state, heirs
-from cornbot.store.database import Tx
+from cornbot.db import fold_state, room_successors
+from cornbot.db.database import Tx
 
 
 def may_read(tx: Tx, bot: UserId, room: RoomId, filed: RoomId) -> bool:
     """Whether everyone joined or invited in `room` belongs to an archive's room, `filed`."""
-    versions = heirs.versions(tx, filed)
+    versions = room_successors.versions(tx, filed)
     if room in versions:
         return True
     audience = fold_state.members(tx, room, "join", "invite") - {bot}

@@ -9,15 +9,15 @@ from cornbot.core.errors import CornbotError, Refused
 from cornbot.core.ids import RoomId, server_of
 from cornbot.core.protocols import Context, RunScope
 from cornbot.core.turn import Tool, ToolCall, ToolResult
+from cornbot.db import erasures, fold_state
+from cornbot.db.database import Database, Tx
+from cornbot.db.search import NO_ROOM, Found
 from cornbot.fold.lifecycle import FOLD, LIFECYCLE, link, trusted
 from cornbot.fold.model_rules import may_carry
 from cornbot.fold.readers import may_read
 from cornbot.fold.search_index import SearchIndex
 from cornbot.fold.words import MOST_WORDS, phrases, snippet
 from cornbot.sessions.preferences import model_label
-from cornbot.store import erasures, fold_state
-from cornbot.store.database import Database, Tx
-from cornbot.store.search import NO_ROOM, Found
 
 _SHOWN = 5
 _UNFILED_TRIED = 25

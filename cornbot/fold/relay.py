@@ -6,9 +6,9 @@ from functools import partial
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError
 from cornbot.core.ids import new_id
+from cornbot.db import sweep_requests
+from cornbot.db.database import Database
 from cornbot.fold.steps import Report, Step, Sweep
-from cornbot.store import sweep_requests
-from cornbot.store.database import Database
 
 _TAKEN_WITHIN_S = 5
 _ANSWERED_WITHIN_S = 3600

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from cornbot.core.errors import StorageError
+from cornbot.db.search import FILE_NAME, NO_ROOM, Found, SearchFile
 from cornbot.fold import markdown
 from cornbot.fold.listing import list_vault, stamp_of
 from cornbot.fold.times import day
 from cornbot.fold.vault import Unreadable, Vault
 from cornbot.fold.words import passages, words
-from cornbot.store.search import FILE_NAME, NO_ROOM, Found, SearchFile
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -11,6 +11,8 @@ from cornbot.core.errors import MatrixError, ModelError
 from cornbot.core.ids import EventId, Json, RoomId, UserId
 from cornbot.core.session import RehydrationState, Session, session_key
 from cornbot.core.tokens import text_tokens
+from cornbot.db import erasures, fold_state, room_successors, seeds, sessions
+from cornbot.db.database import Tx
 from cornbot.fold import markdown
 from cornbot.fold.lifecycle import FOLD, LIFECYCLE, trusted
 from cornbot.fold.model_rules import main_session, may_carry
@@ -18,8 +20,6 @@ from cornbot.fold.readers import may_read
 from cornbot.fold.vault import Archive, Unreadable, Vault, VaultUnavailable
 from cornbot.runtime.environment import Environment
 from cornbot.sessions.preferences import model_label
-from cornbot.store import erasures, fold_state, heirs, seeds, sessions
-from cornbot.store.database import Tx
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ class Seeder:
             # shaped like an event could name any sender that it liked.
             held = fold_state.find(tx, room, kind, key)
             writer = held.sender if held and held.content == index else UserId("")
-            own = archive.room and room in heirs.versions(tx, archive.room)
+            own = archive.room and room in room_successors.versions(tx, archive.room)
             if own or trusted(self._env.settings.current, writer):
                 return None
             # In this transaction, so that an index which the sync has yet to bring undoes it.
@@ -164,7 +164,7 @@ class Seeder:
         label = model_label(tx, settings, session, None)
         if session.model or not filed or not may_read(tx, settings.matrix.user_id, room, filed):
             return label
-        source = main_session(tx, heirs.versions(tx, filed)[-1])
+        source = main_session(tx, room_successors.versions(tx, filed)[-1])
         configured = settings.rooms.get(filed)
         chosen = source.model or (configured.model if configured else None)
         if chosen in settings.models and chosen and chosen != label:

@@ -8,6 +8,9 @@ from cornbot.core.clock import backoff
 from cornbot.core.errors import MatrixError, describe_exception
 from cornbot.core.ids import RoomId
 from cornbot.core.supervisor import is_fatal
+from cornbot.db import erasures, folding, room_successors
+from cornbot.db.database import Tx
+from cornbot.db.folding import Filing
 from cornbot.fold.lifecycle import LIFECYCLE, people
 from cornbot.fold.markdown import one_line
 from cornbot.fold.times import day, iso
@@ -15,9 +18,6 @@ from cornbot.fold.vault import Unreadable, Vault
 from cornbot.matrix.steward import Steward
 from cornbot.matrix.survey import Survey
 from cornbot.runtime.environment import Environment
-from cornbot.store import erasures, folding, heirs
-from cornbot.store.database import Tx
-from cornbot.store.folding import Filing
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Filer:
         def note(tx: Tx, done: bool = False) -> None:
             folding.note_filing(tx, operation, room, done=done)
             if room:
-                heirs.add(tx, room, filing.home)
+                room_successors.add(tx, room, filing.home)
 
         if not room and filing.tried:
             room = await steward.created_by(operation)
@@ -115,7 +115,7 @@ class Filer:
             with suppress(Unreadable):
                 fields = (await asyncio.to_thread(self._vault.tail, filing.path, 1)).fields
                 source = [fields.get("opening", "")]
-                erased = await self._env.db.read(lambda tx: erasures.among(tx, source))
+                erased = await self._env.db.read(lambda tx: erasures.filter_erased(tx, source))
                 if (title := one_line(fields.get("title", ""), 60)) and not erased:
                     return f"{title} ({day(filing.since)})"
         return f"Conversation ({day(filing.since)} {iso(filing.since)[11:16]} UTC)"

@@ -10,13 +10,13 @@ from cornbot.core.ids import Json, SessionKey
 from cornbot.core.session import Entry, Session
 from cornbot.core.tokens import calibration, entry_tokens, text_tokens
 from cornbot.core.turn import Model
+from cornbot.db import sessions, summaries, transcript
+from cornbot.db.database import Tx
 from cornbot.fold.model_rules import on_behalf
 from cornbot.runtime.asking import Asker
 from cornbot.runtime.environment import Environment
 from cornbot.sessions import history
 from cornbot.sessions.preferences import system_prompt
-from cornbot.store import sessions, summaries, transcript
-from cornbot.store.database import Tx
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,9 @@ from functools import partial
 
 from cornbot.core.errors import CornbotError, MatrixError, where_raised
 from cornbot.core.ids import RoomId
+from cornbot.db import fold_state, folding, key_value, room_successors
+from cornbot.db.database import Tx
+from cornbot.db.folding import Plan
 from cornbot.fold.folding import Folding, Talk, Unfoldable
 from cornbot.fold.lifecycle import LIFECYCLE, trusted
 from cornbot.fold.policy import Candidate, due
@@ -17,9 +20,6 @@ from cornbot.fold.vault import Vault
 from cornbot.matrix.steward import Steward
 from cornbot.matrix.survey import Survey
 from cornbot.runtime.environment import Environment
-from cornbot.store import fold_state, folding, heirs, values
-from cornbot.store.database import Tx
-from cornbot.store.folding import Plan
 
 log = logging.getLogger(__name__)
 
@@ -44,12 +44,12 @@ class Sweeper:
         db, clock = self._env.db, self._env.clock
         interrupted = bool(await db.read(folding.plans))
         while True:
-            last = await db.read(lambda tx: values.get(tx, _LAST_SWEEP))
+            last = await db.read(lambda tx: key_value.get(tx, _LAST_SWEEP))
             if interrupted or last is None or not 0 <= clock.now() - last < DAY:
                 try:
                     if await db.read(lambda tx: fold_state.mentioning(tx, LIFECYCLE, ["segment"])):
                         await self.sweep(lambda _: None)
-                    await db.write(lambda tx: values.put(tx, _LAST_SWEEP, tx.now))
+                    await db.write(lambda tx: key_value.put(tx, _LAST_SWEEP, tx.now))
                 except CornbotError as error:
                     log.warning("The sweep failed, and is tried again in an hour: %s", error)
             interrupted = False
@@ -172,7 +172,9 @@ class _Sweep:
 
     async def _origin(self, segment: Survey) -> Origin:
         versions = [self._topics.homes[segment.id]]
-        versions += await self._env.db.read(lambda tx: heirs.versions(tx, versions[0])[1:])
+        versions += await self._env.db.read(
+            lambda tx: room_successors.versions(tx, versions[0])[1:]
+        )
         current = next((room for room in reversed(versions) if room in self._joined), None)
         if current is None:
             raise Unfoldable(f"The bot is no longer in its home room, {versions[0]}.")

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from cornbot.config.settings import Settings
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import RoomId, UserId, derived_id, server_of
+from cornbot.db.folding import Plan
 from cornbot.fold.lifecycle import FOLD, HOME, LIFECYCLE, link, people
 from cornbot.fold.question import same_topic
 from cornbot.matrix.render import literal
 from cornbot.matrix.steward import OPERATION, Steward
 from cornbot.matrix.survey import Survey
-from cornbot.store.folding import Plan
 
 log = logging.getLogger(__name__)
 

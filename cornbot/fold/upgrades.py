@@ -10,6 +10,9 @@ from cornbot.core.errors import MatrixError, describe_exception
 from cornbot.core.ids import EventId, RoomId, derived_id, server_of
 from cornbot.core.session import session_key
 from cornbot.core.supervisor import is_fatal
+from cornbot.db import fold_state, reminders, room_successors, seeds, sessions, transcript
+from cornbot.db.database import Tx
+from cornbot.db.fold_state import StoredStateEvent
 from cornbot.fold.archiving import Archivist
 from cornbot.fold.folding import TOMBSTONE, root_text
 from cornbot.fold.lifecycle import FOLD, LIFECYCLE, link, trusted
@@ -18,9 +21,6 @@ from cornbot.fold.vault import Archive, Unreadable, Vault, VaultUnavailable
 from cornbot.matrix.steward import Steward
 from cornbot.matrix.survey import Survey
 from cornbot.runtime.environment import Environment
-from cornbot.store import fold_state, heirs, reminders, seeds, sessions, transcript
-from cornbot.store.database import Tx
-from cornbot.store.fold_state import Held
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _THREADS_REOPENED = 20
 def note_upgrade(tx: Tx, room: RoomId, kind: str) -> None:
     """Call it for new state. The main timeline moves at once, ahead of the next message."""
     if kind == TOMBSTONE:
-        tx.signal(heirs.CHANGED)
+        tx.signal(room_successors.CHANGED)
         successor = _content(tx, room, TOMBSTONE).get("replacement_room")
         room = RoomId(successor if isinstance(successor, str) else "")
     elif kind != CREATE:
@@ -44,11 +44,11 @@ def note_upgrade(tx: Tx, room: RoomId, kind: str) -> None:
     source = RoomId(old)
     if _content(tx, source, TOMBSTONE).get("replacement_room") != room:
         return
-    if heirs.add(tx, room, source, is_upgrade=True):
-        heirs.copy_room_settings(tx, source, room)
+    if room_successors.add(tx, room, source, is_upgrade=True):
+        room_successors.copy_room_settings(tx, source, room)
         if sessions.find(tx, session_key(source)):
             sessions.ensure(tx, session_key(room), room)
-            heirs.move_session(tx, session_key(source), session_key(room))
+            room_successors.move_session(tx, session_key(source), session_key(room))
 
 
 def _content(tx: Tx, room: RoomId, kind: str) -> dict[str, object]:
@@ -67,14 +67,16 @@ class Carrier:
 
     async def run(self) -> None:
         db = self._env.db
-        with db.signals.listen(heirs.CHANGED) as changed:
+        with db.signals.listen(room_successors.CHANGED) as changed:
             delays = backoff(5, 3600)
             while True:
                 changed.clear()
                 complete = True
                 for tombstone in await db.read(fold_state.successors_unseen):
                     complete &= await self._follow(tombstone)
-                for heir in (heir for heir in await db.read(heirs.every) if heir.carrying):
+                for heir in (
+                    heir for heir in await db.read(room_successors.every) if heir.carrying
+                ):
                     try:
                         await self._carry(heir.parent, heir.room)
                     except Exception as error:
@@ -84,7 +86,7 @@ class Carrier:
                         log.warning("Not all of %s is carried over yet: %s", heir.parent, cause)
                 await (changed.wait() if complete else self._env.clock.wait(changed, next(delays)))
 
-    async def _follow(self, tombstone: Held) -> bool:
+    async def _follow(self, tombstone: StoredStateEvent) -> bool:
         """Returns False if it is to be tried again."""
         successor = tombstone.content["replacement_room"]
         access = self._env.settings.current.access
@@ -127,7 +129,7 @@ class Carrier:
             if reminders.in_room(tx, old):
                 sessions.ensure(tx, session_key(room), room)
                 reminders.follow_room(tx, old, sessions.get(tx, session_key(room)))
-            heirs.carried(tx, room)
+            room_successors.carried(tx, room)
 
         await db.write(finish)
 
@@ -135,7 +137,7 @@ class Carrier:
         self,
         old: RoomId,
         old_root: EventId,
-        entry: Held | None,
+        entry: StoredStateEvent | None,
         new: Survey,
         posted: dict[str, EventId],
     ) -> None:
@@ -164,7 +166,7 @@ class Carrier:
             target = session_key(new.id, root)
             sessions.ensure(tx, target, new.id, root)
             if transcript.last(tx, source, 1):
-                heirs.move_session(tx, source, target)
+                room_successors.move_session(tx, source, target)
             # This holds even where the bot has no power to write the index.
             if archive and not seeds.find(tx, target):
                 seeds.plant(tx, target, archive.path, archive.room, None)
@@ -173,7 +175,7 @@ class Carrier:
         if entry and not new.get(FOLD, root).content and new.may_state(steward.user_id, FOLD):
             await steward.put(new.id, FOLD, entry.content, root)
 
-    async def _archive(self, entry: Held) -> Archive | None:
+    async def _archive(self, entry: StoredStateEvent) -> Archive | None:
         if isinstance(path := entry.content.get("vault"), str):
             try:
                 return await asyncio.to_thread(self._vault.tail, path, 1)

@@ -19,6 +19,9 @@ from functools import partial
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.db import backlog, inbox, key_value, rooms
+from cornbot.db.backlog import Recheck
+from cornbot.db.database import Database, Tx
 from cornbot.matrix import batch, gaps
 from cornbot.matrix.batch import Timing, Update
 from cornbot.matrix.client import Client
@@ -26,9 +29,6 @@ from cornbot.matrix.gaps import Gap
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.shapes import text_at
 from cornbot.matrix.survey import fetch_survey
-from cornbot.store import backlog, inbox, rooms, values
-from cornbot.store.backlog import Recheck
-from cornbot.store.database import Database, Tx
 
 log = logging.getLogger(__name__)
 _OLD_GAPS = "sync_gaps"
@@ -246,7 +246,7 @@ def _retry_later(recheck: Recheck, passing: bool, tx: Tx) -> None:
 
 def _adopt_old_gaps(tx: Tx) -> None:
     """Earlier versions kept unread gaps in one value, as {"room since": token}."""
-    if old := values.get(tx, _OLD_GAPS):
+    if old := key_value.get(tx, _OLD_GAPS):
         for name, start in old.items():
             _schedule_gap(tx, RoomId(name.rpartition(" ")[0]), Gap(start, tx.now), 0)
-        values.put(tx, _OLD_GAPS, {})
+        key_value.put(tx, _OLD_GAPS, {})

@@ -18,14 +18,14 @@ from functools import partial
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId
+from cornbot.db import seen
+from cornbot.db.database import Database
+from cornbot.db.seen import Seen
 from cornbot.matrix import batch
 from cornbot.matrix.batch import Timing
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.mark import read_mark
 from cornbot.matrix.shapes import objects, section, text_at
-from cornbot.store import seen
-from cornbot.store.database import Database
-from cornbot.store.seen import Seen
 
 log = logging.getLogger(__name__)
 _PAGE = 500

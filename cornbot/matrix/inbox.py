@@ -11,14 +11,14 @@ from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, where_raised
 from cornbot.core.event_bus import EventBus
+from cornbot.db import inbox, rooms
+from cornbot.db.database import Database, Tx
+from cornbot.db.inbox import Delivery, Parked
 from cornbot.matrix import events
 from cornbot.matrix.batch import PROMPT_S
 from cornbot.matrix.crypto import Crypto, Undecryptable
 from cornbot.matrix.events import Edit, Event, Message, Redaction, Sealed, State
 from cornbot.matrix.rooms import Room
-from cornbot.store import inbox, rooms
-from cornbot.store.database import Database, Tx
-from cornbot.store.inbox import Delivery, Parked
 
 log = logging.getLogger(__name__)
 _AT_A_TIME = 200

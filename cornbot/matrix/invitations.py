@@ -8,10 +8,10 @@ from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import RoomId, UserId
+from cornbot.db import rooms
+from cornbot.db.database import Database, Tx
+from cornbot.db.keyed_worker import KeyedWorker
 from cornbot.matrix.client import Client
-from cornbot.store import rooms
-from cornbot.store.database import Database, Tx
-from cornbot.store.lanes import Lanes
 
 log = logging.getLogger(__name__)
 # A federated join often meets a 403 or a 404 until the other server has caught up.
@@ -34,7 +34,7 @@ class Invitations:
         self._resolve_aliases = resolve_aliases
 
     async def run(self) -> None:
-        await Lanes(self._db, self._clock, rooms.INVITED, _unanswered, self._answer).run()
+        await KeyedWorker(self._db, self._clock, rooms.INVITED, _unanswered, self._answer).run()
 
     async def _answer(self, invitation: tuple[RoomId, UserId]) -> None:
         room, inviter = invitation
@@ -65,7 +65,7 @@ class Invitations:
                     inviter,
                 )
             break
-        await self._db.write(lambda tx: rooms.settle_invitation(tx, room))
+        await self._db.write(lambda tx: rooms.mark_invitation_answered(tx, room))
 
 
 def _unanswered(tx: Tx, busy: frozenset[str]) -> dict[str, tuple[RoomId, UserId]]:

@@ -27,10 +27,10 @@ from cornbot.config.settings import MatrixSettings
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import ConfigError, LoginError, MatrixError, StorageError
 from cornbot.core.ids import Json, UserId, server_of
+from cornbot.db import keystore
 from cornbot.matrix.client import Client, decode
 from cornbot.matrix.private_files import read_private, write_private
 from cornbot.matrix.shapes import list_at, text_at
-from cornbot.store import keystore
 
 log = logging.getLogger(__name__)
 

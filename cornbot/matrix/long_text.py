@@ -4,10 +4,10 @@ from dataclasses import replace
 from itertools import islice
 
 from cornbot.core.ids import Json
+from cornbot.db.outbox import Outgoing
 from cornbot.matrix import mark
 from cornbot.matrix.render import normalise
 from cornbot.matrix.split import iter_parts
-from cornbot.store.outbox import Outgoing
 
 MAX_MESSAGES = 10
 FILE_NAME = "rest-of-answer.md"

@@ -23,6 +23,10 @@ from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import EventId, RoomId
+from cornbot.db import inbox, outbox
+from cornbot.db.database import Database, Tx
+from cornbot.db.keyed_worker import KeyedWorker, planning
+from cornbot.db.outbox import Outgoing
 from cornbot.matrix import long_text, mark, media, wire
 from cornbot.matrix.budget import Budget, RetryQueue
 from cornbot.matrix.client import Client
@@ -33,10 +37,6 @@ from cornbot.matrix.render import literal, render
 from cornbot.matrix.rooms import Room
 from cornbot.matrix.shapes import section
 from cornbot.matrix.survey import fetch_survey
-from cornbot.store import inbox, outbox
-from cornbot.store.database import Database, Tx
-from cornbot.store.lanes import Lanes, planning
-from cornbot.store.outbox import Outgoing
 
 log = logging.getLogger(__name__)
 _SEND_TIMEOUT_S = 20
@@ -99,7 +99,9 @@ class Outbox:
         # Rendering holds the interpreter's lock, so each further thread would slow every room.
         self._rendering = asyncio.Lock()
         self.budget = Budget(clock.monotonic)
-        self.lanes = Lanes(db, clock, outbox.QUEUED, self._heads, self._deliver, give_up=_discard)
+        self.lanes = KeyedWorker(
+            db, clock, outbox.QUEUED, self._heads, self._deliver, give_up=_discard
+        )
 
     async def run(self) -> None:
         self._started = await self._db.read(lambda tx: tx.now)
@@ -135,7 +137,7 @@ class Outbox:
         return heads
 
     def _head(self, tx: Tx, lane: str) -> _Head | None:
-        if (found := outbox.head(tx, lane)) is None:
+        if (found := outbox.next_event(tx, lane)) is None:
             return None
         (event, queued_at), bot = found, self._client.user_id
         room = Room(tx, event.room_id)

@@ -3,11 +3,11 @@
 import logging
 
 from cornbot.core.ids import RoomId, UserId
+from cornbot.db import outbox, queue, rooms
+from cornbot.db.database import Tx
 from cornbot.matrix.events import State
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.survey import Stated, Survey
-from cornbot.store import outbox, queue, rooms
-from cornbot.store.database import Tx
 
 log = logging.getLogger(__name__)
 _MEMBER, _POWER_LEVELS, _ENCRYPTION = "m.room.member", "m.room.power_levels", "m.room.encryption"

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from cornbot.core.ids import Json, RoomId, UserId, localpart_of
+from cornbot.db import rooms
+from cornbot.db.database import Tx
 from cornbot.matrix.crypto.values import Audience
 from cornbot.matrix.survey import BRIDGE_TYPES, Stated, Survey, key_holders
-from cornbot.store import rooms
-from cornbot.store.database import Tx
 
 PRESENT = ("join", "invite")
 _EVERYONE = 10**9

@@ -14,15 +14,15 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.core.ids import Json, RoomId, new_id
+from cornbot.db import key_value, rooms, seen
+from cornbot.db.database import Database, Tx
+from cornbot.db.inbox import Delivery
 from cornbot.matrix import batch
 from cornbot.matrix.backlog import Backlog
 from cornbot.matrix.batch import Timing, Update
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.shapes import section
-from cornbot.store import rooms, seen, values
-from cornbot.store.database import Database, Tx
-from cornbot.store.inbox import Delivery
 
 log = logging.getLogger(__name__)
 TOKEN = "sync_token"
@@ -101,7 +101,7 @@ class Sync:
     async def catch_up(self) -> None:
         """Route what was stored and what was missed. Until then nothing may be sent."""
         self._since, self._synced_at, joined = await self._db.read(
-            lambda tx: (values.get(tx, TOKEN), values.get(tx, _SYNCED_AT), rooms.joined(tx))
+            lambda tx: (key_value.get(tx, TOKEN), key_value.get(tx, _SYNCED_AT), rooms.joined(tx))
         )
         self._joined = set(joined)
         await self._inbox.resume()
@@ -155,8 +155,8 @@ class Sync:
         memberships = self._memberships(answer)
 
         def advance(tx: Tx) -> None:
-            values.put(tx, TOKEN, token)
-            values.put(tx, _SYNCED_AT, now)
+            key_value.put(tx, TOKEN, token)
+            key_value.put(tx, _SYNCED_AT, now)
             for room, membership, part in memberships:
                 inviter = batch.inviter_of(part, self._client.user_id)
                 rooms.set_membership(tx, room, membership, inviter or None)

@@ -1,8 +1,8 @@
 """The content that an outgoing event has on the wire."""
 
 from cornbot.core.ids import EventId, Json
+from cornbot.db.outbox import Outgoing
 from cornbot.matrix import mark
-from cornbot.store.outbox import Outgoing
 
 _FALLBACK_CHARS = 1000
 

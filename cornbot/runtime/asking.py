@@ -10,12 +10,12 @@ from cornbot.core.protocols import ReadyModel
 from cornbot.core.run import AnswerText
 from cornbot.core.tokens import text_tokens
 from cornbot.core.turn import Message, Turn
+from cornbot.db import usage
+from cornbot.db.run_log import Line
 from cornbot.runtime.attention import Watchdog
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.execution import drive, with_retries
 from cornbot.runtime.models import candidates
-from cornbot.store import usage
-from cornbot.store.chunks import Line
 
 
 class Asker:

@@ -10,8 +10,8 @@ from cornbot.core.event_bus import EventBus
 from cornbot.core.protocols import ContextSource, History, Workspaces
 from cornbot.core.run import Run
 from cornbot.core.session import Session
+from cornbot.db.database import Database, Tx
 from cornbot.runtime.models import Models
-from cornbot.store.database import Database, Tx
 
 Ending = Callable[[Tx, Run], None]
 

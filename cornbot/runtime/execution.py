@@ -11,10 +11,10 @@ from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import CornbotError, EnvelopeError, ModelError, TurnError, where_raised
 from cornbot.core.protocols import ReadyModel
 from cornbot.core.turn import Turn
+from cornbot.db.run_log import Line
 from cornbot.runtime import v1
 from cornbot.runtime.models import Models
 from cornbot.runtime.normalize import normalize
-from cornbot.store.chunks import Line
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

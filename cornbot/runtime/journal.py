@@ -11,11 +11,11 @@ from cornbot.core.errors import LeaseLost, TurnError
 from cornbot.core.ids import Json, MessageId
 from cornbot.core.run import AnswerText, Run, RunRequest, RunStatus
 from cornbot.core.session import Entry
+from cornbot.db import run_log, runs, sessions, transcript, usage
+from cornbot.db.database import Tx, to_json
+from cornbot.db.run_log import Line
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.startup import Stopwatch
-from cornbot.store import chunks, runs, sessions, transcript, usage
-from cornbot.store.chunks import Line
-from cornbot.store.database import Tx, to_json
 
 log = logging.getLogger(__name__)
 
@@ -178,11 +178,11 @@ class Journal:
             runs.renew(tx, lease, self._lease_s)
             if first:
                 transcript.append(tx, request.session, request.inputs)
-            chunks.append(tx, request.run_id, lines)
+            run_log.append(tx, request.run_id, lines)
             if durable or (ending and text):
                 transcript.append(tx, request.session, [Entry(answer, "assistant", text)])
                 transcript.set_text(tx, request.session, answer, text)
-                chunks.keep(tx, request.session, answer, request.run_id, durable)
+                run_log.keep(tx, request.session, answer, request.run_id, durable)
             if first or ending or news:
                 runs.describe(tx, request.run_id, model, total, timings)
             return runs.move(

@@ -10,10 +10,10 @@ from cornbot.core.errors import Refused
 from cornbot.core.ids import RoomId, UserId
 from cornbot.core.protocols import Executors, ReadyModel
 from cornbot.core.turn import Model
+from cornbot.db import usage
+from cornbot.db.database import Tx
 from cornbot.runtime.attention import ServerQueue
 from cornbot.runtime.slots import ConcurrencyPermit, Slots
-from cornbot.store import usage
-from cornbot.store.database import Tx
 
 _RENEWAL = "It starts afresh at midnight UTC."
 

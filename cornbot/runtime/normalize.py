@@ -9,8 +9,8 @@ from cornbot.core import event_types
 from cornbot.core.envelope import BRAND, PROTOCOL_VERSION, RuntimeMessage
 from cornbot.core.errors import EnvelopeError
 from cornbot.core.ids import Json
+from cornbot.db.run_log import Line
 from cornbot.runtime import v1
-from cornbot.store.chunks import Line
 
 CommitHook = Callable[[Any], object]
 _FIELDS = tuple(field.name for field in fields(RuntimeMessage))

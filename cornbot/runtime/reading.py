@@ -8,8 +8,8 @@ from cornbot.core import event_types
 from cornbot.core.clock import Clock
 from cornbot.core.ids import RunId
 from cornbot.core.run import Chunk, RunStatus
-from cornbot.store import chunks, runs
-from cornbot.store.database import Database, Tx
+from cornbot.db import run_log, runs
+from cornbot.db.database import Database, Tx
 
 _PAGE = 500
 _POLL_S = 2.0
@@ -46,10 +46,10 @@ class Tail:
 
     def _read(self, tx: Tx) -> tuple[list[Chunk], RunStatus | None]:
         status = runs.status(tx, self._run_id)
-        return chunks.after(tx, self._run_id, self._after, _PAGE), status
+        return run_log.after(tx, self._run_id, self._after, _PAGE), status
 
 
 @contextmanager
 def tail(db: Database, clock: Clock, run_id: RunId, after: int = -1) -> Iterator[Tail]:
-    with db.signals.listen(chunks.topic(run_id)) as written:
+    with db.signals.listen(run_log.topic(run_id)) as written:
         yield Tail(db, clock, run_id, after, written)

@@ -10,11 +10,11 @@ from cornbot.core.errors import ModelError
 from cornbot.core.ids import Json
 from cornbot.core.protocols import Workspace
 from cornbot.core.run import RunRequest
+from cornbot.db import sessions, transcript
+from cornbot.db.database import Tx
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import candidates
 from cornbot.sessions import history, preferences
-from cornbot.store import sessions, transcript
-from cornbot.store.database import Tx
 
 T = TypeVar("T")
 

@@ -8,13 +8,13 @@ from cornbot.core.protocols import Context, ReadyModel, RunScope
 from cornbot.core.run import AnswerText, RunRequest
 from cornbot.core.tokens import calibration, oversized_tools, text_tokens, tool_tokens
 from cornbot.core.turn import Turn
+from cornbot.db.run_log import Line
 from cornbot.runtime.attention import Watchdog
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.execution import drive, fallback_notice, with_retries
 from cornbot.runtime.journal import Journal
 from cornbot.runtime.startup import Startup, Stopwatch
 from cornbot.sessions import history
-from cornbot.store.chunks import Line
 
 _LARGEST_BACKLOG = 500
 

@@ -2,8 +2,8 @@
 
 import logging
 
+from cornbot.db import outbox, runs, transcript
 from cornbot.runtime.environment import Environment
-from cornbot.store import outbox, runs, transcript
 
 log = logging.getLogger(__name__)
 _DAY_S = 86400

@@ -10,8 +10,8 @@ from cornbot.core.ids import Json, MessageId, SessionKey
 from cornbot.core.session import Entry, Session
 from cornbot.core.tokens import MOST_CHARS_PER_TOKEN, entry_tokens
 from cornbot.core.turn import Message
-from cornbot.store import sessions, transcript
-from cornbot.store.database import Tx
+from cornbot.db import sessions, transcript
+from cornbot.db.database import Tx
 
 M = TypeVar("M", Entry, Message)
 

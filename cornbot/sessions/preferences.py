@@ -4,8 +4,8 @@ from cornbot.config.access import may_use
 from cornbot.config.settings import RoomSettings, Settings
 from cornbot.core.ids import UserId
 from cornbot.core.session import Session, session_key
-from cornbot.store import sessions
-from cornbot.store.database import Tx
+from cornbot.db import sessions
+from cornbot.db.database import Tx
 
 
 def model_label(tx: Tx, settings: Settings, session: Session, user: UserId | None) -> str:

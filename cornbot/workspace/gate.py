@@ -11,8 +11,8 @@ from cornbot.core.event_types import CONTEXT_READY, CONTEXT_WAITING
 from cornbot.core.ids import SessionKey
 from cornbot.core.protocols import Context, RunScope
 from cornbot.core.session import Session
-from cornbot.store import bindings, workspaces
-from cornbot.store.database import Database, Tx
+from cornbot.db import bindings, workspaces
+from cornbot.db.database import Database, Tx
 from cornbot.workspace import prompt
 from cornbot.workspace.host import Host
 from cornbot.workspace.membership import workspace_of

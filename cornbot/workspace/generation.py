@@ -8,9 +8,9 @@ from functools import partial
 
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.store import bindings, workspaces
-from cornbot.store.database import Database, Tx
-from cornbot.store.workspaces import State
+from cornbot.db import bindings, workspaces
+from cornbot.db.database import Database, Tx
+from cornbot.db.workspaces import WorkspaceState
 from cornbot.workspace import boundaries, sandbox
 from cornbot.workspace.errors import WorkspaceError
 from cornbot.workspace.folder import Folder
@@ -49,20 +49,20 @@ class Generation:
     async def run(self) -> None:
         """Until cancelled, unless it fails to start."""
         log.info("The workspace %r is starting, as generation %d.", self.name, self.number)
-        await self.record(State.STARTING)
+        await self.record(WorkspaceState.STARTING)
         try:
             folder = await asyncio.to_thread(self._prepare)
             await run_startup(self.settings, self.name, self._clock)
         except WorkspaceError as error:
             log.error("The workspace %r failed to start: %s", self.name, error)
-            await self.record(State.FAILED, str(error))
+            await self.record(WorkspaceState.FAILED, str(error))
             return
-        await self.record(State.STARTED)
+        await self.record(WorkspaceState.STARTED)
         shell = Resource("shell", "the shell", error=await sandbox.sandbox_problem(self._clock))
         async with asyncio.TaskGroup() as tasks:
             await self._watch(folder, shell, tasks)
 
-    async def record(self, state: State, error: str | None = None) -> None:
+    async def record(self, state: WorkspaceState, error: str | None = None) -> None:
         await self._db.write(
             lambda tx: workspaces.advance(tx, self.name, self.number, state, PROTOCOL, error)
         )

@@ -14,9 +14,9 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.logs import log_context
 from cornbot.core.supervisor import supervise
-from cornbot.store import workspaces
-from cornbot.store.database import Database, Tx
-from cornbot.store.workspaces import State
+from cornbot.db import workspaces
+from cornbot.db.database import Database, Tx
+from cornbot.db.workspaces import WorkspaceState
 from cornbot.workspace.generation import Generation
 from cornbot.workspace.sandbox import Sandbox
 
@@ -65,7 +65,7 @@ class Host:
         def request(tx: Tx) -> None:
             for name in changed:
                 # An operator's stop holds until an operator's start.
-                if workspaces.status(tx, name).state != State.STOPPED:
+                if workspaces.status(tx, name).state != WorkspaceState.STOPPED:
                     workspaces.request_start(tx, name)
 
         if changed:
@@ -86,14 +86,16 @@ class Host:
                     self._follow(name, await self._status(name), tasks)
                 await self._clock.wait(news, _POLL_S)
 
-    async def _status(self, name: str) -> workspaces.Status:
+    async def _status(self, name: str) -> workspaces.WorkspaceStatus:
         status = await self._db.read(partial(workspaces.status, name=name))
         wanted = name in self._recipes and name in self._live.current.workspaces
-        return status if wanted else workspaces.Status(state=State.STOPPED)
+        return status if wanted else workspaces.WorkspaceStatus(state=WorkspaceState.STOPPED)
 
-    def _follow(self, name: str, status: workspaces.Status, tasks: asyncio.TaskGroup) -> None:
+    def _follow(
+        self, name: str, status: workspaces.WorkspaceStatus, tasks: asyncio.TaskGroup
+    ) -> None:
         site = self._sites[name]
-        wanted = None if status.state == State.STOPPED else status.generation
+        wanted = None if status.state == WorkspaceState.STOPPED else status.generation
         if site.generation and site.generation.number != wanted:
             site.generation = None
             self._ending[name] = self._tasks.pop(name)
@@ -117,4 +119,6 @@ class Host:
                 # One workspace must not take the daemon with it.
                 log.exception("The workspace %r broke down.", generation.name)
                 with suppress(StorageError):
-                    await generation.record(State.FAILED, "It broke down. The log has the details.")
+                    await generation.record(
+                        WorkspaceState.FAILED, "It broke down. The log has the details."
+                    )

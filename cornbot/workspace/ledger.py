@@ -15,9 +15,9 @@ from cornbot.core.ids import derived_id
 from cornbot.core.protocols import RunScope
 from cornbot.core.run import Run
 from cornbot.core.turn import ToolCall, ToolResult
-from cornbot.store import tool_calls
-from cornbot.store.database import Database, Tx
-from cornbot.store.tool_calls import Call, State
+from cornbot.db import tool_calls
+from cornbot.db.database import Database, Tx
+from cornbot.db.tool_calls import CallState, StoredCall
 
 Decision = Literal["allow", "always", "deny"]
 
@@ -35,29 +35,29 @@ _POLL_S = 2
 _CATCH_UP_S = 30
 
 
-def decide(tx: Tx, call: Call, decision: Decision) -> bool:
+def decide(tx: Tx, call: StoredCall, decision: Decision) -> bool:
     """Record an operator's answer. Returns False if the question is no longer open."""
     if decision == "deny":
         return refuse(tx, call, DENIED)
-    approved = tool_calls.move(tx, call.id, State.ASKING, State.APPROVED)
+    approved = tool_calls.move(tx, call.id, CallState.ASKING, CallState.APPROVED)
     if approved and decision == "always":
         tool_calls.grant(tx, call)
     return approved
 
 
-def refuse(tx: Tx, call: Call, reason: str) -> bool:
-    return tool_calls.move(tx, call.id, State.ASKING, State.DONE, reason, True)
+def refuse(tx: Tx, call: StoredCall, reason: str) -> bool:
+    return tool_calls.move(tx, call.id, CallState.ASKING, CallState.DONE, reason, True)
 
 
 def withdraw(tx: Tx, run: Run) -> None:
     """Close the questions of a run that has ended."""
-    for call in tool_calls.asking(tx):
+    for call in tool_calls.awaiting_approval(tx):
         if (call.session_key, call.message_id) == (run.session, run.message_id):
             refuse(tx, call, WITHDRAWN)
     tx.signal(tool_calls.TOPIC)
 
 
-def _find(tx: Tx, entry: Call) -> tuple[Call, Call | None]:
+def _find(tx: Tx, entry: StoredCall) -> tuple[StoredCall, StoredCall | None]:
     """The entry, and its record. A call that comes back after it was withdrawn is a new one."""
     while (stored := tool_calls.get(tx, entry.id)) and stored.result == WITHDRAWN:
         entry = replace(entry, id=derived_id("call", entry.id))
@@ -73,13 +73,13 @@ class Ledger:
         self._asking = asyncio.Lock()
         self._running: set[str] = set()
 
-    def entry(self, call: ToolCall) -> Call:
+    def entry(self, call: ToolCall) -> StoredCall:
         arguments = json.dumps(call.arguments, sort_keys=True, ensure_ascii=False)
         scope, key = self._scope, self._scope.session.key
         # With all this in the id, an approval cannot pass to a different call.
         what = self._workspace, call.id, call.name, arguments
         call_id = derived_id("call", key, scope.message_id, *what)
-        return Call(
+        return StoredCall(
             call_id,
             key,
             scope.message_id,
@@ -104,12 +104,12 @@ class Ledger:
             if stored is None:
                 await check()
             entry = await self._db.write(partial(self._enter, entry=entry, settings=settings))
-            if entry.state == State.ASKING:
+            if entry.state == CallState.ASKING:
                 entry = await self._answer(call, entry)
-            if entry.state == State.DONE:
+            if entry.state == CallState.DONE:
                 return ToolResult(entry.result or "", entry.is_error)
             begin = partial(
-                tool_calls.move, call_id=entry.id, old=State.APPROVED, new=State.RUNNING
+                tool_calls.move, call_id=entry.id, old=CallState.APPROVED, new=CallState.RUNNING
             )
             if not await self._db.write(begin, flush=True):
                 return ToolResult(UNKNOWN, is_error=True)
@@ -117,12 +117,12 @@ class Ledger:
         result = await act()
         await self._db.write(
             lambda tx: tool_calls.move(
-                tx, entry.id, State.RUNNING, State.DONE, result.text, result.is_error
+                tx, entry.id, CallState.RUNNING, CallState.DONE, result.text, result.is_error
             )
         )
         return result
 
-    def _enter(self, tx: Tx, entry: Call, settings: WorkspaceSettings) -> Call:
+    def _enter(self, tx: Tx, entry: StoredCall, settings: WorkspaceSettings) -> StoredCall:
         timeout = settings.approval_timeout_s
         entry, stored = _find(tx, entry)
         if stored:
@@ -133,14 +133,14 @@ class Ledger:
             fnmatchcase(entry.tool, pattern) for pattern in settings.allow
         )
         # A model that hears "outcome unknown" often just tries again.
-        if allowed and not tool_calls.has_lost_twin(tx, entry, list(self._running)):
-            entry = replace(entry, state=State.APPROVED)
+        if allowed and not tool_calls.has_interrupted_duplicate(tx, entry, list(self._running)):
+            entry = replace(entry, state=CallState.APPROVED)
         else:
             entry = replace(entry, expires_at=tx.now + timeout)
         tool_calls.add(tx, entry)
         return entry
 
-    async def _answer(self, call: ToolCall, entry: Call) -> Call:
+    async def _answer(self, call: ToolCall, entry: StoredCall) -> StoredCall:
         expires_at = entry.expires_at or 0
         self._scope.log(
             TOOL_APPROVAL,
@@ -157,8 +157,8 @@ class Ledger:
                 news.clear()
                 stored = await self._db.read(partial(tool_calls.get, call_id=entry.id))
                 if stored is None:
-                    return replace(entry, state=State.DONE, result=_GONE, is_error=True)
-                if stored.state != State.ASKING:
+                    return replace(entry, state=CallState.DONE, result=_GONE, is_error=True)
+                if stored.state != CallState.ASKING:
                     return stored
                 if (left := expires_at - self._clock.now()) > 0:
                     await self._clock.wait(news, min(left, _POLL_S))

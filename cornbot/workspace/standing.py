@@ -7,10 +7,10 @@ from typing import Literal
 from cornbot.core.clock import Clock
 from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import SessionKey
-from cornbot.store import bindings, workspaces
-from cornbot.store.bindings import Binding
-from cornbot.store.database import Database, Tx
-from cornbot.store.workspaces import State, Status
+from cornbot.db import bindings, workspaces
+from cornbot.db.bindings import Binding
+from cornbot.db.database import Database, Tx
+from cornbot.db.workspaces import WorkspaceState, WorkspaceStatus
 from cornbot.workspace.snapshot import OLDEST_PROTOCOL, Snapshot
 
 _SCAN_WAIT_S = 5
@@ -19,7 +19,7 @@ _SCAN_WAIT_S = 5
 @dataclass(frozen=True, slots=True)
 class Standing:
     name: str
-    status: Status
+    status: WorkspaceStatus
     binding: Binding | None
     """None too where the stored one is to another workspace, or to an older generation."""
 
@@ -44,9 +44,9 @@ class Standing:
     def obstacle(self) -> str | None:
         """Why no report can come, and what to do about it."""
         it = f"The workspace {self.name}"
-        if self.status.state == State.STOPPED:
+        if self.status.state == WorkspaceState.STOPPED:
             return f"{it} is stopped. An operator can start it with /workspace start."
-        if self.status.state == State.FAILED:
+        if self.status.state == WorkspaceState.FAILED:
             return (
                 f"{it} failed to start. {self.status.error} "
                 "Once that is mended, an operator can use /workspace restart."
@@ -105,6 +105,10 @@ async def _rescan(db: Database, clock: Clock, name: str) -> None:
         while (left := deadline - clock.monotonic()) > 0:
             news.clear()
             status = await db.read(partial(workspaces.status, name=name))
-            if status.state != State.STARTED or not status.snapshot or status.scans_done >= asked:
+            if (
+                status.state != WorkspaceState.STARTED
+                or not status.snapshot
+                or status.scans_done >= asked
+            ):
                 return
             await clock.wait(news, min(left, 1))

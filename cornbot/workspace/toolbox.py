@@ -12,8 +12,8 @@ from cornbot.config.settings import WorkspaceSettings
 from cornbot.core.clock import Clock
 from cornbot.core.protocols import RunScope
 from cornbot.core.turn import Tool, ToolCall, ToolResult
-from cornbot.store import posts
-from cornbot.store.database import Database
+from cornbot.db import pending_uploads
+from cornbot.db.database import Database
 from cornbot.workspace import boundaries, builtin_tools, file_tools
 from cornbot.workspace.builtin_tools import Builtin
 from cornbot.workspace.errors import WorkspaceError
@@ -211,7 +211,7 @@ class Toolbox:
             raise WorkspaceError(
                 f"{path} has {size:,} bytes, over the limit of {limit:,} (limits.attachment_bytes)."
             )
-        post = posts.Post(
+        post = pending_uploads.PendingUpload(
             # A repeat of the call finds its post already there.
             self._ledger.entry(call).id,
             session.key,
@@ -222,11 +222,11 @@ class Toolbox:
             data,
         )
         deadline = self._clock.monotonic() + self._settings.tool_timeout_s
-        with self._db.signals.listen(posts.TOPIC) as news:
-            await self._db.write(lambda tx: posts.add(tx, post))
+        with self._db.signals.listen(pending_uploads.TOPIC) as news:
+            await self._db.write(lambda tx: pending_uploads.add(tx, post))
             while self._clock.monotonic() < deadline:
                 news.clear()
-                error = await self._db.read(lambda tx: posts.outcome(tx, post.id))
+                error = await self._db.read(lambda tx: pending_uploads.outcome(tx, post.id))
                 if error is not None:
                     return ToolResult(error or f"Posted {post.name} in the chat.", bool(error))
                 await self._clock.wait(news, 2)

@@ -9,11 +9,11 @@ from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
+from cornbot.db.sqlite import SqliteDatabase
 from cornbot.executors.registry import Registry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
 from cornbot.runtime.runtime import Runtime
-from cornbot.store.sqlite import SqliteDatabase
 from tests.support.bot import merged
 
 

@@ -13,7 +13,7 @@ from cornbot.api.call import parse_json
 from cornbot.api.errors import ApiError
 from cornbot.core.errors import ConfigError, CornbotError
 from cornbot.core.ids import RoomId, SessionKey
-from cornbot.store import sessions
+from cornbot.db import sessions
 from tests.support.api import TOKEN
 from tests.support.model import Gate
 from tests.support.plugins import install_executors

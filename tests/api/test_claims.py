@@ -6,7 +6,7 @@ import logging
 
 from cornbot.core.errors import StorageError
 from cornbot.core.logs import log_fields
-from cornbot.store import runs, transcript
+from cornbot.db import runs, transcript
 from tests.support.model import Gate
 from tests.support.waiting import eventually
 

@@ -7,7 +7,7 @@ import jsonschema
 from cornbot.api import sse
 from cornbot.core.run import RunRequest
 from cornbot.core.session import Entry
-from cornbot.store import sessions
+from cornbot.db import sessions
 from tests.support.model import Fail, Gate, Reply
 from tests.support.waiting import eventually
 

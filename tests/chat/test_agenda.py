@@ -4,28 +4,31 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.chat.agenda import batch
-from cornbot.store.queue import Item, Kind
+from cornbot.db.queue import ItemKind, QueueItem
 
-kinds = st.sampled_from([Kind.QUESTION] * 6 + list(Kind))
+kinds = st.sampled_from([ItemKind.QUESTION] * 6 + list(ItemKind))
 
 
 @given(st.integers(0, 5000), st.lists(st.tuples(kinds, st.integers(0, 900)), max_size=80))
 def test_a_batch_ends_on_a_question_and_never_passes_a_command(first, rest):
     waiting = [
-        Item("!r", f"${number}", kind, "@kim:x", "x" * size)
-        for number, (kind, size) in enumerate([(Kind.QUESTION, first), *rest])
+        QueueItem("!r", f"${number}", kind, "@kim:x", "x" * size)
+        for number, (kind, size) in enumerate([(ItemKind.QUESTION, first), *rest])
     ]
     taken = batch(waiting)
     assert taken == waiting[: len(taken)]
-    assert taken[-1].kind is Kind.QUESTION
-    assert {item.kind for item in taken} <= {Kind.QUESTION, Kind.CONTEXT}
+    assert taken[-1].kind is ItemKind.QUESTION
+    assert {item.kind for item in taken} <= {ItemKind.QUESTION, ItemKind.CONTEXT}
     assert len(taken) == 1 or sum(len(item.text) for item in taken) <= 4000
 
 
 def test_a_long_backlog_is_answered_thirty_at_a_time():
-    assert len(batch([Item("!r", f"${n}", Kind.QUESTION, "@kim:x", "Hi") for n in range(99)])) == 30
+    assert (
+        len(batch([QueueItem("!r", f"${n}", ItemKind.QUESTION, "@kim:x", "Hi") for n in range(99)]))
+        == 30
+    )
 
 
 def test_where_rights_are_personal_a_turn_answers_one_person():
-    asked = [Item("!r", f"${n}", Kind.QUESTION, who, "Hi") for n, who in enumerate("aaba")]
+    asked = [QueueItem("!r", f"${n}", ItemKind.QUESTION, who, "Hi") for n, who in enumerate("aaba")]
     assert (len(batch(asked)), len(batch(asked, one_sender=True))) == (4, 2)

@@ -9,10 +9,10 @@ from cornbot.chat import agenda
 from cornbot.chat.reminders.delivery import deliver_reminders
 from cornbot.core.clock import Clock
 from cornbot.core.session import session_key
+from cornbot.db import queue, reminders, replies, sessions
+from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.reminders import Reminder
 from cornbot.matrix.client import Client
-from cornbot.store import queue, reminders, replies, sessions
-from cornbot.store.queue import Item, Kind
-from cornbot.store.reminders import Reminder
 from tests.runtime.rig import open_rig
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
@@ -20,9 +20,9 @@ from tests.support.waiting import eventually
 BOT, KIM, LEE, ROOM = "@bot:localhost", "@kim:localhost", "@lee:localhost", "!room:localhost"
 
 
-def ask(tx, room, root, kind=Kind.QUESTION):
+def ask(tx, room, root, kind=ItemKind.QUESTION):
     sessions.ensure(tx, key := session_key(room, root), room, root)
-    queue.add(tx, Item(key, f"$in{root}", kind, KIM, "Hello"))
+    queue.add(tx, QueueItem(key, f"$in{root}", kind, KIM, "Hello"))
     return key
 
 
@@ -44,7 +44,7 @@ async def test_a_crowded_room_gets_a_bounded_share_of_turns_and_all_in_the_end(t
         assert list(await plan([])) == keys[:192], "owed replies are bounded after a restart too"
 
         quiet = await rig.db.write(lambda tx: [ask(tx, f"!{n}", f"$q{n}") for n in range(70)])
-        command = await rig.db.write(lambda tx: ask(tx, ROOM, "$command", Kind.COMMAND))
+        command = await rig.db.write(lambda tx: ask(tx, ROOM, "$command", ItemKind.COMMAND))
         others = await plan(running)
         assert others.keys() == {*quiet[:64], command}
 
@@ -97,7 +97,7 @@ async def scheduler(tmp_path):
             async def queued():
                 if job.done():
                     job.result()
-                items = await rig.db.read(lambda tx: queue.head(tx, ROOM, 1000))
+                items = await rig.db.read(lambda tx: queue.first_items(tx, ROOM, 1000))
                 return items if any(item.text.endswith(last) for item in items) else None
 
             await rig.db.write(lambda tx: remind(tx, LEE, last))

@@ -4,7 +4,7 @@ import pytest
 
 from cornbot.chat.restraint import Restraint
 from cornbot.config.settings import AccessSettings, LimitSettings
-from cornbot.store.queue import Item, Kind
+from cornbot.db.queue import ItemKind, QueueItem
 
 SETTINGS = SimpleNamespace(access=AccessSettings(operators=("@op:x",)), limits=LimitSettings())
 
@@ -16,7 +16,7 @@ class Talk:
 
     def say(self, after, sender="@kim:x", **details):
         self.now += after
-        item = Item("!room", "$event", Kind.QUESTION, sender, "Hello", details=details)
+        item = QueueItem("!room", "$event", ItemKind.QUESTION, sender, "Hello", details=details)
         return self.restraint.refusal(SETTINGS, [item])
 
 

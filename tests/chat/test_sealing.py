@@ -9,9 +9,9 @@ import pytest
 from cornbot.chat import ending
 from cornbot.chat.streaming import Stream
 from cornbot.core.run import AnswerText, RunRequest, RunStatus
+from cornbot.db import replies, run_log, runs, sessions
+from cornbot.db.sqlite import SqliteDatabase
 from cornbot.matrix.budget import Budget
-from cornbot.store import chunks, replies, runs, sessions
-from cornbot.store.sqlite import SqliteDatabase
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
 
@@ -38,8 +38,8 @@ class Scene:
             kind = "tool.call" if text is CALL else "message"
             fields = {"persistence": "durable", **({"text": text} if text else {})}
             self.output.add(kind, True, text)
-            line = chunks.Line(kind, "{}", fields=fields)
-            chunks.append(tx, self.request.run_id, [(next(self.indexes), line)])
+            line = run_log.Line(kind, "{}", fields=fields)
+            run_log.append(tx, self.request.run_id, [(next(self.indexes), line)])
 
     def end(self, tx, steps):
         self.write(tx, steps)

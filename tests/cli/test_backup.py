@@ -9,12 +9,12 @@ import pytest
 from cornbot.cli.checkups.storage import check_storage
 from cornbot.config import load_settings
 from cornbot.core.clock import Clock
+from cornbot.db import key_value
+from cornbot.db.postgres.database import PostgresDatabase
+from cornbot.db.postgres.sqlite_import import RETIRED_NAME
+from cornbot.db.sqlite import SqliteDatabase
+from cornbot.db.state_lock import state_lock
 from cornbot.demo.daemon import write_config
-from cornbot.store import values
-from cornbot.store.lock import state_lock
-from cornbot.store.postgres.database import PostgresDatabase
-from cornbot.store.postgres.importing import RETIRED_NAME
-from cornbot.store.sqlite import SqliteDatabase
 from tests.cli.running import cli
 
 
@@ -33,7 +33,7 @@ def configure(folder, user_id="@bot:localhost", **storage):
 async def stored(folder):
     db = await SqliteDatabase.open(folder / "state", Clock())
     try:
-        return await db.read(lambda tx: values.get(tx, "token"))
+        return await db.read(lambda tx: key_value.get(tx, "token"))
     finally:
         await db.close()
 
@@ -44,7 +44,7 @@ async def backup(tmp_path):
     old = tmp_path / "old"
     config = configure(old, vault="notes")
     db = await SqliteDatabase.open(old / "state", Clock())
-    await db.write(lambda tx: values.put(tx, "token", "s42"))
+    await db.write(lambda tx: key_value.put(tx, "token", "s42"))
     (old / "state/login.json").write_text("{}")
     (old / "state" / RETIRED_NAME).touch()
     (old / "notes/room").mkdir(parents=True)
@@ -154,7 +154,7 @@ async def test_postgresql_goes_into_the_same_file(tmp_path, postgres, program):
     program("pg_dump")
     first, second, out = postgres.create(), postgres.create(), tmp_path / "backup"
     db = await PostgresDatabase.open(first, Clock())
-    await db.write(lambda tx: values.put(tx, "token", "s42"))
+    await db.write(lambda tx: key_value.put(tx, "token", "s42"))
     assert (
         await cli("backup", "-c", configure(tmp_path / "a", database_url=first), out)
     ).status == 0
@@ -164,6 +164,6 @@ async def test_postgresql_goes_into_the_same_file(tmp_path, postgres, program):
     assert "holds nothing" in (await cli("sessions", *restore[1:3])).text
     assert (await cli(*restore)).status == 0
     db = await PostgresDatabase.open(second, Clock())
-    assert await db.read(lambda tx: values.get(tx, "token")) == "s42"
+    assert await db.read(lambda tx: key_value.get(tx, "token")) == "s42"
     await db.close()
     assert "an empty database" in (await cli(*restore, "--replace")).text

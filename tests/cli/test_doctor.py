@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from cornbot.core.clock import Clock
+from cornbot.db.sqlite import SqliteDatabase
 from cornbot.demo.process import free_port
-from cornbot.store.sqlite import SqliteDatabase
 from tests.cli.running import cli
 from tests.support.model import Fail
 

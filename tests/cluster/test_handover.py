@@ -17,7 +17,7 @@ from cornbot.core.turn import Image
 from cornbot.daemon.building import build_parts
 from cornbot.daemon.shared_store import shared_store
 from cornbot.daemon.worker import Worker
-from cornbot.store import handovers, runs, sessions
+from cornbot.db import remote_runs, runs, sessions
 from tests.support.model import Gate
 from tests.support.waiting import eventually
 
@@ -102,7 +102,7 @@ async def test_a_turn_waits_past_its_lease_for_a_worker_but_not_for_ever(
 async def test_a_worker_that_comes_late_cannot_begin_a_run_that_is_over(process, model):
     gateway, late = await process(), await process()
     waiting, run_id = ask(gateway)
-    find = partial(handovers.find, run_id=run_id)
+    find = partial(remote_runs.find, run_id=run_id)
     request, _ = await eventually(lambda: late.db.read(find))
     await gateway.db.write(lambda tx: runs.interrupt(tx, run_id))
     assert await waiting.ended() is None
@@ -115,8 +115,8 @@ async def test_a_request_reaches_the_worker_whole(process):
     picture = Image("image/png", bytes(range(256)))
     entry = Entry("$q", "user", "a\x00\ud83d", "@kim:x", "Kim", "$q", "said", "$p", (picture,))
     request = RunRequest("thread", (entry,), "answer", "@kim:x")
-    await gateway.db.write(lambda tx: handovers.add(tx, request, {"tools": []}))
-    found = await gateway.db.read(lambda tx: handovers.find(tx, request.run_id))
+    await gateway.db.write(lambda tx: remote_runs.add(tx, request, {"tools": []}))
+    found = await gateway.db.read(lambda tx: remote_runs.find(tx, request.run_id))
     assert found == (request, {"tools": []})
 
 

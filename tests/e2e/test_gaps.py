@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from cornbot.store.migrations import known_migrations
+from cornbot.db.migrations import known_migrations
 from tests.support.waiting import eventually
 
 

@@ -12,12 +12,12 @@ from cornbot.core.protocols import Context
 from cornbot.core.run import RunRequest
 from cornbot.core.session import Entry
 from cornbot.core.turn import Tool, ToolResult
+from cornbot.db import runs, sessions
+from cornbot.db.sqlite import SqliteDatabase
 from cornbot.executors.registry import Registry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
 from cornbot.runtime.runtime import Runtime
-from cornbot.store import runs, sessions
-from cornbot.store.sqlite import SqliteDatabase
 
 
 def tool(name, parameters=None, seen=None):

@@ -21,10 +21,10 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import ModelError
 from cornbot.core.protocols import Context
 from cornbot.core.turn import Tool, ToolResult
+from cornbot.db import run_log, sessions, usage
+from cornbot.db.sqlite import SqliteDatabase
 from cornbot.executors.registry import Registry
 from cornbot.runtime.asking import Asker
-from cornbot.store import chunks, sessions, usage
-from cornbot.store.sqlite import SqliteDatabase
 from tests.runtime.rig import KEY, Rig
 from tests.support.model import Call
 from tests.support.model_streams import STREAMS
@@ -231,7 +231,7 @@ async def test_the_tokens_of_an_unfinished_answer_count(service, provider, least
             await asyncio.Event().wait()
 
     async def has_text():
-        lines = await service.db.read(lambda tx: chunks.after(tx, run_id, -1))
+        lines = await service.db.read(lambda tx: run_log.after(tx, run_id, -1))
         return any(line.event_type == "text.delta" for line in lines)
 
     service.reply, service.input_tokens = reply, 50_000

@@ -8,8 +8,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from cornbot.core.turn import Image, Tool, ToolResult
+from cornbot.db import transcript
 from cornbot.sessions import history
-from cornbot.store import transcript
 from tests.executors.conversation import open_conversation, tool
 from tests.support.model import Call, Fail, Gate, Reply, Think
 from tests.support.model_profiles import PROFILES

@@ -7,12 +7,12 @@ import pytest
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.session import Entry, session_key
+from cornbot.db import folding, room_successors, sessions, transcript
 from cornbot.fold.seeding import Seeder
 from cornbot.fold.segments import Filer
 from cornbot.fold.upgrades import Carrier
 from cornbot.fold.vault import Vault
 from cornbot.matrix.steward import Steward
-from cornbot.store import folding, heirs, sessions, transcript
 from tests.runtime.rig import open_rig
 from tests.support.clock import SkippingClock
 from tests.support.lifecycle import FOLD
@@ -75,7 +75,7 @@ async def test_an_interrupted_upgrade_reopens_only_the_newest_threads(
 
     for n in range(22):
         await env.db.write(partial(talk, root=f"${n}"))
-    await env.db.write(lambda tx: heirs.add(tx, new, old, is_upgrade=True))
+    await env.db.write(lambda tx: room_successors.add(tx, new, old, is_upgrade=True))
 
     async def carry_until(done):
         carrying = asyncio.create_task(Carrier(env, vault, steward).run())
@@ -85,6 +85,6 @@ async def test_an_interrupted_upgrade_reopens_only_the_newest_threads(
 
     proxy.inject(lambda _: len(proxy.seen("/carried_")) == 4, status=403)
     await carry_until(lambda: "Not all of" in caplog.text)
-    await carry_until(lambda: env.db.read(lambda tx: not heirs.every(tx)[0].carrying))
+    await carry_until(lambda: env.db.read(lambda tx: not room_successors.every(tx)[0].carrying))
     assert len(await env.db.read(lambda tx: sessions.recent(tx, 100, new))) == 20
     assert len(list(vault.folder.rglob("*.md"))) == 2

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from cornbot.core.clock import Clock
 from cornbot.core.session import Entry
 from cornbot.core.tokens import entry_tokens, text_tokens
+from cornbot.db import sessions, transcript
+from cornbot.db.sqlite import SqliteDatabase
 from cornbot.fold.summaries import Summariser, older_turns, within
 from cornbot.sessions import history
-from cornbot.store import sessions, transcript
-from cornbot.store.sqlite import SqliteDatabase
 
 turns = st.lists(st.tuples(st.integers(1, 3), st.integers(1, 200)), max_size=12)
 

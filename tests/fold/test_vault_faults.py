@@ -9,6 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from cornbot.core.errors import StorageError
+from cornbot.db import queue, sessions
+from cornbot.db.queue import ItemKind, QueueItem
 from cornbot.fold import erasure, seeding
 from cornbot.fold.lifecycle import FOLD
 from cornbot.fold.markdown import Block
@@ -16,8 +18,6 @@ from cornbot.fold.paths import archive_path
 from cornbot.fold.recall import Recall
 from cornbot.fold.search_index import SearchIndex
 from cornbot.fold.vault import DRAFT, Vault
-from cornbot.store import queue, sessions
-from cornbot.store.queue import Item, Kind
 from tests.runtime.rig import open_rig
 
 ROOM = "!home:localhost"
@@ -89,7 +89,9 @@ async def test_redacted_words_are_withheld_while_the_vault_cannot_be_written(
     # Unlike a folder's mode, this also stops root from writing.
     (obstacle := (vault.folder / PATH).with_name(DRAFT)).mkdir()
     if stage == "queued":
-        redaction = Item(ROOM, "$redaction", Kind.REDACTION, "@kim:x", "", None, {"of": "$pin"})
+        redaction = QueueItem(
+            ROOM, "$redaction", ItemKind.REDACTION, "@kim:x", "", None, {"of": "$pin"}
+        )
         await env.db.write(lambda tx: queue.add(tx, redaction))
     else:
         await env.db.write(lambda tx: erasure.redacted(tx, ["$pin"]))

@@ -3,8 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cornbot.db.outbox import Outgoing
 from cornbot.matrix import long_text, mark
-from cornbot.store.outbox import Outgoing
 
 
 @settings(max_examples=12)

@@ -9,12 +9,12 @@ import pytest
 from cornbot.chat import ending, posting
 from cornbot.core.event_bus import EventBus
 from cornbot.core.session import Entry
+from cornbot.db import outbox, replies, rooms, sessions, transcript
+from cornbot.db.migrations import known_migrations
+from cornbot.db.sqlite import SqliteDatabase
 from cornbot.matrix import split
 from cornbot.matrix.client import Client
 from cornbot.matrix.outbox import Outbox
-from cornbot.store import outbox, replies, rooms, sessions, transcript
-from cornbot.store.migrations import known_migrations
-from cornbot.store.sqlite import SqliteDatabase
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
 

@@ -10,10 +10,10 @@ from PIL import Image
 
 from cornbot.chat.attachments import reading
 from cornbot.core.session import Entry
+from cornbot.db import sessions
 from cornbot.media import files
 from cornbot.media.child import decode
 from cornbot.media.errors import Unreadable
-from cornbot.store import sessions
 from tests.media.samples import pdf, picture
 from tests.runtime.rig import open_rig
 from tests.support.waiting import eventually

@@ -13,12 +13,12 @@ from cornbot.core.ids import new_id
 from cornbot.core.protocols import ReadyModel
 from cornbot.core.run import RunRequest
 from cornbot.core.session import Entry
+from cornbot.db import runs, sessions, transcript
+from cornbot.db.sqlite import SqliteDatabase
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
 from cornbot.runtime.reading import tail
 from cornbot.runtime.runtime import Runtime
-from cornbot.store import runs, sessions, transcript
-from cornbot.store.sqlite import SqliteDatabase
 
 KEY = "thread"
 

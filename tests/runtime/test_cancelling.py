@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.core.run import RunStatus
+from cornbot.db import runs
 from cornbot.runtime import upkeep
-from cornbot.store import runs
 from tests.runtime.rig import open_rig, said
 from tests.support.waiting import eventually
 

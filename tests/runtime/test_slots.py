@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from cornbot.core.protocols import Context
 from cornbot.core.turn import Tool, ToolCall, ToolResult
+from cornbot.db import sessions
 from cornbot.runtime.slots import Slots
-from cornbot.store import sessions
 from tests.runtime.rig import open_rig, said
 from tests.support.waiting import eventually
 

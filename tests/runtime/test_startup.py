@@ -7,9 +7,9 @@ import pytest
 from cornbot.core.errors import StorageError
 from cornbot.core.run import RunRequest, RunStatus
 from cornbot.core.session import Entry
+from cornbot.db import runs, sessions, transcript
 from cornbot.runtime import upkeep
 from cornbot.runtime.journal import Journal
-from cornbot.store import runs, sessions, transcript
 from tests.runtime.rig import KEY, said
 from tests.support.waiting import eventually
 

@@ -3,14 +3,14 @@
 import pytest
 
 from cornbot.core.clock import Clock
-from cornbot.store.sqlite import SqliteDatabase
+from cornbot.db.sqlite import SqliteDatabase
 from tests.workspace.rig import Rig
 
 
 @pytest.fixture
 async def rig(request, tmp_path):
     if getattr(request, "param", None) == "postgres":
-        from cornbot.store.postgres import PostgresDatabase
+        from cornbot.db.postgres import PostgresDatabase
 
         db = await PostgresDatabase.open(request.getfixturevalue("database_url"), Clock(), None)
     else:

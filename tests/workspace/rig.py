@@ -11,7 +11,7 @@ from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import new_id
 from cornbot.core.protocols import RunScope
 from cornbot.core.turn import ToolCall
-from cornbot.store import sessions, tool_calls, workspaces
+from cornbot.db import sessions, tool_calls, workspaces
 from cornbot.workspace import ledger, standing
 from cornbot.workspace.gate import Gates
 from cornbot.workspace.host import Host
@@ -96,7 +96,7 @@ class Rig:
         return await eventually(holds)
 
     async def question(self):
-        return (await eventually(lambda: self.db.read(tool_calls.asking)))[0]
+        return (await eventually(lambda: self.db.read(tool_calls.awaiting_approval)))[0]
 
     async def answer(self, decision):
         call = await self.question()

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from cornbot.core.errors import TurnError
-from cornbot.store import bindings, workspaces
+from cornbot.db import bindings, workspaces
 from cornbot.workspace import standing
 from tests.support.waiting import eventually
 from tests.workspace.rig import until_exists

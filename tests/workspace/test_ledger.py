@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from cornbot.core.run import RunRequest
-from cornbot.store import activity, runs, tool_calls
+from cornbot.db import run_log, runs, tool_calls
 from tests.support.waiting import eventually
 
 
@@ -24,7 +24,7 @@ async def test_a_write_waits_through_a_restart_and_runs_once(rig):
     await rig.start()
     write = (await rig.turn()).call("write_file", **call)
     await eventually(lambda: [kind for kind, _ in rig.logged].count("tool.approval") == 2)
-    assert [asked.id for asked in await rig.db.read(tool_calls.asking)] == [question.id]
+    assert [asked.id for asked in await rig.db.read(tool_calls.awaiting_approval)] == [question.id]
     assert not (rig.root / "a").exists()
     await rig.answer("allow")
     result = await write
@@ -95,13 +95,13 @@ async def test_a_run_that_waits_for_an_operator_can_be_parked_but_is_not_pruned(
     await rig.start()
     write = (await rig.turn()).call("write_file", path="a", content="x")
     call = await rig.question()
-    assert not await rig.db.read(activity.only_waiting)
+    assert not await rig.db.read(run_log.only_waiting)
     request = RunRequest("!room", run_id=call.run_id)
     await rig.db.write(lambda tx: runs.claim(tx, request, "msg", 60))
-    assert await rig.db.read(activity.only_waiting)
+    assert await rig.db.read(run_log.only_waiting)
     await rig.answer("allow")
     await write
-    assert not await rig.db.read(activity.only_waiting)
+    assert not await rig.db.read(run_log.only_waiting)
 
     def survives(tx):
         tool_calls.prune(tx, tx.now + 1)

@@ -7,11 +7,11 @@ from cornbot.chat.approvals.answers import Answers
 from cornbot.chat.approvals.desk import Desk
 from cornbot.chat.courier import Courier
 from cornbot.core.errors import MatrixError
+from cornbot.db import outbox, pending_uploads, replies, sessions, tool_calls
+from cornbot.db.replies import Reply
 from cornbot.matrix import events, wire
 from cornbot.matrix.budget import Budget
 from cornbot.matrix.inbox import Arrival
-from cornbot.store import outbox, posts, replies, sessions, tool_calls
-from cornbot.store.replies import Reply
 
 BOT = "@bot:localhost"
 
@@ -22,7 +22,7 @@ async def ask(rig, content="x"):
     write = (await rig.turn()).call("write_file", path="a", content=content)
     call = await rig.question()
     await rig.db.write(lambda tx: question.ask(tx, call, sessions.get(tx, "!room")))
-    return write, (await rig.db.read(lambda tx: outbox.head(tx, "!room")))[0]
+    return write, (await rig.db.read(lambda tx: outbox.next_event(tx, "!room")))[0]
 
 
 async def test_a_yes_said_before_the_question_does_not_answer_it(rig):
@@ -50,7 +50,7 @@ async def test_a_long_call_whose_file_is_refused_is_denied(rig, monkeypatch):
     monkeypatch.setattr("cornbot.matrix.media.upload", refuse)
     content = "long" + " " * 2000 + "way off"
     write, _ = await ask(rig, content)
-    post = await rig.db.read(posts.oldest)
+    post = await rig.db.read(pending_uploads.oldest)
     assert json.loads(post.data)["arguments"]["content"] == content
     assert b" " * 16 not in post.data
     await Courier(rig.db, rig.clock, None)._deliver(post)
@@ -61,5 +61,5 @@ async def test_a_question_whose_run_a_correction_dropped_is_withdrawn(rig):
     write, _ = await ask(rig)
     await rig.db.write(lambda tx: replies.add(tx, Reply("msg", "!room", ("$q",), "msg")))
     await rig.db.write(Desk(rig.live, rig.db, rig.clock, None, Budget(rig.clock.monotonic))._serve)
-    assert not await rig.db.read(tool_calls.asking)
+    assert not await rig.db.read(tool_calls.awaiting_approval)
     assert (await write).is_error

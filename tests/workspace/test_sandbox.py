@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from cornbot.store import workspaces
+from cornbot.db import workspaces
 from cornbot.workspace.sandbox import sandbox_problem
 from tests.support.waiting import eventually
 from tests.workspace.rig import mcp_json

@@ -13,12 +13,12 @@ from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.ids import Json, SessionKey
+from cornbot.db import overview, transcript, usage, workspaces
+from cornbot.db.database import Database, Tx
 from cornbot.fold import markdown, words
 from cornbot.fold.listing import list_vault
 from cornbot.fold.search_index import SearchIndex
 from cornbot.fold.vault import Archive, Unreadable
-from cornbot.store import overview, transcript, usage, workspaces
-from cornbot.store.database import Database, Tx
 from cornbot.workspace.snapshot import Snapshot
 
 _ROOMS = 200

@@ -8,14 +8,14 @@ from cornbot.config.access import is_operator
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import EventId, SessionKey, UserId, derived_id
 from cornbot.core.session import session_key
+from cornbot.db import outbox, sessions, tool_calls
+from cornbot.db.database import Tx
+from cornbot.db.outbox import Outgoing
+from cornbot.db.tool_calls import StoredCall
 from cornbot.matrix.batch import PROMPT_S
 from cornbot.matrix.events import Event, Message, Reaction
 from cornbot.matrix.inbox import Arrival
 from cornbot.matrix.rooms import Room
-from cornbot.store import outbox, sessions, tool_calls
-from cornbot.store.database import Tx
-from cornbot.store.outbox import Outgoing
-from cornbot.store.tool_calls import Call
 from cornbot.workspace import ledger
 from cornbot.workspace.ledger import Decision
 
@@ -59,7 +59,7 @@ class Answers:
         return False
 
     def _hear(self, tx: Tx, message: Message, delayed: bool) -> bool:
-        if not (waiting := tool_calls.asking(tx)) and not message.reply_to:
+        if not (waiting := tool_calls.awaiting_approval(tx)) and not message.reply_to:
             return False
         names = parsing.names_of(self._bot, Room(tx, message.room).display_name(self._bot))
         decision = decision_in(parsing.understand(message.text, names, ()).text)
@@ -86,13 +86,13 @@ class Answers:
         return True
 
 
-def _precedes(call: Call, message: Message, delayed: bool) -> bool:
+def _precedes(call: StoredCall, message: Message, delayed: bool) -> bool:
     """A second "yes" to one question must not approve the next, which nobody has read yet."""
     # Events come in the room's order. Only for one that was held up do servers' clocks count.
     return call.shown_at is not None and not (delayed and message.timestamp < call.shown_at)
 
 
-def _asked_by(tx: Tx, answer: Event, target: EventId | None) -> Call | None:
+def _asked_by(tx: Tx, answer: Event, target: EventId | None) -> StoredCall | None:
     """The call that an event of the bot's asks about, if that was in the answer's room."""
     own = outbox.slot_of(tx, target) if target else None
     if own is None:
@@ -102,7 +102,7 @@ def _asked_by(tx: Tx, answer: Event, target: EventId | None) -> Call | None:
     return tool_calls.get(tx, slot) if where and where.room_id == answer.room else None
 
 
-def _decide(tx: Tx, call: Call, decision: Decision, operator: UserId) -> bool:
+def _decide(tx: Tx, call: StoredCall, decision: Decision, operator: UserId) -> bool:
     if not ledger.decide(tx, call, decision):
         return False
     log.info("%s answered %r to a call of %s (%s)", operator, decision, call.tool, call.id)
@@ -114,7 +114,7 @@ def _see_question(tx: Tx, own: Event) -> None:
     if not (own.mark and own.mark.txn.startswith("call_")):
         return
     call = tool_calls.get(tx, own.mark.txn)
-    if call and call.state == tool_calls.State.ASKING:
+    if call and call.state == tool_calls.CallState.ASKING:
         tool_calls.mark_shown(tx, call.id, own.timestamp)
         # With these in place, an answer is one tap. Under a rate limit they are left out.
         for number, key in enumerate(("👍", "👎")):

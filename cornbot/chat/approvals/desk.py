@@ -11,13 +11,13 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.core.session import Session, session_key
+from cornbot.db import replies, rooms, runs, sessions, tool_calls
+from cornbot.db.database import Database, Tx
+from cornbot.db.tool_calls import CallState, StoredCall
 from cornbot.matrix.budget import Budget
 from cornbot.matrix.client import Client
 from cornbot.matrix.render import literal
 from cornbot.matrix.rooms import Room
-from cornbot.store import replies, rooms, runs, sessions, tool_calls
-from cornbot.store.database import Database, Tx
-from cornbot.store.tool_calls import Call, State
 from cornbot.workspace import ledger
 
 log = logging.getLogger(__name__)
@@ -56,10 +56,10 @@ class Desk:
                     prune_at = self._clock.monotonic() + _PRUNE_EVERY_S
                 await self._clock.wait(news, pause)
 
-    def _serve(self, tx: Tx) -> list[Call]:
+    def _serve(self, tx: Tx) -> list[StoredCall]:
         """Returns the calls whose room has no operator."""
         elsewhere = []
-        for call in tool_calls.asking(tx):
+        for call in tool_calls.awaiting_approval(tx):
             session = sessions.find(tx, call.session_key)
             if session is None or session.room_id is None:
                 # Asked over HTTP. If a crash ended its run, nothing else would time it out.
@@ -84,7 +84,7 @@ class Desk:
     def _bot(self) -> UserId:
         return self._client.user_id
 
-    async def _ask_elsewhere(self, call: Call) -> bool:
+    async def _ask_elsewhere(self, call: StoredCall) -> bool:
         """False if it should be tried again soon."""
         encrypted, chat = await self._db.read(partial(self._find_chat, call=call))
         # A new chat is used once sync has brought it: until then its keys would miss the operator.
@@ -93,7 +93,7 @@ class Desk:
 
         def ask(tx: Tx) -> None:
             still = tool_calls.get(tx, call.id)
-            if still is None or still.state != State.ASKING:
+            if still is None or still.state != CallState.ASKING:
                 return
             origin = sessions.get(tx, call.session_key)
             if chat is None:
@@ -107,7 +107,7 @@ class Desk:
         await self._db.write(ask)
         return True
 
-    def _find_chat(self, tx: Tx, call: Call) -> tuple[bool, tuple[UserId, RoomId] | None]:
+    def _find_chat(self, tx: Tx, call: StoredCall) -> tuple[bool, tuple[UserId, RoomId] | None]:
         """A call from an encrypted room is shown only in another."""
         origin, access = sessions.get(tx, call.session_key).room_id, self._settings.current.access
         encrypted = origin is not None and Room(tx, origin).encrypted
@@ -142,13 +142,13 @@ class Desk:
         return True
 
 
-def _is_owed(tx: Tx, call: Call) -> bool:
-    owed = replies.owed(tx, call.session_key)
+def _is_owed(tx: Tx, call: StoredCall) -> bool:
+    owed = replies.get_pending(tx, call.session_key)
     return owed is not None and owed.id == call.message_id
 
 
 def _has_work(tx: Tx) -> bool:
-    return bool(tool_calls.asking(tx) or tool_calls.settled_unseen(tx))
+    return bool(tool_calls.awaiting_approval(tx) or tool_calls.settled_unseen(tx))
 
 
 def _main_timeline(tx: Tx, room: RoomId) -> Session:

@@ -6,13 +6,13 @@ import re
 from cornbot.chat import posting
 from cornbot.core.ids import Json
 from cornbot.core.session import Session
+from cornbot.db import pending_uploads, sessions, tool_calls
+from cornbot.db.database import Tx
+from cornbot.db.tool_calls import CallState, StoredCall
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import fenced, literal
 from cornbot.matrix.rooms import Room
 from cornbot.matrix.split import split
-from cornbot.store import posts, sessions, tool_calls
-from cornbot.store.database import Tx
-from cornbot.store.tool_calls import Call, State
 from cornbot.workspace import ledger
 
 _LONGEST = 6000
@@ -74,9 +74,9 @@ def _json(value: object, *, ensure_ascii: bool = True) -> str:
     return _GAP.sub(lambda gap: r"\u0020" * len(gap[0]), text)
 
 
-def ask(tx: Tx, call: Call, where: Session) -> None:
+def ask(tx: Tx, call: StoredCall, where: Session) -> None:
     assert where.room_id
-    repeat = tool_calls.has_lost_twin(tx, call, ())
+    repeat = tool_calls.has_interrupted_duplicate(tx, call, ())
     _post(tx, call, where, call.id, f"{_REPEAT}\n\n{_HOW}" if repeat else _HOW)
     tool_calls.mark_asked(tx, call.id, where.key)
     arguments = json.loads(call.arguments)
@@ -84,19 +84,24 @@ def ask(tx: Tx, call: Call, where: Session) -> None:
         data = _json({"tool": call.tool, "arguments": arguments}).encode()
         place = where.room_id, where.thread_root
         name = f"{call.tool}.json"
-        posts.add(tx, posts.Post(call.id, call.session_key, call.message_id, *place, name, data))
+        pending_uploads.add(
+            tx,
+            pending_uploads.PendingUpload(
+                call.id, call.session_key, call.message_id, *place, name, data
+            ),
+        )
 
 
-def close(tx: Tx, call: Call) -> None:
+def close(tx: Tx, call: StoredCall) -> None:
     """Edit the question, so that it no longer looks open."""
-    result = ledger.WITHDRAWN if call.state == State.ASKING else call.result or ""
+    result = ledger.WITHDRAWN if call.state == CallState.ASKING else call.result or ""
     outcome = call.verdict or _OUTCOMES.get(result, "Closed.")
     if call.asked_in and (where := sessions.find(tx, call.asked_in)):
         _post(tx, call, where, f"{call.id}.closed", f"**{literal(outcome)}**")
     tool_calls.mark_asked(tx, call.id, None)
 
 
-def _post(tx: Tx, call: Call, where: Session, txn_id: str, ending: str) -> None:
+def _post(tx: Tx, call: StoredCall, where: Session, txn_id: str, ending: str) -> None:
     origin = sessions.get(tx, call.session_key)
     opening = f"Approval needed to run **{literal(call.tool)}** in {literal(call.workspace)}"
     if origin.room_id and origin.key != where.key:

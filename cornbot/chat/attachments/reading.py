@@ -16,6 +16,7 @@ from cornbot.core.protocols import ReadyModel
 from cornbot.core.session import Entry, Session
 from cornbot.core.tokens import MOST_CHARS_PER_TOKEN, text_tokens
 from cornbot.core.turn import Image
+from cornbot.db.database import Database, Tx
 from cornbot.matrix.client import Client
 from cornbot.matrix.media import download
 from cornbot.matrix.render import fenced, literal
@@ -26,7 +27,6 @@ from cornbot.media.text import read_text
 from cornbot.media.voice import Transcriber
 from cornbot.runtime.models import Models, candidates
 from cornbot.sessions import preferences
-from cornbot.store.database import Database, Tx
 
 # A file is held in memory from its download until it has been decoded.
 _AT_ONCE = 8

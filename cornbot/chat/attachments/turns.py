@@ -13,11 +13,11 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, MessageId, SessionKey, derived_id
 from cornbot.core.protocols import History
 from cornbot.core.session import Entry, Session, session_key
+from cornbot.db import queue, replies, transcript
+from cornbot.db.database import Database, Tx
+from cornbot.db.queue import ItemKind, QueueItem
 from cornbot.matrix.events import ATTACHMENTS, Message
 from cornbot.matrix.reader import Reader
-from cornbot.store import attachments, queue, replies, transcript
-from cornbot.store.database import Database, Tx
-from cornbot.store.queue import Item, Kind
 
 log = logging.getLogger(__name__)
 _PATIENCE_S = 15
@@ -36,25 +36,27 @@ class Attachments:
         self._backfill = backfill
         self._files = files
 
-    async def __call__(self, session: Session, item: Item, entry: Entry) -> Entry | None:
+    async def __call__(self, session: Session, item: QueueItem, entry: Entry) -> Entry | None:
         if "attachment" in item.details:
             return await self._unless_stopped(session, item, self._own(session, item, entry))
-        if item.kind is Kind.QUESTION and await self._db.read(partial(_looks_back, session, item)):
+        if item.kind is ItemKind.QUESTION and await self._db.read(
+            partial(_looks_back, session, item)
+        ):
             return await self._unless_stopped(session, item, self._earlier(session, item, entry))
         return entry
 
-    async def _own(self, session: Session, item: Item, entry: Entry) -> Entry | None:
+    async def _own(self, session: Session, item: QueueItem, entry: Entry) -> Entry | None:
         among = await self._db.read(lambda tx: _attachments_in_turn(tx, session))
         content = item.details["attachment"]
         reading = await self._files.read(session, item.sender, entry, content, among=among or 1)
-        if item.kind is not Kind.QUESTION:
+        if item.kind is not ItemKind.QUESTION:
             return reading.entry
         # With nothing left to answer, the notice is the answer.
         settles = [] if reading.has_question else [item.event_id]
         await self._tell(session, "unread", item.event_id, reading.notice, settles)
         return reading.entry if reading.has_question else None
 
-    async def _earlier(self, session: Session, item: Item, question: Entry) -> Entry:
+    async def _earlier(self, session: Session, item: QueueItem, question: Entry) -> Entry:
         """Read the attachments that went by unread, now that they are asked about."""
         await self._backfill.prepare(session)
         found = await self._db.read(partial(_meant, session, item))
@@ -67,7 +69,7 @@ class Attachments:
         return question
 
     async def _fetch(
-        self, session: Session, item: Item, entry: Entry, *, among: int
+        self, session: Session, item: QueueItem, entry: Entry, *, among: int
     ) -> Reading | None:
         assert session.room_id and entry.event_id
         if not UNREAD.match(entry.text):
@@ -82,7 +84,7 @@ class Attachments:
         return None
 
     async def _unless_stopped(
-        self, session: Session, item: Item, work: Coroutine[None, None, Entry | None]
+        self, session: Session, item: QueueItem, work: Coroutine[None, None, Entry | None]
     ) -> Entry | None:
         """No run exists yet that /stop could cancel, or that could explain the wait."""
         done, task = asyncio.Event(), asyncio.create_task(work)
@@ -91,7 +93,7 @@ class Attachments:
             waited = 0
             while not await self._clock.wait(done, 1):
                 waited += 1
-                reply = await self._db.read(lambda tx: replies.owed(tx, session.key))
+                reply = await self._db.read(lambda tx: replies.get_pending(tx, session.key))
                 if reply and reply.stopped:
                     return None
                 if waited == _PATIENCE_S:
@@ -110,12 +112,12 @@ class Attachments:
 
 
 def _attachments_in_turn(tx: Tx, session: Session) -> int:
-    reply = replies.owed(tx, session.key)
+    reply = replies.get_pending(tx, session.key)
     items = queue.assigned(tx, session.key, reply.id) if reply else []
     return sum("attachment" in item.details for item in items)
 
 
-def _looks_back(session: Session, item: Item, tx: Tx) -> bool:
+def _looks_back(session: Session, item: QueueItem, tx: Tx) -> bool:
     # Only a thread on an attachment waits here for its backfill. Others have it during startup.
     if session.thread_root and not session.filled:
         copies = transcript.copies_of(tx, session.thread_root)
@@ -124,7 +126,7 @@ def _looks_back(session: Session, item: Item, tx: Tx) -> bool:
     return bool(_meant(session, item, tx))
 
 
-def _source(session: Session, item: Item) -> SessionKey:
+def _source(session: Session, item: QueueItem) -> SessionKey:
     """Where the question was put: one that opened its own thread looks back at the room."""
     assert session.room_id
     return session_key(session.room_id) if session.thread_root == item.event_id else session.key
@@ -134,12 +136,12 @@ def _keep(
     source: SessionKey, key: SessionKey, message: MessageId, read: Reading | None, tx: Tx
 ) -> None:
     if read:
-        attachments.fill(tx, source, read.entry)
+        transcript.store_attachment(tx, source, read.entry)
     if source != key and (entry := transcript.find(tx, source, message)):
         transcript.prepend(tx, key, [transcript.with_images(tx, source, entry)])
 
 
-def _meant(session: Session, item: Item, tx: Tx) -> list[tuple[Entry, bool]]:
+def _meant(session: Session, item: QueueItem, tx: Tx) -> list[tuple[Entry, bool]]:
     """What is replied to, the thread's root, and what the asker posted just before asking."""
     source = _source(session, item)
     targets = filter(None, (item.details.get("reply_to"), session.thread_root))

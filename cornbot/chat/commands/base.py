@@ -9,11 +9,11 @@ from cornbot.config.settings import Settings
 from cornbot.core.errors import Refused
 from cornbot.core.ids import EventId, Json, RoomId, UserId, derived_id
 from cornbot.core.session import Session
+from cornbot.db import queue
+from cornbot.db.database import Database, Tx
+from cornbot.db.queue import QueueItem
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.rooms import Room
-from cornbot.store import queue
-from cornbot.store.database import Database, Tx
-from cornbot.store.queue import Item
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class Invocation:
     settings: Settings
     bot: UserId
     session: Session
-    item: Item
+    item: QueueItem
 
     @property
     def argument(self) -> str:

@@ -8,11 +8,11 @@ from cornbot.config.access import may_use
 from cornbot.core.errors import ModelError, Refused
 from cornbot.core.protocols import History
 from cornbot.core.tokens import calibration, entry_tokens, text_tokens
+from cornbot.db import outbox, queue, replies, sessions
+from cornbot.db.database import Tx
 from cornbot.matrix.render import literal
 from cornbot.runtime.models import Models
 from cornbot.sessions import history, preferences
-from cornbot.store import outbox, queue, replies, sessions
-from cornbot.store.database import Tx
 
 
 class Basic:
@@ -70,7 +70,7 @@ class Basic:
                 "The oldest turns no longer fit" if size and used > size else None,
                 "It continues an archived conversation" if session.framing else None,
                 "Older turns are summarised" if session.summary else None,
-                f"Now: {'answering' if replies.owed(tx, key) else 'idle'}"
+                f"Now: {'answering' if replies.get_pending(tx, key) else 'idle'}"
                 + (f", with {waiting} more waiting" if waiting else ""),
                 *(line(tx, session) for line in self._hooks.status_lines),
             ]
@@ -95,8 +95,8 @@ async def _stop(call: Invocation) -> None:
     key = call.session.key
 
     def stop(tx: Tx) -> str:
-        withdrawn = queue.withdraw_questions(tx, key, call.item.seq) + outbox.withdraw(tx, key)
-        reply = replies.owed(tx, key)
+        withdrawn = queue.demote_questions(tx, key, call.item.seq) + outbox.withdraw(tx, key)
+        reply = replies.get_pending(tx, key)
         # A /stop that was delayed must not stop what was asked after it.
         if reply and any(item.seq < call.item.seq for item in queue.assigned(tx, key, reply.id)):
             stopping.stop(tx, reply, "asked")

@@ -6,9 +6,9 @@ from cornbot.core.errors import Refused, StorageError
 from cornbot.core.ids import EventId, MessageId, SessionKey
 from cornbot.core.protocols import History
 from cornbot.core.session import Entry
+from cornbot.db import cleared_sessions, replies, sessions, tool_calls, transcript
+from cornbot.db.database import Tx
 from cornbot.fold.archiving import Archivist, end_conversation, files_segment
-from cornbot.store import replies, sessions, shelf, tool_calls, transcript
-from cornbot.store.database import Tx
 
 _LOOK_BACK = 500
 
@@ -53,7 +53,7 @@ class Clearing:
         key = call.session.key
         await self._fill(call)
         exchange, clears = await call.db.read(
-            lambda tx: (_last_exchange(tx, key), shelf.clears(tx, key))
+            lambda tx: (_last_exchange(tx, key), cleared_sessions.clears(tx, key))
         )
         if exchange:
             if any(entry.role == "user" and entry.sender != call.sender for entry in exchange):
@@ -68,7 +68,7 @@ class Clearing:
             await _require_right_to_clear(call, "take back a /clear of the main timeline")
             await call.finish(
                 "Took back the /clear. The conversation carries on where it was.",
-                lambda tx: shelf.restore(tx, key),
+                lambda tx: cleared_sessions.restore(tx, key),
                 content={UNDO: {"clear": clears[0], "events": clears[1:]}},
             )
         else:
@@ -92,7 +92,7 @@ def _last_exchange(tx: Tx, key: SessionKey) -> list[Entry]:
     """The newest questions, with their answer if they got one. Remarks in passing are no part."""
     entries = transcript.last(tx, key, _LOOK_BACK)
     for place, entry in reversed(list(enumerate(entries))):
-        given = replies.given_to(tx, EventId(entry.id))
+        given = replies.answers_for(tx, EventId(entry.id))
         if entry.role == "user" and not given:
             continue
         reply = entry.id if entry.role == "assistant" else given[-1].id

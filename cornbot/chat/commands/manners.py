@@ -2,10 +2,10 @@
 
 from cornbot.chat.commands.base import Command, Invocation
 from cornbot.chat.streaming import streams
+from cornbot.db import rooms, sessions
+from cornbot.db.database import Tx
 from cornbot.matrix.render import literal
 from cornbot.sessions import preferences
-from cornbot.store import prompts, rooms
-from cornbot.store.database import Tx
 
 _LISTENING = {
     "all": "I answer every message in this room.",
@@ -36,7 +36,7 @@ async def _system(call: Invocation) -> None:
         f"The system prompt is set for {place}. `/system reset` takes it back."
         if prompt
         else f"The system prompt is reset for {place}.",
-        lambda tx: prompts.put(tx, session.key, prompt, call.event_id),
+        lambda tx: sessions.set_system_prompt_from_event(tx, session.key, prompt, call.event_id),
     )
 
 
@@ -47,7 +47,7 @@ async def _listen(call: Invocation) -> None:
         stored = None if mode == "auto" else mode
         await call.finish(_LISTENING[mode], lambda tx: rooms.set_listen(tx, call.room_id, stored))
     else:
-        mode = await call.db.read(lambda tx: rooms.manners(tx, call.room_id).listen or "auto")
+        mode = await call.db.read(lambda tx: rooms.preferences(tx, call.room_id).listen or "auto")
         await call.finish(
             f"Listening: **{mode}**. {_LISTENING[mode]} "
             "To change it, write `/listen all`, `/listen mentions` or `/listen auto`."

@@ -7,11 +7,11 @@ from cornbot.chat.notes import alone_with
 from cornbot.chat.reminders import schedule
 from cornbot.chat.reminders.zones import move_to, zone_of
 from cornbot.config.access import is_operator
+from cornbot.db import reminders
+from cornbot.db.database import Tx
+from cornbot.db.reminders import Reminder
 from cornbot.matrix.render import literal
 from cornbot.matrix.rooms import Room
-from cornbot.store import reminders
-from cornbot.store.database import Tx
-from cornbot.store.reminders import Reminder
 
 _HOW = "`/reminders cancel N` cancels one, and `/reminders cancel all` all of yours listed here."
 

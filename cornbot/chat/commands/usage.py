@@ -4,11 +4,11 @@ from cornbot.chat.commands.base import Command, Invocation
 from cornbot.chat.notes import alone_with
 from cornbot.config.access import is_operator
 from cornbot.core.ids import RoomId
+from cornbot.db import usage
+from cornbot.db.database import Tx
+from cornbot.db.usage import UsageTotals
 from cornbot.matrix.render import literal
 from cornbot.matrix.rooms import Room
-from cornbot.store import usage
-from cornbot.store.database import Tx
-from cornbot.store.usage import Spent
 
 _DAYS = 30
 
@@ -59,7 +59,7 @@ def _everyone(tx: Tx) -> str:
     )
 
 
-def _line(name: str, spent: Spent, budget: int | None = None) -> str:
+def _line(name: str, spent: UsageTotals, budget: int | None = None) -> str:
     of = f" of {budget:,}" if budget else ""
     return (
         f"- {literal(name)}: {spent.tokens:,}{of} tokens ({spent.prompt_tokens:,} in, "

@@ -8,11 +8,11 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import Refused
 from cornbot.core.event_bus import EventBus
 from cornbot.core.session import Session
+from cornbot.db import tool_calls, workspaces
+from cornbot.db.database import Tx
+from cornbot.db.workspaces import WorkspaceState
 from cornbot.matrix.render import literal
 from cornbot.sessions import history
-from cornbot.store import tool_calls, workspaces
-from cornbot.store.database import Tx
-from cornbot.store.workspaces import State
 from cornbot.workspace import standing
 from cornbot.workspace.membership import workspace_of
 from cornbot.workspace.snapshot import Resource, some
@@ -52,15 +52,18 @@ def status_line(tx: Tx, settings: Settings, session: Session) -> str | None:
     parts = [f"Workspace: {_summary(found)}", f"context {found.state}"]
     if found.dirty:
         parts.append("dirty: /context says what changed")
-    if any(call.session_key == session.key for call in tool_calls.asking(tx)):
+    if any(call.session_key == session.key for call in tool_calls.awaiting_approval(tx)):
         parts.append("a call needs approval")
     return "; ".join(parts)
 
 
 def _summary(found: Standing) -> str:
     state = found.status.state
-    words = {State.REQUESTED: "not yet taken up by its host", State.STARTED: "running"}
-    connecting = state == State.STARTED and not found.status.snapshot
+    words = {
+        WorkspaceState.REQUESTED: "not yet taken up by its host",
+        WorkspaceState.STARTED: "running",
+    }
+    connecting = state == WorkspaceState.STARTED and not found.status.snapshot
     doing = "connecting its servers" if connecting else words.get(state, state)
     return f"{literal(found.name)}, generation {found.status.generation}, {doing}"
 
@@ -136,7 +139,7 @@ async def _workspace(call: Invocation) -> None:
 
     def act(tx: Tx) -> str:
         found, it = standing.standing(tx, call.session.key, name), f"The workspace {literal(name)}"
-        down = found.status.state in (State.STOPPED, State.FAILED)
+        down = found.status.state in (WorkspaceState.STOPPED, WorkspaceState.FAILED)
         if word == "stop":
             workspaces.request_stop(tx, name)
             return f"{it} is stopped, until /workspace start. Conversations keep their context."

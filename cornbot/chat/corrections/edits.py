@@ -9,10 +9,10 @@ from cornbot.chat.corrections.retrying import ask_again, last_reply
 from cornbot.chat.parsing import Said
 from cornbot.core.ids import MessageId
 from cornbot.core.session import Entry
+from cornbot.db import erasures, outbox, queue, reminders, replies, sessions, transcript
+from cornbot.db.database import Tx
+from cornbot.db.queue import ItemKind, QueueItem
 from cornbot.matrix.events import Edit
-from cornbot.store import erasures, outbox, queue, reminders, replies, sessions, transcript
-from cornbot.store.database import Tx
-from cornbot.store.queue import Item, Kind
 
 
 def queue_edit(tx: Tx, edit: Edit, said: Said) -> None:
@@ -23,19 +23,19 @@ def queue_edit(tx: Tx, edit: Edit, said: Said) -> None:
         return
     if (author or replies.refused_author(tx, target)) != edit.sender:
         return
-    if waiting and waiting.kind not in (Kind.QUESTION, Kind.CONTEXT, Kind.UNSURE):
+    if waiting and waiting.kind not in (ItemKind.QUESTION, ItemKind.CONTEXT, ItemKind.UNSURE):
         return
-    replies.note_edit(tx, edit.id, target)
+    replies.record_edit(tx, edit.id, target)
     key = home(tx, edit.room, target)
     urgent = interrupt(tx, key, target)
     if waiting:
         queue.update(tx, replace(waiting, text=said.text))
     if urgent or not waiting:
-        kind = Kind.AMENDMENT if urgent else Kind.EDIT
-        queue.add(tx, Item(key, edit.id, kind, edit.sender, said.text, None, {"of": target}))
+        kind = ItemKind.AMENDMENT if urgent else ItemKind.EDIT
+        queue.add(tx, QueueItem(key, edit.id, kind, edit.sender, said.text, None, {"of": target}))
 
 
-def apply_edit(tx: Tx, item: Item) -> None:
+def apply_edit(tx: Tx, item: QueueItem) -> None:
     """Correct the history. If that changes the last question, it is answered again in place."""
     target = item.details["of"]
     copies = transcript.copies_of(tx, target)
@@ -43,16 +43,22 @@ def apply_edit(tx: Tx, item: Item) -> None:
         transcript.set_text(tx, key, entry.id, corrected(entry.text, item.text))
         sessions.touch(tx, key)
     last = last_reply(tx, item)
-    if item.kind is Kind.EDIT and last and target in last.inputs:
-        if not copies and replies.refused_author(tx, target) and not erasures.among(tx, [target]):
+    if item.kind is ItemKind.EDIT and last and target in last.inputs:
+        if (
+            not copies
+            and replies.refused_author(tx, target)
+            and not erasures.filter_erased(tx, [target])
+        ):
             shorter = Entry(MessageId(target), "user", item.text, item.sender, event_id=target)
             transcript.append(tx, item.session, [shorter])
         # Many edits harm a room, and an answer of several events cannot be redone in one.
-        worn = outbox.uses(tx, last.slot) > pacing.MOST_EVENTS - 5
+        worn = outbox.count_events(tx, last.slot) > pacing.MOST_EVENTS - 5
         final = f"{last.id}.final"
-        in_place = not (worn or outbox.uses(tx, f"{final}.1") or outbox.is_unrendered(tx, final))
+        in_place = not (
+            worn or outbox.count_events(tx, f"{final}.1") or outbox.is_unrendered(tx, final)
+        )
         if ask_again(tx, item, last, last.slot if in_place else None):
-            for earlier in replies.given_to(tx, target):
+            for earlier in replies.answers_for(tx, target):
                 reminders.take_back(tx, earlier.id)
             return
     queue.remove(tx, [item])

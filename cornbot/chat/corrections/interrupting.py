@@ -5,14 +5,14 @@ from dataclasses import replace
 from cornbot.chat import stopping
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey
 from cornbot.core.session import session_key
-from cornbot.store import erasures, queue, reminders, replies, runs, sessions, transcript
-from cornbot.store.database import Tx
-from cornbot.store.replies import Reply
+from cornbot.db import erasures, queue, reminders, replies, runs, sessions, transcript
+from cornbot.db.database import Tx
+from cornbot.db.replies import Reply
 
 
 def answering(tx: Tx, key: SessionKey, event: EventId) -> Reply | None:
     """The reply under way, if this event is among what it answers."""
-    reply = replies.owed(tx, key)
+    reply = replies.get_pending(tx, key)
     if reply is None:
         return None
     taken = (item.event_id for item in queue.assigned(tx, key, reply.id))
@@ -51,7 +51,7 @@ def home(tx: Tx, room: RoomId, event: EventId) -> SessionKey:
     for key, _ in copies:
         if sessions.find(tx, key):
             return key
-    if (given := replies.given_to(tx, event)) and sessions.find(tx, given[-1].session):
+    if (given := replies.answers_for(tx, event)) and sessions.find(tx, given[-1].session):
         return given[-1].session
     sessions.ensure(tx, session_key(room), room)
     return session_key(room)

@@ -7,10 +7,10 @@ from cornbot.chat.attachments.labels import corrected
 from cornbot.chat.corrections.interrupting import answering, home, interrupt
 from cornbot.chat.hooks import Forgotten, Hooks
 from cornbot.core.ids import MessageId, RoomId, SessionKey
+from cornbot.db import outbox, queue, replies, runs, transcript
+from cornbot.db.database import Tx
+from cornbot.db.queue import ItemKind, QueueItem
 from cornbot.matrix.events import Redaction
-from cornbot.store import outbox, queue, replies, runs, transcript
-from cornbot.store.database import Tx
-from cornbot.store.queue import Item, Kind
 
 # The slots that show an answer, as against the notices around it.
 _ANSWER_SLOT = re.compile(r"(msg_\w+)(?:\.from\d+|\.final\.\d+)?")
@@ -18,21 +18,26 @@ _ANSWER_SLOT = re.compile(r"(msg_\w+)(?:\.from\d+|\.final\.\d+)?")
 
 def queue_redaction(tx: Tx, redaction: Redaction) -> None:
     target = redaction.target
-    message = replies.edited_by(tx, target) or target
+    message = replies.edit_target(tx, target) or target
     key = home(tx, redaction.room, message)
     if not interrupt(tx, key, message) and (waiting := queue.find(tx, target)):
         queue.remove(tx, [waiting])
     queue.add(
-        tx, Item(key, redaction.id, Kind.REDACTION, redaction.sender, "", None, {"of": target})
+        tx,
+        QueueItem(
+            key, redaction.id, ItemKind.REDACTION, redaction.sender, "", None, {"of": target}
+        ),
     )
 
 
-def apply_redaction(tx: Tx, hooks: Hooks, item: Item, room: RoomId, restored: str | None) -> None:
+def apply_redaction(
+    tx: Tx, hooks: Hooks, item: QueueItem, room: RoomId, restored: str | None
+) -> None:
     """`restored` is the text that a message has once its edit, the target, is gone."""
     target = item.details["of"]
-    edited = replies.edited_by(tx, target)
+    edited = replies.edit_target(tx, target)
     events = [target, *filter(None, [edited])]
-    answers = [reply for event in events for reply in replies.given_to(tx, event)]
+    answers = [reply for event in events for reply in replies.answers_for(tx, event)]
     gone = {(reply.session, reply.id) for reply in answers}
     if under_way := answering(tx, item.session, edited or target):
         gone.add((under_way.session, under_way.id))
@@ -41,7 +46,7 @@ def apply_redaction(tx: Tx, hooks: Hooks, item: Item, room: RoomId, restored: st
             queue.update(tx, replace(waiting, text=restored))
         else:
             queue.remove(tx, [waiting])
-    events += {event for reply in answers for event in replies.shown_as(tx, reply)}
+    events += {event for reply in answers for event in replies.event_ids(tx, reply)}
     own = outbox.slot_of(tx, target)
     if own and (shown := _ANSWER_SLOT.fullmatch(own[0])):
         gone.add((SessionKey(own[1]), MessageId(shown[1])))

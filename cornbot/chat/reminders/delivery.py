@@ -19,13 +19,13 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError, describe_exception
 from cornbot.core.ids import EventId, RoomId, UserId, derived_id
 from cornbot.core.session import session_key
+from cornbot.db import queue, reminders, replies, room_successors, sessions
+from cornbot.db.database import Database, Tx
+from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.reminders import Reminder
 from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import literal
 from cornbot.matrix.rooms import PRESENT, Room
-from cornbot.store import heirs, queue, reminders, replies, sessions
-from cornbot.store.database import Database, Tx
-from cornbot.store.queue import Item, Kind
-from cornbot.store.reminders import Reminder
 
 log = logging.getLogger(__name__)
 # Waits run on the monotonic clock, which a suspended machine or a corrected time leaves behind.
@@ -124,7 +124,7 @@ def _deliver_if_possible(settings: Settings, bot: UserId, number: int, tx: Tx) -
     if reminder is None or reminder.due > tx.now:
         return _Outcome.ENDED
     room, zone = Room(tx, reminder.room_id), reminder.time_zone
-    upgrades = [heir for heir in heirs.every(tx) if heir.is_upgrade]
+    upgrades = [heir for heir in room_successors.every(tx) if heir.is_upgrade]
     may_wait = tx.now - reminder.due < _UPGRADE_WAIT_S
     if upgrade := next((heir for heir in upgrades if heir.parent == room.id), None):
         # Its thread may be about to get a place in the new room.
@@ -134,7 +134,9 @@ def _deliver_if_possible(settings: Settings, bot: UserId, number: int, tx: Tx) -
         sessions.ensure(tx, key, upgrade.room)
         reminders.follow_room(tx, room.id, sessions.get(tx, key))
         return _Outcome.MOVED
-    predecessors = [heir.parent for heir in upgrades if room.id in heirs.versions(tx, heir.parent)]
+    predecessors = [
+        heir.parent for heir in upgrades if room.id in room_successors.versions(tx, heir.parent)
+    ]
     if may_wait and (_is_closed(room, bot) or _awaits_owner(tx, room, reminder.user, predecessors)):
         return _Outcome.POSTPONED
     present = room.membership(reminder.user) in PRESENT and room.membership(bot) == "join"
@@ -179,10 +181,12 @@ def _deliver(tx: Tx, number: int, reminder: Reminder, room: Room, bot: UserId) -
         # Phones stay silent for an m.notice, even one that mentions their owner.
         loud = {"msgtype": "m.text", "m.mentions": {"user_ids": [reminder.user]}}
         posting.post(tx, sessions.get(tx, key), delivery, literal(text), Mark(), extra=loud)
-    elif not replies.given_to(tx, delivery):
+    elif not replies.answers_for(tx, delivery):
         now = schedule.local_time(tx.now, reminder.time_zone)
         text = f"[Scheduled earlier, to be done now. It is {now}.]\n{words}"
         shown = None if room.is_private(bot) else name
         details = {"delayed": True}
-        queue.add(tx, Item(key, delivery, Kind.QUESTION, reminder.user, text, shown, details))
+        queue.add(
+            tx, QueueItem(key, delivery, ItemKind.QUESTION, reminder.user, text, shown, details)
+        )
     reminders.note_copy(tx, number, delivery)

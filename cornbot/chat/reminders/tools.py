@@ -11,9 +11,9 @@ from cornbot.config.settings import Settings
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, UserId, derived_id
 from cornbot.core.protocols import Context, RunScope
 from cornbot.core.turn import Tool, ToolCall, ToolResult
-from cornbot.store import people, reminders, replies, transcript
-from cornbot.store.database import Database, Tx
-from cornbot.store.reminders import Reminder
+from cornbot.db import reminders, replies, transcript, user_preferences
+from cornbot.db.database import Database, Tx
+from cornbot.db.reminders import Reminder
 
 _MOST_PER_USER = 100
 _LONGEST_TEXT = 2000
@@ -38,7 +38,7 @@ class _Use:
         return str(value or "").strip()
 
     def sources(self) -> tuple[EventId, ...]:
-        reply = replies.owed(self.tx, self.scope.session.key)
+        reply = replies.get_pending(self.tx, self.scope.session.key)
         return reply.inputs if reply else ()
 
     def require_one_asker(self) -> None:
@@ -115,7 +115,7 @@ def set_reminder(use: _Use) -> str:
                 reminders.end(tx, earlier)
     number = reminders.add(tx, call_id, reminder, use.scope.session.key, sources)
     result = f"Reminder {number} is set: {schedule.describe(due, cron, zone)}."
-    if not named and not use.text("in_minutes") and not people.time_zone(tx, use.user):
+    if not named and not use.text("in_minutes") and not user_preferences.time_zone(tx, use.user):
         result += f" The user has set no time zone. Tell them that {zone} was assumed."
     return result
 

@@ -3,18 +3,18 @@
 from cornbot.chat.reminders.schedule import next_repeat
 from cornbot.config.settings import Settings
 from cornbot.core.ids import UserId
-from cornbot.store import people, reminders
-from cornbot.store.database import Tx
+from cornbot.db import reminders, user_preferences
+from cornbot.db.database import Tx
 
 
 def zone_of(tx: Tx, settings: Settings, user: UserId) -> str:
-    return people.time_zone(tx, user) or settings.chat.time_zone
+    return user_preferences.time_zone(tx, user) or settings.chat.time_zone
 
 
 def move_to(tx: Tx, settings: Settings, user: UserId, zone: str) -> None:
     """What repeats at 8 goes on repeating at 8. What happens once keeps its moment."""
     former = zone_of(tx, settings, user)
-    people.set_time_zone(tx, user, zone)
+    user_preferences.set_time_zone(tx, user, zone)
     for number, reminder in reminders.of_user(tx, user).items():
         if reminder.time_zone != former:
             continue

@@ -9,11 +9,11 @@ from pathlib import Path
 from cornbot.cli.checkups.findings import Finding
 from cornbot.config.settings import StorageSettings
 from cornbot.core.errors import CornbotError
-from cornbot.store import keystore
-from cornbot.store.backup import SET_ASIDE
-from cornbot.store.migrations import known_migrations
-from cornbot.store.sqlite import FILE_NAME
-from cornbot.store.sqlite_files import inspect
+from cornbot.db import keystore
+from cornbot.db.backup import SET_ASIDE
+from cornbot.db.migrations import known_migrations
+from cornbot.db.sqlite import FILE_NAME
+from cornbot.db.sqlite_files import inspect
 
 _TOO_LITTLE = 16 * 2**20
 _LITTLE = 256 * 2**20
@@ -105,7 +105,7 @@ def _try_postgres(url: str) -> Finding:
     try:
         import psycopg
 
-        from cornbot.store.postgres.server import Server, reason
+        from cornbot.db.postgres.server import Server, reason
     except ImportError:
         fix = 'Install it, in cornbot\'s source folder: pip install ".[postgres]"'
         return Finding("FAIL", "database", f"PostgreSQL needs the postgres extra. {fix}")

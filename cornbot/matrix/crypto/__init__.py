@@ -12,7 +12,7 @@ The rest of cornbot uses `Crypto`, in service.py. The other modules are:
     The account     identity, secret_storage, recovery_key, identity_reset, diagnosis
     Shared          values, signing, caches
 
-Keys are kept in a database of their own: see `cornbot.store.keystore`.
+Keys are kept in a database of their own: see `cornbot.db.keystore`.
 """
 
 from cornbot.matrix.crypto.service import Crypto

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from cornbot.core.ids import Json
+from cornbot.db import keystore
+from cornbot.db.database import Database, Tx
 from cornbot.matrix.client import Client
 from cornbot.matrix.shapes import section, text_at
-from cornbot.store import keystore
-from cornbot.store.database import Database, Tx
 
 if TYPE_CHECKING:
     from cornbot.matrix.crypto.olm_machine import OlmMachine

@@ -25,6 +25,8 @@ from vodozemac import InboundGroupSession, MegolmMessage
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
+from cornbot.db import room_keys
+from cornbot.db.room_keys import RoomKey
 from cornbot.matrix.client import decode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.caches import LruCache
@@ -34,8 +36,6 @@ from cornbot.matrix.crypto.key_requests import KeyRequests
 from cornbot.matrix.crypto.megolm_keys import import_session
 from cornbot.matrix.crypto.values import MEGOLM, Device, Undecryptable
 from cornbot.matrix.shapes import section, text_at
-from cornbot.store import room_keys
-from cornbot.store.room_keys import RoomKey
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -14,6 +14,7 @@ from pathlib import Path
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, MatrixError
 from cornbot.core.ids import Json
+from cornbot.db import keystore, olm_sessions
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.devices import query_keys
@@ -23,7 +24,6 @@ from cornbot.matrix.crypto.secret_storage import SecretStorage, account_data, se
 from cornbot.matrix.login import DEVICE_FILE, LOGIN_FILE
 from cornbot.matrix.private_files import write_private
 from cornbot.matrix.shapes import section
-from cornbot.store import keystore, olm_sessions
 
 log = logging.getLogger(__name__)
 

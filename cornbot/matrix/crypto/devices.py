@@ -10,13 +10,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from cornbot.core.ids import Json, server_of
+from cornbot.db import keystore
+from cornbot.db.database import Database
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.caches import KeyedLocks, LruCache
 from cornbot.matrix.crypto.signing import is_signed
 from cornbot.matrix.crypto.values import Device
 from cornbot.matrix.shapes import list_at, section, text_at
-from cornbot.store import keystore
-from cornbot.store.database import Database
 
 log = logging.getLogger(__name__)
 

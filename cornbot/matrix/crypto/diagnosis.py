@@ -6,6 +6,7 @@ from pathlib import Path
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.errors import ConfigError, StorageError
 from cornbot.core.ids import Json
+from cornbot.db import keystore
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import recovery_key
 from cornbot.matrix.crypto.devices import cross_signing_key, parse_devices, query_keys
@@ -13,7 +14,6 @@ from cornbot.matrix.crypto.identity import BACKUP_SECRET, RECOVERY_ADVICE, is_se
 from cornbot.matrix.crypto.key_backup import current_version
 from cornbot.matrix.crypto.secret_storage import SecretStorage
 from cornbot.matrix.shapes import section, text_at
-from cornbot.store import keystore
 
 _RESTART = "Restart cornbot, which mends this."
 

@@ -25,6 +25,9 @@ from vodozemac import GroupSession, InboundGroupSession
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
+from cornbot.db import room_keys
+from cornbot.db.database import Tx
+from cornbot.db.room_keys import Share
 from cornbot.matrix.client import Client, encode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.caches import KeyedLocks, LruCache
@@ -32,9 +35,6 @@ from cornbot.matrix.crypto.devices import DeviceList, DeviceLists
 from cornbot.matrix.crypto.megolm_keys import export_room_key
 from cornbot.matrix.crypto.olm_transport import OlmTransport
 from cornbot.matrix.crypto.values import MEGOLM, Audience, Device
-from cornbot.store import room_keys
-from cornbot.store.database import Tx
-from cornbot.store.room_keys import Share
 
 log = logging.getLogger(__name__)
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.errors import ConfigError, MatrixError
 from cornbot.core.ids import Json
+from cornbot.db import room_keys
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import recovery_key
 from cornbot.matrix.crypto.account import Account
@@ -27,7 +28,6 @@ from cornbot.matrix.crypto.secret_storage import SecretStorage
 from cornbot.matrix.crypto.signing import CrossSigningKey, is_signed, new_seed
 from cornbot.matrix.private_files import write_private
 from cornbot.matrix.shapes import section, text_at
-from cornbot.store import room_keys
 
 log = logging.getLogger(__name__)
 

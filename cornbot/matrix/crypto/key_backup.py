@@ -14,6 +14,9 @@ from vodozemac import Curve25519SecretKey, Message, PkDecryption, PkEncryption
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
+from cornbot.db import room_keys
+from cornbot.db.database import Tx
+from cornbot.db.room_keys import RoomKey
 from cornbot.matrix.client import Client, decode, encode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.caches import LruCache
@@ -21,9 +24,6 @@ from cornbot.matrix.crypto.megolm_keys import export_room_key, import_session
 from cornbot.matrix.crypto.signing import from_base64, mac, to_base64
 from cornbot.matrix.crypto.values import MEGOLM
 from cornbot.matrix.shapes import section, text_at
-from cornbot.store import room_keys
-from cornbot.store.database import Tx
-from cornbot.store.room_keys import RoomKey
 
 log = logging.getLogger(__name__)
 

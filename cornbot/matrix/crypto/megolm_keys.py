@@ -3,10 +3,10 @@
 from vodozemac import ExportedSessionKey, InboundGroupSession, SessionKey
 
 from cornbot.core.ids import Json
+from cornbot.db.olm_sessions import Peer
+from cornbot.db.room_keys import RoomKey
 from cornbot.matrix.crypto.values import MEGOLM
 from cornbot.matrix.shapes import section, text_at
-from cornbot.store.olm_sessions import Peer
-from cornbot.store.room_keys import RoomKey
 
 
 def export_room_key(

@@ -16,6 +16,9 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 from cornbot.core.ids import Json, new_id
+from cornbot.db import olm_sessions
+from cornbot.db.database import Tx
+from cornbot.db.olm_sessions import Peer
 from cornbot.matrix.client import Client, encode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.caches import KeyedLocks
@@ -23,9 +26,6 @@ from cornbot.matrix.crypto.devices import FEDERATION_WAIT_MS, DeviceLists
 from cornbot.matrix.crypto.signing import is_signed
 from cornbot.matrix.crypto.values import ONE_TIME_KEY, Device
 from cornbot.matrix.shapes import section, text_at
-from cornbot.store import olm_sessions
-from cornbot.store.database import Tx
-from cornbot.store.olm_sessions import Peer
 
 log = logging.getLogger(__name__)
 

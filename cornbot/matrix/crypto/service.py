@@ -23,6 +23,9 @@ from cornbot.config.settings import MatrixSettings
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.core.ids import Json
+from cornbot.db import keystore, olm_sessions, room_keys
+from cornbot.db.database import Tx
+from cornbot.db.olm_sessions import Peer
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.decryption import RoomDecryptor
@@ -38,9 +41,6 @@ from cornbot.matrix.crypto.one_time_keys import OneTimeKeys
 from cornbot.matrix.crypto.values import OLM, Audience
 from cornbot.matrix.crypto.verification import OnDeclined, VerificationRequests
 from cornbot.matrix.shapes import list_at, section, text_at
-from cornbot.store import keystore, olm_sessions, room_keys
-from cornbot.store.database import Tx
-from cornbot.store.olm_sessions import Peer
 
 log = logging.getLogger(__name__)
 

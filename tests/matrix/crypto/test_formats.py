@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from vodozemac import GroupSession, InboundGroupSession
 
 from cornbot.core.errors import ConfigError
+from cornbot.db.olm_sessions import Peer
 from cornbot.matrix.crypto import recovery_key, secret_storage
 from cornbot.matrix.crypto.caches import LruCache
 from cornbot.matrix.crypto.devices import parse_devices
@@ -16,7 +17,6 @@ from cornbot.matrix.crypto.megolm_keys import export_room_key, parse_room_key
 from cornbot.matrix.crypto.olm_machine import OlmMachine
 from cornbot.matrix.crypto.signing import CrossSigningKey, new_seed, to_base64
 from cornbot.matrix.crypto.values import MEGOLM, Device
-from cornbot.store.olm_sessions import Peer
 
 KIM = "@kim:example.org"
 keys = st.binary(min_size=32, max_size=32)

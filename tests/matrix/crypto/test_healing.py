@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from cornbot.core.errors import StorageError
+from cornbot.db import room_keys
 from cornbot.matrix.crypto.device_setup import mark_restored
-from cornbot.store import room_keys
 from tests.support.waiting import eventually
 
 

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from cornbot.core.errors import MatrixError
+from cornbot.db import room_keys
 from cornbot.matrix.crypto import Audience, Undecryptable
 from cornbot.matrix.crypto.key_backup import BackupKey
-from cornbot.store import room_keys
 from tests.support.waiting import eventually
 
 

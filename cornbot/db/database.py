@@ -1,0 +1,66 @@
+"""The interface that every query is written against, whichever database runs it."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from cornbot.db.signals import Signals
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+
+class Tx(Protocol):
+    """One transaction. SQL takes `?` parameters, and only what SQLite and PostgreSQL share."""
+
+    @property
+    def now(self) -> float:
+        """When the transaction began, in seconds since the epoch."""
+
+    def execute(self, sql: str, *params: object) -> int:
+        """Returns how many rows changed."""
+
+    def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    def all(self, sql: str, *params: object) -> list[Row]: ...
+
+    def one(self, sql: str, *params: object) -> Row | None: ...
+
+    def value(self, sql: str, *params: object) -> Any:
+        """The first column of the first row, or None."""
+
+    def signal(self, topic: str) -> None:
+        """Wake the topic's listeners once this transaction has committed."""
+
+
+class Database(Protocol):
+    """Runs functions as transactions, off the event loop, as if one at a time.
+
+    A function may be run again, so it must change nothing but the database. Once asked for,
+    it runs even if the caller is cancelled.
+    """
+
+    @property
+    def signals(self) -> Signals: ...
+
+    async def read(self, query: Callable[[Tx], T]) -> T: ...
+
+    async def write(self, change: Callable[[Tx], T], *, flush: bool = False) -> T:
+        """Every commit survives the death of the process; with `flush`, a power cut too."""
+
+    async def scrub(self) -> None:
+        """Remove what was deleted from the database's own files."""
+
+    async def failure(self) -> None:
+        """Wait until the database is beyond use, and raise the StorageError that says why."""
+
+    async def close(self) -> None: ...
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def marks(values: Sequence[object]) -> str:
+    """The parameter list for `IN (…)`. An empty one matches nothing."""
+    return ",".join("?" * len(values)) or "NULL"

@@ -1,0 +1,40 @@
+"""A reversible form for the characters that a text column cannot hold."""
+
+import re
+from collections.abc import Sequence
+
+from cornbot.db.database import Row
+
+# PostgreSQL refuses NUL, and no driver can encode a lone surrogate. U+FFFF is no character,
+# so real text seldom pays for the escape.
+_MARK = "\uffff"
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff\uffff]")
+_ESCAPED = re.compile("\uffff([0-9a-f]{4})")
+
+
+def escape(params: Sequence[object]) -> list[object]:
+    return [_escape(value) if isinstance(value, str) else _number(value) for value in params]
+
+
+def unescape(row: Row) -> Row:
+    for value in row:
+        if type(value) is str and _MARK in value:
+            return tuple(map(_unescape, row))
+    return row
+
+
+def _unescape(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
+
+
+def _escape(text: str) -> str:
+    if text.isascii() and "\x00" not in text:
+        return str(text)
+    return _UNSTORABLE.sub(lambda found: f"{_MARK}{ord(found[0]):04x}", text)
+
+
+def _number(value: object) -> object:
+    # Flags are stored as integers, which is the one form that both databases take.
+    return int(value) if isinstance(value, bool) else value

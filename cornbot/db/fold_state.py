@@ -1,0 +1,69 @@
+"""Queries on the stored room state that says who may read an archive, and where it went."""
+
+import json
+from dataclasses import dataclass
+
+from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.db import rooms
+from cornbot.db.database import Row, Tx, marks
+
+_SELECT = "SELECT room_id, state_key, sender, content FROM room_state"
+
+
+@dataclass(frozen=True, slots=True)
+class StoredStateEvent:
+    room: RoomId
+    key: str
+    sender: UserId
+    content: Json
+
+
+def _held(row: Row) -> StoredStateEvent:
+    return StoredStateEvent(row[0], row[1], row[2], json.loads(row[3]))
+
+
+def find(tx: Tx, room: RoomId, kind: str, key: str = "") -> StoredStateEvent | None:
+    found = rooms.state(tx, room, kind, key)
+    return StoredStateEvent(room, key, *found) if found else None
+
+
+def each(tx: Tx, room: RoomId, kind: str) -> list[StoredStateEvent]:
+    return [_held(row) for row in tx.all(f"{_SELECT} WHERE room_id = ? AND type = ?", room, kind)]
+
+
+def mentioning(tx: Tx, kind: str, texts: list[str]) -> list[StoredStateEvent]:
+    """State of one type, in any room, whose content may hold one of the texts."""
+    patterns = [
+        "%" + "".join(c if c.isascii() and (c.isalnum() or c in "-.") else "%" for c in text) + "%"
+        for text in texts
+    ]
+    likes = " OR ".join(["content LIKE ?"] * len(patterns)) or "1 = 0"
+    return [
+        _held(row) for row in tx.all(f"{_SELECT} WHERE type = ? AND ({likes})", kind, *patterns)
+    ]
+
+
+def members(tx: Tx, room: RoomId, *memberships: str) -> set[UserId]:
+    """Nobody, for a room that the bot is not in: what it last saw there may be out of date."""
+    rows = tx.all(
+        "SELECT state_key FROM room_state s JOIN rooms r ON r.room_id = s.room_id"
+        " WHERE s.room_id = ? AND r.membership = 'join' AND type = 'm.room.member'"
+        f" AND s.membership IN ({marks(memberships)})",
+        room,
+        *memberships,
+    )
+    return {user for (user,) in rows}
+
+
+def drop(tx: Tx, room: RoomId, kind: str) -> None:
+    tx.execute("DELETE FROM room_state WHERE room_id = ? AND type = ?", room, kind)
+
+
+def successors_unseen(tx: Tx) -> list[StoredStateEvent]:
+    """The tombstones that lead to a room which the bot knows nothing of."""
+    return [
+        held
+        for held in map(_held, tx.all(f"{_SELECT} WHERE type = 'm.room.tombstone'"))
+        if isinstance(successor := held.content.get("replacement_room"), str)
+        and not tx.one("SELECT 1 FROM rooms WHERE room_id = ?", successor)
+    ]

@@ -1,0 +1,43 @@
+"""Numbered schema changes, each committed together with its number."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import resources
+
+from cornbot.core.errors import ConfigError
+from cornbot.db.database import Tx
+
+
+@dataclass(frozen=True, slots=True)
+class Migration:
+    number: int
+    sql: str
+    """May name the column types `{serial}` and `{blob}`, which each database spells its way."""
+
+    def apply(self, tx: Tx, types: Mapping[str, str]) -> None:
+        for statement in re.sub(r"--.*", "", self.sql).split(";"):
+            if statement.strip():
+                tx.execute(re.sub(r"\{(\w+)\}", lambda found: types[found[1]], statement))
+        tx.execute("INSERT INTO migrations VALUES (?, ?)", self.number, tx.now)
+
+
+def known_migrations() -> list[Migration]:
+    files = (resources.files("cornbot.db") / "schema").iterdir()
+    found = [Migration(int(f.name[:4]), f.read_text("utf-8")) for f in files if f.name[0].isdigit()]
+    return sorted(found, key=lambda migration: migration.number)
+
+
+def outstanding(tx: Tx, known: Sequence[Migration], where: str) -> list[Migration]:
+    """Return the migrations not yet applied. Raises ConfigError for a newer schema."""
+    tx.execute(
+        "CREATE TABLE IF NOT EXISTS migrations"
+        " (number BIGINT PRIMARY KEY, applied_at DOUBLE PRECISION NOT NULL)"
+    )
+    applied = {number for (number,) in tx.all("SELECT number FROM migrations")}
+    if applied and max(applied) > known[-1].number:
+        raise ConfigError(
+            f"{where} has schema version {max(applied)}, but this cornbot knows only versions up "
+            f"to {known[-1].number}. Upgrade cornbot, or restore a backup made by this version."
+        )
+    return [migration for migration in known if migration.number not in applied]

@@ -1,0 +1,251 @@
+"""Queries on events that are owed to a room."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from cornbot.core.ids import EventId, Json, MessageId, RoomId, SessionKey
+from cornbot.db import transcript
+from cornbot.db.database import Tx, to_json
+
+QUEUED = "outbox"
+_HEAD = "WHERE lane = ? AND content IS NOT NULL ORDER BY COALESCE(parent_seq, seq), seq LIMIT 1"
+
+
+@dataclass(frozen=True, slots=True)
+class Outgoing:
+    txn_id: str
+    """Derive it from the cause: an id that is already known is not sent again."""
+    room_id: RoomId
+    content: Json
+    type: str = "m.room.message"
+    lane: str | None = None
+    """A lane is sent in order. A session's key, or by default the room."""
+    slot: str | None = None
+    """The first event sent for a slot is a message, and each later one edits it."""
+    draft: bool = False
+    """Whether it may be left out, when it is outdated or the rate limit is near."""
+    message_id: MessageId | None = None
+    """The answer in the lane's transcript that this event shows."""
+    markdown: str | None = None
+    """A text that is still to be rendered or uploaded. `content` then lacks that result."""
+    answer_id: MessageId | None = None
+    """Unlike `message_id`, it is set on every draft and every part of the answer."""
+    answer_end: int = 0
+    """The index in that answer's text at which this event's words end."""
+    withdrawn: bool = False
+
+
+def sent_topic(txn_id: str) -> str:
+    return f"sent:{txn_id}"
+
+
+def enqueue(tx: Tx, event: Outgoing) -> None:
+    _insert(tx, event, to_json(event.content))
+    tx.signal(QUEUED)
+
+
+def _insert(
+    tx: Tx,
+    event: Outgoing,
+    content: str | None,
+    parent_seq: int | None = None,
+    created_at: float | None = None,
+) -> bool:
+    return bool(
+        tx.execute(
+            "INSERT INTO outbox (txn_id, slot, lane, room_id, type, content, draft, message_id,"
+            " markdown, answer_id, answer_end, withdrawn, parent_seq, created_at)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            event.txn_id,
+            event.slot or event.txn_id,
+            event.lane or event.room_id,
+            event.room_id,
+            event.type,
+            content,
+            event.draft,
+            event.message_id,
+            event.markdown if content else None,
+            event.answer_id,
+            event.answer_end,
+            event.withdrawn,
+            parent_seq,
+            created_at or tx.now,
+        )
+    )
+
+
+def replace_with_parts(tx: Tx, parts: Sequence[Outgoing]) -> None:
+    """Replace a row that holds Markdown with the events made from it, in the same place in line.
+
+    The first part has the row's transaction id.
+    """
+    first, *further = parts
+    row = tx.one(
+        "UPDATE outbox SET content = ?, markdown = NULL, answer_end = ?"
+        " WHERE txn_id = ? AND markdown IS NOT NULL RETURNING seq, created_at, withdrawn",
+        to_json(first.content),
+        first.answer_end,
+        first.txn_id,
+    )
+    if row:
+        seq, created_at, withdrawn = row
+        for part in further:
+            _insert(
+                tx, replace(part, withdrawn=bool(withdrawn)), to_json(part.content), seq, created_at
+            )
+
+
+def lanes(tx: Tx) -> list[str]:
+    sql = "SELECT lane FROM outbox WHERE content IS NOT NULL GROUP BY lane ORDER BY MIN(seq)"
+    return [lane for (lane,) in tx.all(sql)]
+
+
+def next_event(tx: Tx, lane: str) -> tuple[Outgoing, float] | None:
+    """The lane's next event, and when it was queued."""
+    row = tx.one(
+        "SELECT txn_id, room_id, content, type, slot, draft, message_id, created_at, markdown,"
+        f" answer_id, answer_end, withdrawn FROM outbox {_HEAD}",
+        lane,
+    )
+    if row is None:
+        return None
+    txn_id, room, content, kind, slot, draft, message, created_at = row[:8]
+    markdown, answer, end, withdrawn = row[8:]
+    event = Outgoing(
+        txn_id,
+        room,
+        json.loads(content),
+        kind,
+        lane,
+        slot,
+        draft=bool(draft),
+        message_id=message,
+        markdown=markdown,
+        answer_id=answer,
+        answer_end=end,
+        withdrawn=bool(withdrawn),
+    )
+    return event, created_at
+
+
+def outdated(tx: Tx, event: Outgoing) -> bool:
+    sql = "SELECT 1 FROM outbox WHERE slot = ? AND txn_id <> ? AND content IS NOT NULL LIMIT 1"
+    return tx.one(sql, event.slot, event.txn_id) is not None
+
+
+def event_of(tx: Tx, slot: str) -> EventId | None:
+    """The message that a slot stands for, once it is sent. A lone event's slot is its txn id."""
+    sql = "SELECT event_id FROM outbox WHERE slot = ? AND is_edit = 0 AND event_id IS NOT NULL"
+    event: EventId | None = tx.value(sql, slot)
+    return event
+
+
+def sent_as(tx: Tx, txn_id: str) -> EventId | None:
+    """The id of the event with this transaction id, if it is known to have arrived."""
+    event: EventId | None = tx.value("SELECT event_id FROM outbox WHERE txn_id = ?", txn_id)
+    return event
+
+
+def slot_of(tx: Tx, event: EventId) -> tuple[str, str] | None:
+    """The slot and the lane, if the bot sent this event."""
+    row = tx.one("SELECT slot, lane FROM outbox WHERE event_id = ?", event)
+    return (row[0], row[1]) if row else None
+
+
+def count_events(tx: Tx, slot: str) -> int:
+    """How many events have been sent for a slot, or are about to be."""
+    sql = "SELECT COUNT(*) FROM outbox WHERE slot = ?"
+    return int(tx.value(f"{sql} AND (event_id IS NOT NULL OR content IS NOT NULL)", slot))
+
+
+def was_tried(tx: Tx, slot: str) -> bool:
+    """Whether anything was queued for the slot, even a draft that was then left out."""
+    return tx.one("SELECT 1 FROM outbox WHERE slot = ? LIMIT 1", slot) is not None
+
+
+def is_unsent(tx: Tx, txn_id: str) -> bool:
+    sql = "SELECT 1 FROM outbox WHERE txn_id = ? AND content IS NOT NULL"
+    return tx.one(sql, txn_id) is not None
+
+
+def mark_sent(tx: Tx, event: Outgoing, event_id: EventId | None, *, is_edit: bool) -> bool:
+    """Record the event, or with None that it never will be sent. True if it was unknown."""
+    unknown = _insert(tx, event, None)
+    row = tx.one(
+        "UPDATE outbox SET content = NULL, markdown = NULL, event_id = ?, is_edit = ?"
+        " WHERE txn_id = ? AND event_id IS NULL RETURNING lane, slot, message_id",
+        event_id,
+        is_edit,
+        event.txn_id,
+    )
+    if row and row[2] and (shown := event_of(tx, row[1])):
+        transcript.set_event(tx, SessionKey(row[0]), row[2], shown)
+    tx.signal(sent_topic(event.txn_id))
+    return unknown
+
+
+def give_up(tx: Tx, event: Outgoing) -> None:
+    """Drop an event and the rest of its answer, and cut the transcript to what the room has."""
+    mark_sent(tx, event, None, is_edit=False)
+    if event.answer_id is None or event.draft:
+        return
+    for (txn_id,) in tx.all(
+        "UPDATE outbox SET content = NULL, markdown = NULL"
+        " WHERE answer_id = ? AND content IS NOT NULL RETURNING txn_id",
+        event.answer_id,
+    ):
+        tx.signal(sent_topic(txn_id))
+    session = SessionKey(event.lane or event.room_id)
+    transcript.cut_answer(tx, session, event.answer_id, shown_length(tx, event.answer_id))
+
+
+def give_up_head(tx: Tx, lane: str) -> None:
+    """Give up the lane's next event without reading its content, which may be what is broken."""
+    sql = f"SELECT txn_id, room_id, draft, answer_id FROM outbox {_HEAD}"
+    if row := tx.one(sql, lane):
+        give_up(tx, Outgoing(row[0], row[1], {}, lane=lane, draft=bool(row[2]), answer_id=row[3]))
+
+
+def withdraw(tx: Tx, lane: str, answer: MessageId | None = None) -> int:
+    """Ask that the unsent events of one answer, or of all in the lane, be given up.
+
+    They are only flagged, since one may be in flight. Returns how many there were.
+    """
+    tx.signal(QUEUED)
+    return tx.execute(
+        "UPDATE outbox SET withdrawn = 1 WHERE lane = ? AND content IS NOT NULL AND draft = 0"
+        " AND withdrawn = 0 AND answer_id = COALESCE(?, answer_id)",
+        lane,
+        answer,
+    )
+
+
+def withdraw_event(tx: Tx, txn_id: str) -> None:
+    tx.execute("UPDATE outbox SET withdrawn = 1 WHERE txn_id = ?", txn_id)
+    tx.signal(QUEUED)
+
+
+def shown_length(tx: Tx, answer: MessageId) -> int:
+    """How many characters of an answer have been sent, or are queued to be."""
+    sql = "SELECT MAX(answer_end) FROM outbox WHERE answer_id = ?"
+    return int(tx.value(f"{sql} AND (event_id IS NOT NULL OR content IS NOT NULL)", answer) or 0)
+
+
+def limit_shown_length(tx: Tx, answer: MessageId, length: int) -> None:
+    sql = "UPDATE outbox SET answer_end = ? WHERE answer_id = ? AND answer_end > ?"
+    tx.execute(sql, length, answer, length)
+
+
+def answer_shown_by(tx: Tx, event: EventId) -> MessageId | None:
+    answer: MessageId | None = tx.value("SELECT answer_id FROM outbox WHERE event_id = ?", event)
+    return answer
+
+
+def is_unrendered(tx: Tx, txn_id: str) -> bool:
+    sql = "SELECT 1 FROM outbox WHERE txn_id = ? AND markdown IS NOT NULL"
+    return tx.one(sql, txn_id) is not None
+
+
+def prune_edits(tx: Tx, before: float) -> None:
+    tx.execute("DELETE FROM outbox WHERE is_edit = 1 AND created_at < ?", before)

@@ -1,0 +1,221 @@
+"""The blocking connection that commits a group of submissions exactly once.
+
+Writers take turns on one advisory lock, as they do on SQLite's file lock. So transactions need no
+care for one another, and a serial column counts in the order of the commits.
+"""
+
+import os
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import psycopg
+from psycopg import errors, sql
+
+from cornbot.core.clock import Clock
+from cornbot.core.errors import StorageError
+from cornbot.core.ids import new_id
+from cornbot.db.database import Tx
+from cornbot.db.postgres.listen_notify import CHANNEL, payloads
+from cornbot.db.postgres.server import Server, reason
+from cornbot.db.postgres.transaction import PostgresTx, adapt
+
+LOCK_CLASS = 0x636F726E
+_WRITE_LOCK = 1
+_NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
+_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SAVEPOINT begun; {_NOW}"
+_BEGIN_WRITE = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED;"
+    f" SELECT pg_advisory_xact_lock({LOCK_CLASS}, {_WRITE_LOCK}); SAVEPOINT begun; {_NOW}"
+)
+# A receipt tells whether a commit whose answer was lost took place. pg_xact_status cannot: after
+# a crash or a failover, the server gives the ids of lost transactions to new ones.
+_RECEIPTS = """
+    CREATE TABLE IF NOT EXISTS commit_receipts
+        (writer TEXT PRIMARY KEY, number BIGINT NOT NULL, written_at TIMESTAMPTZ NOT NULL);
+    DELETE FROM commit_receipts WHERE written_at < now() - interval '30 days'
+"""
+_RECEIPT = sql.SQL("""
+    INSERT INTO commit_receipts SELECT {}, {}, now()
+    WHERE pg_current_xact_id_if_assigned() IS NOT NULL
+    ON CONFLICT (writer) DO UPDATE SET number = excluded.number, written_at = excluded.written_at
+""")
+# The server's idle timeout misses a client that froze halfway through a request or an answer.
+_EVICT = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND classid = {LOCK_CLASS} AND objid = {_WRITE_LOCK}
+    AND datname = current_database() AND wait_event_type = 'Client'
+    AND state_change < clock_timestamp() - $1 * interval '1 second'
+"""
+# Connection, rollback, resources, lock wait, shutdown, I/O; then read-only, and idle too long.
+_PASSING = ("08", "40", "53", "55P03", "57", "58", "25006", "25P03")
+_AWAITS_OPERATOR = ("53", "25006")
+_MOST_ATTEMPTS = 10
+
+
+@dataclass(slots=True)
+class Submission:
+    work: Callable[[PostgresTx], Any]
+    writes: bool
+    attempts: int = 0
+    result: Any = None
+    error: Exception | None = None
+    topics: set[str] = field(default_factory=set)
+
+
+class Outage(Exception):
+    """The group is to be given to `run` again, a little later."""
+
+
+class BadData(Exception):
+    """The fault is in what a transaction wrote. As on SQLite, that is no StorageError."""
+
+
+class Link:
+    def __init__(self, server: Server, clock: Clock, patience: float) -> None:
+        """`patience` is how many seconds a silent process may keep the others from writing."""
+        self.writer = new_id("writer")
+        self.guard: Callable[[Tx], None] | None = None
+        self._server = server
+        self._clock = clock
+        self._patience = patience
+        self._cursor: psycopg.Cursor[Any] | None = None
+        self._ever_connected = False
+        self._has_receipts = False
+        self._commits = 0
+        self._in_doubt = False
+
+    def run(self, group: Sequence[Submission]) -> None:
+        """Leave each submission's outcome in it. Raises Outage, or whatever the guard raises.
+
+        They are all reads, or all writes.
+        """
+        try:
+            cursor = self._cursor or self._connect()
+            # Not before a write, so that a reader leaves an empty database fit for a restore.
+            if group[0].writes and not self._has_receipts:
+                self._begin(cursor, _BEGIN_WRITE)
+                cursor.execute(f"{_RECEIPTS}; COMMIT".encode())
+                self._has_receipts = True
+            if not (self._in_doubt and self._did_commit(cursor)):
+                self._transact(cursor, group)
+            self._in_doubt = False
+        except psycopg.Error as error:
+            self.close()
+            if (error.sqlstate or "").startswith(_AWAITS_OPERATOR):
+                group[0].attempts = 0
+            if self._in_doubt or _passes(error):
+                raise Outage(reason(error)) from None
+            for each in group:
+                each.error = self._explain(error)
+        except BaseException:
+            self.close()
+            raise
+
+    def interrupt(self) -> None:
+        """From another thread, make a `run` that waits for the server fail."""
+        if cursor := self._cursor:
+            with (
+                suppress(OSError, psycopg.Error),
+                socket.socket(fileno=os.dup(cursor.connection.fileno())) as line,
+            ):
+                line.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        cursor, self._cursor = self._cursor, None
+        if cursor:
+            cursor.connection.close()
+
+    def _connect(self) -> psycopg.Cursor[Any]:
+        server = self._server
+        connection = server.connect() if self._ever_connected else server.connect_first()
+        adapt(connection)
+        cursor = self._cursor = connection.cursor()
+        milliseconds = max(round(self._patience * 1000), 2)
+        cursor.execute(
+            f"SET idle_in_transaction_session_timeout = {milliseconds};"
+            f" SET lock_timeout = {milliseconds // 2}; SET idle_session_timeout = 0".encode()
+        )
+        self._ever_connected = True
+        return cursor
+
+    def _begin(self, cursor: psycopg.Cursor[Any], statements: str) -> Callable[[], PostgresTx]:
+        while True:
+            try:
+                cursor.execute(statements.encode(), prepare=False)
+                break
+            except errors.LockNotAvailable:
+                cursor.execute("ROLLBACK")
+                cursor.execute(_EVICT.encode(), [self._patience])
+        while cursor.nextset():
+            pass
+        # The server's clock is the one that every machine can agree on.
+        offset = cursor.fetchall()[0][0] - self._clock.monotonic()
+        return lambda: PostgresTx(cursor, offset + self._clock.monotonic())
+
+    def _did_commit(self, cursor: psycopg.Cursor[Any]) -> bool:
+        # Once the lock is ours, the transaction in doubt has ended one way or the other.
+        tx = self._begin(cursor, _BEGIN_WRITE)()
+        number = tx.value("SELECT number FROM commit_receipts WHERE writer = ?", self.writer)
+        cursor.execute("COMMIT")
+        self._in_doubt = bool(number == self._commits)
+        return self._in_doubt
+
+    def _transact(self, cursor: psycopg.Cursor[Any], group: Sequence[Submission]) -> None:
+        if group[0].attempts == _MOST_ATTEMPTS:
+            # Waiting will not mend work that is itself the reason, as by outlasting the patience.
+            raise psycopg.Error(f"it cut off the same transaction {_MOST_ATTEMPTS} times")
+        writes = group[0].writes
+        new_tx = self._begin(cursor, _BEGIN_WRITE if writes else _BEGIN_READ)
+        group[0].attempts += 1
+        if self.guard and writes:
+            self.guard(new_tx())
+        # Failures are rare, so redoing a failed one's neighbours beats a savepoint for each.
+        standing = list(group)
+        while failed := next(
+            (each for each in standing if not self._attempt(each, new_tx())), None
+        ):
+            cursor.execute("ROLLBACK TO begun")
+            standing = [each for each in standing if each is not failed]
+        ending: list[sql.Composable] = []
+        if writes:
+            self._commits += 1
+            topics = {topic for each in standing for topic in each.topics}
+            ending.append(_RECEIPT.format(self.writer, self._commits))
+            for payload in payloads(self.writer, topics):
+                ending.append(sql.SQL("SELECT pg_notify({}, {})").format(CHANNEL, payload))
+        self._in_doubt = writes
+        cursor.execute(sql.SQL(";").join([*ending, sql.SQL("COMMIT")]), prepare=False)
+
+    def _attempt(self, submission: Submission, tx: PostgresTx) -> bool:
+        try:
+            submission.result = submission.work(tx)
+            submission.error, submission.topics = None, tx.topics
+        except psycopg.Error as error:
+            if _passes(error):
+                raise
+            # The driver's own text may quote the row.
+            bad = BadData(reason(error)).with_traceback(error.__traceback__)
+            submission.error = bad if _is_bad_data(error) else self._explain(error)
+        except Exception as error:
+            submission.error = error
+        return submission.error is None
+
+    def _explain(self, error: psycopg.Error) -> StorageError:
+        denied = isinstance(error, errors.InsufficientPrivilege | errors.InvalidSchemaName)
+        fix = " Make the user in storage.database_url the database's owner." if denied else ""
+        return StorageError(f"{self._server.name} failed: {reason(error)}.{fix}")
+
+
+def _passes(error: psycopg.Error) -> bool:
+    """Whether the same statements may well succeed later."""
+    if error.sqlstate is None:
+        return isinstance(error, psycopg.OperationalError)
+    return error.sqlstate.startswith(_PASSING)
+
+
+def _is_bad_data(error: psycopg.Error) -> bool:
+    too_large = (error.sqlstate or "").startswith("54")
+    return too_large or isinstance(error, psycopg.DataError | psycopg.IntegrityError)

@@ -1,0 +1,107 @@
+"""The lock that gives a role, such as the gateway's, to one process.
+
+An advisory lock alone would not do: a restart of the server frees it under a living holder. So
+the holder also renews a short term, and a standby needs both the lock and a term that has run out.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+
+from cornbot.core.clock import Clock
+from cornbot.core.errors import CornbotError, StorageError, where_raised
+from cornbot.core.ids import new_id
+from cornbot.db import key_value
+from cornbot.db.database import Tx
+from cornbot.db.postgres.database import PostgresDatabase
+
+log = logging.getLogger(__name__)
+
+_TRY = "SELECT pg_try_advisory_lock(hashtextextended(%s, 0))"
+_UPTIME = "SELECT extract(epoch FROM clock_timestamp() - pg_postmaster_start_time())"
+
+
+class Superseded(StorageError):
+    pass
+
+
+class LeaderLock:
+    def __init__(self, db: PostgresDatabase, clock: Clock, role: str, lease_s: float) -> None:
+        self.acquired = asyncio.Event()
+        self._db = db
+        self._clock = clock
+        self._lease_s = lease_s
+        self._term_s = lease_s / 3
+        self._role = role
+        self._key = f"seat.{role}"
+        self._name = new_id("holder")
+        self._safe_until = 0.0
+        self._renewed = asyncio.Event()
+        self.contested = False
+
+    async def run(self) -> None:
+        """Wait for the lock, then keep it. Raises Superseded once another process has it.
+
+        Whatever ends it makes `db.failure` raise, or `confirm` would wait for ever unnoticed.
+        """
+        try:
+            while True:
+                with suppress(psycopg.Error):
+                    async with await self._db.server.connect_async() as connection:
+                        await self._attend(connection)
+                await self._clock.sleep(self._term_s / 10)
+        except Exception as error:
+            fault = StorageError(f"Renewing the {self._role}'s term raised {where_raised(error)}.")
+            self._db.abandon(error if isinstance(error, CornbotError) else fault)
+            raise
+
+    async def confirm(self) -> None:
+        """Return at a moment when no other process can be in this role."""
+        while self._clock.monotonic() >= self._safe_until:
+            self._renewed.clear()
+            await self._renewed.wait()
+
+    async def release(self) -> None:
+        """After `run` has ended: spare the standby the rest of the term."""
+        if self.acquired.is_set():
+            with suppress(StorageError):
+                await self._db.write(lambda tx: key_value.put(tx, self._key, None))
+
+    async def _attend(self, connection: psycopg.AsyncConnection[Any]) -> None:
+        # This takes the lock from a holder that is frozen or cut off.
+        await connection.execute(f"SET idle_session_timeout = '{self._lease_s:f}s'".encode())
+        while True:
+            # Taking it again while holding it costs nothing, and keeps the connection alive.
+            answer = await connection.execute(_TRY, [f"cornbot {self._key}"])
+            (locked,) = await answer.fetchone() or (False,)
+            asked_at = self._clock.monotonic()
+            if (locked or self.acquired.is_set()) and await self._db.write(self._claim):
+                self._db.guard(self._check)
+                self._safe_until = asked_at + self._term_s
+                self._renewed.set()
+                self.acquired.set()
+            else:
+                await connection.execute("SELECT pg_advisory_unlock_all()")
+                if not self.contested:
+                    self.contested = True
+                    log.info("Standing by: another process is the %s", self._role)
+            await self._clock.sleep(self._term_s / 10)
+
+    def _claim(self, tx: Tx) -> bool:
+        term = key_value.get(tx, self._key)
+        # After an outage the holder gets one term in which to come back.
+        contested = term and term["holder"] != self._name
+        if contested and (term["until"] > tx.now or tx.value(_UPTIME) < self._term_s):
+            return False
+        key_value.put(tx, self._key, {"holder": self._name, "until": tx.now + self._term_s})
+        return True
+
+    def _check(self, tx: Tx) -> None:
+        if (key_value.get(tx, self._key) or {}).get("holder") != self._name:
+            raise Superseded(
+                f"Another process became the {self._role} while this one was frozen or cut off "
+                "from the database. Nothing is lost. Start this one again, and it will stand by."
+            )

@@ -1,0 +1,145 @@
+"""Queries on rooms: the bot's place in them, their state, their settings."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.db.database import Tx, marks, to_json
+
+INVITED = "rooms.invited"
+
+
+@dataclass(frozen=True, slots=True)
+class RoomPreferences:
+    """What /listen and /stream have set, or None."""
+
+    listen: str | None
+    stream: bool | None
+
+
+def set_membership(tx: Tx, room: RoomId, membership: str, inviter: UserId | None = None) -> None:
+    tx.execute(
+        "INSERT INTO rooms (room_id, membership, inviter) VALUES (?, ?, ?) ON CONFLICT (room_id)"
+        " DO UPDATE SET membership = excluded.membership,"
+        " inviter = COALESCE(excluded.inviter, rooms.inviter)",
+        room,
+        membership,
+        inviter,
+    )
+    if membership == "invite":
+        tx.signal(INVITED)
+
+
+def mark_invitation_answered(tx: Tx, room: RoomId) -> None:
+    sql = "UPDATE rooms SET membership = 'answered' WHERE room_id = ? AND membership = 'invite'"
+    tx.execute(sql, room)
+
+
+def invitations(tx: Tx) -> dict[str, tuple[RoomId, UserId]]:
+    rows = tx.all("SELECT room_id, inviter FROM rooms WHERE membership = 'invite'")
+    return {room: (room, inviter) for room, inviter in rows}
+
+
+def joined(tx: Tx) -> list[RoomId]:
+    return [room for (room,) in tx.all("SELECT room_id FROM rooms WHERE membership = 'join'")]
+
+
+def preferences(tx: Tx, room: RoomId) -> RoomPreferences:
+    listen, stream = (
+        tx.one("SELECT listen, stream FROM rooms WHERE room_id = ?", room) or (None,) * 2
+    )
+    return RoomPreferences(listen, None if stream is None else bool(stream))
+
+
+def set_listen(tx: Tx, room: RoomId, listen: str | None) -> None:
+    tx.execute("UPDATE rooms SET listen = ? WHERE room_id = ?", listen, room)
+
+
+def set_stream(tx: Tx, room: RoomId, stream: bool | None) -> None:
+    tx.execute("UPDATE rooms SET stream = ? WHERE room_id = ?", stream, room)
+
+
+def put_state(tx: Tx, room: RoomId, kind: str, key: str, sender: UserId, content: Json) -> None:
+    membership = content.get("membership") if kind == "m.room.member" else None
+    tx.execute(
+        "INSERT INTO room_state VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (room_id, type, state_key)"
+        " DO UPDATE SET sender = excluded.sender, content = excluded.content,"
+        " membership = excluded.membership",
+        room,
+        kind,
+        key,
+        sender,
+        to_json(content),
+        membership if isinstance(membership, str) else None,
+    )
+
+
+def replace_state(
+    tx: Tx,
+    room: RoomId,
+    kinds: Sequence[str],
+    current: Mapping[tuple[str, str], tuple[UserId, Json]],
+) -> int:
+    """Make `current` the room's whole state of those types. Return how many entries changed."""
+    sql = "SELECT type, state_key, content FROM room_state WHERE room_id = ?"
+    rows = tx.all(f"{sql} AND type IN ({marks(kinds)})", room, *kinds)
+    stored = {(kind, key): json.loads(content) for kind, key, content in rows}
+    gone = [(room, *place) for place in stored.keys() - current.keys()]
+    tx.many("DELETE FROM room_state WHERE room_id = ? AND type = ? AND state_key = ?", gone)
+    changed = [place for place, (_, content) in current.items() if stored.get(place) != content]
+    for place in changed:
+        put_state(tx, room, *place, *current[place])
+    return len(gone) + len(changed)
+
+
+def member_count(tx: Tx, room: RoomId) -> int:
+    """Counts those who have left too."""
+    sql = "SELECT COUNT(*) FROM room_state WHERE room_id = ? AND type = 'm.room.member'"
+    return int(tx.value(sql, room))
+
+
+def has_member_outside(tx: Tx, room: RoomId, server: str) -> bool:
+    """Whether anyone from another server is, or has been, in the room."""
+    sql = "SELECT 1 FROM room_state WHERE room_id = ? AND type = 'm.room.member'"
+    return tx.one(f"{sql} AND state_key NOT LIKE ? LIMIT 1", room, f"%:{server}") is not None
+
+
+def state(tx: Tx, room: RoomId, kind: str, key: str = "") -> tuple[UserId, Json] | None:
+    """The sender and the content."""
+    sql = "SELECT sender, content FROM room_state WHERE room_id = ? AND type = ? AND state_key = ?"
+    row = tx.one(sql, room, kind, key)
+    return (row[0], json.loads(row[1])) if row else None
+
+
+def has_state(tx: Tx, room: RoomId, kinds: Sequence[str]) -> bool:
+    sql = f"SELECT 1 FROM room_state WHERE room_id = ? AND type IN ({marks(kinds)})"
+    return tx.one(f"{sql} AND content <> '{{}}' LIMIT 1", room, *kinds) is not None
+
+
+def members(tx: Tx, room: RoomId, memberships: Sequence[str], limit: int) -> list[UserId]:
+    rows = tx.all(
+        "SELECT state_key FROM room_state WHERE room_id = ? AND type = 'm.room.member'"
+        f" AND membership IN ({marks(memberships)}) LIMIT ?",
+        room,
+        *memberships,
+        limit,
+    )
+    return [user for (user,) in rows]
+
+
+MEMBER_LEFT = "rooms.emptied"
+
+
+def find_emptied(tx: Tx, bot: UserId) -> list[RoomId]:
+    """Rooms that the bot made are left out: they hold folded conversations and their index."""
+    rows = tx.all(
+        "SELECT room_id FROM rooms r WHERE membership = 'join'"
+        " AND NOT EXISTS (SELECT 1 FROM room_state s WHERE s.room_id = r.room_id"
+        " AND s.type = 'm.room.member' AND s.membership IN ('join', 'invite') AND s.state_key <> ?)"
+        " AND EXISTS (SELECT 1 FROM room_state s WHERE s.room_id = r.room_id"
+        " AND s.type = 'm.room.create' AND s.sender <> ?)",
+        bot,
+        bot,
+    )
+    return [row[0] for row in rows]

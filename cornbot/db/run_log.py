@@ -1,0 +1,124 @@
+"""Queries on a run's log."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from cornbot.core import event_types
+from cornbot.core.envelope import PROTOCOL_VERSION
+from cornbot.core.ids import Json, MessageId, RunId, SessionKey
+from cornbot.core.run import Chunk
+from cornbot.db.database import Tx, marks, to_json
+
+_ALL = 2**31 - 1
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A chunk on its way into the log. The payload is already JSON, so nothing can alter it."""
+
+    event_type: str
+    payload: str
+    protocol: int | None = PROTOCOL_VERSION
+    fields: Json = field(default_factory=dict)
+    """The remaining fields of `Chunk` that differ from their defaults."""
+
+    @property
+    def durable(self) -> bool:
+        return self.fields.get("persistence") == "durable"
+
+    def body(self) -> str:
+        return f"[{to_json({'protocol': self.protocol, **self.fields})},{self.payload}]"
+
+
+def topic(run_id: RunId) -> str:
+    return f"log:{run_id}"
+
+
+def append(tx: Tx, run_id: RunId, lines: Sequence[tuple[int, Line]]) -> None:
+    if lines:
+        rows = [(run_id, index, line.event_type, line.body()) for index, line in lines]
+        tx.many("INSERT INTO chunks VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+        tx.signal(topic(run_id))
+
+
+def append_own(tx: Tx, run_id: RunId, event_type: str, payload: Json) -> None:
+    """Append one of the runtime's chunks after whatever the log holds."""
+    newest = last_index(tx, run_id)
+    append(tx, run_id, [(0 if newest is None else newest + 1, Line(event_type, to_json(payload)))])
+
+
+def last_index(tx: Tx, run_id: RunId) -> int | None:
+    index: int | None = tx.value("SELECT MAX(chunk_index) FROM chunks WHERE run_id = ?", run_id)
+    return index
+
+
+def after(tx: Tx, run_id: RunId, index: int, limit: int = _ALL) -> list[Chunk]:
+    rows = tx.all(
+        "SELECT chunk_index, event_type, body FROM chunks WHERE run_id = ? AND chunk_index > ?"
+        " ORDER BY chunk_index LIMIT ?",
+        run_id,
+        index,
+        limit,
+    )
+    found = []
+    for number, event_type, body in rows:
+        fields, payload = json.loads(body)
+        found.append(Chunk(number, event_type, payload, **fields))
+    return found
+
+
+def from_first(tx: Tx, run_id: RunId, event_types: Sequence[str]) -> list[Chunk]:
+    """The rest of the log, beginning with its first chunk of one of these types."""
+    sql = "SELECT MIN(chunk_index) FROM chunks WHERE run_id = ?"
+    first = tx.value(f"{sql} AND event_type IN ({marks(event_types)})", run_id, *event_types)
+    return [] if first is None else after(tx, run_id, first - 1)
+
+
+def keep(
+    tx: Tx, key: SessionKey, message: MessageId, run_id: RunId, lines: Sequence[tuple[int, Line]]
+) -> None:
+    """Store durable messages as records of the answer, each at most once."""
+    for index, line in lines:
+        tx.execute(
+            "INSERT INTO records (session_key, message_id, run_id, chunk_index, event_type,"
+            " payload, protocol, conversational) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT DO NOTHING",
+            key,
+            message,
+            run_id,
+            index,
+            line.event_type,
+            line.payload,
+            line.protocol,
+            line.fields.get("conversational"),
+        )
+
+
+def tool_events(tx: Tx, key: SessionKey, message: MessageId) -> list[tuple[str, Json]]:
+    """The type and payload of each call and result, in all the runs of an answer."""
+    rows = tx.all(
+        "SELECT event_type, body FROM runs JOIN chunks ON chunks.run_id = runs.id"
+        " WHERE session_key = ? AND message_id = ? AND event_type IN (?, ?)"
+        " ORDER BY created_at, run_id, chunk_index",
+        key,
+        message,
+        event_types.TOOL_CALL,
+        event_types.TOOL_RESULT,
+    )
+    return [(event_type, json.loads(body)[1]) for event_type, body in rows]
+
+
+def only_waiting(tx: Tx) -> bool:
+    """Whether there are runs, and each just waits for an operator or for its workspace."""
+    rows = tx.all(
+        "SELECT (SELECT event_type FROM chunks WHERE run_id = active_run"
+        " ORDER BY chunk_index DESC LIMIT 1),"
+        " (SELECT MAX(state) FROM tool_calls WHERE session_key = sessions.key"
+        " AND run_id = active_run AND state IN ('asking', 'running'))"
+        " FROM sessions WHERE active_run IS NOT NULL"
+    )
+    # "running" sorts after "asking", so one running call keeps its run from counting.
+    return bool(rows) and all(
+        newest == event_types.CONTEXT_WAITING or calls == "asking" for newest, calls in rows
+    )

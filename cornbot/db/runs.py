@@ -1,0 +1,180 @@
+"""Queries on runs, from the claim to the end."""
+
+import json
+from dataclasses import dataclass
+
+from cornbot.core import event_types
+from cornbot.core.errors import LeaseLost
+from cornbot.core.ids import Json, MessageId, RunId, SessionKey
+from cornbot.core.run import Run, RunRequest, RunStatus
+from cornbot.db import run_log
+from cornbot.db.database import Row, Tx, to_json
+
+_COLUMNS = (
+    "id, session_key, message_id, user_id, status, model, output, error, usage, timings,"
+    " created_at, ended_at"
+)
+INTERRUPTED = "The run was cut off, because the process that ran it stopped."
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    session: SessionKey
+    run_id: RunId
+    epoch: int
+    version: int
+    """The transcript's version when the claim was won."""
+
+
+def cancel_topic(run_id: RunId) -> str:
+    return f"cancel:{run_id}"
+
+
+def release_topic(session: SessionKey) -> str:
+    return f"released:{session}"
+
+
+def _run(row: Row) -> Run:
+    run_id, session, message, user, status, model, output, error, usage, timings, *times = row
+    figures = json.loads(usage), json.loads(timings)
+    return Run(
+        run_id, session, message, user, RunStatus(status), model, output, error, *figures, *times
+    )
+
+
+def find(tx: Tx, run_id: RunId) -> Run | None:
+    row = tx.one(f"SELECT {_COLUMNS} FROM runs WHERE id = ?", run_id)
+    return _run(row) if row else None
+
+
+def recent(tx: Tx, limit: int, session: SessionKey) -> list[Run]:
+    sql = f"SELECT {_COLUMNS} FROM runs WHERE session_key = ? ORDER BY created_at DESC LIMIT ?"
+    return [_run(row) for row in tx.all(sql, session, limit)]
+
+
+def attempts(tx: Tx, session: SessionKey, message: MessageId) -> int:
+    sql = "SELECT COUNT(*) FROM runs WHERE session_key = ? AND message_id = ?"
+    return int(tx.value(sql, session, message))
+
+
+def status(tx: Tx, run_id: RunId) -> RunStatus | None:
+    stored = tx.value("SELECT status FROM runs WHERE id = ?", run_id)
+    return RunStatus(stored) if stored else None
+
+
+def claim(tx: Tx, request: RunRequest, message: MessageId, lease_s: float) -> Lease | None:
+    """Make this the session's active run and open its log. Safe to repeat; None on a conflict."""
+    key, run_id = request.session, request.run_id
+    row = tx.one("SELECT active_run, lease_until, epoch, version FROM sessions WHERE key = ?", key)
+    if row is None:
+        raise LookupError(f"no session {key!r}")
+    holder, lease_until, epoch, version = row
+    if holder == run_id:
+        return Lease(key, run_id, epoch, version)
+    if (holder and lease_until > tx.now) or status(tx, run_id):
+        return None
+    if holder:
+        interrupt(tx, holder)
+    won = tx.execute(
+        "UPDATE sessions SET active_run = ?, epoch = epoch + 1, lease_until = ?"
+        " WHERE key = ? AND active_run IS NULL AND epoch = ?",
+        run_id,
+        tx.now + lease_s,
+        key,
+        epoch,
+    )
+    if not won:
+        return None
+    tx.execute(
+        "INSERT INTO runs (id, session_key, message_id, user_id, status, created_at)"
+        " VALUES (?, ?, ?, ?, ?, ?)",
+        run_id,
+        key,
+        message,
+        request.user,
+        RunStatus.QUEUED,
+        tx.now,
+    )
+    run_log.append_own(tx, run_id, event_types.START, {"messageId": message, "runId": run_id})
+    return Lease(key, run_id, epoch + 1, version)
+
+
+def renew(tx: Tx, lease: Lease, lease_s: float) -> None:
+    """Every write of a run begins with this. Raises LeaseLost."""
+    held = tx.execute(
+        "UPDATE sessions SET lease_until = ? WHERE key = ? AND epoch = ? AND active_run = ?",
+        tx.now + lease_s,
+        lease.session,
+        lease.epoch,
+        lease.run_id,
+    )
+    if not held:
+        raise LeaseLost(f"Run {lease.run_id} no longer holds its session.")
+
+
+def move(tx: Tx, run_id: RunId, wanted: RunStatus) -> RunStatus | None:
+    before = status(tx, run_id)
+    after = before.after(wanted) if before else None
+    if after != before:
+        tx.execute("UPDATE runs SET status = ? WHERE id = ?", after, run_id)
+    return after
+
+
+def request_cancel(tx: Tx, run_id: RunId) -> RunStatus | None:
+    """Returns `cancelling` if the cancel won, the end state if it came late, None if unknown."""
+    tx.signal(cancel_topic(run_id))
+    return move(tx, run_id, RunStatus.CANCELLING)
+
+
+def describe(tx: Tx, run_id: RunId, model: str | None, usage: Json, timings: Json) -> None:
+    sql = "UPDATE runs SET model = ?, usage = ?, timings = ? WHERE id = ?"
+    tx.execute(sql, model, to_json(usage), to_json(timings), run_id)
+
+
+def end(tx: Tx, run_id: RunId, wanted: RunStatus, output: str, error: str | None) -> Run:
+    """Settle the state, close the log and free the session."""
+    final = move(tx, run_id, wanted)
+    sql = f"UPDATE runs SET output = ?, error = ?, ended_at = ? WHERE id = ? RETURNING {_COLUMNS}"
+    run = _run(tx.all(sql, output, error, tx.now, run_id)[0])
+    done = {"status": final, **({"error": error} if error else {})}
+    run_log.append_own(tx, run_id, event_types.DONE, done)
+    sql = "UPDATE sessions SET active_run = NULL WHERE key = ? AND active_run = ?"
+    tx.execute(sql, run.session, run_id)
+    tx.signal(release_topic(run.session))
+    return run
+
+
+def interrupt(tx: Tx, run_id: RunId) -> None:
+    """Settle a run whose process is gone."""
+    if status(tx, run_id) is RunStatus.CANCELLING:
+        end(tx, run_id, RunStatus.CANCELLED, "", None)
+    else:
+        end(tx, run_id, RunStatus.FAILED, "", INTERRUPTED)
+
+
+def interrupt_lapsed(tx: Tx, *, every: bool = False) -> int:
+    """With `every`, leases are not waited for: the caller knows that it is the only process."""
+    claimed = tx.all("SELECT active_run, lease_until FROM sessions WHERE active_run IS NOT NULL")
+    lapsed = [run_id for run_id, lease_until in claimed if every or lease_until <= tx.now]
+    for run_id in lapsed:
+        interrupt(tx, run_id)
+    return len(lapsed)
+
+
+def prune(tx: Tx, ended_before: float, limit: int) -> int:
+    old = tx.all("SELECT id FROM runs WHERE ended_at < ? LIMIT ?", ended_before, limit)
+    for (run_id,) in old:
+        _delete(tx, run_id)
+    return len(old)
+
+
+def forget(tx: Tx, session: SessionKey, message: MessageId) -> None:
+    """Delete the ended runs that wrote an answer, with their logs."""
+    sql = "SELECT id FROM runs WHERE session_key = ? AND message_id = ? AND ended_at IS NOT NULL"
+    for (run_id,) in tx.all(sql, session, message):
+        _delete(tx, run_id)
+
+
+def _delete(tx: Tx, run_id: RunId) -> None:
+    tx.execute("DELETE FROM chunks WHERE run_id = ?", run_id)
+    tx.execute("DELETE FROM runs WHERE id = ?", run_id)

@@ -1,0 +1,55 @@
+"""Queries on what sessions are seeded with."""
+
+from collections.abc import Sequence
+
+from cornbot.core.ids import EventId, RoomId, SessionKey
+from cornbot.core.session import RehydrationState
+from cornbot.db import sessions
+from cornbot.db.database import Tx
+
+
+def find(tx: Tx, key: SessionKey) -> tuple[str, RoomId | None] | None:
+    """The archive's path, and the room that it is filed under."""
+    row = tx.one("SELECT path, archive_room FROM seeds WHERE session_key = ?", key)
+    return (row[0], row[1]) if row else None
+
+
+def plant(
+    tx: Tx,
+    key: SessionKey,
+    path: str,
+    room: RoomId | None,
+    framing: str | None,
+    events: Sequence[str] = (),
+) -> None:
+    """Tie a session to its archive, unless it has been cleared. No framing withholds it for now."""
+    sql = "UPDATE sessions SET seeding = ?, framing = ? WHERE key = ? AND seeding <> ?"
+    if tx.execute(sql, RehydrationState.SEEDED, framing, key, RehydrationState.CLEARED):
+        tx.execute("DELETE FROM seeds WHERE session_key = ?", key)
+        tx.execute("INSERT INTO seeds VALUES (?, ?, ?, ?)", key, path, room, " ".join(events))
+        sessions.touch(tx, key)
+
+
+def withhold(tx: Tx, key: SessionKey) -> None:
+    tx.execute("UPDATE sessions SET framing = NULL WHERE key = ?", key)
+    sessions.touch(tx, key)
+
+
+def withhold_quoting(tx: Tx, event: EventId) -> None:
+    # An underscore in the id may match too much, which costs only a second read of the file.
+    for (key,) in tx.all("SELECT session_key FROM seeds WHERE events LIKE ?", f"%{event}%"):
+        withhold(tx, key)
+
+
+def give_up(tx: Tx, key: SessionKey) -> None:
+    sql = "UPDATE sessions SET seeding = ? WHERE key = ? AND seeding IN (?, ?) AND framing IS NULL"
+    tx.execute(sql, RehydrationState.NOTHING, key, RehydrationState.OPEN, RehydrationState.SEEDED)
+
+
+def postpone(tx: Tx, key: SessionKey, seconds: float) -> None:
+    tx.execute("UPDATE sessions SET seed_after = ? WHERE key = ?", tx.now + seconds, key)
+
+
+def reopen(tx: Tx, key: SessionKey) -> None:
+    sql = "UPDATE sessions SET seeding = ?, seed_after = 0 WHERE key = ? AND seeding IN (?, ?)"
+    tx.execute(sql, RehydrationState.OPEN, key, RehydrationState.OPEN, RehydrationState.NOTHING)

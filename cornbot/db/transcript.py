@@ -1,0 +1,308 @@
+"""Queries on a session's messages."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cornbot.core import event_types
+from cornbot.core.envelope import Record
+from cornbot.core.ids import EventId, MessageId, SessionKey, new_id
+from cornbot.core.session import Entry, RehydrationState
+from cornbot.core.turn import Image
+from cornbot.db import sessions
+from cornbot.db.database import Row, Tx, marks, to_json
+
+_COLUMNS = "id, role, text, sender, sender_name, event_id, quote, quote_event, position, created_at"
+_TEXT, _POSITION = 2, 8
+_DETAILS = (
+    "FROM messages m JOIN {} d ON d.session_key = m.session_key AND d.message_id = m.id"
+    " WHERE m.session_key = ? AND m.position BETWEEN ? AND ?"
+)
+_FAR = 2**62
+_PAGE = 100
+_IMAGES_KEPT = 8
+_MODEL_STEP = "model.step"
+
+
+def _entry(row: Row, images: Sequence[Image] = (), records: Sequence[Record] = ()) -> Entry:
+    key, role, text, sender, name, event, quote, quoted, position, created_at = row
+    details = tuple(images), tuple(records)
+    return Entry(
+        key, role, text, sender, name, event, quote, quoted, *details, position, created_at
+    )
+
+
+def save(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> None:
+    """Store entries as pending: no history holds them until they are appended."""
+    for entry in entries:
+        _insert(tx, key, entry, None)
+
+
+def append(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> None:
+    """Put entries at the end, unless they already stand among the live messages."""
+    end = tx.value("SELECT MAX(position) FROM messages WHERE session_key = ?", key)
+    for position, entry in enumerate(entries, max(end or 0, 0) + 1):
+        if not _insert(tx, key, entry, position):
+            tx.execute(
+                "UPDATE messages SET position = ?, text = ?"
+                " WHERE session_key = ? AND id = ? AND (position IS NULL OR position < 1)",
+                position,
+                entry.text,
+                key,
+                entry.id,
+            )
+    sessions.touch(tx, key)
+
+
+def prepend(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> None:
+    """Put backfilled entries, given oldest first, ahead of all others."""
+    start = tx.value("SELECT MIN(position) FROM messages WHERE session_key = ?", key)
+    for position, entry in enumerate(entries, min(start or 0, 0) - len(entries)):
+        _insert(tx, key, entry, position)
+    sessions.touch(tx, key)
+
+
+def _insert(tx: Tx, key: SessionKey, entry: Entry, position: int | None) -> bool:
+    inserted = tx.execute(
+        f"INSERT INTO messages (session_key, {_COLUMNS})"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        key,
+        entry.id,
+        entry.role,
+        entry.text,
+        entry.sender,
+        entry.sender_name,
+        entry.event_id,
+        entry.quote,
+        entry.quote_event,
+        position,
+        entry.created_at or tx.now,
+    )
+    add_images(tx, key, entry)
+    return bool(inserted)
+
+
+def add_images(tx: Tx, key: SessionKey, entry: Entry) -> None:
+    sql = "INSERT INTO images VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+    for number, image in enumerate(entry.images):
+        tx.execute(sql, key, entry.id, number, image.media_type, image.data)
+
+
+def set_text(tx: Tx, key: SessionKey, message: MessageId, text: str) -> bool:
+    _outdate_summary(tx, key, message)
+    sql = "UPDATE messages SET text = ? WHERE session_key = ? AND id = ?"
+    return bool(tx.execute(sql, text, key, message))
+
+
+def cut_answer(tx: Tx, key: SessionKey, message: MessageId, length: int) -> None:
+    """Keep only the first `length` characters of an answer, because the rest was never shown.
+
+    The tool calls that it made stay, since they did happen. An answer with nothing left is removed.
+    """
+    entry = find(tx, key, message)
+    if entry is None or not entry.text[length:].strip():
+        return
+    shown = entry.text[:length]
+    where = "FROM records WHERE session_key = ? AND message_id = ?"
+    # The built-in executors give the model their recorded steps in place of the answer's text.
+    steps = tx.all(f"SELECT seq, payload {where} AND event_type = ?", key, message, _MODEL_STEP)
+    for seq, payload in steps:
+        step = json.loads(payload)
+        if not isinstance(step, dict) or not step.get("calls"):
+            tx.execute("DELETE FROM records WHERE seq = ?", seq)
+        elif str(step.get("text")).strip() not in shown:
+            silent = to_json({**step, "text": ""})
+            tx.execute("UPDATE records SET payload = ? WHERE seq = ?", silent, seq)
+    sql = f"SELECT 1 {where} AND event_type <> ? LIMIT 1"
+    if shown.strip() or tx.one(sql, key, message, event_types.NOTICE):
+        set_text(tx, key, message, shown)
+        sessions.touch(tx, key)
+    else:
+        remove(tx, key, [message])
+
+
+def set_event(tx: Tx, key: SessionKey, message: MessageId, event: EventId) -> None:
+    sql = "UPDATE messages SET event_id = ? WHERE session_key = ? AND id = ?"
+    tx.execute(sql, event, key, message)
+
+
+def find(tx: Tx, key: SessionKey, message: MessageId) -> Entry | None:
+    row = tx.one(f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND id = ?", key, message)
+    return _entry(row) if row else None
+
+
+def copies_of(tx: Tx, event: EventId) -> list[tuple[SessionKey, Entry]]:
+    """Every stored form of an event: a thread holds a copy of its root."""
+    rows = tx.all(f"SELECT session_key, {_COLUMNS} FROM messages WHERE event_id = ?", event)
+    return [(row[0], _entry(row[1:])) for row in rows]
+
+
+def whole(tx: Tx, key: SessionKey) -> list[Entry]:
+    """All messages in order, without their images and records."""
+    rows = tx.all(
+        f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position IS NOT NULL"
+        " ORDER BY position",
+        key,
+    )
+    return [_entry(row) for row in rows]
+
+
+def last(tx: Tx, key: SessionKey, count: int, before: int | None = None) -> list[Entry]:
+    """The newest `count` messages ahead of a position, in order."""
+    return [_entry(row) for row in reversed(_page(tx, key, count, None, before))]
+
+
+def _page(tx: Tx, key: SessionKey, count: int, after: int | None, before: int | None) -> list[Row]:
+    return tx.all(
+        f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position > ? AND position < ?"
+        " ORDER BY position DESC LIMIT ?",
+        key,
+        -_FAR if after is None else after,
+        _FAR if before is None else before,
+        count,
+    )
+
+
+def tail(tx: Tx, key: SessionKey, chars: int, after: int | None) -> tuple[list[Entry], bool]:
+    """At least `chars` of the newest messages past a position, and whether that is all of them."""
+    rows: list[Row] = []
+    complete = False
+    while chars > 0 and not complete:
+        page = _page(tx, key, _PAGE, after, rows[-1][_POSITION] if rows else None)
+        complete = len(page) < _PAGE
+        chars -= _weight(page)
+        rows += page
+    return _detailed(tx, key, rows[::-1]), complete
+
+
+def front(tx: Tx, key: SessionKey, chars: int, after: int | None) -> tuple[list[Entry], bool]:
+    """As `tail`, but the oldest messages past the position."""
+    sql = f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position > ?"
+    rows: list[Row] = []
+    complete, start = False, -_FAR if after is None else after
+    while chars > 0 and not complete:
+        start = rows[-1][_POSITION] if rows else start
+        page = tx.all(f"{sql} ORDER BY position LIMIT ?", key, start, _PAGE)
+        complete = len(page) < _PAGE
+        chars -= _weight(page)
+        rows += page
+    return _detailed(tx, key, rows), complete
+
+
+def _weight(rows: Sequence[Row]) -> int:
+    return sum(len(row[_TEXT]) + 20 for row in rows)
+
+
+def _detailed(tx: Tx, key: SessionKey, rows: Sequence[Row]) -> list[Entry]:
+    if not rows:
+        return []
+    span = rows[0][_POSITION], rows[-1][_POSITION]
+    images, records = _images_from(tx, key, span), _records_from(tx, key, span)
+    return [_entry(row, images.get(row[0], ()), records.get(row[0], ())) for row in rows]
+
+
+def _records_from(tx: Tx, key: SessionKey, span: tuple[int, int]) -> dict[str, list[Record]]:
+    found: dict[str, list[Record]] = {}
+    for owner, event_type, payload, protocol, flag in tx.all(
+        "SELECT m.id, d.event_type, d.payload, d.protocol, d.conversational"
+        f" {_DETAILS.format('records')} AND m.role = 'assistant' ORDER BY m.position, d.seq",
+        key,
+        *span,
+    ):
+        record = Record(
+            event_type, json.loads(payload), protocol, None if flag is None else bool(flag)
+        )
+        found.setdefault(owner, []).append(record)
+    return found
+
+
+def _images_from(tx: Tx, key: SessionKey, span: tuple[int, int]) -> dict[str, list[Image]]:
+    found: dict[str, list[Image]] = {}
+    if not tx.one("SELECT 1 FROM images WHERE session_key = ? LIMIT 1", key):
+        return found
+    for owner, media_type, data in tx.all(
+        f"SELECT m.id, d.media_type, d.data {_DETAILS.format('images')}"
+        " ORDER BY m.position DESC, d.number LIMIT ?",
+        key,
+        *span,
+        _IMAGES_KEPT,
+    ):
+        found.setdefault(owner, []).append(Image(media_type, bytes(data)))
+    return found
+
+
+def with_images(tx: Tx, key: SessionKey, entry: Entry) -> Entry:
+    sql = "SELECT media_type, data FROM images WHERE session_key = ? AND message_id = ?"
+    rows = tx.all(f"{sql} ORDER BY number", key, entry.id)
+    return replace(entry, images=tuple(Image(kind, bytes(data)) for kind, data in rows))
+
+
+def has_conversation_record(tx: Tx, key: SessionKey) -> bool:
+    """Whether `is_conversation_message` holds for any stored record."""
+    found = tx.one(
+        "SELECT 1 FROM records WHERE session_key = ? AND (conversational = 1"
+        " OR (conversational IS NULL AND event_type IN ('user', 'assistant'))) LIMIT 1",
+        key,
+    )
+    return found is not None
+
+
+def remove(tx: Tx, key: SessionKey, messages: Sequence[MessageId]) -> None:
+    for message in messages:
+        _outdate_summary(tx, key, message)
+    for table, column in (("messages", "id"), ("records", "message_id"), ("images", "message_id")):
+        sql = f"DELETE FROM {table} WHERE session_key = ? AND {column} IN ({marks(messages)})"
+        tx.execute(sql, key, *messages)
+    sessions.touch(tx, key)
+
+
+def remove_pending(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> None:
+    stored = (find(tx, key, entry.id) for entry in entries)
+    remove(tx, key, [entry.id for entry in stored if entry and entry.position is None])
+
+
+def remove_quotes_of(tx: Tx, event: EventId) -> int:
+    quoting = tx.all("SELECT session_key, id FROM messages WHERE quote_event = ?", event)
+    for key, message in quoting:
+        _outdate_summary(tx, key, message)
+        sessions.touch(tx, key)
+    sql = "UPDATE messages SET quote = NULL, quote_event = NULL WHERE quote_event = ?"
+    return tx.execute(sql, event)
+
+
+def _outdate_summary(tx: Tx, key: SessionKey, message: MessageId) -> None:
+    tx.execute(
+        "UPDATE sessions SET summary = NULL, summary_position = NULL WHERE key = ? AND"
+        " summary_position >= (SELECT position FROM messages WHERE session_key = ? AND id = ?)",
+        key,
+        key,
+        message,
+    )
+
+
+def reset(tx: Tx, key: SessionKey) -> None:
+    """Start a new conversation, which is neither backfilled nor seeded."""
+    for table in ("messages", "records", "images"):
+        tx.execute(f"DELETE FROM {table} WHERE session_key = ?", key)
+    tx.execute(
+        "UPDATE sessions SET conversation_id = ?, filled = 1, seeding = ?, framing = NULL,"
+        " summary = NULL, summary_position = NULL WHERE key = ?",
+        new_id("conv"),
+        RehydrationState.CLEARED,
+        key,
+    )
+    sessions.touch(tx, key)
+
+
+def prune_pending(tx: Tx, before: float) -> None:
+    """Drop the input of runs that lost their claim and were never retried."""
+    sql = "SELECT session_key, id FROM messages WHERE position IS NULL AND created_at < ?"
+    for key, message in tx.all(sql, before):
+        remove(tx, key, [message])
+
+
+def store_attachment(tx: Tx, key: SessionKey, entry: Entry) -> None:
+    """Does nothing if the message has been removed meanwhile."""
+    if set_text(tx, key, entry.id, entry.text):
+        add_images(tx, key, entry)
+        sessions.touch(tx, key)

@@ -1,0 +1,107 @@
+"""The queries behind notes, reminders and usage, on both databases."""
+
+from dataclasses import replace
+
+from cornbot.core.session import Entry
+from cornbot.db import (
+    outbox,
+    reminders,
+    replies,
+    rooms,
+    sessions,
+    transcript,
+    usage,
+    user_preferences,
+)
+from cornbot.db.reminders import Reminder
+
+
+def keeps_reminders(tx):
+    daily = Reminder("msg", "@kim:x", "!r", None, "News", True, "0 8 * * *", "UTC", 1.8e9 + 0.5)
+    number = reminders.add(tx, "call", daily, "!r", ["$asked"])
+    assert reminders.due_by(tx, 1.9e9) == {number: daily} and not reminders.due_by(tx, 1.8e9)
+    reminders.move(tx, number, 2e9, "Asia/Tokyo")
+    moved = {number: replace(daily, due=2e9, time_zone="Asia/Tokyo")}
+    assert reminders.of_user(tx, "@kim:x") == reminders.in_room(tx, "!r") == moved
+    reminders.note_copy(tx, number, "copy")
+    reminders.end(tx, number)
+    assert reminders.next_due(tx) is None and reminders.number_for(tx, "call") == number
+    assert reminders.asked_by(tx, "$asked") == [(number, "msg", "!r")]
+    assert [reminders.take_copies(tx, number) for _ in range(2)] == [["copy"], []]
+
+
+def keeps_notes_and_prompts(tx):
+    for event in ("$b", "$a", "$b"):
+        user_preferences.add_note(tx, "@kim:x", event, "note")
+    assert list(user_preferences.notes(tx, "@kim:x")) == ["$b", "$a"]
+    for zone in ("UTC", "Asia/Tokyo"):
+        user_preferences.set_time_zone(tx, "@kim:x", zone)
+    assert user_preferences.time_zone(tx, "@kim:x") == "Asia/Tokyo"
+    sessions.ensure(tx, "!r", "!r")
+    sessions.set_system_prompt_from_event(tx, "!r", "Old", "$old")
+    sessions.set_system_prompt_from_event(tx, "!r", "New", "$new")
+    sessions.erase_system_prompt(tx, "$old")
+    assert sessions.get(tx, "!r").system_prompt == "New"
+    sessions.erase_system_prompt(tx, "$new")
+    assert sessions.get(tx, "!r").system_prompt is None
+
+
+def follows_an_upgrade_and_a_correction(tx):
+    for room in ("!old", "!new"):
+        sessions.ensure(tx, room, room)
+    once = Reminder("answer", "@lee:x", "!old", None, "Tea", False, None, "UTC", 2e9)
+    main = reminders.add(tx, "main", once, "!old", ["$tea"])
+    reminders.add(tx, "thread", replace(once, thread_root="$root"), "other", [])
+    reminders.follow(tx, sessions.get(tx, "!old"), sessions.get(tx, "!new"))
+    assert list(reminders.in_room(tx, "!new")) == [main]
+    assert reminders.asked_by(tx, "$tea") == [(main, "answer", "!new")]
+    reminders.take_back(tx, "answer")
+    assert not reminders.of_user(tx, "@lee:x") and not reminders.number_for(tx, "main")
+
+    sessions.set_system_prompt_from_event(tx, "!old", "Rhyme", "$rhyme")
+    sessions.copy_prompt_source(tx, "!old", "!new")
+    sessions.set_system_prompt(tx, "!new", "Rhyme")
+    sessions.erase_system_prompt(tx, "$rhyme")
+    assert [sessions.get(tx, key).system_prompt for key in ("!old", "!new")] == [None, None]
+
+
+def ranks_usage(tx):
+    for user, model, tokens in [("@a:x", "small", 1), ("@a:x", "large", 2), ("@b:x", "small", 5)]:
+        usage.add(tx, user, "!r", model, {"prompt_tokens": tokens})
+    assert list(usage.largest(tx, "model", 30)) == ["small", "large"]
+    assert list(usage.largest(tx, "model", 30, "@a:x")) == ["large", "small"]
+
+
+def finds_emptied_rooms(tx):
+    for room, creator, kim in [
+        ("!e", "@k", "leave"),
+        ("!i", "@k", "invite"),
+        ("!o", "@b", "leave"),
+    ]:
+        rooms.set_membership(tx, room, "join")
+        rooms.put_state(tx, room, "m.room.create", "", creator, {})
+        rooms.put_state(tx, room, "m.room.member", "@b", "@b", {"membership": "join"})
+        rooms.put_state(tx, room, "m.room.member", "@k", "@k", {"membership": kim})
+    assert rooms.find_emptied(tx, "@b") == ["!e"]
+
+
+def finds_replies(tx):
+    sessions.ensure(tx, "!chat")
+    kept, undone = (replies.Reply(f"msg_{n}", "!chat", (f"${n}",), f"msg_{n}") for n in (1, 2))
+    transcript.append(tx, "!chat", [Entry("$1", "user", "Hello")])
+    replies.record(tx, kept, 1)
+    replies.record(tx, undone, 2)
+    assert replies.last_answer(tx, "!chat") == kept
+    for slot in ("msg_1", "msg_1.from9", "msg_1.trail"):
+        sent = outbox.Outgoing(slot, "!chat", {}, lane="!chat", slot=slot)
+        outbox.mark_sent(tx, sent, f"${slot}", is_edit=False)
+    assert set(replies.event_ids(tx, kept)) == {"$msg_1", "$msg_1.from9"}
+    replies.add(tx, undone)
+    assert not replies.accompanies(tx, undone, "msg_1")
+
+
+async def test_both_databases_give_the_same_answers(db):
+    for check in (keeps_reminders, keeps_notes_and_prompts, ranks_usage, finds_emptied_rooms):
+        await db.write(check)
+    await db.write(follows_an_upgrade_and_a_correction)
+    await db.write(finds_replies)

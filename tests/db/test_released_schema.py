@@ -1,0 +1,25 @@
+"""A migration that has run on someone's database will not run there again."""
+
+import hashlib
+import re
+
+from cornbot.db.migrations import known_migrations
+
+RELEASED = {
+    1: "ec830ab31a4ee44e",
+    2: "9fc1880336158007",
+    3: "e218591e020504b3",
+    4: "0b702ccf481387d4",
+    5: "1696053b56ed46f8",
+    6: "3aee8f0eccb198f0",
+    7: "999bfbdd1a4cd225",
+    8: "a16c3d04f515bb09",
+}
+
+
+def test_released_migrations_are_never_edited():
+    found = {}
+    for migration in known_migrations():
+        statements = " ".join(re.sub(r"--.*", "", migration.sql).split())
+        found[migration.number] = hashlib.sha256(statements.encode()).hexdigest()[:16]
+    assert found == RELEASED, "Put the change in a new migration, and add its digest here."

@@ -17,10 +17,10 @@ from cornbot.core.run import RunRequest
 from cornbot.core.session import Entry
 from cornbot.db import sessions
 from cornbot.db.sqlite import SqliteDatabase
-from cornbot.executors.registry import Registry
+from cornbot.providers.registry import ExecutorRegistry
 from cornbot.runtime.environment import Environment
-from cornbot.runtime.journal import Journal
 from cornbot.runtime.models import Models
+from cornbot.runtime.run_writer import RunWriter
 from cornbot.runtime.runtime import Runtime
 from cornbot.runtime.startup import Startup
 from tests.support.model import Gate
@@ -38,7 +38,7 @@ async def startup(stage, size):
             return max(end for _, end in spans)
 
         await until_all_five_are_done()
-        with _delayed(0.1, (Journal, "claim"), *((Startup, task) for task in TASKS)):
+        with _delayed(0.1, (RunWriter, "claim"), *((Startup, task) for task in TASKS)):
             ours, delays = await probes.in_turn(
                 times(20, size), until_all_five_are_done, partial(_timed, asyncio.sleep, 0.1)
             )
@@ -96,7 +96,7 @@ async def _runtime(stage):
         storage={"dir": state, "vault": state / "vault"},
     )
     live, db = LiveSettings(settings), await SqliteDatabase.open(state, clock)
-    registry = Registry(live, clock)
+    registry = ExecutorRegistry(live, clock)
     runtime = Runtime(Environment(live, db, clock, EventBus(), Models(live, registry)))
 
     async def new_request(key=None):

@@ -17,7 +17,7 @@ from cornbot.core.run import Chunk, Run, RunRequest
 from cornbot.core.session import Entry
 from cornbot.db import runs
 from cornbot.db.database import Tx
-from cornbot.runtime import reading
+from cornbot.runtime import log_reader
 from cornbot.runtime.runtime import Handle
 
 _LAST_SEQ = "Replay what follows this index. A Last-Event-ID header takes precedence."
@@ -141,7 +141,7 @@ def _resume_point(request: web.Request) -> int:
 
 async def _follow(backend: Backend, call: Call, run_id: RunId, after: int) -> web.StreamResponse:
     stream = sse.EventStream(call.request, backend.clock)
-    with reading.tail(backend.db, backend.clock, run_id, after) as log:
+    with log_reader.open_log(backend.db, backend.clock, run_id, after) as log:
         while True:
             chunks = await log.next(sse.KEEP_ALIVE_S)
             await stream.send(

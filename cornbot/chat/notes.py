@@ -1,7 +1,7 @@
 """Giving the model a person's notes, where nobody else could learn them."""
 
 from cornbot.core.ids import RoomId, UserId
-from cornbot.core.protocols import Context, RunScope
+from cornbot.core.protocols import Context, TurnContext
 from cornbot.db import rooms, user_preferences
 from cornbot.db.database import Database, Tx
 from cornbot.matrix.rooms import PRESENT, Room
@@ -16,7 +16,7 @@ def alone_with(tx: Tx, room: RoomId, bot: UserId, user: UserId) -> bool:
     }
 
 
-async def notes_context(db: Database, bot: UserId, scope: RunScope) -> Context:
+async def notes_context(db: Database, bot: UserId, scope: TurnContext) -> Context:
     user, room = scope.user, scope.session.room_id
     if user is None or room is None:
         return Context()

@@ -19,7 +19,7 @@ from cornbot.matrix.mark import Mark
 from cornbot.matrix.render import normalise, render
 from cornbot.matrix.rooms import Room
 from cornbot.matrix.split import Part, iter_parts
-from cornbot.runtime import reading
+from cornbot.runtime import log_reader
 
 _LOOK_EVERY_S = 0.1
 _SILENCE_S = 15
@@ -69,7 +69,7 @@ class Stream:
         self._reason: str | None = _LOADING
 
     async def run(self, followers: Sequence[Follower], ended: asyncio.Event) -> None:
-        with reading.tail(self._db, self._clock, self._run_id) as log:
+        with log_reader.open_log(self._db, self._clock, self._run_id) as log:
             while not log.exhausted:
                 # Looking seldom leaves the processor to the turn, above all to a short one.
                 if not followers and await self._clock.wait(ended, _LOOK_EVERY_S):

@@ -36,6 +36,6 @@ log_level_option = click.option(
 def checked_settings(config: Path | None, *, worker: bool = False) -> "Settings":
     """The settings, refused unless every model's provider is installed and has its key."""
     from cornbot.config import load_settings
-    from cornbot.executors.registry import provider_problem
+    from cornbot.providers.registry import provider_problem
 
     return load_settings(config, check_model=provider_problem, worker=worker)

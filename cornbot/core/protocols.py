@@ -41,7 +41,7 @@ class History(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class RunScope:
+class TurnContext:
     """The run on whose behalf a gate waits or a tool acts."""
 
     run_id: RunId
@@ -73,7 +73,7 @@ class Workspace(Protocol):
     @property
     def sandbox(self) -> str: ...
 
-    async def gate(self, scope: RunScope) -> Context:
+    async def gate(self, scope: TurnContext) -> Context:
         """Wait for reported context. Raises TurnError where none can come."""
 
 
@@ -85,4 +85,4 @@ class Workspaces(Protocol):
 class ContextSource(Protocol):
     """Instructions or tools that need no workspace."""
 
-    async def __call__(self, scope: RunScope, /) -> Context: ...
+    async def __call__(self, scope: TurnContext, /) -> Context: ...

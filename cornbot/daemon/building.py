@@ -24,7 +24,6 @@ from cornbot.daemon.settings import SettingsKeeper
 from cornbot.db.database import Database
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.db.state_lock import state_lock
-from cornbot.executors.registry import Registry
 from cornbot.matrix import login
 from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.inbox import Inbox
@@ -34,6 +33,7 @@ from cornbot.matrix.permissions import resume_waiting_work
 from cornbot.matrix.presence import Presence
 from cornbot.matrix.reader import Reader
 from cornbot.matrix.sync import Sync
+from cornbot.providers.registry import ExecutorRegistry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
 from cornbot.runtime.runtime import Runtime
@@ -76,7 +76,7 @@ async def build_parts(
     keeper = SettingsKeeper(settings, db)
     await keeper.load()
     live, event_bus = keeper.live, EventBus()
-    executors = Registry(live, clock)
+    executors = ExecutorRegistry(live, clock)
     env = Environment(live, db, clock, event_bus, Models(live, executors), endings=[end_reply])
     async with AsyncExitStack() as cleanup:
         cleanup.push_async_callback(executors.close)

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from cornbot.cluster import oversight
-from cornbot.cluster.handover import Handover
+from cornbot.cluster import worker_monitor
+from cornbot.cluster.remote_run import RemoteRun
 from cornbot.daemon.parts import Parts
 from cornbot.daemon.shared_store import SharedDatabase
 from cornbot.db.postgres import jobs
@@ -14,7 +14,7 @@ def install_gateway(parts: Parts) -> None:
     """It replaces the runtime, so it comes ahead of every feature that starts runs."""
     db, lease_s = parts.db, parts.settings.current.storage.lease_s
     assert isinstance(db, SharedDatabase) and db.leader_lock
-    parts.runtime = Runtime(parts.env, lambda env, request: Handover(env, db, request, parts.lent))
+    parts.runtime = Runtime(parts.env, lambda env, request: RemoteRun(env, db, request, parts.lent))
     parts.count_workers = partial(jobs.living_workers, lease_s=lease_s)
     parts.before_sync.append(db.leader_lock.confirm)
-    parts.services.append(partial(oversight.oversee, parts.env, db))
+    parts.services.append(partial(worker_monitor.monitor_workers, parts.env, db))

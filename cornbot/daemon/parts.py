@@ -17,11 +17,11 @@ from cornbot.core.protocols import ContextSource
 from cornbot.core.supervisor import Job
 from cornbot.daemon.settings import SettingsKeeper
 from cornbot.db.database import Database, Tx
-from cornbot.executors.registry import Registry
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.reader import Reader
+from cornbot.providers.registry import ExecutorRegistry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.runtime import Runtime
 
@@ -40,7 +40,7 @@ class Parts:
     clock: Clock
     event_bus: EventBus
     health: Health
-    executors: Registry
+    executors: ExecutorRegistry
     env: Environment
     """Holds the runtime's hooks: `workspaces`, `histories`, `contexts`, `endings`."""
     runtime: Runtime

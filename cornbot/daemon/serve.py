@@ -13,7 +13,7 @@ from cornbot.daemon.building import Chat, build_chat, build_parts, own_store
 from cornbot.daemon.life import Life, finish_turns
 from cornbot.daemon.parts import Parts
 from cornbot.matrix.sync import Sync
-from cornbot.runtime import upkeep
+from cornbot.runtime import cleanup
 
 log = logging.getLogger(__name__)
 _FINISH_SENDS_S = 5
@@ -44,7 +44,9 @@ class Daemon(Life):
 
             try:
                 start(parts.executors.warm)
-                await upkeep.settle(parts.env, every=settings.storage.database_url is None)
+                await cleanup.fail_abandoned_runs(
+                    parts.env, every=settings.storage.database_url is None
+                )
                 await features.install("install_turns", settings, parts)
                 await features.install("install_gateway", settings, parts)
                 start(*parts.services)
@@ -52,7 +54,11 @@ class Daemon(Life):
                 chat = await build_chat(parts)
                 syncing = _SyncJob(chat.sync, self.health)
                 await supervise(chat.sync.catch_up, clock)
-                start(syncing.run, *chat.parts.services, partial(upkeep.keep_up, parts.env))
+                start(
+                    syncing.run,
+                    *chat.parts.services,
+                    partial(cleanup.clean_up_periodically, parts.env),
+                )
                 self._running = parts, chat
                 self._begin_serving()
                 log.info("cornbot is ready, as %s", chat.parts.bot)

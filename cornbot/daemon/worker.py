@@ -5,8 +5,8 @@ import logging
 from contextlib import AsyncExitStack
 from functools import partial
 
-from cornbot.cluster.forwarding import forward
-from cornbot.cluster.intake import Intake
+from cornbot.cluster.event_forwarding import forward
+from cornbot.cluster.job_consumer import JobConsumer
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
@@ -58,7 +58,7 @@ class Worker(Life):
             parts = await stack.enter_async_context(build_parts(settings, db, clock, self.health))
             parts.worker = name
             await features.install("install_turns", settings, parts)
-            intake = Intake(parts.env, db, parts.runtime)
+            intake = JobConsumer(parts.env, db, parts.runtime)
             async with asyncio.TaskGroup() as tasks:
                 jobs: list[Job] = [parts.executors.warm, partial(forward, parts.event_bus, db)]
                 jobs += [partial(_follow_aliases, parts), *parts.services]
@@ -83,7 +83,7 @@ class Worker(Life):
                         # The database is down. The leases will lapse without our help.
                         await db.close()
 
-    async def _take_turns(self, intake: Intake) -> None:
+    async def _take_turns(self, intake: JobConsumer) -> None:
         try:
             await intake.run(self._name, self._turns, FINISH_TURNS_S)
         except StorageError:

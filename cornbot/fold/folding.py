@@ -24,8 +24,8 @@ from cornbot.fold.vault import Archive, Unreadable, Vault
 from cornbot.matrix.render import literal
 from cornbot.matrix.steward import Steward
 from cornbot.matrix.survey import Survey
-from cornbot.runtime.asking import Asker
 from cornbot.runtime.environment import Environment
+from cornbot.runtime.one_shot import OneShotPrompt
 
 log = logging.getLogger(__name__)
 
@@ -172,7 +172,9 @@ class Folding:
             said = within(said, (ready.context_tokens - ready.output_tokens) // 2)
             labels = [label(topic) for topic in self.topics.open_to(origin)]
             prompt = question.prompt(markdown.one_line(name, 200), said, labels)
-            answer = await Asker(env).ask(model, question.SYSTEM, prompt, user=user, room=home.id)
+            answer = await OneShotPrompt(env).ask(
+                model, question.SYSTEM, prompt, user=user, room=home.id
+            )
             chosen = question.choice(answer, settings.fold.topic_confidence)
         except TurnError as error:
             log.warning("%s is filed as %s: %s", segment.id, question.UNSORTED, error)

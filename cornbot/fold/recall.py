@@ -7,7 +7,7 @@ from functools import partial
 from cornbot.config.live import LiveSettings
 from cornbot.core.errors import CornbotError, Refused
 from cornbot.core.ids import RoomId, server_of
-from cornbot.core.protocols import Context, RunScope
+from cornbot.core.protocols import Context, TurnContext
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.db import erasures, fold_state
 from cornbot.db.database import Database, Tx
@@ -94,7 +94,7 @@ class Recall:
                     links[path] = link(held.room, via, held.key)
         return links
 
-    async def __call__(self, scope: RunScope, /) -> Context:
+    async def __call__(self, scope: TurnContext, /) -> Context:
         """Recall as a tool, offered once there is a vault."""
         room = scope.session.room_id
         if room is None or not self._index.is_needed:
@@ -120,7 +120,7 @@ class Recall:
         }
         return Context(tools=[Tool("recall", description, schema, run, essential=False)])
 
-    async def _for_model(self, scope: RunScope, room: RoomId, query: str) -> str:
+    async def _for_model(self, scope: TurnContext, room: RoomId, query: str) -> str:
         settings, session = self._settings.current, scope.session
         label = await self._db.read(lambda tx: model_label(tx, settings, session, scope.user))
         hits = await self.search(

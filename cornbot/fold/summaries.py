@@ -13,8 +13,8 @@ from cornbot.core.turn import Model
 from cornbot.db import sessions, summaries, transcript
 from cornbot.db.database import Tx
 from cornbot.fold.model_rules import on_behalf
-from cornbot.runtime.asking import Asker
 from cornbot.runtime.environment import Environment
+from cornbot.runtime.one_shot import OneShotPrompt
 from cornbot.sessions import history
 from cornbot.sessions.preferences import system_prompt
 
@@ -77,7 +77,7 @@ class Summariser:
 
     def __init__(self, env: Environment) -> None:
         self._env = env
-        self._asker = Asker(env)
+        self._asker = OneShotPrompt(env)
         self._waiting: dict[SessionKey, str] = {}
         self._resting: dict[SessionKey, float] = {}
         self._tallies: dict[SessionKey, _Tally] = {}

@@ -12,13 +12,13 @@ from cornbot.core.protocols import Executors, ReadyModel
 from cornbot.core.turn import Model
 from cornbot.db import usage
 from cornbot.db.database import Tx
-from cornbot.runtime.attention import ServerQueue
-from cornbot.runtime.slots import ConcurrencyPermit, Slots
+from cornbot.runtime.fair_semaphore import ConcurrencyPermit, Slots
+from cornbot.runtime.watchdog import ServerQueue
 
 _RENEWAL = "It starts afresh at midnight UTC."
 
 
-def candidates(
+def allowed_models(
     tx: Tx, settings: Settings, label: str, user: UserId | None, room: RoomId | None
 ) -> list[str]:
     """Return the model and its fallbacks that this user may use here and that have budget left.

@@ -10,7 +10,7 @@ from cornbot.core.envelope import BRAND, PROTOCOL_VERSION, RuntimeMessage
 from cornbot.core.errors import EnvelopeError
 from cornbot.core.ids import Json
 from cornbot.db.run_log import Line
-from cornbot.runtime import v1
+from cornbot.runtime import v1_messages
 
 CommitHook = Callable[[Any], object]
 _FIELDS = tuple(field.name for field in fields(RuntimeMessage))
@@ -28,7 +28,7 @@ def normalize(message: object, commit_hook: CommitHook | None = None) -> Line:
         return _from_envelope(message)
     event_type = _event_type(message.get("type", "message"), "type")
     committed = bool(commit_hook(message)) if commit_hook else event_type != "system"
-    found = {**v1.read(message), "session_committed": committed}
+    found = {**v1_messages.read(message), "session_committed": committed}
     return Line(event_type, _copy(dict(message)), None, _checked(found))
 
 

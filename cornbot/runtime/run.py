@@ -17,7 +17,7 @@ from cornbot.core.ids import MessageId, new_id
 from cornbot.core.logs import log_context
 from cornbot.core.run import Run, RunRequest, RunStatus
 from cornbot.runtime.environment import Environment
-from cornbot.runtime.journal import ClaimConflict, Journal
+from cornbot.runtime.run_writer import ClaimConflict, RunWriter
 from cornbot.runtime.startup import Startup, Stopwatch
 from cornbot.runtime.turn import TurnWork
 
@@ -68,14 +68,14 @@ class RunHandle:
         self.run_id = request.run_id
         self.message_id = assistant_id(request)
         self.conflicted = False
-        self._journal = Journal(env, request, self.message_id, self._watch)
+        self._writer = RunWriter(env, request, self.message_id, self._watch)
         self.task = asyncio.create_task(self._run(), name=self.run_id)
-        self.task.add_done_callback(lambda _: self._journal.claim_known.set())
+        self.task.add_done_callback(lambda _: self._writer.claim_known.set())
 
     async def claimed(self) -> bool:
         """True once the run is stored. False for a loser, once it has closed."""
-        await self._journal.claim_known.wait()
-        return self._journal.lease is not None
+        await self._writer.claim_known.wait()
+        return self._writer.lease is not None
 
     async def ended(self) -> Run | None:
         """None if the run lost its claim or its lease, or the daemon stopped first."""
@@ -87,7 +87,7 @@ class RunHandle:
             startup = Startup(self._env, self._request, self._watch)
             try:
                 # As a task too, so that the four have begun before the claim is even asked for.
-                await asyncio.create_task(self._watch.span("claim", self._journal.claim))
+                await asyncio.create_task(self._watch.span("claim", self._writer.claim))
                 return await self._lead(startup)
             except ClaimConflict:
                 self.conflicted = True
@@ -106,7 +106,7 @@ class RunHandle:
             log.warning("A startup task of a run that lost raised %s", where_raised(failure))
 
     async def _lead(self, startup: Startup) -> Run:
-        work = TurnWork(self._env, self._request, startup, self._journal, self._watch)
+        work = TurnWork(self._env, self._request, startup, self._writer, self._watch)
         wanted, error, keep_input = RunStatus.FAILED, None, True
         try:
             wanted = await self._race(work)
@@ -118,7 +118,7 @@ class RunHandle:
             log.error("The turn raised %s", where_raised(failure))
             error = unexpected_error_notice(failure)
         self._watch.mark("ended")
-        run = await self._journal.end(wanted, error, keep_input=keep_input)
+        run = await self._writer.end(wanted, error, keep_input=keep_input)
         log.info("The run ended: %s, after %.0f ms", run.status, run.timings["ended"])
         announce_end(self._env, run, run.timings["ended"])
         return run
@@ -128,7 +128,7 @@ class RunHandle:
         turn = asyncio.create_task(work.perform())
         cancel = asyncio.create_task(self._await_cancel(work))
         silence = self._env.settings.current.limits.model_silence_s
-        guards = [self._journal.keep(), work.watchdog.run(silence)]
+        guards = [self._writer.keep(), work.watchdog.run(silence)]
         tasks = [turn, cancel, *map(asyncio.create_task, guards)]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -141,9 +141,9 @@ class RunHandle:
         return RunStatus.COMPLETED if first is turn else RunStatus.CANCELLED
 
     async def _await_cancel(self, work: TurnWork) -> None:
-        await self._journal.cancelling.wait()
+        await self._writer.cancelling.wait()
         limit = self._env.settings.current.limits.commit_wait_s
-        if work.owes_commit and not await self._env.clock.wait(self._journal.committed, limit):
+        if work.owes_commit and not await self._env.clock.wait(self._writer.committed, limit):
             raise TurnError(
                 f"The executor did not commit its session within {limit:g} seconds of the cancel "
                 "(limits.commit_wait_s), so this turn cannot be resumed."

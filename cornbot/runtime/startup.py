@@ -13,7 +13,7 @@ from cornbot.core.run import RunRequest
 from cornbot.db import sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.runtime.environment import Environment
-from cornbot.runtime.models import candidates
+from cornbot.runtime.models import allowed_models
 from cornbot.sessions import history, preferences
 
 T = TypeVar("T")
@@ -109,7 +109,7 @@ class Startup:
         settings, user = self._env.settings.current, self._request.user
         session = sessions.get(tx, self._request.session)
         label = preferences.model_label(tx, settings, session, user)
-        labels = candidates(tx, settings, label, user, session.room_id)
+        labels = allowed_models(tx, settings, label, user, session.room_id)
         return Choice(labels, preferences.system_prompt(tx, settings, session), session.model)
 
     async def _resolve_workspace(self) -> Workspace | None:

@@ -4,16 +4,16 @@ import asyncio
 
 from cornbot.core import event_types
 from cornbot.core.errors import ModelError
-from cornbot.core.protocols import Context, ReadyModel, RunScope
+from cornbot.core.protocols import Context, ReadyModel, TurnContext
 from cornbot.core.run import AnswerText, RunRequest
 from cornbot.core.tokens import calibration, oversized_tools, text_tokens, tool_tokens
 from cornbot.core.turn import Turn
 from cornbot.db.run_log import Line
-from cornbot.runtime.attention import Watchdog
 from cornbot.runtime.environment import Environment
-from cornbot.runtime.execution import drive, fallback_notice, with_retries
-from cornbot.runtime.journal import Journal
+from cornbot.runtime.executor_calls import drive, fallback_notice, with_retries
+from cornbot.runtime.run_writer import RunWriter
 from cornbot.runtime.startup import Startup, Stopwatch
+from cornbot.runtime.watchdog import Watchdog
 from cornbot.sessions import history
 
 _LARGEST_BACKLOG = 500
@@ -25,13 +25,13 @@ class TurnWork:
         env: Environment,
         request: RunRequest,
         startup: Startup,
-        journal: Journal,
+        writer: RunWriter,
         watch: Stopwatch,
     ) -> None:
         self._env = env
         self._request = request
         self._startup = startup
-        self._journal = journal
+        self._writer = writer
         self._watch = watch
         self._limits = env.settings.current.limits
         self._stored: history.HistoryWindow | None = None
@@ -41,20 +41,20 @@ class TurnWork:
     @property
     def owes_commit(self) -> bool:
         """Whether stopping now would leave the executor with a session it cannot resume."""
-        return self._holds_session and not self._journal.committed.is_set()
+        return self._holds_session and not self._writer.committed.is_set()
 
     async def perform(self) -> None:
-        startup, journal = self._startup, self._journal
+        startup, writer = self._startup, self._writer
         if failures := await startup.failures():
             raise failures[0]
         stored, choice = startup.history.result(), startup.model.result()
-        if journal.lease and journal.lease.version > stored.session.version:
+        if writer.lease and writer.lease.version > stored.session.version:
             stored = await startup.read_history(stored.tokens)
         if stored.session.model != choice.session_model:
             choice = await startup.resolve_model()
         self._stored = stored
-        cut = next((entry for entry in stored.entries if entry.id == journal.message_id), None)
-        journal.output = AnswerText(cut.text if cut else "")
+        cut = next((entry for entry in stored.entries if entry.id == writer.message_id), None)
+        writer.output = AnswerText(cut.text if cut else "")
         try:
             context = await self._gather_context(stored)
         finally:
@@ -68,15 +68,15 @@ class TurnWork:
             lambda model: self._attempt(model, prompt, context),
             self._forget_attempt,
         )
-        if not journal.output.text.strip():
+        if not writer.output.text.strip():
             raise ModelError("The model gave an empty answer. Ask again, or try /retry.")
-        if journal.model and journal.model != choice.labels[0]:
-            journal.append(fallback_notice(choice.labels[0], journal.model))
+        if writer.model and writer.model != choice.labels[0]:
+            writer.append(fallback_notice(choice.labels[0], writer.model))
 
     async def _gather_context(self, stored: history.HistoryWindow) -> Context:
-        request, journal = self._request, self._journal
-        scope = RunScope(
-            request.run_id, journal.message_id, stored.session, request.user, journal.note
+        request, writer = self._request, self._writer
+        scope = TurnContext(
+            request.run_id, writer.message_id, stored.session, request.user, writer.note
         )
         found = []
         if workspace := self._startup.workspace.result():
@@ -84,7 +84,7 @@ class TurnWork:
         found += [await source(scope) for source in self._env.contexts]
         # A call is in the database before its tool acts, so a crash cannot hide it.
         tools = [
-            self.watchdog.wrap_tool(tool, journal.flush, self._limits.tool_output_bytes)
+            self.watchdog.wrap_tool(tool, writer.flush, self._limits.tool_output_bytes)
             for context in found
             for tool in context.tools
         ]
@@ -108,18 +108,18 @@ class TurnWork:
         )
 
     def _forget_attempt(self) -> None:
-        self._journal.note(event_types.RETRY, {})
+        self._writer.note(event_types.RETRY, {})
         self._stored = None
 
     async def _attempt(self, model: ReadyModel, prompt: str, context: Context) -> None:
-        journal, label = self._journal, model.model.label
+        writer, label = self._writer, model.model.label
         turn = await self._build_turn(model, prompt, context)
         owner = self._request.user or ""
-        permit = self._env.models.permit(label, owner, lambda: journal.note(event_types.QUEUED, {}))
+        permit = self._env.models.permit(label, owner, lambda: writer.note(event_types.QUEUED, {}))
         async with permit:
-            journal.begin(label)
+            writer.begin(label)
             if model.commits_at_once:
-                journal.committed.set()
+                writer.committed.set()
             self._holds_session = not model.commits_at_once
             self._watch.mark("model_called")
             with self.watchdog.watching(permit, self._env.models.server_queue(model.model)):
@@ -129,13 +129,13 @@ class TurnWork:
         stored, inputs = self._stored, self._request.inputs
         if stored is None:
             # What the failed attempt completed is history now, and is not done again.
-            await self._journal.flush()
+            await self._writer.flush()
         if stored is None or (not stored.complete and stored.tokens < model.context_tokens):
             stored = await self._startup.read_history(model.context_tokens)
-        entries = history.with_inputs(stored.entries, inputs, self._journal.message_id)
+        entries = history.with_inputs(stored.entries, inputs, self._writer.message_id)
         if model.model.vision is False:
             entries = [history.without_images(entry) for entry in entries]
-        begun = bool(entries) and entries[-1].id == self._journal.message_id
+        begun = bool(entries) and entries[-1].id == self._writer.message_id
         asked = max(sum(entry.role == "user" for entry in inputs), 1) + begun
         factor = calibration(entries, model.model)
         room = int((model.context_tokens - model.output_tokens) / factor) - text_tokens(prompt)
@@ -157,16 +157,16 @@ class TurnWork:
             max_tool_calls=self._limits.tool_calls,
             oversized_tools=oversized,
             on_activity=self.watchdog.record_output,
-            on_usage=self._journal.add_usage,
+            on_usage=self._writer.add_usage,
         )
 
     async def _receive(self, line: Line) -> None:
-        journal = self._journal
+        writer = self._writer
         self.watchdog.record_output(ends_request=line.durable)
         self._watch.mark("first_chunk")
-        journal.append(line)
+        writer.append(line)
         # An executor with a session of its own must not get ahead of what is stored.
-        if (line.durable and self._holds_session) or journal.backlog > _LARGEST_BACKLOG:
-            await journal.flush()
-        if journal.cancelling.is_set() and not self.owes_commit:
+        if (line.durable and self._holds_session) or writer.backlog > _LARGEST_BACKLOG:
+            await writer.flush()
+        if writer.cancelling.is_set() and not self.owes_commit:
             await asyncio.sleep(0)

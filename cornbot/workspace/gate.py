@@ -9,7 +9,7 @@ from cornbot.core.errors import TurnError
 from cornbot.core.event_bus import EventBus
 from cornbot.core.event_types import CONTEXT_READY, CONTEXT_WAITING
 from cornbot.core.ids import SessionKey
-from cornbot.core.protocols import Context, RunScope
+from cornbot.core.protocols import Context, TurnContext
 from cornbot.core.session import Session
 from cornbot.db import bindings, workspaces
 from cornbot.db.database import Database, Tx
@@ -49,7 +49,7 @@ class Gates:
         gate.note(found, snapshot)
         return gate
 
-    async def enter(self, scope: RunScope, gate: "Gate") -> Context:
+    async def enter(self, scope: TurnContext, gate: "Gate") -> Context:
         name, deadline = gate.name, self._clock.monotonic() + CEILING_S
         waited = False
         with self._db.signals.listen(workspaces.TOPIC) as news:
@@ -76,7 +76,7 @@ class Gates:
         toolbox = Toolbox(name, scope, self._host.site(name), self._db, self._clock, self._live)
         return Context(prompt.instructions(name, snapshot), toolbox.tools(snapshot))
 
-    async def _check(self, scope: RunScope, name: str) -> tuple[Standing, Snapshot]:
+    async def _check(self, scope: TurnContext, name: str) -> tuple[Standing, Snapshot]:
         if name not in self._live.current.workspaces:
             raise TurnError(
                 f"The workspace {name} is no longer configured. "
@@ -124,7 +124,7 @@ class Gate:
         if found.snapshot:
             self.sandbox = "bubblewrap" if snapshot.working("shell") else "off"
 
-    async def gate(self, scope: RunScope) -> Context:
+    async def gate(self, scope: TurnContext) -> Context:
         return await self.gates.enter(scope, self)
 
 

@@ -12,7 +12,7 @@ from cornbot.config.settings import WorkspaceSettings
 from cornbot.core.clock import Clock
 from cornbot.core.event_types import TOOL_APPROVAL
 from cornbot.core.ids import derived_id
-from cornbot.core.protocols import RunScope
+from cornbot.core.protocols import TurnContext
 from cornbot.core.run import Run
 from cornbot.core.turn import ToolCall, ToolResult
 from cornbot.db import tool_calls
@@ -67,7 +67,7 @@ def _find(tx: Tx, entry: StoredCall) -> tuple[StoredCall, StoredCall | None]:
 class Ledger:
     """The calls of one run."""
 
-    def __init__(self, workspace: str, scope: RunScope, db: Database, clock: Clock) -> None:
+    def __init__(self, workspace: str, scope: TurnContext, db: Database, clock: Clock) -> None:
         self._workspace, self._scope, self._db, self._clock = workspace, scope, db, clock
         # One question at a time, so that a bare "yes" can mean only one thing.
         self._asking = asyncio.Lock()

@@ -10,7 +10,7 @@ from typing import Any
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import WorkspaceSettings
 from cornbot.core.clock import Clock
-from cornbot.core.protocols import RunScope
+from cornbot.core.protocols import TurnContext
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.db import pending_uploads
 from cornbot.db.database import Database
@@ -35,7 +35,13 @@ class Toolbox:
     """The tools of one run."""
 
     def __init__(
-        self, name: str, scope: RunScope, site: Site, db: Database, clock: Clock, live: LiveSettings
+        self,
+        name: str,
+        scope: TurnContext,
+        site: Site,
+        db: Database,
+        clock: Clock,
+        live: LiveSettings,
     ) -> None:
         self._name, self._scope, self._site = name, scope, site
         self._db, self._clock, self._live = db, clock, live

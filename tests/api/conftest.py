@@ -10,7 +10,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.db.sqlite import SqliteDatabase
-from cornbot.executors.registry import Registry
+from cornbot.providers.registry import ExecutorRegistry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
 from cornbot.runtime.runtime import Runtime
@@ -21,7 +21,7 @@ class Service:
     def __init__(self, config, db, clock):
         self.config = config
         self.live = LiveSettings(Settings(**config))
-        self.registry = Registry(self.live, clock)
+        self.registry = ExecutorRegistry(self.live, clock)
         models = Models(self.live, self.registry)
         self.env = Environment(self.live, db, clock, EventBus(), models)
         self.runtime = Runtime(self.env)

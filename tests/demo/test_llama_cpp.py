@@ -9,8 +9,8 @@ from cornbot.core.turn import Image, Message, Tool, ToolResult
 from cornbot.demo.ollama import Ollama
 from cornbot.demo.process import Process, answers, free_port
 from tests.demo.test_demo import TINY_MODEL
-from tests.executors.conftest import Driver, settings_with
 from tests.media.samples import picture
+from tests.providers.conftest import Driver, settings_with
 
 
 async def llama_server():

@@ -16,8 +16,8 @@ from cornbot.core.session import Entry
 from cornbot.db import runs, sessions, transcript
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.runtime.environment import Environment
+from cornbot.runtime.log_reader import open_log
 from cornbot.runtime.models import Models
-from cornbot.runtime.reading import tail
 from cornbot.runtime.runtime import Runtime
 
 KEY = "thread"
@@ -67,7 +67,7 @@ class Rig:
 
     async def log(self, run_id, after=-1):
         chunks = []
-        with tail(self.db, self.env.clock, run_id, after) as log:
+        with open_log(self.db, self.env.clock, run_id, after) as log:
             while not log.exhausted:
                 chunks += await log.next(1)
                 if log.status is None:

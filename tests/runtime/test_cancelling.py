@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cornbot.core.run import RunStatus
 from cornbot.db import runs
-from cornbot.runtime import upkeep
+from cornbot.runtime import cleanup
 from tests.runtime.rig import open_rig, said
 from tests.support.waiting import eventually
 
@@ -82,7 +82,7 @@ async def race(folder, plan):
                 await rig.db.read(lambda tx: None)
         returned = await handle.ended()
         accepted = RunStatus.CANCELLING in await asyncio.gather(*cancels)
-        await upkeep.settle(rig.env, every=True)
+        await cleanup.fail_abandoned_runs(rig.env, every=True)
 
         run = await rig.db.read(lambda tx: runs.find(tx, handle.run_id))
         log = await rig.log(run.id)

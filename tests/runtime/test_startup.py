@@ -8,8 +8,8 @@ from cornbot.core.errors import StorageError
 from cornbot.core.run import RunRequest, RunStatus
 from cornbot.core.session import Entry
 from cornbot.db import runs, sessions, transcript
-from cornbot.runtime import upkeep
-from cornbot.runtime.journal import Journal
+from cornbot.runtime import cleanup
+from cornbot.runtime.run_writer import RunWriter
 from tests.runtime.rig import KEY, said
 from tests.support.waiting import eventually
 
@@ -27,13 +27,13 @@ def holding(gate):
 
 @pytest.fixture
 def held_claim(monkeypatch):
-    release, claim = asyncio.Event(), Journal.claim
+    release, claim = asyncio.Event(), RunWriter.claim
 
     async def held(journal):
         await release.wait()
         await claim(journal)
 
-    monkeypatch.setattr(Journal, "claim", held)
+    monkeypatch.setattr(RunWriter, "claim", held)
     return release
 
 
@@ -177,7 +177,7 @@ async def test_a_cut_run_is_settled_and_its_answer_resumed_under_the_same_id(rig
     cut = rig.start(input_id="question")
     await eventually(rig.records)
     await rig.runtime.close()
-    await upkeep.settle(rig.env, every=True)
+    await cleanup.fail_abandoned_runs(rig.env, every=True)
     assert (await rig.log(cut.run_id))[-1].payload["status"] == "failed"
 
     async def finish(turn):
@@ -195,7 +195,7 @@ async def test_a_cut_run_is_settled_and_its_answer_resumed_under_the_same_id(rig
 async def test_old_logs_are_pruned_and_the_transcript_stays(rig):
     old, new = await rig.start().ended(), await rig.start().ended()
     await rig.db.write(lambda tx: tx.execute("UPDATE runs SET ended_at = 1 WHERE id = ?", old.id))
-    await upkeep.prune(rig.env)
+    await cleanup.prune(rig.env)
     assert await rig.log(old.id) == []
     assert len(await rig.log(new.id)) == 3
     assert len(await rig.dialogue()) == 4

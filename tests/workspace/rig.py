@@ -9,7 +9,7 @@ from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import new_id
-from cornbot.core.protocols import RunScope
+from cornbot.core.protocols import TurnContext
 from cornbot.core.turn import ToolCall
 from cornbot.db import sessions, tool_calls, workspaces
 from cornbot.workspace import ledger, standing
@@ -72,7 +72,7 @@ class Rig:
     async def turn(self, key="!room", message="msg"):
         await self.db.write(lambda tx: sessions.ensure(tx, key, key))
         session = await self.db.read(lambda tx: sessions.get(tx, key))
-        scope = RunScope(new_id("run"), message, session, None, lambda *c: self.logged.append(c))
+        scope = TurnContext(new_id("run"), message, session, None, lambda *c: self.logged.append(c))
         self.gate = await self.gates.resolve(session)
         return Turn(await self.gate.gate(scope))
 

@@ -25,7 +25,7 @@ from cornbot.media.files import DecodingBudget, read_image, read_pdf
 from cornbot.media.kinds import Kind, kind_of
 from cornbot.media.text import read_text
 from cornbot.media.voice import Transcriber
-from cornbot.runtime.models import Models, candidates
+from cornbot.runtime.models import Models, allowed_models
 from cornbot.sessions import preferences
 
 # A file is held in memory from its download until it has been decoded.
@@ -144,7 +144,7 @@ class AttachmentReader:
     def _require_a_model(self, session: Session, asker: UserId, tx: Tx) -> None:
         settings = self._settings.current
         label = preferences.model_label(tx, settings, session, asker)
-        candidates(tx, settings, label, asker, session.room_id)
+        allowed_models(tx, settings, label, asker, session.room_id)
 
     async def _download(self, content: Json) -> bytes:
         try:

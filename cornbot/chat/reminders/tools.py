@@ -9,7 +9,7 @@ from cornbot.chat.reminders.zones import move_to, zone_of
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, UserId, derived_id
-from cornbot.core.protocols import Context, RunScope
+from cornbot.core.protocols import Context, TurnContext
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.db import reminders, replies, transcript, user_preferences
 from cornbot.db.database import Database, Tx
@@ -25,7 +25,7 @@ class _Use:
 
     tx: Tx
     settings: Settings
-    scope: RunScope
+    scope: TurnContext
     user: UserId
     room: RoomId
     call: ToolCall
@@ -63,7 +63,7 @@ class ReminderTools:
         self._db = db
         self._settings = settings
 
-    async def __call__(self, scope: RunScope, /) -> Context:
+    async def __call__(self, scope: TurnContext, /) -> Context:
         user, room = scope.user, scope.session.room_id
         if user is None or room is None:
             return Context()

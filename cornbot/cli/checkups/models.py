@@ -17,8 +17,8 @@ from cornbot.core.errors import CornbotError
 from cornbot.core.ids import new_id
 from cornbot.core.protocols import ReadyModel
 from cornbot.core.turn import Message, Tool, ToolCall, ToolResult, Turn
-from cornbot.executors.registry import Registry
 from cornbot.media.voice import voice_problem
+from cornbot.providers.registry import ExecutorRegistry
 
 _TRIAL_CALLS = 1
 # A small model may ignore "one word", and the check need not wait for the rest.
@@ -52,7 +52,7 @@ def check_voice(voice: VoiceSettings) -> Iterator[Finding]:
 async def try_model(settings: Settings, label: str, clock: Clock) -> Finding:
     subject, table = f"model {label}", settings.models[label]
     patience = min(settings.limits.model_silence_s, 120)
-    registry = Registry(LiveSettings(settings), clock)
+    registry = ExecutorRegistry(LiveSettings(settings), clock)
     try:
         async with asyncio.timeout(patience):
             ready = await registry.ready(label)

@@ -30,8 +30,8 @@ from cornbot.config.settings import (
 from cornbot.config.text import decode
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError
-from cornbot.executors import plugins
-from cornbot.executors.registry import PROVIDERS, provider_problem
+from cornbot.providers import plugins
+from cornbot.providers.registry import PROVIDERS, provider_problem
 
 _USUAL_MODELS = {"ollama": "llama3.2"}
 _USUAL_URLS = {

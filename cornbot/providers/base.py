@@ -1,0 +1,100 @@
+"""What the tool loop asks of a provider."""
+
+import base64
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+from cornbot.config.values import is_loopback
+from cornbot.core.ids import Json
+from cornbot.core.turn import Image, Model, Tool
+from cornbot.providers.dialogue import Entry, Finish
+
+CONNECT_TIMEOUT_S = 10.0
+# No cap on connections, which would queue threads unseen: `max_concurrent` is the only limit.
+POOL: dict[str, Any] = {
+    "max_connections": None,
+    "max_keepalive_connections": 32,
+    "keepalive_expiry": 60,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    """What a model can do, as its server reports or as cornbot assumes."""
+
+    context_tokens: int
+    vision: bool
+    tools: bool = True
+    max_output_tokens: int | None = None
+    """Set where the provider requires a limit in every request."""
+    ask_again: bool = False
+    """The server failed to answer for now, so these are defaults."""
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    model: Model
+    system: str
+    dialogue: tuple[Entry, ...]
+    tools: tuple[Tool, ...] = ()
+    may_call: bool = True
+    on_activity: Callable[[], None] = field(default=lambda: None, compare=False)
+    """To be called for data that shows the model is working, but that yields no Delta."""
+
+
+@dataclass(slots=True)
+class RawCall:
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+
+
+@dataclass(slots=True)
+class Output:
+    """All of a model call's output but its text, filled in as the stream is read."""
+
+    finish: Finish | None = None
+    """Still None if the stream broke off."""
+    calls: list[RawCall] = field(default_factory=list)
+    reasoning: Json = field(default_factory=dict)
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+
+    def count(self, usage: Json, prompt_key: str, completion_key: str) -> None:
+        """Take the token counts from an OpenAI-style `usage` object."""
+        self.prompt_tokens = int(usage.get(prompt_key) or 0)
+        # Gemini and xAI bill reasoning as output, but include it only in the total.
+        rest = int(usage.get("total_tokens") or 0) - self.prompt_tokens
+        self.completion_tokens = max(int(usage.get(completion_key) or 0), rest)
+
+
+@dataclass(frozen=True, slots=True)
+class Delta:
+    """One event of a model's stream. It may hold no text."""
+
+    text: str = ""
+    thinking: bool = False
+    thought: str = ""
+    """The reasoning text, if the server shows it. It is used only to estimate tokens."""
+
+
+class Provider(Protocol):
+    """The connection to one server. Both calls raise ModelError for every failure."""
+
+    async def describe(self, model: Model) -> Abilities: ...
+
+    def stream(self, prompt: Prompt, output: Output) -> AsyncGenerator[Delta, None]: ...
+
+    async def close(self) -> None: ...
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}"
+
+
+def is_remote(base_url: str | None) -> bool:
+    """Whether the environment's proxy applies, which it does not for a server on loopback."""
+    return not is_loopback(urlsplit(base_url or "").hostname or "")

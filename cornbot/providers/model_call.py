@@ -1,0 +1,176 @@
+"""Make the model calls of one turn, and count their tokens.
+
+When a server refuses a prompt for its tools, pictures, reasoning or size, the call is made again
+without them or with less history. Other failures are left to the runtime to retry.
+"""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+
+from cornbot.core import event_types
+from cornbot.core.clock import Clock
+from cornbot.core.envelope import RuntimeMessage, Usage
+from cornbot.core.errors import ModelError
+from cornbot.core.tokens import calibration, text_tokens
+from cornbot.core.turn import Turn
+from cornbot.providers import errors, prompt_normalization, truncation
+from cornbot.providers.base import Output, Prompt, Provider
+from cornbot.providers.dialogue import Entry, Question, Step
+from cornbot.providers.reasoning import AnswerText
+from cornbot.providers.tool_images import with_tool_images
+
+_HEARTBEAT_S = 20.0
+_MOST_SHORTENINGS = 4
+_LONGEST_ANSWER = 1_000_000
+"""Characters after which the connection is closed, in case a server never stops."""
+
+
+class Stepper:
+    """The model calls of one turn. `text`, `output` and `usage` are those of the latest."""
+
+    def __init__(self, provider: Provider, clock: Clock, turn: Turn, takes_tools: bool) -> None:
+        self._provider = provider
+        self._clock = clock
+        self._turn = turn
+        self._room: int | None = None
+        self._shortenings = 0
+        self._stale = 0
+        """How many leading entries of the dialogue are sent without their reasoning."""
+        self.takes_tools = takes_tools
+        self.images_rejected = False
+        self.text = ""
+        self.output = Output()
+        self.usage = Usage()
+
+    async def call(
+        self, dialogue: Sequence[Entry], may_call: bool
+    ) -> AsyncGenerator[RuntimeMessage, None]:
+        prompt = self._prompt(dialogue, may_call)
+        while True:
+            began = False
+            try:
+                async with aclosing(self._stream(prompt)) as messages:
+                    async for message in messages:
+                        began = True
+                        yield message
+                return
+            except ModelError as error:
+                if began or not self._degrade_prompt(error, prompt, len(dialogue)):
+                    raise
+                refused, prompt = prompt, self._prompt(dialogue, may_call)
+                if prompt == refused:
+                    raise
+
+    def _degrade_prompt(self, error: ModelError, prompt: Prompt, entries: int) -> bool:
+        """Leave out of later prompts what the server refused. False if that would not help."""
+        has_images = any(isinstance(entry, Question) and entry.images for entry in prompt.dialogue)
+        if isinstance(error, errors.ToolsRejected) and prompt.tools:
+            self.takes_tools = False
+        elif isinstance(error, errors.ImagesRejected) and has_images:
+            self.images_rejected = True
+        elif isinstance(error, errors.ReasoningRejected):
+            # Fitting, or a restart with another prompt, has changed what came before it.
+            self._stale = entries
+        elif isinstance(error, errors.Overflow) and self._shortenings < _MOST_SHORTENINGS:
+            # Our count of tokens is an estimate, and the server's is not.
+            self._shortenings += 1
+            share = min(error.accepted_share * 0.8, 0.6)
+            self._room = int(truncation.size(prompt.dialogue) * share)
+        else:
+            return False
+        return True
+
+    def _prompt(self, dialogue: Sequence[Entry], may_call: bool) -> Prompt:
+        turn, model = self._turn, self._turn.model
+        tools = turn.tools if self.takes_tools else ()
+        dialogue = [
+            *prompt_normalization.without_reasoning(dialogue[: self._stale]),
+            *dialogue[self._stale :],
+        ]
+        sees = not self.images_rejected and model.vision is not False
+        if not sees:
+            dialogue = list(prompt_normalization.without_images(dialogue))
+        room = self._room
+        # The runtime has fitted the words of the history, but not what tools add to them.
+        if room is None and any(isinstance(entry, Step) and entry.calls for entry in dialogue):
+            room = (model.context_tokens or 0) - truncation.output_reserve(model)
+            room = int(room / calibration(turn.history, model))
+            room -= truncation.preamble_tokens(turn.system_prompt, tools)
+        if room is not None:
+            if sees:
+                room -= truncation.size(with_tool_images(dialogue)) - truncation.size(dialogue)
+            dialogue = truncation.fit(dialogue, room)
+        if sees:
+            dialogue = with_tool_images(dialogue)
+        if not tools:
+            dialogue = list(prompt_normalization.without_calls(dialogue))
+        return Prompt(
+            model,
+            turn.system_prompt,
+            prompt_normalization.alternating(dialogue),
+            tools,
+            may_call,
+            turn.on_activity,
+        )
+
+    async def _stream(self, prompt: Prompt) -> AsyncGenerator[RuntimeMessage, None]:
+        """Make one request. If it fails or is stopped, still report the tokens it has cost."""
+        output, generated = Output(), list[str]()
+        try:
+            async with aclosing(self._read(prompt, output, generated)) as messages:
+                async for message in messages:
+                    yield message
+        except BaseException as error:
+            started = output.prompt_tokens or output.calls or output.reasoning or any(generated)
+            # A refusal is free, but a request that we stopped may already have been read.
+            if started or not isinstance(error, ModelError):
+                output.finish = None
+                self._turn.on_usage(_usage(prompt, output, generated))
+            raise
+        self.output, self.usage = output, _usage(prompt, output, generated)
+
+    async def _read(
+        self, prompt: Prompt, output: Output, generated: list[str]
+    ) -> AsyncGenerator[RuntimeMessage, None]:
+        """Yield the answer's text as it comes. `generated` collects it, with the reasoning."""
+        answer = AnswerText()
+        written, thought, spoke_at = 0, False, self._clock.monotonic()
+        async with aclosing(self._provider.stream(prompt, output)) as deltas:
+            async for delta in deltas:
+                prompt.on_activity()
+                generated.append(delta.text + delta.thought)
+                text, now = answer.feed(delta.text), self._clock.monotonic()
+                begins = (delta.thinking or answer.thinking) and not thought
+                # Readers of the run are told that long reasoning or a long call is going on.
+                if begins or (not text and now - spoke_at > _HEARTBEAT_S):
+                    thought, spoke_at = True, now
+                    yield RuntimeMessage(event_types.THINKING, {})
+                if text:
+                    spoke_at = now
+                    yield _delta(text)
+                written += len(delta.text) or 1
+                if written > _LONGEST_ANSWER:
+                    output.finish = "length"
+                    break
+        if output.finish is None:
+            raise errors.broke_off(prompt.model)
+        if text := answer.end():
+            yield _delta(text)
+        self.text = answer.whole()
+
+
+def _delta(text: str) -> RuntimeMessage:
+    return RuntimeMessage(event_types.TEXT_DELTA, {"text": text}, text=text)
+
+
+def _usage(prompt: Prompt, output: Output, generated: list[str]) -> Usage:
+    """The tokens of one call, estimated where the server reports none, so that budgets hold."""
+    read = output.prompt_tokens or (
+        truncation.preamble_tokens(prompt.system, prompt.tools) + truncation.size(prompt.dialogue)
+    )
+    written = output.completion_tokens
+    # The count in an unfinished stream is from its start: Anthropic says 1 until the end.
+    if not written or output.finish is None:
+        calls = (call.name + call.arguments for call in output.calls)
+        written = max(written, text_tokens("".join([*generated, *calls])))
+    return Usage(prompt_tokens=read, completion_tokens=written, total_tokens=read + written)

@@ -1,0 +1,171 @@
+"""Create and cache the executor of each configured model."""
+
+import asyncio
+import importlib
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from difflib import get_close_matches
+
+from cornbot.config.live import LiveSettings
+from cornbot.config.settings import ModelSettings
+from cornbot.core.clock import Clock
+from cornbot.core.errors import ModelError
+from cornbot.core.protocols import Executor, ReadyModel
+from cornbot.core.turn import Model
+from cornbot.providers import api_keys, plugins
+from cornbot.providers.base import Abilities, Provider
+from cornbot.providers.tool_loop import ToolLoop
+from cornbot.providers.truncation import output_reserve
+
+log = logging.getLogger(__name__)
+
+PROVIDERS = ("anthropic", "ollama", "openai")
+"""Each is a module of this package, imported only when a model uses it."""
+_ASK_AGAIN_AFTER_S = 60.0
+
+
+def provider_problem(label: str, settings: ModelSettings) -> str | None:
+    """Why this model cannot be used, as far as can be told offline and without an import."""
+    model = settings.as_model(label)
+    if model.api and model.provider != "openai":
+        return f'models.{label}.api is only for the provider "openai". Remove it.'
+    if model.provider not in PROVIDERS:
+        known = [*PROVIDERS, *plugins.installed()]
+        if model.provider in known:
+            return None
+        near = get_close_matches(model.provider.lower(), known, n=1)
+        fix = f'Did you mean "{near[0]}"?' if near else "Install the package that provides it."
+        return (
+            f'models.{label}.provider is "{model.provider}", which is neither built in nor an'
+            f" installed executor ({', '.join(known)}). {fix}"
+        )
+    for name in ("max_tokens", "num_ctx"):
+        if type(model.options.get(name, 0)) is not int:
+            return f"models.{label}.options.{name} must be a whole number, without quotes."
+    for name, kind, example in (
+        ("reasoning", dict, '{ effort = "low" }'),
+        ("text", dict, '{ verbosity = "low" }'),
+        ("include", list, '["message.output_text.logprobs"]'),
+    ):
+        if model.api == "responses" and not isinstance(model.options.get(name, kind()), kind):
+            return f"models.{label}.options.{name} must have the form {example}."
+    key, variable = api_keys.api_key(model), api_keys.key_variable(model)
+    if key is None and variable:
+        return (
+            f'models.{label}.api_key is missing, and the provider "{model.provider}" needs one.'
+            f" Set api_key, api_key_file or api_key_env there, or the variable {variable}."
+        )
+    if key and not (key.isascii() and key.isprintable()):
+        return f"models.{label}.api_key holds a character that no key has. Copy the key again."
+    return None
+
+
+class ExecutorRegistry:
+    def __init__(self, settings: LiveSettings, clock: Clock) -> None:
+        self._settings = settings
+        self._clock = clock
+        self._models: dict[str, tuple[ModelSettings, asyncio.Task[ReadyModel]]] = {}
+        # When to ask again for the limits of a model whose server failed to give them.
+        self._expires_at: dict[str, float] = {}
+        self._preparing: set[asyncio.Task[ReadyModel]] = set()
+        # Kept until the end, since a turn may still be using one that a reload has replaced.
+        self._connections: dict[tuple[str, str | None, str | None], Provider] = {}
+        self._plugins: dict[str, Executor] = {}
+        self._loading = asyncio.Lock()
+
+    async def ready(self, label: str) -> ReadyModel:
+        models = self._settings.current.models
+        if label not in models:
+            raise ModelError(
+                f'There is no model "{label}" in the configuration.'
+                f" Choose one of these with !model: {', '.join(models)}."
+            )
+        settings, task = self._models.get(label, (None, None))
+        expired = self._clock.monotonic() > self._expires_at.get(label, math.inf)
+        if task is None or settings != models[label] or _failed(task) or expired:
+            self._expires_at.pop(label, None)
+            task = asyncio.create_task(self._prepare(label, models[label]))
+            self._models[label] = models[label], task
+            self._preparing.add(task)
+            task.add_done_callback(self._prepared)
+        # All waiting turns share this task, so stopping one of them must not cancel it.
+        return await asyncio.shield(task)
+
+    async def warm(self) -> None:
+        """Get every model ready, so that no turn waits for an import."""
+
+        async def attempt(label: str) -> None:
+            try:
+                await self.ready(label)
+            except ModelError as error:
+                log.warning("The model %s is not ready yet: %s", label, error)
+
+        await asyncio.gather(*map(attempt, self._settings.current.models))
+
+    async def close(self) -> None:
+        for task in self._preparing:
+            task.cancel()
+        await asyncio.gather(*self._preparing, return_exceptions=True)
+        self._models.clear()
+        while self._connections:
+            await self._connections.popitem()[1].close()
+
+    def _prepared(self, task: asyncio.Task[ReadyModel]) -> None:
+        self._preparing.discard(task)
+        _failed(task)  # Retrieves the exception, in case nobody awaits the task any more.
+
+    async def _prepare(self, label: str, settings: ModelSettings) -> ReadyModel:
+        if problem := provider_problem(label, settings):
+            raise ModelError(problem)
+        model = settings.as_model(label)
+        built_in = model.provider in PROVIDERS
+        executor: Executor
+        if built_in:
+            model = replace(model, api_key=api_keys.api_key(model))
+            connection = await self._connection(model)
+            able = await connection.describe(model)
+            if able.ask_again:
+                self._expires_at[label] = self._clock.monotonic() + _ASK_AGAIN_AFTER_S
+            executor = ToolLoop(connection, self._clock, takes_tools=able.tools)
+        else:
+            able = Abilities(model.context_tokens or 128_000, vision=False)
+            executor = await self._plugin(model.provider)
+        model = replace(
+            model,
+            context_tokens=able.context_tokens,
+            max_output_tokens=model.max_output_tokens or able.max_output_tokens,
+            vision=able.vision if model.vision is None else model.vision,
+        )
+        return ReadyModel(model, executor, able.context_tokens, output_reserve(model), built_in)
+
+    async def _connection(self, model: Model) -> Provider:
+        key = model.provider, model.base_url, model.api_key
+        async with self._loading:
+            if key not in self._connections:
+                self._connections[key] = await asyncio.to_thread(_connect, model, self._clock)
+        return self._connections[key]
+
+    async def _plugin(self, name: str) -> Executor:
+        async with self._loading:
+            if name not in self._plugins:
+                self._plugins[name] = await asyncio.to_thread(plugins.load, name)
+        return self._plugins[name]
+
+
+def _failed(task: asyncio.Task[ReadyModel]) -> bool:
+    return task.done() and (task.cancelled() or task.exception() is not None)
+
+
+def _connect(model: Model, clock: Clock) -> Provider:
+    module = importlib.import_module(f"cornbot.providers.{model.provider}")
+    connect: Callable[[Model, Clock], Provider] = module.Connection
+    try:
+        return connect(model, clock)
+    except Exception as error:
+        raise ModelError(
+            f'The client for the model "{model.label}" could not be set up'
+            f" ({type(error).__name__}). An operator can check models.{model.label}.base_url, and"
+            " the proxy and certificate variables in cornbot's environment."
+        ) from None

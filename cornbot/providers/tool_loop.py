@@ -1,0 +1,225 @@
+"""The executor of the built-in providers: call the model and run its tools until it answers.
+
+Each model call is a step. Steps and tool results are stored as durable messages, so a turn that is
+retried, or restarted after a crash, continues from its last step.
+"""
+
+import re
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from dataclasses import replace
+
+from cornbot.core import event_types
+from cornbot.core.clock import Clock
+from cornbot.core.envelope import RuntimeMessage
+from cornbot.core.errors import ModelError
+from cornbot.core.ids import Json
+from cornbot.core.turn import Tool, ToolResult, Turn
+from cornbot.providers import notices, text_calls, tool_calls, truncation
+from cornbot.providers.base import Provider
+from cornbot.providers.dialogue import Step, entries, recorded_steps, step_payload
+from cornbot.providers.model_call import Stepper
+from cornbot.providers.reasoning import after_unopened_reasoning, ends_near_closing_tag
+from cornbot.providers.schemas import portable_tool
+from cornbot.providers.tool_fallback import RefusedSchemas, ToolFallback
+
+_OVER_THE_LIMIT = ToolResult(
+    "Not run: this turn has used all of its tool calls. Answer with what you have.", True
+)
+_TOOL_REMOVED = ToolResult(
+    "This call was interrupted, and its tool is no longer available. Its outcome is unknown.", True
+)
+# Azure, OpenAI, OpenRouter and Gemini can refuse a message with an HTTP error.
+_CONTENT_REFUSED = re.compile(
+    r"content[ _](filter|policy|management)|was flagged|usage policy|PROHIBITED_CONTENT",
+    re.IGNORECASE,
+)
+_HEARTBEAT_S = 20.0
+
+
+class ToolLoop:
+    """The executor for one model. It remembers what it learns about the model between turns."""
+
+    def __init__(self, provider: Provider, clock: Clock, takes_tools: bool) -> None:
+        self._provider = provider
+        self._clock = clock
+        self._takes_tools = takes_tools
+        self._refused_schemas = RefusedSchemas()
+        self._starts_with_reasoning = False
+        """The last answer had reasoning without an opening tag, so the next one probably will."""
+
+    async def __call__(self, turn: Turn) -> AsyncGenerator[RuntimeMessage, None]:
+        turn = replace(turn, tools=tuple(map(portable_tool, turn.tools)))
+        tools = {tool.name: tool for tool in turn.tools}
+        history, steps = turn.history, list[Step]()
+        if history and history[-1].role == "assistant":
+            history, steps = history[:-1], recorded_steps(history[-1].records, turn.model)
+        removed_tools = {call.name for step in steps[-1:] for call in step.calls} - tools.keys()
+        past = list(entries(history, turn.model))
+        provider = ToolFallback(self._provider, self._refused_schemas)
+        stepper = Stepper(provider, self._clock, turn, self._takes_tools)
+        while not steps or steps[-1].calls:
+            async with aclosing(_run_pending_calls(steps, turn, removed_tools)) as messages:
+                async for message in messages:
+                    yield message
+            removed_tools = set()
+            started = self._clock.monotonic()
+            may_call = _count_calls(steps) <= turn.max_tool_calls
+            draft = _DraftFilter(self._clock, bool(tools) and may_call, self._starts_with_reasoning)
+            try:
+                async with aclosing(stepper.call([*past, *steps], may_call)) as messages:
+                    async for message in messages:
+                        if shown := draft.filter(message):
+                            yield shown
+            except ModelError as error:
+                if not error.retryable and _CONTENT_REFUSED.search(str(error)):
+                    yield _step_message(Step("", finish="refusal"), turn, {})
+                raise
+            self._takes_tools &= stepper.takes_tools
+            self._starts_with_reasoning = draft.had_reasoning()
+            dropped = [*turn.oversized_tools, *provider.dropped(turn.tools)]
+            offered = {k: v for k, v in tools.items() if stepper.takes_tools and k not in dropped}
+            step = _build_step(stepper, steps, offered, may_call)
+            if step.text and draft.is_holding:
+                yield _text_delta(step.text)
+            steps.append(step)
+
+            usage = {**stepper.usage, "cached_tokens": stepper.output.cached_tokens}
+            duration_ms = (self._clock.monotonic() - started) * 1000
+            has_no_answer = may_call and not step.calls and not any(s.text for s in steps)
+            # A refusal is stored even without text, so that later prompts leave the turn out.
+            if has_no_answer and step.finish != "refusal":
+                message = RuntimeMessage("usage", usage)
+            else:
+                details: Json = {"usage": usage}
+                if provider.last_prompt:
+                    details |= truncation.calibration_sample(provider.last_prompt, stepper.output)
+                if dropped:
+                    details["dropped_tools"] = dropped
+                message = _step_message(step, turn, details)
+            yield replace(message, usage=stepper.usage, api_duration_ms=duration_ms)
+            if has_no_answer:
+                raise notices.no_answer(step.finish, turn.model.label)
+        for notice in notices.unsaid(_notice_codes(stepper, steps, turn), turn):
+            yield notice
+
+
+class _DraftFilter:
+    """Keeps text out of the streamed draft while it may still be a tool call or reasoning."""
+
+    def __init__(self, clock: Clock, expect_call: bool, expect_reasoning: bool) -> None:
+        self._clock = clock
+        self._expect_call = expect_call
+        self._expect_reasoning = expect_reasoning
+        self._skips_reasoning = False
+        self._text = ""
+        self._last_sent = clock.monotonic()
+        self.is_holding = True
+
+    def had_reasoning(self) -> bool:
+        return after_unopened_reasoning(self._text) is not None
+
+    def filter(self, message: RuntimeMessage) -> RuntimeMessage | None:
+        if message.event_type != event_types.TEXT_DELTA:
+            return message
+        self._text += message.text or ""
+        if not self.is_holding:
+            return message
+        # Searching all of a long text again for every piece would take quadratic time.
+        if self._expect_reasoning and ends_near_closing_tag(self._text, len(message.text or "")):
+            self._expect_reasoning = not self.had_reasoning()
+            self._skips_reasoning = not self._expect_reasoning
+        answer = after_unopened_reasoning(self._text) if self._skips_reasoning else self._text
+        may_be_call = self._expect_call and text_calls.may_be_call(answer or "")
+        if answer and not self._expect_reasoning and not may_be_call:
+            self.is_holding = False
+            return _text_delta(answer)
+        # The runtime must not mistake text that is held back for silence.
+        if self._clock.monotonic() - self._last_sent > _HEARTBEAT_S:
+            self._last_sent = self._clock.monotonic()
+            return RuntimeMessage(event_types.THINKING, {})
+        return None
+
+
+def _text_delta(text: str) -> RuntimeMessage:
+    return RuntimeMessage(event_types.TEXT_DELTA, {"text": text}, text=text)
+
+
+def _step_message(step: Step, turn: Turn, details: Json) -> RuntimeMessage:
+    payload = step_payload(step, turn.model) | details
+    return RuntimeMessage(
+        event_types.MODEL_STEP, payload, "durable", conversational=True, text=step.text or None
+    )
+
+
+def _count_calls(steps: list[Step]) -> int:
+    return sum(len(step.calls) for step in steps)
+
+
+def _build_step(
+    stepper: Stepper, earlier: list[Step], offered: Mapping[str, Tool], may_call: bool
+) -> Step:
+    """Turn the output of the latest model call into a step."""
+    output = stepper.output
+    text = stepper.text if stepper.text.strip() else ""
+    # A call in an answer that was cut off may lack half of its arguments.
+    if not may_call or output.finish != "stop":
+        return Step(text, finish=output.finish or "stop")
+    used_ids = (call.id for step in earlier for call in step.calls)
+    if output.calls:
+        return Step(
+            text, tuple(tool_calls.parse(output.calls, used_ids)), reasoning=output.reasoning
+        )
+    if written_as_text := text_calls.parse(text, offered):
+        return Step("", tuple(tool_calls.parse(written_as_text, used_ids)))
+    return Step(text)
+
+
+async def _run_pending_calls(
+    steps: list[Step], turn: Turn, removed_tools: set[str]
+) -> AsyncGenerator[RuntimeMessage, None]:
+    """Run the last step's calls that have no result, and store the results in `steps`.
+
+    `removed_tools` names tools that were called before a restart and are no longer offered.
+    """
+    if not steps:
+        return
+    step, allowed = steps[-1], turn.max_tool_calls - _count_calls(steps[:-1])
+    pending = []
+    for index, call in enumerate(step.calls):
+        if call.result is not None:
+            continue
+        if index >= allowed:
+            pending.append(replace(call, result=_OVER_THE_LIMIT))
+        elif call.name in removed_tools:
+            pending.append(replace(call, result=_TOOL_REMOVED))
+        else:
+            pending.append(call)
+    for call in pending:
+        payload: Json = {"id": call.id, "name": call.name, "arguments": call.arguments}
+        yield RuntimeMessage(event_types.TOOL_CALL, payload)
+    by_id = {call.id: call for call in step.calls}
+    async with aclosing(tool_calls.run_all(pending, {t.name: t for t in turn.tools})) as finished:
+        async for call in finished:
+            by_id[call.id] = call
+            result = call.outcome
+            payload = {
+                "id": call.id,
+                "name": call.name,
+                "is_error": result.is_error,
+                "text": result.text,
+            }
+            yield RuntimeMessage(event_types.TOOL_RESULT, payload, "durable", conversational=True)
+    steps[-1] = replace(step, calls=tuple(by_id.values()))
+
+
+def _notice_codes(stepper: Stepper, steps: list[Step], turn: Turn) -> list[str]:
+    """Return the codes of the notices that apply to the finished answer."""
+    applies = {
+        "length": steps[-1].finish == "length",
+        "refusal": steps[-1].finish == "refusal",
+        "tool_limit": _count_calls(steps) > turn.max_tool_calls,
+        "no_tools": not stepper.takes_tools and any(tool.essential for tool in turn.tools),
+        "no_images": stepper.images_rejected,
+    }
+    return [code for code in applies if applies[code]]

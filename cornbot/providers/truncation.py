@@ -1,0 +1,130 @@
+"""Shorten a dialogue so that it fits the model's context."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cornbot.core.ids import Json
+from cornbot.core.tokens import text_tokens, tool_tokens
+from cornbot.core.turn import Model, Tool
+from cornbot.providers.base import Output, Prompt
+from cornbot.providers.dialogue import Call, Entry, Question, Step, turn_start
+
+_TRUNCATION_NOTE = (
+    "\n[The rest of this output was left out to fit the context. Ask for less at a time.]"
+)
+_PER_IMAGE = 1600
+_PER_MESSAGE = 6
+# Even plain English averages under five characters for each token.
+_MAX_CHARS_PER_TOKEN = 6
+
+
+def output_reserve(model: Model) -> int:
+    """Return how many tokens of the context to keep free for the answer."""
+    context = model.context_tokens or 0
+    return min(model.max_output_tokens or min(4096, context // 4), context // 2)
+
+
+def preamble_tokens(system: str, tools: Sequence[Tool]) -> int:
+    return text_tokens(system) + tool_tokens(tools)
+
+
+def size(dialogue: Sequence[Entry]) -> int:
+    """Estimate the tokens in a dialogue."""
+    total = 0
+    for entry in dialogue:
+        total += _PER_MESSAGE + text_tokens(entry.text)
+        if isinstance(entry, Question):
+            total += _PER_IMAGE * len(entry.images)
+            continue
+        for call in entry.calls:
+            arguments = json.dumps(call.arguments, ensure_ascii=False)
+            total += _PER_MESSAGE + text_tokens(call.name + arguments)
+            total += _PER_MESSAGE + text_tokens(call.outcome.text)
+    return total
+
+
+def calibration_sample(prompt: Prompt, output: Output) -> Json:
+    """Return the fields of a stored step from which `tokens.calibration` learns.
+
+    They are empty if the server's count says nothing about text: when the prompt has pictures, or
+    when the count is too low to be true. Old versions of Ollama do not count a cached prefix.
+    """
+    if any(isinstance(entry, Question) and entry.images for entry in prompt.dialogue):
+        return {}
+    results = (c.outcome.text for e in prompt.dialogue if isinstance(e, Step) for c in e.calls)
+    characters = sum(map(len, (prompt.system, *(e.text for e in prompt.dialogue), *results)))
+    if output.prompt_tokens * _MAX_CHARS_PER_TOKEN < characters:
+        return {}
+    estimate = preamble_tokens(prompt.system, prompt.tools) + size(prompt.dialogue)
+    return {"calibration": {"estimated": estimate, "reported": output.prompt_tokens}}
+
+
+def fit(dialogue: Sequence[Entry], room: int) -> list[Entry]:
+    """Shorten the dialogue to `room` tokens, or as far as possible.
+
+    Text is removed in this order: the tool results of earlier turns, this turn's tool results down
+    to half of the room, whole earlier turns, and the rest of this turn's tool results.
+    """
+    start = turn_start(dialogue)
+    past, present = list(dialogue[:start]), list(dialogue[start:])
+    past = _truncate_results(past, room - size(present))
+    present = _truncate_results(present, max(room - size(past), room // 2))
+    past = _drop_old_turns(past, room - size(present))
+    return past + _truncate_results(present, room - size(past))
+
+
+def _truncate_results(entries: list[Entry], room: int) -> list[Entry]:
+    """Truncate tool results, starting with the oldest step."""
+    excess, shortened = size(entries) - room, []
+    for entry in entries:
+        if excess > 0 and isinstance(entry, Step) and entry.calls:
+            before = size([entry])
+            entry = _truncate_step(entry, excess)
+            excess -= before - size([entry])
+        shortened.append(entry)
+    return shortened
+
+
+def _truncate_step(step: Step, excess: int) -> Step:
+    """Take `excess` tokens from the longest results, so that short ones stay whole."""
+    sizes = sorted(text_tokens(call.outcome.text) for call in step.calls)
+    left = sum(sizes) - excess
+    while len(sizes) > 1 and sizes[0] <= left // len(sizes):
+        left -= sizes.pop(0)
+    return replace(
+        step, calls=tuple(_truncate_call(call, left // len(sizes)) for call in step.calls)
+    )
+
+
+def _truncate_call(call: Call, tokens: int) -> Call:
+    text = call.outcome.text
+    if text_tokens(text) <= max(tokens, text_tokens(_TRUNCATION_NOTE)):
+        return call
+    low, high = 0, len(text)
+    while low < high:
+        middle = (low + high + 1) // 2
+        if text_tokens(text[:middle] + _TRUNCATION_NOTE) <= tokens:
+            low = middle
+        else:
+            high = middle - 1
+    return replace(call, result=replace(call.outcome, text=text[:low] + _TRUNCATION_NOTE))
+
+
+def _drop_old_turns(past: list[Entry], room: int) -> list[Entry]:
+    """Drop whole turns, oldest first, except the last question and turns marked `stays`."""
+    turns: list[list[Entry]] = []
+    for entry in past:
+        # An unanswered question is a turn of its own. If it failed for being too long, it must
+        # not make the next question fail too.
+        if not turns or isinstance(entry, Question):
+            turns.append([])
+        turns[-1].append(entry)
+    excess, kept = size(past) - room, list[Entry]()
+    for turn in turns:
+        stays = turn is turns[-1] or (isinstance(turn[0], Question) and turn[0].stays)
+        if excess > 0 and not stays:
+            excess -= size(turn)
+        else:
+            kept += turn
+    return kept

@@ -1,0 +1,36 @@
+"""Clearing up after runs that are over."""
+
+import logging
+
+from cornbot.db import outbox, runs, transcript
+from cornbot.runtime.environment import Environment
+
+log = logging.getLogger(__name__)
+_DAY_S = 86400
+_PRUNE_EVERY_S = 600
+_BATCH = 100
+
+
+async def fail_abandoned_runs(env: Environment, *, every: bool) -> None:
+    """End the runs of processes that are gone."""
+    if count := await env.db.write(lambda tx: runs.interrupt_lapsed(tx, every=every)):
+        log.info("Settled %d run(s) whose process had stopped", count)
+
+
+async def prune(env: Environment) -> None:
+    age = env.settings.current.storage.run_log_days * _DAY_S
+    # In batches, so that a turn never waits long for the database.
+    while await env.db.write(lambda tx: runs.prune(tx, tx.now - age, _BATCH)) == _BATCH:
+        pass
+    await env.db.write(lambda tx: transcript.prune_pending(tx, tx.now - _DAY_S))
+    await env.db.write(lambda tx: outbox.prune_edits(tx, tx.now - 30 * _DAY_S))
+
+
+async def clean_up_periodically(env: Environment) -> None:
+    pruned = None
+    while True:
+        if pruned is None or env.clock.monotonic() - pruned > _PRUNE_EVERY_S:
+            await prune(env)
+            pruned = env.clock.monotonic()
+        await env.clock.sleep(env.settings.current.storage.lease_s / 2)
+        await fail_abandoned_runs(env, every=False)

@@ -1,0 +1,83 @@
+"""One question to a model, outside any session: a topic, a summary."""
+
+import asyncio
+from collections import Counter
+from dataclasses import replace
+
+from cornbot.core.errors import ModelError
+from cornbot.core.ids import RoomId, UserId, new_id
+from cornbot.core.protocols import ReadyModel
+from cornbot.core.run import AnswerText
+from cornbot.core.tokens import text_tokens
+from cornbot.core.turn import Message, Turn
+from cornbot.db import usage
+from cornbot.db.run_log import Line
+from cornbot.runtime.environment import Environment
+from cornbot.runtime.executor_calls import drive, with_retries
+from cornbot.runtime.models import allowed_models
+from cornbot.runtime.watchdog import Watchdog
+
+
+class OneShotPrompt:
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+
+    async def ask(
+        self, label: str, system: str, prompt: str, *, user: UserId | None, room: RoomId | None
+    ) -> str:
+        """Under the same access rules, budgets and queue as a turn. Raises TurnError."""
+        env = self._env
+        settings = env.settings.current
+        labels = await env.db.read(lambda tx: allowed_models(tx, settings, label, user, room))
+
+        async def attempt(model: ReadyModel) -> str:
+            if text_tokens(system + prompt) > model.context_tokens - model.output_tokens:
+                raise ModelError(f'The question does not fit the model "{model.model.label}".')
+            question = Message(new_id("msg"), "user", prompt)
+            watchdog, silence_s = Watchdog(env.clock), settings.limits.model_silence_s
+            name, spent, text = model.model.label, Counter[str](), None
+            turn = Turn((question,), system, (), new_id("conv"), False, model.model)
+            turn = replace(turn, on_activity=watchdog.record_output, on_usage=spent.update)
+            try:
+                async with env.models.permit(name, "cornbot") as permit:
+                    with watchdog.watching(permit, env.models.server_queue(model.model)):
+                        text = await _collect(model, turn, watchdog, silence_s)
+            finally:
+                # A call that failed half way is billed too.
+                if spent or text is not None:
+                    await env.db.write(lambda tx: usage.add(tx, user, room, name, spent))
+            return text
+
+        return await with_retries(env.models, env.clock, labels, attempt)
+
+
+async def _collect(model: ReadyModel, turn: Turn, watchdog: Watchdog, silence_s: float) -> str:
+    output, deadline = AnswerText(), asyncio.timeout(None)
+
+    async def receive(line: Line) -> None:
+        watchdog.record_output()
+        # The time limit starts with the answer, so waiting behind other requests does not count.
+        if deadline.when() is None:
+            deadline.reschedule(asyncio.get_running_loop().time() + silence_s)
+        turn.on_usage(line.fields.get("usage", {}))
+        if line.fields.get("conversational") is not False:
+            output.add(line.event_type, line.durable, line.fields.get("text"))
+        await asyncio.sleep(0)
+
+    async def answer() -> None:
+        try:
+            async with deadline:
+                await drive(model, turn, receive)
+        except TimeoutError:
+            raise ModelError(f"The model took more than {silence_s:g} seconds.") from None
+
+    answering = asyncio.create_task(answer())
+    timeout = asyncio.create_task(watchdog.run(silence_s))
+    try:
+        done, _ = await asyncio.wait([answering, timeout], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        answering.cancel()
+        timeout.cancel()
+        await asyncio.gather(answering, timeout, return_exceptions=True)
+    (answering if answering in done else timeout).result()
+    return output.text

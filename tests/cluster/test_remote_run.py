@@ -1,0 +1,132 @@
+"""The corners of a hand-over, with the gateway and a worker in one process."""
+
+import asyncio
+from functools import partial
+
+import pytest
+
+from cornbot.cluster import queries, remote_run
+from cornbot.cluster.job_consumer import JobConsumer
+from cornbot.cluster.remote_run import RemoteRun
+from cornbot.config.settings import Settings
+from cornbot.core.clock import Clock
+from cornbot.core.health import Health
+from cornbot.core.run import RunRequest, RunStatus
+from cornbot.core.session import Entry
+from cornbot.core.turn import Image
+from cornbot.daemon.building import build_parts
+from cornbot.daemon.shared_store import shared_store
+from cornbot.daemon.worker import Worker
+from cornbot.db import runs, sessions
+from tests.support.model import Gate
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def configured(database_url, model, tmp_path):
+    storage = {"dir": tmp_path, "vault": tmp_path, "database_url": database_url}
+    return lambda lease_s: Settings(
+        matrix={"user_id": "@cornbot:localhost"},
+        access={"operators": ["@alice:localhost"]},
+        models={"default": model.table()},
+        storage={**storage, "lease_s": lease_s},
+    )
+
+
+@pytest.fixture
+def process(configured, cleanup):
+    async def process(lease_s=600):
+        settings = configured(lease_s)
+        clock, enter = Clock(), cleanup.enter_async_context
+        db = await enter(shared_store(settings, clock, Health(clock)))
+        await db.write(lambda tx: sessions.ensure(tx, "thread"))
+        return await enter(build_parts(settings, db, clock, Health(clock)))
+
+    return process
+
+
+@pytest.fixture
+def work(cleanup):
+    def work(parts):
+        task = asyncio.create_task(
+            JobConsumer(parts.env, parts.db, parts.runtime).run(None, 10, 0.01)
+        )
+        cleanup.push_async_callback(asyncio.wait, [task])
+        cleanup.callback(task.cancel)
+        return task
+
+    return work
+
+
+def endings(gateway, cleanup):
+    """The states that the gateway itself announces."""
+    heard = []
+    cleanup.enter_context(gateway.event_bus.listen(lambda _, run: heard.append(run["status"])))
+    return heard
+
+
+def ask(gateway, *entries):
+    request = RunRequest("thread", entries or (Entry("q", "user", "Hello"),))
+    return RemoteRun(gateway.env, gateway.db, request), request.run_id
+
+
+async def test_a_stopping_worker_gives_its_turn_back_without_waiting_for_the_lease(
+    process, work, model, cleanup
+):
+    gateway, leaving = await process(), work(await process())
+    announced = endings(gateway, cleanup)
+    model.script(gate := Gate())
+    first, _ = ask(gateway)
+    await gate.reached()
+    leaving.cancel()
+    assert await first.ended() is None
+
+    work(await process())
+    assert (await ask(gateway)[0].ended()).output == "You said: Hello"
+    assert announced == ["failed"]
+
+
+async def test_a_turn_waits_past_its_lease_for_a_worker_but_not_for_ever(
+    process, monkeypatch, cleanup
+):
+    monkeypatch.setattr(remote_run, "_LONGEST_WAIT_S", 4)
+    gateway = await process(lease_s=3)
+    announced = endings(gateway, cleanup)
+    waiting, _ = ask(gateway)
+    while not waiting.task.done():
+        assert await gateway.db.write(runs.interrupt_lapsed) == 0
+        await asyncio.wait([waiting.task], timeout=0.2)
+    run = await waiting.ended()
+    assert run.status is RunStatus.FAILED and "`cornbot worker`" in run.error
+    assert announced == ["failed"]
+
+
+async def test_a_worker_that_comes_late_cannot_begin_a_run_that_is_over(process, model):
+    gateway, late = await process(), await process()
+    waiting, run_id = ask(gateway)
+    find = partial(queries.find, run_id=run_id)
+    request, _ = await eventually(lambda: late.db.read(find))
+    await gateway.db.write(lambda tx: runs.interrupt(tx, run_id))
+    assert await waiting.ended() is None
+    assert await late.runtime.run(request) is None
+    assert not model.requests
+
+
+async def test_a_request_reaches_the_worker_whole(process):
+    gateway = await process()
+    picture = Image("image/png", bytes(range(256)))
+    entry = Entry("$q", "user", "a\x00\ud83d", "@kim:x", "Kim", "$q", "said", "$p", (picture,))
+    request = RunRequest("thread", (entry,), "answer", "@kim:x")
+    await gateway.db.write(lambda tx: queries.add(tx, request, {"tools": []}))
+    found = await gateway.db.read(lambda tx: queries.find(tx, request.run_id))
+    assert found == (request, {"tools": []})
+
+
+async def test_a_name_is_one_workers_even_before_it_has_a_workspace(configured, cleanup):
+    first, second = (Worker(configured(30), Clock(), "one", 1) for _ in range(2))
+    for worker in (first, second):
+        cleanup.push_async_callback(asyncio.wait, [asyncio.create_task(worker.run())])
+        cleanup.callback(worker.stop)
+        await worker.ready.wait()
+    assert first.health.describe() == "Taking turns"
+    assert second.health.describe().startswith("Standing by")

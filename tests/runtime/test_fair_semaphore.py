@@ -1,0 +1,64 @@
+"""The fair queue in front of a model."""
+
+import asyncio
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cornbot.core.protocols import Context
+from cornbot.core.turn import Tool, ToolCall, ToolResult
+from cornbot.db import sessions
+from cornbot.runtime.fair_semaphore import Slots
+from tests.runtime.rig import open_rig, said
+from tests.support.waiting import eventually
+
+
+async def test_one_persons_many_turns_do_not_starve_anothers_one():
+    slots = Slots()
+    slots.limit = 1
+    many, one = [slots.ask("alice") for _ in range(20)], slots.ask("bob")
+    slots.hand_back(many[0])
+    slots.hand_back(many[1])
+    assert one.done()
+    assert not many[2].done()
+
+
+@given(st.integers(1, 3), st.lists(st.sampled_from("abc") | st.integers(0, 9)))
+def test_slots_are_neither_overbooked_nor_left_idle(limit, acts):
+    async def play():
+        slots, held = Slots(), []
+        slots.limit = limit
+        for act in acts:
+            if isinstance(act, str):
+                held.append(slots.ask(act))
+            elif held:
+                slots.hand_back(held.pop(act % len(held)))
+            assert sum(ticket.done() for ticket in held) == min(limit, len(held))
+
+    asyncio.run(play())
+
+
+async def test_a_turn_that_waits_for_a_tool_frees_its_slot_and_its_output_is_bounded(tmp_path):
+    approved, called = asyncio.Event(), asyncio.Event()
+
+    async def slow(call):
+        called.set()
+        await approved.wait()
+        return ToolResult("é" * 100)
+
+    async def context(scope):
+        return Context(tools=[Tool("slow", "", {}, slow)])
+
+    async def executor(turn):
+        waits = turn.history[-1].text == "wait"
+        yield said((await turn.tools[0].run(ToolCall("1", "slow", {}))).text if waits else "Hello")
+
+    models = {"default": {"provider": "plugin", "name": "agent", "max_concurrent": 1}}
+    async with open_rig(tmp_path, models=models, limits={"tool_output_bytes": 9}) as rig:
+        rig.executor, rig.env.contexts = executor, [context]
+        await rig.db.write(lambda tx: sessions.ensure(tx, "other"))
+        waiting = rig.start("wait")
+        await eventually(called.is_set)
+        assert (await rig.start(key="other").ended()).output == "Hello"
+        approved.set()
+        assert (await waiting.ended()).output.startswith("éééé\n[cut: the first 9 of 200 bytes")

@@ -18,7 +18,7 @@ from cornbot.db import replies, runs, sessions, transcript
 from cornbot.db.database import Database, Tx
 from cornbot.db.queue import ItemKind, QueueItem
 from cornbot.matrix.outbox import Outbox
-from cornbot.matrix.presence import Presence
+from cornbot.matrix.typing_receipts import TypingAndReceipts
 
 log = logging.getLogger(__name__)
 _RETRY_S = 1.0
@@ -35,7 +35,7 @@ class Answering:
         hooks: Hooks,
         runner: TurnRunner,
         outbox: Outbox,
-        presence: Presence,
+        presence: TypingAndReceipts,
     ) -> None:
         self._settings = settings
         self._db = db

@@ -19,8 +19,8 @@ from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
 from cornbot.core.session import Entry, Session, session_key
 from cornbot.db import blank_thread_roots, erasures, outbox, queue, replies, sessions, transcript
 from cornbot.db.database import Database, Tx
-from cornbot.matrix.events import Event, Message, Sealed
-from cornbot.matrix.reader import Reader
+from cornbot.matrix.events import EncryptedEvent, Event, RoomMessage
+from cornbot.matrix.history_reader import HistoryReader
 from cornbot.matrix.rooms import Room
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Backfill:
         db: Database,
         clock: Clock,
         hooks: Hooks,
-        reader: Reader,
+        reader: HistoryReader,
         bot: UserId,
     ) -> None:
         self._settings = settings
@@ -106,33 +106,35 @@ class Backfill:
                 if event.id == root:
                     return found, event
                 thread = (
-                    thread_of(event, self._bot) if isinstance(event, Message | Sealed) else None
+                    thread_of(event, self._bot)
+                    if isinstance(event, RoomMessage | EncryptedEvent)
+                    else None
                 )
                 if thread == root and event.id not in moved:
                     found.append(event)
                     if clears.begins_after(event) or len(found) >= _MOST_MESSAGES:
                         break
-                elif thread and event.sender == self._bot and event.mark:
+                elif thread and event.sender == self._bot and event.metadata:
                     # A question that opened its own thread belongs to that thread alone.
-                    moved.update({thread} & set(event.mark.inputs))
+                    moved.update({thread} & set(event.metadata.inputs))
         return found, None
 
     async def _head(self, room: RoomId, root_id: EventId | None) -> list[Event]:
         """A thread's root and, where that is the bot's answer, the question before it."""
         root = await self._reader.event(room, root_id) if root_id else None
-        if not isinstance(root, Message):
+        if not isinstance(root, RoomMessage):
             return []
         if root.sender != self._bot or root.msgtype != "m.text":
             return [root]
         before: Sequence[Event | None]
-        if root.mark:
-            asked = [each for each in root.mark.inputs if each.startswith("$")][-3:]
+        if root.metadata:
+            asked = [each for each in root.metadata.inputs if each.startswith("$")][-3:]
             before = await asyncio.gather(*(self._reader.event(room, each) for each in asked))
         else:
             before = [e for e in await self._reader.before(room, root.id) if e.sender != self._bot][
                 :1
             ]
-        return [*(e for e in before if isinstance(e, Message) and not e.thread), root]
+        return [*(e for e in before if isinstance(e, RoomMessage) and not e.thread), root]
 
     def _commit(
         self, key: SessionKey, room: RoomId, head: list[Event], past: list[Event], tx: Tx
@@ -145,7 +147,7 @@ class Backfill:
             older = [event for event in past if event.timestamp < anchor[1]]
             past = past[ids.index(anchor[0]) + 1 :] if anchor[0] in ids else older
         # A redaction may have come while the server was being read.
-        edits = {e.edit: e.id for e in (*head, *past) if isinstance(e, Message) and e.edit}
+        edits = {e.edit: e.id for e in (*head, *past) if isinstance(e, RoomMessage) and e.edit}
         erased = erasures.filter_erased(tx, [*edits, *(event.id for event in (*head, *past))])
         gone = {edits.get(event, event) for event in erased}
         head, past = ([e for e in each if e.id not in gone] for each in (head, past))
@@ -168,14 +170,14 @@ class Backfill:
 
 def _as_opening(event: Event, bot: UserId) -> Event:
     """As a root, a reminder or the words before tool work count as an answer, tied to nothing."""
-    if event.mark and event.sender == bot:
-        return replace(event, mark=replace(event.mark, kind="answer", inputs=()))
+    if event.metadata and event.sender == bot:
+        return replace(event, metadata=replace(event.metadata, kind="answer", inputs=()))
     return event
 
 
 def _record_answer(tx: Tx, key: SessionKey, event: Event, bot: UserId) -> None:
     """So that a later edit, redaction or /retry finds the answer that goes with a question."""
-    mark = event.mark
+    mark = event.metadata
     if event.sender == bot and mark and mark.reply and mark.txn and not mark.part:
         reply = replies.Reply(MessageId(mark.reply), key, mark.inputs, mark.slot)
         replies.record(tx, reply, event.timestamp / 1000)

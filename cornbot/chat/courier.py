@@ -17,7 +17,7 @@ from cornbot.db.keyed_worker import KeyedWorker
 from cornbot.db.pending_uploads import PendingUpload
 from cornbot.matrix import media
 from cornbot.matrix.client import Client
-from cornbot.matrix.mark import Mark
+from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.rooms import Room
 from cornbot.workspace import ledger
 
@@ -50,7 +50,9 @@ class Courier:
         def send(tx: Tx) -> None:
             if pending_uploads.finish(tx, post.id):
                 session = sessions.get(tx, session_key(post.room_id, post.thread_root))
-                outbox.enqueue(tx, posting.compose(session, f"{post.id}.file", content, Mark()))
+                outbox.enqueue(
+                    tx, posting.compose(session, f"{post.id}.file", content, EventMetadata())
+                )
 
         await self._db.write(send)
 

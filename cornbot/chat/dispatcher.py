@@ -29,10 +29,10 @@ from cornbot.db import outbox, queue, replies
 from cornbot.db.database import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker
 from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.matrix.history_reader import HistoryReader
 from cornbot.matrix.outbox import Outbox
-from cornbot.matrix.presence import Presence
-from cornbot.matrix.reader import Reader
-from cornbot.matrix.render import literal
+from cornbot.matrix.render import escape_markdown
+from cornbot.matrix.typing_receipts import TypingAndReceipts
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +45,9 @@ class Dispatcher:
         clock: Clock,
         hooks: Hooks,
         bot: UserId,
-        reader: Reader,
+        reader: HistoryReader,
         sender: Outbox,
-        presence: Presence,
+        presence: TypingAndReceipts,
         backfill: Backfill,
         answering: Answering,
     ) -> None:
@@ -78,7 +78,7 @@ class Dispatcher:
                 await self._clock.sleep(1)
                 return
             except CornbotError as error:
-                notice = literal(str(error))
+                notice = escape_markdown(str(error))
             except Exception as error:
                 log.error("Could not deal with a message: %s", where_raised(error))
                 notice = unexpected_error_notice(error)

@@ -5,7 +5,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.ids import new_id
 from cornbot.db import bindings, sessions
 from cornbot.db.database import Database, Tx
-from cornbot.matrix.render import literal
+from cornbot.matrix.render import escape_markdown
 from cornbot.workspace import standing
 from cornbot.workspace.snapshot import changes
 from cornbot.workspace.standing import Standing
@@ -29,7 +29,7 @@ def what_changed(tx: Tx, found: Standing) -> str:
     phrases = changes(standing.load(tx, found.pinned), standing.load(tx, found.status.snapshot))
     if len(phrases) > _MOST_LISTED:
         phrases[_MOST_LISTED:] = [f"and {len(phrases) - _MOST_LISTED} more"]
-    return "\n".join(f"- {literal(' '.join(phrase.split()))}" for phrase in phrases)
+    return "\n".join(f"- {escape_markdown(' '.join(phrase.split()))}" for phrase in phrases)
 
 
 def _tell(tx: Tx) -> None:
@@ -39,7 +39,7 @@ def _tell(tx: Tx) -> None:
         found = standing.standing(tx, key, binding.workspace)
         if session and found.dirty and binding.told != found.status.snapshot:
             text = (
-                f"The workspace {literal(found.name)} has changed:\n\n{what_changed(tx, found)}\n\n"
+                f"The workspace {escape_markdown(found.name)} has changed:\n\n{what_changed(tx, found)}\n\n"
                 "This conversation keeps the context that it has. /context refresh takes the new."
             )
             # The notice commits with `told`, so its id need not be repeatable.

@@ -5,8 +5,8 @@ from cornbot.core.run import Run, RunStatus
 from cornbot.db import outbox, queue, replies, sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.db.replies import Reply
-from cornbot.matrix.mark import Mark
-from cornbot.matrix.render import literal
+from cornbot.matrix.event_metadata import EventMetadata
+from cornbot.matrix.render import escape_markdown
 
 STOPPED = "Stopped."
 _LONGEST_ERROR = 1500
@@ -22,7 +22,7 @@ def end_reply(tx: Tx, run: Run) -> None:
     elif run.status is RunStatus.COMPLETED:
         settle(tx, sealing.catch_up(tx, reply, run), run.output, None)
     else:
-        settle(tx, reply, run.output, literal((run.error or "")[:_LONGEST_ERROR]))
+        settle(tx, reply, run.output, escape_markdown((run.error or "")[:_LONGEST_ERROR]))
 
 
 def settle(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
@@ -41,12 +41,15 @@ def settle(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
     if notice is None and not text.strip():
         notice = "Done."
     if text.strip():
-        answer = Mark("answer", reply.inputs, reply=reply.id)
+        answer = EventMetadata("answer", reply.inputs, reply=reply.id)
         piece = posting.Piece(reply.id, len(output.rstrip("\n")))
         posting.post(tx, session, f"{reply.id}.final", text, answer, slot=reply.slot, piece=piece)
         begun = False
     if notice or begun:
-        marked, slot = Mark("notice", reply.inputs, reply=reply.id), reply.slot if begun else None
+        marked, slot = (
+            EventMetadata("notice", reply.inputs, reply=reply.id),
+            reply.slot if begun else None,
+        )
         posting.post(tx, session, f"{reply.id}.notice", notice or STOPPED, marked, slot=slot)
     items = queue.assigned(tx, reply.session, reply.id)
     queue.remove(tx, items)

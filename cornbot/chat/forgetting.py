@@ -15,10 +15,10 @@ from cornbot.db import (
 )
 from cornbot.db.database import Tx
 from cornbot.matrix.events import Redaction
-from cornbot.matrix.inbox import Arrival
+from cornbot.matrix.inbox import IncomingEvent
 
 
-def withdraw(tx: Tx, arrival: Arrival) -> bool:
+def withdraw(tx: Tx, arrival: IncomingEvent) -> bool:
     """A redaction waits for its session's turn, and meanwhile a reminder could fall due."""
     if arrival.live and isinstance(arrival.event, Redaction):
         _end_effects(tx, arrival.event.target)

@@ -6,15 +6,15 @@ from cornbot.core.ids import UserId, derived_id
 from cornbot.core.session import session_key
 from cornbot.db import rooms, sessions
 from cornbot.db.database import Tx
-from cornbot.matrix.events import State
-from cornbot.matrix.inbox import Arrival
-from cornbot.matrix.render import literal
+from cornbot.matrix.events import StateEvent
+from cornbot.matrix.inbox import IncomingEvent
+from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import Room
 
 
-def greet(settings: LiveSettings, bot: UserId, tx: Tx, arrival: Arrival) -> bool:
+def greet(settings: LiveSettings, bot: UserId, tx: Tx, arrival: IncomingEvent) -> bool:
     event = arrival.event
-    if not (isinstance(event, State) and (event.type, event.key) == ("m.room.member", bot)):
+    if not (isinstance(event, StateEvent) and (event.type, event.key) == ("m.room.member", bot)):
         return False
     if not (arrival.live and event.content.get("membership") == "join"):
         return False
@@ -25,7 +25,7 @@ def greet(settings: LiveSettings, bot: UserId, tx: Tx, arrival: Arrival) -> bool
     if not settings.current.chat.greeting or (creation and creation[0] == bot):
         return False
     room, key = Room(tx, event.room), session_key(event.room)
-    name = literal(room.display_name(bot))
+    name = escape_markdown(room.display_name(bot))
     how = (
         "While it is just us, I answer every message."
         if room.is_private(bot)

@@ -10,7 +10,7 @@ from cornbot.core.session import Entry, Session
 from cornbot.db.database import Tx
 from cornbot.db.queue import QueueItem
 from cornbot.db.replies import Reply
-from cornbot.matrix.inbox import Arrival
+from cornbot.matrix.inbox import IncomingEvent
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,7 @@ class Forgotten:
     answers: tuple[tuple[SessionKey, MessageId], ...]
 
 
-Observer = Callable[[Tx, Arrival], bool]
+Observer = Callable[[Tx, IncomingEvent], bool]
 """Sees every event, anyone's, in the routing transaction. True keeps it from the router."""
 
 Preparer = Callable[[Session, QueueItem, Entry], Awaitable[Entry | None]]

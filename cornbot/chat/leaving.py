@@ -8,17 +8,17 @@ from cornbot.core.ids import RoomId
 from cornbot.db import rooms
 from cornbot.db.database import Database, Tx
 from cornbot.matrix.client import Client
-from cornbot.matrix.events import State
-from cornbot.matrix.inbox import Arrival
+from cornbot.matrix.events import StateEvent
+from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.rooms import PRESENT
 
 log = logging.getLogger(__name__)
 _LOOK_AGAIN_S = 600
 
 
-def notice_departure(tx: Tx, arrival: Arrival) -> bool:
+def notice_departure(tx: Tx, arrival: IncomingEvent) -> bool:
     event = arrival.event
-    is_member = isinstance(event, State) and event.type == "m.room.member"
+    is_member = isinstance(event, StateEvent) and event.type == "m.room.member"
     if is_member and event.content.get("membership") not in PRESENT:
         tx.signal(rooms.MEMBER_LEFT)
     return False

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cornbot.core.ids import UserId
-from cornbot.matrix.events import Message
+from cornbot.matrix.events import RoomMessage
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Surroundings:
     """The only person who writes in this thread, if the bot has been asked in it."""
 
 
-def addressed(message: Message, named: bool, around: Surroundings) -> bool:
+def addressed(message: RoomMessage, named: bool, around: Surroundings) -> bool:
     if named or around.bot in message.mentions:
         return True
     if around.listen in ("all", "mentions"):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from cornbot.core.ids import UserId, localpart_of
-from cornbot.matrix.events import ATTACHMENTS, Message
+from cornbot.matrix.events import ATTACHMENTS, RoomMessage
 
 _COMMAND = re.compile(r"(//?|!)?([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 _KINDS = {"m.image": "picture", "m.file": "file", "m.audio": "audio", "m.video": "video"}
@@ -41,7 +41,7 @@ def understand(text: str, names: Iterable[str], commands: Collection[str]) -> Sa
     return Said(rest if addressed else text, bool(opening))
 
 
-def read(message: Message, names: Iterable[str], commands: Collection[str]) -> Said:
+def read(message: RoomMessage, names: Iterable[str], commands: Collection[str]) -> Said:
     """The live path and backfill both read a message through this."""
     if message.msgtype == "m.emote":
         return Said(f"*{message.text.strip()}*")

@@ -9,8 +9,8 @@ from cornbot.core.session import Session
 from cornbot.db import outbox
 from cornbot.db.database import Tx
 from cornbot.db.outbox import Outgoing
-from cornbot.matrix import long_text, mark, wire
-from cornbot.matrix.mark import Mark
+from cornbot.matrix import event_metadata, long_text, outgoing_content
+from cornbot.matrix.event_metadata import EventMetadata
 
 # Every room waits while a transaction runs, so the outbox renders anything longer in a thread.
 _RENDER_NOW_CHARS = 2000
@@ -27,7 +27,7 @@ def compose(
     session: Session,
     txn_id: str,
     content: Json,
-    marked: Mark,
+    marked: EventMetadata,
     *,
     slot: str | None = None,
     message_id: MessageId | None = None,
@@ -35,10 +35,10 @@ def compose(
 ) -> Outgoing:
     """An event in the session's thread. One whose mark is not final is a draft."""
     assert session.room_id
-    content = {**content, mark.KEY: replace(marked, thread=session.thread_root).as_json()}
+    content = {**content, event_metadata.KEY: replace(marked, thread=session.thread_root).as_json()}
     if session.thread_root:
         latest = next((each for each in reversed(marked.inputs) if each.startswith("$")), None)
-        content["m.relates_to"] = wire.in_thread(session.thread_root, latest)
+        content["m.relates_to"] = outgoing_content.in_thread(session.thread_root, latest)
     return Outgoing(
         txn_id,
         session.room_id,
@@ -57,7 +57,7 @@ def post(
     session: Session,
     txn_id: str,
     markdown: str,
-    marked: Mark,
+    marked: EventMetadata,
     *,
     slot: str | None = None,
     extra: Json | None = None,
@@ -81,4 +81,10 @@ def notify(
     tx: Tx, session: Session, txn_id: str, markdown: str, inputs: Sequence[EventId] = ()
 ) -> None:
     """A notice that settles its inputs; without any, a remark by the way."""
-    post(tx, session, txn_id, markdown, Mark("notice" if inputs else "status", tuple(inputs)))
+    post(
+        tx,
+        session,
+        txn_id,
+        markdown,
+        EventMetadata("notice" if inputs else "status", tuple(inputs)),
+    )

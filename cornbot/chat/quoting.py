@@ -11,15 +11,15 @@ from cornbot.core.session import Entry, Session
 from cornbot.db import outbox, reminders, transcript
 from cornbot.db.database import Database, Tx
 from cornbot.db.queue import QueueItem
-from cornbot.matrix.events import Message
-from cornbot.matrix.reader import Reader
+from cornbot.matrix.events import RoomMessage
+from cornbot.matrix.history_reader import HistoryReader
 
 log = logging.getLogger(__name__)
 _LONGEST_QUOTE = 2000
 
 
 class Quoting:
-    def __init__(self, db: Database, reader: Reader, backfill: Backfill) -> None:
+    def __init__(self, db: Database, reader: HistoryReader, backfill: Backfill) -> None:
         self._db = db
         self._reader = reader
         self._backfill = backfill
@@ -44,7 +44,9 @@ class Quoting:
                     "Could not read the message that %s replies to: %s", item.event_id, error
                 )
                 return entry
-            if isinstance(event, Message) and await self._db.read(partial(_is_reminder, target)):
+            if isinstance(event, RoomMessage) and await self._db.read(
+                partial(_is_reminder, target)
+            ):
                 return replace(entry, quote=event.text, quote_event=target)
             if event:
                 quoted = await self._db.read(

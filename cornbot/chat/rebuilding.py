@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from cornbot.chat.parsing import Said
 from cornbot.core.ids import EventId, MessageId, UserId, derived_id
 from cornbot.core.session import Entry
-from cornbot.matrix.events import Event, Message
+from cornbot.matrix.events import Event, RoomMessage
 from cornbot.matrix.render import restore
 
 UNDO = "ai.cornball.undo"
@@ -16,18 +16,18 @@ UNDO = "ai.cornball.undo"
 class Scribe:
     bot: UserId
     allowed: Callable[[UserId], bool]
-    read: Callable[[Message], Said]
+    read: Callable[[RoomMessage], Said]
     name: Callable[[UserId], str | None]
 
     def entry(self, event: Event) -> Entry | None:
         """None for whatever no model is given: notices, commands, strangers' words."""
-        if not isinstance(event, Message) or event.msgtype == "m.notice":
+        if not isinstance(event, RoomMessage) or event.msgtype == "m.notice":
             return None
         when = event.timestamp / 1000
         if event.sender == self.bot:
-            if event.msgtype != "m.text" or (event.mark and event.mark.kind != "answer"):
+            if event.msgtype != "m.text" or (event.metadata and event.metadata.kind != "answer"):
                 return None
-            own_id = MessageId((event.mark and event.mark.reply) or event.id)
+            own_id = MessageId((event.metadata and event.metadata.reply) or event.id)
             return Entry(
                 own_id, "assistant", restore(event.text), event_id=event.id, created_at=when
             )
@@ -57,8 +57,8 @@ class Clears:
             if isinstance(undo := event.content.get(UNDO), dict):
                 named = undo.get("events") if isinstance(undo.get("events"), list) else []
                 self.undone.update(str(each) for each in (undo.get("clear"), *(named or ())))
-            if event.mark and event.mark.kind == "clear":
-                self.commands.update(set(event.mark.inputs) - self.undone)
+            if event.metadata and event.metadata.kind == "clear":
+                self.commands.update(set(event.metadata.inputs) - self.undone)
         return False
 
 
@@ -84,7 +84,7 @@ def rebuild(events: Sequence[Event], scribe: Scribe) -> list[Entry]:
     sent = {event.id for event in events}
     for event in events:
         entry = scribe.entry(event)
-        mark = event.mark if event.sender == scribe.bot else None
+        mark = event.metadata if event.sender == scribe.bot else None
         if entry is None:
             continue
         if mark is None or not mark.inputs:

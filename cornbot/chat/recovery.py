@@ -9,8 +9,8 @@ from cornbot.db.database import Tx
 from cornbot.db.outbox import Outgoing
 from cornbot.db.queue import ItemKind
 from cornbot.db.replies import Reply
-from cornbot.matrix.events import Edit, Event, Message, Sealed
-from cornbot.matrix.mark import Mark
+from cornbot.matrix.event_metadata import EventMetadata
+from cornbot.matrix.events import Edit, EncryptedEvent, Event, RoomMessage
 from cornbot.matrix.render import restore
 
 
@@ -20,18 +20,20 @@ def recognise(tx: Tx, event: Event) -> None:
     Nothing is sent before the first sync is routed, so this does not depend on the server
     remembering transaction ids.
     """
-    mark = event.mark
+    mark = event.metadata
     if not mark or not mark.txn:
         return
     lane = session_key(event.room, mark.thread)
     sent = Outgoing(mark.txn, event.room, {}, lane=lane, slot=mark.slot)
-    is_edit = isinstance(event, Edit) or (isinstance(event, Sealed) and bool(event.replaces))
+    is_edit = isinstance(event, Edit) or (
+        isinstance(event, EncryptedEvent) and bool(event.replaces)
+    )
     unknown = outbox.mark_sent(tx, sent, event.id, is_edit=is_edit)
     if unknown and mark.reply and mark.final and mark.kind != "status":
         _adopt(tx, event, mark, Reply(MessageId(mark.reply), lane, mark.inputs, mark.slot))
 
 
-def _adopt(tx: Tx, event: Event, mark: Mark, reply: Reply) -> None:
+def _adopt(tx: Tx, event: Event, mark: EventMetadata, reply: Reply) -> None:
     """A restored backup replays questions that were answered after it was taken."""
     replies.record(tx, reply)
     found = (queue.find(tx, each) for each in mark.inputs)
@@ -43,7 +45,9 @@ def _adopt(tx: Tx, event: Event, mark: Mark, reply: Reply) -> None:
         queue.assign(tx, queue.assigned(tx, owed.session, owed.id), None)
         replies.remove(tx, owed)
     message = event.new if isinstance(event, Edit) else event
-    text = restore(message.text) if isinstance(message, Message) and mark.kind == "answer" else ""
+    text = (
+        restore(message.text) if isinstance(message, RoomMessage) and mark.kind == "answer" else ""
+    )
     for item in items:
         details = {**item.details, "settled": mark.inputs}
         if text and item is items[-1]:

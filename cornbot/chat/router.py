@@ -14,29 +14,31 @@ from cornbot.core.session import session_key
 from cornbot.db import blank_thread_roots, outbox, queue, replies, rooms, sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.db.queue import ItemKind, QueueItem
-from cornbot.matrix.batch import PROMPT_S
 from cornbot.matrix.events import (
     ATTACHMENTS,
     Edit,
+    EncryptedEvent,
     Event,
-    Message,
     Reaction,
     Redaction,
-    Sealed,
+    RoomMessage,
     VerificationRequest,
 )
-from cornbot.matrix.inbox import Arrival
+from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.rooms import Room
+from cornbot.matrix.sync_batch import PROMPT_S
 
 log = logging.getLogger(__name__)
 _RECENT_S = 7 * 86400
 _JUST_NOW_S = 600
 
 
-def thread_of(event: Message | Sealed, bot: UserId) -> EventId | None:
+def thread_of(event: RoomMessage | EncryptedEvent, bot: UserId) -> EventId | None:
     """The one function that gives a message its session, live or backfilled."""
     # The bot's reply lands in the main timeline where the server refuses the thread.
-    return event.thread or (event.mark.thread if event.mark and event.sender == bot else None)
+    return event.thread or (
+        event.metadata.thread if event.metadata and event.sender == bot else None
+    )
 
 
 class Router:
@@ -45,14 +47,16 @@ class Router:
         self._bot = bot
         self._hooks = hooks
 
-    def route(self, tx: Tx, arrival: Arrival) -> None:
+    def route(self, tx: Tx, arrival: IncomingEvent) -> None:
         event = arrival.event
         own = event.sender == self._bot
         if own:
             recovery.recognise(tx, event)
         if any(observer(tx, arrival) for observer in self._hooks.observers):
             return
-        is_notice = isinstance(event, Message) and event.msgtype == "m.notice" and not event.thread
+        is_notice = (
+            isinstance(event, RoomMessage) and event.msgtype == "m.notice" and not event.thread
+        )
         if arrival.live and is_notice:
             blank_thread_roots.add_blank_root(tx, event.id, own=own)
         if not arrival.live:
@@ -63,7 +67,7 @@ class Router:
             return
         elif not self._allowed(event):
             self._ignore(tx, event)
-        elif isinstance(event, Message) and event.msgtype != "m.notice":
+        elif isinstance(event, RoomMessage) and event.msgtype != "m.notice":
             self._route_message(tx, arrival, event)
         elif isinstance(event, Edit):
             edits.queue_edit(tx, event, self._read(Room(tx, event.room), event.new))
@@ -72,10 +76,10 @@ class Router:
         elif isinstance(event, VerificationRequest):
             verification.decline_in_room(tx, self._bot, event, arrival.age_s)
 
-    def awaits_key(self, event: Sealed) -> bool:
+    def awaits_key(self, event: EncryptedEvent) -> bool:
         return event.sender != self._bot and self._allowed(event)
 
-    def unreadable(self, tx: Tx, event: Sealed, notice: str) -> None:
+    def unreadable(self, tx: Tx, event: EncryptedEvent, notice: str) -> None:
         # A restored backup lacks the keys to messages that were answered after it was taken.
         if replies.answers_for(tx, event.id):
             return
@@ -88,7 +92,7 @@ class Router:
     def _allowed(self, event: Event) -> bool:
         return may_chat(self._settings.current.access, event.sender, event.room)
 
-    def _read(self, room: Room, message: Message) -> parsing.Said:
+    def _read(self, room: Room, message: RoomMessage) -> parsing.Said:
         names = parsing.names_of(self._bot, room.display_name(self._bot))
         return parsing.read(message, names, self._hooks.commands.by_name)
 
@@ -97,16 +101,16 @@ class Router:
         sessions.ensure(tx, key, room, thread)
         return key
 
-    def _note_history(self, tx: Tx, arrival: Arrival) -> None:
+    def _note_history(self, tx: Tx, arrival: IncomingEvent) -> None:
         event = arrival.event
-        if not isinstance(event, Message | Sealed) or arrival.age_s > _RECENT_S:
+        if not isinstance(event, RoomMessage | EncryptedEvent) or arrival.age_s > _RECENT_S:
             return
-        if self._allowed(event) and not (isinstance(event, Sealed) and event.replaces):
+        if self._allowed(event) and not (isinstance(event, EncryptedEvent) and event.replaces):
             self._enter(tx, event.room, thread_of(event, self._bot))
             tx.signal(sessions.UNFILLED)
 
     def _ignore(self, tx: Tx, event: Event) -> None:
-        if not isinstance(event, Message) or event.msgtype == "m.notice":
+        if not isinstance(event, RoomMessage) or event.msgtype == "m.notice":
             return
         if event.thread:
             sessions.record_speaker(tx, self._enter(tx, event.room, event.thread), event.sender)
@@ -117,7 +121,7 @@ class Router:
         ):
             log.info("Ignored a mention in %s: %s is not under [access]", room.id, event.sender)
 
-    def _route_message(self, tx: Tx, arrival: Arrival, message: Message) -> None:
+    def _route_message(self, tx: Tx, arrival: IncomingEvent, message: RoomMessage) -> None:
         room, settings = Room(tx, message.room), self._settings.current
         said = self._read(room, message)
         if not (said.text or said.command) or replies.answers_for(tx, message.id):
@@ -148,7 +152,7 @@ class Router:
         self._admit(tx, QueueItem(key, message.id, kind, message.sender, said.text, name, details))
 
     def _kind(
-        self, tx: Tx, key: SessionKey, message: Message, named: bool, private: bool
+        self, tx: Tx, key: SessionKey, message: RoomMessage, named: bool, private: bool
     ) -> ItemKind:
         around = Surroundings(self._bot, private, rooms.preferences(tx, message.room).listen)
         if addressed(message, named, around):
@@ -167,7 +171,7 @@ class Router:
         followed = sessions.followed_speaker(tx, key) == message.sender
         return ItemKind.QUESTION if followed else ItemKind.CONTEXT
 
-    def _opens_thread(self, message: Message) -> bool:
+    def _opens_thread(self, message: RoomMessage) -> bool:
         settings = self._settings.current
         table = settings.rooms.get(message.room)
         chosen = table.auto_thread if table else None
@@ -197,13 +201,13 @@ def _just_said(tx: Tx, key: SessionKey) -> str | None:
     return stored[0].id if stored and tx.now - (stored[0].created_at or 0) < _JUST_NOW_S else None
 
 
-def _details(message: Message, said: parsing.Said, delayed: bool, kind: ItemKind) -> Json:
+def _details(message: RoomMessage, said: parsing.Said, delayed: bool, kind: ItemKind) -> Json:
     details = {
         "command": said.command,
         "reply_to": message.reply_to,
         "delayed": delayed,
         "attachment": message.content if message.msgtype in ATTACHMENTS else None,
-        "from_bot": message.mark is not None,
+        "from_bot": message.metadata is not None,
         "to_others": kind is ItemKind.UNSURE and bool(message.mentions - {message.sender}),
     }
     return {name: value for name, value in details.items() if value}

@@ -9,7 +9,7 @@ from cornbot.core.session import Session
 from cornbot.db import outbox, replies, run_log, sessions
 from cornbot.db.database import Tx
 from cornbot.db.replies import Reply
-from cornbot.matrix.mark import Mark
+from cornbot.matrix.event_metadata import EventMetadata
 
 WAITS = (event_types.CONTEXT_WAITING, event_types.TOOL_CALL, event_types.TOOL_APPROVAL)
 
@@ -17,7 +17,7 @@ WAITS = (event_types.CONTEXT_WAITING, event_types.TOOL_CALL, event_types.TOOL_AP
 def seal(tx: Tx, session: Session, reply: Reply, before: str) -> Reply:
     """`before` is the whole output up to the wait."""
     text, slot = before[reply.sealed :].strip("\n"), f"{reply.id}.from{len(before)}"
-    marked, extra = Mark("status", reply.inputs), {"msgtype": "m.text"}
+    marked, extra = EventMetadata("status", reply.inputs), {"msgtype": "m.text"}
     txn_id, piece = f"{slot}.before", posting.Piece(reply.id, len(before.rstrip("\n")))
     posting.post(tx, session, txn_id, text, marked, slot=reply.slot, extra=extra, piece=piece)
     replies.seal(tx, reply, len(before), slot)

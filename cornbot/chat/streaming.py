@@ -14,8 +14,8 @@ from cornbot.core.session import Session
 from cornbot.db import outbox, replies, rooms, runs, sessions
 from cornbot.db.database import Database, Tx
 from cornbot.db.replies import Reply
-from cornbot.matrix.budget import Budget
-from cornbot.matrix.mark import Mark
+from cornbot.matrix.event_metadata import EventMetadata
+from cornbot.matrix.rate_estimator import RateEstimator
 from cornbot.matrix.render import normalise, render
 from cornbot.matrix.rooms import Room
 from cornbot.matrix.split import Part, iter_parts
@@ -44,7 +44,7 @@ class Stream:
         self,
         db: Database,
         clock: Clock,
-        budget: Budget,
+        budget: RateEstimator,
         session: Session,
         reply: Reply,
         run_id: RunId,
@@ -141,7 +141,7 @@ class Stream:
         overdue = now - self._began >= _SILENCE_S
         if self._reason and overdue and self._budget.allows_draft(opening=True):
             content, self._reason = {"msgtype": "m.notice", **render(self._reason)}, None
-            await self._draft(f"{self._reply.id}.slow", content, Mark(final=False), None)
+            await self._draft(f"{self._reply.id}.slow", content, EventMetadata(final=False), None)
         if not self._drafts or self._first_word is None or text == self._shown or not text.strip():
             return
         if not self._sent or self._serial == 0:
@@ -159,7 +159,7 @@ class Stream:
         whole = part.end == len(normalise(words))
         piece = posting.Piece(self._reply.id, start + (len(words) if whole else part.end))
         txn_id, content = f"{self._run_id}.{self._serial}", {"msgtype": "m.text", **part.content}
-        marked = Mark("answer", self._reply.inputs, final=False, reply=self._reply.id)
+        marked = EventMetadata("answer", self._reply.inputs, final=False, reply=self._reply.id)
         await self._draft(txn_id, content, marked, self._reply.slot, piece)
         self._shown, self._last_sent = words, now
         self._sent, self._serial = self._sent + 1, self._serial + 1
@@ -170,7 +170,7 @@ class Stream:
         self,
         txn_id: str,
         content: Json,
-        marked: Mark,
+        marked: EventMetadata,
         slot: str | None,
         piece: posting.Piece | None = None,
     ) -> None:

@@ -8,17 +8,19 @@ from cornbot.core.ids import RoomId
 from cornbot.core.session import Entry
 from cornbot.db import sessions, transcript
 from cornbot.db.database import Database, Tx
-from cornbot.matrix.events import Sealed
-from cornbot.matrix.reader import Reader
+from cornbot.matrix.events import EncryptedEvent
+from cornbot.matrix.history_reader import HistoryReader
 
 log = logging.getLogger(__name__)
 _MOST_SESSIONS = 10_000
 
 
-async def talk_in(db: Database, reader: Reader, backfill: Backfill, room: RoomId) -> list[Entry]:
+async def talk_in(
+    db: Database, reader: HistoryReader, backfill: Backfill, room: RoomId
+) -> list[Entry]:
     """The server has what came while the daemon was down; the store has what attachments said."""
     events = [event async for event in reader.history(room, None)]
-    if locked := sum(isinstance(event, Sealed) for event in events):
+    if locked := sum(isinstance(event, EncryptedEvent) for event in events):
         log.warning("%d events in %s cannot be decrypted for its archive", locked, room)
 
     def merge(tx: Tx) -> list[Entry]:

@@ -13,8 +13,8 @@ from cornbot.core.run import Chunk, Run
 from cornbot.core.session import Session
 from cornbot.db import bindings, outbox, replies, run_log, sessions
 from cornbot.db.database import Database, Tx
-from cornbot.matrix.mark import Mark
-from cornbot.matrix.render import literal
+from cornbot.matrix.event_metadata import EventMetadata
+from cornbot.matrix.render import escape_markdown
 
 _MOST_LINES = 8
 _UNPACED_DRAFTS = 8
@@ -35,7 +35,7 @@ def describe(logged: Iterable[tuple[str, Json]], *, ended: bool) -> str:
         if event_type == event_types.TOOL_RESULT:
             step.failed = bool(payload.get("is_error"))
     signs = {None: "⏹" if ended else "⏳", False: "✓", True: "✗"}
-    lines = [f"{signs[step.failed]} {literal(step.what)}" for step in steps.values()]
+    lines = [f"{signs[step.failed]} {escape_markdown(step.what)}" for step in steps.values()]
     if len(lines) > _MOST_LINES:
         earlier = list(steps.values())[: 1 - _MOST_LINES]
         failed = sum(bool(step.failed) for step in earlier)
@@ -70,7 +70,9 @@ def close(tx: Tx, run: Run) -> None:
     if text := describe(run_log.tool_events(tx, run.session, run.message_id), ended=True):
         slot = _slot(run.message_id)
         # A correction gives one answer several runs that end.
-        posting.post(tx, session, derived_id("trail", slot, run.id), text, Mark(), slot=slot)
+        posting.post(
+            tx, session, derived_id("trail", slot, run.id), text, EventMetadata(), slot=slot
+        )
 
 
 def close_wait(tx: Tx, run: Run) -> None:
@@ -85,8 +87,8 @@ def _end_wait(tx: Tx, session: Session, message: MessageId) -> None:
     if outbox.count_events(tx, slot):
         text, binding = "No longer waiting for the workspace.", bindings.get(tx, session.key)
         if binding and binding.snapshot:
-            text = f"Done waiting: the workspace {literal(binding.workspace)} is ready."
-        posting.post(tx, session, f"{slot}.over", text, Mark(), slot=slot)
+            text = f"Done waiting: the workspace {escape_markdown(binding.workspace)} is ready."
+        posting.post(tx, session, f"{slot}.over", text, EventMetadata(), slot=slot)
 
 
 def _slot(message: MessageId) -> str:
@@ -124,10 +126,10 @@ class Trail:
         return sessions.get(tx, self._session.key).active_run == self._run_id
 
     def _wait(self, tx: Tx, chunk: Chunk) -> None:
-        slot, name = f"{self._message}.waiting", literal(chunk.payload["workspace"])
+        slot, name = f"{self._message}.waiting", escape_markdown(chunk.payload["workspace"])
         if chunk.event_type == event_types.CONTEXT_WAITING and self._is_current(tx):
             text = f"Waiting for the workspace {name} to start. The answer will follow, or /stop."
-            posting.post(tx, self._session, slot, text, Mark(), slot=slot)
+            posting.post(tx, self._session, slot, text, EventMetadata(), slot=slot)
         elif chunk.event_type == event_types.CONTEXT_READY:
             _end_wait(tx, self._session, self._message)
 
@@ -145,5 +147,5 @@ class Trail:
         if text == self._shown:
             return None
         txn_id = derived_id("trail", slot, self._run_id or "", text)
-        posting.post(tx, self._session, txn_id, text, Mark(final=False), slot=slot)
+        posting.post(tx, self._session, txn_id, text, EventMetadata(final=False), slot=slot)
         return text

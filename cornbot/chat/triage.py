@@ -12,7 +12,7 @@ from cornbot.core.ids import EventId, RoomId, UserId
 from cornbot.db import queue, rooms, sessions
 from cornbot.db.database import Database, Tx
 from cornbot.db.queue import ItemKind
-from cornbot.matrix.reader import Reader
+from cornbot.matrix.history_reader import HistoryReader
 
 log = logging.getLogger(__name__)
 _READ_ATTEMPTS = 12
@@ -20,7 +20,7 @@ _READ_ATTEMPTS = 12
 
 class Triage:
     def __init__(
-        self, db: Database, clock: Clock, bot: UserId, reader: Reader, backfill: Backfill
+        self, db: Database, clock: Clock, bot: UserId, reader: HistoryReader, backfill: Backfill
     ) -> None:
         self._db = db
         self._clock = clock

@@ -26,13 +26,13 @@ from cornbot.db.sqlite import SqliteDatabase
 from cornbot.db.state_lock import state_lock
 from cornbot.matrix import login
 from cornbot.matrix.crypto import Crypto
+from cornbot.matrix.history_reader import HistoryReader
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.invitations import Invitations
 from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.permissions import resume_waiting_work
-from cornbot.matrix.presence import Presence
-from cornbot.matrix.reader import Reader
-from cornbot.matrix.sync import Sync
+from cornbot.matrix.sync import SyncLoop
+from cornbot.matrix.typing_receipts import TypingAndReceipts
 from cornbot.providers.registry import ExecutorRegistry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
@@ -42,7 +42,7 @@ from cornbot.runtime.runtime import Runtime
 @dataclass(frozen=True, slots=True)
 class Chat:
     parts: ChatParts
-    sync: Sync
+    sync: SyncLoop
     dispatcher: Dispatcher
 
 
@@ -112,7 +112,7 @@ async def build_chat(parts: Parts) -> Chat:
     await parts.keeper.resolve(client)
 
     bot, hooks = client.user_id, Hooks()
-    reader, presence = Reader(client, crypto), Presence(client, clock)
+    reader, presence = HistoryReader(client, crypto), TypingAndReceipts(client, clock)
     outbox = Outbox(db, clock, event_bus, client, crypto)
     inbox = Inbox(live, db, clock, event_bus, crypto, Router(live, bot, hooks))
     backfill = Backfill(live, db, clock, hooks, reader, bot)
@@ -131,5 +131,5 @@ async def build_chat(parts: Parts) -> Chat:
     chat.services += [outbox.run, dispatcher.lanes.run, inbox.run, invitations.run, presence.run]
     chat.services += [crypto.run, backfill.run]
     await features.install("install_chat", settings, parts, chat)
-    sync = Sync(live, db, clock, event_bus, parts.health, client, inbox, parts.before_sync)
+    sync = SyncLoop(live, db, clock, event_bus, parts.health, client, inbox, parts.before_sync)
     return Chat(chat, sync, dispatcher)

@@ -26,9 +26,9 @@ from cornbot.fold.summaries import Summariser
 from cornbot.fold.sweep import Sweeper
 from cornbot.fold.upgrades import Carrier, note_upgrade
 from cornbot.fold.vault import Vault
-from cornbot.matrix.events import State
-from cornbot.matrix.inbox import Arrival
-from cornbot.matrix.steward import Steward
+from cornbot.matrix.events import StateEvent
+from cornbot.matrix.inbox import IncomingEvent
+from cornbot.matrix.room_admin import RoomAdmin
 
 log = logging.getLogger(__name__)
 _YIELD_S = 10
@@ -62,11 +62,14 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
     env, db, storage = parts.env, parts.db, parts.settings.current.storage
     assert parts.index
     index, vault = parts.index, parts.index.vault
-    steward = Steward(chat.client, chat.crypto, partial(_after_answers, chat))
-    recall, sweeper = Recall(parts.settings, db, index), build_sweeper(parts, chat, vault, steward)
+    room_admin = RoomAdmin(chat.client, chat.crypto, partial(_after_answers, chat))
+    recall, sweeper = (
+        Recall(parts.settings, db, index),
+        build_sweeper(parts, chat, vault, room_admin),
+    )
 
     db.signals.declare_local(ARCHIVED, erasures.DUE, folding.FILINGS, room_successors.CHANGED)
-    env.histories.append(Seeder(env, vault, steward.glance))
+    env.histories.append(Seeder(env, vault, room_admin.get_state_once))
     env.contexts.append(recall)
     parts.lent.append(recall)
     for command in Clearing(Archivist(db, vault), chat.backfill).commands():
@@ -80,16 +83,16 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
         partial(serve_requests, storage.dir, sweeper.sweep),
         partial(erasure.erase_for_ever, db, index, parts.clock),
         partial(_keep_fresh, db, parts.clock, index),
-        Carrier(env, vault, steward).run,
+        Carrier(env, vault, room_admin).run,
         Summariser(env).run,
     ]
     if storage.database_url:
         chat.services.append(partial(serve_relayed, db, sweeper.sweep))
 
 
-def build_sweeper(parts: Parts, chat: ChatParts, vault: Vault, steward: Steward) -> Sweeper:
+def build_sweeper(parts: Parts, chat: ChatParts, vault: Vault, room_admin: RoomAdmin) -> Sweeper:
     return Sweeper(
-        parts.env, vault, steward, partial(talk_in, parts.db, chat.reader, chat.backfill)
+        parts.env, vault, room_admin, partial(talk_in, parts.db, chat.reader, chat.backfill)
     )
 
 
@@ -99,8 +102,8 @@ async def _after_answers(chat: ChatParts) -> None:
             await chat.outbox.lanes.idle()
 
 
-def _observe(tx: Tx, arrival: Arrival) -> bool:
-    if isinstance(event := arrival.event, State):
+def _observe(tx: Tx, arrival: IncomingEvent) -> bool:
+    if isinstance(event := arrival.event, StateEvent):
         index_arrived(tx, event.room, event.type, event.key)
         note_upgrade(tx, event.room, event.type)
     return False

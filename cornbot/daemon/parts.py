@@ -19,8 +19,8 @@ from cornbot.daemon.settings import SettingsKeeper
 from cornbot.db.database import Database, Tx
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Crypto
+from cornbot.matrix.history_reader import HistoryReader
 from cornbot.matrix.outbox import Outbox
-from cornbot.matrix.reader import Reader
 from cornbot.providers.registry import ExecutorRegistry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.runtime import Runtime
@@ -69,7 +69,7 @@ class ChatParts:
     bot: UserId
     client: Client
     crypto: Crypto
-    reader: Reader
+    reader: HistoryReader
     outbox: Outbox
     backfill: Backfill
     hooks: Hooks

@@ -12,7 +12,7 @@ from cornbot.daemon import features
 from cornbot.daemon.building import Chat, build_chat, build_parts, own_store
 from cornbot.daemon.life import Life, finish_turns
 from cornbot.daemon.parts import Parts
-from cornbot.matrix.sync import Sync
+from cornbot.matrix.sync import SyncLoop
 from cornbot.runtime import cleanup
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Daemon(Life):
 class _SyncJob:
     """The sync loop, in a form that can be restarted."""
 
-    def __init__(self, sync: Sync, health: Health) -> None:
+    def __init__(self, sync: SyncLoop, health: Health) -> None:
         self._sync = sync
         self._health = health
         self._failed = False

@@ -48,7 +48,7 @@ async def _sweep_here(settings: Settings, clock: Clock, report: Report, dry_run:
     from cornbot.daemon.building import build_chat, build_parts, own_store
     from cornbot.daemon.fold import build_sweeper
     from cornbot.fold.vault import Vault
-    from cornbot.matrix.steward import Steward
+    from cornbot.matrix.room_admin import RoomAdmin
 
     health = Health(clock)
     async with (
@@ -63,9 +63,9 @@ async def _sweep_here(settings: Settings, clock: Clock, report: Report, dry_run:
             raise MatrixError(
                 "The homeserver does not answer, so nothing was folded. Try `cornbot doctor`."
             ) from None
-        steward = Steward(chat.parts.client, chat.parts.crypto)
+        room_admin = RoomAdmin(chat.parts.client, chat.parts.crypto)
         # This fails where the sync would wait for a server that is down.
-        await steward.joined()
+        await room_admin.joined()
         await chat.sync.catch_up()
-        sweeper = build_sweeper(parts, chat.parts, Vault(settings.storage.vault), steward)
+        sweeper = build_sweeper(parts, chat.parts, Vault(settings.storage.vault), room_admin)
         await sweeper.sweep(report, dry_run)

@@ -1,4 +1,4 @@
-"""Queries that show an operator the whole store at a glance. Each row is a JSON object."""
+"""Queries that show an operator the whole store at a get_state_once. Each row is a JSON object."""
 
 import json
 from dataclasses import asdict

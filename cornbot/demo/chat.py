@@ -9,7 +9,7 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
 from cornbot.demo.terminal import Terminal
 from cornbot.matrix.client import Client
-from cornbot.matrix.mark import KEY as MARK
+from cornbot.matrix.event_metadata import KEY as MARK
 
 HELP = """\
   /thread [TEXT]   start a new thread        /threads   list them

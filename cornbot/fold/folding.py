@@ -21,9 +21,9 @@ from cornbot.fold.summaries import within
 from cornbot.fold.times import iso, parse_time
 from cornbot.fold.topics import Origin, Topics, label
 from cornbot.fold.vault import Archive, Unreadable, Vault
-from cornbot.matrix.render import literal
-from cornbot.matrix.steward import Steward
-from cornbot.matrix.survey import Survey
+from cornbot.matrix.render import escape_markdown
+from cornbot.matrix.room_admin import RoomAdmin
+from cornbot.matrix.room_state import RoomState
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.one_shot import OneShotPrompt
 
@@ -39,10 +39,13 @@ class Unfoldable(CornbotError):
 
 
 def root_text(name: str, summary: str, path: str, segment: str) -> str:
-    lines = [f"**{literal(markdown.one_line(name, 200) or 'Conversation')}**", literal(summary)]
+    lines = [
+        f"**{escape_markdown(markdown.one_line(name, 200) or 'Conversation')}**",
+        escape_markdown(summary),
+    ]
     if path:
-        lines.append(f"Archive: {literal(markdown.one_line(path, 1000))}")
-    lines.append(f"Segment: {literal(markdown.one_line(segment, 255))}")
+        lines.append(f"Archive: {escape_markdown(markdown.one_line(path, 1000))}")
+    lines.append(f"Segment: {escape_markdown(markdown.one_line(segment, 255))}")
     return "\n".join(filter(None, lines))
 
 
@@ -62,13 +65,13 @@ def _unless_redacted(plan: Plan, archive: Archive | None, gone: set[str]) -> Pla
 class Folding:
     env: Environment
     vault: Vault
-    steward: Steward
+    room_admin: RoomAdmin
     talk: Talk
     topics: Topics
 
-    async def fold(self, segment: Survey, origin: Origin, plan: Plan | None) -> str:
+    async def fold(self, segment: RoomState, origin: Origin, plan: Plan | None) -> str:
         """Returns the topic's label."""
-        steward = self.steward
+        room_admin = self.room_admin
         self._require_power(segment, LIFECYCLE, *([] if segment.successor else [TOMBSTONE]))
         if not people(self.env.settings.current, origin.home):
             raise Unfoldable(f"Everyone has left its home room, {origin.home.id}.")
@@ -83,18 +86,18 @@ class Folding:
             gone = await self.env.db.read(lambda tx: _redacted(tx, archive))
             summary = _unless_redacted(plan, archive, gone).summary
             text = root_text(self._name(segment, archive, gone), summary, path, segment.id)
-            root = await steward.notice(topic, derived_id("root", segment.id), text)
+            root = await room_admin.notice(topic, derived_id("root", segment.id), text)
         await self.env.db.write(lambda tx: room_successors.add(tx, topic.id, origin.home.id))
         archived = {"vault": path} if path else {}
         if topic.get(FOLD, root).content != (entry := {"segment": segment.id, **archived}):
-            await steward.put(topic.id, FOLD, entry, root)
+            await room_admin.put(topic.id, FOLD, entry, root)
             await self.topics.refresh(topic.id)
         if segment.successor != topic.id:
             moved = {
                 "body": "This conversation carries on in a thread.",
                 "replacement_room": topic.id,
             }
-            await steward.put(segment.id, TOMBSTONE, moved)
+            await room_admin.put(segment.id, TOMBSTONE, moved)
         folded = {
             "state": "folded",
             "folded_into": {"room": topic.id, "thread": root},
@@ -102,20 +105,22 @@ class Folding:
         }
         # Someone may have written while the fold was under way.
         await self._add_talk(segment, origin)
-        await steward.put(segment.id, LIFECYCLE, segment.get(LIFECYCLE).content | archived | folded)
+        await room_admin.put(
+            segment.id, LIFECYCLE, segment.get(LIFECYCLE).content | archived | folded
+        )
         await self.env.db.write(lambda tx: folding.end_fold(tx, segment.id))
         return label(topic)
 
-    def _require_power(self, room: Survey, *kinds: str) -> None:
+    def _require_power(self, room: RoomState, *kinds: str) -> None:
         for kind in kinds:
-            if not room.may_state(self.steward.user_id, kind):
+            if not room.may_state(self.room_admin.user_id, kind):
                 raise Unfoldable(f"The bot lacks the power to send {kind} in {room.id}. Raise it.")
 
     async def progress(
-        self, segment: Survey, origin: Origin, plan: Plan | None
-    ) -> tuple[Survey | None, EventId | None]:
+        self, segment: RoomState, origin: Origin, plan: Plan | None
+    ) -> tuple[RoomState | None, EventId | None]:
         """The root that an earlier sweep, or another tool, got as far as posting."""
-        settings, bot = self.env.settings.current, self.steward.user_id
+        settings, bot = self.env.settings.current, self.room_admin.user_id
         for topic in self.topics.rooms.values():
             for root, entry in topic.each(FOLD):
                 if entry.text("segment") == segment.id and trusted(settings, entry.sender):
@@ -124,12 +129,12 @@ class Folding:
             writer = topic.get(LIFECYCLE).sender
             senders = sorted({bot, writer, segment.get(LIFECYCLE).sender})
             # Without a plan, only a lost state folder or another tool can have left a root.
-            posted = await self.steward.notices(topic.id, senders, 100 if plan else 1)
+            posted = await self.room_admin.notices(topic.id, senders, 100 if plan else 1)
             if found := posted.get(derived_id("root", segment.id)) or posted.get(segment.id):
                 return topic, found
         return None, None
 
-    async def _add_talk(self, segment: Survey, origin: Origin) -> str:
+    async def _add_talk(self, segment: RoomState, origin: Origin) -> str:
         """Add what was said in the segment room to its archive, and return the archive's path."""
         lifecycle = segment.get(LIFECYCLE)
         path = lifecycle.text("vault")
@@ -151,13 +156,15 @@ class Folding:
             return None
         return archive if archive.room is None or archive.room in origin.versions else None
 
-    def _name(self, segment: Survey, archive: Archive | None, gone: set[str]) -> str:
+    def _name(self, segment: RoomState, archive: Archive | None, gone: set[str]) -> str:
         fields = archive.fields if archive else {}
         if fields.get("opening") in gone:
-            return "" if segment.get("m.room.name").sender == self.steward.user_id else segment.name
+            return (
+                "" if segment.get("m.room.name").sender == self.room_admin.user_id else segment.name
+            )
         return (segment.encrypted and fields.get("title")) or segment.name
 
-    async def _plan(self, segment: Survey, archive: Archive | None, origin: Origin) -> Plan:
+    async def _plan(self, segment: RoomState, archive: Archive | None, origin: Origin) -> Plan:
         env, home = self.env, origin.home
         settings, chosen = env.settings.current, question.Choice()
         users = people(settings, home)

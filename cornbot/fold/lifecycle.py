@@ -5,7 +5,7 @@ from urllib.parse import quote
 from cornbot.config.access import is_operator, listed, may_chat
 from cornbot.config.settings import Settings
 from cornbot.core.ids import RoomId, UserId
-from cornbot.matrix.survey import Survey
+from cornbot.matrix.room_state import RoomState
 
 LIFECYCLE = "ai.cornball.lifecycle"
 FOLD = "ai.cornball.fold"
@@ -21,7 +21,7 @@ def trusted(settings: Settings, writer: UserId) -> bool:
     )
 
 
-def people(settings: Settings, home: Survey) -> dict[UserId, int]:
+def people(settings: Settings, home: RoomState) -> dict[UserId, int]:
     """Whom to invite to a home room's segments and topics, with the power that they get there."""
     joined = home.members("join") - {settings.matrix.user_id}
     allowed = [user for user in joined if may_chat(settings.access, user, home.id)]

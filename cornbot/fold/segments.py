@@ -15,18 +15,18 @@ from cornbot.fold.lifecycle import LIFECYCLE, people
 from cornbot.fold.markdown import one_line
 from cornbot.fold.times import day, iso
 from cornbot.fold.vault import Unreadable, Vault
-from cornbot.matrix.steward import Steward
-from cornbot.matrix.survey import Survey
+from cornbot.matrix.room_admin import RoomAdmin
+from cornbot.matrix.room_state import RoomState
 from cornbot.runtime.environment import Environment
 
 log = logging.getLogger(__name__)
 
 
 class Filer:
-    def __init__(self, env: Environment, vault: Vault, steward: Steward) -> None:
+    def __init__(self, env: Environment, vault: Vault, room_admin: RoomAdmin) -> None:
         self._env = env
         self._vault = vault
-        self._steward = steward
+        self._room_admin = room_admin
         self._filing = asyncio.Lock()
 
     async def run(self) -> None:
@@ -55,7 +55,7 @@ class Filer:
             return complete
 
     async def _file(self, filing: Filing) -> None:
-        steward, operation, room = self._steward, filing.operation, filing.room_id
+        room_admin, operation, room = self._room_admin, filing.operation, filing.room_id
 
         def note(tx: Tx, done: bool = False) -> None:
             folding.note_filing(tx, operation, room, done=done)
@@ -63,7 +63,7 @@ class Filer:
                 room_successors.add(tx, room, filing.home)
 
         if not room and filing.tried:
-            room = await steward.created_by(operation)
+            room = await room_admin.created_by(operation)
         home = await self._survey(filing.home)
         invited = people(self._env.settings.current, home) if home else {}
         if not room and home and invited:
@@ -75,9 +75,11 @@ class Filer:
             log.warning("No segment is filed for %s, because everyone has left.", filing.home)
         else:
             # The notice comes last, so until it is there an invitation may be missing.
-            if operation not in await steward.notices(segment.id, [steward.user_id], 10):
-                segment = await steward.invite(segment, invited.keys() - segment.members("leave"))
-                await steward.notice(
+            if operation not in await room_admin.notices(segment.id, [room_admin.user_id], 10):
+                segment = await room_admin.invite(
+                    segment, invited.keys() - segment.members("leave")
+                )
+                await room_admin.notice(
                     segment,
                     operation,
                     f"This conversation is archived as `{filing.path}`. Write here to carry it on.",
@@ -85,22 +87,22 @@ class Filer:
             await self._rename(filing, segment)
         await self._env.db.write(lambda tx: note(tx, done=True))
 
-    async def _rename(self, filing: Filing, segment: Survey) -> None:
+    async def _rename(self, filing: Filing, segment: RoomState) -> None:
         """The opening line may have been redacted since the room was named after it."""
         name, given = await self._name(filing, segment.encrypted), segment.get("m.room.name")
-        if name != segment.name and given.event and given.sender == self._steward.user_id:
+        if name != segment.name and given.event and given.sender == self._room_admin.user_id:
             # Otherwise the new name's event would carry the old one, as its previous content.
-            await self._steward.redact(segment.id, given.event)
-            await self._steward.put(segment.id, "m.room.name", {"name": name})
+            await self._room_admin.redact(segment.id, given.event)
+            await self._room_admin.put(segment.id, "m.room.name", {"name": name})
 
-    async def _create(self, filing: Filing, home: Survey) -> RoomId:
+    async def _create(self, filing: Filing, home: RoomState) -> RoomId:
         lifecycle = {
             "state": "segment",
             "segment_of": home.id,
             "since": iso(filing.since),
             "vault": filing.path,
         }
-        return await self._steward.create(
+        return await self._room_admin.create(
             filing.operation,
             await self._name(filing, home.encrypted),
             people(self._env.settings.current, home),
@@ -120,12 +122,12 @@ class Filer:
                     return f"{title} ({day(filing.since)})"
         return f"Conversation ({day(filing.since)} {iso(filing.since)[11:16]} UTC)"
 
-    async def _survey(self, room: RoomId) -> Survey | None:
+    async def _survey(self, room: RoomId) -> RoomState | None:
         """None for a room that the bot has left."""
         try:
-            found = await self._steward.survey(room)
+            found = await self._room_admin.survey(room)
         except MatrixError as error:
             if error.status in (403, 404) and not error.passing:
                 return None
             raise
-        return found if self._steward.user_id in found.members("join") else None
+        return found if self._room_admin.user_id in found.members("join") else None

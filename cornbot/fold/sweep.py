@@ -17,8 +17,8 @@ from cornbot.fold.steps import Outcome, Report, Step
 from cornbot.fold.times import DAY, parse_time
 from cornbot.fold.topics import Origin, Topics
 from cornbot.fold.vault import Vault
-from cornbot.matrix.steward import Steward
-from cornbot.matrix.survey import Survey
+from cornbot.matrix.room_admin import RoomAdmin
+from cornbot.matrix.room_state import RoomState
 from cornbot.runtime.environment import Environment
 
 log = logging.getLogger(__name__)
@@ -31,11 +31,11 @@ _GLANCE_S = 3600
 class Sweeper:
     """Only for the holder of the state lock. It reads the server, so it needs no sync."""
 
-    def __init__(self, env: Environment, vault: Vault, steward: Steward, talk: Talk) -> None:
-        self.filer = Filer(env, vault, steward)
+    def __init__(self, env: Environment, vault: Vault, room_admin: RoomAdmin, talk: Talk) -> None:
+        self.filer = Filer(env, vault, room_admin)
         self._env = env
         self._vault = vault
-        self._steward = steward
+        self._room_admin = room_admin
         self._talk = talk
         self._sweeping = asyncio.Lock()
 
@@ -59,26 +59,26 @@ class Sweeper:
         async with self._sweeping:
             if not dry_run:
                 await self.filer.file_all()
-            await _Sweep(self._env, self._vault, self._steward, self._talk, report).run(dry_run)
+            await _Sweep(self._env, self._vault, self._room_admin, self._talk, report).run(dry_run)
 
 
 class _Sweep:
     def __init__(
-        self, env: Environment, vault: Vault, steward: Steward, talk: Talk, report: Report
+        self, env: Environment, vault: Vault, room_admin: RoomAdmin, talk: Talk, report: Report
     ) -> None:
         self._env = env
-        self._steward = steward
+        self._room_admin = room_admin
         self._report = report
-        self._topics = Topics(env.settings.current, steward)
-        self._folding = Folding(env, vault, steward, talk, self._topics)
-        self._segments: dict[RoomId, Survey] = {}
+        self._topics = Topics(env.settings.current, room_admin)
+        self._folding = Folding(env, vault, room_admin, talk, self._topics)
+        self._segments: dict[RoomId, RoomState] = {}
         self._candidates: list[Candidate] = []
         self._joined: list[RoomId] = []
         self._unseen: set[RoomId] = set()
         self._total = 0
 
     async def run(self, dry_run: bool) -> None:
-        self._joined = await self._steward.joined()
+        self._joined = await self._room_admin.joined()
         for room in self._joined:
             try:
                 await self._discover(room)
@@ -113,12 +113,12 @@ class _Sweep:
                 self._tell("folded", segment, topic)
 
     async def _discover(self, room: RoomId) -> None:
-        said = await self._steward.content(room, LIFECYCLE)
+        said = await self._room_admin.content(room, LIFECYCLE)
         if said.get("state") == "folded" and isinstance(said.get("segment_of"), str):
             self._topics.homes[room] = said["segment_of"]
         if said.get("state") not in ("segment", "topic"):
             return
-        found = await self._steward.survey(room)
+        found = await self._room_admin.survey(room)
         lifecycle = found.get(LIFECYCLE)
         if not trusted(self._env.settings.current, lifecycle.sender):
             reason = f"{lifecycle.sender!r} wrote its state, and is not in fold.trusted_writers."
@@ -137,18 +137,18 @@ class _Sweep:
                 return known.content.get("state") == "topic"
             # One that the bot has just made may not have come through the sync yet.
             made = fold_state.find(tx, room, "m.room.create")
-            return not made or made.sender == self._steward.user_id
+            return not made or made.sender == self._room_admin.user_id
 
         # A topic room that went unseen would be created a second time.
         if error.passing and await self._env.db.read(may_be_a_topic):
             raise error
         self._unseen.add(room)
-        self._tell("failed", Survey(room, {}), str(error), extra=True)
+        self._tell("failed", RoomState(room, {}), str(error), extra=True)
 
-    async def _date(self, segment: Survey) -> None:
+    async def _date(self, segment: RoomState) -> None:
         if segment.successor and not self._is_moved(segment):
             return  # It has been upgraded, and its successor is the segment now.
-        idle = await self._steward.quiet_for(segment.id)
+        idle = await self._room_admin.quiet_for(segment.id)
         since = parse_time(segment.get(LIFECYCLE).content.get("since"))
         if idle is None and since is not None:
             idle = self._env.clock.now() - since
@@ -156,7 +156,7 @@ class _Sweep:
             self._tell("skipped", segment, "It cannot be dated.", extra=True)
         self._candidates.append(Candidate(segment.id, self._topics.homes[segment.id], idle))
 
-    async def _has_root(self, segment: Survey, plan: Plan | None) -> bool:
+    async def _has_root(self, segment: RoomState, plan: Plan | None) -> bool:
         """A fold that got so far is finished. Short of that, a segment back in use is spared."""
         if not plan or self._is_moved(segment):
             return self._is_moved(segment)
@@ -167,10 +167,10 @@ class _Sweep:
             return False
         return root is not None
 
-    def _is_moved(self, segment: Survey) -> bool:
+    def _is_moved(self, segment: RoomState) -> bool:
         return segment.successor in self._topics.rooms
 
-    async def _origin(self, segment: Survey) -> Origin:
+    async def _origin(self, segment: RoomState) -> Origin:
         versions = [self._topics.homes[segment.id]]
         versions += await self._env.db.read(
             lambda tx: room_successors.versions(tx, versions[0])[1:]
@@ -178,13 +178,13 @@ class _Sweep:
         current = next((room for room in reversed(versions) if room in self._joined), None)
         if current is None:
             raise Unfoldable(f"The bot is no longer in its home room, {versions[0]}.")
-        home = await self._steward.survey(current)
+        home = await self._room_admin.survey(current)
         return Origin(home, frozenset(versions), home.encrypted or segment.encrypted)
 
     def _tell(
         self,
         outcome: Outcome,
-        room: Survey,
+        room: RoomState,
         detail: str,
         *,
         extra: bool = False,

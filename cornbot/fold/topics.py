@@ -10,9 +10,9 @@ from cornbot.core.ids import RoomId, UserId, derived_id, server_of
 from cornbot.db.folding import Plan
 from cornbot.fold.lifecycle import FOLD, HOME, LIFECYCLE, link, people
 from cornbot.fold.question import same_topic
-from cornbot.matrix.render import literal
-from cornbot.matrix.steward import OPERATION, Steward
-from cornbot.matrix.survey import Survey
+from cornbot.matrix.render import escape_markdown
+from cornbot.matrix.room_admin import OPERATION, RoomAdmin
+from cornbot.matrix.room_state import RoomState
 
 log = logging.getLogger(__name__)
 
@@ -21,17 +21,19 @@ log = logging.getLogger(__name__)
 class Origin:
     """Where a segment comes from."""
 
-    home: Survey
+    home: RoomState
     """In its newest version."""
     versions: frozenset[RoomId]
     encrypted: bool
 
 
-def label(topic: Survey) -> str:
+def label(topic: RoomState) -> str:
     return topic.name or topic.get(LIFECYCLE).text("topic")
 
 
-def suits(settings: Settings, topic: Survey, origin: Origin, homes: Mapping[str, RoomId]) -> bool:
+def suits(
+    settings: Settings, topic: RoomState, origin: Origin, homes: Mapping[str, RoomId]
+) -> bool:
     """Whether a fold shows nobody what they could not read already. `homes` is by segment."""
     audience = topic.members("join", "invite") - {settings.matrix.user_id}
     if topic.successor or topic.is_open or (origin.encrypted and not topic.encrypted):
@@ -53,25 +55,25 @@ class Topics:
     """As one sweep finds them, and adds to them."""
 
     settings: Settings
-    steward: Steward
-    rooms: dict[RoomId, Survey] = field(default_factory=dict)
+    room_admin: RoomAdmin
+    rooms: dict[RoomId, RoomState] = field(default_factory=dict)
     homes: dict[str, RoomId] = field(default_factory=dict)
 
-    def open_to(self, origin: Origin) -> list[Survey]:
+    def open_to(self, origin: Origin) -> list[RoomState]:
         found = (room for _, room in sorted(self.rooms.items()))
         return [room for room in found if suits(self.settings, room, origin, self.homes)]
 
-    async def refresh(self, room: RoomId) -> Survey:
-        self.rooms[room] = await self.steward.survey(room)
+    async def refresh(self, room: RoomId) -> RoomState:
+        self.rooms[room] = await self.room_admin.survey(room)
         return self.rooms[room]
 
-    def made_by(self, plan: Plan) -> Survey | None:
+    def made_by(self, plan: Plan) -> RoomState | None:
         creations = ((room, room.get("m.room.create")) for room in self.rooms.values())
         return next(
             (room for room, made in creations if made.text(OPERATION) == plan.operation), None
         )
 
-    async def provide(self, plan: Plan, origin: Origin) -> Survey:
+    async def provide(self, plan: Plan, origin: Origin) -> RoomState:
         """The plan's topic room, with the home room's people in it."""
         made = self.made_by(plan)
         named = [room for room in self.open_to(origin) if same_topic(label(room), plan.topic)]
@@ -82,7 +84,7 @@ class Topics:
             if suits(self.settings, topic, origin, self.homes):
                 break
         else:
-            room = await self.steward.create(
+            room = await self.room_admin.create(
                 plan.operation,
                 plan.topic,
                 invited,
@@ -91,7 +93,7 @@ class Topics:
                 encrypted=origin.encrypted,
             )
             topic = await self.refresh(room)
-        topic = self.rooms[topic.id] = await self.steward.invite(topic, invited)
+        topic = self.rooms[topic.id] = await self.room_admin.invite(topic, invited)
         try:
             if topic.get("m.room.create").text(OPERATION) == plan.operation:
                 await self._announce(topic, origin.home)
@@ -100,40 +102,42 @@ class Topics:
             log.warning("%s is not yet announced, or not yet in its Space: %s", topic.id, error)
         return topic
 
-    async def _announce(self, topic: Survey, home: Survey) -> None:
-        bot, operation = self.steward.user_id, derived_id("announce", topic.id)
-        if operation not in await self.steward.notices(home.id, [bot], 3):
+    async def _announce(self, topic: RoomState, home: RoomState) -> None:
+        bot, operation = self.room_admin.user_id, derived_id("announce", topic.id)
+        if operation not in await self.room_admin.notices(home.id, [bot], 3):
             where = link(topic.id, server_of(bot))
-            await self.steward.notice(
-                home, operation, f"New topic: [{literal(label(topic))}]({where})"
+            await self.room_admin.notice(
+                home, operation, f"New topic: [{escape_markdown(label(topic))}]({where})"
             )
 
-    async def _gather(self, topic: Survey, origin: Origin, invited: Mapping[UserId, int]) -> None:
+    async def _gather(
+        self, topic: RoomState, origin: Origin, invited: Mapping[UserId, int]
+    ) -> None:
         """One Space for each set of people, so that nobody learns of another's topics."""
-        steward, bot = self.steward, self.steward.user_id
+        room_admin, bot = self.room_admin, self.room_admin.user_id
         if any(self._spaces(topic)):
             space_id = next(iter(self._spaces(topic)))
-            space = await steward.survey(space_id)
-            await steward.invite(space, invited.keys() - space.members("leave"))
+            space = await room_admin.survey(space_id)
+            await room_admin.invite(space, invited.keys() - space.members("leave"))
             return
         operation = derived_id("space", *sorted(invited))
         siblings = (space for room in self.open_to(origin) for space in self._spaces(room))
-        joined = await steward.joined()
+        joined = await room_admin.joined()
         space_id = (
             next((space for space in siblings if space in joined), None)
-            or await steward.created_by(operation)
-            or await steward.create(
+            or await room_admin.created_by(operation)
+            or await room_admin.create(
                 operation, "cornbot topics", invited, state={}, creation={"type": "m.space"}
             )
         )
-        space = await steward.survey(space_id)
-        await steward.invite(space, invited.keys() - space.members("leave"))
+        space = await room_admin.survey(space_id)
+        await room_admin.invite(space, invited.keys() - space.members("leave"))
         via = {"via": [server_of(bot)]}
         if not space.get("m.space.child", topic.id).content:
-            await steward.put(space_id, "m.space.child", via, topic.id)
-        await steward.put(topic.id, "m.space.parent", {**via, "canonical": True}, space_id)
+            await room_admin.put(space_id, "m.space.child", via, topic.id)
+        await room_admin.put(topic.id, "m.space.parent", {**via, "canonical": True}, space_id)
         await self.refresh(topic.id)
 
-    def _spaces(self, topic: Survey) -> list[RoomId]:
+    def _spaces(self, topic: RoomState) -> list[RoomId]:
         parents = topic.each("m.space.parent")
-        return [RoomId(space) for space, s in parents if s.sender == self.steward.user_id]
+        return [RoomId(space) for space, s in parents if s.sender == self.room_admin.user_id]

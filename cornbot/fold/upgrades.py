@@ -18,8 +18,8 @@ from cornbot.fold.folding import TOMBSTONE, root_text
 from cornbot.fold.lifecycle import FOLD, LIFECYCLE, link, trusted
 from cornbot.fold.readers import may_read
 from cornbot.fold.vault import Archive, Unreadable, Vault, VaultUnavailable
-from cornbot.matrix.steward import Steward
-from cornbot.matrix.survey import Survey
+from cornbot.matrix.room_admin import RoomAdmin
+from cornbot.matrix.room_state import RoomState
 from cornbot.runtime.environment import Environment
 
 log = logging.getLogger(__name__)
@@ -59,10 +59,10 @@ def _content(tx: Tx, room: RoomId, kind: str) -> dict[str, object]:
 class Carrier:
     """A thread cannot start from another room's event, so each is given a new root."""
 
-    def __init__(self, env: Environment, vault: Vault, steward: Steward) -> None:
+    def __init__(self, env: Environment, vault: Vault, room_admin: RoomAdmin) -> None:
         self._env = env
         self._vault = vault
-        self._steward = steward
+        self._room_admin = room_admin
         self._followed: set[str] = set()
 
     async def run(self) -> None:
@@ -92,7 +92,7 @@ class Carrier:
         access = self._env.settings.current.access
         if successor not in self._followed and may_invite(access, tombstone.sender):
             try:
-                await self._steward.join(successor, server_of(tombstone.sender))
+                await self._room_admin.join(successor, server_of(tombstone.sender))
             except MatrixError as error:
                 log.warning(
                     "Invite the bot to %r, the upgrade of %s: %s", successor, tombstone.room, error
@@ -103,9 +103,9 @@ class Carrier:
         return True
 
     async def _carry(self, old: RoomId, room: RoomId) -> None:
-        db, steward, settings = self._env.db, self._steward, self._env.settings.current
-        new = await steward.survey(room)
-        posted = await steward.notices(room, [steward.user_id], 100)
+        db, room_admin, settings = self._env.db, self._room_admin, self._env.settings.current
+        new = await room_admin.survey(room)
+        posted = await room_admin.notices(room, [room_admin.user_id], 100)
         lifecycle, entries, threads = await db.read(
             lambda tx: (
                 fold_state.find(tx, old, LIFECYCLE),
@@ -114,8 +114,8 @@ class Carrier:
             )
         )
         if lifecycle and trusted(settings, lifecycle.sender) and not new.get(LIFECYCLE).content:
-            if new.may_state(steward.user_id, LIFECYCLE):
-                await steward.put(room, LIFECYCLE, lifecycle.content)
+            if new.may_state(room_admin.user_id, LIFECYCLE):
+                await room_admin.put(room, LIFECYCLE, lifecycle.content)
             else:
                 log.warning("The bot lacks the power to send %s in %s.", LIFECYCLE, room)
         threads = [root for root in threads if root not in entries]
@@ -138,10 +138,10 @@ class Carrier:
         old: RoomId,
         old_root: EventId,
         entry: StoredStateEvent | None,
-        new: Survey,
+        new: RoomState,
         posted: dict[str, EventId],
     ) -> None:
-        db, steward = self._env.db, self._steward
+        db, room_admin = self._env.db, self._room_admin
         archive = await self._archive(entry) if entry else None
         # The bot's own signature must not lend weight to an entry that would not be honoured.
         own = archive and archive.room == old
@@ -150,17 +150,17 @@ class Carrier:
         source = session_key(old, old_root)
         if not entry and not await db.read(lambda tx: transcript.last(tx, source, 1)):
             return
-        where = link(old, server_of(steward.user_id), old_root)
+        where = link(old, server_of(room_admin.user_id), old_root)
         text = f"[This thread]({where}) carries on here."
         if entry:
-            title, bot = "", steward.user_id
+            title, bot = "", room_admin.user_id
             if archive and (filed := archive.room):
                 shown = await db.read(lambda tx: may_read(tx, bot, new.id, filed))
                 title = archive.fields.get("title", "") if shown else ""
             path, segment = archive.path if archive else "", str(entry.content.get("segment"))
             text = root_text(title, "", path, segment)
         operation = _operation(new.id, old_root)
-        root = posted.get(operation) or await steward.notice(new, operation, text)
+        root = posted.get(operation) or await room_admin.notice(new, operation, text)
 
         def move(tx: Tx) -> None:
             target = session_key(new.id, root)
@@ -172,8 +172,8 @@ class Carrier:
                 seeds.plant(tx, target, archive.path, archive.room, None)
 
         await db.write(move)
-        if entry and not new.get(FOLD, root).content and new.may_state(steward.user_id, FOLD):
-            await steward.put(new.id, FOLD, entry.content, root)
+        if entry and not new.get(FOLD, root).content and new.may_state(room_admin.user_id, FOLD):
+            await room_admin.put(new.id, FOLD, entry.content, root)
 
     async def _archive(self, entry: StoredStateEvent) -> Archive | None:
         if isinstance(path := entry.content.get("vault"), str):

@@ -22,13 +22,13 @@ from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.db import backlog, inbox, key_value, rooms
 from cornbot.db.backlog import Recheck
 from cornbot.db.database import Database, Tx
-from cornbot.matrix import batch, gaps
-from cornbot.matrix.batch import Timing, Update
+from cornbot.matrix import gaps, sync_batch
 from cornbot.matrix.client import Client
 from cornbot.matrix.gaps import Gap
 from cornbot.matrix.inbox import Inbox
-from cornbot.matrix.shapes import text_at
-from cornbot.matrix.survey import fetch_survey
+from cornbot.matrix.json_access import text_at
+from cornbot.matrix.room_state import fetch_room_state
+from cornbot.matrix.sync_batch import Timing, Update
 
 log = logging.getLogger(__name__)
 _OLD_GAPS = "sync_gaps"
@@ -147,7 +147,9 @@ class Backlog:
         update, bot = Update(**held.body), self._client.user_id
         gap, missed = None, None
         if start := update.gap_start(bot):
-            origins = {batch.origin(raw) for raw in update.timeline if raw.get("sender") != bot}
+            origins = {
+                sync_batch.origin(raw) for raw in update.timeline if raw.get("sender") != bot
+            }
             federated = await self._db.read(lambda tx: self._is_federated(tx, update))
             gap = Gap(start, now, sorted(origins), update.just_joined, federated)
             if federated and (joined_at := _remote_join_time(update, bot)):
@@ -161,7 +163,7 @@ class Backlog:
                 _schedule_gap(tx, room, gap, 0)
 
         waited = max(now - held.held_at, 0)
-        deliveries = batch.deliveries_of(update, self._timing(), missed or (), waited)
+        deliveries = sync_batch.deliveries_of(update, self._timing(), missed or (), waited)
         await self._inbox.take(await self._inbox.store(deliveries, release))
 
     async def _read_with_retry(self, room: RoomId, gap: Gap) -> list[Json] | None:
@@ -189,11 +191,13 @@ class Backlog:
             if gap.federated and readings < len(_READ_AGAIN_AFTER_S):
                 _schedule_gap(tx, room, gap, readings)
 
-        deliveries = batch.late_deliveries(room, found, self._timing(), just_joined=gap.just_joined)
+        deliveries = sync_batch.late_deliveries(
+            room, found, self._timing(), just_joined=gap.just_joined
+        )
         await self._inbox.take(await self._inbox.store(deliveries, advance))
 
     async def _recheck_state(self, recheck: Recheck) -> None:
-        survey = await fetch_survey(self._client, recheck.room)
+        survey = await fetch_room_state(self._client, recheck.room)
         current = {
             (kind, key): (stated.sender, stated.content)
             for (kind, key), stated in survey.state.items()
@@ -213,7 +217,7 @@ class Backlog:
 
     def _is_federated(self, tx: Tx, update: Update) -> bool:
         bot = self._client.user_id
-        if any(batch.is_remote(raw, bot) for raw in (*update.timeline, *update.state)):
+        if any(sync_batch.is_remote(raw, bot) for raw in (*update.timeline, *update.state)):
             return True
         return rooms.has_member_outside(tx, update.room, bot.partition(":")[2])
 
@@ -225,7 +229,7 @@ def _remote_join_time(update: Update, bot: UserId) -> int | None:
     local = [
         raw
         for raw in (*update.state, *update.timeline)
-        if text_at(raw, "content", "membership") == "join" and not batch.is_remote(raw, bot)
+        if text_at(raw, "content", "membership") == "join" and not sync_batch.is_remote(raw, bot)
     ]
     if {text_at(raw, "state_key") for raw in local} != {bot}:
         return None

@@ -6,8 +6,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from cornbot.core.ids import EventId, Json, RoomId, UserId
-from cornbot.matrix.mark import NOTICE, Mark, read_mark
-from cornbot.matrix.shapes import section
+from cornbot.matrix.event_metadata import NOTICE, EventMetadata, read_metadata
+from cornbot.matrix.json_access import section
 
 ATTACHMENTS = ("m.image", "m.file", "m.audio", "m.video")
 _FALLBACK = re.compile(r"> (?:\* )?<@[^\n]*\n(?:>[^\n]*\n)*\n?")
@@ -27,11 +27,11 @@ class Event:
     age_s: float
     """As the server gave it, when it delivered the event."""
     content: Json
-    mark: Mark | None
+    metadata: EventMetadata | None
 
 
 @dataclass(frozen=True, slots=True)
-class Message(Event):
+class RoomMessage(Event):
     msgtype: str
     text: str
     """Without a reply's quoted fallback."""
@@ -45,7 +45,7 @@ class Message(Event):
 @dataclass(frozen=True, slots=True)
 class Edit(Event):
     target: EventId
-    new: Message
+    new: RoomMessage
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,13 +62,13 @@ class Redaction(Event):
 
 @dataclass(frozen=True, slots=True)
 class VerificationRequest(Event):
-    """Not a `Message`: its body is a fallback for old clients, which nobody typed."""
+    """Not a `RoomMessage`: its body is a fallback for old clients, which nobody typed."""
 
     to: UserId
 
 
 @dataclass(frozen=True, slots=True)
-class State(Event):
+class StateEvent(Event):
     type: str
     key: str
     previous: Json
@@ -76,7 +76,7 @@ class State(Event):
 
 
 @dataclass(frozen=True, slots=True)
-class Sealed(Event):
+class EncryptedEvent(Event):
     """Still encrypted. Its relation is readable all the same."""
 
     thread: EventId | None
@@ -90,10 +90,18 @@ def parse(room: RoomId, raw: Json) -> Event:
     if not (event_id and sender and kind and isinstance(content, dict)):
         raise Malformed("it lacks an id, a sender, a type or a content")
     stamp, age = _count(raw.get("origin_server_ts")), _count(section(raw, "unsigned").get("age"))
-    base = (room, EventId(event_id), UserId(sender), stamp, age / 1000, content, read_mark(content))
+    base = (
+        room,
+        EventId(event_id),
+        UserId(sender),
+        stamp,
+        age / 1000,
+        content,
+        read_metadata(content),
+    )
     relation = section(content, "m.relates_to")
     if isinstance(raw.get("state_key"), str):
-        return State(*base, kind, raw["state_key"], section(raw, "unsigned", "prev_content"))
+        return StateEvent(*base, kind, raw["state_key"], section(raw, "unsigned", "prev_content"))
     if kind == "m.room.redaction" and (
         target := _event(content.get("redacts", raw.get("redacts")))
     ):
@@ -103,7 +111,9 @@ def parse(room: RoomId, raw: Json) -> Event:
         return Reaction(*base, target, key)
     # A redacted event's content is empty.
     if kind == "m.room.encrypted" and content:
-        return Sealed(*base, _related(relation, "m.thread"), _related(relation, "m.replace"))
+        return EncryptedEvent(
+            *base, _related(relation, "m.thread"), _related(relation, "m.replace")
+        )
     if kind != "m.room.message" or not content:
         return Event(*base)
     if content.get("msgtype") == "m.key.verification.request":
@@ -115,7 +125,7 @@ def parse(room: RoomId, raw: Json) -> Event:
     return _message(Event(*base), content, relation)
 
 
-def with_edit(message: Message, edit: Edit) -> Message:
+def with_edit(message: RoomMessage, edit: Edit) -> RoomMessage:
     """An edit counts only from the message's own sender, and never moves it."""
     if (edit.sender, edit.target) != (message.sender, message.id):
         return message
@@ -127,7 +137,7 @@ def with_edit(message: Message, edit: Edit) -> Message:
         msgtype=new.msgtype,
         mentions=new.mentions,
         content=new.content,
-        mark=edit.mark or message.mark,
+        metadata=edit.metadata or message.metadata,
     )
 
 
@@ -135,7 +145,7 @@ def bundled_edit(raw: Json) -> Json:
     return section(raw, "unsigned", "m.relations", "m.replace")
 
 
-def _message(event: Event, content: Json, relation: Json) -> Message:
+def _message(event: Event, content: Json, relation: Json) -> RoomMessage:
     msgtype, body = content.get("msgtype"), content.get("body")
     if not isinstance(msgtype, str) or not isinstance(body, str):
         raise Malformed("it is a message without a msgtype or a body")
@@ -146,8 +156,16 @@ def _message(event: Event, content: Json, relation: Json) -> Message:
     listed = section(content, "m.mentions").get("user_ids")
     mentions = [f"@{unquote(found)}" for found in _PILL.findall(html)]
     mentions += [each for each in listed if isinstance(each, str)] if type(listed) is list else []
-    return Message(
-        *(event.room, event.id, event.sender, event.timestamp, event.age_s, content, event.mark),
+    return RoomMessage(
+        *(
+            event.room,
+            event.id,
+            event.sender,
+            event.timestamp,
+            event.age_s,
+            content,
+            event.metadata,
+        ),
         msgtype="m.notice" if content.get(NOTICE) is True else msgtype,
         text=_without_fallback(body) if pointer else body,
         mentions=frozenset(map(UserId, mentions)),

@@ -21,11 +21,11 @@ from cornbot.core.ids import Json, RoomId
 from cornbot.db import seen
 from cornbot.db.database import Database
 from cornbot.db.seen import Seen
-from cornbot.matrix import batch
-from cornbot.matrix.batch import Timing
+from cornbot.matrix import sync_batch
 from cornbot.matrix.client import Client, Query
-from cornbot.matrix.mark import read_mark
-from cornbot.matrix.shapes import objects, section, text_at
+from cornbot.matrix.event_metadata import read_metadata
+from cornbot.matrix.json_access import objects, section, text_at
+from cornbot.matrix.sync_batch import Timing
 
 log = logging.getLogger(__name__)
 _PAGE = 500
@@ -77,13 +77,13 @@ class Walk:
         if self._searched > _HISTORY_SEARCHED:
             return True
         if self._gap.just_joined:
-            return any(batch.is_beginning(raw, self._timing.bot) for raw in page)
+            return any(sync_batch.is_beginning(raw, self._timing.bot) for raw in page)
         return self._met_known and not self._open_origins
 
     def _take_after_join(self, raw: Json) -> None:
         # Events that were seen before stay in, since they show where the invitation was.
         self.found.append(raw)
-        joins = batch.membership(raw, self._timing.bot) == "join"
+        joins = sync_batch.membership(raw, self._timing.bot) == "join"
         self._searched += bool(self._searched or joins or self._is_too_old(raw))
 
     def _ends_gap(self, raw: Json, stored: Seen | None) -> bool:
@@ -91,7 +91,7 @@ class Walk:
             return stored.boundary
         # An event that the bot answered before it began to store ids.
         answered = text_at(raw, "event_id") in self._answered
-        return answered or batch.is_beginning(raw, self._timing.bot)
+        return answered or sync_batch.is_beginning(raw, self._timing.bot)
 
     def _take(self, raw: Json, stored: Seen | None) -> None:
         known = stored is not None and stored.at < self._gap.opened_at
@@ -99,13 +99,13 @@ class Walk:
         if stored is None:
             self.found.append(raw)
         if raw.get("sender") == self._timing.bot:
-            if known and (mark := read_mark(section(raw, "content"))):
+            if known and (mark := read_metadata(section(raw, "content"))):
                 self._answered.update(mark.inputs)
         elif known:
             self._met_known = True
-            self._open_origins.discard(batch.origin(raw))
+            self._open_origins.discard(sync_batch.origin(raw))
         else:
-            self._open_origins.add(batch.origin(raw))
+            self._open_origins.add(sync_batch.origin(raw))
 
     def _is_too_old(self, raw: Json) -> bool:
         return self._timing.age_s(raw) > self._timing.oldest_age_s
@@ -150,7 +150,7 @@ async def pull_concurrent(client: Client, room: RoomId, joined_at_ms: int) -> No
 async def _page_back(
     client: Client, db: Database, room: RoomId, gap: Gap, timing: Timing
 ) -> list[Json]:
-    marks = map(read_mark, await db.read(partial(seen.unsent_contents, room=room)))
+    marks = map(read_metadata, await db.read(partial(seen.unsent_contents, room=room)))
     walk = Walk(gap, timing, (event for mark in marks if mark for event in mark.inputs))
     token, used = gap.start, set[str]()
     while token and token not in used:

@@ -15,10 +15,10 @@ from cornbot.db import inbox, rooms
 from cornbot.db.database import Database, Tx
 from cornbot.db.inbox import Delivery, Parked
 from cornbot.matrix import events
-from cornbot.matrix.batch import PROMPT_S
 from cornbot.matrix.crypto import Crypto, Undecryptable
-from cornbot.matrix.events import Edit, Event, Message, Redaction, Sealed, State
+from cornbot.matrix.events import Edit, EncryptedEvent, Event, Redaction, RoomMessage, StateEvent
 from cornbot.matrix.rooms import Room
+from cornbot.matrix.sync_batch import PROMPT_S
 
 log = logging.getLogger(__name__)
 _AT_A_TIME = 200
@@ -29,7 +29,7 @@ _IN_CLEAR = (
 
 
 @dataclass(frozen=True, slots=True)
-class Arrival:
+class IncomingEvent:
     event: Event
     live: bool
     """False for history from before the first start, or before the invitation."""
@@ -39,11 +39,11 @@ class Arrival:
 
 
 class Receiver(Protocol):
-    def route(self, tx: Tx, arrival: Arrival) -> None: ...
+    def route(self, tx: Tx, arrival: IncomingEvent) -> None: ...
 
-    def awaits_key(self, event: Sealed) -> bool: ...
+    def awaits_key(self, event: EncryptedEvent) -> bool: ...
 
-    def unreadable(self, tx: Tx, event: Sealed, notice: str) -> None: ...
+    def unreadable(self, tx: Tx, event: EncryptedEvent, notice: str) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,13 +158,13 @@ class Inbox:
         room, raw = delivery.room_id, delivery.raw
         try:
             event = events.parse(room, raw)
-            if isinstance(event, State) and event.type == "m.room.member":
+            if isinstance(event, StateEvent) and event.type == "m.room.member":
                 self._crypto.membership_changed(room, event.content)
-            if isinstance(event, Sealed) and delivery.live:
+            if isinstance(event, EncryptedEvent) and delivery.live:
                 try:
                     event = events.parse(room, await self._crypto.decrypt(room, raw, hurry=True))
                 except Undecryptable as failure:
-                    assert isinstance(event, Sealed)
+                    assert isinstance(event, EncryptedEvent)
                     if self._receiver.awaits_key(event):
                         self._note_failure(delivery, failure)
                         return _Opened(delivery, event, failure)
@@ -189,7 +189,7 @@ class Inbox:
         for each in opened:
             delivery, event = each.delivery, each.event
             waited = max(tx.now - delivery.received_at, 0)
-            if each.failure and isinstance(event, Sealed):
+            if each.failure and isinstance(event, EncryptedEvent):
                 self._hold(tx, delivery, event, each.failure, waited)
             elif inbox.remove(tx, delivery.seq) and event:
                 self._pass_on(tx, delivery, event, waited)
@@ -199,30 +199,35 @@ class Inbox:
             log.warning("Refused %s in %s: it was not encrypted", event.id, event.room)
             self._receiver.unreadable(tx, refused, _IN_CLEAR)
             return
-        if isinstance(event, State):
+        if isinstance(event, StateEvent):
             rooms.put_state(tx, event.room, event.type, event.key, event.sender, event.content)
         elif isinstance(event, Redaction):
             inbox.remove_parked(tx, event.target)
         delayed = delivery.delayed or bool(delivery.parked) or waited > PROMPT_S
         age_s = event.age_s if delivery.age_s is None else delivery.age_s
-        self._receiver.route(tx, Arrival(event, delivery.live, delayed, age_s + waited))
+        self._receiver.route(tx, IncomingEvent(event, delivery.live, delayed, age_s + waited))
 
-    def _refused_in_clear(self, tx: Tx, delivery: Delivery, event: Event) -> Sealed | None:
+    def _refused_in_clear(self, tx: Tx, delivery: Delivery, event: Event) -> EncryptedEvent | None:
         """No device vouches for clear text, so it would be a way round the strict mode."""
         if not (self._settings.current.matrix.signed_devices_only and delivery.live):
             return None
         speaks = isinstance(event, Edit) or (
-            isinstance(event, Message) and event.msgtype != "m.notice"
+            isinstance(event, RoomMessage) and event.msgtype != "m.notice"
         )
         if not speaks or delivery.raw["type"] != "m.room.message":
             return None
         sealed = events.parse(event.room, {**delivery.raw, "type": "m.room.encrypted"})
-        assert isinstance(sealed, Sealed)
+        assert isinstance(sealed, EncryptedEvent)
         matters = Room(tx, event.room).encrypted and self._receiver.awaits_key(sealed)
         return sealed if matters else None
 
     def _hold(
-        self, tx: Tx, delivery: Delivery, event: Sealed, failure: Undecryptable, waited: float
+        self,
+        tx: Tx,
+        delivery: Delivery,
+        event: EncryptedEvent,
+        failure: Undecryptable,
+        waited: float,
     ) -> None:
         settings = self._settings.current
         overdue = failure.permanent or waited >= settings.matrix.key_wait_s

@@ -29,8 +29,8 @@ from cornbot.core.errors import ConfigError, LoginError, MatrixError, StorageErr
 from cornbot.core.ids import Json, UserId, server_of
 from cornbot.db import keystore
 from cornbot.matrix.client import Client, decode
+from cornbot.matrix.json_access import list_at, text_at
 from cornbot.matrix.private_files import read_private, write_private
-from cornbot.matrix.shapes import list_at, text_at
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from itertools import islice
 
 from cornbot.core.ids import Json
 from cornbot.db.outbox import Outgoing
-from cornbot.matrix import mark
+from cornbot.matrix import event_metadata
 from cornbot.matrix.render import normalise
 from cornbot.matrix.split import iter_parts
 
@@ -40,7 +40,10 @@ def is_file(event: Outgoing) -> bool:
 
 
 def _numbered(event: Outgoing, number: int) -> Outgoing:
-    content = {**event.content, mark.KEY: {**event.content[mark.KEY], "part": number}}
+    content = {
+        **event.content,
+        event_metadata.KEY: {**event.content[event_metadata.KEY], "part": number},
+    }
     txn_id = f"{event.txn_id}.{number}"
     return replace(event, txn_id=txn_id, content=content, slot=None, message_id=None)
 
@@ -49,7 +52,7 @@ def _file_content(template: Json, text: str) -> Json:
     return {
         **template,
         # Reading the room back must not take the file's name for more words of the answer.
-        mark.KEY: {**template[mark.KEY], "kind": "status"},
+        event_metadata.KEY: {**template[event_metadata.KEY], "kind": "status"},
         "msgtype": "m.file",
         "body": FILE_NAME,
         "filename": FILE_NAME,

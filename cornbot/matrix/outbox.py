@@ -27,16 +27,16 @@ from cornbot.db import inbox, outbox
 from cornbot.db.database import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker, planning
 from cornbot.db.outbox import Outgoing
-from cornbot.matrix import long_text, mark, media, wire
-from cornbot.matrix.budget import Budget, RetryQueue
+from cornbot.matrix import event_metadata, long_text, media, outgoing_content
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Audience, Crypto
+from cornbot.matrix.json_access import section
 from cornbot.matrix.pagination import find_own_event
 from cornbot.matrix.permissions import why_cannot_post
-from cornbot.matrix.render import literal, render
+from cornbot.matrix.rate_estimator import RateEstimator, RetryQueue
+from cornbot.matrix.render import escape_markdown, render
+from cornbot.matrix.room_state import fetch_room_state
 from cornbot.matrix.rooms import Room
-from cornbot.matrix.shapes import section
-from cornbot.matrix.survey import fetch_survey
 
 log = logging.getLogger(__name__)
 _SEND_TIMEOUT_S = 20
@@ -98,7 +98,7 @@ class Outbox:
         self._retries = RetryQueue(clock)
         # Rendering holds the interpreter's lock, so each further thread would slow every room.
         self._rendering = asyncio.Lock()
-        self.budget = Budget(clock.monotonic)
+        self.budget = RateEstimator(clock.monotonic)
         self.lanes = KeyedWorker(
             db, clock, outbox.QUEUED, self._heads, self._deliver, give_up=_discard
         )
@@ -268,7 +268,7 @@ class Outbox:
         event, audience = head.event, head.audience
         if not head.room_known:
             # Guessing could send in clear.
-            audience = (await fetch_survey(self._client, event.room_id)).audience()
+            audience = (await fetch_room_state(self._client, event.room_id)).audience()
         if event.markdown is None:
             await self._mark_sent(head, await self._put(head, audience, attempts))
             return
@@ -292,7 +292,7 @@ class Outbox:
                 return routed
             try:
                 return await find_own_event(
-                    self._client, event.room_id, (mark.KEY, "txn"), event.txn_id, began
+                    self._client, event.room_id, (event_metadata.KEY, "txn"), event.txn_id, began
                 )
             except MatrixError as error:
                 if error.status == 429 or (error.passing and not await self._is_reachable()):
@@ -310,10 +310,12 @@ class Outbox:
 
     async def _put(self, head: _Head, audience: Audience | None, attempts: _Attempts) -> EventId:
         event, kind = head.event, head.event.type
-        content = wire.content_of(event, head.edits, related=attempts.related, bridged=head.bridged)
+        content = outgoing_content.content_of(
+            event, head.edits, related=attempts.related, bridged=head.bridged
+        )
         if audience:
             sealed = await self._crypto.encrypt(event.room_id, kind, content, audience)
-            kind, content = "m.room.encrypted", {**sealed, **wire.stamp(event)}
+            kind, content = "m.room.encrypted", {**sealed, **outgoing_content.stamp(event)}
         path = ("rooms", event.room_id, "send", kind, event.txn_id)
         self.budget.spend()
         self._in_flight += 1
@@ -346,9 +348,9 @@ def _is_threaded(head: _Head) -> bool:
 
 
 def _failure_notice(event: Outgoing, reason: str) -> Outgoing:
-    text = f"I could not deliver all of my answer. {literal(reason)} `!retry` asks again."
-    marked = {**section(event.content, mark.KEY), "kind": "notice", "part": 0}
-    content = {"msgtype": "m.notice", **render(text), mark.KEY: marked}
+    text = f"I could not deliver all of my answer. {escape_markdown(reason)} `!retry` asks again."
+    marked = {**section(event.content, event_metadata.KEY), "kind": "notice", "part": 0}
+    content = {"msgtype": "m.notice", **render(text), event_metadata.KEY: marked}
     if relation := section(event.content, "m.relates_to"):
         content["m.relates_to"] = relation
     return Outgoing(f"{event.txn_id}.failed", event.room_id, content, lane=event.lane)

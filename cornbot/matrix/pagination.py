@@ -10,7 +10,7 @@ from contextlib import aclosing
 
 from cornbot.core.ids import EventId, Json, RoomId
 from cornbot.matrix.client import Client, Query
-from cornbot.matrix.shapes import objects, text_at
+from cornbot.matrix.json_access import objects, text_at
 
 PAGE_SIZE = 100
 MAX_PAGES = 50

@@ -44,12 +44,12 @@ def render(markdown: str) -> Json:
     return content
 
 
-def literal(text: str) -> str:
+def escape_markdown(text: str) -> str:
     """Markdown that shows `text` as it is. Use it outside code spans and fences."""
     return _MARKUP.sub(_escape, normalise(text))
 
 
-def fenced(text: str) -> str:
+def code_block(text: str) -> str:
     """A code block that nothing in `text` can close."""
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
     return f"{fence}\n{text}\n{fence}"

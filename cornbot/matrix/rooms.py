@@ -6,7 +6,7 @@ from cornbot.core.ids import Json, RoomId, UserId, localpart_of
 from cornbot.db import rooms
 from cornbot.db.database import Tx
 from cornbot.matrix.crypto.values import Audience
-from cornbot.matrix.survey import BRIDGE_TYPES, Stated, Survey, key_holders
+from cornbot.matrix.room_state import BRIDGE_TYPES, RoomState, StateEntry, key_holders
 
 PRESENT = ("join", "invite")
 _EVERYONE = 10**9
@@ -72,7 +72,7 @@ class Room:
     def power(self, user: UserId) -> int:
         kinds = ("m.room.create", "m.room.power_levels")
         found = {(kind, ""): rooms.state(self._tx, self.id, kind) for kind in kinds}
-        return Survey(self.id, {at: Stated(*s) for at, s in found.items() if s}).power(user)
+        return RoomState(self.id, {at: StateEntry(*s) for at, s in found.items() if s}).power(user)
 
     def is_moderator(self, user: UserId) -> bool:
         return self.power(user) >= _MODERATOR

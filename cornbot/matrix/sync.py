@@ -17,12 +17,12 @@ from cornbot.core.ids import Json, RoomId, new_id
 from cornbot.db import key_value, rooms, seen
 from cornbot.db.database import Database, Tx
 from cornbot.db.inbox import Delivery
-from cornbot.matrix import batch
+from cornbot.matrix import sync_batch
 from cornbot.matrix.backlog import Backlog
-from cornbot.matrix.batch import Timing, Update
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.inbox import Inbox
-from cornbot.matrix.shapes import section
+from cornbot.matrix.json_access import section
+from cornbot.matrix.sync_batch import Timing, Update
 
 log = logging.getLogger(__name__)
 TOKEN = "sync_token"
@@ -69,7 +69,7 @@ class _ServerClock:
                 self._offset = offset
 
 
-class Sync:
+class SyncLoop:
     def __init__(
         self,
         settings: LiveSettings,
@@ -143,7 +143,7 @@ class Sync:
             self._outages.append((self._synced_at - 1, now))
         self._synced_at = now
 
-        keys = batch.keys_of(answer)
+        keys = sync_batch.keys_of(answer)
         news = any(any(section(keys, name).values()) for name in ("to_device", "device_lists"))
         deliveries = [Delivery("keys", RoomId(""), keys)] if news or keys != self._keys else []
         held: list[Update] = []
@@ -151,14 +151,16 @@ class Sync:
         for update in self._updates(answer, delayed=not wait_s):
             (held if self._backlog.must_hold(update) else ready).append(update)
         timing = self._timing()
-        deliveries += [each for update in ready for each in batch.deliveries_of(update, timing)]
+        deliveries += [
+            each for update in ready for each in sync_batch.deliveries_of(update, timing)
+        ]
         memberships = self._memberships(answer)
 
         def advance(tx: Tx) -> None:
             key_value.put(tx, TOKEN, token)
             key_value.put(tx, _SYNCED_AT, now)
             for room, membership, part in memberships:
-                inviter = batch.inviter_of(part, self._client.user_id)
+                inviter = sync_batch.inviter_of(part, self._client.user_id)
                 rooms.set_membership(tx, room, membership, inviter or None)
             for update in held:
                 self._backlog.hold(tx, update)
@@ -181,7 +183,7 @@ class Sync:
             "since": self._since,
             "timeout": wait_s * 1000,
             "filter": _filter(100 if self._since else 20, self._salt),
-            **batch.STATE_AFTER,
+            **sync_batch.STATE_AFTER,
         }
         # A first sync of a large account takes the server a long time.
         patience = wait_s + (20 if wait_s else 90 if self._since else 600)

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.chat.attachments.labels import CUT, corrected
-from cornbot.matrix.render import fenced
+from cornbot.matrix.render import code_block
 
 texts = st.lists(st.sampled_from(["a", " ", "\n", "`", "```", "(file: x)", "]"])).map("".join)
 read = st.one_of(
-    texts.map(lambda text: f"(file: a.txt)\n{fenced(text.rstrip())}"),
+    texts.map(lambda text: f"(file: a.txt)\n{code_block(text.rstrip())}"),
     st.sampled_from(
         [
             "(picture: a (1).png)",

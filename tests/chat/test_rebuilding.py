@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from cornbot.chat.parsing import Said
 from cornbot.chat.rebuilding import UNDO, Scribe, rebuild, since_clear
 from cornbot.core.ids import derived_id
-from cornbot.matrix import events, mark
+from cornbot.matrix import event_metadata, events
 
 BOT, KIM = "@bot:x", "@kim:x"
 SCRIBE = Scribe(
@@ -25,12 +25,14 @@ def event(name, text, sender=KIM, msgtype="m.text", **more):
 
 def answer(name, text, *inputs, named_after=0, part=0):
     ids = tuple(f"${each}" for each in inputs)
-    marked = mark.Mark("answer", ids, reply=derived_id("msg", ids[named_after]), part=part)
-    return event(name, text, BOT, **{mark.KEY: marked.as_json()})
+    marked = event_metadata.EventMetadata(
+        "answer", ids, reply=derived_id("msg", ids[named_after]), part=part
+    )
+    return event(name, text, BOT, **{event_metadata.KEY: marked.as_json()})
 
 
 def confirmation(command, kind="notice", **more):
-    marked = {mark.KEY: mark.Mark(kind, (f"${command}",)).as_json()}
+    marked = {event_metadata.KEY: event_metadata.EventMetadata(kind, (f"${command}",)).as_json()}
     return event(f"{command}-done", "Done", BOT, "m.notice", **marked, **more)
 
 

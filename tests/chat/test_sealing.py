@@ -11,7 +11,7 @@ from cornbot.chat.streaming import Stream
 from cornbot.core.run import AnswerText, RunRequest, RunStatus
 from cornbot.db import replies, run_log, runs, sessions
 from cornbot.db.sqlite import SqliteDatabase
-from cornbot.matrix.budget import Budget
+from cornbot.matrix.rate_estimator import RateEstimator
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
 
@@ -55,7 +55,7 @@ class Scene:
     async def play(self, seen, unseen):
         """The stream drafts each batch that it sees. The rest comes with the run's end."""
         session = await self.db.write(self.begin)
-        budget, run_id = Budget(self.clock.monotonic), self.request.run_id
+        budget, run_id = RateEstimator(self.clock.monotonic), self.request.run_id
         stream = Stream(
             self.db,
             self.clock,

@@ -12,7 +12,7 @@ from cornbot.fold.seeding import Seeder
 from cornbot.fold.segments import Filer
 from cornbot.fold.upgrades import Carrier
 from cornbot.fold.vault import Vault
-from cornbot.matrix.steward import Steward
+from cornbot.matrix.room_admin import RoomAdmin
 from tests.runtime.rig import open_rig
 from tests.support.clock import SkippingClock
 from tests.support.lifecycle import FOLD
@@ -23,23 +23,23 @@ BARE = {"retry_after_ms": 60_000}
 
 
 @pytest.fixture
-async def steward(new_device):
+async def room_admin(new_device):
     device = await new_device()
-    return Steward(device.client, device.crypto)
+    return RoomAdmin(device.client, device.crypto)
 
 
 @pytest.fixture
-async def env(tmp_path, steward, alice):
+async def env(tmp_path, room_admin, alice):
     access = {"operators": [alice.user_id]}
-    async with open_rig(tmp_path, matrix={"user_id": steward.user_id}, access=access) as rig:
+    async with open_rig(tmp_path, matrix={"user_id": room_admin.user_id}, access=access) as rig:
         yield rig.env
 
 
-async def test_a_proxys_refusal_is_not_taken_for_absence(proxy, env, steward, alice, tmp_path):
-    home = await steward.create("home", "Home", {alice.user_id: 100}, state={}, creation={})
+async def test_a_proxys_refusal_is_not_taken_for_absence(proxy, env, room_admin, alice, tmp_path):
+    home = await room_admin.create("home", "Home", {alice.user_id: 100}, state={}, creation={})
     await alice.join(home)
     await env.db.write(lambda tx: folding.ask_for_segment(tx, "filing", home, "a.md", None))
-    filer = Filer(env, Vault(tmp_path / "vault"), steward)
+    filer = Filer(env, Vault(tmp_path / "vault"), room_admin)
     for status in (403, 404):
         proxy.inject("GET .*/state$", status=status, body=BARE)
         assert not await filer.file_all()
@@ -47,14 +47,14 @@ async def test_a_proxys_refusal_is_not_taken_for_absence(proxy, env, steward, al
 
     proxy.inject("GET .*/state/m.room.create", status=404, body=BARE)
     with pytest.raises(MatrixError):
-        await steward.created_by("filing")
+        await room_admin.created_by("filing")
 
 
-async def test_a_failed_lookup_is_tried_again_after_ten_minutes(proxy, env, steward, tmp_path):
-    room = await steward.create("topic", "Topic", {}, state={}, creation={})
+async def test_a_failed_lookup_is_tried_again_after_ten_minutes(proxy, env, room_admin, tmp_path):
+    room = await room_admin.create("topic", "Topic", {}, state={}, creation={})
     await env.db.write(partial(sessions.ensure, key="folded", room=room, thread_root="$root"))
     env.clock, lookups = SkippingClock(), []
-    seeder = Seeder(env, Vault(tmp_path / "vault"), steward.glance)
+    seeder = Seeder(env, Vault(tmp_path / "vault"), room_admin.get_state_once)
     proxy.inject(f"GET .*/state/{FOLD}/", status=500)
     for seconds in (0, 300, 601, 9000):
         env.clock.skipped = seconds
@@ -64,10 +64,10 @@ async def test_a_failed_lookup_is_tried_again_after_ten_minutes(proxy, env, stew
 
 
 async def test_an_interrupted_upgrade_reopens_only_the_newest_threads(
-    proxy, env, steward, tmp_path, caplog
+    proxy, env, room_admin, tmp_path, caplog
 ):
     old, vault = "!old:localhost", Vault(tmp_path / "vault")
-    new = await steward.create("new", "New", {}, state={}, creation={})
+    new = await room_admin.create("new", "New", {}, state={}, creation={})
 
     def talk(tx, root):
         sessions.ensure(tx, key := session_key(old, root), old, root)
@@ -78,7 +78,7 @@ async def test_an_interrupted_upgrade_reopens_only_the_newest_threads(
     await env.db.write(lambda tx: room_successors.add(tx, new, old, is_upgrade=True))
 
     async def carry_until(done):
-        carrying = asyncio.create_task(Carrier(env, vault, steward).run())
+        carrying = asyncio.create_task(Carrier(env, vault, room_admin).run())
         await eventually(done)
         carrying.cancel()
         await asyncio.wait([carrying])

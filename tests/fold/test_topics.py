@@ -5,7 +5,7 @@ import pytest
 from cornbot.config.settings import AccessSettings
 from cornbot.fold.lifecycle import FOLD, HOME
 from cornbot.fold.topics import Origin, suits
-from cornbot.matrix.survey import Stated, Survey
+from cornbot.matrix.room_state import RoomState, StateEntry
 
 BOT, KIM, SAM, EVE = "@bot:x", "@kim:x", "@sam:x", "@eve:x"
 SETTINGS = SimpleNamespace(
@@ -20,7 +20,7 @@ def room(name, joined, invited=(), made_for="", holds=(), state=None):
     contents |= {(FOLD, f"${segment}"): {"segment": segment} for segment in holds}
     contents |= {(kind, ""): content for kind, content in (state or {}).items()}
     contents["m.room.create", ""] = {HOME: made_for}
-    return Survey(name, {key: Stated(BOT, content) for key, content in contents.items()})
+    return RoomState(name, {key: StateEntry(BOT, content) for key, content in contents.items()})
 
 
 @pytest.mark.parametrize(

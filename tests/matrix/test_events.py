@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cornbot.matrix import events
-from cornbot.matrix.batch import first_live
-from cornbot.matrix.events import Edit, Malformed, Message
+from cornbot.matrix.events import Edit, Malformed, RoomMessage
+from cornbot.matrix.sync_batch import first_live
 
 BOT = "@bot:x"
 
@@ -84,6 +84,6 @@ def test_any_json_is_parsed_or_called_malformed(kind, content, rel_type, target,
     with suppress(Malformed):
         event = events.parse("!r", {**raw, **outer})
         message = event.new if isinstance(event, Edit) else event
-        if isinstance(message, Message):
+        if isinstance(message, RoomMessage):
             assert isinstance(message.text, str)
             assert "\r" not in (message.thread or "")

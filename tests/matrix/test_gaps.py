@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.db.seen import Seen
-from cornbot.matrix.batch import Timing, Update, deliveries_of
 from cornbot.matrix.gaps import Gap, Walk
+from cornbot.matrix.sync_batch import Timing, Update, deliveries_of
 
 BOT, NOW, DAY = "@bot:home", 1_000_000_000, 86400
 TIMING = Timing(BOT, NOW, DAY)

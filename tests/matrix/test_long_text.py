@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cornbot.db.outbox import Outgoing
-from cornbot.matrix import long_text, mark
+from cornbot.matrix import event_metadata, long_text
 
 
 @settings(max_examples=12)
@@ -17,7 +17,7 @@ from cornbot.matrix import long_text, mark
 def test_each_word_is_in_the_one_event_that_claims_it(opening, separator, count, start):
     words = [f"w{number}{'x' * 200}" for number in range(count)]
     text = opening + separator.join(words)
-    content = {"msgtype": "m.text", mark.KEY: {"kind": "answer"}}
+    content = {"msgtype": "m.text", event_metadata.KEY: {"kind": "answer"}}
     queued = Outgoing("txn", "!room", content, markdown=text, answer_end=start + len(text))
     events = long_text.expand(queued)
 

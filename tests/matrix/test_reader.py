@@ -6,9 +6,9 @@ import pytest
 
 from cornbot.core.clock import Clock
 from cornbot.matrix.client import Client
-from cornbot.matrix.events import Message
-from cornbot.matrix.reader import Reader
-from cornbot.matrix.steward import Steward
+from cornbot.matrix.events import RoomMessage
+from cornbot.matrix.history_reader import HistoryReader
+from cornbot.matrix.room_admin import RoomAdmin
 from tests.support.homeservers import IMITATIONS
 from tests.support.waiting import eventually
 
@@ -24,13 +24,13 @@ async def client(proxy, alice, cleanup):
 
 @pytest.fixture
 def reader(client):
-    return Reader(client, crypto=None)
+    return HistoryReader(client, crypto=None)
 
 
 async def texts(reader, room, root=None):
     """The messages of a thread or of the main timeline, oldest first."""
     found = [event async for event in reader.history(room.id, root)]
-    return [e.text for e in reversed(found) if isinstance(e, Message) and e.thread == root]
+    return [e.text for e in reversed(found) if isinstance(e, RoomMessage) and e.thread == root]
 
 
 @pytest.mark.parametrize("imitated", [None, *IMITATIONS])
@@ -99,18 +99,18 @@ async def test_history_goes_on_past_a_page_that_holds_no_message(alice, client, 
 
     assert await texts(reader, room) == ["We leave on Friday"]
     client.user_id = "@someone-else:localhost"
-    assert await Steward(client, crypto=None).quiet_for(room.id) is not None
+    assert await RoomAdmin(client, crypto=None).quiet_for(room.id) is not None
 
 
 @pytest.mark.parametrize("imitated", ["dendrite"])
 async def test_a_folds_notice_is_posted_once_when_its_transaction_id_is_forgotten(
     alice, client, proxy
 ):
-    room, steward = await alice.room(), Steward(client, crypto=None)
-    survey = await steward.survey(room.id)
+    room, room_admin = await alice.room(), RoomAdmin(client, crypto=None)
+    survey = await room_admin.survey(room.id)
     proxy.inject("PUT .*/send/", lose_response=True)
     down = proxy.inject(drop=True, times=None)
-    posting = asyncio.create_task(steward.notice(survey, "operation", "Folded"))
+    posting = asyncio.create_task(room_admin.notice(survey, "operation", "Folded"))
     await eventually(lambda: down.hits and proxy.requests[-1].ended_at)
     proxy.forget_transactions()
     down.lift()

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cornbot.matrix.render import literal, normalise, render, restore
+from cornbot.matrix.render import escape_markdown, normalise, render, restore
 
 PIECES = [
     *"*_`~|$\\[]()<>#-+=!&:. \t\n\"'aé1😀\x00\ud800",
@@ -131,7 +131,7 @@ def test_any_text_is_safe_to_send(text):
 @given(markdown)
 def test_literal_text_is_shown_as_it_is(text):
     expected = normalise(text).strip("\n")
-    content = render(literal(text))
+    content = render(escape_markdown(text))
     assert restore(content["body"]) == expected
     shown = Shown(content.get("formatted_body", ""))
     assert {tag for tag, _ in shown.tags} <= {"p", "br"}
@@ -140,6 +140,6 @@ def test_literal_text_is_shown_as_it_is(text):
 @quick
 @given(markdown.filter(lambda text: not re.search("[\r\n]", text)))
 def test_literal_text_cannot_leave_the_markup_around_it(text):
-    shown = Shown(html(f"**a {literal(text)} z**"))
+    shown = Shown(html(f"**a {escape_markdown(text)} z**"))
     assert shown.tags == [("strong", {})]
     assert restore(shown.text) == f"a {normalise(text)} z"

@@ -9,9 +9,9 @@ from cornbot.chat.courier import Courier
 from cornbot.core.errors import MatrixError
 from cornbot.db import outbox, pending_uploads, replies, sessions, tool_calls
 from cornbot.db.replies import Reply
-from cornbot.matrix import events, wire
-from cornbot.matrix.budget import Budget
-from cornbot.matrix.inbox import Arrival
+from cornbot.matrix import events, outgoing_content
+from cornbot.matrix.inbox import IncomingEvent
+from cornbot.matrix.rate_estimator import RateEstimator
 
 BOT = "@bot:localhost"
 
@@ -32,12 +32,12 @@ async def test_a_yes_said_before_the_question_does_not_answer_it(rig):
     async def hear(sender, content, at, delayed=False):
         raw = {"type": "m.room.message", "event_id": f"${at}", "origin_server_ts": at}
         event = events.parse("!room", {**raw, "sender": sender, "content": content})
-        arrival = Arrival(event, True, delayed, 0)
+        arrival = IncomingEvent(event, True, delayed, 0)
         return await rig.db.write(lambda tx: Answers(rig.live, BOT)(tx, arrival))
 
     yes = {"msgtype": "m.text", "body": "yes"}
     assert not await hear("@op:localhost", yes, 1)
-    await hear(BOT, wire.content_of(asked, None, related=True), 3)
+    await hear(BOT, outgoing_content.content_of(asked, None, related=True), 3)
     assert not await hear("@op:localhost", yes, 2, delayed=True)
     assert await hear("@op:localhost", yes, 4, delayed=True)
     assert not (await write).is_error
@@ -60,6 +60,8 @@ async def test_a_long_call_whose_file_is_refused_is_denied(rig, monkeypatch):
 async def test_a_question_whose_run_a_correction_dropped_is_withdrawn(rig):
     write, _ = await ask(rig)
     await rig.db.write(lambda tx: replies.add(tx, Reply("msg", "!room", ("$q",), "msg")))
-    await rig.db.write(Desk(rig.live, rig.db, rig.clock, None, Budget(rig.clock.monotonic))._serve)
+    await rig.db.write(
+        Desk(rig.live, rig.db, rig.clock, None, RateEstimator(rig.clock.monotonic))._serve
+    )
     assert not await rig.db.read(tool_calls.awaiting_approval)
     assert (await write).is_error

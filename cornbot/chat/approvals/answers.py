@@ -12,10 +12,10 @@ from cornbot.db import outbox, sessions, tool_calls
 from cornbot.db.database import Tx
 from cornbot.db.outbox import Outgoing
 from cornbot.db.tool_calls import StoredCall
-from cornbot.matrix.batch import PROMPT_S
-from cornbot.matrix.events import Event, Message, Reaction
-from cornbot.matrix.inbox import Arrival
+from cornbot.matrix.events import Event, Reaction, RoomMessage
+from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.rooms import Room
+from cornbot.matrix.sync_batch import PROMPT_S
 from cornbot.workspace import ledger
 from cornbot.workspace.ledger import Decision
 
@@ -41,7 +41,7 @@ class Answers:
     def __init__(self, settings: LiveSettings, bot: UserId) -> None:
         self._settings, self._bot = settings, bot
 
-    def __call__(self, tx: Tx, arrival: Arrival) -> bool:
+    def __call__(self, tx: Tx, arrival: IncomingEvent) -> bool:
         event, settings = arrival.event, self._settings.current
         if not (settings.workspaces and arrival.live):
             return False
@@ -53,12 +53,12 @@ class Answers:
             if call := _asked_by(tx, event, event.target):
                 _decide(tx, call, decision, event.sender)
                 return True
-        elif isinstance(event, Message) and event.msgtype == "m.text":
+        elif isinstance(event, RoomMessage) and event.msgtype == "m.text":
             late = arrival.delayed or arrival.age_s > PROMPT_S
             return len(event.text) <= _LONGEST_ANSWER and self._hear(tx, event, late)
         return False
 
-    def _hear(self, tx: Tx, message: Message, delayed: bool) -> bool:
+    def _hear(self, tx: Tx, message: RoomMessage, delayed: bool) -> bool:
         if not (waiting := tool_calls.awaiting_approval(tx)) and not message.reply_to:
             return False
         names = parsing.names_of(self._bot, Room(tx, message.room).display_name(self._bot))
@@ -86,7 +86,7 @@ class Answers:
         return True
 
 
-def _precedes(call: StoredCall, message: Message, delayed: bool) -> bool:
+def _precedes(call: StoredCall, message: RoomMessage, delayed: bool) -> bool:
     """A second "yes" to one question must not approve the next, which nobody has read yet."""
     # Events come in the room's order. Only for one that was held up do servers' clocks count.
     return call.shown_at is not None and not (delayed and message.timestamp < call.shown_at)
@@ -111,9 +111,9 @@ def _decide(tx: Tx, call: StoredCall, decision: Decision, operator: UserId) -> b
 
 
 def _see_question(tx: Tx, own: Event) -> None:
-    if not (own.mark and own.mark.txn.startswith("call_")):
+    if not (own.metadata and own.metadata.txn.startswith("call_")):
         return
-    call = tool_calls.get(tx, own.mark.txn)
+    call = tool_calls.get(tx, own.metadata.txn)
     if call and call.state == tool_calls.CallState.ASKING:
         tool_calls.mark_shown(tx, call.id, own.timestamp)
         # With these in place, an answer is one tap. Under a rate limit they are left out.

@@ -14,9 +14,9 @@ from cornbot.core.session import Session, session_key
 from cornbot.db import replies, rooms, runs, sessions, tool_calls
 from cornbot.db.database import Database, Tx
 from cornbot.db.tool_calls import CallState, StoredCall
-from cornbot.matrix.budget import Budget
 from cornbot.matrix.client import Client
-from cornbot.matrix.render import literal
+from cornbot.matrix.rate_estimator import RateEstimator
+from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import Room
 from cornbot.workspace import ledger
 
@@ -35,7 +35,12 @@ _NOBODY = (
 
 class Desk:
     def __init__(
-        self, settings: LiveSettings, db: Database, clock: Clock, client: Client, budget: Budget
+        self,
+        settings: LiveSettings,
+        db: Database,
+        clock: Clock,
+        client: Client,
+        budget: RateEstimator,
     ) -> None:
         self._budget = budget
         self._settings, self._db, self._clock, self._client = settings, db, clock, client
@@ -102,7 +107,7 @@ class Desk:
                 return
             question.ask(tx, call, _main_timeline(tx, chat[1]))
             text = f"I have asked {chat[0]} to approve {call.tool}, in a direct chat."
-            posting.notify(tx, origin, f"{call.id}.away", literal(text))
+            posting.notify(tx, origin, f"{call.id}.away", escape_markdown(text))
 
         await self._db.write(ask)
         return True

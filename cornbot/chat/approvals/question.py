@@ -9,8 +9,8 @@ from cornbot.core.session import Session
 from cornbot.db import pending_uploads, sessions, tool_calls
 from cornbot.db.database import Tx
 from cornbot.db.tool_calls import CallState, StoredCall
-from cornbot.matrix.mark import Mark
-from cornbot.matrix.render import fenced, literal
+from cornbot.matrix.event_metadata import EventMetadata
+from cornbot.matrix.render import code_block, escape_markdown
 from cornbot.matrix.rooms import Room
 from cornbot.matrix.split import split
 from cornbot.workspace import ledger
@@ -50,7 +50,7 @@ def exactly(arguments: Json) -> str | None:
             text = text if _is_visible(text) else _json(value)
         if len(text) > _LONGEST:
             return None
-        blocks.append(f"{literal(json.dumps(key)[1:-1])}{label}:\n{fenced(text)}")
+        blocks.append(f"{escape_markdown(json.dumps(key)[1:-1])}{label}:\n{code_block(text)}")
     whole = "\n\n".join(blocks) or "It has no arguments."
     return whole if len(whole) <= _LONGEST and len(split(whole * 2)) == 1 else None
 
@@ -97,18 +97,20 @@ def close(tx: Tx, call: StoredCall) -> None:
     result = ledger.WITHDRAWN if call.state == CallState.ASKING else call.result or ""
     outcome = call.verdict or _OUTCOMES.get(result, "Closed.")
     if call.asked_in and (where := sessions.find(tx, call.asked_in)):
-        _post(tx, call, where, f"{call.id}.closed", f"**{literal(outcome)}**")
+        _post(tx, call, where, f"{call.id}.closed", f"**{escape_markdown(outcome)}**")
     tool_calls.mark_asked(tx, call.id, None)
 
 
 def _post(tx: Tx, call: StoredCall, where: Session, txn_id: str, ending: str) -> None:
     origin = sessions.get(tx, call.session_key)
-    opening = f"Approval needed to run **{literal(call.tool)}** in {literal(call.workspace)}"
+    opening = f"Approval needed to run **{escape_markdown(call.tool)}** in {escape_markdown(call.workspace)}"
     if origin.room_id and origin.key != where.key:
         name = Room(tx, origin.room_id).name
         named = f" ({name})" if name else ""
-        opening += literal(f", for {call.user} in {origin.room_id}{named}")
+        opening += escape_markdown(f", for {call.user} in {origin.room_id}{named}")
     body = exactly(json.loads(call.arguments)) or (
-        f"The call is too long to show here. Read it in the file {literal(call.tool)}.json below."
+        f"The call is too long to show here. Read it in the file {escape_markdown(call.tool)}.json below."
     )
-    posting.post(tx, where, txn_id, f"{opening}.\n\n{body}\n\n{ending}", Mark(), slot=call.id)
+    posting.post(
+        tx, where, txn_id, f"{opening}.\n\n{body}\n\n{ending}", EventMetadata(), slot=call.id
+    )

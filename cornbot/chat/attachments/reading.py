@@ -19,7 +19,7 @@ from cornbot.core.turn import Image
 from cornbot.db.database import Database, Tx
 from cornbot.matrix.client import Client
 from cornbot.matrix.media import download
-from cornbot.matrix.render import fenced, literal
+from cornbot.matrix.render import code_block, escape_markdown
 from cornbot.media.errors import Unreadable
 from cornbot.media.files import DecodingBudget, read_image, read_pdf
 from cornbot.media.kinds import Kind, kind_of
@@ -74,7 +74,7 @@ class AttachmentReader:
             kind, found = await self._open(session, asker, entry, content, tokens, sees=sees)
         except Unreadable as error:
             text = f"(The attachment {name} could not be read. {error})\n{caption}".strip()
-            notice = f"I could not read {literal(name)}. {literal(str(error))}"
+            notice = f"I could not read {escape_markdown(name)}. {escape_markdown(str(error))}"
             return Reading(replace(entry, text=text), notice, has_question=bool(caption))
         if isinstance(found, Image):
             text = f"(picture: {name})\n{caption}".strip()
@@ -82,14 +82,14 @@ class AttachmentReader:
         kept, notice = _fit(found, tokens), ""
         if len(kept) < len(found):
             notice = (
-                f"{literal(name)} is too long for this model, so it gets only the first "
+                f"{escape_markdown(name)} is too long for this model, so it gets only the first "
                 f"{len(kept):,} characters. Send the part that matters, or try another /model."
             )
             kept += CUT
         if kind is Kind.AUDIO:
             text = f"(voice message, transcribed) {kept}"
         else:
-            text = f"(file: {name})\n{fenced(kept.rstrip())}"
+            text = f"(file: {name})\n{code_block(kept.rstrip())}"
         return Reading(replace(entry, text=f"{text}\n{caption}".strip()), notice)
 
     async def _model(self, session: Session, asker: UserId) -> ReadyModel | None:

@@ -16,8 +16,8 @@ from cornbot.core.session import Entry, Session, session_key
 from cornbot.db import queue, replies, transcript
 from cornbot.db.database import Database, Tx
 from cornbot.db.queue import ItemKind, QueueItem
-from cornbot.matrix.events import ATTACHMENTS, Message
-from cornbot.matrix.reader import Reader
+from cornbot.matrix.events import ATTACHMENTS, RoomMessage
+from cornbot.matrix.history_reader import HistoryReader
 
 log = logging.getLogger(__name__)
 _PATIENCE_S = 15
@@ -28,7 +28,12 @@ class Attachments:
     """A preparer."""
 
     def __init__(
-        self, db: Database, clock: Clock, events: Reader, backfill: History, files: AttachmentReader
+        self,
+        db: Database,
+        clock: Clock,
+        events: HistoryReader,
+        backfill: History,
+        files: AttachmentReader,
     ) -> None:
         self._db = db
         self._clock = clock
@@ -79,7 +84,7 @@ class Attachments:
         except MatrixError as error:
             log.warning("Could not read the attachment %s: %s", entry.event_id, error)
             return None
-        if isinstance(event, Message) and event.msgtype in ATTACHMENTS:
+        if isinstance(event, RoomMessage) and event.msgtype in ATTACHMENTS:
             return await self._files.read(session, item.sender, entry, event.content, among=among)
         return None
 

@@ -12,7 +12,7 @@ from cornbot.core.session import Session
 from cornbot.db import queue
 from cornbot.db.database import Database, Tx
 from cornbot.db.queue import QueueItem
-from cornbot.matrix.mark import Mark
+from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.rooms import Room
 
 
@@ -69,7 +69,10 @@ class Invocation:
             markdown = text if isinstance(text, str) else text(tx)
             queue.remove(tx, [self.item])
             if markdown:
-                txn_id, marked = derived_id("cmd", self.event_id), Mark(kind, (self.event_id,))
+                txn_id, marked = (
+                    derived_id("cmd", self.event_id),
+                    EventMetadata(kind, (self.event_id,)),
+                )
                 posting.post(tx, self.session, txn_id, markdown, marked, extra=content)
 
         await self.db.write(commit)

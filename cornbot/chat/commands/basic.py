@@ -10,7 +10,7 @@ from cornbot.core.protocols import History
 from cornbot.core.tokens import calibration, entry_tokens, text_tokens
 from cornbot.db import outbox, queue, replies, sessions
 from cornbot.db.database import Tx
-from cornbot.matrix.render import literal
+from cornbot.matrix.render import escape_markdown
 from cornbot.runtime.models import Models
 from cornbot.sessions import history, preferences
 
@@ -49,13 +49,13 @@ class Basic:
         )
         model = settings.models[label]
         lines = [
-            f"Model: {literal(label)} ({literal(model.name)}, through {literal(model.provider)})"
+            f"Model: {escape_markdown(label)} ({escape_markdown(model.name)}, through {escape_markdown(model.provider)})"
         ]
         try:
             size = (await self._models.ready(label)).context_tokens
         except ModelError as error:
             size = 0
-            lines.append(literal(str(error)))
+            lines.append(escape_markdown(str(error)))
         await self._backfill.prepare(call.session)
 
         def describe(tx: Tx) -> str:
@@ -113,12 +113,12 @@ async def _model(call: Invocation) -> None:
         for label, model in settings.models.items()
         if may_use(model, call.sender, call.room_id)
     ]
-    choices = ", ".join(literal(label) for label in usable) or "none"
+    choices = ", ".join(escape_markdown(label) for label in usable) or "none"
     if not call.argument:
         await call.finish(
             lambda tx: (
                 f"This conversation uses "
-                f"**{literal(preferences.model_label(tx, settings, session, call.sender))}**. "
+                f"**{escape_markdown(preferences.model_label(tx, settings, session, call.sender))}**. "
                 f"Open to you here: {choices}."
             )
         )
@@ -139,6 +139,6 @@ async def _model(call: Invocation) -> None:
         sessions.set_model(tx, session.key, named[0] if named else None)
         label = preferences.model_label(tx, settings, sessions.get(tx, session.key), call.sender)
         inherited = "" if named else ", which it inherits"
-        return f"This conversation now uses **{literal(label)}**{inherited}."
+        return f"This conversation now uses **{escape_markdown(label)}**{inherited}."
 
     await call.finish(choose)

@@ -4,7 +4,7 @@ from cornbot.chat.commands.base import Command, Invocation
 from cornbot.chat.streaming import streams
 from cornbot.db import rooms, sessions
 from cornbot.db.database import Tx
-from cornbot.matrix.render import literal
+from cornbot.matrix.render import escape_markdown
 from cornbot.sessions import preferences
 
 _LISTENING = {
@@ -22,7 +22,7 @@ async def _system(call: Invocation) -> None:
     session = call.session
 
     def show(tx: Tx) -> str:
-        prompt = literal(preferences.system_prompt(tx, call.settings, session))
+        prompt = escape_markdown(preferences.system_prompt(tx, call.settings, session))
         quoted = "\n".join(f"> {line}" for line in prompt.split("\n"))
         return f"The system prompt here is:\n\n{quoted}" if prompt else "There is no system prompt."
 

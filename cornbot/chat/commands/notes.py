@@ -4,7 +4,7 @@ from cornbot.chat.commands.base import Command, Invocation
 from cornbot.chat.notes import alone_with
 from cornbot.db import user_preferences
 from cornbot.db.database import Tx
-from cornbot.matrix.render import literal
+from cornbot.matrix.render import escape_markdown
 
 _MOST_NOTES = 50
 _LONGEST_NOTE = 500
@@ -55,7 +55,9 @@ def _listing(tx: Tx, call: Invocation) -> str:
         return "You have no notes. `/remember TEXT` keeps one."
     if not alone_with(tx, call.room_id, call.bot, call.sender):
         return "I show your notes only where we are alone."
-    return "Your notes:\n\n" + "\n".join(f"{n}. {literal(note)}" for n, note in enumerate(notes, 1))
+    return "Your notes:\n\n" + "\n".join(
+        f"{n}. {escape_markdown(note)}" for n, note in enumerate(notes, 1)
+    )
 
 
 COMMANDS = (

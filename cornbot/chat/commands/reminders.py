@@ -10,7 +10,7 @@ from cornbot.config.access import is_operator
 from cornbot.db import reminders
 from cornbot.db.database import Tx
 from cornbot.db.reminders import Reminder
-from cornbot.matrix.render import literal
+from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import Room
 
 _HOW = "`/reminders cancel N` cancels one, and `/reminders cancel all` all of yours listed here."
@@ -58,7 +58,7 @@ def _listing(tx: Tx, call: Invocation, visible: dict[int, Reminder]) -> str:
         remarks = ", a prompt" * each.is_prompt + f", for {whose}" * (each.user != call.sender)
         remarks += ", in another room" * (each.room_id != call.room_id)
         text = " ".join(each.text.split())[:200]
-        lines.append(f"- **{number}**: {literal(f'{text} – {when}{remarks}')}")
+        lines.append(f"- **{number}**: {escape_markdown(f'{text} – {when}{remarks}')}")
     return "\n".join(lines) + f"\n\n{_HOW}"
 
 
@@ -68,7 +68,7 @@ async def _timezone(call: Invocation) -> None:
     def settle(tx: Tx) -> str:
         if zone:
             move_to(tx, call.settings, call.sender, zone)
-        now = literal(schedule.local_time(tx.now, zone_of(tx, call.settings, call.sender)))
+        now = escape_markdown(schedule.local_time(tx.now, zone_of(tx, call.settings, call.sender)))
         if zone:
             return f"For you it is now {now}. Your repeating reminders follow this clock."
         return f"For you it is {now}. To change that, write for example `/timezone Europe/Paris`."

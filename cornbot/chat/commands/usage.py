@@ -7,7 +7,7 @@ from cornbot.core.ids import RoomId
 from cornbot.db import usage
 from cornbot.db.database import Tx
 from cornbot.db.usage import UsageTotals
-from cornbot.matrix.render import literal
+from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import Room
 
 _DAYS = 30
@@ -62,7 +62,7 @@ def _everyone(tx: Tx) -> str:
 def _line(name: str, spent: UsageTotals, budget: int | None = None) -> str:
     of = f" of {budget:,}" if budget else ""
     return (
-        f"- {literal(name)}: {spent.tokens:,}{of} tokens ({spent.prompt_tokens:,} in, "
+        f"- {escape_markdown(name)}: {spent.tokens:,}{of} tokens ({spent.prompt_tokens:,} in, "
         f"{spent.completion_tokens:,} out), {spent.turns:,} turn{'s' * (spent.turns != 1)}"
     )
 

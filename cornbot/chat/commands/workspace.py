@@ -11,7 +11,7 @@ from cornbot.core.session import Session
 from cornbot.db import tool_calls, workspaces
 from cornbot.db.database import Tx
 from cornbot.db.workspaces import WorkspaceState
-from cornbot.matrix.render import literal
+from cornbot.matrix.render import escape_markdown
 from cornbot.sessions import history
 from cornbot.workspace import standing
 from cornbot.workspace.membership import workspace_of
@@ -65,7 +65,7 @@ def _summary(found: Standing) -> str:
     }
     connecting = state == WorkspaceState.STARTED and not found.status.snapshot
     doing = "connecting its servers" if connecting else words.get(state, state)
-    return f"{literal(found.name)}, generation {found.status.generation}, {doing}"
+    return f"{escape_markdown(found.name)}, generation {found.status.generation}, {doing}"
 
 
 def _name(call: Invocation) -> str:
@@ -89,7 +89,7 @@ async def _context(call: Invocation, clock: Clock, event_bus: EventBus) -> None:
         found = standing.standing(tx, key, name)
         if found.snapshot is None:
             waiting = f"Context waiting: {_summary(found)}. It has not reported yet."
-            return literal(found.obstacle) if found.obstacle else waiting
+            return escape_markdown(found.obstacle) if found.obstacle else waiting
         how = (
             "Pinned the newest" if word else "Pinned" if found.pinned else "The next turn will pin"
         )
@@ -101,10 +101,10 @@ async def _context(call: Invocation, clock: Clock, event_bus: EventBus) -> None:
         parts = [f"Context ready: {_summary(found)}. {how} snapshot `{found.snapshot[:12]}`."]
         parts.append("\n".join(lines))
         if dropped := history.dropped_tools(tx, key):
-            names = literal(some(dropped, 40))
+            names = escape_markdown(some(dropped, 40))
             parts.append(f"Left out for this model: {names}. It refused them, or has no room.")
         if granted := tool_calls.granted(tx, key, name):
-            parts.append(f"Always allowed here: {literal(', '.join(granted))}.")
+            parts.append(f"Always allowed here: {escape_markdown(', '.join(granted))}.")
         if found.dirty:
             parts += ["This snapshot is dirty. /context refresh takes these changes:"]
             parts += [drift.what_changed(tx, found)]
@@ -127,7 +127,7 @@ def _line(resource: Resource) -> str:
         if resource.error
         else f"{resource.label}: {said}"
     )
-    return f"- {literal(' '.join(text.split()))}"
+    return f"- {escape_markdown(' '.join(text.split()))}"
 
 
 async def _workspace(call: Invocation) -> None:
@@ -138,7 +138,10 @@ async def _workspace(call: Invocation) -> None:
         raise Refused("Use /workspace alone, or with start, stop or restart.")
 
     def act(tx: Tx) -> str:
-        found, it = standing.standing(tx, call.session.key, name), f"The workspace {literal(name)}"
+        found, it = (
+            standing.standing(tx, call.session.key, name),
+            f"The workspace {escape_markdown(name)}",
+        )
         down = found.status.state in (WorkspaceState.STOPPED, WorkspaceState.FAILED)
         if word == "stop":
             workspaces.request_stop(tx, name)
@@ -146,6 +149,8 @@ async def _workspace(call: Invocation) -> None:
         if word == "restart" or (word == "start" and down):
             return f"{it} is starting, as generation {workspaces.request_start(tx, name)}."
         hint = " It is already started; /workspace restart starts it afresh." if word else ""
-        return f"Workspace: {_summary(found)}.{hint} {literal(found.obstacle or '')}".rstrip()
+        return (
+            f"Workspace: {_summary(found)}.{hint} {escape_markdown(found.obstacle or '')}".rstrip()
+        )
 
     await call.finish(act)

@@ -23,8 +23,8 @@ from cornbot.db import queue, reminders, replies, room_successors, sessions
 from cornbot.db.database import Database, Tx
 from cornbot.db.queue import ItemKind, QueueItem
 from cornbot.db.reminders import Reminder
-from cornbot.matrix.mark import Mark
-from cornbot.matrix.render import literal
+from cornbot.matrix.event_metadata import EventMetadata
+from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import PRESENT, Room
 
 log = logging.getLogger(__name__)
@@ -180,7 +180,9 @@ def _deliver(tx: Tx, number: int, reminder: Reminder, room: Room, bot: UserId) -
         text = f"⏰ Reminder for {name}: {words}"
         # Phones stay silent for an m.notice, even one that mentions their owner.
         loud = {"msgtype": "m.text", "m.mentions": {"user_ids": [reminder.user]}}
-        posting.post(tx, sessions.get(tx, key), delivery, literal(text), Mark(), extra=loud)
+        posting.post(
+            tx, sessions.get(tx, key), delivery, escape_markdown(text), EventMetadata(), extra=loud
+        )
     elif not replies.answers_for(tx, delivery):
         now = schedule.local_time(tx.now, reminder.time_zone)
         text = f"[Scheduled earlier, to be done now. It is {now}.]\n{words}"

@@ -9,7 +9,7 @@ from cornbot.core.ids import Json
 from cornbot.db import keystore
 from cornbot.db.database import Database, Tx
 from cornbot.matrix.client import Client
-from cornbot.matrix.shapes import section, text_at
+from cornbot.matrix.json_access import section, text_at
 
 if TYPE_CHECKING:
     from cornbot.matrix.crypto.olm_machine import OlmMachine

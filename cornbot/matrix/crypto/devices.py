@@ -16,7 +16,7 @@ from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.caches import KeyedLocks, LruCache
 from cornbot.matrix.crypto.signing import is_signed
 from cornbot.matrix.crypto.values import Device
-from cornbot.matrix.shapes import list_at, section, text_at
+from cornbot.matrix.json_access import list_at, section, text_at
 
 log = logging.getLogger(__name__)
 

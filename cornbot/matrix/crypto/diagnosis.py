@@ -13,7 +13,7 @@ from cornbot.matrix.crypto.devices import cross_signing_key, parse_devices, quer
 from cornbot.matrix.crypto.identity import BACKUP_SECRET, RECOVERY_ADVICE, is_seed_of, opens_backup
 from cornbot.matrix.crypto.key_backup import current_version
 from cornbot.matrix.crypto.secret_storage import SecretStorage
-from cornbot.matrix.shapes import section, text_at
+from cornbot.matrix.json_access import section, text_at
 
 _RESTART = "Restart cornbot, which mends this."
 

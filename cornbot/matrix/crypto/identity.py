@@ -26,8 +26,8 @@ from cornbot.matrix.crypto.devices import cross_signing_key
 from cornbot.matrix.crypto.key_backup import ALGORITHM, BackupKey, current_version
 from cornbot.matrix.crypto.secret_storage import SecretStorage
 from cornbot.matrix.crypto.signing import CrossSigningKey, is_signed, new_seed
+from cornbot.matrix.json_access import section, text_at
 from cornbot.matrix.private_files import write_private
-from cornbot.matrix.shapes import section, text_at
 
 log = logging.getLogger(__name__)
 

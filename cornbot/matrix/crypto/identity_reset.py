@@ -15,7 +15,7 @@ from cornbot.matrix.crypto.key_backup import KeyBackup, current_version
 from cornbot.matrix.crypto.one_time_keys import OneTimeKeys
 from cornbot.matrix.crypto.secret_storage import SecretStorage
 from cornbot.matrix.crypto.signing import new_seed
-from cornbot.matrix.shapes import list_at, text_at
+from cornbot.matrix.json_access import list_at, text_at
 
 _BROWSER_STAGES = ("m.oauth", "org.matrix.cross_signing_reset")
 _APPROVAL_WAIT_S = 600

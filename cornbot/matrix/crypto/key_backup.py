@@ -23,7 +23,7 @@ from cornbot.matrix.crypto.caches import LruCache
 from cornbot.matrix.crypto.megolm_keys import export_room_key, import_session
 from cornbot.matrix.crypto.signing import from_base64, mac, to_base64
 from cornbot.matrix.crypto.values import MEGOLM
-from cornbot.matrix.shapes import section, text_at
+from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.caches import LruCache
 from cornbot.matrix.crypto.olm_transport import OlmTransport
 from cornbot.matrix.crypto.values import MEGOLM
-from cornbot.matrix.shapes import section, text_at
+from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from cornbot.core.ids import Json
 from cornbot.db.olm_sessions import Peer
 from cornbot.db.room_keys import RoomKey
 from cornbot.matrix.crypto.values import MEGOLM
-from cornbot.matrix.shapes import section, text_at
+from cornbot.matrix.json_access import section, text_at
 
 
 def export_room_key(

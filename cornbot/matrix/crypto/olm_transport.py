@@ -25,7 +25,7 @@ from cornbot.matrix.crypto.caches import KeyedLocks
 from cornbot.matrix.crypto.devices import FEDERATION_WAIT_MS, DeviceLists
 from cornbot.matrix.crypto.signing import is_signed
 from cornbot.matrix.crypto.values import ONE_TIME_KEY, Device
-from cornbot.matrix.shapes import section, text_at
+from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)
 

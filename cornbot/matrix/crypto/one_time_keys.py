@@ -12,7 +12,7 @@ from cornbot.core.ids import Json
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.values import ONE_TIME_KEY
-from cornbot.matrix.shapes import section
+from cornbot.matrix.json_access import section
 
 log = logging.getLogger(__name__)
 

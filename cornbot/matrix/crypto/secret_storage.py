@@ -17,7 +17,7 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.signing import from_base64, mac
-from cornbot.matrix.shapes import section, text_at
+from cornbot.matrix.json_access import section, text_at
 
 _ALGORITHM = "m.secret_storage.v1.aes-hmac-sha2"
 _DEFAULT_KEY = "m.secret_storage.default_key"

@@ -40,7 +40,7 @@ from cornbot.matrix.crypto.olm_transport import OlmTransport
 from cornbot.matrix.crypto.one_time_keys import OneTimeKeys
 from cornbot.matrix.crypto.values import OLM, Audience
 from cornbot.matrix.crypto.verification import OnDeclined, VerificationRequests
-from cornbot.matrix.shapes import list_at, section, text_at
+from cornbot.matrix.json_access import list_at, section, text_at
 
 log = logging.getLogger(__name__)
 

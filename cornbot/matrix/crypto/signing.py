@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.hmac import HMAC
 from vodozemac import Ed25519PublicKey, Ed25519Signature
 
 from cornbot.core.ids import Json
-from cornbot.matrix.shapes import section, text_at
+from cornbot.matrix.json_access import section, text_at
 
 
 def to_base64(data: bytes) -> str:

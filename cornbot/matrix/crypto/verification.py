@@ -12,7 +12,7 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, UserId, derived_id
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.caches import LruCache
-from cornbot.matrix.shapes import section, text_at
+from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ NOTICE = "ai.cornball.notice"
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
+class EventMetadata:
     """It holds ids alone, since it also travels outside the ciphertext."""
 
     kind: str = "status"
@@ -30,13 +30,13 @@ class Mark:
         return {"kind": self.kind, "inputs": list(self.inputs), "final": self.final, **given}
 
 
-def read_mark(content: Json) -> Mark | None:
+def read_metadata(content: Json) -> EventMetadata | None:
     raw = content.get(KEY)
     if not isinstance(raw, dict):
         return None
     texts = {name: value for name, value in raw.items() if isinstance(value, str)}
     inputs, part = raw.get("inputs"), raw.get("part")
-    return Mark(
+    return EventMetadata(
         kind=texts.get("kind", "status"),
         inputs=tuple(EventId(each) for each in inputs if isinstance(each, str))
         if isinstance(inputs, list)

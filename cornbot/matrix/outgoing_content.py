@@ -2,7 +2,7 @@
 
 from cornbot.core.ids import EventId, Json
 from cornbot.db.outbox import Outgoing
-from cornbot.matrix import mark
+from cornbot.matrix import event_metadata
 
 _FALLBACK_CHARS = 1000
 
@@ -19,16 +19,19 @@ def in_thread(root: EventId, latest: EventId | None) -> Json:
 
 
 def stamp(event: Outgoing) -> Json:
-    given = event.content.get(mark.KEY) or mark.Mark(final=not event.draft).as_json()
+    given = (
+        event.content.get(event_metadata.KEY)
+        or event_metadata.EventMetadata(final=not event.draft).as_json()
+    )
     slot = {"slot": event.slot} if event.slot not in (None, event.txn_id) else {}
-    return {mark.KEY: {**given, "txn": event.txn_id, **slot}}
+    return {event_metadata.KEY: {**given, "txn": event.txn_id, **slot}}
 
 
 def for_bridge(content: Json) -> Json:
     """Bridges drop notices by default, so people on the other network would see nothing."""
     if content.get("msgtype") != "m.notice":
         return content
-    return {**content, "msgtype": "m.text", mark.NOTICE: True}
+    return {**content, "msgtype": "m.text", event_metadata.NOTICE: True}
 
 
 def content_of(

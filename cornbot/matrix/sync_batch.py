@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.db.inbox import Delivery
-from cornbot.matrix.shapes import objects, section, text_at
+from cornbot.matrix.json_access import objects, section, text_at
 
 PROMPT_S = 30
 """An event that reaches the bot later than this was delayed."""

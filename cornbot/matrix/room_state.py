@@ -9,14 +9,14 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId, UserId
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.values import Audience
-from cornbot.matrix.shapes import section, text_at
+from cornbot.matrix.json_access import section, text_at
 
 BRIDGE_TYPES = ("m.bridge", "uk.half-shot.bridge")
 _UNLIMITED = 2**53
 
 
 @dataclass(frozen=True, slots=True)
-class Stated:
+class StateEntry:
     sender: UserId
     content: Json
     event: EventId | None = None
@@ -26,19 +26,19 @@ class Stated:
         return value if isinstance(value, str) else ""
 
 
-_NOTHING = Stated(UserId(""), {})
+_NOTHING = StateEntry(UserId(""), {})
 
 
 @dataclass(frozen=True, slots=True)
-class Survey:
+class RoomState:
     id: RoomId
-    state: Mapping[tuple[str, str], Stated]
+    state: Mapping[tuple[str, str], StateEntry]
 
-    def get(self, kind: str, key: str = "") -> Stated:
+    def get(self, kind: str, key: str = "") -> StateEntry:
         """Empty where the room has no such state."""
         return self.state.get((kind, key), _NOTHING)
 
-    def each(self, kind: str) -> Iterator[tuple[str, Stated]]:
+    def each(self, kind: str) -> Iterator[tuple[str, StateEntry]]:
         return ((key, s) for (of, key), s in self.state.items() if of == kind and s.content)
 
     def members(self, *memberships: str) -> frozenset[UserId]:
@@ -108,14 +108,14 @@ class Survey:
             return fallback
 
 
-async def fetch_survey(client: Client, room: RoomId) -> Survey:
+async def fetch_room_state(client: Client, room: RoomId) -> RoomState:
     """One request, never repeated. Raises MatrixError."""
     events = None
     async with client.exchange("GET", "rooms", room, "state") as response:
         with suppress(ValueError, RecursionError):
             events = json.loads(await response.read())
     state = {
-        (text_at(event, "type"), text_at(event, "state_key")): Stated(
+        (text_at(event, "type"), text_at(event, "state_key")): StateEntry(
             UserId(text_at(event, "sender")),
             section(event, "content"),
             EventId(text_at(event, "event_id")),
@@ -124,7 +124,7 @@ async def fetch_survey(client: Client, room: RoomId) -> Survey:
     }
     if ("m.room.create", "") not in state:
         raise MatrixError(f"The homeserver gave no state for {room}.")
-    return Survey(room, state)
+    return RoomState(room, state)
 
 
 def key_holders(visibility: object) -> tuple[str, ...]:

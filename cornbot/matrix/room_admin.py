@@ -8,14 +8,14 @@ from typing import TypeVar
 from cornbot.core.clock import backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId, UserId, derived_id, server_of
-from cornbot.matrix import mark, wire
+from cornbot.matrix import event_metadata, outgoing_content
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.crypto.values import MEGOLM
+from cornbot.matrix.json_access import list_at, section, text_at
 from cornbot.matrix.pagination import find_own_event, room_pages
 from cornbot.matrix.render import render
-from cornbot.matrix.shapes import list_at, section, text_at
-from cornbot.matrix.survey import Survey, creators_rule, fetch_survey
+from cornbot.matrix.room_state import RoomState, creators_rule, fetch_room_state
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -34,7 +34,7 @@ async def _at_once() -> None:
     pass
 
 
-class Steward:
+class RoomAdmin:
     def __init__(
         self, client: Client, crypto: Crypto, pace: Callable[[], Awaitable[None]] = _at_once
     ) -> None:
@@ -49,9 +49,11 @@ class Steward:
 
     async def content(self, room: RoomId, kind: str) -> Json:
         """One piece of state, empty where there is none."""
-        return await self._patiently(lambda: self.glance(room, kind, "", 60)) or {}
+        return await self._patiently(lambda: self.get_state_once(room, kind, "", 60)) or {}
 
-    async def glance(self, room: RoomId, kind: str, key: str, timeout: float) -> Json | None:
+    async def get_state_once(
+        self, room: RoomId, kind: str, key: str, timeout: float
+    ) -> Json | None:
         """One piece of state in one request, never repeated. None where there is none."""
         try:
             path = ("rooms", room, "state", kind, key)
@@ -61,8 +63,8 @@ class Steward:
                 return None
             raise
 
-    async def survey(self, room: RoomId) -> Survey:
-        return await self._patiently(lambda: fetch_survey(self._client, room))
+    async def survey(self, room: RoomId) -> RoomState:
+        return await self._patiently(lambda: fetch_room_state(self._client, room))
 
     async def created_by(self, operation: str) -> RoomId | None:
         for room in await self.joined():
@@ -106,7 +108,7 @@ class Steward:
         }
         return RoomId(text_at(await self._call("POST", "createRoom", body=body), "room_id"))
 
-    async def invite(self, room: Survey, people: Iterable[UserId]) -> Survey:
+    async def invite(self, room: RoomState, people: Iterable[UserId]) -> RoomState:
         """Invite those who are not there, and return the room as it then stands."""
         missing = sorted(set(people) - room.members("join", "invite", "ban"))
         for user in missing:
@@ -131,11 +133,11 @@ class Steward:
             "PUT", "rooms", room, "redact", event, derived_id("redact", event), body={}
         )
 
-    async def notice(self, room: Survey, operation: str, markdown: str) -> EventId:
+    async def notice(self, room: RoomState, operation: str, markdown: str) -> EventId:
         """Servers forget transaction ids, so look in `notices` before a retry."""
         kind, content = "m.room.message", {"msgtype": "m.notice", **render(markdown)}
         if room.bridged:
-            content = wire.for_bridge(content)
+            content = outgoing_content.for_bridge(content)
         if audience := room.audience():
             content = await self._crypto.encrypt(room.id, kind, content, audience)
             kind = "m.room.encrypted"
@@ -214,4 +216,4 @@ class Steward:
 
 
 def _is_notice(content: Json) -> bool:
-    return content.get("msgtype") == "m.notice" or content.get(mark.NOTICE) is True
+    return content.get("msgtype") == "m.notice" or content.get(event_metadata.NOTICE) is True

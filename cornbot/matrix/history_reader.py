@@ -21,9 +21,9 @@ from cornbot.core.ids import EventId, Json, RoomId, UserId
 from cornbot.matrix import events
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Crypto, Undecryptable
-from cornbot.matrix.events import Edit, Event, Message, Sealed
+from cornbot.matrix.events import Edit, EncryptedEvent, Event, RoomMessage
+from cornbot.matrix.json_access import objects, section, text_at
 from cornbot.matrix.pagination import relation_pages, room_pages, room_reader
-from cornbot.matrix.shapes import objects, section, text_at
 
 log = logging.getLogger(__name__)
 _MESSAGES: Json = {"types": ["m.room.message", "m.room.encrypted"]}
@@ -54,7 +54,7 @@ class _TimelineEdits:
         return self._edits.get(event_id, []) if event_id in self._passed else None
 
 
-class Reader:
+class HistoryReader:
     """Each request is tried once, and raises MatrixError."""
 
     def __init__(self, client: Client, crypto: Crypto) -> None:
@@ -128,7 +128,7 @@ class Reader:
                     event = await self._open(room, raw)
                     if isinstance(event, Edit):
                         edits.setdefault((event.target, event.sender), event)
-                    elif isinstance(event, Message):
+                    elif isinstance(event, RoomMessage):
                         edit = edits.pop((event.id, event.sender), None)
                         yield events.with_edit(event, edit) if edit else event
                     elif event:
@@ -151,7 +151,7 @@ class Reader:
     ) -> Event | None:
         self._note_bundles([raw])
         message = await self._open(room, raw)
-        if not isinstance(message, Message):
+        if not isinstance(message, RoomMessage):
             return message
         if known_edits is not None:
             return await self._apply_newest(room, message, known_edits) or message
@@ -161,12 +161,12 @@ class Reader:
             bundled = await self._raw(room, bundled["event_id"])
         if bundled and (edited := await self._apply_newest(room, message, [bundled])):
             return edited
-        is_draft = message.mark and not message.mark.final
+        is_draft = message.metadata and not message.metadata.final
         if bundled or is_draft or not self._server_bundles_edits:
             return await self._search_edits(room, message)
         return message
 
-    async def _search_edits(self, room: RoomId, message: Message) -> Message:
+    async def _search_edits(self, room: RoomId, message: RoomMessage) -> RoomMessage:
         try:
             async with aclosing(
                 relation_pages(self._client, room, message.id, "m.replace")
@@ -180,8 +180,8 @@ class Reader:
         return message
 
     async def _apply_newest(
-        self, room: RoomId, message: Message, newest_first: Sequence[Json]
-    ) -> Message | None:
+        self, room: RoomId, message: RoomMessage, newest_first: Sequence[Json]
+    ) -> RoomMessage | None:
         """The message with the first of these that is a valid edit of it, if any is."""
         for raw in newest_first:
             edit = await self._open(room, raw)
@@ -196,7 +196,7 @@ class Reader:
     async def _open(self, room: RoomId, raw: Json) -> Event | None:
         try:
             event = events.parse(room, raw)
-            if isinstance(event, Sealed):
+            if isinstance(event, EncryptedEvent):
                 return events.parse(room, await self._crypto.decrypt(room, raw))
         except Undecryptable as failure:
             # The key may well be in the backup, once the server answers again.

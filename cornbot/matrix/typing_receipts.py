@@ -28,7 +28,7 @@ class _Activity:
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Presence:
+class TypingAndReceipts:
     def __init__(self, client: Client, clock: Clock) -> None:
         self._client = client
         self._clock = clock

@@ -1,16 +1,16 @@
 import pytest
 
-from cornbot.matrix.survey import Stated, Survey
+from cornbot.matrix.room_state import RoomState, StateEntry
 
 KIM, SAM = "@kim:x", "@sam:x"
 
 
 def made_by_kim(version="11", **contents):
     contents["create"] = {"room_version": version}
-    state = {(f"m.room.{kind}", ""): Stated(KIM, content) for kind, content in contents.items()}
+    state = {(f"m.room.{kind}", ""): StateEntry(KIM, content) for kind, content in contents.items()}
     for user, membership in ((KIM, "join"), (SAM, "invite")):
-        state["m.room.member", user] = Stated(KIM, {"membership": membership})
-    return Survey("!room", state)
+        state["m.room.member", user] = StateEntry(KIM, {"membership": membership})
+    return RoomState("!room", state)
 
 
 def test_a_creator_has_power_until_the_levels_say_otherwise():

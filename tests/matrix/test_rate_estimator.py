@@ -5,13 +5,13 @@ from contextlib import ExitStack
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.matrix.budget import Budget
+from cornbot.matrix.rate_estimator import RateEstimator
 
 
 @given(st.integers(1, 5), st.lists(st.tuples(st.floats(0, 6), st.booleans()), max_size=60))
 def test_however_many_drafts_are_wanted_the_final_texts_still_fit(owed, wishes):
     now, bucket = [0.0], 10.0
-    budget = Budget(lambda: now[0])
+    budget = RateEstimator(lambda: now[0])
     with ExitStack() as turns:
         for _ in range(owed):
             turns.enter_context(budget.owing())
@@ -26,7 +26,7 @@ def test_however_many_drafts_are_wanted_the_final_texts_still_fit(owed, wishes):
 
 
 def test_a_lifted_limit_is_noticed_and_so_is_its_return():
-    budget = Budget(lambda: 0.0)
+    budget = RateEstimator(lambda: 0.0)
     for _ in range(13):
         budget.spend()
         budget.accepted(0)

@@ -20,7 +20,7 @@ _SLOW_REQUEST_S = 1.0
 _LONGEST_WAIT_IN_TURN_S = 10.0
 
 
-class Budget:
+class RateEstimator:
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self._tokens = _BURST

@@ -13,7 +13,7 @@ import click
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from cornbot.chat import parsing
+from cornbot.chat import message_parsing
 from cornbot.core.envelope import BRAND, PROTOCOL_VERSION
 from cornbot.core.errors import EnvelopeError
 from cornbot.fold import markdown
@@ -108,7 +108,9 @@ def parse_event(raw):
 
 
 def parse_command(text):
-    parsing.understand(text, parsing.names_of("@cornbot:example.org", "Corn Bot"), ["clear"])
+    message_parsing.parse_text(
+        text, message_parsing.names_of("@cornbot:example.org", "Corn Bot"), ["clear"]
+    )
 
 
 def parse_envelope(message):

@@ -6,7 +6,7 @@ from functools import partial
 from pydantic import BaseModel, Field
 
 from cornbot.api import runs, schemas
-from cornbot.api.call import Call
+from cornbot.api.call import ApiRequest
 from cornbot.api.errors import ApiError
 from cornbot.api.route import Route
 from cornbot.core.ids import Json, RunId
@@ -63,7 +63,7 @@ def _waiting(tx: Tx, run_id: str) -> list[tool_calls.StoredCall]:
     )
 
 
-async def _list(db: Database, call: Call) -> Approvals:
+async def _list(db: Database, call: ApiRequest) -> Approvals:
     waiting = await db.read(lambda tx: _waiting(tx, call.param("id")))
     return Approvals(
         approvals=[
@@ -75,7 +75,7 @@ async def _list(db: Database, call: Call) -> Approvals:
     )
 
 
-async def _answer(db: Database, call: Call) -> Answer:
+async def _answer(db: Database, call: ApiRequest) -> Answer:
     answer, run_id, wanted = await call.body(Answer), call.param("id"), call.param("approval")
 
     def decide(tx: Tx) -> None:

@@ -17,7 +17,7 @@ _BODY_DEADLINE_S = 60
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class ApiRequest:
     request: web.Request
     version: int
     limits: LimitSettings

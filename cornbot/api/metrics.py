@@ -14,7 +14,7 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from cornbot.api.call import Call
+from cornbot.api.call import ApiRequest
 from cornbot.api.route import Route
 from cornbot.core.clock import Clock
 from cornbot.core.health import Health
@@ -87,7 +87,7 @@ class Metrics:
         elif name in _ERROR_SOURCES:
             self._errors.labels(_ERROR_SOURCES[name]).inc()
 
-    async def _scrape(self, call: Call) -> web.Response:
+    async def _scrape(self, call: ApiRequest) -> web.Response:
         depths, usage = await self._db.read(
             lambda tx: (overview.depths(tx), overview.usage_by(tx, "model"))
         )

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from cornbot.api import schemas, sse
 from cornbot.api.backend import Backend
-from cornbot.api.call import Call
+from cornbot.api.call import ApiRequest
 from cornbot.api.errors import ApiError
 from cornbot.api.route import EVENT_STREAM, Route
 from cornbot.core.errors import StorageError
@@ -28,13 +28,13 @@ def routes(backend: Backend) -> list[Route]:
     ]
 
 
-async def _alive(backend: Backend, call: Call) -> schemas.Condition:
+async def _alive(backend: Backend, call: ApiRequest) -> schemas.Condition:
     if not backend.health.alive():
         raise ApiError(503, "stalled", "The sync loop has stalled. Restart cornbot.")
     return schemas.Condition(status="ok")
 
 
-async def _ready(backend: Backend, call: Call) -> schemas.Condition:
+async def _ready(backend: Backend, call: ApiRequest) -> schemas.Condition:
     if reason := backend.health.problem():
         raise ApiError(503, "not_ready", backend.health.describe() if call.authorized else reason)
     try:
@@ -45,7 +45,7 @@ async def _ready(backend: Backend, call: Call) -> schemas.Condition:
     return schemas.Condition(status="ok")
 
 
-async def _events(backend: Backend, call: Call) -> web.StreamResponse:
+async def _events(backend: Backend, call: ApiRequest) -> web.StreamResponse:
     stream, waiting, arrived = (
         sse.EventStream(call.request, backend.clock),
         list[str](),

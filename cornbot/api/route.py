@@ -11,7 +11,7 @@ from cornbot.core.ids import Json
 if TYPE_CHECKING:
     from aiohttp import web
 
-    from cornbot.api.call import Call
+    from cornbot.api.call import ApiRequest
 
 VERSIONS = (1, 2)
 EVENT_STREAM = "text/event-stream"
@@ -21,7 +21,7 @@ EVENT_STREAM = "text/event-stream"
 class Route:
     method: str
     path: str
-    handler: Callable[["Call"], Awaitable["BaseModel | Json | web.StreamResponse"]]
+    handler: Callable[["ApiRequest"], Awaitable["BaseModel | Json | web.StreamResponse"]]
     summary: str
     body: type[BaseModel] | None = None
     answer: type[BaseModel] | str = "application/json"

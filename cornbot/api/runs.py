@@ -8,7 +8,7 @@ from aiohttp import web
 
 from cornbot.api import repeats, schemas, sse, threads
 from cornbot.api.backend import Backend
-from cornbot.api.call import Call
+from cornbot.api.call import ApiRequest
 from cornbot.api.errors import ApiError
 from cornbot.api.route import EVENT_STREAM, Route
 from cornbot.core import event_types
@@ -44,7 +44,7 @@ def routes(backend: Backend) -> list[Route]:
     ]
 
 
-async def _start(backend: Backend, call: Call) -> schemas.Run:
+async def _start(backend: Backend, call: ApiRequest) -> schemas.Run:
     request = await _request(backend, call)
     if isinstance(request, Run):
         return _view(request)
@@ -53,7 +53,7 @@ async def _start(backend: Backend, call: Call) -> schemas.Run:
     return _view(await backend.db.read(lambda tx: find(tx, request.run_id)))
 
 
-async def _wait(backend: Backend, call: Call) -> schemas.Run:
+async def _wait(backend: Backend, call: ApiRequest) -> schemas.Run:
     request = await _request(backend, call)
     if isinstance(request, Run):
         return _view(request)
@@ -67,7 +67,7 @@ async def _wait(backend: Backend, call: Call) -> schemas.Run:
     return _view(run)
 
 
-async def _stream(backend: Backend, call: Call) -> web.StreamResponse:
+async def _stream(backend: Backend, call: ApiRequest) -> web.StreamResponse:
     request = await _request(backend, call)
     if isinstance(request, Run):
         return await _follow(backend, call, request.id, after=-1)
@@ -76,17 +76,17 @@ async def _stream(backend: Backend, call: Call) -> web.StreamResponse:
     return sse.EventStream(call.request, backend.clock).response
 
 
-async def _show(backend: Backend, call: Call) -> schemas.Run:
+async def _show(backend: Backend, call: ApiRequest) -> schemas.Run:
     return _view(await backend.db.read(lambda tx: find(tx, RunId(call.param("id")))))
 
 
-async def _replay(backend: Backend, call: Call) -> web.StreamResponse:
+async def _replay(backend: Backend, call: ApiRequest) -> web.StreamResponse:
     run_id, after = RunId(call.param("id")), _resume_point(call.request)
     await backend.db.read(lambda tx: find(tx, run_id))
     return await _follow(backend, call, run_id, after)
 
 
-async def _cancel(backend: Backend, call: Call) -> schemas.Run:
+async def _cancel(backend: Backend, call: ApiRequest) -> schemas.Run:
     run_id = RunId(call.param("id"))
 
     def cancel(tx: Tx) -> Run:
@@ -103,7 +103,7 @@ async def _won(started: Handle) -> bool:
     return claimed
 
 
-async def _request(backend: Backend, call: Call) -> RunRequest | Run:
+async def _request(backend: Backend, call: ApiRequest) -> RunRequest | Run:
     """What to start, or the run that completed when this request was sent before."""
     body = await call.body(schemas.NewRun)
     if not body.input.strip():
@@ -139,7 +139,9 @@ def _resume_point(request: web.Request) -> int:
     return after
 
 
-async def _follow(backend: Backend, call: Call, run_id: RunId, after: int) -> web.StreamResponse:
+async def _follow(
+    backend: Backend, call: ApiRequest, run_id: RunId, after: int
+) -> web.StreamResponse:
     stream = sse.EventStream(call.request, backend.clock)
     with log_reader.open_log(backend.db, backend.clock, run_id, after) as log:
         while True:

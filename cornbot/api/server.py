@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from cornbot.api import openapi, operations, runs, threads
 from cornbot.api.backend import Backend
-from cornbot.api.call import Call
+from cornbot.api.call import ApiRequest
 from cornbot.api.errors import ApiError
 from cornbot.api.route import Route
 from cornbot.core.errors import ConfigError, CornbotError, StorageError, where_raised
@@ -25,7 +25,7 @@ _LAST_WRITES_S = 1.0
 
 
 def table(backend: Backend, extra: Sequence[Route] = ()) -> list[Route]:
-    async def describe(call: Call) -> Json:
+    async def describe(call: ApiRequest) -> Json:
         return openapi.document(routes)
 
     routes = [
@@ -83,7 +83,7 @@ class _Server:
 
     async def _handle(self, route: Route, version: int, request: web.Request) -> web.StreamResponse:
         limits = self._settings.current.limits
-        answer = await route.handler(Call(request, version, limits, self._has_token(request)))
+        answer = await route.handler(ApiRequest(request, version, limits, self._has_token(request)))
         if isinstance(answer, web.StreamResponse):
             return answer
         return web.json_response(answer.model_dump() if isinstance(answer, BaseModel) else answer)

@@ -5,7 +5,7 @@ from functools import partial
 
 from cornbot.api import schemas
 from cornbot.api.backend import Backend
-from cornbot.api.call import Call
+from cornbot.api.call import ApiRequest
 from cornbot.api.errors import ApiError
 from cornbot.api.route import Route
 from cornbot.core.ids import SessionKey, new_id
@@ -51,7 +51,7 @@ def find(tx: Tx, thread_id: str) -> Session:
     return session
 
 
-async def _create(backend: Backend, call: Call) -> schemas.Thread:
+async def _create(backend: Backend, call: ApiRequest) -> schemas.Thread:
     wanted, settings = await call.body(schemas.NewThread), backend.settings.current
     _check_name("model", wanted.model, settings.models)
     _check_name("workspace", wanted.workspace, settings.workspaces)
@@ -72,7 +72,7 @@ def _check_name(kind: str, name: str | None, known: Collection[str]) -> None:
         raise ApiError(400, f"unknown_{kind}", message)
 
 
-async def _show(backend: Backend, call: Call) -> schemas.Thread:
+async def _show(backend: Backend, call: ApiRequest) -> schemas.Thread:
     return await _thread(backend, SessionKey(call.param("id")))
 
 
@@ -88,7 +88,7 @@ async def _thread(backend: Backend, key: SessionKey) -> schemas.Thread:
     )
 
 
-async def _refresh(backend: Backend, call: Call) -> schemas.Context:
+async def _refresh(backend: Backend, call: ApiRequest) -> schemas.Context:
     session = await backend.db.read(lambda tx: find(tx, call.param("id")))
     name = session.workspace
     if name is None or name not in backend.settings.current.workspaces:
@@ -104,7 +104,7 @@ async def _context(backend: Backend, session: Session) -> schemas.Context:
         return schemas.Context(
             state="none", workspace=None, generation=None, hash=None, dirty=False
         )
-    found = await backend.db.read(lambda tx: standing.standing(tx, session.key, name))
+    found = await backend.db.read(lambda tx: standing.binding_status(tx, session.key, name))
     return schemas.Context(
         state=found.state if name in backend.settings.current.workspaces else "failed",
         workspace=name,

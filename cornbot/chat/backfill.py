@@ -7,9 +7,9 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
-from cornbot.chat import parsing
+from cornbot.chat import message_parsing
+from cornbot.chat.events_to_transcript import Clears, EventConverter, rebuild, since_clear
 from cornbot.chat.hooks import Hooks
-from cornbot.chat.rebuilding import Clears, Scribe, rebuild, since_clear
 from cornbot.chat.router import thread_of
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
@@ -72,14 +72,16 @@ class Backfill:
                 else:
                     await self._clock.wait(found, 3600)
 
-    def scribe(self, tx: Tx, room_id: RoomId) -> Scribe:
+    def converter(self, tx: Tx, room_id: RoomId) -> EventConverter:
         room, access = Room(tx, room_id), self._settings.current.access
-        names = parsing.names_of(self._bot, room.display_name(self._bot))
+        names = message_parsing.names_of(self._bot, room.display_name(self._bot))
         private = room.is_private(self._bot)
-        return Scribe(
+        return EventConverter(
             self._bot,
             lambda user: may_chat(access, user, room_id),
-            lambda message: parsing.read(message, names, self._hooks.commands.by_name),
+            lambda message: message_parsing.parse_message(
+                message, names, self._hooks.commands.by_name
+            ),
             lambda user: None if private else room.display_name(user),
         )
 
@@ -156,7 +158,7 @@ class Backfill:
         events, cleared = since_clear(past, self._bot)
         # The root stands even where its own question is gone.
         opening = [] if cleared else [_as_opening(event, self._bot) for event in head]
-        entries = rebuild([*opening, *events], self.scribe(tx, room))
+        entries = rebuild([*opening, *events], self.converter(tx, room))
         transcript.prepend(tx, key, entries)
         sessions.mark_filled(tx, key, cleared=cleared)
         for event in events if session.thread_root else ():

@@ -1,11 +1,11 @@
 """Saying how to use the bot, once, in a room that it was invited to."""
 
-from cornbot.chat import posting
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import UserId, derived_id
 from cornbot.core.session import session_key
 from cornbot.db import rooms, sessions
 from cornbot.db.database import Tx
+from cornbot.matrix import posting
 from cornbot.matrix.events import StateEvent
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.render import escape_markdown

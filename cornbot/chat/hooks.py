@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from cornbot.chat.commands.base import Commands
+from cornbot.commands import CommandTable
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey
 from cornbot.core.run import Chunk
 from cornbot.core.session import Entry, Session
@@ -35,7 +35,7 @@ FollowerFactory = Callable[[Session, Reply], Follower | None]
 
 @dataclass(slots=True)
 class Hooks:
-    commands: Commands = field(default_factory=Commands)
+    commands: CommandTable = field(default_factory=CommandTable)
     observers: list[Observer] = field(default_factory=list)
     preparers: list[Preparer] = field(default_factory=list)
     followers: list[FollowerFactory] = field(default_factory=list)

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _LONGEST_QUOTE = 2000
 
 
-class Quoting:
+class QuoteLoader:
     def __init__(self, db: Database, reader: HistoryReader, backfill: Backfill) -> None:
         self._db = db
         self._reader = reader
@@ -50,7 +50,7 @@ class Quoting:
                 return replace(entry, quote=event.text, quote_event=target)
             if event:
                 quoted = await self._db.read(
-                    lambda tx: self._backfill.scribe(tx, room).entry(event)
+                    lambda tx: self._backfill.converter(tx, room).entry(event)
                 )
         if quoted is None or is_last:
             return entry

@@ -3,10 +3,10 @@
 import logging
 from dataclasses import replace
 
-from cornbot.chat import parsing, posting, recovery, stopping, verification
+from cornbot.chat import message_parsing, reconcile_sent, stopping, verification
+from cornbot.chat.addressing import AddressingContext, is_addressed_to_bot
 from cornbot.chat.corrections import edits, redactions
 from cornbot.chat.hooks import Hooks
-from cornbot.chat.manners import Surroundings, addressed
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import EventId, Json, RoomId, SessionKey, UserId, derived_id
@@ -14,6 +14,7 @@ from cornbot.core.session import session_key
 from cornbot.db import blank_thread_roots, outbox, queue, replies, rooms, sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.matrix import posting
 from cornbot.matrix.events import (
     ATTACHMENTS,
     Edit,
@@ -51,7 +52,7 @@ class Router:
         event = arrival.event
         own = event.sender == self._bot
         if own:
-            recovery.recognise(tx, event)
+            reconcile_sent.recognise(tx, event)
         if any(observer(tx, arrival) for observer in self._hooks.observers):
             return
         is_notice = (
@@ -92,9 +93,9 @@ class Router:
     def _allowed(self, event: Event) -> bool:
         return may_chat(self._settings.current.access, event.sender, event.room)
 
-    def _read(self, room: Room, message: RoomMessage) -> parsing.Said:
-        names = parsing.names_of(self._bot, room.display_name(self._bot))
-        return parsing.read(message, names, self._hooks.commands.by_name)
+    def _read(self, room: Room, message: RoomMessage) -> message_parsing.ParsedMessage:
+        names = message_parsing.names_of(self._bot, room.display_name(self._bot))
+        return message_parsing.parse_message(message, names, self._hooks.commands.by_name)
 
     def _enter(self, tx: Tx, room: RoomId, thread: EventId | None) -> SessionKey:
         key = session_key(room, thread)
@@ -116,8 +117,8 @@ class Router:
             sessions.record_speaker(tx, self._enter(tx, event.room, event.thread), event.sender)
         room = Room(tx, event.room)
         said = self._read(room, event)
-        if said.command or addressed(
-            event, said.named, Surroundings(self._bot, room.is_private(self._bot))
+        if said.command or is_addressed_to_bot(
+            event, said.named, AddressingContext(self._bot, room.is_private(self._bot))
         ):
             log.info("Ignored a mention in %s: %s is not under [access]", room.id, event.sender)
 
@@ -154,8 +155,8 @@ class Router:
     def _kind(
         self, tx: Tx, key: SessionKey, message: RoomMessage, named: bool, private: bool
     ) -> ItemKind:
-        around = Surroundings(self._bot, private, rooms.preferences(tx, message.room).listen)
-        if addressed(message, named, around):
+        around = AddressingContext(self._bot, private, rooms.preferences(tx, message.room).listen)
+        if is_addressed_to_bot(message, named, around):
             return ItemKind.QUESTION
         if target := message.reply_to:
             if outbox.slot_of(tx, target):
@@ -164,7 +165,7 @@ class Router:
                 return ItemKind.UNSURE
         if not message.thread:
             return ItemKind.CONTEXT
-        if not addressed(message, named, replace(around, followed=message.sender)):
+        if not is_addressed_to_bot(message, named, replace(around, followed=message.sender)):
             return ItemKind.CONTEXT
         if not sessions.get(tx, key).filled or queue.has_unsure(tx, key):
             return ItemKind.UNSURE
@@ -201,7 +202,9 @@ def _just_said(tx: Tx, key: SessionKey) -> str | None:
     return stored[0].id if stored and tx.now - (stored[0].created_at or 0) < _JUST_NOW_S else None
 
 
-def _details(message: RoomMessage, said: parsing.Said, delayed: bool, kind: ItemKind) -> Json:
+def _details(
+    message: RoomMessage, said: message_parsing.ParsedMessage, delayed: bool, kind: ItemKind
+) -> Json:
     details = {
         "command": said.command,
         "reply_to": message.reply_to,

@@ -3,12 +3,13 @@
 import logging
 from dataclasses import replace
 
-from cornbot.chat import ending, posting
+from cornbot.chat import final_reply
 from cornbot.core.ids import SessionKey, derived_id
 from cornbot.db import outbox, queue, replies, runs, sessions
 from cornbot.db.database import Tx
 from cornbot.db.queue import ItemKind
 from cornbot.db.replies import Reply, Stop
+from cornbot.matrix import posting
 from cornbot.matrix.events import Reaction
 
 log = logging.getLogger(__name__)
@@ -54,4 +55,4 @@ def stop_by_reaction(tx: Tx, reaction: Reaction) -> None:
         # The model has finished, but the messages of a long answer may still be going out.
         answer = given[-1].id if given else outbox.answer_shown_by(tx, target)
         if answer and outbox.withdraw(tx, session.key, answer):
-            posting.notify(tx, session, derived_id("stop", reaction.id), ending.STOPPED)
+            posting.notify(tx, session, derived_id("stop", reaction.id), final_reply.STOPPED)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from cornbot.chat import pacing, posting, sealing
+from cornbot.chat import draft_timing, split_at_tool_call
 from cornbot.chat.hooks import Follower
 from cornbot.config.settings import Settings
 from cornbot.core import event_types
@@ -14,6 +14,7 @@ from cornbot.core.session import Session
 from cornbot.db import outbox, replies, rooms, runs, sessions
 from cornbot.db.database import Database, Tx
 from cornbot.db.replies import Reply
+from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.rate_estimator import RateEstimator
 from cornbot.matrix.render import normalise, render
@@ -39,7 +40,7 @@ def streams(tx: Tx, settings: Settings, room: RoomId) -> bool:
     return settings.chat.stream and not Room(tx, room).bridged
 
 
-class Stream:
+class DraftStreamer:
     def __init__(
         self,
         db: Database,
@@ -99,7 +100,7 @@ class Stream:
             await self._db.write(self._disown_drafts)
         if chunk.text and self._first_word is None:
             self._first_word, self._reason = self._clock.monotonic(), None
-        elif chunk.event_type in sealing.WAITS:
+        elif chunk.event_type in split_at_tool_call.WAITS:
             # These have notices of their own.
             self._reason = self._first_word = None
             said = self._output.settled[self._reply.sealed :].strip()
@@ -130,7 +131,7 @@ class Stream:
     def _seal(self, tx: Tx) -> Reply:
         if not self._is_current(tx):
             return self._reply
-        return sealing.seal(tx, self._session, self._reply, self._output.settled)
+        return split_at_tool_call.seal(tx, self._session, self._reply, self._output.settled)
 
     def _pass(self, tx: Tx) -> None:
         if self._is_current(tx):
@@ -146,12 +147,12 @@ class Stream:
             return
         if not self._sent or self._serial == 0:
             words = (
-                pacing.opening(text, now - self._first_word)
-                if self._sent < pacing.MOST_EVENTS
+                draft_timing.opening(text, now - self._first_word)
+                if self._sent < draft_timing.MOST_EVENTS
                 else None
             )
         else:
-            words = text if now - self._last_sent >= pacing.gap(self._sent) else None
+            words = text if now - self._last_sent >= draft_timing.gap(self._sent) else None
         if not words or not self._budget.allows_draft(opening=not self._sent):
             return
         start = len(self._output.text) - len(self._output.text[self._reply.sealed :].lstrip("\n"))

@@ -3,7 +3,7 @@
 import logging
 
 from cornbot.chat.backfill import Backfill
-from cornbot.chat.rebuilding import Clears, rebuild
+from cornbot.chat.events_to_transcript import Clears, rebuild
 from cornbot.core.ids import RoomId
 from cornbot.core.session import Entry
 from cornbot.db import sessions, transcript
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 _MOST_SESSIONS = 10_000
 
 
-async def talk_in(
+async def read_room_transcript(
     db: Database, reader: HistoryReader, backfill: Backfill, room: RoomId
 ) -> list[Entry]:
     """The server has what came while the daemon was down; the store has what attachments said."""
@@ -24,12 +24,12 @@ async def talk_in(
         log.warning("%d events in %s cannot be decrypted for its archive", locked, room)
 
     def merge(tx: Tx) -> list[Entry]:
-        scribe = backfill.scribe(tx, room)
-        clears = Clears(scribe.bot)
+        converter = backfill.converter(tx, room)
+        clears = Clears(converter.bot)
         for event in events:
             clears.begins_after(event)
         standing = [event for event in reversed(events) if event.id not in clears.undone]
-        said = {entry.id: entry for entry in rebuild(standing, scribe)}
+        said = {entry.id: entry for entry in rebuild(standing, converter)}
         for session in sessions.recent(tx, _MOST_SESSIONS, room):
             said |= {entry.id: entry for entry in transcript.whole(tx, session.key)}
         return list(said.values())

@@ -4,7 +4,6 @@ Verification needs a person at each end to compare emoji, so the bot cannot take
 answer, the other person's client would wait for ten minutes.
 """
 
-from cornbot.chat import posting
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import RoomId, UserId, derived_id
@@ -12,6 +11,7 @@ from cornbot.core.session import Session, session_key
 from cornbot.db import outbox, rooms, sessions
 from cornbot.db.database import Database, Tx
 from cornbot.db.outbox import Outgoing
+from cornbot.matrix import posting
 from cornbot.matrix.crypto import verification
 from cornbot.matrix.events import VerificationRequest
 from cornbot.matrix.rooms import Room

@@ -32,7 +32,7 @@ def command(config: Path | None, dry_run: bool) -> None:
     from cornbot.core.clock import Clock
     from cornbot.daemon.sweeping import sweep_now
     from cornbot.db.chown import restoring_owner
-    from cornbot.fold.steps import Step
+    from cornbot.fold.steps import SweepProgress
 
     settings, counts, console = checked_settings(config), Counter[str](), Console()
     columns = TextColumn("Sweeping"), BarColumn(), MofNCompleteColumn()
@@ -41,7 +41,7 @@ def command(config: Path | None, dry_run: bool) -> None:
     ) as bar:
         task = bar.add_task("", total=None)
 
-        def report(step: Step) -> None:
+        def report(step: SweepProgress) -> None:
             counts[step.outcome] += 1
             room = f"{step.name} ({step.room})" if step.name else step.room
             line = _LINES[step.outcome].format(room=room, detail=step.detail)

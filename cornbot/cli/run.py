@@ -25,11 +25,11 @@ def command(config: Path | None) -> None:
         path = find_config(config)
         settings = checked_settings(path)
 
-        from cornbot.daemon.serve import Daemon
+        from cornbot.daemon.serve import Gateway
         from cornbot.daemon.service import run_as_service
 
     async def serve() -> None:
         clock = Clock()
-        await run_as_service(Daemon(settings, clock), lambda: checked_settings(path), clock)
+        await run_as_service(Gateway(settings, clock), lambda: checked_settings(path), clock)
 
     asyncio.run(serve())

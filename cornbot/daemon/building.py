@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from cornbot.chat import verification
-from cornbot.chat.answering import Answering
 from cornbot.chat.backfill import Backfill
-from cornbot.chat.commands.basic import Basic
-from cornbot.chat.dispatcher import Dispatcher
-from cornbot.chat.ending import end_reply
+from cornbot.chat.commands.basic import BasicCommands
+from cornbot.chat.final_reply import post_reply
 from cornbot.chat.hooks import Hooks
-from cornbot.chat.quoting import Quoting
+from cornbot.chat.quoting import QuoteLoader
+from cornbot.chat.reply_runner import ReplyRunner
 from cornbot.chat.router import Router
+from cornbot.chat.session_worker import SessionWorker
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.event_bus import EventBus
@@ -43,11 +43,11 @@ from cornbot.runtime.runtime import Runtime
 class Chat:
     parts: ChatParts
     sync: SyncLoop
-    dispatcher: Dispatcher
+    session_worker: SessionWorker
 
 
 @asynccontextmanager
-async def own_store(
+async def open_exclusive_database(
     settings: Settings, clock: Clock, health: Health, *, stand_by: Callable[[], None] | None = None
 ) -> AsyncIterator[Database]:
     """The database, with the sole right to the Matrix device. Raises FolderInUse.
@@ -77,7 +77,7 @@ async def build_parts(
     await keeper.load()
     live, event_bus = keeper.live, EventBus()
     executors = ExecutorRegistry(live, clock)
-    env = Environment(live, db, clock, event_bus, Models(live, executors), endings=[end_reply])
+    env = Environment(live, db, clock, event_bus, Models(live, executors), endings=[post_reply])
     async with AsyncExitStack() as cleanup:
         cleanup.push_async_callback(executors.close)
         yield Parts(
@@ -117,19 +117,25 @@ async def build_chat(parts: Parts) -> Chat:
     inbox = Inbox(live, db, clock, event_bus, crypto, Router(live, bot, hooks))
     backfill = Backfill(live, db, clock, hooks, reader, bot)
     invitations = Invitations(live, db, clock, client, partial(parts.keeper.resolve, client))
-    answering = Answering(live, db, clock, hooks, parts.runtime, outbox, presence)
-    dispatcher = Dispatcher(
+    answering = ReplyRunner(live, db, clock, hooks, parts.runtime, outbox, presence)
+    session_worker = SessionWorker(
         live, db, clock, hooks, bot, reader, outbox, presence, backfill, answering
     )
 
     parts.env.histories.append(backfill)
     hooks.observers.append(partial(resume_waiting_work, bot))
-    hooks.preparers.append(Quoting(db, reader, backfill))
-    for command in Basic(hooks, parts.env.models, backfill).commands():
+    hooks.preparers.append(QuoteLoader(db, reader, backfill))
+    for command in BasicCommands(hooks, parts.env.models, backfill).commands():
         hooks.commands.append(command)
     chat = ChatParts(bot, client, crypto, reader, outbox, backfill, hooks)
-    chat.services += [outbox.run, dispatcher.lanes.run, inbox.run, invitations.run, presence.run]
+    chat.services += [
+        outbox.run,
+        session_worker.lanes.run,
+        inbox.run,
+        invitations.run,
+        presence.run,
+    ]
     chat.services += [crypto.run, backfill.run]
     await features.install("install_chat", settings, parts, chat)
     sync = SyncLoop(live, db, clock, event_bus, parts.health, client, inbox, parts.before_sync)
-    return Chat(chat, sync, dispatcher)
+    return Chat(chat, sync, session_worker)

@@ -3,11 +3,11 @@
 from functools import partial
 
 from cornbot.chat.attachments.reading import AttachmentReader
-from cornbot.chat.attachments.turns import Attachments
-from cornbot.chat.commands import manners, notes, reminders, usage
+from cornbot.chat.attachments.turns import AttachmentPreprocessor
+from cornbot.chat.commands import notes, reminders, room_settings, usage
+from cornbot.chat.empty_rooms import leave_emptied_rooms, notice_departure
 from cornbot.chat.forgetting import forget, withdraw
 from cornbot.chat.greeting import greet
-from cornbot.chat.leaving import leave_emptied_rooms, notice_departure
 from cornbot.chat.notes import notes_context
 from cornbot.chat.reminders.delivery import deliver_reminders
 from cornbot.chat.reminders.tools import ReminderTools
@@ -24,8 +24,8 @@ def install_turns(parts: Parts) -> None:
 def install_chat(parts: Parts, chat: ChatParts) -> None:
     settings, db, clock, hooks = parts.settings, parts.db, parts.clock, chat.hooks
     files = AttachmentReader(settings, db, clock, parts.env.models, chat.client)
-    hooks.preparers.append(Attachments(db, clock, chat.reader, chat.backfill, files))
-    for module in (manners, notes, reminders, usage):
+    hooks.preparers.append(AttachmentPreprocessor(db, clock, chat.reader, chat.backfill, files))
+    for module in (room_settings, notes, reminders, usage):
         for command in module.COMMANDS:
             hooks.commands.append(command)
     hooks.observers += [partial(greet, settings, chat.bot), notice_departure, withdraw]

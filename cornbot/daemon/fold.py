@@ -5,26 +5,26 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from cornbot.chat.commands.clear import Clearing
+from cornbot.chat.commands.clear import ClearCommands
 from cornbot.chat.commands.recall import recall_command
 from cornbot.chat.hooks import Forgotten
-from cornbot.chat.talk import talk_in
+from cornbot.chat.talk import read_room_transcript
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.daemon.parts import ChatParts, Parts
 from cornbot.db import cleared_sessions, erasures, folding, room_successors
 from cornbot.db.database import Database, Tx
 from cornbot.fold import erasure
-from cornbot.fold.archiving import ARCHIVED, Archivist
+from cornbot.fold.archiving import ARCHIVED, ArchiveWriter
 from cornbot.fold.inheritance import inherited
 from cornbot.fold.recall import Recall
 from cornbot.fold.relay import serve_relayed
 from cornbot.fold.requests import serve_requests
 from cornbot.fold.search_index import SearchIndex
-from cornbot.fold.seeding import Seeder, index_arrived
+from cornbot.fold.seeding import Rehydrator, index_arrived
 from cornbot.fold.summaries import Summariser
 from cornbot.fold.sweep import Sweeper
-from cornbot.fold.upgrades import Carrier, note_upgrade
+from cornbot.fold.upgrades import RoomUpgradeMigrator, note_upgrade
 from cornbot.fold.vault import Vault
 from cornbot.matrix.events import StateEvent
 from cornbot.matrix.inbox import IncomingEvent
@@ -69,10 +69,10 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
     )
 
     db.signals.declare_local(ARCHIVED, erasures.DUE, folding.FILINGS, room_successors.CHANGED)
-    env.histories.append(Seeder(env, vault, room_admin.get_state_once))
+    env.histories.append(Rehydrator(env, vault, room_admin.get_state_once))
     env.contexts.append(recall)
     parts.lent.append(recall)
-    for command in Clearing(Archivist(db, vault), chat.backfill).commands():
+    for command in ClearCommands(ArchiveWriter(db, vault), chat.backfill).commands():
         chat.hooks.commands.append(command)
     chat.hooks.commands.append(recall_command(recall))
     chat.hooks.observers.append(_observe)
@@ -83,7 +83,7 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
         partial(serve_requests, storage.dir, sweeper.sweep),
         partial(erasure.erase_for_ever, db, index, parts.clock),
         partial(_keep_fresh, db, parts.clock, index),
-        Carrier(env, vault, room_admin).run,
+        RoomUpgradeMigrator(env, vault, room_admin).run,
         Summariser(env).run,
     ]
     if storage.database_url:
@@ -92,7 +92,10 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
 
 def build_sweeper(parts: Parts, chat: ChatParts, vault: Vault, room_admin: RoomAdmin) -> Sweeper:
     return Sweeper(
-        parts.env, vault, room_admin, partial(talk_in, parts.db, chat.reader, chat.backfill)
+        parts.env,
+        vault,
+        room_admin,
+        partial(read_room_transcript, parts.db, chat.reader, chat.backfill),
     )
 
 

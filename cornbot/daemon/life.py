@@ -19,7 +19,7 @@ _CHECK_TURNS_S = 0.25
 _FIXED_AT_START = ("matrix", "storage", "http")
 
 
-class Life(ABC):
+class Service(ABC):
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self._settings = settings
         self._clock = clock

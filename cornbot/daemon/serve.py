@@ -9,8 +9,8 @@ from cornbot.config.settings import Settings
 from cornbot.core.health import Health
 from cornbot.core.supervisor import Job, supervise
 from cornbot.daemon import features
-from cornbot.daemon.building import Chat, build_chat, build_parts, own_store
-from cornbot.daemon.life import Life, finish_turns
+from cornbot.daemon.building import Chat, build_chat, build_parts, open_exclusive_database
+from cornbot.daemon.life import Service, finish_turns
 from cornbot.daemon.parts import Parts
 from cornbot.matrix.sync import SyncLoop
 from cornbot.runtime import cleanup
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _FINISH_SENDS_S = 5
 
 
-class Daemon(Life):
+class Gateway(Service):
     _running: tuple[Parts, Chat] | None = None
 
     async def _apply(self, settings: Settings) -> None:
@@ -33,7 +33,9 @@ class Daemon(Life):
     async def _live(self) -> None:
         clock = self._clock
         async with (
-            own_store(self._settings, clock, self.health, stand_by=self.ready.set) as db,
+            open_exclusive_database(
+                self._settings, clock, self.health, stand_by=self.ready.set
+            ) as db,
             build_parts(settings := self._begin_building(), db, clock, self.health) as parts,
             asyncio.TaskGroup() as tasks,
         ):
@@ -92,10 +94,10 @@ class _SyncJob:
 
 async def _drain(parts: Parts, chat: Chat) -> None:
     """Finish what can be finished soon. The rest is stored, and the next start takes it up."""
-    chat.dispatcher.lanes.pause()
+    chat.session_worker.lanes.pause()
 
     async def idle() -> None:
-        await chat.dispatcher.lanes.idle()
+        await chat.session_worker.lanes.idle()
         await parts.runtime.idle()
 
     await finish_turns(parts, idle())

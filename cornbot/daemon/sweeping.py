@@ -45,14 +45,14 @@ async def _sweep_here(settings: Settings, clock: Clock, report: Report, dry_run:
     """No service is started, so whatever the sync brings waits in the store for the daemon."""
     from cornbot.core.health import Health
     from cornbot.daemon import features
-    from cornbot.daemon.building import build_chat, build_parts, own_store
+    from cornbot.daemon.building import build_chat, build_parts, open_exclusive_database
     from cornbot.daemon.fold import build_sweeper
     from cornbot.fold.vault import Vault
     from cornbot.matrix.room_admin import RoomAdmin
 
     health = Health(clock)
     async with (
-        own_store(settings, clock, health) as db,
+        open_exclusive_database(settings, clock, health) as db,
         build_parts(settings, db, clock, health) as parts,
     ):
         await features.install("install_turns", settings, parts)

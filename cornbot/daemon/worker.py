@@ -14,7 +14,7 @@ from cornbot.core.health import Health
 from cornbot.core.supervisor import Job, supervise
 from cornbot.daemon import features
 from cornbot.daemon.building import build_parts
-from cornbot.daemon.life import FINISH_TURNS_S, Life, finish_turns
+from cornbot.daemon.life import FINISH_TURNS_S, Service, finish_turns
 from cornbot.daemon.parts import Parts
 from cornbot.daemon.settings import ALIASES
 from cornbot.daemon.shared_store import holding_role, shared_store
@@ -28,7 +28,7 @@ class _WorkerHealth(Health):
         return self.problem() or "Taking turns"
 
 
-class Worker(Life):
+class Worker(Service):
     def __init__(self, settings: Settings, clock: Clock, name: str | None, turns: int) -> None:
         super().__init__(settings, clock)
         self.health = _WorkerHealth(clock)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cornbot.chat import drift, trail
+from cornbot.chat import drift, tool_progress
 from cornbot.chat.approvals import question
-from cornbot.chat.approvals.answers import Answers
-from cornbot.chat.approvals.desk import Desk
+from cornbot.chat.approvals.answers import DecisionListener
+from cornbot.chat.approvals.desk import ApprovalService
 from cornbot.chat.commands import workspace as commands
-from cornbot.chat.courier import Courier
+from cornbot.chat.file_uploader import FileUploader
 from cornbot.chat.hooks import Follower, Forgotten
 from cornbot.config.settings import Settings, WorkspaceSettings
 from cornbot.core.run import Run
@@ -43,8 +43,8 @@ async def install_turns(parts: Parts) -> None:
         if settings.workspaces and workspace_of(settings, sessions.get(tx, run.session)):
             ending(tx, run)
 
-    parts.env.endings.insert(0, partial(in_workspaces, trail.close_unshown))
-    for ending in trail.close, trail.close_wait, ledger.withdraw:
+    parts.env.endings.insert(0, partial(in_workspaces, tool_progress.close_unshown))
+    for ending in tool_progress.close, tool_progress.close_wait, ledger.withdraw:
         parts.env.endings.append(partial(in_workspaces, ending))
 
 
@@ -87,17 +87,17 @@ def install_chat(parts: Parts, chat: ChatParts) -> None:
 
     def follow(session: Session, reply: Reply) -> Follower | None:
         belongs = workspace_of(live.current, session)
-        return trail.Trail(live, db, clock, session, reply.id) if belongs else None
+        return tool_progress.ToolProgress(live, db, clock, session, reply.id) if belongs else None
 
     for command in commands.commands(clock, parts.event_bus):
         hooks.commands.append(command)
-    hooks.observers.append(Answers(live, chat.bot))
+    hooks.observers.append(DecisionListener(live, chat.bot))
     hooks.followers.append(follow)
     hooks.forgetters.append(_forget)
     hooks.status_lines.append(lambda tx, session: commands.status_line(tx, live.current, session))
-    chat.services.append(Desk(live, db, clock, chat.client, chat.outbox.budget).run)
-    chat.services.append(Courier(db, clock, chat.client).run)
-    chat.services.append(partial(drift.tell_sessions, db, clock))
+    chat.services.append(ApprovalService(live, db, clock, chat.client, chat.outbox.budget).run)
+    chat.services.append(FileUploader(db, clock, chat.client).run)
+    chat.services.append(partial(drift.announce_changes, db, clock))
 
 
 def _forget(tx: Tx, gone: Forgotten) -> None:

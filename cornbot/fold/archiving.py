@@ -26,7 +26,7 @@ class Archived:
     entries: Sequence[Entry]
 
 
-class Archivist:
+class ArchiveWriter:
     def __init__(self, db: Database, vault: Vault) -> None:
         self._db = db
         self._vault = vault

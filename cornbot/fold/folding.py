@@ -13,7 +13,7 @@ from cornbot.db import erasures, folding, room_successors
 from cornbot.db.database import Tx
 from cornbot.db.folding import Plan
 from cornbot.fold import markdown, question
-from cornbot.fold.archiving import Archivist
+from cornbot.fold.archiving import ArchiveWriter
 from cornbot.fold.lifecycle import FOLD, LIFECYCLE, people, trusted
 from cornbot.fold.model_rules import main_session, on_behalf
 from cornbot.fold.paths import archive_path
@@ -142,7 +142,7 @@ class Folding:
             if not await self._excerpt(path, origin):
                 since = parse_time(lifecycle.text("since")) or 0
                 path = archive_path(origin.home.id, segment.id, since)
-            await Archivist(self.env.db, self.vault).add(path, origin.home.id, said)
+            await ArchiveWriter(self.env.db, self.vault).add(path, origin.home.id, said)
         return path
 
     async def _excerpt(self, path: str, origin: Origin) -> Archive | None:

@@ -8,7 +8,7 @@ from cornbot.core.errors import CornbotError
 from cornbot.core.ids import new_id
 from cornbot.db import sweep_requests
 from cornbot.db.database import Database
-from cornbot.fold.steps import Report, Step, Sweep
+from cornbot.fold.steps import Report, Sweep, SweepProgress
 
 _TAKEN_WITHIN_S = 5
 _ANSWERED_WITHIN_S = 3600
@@ -19,7 +19,7 @@ async def serve_relayed(db: Database, sweep: Sweep) -> None:
         while True:
             asked.clear()
             for request, dry_run in await db.write(sweep_requests.take):
-                steps: list[Step] = []
+                steps: list[SweepProgress] = []
                 failure = None
                 try:
                     await sweep(steps.append, dry_run)
@@ -40,7 +40,7 @@ async def relay_sweep(db: Database, clock: Clock, report: Report, dry_run: bool)
             answered.clear()
             if said := await db.write(lambda tx: sweep_requests.collect(tx, request)):
                 for step in said["steps"]:
-                    report(Step(**step))
+                    report(SweepProgress(**step))
                 if said["error"]:
                     raise CornbotError(said["error"])
                 return True

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from cornbot.core.errors import CornbotError, StorageError
-from cornbot.fold.steps import Report, Step, Sweep
+from cornbot.fold.steps import Report, Sweep, SweepProgress
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ async def request_sweep(folder: Path, report: Report, dry_run: bool) -> bool:
                     raise CornbotError(said["error"])
                 if "done" in said:
                     return True
-                report(Step(**said["step"]))
+                report(SweepProgress(**said["step"]))
         raise CornbotError("The daemon stopped during the sweep. Run `cornbot fold` again.")
     finally:
         writer.close()

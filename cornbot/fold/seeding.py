@@ -37,7 +37,7 @@ def index_arrived(tx: Tx, room: RoomId, kind: str, key: str) -> None:
         seeds.reopen(tx, session_key(room))
 
 
-class Seeder:
+class Rehydrator:
     """A History. Whatever goes wrong here, the turn goes ahead unseeded."""
 
     def __init__(self, env: Environment, vault: Vault, read_state: ReadState) -> None:

@@ -22,7 +22,7 @@ from cornbot.runtime.environment import Environment
 log = logging.getLogger(__name__)
 
 
-class Filer:
+class SegmentRoomCreator:
     def __init__(self, env: Environment, vault: Vault, room_admin: RoomAdmin) -> None:
         self._env = env
         self._vault = vault

@@ -10,7 +10,7 @@ Outcome = Literal["due", "folded", "skipped", "failed"]
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class SweepProgress:
     outcome: Outcome
     room: RoomId
     name: str
@@ -20,6 +20,6 @@ class Step:
     """How many steps the sweep is known to have."""
 
 
-Report = Callable[[Step], None]
+Report = Callable[[SweepProgress], None]
 Sweep = Callable[[Report, bool], Awaitable[None]]
 """Its second argument asks for a dry run."""

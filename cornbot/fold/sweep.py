@@ -12,8 +12,8 @@ from cornbot.db.folding import Plan
 from cornbot.fold.folding import Folding, Talk, Unfoldable
 from cornbot.fold.lifecycle import LIFECYCLE, trusted
 from cornbot.fold.policy import Candidate, due
-from cornbot.fold.segments import Filer
-from cornbot.fold.steps import Outcome, Report, Step
+from cornbot.fold.segments import SegmentRoomCreator
+from cornbot.fold.steps import Outcome, Report, SweepProgress
 from cornbot.fold.times import DAY, parse_time
 from cornbot.fold.topics import Origin, Topics
 from cornbot.fold.vault import Vault
@@ -32,7 +32,7 @@ class Sweeper:
     """Only for the holder of the state lock. It reads the server, so it needs no sync."""
 
     def __init__(self, env: Environment, vault: Vault, room_admin: RoomAdmin, talk: Talk) -> None:
-        self.filer = Filer(env, vault, room_admin)
+        self.filer = SegmentRoomCreator(env, vault, room_admin)
         self._env = env
         self._vault = vault
         self._room_admin = room_admin
@@ -194,4 +194,4 @@ class _Sweep:
             log.info("Folded %s", room.id)
         elif outcome != "due":
             log.warning("%s is not folded in this sweep: %s", room.id, detail)
-        self._report(Step(outcome, room.id, room.name, detail, self._total))
+        self._report(SweepProgress(outcome, room.id, room.name, detail, self._total))

@@ -13,7 +13,7 @@ from cornbot.core.supervisor import is_fatal
 from cornbot.db import fold_state, reminders, room_successors, seeds, sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.db.fold_state import StoredStateEvent
-from cornbot.fold.archiving import Archivist
+from cornbot.fold.archiving import ArchiveWriter
 from cornbot.fold.folding import TOMBSTONE, root_text
 from cornbot.fold.lifecycle import FOLD, LIFECYCLE, link, trusted
 from cornbot.fold.readers import may_read
@@ -56,7 +56,7 @@ def _content(tx: Tx, room: RoomId, kind: str) -> dict[str, object]:
     return held.content if held else {}
 
 
-class Carrier:
+class RoomUpgradeMigrator:
     """A thread cannot start from another room's event, so each is given a new root."""
 
     def __init__(self, env: Environment, vault: Vault, room_admin: RoomAdmin) -> None:
@@ -120,7 +120,7 @@ class Carrier:
                 log.warning("The bot lacks the power to send %s in %s.", LIFECYCLE, room)
         threads = [root for root in threads if root not in entries]
         for thread in threads[_THREADS_REOPENED:]:
-            await Archivist(db, self._vault).archive(session_key(old, thread))
+            await ArchiveWriter(db, self._vault).archive(session_key(old, thread))
         for root in (*entries, *reversed(threads[:_THREADS_REOPENED])):
             await self._reopen(old, EventId(root), entries.get(root), new, posted)
 

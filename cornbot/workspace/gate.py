@@ -17,7 +17,7 @@ from cornbot.workspace import prompt
 from cornbot.workspace.host import Host
 from cornbot.workspace.membership import workspace_of
 from cornbot.workspace.snapshot import Snapshot
-from cornbot.workspace.standing import Standing, announce_pin, load, pin, standing
+from cornbot.workspace.standing import BindingStatus, announce_pin, binding_status, load, pin
 from cornbot.workspace.toolbox import Toolbox
 
 CEILING_S = 15 * 60
@@ -76,7 +76,7 @@ class Gates:
         toolbox = Toolbox(name, scope, self._host.site(name), self._db, self._clock, self._live)
         return Context(prompt.instructions(name, snapshot), toolbox.tools(snapshot))
 
-    async def _check(self, scope: TurnContext, name: str) -> tuple[Standing, Snapshot]:
+    async def _check(self, scope: TurnContext, name: str) -> tuple[BindingStatus, Snapshot]:
         if name not in self._live.current.workspaces:
             raise TurnError(
                 f"The workspace {name} is no longer configured. "
@@ -88,7 +88,7 @@ class Gates:
         if before.binding and before.pinned == before.snapshot and not _untold(before):
             return before, snapshot
 
-        def settle(tx: Tx) -> tuple[Standing, Snapshot]:
+        def settle(tx: Tx) -> tuple[BindingStatus, Snapshot]:
             if _untold(pin(tx, key, name)) and scope.session.room_id:
                 bindings.owe_notice(tx, key)
             return self._look(tx, key, name)
@@ -100,8 +100,8 @@ class Gates:
                 announce_pin(self._event_bus, key, found)
         return found, snapshot
 
-    def _look(self, tx: Tx, key: SessionKey, name: str) -> tuple[Standing, Snapshot]:
-        found = standing(tx, key, name)
+    def _look(self, tx: Tx, key: SessionKey, name: str) -> tuple[BindingStatus, Snapshot]:
+        found = binding_status(tx, key, name)
         if found.snapshot is None:
             return found, Snapshot(())
         return found, self._snapshots.get(found.snapshot) or load(tx, found.snapshot)
@@ -119,7 +119,7 @@ class Gate:
     generation: int = 0
     sandbox: str = "unknown"
 
-    def note(self, found: Standing, snapshot: Snapshot) -> None:
+    def note(self, found: BindingStatus, snapshot: Snapshot) -> None:
         self.generation = found.status.generation
         if found.snapshot:
             self.sandbox = "bubblewrap" if snapshot.working("shell") else "off"
@@ -128,5 +128,5 @@ class Gate:
         return await self.gates.enter(scope, self)
 
 
-def _untold(found: Standing) -> bool:
+def _untold(found: BindingStatus) -> bool:
     return found.dirty and found.binding is not None and found.binding.told != found.status.snapshot

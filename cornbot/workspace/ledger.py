@@ -64,7 +64,7 @@ def _find(tx: Tx, entry: StoredCall) -> tuple[StoredCall, StoredCall | None]:
     return entry, stored
 
 
-class Ledger:
+class ToolApproval:
     """The calls of one run."""
 
     def __init__(self, workspace: str, scope: TurnContext, db: Database, clock: Clock) -> None:

@@ -17,7 +17,7 @@ _SCAN_WAIT_S = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class BindingStatus:
     name: str
     status: WorkspaceStatus
     binding: Binding | None
@@ -63,26 +63,26 @@ class Standing:
         return "ready" if self.snapshot else "failed" if self.obstacle else "waiting"
 
 
-def standing(tx: Tx, key: SessionKey, name: str) -> Standing:
+def binding_status(tx: Tx, key: SessionKey, name: str) -> BindingStatus:
     status, binding = workspaces.status(tx, name), bindings.get(tx, key)
     current = binding and (binding.workspace, binding.generation) == (name, status.generation)
-    return Standing(name, status, binding if current else None)
+    return BindingStatus(name, status, binding if current else None)
 
 
-def pin(tx: Tx, key: SessionKey, name: str, *, newest: bool = False) -> Standing:
+def pin(tx: Tx, key: SessionKey, name: str, *, newest: bool = False) -> BindingStatus:
     """Bind the session to the newest generation, and pin its report if there is one."""
-    found = standing(tx, key, name)
+    found = binding_status(tx, key, name)
     snapshot = found.status.snapshot if newest and found.dirty else found.snapshot
     if found.binding is None or snapshot != found.pinned:
         bindings.bind(tx, key, name, found.status.generation, snapshot)
-    return standing(tx, key, name)
+    return binding_status(tx, key, name)
 
 
 def load(tx: Tx, snapshot: str) -> Snapshot:
     return Snapshot.loads(workspaces.resources(tx, snapshot))
 
 
-def announce_pin(event_bus: EventBus, key: SessionKey, found: Standing) -> None:
+def announce_pin(event_bus: EventBus, key: SessionKey, found: BindingStatus) -> None:
     fields = {"workspace": found.name, "generation": found.status.generation, "hash": found.pinned}
     event_bus.emit("context_ready", {"session": key, **fields})
 

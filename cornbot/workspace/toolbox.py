@@ -20,7 +20,7 @@ from cornbot.workspace.errors import WorkspaceError
 from cornbot.workspace.folder import Folder
 from cornbot.workspace.generation import Generation
 from cornbot.workspace.host import Site
-from cornbot.workspace.ledger import Ledger
+from cornbot.workspace.ledger import ToolApproval
 from cornbot.workspace.processes import Clipping
 from cornbot.workspace.server import Server
 from cornbot.workspace.snapshot import ServerTool, Snapshot, some
@@ -45,7 +45,7 @@ class Toolbox:
     ) -> None:
         self._name, self._scope, self._site = name, scope, site
         self._db, self._clock, self._live = db, clock, live
-        self._ledger = Ledger(name, scope, db, clock)
+        self._ledger = ToolApproval(name, scope, db, clock)
 
     def tools(self, snapshot: Snapshot) -> list[Tool]:
         def read(folder: Folder, **arguments: Any) -> str:

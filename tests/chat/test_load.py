@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from cornbot.chat import agenda
+from cornbot.chat import scheduler
 from cornbot.chat.reminders.delivery import deliver_reminders
 from cornbot.core.clock import Clock
 from cornbot.core.session import session_key
@@ -30,7 +30,7 @@ async def test_a_crowded_room_gets_a_bounded_share_of_turns_and_all_in_the_end(t
     async with open_rig(tmp_path) as rig:
 
         async def plan(busy):
-            step = partial(agenda.next_steps, rig.env.settings, busy=frozenset(busy))
+            step = partial(scheduler.next_steps, rig.env.settings, busy=frozenset(busy))
             return await rig.db.write(step)
 
         def finish(steps, tx):
@@ -86,7 +86,7 @@ def remind(tx, user, name, *, zone="UTC"):
 
 
 @pytest.fixture
-async def scheduler(tmp_path):
+async def run_scheduler(tmp_path):
     """A rig whose `prompts(last)` runs the deliveries until `last` is queued, and lists them."""
     access = {"operators": ["@alice:localhost"], "users": [KIM, LEE]}
     async with open_rig(tmp_path, access=access, limits={"turns_per_minute": 40}) as rig:
@@ -109,16 +109,16 @@ async def scheduler(tmp_path):
         await asyncio.wait([job])
 
 
-async def test_scheduled_prompts_keep_to_the_limits_and_none_is_lost(scheduler):
-    await scheduler.db.write(lambda tx: [remind(tx, KIM, f"task {n}") for n in range(100)])
+async def test_scheduled_prompts_keep_to_the_limits_and_none_is_lost(run_scheduler):
+    await run_scheduler.db.write(lambda tx: [remind(tx, KIM, f"task {n}") for n in range(100)])
     counts = []
     for seconds in (0, 61, 600, 3700):
-        scheduler.clock.skipped = seconds
-        counts.append(len(await scheduler.prompts(f"after {seconds}")))
+        run_scheduler.clock.skipped = seconds
+        counts.append(len(await run_scheduler.prompts(f"after {seconds}")))
     assert counts == [40, 60, 60, 100]
 
 
-async def test_a_reminder_that_fails_does_not_hold_up_the_others(scheduler, caplog):
-    await scheduler.db.write(lambda tx: remind(tx, KIM, "broken", zone="Gone/Zone"))
-    assert not await scheduler.prompts("sound")
+async def test_a_reminder_that_fails_does_not_hold_up_the_others(run_scheduler, caplog):
+    await run_scheduler.db.write(lambda tx: remind(tx, KIM, "broken", zone="Gone/Zone"))
+    assert not await run_scheduler.prompts("sound")
     assert "Reminder 1 failed, and is kept" in caplog.text

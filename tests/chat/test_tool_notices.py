@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.chat import trail
+from cornbot.chat import tool_progress
 from cornbot.chat.approvals.answers import decision_in
-from cornbot.chat.approvals.question import exactly
+from cornbot.chat.approvals.question import render_arguments
 from cornbot.matrix.markdown import parse
 from cornbot.matrix.render import render
 
@@ -17,7 +17,7 @@ TRICKY = st.text(st.sampled_from('`\n\t a<>*~\u202e\u200b\r\x1b\\"é'), max_size
 
 @given(st.dictionaries(TRICKY, TRICKY | st.lists(TRICKY, max_size=2), min_size=1, max_size=3))
 def test_a_question_shows_every_value_whole_and_nothing_invisible(arguments):
-    markdown = exactly(arguments)
+    markdown = render_arguments(arguments)
     assert markdown.replace("\n", "").replace("\t", "").isprintable()
     shown = [token.content[:-1] for token in parse(markdown) if token.type == "fence"]
     for text, key in zip(shown, sorted(arguments), strict=True):
@@ -33,14 +33,19 @@ def test_a_question_shows_every_value_whole_and_nothing_invisible(arguments):
 def test_padding_cannot_push_part_of_a_call_out_of_sight(padding):
     command = f"ls \\{padding}; rm notes"
     for value in command, [command]:
-        [block] = (t.content for t in parse(exactly({"command": value})) if t.type == "fence")
+        [block] = (
+            t.content for t in parse(render_arguments({"command": value})) if t.type == "fence"
+        )
         assert json.loads(block) == value
         assert block.isascii() and " " * 16 not in block
 
 
 def test_ordinary_text_is_shown_as_it_is_with_its_size():
     code = "def love():\n\n\n        return '❤️'"
-    assert exactly({"content": code}) == f"content (4 lines, 33 characters):\n```\n{code}\n```"
+    assert (
+        render_arguments({"content": code})
+        == f"content (4 lines, 33 characters):\n```\n{code}\n```"
+    )
 
 
 @pytest.mark.parametrize(
@@ -68,7 +73,7 @@ def test_a_long_trail_stays_short_and_its_text_stays_text():
         activity.append(("tool.call", call))
         if number < 49:
             activity.append(("tool.result", {"id": number, "is_error": number < 2}))
-    content = render(trail.describe(activity, ended=True))
+    content = render(tool_progress.describe(activity, ended=True))
     lines = content["body"].splitlines()
     assert lines[0] == "43 earlier calls, of which 2 failed"
     assert len(lines) == 8 and lines[-1].startswith("⏹ shell <b>*x* <b>") and len(lines[-1]) < 90

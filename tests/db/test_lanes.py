@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from cornbot.chat import agenda
+from cornbot.chat import scheduler
 from cornbot.core.clock import Clock
 from cornbot.core.errors import LoginError
 from cornbot.db import outbox, queue, sessions
@@ -40,7 +40,7 @@ async def test_a_piece_that_keeps_failing_is_given_up_with_a_notice(db, stage):
 
     for room, event in [("!a", "$bad"), ("!a", "$behind"), ("!b", "$elsewhere")]:
         await db.write(partial(ask, room, event))
-    lanes = KeyedWorker(db, Clock(), queue.QUEUED, heads, work, give_up=agenda.give_up)
+    lanes = KeyedWorker(db, Clock(), queue.QUEUED, heads, work, give_up=scheduler.give_up)
     async with asyncio.TaskGroup() as tasks:
         running = tasks.create_task(lanes.run())
         await eventually(lambda: len(done) == 2)

@@ -7,7 +7,7 @@ import shlex
 from PIL import Image
 
 from cornbot.config.loading import load_settings
-from cornbot.daemon.serve import Daemon
+from cornbot.daemon.serve import Gateway
 from tests.support.clock import SkippingClock
 from tests.support.model import Call, Fail, Reply, echo
 from tests.support.waiting import eventually
@@ -74,7 +74,7 @@ async def test_a_wait_ends_at_its_ceiling_and_an_old_reporter_fails_at_once(
     new_bot, alice, bob, model, tmp_path, monkeypatch, cleanup
 ):
     bot, clock = await new_bot(start=False), SkippingClock()
-    daemon = Daemon(load_settings(bot.config_file), clock)
+    daemon = Gateway(load_settings(bot.config_file), clock)
     life = asyncio.create_task(daemon.run())
     cleanup.push_async_callback(lambda: life)
     cleanup.callback(daemon.stop)

@@ -8,9 +8,9 @@ import pytest
 from cornbot.core.errors import MatrixError
 from cornbot.core.session import Entry, session_key
 from cornbot.db import folding, room_successors, sessions, transcript
-from cornbot.fold.seeding import Seeder
-from cornbot.fold.segments import Filer
-from cornbot.fold.upgrades import Carrier
+from cornbot.fold.seeding import Rehydrator
+from cornbot.fold.segments import SegmentRoomCreator
+from cornbot.fold.upgrades import RoomUpgradeMigrator
 from cornbot.fold.vault import Vault
 from cornbot.matrix.room_admin import RoomAdmin
 from tests.runtime.rig import open_rig
@@ -39,7 +39,7 @@ async def test_a_proxys_refusal_is_not_taken_for_absence(proxy, env, room_admin,
     home = await room_admin.create("home", "Home", {alice.user_id: 100}, state={}, creation={})
     await alice.join(home)
     await env.db.write(lambda tx: folding.ask_for_segment(tx, "filing", home, "a.md", None))
-    filer = Filer(env, Vault(tmp_path / "vault"), room_admin)
+    filer = SegmentRoomCreator(env, Vault(tmp_path / "vault"), room_admin)
     for status in (403, 404):
         proxy.inject("GET .*/state$", status=status, body=BARE)
         assert not await filer.file_all()
@@ -54,7 +54,7 @@ async def test_a_failed_lookup_is_tried_again_after_ten_minutes(proxy, env, room
     room = await room_admin.create("topic", "Topic", {}, state={}, creation={})
     await env.db.write(partial(sessions.ensure, key="folded", room=room, thread_root="$root"))
     env.clock, lookups = SkippingClock(), []
-    seeder = Seeder(env, Vault(tmp_path / "vault"), room_admin.get_state_once)
+    seeder = Rehydrator(env, Vault(tmp_path / "vault"), room_admin.get_state_once)
     proxy.inject(f"GET .*/state/{FOLD}/", status=500)
     for seconds in (0, 300, 601, 9000):
         env.clock.skipped = seconds
@@ -78,7 +78,7 @@ async def test_an_interrupted_upgrade_reopens_only_the_newest_threads(
     await env.db.write(lambda tx: room_successors.add(tx, new, old, is_upgrade=True))
 
     async def carry_until(done):
-        carrying = asyncio.create_task(Carrier(env, vault, room_admin).run())
+        carrying = asyncio.create_task(RoomUpgradeMigrator(env, vault, room_admin).run())
         await eventually(done)
         carrying.cancel()
         await asyncio.wait([carrying])

@@ -57,7 +57,7 @@ async def test_a_thread_is_rehydrated_once_the_disk_answers(env, vault, monkeypa
         await seeder.prepare(await env.db.read(partial(sessions.get, key="folded")))
         return (await env.db.read(partial(sessions.get, key="folded"))).framing
 
-    seeder = seeding.Seeder(env, vault, read_index)
+    seeder = seeding.Rehydrator(env, vault, read_index)
     await env.db.write(partial(sessions.ensure, key="folded", room=ROOM, thread_root="$root"))
     with monkeypatch.context() as patch:
         patch.setattr(os, "open", faulty_open)

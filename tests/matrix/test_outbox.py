@@ -6,13 +6,13 @@ import threading
 
 import pytest
 
-from cornbot.chat import ending, posting
+from cornbot.chat import final_reply
 from cornbot.core.event_bus import EventBus
 from cornbot.core.session import Entry
 from cornbot.db import outbox, replies, rooms, sessions, transcript
 from cornbot.db.migrations import known_migrations
 from cornbot.db.sqlite import SqliteDatabase
-from cornbot.matrix import split
+from cornbot.matrix import posting, split
 from cornbot.matrix.client import Client
 from cornbot.matrix.outbox import Outbox
 from tests.support.clock import SkippingClock
@@ -47,7 +47,7 @@ def start(tmp_path, clock, cleanup, homeserver_url, alice):
 def answer(tx, room, text):
     sessions.ensure(tx, room.id, room.id)
     transcript.append(tx, room.id, [Entry("msg", "assistant", text)])
-    ending.settle(tx, replies.Reply("msg", room.id, ("$asked",), "msg"), text, None)
+    final_reply.finish_reply(tx, replies.Reply("msg", room.id, ("$asked",), "msg"), text, None)
 
 
 def notify(tx, room, text):

@@ -77,7 +77,7 @@ class Rig:
         return Turn(await self.gate.gate(scope))
 
     async def standing(self, key="!room"):
-        return await self.db.read(lambda tx: standing.standing(tx, key, "notes"))
+        return await self.db.read(lambda tx: standing.binding_status(tx, key, "notes"))
 
     async def resources(self):
         """The newest report's, by name."""

@@ -3,9 +3,9 @@
 import json
 
 from cornbot.chat.approvals import question
-from cornbot.chat.approvals.answers import Answers
-from cornbot.chat.approvals.desk import Desk
-from cornbot.chat.courier import Courier
+from cornbot.chat.approvals.answers import DecisionListener
+from cornbot.chat.approvals.desk import ApprovalService
+from cornbot.chat.file_uploader import FileUploader
 from cornbot.core.errors import MatrixError
 from cornbot.db import outbox, pending_uploads, replies, sessions, tool_calls
 from cornbot.db.replies import Reply
@@ -33,7 +33,7 @@ async def test_a_yes_said_before_the_question_does_not_answer_it(rig):
         raw = {"type": "m.room.message", "event_id": f"${at}", "origin_server_ts": at}
         event = events.parse("!room", {**raw, "sender": sender, "content": content})
         arrival = IncomingEvent(event, True, delayed, 0)
-        return await rig.db.write(lambda tx: Answers(rig.live, BOT)(tx, arrival))
+        return await rig.db.write(lambda tx: DecisionListener(rig.live, BOT)(tx, arrival))
 
     yes = {"msgtype": "m.text", "body": "yes"}
     assert not await hear("@op:localhost", yes, 1)
@@ -53,7 +53,7 @@ async def test_a_long_call_whose_file_is_refused_is_denied(rig, monkeypatch):
     post = await rig.db.read(pending_uploads.oldest)
     assert json.loads(post.data)["arguments"]["content"] == content
     assert b" " * 16 not in post.data
-    await Courier(rig.db, rig.clock, None)._deliver(post)
+    await FileUploader(rig.db, rig.clock, None)._deliver(post)
     assert "could not be posted" in (await write).text
 
 
@@ -61,7 +61,9 @@ async def test_a_question_whose_run_a_correction_dropped_is_withdrawn(rig):
     write, _ = await ask(rig)
     await rig.db.write(lambda tx: replies.add(tx, Reply("msg", "!room", ("$q",), "msg")))
     await rig.db.write(
-        Desk(rig.live, rig.db, rig.clock, None, RateEstimator(rig.clock.monotonic))._serve
+        ApprovalService(
+            rig.live, rig.db, rig.clock, None, RateEstimator(rig.clock.monotonic)
+        )._serve
     )
     assert not await rig.db.read(tool_calls.awaiting_approval)
     assert (await write).is_error

@@ -7,7 +7,7 @@ from importlib import resources
 
 from aiohttp import web
 
-from cornbot.api.call import Call
+from cornbot.api.call import ApiRequest
 from cornbot.api.errors import ApiError
 from cornbot.api.route import Route
 
@@ -22,7 +22,7 @@ def route() -> Route:
     )
 
 
-async def _serve(call: Call) -> web.Response:
+async def _serve(call: ApiRequest) -> web.Response:
     """A browser cannot send the token with a link, so the 401 that it gets asks for it."""
     if not call.authorized and "text/html" not in call.request.headers.get("Accept", ""):
         message = 'Open this in a browser, or send the header "Authorization: Bearer TOKEN".'

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 
-from cornbot.api.call import Call
+from cornbot.api.call import ApiRequest
 from cornbot.api.errors import ApiError
 from cornbot.api.route import Route
 from cornbot.config.live import LiveSettings
@@ -55,7 +55,7 @@ class Views:
             for view in views
         ]
 
-    async def overview(self, call: Call) -> Json:
+    async def overview(self, call: ApiRequest) -> Json:
         def read(tx: Tx) -> Json:
             depths = overview.depths(tx)
             runs = self._placed(tx, overview.latest_runs(tx, _RUNS))
@@ -71,7 +71,7 @@ class Views:
             **await self._db.read(read),
         }
 
-    async def rooms(self, call: Call) -> Json:
+    async def rooms(self, call: ApiRequest) -> Json:
         """Every room with its newest sessions, or with `id` one room with more of them."""
         wanted = call.request.query.get("id")
         limit = _PREVIEW if wanted is None else _SESSIONS
@@ -88,7 +88,7 @@ class Views:
 
         return await self._db.read(read)
 
-    async def session(self, call: Call) -> Json:
+    async def session(self, call: ApiRequest) -> Json:
         key = SessionKey(call.request.query.get("key", ""))
 
         def read(tx: Tx) -> Json:
@@ -108,7 +108,7 @@ class Views:
 
         return await self._db.read(read)
 
-    async def run(self, call: Call) -> Json:
+    async def run(self, call: ApiRequest) -> Json:
         run_id = call.request.query.get("id", "")
 
         def read(tx: Tx) -> Json:
@@ -117,7 +117,7 @@ class Views:
 
         return await self._db.read(read)
 
-    async def workspaces(self, call: Call) -> Json:
+    async def workspaces(self, call: ApiRequest) -> Json:
         def describe(tx: Tx, name: str) -> Json:
             status = workspaces.status(tx, name)
             stored = workspaces.resources(tx, status.snapshot) if status.snapshot else "[]"
@@ -138,7 +138,7 @@ class Views:
         names = list(self._settings.current.workspaces)
         return {"workspaces": await self._db.read(lambda tx: [describe(tx, n) for n in names])}
 
-    async def vault(self, call: Call) -> Json:
+    async def vault(self, call: ApiRequest) -> Json:
         """The archives that hold the words `q`, or without any the newest."""
         phrases = words.phrases(call.request.query.get("q", "")[:500])
         if phrases and self._index.is_needed:
@@ -154,7 +154,7 @@ class Views:
         archives = await self._db.read(lambda tx: self._placed(tx, archives))
         return {"archives": archives, "total": total, "phrases": phrases}
 
-    async def archive(self, call: Call) -> Json:
+    async def archive(self, call: ApiRequest) -> Json:
         path = call.request.query.get("path", "")
         try:
             archive = await asyncio.to_thread(self._vault.tail, path, _TEXT_CHARS)
@@ -162,7 +162,7 @@ class Views:
             raise ApiError(404, "not_found", str(error)) from None
         return (await self._db.read(lambda tx: self._placed(tx, [_archive(archive)])))[0]
 
-    async def usage(self, call: Call) -> Json:
+    async def usage(self, call: ApiRequest) -> Json:
         count = _PERIODS.get(call.request.query.get("days", ""), 30)
 
         def read(tx: Tx) -> Json:

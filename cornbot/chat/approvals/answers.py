@@ -3,7 +3,7 @@
 import logging
 import re
 
-from cornbot.chat import parsing, posting
+from cornbot.chat import message_parsing
 from cornbot.config.access import is_operator
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import EventId, SessionKey, UserId, derived_id
@@ -12,6 +12,7 @@ from cornbot.db import outbox, sessions, tool_calls
 from cornbot.db.database import Tx
 from cornbot.db.outbox import Outgoing
 from cornbot.db.tool_calls import StoredCall
+from cornbot.matrix import posting
 from cornbot.matrix.events import Event, Reaction, RoomMessage
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.rooms import Room
@@ -35,7 +36,7 @@ def decision_in(text: str) -> Decision | None:
     return _WORDS.get(" ".join(plain.split()))
 
 
-class Answers:
+class DecisionListener:
     """An observer."""
 
     def __init__(self, settings: LiveSettings, bot: UserId) -> None:
@@ -61,8 +62,8 @@ class Answers:
     def _hear(self, tx: Tx, message: RoomMessage, delayed: bool) -> bool:
         if not (waiting := tool_calls.awaiting_approval(tx)) and not message.reply_to:
             return False
-        names = parsing.names_of(self._bot, Room(tx, message.room).display_name(self._bot))
-        decision = decision_in(parsing.understand(message.text, names, ()).text)
+        names = message_parsing.names_of(self._bot, Room(tx, message.room).display_name(self._bot))
+        decision = decision_in(message_parsing.parse_text(message.text, names, ()).text)
         if decision is None:
             return False
         key = session_key(message.room, message.thread)

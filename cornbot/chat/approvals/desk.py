@@ -3,7 +3,6 @@
 import logging
 from functools import partial
 
-from cornbot.chat import posting
 from cornbot.chat.approvals import question
 from cornbot.config.access import is_operator
 from cornbot.config.live import LiveSettings
@@ -14,6 +13,7 @@ from cornbot.core.session import Session, session_key
 from cornbot.db import replies, rooms, runs, sessions, tool_calls
 from cornbot.db.database import Database, Tx
 from cornbot.db.tool_calls import CallState, StoredCall
+from cornbot.matrix import posting
 from cornbot.matrix.client import Client
 from cornbot.matrix.rate_estimator import RateEstimator
 from cornbot.matrix.render import escape_markdown
@@ -33,7 +33,7 @@ _NOBODY = (
 )
 
 
-class Desk:
+class ApprovalService:
     def __init__(
         self,
         settings: LiveSettings,

@@ -3,12 +3,12 @@
 import json
 import re
 
-from cornbot.chat import posting
 from cornbot.core.ids import Json
 from cornbot.core.session import Session
 from cornbot.db import pending_uploads, sessions, tool_calls
 from cornbot.db.database import Tx
 from cornbot.db.tool_calls import CallState, StoredCall
+from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import code_block, escape_markdown
 from cornbot.matrix.rooms import Room
@@ -37,7 +37,7 @@ _PADDING = re.compile(rf"{_GAP.pattern}| {{33}}|\n(?: *\n){{4}}")
 _PHONE_COLUMNS = 40
 
 
-def exactly(arguments: Json) -> str | None:
+def render_arguments(arguments: Json) -> str | None:
     """Markdown that hides nothing of the arguments, or None if that would be too long."""
     blocks = []
     for key in sorted(arguments, key=lambda key: (key not in _FIRST, key != "path", key)):
@@ -80,7 +80,7 @@ def ask(tx: Tx, call: StoredCall, where: Session) -> None:
     _post(tx, call, where, call.id, f"{_REPEAT}\n\n{_HOW}" if repeat else _HOW)
     tool_calls.mark_asked(tx, call.id, where.key)
     arguments = json.loads(call.arguments)
-    if exactly(arguments) is None:
+    if render_arguments(arguments) is None:
         data = _json({"tool": call.tool, "arguments": arguments}).encode()
         place = where.room_id, where.thread_root
         name = f"{call.tool}.json"
@@ -108,7 +108,7 @@ def _post(tx: Tx, call: StoredCall, where: Session, txn_id: str, ending: str) ->
         name = Room(tx, origin.room_id).name
         named = f" ({name})" if name else ""
         opening += escape_markdown(f", for {call.user} in {origin.room_id}{named}")
-    body = exactly(json.loads(call.arguments)) or (
+    body = render_arguments(json.loads(call.arguments)) or (
         f"The call is too long to show here. Read it in the file {escape_markdown(call.tool)}.json below."
     )
     posting.post(

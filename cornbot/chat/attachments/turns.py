@@ -5,7 +5,6 @@ import logging
 from collections.abc import Coroutine
 from functools import partial
 
-from cornbot.chat import posting
 from cornbot.chat.attachments.labels import READ, UNREAD
 from cornbot.chat.attachments.reading import AttachmentReader, Reading
 from cornbot.core.clock import Clock
@@ -16,6 +15,7 @@ from cornbot.core.session import Entry, Session, session_key
 from cornbot.db import queue, replies, transcript
 from cornbot.db.database import Database, Tx
 from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.matrix import posting
 from cornbot.matrix.events import ATTACHMENTS, RoomMessage
 from cornbot.matrix.history_reader import HistoryReader
 
@@ -24,7 +24,7 @@ _PATIENCE_S = 15
 _MOST_EARLIER = 4
 
 
-class Attachments:
+class AttachmentPreprocessor:
     """A preparer."""
 
     def __init__(

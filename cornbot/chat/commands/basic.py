@@ -1,9 +1,9 @@
 """The commands that every bot has: /stop, /retry, /model, /status and /help."""
 
 from cornbot.chat import stopping
-from cornbot.chat.commands.base import Command, Invocation
-from cornbot.chat.corrections import retrying
+from cornbot.chat.corrections import ask_again
 from cornbot.chat.hooks import Hooks
+from cornbot.commands import Command, Invocation
 from cornbot.config.access import may_use
 from cornbot.core.errors import ModelError, Refused
 from cornbot.core.protocols import History
@@ -15,7 +15,7 @@ from cornbot.runtime.models import Models
 from cornbot.sessions import history, preferences
 
 
-class Basic:
+class BasicCommands:
     def __init__(self, hooks: Hooks, models: Models, backfill: History) -> None:
         self._hooks = hooks
         self._models = models
@@ -36,8 +36,8 @@ class Basic:
         await self._backfill.prepare(call.session)
 
         def retry(tx: Tx) -> bool:
-            last = retrying.last_reply(tx, call.item)
-            return last is not None and retrying.ask_again(tx, call.item, last, None)
+            last = ask_again.last_reply(tx, call.item)
+            return last is not None and ask_again.ask_again(tx, call.item, last, None)
 
         if not await call.db.write(retry):
             raise Refused("There is no message here to answer again.")

@@ -1,20 +1,20 @@
 """/clear, and /undo which takes it back."""
 
-from cornbot.chat.commands.base import Command, Invocation
-from cornbot.chat.rebuilding import UNDO
+from cornbot.chat.events_to_transcript import UNDO
+from cornbot.commands import Command, Invocation
 from cornbot.core.errors import Refused, StorageError
 from cornbot.core.ids import EventId, MessageId, SessionKey
 from cornbot.core.protocols import History
 from cornbot.core.session import Entry
 from cornbot.db import cleared_sessions, replies, sessions, tool_calls, transcript
 from cornbot.db.database import Tx
-from cornbot.fold.archiving import Archivist, end_conversation, files_segment
+from cornbot.fold.archiving import ArchiveWriter, end_conversation, files_segment
 
 _LOOK_BACK = 500
 
 
-class Clearing:
-    def __init__(self, archivist: Archivist, backfill: History) -> None:
+class ClearCommands:
+    def __init__(self, archivist: ArchiveWriter, backfill: History) -> None:
         self._archivist = archivist
         self._backfill = backfill
 

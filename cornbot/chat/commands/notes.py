@@ -1,7 +1,7 @@
 """/remember and /forget."""
 
-from cornbot.chat.commands.base import Command, Invocation
 from cornbot.chat.notes import alone_with
+from cornbot.commands import Command, Invocation
 from cornbot.db import user_preferences
 from cornbot.db.database import Tx
 from cornbot.matrix.render import escape_markdown

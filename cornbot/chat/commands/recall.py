@@ -1,6 +1,6 @@
 """/recall."""
 
-from cornbot.chat.commands.base import Command, Invocation
+from cornbot.commands import Command, Invocation
 from cornbot.core.errors import Refused
 from cornbot.fold.recall import Recall
 from cornbot.matrix.render import escape_markdown

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from cornbot.chat.commands.base import Command, Invocation
 from cornbot.chat.notes import alone_with
 from cornbot.chat.reminders import schedule
 from cornbot.chat.reminders.zones import move_to, zone_of
+from cornbot.commands import Command, Invocation
 from cornbot.config.access import is_operator
 from cornbot.db import reminders
 from cornbot.db.database import Tx

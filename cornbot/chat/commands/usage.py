@@ -1,7 +1,7 @@
 """/usage."""
 
-from cornbot.chat.commands.base import Command, Invocation
 from cornbot.chat.notes import alone_with
+from cornbot.commands import Command, Invocation
 from cornbot.config.access import is_operator
 from cornbot.core.ids import RoomId
 from cornbot.db import usage

@@ -1,7 +1,7 @@
 """/context and /workspace."""
 
 from cornbot.chat import drift
-from cornbot.chat.commands.base import Command, Invocation
+from cornbot.commands import Command, Invocation
 from cornbot.config.access import is_operator
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
@@ -16,7 +16,7 @@ from cornbot.sessions import history
 from cornbot.workspace import standing
 from cornbot.workspace.membership import workspace_of
 from cornbot.workspace.snapshot import Resource, some
-from cornbot.workspace.standing import Standing
+from cornbot.workspace.standing import BindingStatus
 
 _MOST_LISTED = 60
 
@@ -48,7 +48,7 @@ def status_line(tx: Tx, settings: Settings, session: Session) -> str | None:
     name = workspace_of(settings, session)
     if name is None:
         return None
-    found = standing.standing(tx, session.key, name)
+    found = standing.binding_status(tx, session.key, name)
     parts = [f"Workspace: {_summary(found)}", f"context {found.state}"]
     if found.dirty:
         parts.append("dirty: /context says what changed")
@@ -57,7 +57,7 @@ def status_line(tx: Tx, settings: Settings, session: Session) -> str | None:
     return "; ".join(parts)
 
 
-def _summary(found: Standing) -> str:
+def _summary(found: BindingStatus) -> str:
     state = found.status.state
     words = {
         WorkspaceState.REQUESTED: "not yet taken up by its host",
@@ -86,7 +86,7 @@ async def _context(call: Invocation, clock: Clock, event_bus: EventBus) -> None:
         await standing.refresh(call.db, clock, event_bus, key, name)
 
     def describe(tx: Tx) -> str:
-        found = standing.standing(tx, key, name)
+        found = standing.binding_status(tx, key, name)
         if found.snapshot is None:
             waiting = f"Context waiting: {_summary(found)}. It has not reported yet."
             return escape_markdown(found.obstacle) if found.obstacle else waiting
@@ -139,7 +139,7 @@ async def _workspace(call: Invocation) -> None:
 
     def act(tx: Tx) -> str:
         found, it = (
-            standing.standing(tx, call.session.key, name),
+            standing.binding_status(tx, call.session.key, name),
             f"The workspace {escape_markdown(name)}",
         )
         down = found.status.state in (WorkspaceState.STOPPED, WorkspaceState.FAILED)

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from cornbot.chat import pacing
+from cornbot.chat import draft_timing
 from cornbot.chat.attachments.labels import corrected
-from cornbot.chat.corrections.interrupting import home, interrupt
-from cornbot.chat.corrections.retrying import ask_again, last_reply
-from cornbot.chat.parsing import Said
+from cornbot.chat.corrections.ask_again import ask_again, last_reply
+from cornbot.chat.corrections.restart_turn import home, interrupt
+from cornbot.chat.message_parsing import ParsedMessage
 from cornbot.core.ids import MessageId
 from cornbot.core.session import Entry
 from cornbot.db import erasures, outbox, queue, reminders, replies, sessions, transcript
@@ -15,7 +15,7 @@ from cornbot.db.queue import ItemKind, QueueItem
 from cornbot.matrix.events import Edit
 
 
-def queue_edit(tx: Tx, edit: Edit, said: Said) -> None:
+def queue_edit(tx: Tx, edit: Edit, said: ParsedMessage) -> None:
     target = edit.target
     waiting, copies = queue.find(tx, target), transcript.copies_of(tx, target)
     author = waiting.sender if waiting else copies[0][1].sender if copies else None
@@ -52,7 +52,7 @@ def apply_edit(tx: Tx, item: QueueItem) -> None:
             shorter = Entry(MessageId(target), "user", item.text, item.sender, event_id=target)
             transcript.append(tx, item.session, [shorter])
         # Many edits harm a room, and an answer of several events cannot be redone in one.
-        worn = outbox.count_events(tx, last.slot) > pacing.MOST_EVENTS - 5
+        worn = outbox.count_events(tx, last.slot) > draft_timing.MOST_EVENTS - 5
         final = f"{last.id}.final"
         in_place = not (
             worn or outbox.count_events(tx, f"{final}.1") or outbox.is_unrendered(tx, final)

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from cornbot.chat.attachments.labels import corrected
-from cornbot.chat.corrections.interrupting import answering, home, interrupt
+from cornbot.chat.corrections.restart_turn import answering, home, interrupt
 from cornbot.chat.hooks import Forgotten, Hooks
 from cornbot.core.ids import MessageId, RoomId, SessionKey
 from cornbot.db import outbox, queue, replies, runs, transcript

@@ -10,7 +10,6 @@ from collections import deque
 from enum import Enum, auto
 from functools import partial
 
-from cornbot.chat import posting
 from cornbot.chat.reminders import schedule
 from cornbot.config.access import is_operator, may_chat
 from cornbot.config.live import LiveSettings
@@ -23,6 +22,7 @@ from cornbot.db import queue, reminders, replies, room_successors, sessions
 from cornbot.db.database import Database, Tx
 from cornbot.db.queue import ItemKind, QueueItem
 from cornbot.db.reminders import Reminder
+from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import PRESENT, Room

@@ -6,7 +6,6 @@ import logging
 import mimetypes
 from functools import partial
 
-from cornbot.chat import posting
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
@@ -15,7 +14,7 @@ from cornbot.db import outbox, pending_uploads, sessions, tool_calls
 from cornbot.db.database import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker
 from cornbot.db.pending_uploads import PendingUpload
-from cornbot.matrix import media
+from cornbot.matrix import media, posting
 from cornbot.matrix.client import Client
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.rooms import Room
@@ -27,7 +26,7 @@ _TRIES = 6
 _PICTURES = ("PNG", "JPEG", "GIF", "WEBP")
 
 
-class Courier:
+class FileUploader:
     def __init__(self, db: Database, clock: Clock, client: Client) -> None:
         self._db, self._clock, self._client = db, clock, client
 

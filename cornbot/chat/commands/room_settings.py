@@ -1,7 +1,7 @@
 """/system, /listen and /stream."""
 
-from cornbot.chat.commands.base import Command, Invocation
 from cornbot.chat.streaming import streams
+from cornbot.commands import Command, Invocation
 from cornbot.db import rooms, sessions
 from cornbot.db.database import Tx
 from cornbot.matrix.render import escape_markdown

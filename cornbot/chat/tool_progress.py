@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from cornbot.chat import pacing, posting
+from cornbot.chat import draft_timing
 from cornbot.chat.streaming import streams
 from cornbot.config.live import LiveSettings
 from cornbot.core import event_types
@@ -13,6 +13,7 @@ from cornbot.core.run import Chunk, Run
 from cornbot.core.session import Session
 from cornbot.db import bindings, outbox, replies, run_log, sessions
 from cornbot.db.database import Database, Tx
+from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import escape_markdown
 
@@ -95,7 +96,7 @@ def _slot(message: MessageId) -> str:
     return f"{message}.trail"
 
 
-class Trail:
+class ToolProgress:
     """Follows one run."""
 
     def __init__(
@@ -137,7 +138,7 @@ class Trail:
         slot = _slot(self._message)
         sent = outbox.count_events(tx, slot)
         hasty = sent >= _UNPACED_DRAFTS and self._clock.monotonic() - self._shown_at < _GAP_S
-        if hasty or sent >= pacing.MOST_EVENTS or not self._is_current(tx):
+        if hasty or sent >= draft_timing.MOST_EVENTS or not self._is_current(tx):
             return None
         room = self._session.room_id
         # Where edits are unwelcome, the trail comes once, at the end.

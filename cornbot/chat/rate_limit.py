@@ -33,7 +33,7 @@ class _Streak:
     told: bool = False
 
 
-class Restraint:
+class TurnRateLimiter:
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self._turns: OrderedDict[UserId, deque[float]] = OrderedDict()

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.chat.agenda import batch
+from cornbot.chat.scheduler import batch
 from cornbot.db.queue import ItemKind, QueueItem
 
 kinds = st.sampled_from([ItemKind.QUESTION] * 6 + list(ItemKind))

@@ -4,11 +4,11 @@ import asyncio
 import logging
 from collections.abc import Sequence
 
-from cornbot.chat import ending
-from cornbot.chat.agenda import Due, entry_of
+from cornbot.chat import final_reply
 from cornbot.chat.hooks import Hooks
-from cornbot.chat.restraint import Restraint
-from cornbot.chat.streaming import Stream
+from cornbot.chat.rate_limit import TurnRateLimiter
+from cornbot.chat.scheduler import PendingReply, to_entry
+from cornbot.chat.streaming import DraftStreamer
 from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import LoginError, StorageError, where_raised
@@ -26,7 +26,7 @@ _FOLLOWERS_S = 10
 _MOST_RUNS = 25
 
 
-class Answering:
+class ReplyRunner:
     def __init__(
         self,
         settings: LiveSettings,
@@ -44,9 +44,9 @@ class Answering:
         self._runner = runner
         self._outbox = outbox
         self._presence = presence
-        self._restraint = Restraint(clock.monotonic)
+        self._restraint = TurnRateLimiter(clock.monotonic)
 
-    async def answer(self, due: Due) -> None:
+    async def answer(self, due: PendingReply) -> None:
         """If the run is lost the reply stays owed, and comes round again."""
         room, key = due.session.room_id, due.session.key
         assert room
@@ -54,7 +54,7 @@ class Answering:
         self._outbox.prepare(room, due.audience)
         questions = [item for item in due.items if item.kind is ItemKind.QUESTION]
         if due.reply.stopped:
-            return await self.give_up(due, ending.STOPPED)
+            return await self.give_up(due, final_reply.STOPPED)
         refusal = self._restraint.refusal(self._settings.current, questions) if due.is_new else None
         if refusal is not None:
             return await self.give_up(due, refusal)
@@ -65,7 +65,7 @@ class Answering:
             fresh = [item for item in due.items if "again" not in item.details]
             inputs = [entry for item in fresh if (entry := await self._prepare(due, item))]
             # Preparing can take minutes, in which the message may be stopped or redacted.
-            prepared = inputs != [entry_of(item) for item in fresh]
+            prepared = inputs != [to_entry(item) for item in fresh]
             if (
                 prepared
                 and await self._db.read(lambda tx: replies.get_pending(tx, key)) != due.reply
@@ -80,10 +80,12 @@ class Answering:
         self._restraint.answered(key)
         return None
 
-    async def give_up(self, due: Due, notice: str, keep: Sequence[Entry] | None = None) -> None:
+    async def give_up(
+        self, due: PendingReply, notice: str, keep: Sequence[Entry] | None = None
+    ) -> None:
         """Settle a reply without a run. Its messages stay in the transcript."""
         if keep is None:
-            keep = [entry_of(item) for item in due.items if "again" not in item.details]
+            keep = [to_entry(item) for item in due.items if "again" not in item.details]
 
         def settle(tx: Tx) -> None:
             reply = replies.get_pending(tx, due.session.key)
@@ -91,17 +93,17 @@ class Answering:
                 if run_id := sessions.get(tx, reply.session).active_run:
                     runs.interrupt(tx, run_id)
                 transcript.append(tx, reply.session, keep)
-                ending.settle(tx, reply, due.earlier, notice)
+                final_reply.finish_reply(tx, reply, due.earlier, notice)
 
         await self._db.write(settle)
 
-    async def _prepare(self, due: Due, item: QueueItem) -> Entry | None:
-        entry: Entry | None = entry_of(item)
+    async def _prepare(self, due: PendingReply, item: QueueItem) -> Entry | None:
+        entry: Entry | None = to_entry(item)
         for preparer in self._hooks.preparers:
             entry = entry and await preparer(due.session, item, entry)
         return entry
 
-    async def _run(self, due: Due, request: RunRequest) -> bool:
+    async def _run(self, due: PendingReply, request: RunRequest) -> bool:
         ended = asyncio.Event()
         beside = asyncio.create_task(self._accompany(due, request, ended))
         try:
@@ -115,10 +117,12 @@ class Answering:
             beside.result()
         return run is not None
 
-    async def _accompany(self, due: Due, request: RunRequest, ended: asyncio.Event) -> None:
+    async def _accompany(
+        self, due: PendingReply, request: RunRequest, ended: asyncio.Event
+    ) -> None:
         session = due.session
         assert session.room_id
-        stream = Stream(
+        stream = DraftStreamer(
             self._db,
             self._clock,
             self._outbox.budget,
@@ -138,6 +142,6 @@ class Answering:
             log.error("Streaming stopped: %s", where_raised(error))
 
 
-def _is_hopeless(tx: Tx, due: Due) -> bool:
+def _is_hopeless(tx: Tx, due: PendingReply) -> bool:
     """A message that kills every run must not hold its session, and a paid model, for ever."""
     return runs.attempts(tx, due.session.key, due.reply.id) >= _MOST_RUNS

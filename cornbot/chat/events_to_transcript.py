@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from cornbot.chat.parsing import Said
+from cornbot.chat.message_parsing import ParsedMessage
 from cornbot.core.ids import EventId, MessageId, UserId, derived_id
 from cornbot.core.session import Entry
 from cornbot.matrix.events import Event, RoomMessage
@@ -13,10 +13,10 @@ UNDO = "ai.cornball.undo"
 
 
 @dataclass(frozen=True, slots=True)
-class Scribe:
+class EventConverter:
     bot: UserId
     allowed: Callable[[UserId], bool]
-    read: Callable[[RoomMessage], Said]
+    read: Callable[[RoomMessage], ParsedMessage]
     name: Callable[[UserId], str | None]
 
     def entry(self, event: Event) -> Entry | None:
@@ -77,14 +77,14 @@ def since_clear(newest_first: Iterable[Event], bot: UserId) -> tuple[list[Event]
     return present[::-1], bool(clears.commands)
 
 
-def rebuild(events: Sequence[Event], scribe: Scribe) -> list[Entry]:
+def rebuild(events: Sequence[Event], converter: EventConverter) -> list[Entry]:
     """Each answer follows its question, and goes if that is gone or was answered anew."""
     turns: dict[str, list[Entry]] = {}
     answers: dict[str, Entry] = {}
     sent = {event.id for event in events}
     for event in events:
-        entry = scribe.entry(event)
-        mark = event.metadata if event.sender == scribe.bot else None
+        entry = converter.entry(event)
+        mark = event.metadata if event.sender == converter.bot else None
         if entry is None:
             continue
         if mark is None or not mark.inputs:

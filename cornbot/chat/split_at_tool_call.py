@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from cornbot.chat import posting
 from cornbot.core import event_types
 from cornbot.core.run import AnswerText, Run
 from cornbot.core.session import Session
 from cornbot.db import outbox, replies, run_log, sessions
 from cornbot.db.database import Tx
 from cornbot.db.replies import Reply
+from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 
 WAITS = (event_types.CONTEXT_WAITING, event_types.TOOL_CALL, event_types.TOOL_APPROVAL)

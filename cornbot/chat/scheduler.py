@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cornbot.chat import ending, posting, stopping
-from cornbot.chat.corrections import interrupting
+from cornbot.chat import final_reply, stopping
+from cornbot.chat.corrections import restart_turn
 from cornbot.chat.streaming import streams
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
@@ -18,6 +18,7 @@ from cornbot.db.database import Tx
 from cornbot.db.keyed_worker import planning
 from cornbot.db.queue import ItemKind, QueueItem
 from cornbot.db.replies import Reply
+from cornbot.matrix import posting
 from cornbot.matrix.crypto import Audience
 from cornbot.matrix.permissions import why_cannot_post
 from cornbot.matrix.rooms import Room
@@ -30,7 +31,7 @@ _MOST_CHARS = 4000
 
 
 @dataclass(frozen=True, slots=True)
-class Chore:
+class ControlTask:
     """A command, a correction, or a message that may be a question."""
 
     session: Session
@@ -38,7 +39,7 @@ class Chore:
 
 
 @dataclass(frozen=True, slots=True)
-class Due:
+class PendingReply:
     """A reply that needs a run."""
 
     session: Session
@@ -50,7 +51,7 @@ class Due:
     audience: Audience | None
 
 
-def entry_of(item: QueueItem) -> Entry:
+def to_entry(item: QueueItem) -> Entry:
     event = item.event_id if item.event_id.startswith("$") else None
     return Entry(MessageId(item.event_id), "user", item.text, item.sender, item.sender_name, event)
 
@@ -73,14 +74,16 @@ def batch(items: Sequence[QueueItem], *, one_sender: bool = False) -> Sequence[Q
     return items[:end]
 
 
-def next_steps(live: LiveSettings, tx: Tx, busy: frozenset[str]) -> dict[str, Chore | Due]:
+def next_steps(
+    live: LiveSettings, tx: Tx, busy: frozenset[str]
+) -> dict[str, ControlTask | PendingReply]:
     """The next step of each lane that is not busy. A turn must fit `limits.concurrent_turns`."""
     settings, lanes = live.current, queue.lanes(tx)
     # A turn runs on one person's rights and budget.
     personal = any(model.users is not None for model in settings.models.values())
     one_sender = personal or settings.limits.daily_tokens_per_user is not None
     running = Counter(lane.room for lane in lanes if lane.name in busy and not lane.at_once)
-    steps: dict[str, Chore | Due] = {}
+    steps: dict[str, ControlTask | PendingReply] = {}
     # The sort is stable, so among rooms with equally many turns the oldest message goes first.
     for lane in sorted(lanes, key=lambda each: running[each.room]):
         may_start = _has_place(running, lane.room, settings.limits.concurrent_turns)
@@ -94,7 +97,7 @@ def next_steps(live: LiveSettings, tx: Tx, busy: frozenset[str]) -> dict[str, Ch
             step = _next_step(tx, settings, lane.name, one_sender, may_start)
         if step:
             steps[lane.name] = step
-        if isinstance(step, Due):
+        if isinstance(step, PendingReply):
             running[lane.room] += 1
     return steps
 
@@ -116,13 +119,13 @@ def _has_place(running: Counter[RoomId | None], room: RoomId | None, limit: int)
 
 def _next_step(
     tx: Tx, settings: Settings, lane: str, one_sender: bool, may_start: bool
-) -> Chore | Due | None:
+) -> ControlTask | PendingReply | None:
     reply = replies.get_pending(tx, SessionKey(lane))
     if urgent := queue.urgent(tx, lane):
         session = sessions.get(tx, urgent.session)
         if reply and session.active_run:
             runs.interrupt(tx, session.active_run)
-        return Chore(session, urgent)
+        return ControlTask(session, urgent)
     if reply and (resumed := _resume(tx, reply)):
         if not may_start and not resumed[0].stopped:
             return None
@@ -137,7 +140,7 @@ def _next_step(
             taken = batch(items, one_sender=one_sender)
             return _due(tx, settings, _open_reply(tx, taken), taken, is_new=True)
         if first.kind is not ItemKind.CONTEXT:
-            return Chore(sessions.get(tx, first.session), first)
+            return ControlTask(sessions.get(tx, first.session), first)
         for item in items:
             if item.kind is not ItemKind.CONTEXT:
                 break
@@ -145,7 +148,7 @@ def _next_step(
     return None
 
 
-def settle_if_emptied(tx: Tx, key: SessionKey) -> None:
+def finish_reply_without_inputs(tx: Tx, key: SessionKey) -> None:
     """A lane with no items is never looked at, yet its reply may have a draft to close."""
     if (reply := replies.get_pending(tx, key)) and not queue.first_items(tx, key, 1):
         _resume(tx, reply)
@@ -153,20 +156,20 @@ def settle_if_emptied(tx: Tx, key: SessionKey) -> None:
 
 def _resume(tx: Tx, reply: Reply) -> tuple[Reply, Sequence[QueueItem]] | None:
     if reply.stopped == "corrected":
-        reply = interrupting.restart(tx, reply)
+        reply = restart_turn.restart(tx, reply)
     items = queue.assigned(tx, reply.session, reply.id)
     questions = [item for item in items if item.kind is ItemKind.QUESTION]
     if any("again" not in item.details or len(reply.inputs) > 1 for item in questions):
         return reply, items
     # Every question was redacted. Remarks that came with them are still context.
     queue.assign(tx, [item for item in items if item.kind is ItemKind.CONTEXT], None)
-    ending.settle(tx, reply, "", "")
+    final_reply.finish_reply(tx, reply, "", "")
     return None
 
 
 def _remember(tx: Tx, item: QueueItem) -> None:
     if "again" not in item.details:
-        transcript.append(tx, item.session, [entry_of(item)])
+        transcript.append(tx, item.session, [to_entry(item)])
     # A restored backup finds answers in the room that it never stored.
     if found := item.details.get("answer"):
         answer = Entry(found["id"], "assistant", found["text"], event_id=found["event"])
@@ -190,10 +193,12 @@ def _open_reply(tx: Tx, items: Sequence[QueueItem]) -> Reply:
 
 def _due(
     tx: Tx, settings: Settings, reply: Reply, items: Sequence[QueueItem], *, is_new: bool
-) -> Due:
+) -> PendingReply:
     session = sessions.get(tx, reply.session)
     assert session.room_id
     room = Room(tx, session.room_id)
     stream = streams(tx, settings, room.id)
     cut = None if is_new else transcript.find(tx, session.key, reply.id)
-    return Due(session, reply, items, is_new, cut.text if cut else "", stream, room.audience())
+    return PendingReply(
+        session, reply, items, is_new, cut.text if cut else "", stream, room.audience()
+    )

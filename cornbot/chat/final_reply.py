@@ -1,10 +1,11 @@
 """The transaction that settles a reply: its inputs used up, its final text queued."""
 
-from cornbot.chat import posting, sealing
+from cornbot.chat import split_at_tool_call
 from cornbot.core.run import Run, RunStatus
 from cornbot.db import outbox, queue, replies, sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.db.replies import Reply
+from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import escape_markdown
 
@@ -12,20 +13,20 @@ STOPPED = "Stopped."
 _LONGEST_ERROR = 1500
 
 
-def end_reply(tx: Tx, run: Run) -> None:
+def post_reply(tx: Tx, run: Run) -> None:
     reply = replies.get_pending(tx, run.session)
     # After a correction the reply stays owed, and starts over.
     if reply is None or reply.id != run.message_id or reply.stopped == "corrected":
         return
     if reply.stopped or run.status is RunStatus.CANCELLED:
-        settle(tx, reply, run.output, STOPPED)
+        finish_reply(tx, reply, run.output, STOPPED)
     elif run.status is RunStatus.COMPLETED:
-        settle(tx, sealing.catch_up(tx, reply, run), run.output, None)
+        finish_reply(tx, split_at_tool_call.catch_up(tx, reply, run), run.output, None)
     else:
-        settle(tx, reply, run.output, escape_markdown((run.error or "")[:_LONGEST_ERROR]))
+        finish_reply(tx, reply, run.output, escape_markdown((run.error or "")[:_LONGEST_ERROR]))
 
 
-def settle(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
+def finish_reply(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
     """Queue the reply's final text or notice, and use up its inputs.
 
     `notice` is None on success. An empty string means a failure that is not shown. After a

@@ -1,16 +1,16 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.chat.parsing import Said
-from cornbot.chat.rebuilding import UNDO, Scribe, rebuild, since_clear
+from cornbot.chat.events_to_transcript import UNDO, EventConverter, rebuild, since_clear
+from cornbot.chat.message_parsing import ParsedMessage
 from cornbot.core.ids import derived_id
 from cornbot.matrix import event_metadata, events
 
 BOT, KIM = "@bot:x", "@kim:x"
-SCRIBE = Scribe(
+SCRIBE = EventConverter(
     BOT,
     lambda user: user == KIM,
-    lambda message: Said(
+    lambda message: ParsedMessage(
         message.text, command=message.text[1:] if message.text[0] == "/" else None
     ),
     lambda user: None,

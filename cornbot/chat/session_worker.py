@@ -4,14 +4,14 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from cornbot.chat import agenda, posting
-from cornbot.chat.agenda import Chore, Due
-from cornbot.chat.answering import Answering
+from cornbot.chat import scheduler
 from cornbot.chat.backfill import Backfill
-from cornbot.chat.commands.base import Invocation
 from cornbot.chat.corrections import edits, redactions
 from cornbot.chat.hooks import Hooks
-from cornbot.chat.triage import Triage
+from cornbot.chat.reply_runner import ReplyRunner
+from cornbot.chat.resolve_addressee import AddresseeResolver
+from cornbot.chat.scheduler import ControlTask, PendingReply
+from cornbot.commands import Invocation
 from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import (
@@ -29,6 +29,7 @@ from cornbot.db import outbox, queue, replies
 from cornbot.db.database import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker
 from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.matrix import posting
 from cornbot.matrix.history_reader import HistoryReader
 from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.render import escape_markdown
@@ -37,7 +38,7 @@ from cornbot.matrix.typing_receipts import TypingAndReceipts
 log = logging.getLogger(__name__)
 
 
-class Dispatcher:
+class SessionWorker:
     def __init__(
         self,
         settings: LiveSettings,
@@ -49,7 +50,7 @@ class Dispatcher:
         sender: Outbox,
         presence: TypingAndReceipts,
         backfill: Backfill,
-        answering: Answering,
+        answering: ReplyRunner,
     ) -> None:
         self._settings = settings
         self._db = db
@@ -61,14 +62,20 @@ class Dispatcher:
         self._presence = presence
         self._backfill = backfill
         self._answering = answering
-        self._triage = Triage(db, clock, bot, reader, backfill)
-        steps = partial(agenda.next_steps, settings)
-        self.lanes = KeyedWorker(db, clock, queue.QUEUED, steps, self._work, give_up=agenda.give_up)
+        self._triage = AddresseeResolver(db, clock, bot, reader, backfill)
+        steps = partial(scheduler.next_steps, settings)
+        self.lanes = KeyedWorker(
+            db, clock, queue.QUEUED, steps, self._work, give_up=scheduler.give_up
+        )
 
-    async def _work(self, step: Chore | Due) -> None:
+    async def _work(self, step: ControlTask | PendingReply) -> None:
         with log_context(session=step.session.key):
             try:
-                await (self._answering.answer(step) if isinstance(step, Due) else self._do(step))
+                await (
+                    self._answering.answer(step)
+                    if isinstance(step, PendingReply)
+                    else self._do(step)
+                )
                 return
             except LoginError:
                 raise
@@ -82,12 +89,12 @@ class Dispatcher:
             except Exception as error:
                 log.error("Could not deal with a message: %s", where_raised(error))
                 notice = unexpected_error_notice(error)
-            if isinstance(step, Due):
+            if isinstance(step, PendingReply):
                 await self._answering.give_up(step, notice)
             else:
                 await self._db.write(lambda tx: _fail(tx, step, notice))
 
-    async def _do(self, chore: Chore) -> None:
+    async def _do(self, chore: ControlTask) -> None:
         match chore.item.kind:
             case ItemKind.COMMAND:
                 await self._run_command(chore)
@@ -98,7 +105,7 @@ class Dispatcher:
             case _:
                 await self._triage.decide(chore)
 
-    async def _run_command(self, chore: Chore) -> None:
+    async def _run_command(self, chore: ControlTask) -> None:
         item = chore.item
         invocation = Invocation(self._db, self._settings.current, self._bot, chore.session, item)
         # A stale command is run only to repeat, on a restored backup, what it did at the time.
@@ -114,7 +121,7 @@ class Dispatcher:
             raise Refused(f"/{name} takes nothing after it, so I did nothing. Send it alone.")
         await command.run(invocation)
 
-    async def _redact(self, chore: Chore) -> None:
+    async def _redact(self, chore: ControlTask) -> None:
         room, target = chore.session.room_id, chore.item.details["of"]
         assert room
         event = None
@@ -123,7 +130,7 @@ class Dispatcher:
                 event = await self._reader.event(room, edited)
 
         def redact(tx: Tx) -> None:
-            restored = self._backfill.scribe(tx, room).entry(event) if event else None
+            restored = self._backfill.converter(tx, room).entry(event) if event else None
             text = restored.text if restored else None
             redactions.apply_redaction(tx, self._hooks, chore.item, room, text)
 
@@ -141,12 +148,12 @@ def _was_run(tx: Tx, item: QueueItem) -> bool:
     )
 
 
-def _close_redaction(tx: Tx, chore: Chore) -> None:
+def _close_redaction(tx: Tx, chore: ControlTask) -> None:
     queue.remove(tx, [chore.item])
-    agenda.settle_if_emptied(tx, chore.session.key)
+    scheduler.finish_reply_without_inputs(tx, chore.session.key)
 
 
-def _fail(tx: Tx, chore: Chore, notice: str) -> None:
+def _fail(tx: Tx, chore: ControlTask, notice: str) -> None:
     event = chore.item.event_id
     queue.remove(tx, [chore.item])
     posting.notify(tx, chore.session, derived_id("cmd", event), notice, [event])

@@ -4,8 +4,8 @@ import logging
 from dataclasses import replace
 from itertools import islice
 
-from cornbot.chat.agenda import Chore
 from cornbot.chat.backfill import Backfill
+from cornbot.chat.scheduler import ControlTask
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, RoomId, UserId
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _READ_ATTEMPTS = 12
 
 
-class Triage:
+class AddresseeResolver:
     def __init__(
         self, db: Database, clock: Clock, bot: UserId, reader: HistoryReader, backfill: Backfill
     ) -> None:
@@ -28,7 +28,7 @@ class Triage:
         self._reader = reader
         self._backfill = backfill
 
-    async def decide(self, chore: Chore) -> None:
+    async def decide(self, chore: ControlTask) -> None:
         item, session, room = chore.item, chore.session, chore.session.room_id
         assert room
         target = item.details.get("reply_to")

@@ -6,8 +6,8 @@ from itertools import count
 
 import pytest
 
-from cornbot.chat import ending
-from cornbot.chat.streaming import Stream
+from cornbot.chat import final_reply
+from cornbot.chat.streaming import DraftStreamer
 from cornbot.core.run import AnswerText, RunRequest, RunStatus
 from cornbot.db import replies, run_log, runs, sessions
 from cornbot.db.sqlite import SqliteDatabase
@@ -44,7 +44,7 @@ class Scene:
     def end(self, tx, steps):
         self.write(tx, steps)
         run = runs.end(tx, self.request.run_id, RunStatus.COMPLETED, self.output.text, None)
-        ending.end_reply(tx, run)
+        final_reply.post_reply(tx, run)
 
     async def events(self):
         """The newest text of each event."""
@@ -56,7 +56,7 @@ class Scene:
         """The stream drafts each batch that it sees. The rest comes with the run's end."""
         session = await self.db.write(self.begin)
         budget, run_id = RateEstimator(self.clock.monotonic), self.request.run_id
-        stream = Stream(
+        stream = DraftStreamer(
             self.db,
             self.clock,
             budget,

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cornbot.chat.restraint import Restraint
+from cornbot.chat.rate_limit import TurnRateLimiter
 from cornbot.config.settings import AccessSettings, LimitSettings
 from cornbot.db.queue import ItemKind, QueueItem
 
@@ -12,7 +12,7 @@ SETTINGS = SimpleNamespace(access=AccessSettings(operators=("@op:x",)), limits=L
 class Talk:
     def __init__(self):
         self.now = 0.0
-        self.restraint = Restraint(lambda: self.now)
+        self.restraint = TurnRateLimiter(lambda: self.now)
 
     def say(self, after, sender="@kim:x", **details):
         self.now += after

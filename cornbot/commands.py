@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 
-from cornbot.chat import posting
 from cornbot.config.access import is_operator
 from cornbot.config.settings import Settings
 from cornbot.core.errors import Refused
@@ -12,6 +11,7 @@ from cornbot.core.session import Session
 from cornbot.db import queue
 from cornbot.db.database import Database, Tx
 from cornbot.db.queue import QueueItem
+from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.rooms import Room
 
@@ -90,7 +90,7 @@ class Command:
     """Whether it runs beside the session's turns instead of waiting for them."""
 
 
-class Commands:
+class CommandTable:
     def __init__(self) -> None:
         self.by_name: dict[str, Command] = {}
 

@@ -12,7 +12,7 @@ _KINDS = {"m.image": "picture", "m.file": "file", "m.audio": "audio", "m.video":
 
 
 @dataclass(frozen=True, slots=True)
-class Said:
+class ParsedMessage:
     text: str
     """For a command, its argument."""
     named: bool = False
@@ -25,7 +25,7 @@ def names_of(bot: UserId, display_name: str) -> list[str]:
     return [bot, f"@{display_name}", display_name, f"@{local}", local]
 
 
-def understand(text: str, names: Iterable[str], commands: Collection[str]) -> Said:
+def parse_text(text: str, names: Iterable[str], commands: Collection[str]) -> ParsedMessage:
     text = text.strip()
     either = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     # Some clients write a pill into the plain body as a Markdown link.
@@ -35,24 +35,26 @@ def understand(text: str, names: Iterable[str], commands: Collection[str]) -> Sa
     if (typed := _COMMAND.fullmatch(rest)) and typed[2].lower() in commands:
         prefix, word, argument = typed.groups()
         if prefix or (opening and not argument):
-            return Said(argument or "", bool(opening), word.lower())
+            return ParsedMessage(argument or "", bool(opening), word.lower())
     # Without a colon the name may be part of the sentence.
     addressed = opening and rest and (opening[1] or opening[2] or text[0] in "@[")
-    return Said(rest if addressed else text, bool(opening))
+    return ParsedMessage(rest if addressed else text, bool(opening))
 
 
-def read(message: RoomMessage, names: Iterable[str], commands: Collection[str]) -> Said:
+def parse_message(
+    message: RoomMessage, names: Iterable[str], commands: Collection[str]
+) -> ParsedMessage:
     """The live path and backfill both read a message through this."""
     if message.msgtype == "m.emote":
-        return Said(f"*{message.text.strip()}*")
+        return ParsedMessage(f"*{message.text.strip()}*")
     if message.msgtype == "m.location":
-        return Said(f"[location: {message.content.get('geo_uri')}] {message.text}")
+        return ParsedMessage(f"[location: {message.content.get('geo_uri')}] {message.text}")
     if message.msgtype not in ATTACHMENTS:
-        return understand(message.text, names, commands)
+        return parse_text(message.text, names, commands)
     name = message.content.get("filename")
     # A voice message's body is a stand-in for clients that cannot play it.
     is_voice = "org.matrix.msc3245.voice" in message.content
     captioned = isinstance(name, str) and name != message.text and not is_voice
-    caption = understand(message.text if captioned else "", names, ())
+    caption = parse_text(message.text if captioned else "", names, ())
     label = f"[{_KINDS[message.msgtype]}: {name if captioned else message.text}]"
-    return Said(f"{label}\n{caption.text}".strip(), caption.named)
+    return ParsedMessage(f"{label}\n{caption.text}".strip(), caption.named)

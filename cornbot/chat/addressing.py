@@ -7,7 +7,7 @@ from cornbot.matrix.events import RoomMessage
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class AddressingContext:
     """What is known around a message."""
 
     bot: UserId
@@ -18,7 +18,7 @@ class Surroundings:
     """The only person who writes in this thread, if the bot has been asked in it."""
 
 
-def addressed(message: RoomMessage, named: bool, around: Surroundings) -> bool:
+def is_addressed_to_bot(message: RoomMessage, named: bool, around: AddressingContext) -> bool:
     if named or around.bot in message.mentions:
         return True
     if around.listen in ("all", "mentions"):

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from cornbot.chat import message_parsing
 from cornbot.core.envelope import BRAND, PROTOCOL_VERSION
 from cornbot.core.errors import EnvelopeError
-from cornbot.fold import markdown
+from cornbot.features.archive import archive_format
 from cornbot.matrix import events
 from cornbot.matrix.split import split
 from cornbot.runtime.normalize import normalize
@@ -120,8 +120,12 @@ def parse_envelope(message):
 
 def parse_archive(text):
     for whole in (text, f"---\n{text}\n---\n"):
-        markdown.fields(whole), markdown.ids_in(whole), markdown.visible(markdown.body(whole))
-        markdown.without(whole, "$event"), markdown.tail(whole, 6000, whole=True)
+        (
+            archive_format.fields(whole),
+            archive_format.ids_in(whole),
+            archive_format.visible(archive_format.body(whole)),
+        )
+        archive_format.without(whole, "$event"), archive_format.tail(whole, 6000, whole=True)
 
 
 ARCHIVE = texts(

@@ -8,8 +8,8 @@ from random import Random
 
 from bench import probes
 from bench.figures import compare, p95, times
-from cornbot.fold import markdown
-from cornbot.fold.paths import archive_path
+from cornbot.features.archive import archive_format
+from cornbot.features.archive.paths import archive_path
 
 WARM_UP = 3
 RECALL_GOAL_MS = 100
@@ -20,8 +20,8 @@ WEIGHTS = list(accumulate(1 / rank for rank in range(1, len(VOCABULARY) + 1)))
 
 def conversation(random, messages):
     texts = (random.choices(VOCABULARY, cum_weights=WEIGHTS, k=40) for _ in range(messages))
-    return markdown.render(
-        markdown.Block((f"${random.randbytes(21).hex()}",), "Alice", 0, " ".join(words))
+    return archive_format.render(
+        archive_format.Block((f"${random.randbytes(21).hex()}",), "Alice", 0, " ".join(words))
         for words in texts
     )
 

@@ -14,13 +14,12 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from cornbot.api.call import ApiRequest
-from cornbot.api.route import Route
 from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.ids import Json
 from cornbot.db import overview
 from cornbot.db.database import Database, Tx
+from cornbot.routes import ApiRequest, Route
 
 _BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _ERROR_SOURCES = {"matrix.sync_failed": "sync", "matrix.send_failed": "send"}

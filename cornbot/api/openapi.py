@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from cornbot.api import schemas
-from cornbot.api.route import VERSIONS, Route
 from cornbot.core.ids import Json
+from cornbot.routes import VERSIONS, Route
 
 _REFERENCE = "#/components/schemas/{model}"
 

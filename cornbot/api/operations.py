@@ -7,12 +7,10 @@ from aiohttp import web
 
 from cornbot.api import schemas, sse
 from cornbot.api.backend import Backend
-from cornbot.api.call import ApiRequest
-from cornbot.api.errors import ApiError
-from cornbot.api.route import EVENT_STREAM, Route
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import Json, RunId
 from cornbot.db import runs
+from cornbot.routes import EVENT_STREAM, ApiError, ApiRequest, Route
 
 _BACKLOG = 10_000
 _DATABASE_DEADLINE_S = 5

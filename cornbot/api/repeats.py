@@ -1,11 +1,11 @@
 """Makes a request that names its answer's id safe to send again."""
 
-from cornbot.api.errors import ApiError
 from cornbot.core.ids import MessageId, SessionKey
 from cornbot.core.run import AnswerText, Run, RunStatus
 from cornbot.core.session import Entry
 from cornbot.db import run_log, runs, transcript
 from cornbot.db.database import Tx
+from cornbot.routes import ApiError
 
 _RUNS_SEARCHED = 100
 

@@ -8,15 +8,13 @@ from aiohttp import web
 
 from cornbot.api import repeats, schemas, sse, threads
 from cornbot.api.backend import Backend
-from cornbot.api.call import ApiRequest
-from cornbot.api.errors import ApiError
-from cornbot.api.route import EVENT_STREAM, Route
 from cornbot.core import event_types
 from cornbot.core.ids import Json, MessageId, RunId, derived_id, new_id
 from cornbot.core.run import Chunk, Run, RunRequest
 from cornbot.core.session import Entry
 from cornbot.db import runs
 from cornbot.db.database import Tx
+from cornbot.routes import EVENT_STREAM, ApiError, ApiRequest, Route
 from cornbot.runtime import log_reader
 from cornbot.runtime.runtime import Handle
 

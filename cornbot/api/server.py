@@ -14,11 +14,9 @@ from pydantic import BaseModel
 
 from cornbot.api import openapi, operations, runs, threads
 from cornbot.api.backend import Backend
-from cornbot.api.call import ApiRequest
-from cornbot.api.errors import ApiError
-from cornbot.api.route import Route
 from cornbot.core.errors import ConfigError, CornbotError, StorageError, where_raised
 from cornbot.core.ids import Json
+from cornbot.routes import ApiError, ApiRequest, Route
 
 log = logging.getLogger(__name__)
 _LAST_WRITES_S = 1.0

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from aiohttp import web
 
-from cornbot.api.route import EVENT_STREAM
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json
+from cornbot.routes import EVENT_STREAM
 
 KEEP_ALIVE_S = 15.0
 _STALLED_S = 60

@@ -5,14 +5,12 @@ from functools import partial
 
 from cornbot.api import schemas
 from cornbot.api.backend import Backend
-from cornbot.api.call import ApiRequest
-from cornbot.api.errors import ApiError
-from cornbot.api.route import Route
 from cornbot.core.ids import SessionKey, new_id
 from cornbot.core.session import Session
 from cornbot.db import sessions, transcript
 from cornbot.db.database import Tx
-from cornbot.workspace import standing
+from cornbot.features.workspaces import binding_status
+from cornbot.routes import ApiError, ApiRequest, Route
 
 
 def routes(backend: Backend) -> list[Route]:
@@ -94,7 +92,7 @@ async def _refresh(backend: Backend, call: ApiRequest) -> schemas.Context:
     if name is None or name not in backend.settings.current.workspaces:
         message = 'This thread has no workspace. Give "workspace" when you create a thread.'
         raise ApiError(409, "no_workspace", message)
-    await standing.refresh(backend.db, backend.clock, backend.event_bus, session.key, name)
+    await binding_status.refresh(backend.db, backend.clock, backend.event_bus, session.key, name)
     return await _context(backend, session)
 
 
@@ -104,7 +102,7 @@ async def _context(backend: Backend, session: Session) -> schemas.Context:
         return schemas.Context(
             state="none", workspace=None, generation=None, hash=None, dirty=False
         )
-    found = await backend.db.read(lambda tx: standing.binding_status(tx, session.key, name))
+    found = await backend.db.read(lambda tx: binding_status.binding_status(tx, session.key, name))
     return schemas.Context(
         state=found.state if name in backend.settings.current.workspaces else "failed",
         workspace=name,

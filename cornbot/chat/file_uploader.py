@@ -10,15 +10,15 @@ from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
 from cornbot.core.session import session_key
-from cornbot.db import outbox, pending_uploads, sessions, tool_calls
+from cornbot.db import outbox, pending_uploads, sessions
 from cornbot.db.database import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker
 from cornbot.db.pending_uploads import PendingUpload
+from cornbot.features.approvals import call_queries, tool_approval
 from cornbot.matrix import media, posting
 from cornbot.matrix.client import Client
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.rooms import Room
-from cornbot.workspace import ledger
 
 log = logging.getLogger(__name__)
 
@@ -76,8 +76,8 @@ def _next_posts(tx: Tx, busy: frozenset[str]) -> dict[str, PendingUpload]:
 def _fail(tx: Tx, post: PendingUpload, reason: str) -> None:
     pending_uploads.finish(tx, post.id, reason)
     # Nobody may approve a call that they cannot read.
-    if call := tool_calls.get(tx, post.id):
-        ledger.refuse(tx, call, ledger.UNSHOWN)
+    if call := call_queries.get(tx, post.id):
+        tool_approval.refuse(tx, call, tool_approval.UNSHOWN)
 
 
 def _describe(post: PendingUpload) -> Json:

@@ -6,7 +6,6 @@ from cornbot.db import (
     erasures,
     outbox,
     queue,
-    reminders,
     replies,
     runs,
     sessions,
@@ -14,6 +13,7 @@ from cornbot.db import (
     user_preferences,
 )
 from cornbot.db.database import Tx
+from cornbot.features.reminders import queries
 from cornbot.matrix.events import Redaction
 from cornbot.matrix.inbox import IncomingEvent
 
@@ -28,16 +28,16 @@ def withdraw(tx: Tx, arrival: IncomingEvent) -> bool:
 def _end_effects(tx: Tx, event: EventId) -> None:
     user_preferences.remove_note(tx, event)
     sessions.erase_system_prompt(tx, event)
-    for number, _, _ in reminders.asked_by(tx, event):
-        reminders.end(tx, number)
+    for number, _, _ in queries.asked_by(tx, event):
+        queries.end(tx, number)
 
 
 def forget(hooks: Hooks, tx: Tx, forgotten: Forgotten) -> None:
     copies: list[tuple[SessionKey, MessageId]] = []
     for event in forgotten.events:
         _end_effects(tx, event)
-        for number, _, key in reminders.asked_by(tx, event):
-            for message in reminders.take_copies(tx, number):
+        for number, _, key in queries.asked_by(tx, event):
+            for message in queries.take_copies(tx, number):
                 if waiting := queue.find(tx, EventId(message)):
                     queue.remove(tx, [waiting])
                 if shown := outbox.event_of(tx, message):

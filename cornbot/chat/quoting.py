@@ -8,9 +8,10 @@ from cornbot.chat.backfill import Backfill
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId
 from cornbot.core.session import Entry, Session
-from cornbot.db import outbox, reminders, transcript
+from cornbot.db import outbox, transcript
 from cornbot.db.database import Database, Tx
 from cornbot.db.queue import QueueItem
+from cornbot.features.reminders import queries
 from cornbot.matrix.events import RoomMessage
 from cornbot.matrix.history_reader import HistoryReader
 
@@ -61,4 +62,4 @@ class QuoteLoader:
 def _is_reminder(event: EventId, tx: Tx) -> bool:
     """No transcript holds a reminder, yet people reply to one."""
     sent = outbox.slot_of(tx, event)
-    return sent is not None and sent[0].startswith(reminders.DELIVERY)
+    return sent is not None and sent[0].startswith(queries.DELIVERY)

@@ -11,8 +11,9 @@ from cornbot.core.clock import Clock
 from cornbot.core.ids import Json, MessageId, RunId, derived_id
 from cornbot.core.run import Chunk, Run
 from cornbot.core.session import Session
-from cornbot.db import bindings, outbox, replies, run_log, sessions
+from cornbot.db import outbox, replies, run_log, sessions
 from cornbot.db.database import Database, Tx
+from cornbot.features.workspaces import binding_queries
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import escape_markdown
@@ -86,7 +87,7 @@ def close_wait(tx: Tx, run: Run) -> None:
 def _end_wait(tx: Tx, session: Session, message: MessageId) -> None:
     slot = f"{message}.waiting"
     if outbox.count_events(tx, slot):
-        text, binding = "No longer waiting for the workspace.", bindings.get(tx, session.key)
+        text, binding = "No longer waiting for the workspace.", binding_queries.get(tx, session.key)
         if binding and binding.snapshot:
             text = f"Done waiting: the workspace {escape_markdown(binding.workspace)} is ready."
         posting.post(tx, session, f"{slot}.over", text, EventMetadata(), slot=slot)

@@ -25,8 +25,8 @@ def command(config: Path | None) -> None:
         path = find_config(config)
         settings = checked_settings(path)
 
-        from cornbot.daemon.serve import Gateway
-        from cornbot.daemon.service import run_as_service
+        from cornbot.daemon.gateway import Gateway
+        from cornbot.daemon.systemd import run_as_service
 
     async def serve() -> None:
         clock = Clock()

@@ -20,7 +20,7 @@ def command(config: Path | None, as_json: bool) -> None:
     from cornbot.config import load_settings
     from cornbot.core.clock import Clock
     from cornbot.db.session_list import list_sessions
-    from cornbot.fold.times import iso
+    from cornbot.features.archive.times import iso
 
     found = asyncio.run(list_sessions(load_settings(config, storage_only=True), Clock()))
     for session in found:

@@ -40,7 +40,7 @@ def command(config: Path | None, name: str | None, concurrency: int) -> None:
         load = partial(checked_settings, find_config(config), worker=True)
         settings = load()
 
-        from cornbot.daemon.service import run_as_service
+        from cornbot.daemon.systemd import run_as_service
         from cornbot.daemon.worker import Worker
 
     async def serve() -> None:

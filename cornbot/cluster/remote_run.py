@@ -29,7 +29,7 @@ from cornbot.db.postgres import PostgresDatabase, jobs
 from cornbot.db.postgres.transaction import PostgresTx
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.run import announce_conflict, announce_end, assistant_id
-from cornbot.workspace.membership import workspace_of
+from cornbot.sessions.preferences import workspace_of
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from cornbot.api import server
 from cornbot.api.backend import Backend
-from cornbot.daemon.parts import Parts
+from cornbot.context import Parts
 
 
 async def install_gateway(parts: Parts) -> None:

@@ -4,8 +4,8 @@ from functools import partial
 
 from cornbot.cluster import worker_monitor
 from cornbot.cluster.remote_run import RemoteRun
-from cornbot.daemon.parts import Parts
-from cornbot.daemon.shared_store import SharedDatabase
+from cornbot.context import Parts
+from cornbot.daemon.postgres_roles import SharedDatabase
 from cornbot.db.postgres import jobs
 from cornbot.runtime.runtime import Runtime
 

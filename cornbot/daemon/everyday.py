@@ -2,17 +2,20 @@
 
 from functools import partial
 
-from cornbot.chat.attachments.reading import AttachmentReader
-from cornbot.chat.attachments.turns import AttachmentPreprocessor
-from cornbot.chat.commands import notes, reminders, room_settings, usage
+from cornbot.chat.commands import room_settings
 from cornbot.chat.empty_rooms import leave_emptied_rooms, notice_departure
 from cornbot.chat.forgetting import forget, withdraw
 from cornbot.chat.greeting import greet
-from cornbot.chat.notes import notes_context
-from cornbot.chat.reminders.delivery import deliver_reminders
-from cornbot.chat.reminders.tools import ReminderTools
-from cornbot.daemon.parts import ChatParts, Parts
+from cornbot.context import ChatParts, Parts
 from cornbot.db import rooms
+from cornbot.features.attachments.attachment_reader import AttachmentReader
+from cornbot.features.attachments.preprocess import AttachmentPreprocessor
+from cornbot.features.notes import commands as notes
+from cornbot.features.notes.feature import notes_context
+from cornbot.features.reminders import commands as reminders
+from cornbot.features.reminders.delivery import deliver_reminders
+from cornbot.features.reminders.tools import ReminderTools
+from cornbot.features.usage import commands as usage
 
 
 def install_turns(parts: Parts) -> None:

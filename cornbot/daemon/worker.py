@@ -5,19 +5,19 @@ import logging
 from contextlib import AsyncExitStack
 from functools import partial
 
+from cornbot.app import build_parts
 from cornbot.cluster.event_forwarding import forward
 from cornbot.cluster.job_consumer import JobConsumer
 from cornbot.config.settings import Settings
+from cornbot.context import Parts
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.health import Health
 from cornbot.core.supervisor import Job, supervise
 from cornbot.daemon import features
-from cornbot.daemon.building import build_parts
-from cornbot.daemon.life import FINISH_TURNS_S, Service, finish_turns
-from cornbot.daemon.parts import Parts
-from cornbot.daemon.settings import ALIASES
-from cornbot.daemon.shared_store import holding_role, shared_store
+from cornbot.daemon.lifecycle import FINISH_TURNS_S, Service, finish_turns
+from cornbot.daemon.postgres_roles import holding_role, shared_store
+from cornbot.settings_keeper import ALIASES
 
 log = logging.getLogger(__name__)
 _GIVE_BACK_S = 5

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from cornbot.core.ids import RoomId, SessionKey
 from cornbot.core.session import RehydrationState
-from cornbot.db import cleared_sessions, reminders, sessions, transcript
+from cornbot.db import sessions, transcript
 from cornbot.db.database import Tx
+from cornbot.features.archive import cleared_sessions
+from cornbot.features.reminders import queries
 
 CHANGED = "fold.heirs"
 
@@ -56,7 +58,7 @@ def copy_room_settings(tx: Tx, old: RoomId, new: RoomId) -> None:
 def move_session(tx: Tx, source: SessionKey, target: SessionKey) -> None:
     """Give the target the source's conversation, ahead of its own. Both must exist."""
     old = sessions.get(tx, source)
-    reminders.follow(tx, old, sessions.get(tx, target))
+    queries.follow(tx, old, sessions.get(tx, target))
     sessions.copy_prompt_source(tx, source, target)
     ends = "SELECT MIN(position), MAX(position) FROM messages WHERE session_key = ?"
     first, last = tx.all(ends, target)[0][0], tx.all(ends, source)[0][1]

@@ -2,7 +2,7 @@
 
 from cornbot.config.access import may_use
 from cornbot.config.settings import RoomSettings, Settings
-from cornbot.core.ids import UserId
+from cornbot.core.ids import RoomId, UserId
 from cornbot.core.session import Session, session_key
 from cornbot.db import sessions
 from cornbot.db.database import Tx
@@ -28,3 +28,18 @@ def _sources(tx: Tx, settings: Settings, session: Session) -> list[Session | Roo
     parent = sessions.find(tx, session_key(room)) if room and session.thread_root else None
     configured = settings.rooms.get(room) if room else None
     return [source for source in (session, parent, configured) if source]
+
+
+def workspace_of(settings: Settings, session: Session) -> str | None:
+    if session.room_id is None:
+        return session.workspace
+    return workspace_of_room(settings, session.room_id)
+
+
+def workspace_of_room(settings: Settings, room: RoomId) -> str | None:
+    """A workspace that names the room goes before one that takes every room."""
+    for entry in (room, "*"):
+        for name, workspace in settings.workspaces.items():
+            if entry in workspace.rooms:
+                return name
+    return None

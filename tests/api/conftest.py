@@ -2,7 +2,7 @@
 
 import pytest
 
-from cornbot.api import approvals, server
+from cornbot.api import server
 from cornbot.api.backend import Backend
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
@@ -10,6 +10,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.db.sqlite import SqliteDatabase
+from cornbot.features.approvals import routes
 from cornbot.providers.registry import ExecutorRegistry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
@@ -56,7 +57,7 @@ async def service(api_client, model, tmp_path, cleanup):
     service = Service(config, db, clock)
     cleanup.push_async_callback(service.registry.close)
     cleanup.push_async_callback(service.runtime.close)
-    await cleanup.enter_async_context(server.listening(service.backend, approvals.routes(db)))
+    await cleanup.enter_async_context(server.listening(service.backend, routes.routes(db)))
     return service
 
 

@@ -9,11 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.api import server
-from cornbot.api.call import parse_json
-from cornbot.api.errors import ApiError
 from cornbot.core.errors import ConfigError, CornbotError
 from cornbot.core.ids import RoomId, SessionKey
 from cornbot.db import sessions
+from cornbot.routes import ApiError, parse_json
 from tests.support.api import TOKEN
 from tests.support.model import Gate
 from tests.support.plugins import install_executors

@@ -9,9 +9,9 @@ import os
 import pytest
 
 from tests.booted.machine import Machine
+from tests.features.workspaces.rig import mcp_json
 from tests.support.model import Call, Gate, Reply
 from tests.support.waiting import eventually
-from tests.workspace.rig import mcp_json
 
 pytestmark = pytest.mark.timeout(1800)
 

@@ -6,12 +6,13 @@ from functools import partial
 import pytest
 
 from cornbot.chat import scheduler
-from cornbot.chat.reminders.delivery import deliver_reminders
 from cornbot.core.clock import Clock
 from cornbot.core.session import session_key
-from cornbot.db import queue, reminders, replies, sessions
+from cornbot.db import queue, replies, sessions
 from cornbot.db.queue import ItemKind, QueueItem
-from cornbot.db.reminders import Reminder
+from cornbot.features.reminders import queries
+from cornbot.features.reminders.delivery import deliver_reminders
+from cornbot.features.reminders.queries import Reminder
 from cornbot.matrix.client import Client
 from tests.runtime.rig import open_rig
 from tests.support.clock import SkippingClock
@@ -82,7 +83,7 @@ def remind(tx, user, name, *, zone="UTC"):
             *(ROOM, member, member, '{"membership": "join"}'),
         )
     prompt = Reminder("msg", user, ROOM, None, name, True, "0 0 1 1 *", zone, tx.now - 1)
-    reminders.add(tx, name, prompt, ROOM, [])
+    queries.add(tx, name, prompt, ROOM, [])
 
 
 @pytest.fixture

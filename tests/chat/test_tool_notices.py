@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.chat import tool_progress
-from cornbot.chat.approvals.answers import decision_in
-from cornbot.chat.approvals.question import render_arguments
+from cornbot.features.approvals.decisions import decision_in
+from cornbot.features.approvals.prompt import render_arguments
 from cornbot.matrix.markdown import parse
 from cornbot.matrix.render import render
 

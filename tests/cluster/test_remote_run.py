@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from cornbot.app import build_parts
 from cornbot.cluster import queries, remote_run
 from cornbot.cluster.job_consumer import JobConsumer
 from cornbot.cluster.remote_run import RemoteRun
@@ -14,8 +15,7 @@ from cornbot.core.health import Health
 from cornbot.core.run import RunRequest, RunStatus
 from cornbot.core.session import Entry
 from cornbot.core.turn import Image
-from cornbot.daemon.building import build_parts
-from cornbot.daemon.shared_store import shared_store
+from cornbot.daemon.postgres_roles import shared_store
 from cornbot.daemon.worker import Worker
 from cornbot.db import runs, sessions
 from tests.support.model import Gate

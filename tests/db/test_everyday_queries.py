@@ -3,31 +3,23 @@
 from dataclasses import replace
 
 from cornbot.core.session import Entry
-from cornbot.db import (
-    outbox,
-    reminders,
-    replies,
-    rooms,
-    sessions,
-    transcript,
-    usage,
-    user_preferences,
-)
-from cornbot.db.reminders import Reminder
+from cornbot.db import outbox, replies, rooms, sessions, transcript, usage, user_preferences
+from cornbot.features.reminders import queries
+from cornbot.features.reminders.queries import Reminder
 
 
 def keeps_reminders(tx):
     daily = Reminder("msg", "@kim:x", "!r", None, "News", True, "0 8 * * *", "UTC", 1.8e9 + 0.5)
-    number = reminders.add(tx, "call", daily, "!r", ["$asked"])
-    assert reminders.due_by(tx, 1.9e9) == {number: daily} and not reminders.due_by(tx, 1.8e9)
-    reminders.move(tx, number, 2e9, "Asia/Tokyo")
+    number = queries.add(tx, "call", daily, "!r", ["$asked"])
+    assert queries.due_by(tx, 1.9e9) == {number: daily} and not queries.due_by(tx, 1.8e9)
+    queries.move(tx, number, 2e9, "Asia/Tokyo")
     moved = {number: replace(daily, due=2e9, time_zone="Asia/Tokyo")}
-    assert reminders.of_user(tx, "@kim:x") == reminders.in_room(tx, "!r") == moved
-    reminders.note_copy(tx, number, "copy")
-    reminders.end(tx, number)
-    assert reminders.next_due(tx) is None and reminders.number_for(tx, "call") == number
-    assert reminders.asked_by(tx, "$asked") == [(number, "msg", "!r")]
-    assert [reminders.take_copies(tx, number) for _ in range(2)] == [["copy"], []]
+    assert queries.of_user(tx, "@kim:x") == queries.in_room(tx, "!r") == moved
+    queries.note_copy(tx, number, "copy")
+    queries.end(tx, number)
+    assert queries.next_due(tx) is None and queries.number_for(tx, "call") == number
+    assert queries.asked_by(tx, "$asked") == [(number, "msg", "!r")]
+    assert [queries.take_copies(tx, number) for _ in range(2)] == [["copy"], []]
 
 
 def keeps_notes_and_prompts(tx):
@@ -50,13 +42,13 @@ def follows_an_upgrade_and_a_correction(tx):
     for room in ("!old", "!new"):
         sessions.ensure(tx, room, room)
     once = Reminder("answer", "@lee:x", "!old", None, "Tea", False, None, "UTC", 2e9)
-    main = reminders.add(tx, "main", once, "!old", ["$tea"])
-    reminders.add(tx, "thread", replace(once, thread_root="$root"), "other", [])
-    reminders.follow(tx, sessions.get(tx, "!old"), sessions.get(tx, "!new"))
-    assert list(reminders.in_room(tx, "!new")) == [main]
-    assert reminders.asked_by(tx, "$tea") == [(main, "answer", "!new")]
-    reminders.take_back(tx, "answer")
-    assert not reminders.of_user(tx, "@lee:x") and not reminders.number_for(tx, "main")
+    main = queries.add(tx, "main", once, "!old", ["$tea"])
+    queries.add(tx, "thread", replace(once, thread_root="$root"), "other", [])
+    queries.follow(tx, sessions.get(tx, "!old"), sessions.get(tx, "!new"))
+    assert list(queries.in_room(tx, "!new")) == [main]
+    assert queries.asked_by(tx, "$tea") == [(main, "answer", "!new")]
+    queries.take_back(tx, "answer")
+    assert not queries.of_user(tx, "@lee:x") and not queries.number_for(tx, "main")
 
     sessions.set_system_prompt_from_event(tx, "!old", "Rhyme", "$rhyme")
     sessions.copy_prompt_source(tx, "!old", "!new")

@@ -2,7 +2,8 @@
 
 from cornbot.core.run import RunRequest, RunStatus
 from cornbot.core.session import Entry
-from cornbot.db import bindings, overview, rooms, runs, sessions, transcript, usage, workspaces
+from cornbot.db import overview, rooms, runs, sessions, transcript, usage
+from cornbot.features.workspaces import binding_queries, queries
 
 
 def fill(tx):
@@ -10,13 +11,13 @@ def fill(tx):
     for user in ("@bot:x", "@kim:x"):
         rooms.put_state(tx, "!room", "m.room.member", user, user, {"membership": "join"})
     rooms.put_state(tx, "!room", "m.room.name", "", "@kim:x", {"name": ["not text"]})
-    workspaces.request_start(tx, "notes")
-    workspaces.advance(tx, "notes", 1, workspaces.WorkspaceState.STARTED, 1)
-    workspaces.report(tx, "notes", 1, "new", 1, "[]")
+    queries.request_start(tx, "notes")
+    queries.advance(tx, "notes", 1, queries.WorkspaceState.STARTED, 1)
+    queries.report(tx, "notes", 1, "new", 1, "[]")
     for key, pin in {"ready": "new", "dirty": "old", "waiting": None}.items():
         sessions.ensure(tx, key, "!room", f"${key}")
         transcript.append(tx, key, [Entry("1", "user", f"Is it {key}?"), Entry("2", "user", "Hm")])
-        bindings.bind(tx, key, "notes", 1, pin)
+        binding_queries.bind(tx, key, "notes", 1, pin)
         runs.claim(tx, RunRequest(key, run_id=key), "answer", 60)
         usage.add(tx, "@kim:x", "!room", "default", {"prompt_tokens": 10, "completion_tokens": 5})
     runs.end(tx, "ready", RunStatus.COMPLETED, "Yes", None)

@@ -8,10 +8,10 @@ import aiohttp
 
 from cornbot.demo.process import free_port
 from tests.e2e.test_workspaces import notes, saying
+from tests.features.workspaces.rig import until_exists
 from tests.support.model import Call, Reply
 from tests.support.room import Room
 from tests.support.waiting import eventually
-from tests.workspace.rig import until_exists
 
 
 def write(path, content="milk"):

@@ -1,4 +1,4 @@
-from cornbot.fold.paths import room_folder
+from cornbot.features.archive.paths import room_folder
 from tests.support.lifecycle import FOLD, framings
 from tests.support.state_files import files_holding
 from tests.support.waiting import eventually

@@ -7,11 +7,11 @@ import shlex
 from PIL import Image
 
 from cornbot.config.loading import load_settings
-from cornbot.daemon.serve import Gateway
+from cornbot.daemon.gateway import Gateway
+from tests.features.workspaces.rig import SUMS, TIME, mcp_json, until_exists
 from tests.support.clock import SkippingClock
 from tests.support.model import Call, Fail, Reply, echo
 from tests.support.waiting import eventually
-from tests.workspace.rig import SUMS, TIME, mcp_json, until_exists
 
 
 def notes(**settings):
@@ -96,7 +96,7 @@ async def test_a_wait_ends_at_its_ceiling_and_an_old_reporter_fails_at_once(
     assert failure.msgtype == "m.notice" and "in 15 minutes" in failure.text
     await thread.wait_for(saying("No longer waiting"))
 
-    monkeypatch.setattr("cornbot.workspace.generation.PROTOCOL", 0)
+    monkeypatch.setattr("cornbot.features.workspaces.generation.PROTOCOL", 0)
     await room.ask("/workspace restart")
     refusal = await thread.ask("And now?")
     assert "too old" in refusal.text and "Upgrade" in refusal.text

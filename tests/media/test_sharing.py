@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
-from cornbot.chat.attachments import reading
 from cornbot.core.session import Entry
 from cornbot.db import sessions
+from cornbot.features.attachments import attachment_reader
 from cornbot.media import files
 from cornbot.media.child import decode
 from cornbot.media.errors import Unreadable
@@ -28,10 +28,12 @@ async def read(tmp_path, monkeypatch):
     async def download(client, content, limit):
         return content["data"]
 
-    monkeypatch.setattr(reading, "download", download)
+    monkeypatch.setattr(attachment_reader, "download", download)
     async with open_rig(tmp_path) as rig:
         env = rig.env
-        reader = reading.AttachmentReader(env.settings, env.db, env.clock, env.models, None)
+        reader = attachment_reader.AttachmentReader(
+            env.settings, env.db, env.clock, env.models, None
+        )
 
         async def read(room, data):
             await env.db.write(lambda tx: sessions.ensure(tx, room, room))

@@ -3,15 +3,16 @@
 from dataclasses import replace
 
 from cornbot.chat import draft_timing
-from cornbot.chat.attachments.labels import corrected
+from cornbot.chat.attachment_labels import corrected
 from cornbot.chat.corrections.ask_again import ask_again, last_reply
 from cornbot.chat.corrections.restart_turn import home, interrupt
 from cornbot.chat.message_parsing import ParsedMessage
 from cornbot.core.ids import MessageId
 from cornbot.core.session import Entry
-from cornbot.db import erasures, outbox, queue, reminders, replies, sessions, transcript
+from cornbot.db import erasures, outbox, queue, replies, sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.features.reminders import queries
 from cornbot.matrix.events import Edit
 
 
@@ -59,6 +60,6 @@ def apply_edit(tx: Tx, item: QueueItem) -> None:
         )
         if ask_again(tx, item, last, last.slot if in_place else None):
             for earlier in replies.answers_for(tx, target):
-                reminders.take_back(tx, earlier.id)
+                queries.take_back(tx, earlier.id)
             return
     queue.remove(tx, [item])

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from cornbot.chat.attachments.labels import corrected
+from cornbot.chat.attachment_labels import corrected
 from cornbot.chat.corrections.restart_turn import answering, home, interrupt
 from cornbot.chat.hooks import Forgotten, Hooks
 from cornbot.core.ids import MessageId, RoomId, SessionKey

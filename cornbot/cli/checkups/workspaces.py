@@ -8,8 +8,8 @@ from cornbot.cli.checkups.findings import Finding
 from cornbot.config.settings import Settings
 from cornbot.config.unit import gateway_or_worker_unit
 from cornbot.core.clock import Clock
-from cornbot.workspace.checkup import problems
-from cornbot.workspace.sandbox import sandbox_problem
+from cornbot.features.workspaces.checkup import problems
+from cornbot.features.workspaces.sandbox import sandbox_problem
 
 
 async def check_workspaces(

@@ -1,0 +1,126 @@
+"""Hears an operator's answer, as a reaction or in words."""
+
+import logging
+import re
+
+from cornbot.chat import message_parsing
+from cornbot.config.access import is_operator
+from cornbot.config.live import LiveSettings
+from cornbot.core.ids import EventId, SessionKey, UserId, derived_id
+from cornbot.core.session import session_key
+from cornbot.db import outbox, sessions
+from cornbot.db.database import Tx
+from cornbot.db.outbox import Outgoing
+from cornbot.features.approvals import call_queries, tool_approval
+from cornbot.features.approvals.call_queries import StoredCall
+from cornbot.features.approvals.tool_approval import Decision
+from cornbot.matrix import posting
+from cornbot.matrix.events import Event, Reaction, RoomMessage
+from cornbot.matrix.inbox import IncomingEvent
+from cornbot.matrix.rooms import Room
+from cornbot.matrix.sync_batch import PROMPT_S
+
+log = logging.getLogger(__name__)
+
+_WORDS: dict[str, Decision] = {
+    **dict.fromkeys(("👍", "yes", "y", "yes please", "allow", "approve"), "allow"),
+    **dict.fromkeys(("♾", "always", "yes always", "always allow"), "always"),
+    **dict.fromkeys(("👎", "no", "n", "no thanks", "deny"), "deny"),
+}
+_LONGEST_ANSWER = 600
+_OUTCOMES = {"allow": "Allowed", "always": "Allowed for this conversation", "deny": "Denied"}
+
+
+def decision_in(text: str) -> Decision | None:
+    plain = re.sub("[.,!\ufe0e\ufe0f\U0001f3fb-\U0001f3ff]", " ", text.casefold())
+    return _WORDS.get(" ".join(plain.split()))
+
+
+class DecisionListener:
+    """An observer."""
+
+    def __init__(self, settings: LiveSettings, bot: UserId) -> None:
+        self._settings, self._bot = settings, bot
+
+    def __call__(self, tx: Tx, arrival: IncomingEvent) -> bool:
+        event, settings = arrival.event, self._settings.current
+        if not (settings.workspaces and arrival.live):
+            return False
+        if event.sender == self._bot:
+            _see_question(tx, event)
+        elif not is_operator(settings.access, event.sender):
+            return False
+        elif isinstance(event, Reaction) and (decision := decision_in(event.key)):
+            if call := _asked_by(tx, event, event.target):
+                _decide(tx, call, decision, event.sender)
+                return True
+        elif isinstance(event, RoomMessage) and event.msgtype == "m.text":
+            late = arrival.delayed or arrival.age_s > PROMPT_S
+            return len(event.text) <= _LONGEST_ANSWER and self._hear(tx, event, late)
+        return False
+
+    def _hear(self, tx: Tx, message: RoomMessage, delayed: bool) -> bool:
+        if not (waiting := call_queries.awaiting_approval(tx)) and not message.reply_to:
+            return False
+        names = message_parsing.names_of(self._bot, Room(tx, message.room).display_name(self._bot))
+        decision = decision_in(message_parsing.parse_text(message.text, names, ()).text)
+        if decision is None:
+            return False
+        key = session_key(message.room, message.thread)
+        if named := _asked_by(tx, message, message.reply_to or message.thread):
+            meant = [named]
+        elif message.reply_to or message.mentions - {self._bot, message.sender}:
+            return False
+        else:
+            meant = [c for c in waiting if c.asked_in == key and _precedes(c, message, delayed)]
+        if not meant:
+            return False
+        if len(meant) > 1:
+            text = "Several calls are waiting here. React or reply to the one that you mean."
+        elif not _decide(tx, meant[0], decision, message.sender):
+            text = "That question is no longer open."
+        else:
+            return True
+        sessions.ensure(tx, key, message.room, message.thread)
+        txn_id = derived_id("unheard", message.id)
+        posting.notify(tx, sessions.get(tx, key), txn_id, text, [message.id])
+        return True
+
+
+def _precedes(call: StoredCall, message: RoomMessage, delayed: bool) -> bool:
+    """A second "yes" to one question must not approve the next, which nobody has read yet."""
+    # Events come in the room's order. Only for one that was held up do servers' clocks count.
+    return call.shown_at is not None and not (delayed and message.timestamp < call.shown_at)
+
+
+def _asked_by(tx: Tx, answer: Event, target: EventId | None) -> StoredCall | None:
+    """The call that an event of the bot's asks about, if that was in the answer's room."""
+    own = outbox.slot_of(tx, target) if target else None
+    if own is None:
+        return None
+    slot, lane = own
+    where = sessions.find(tx, SessionKey(lane))
+    return call_queries.get(tx, slot) if where and where.room_id == answer.room else None
+
+
+def _decide(tx: Tx, call: StoredCall, decision: Decision, operator: UserId) -> bool:
+    if not tool_approval.decide(tx, call, decision):
+        return False
+    log.info("%s answered %r to a call of %s (%s)", operator, decision, call.tool, call.id)
+    call_queries.note_verdict(tx, call.id, f"{_OUTCOMES[decision]} by {operator}.")
+    return True
+
+
+def _see_question(tx: Tx, own: Event) -> None:
+    if not (own.metadata and own.metadata.txn.startswith("call_")):
+        return
+    call = call_queries.get(tx, own.metadata.txn)
+    if call and call.state == call_queries.CallState.ASKING:
+        call_queries.mark_shown(tx, call.id, own.timestamp)
+        # With these in place, an answer is one tap. Under a rate limit they are left out.
+        for number, key in enumerate(("👍", "👎")):
+            relation = {"rel_type": "m.annotation", "event_id": own.id, "key": key}
+            txn_id, content = f"{call.id}.offer{number}", {"m.relates_to": relation}
+            outbox.enqueue(
+                tx, Outgoing(txn_id, own.room, content, "m.reaction", call.asked_in, draft=True)
+            )

@@ -1,0 +1,116 @@
+"""The notice that asks whether a call may run."""
+
+import json
+import re
+
+from cornbot.core.ids import Json
+from cornbot.core.session import Session
+from cornbot.db import pending_uploads, sessions
+from cornbot.db.database import Tx
+from cornbot.features.approvals import call_queries, tool_approval
+from cornbot.features.approvals.call_queries import CallState, StoredCall
+from cornbot.matrix import posting
+from cornbot.matrix.event_metadata import EventMetadata
+from cornbot.matrix.render import code_block, escape_markdown
+from cornbot.matrix.rooms import Room
+from cornbot.matrix.split import split
+
+_LONGEST = 6000
+_HOW = (
+    "Operators: react 👍 or 👎, or reply yes or no. ♾️ or “always” allows it for this conversation."
+)
+_REPEAT = "**This very call was started once already**, before the answer was interrupted."
+_OUTCOMES = {
+    tool_approval.EXPIRED: "Denied: no answer in time.",
+    tool_approval.UNSHOWN: "Denied: the file could not be posted.",
+    tool_approval.WITHDRAWN: "Withdrawn.",
+}
+_FIRST = ("path", "command", "old_text")
+# Printable, yet nothing is drawn. A variation selector is let through after an emoji.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0d\uffa0\ufffc"
+    r"\U0001d159\U000e0100-\U000e01ef]|(?<![^\s\ufe0e\ufe0f])[\ufe0e\ufe0f]"
+)
+# A gap, an indent or empty lines could push the rest out of sight.
+_GAP = re.compile(r"(?<=\S) {16,}")
+_PADDING = re.compile(rf"{_GAP.pattern}| {{33}}|\n(?: *\n){{4}}")
+_PHONE_COLUMNS = 40
+
+
+def render_arguments(arguments: Json) -> str | None:
+    """Markdown that hides nothing of the arguments, or None if that would be too long."""
+    blocks = []
+    for key in sorted(arguments, key=lambda key: (key not in _FIRST, key != "path", key)):
+        value = arguments[key]
+        if isinstance(value, str) and _is_visible(value):
+            label, text = _size(value), value
+        else:
+            # Escapes bring out the characters that hide or reorder text.
+            label, text = " (JSON)", _json(value, ensure_ascii=False)
+            text = text if _is_visible(text) else _json(value)
+        if len(text) > _LONGEST:
+            return None
+        blocks.append(f"{escape_markdown(json.dumps(key)[1:-1])}{label}:\n{code_block(text)}")
+    whole = "\n\n".join(blocks) or "It has no arguments."
+    return whole if len(whole) <= _LONGEST and len(split(whole * 2)) == 1 else None
+
+
+def _is_visible(text: str) -> bool:
+    if _BLANK.search(text) or _PADDING.search(text.expandtabs(4)):
+        return False
+    return bool(text.strip()) and text.replace("\n", "").replace("\t", "").isprintable()
+
+
+def _size(text: str) -> str:
+    """For a value of which a client may show only the start."""
+    if (lines := len(text.splitlines())) > 1:
+        return f" ({lines:,} lines, {len(text):,} characters)"
+    return f" ({len(text):,} characters)" if len(text) > _PHONE_COLUMNS else ""
+
+
+def _json(value: object, *, ensure_ascii: bool = True) -> str:
+    # Only inside a string can a run of spaces follow something else on its line.
+    text = json.dumps(value, ensure_ascii=ensure_ascii, indent=1)
+    return _GAP.sub(lambda gap: r"\u0020" * len(gap[0]), text)
+
+
+def ask(tx: Tx, call: StoredCall, where: Session) -> None:
+    assert where.room_id
+    repeat = call_queries.has_interrupted_duplicate(tx, call, ())
+    _post(tx, call, where, call.id, f"{_REPEAT}\n\n{_HOW}" if repeat else _HOW)
+    call_queries.mark_asked(tx, call.id, where.key)
+    arguments = json.loads(call.arguments)
+    if render_arguments(arguments) is None:
+        data = _json({"tool": call.tool, "arguments": arguments}).encode()
+        place = where.room_id, where.thread_root
+        name = f"{call.tool}.json"
+        pending_uploads.add(
+            tx,
+            pending_uploads.PendingUpload(
+                call.id, call.session_key, call.message_id, *place, name, data
+            ),
+        )
+
+
+def close(tx: Tx, call: StoredCall) -> None:
+    """Edit the question, so that it no longer looks open."""
+    result = tool_approval.WITHDRAWN if call.state == CallState.ASKING else call.result or ""
+    outcome = call.verdict or _OUTCOMES.get(result, "Closed.")
+    if call.asked_in and (where := sessions.find(tx, call.asked_in)):
+        _post(tx, call, where, f"{call.id}.closed", f"**{escape_markdown(outcome)}**")
+    call_queries.mark_asked(tx, call.id, None)
+
+
+def _post(tx: Tx, call: StoredCall, where: Session, txn_id: str, ending: str) -> None:
+    origin = sessions.get(tx, call.session_key)
+    opening = f"Approval needed to run **{escape_markdown(call.tool)}** in {escape_markdown(call.workspace)}"
+    if origin.room_id and origin.key != where.key:
+        name = Room(tx, origin.room_id).name
+        named = f" ({name})" if name else ""
+        opening += escape_markdown(f", for {call.user} in {origin.room_id}{named}")
+    body = render_arguments(json.loads(call.arguments)) or (
+        f"The call is too long to show here. Read it in the file {escape_markdown(call.tool)}.json below."
+    )
+    posting.post(
+        tx, where, txn_id, f"{opening}.\n\n{body}\n\n{ending}", EventMetadata(), slot=call.id
+    )

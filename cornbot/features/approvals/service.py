@@ -1,0 +1,160 @@
+"""Keeps the questions in rooms in step with the calls that wait."""
+
+import logging
+from functools import partial
+
+from cornbot.config.access import is_operator
+from cornbot.config.live import LiveSettings
+from cornbot.core.clock import Clock
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.core.session import Session, session_key
+from cornbot.db import replies, rooms, runs, sessions
+from cornbot.db.database import Database, Tx
+from cornbot.features.approvals import call_queries, prompt, tool_approval
+from cornbot.features.approvals.call_queries import CallState, StoredCall
+from cornbot.matrix import posting
+from cornbot.matrix.client import Client
+from cornbot.matrix.rate_estimator import RateEstimator
+from cornbot.matrix.render import escape_markdown
+from cornbot.matrix.rooms import Room
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 30.0
+_RETRY_S = 0.5
+_CHAT_WAIT_S = 60
+_PRUNE_EVERY_S = 3600
+_KEPT_S = 86400
+_NOBODY = (
+    "This call needs an operator's approval, but no operator is in this room and none could be "
+    "reached in a direct chat, so it did not run. An operator must join the room."
+)
+
+
+class ApprovalService:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        db: Database,
+        clock: Clock,
+        client: Client,
+        budget: RateEstimator,
+    ) -> None:
+        self._budget = budget
+        self._settings, self._db, self._clock, self._client = settings, db, clock, client
+        self._next_try: dict[bool, float] = {}
+        """When another direct chat may be made, by whether it is encrypted."""
+
+    async def run(self) -> None:
+        prune_at = self._clock.monotonic() + _POLL_S
+        with self._db.signals.listen(call_queries.TOPIC) as news:
+            while True:
+                news.clear()
+                pause = _POLL_S
+                if await self._db.read(_has_work):
+                    for call in await self._db.write(self._serve):
+                        pause = pause if await self._ask_elsewhere(call) else _RETRY_S
+                if self._clock.monotonic() >= prune_at:
+                    await self._db.write(lambda tx: call_queries.prune(tx, tx.now - _KEPT_S))
+                    prune_at = self._clock.monotonic() + _PRUNE_EVERY_S
+                await self._clock.wait(news, pause)
+
+    def _serve(self, tx: Tx) -> list[StoredCall]:
+        """Returns the calls whose room has no operator."""
+        elsewhere = []
+        for call in call_queries.awaiting_approval(tx):
+            session = sessions.find(tx, call.session_key)
+            if session is None or session.room_id is None:
+                # Asked over HTTP. If a crash ended its run, nothing else would time it out.
+                if (call.expires_at or 0) < tx.now:
+                    tool_approval.refuse(tx, call, tool_approval.EXPIRED)
+            elif not _is_owed(tx, call) or runs.find(tx, call.run_id) is None:
+                # A correction keeps the answer owed, but drops the run that asked.
+                tool_approval.refuse(tx, call, tool_approval.WITHDRAWN)
+            elif call.asked_in is None:
+                access, members = self._settings.current.access, Room(tx, session.room_id).members
+                if any(is_operator(access, u) for u in members(["join"]) if u != self._bot):
+                    prompt.ask(tx, call, session)
+                else:
+                    elsewhere.append(call)
+        for call in call_queries.settled_unseen(tx):
+            # Under a rate limit, the answer goes first.
+            if self._budget.allows_draft(opening=False) or not _is_owed(tx, call):
+                prompt.close(tx, call)
+        return elsewhere
+
+    @property
+    def _bot(self) -> UserId:
+        return self._client.user_id
+
+    async def _ask_elsewhere(self, call: StoredCall) -> bool:
+        """False if it should be tried again soon."""
+        encrypted, chat = await self._db.read(partial(self._find_chat, call=call))
+        # A new chat is used once sync has brought it: until then its keys would miss the operator.
+        if chat is None and await self._open_chat(encrypted):
+            return False
+
+        def ask(tx: Tx) -> None:
+            still = call_queries.get(tx, call.id)
+            if still is None or still.state != CallState.ASKING:
+                return
+            origin = sessions.get(tx, call.session_key)
+            if chat is None:
+                tool_approval.refuse(tx, call, _NOBODY)
+                posting.notify(tx, origin, f"{call.id}.away", _NOBODY)
+                return
+            prompt.ask(tx, call, _main_timeline(tx, chat[1]))
+            text = f"I have asked {chat[0]} to approve {call.tool}, in a direct chat."
+            posting.notify(tx, origin, f"{call.id}.away", escape_markdown(text))
+
+        await self._db.write(ask)
+        return True
+
+    def _find_chat(self, tx: Tx, call: StoredCall) -> tuple[bool, tuple[UserId, RoomId] | None]:
+        """A call from an encrypted room is shown only in another."""
+        origin, access = sessions.get(tx, call.session_key).room_id, self._settings.current.access
+        encrypted = origin is not None and Room(tx, origin).encrypted
+        found = []
+        for room in (Room(tx, room_id) for room_id in rooms.joined(tx)):
+            people = room.people(self._bot, 2)
+            if len(people) != 1 or not is_operator(access, people[0]) or room.state("m.room.name"):
+                continue
+            if (room.encrypted or not encrypted) and not room.state("m.room.tombstone"):
+                found.append((room.membership(people[0]) != "join", people[0], room.id))
+        return encrypted, min(found)[1:] if found else None
+
+    async def _open_chat(self, encrypted: bool) -> bool:
+        """Whether a chat with the first operator is on its way."""
+        if self._clock.monotonic() < self._next_try.get(encrypted, 0):
+            return True
+        listed = self._settings.current.access.operators
+        operators = [user for user in listed if not user.startswith("@*:") and user != self._bot]
+        if not operators:
+            return False
+        body: Json = {"preset": "private_chat", "is_direct": True, "invite": operators[:1]}
+        if encrypted:
+            content = {"algorithm": "m.megolm.v1.aes-sha2"}
+            body["initial_state"] = [{"type": "m.room.encryption", "content": content}]
+        try:
+            await self._client.request("POST", "createRoom", body=body)
+        except MatrixError as error:
+            log.warning("Cannot open a direct chat with an operator: %s", error)
+            if not error.transient:
+                return False
+        self._next_try[encrypted] = self._clock.monotonic() + _CHAT_WAIT_S
+        return True
+
+
+def _is_owed(tx: Tx, call: StoredCall) -> bool:
+    owed = replies.get_pending(tx, call.session_key)
+    return owed is not None and owed.id == call.message_id
+
+
+def _has_work(tx: Tx) -> bool:
+    return bool(call_queries.awaiting_approval(tx) or call_queries.settled_unseen(tx))
+
+
+def _main_timeline(tx: Tx, room: RoomId) -> Session:
+    sessions.ensure(tx, session_key(room), room)
+    return sessions.get(tx, session_key(room))

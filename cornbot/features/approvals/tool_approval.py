@@ -1,0 +1,166 @@
+"""Takes a call with side effects through approval to its one execution."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Literal
+
+from cornbot.config.settings import WorkspaceSettings
+from cornbot.core.clock import Clock
+from cornbot.core.event_types import TOOL_APPROVAL
+from cornbot.core.ids import derived_id
+from cornbot.core.protocols import TurnContext
+from cornbot.core.run import Run
+from cornbot.core.turn import ToolCall, ToolResult
+from cornbot.db.database import Database, Tx
+from cornbot.features.approvals import call_queries
+from cornbot.features.approvals.call_queries import CallState, StoredCall
+
+Decision = Literal["allow", "always", "deny"]
+
+DENIED = "An operator denied this call, so it did not run."
+EXPIRED = "No operator approved this call in time, so it was denied and did not run."
+WITHDRAWN = "The turn ended before an operator answered, so this call did not run."
+UNSHOWN = "This call is too long for a message and its file could not be posted, so it did not run."
+UNKNOWN = (
+    "This call was started, but cornbot was interrupted before it ended, so its outcome is "
+    "unknown. It has not been run again. Check whether it took effect before you repeat it."
+)
+_GONE = "The conversation was cleared, so this call did not run."
+_POLL_S = 2
+# An answer given while the daemon was down is still on its way from the homeserver.
+_CATCH_UP_S = 30
+
+
+def decide(tx: Tx, call: StoredCall, decision: Decision) -> bool:
+    """Record an operator's answer. Returns False if the question is no longer open."""
+    if decision == "deny":
+        return refuse(tx, call, DENIED)
+    approved = call_queries.move(tx, call.id, CallState.ASKING, CallState.APPROVED)
+    if approved and decision == "always":
+        call_queries.grant(tx, call)
+    return approved
+
+
+def refuse(tx: Tx, call: StoredCall, reason: str) -> bool:
+    return call_queries.move(tx, call.id, CallState.ASKING, CallState.DONE, reason, True)
+
+
+def withdraw(tx: Tx, run: Run) -> None:
+    """Close the questions of a run that has ended."""
+    for call in call_queries.awaiting_approval(tx):
+        if (call.session_key, call.message_id) == (run.session, run.message_id):
+            refuse(tx, call, WITHDRAWN)
+    tx.signal(call_queries.TOPIC)
+
+
+def _find(tx: Tx, entry: StoredCall) -> tuple[StoredCall, StoredCall | None]:
+    """The entry, and its record. A call that comes back after it was withdrawn is a new one."""
+    while (stored := call_queries.get(tx, entry.id)) and stored.result == WITHDRAWN:
+        entry = replace(entry, id=derived_id("call", entry.id))
+    return entry, stored
+
+
+class ToolApproval:
+    """The calls of one run."""
+
+    def __init__(self, workspace: str, scope: TurnContext, db: Database, clock: Clock) -> None:
+        self._workspace, self._scope, self._db, self._clock = workspace, scope, db, clock
+        # One question at a time, so that a bare "yes" can mean only one thing.
+        self._asking = asyncio.Lock()
+        self._running: set[str] = set()
+
+    def entry(self, call: ToolCall) -> StoredCall:
+        arguments = json.dumps(call.arguments, sort_keys=True, ensure_ascii=False)
+        scope, key = self._scope, self._scope.session.key
+        # With all this in the id, an approval cannot pass to a different call.
+        what = self._workspace, call.id, call.name, arguments
+        call_id = derived_id("call", key, scope.message_id, *what)
+        return StoredCall(
+            call_id,
+            key,
+            scope.message_id,
+            scope.run_id,
+            self._workspace,
+            scope.user,
+            call.name,
+            arguments,
+        )
+
+    async def once(
+        self,
+        call: ToolCall,
+        settings: WorkspaceSettings,
+        check: Callable[[], Awaitable[object]],
+        act: Callable[[], Awaitable[ToolResult]],
+    ) -> ToolResult:
+        """`check` raises if the call cannot work, which spares the operator a question."""
+        entry = self.entry(call)
+        async with self._asking:
+            _, stored = await self._db.read(partial(_find, entry=entry))
+            if stored is None:
+                await check()
+            entry = await self._db.write(partial(self._enter, entry=entry, settings=settings))
+            if entry.state == CallState.ASKING:
+                entry = await self._answer(call, entry)
+            if entry.state == CallState.DONE:
+                return ToolResult(entry.result or "", entry.is_error)
+            begin = partial(
+                call_queries.move, call_id=entry.id, old=CallState.APPROVED, new=CallState.RUNNING
+            )
+            if not await self._db.write(begin, flush=True):
+                return ToolResult(UNKNOWN, is_error=True)
+            self._running.add(entry.id)
+        result = await act()
+        await self._db.write(
+            lambda tx: call_queries.move(
+                tx, entry.id, CallState.RUNNING, CallState.DONE, result.text, result.is_error
+            )
+        )
+        return result
+
+    def _enter(self, tx: Tx, entry: StoredCall, settings: WorkspaceSettings) -> StoredCall:
+        timeout = settings.approval_timeout_s
+        entry, stored = _find(tx, entry)
+        if stored:
+            expires_at = max(stored.expires_at or 0, tx.now + min(timeout, _CATCH_UP_S))
+            call_queries.resume(tx, entry.id, entry.run_id, expires_at)
+            return replace(stored, expires_at=expires_at)
+        allowed = entry.tool in call_queries.granted(tx, entry.session_key, entry.workspace) or any(
+            fnmatchcase(entry.tool, pattern) for pattern in settings.allow
+        )
+        # A model that hears "outcome unknown" often just tries again.
+        if allowed and not call_queries.has_interrupted_duplicate(tx, entry, list(self._running)):
+            entry = replace(entry, state=CallState.APPROVED)
+        else:
+            entry = replace(entry, expires_at=tx.now + timeout)
+        call_queries.add(tx, entry)
+        return entry
+
+    async def _answer(self, call: ToolCall, entry: StoredCall) -> StoredCall:
+        expires_at = entry.expires_at or 0
+        self._scope.log(
+            TOOL_APPROVAL,
+            {
+                "id": entry.id,
+                "call_id": call.id,
+                "name": call.name,
+                "arguments": call.arguments,
+                "expires_at": expires_at,
+            },
+        )
+        with self._db.signals.listen(call_queries.TOPIC) as news:
+            while True:
+                news.clear()
+                stored = await self._db.read(partial(call_queries.get, call_id=entry.id))
+                if stored is None:
+                    return replace(entry, state=CallState.DONE, result=_GONE, is_error=True)
+                if stored.state != CallState.ASKING:
+                    return stored
+                if (left := expires_at - self._clock.now()) > 0:
+                    await self._clock.wait(news, min(left, _POLL_S))
+                else:
+                    await self._db.write(partial(refuse, call=entry, reason=EXPIRED))

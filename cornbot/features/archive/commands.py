@@ -1,0 +1,120 @@
+"""/clear, and /undo which takes it back."""
+
+from cornbot.chat.events_to_transcript import UNDO
+from cornbot.commands import Command, Invocation
+from cornbot.core.errors import Refused, StorageError
+from cornbot.core.ids import EventId, MessageId, SessionKey
+from cornbot.core.protocols import History
+from cornbot.core.session import Entry
+from cornbot.db import replies, sessions, transcript
+from cornbot.db.database import Tx
+from cornbot.features.approvals import call_queries
+from cornbot.features.archive import cleared_sessions
+from cornbot.features.archive.archive_writer import ArchiveWriter, end_conversation, files_segment
+from cornbot.features.archive.recall import Recall
+from cornbot.matrix.render import escape_markdown
+
+_LOOK_BACK = 500
+
+
+class ClearCommands:
+    def __init__(self, archivist: ArchiveWriter, backfill: History) -> None:
+        self._archivist = archivist
+        self._backfill = backfill
+
+    def commands(self) -> list[Command]:
+        return [
+            Command(
+                ("clear", "new", "reset"),
+                "Archives this conversation and starts afresh",
+                self._clear,
+            ),
+            Command(("undo",), "Takes back the last exchange, or else the last /clear", self._undo),
+        ]
+
+    async def _clear(self, call: Invocation) -> None:
+        key = call.session.key
+        await _require_right_to_clear(call, "clear the main timeline")
+        await self._fill(call)
+        try:
+            archived = await self._archivist.archive(key)
+        except StorageError as error:
+            raise Refused(f"Nothing was cleared. {error}") from error
+
+        def clear(tx: Tx) -> None:
+            end_conversation(tx, call.settings, key, call.event_id, archived)
+            call_queries.forget(tx, key)
+
+        text = "Cleared. There was nothing to archive."
+        if archived:
+            text = f"Cleared. The conversation is archived as `{archived.path}`"
+            if await call.db.read(lambda tx: files_segment(tx, call.settings, archived)):
+                text += ", and gets a room of its own"
+            text += ". /undo brings it back."
+        await call.finish(text, clear, kind="clear")
+
+    async def _undo(self, call: Invocation) -> None:
+        key = call.session.key
+        await self._fill(call)
+        exchange, clears = await call.db.read(
+            lambda tx: (_last_exchange(tx, key), cleared_sessions.clears(tx, key))
+        )
+        if exchange:
+            if any(entry.role == "user" and entry.sender != call.sender for entry in exchange):
+                await call.require_moderator("take back someone else's message")
+            events = [entry.event_id for entry in exchange if entry.event_id]
+            await call.finish(
+                "Took back the last exchange. It stays in the room, but I no longer go by it.",
+                lambda tx: transcript.remove(tx, key, [entry.id for entry in exchange]),
+                content={UNDO: {"events": events}},
+            )
+        elif clears:
+            await _require_right_to_clear(call, "take back a /clear of the main timeline")
+            await call.finish(
+                "Took back the /clear. The conversation carries on where it was.",
+                lambda tx: cleared_sessions.restore(tx, key),
+                content={UNDO: {"clear": clears[0], "events": clears[1:]}},
+            )
+        else:
+            raise Refused("There is nothing here to take back.")
+
+    async def _fill(self, call: Invocation) -> None:
+        await self._backfill.prepare(call.session)
+        if not (await call.db.read(lambda tx: sessions.get(tx, call.session.key))).filled:
+            raise Refused(
+                "Nothing was changed, because the homeserver would not give me this "
+                "conversation's history. Try again in a moment."
+            )
+
+
+async def _require_right_to_clear(call: Invocation, action: str) -> None:
+    if not call.session.thread_root:
+        await call.require_moderator(action)
+
+
+def _last_exchange(tx: Tx, key: SessionKey) -> list[Entry]:
+    """The newest questions, with their answer if they got one. Remarks in passing are no part."""
+    entries = transcript.last(tx, key, _LOOK_BACK)
+    for place, entry in reversed(list(enumerate(entries))):
+        given = replies.answers_for(tx, EventId(entry.id))
+        if entry.role == "user" and not given:
+            continue
+        reply = entry.id if entry.role == "assistant" else given[-1].id
+        asked = {MessageId(event) for event in replies.inputs_of(tx, key, reply)}
+        questions = [each for each in entries[:place] if each.id in asked]
+        if not questions and entry.role == "assistant":
+            questions = [each for each in entries[:place][-1:] if each.role == "user"]
+        return [*questions, entry]
+    return []
+
+
+def recall_command(recall: Recall) -> Command:
+    async def run(call: Invocation) -> None:
+        if not call.argument:
+            raise Refused("Say what to look for, as in: /recall lisbon hotel")
+        hits = await recall.search(call.room_id, call.argument)
+        lines = (f"- [{hit.day}]({hit.link}): {escape_markdown(hit.snippet)}" for hit in hits)
+        nothing = "No archive that everyone here may read holds all of those words."
+        await call.finish("\n".join(lines) or nothing)
+
+    return Command(("recall",), "Searches the archives that this room may read", run, "WORDS")

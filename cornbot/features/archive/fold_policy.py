@@ -1,0 +1,33 @@
+"""Which segments a sweep folds."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from cornbot.config.settings import FoldSettings
+from cornbot.core.ids import RoomId
+from cornbot.features.archive.times import DAY
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    room: RoomId
+    home: RoomId
+    idle: float | None
+    """Seconds since its last human message, or None where it cannot be dated."""
+
+
+def due(candidates: Iterable[Candidate], settings: FoldSettings) -> list[RoomId]:
+    """The segments to fold, oldest first.
+
+    `max_segments` counts within a home room, so one person's talk never folds another's.
+    """
+    dated = sorted((max(c.idle, 0), c.room, c.home) for c in candidates if c.idle is not None)
+    seen: Counter[RoomId] = Counter()
+    folding = []
+    for idle, room, home in dated:
+        seen[home] += 1
+        surplus = seen[home] > settings.max_segments and idle >= settings.min_days * DAY
+        if surplus or idle >= settings.after_days * DAY:
+            folding.append(room)
+    return folding[::-1]

@@ -1,0 +1,199 @@
+"""One fold, in steps that can each be cut short and run again."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from cornbot.core.errors import CornbotError, TurnError
+from cornbot.core.ids import EventId, RoomId, derived_id, new_id
+from cornbot.core.session import Entry
+from cornbot.db import erasures, room_successors
+from cornbot.db.database import Tx
+from cornbot.features.archive import archive_format, fold_queries, topic_prompt
+from cornbot.features.archive.archive_writer import ArchiveWriter
+from cornbot.features.archive.fold_queries import Plan
+from cornbot.features.archive.paths import archive_path
+from cornbot.features.archive.state_events import FOLD, LIFECYCLE, people, trusted
+from cornbot.features.archive.times import iso, parse_time
+from cornbot.features.archive.topics import Origin, Topics, label
+from cornbot.features.archive.vault import Archive, Unreadable, Vault
+from cornbot.features.summaries.summariser import within
+from cornbot.matrix.render import escape_markdown
+from cornbot.matrix.room_admin import RoomAdmin
+from cornbot.matrix.room_state import RoomState
+from cornbot.runtime.environment import Environment
+from cornbot.runtime.one_shot import OneShotPrompt
+from cornbot.sessions.model_rules import main_session, on_behalf
+
+log = logging.getLogger(__name__)
+
+Talk = Callable[[RoomId], Awaitable[Sequence[Entry]]]
+"""Everything that has been said in a room."""
+TOMBSTONE = "m.room.tombstone"
+
+
+class Unfoldable(CornbotError):
+    pass
+
+
+def root_text(name: str, summary: str, path: str, segment: str) -> str:
+    lines = [
+        f"**{escape_markdown(archive_format.one_line(name, 200) or 'Conversation')}**",
+        escape_markdown(summary),
+    ]
+    if path:
+        lines.append(f"Archive: {escape_markdown(archive_format.one_line(path, 1000))}")
+    lines.append(f"Segment: {escape_markdown(archive_format.one_line(segment, 255))}")
+    return "\n".join(filter(None, lines))
+
+
+def _redacted(tx: Tx, archive: Archive | None) -> set[str]:
+    if archive is None:
+        return set()
+    quoted = [archive.fields.get("opening", ""), *archive_format.ids_in(archive.text)]
+    return erasures.among_or_queued(tx, quoted)
+
+
+def _unless_redacted(plan: Plan, archive: Archive | None, gone: set[str]) -> Plan:
+    stale = archive and gone.intersection(archive_format.ids_in(archive.text))
+    return replace(plan, summary="") if stale else plan
+
+
+@dataclass(frozen=True, slots=True)
+class Folding:
+    env: Environment
+    vault: Vault
+    room_admin: RoomAdmin
+    talk: Talk
+    topics: Topics
+
+    async def fold(self, segment: RoomState, origin: Origin, plan: Plan | None) -> str:
+        """Returns the topic's label."""
+        room_admin = self.room_admin
+        self._require_power(segment, LIFECYCLE, *([] if segment.successor else [TOMBSTONE]))
+        if not people(self.env.settings.current, origin.home):
+            raise Unfoldable(f"Everyone has left its home room, {origin.home.id}.")
+        path = await self._add_talk(segment, origin)
+        topic, root = await self.progress(segment, origin, plan)
+        if topic is None or root is None:
+            archive = await self._excerpt(path, origin)
+            plan = plan or await self._plan(segment, archive, origin)
+            topic = await self.topics.provide(plan, origin)
+            self._require_power(topic, FOLD)
+            # No redaction reaches a root, so it heeds those that came while the model was asked.
+            gone = await self.env.db.read(lambda tx: _redacted(tx, archive))
+            summary = _unless_redacted(plan, archive, gone).summary
+            text = root_text(self._name(segment, archive, gone), summary, path, segment.id)
+            root = await room_admin.notice(topic, derived_id("root", segment.id), text)
+        await self.env.db.write(lambda tx: room_successors.add(tx, topic.id, origin.home.id))
+        archived = {"vault": path} if path else {}
+        if topic.get(FOLD, root).content != (entry := {"segment": segment.id, **archived}):
+            await room_admin.put(topic.id, FOLD, entry, root)
+            await self.topics.refresh(topic.id)
+        if segment.successor != topic.id:
+            moved = {
+                "body": "This conversation carries on in a thread.",
+                "replacement_room": topic.id,
+            }
+            await room_admin.put(segment.id, TOMBSTONE, moved)
+        folded = {
+            "state": "folded",
+            "folded_into": {"room": topic.id, "thread": root},
+            "folded_at": iso(self.env.clock.now()),
+        }
+        # Someone may have written while the fold was under way.
+        await self._add_talk(segment, origin)
+        await room_admin.put(
+            segment.id, LIFECYCLE, segment.get(LIFECYCLE).content | archived | folded
+        )
+        await self.env.db.write(lambda tx: fold_queries.end_fold(tx, segment.id))
+        return label(topic)
+
+    def _require_power(self, room: RoomState, *kinds: str) -> None:
+        for kind in kinds:
+            if not room.may_state(self.room_admin.user_id, kind):
+                raise Unfoldable(f"The bot lacks the power to send {kind} in {room.id}. Raise it.")
+
+    async def progress(
+        self, segment: RoomState, origin: Origin, plan: Plan | None
+    ) -> tuple[RoomState | None, EventId | None]:
+        """The root that an earlier sweep, or another tool, got as far as posting."""
+        settings, bot = self.env.settings.current, self.room_admin.user_id
+        for topic in self.topics.rooms.values():
+            for root, entry in topic.each(FOLD):
+                if entry.text("segment") == segment.id and trusted(settings, entry.sender):
+                    return topic, EventId(root)
+        for topic in self.topics.open_to(origin):
+            writer = topic.get(LIFECYCLE).sender
+            senders = sorted({bot, writer, segment.get(LIFECYCLE).sender})
+            # Without a plan, only a lost state folder or another tool can have left a root.
+            posted = await self.room_admin.notices(topic.id, senders, 100 if plan else 1)
+            if found := posted.get(derived_id("root", segment.id)) or posted.get(segment.id):
+                return topic, found
+        return None, None
+
+    async def _add_talk(self, segment: RoomState, origin: Origin) -> str:
+        """Add what was said in the segment room to its archive, and return the archive's path."""
+        lifecycle = segment.get(LIFECYCLE)
+        path = lifecycle.text("vault")
+        if said := await self.talk(segment.id):
+            if not await self._excerpt(path, origin):
+                since = parse_time(lifecycle.text("since")) or 0
+                path = archive_path(origin.home.id, segment.id, since)
+            await ArchiveWriter(self.env.db, self.vault).add(path, origin.home.id, said)
+        return path
+
+    async def _excerpt(self, path: str, origin: Origin) -> Archive | None:
+        if not path:
+            return None
+        chars = self.env.settings.current.fold.excerpt_chars
+        try:
+            archive = await asyncio.to_thread(self.vault.tail, path, chars)
+        except Unreadable as error:
+            log.warning("A segment's archive is left out: %s", error)
+            return None
+        return archive if archive.room is None or archive.room in origin.versions else None
+
+    def _name(self, segment: RoomState, archive: Archive | None, gone: set[str]) -> str:
+        fields = archive.fields if archive else {}
+        if fields.get("opening") in gone:
+            return (
+                "" if segment.get("m.room.name").sender == self.room_admin.user_id else segment.name
+            )
+        return (segment.encrypted and fields.get("title")) or segment.name
+
+    async def _plan(self, segment: RoomState, archive: Archive | None, origin: Origin) -> Plan:
+        env, home = self.env, origin.home
+        settings, chosen = env.settings.current, topic_prompt.Choice()
+        users = people(settings, home)
+        try:
+            model, user = await env.db.write(
+                lambda tx: on_behalf(tx, settings, main_session(tx, home.id), users)
+            )
+            ready = await env.models.ready(model)
+            gone = await env.db.read(lambda tx: _redacted(tx, archive))
+            name = self._name(segment, archive, gone)
+            said = (
+                archive_format.visible(reduce(archive_format.without, gone, archive.text))
+                if archive
+                else ""
+            )
+            said = within(said, (ready.context_tokens - ready.output_tokens) // 2)
+            labels = [label(topic) for topic in self.topics.open_to(origin)]
+            prompt = topic_prompt.prompt(archive_format.one_line(name, 200), said, labels)
+            answer = await OneShotPrompt(env).ask(
+                model, topic_prompt.SYSTEM, prompt, user=user, room=home.id
+            )
+            chosen = topic_prompt.choice(answer, settings.fold.topic_confidence)
+        except TurnError as error:
+            log.warning("%s is filed as %s: %s", segment.id, topic_prompt.UNSORTED, error)
+        plan = Plan(chosen.topic, chosen.summary, new_id("topic"))
+
+        def begin(tx: Tx) -> None:
+            kept = _unless_redacted(plan, archive, _redacted(tx, archive))
+            fold_queries.begin_fold(tx, segment.id, kept)
+
+        await env.db.write(begin, flush=True)
+        return plan

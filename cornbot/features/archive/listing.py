@@ -1,0 +1,56 @@
+"""What lies in the vault's folders, seen without opening any file."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cornbot.features.archive.vault import DRAFT
+
+
+@dataclass(slots=True)
+class Listing:
+    """Stamps by path within the vault. A stamp changes whenever its file or folder does."""
+
+    files: dict[str, str] = field(default_factory=dict)
+    folders: dict[str, str | None] = field(default_factory=dict)
+    drafts: list[str] = field(default_factory=list)
+
+
+def stamp_of(root: Path, path: str) -> str | None:
+    try:
+        return _stamp((root / path).stat())
+    except OSError:
+        return None
+
+
+def list_vault(root: Path) -> Listing:
+    """Links are not followed, and hidden folders such as .git and .obsidian are left out."""
+    listing = Listing()
+    waiting = [""]
+    while waiting:
+        folder = waiting.pop()
+        listing.folders[folder] = stamp_of(root, folder)
+        try:
+            with os.scandir(root / folder) as found:
+                entries = list(found)
+        except OSError:
+            continue
+        for entry in entries:
+            name = entry.name
+            try:
+                if name == DRAFT:
+                    listing.drafts.append(folder + name)
+                elif name.startswith(".") or not name.isprintable():
+                    continue
+                elif entry.is_dir(follow_symlinks=False):
+                    waiting.append(f"{folder}{name}/")
+                elif name.lower().endswith(".md") and entry.is_file(follow_symlinks=False):
+                    listing.files[folder + name] = _stamp(entry.stat())
+            except OSError:
+                continue
+    return listing
+
+
+def _stamp(status: os.stat_result) -> str:
+    # The change time moves even when a tool puts the modification time back.
+    return f"{status.st_size} {status.st_ctime_ns} {status.st_ino}"

@@ -1,0 +1,51 @@
+"""Where in the vault an archive is filed."""
+
+import hashlib
+import re
+from urllib.parse import unquote
+
+from cornbot.core.ids import RoomId
+from cornbot.features.archive.times import iso
+
+_ROOM_FOLDER = re.compile(r"room-([A-Za-z0-9_.=-]*)-[0-9a-f]{8}")
+_UNSAFE = re.compile(rb"[^A-Za-z0-9_.-]")
+_LONGEST_ID = 120
+
+
+def room_folder(room: RoomId) -> str:
+    # The digest keeps apart ids that differ only in case, or only past the cut.
+    escaped = _UNSAFE.sub(lambda found: b"=%02X" % found[0][0], _bytes(room.removeprefix("!")))
+    return f"room-{escaped.decode()[:_LONGEST_ID]}-{_digest(room)[:8]}"
+
+
+def archive_path(room: RoomId, conversation_id: str, started: float) -> str:
+    """The name holds no word of the conversation.
+
+    It is published in room state, which is never encrypted and which no redaction reaches.
+    """
+    when = iso(started)[:16].replace("T", "-").replace(":", "")
+    return f"{room_folder(room)}/{when}-{_digest(conversation_id)[:12]}.md"
+
+
+def filed_under(path: str, claimed: str | None) -> RoomId | None:
+    """The archive's room: its folder's, else the one that its front matter claims.
+
+    The folder comes first, so that editing the front matter never widens who may read.
+    """
+    for folder in reversed(path.split("/")[:-1]):
+        if found := _ROOM_FOLDER.fullmatch(folder):
+            spelled = RoomId("!" + unquote(found[1].replace("=", "%")))
+            for room in (spelled, RoomId(claimed or "")):
+                if room_folder(room) == folder:
+                    return room
+            # No room has this id, so nobody may read it.
+            return RoomId(folder)
+    return RoomId(claimed) if claimed and claimed.startswith("!") else None
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(_bytes(text)).hexdigest()

@@ -1,0 +1,16 @@
+"""Who may read an archive."""
+
+from cornbot.core.ids import RoomId, UserId
+from cornbot.db import room_successors
+from cornbot.db.database import Tx
+from cornbot.features.archive import state_queries
+
+
+def may_read(tx: Tx, bot: UserId, room: RoomId, filed: RoomId) -> bool:
+    """Whether everyone joined or invited in `room` belongs to an archive's room, `filed`."""
+    versions = room_successors.versions(tx, filed)
+    if room in versions:
+        return True
+    audience = state_queries.members(tx, room, "join", "invite") - {bot}
+    readers = set().union(*(state_queries.members(tx, version, "join") for version in versions))
+    return bool(audience) and audience <= readers

@@ -1,0 +1,198 @@
+"""Rehydration: giving a folded thread, or a segment room, the tail of its archive."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from cornbot.config.access import room_listed
+from cornbot.core.errors import MatrixError, ModelError
+from cornbot.core.ids import EventId, Json, RoomId, UserId
+from cornbot.core.session import RehydrationState, Session, session_key
+from cornbot.core.tokens import text_tokens
+from cornbot.db import erasures, room_successors, sessions
+from cornbot.db.database import Tx
+from cornbot.features.archive import archive_format, rehydration_queries, state_queries
+from cornbot.features.archive.permissions import may_read
+from cornbot.features.archive.state_events import FOLD, LIFECYCLE, trusted
+from cornbot.features.archive.vault import Archive, Unreadable, Vault, VaultUnavailable
+from cornbot.runtime.environment import Environment
+from cornbot.sessions.model_rules import main_session, may_carry
+from cornbot.sessions.preferences import model_label
+
+log = logging.getLogger(__name__)
+
+ReadState = Callable[[RoomId, str, str, float], Awaitable[Json | None]]
+_LOOKUP_S = 3
+_RETRY_S = 600
+_READERS = 4
+
+
+def index_arrived(tx: Tx, room: RoomId, kind: str, key: str) -> None:
+    """An index that comes late opens a session that was looked up in vain."""
+    if kind == FOLD and key:
+        rehydration_queries.reopen(tx, session_key(room, EventId(key)))
+    elif kind == LIFECYCLE:
+        rehydration_queries.reopen(tx, session_key(room))
+
+
+class Rehydrator:
+    """A History. Whatever goes wrong here, the turn goes ahead unseeded."""
+
+    def __init__(self, env: Environment, vault: Vault, read_state: ReadState) -> None:
+        self._env = env
+        self._vault = vault
+        self._read_state = read_state
+        # Reads from a disk that hangs must not use up the threads that every room needs.
+        self._threads = ThreadPoolExecutor(_READERS, "vault")
+
+    async def prepare(self, session: Session) -> None:
+        room, db = session.room_id, self._env.db
+        if room is None:
+            return
+        try:
+            if session.seeding is RehydrationState.SEEDED:
+                await self._review(session, room)
+            elif (
+                session.seeding is RehydrationState.OPEN
+                and session.seed_after <= self._env.clock.now()
+            ):
+                await self._look_up(session, room)
+        except MatrixError as error:
+            log.warning("Not seeded, because the fold index could not be read: %s", error)
+            if error.passing:
+                await db.write(lambda tx: rehydration_queries.postpone(tx, session.key, _RETRY_S))
+            else:
+                await db.write(lambda tx: rehydration_queries.give_up(tx, session.key))
+        except VaultUnavailable as error:
+            log.warning("Not seeded yet, and the next message will try again: %s", error)
+        except Unreadable as error:
+            log.warning("Not seeded: %s", error)
+            await db.write(lambda tx: rehydration_queries.give_up(tx, session.key))
+
+    async def _look_up(self, session: Session, room: RoomId) -> None:
+        db, root = self._env.db, session.thread_root
+        kind, key = (FOLD, root) if root else (LIFECYCLE, "")
+        entry = await self._read_state(room, FOLD, root, _LOOKUP_S) if root else None
+
+        def settle(tx: Tx) -> Json:
+            # The sync may have brought an index since the server said that there was none.
+            held = state_queries.find(tx, room, kind, key) if entry is None else None
+            content = held.content if held else entry or {}
+            if _is_index(kind, content):
+                return content
+            rehydration_queries.give_up(tx, session.key)
+            return {}
+
+        if not (index := await db.write(settle)):
+            return
+        path = index.get("vault")
+        if not isinstance(path, str) or (root and not isinstance(index.get("segment"), str)):
+            raise Unreadable("The fold index is malformed.")
+        archive = await self._tail(path)
+
+        def distrusted(tx: Tx) -> UserId | None:
+            # The writer comes from the sync. Where a server ignores `format=event`, content
+            # shaped like an event could name any sender that it liked.
+            held = state_queries.find(tx, room, kind, key)
+            writer = held.sender if held and held.content == index else UserId("")
+            own = archive.room and room in room_successors.versions(tx, archive.room)
+            if own or trusted(self._env.settings.current, writer):
+                return None
+            # In this transaction, so that an index which the sync has yet to bring undoes it.
+            rehydration_queries.give_up(tx, session.key)
+            return writer
+
+        if (writer := await db.write(distrusted)) is not None:
+            log.warning(
+                "Not seeded: the fold index was written by %r, who is neither an operator nor in "
+                "fold.trusted_writers.",
+                writer,
+            )
+            return
+        await self._plant(session, room, archive)
+
+    async def _review(self, session: Session, room: RoomId) -> None:
+        """People come and go, so who may read is settled anew at each turn."""
+
+        def look(tx: Tx) -> tuple[str | None, str | None]:
+            seed = rehydration_queries.find(tx, session.key)
+            return (seed[0], self._objection(tx, session, room, seed[1])) if seed else (None, None)
+
+        path, objection = await self._env.db.read(look)
+        if objection and session.framing:
+            log.warning("The archive is now withheld: %s", objection)
+            await self._env.db.write(lambda tx: rehydration_queries.withhold(tx, session.key))
+        elif path and not objection and not session.framing:
+            await self._plant(session, room, await self._tail(path))
+
+    async def _tail(self, path: str) -> Archive:
+        chars = self._env.settings.current.fold.excerpt_chars
+        try:
+            async with asyncio.timeout(_LOOKUP_S):
+                loop = asyncio.get_running_loop()
+                return await loop.run_in_executor(self._threads, self._vault.tail, path, chars)
+        except TimeoutError:
+            raise VaultUnavailable(f"The vault gave no answer in {_LOOKUP_S} s.") from None
+
+    async def _plant(self, session: Session, room: RoomId, archive: Archive) -> None:
+        label = await self._env.db.write(lambda tx: self._inherit(tx, session, room, archive.room))
+        text = archive.text
+        with suppress(ModelError):
+            model = await self._env.models.ready(label)
+            # The framing is never trimmed later, so it must leave room for the conversation.
+            most = (model.context_tokens - model.output_tokens) // 2
+            while len(shown := archive_format.visible(text)) > 100 and text_tokens(shown) > most:
+                text = archive_format.tail(text, len(shown) * 3 // 4, whole=True)
+
+        def plant(tx: Tx) -> str | None:
+            kept = text
+            for event in erasures.among_or_queued(tx, archive_format.ids_in(text)):
+                kept = archive_format.without(kept, event)
+            objection = self._objection(tx, sessions.get(tx, session.key), room, archive.room)
+            framing = None if objection else archive_format.visible(kept) or None
+            rehydration_queries.plant(
+                tx, session.key, archive.path, archive.room, framing, archive_format.ids_in(kept)
+            )
+            return objection or (None if framing else "it is empty.")
+
+        if reason := await self._env.db.write(plant):
+            log.warning("Not seeded from %r: %s", archive.path, reason)
+
+    def _inherit(self, tx: Tx, session: Session, room: RoomId, filed: RoomId | None) -> str:
+        """A conversation carries on with the model that its room had chosen."""
+        settings = self._env.settings.current
+        label = model_label(tx, settings, session, None)
+        if session.model or not filed or not may_read(tx, settings.matrix.user_id, room, filed):
+            return label
+        source = main_session(tx, room_successors.versions(tx, filed)[-1])
+        configured = settings.rooms.get(filed)
+        chosen = source.model or (configured.model if configured else None)
+        if chosen in settings.models and chosen and chosen != label:
+            rooms = settings.models[chosen].rooms
+            if rooms is None or room_listed(room, rooms):
+                sessions.set_model(tx, session.key, chosen)
+                return chosen
+        return label
+
+    def _objection(
+        self, tx: Tx, session: Session, room: RoomId, filed: RoomId | None
+    ) -> str | None:
+        settings = self._env.settings.current
+        if filed is None or filed == room:
+            return None
+        if not may_read(tx, settings.matrix.user_id, room, filed):
+            return "not everyone here belongs to the room that it is filed under."
+        askers: set[UserId] = state_queries.members(tx, room, "join") - {settings.matrix.user_id}
+        for label in {model_label(tx, settings, session, user) for user in askers}:
+            if not may_carry(settings, label, filed, room):
+                return f'the model "{label}" is not open to the room that it is filed under.'
+        return None
+
+
+def _is_index(kind: str, content: Json) -> bool:
+    """False where nothing is wrong, yet nothing is to be seeded."""
+    if kind == LIFECYCLE:
+        return content.get("state") in ("segment", "folded") and "vault" in content
+    return bool(content) and ("vault" in content or not isinstance(content.get("segment"), str))

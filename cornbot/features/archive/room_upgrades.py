@@ -1,0 +1,202 @@
+"""Carrying a room's sessions, settings and fold entries over to its upgrade."""
+
+import asyncio
+import logging
+from collections.abc import Container
+
+from cornbot.config.access import may_invite
+from cornbot.core.clock import backoff
+from cornbot.core.errors import MatrixError, describe_exception
+from cornbot.core.ids import EventId, RoomId, derived_id, server_of
+from cornbot.core.session import session_key
+from cornbot.core.supervisor import is_fatal
+from cornbot.db import room_successors, sessions, transcript
+from cornbot.db.database import Tx
+from cornbot.features.archive import rehydration_queries, state_queries
+from cornbot.features.archive.archive_writer import ArchiveWriter
+from cornbot.features.archive.folding import TOMBSTONE, root_text
+from cornbot.features.archive.permissions import may_read
+from cornbot.features.archive.state_events import FOLD, LIFECYCLE, link, trusted
+from cornbot.features.archive.state_queries import StoredStateEvent
+from cornbot.features.archive.vault import Archive, Unreadable, Vault, VaultUnavailable
+from cornbot.features.reminders import queries
+from cornbot.matrix.room_admin import RoomAdmin
+from cornbot.matrix.room_state import RoomState
+from cornbot.runtime.environment import Environment
+
+log = logging.getLogger(__name__)
+
+CREATE = "m.room.create"
+_THREADS_REOPENED = 20
+
+
+def note_upgrade(tx: Tx, room: RoomId, kind: str) -> None:
+    """Call it for new state. The main timeline moves at once, ahead of the next message."""
+    if kind == TOMBSTONE:
+        tx.signal(room_successors.CHANGED)
+        successor = _content(tx, room, TOMBSTONE).get("replacement_room")
+        room = RoomId(successor if isinstance(successor, str) else "")
+    elif kind != CREATE:
+        return
+    predecessor = _content(tx, room, CREATE).get("predecessor")
+    old = predecessor.get("room_id") if isinstance(predecessor, dict) else None
+    # Either room alone could claim anything. A folded segment's tombstone is no upgrade either.
+    if not isinstance(old, str) or old == room:
+        return
+    source = RoomId(old)
+    if _content(tx, source, TOMBSTONE).get("replacement_room") != room:
+        return
+    if room_successors.add(tx, room, source, is_upgrade=True):
+        room_successors.copy_room_settings(tx, source, room)
+        if sessions.find(tx, session_key(source)):
+            sessions.ensure(tx, session_key(room), room)
+            room_successors.move_session(tx, session_key(source), session_key(room))
+
+
+def _content(tx: Tx, room: RoomId, kind: str) -> dict[str, object]:
+    held = state_queries.find(tx, room, kind)
+    return held.content if held else {}
+
+
+class RoomUpgradeMigrator:
+    """A thread cannot start from another room's event, so each is given a new root."""
+
+    def __init__(self, env: Environment, vault: Vault, room_admin: RoomAdmin) -> None:
+        self._env = env
+        self._vault = vault
+        self._room_admin = room_admin
+        self._followed: set[str] = set()
+
+    async def run(self) -> None:
+        db = self._env.db
+        with db.signals.listen(room_successors.CHANGED) as changed:
+            delays = backoff(5, 3600)
+            while True:
+                changed.clear()
+                complete = True
+                for tombstone in await db.read(state_queries.successors_unseen):
+                    complete &= await self._follow(tombstone)
+                for heir in (
+                    heir for heir in await db.read(room_successors.every) if heir.carrying
+                ):
+                    try:
+                        await self._carry(heir.parent, heir.room)
+                    except Exception as error:
+                        if is_fatal(error):
+                            raise
+                        complete, cause = False, describe_exception(error)
+                        log.warning("Not all of %s is carried over yet: %s", heir.parent, cause)
+                await (changed.wait() if complete else self._env.clock.wait(changed, next(delays)))
+
+    async def _follow(self, tombstone: StoredStateEvent) -> bool:
+        """Returns False if it is to be tried again."""
+        successor = tombstone.content["replacement_room"]
+        access = self._env.settings.current.access
+        if successor not in self._followed and may_invite(access, tombstone.sender):
+            try:
+                await self._room_admin.join(successor, server_of(tombstone.sender))
+            except MatrixError as error:
+                log.warning(
+                    "Invite the bot to %r, the upgrade of %s: %s", successor, tombstone.room, error
+                )
+                if error.passing:
+                    return False
+            self._followed.add(successor)
+        return True
+
+    async def _carry(self, old: RoomId, room: RoomId) -> None:
+        db, room_admin, settings = self._env.db, self._room_admin, self._env.settings.current
+        new = await room_admin.survey(room)
+        posted = await room_admin.notices(room, [room_admin.user_id], 100)
+        lifecycle, entries, threads = await db.read(
+            lambda tx: (
+                state_queries.find(tx, old, LIFECYCLE),
+                {held.key: held for held in state_queries.each(tx, old, FOLD) if held.content},
+                _threads(tx, old, room, posted),
+            )
+        )
+        if lifecycle and trusted(settings, lifecycle.sender) and not new.get(LIFECYCLE).content:
+            if new.may_state(room_admin.user_id, LIFECYCLE):
+                await room_admin.put(room, LIFECYCLE, lifecycle.content)
+            else:
+                log.warning("The bot lacks the power to send %s in %s.", LIFECYCLE, room)
+        threads = [root for root in threads if root not in entries]
+        for thread in threads[_THREADS_REOPENED:]:
+            await ArchiveWriter(db, self._vault).archive(session_key(old, thread))
+        for root in (*entries, *reversed(threads[:_THREADS_REOPENED])):
+            await self._reopen(old, EventId(root), entries.get(root), new, posted)
+
+        def finish(tx: Tx) -> None:
+            # Threads that were cleared, or too old to reopen, can still have reminders.
+            if queries.in_room(tx, old):
+                sessions.ensure(tx, session_key(room), room)
+                queries.follow_room(tx, old, sessions.get(tx, session_key(room)))
+            room_successors.carried(tx, room)
+
+        await db.write(finish)
+
+    async def _reopen(
+        self,
+        old: RoomId,
+        old_root: EventId,
+        entry: StoredStateEvent | None,
+        new: RoomState,
+        posted: dict[str, EventId],
+    ) -> None:
+        db, room_admin = self._env.db, self._room_admin
+        archive = await self._archive(entry) if entry else None
+        # The bot's own signature must not lend weight to an entry that would not be honoured.
+        own = archive and archive.room == old
+        if entry and not own and not trusted(self._env.settings.current, entry.sender):
+            entry = archive = None
+        source = session_key(old, old_root)
+        if not entry and not await db.read(lambda tx: transcript.last(tx, source, 1)):
+            return
+        where = link(old, server_of(room_admin.user_id), old_root)
+        text = f"[This thread]({where}) carries on here."
+        if entry:
+            title, bot = "", room_admin.user_id
+            if archive and (filed := archive.room):
+                shown = await db.read(lambda tx: may_read(tx, bot, new.id, filed))
+                title = archive.fields.get("title", "") if shown else ""
+            path, segment = archive.path if archive else "", str(entry.content.get("segment"))
+            text = root_text(title, "", path, segment)
+        operation = _operation(new.id, old_root)
+        root = posted.get(operation) or await room_admin.notice(new, operation, text)
+
+        def move(tx: Tx) -> None:
+            target = session_key(new.id, root)
+            sessions.ensure(tx, target, new.id, root)
+            if transcript.last(tx, source, 1):
+                room_successors.move_session(tx, source, target)
+            # This holds even where the bot has no power to write the index.
+            if archive and not rehydration_queries.find(tx, target):
+                rehydration_queries.plant(tx, target, archive.path, archive.room, None)
+
+        await db.write(move)
+        if entry and not new.get(FOLD, root).content and new.may_state(room_admin.user_id, FOLD):
+            await room_admin.put(new.id, FOLD, entry.content, root)
+
+    async def _archive(self, entry: StoredStateEvent) -> Archive | None:
+        if isinstance(path := entry.content.get("vault"), str):
+            try:
+                return await asyncio.to_thread(self._vault.tail, path, 1)
+            except VaultUnavailable:
+                raise
+            except Unreadable as error:
+                log.warning("A folded thread is carried over without its archive: %s", error)
+        return None
+
+
+def _operation(new: RoomId, old_root: EventId) -> str:
+    return derived_id("carried", new, old_root)
+
+
+def _threads(tx: Tx, old: RoomId, new: RoomId, posted: Container[str]) -> list[EventId]:
+    """The roots of those in use, newest first. One that an earlier try emptied keeps its place."""
+    return [
+        root
+        for session in sessions.recent(tx, 1_000_000, old)
+        if (root := session.thread_root)
+        and (_operation(new, root) in posted or transcript.last(tx, session.key, 1))
+    ]

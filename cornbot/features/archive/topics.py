@@ -1,0 +1,143 @@
+"""The topic rooms that a home room's segments may fold into."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from cornbot.config.settings import Settings
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import RoomId, UserId, derived_id, server_of
+from cornbot.features.archive.fold_queries import Plan
+from cornbot.features.archive.state_events import FOLD, HOME, LIFECYCLE, link, people
+from cornbot.features.archive.topic_prompt import same_topic
+from cornbot.matrix.render import escape_markdown
+from cornbot.matrix.room_admin import OPERATION, RoomAdmin
+from cornbot.matrix.room_state import RoomState
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a segment comes from."""
+
+    home: RoomState
+    """In its newest version."""
+    versions: frozenset[RoomId]
+    encrypted: bool
+
+
+def label(topic: RoomState) -> str:
+    return topic.name or topic.get(LIFECYCLE).text("topic")
+
+
+def suits(
+    settings: Settings, topic: RoomState, origin: Origin, homes: Mapping[str, RoomId]
+) -> bool:
+    """Whether a fold shows nobody what they could not read already. `homes` is by segment."""
+    audience = topic.members("join", "invite") - {settings.matrix.user_id}
+    if topic.successor or topic.is_open or (origin.encrypted and not topic.encrypted):
+        return False
+    if not audience <= origin.home.members("join"):
+        return False
+    if audience >= people(settings, origin.home).keys():
+        return True
+    # Someone has to be invited, so the room must hold nothing from any other home.
+    made_for = topic.get("m.room.create").text(HOME)
+    sources = {homes.get(entry.text("segment")) for _, entry in topic.each(FOLD)}
+    return sources <= origin.versions and (
+        made_for in origin.versions or not (made_for or audience)
+    )
+
+
+@dataclass(slots=True)
+class Topics:
+    """As one sweep finds them, and adds to them."""
+
+    settings: Settings
+    room_admin: RoomAdmin
+    rooms: dict[RoomId, RoomState] = field(default_factory=dict)
+    homes: dict[str, RoomId] = field(default_factory=dict)
+
+    def open_to(self, origin: Origin) -> list[RoomState]:
+        found = (room for _, room in sorted(self.rooms.items()))
+        return [room for room in found if suits(self.settings, room, origin, self.homes)]
+
+    async def refresh(self, room: RoomId) -> RoomState:
+        self.rooms[room] = await self.room_admin.survey(room)
+        return self.rooms[room]
+
+    def made_by(self, plan: Plan) -> RoomState | None:
+        creations = ((room, room.get("m.room.create")) for room in self.rooms.values())
+        return next(
+            (room for room, made in creations if made.text(OPERATION) == plan.operation), None
+        )
+
+    async def provide(self, plan: Plan, origin: Origin) -> RoomState:
+        """The plan's topic room, with the home room's people in it."""
+        made = self.made_by(plan)
+        named = [room for room in self.open_to(origin) if same_topic(label(room), plan.topic)]
+        invited = people(self.settings, origin.home)
+        for candidate in [made, *named] if made else named:
+            # Asking the model took time, in which anyone may have been let in.
+            topic = await self.refresh(candidate.id)
+            if suits(self.settings, topic, origin, self.homes):
+                break
+        else:
+            room = await self.room_admin.create(
+                plan.operation,
+                plan.topic,
+                invited,
+                state={LIFECYCLE: {"state": "topic", "topic": plan.topic}},
+                creation={HOME: origin.home.id},
+                encrypted=origin.encrypted,
+            )
+            topic = await self.refresh(room)
+        topic = self.rooms[topic.id] = await self.room_admin.invite(topic, invited)
+        try:
+            if topic.get("m.room.create").text(OPERATION) == plan.operation:
+                await self._announce(topic, origin.home)
+            await self._gather(topic, origin, invited)
+        except MatrixError as error:
+            log.warning("%s is not yet announced, or not yet in its Space: %s", topic.id, error)
+        return topic
+
+    async def _announce(self, topic: RoomState, home: RoomState) -> None:
+        bot, operation = self.room_admin.user_id, derived_id("announce", topic.id)
+        if operation not in await self.room_admin.notices(home.id, [bot], 3):
+            where = link(topic.id, server_of(bot))
+            await self.room_admin.notice(
+                home, operation, f"New topic: [{escape_markdown(label(topic))}]({where})"
+            )
+
+    async def _gather(
+        self, topic: RoomState, origin: Origin, invited: Mapping[UserId, int]
+    ) -> None:
+        """One Space for each set of people, so that nobody learns of another's topics."""
+        room_admin, bot = self.room_admin, self.room_admin.user_id
+        if any(self._spaces(topic)):
+            space_id = next(iter(self._spaces(topic)))
+            space = await room_admin.survey(space_id)
+            await room_admin.invite(space, invited.keys() - space.members("leave"))
+            return
+        operation = derived_id("space", *sorted(invited))
+        siblings = (space for room in self.open_to(origin) for space in self._spaces(room))
+        joined = await room_admin.joined()
+        space_id = (
+            next((space for space in siblings if space in joined), None)
+            or await room_admin.created_by(operation)
+            or await room_admin.create(
+                operation, "cornbot topics", invited, state={}, creation={"type": "m.space"}
+            )
+        )
+        space = await room_admin.survey(space_id)
+        await room_admin.invite(space, invited.keys() - space.members("leave"))
+        via = {"via": [server_of(bot)]}
+        if not space.get("m.space.child", topic.id).content:
+            await room_admin.put(space_id, "m.space.child", via, topic.id)
+        await room_admin.put(topic.id, "m.space.parent", {**via, "canonical": True}, space_id)
+        await self.refresh(topic.id)
+
+    def _spaces(self, topic: RoomState) -> list[RoomId]:
+        parents = topic.each("m.space.parent")
+        return [RoomId(space) for space, s in parents if s.sender == self.room_admin.user_id]

@@ -1,0 +1,194 @@
+"""Deliver reminders when they are due.
+
+A reminder that cannot be delivered yet keeps its due time and is tried again, so it comes late and
+says so. That happens while its room is being upgraded, while its owner is over the limit on
+scheduled prompts, and after an unexpected error.
+"""
+
+import logging
+from collections import deque
+from enum import Enum, auto
+from functools import partial
+
+from cornbot.config.access import is_operator, may_chat
+from cornbot.config.live import LiveSettings
+from cornbot.config.settings import Settings
+from cornbot.core.clock import Clock
+from cornbot.core.errors import StorageError, describe_exception
+from cornbot.core.ids import EventId, RoomId, UserId, derived_id
+from cornbot.core.session import session_key
+from cornbot.db import queue, replies, room_successors, sessions
+from cornbot.db.database import Database, Tx
+from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.features.reminders import queries, schedule
+from cornbot.features.reminders.queries import Reminder
+from cornbot.matrix import posting
+from cornbot.matrix.event_metadata import EventMetadata
+from cornbot.matrix.render import escape_markdown
+from cornbot.matrix.rooms import PRESENT, Room
+
+log = logging.getLogger(__name__)
+# Waits run on the monotonic clock, which a suspended machine or a corrected time leaves behind.
+_LONGEST_WAIT_S = 60
+_LATE_S = 120
+_RECHECK_S = 1
+_RETRY_FAILED_S = 600
+_UPGRADE_WAIT_S = 30 * 86400
+_MINUTE_S = 60
+_HOUR_S = 3600
+
+
+class _Outcome(Enum):
+    DELIVERED = auto()
+    POSTPONED = auto()
+    MOVED = auto()
+    ENDED = auto()
+
+
+class _PromptLimit:
+    """When each user's scheduled prompts were queued, within the last hour."""
+
+    def __init__(self) -> None:
+        self._queued: dict[UserId, deque[float]] = {}
+
+    def free_at(self, settings: Settings, user: UserId) -> float:
+        """The earliest time for the user's next prompt, which may be in the past."""
+        limits, times = settings.limits, self._queued.get(user, deque())
+        if is_operator(settings.access, user):
+            return 0
+        windows = (limits.turns_per_minute, _MINUTE_S), (limits.scheduled_turns_per_hour, _HOUR_S)
+        return max((times[-most] + span for most, span in windows if len(times) >= most), default=0)
+
+    def count(self, user: UserId, now: float) -> None:
+        times = self._queued.setdefault(user, deque())
+        times.append(now)
+        while times[0] < now - _HOUR_S:
+            times.popleft()
+
+
+async def deliver_reminders(
+    settings: LiveSettings, db: Database, clock: Clock, bot: UserId
+) -> None:
+    limit = _PromptLimit()
+    retry_at: dict[int, float] = {}
+
+    async def attempt(number: int, reminder: Reminder) -> float | None:
+        """Returns the monotonic time at which to try again, if the reminder is still due."""
+        now, current = clock.monotonic(), settings.current
+        if reminder.is_prompt and (free_at := limit.free_at(current, reminder.user)) > now:
+            if number not in retry_at:
+                log.warning(
+                    "Reminder %d waits: %s has reached limits.turns_per_minute or "
+                    "limits.scheduled_turns_per_hour",
+                    number,
+                    reminder.user,
+                )
+            return min(free_at, now + _LONGEST_WAIT_S)
+        try:
+            outcome = await db.write(partial(_deliver_if_possible, current, bot, number))
+        except StorageError:
+            raise
+        except Exception as error:
+            log.error("Reminder %d failed, and is kept: %s", number, describe_exception(error))
+            return now + _RETRY_FAILED_S
+        if outcome is _Outcome.POSTPONED:
+            if number not in retry_at:
+                log.info("Reminder %d waits for a room upgrade to be followed", number)
+            # Most upgrades are followed within seconds, but some people take days.
+            return now + min(_RECHECK_S + (clock.now() - reminder.due) / 10, _LONGEST_WAIT_S)
+        if outcome is _Outcome.DELIVERED and reminder.is_prompt:
+            limit.count(reminder.user, now)
+        return None
+
+    with db.signals.listen(queries.TOPIC) as wake:
+        while True:
+            wake.clear()
+            began, now = clock.now(), clock.monotonic()
+            overdue = await db.read(partial(queries.due_by, moment=began))
+            waiting = {}
+            for number, reminder in overdue.items():
+                planned = retry_at.get(number, now)
+                again = planned if planned > now else await attempt(number, reminder)
+                if again is not None:
+                    waiting[number] = again
+            retry_at = waiting
+            waits = [_LONGEST_WAIT_S, *(at - clock.monotonic() for at in retry_at.values())]
+            if due := await db.read(partial(queries.next_due, after=began)):
+                waits.append(due - clock.now())
+            await clock.wait(wake, max(min(waits), 0.05))
+
+
+def _deliver_if_possible(settings: Settings, bot: UserId, number: int, tx: Tx) -> _Outcome:
+    """Queueing a reminder and moving it on commit together. Missed repeats come as one."""
+    reminder = queries.find(tx, number)
+    if reminder is None or reminder.due > tx.now:
+        return _Outcome.ENDED
+    room, zone = Room(tx, reminder.room_id), reminder.time_zone
+    upgrades = [heir for heir in room_successors.every(tx) if heir.is_upgrade]
+    may_wait = tx.now - reminder.due < _UPGRADE_WAIT_S
+    if upgrade := next((heir for heir in upgrades if heir.parent == room.id), None):
+        # Its thread may be about to get a place in the new room.
+        if upgrade.carrying and may_wait:
+            return _Outcome.POSTPONED
+        key = session_key(upgrade.room)
+        sessions.ensure(tx, key, upgrade.room)
+        queries.follow_room(tx, room.id, sessions.get(tx, key))
+        return _Outcome.MOVED
+    predecessors = [
+        heir.parent for heir in upgrades if room.id in room_successors.versions(tx, heir.parent)
+    ]
+    if may_wait and (_is_closed(room, bot) or _awaits_owner(tx, room, reminder.user, predecessors)):
+        return _Outcome.POSTPONED
+    present = room.membership(reminder.user) in PRESENT and room.membership(bot) == "join"
+    if not present or not may_chat(settings.access, reminder.user, room.id):
+        log.warning("Dropped reminder %d: %s cannot reach me in %s", number, reminder.user, room.id)
+        queries.end(tx, number)
+        return _Outcome.ENDED
+    _deliver(tx, number, reminder, room, bot)
+    following = schedule.next_repeat(reminder.cron, zone, tx.now) if reminder.cron else None
+    queries.move(tx, number, following, zone)
+    return _Outcome.DELIVERED
+
+
+def _is_closed(room: Room, bot: UserId) -> bool:
+    """Whether an upgrade that the bot has yet to follow has taken away its right to post."""
+    needed = room.state("m.room.power_levels").get("events_default")
+    muted = isinstance(needed, int) and room.power(bot) < needed
+    return muted and bool(room.state("m.room.tombstone"))
+
+
+def _awaits_owner(tx: Tx, room: Room, owner: UserId, predecessors: list[RoomId]) -> bool:
+    """Whether the owner is still in a room that this one replaced, and has yet to follow."""
+    # An upgrade invites people by itself, and what is sent before they join may be hidden.
+    not_yet = not room.state("m.room.member", owner) or room.membership(owner) == "invite"
+    return not_yet and any(Room(tx, old).membership(owner) in PRESENT for old in predecessors)
+
+
+def _deliver(tx: Tx, number: int, reminder: Reminder, room: Room, bot: UserId) -> None:
+    # The same in a restored backup, which can then tell that it was delivered.
+    delivery = EventId(
+        derived_id(queries.DELIVERY, reminder.message_id, str(number), str(reminder.due))
+    )
+    key = session_key(room.id, reminder.thread_root)
+    sessions.ensure(tx, key, room.id, reminder.thread_root)
+    name = room.display_name(reminder.user)
+    words = reminder.text
+    if tx.now - reminder.due > _LATE_S:
+        due = schedule.local_time(reminder.due, reminder.time_zone)
+        words += f"\n\nThis is late: it was due on {due}."
+    if not reminder.is_prompt:
+        text = f"⏰ Reminder for {name}: {words}"
+        # Phones stay silent for an m.notice, even one that mentions their owner.
+        loud = {"msgtype": "m.text", "m.mentions": {"user_ids": [reminder.user]}}
+        posting.post(
+            tx, sessions.get(tx, key), delivery, escape_markdown(text), EventMetadata(), extra=loud
+        )
+    elif not replies.answers_for(tx, delivery):
+        now = schedule.local_time(tx.now, reminder.time_zone)
+        text = f"[Scheduled earlier, to be done now. It is {now}.]\n{words}"
+        shown = None if room.is_private(bot) else name
+        details = {"delayed": True}
+        queue.add(
+            tx, QueueItem(key, delivery, ItemKind.QUESTION, reminder.user, text, shown, details)
+        )
+    queries.note_copy(tx, number, delivery)

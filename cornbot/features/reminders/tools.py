@@ -1,0 +1,189 @@
+"""The tools with which a model sets reminders. They use the database alone, so a worker can."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cornbot.config.live import LiveSettings
+from cornbot.config.settings import Settings
+from cornbot.core.ids import EventId, Json, MessageId, RoomId, UserId, derived_id
+from cornbot.core.protocols import Context, TurnContext
+from cornbot.core.turn import Tool, ToolCall, ToolResult
+from cornbot.db import replies, transcript, user_preferences
+from cornbot.db.database import Database, Tx
+from cornbot.features.reminders import queries, schedule
+from cornbot.features.reminders.queries import Reminder
+from cornbot.features.reminders.schedule import BadSchedule
+from cornbot.features.reminders.time_zones import move_to, zone_of
+
+_MOST_PER_USER = 100
+_LONGEST_TEXT = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class _Use:
+    """One call of a tool, inside its transaction."""
+
+    tx: Tx
+    settings: Settings
+    scope: TurnContext
+    user: UserId
+    room: RoomId
+    call: ToolCall
+
+    def text(self, name: str) -> str:
+        """Small models send null or "" for what they leave out, and numbers in quotes."""
+        value = self.call.arguments.get(name)
+        if isinstance(value, list | dict):
+            raise BadSchedule(f"`{name}` must be a single value.")
+        return str(value or "").strip()
+
+    def sources(self) -> tuple[EventId, ...]:
+        reply = replies.get_pending(self.tx, self.scope.session.key)
+        return reply.inputs if reply else ()
+
+    def require_one_asker(self) -> None:
+        """A turn runs as its last asker, who need not be the one that a call is meant for."""
+        key = self.scope.session.key
+        asked = (transcript.find(self.tx, key, MessageId(each)) for each in self.sources())
+        if any(entry and entry.sender != self.user for entry in asked):
+            raise BadSchedule(
+                "Nothing was changed: several people asked at once, so it is unclear whose this "
+                "is. Tell the one who wanted it to ask again."
+            )
+
+    def own_here(self) -> dict[int, Reminder]:
+        """Another session's reminders hold words that this one must not hear."""
+        here = (self.room, self.scope.session.thread_root)
+        found = queries.of_user(self.tx, self.user)
+        return {n: each for n, each in found.items() if (each.room_id, each.thread_root) == here}
+
+
+class ReminderTools:
+    def __init__(self, db: Database, settings: LiveSettings) -> None:
+        self._db = db
+        self._settings = settings
+
+    async def __call__(self, scope: TurnContext, /) -> Context:
+        user, room = scope.user, scope.session.room_id
+        if user is None or room is None:
+            return Context()
+
+        def tool(act: Callable[[_Use], str], description: str, properties: Json) -> Tool:
+            async def run(call: ToolCall) -> ToolResult:
+                settings = self._settings.current
+                try:
+                    text = await self._db.write(
+                        lambda tx: act(_Use(tx, settings, scope, user, room, call))
+                    )
+                except BadSchedule as error:
+                    return ToolResult(str(error), is_error=True)
+                return ToolResult(text)
+
+            schema: Json = {"type": "object", "properties": properties}
+            if properties:
+                schema["required"] = list(properties)[:1]
+            return Tool(act.__name__, description, schema, run, essential=False)
+
+        return Context(tools=[tool(*entry) for entry in _TOOLS])
+
+
+def set_reminder(use: _Use) -> str:
+    tx, text = use.tx, use.text("text")
+    call_id = derived_id("call", use.scope.message_id, use.call.id)
+    if number := queries.number_for(tx, call_id):
+        return f"Reminder {number} is set."
+    if not 0 < len(text) <= _LONGEST_TEXT:
+        raise BadSchedule(f"`text` must hold 1 to {_LONGEST_TEXT} characters.")
+    use.require_one_asker()
+    sources = use.sources()
+    if not any(source.startswith("$") for source in sources):
+        raise BadSchedule("This is a scheduled prompt. Carry it out now; it cannot set another.")
+    if len(queries.of_user(tx, use.user)) >= _MOST_PER_USER:
+        raise BadSchedule(f"The user has {_MOST_PER_USER} reminders, the limit. Cancel one first.")
+    named, cron = use.text("time_zone"), use.text("cron") or None
+    zone = schedule.find_zone(named) if named else zone_of(tx, use.settings, use.user)
+    due = _first_due(use, zone)
+    is_prompt = use.text("is_prompt").lower() == "true"
+    root = use.scope.session.thread_root
+    reminder = Reminder(
+        use.scope.message_id, use.user, use.room, root, text, is_prompt, cron, zone, due
+    )
+    # A question that is retried is answered again, and that answer takes over.
+    for source in sources:
+        for earlier, answer, _ in queries.asked_by(tx, source):
+            if answer != use.scope.message_id:
+                queries.end(tx, earlier)
+    number = queries.add(tx, call_id, reminder, use.scope.session.key, sources)
+    result = f"Reminder {number} is set: {schedule.describe(due, cron, zone)}."
+    if not named and not use.text("in_minutes") and not user_preferences.time_zone(tx, use.user):
+        result += f" The user has set no time zone. Tell them that {zone} was assumed."
+    return result
+
+
+def _first_due(use: _Use, zone: str) -> float:
+    at, minutes, cron = map(use.text, ("at", "in_minutes", "cron"))
+    if sum(map(bool, (at, minutes, cron))) != 1:
+        raise BadSchedule("Give exactly one of `at`, `in_minutes` and `cron`.")
+    if at:
+        return schedule.once_at(at, zone, use.tx.now)
+    if cron:
+        return schedule.first_repeat(cron, zone, use.tx.now)
+    try:
+        return schedule.once_in(float(minutes) * 60, use.tx.now)
+    except ValueError:
+        raise BadSchedule("`in_minutes` must be a number.") from None
+
+
+def list_reminders(use: _Use) -> str:
+    found = use.own_here()
+    for number in found:
+        queries.note_copy(use.tx, number, use.scope.message_id)
+    lines = [
+        f"Reminder {number}, {schedule.describe(each.due, each.cron, each.time_zone)}: {each.text}"
+        for number, each in found.items()
+    ]
+    return "\n".join(lines) or "None in this conversation. The user can type /reminders for all."
+
+
+def cancel_reminder(use: _Use) -> str:
+    use.require_one_asker()
+    number = next((n for n in use.own_here() if str(n) == use.text("number")), None)
+    if number is None:
+        raise BadSchedule("The user has no such reminder in this conversation.")
+    queries.end(use.tx, number)
+    return f"Reminder {number} is cancelled."
+
+
+def current_time(use: _Use) -> str:
+    return schedule.local_time(use.tx.now, zone_of(use.tx, use.settings, use.user))
+
+
+def set_time_zone(use: _Use) -> str:
+    use.require_one_asker()
+    move_to(use.tx, use.settings, use.user, schedule.find_zone(use.text("name")))
+    return f"Set. It is now {current_time(use)}. Reminders that do not repeat keep their moment."
+
+
+def _field(kind: str, description: str) -> Json:
+    return {"type": kind, "description": description}
+
+
+# The first property of each is its required one. Every word here is paid for on every turn.
+_TOOLS: tuple[tuple[Callable[[_Use], str], str, Json], ...] = (
+    (
+        set_reminder,
+        "Schedule a reminder or a prompt in this conversation. Give one of at, in_minutes, cron.",
+        {
+            "text": _field("string", "What to remind of, or the task to do then"),
+            "at": _field("string", "Local: 18:30, tomorrow 09:00, friday 09:00, YYYY-MM-DD HH:MM"),
+            "in_minutes": {"type": "number"},
+            "cron": _field("string", "To repeat, in local time. Weekdays at 8: 0 8 * * 1-5"),
+            "is_prompt": _field("boolean", "true: you are given text as a task each time"),
+            "time_zone": _field("string", "Only if not the user's own"),
+        },
+    ),
+    (list_reminders, "List the user's reminders.", {}),
+    (cancel_reminder, "Cancel a reminder.", {"number": {"type": "integer"}}),
+    (current_time, "The user's date and time now.", {}),
+    (set_time_zone, "Save the user's time zone.", {"name": _field("string", "IANA name")}),
+)

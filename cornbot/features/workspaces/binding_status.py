@@ -1,0 +1,114 @@
+"""Where a session stands with its workspace."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from cornbot.core.clock import Clock
+from cornbot.core.event_bus import EventBus
+from cornbot.core.ids import SessionKey
+from cornbot.db.database import Database, Tx
+from cornbot.features.workspaces import binding_queries, queries
+from cornbot.features.workspaces.binding_queries import Binding
+from cornbot.features.workspaces.queries import WorkspaceState, WorkspaceStatus
+from cornbot.features.workspaces.snapshot import OLDEST_PROTOCOL, Snapshot
+
+_SCAN_WAIT_S = 5
+
+
+@dataclass(frozen=True, slots=True)
+class BindingStatus:
+    name: str
+    status: WorkspaceStatus
+    binding: Binding | None
+    """None too where the stored one is to another workspace, or to an older generation."""
+
+    @property
+    def pinned(self) -> str | None:
+        return self.binding.snapshot if self.binding else None
+
+    @property
+    def outdated(self) -> bool:
+        return self.status.protocol is not None and self.status.protocol < OLDEST_PROTOCOL
+
+    @property
+    def snapshot(self) -> str | None:
+        """The one that a turn would run with."""
+        return self.pinned or (None if self.outdated else self.status.snapshot)
+
+    @property
+    def dirty(self) -> bool:
+        return self.pinned is not None and self.pinned != self.status.snapshot
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no report can come, and what to do about it."""
+        it = f"The workspace {self.name}"
+        if self.status.state == WorkspaceState.STOPPED:
+            return f"{it} is stopped. An operator can start it with /workspace start."
+        if self.status.state == WorkspaceState.FAILED:
+            return (
+                f"{it} failed to start. {self.status.error} "
+                "Once that is mended, an operator can use /workspace restart."
+            )
+        if self.outdated:
+            return (
+                f"{it} is hosted by a cornbot too old to report its context (protocol "
+                f"{self.status.protocol}, and {OLDEST_PROTOCOL} is needed). Upgrade and restart it."
+            )
+        return None
+
+    @property
+    def state(self) -> Literal["ready", "failed", "waiting"]:
+        return "ready" if self.snapshot else "failed" if self.obstacle else "waiting"
+
+
+def binding_status(tx: Tx, key: SessionKey, name: str) -> BindingStatus:
+    status, binding = queries.status(tx, name), binding_queries.get(tx, key)
+    current = binding and (binding.workspace, binding.generation) == (name, status.generation)
+    return BindingStatus(name, status, binding if current else None)
+
+
+def pin(tx: Tx, key: SessionKey, name: str, *, newest: bool = False) -> BindingStatus:
+    """Bind the session to the newest generation, and pin its report if there is one."""
+    found = binding_status(tx, key, name)
+    snapshot = found.status.snapshot if newest and found.dirty else found.snapshot
+    if found.binding is None or snapshot != found.pinned:
+        binding_queries.bind(tx, key, name, found.status.generation, snapshot)
+    return binding_status(tx, key, name)
+
+
+def load(tx: Tx, snapshot: str) -> Snapshot:
+    return Snapshot.loads(queries.resources(tx, snapshot))
+
+
+def announce_pin(event_bus: EventBus, key: SessionKey, found: BindingStatus) -> None:
+    fields = {"workspace": found.name, "generation": found.status.generation, "hash": found.pinned}
+    event_bus.emit("context_ready", {"session": key, **fields})
+
+
+async def refresh(
+    db: Database, clock: Clock, event_bus: EventBus, key: SessionKey, name: str
+) -> None:
+    """Pin the newest snapshot, if there is one."""
+    await _rescan(db, clock, name)
+    found = await db.write(partial(pin, key=key, name=name, newest=True))
+    if found.pinned:
+        announce_pin(event_bus, key, found)
+
+
+async def _rescan(db: Database, clock: Clock, name: str) -> None:
+    """Have the host look at the folder now, so that a file saved a moment ago counts."""
+    deadline = clock.monotonic() + _SCAN_WAIT_S
+    with db.signals.listen(queries.TOPIC) as news:
+        asked = await db.write(partial(queries.ask_scan, name=name))
+        while (left := deadline - clock.monotonic()) > 0:
+            news.clear()
+            status = await db.read(partial(queries.status, name=name))
+            if (
+                status.state != WorkspaceState.STARTED
+                or not status.snapshot
+                or status.scans_done >= asked
+            ):
+                return
+            await clock.wait(news, min(left, 1))

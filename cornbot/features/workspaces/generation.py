@@ -1,0 +1,145 @@
+"""One start of a workspace, from its startup commands to its last report."""
+
+import asyncio
+import logging
+import os
+from dataclasses import replace
+from functools import partial
+
+from cornbot.config.settings import Settings
+from cornbot.core.clock import Clock
+from cornbot.db.database import Database, Tx
+from cornbot.features.workspaces import binding_queries, protected_paths, queries, sandbox
+from cornbot.features.workspaces.errors import WorkspaceError
+from cornbot.features.workspaces.folder import Folder
+from cornbot.features.workspaces.mcp_server import Server, load_sdk
+from cornbot.features.workspaces.mcp_tools import MOST_TOOLS
+from cornbot.features.workspaces.queries import WorkspaceState
+from cornbot.features.workspaces.scan import Scan, scan
+from cornbot.features.workspaces.snapshot import PROTOCOL, Resource, Snapshot
+from cornbot.features.workspaces.startup_commands import run_startup
+
+log = logging.getLogger(__name__)
+
+_WATCH_S = 2.0
+# Sessions in use are told of drift at once, and the rest at their next turn.
+_IN_USE_S = 900
+_MOST_TOLD_AT_ONCE = 5
+
+
+class Generation:
+    def __init__(
+        self, name: str, number: int, settings: Settings, db: Database, clock: Clock
+    ) -> None:
+        self.name, self.number, self.settings = name, number, settings
+        self.scan: Scan | None = None
+        """None until the startup commands have run."""
+        self.servers: dict[str, Server] = {}
+        self._db, self._clock = db, clock
+        self._connections: dict[str, asyncio.Task[None]] = {}
+        self._stirred = asyncio.Event()
+        self._scans_asked = 0
+
+    def ask_scan(self, asked: int) -> None:
+        if asked > self._scans_asked:
+            self._scans_asked = asked
+            self._stirred.set()
+
+    async def run(self) -> None:
+        """Until cancelled, unless it fails to start."""
+        log.info("The workspace %r is starting, as generation %d.", self.name, self.number)
+        await self.record(WorkspaceState.STARTING)
+        try:
+            folder = await asyncio.to_thread(self._prepare)
+            await run_startup(self.settings, self.name, self._clock)
+        except WorkspaceError as error:
+            log.error("The workspace %r failed to start: %s", self.name, error)
+            await self.record(WorkspaceState.FAILED, str(error))
+            return
+        await self.record(WorkspaceState.STARTED)
+        shell = Resource("shell", "the shell", error=await sandbox.sandbox_problem(self._clock))
+        async with asyncio.TaskGroup() as tasks:
+            await self._watch(folder, shell, tasks)
+
+    async def record(self, state: WorkspaceState, error: str | None = None) -> None:
+        await self._db.write(
+            lambda tx: queries.advance(tx, self.name, self.number, state, PROTOCOL, error)
+        )
+
+    def _prepare(self) -> Folder:
+        folder = protected_paths.readable_folder(self.settings, self.name)
+        try:
+            folder.root.mkdir(0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise WorkspaceError(
+                f"Cannot make the folder {folder.root}: {error.strerror}. "
+                f"Check workspaces.{self.name}.path."
+            ) from None
+        before = scan(folder, os.environ)
+        sandbox.clear_placeholders(
+            protected_paths.writable_folder(self.settings, self.name, before)
+        )
+        return folder
+
+    async def _watch(self, folder: Folder, shell: Resource, tasks: asyncio.TaskGroup) -> None:
+        reported: Snapshot | None = None
+        scanned = served = 0
+        while True:
+            self._stirred.clear()
+            asked = self._scans_asked
+            if self.scan is None or asked > scanned or await asyncio.to_thread(self.scan.is_stale):
+                # Where `.mcp.json` leads may have changed.
+                folder = await asyncio.to_thread(self._readable, folder)
+                self.scan, scanned = await asyncio.to_thread(scan, folder, os.environ), asked
+                await self._connect(self.scan, folder, tasks)
+            states = [server.resource for server in self.servers.values() if server.resource]
+            if len(states) == len(self.servers):
+                snapshot = Snapshot.of([shell, *self.scan.resources, *_within_limit(states)])
+                if snapshot != reported or scanned > served:
+                    await self._db.write(partial(self._report, snapshot=snapshot, asked=scanned))
+                    if snapshot != reported:
+                        log.info("The workspace %r has reported its context.", self.name)
+                    reported, served = snapshot, scanned
+            # Watching a large folder costs more, so it is done less often.
+            await self._clock.wait(self._stirred, _WATCH_S + len(self.scan.stamps) / 500)
+
+    def _readable(self, known: Folder) -> Folder:
+        try:
+            return protected_paths.readable_folder(self.settings, self.name)
+        except WorkspaceError:
+            return known
+
+    async def _connect(self, found: Scan, folder: Folder, tasks: asyncio.TaskGroup) -> None:
+        wanted = {entry.name: entry for entry in found.servers}
+        stale = [name for name, server in self.servers.items() if wanted.get(name) != server.entry]
+        ending = [self._connections.pop(name) for name in stale]
+        for name, task in zip(stale, ending, strict=True):
+            del self.servers[name]
+            task.cancel()
+        if ending:
+            await asyncio.wait(ending)
+        window = self.settings.workspaces[self.name].connect_timeout_s
+        for name in wanted.keys() - self.servers.keys():
+            await load_sdk()
+            self.servers[name] = Server(wanted[name], folder.root, self._clock, self._stirred.set)
+            self._connections[name] = tasks.create_task(self.servers[name].run(window))
+
+    def _report(self, tx: Tx, snapshot: Snapshot, asked: int) -> None:
+        newest = snapshot.hash
+        if queries.report(tx, self.name, self.number, newest, PROTOCOL, snapshot.dumps()):
+            since = tx.now - _IN_USE_S
+            for key in binding_queries.untold(tx, self.name, newest, since, _MOST_TOLD_AT_ONCE):
+                binding_queries.owe_notice(tx, key)
+        queries.scanned(tx, self.name, self.number, asked)
+
+
+def _within_limit(servers: list[Resource]) -> list[Resource]:
+    """Small servers first, so that one huge one does not crowd the others out."""
+    left, kept = MOST_TOOLS, []
+    for server in sorted(servers, key=lambda server: (len(server.tools), server.name)):
+        if len(server.tools) > left:
+            note = f"only {left} of its tools fit, since a workspace offers {MOST_TOOLS} at most"
+            server = replace(server, tools=server.tools[:left], note=note)
+        left -= len(server.tools)
+        kept.append(server)
+    return kept

@@ -1,0 +1,185 @@
+"""One connection to an MCP server, from the handshake until it is lost."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import httpx2
+from mcp import Client, types
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from cornbot.core.clock import Clock
+from cornbot.core.ids import Json
+from cornbot.core.turn import ToolResult
+from cornbot.features.workspaces import mcp_results, mcp_tools, mcp_transports, processes
+from cornbot.features.workspaces.errors import WorkspaceError
+from cornbot.features.workspaces.mcp_config import ServerEntry
+from cornbot.features.workspaces.snapshot import Resource
+
+_MOST_PAGES = 200
+_LONGEST_INSTRUCTIONS = 4096
+_CHECK_S = 300
+_LIST_TIMEOUT_S = 60
+_PROBE_TIMEOUT_S = 10
+_RELIST_PAUSE_S = 0.5
+# A password may well be "password", which must not break a schema that requires one.
+_STRUCTURE = ("type", "format", "required", "$ref")
+
+
+class Connection:
+    def __init__(self, entry: ServerEntry, root: Path, clock: Clock, *, legacy: bool) -> None:
+        """With `legacy` it opens with `initialize`, and does not try `server/discover` first."""
+        self._entry, self._root, self._clock = entry, root, clock
+        self._legacy = legacy
+        self.handshake_done = False
+        self._stirred = asyncio.Event()
+        self._lost = asyncio.Event()
+        self._line = mcp_transports.Line(clock, self._lost.set)
+        self._client: Client | None = None
+
+    @property
+    def usable(self) -> bool:
+        return self._client is not None and not self._lost.is_set()
+
+    async def serve(self, listed: Callable[[Resource], None]) -> WorkspaceError:
+        """Pass on each tool list for as long as the connection holds, then say why it ended."""
+        async with asyncio.TaskGroup() as tasks:
+            session = tasks.create_task(self._session(listed))
+            await self._lost.wait()
+            session.cancel()
+        return self._line.fault or WorkspaceError("the connection was lost.")
+
+    async def call(self, tool: str, arguments: Json) -> ToolResult:
+        assert self._client
+        restarted = (
+            f"The server {self._entry.name} has ended its session, and did not run the call. "
+            "Try again."
+        )
+        try:
+            result = await self._client.call_tool(tool, arguments)
+        except SessionNotFoundError:
+            self._lost.set()
+            raise WorkspaceError(restarted) from None
+        except Exception as error:
+            reason, status = self._explain(error), self._line.http_status or 0
+            # The protocol says 404 for a forgotten session, but servers answer 400, 401 or 500
+            # too. They also do so for one bad call, after which the session still works.
+            if status >= 400 and not await self._session_works(self._client):
+                self._lost.set()
+                if status < 500:
+                    raise WorkspaceError(restarted) from None
+            if isinstance(error, ConnectionClosedError) or self._lost.is_set():
+                self._lost.set()
+                raise WorkspaceError(
+                    f"The server {self._entry.name} went away during the call, so its outcome is "
+                    "unknown. cornbot is connecting to it again."
+                ) from None
+            raise WorkspaceError(f"The call failed: {reason}") from None
+        return await mcp_results.tool_result(result)
+
+    async def _session_works(self, client: Client) -> bool:
+        try:
+            async with asyncio.timeout(_PROBE_TIMEOUT_S):
+                await client.list_tools()
+        except (MCPError, TimeoutError):
+            return False
+        return True
+
+    async def _session(self, listed: Callable[[Resource], None]) -> None:
+        transport = (
+            mcp_transports.stdio(self._entry, self._root, self._line)
+            if self._entry.transport == "stdio"
+            else mcp_transports.http(self._entry, self._line)
+        )
+        client = Client(
+            transport,
+            message_handler=self._heard,
+            client_info=types.Implementation(name="cornbot", version="1"),
+            mode="legacy" if self._legacy else "auto",
+            cache=None,
+            validate_tool_results=False,
+        )
+        try:
+            async with client, asyncio.TaskGroup() as tasks:
+                self.handshake_done = True
+                tasks.create_task(self._subscribe(client))
+                while True:
+                    self._stirred.clear()
+                    async with asyncio.timeout(_LIST_TIMEOUT_S):
+                        resource = await self._list(client)
+                    self._client = client
+                    listed(resource)
+                    await self._clock.sleep(_RELIST_PAUSE_S)
+                    # Only asking shows that a remote server is still there.
+                    while not await self._clock.wait(self._stirred, _CHECK_S):
+                        if self._entry.transport != "stdio":
+                            break
+        except Exception as error:
+            self._line.fail(WorkspaceError(self._explain(error)))
+        finally:
+            self._lost.set()
+
+    async def _subscribe(self, client: Client) -> None:
+        """Newer servers announce changes only to those who ask."""
+        tools = client.server_capabilities.tools
+        with suppress(ListenNotSupportedError, MCPError):
+            while tools and tools.list_changed:
+                with suppress(SubscriptionLost):
+                    async with client.listen(tools_list_changed=True) as changes:
+                        self._stirred.set()
+                        async for _ in changes:
+                            self._stirred.set()
+                self._stirred.set()
+                await self._clock.sleep(5)
+
+    async def _heard(self, message: object) -> None:
+        self._line.count()
+        if isinstance(message, types.ToolListChangedNotification):
+            self._stirred.set()
+
+    async def _list(self, client: Client) -> Resource:
+        tools: list[types.Tool] = []
+        cursor = None
+        for _ in range(_MOST_PAGES if client.server_capabilities.tools else 0):
+            page = await client.list_tools(cursor=cursor)
+            tools += page.tools
+            if page.next_cursor in (None, "", cursor) or len(tools) > mcp_tools.MOST_TOOLS:
+                break
+            cursor = page.next_cursor
+        name, mask = self._entry.name, self._mask
+        offered, note = mcp_tools.offered(
+            name,
+            ((t.name, mask(t.description or t.title or ""), mask(t.input_schema)) for t in tools),
+        )
+        text = mask(client.instructions or "").strip()[:_LONGEST_INSTRUCTIONS]
+        return Resource("server", name, text, digest=self._entry.digest, tools=offered, note=note)
+
+    def _mask(self, said: Any) -> Any:
+        """A server may quote its own token, as a parameter's default for one."""
+        if isinstance(said, dict):
+            return {
+                k: v if k in _STRUCTURE and not isinstance(v, dict) else self._mask(v)
+                for k, v in said.items()
+            }
+        if isinstance(said, list):
+            return [self._mask(each) for each in said]
+        return processes.masked(said, self._entry.credentials) if isinstance(said, str) else said
+
+    def _explain(self, error: BaseException) -> str:
+        while inner := error.exceptions[0] if isinstance(error, ExceptionGroup) else None:
+            error = inner
+        status = self._line.http_status or 0
+        if status in (401, 403):
+            return f'it answered HTTP {status}. Put a valid token in its "headers".'
+        if status >= 400 and (self._client is None or not isinstance(error, MCPError)):
+            return f'it answered HTTP {status}. Check its "url" and "type".'
+        if isinstance(error, TimeoutError):
+            return f"it did not list its tools within {_LIST_TIMEOUT_S} s."
+        if isinstance(error, httpx2.TransportError):
+            return f'it cannot be reached ({type(error).__name__}). Check its "url".'
+        if isinstance(error, MCPError):
+            return processes.last_words(error.error.message, self._entry.secrets)
+        return f"it does not follow the MCP protocol ({type(error).__name__})."

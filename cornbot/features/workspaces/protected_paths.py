@@ -1,0 +1,83 @@
+"""Works out what in a workspace tools must not read, and what they must not change."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from cornbot.config.settings import Settings
+from cornbot.features.workspaces import mcp_config
+from cornbot.features.workspaces.command_paths import assignments, run_by, searched, words_of
+from cornbot.features.workspaces.errors import WorkspaceError
+from cornbot.features.workspaces.folder import Folder
+from cornbot.features.workspaces.scan import Scan, servers_text
+
+
+def private_paths(settings: Settings) -> frozenset[Path]:
+    """The bot's own configuration, secrets and state."""
+    paths = [*settings.sources, settings.storage.dir, settings.storage.vault]
+    return frozenset(_real(path) for path in paths)
+
+
+def readable_folder(settings: Settings, name: str) -> Folder:
+    """The workspace as far as reading goes. Blocks."""
+    root = _real(settings.workspaces[name].path)
+    private = private_paths(settings)
+    home = os.environ.get("HOME")
+    if root in private or (home and _real(Path(home)).is_relative_to(root)):
+        raise WorkspaceError(
+            f"workspaces.{name}.path is cornbot's state folder or vault, or holds its user's home "
+            "folder. Give the workspace a folder of its own."
+        )
+    hidden = private | {_real(w.path / mcp_config.FILE_NAME) for w in settings.workspaces.values()}
+    return Folder(root, frozenset(_inside(root, hidden)))
+
+
+def writable_folder(settings: Settings, name: str, scan: Scan) -> Folder:
+    """The workspace with everything marked that could run a command outside the sandbox. Blocks."""
+    folder = readable_folder(settings, name)
+    root = folder.root
+    fixed = {root / mcp_config.FILE_NAME, root / ".git", *scan.repositories}
+    fixed |= {*settings.sources, Path(sys.prefix), Path(__file__).parents[1]}
+    # These may be the workspace itself: code is loaded from them under any name.
+    whole = {root / path for path in settings.workspaces[name].read_only}
+    whole |= {Path(place).absolute() for place in sys.path}
+    whole |= {Path(place) for place in os.environ.get("PATH", "").split(":") if place[:1] == "/"}
+    locked = None
+    for label, workspace in settings.workspaces.items():
+        place = _real(workspace.path)
+        fixed.add(place)
+        for command in workspace.startup:
+            fixed.update(run_by(words_of(command), place, root))
+            whole.update(searched(assignments(command), place))
+        try:
+            launches = mcp_config.launches(servers_text(Folder(place)) or "", os.environ, place)
+        except WorkspaceError:
+            launches = []
+            if place.is_relative_to(root) or root.is_relative_to(place):
+                locked = (
+                    f"An operator must mend {mcp_config.FILE_NAME} of the workspace {label} first "
+                    "(/context there says how). Until then nothing can be written, since any file "
+                    "might be a server's code."
+                )
+        for launch in launches:
+            cwd = place / launch.cwd
+            words = [part for word in launch.command for part in (word, *words_of(word))]
+            words += [part for _, value in launch.env for part in words_of(value)]
+            fixed.update(run_by(words, cwd, root))
+            whole.update(searched([*launch.env, *assignments(" ".join(launch.command))], cwd))
+    read_only = {*_inside(root, _spellings(fixed | whole)), *_spellings(whole) & {root}}
+    return Folder(root, folder.hidden, frozenset(read_only), locked)
+
+
+def _spellings(paths: Iterable[Path]) -> set[Path]:
+    spelled = {Path(os.path.normpath(path)) for path in paths}
+    return spelled | {_real(path) for path in spelled}
+
+
+def _inside(root: Path, paths: Iterable[Path]) -> Iterator[Path]:
+    return (path for path in paths if path != root and path.is_relative_to(root))
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

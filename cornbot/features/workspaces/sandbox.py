@@ -1,0 +1,189 @@
+"""Runs a shell command under bubblewrap."""
+
+import os
+import re
+import shutil
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from cornbot.core.clock import Clock
+from cornbot.features.workspaces import processes
+from cornbot.features.workspaces.errors import WorkspaceError
+from cornbot.features.workspaces.folder import Folder
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
+# Not the whole of /etc, which is where configurations and their secrets live.
+_ETC = (
+    "alternatives ca-certificates crypto-policies fonts group hosts ld.so.cache ld.so.conf"
+    " ld.so.conf.d localtime mime.types nsswitch.conf os-release passwd pki/ca-trust"
+    " pki/tls/certs protocols resolv.conf services ssl/certs ssl/cert.pem ssl/openssl.cnf"
+)
+_ENVIRONMENT = {
+    "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin",
+    "HOME": "/tmp",
+    "LANG": "C.UTF-8",
+    "TERM": "dumb",
+}
+# The sticky bit tells a placeholder from an empty folder that somebody wants.
+_PLACEHOLDER_MODE = 0o1700
+_DYING_S = 3
+
+
+async def sandbox_problem(clock: Clock) -> str | None:
+    """None if the sandbox works here. Otherwise why not, with the fix."""
+    try:
+        outcome = await processes.run(
+            [*_walls(network=False), "--", "/bin/sh", "-c", "exit 0"],
+            cwd=Path("/"),
+            env=_ENVIRONMENT,
+            clock=clock,
+            timeout=30,
+            output_bytes=4096,
+        )
+    except (WorkspaceError, OSError) as error:
+        return str(error)
+    if outcome.status == 0:
+        return None
+    said = processes.last_words(outcome.output, ()) or "it did not answer"
+    return (
+        f"bubblewrap cannot make a sandbox here ({said}). Allow unprivileged user namespaces "
+        "for cornbot's user, in the kernel, AppArmor, the systemd unit or the container."
+    )
+
+
+class Sandbox:
+    """One workspace's shell."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._running = 0
+        self._dying: set[int] = set()
+        self._placeholders: list[Path] = []
+
+    async def run(
+        self,
+        command: str,
+        folder: Folder,
+        private: Iterable[Path],
+        *,
+        network: bool,
+        timeout: float,
+        output_bytes: int,
+    ) -> processes.Outcome:
+        shell = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
+        try:
+            async with self._occupied() as report:
+                arguments = [*_walls(network=network), "--info-fd", str(report)]
+                for path in private:
+                    if any(path.is_relative_to(place) for place in _SYSTEM):
+                        arguments += _mask(path)
+                arguments += self._workspace(folder)
+                arguments += ["--remount-ro", "/", "--chdir", str(folder.root)]
+                return await processes.run(
+                    [*arguments, "--", shell, "-c", command],
+                    cwd=Path("/"),
+                    # bubblewrap's own environment can be read from inside, so it is this one too.
+                    env=_ENVIRONMENT,
+                    clock=self._clock,
+                    timeout=timeout,
+                    output_bytes=output_bytes,
+                    pass_fds=[report],
+                )
+        except (OSError, ValueError) as error:
+            raise WorkspaceError(f"The command could not be started: {error}.") from None
+
+    def _workspace(self, folder: Folder) -> list[str]:
+        root = folder.root
+        fenced = folder.read_only | folder.hidden
+        outermost = sorted(path for path in fenced if fenced.isdisjoint(path.parents))
+        # A mount point cannot be renamed. Any other parent could be, with a copy put in its place.
+        parents = {
+            parent for path in outermost for parent in path.parents if root in parent.parents
+        }
+        arguments = ["--bind", str(root), str(root)]
+        for path in [*sorted(parents), *outermost]:
+            if path.is_symlink():
+                raise WorkspaceError(
+                    f"The shell is off while {path.relative_to(root)} is a link, because the "
+                    "sandbox cannot keep a link from being replaced. Put the real thing there."
+                )
+            if not path.exists():
+                path.mkdir(_PLACEHOLDER_MODE)
+                self._placeholders.append(path)
+            arguments += ["--bind" if path in parents else "--ro-bind", str(path), str(path)]
+        for path in sorted(folder.hidden):
+            if folder.hidden.isdisjoint(path.parents):
+                arguments += _mask(path)
+        return arguments
+
+    @asynccontextmanager
+    async def _occupied(self) -> AsyncIterator[int]:
+        """Yields the descriptor on which bubblewrap names the sandbox's first process."""
+        # A name that must stay free needs something to mount on. Removing that would lift the
+        # mount in every sandbox, so it stays until the last command has ended.
+        reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._running += 1
+        try:
+            yield writing
+        finally:
+            # The command outlives bubblewrap by a moment, which is enough to write a file.
+            with suppress(BlockingIOError):
+                self._dying.update(
+                    map(int, re.findall(rb'"child-pid": (\d+)', os.read(reading, 4096)))
+                )
+            os.close(reading)
+            os.close(writing)
+            self._running -= 1
+            await self._lift_guards()
+
+    async def _lift_guards(self) -> None:
+        deadline = self._clock.monotonic() + _DYING_S
+        while any(map(_lives, self._dying)):
+            if self._clock.monotonic() > deadline:
+                return
+            await self._clock.sleep(0.005)
+        self._dying.clear()
+        while self._placeholders and not self._running:
+            with suppress(OSError):
+                self._placeholders.pop().rmdir()
+
+
+def _lives(first: int) -> bool:
+    """A sandbox's first process becomes a zombie only once all the others are gone."""
+    try:
+        return Path(f"/proc/{first}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+    except OSError:
+        return False
+
+
+def clear_placeholders(folder: Folder) -> None:
+    """Remove the empty folders that a killed daemon left in the way of startup commands."""
+    for path in folder.read_only:
+        with suppress(OSError):
+            if path.lstat().st_mode & 0o7777 == _PLACEHOLDER_MODE:
+                path.rmdir()
+
+
+def _walls(*, network: bool) -> list[str]:
+    bubblewrap = shutil.which("bwrap")
+    if bubblewrap is None:
+        raise WorkspaceError(
+            "bubblewrap is not installed, so the shell is off. Install the `bubblewrap` package."
+        )
+    arguments = [bubblewrap, "--unshare-all", "--die-with-parent", "--new-session"]
+    arguments += ["--cap-drop", "ALL", *(["--share-net"] if network else [])]
+    for place in _SYSTEM:
+        if Path(place).is_symlink():
+            arguments += ["--symlink", str(Path(place).readlink()), place]
+        else:
+            arguments += ["--ro-bind-try", place, place]
+    for name in _ETC.split():
+        arguments += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
+    return [*arguments, "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+
+
+def _mask(path: Path) -> list[str]:
+    if path.is_dir():
+        return ["--tmpfs", str(path), "--remount-ro", str(path)]
+    return ["--ro-bind", os.devnull, str(path)] if path.exists() else []

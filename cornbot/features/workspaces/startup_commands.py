@@ -1,0 +1,58 @@
+"""Runs a workspace's startup commands."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from pydantic import BaseModel, SecretStr
+
+from cornbot.config.settings import Settings
+from cornbot.core.clock import Clock
+from cornbot.features.workspaces import processes
+from cornbot.features.workspaces.command_paths import python_guard
+from cornbot.features.workspaces.errors import WorkspaceError
+
+_SERVICE_VARIABLES = ("CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
+# Executors read these themselves, so the configuration does not show that they are in use.
+_MODEL_KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY")
+
+
+async def run_startup(settings: Settings, name: str, clock: Clock) -> None:
+    """They are the operator's own, so they run outside the sandbox, though without our secrets."""
+    workspace = settings.workspaces[name]
+    secrets = {secret.strip() for secret in _secrets(settings)}
+    withheld = (*_SERVICE_VARIABLES, *_MODEL_KEYS)
+    env = {k: v for k, v in os.environ.items() if v.strip() not in secrets and k not in withheld}
+    secrets |= {v for k, v in os.environ.items() if re.search(r"(?i)KEY|TOKEN|SECRET|PASS|AUTH", k)}
+    env["GIT_TERMINAL_PROMPT"] = "0"  # nobody is there to type a password
+    root = workspace.path.resolve()
+    for number, command in enumerate(workspace.startup, 1):
+        which = f"Startup command {number} of {len(workspace.startup)}"
+        try:
+            outcome = await processes.run(
+                ["/bin/sh", "-c", command],
+                cwd=root,
+                env=env | python_guard(root, root, [command]),
+                clock=clock,
+                timeout=workspace.startup_timeout_s,
+                output_bytes=2**14,
+            )
+        except (OSError, ValueError) as error:
+            raise WorkspaceError(f"{which} could not be started: {error}.") from None
+        if outcome.status is None:
+            raise WorkspaceError(
+                f"{which} was still running after {workspace.startup_timeout_s:g} s "
+                f"(workspaces.{name}.startup_timeout_s)."
+            )
+        if outcome.status:
+            said = processes.last_words(outcome.output, secrets)
+            ending = f": {said.rstrip('.')}." if said else "."
+            raise WorkspaceError(f"{which} exited with status {outcome.status}{ending}")
+
+
+def _secrets(value: object) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, BaseModel | dict):
+        for inner in dict(value).values():
+            yield from _secrets(inner)

@@ -1,0 +1,254 @@
+"""Turns a pinned snapshot into tools that run against the live workspace."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any
+
+from cornbot.config.live import LiveSettings
+from cornbot.config.settings import WorkspaceSettings
+from cornbot.core.clock import Clock
+from cornbot.core.protocols import TurnContext
+from cornbot.core.turn import Tool, ToolCall, ToolResult
+from cornbot.db import pending_uploads
+from cornbot.db.database import Database
+from cornbot.features.approvals.tool_approval import ToolApproval
+from cornbot.features.workspaces import builtin_tools, file_tools, protected_paths
+from cornbot.features.workspaces.builtin_tools import Builtin
+from cornbot.features.workspaces.errors import WorkspaceError
+from cornbot.features.workspaces.folder import Folder
+from cornbot.features.workspaces.generation import Generation
+from cornbot.features.workspaces.host import Site
+from cornbot.features.workspaces.mcp_server import Server
+from cornbot.features.workspaces.processes import Clipping
+from cornbot.features.workspaces.snapshot import ServerTool, Snapshot, some
+
+Run = Callable[[ToolCall], Awaitable[ToolResult]]
+
+# Room for our own mark, so that the runtime's cut does not take it off again.
+_MARK_BYTES = 300
+
+
+class Toolbox:
+    """The tools of one run."""
+
+    def __init__(
+        self,
+        name: str,
+        scope: TurnContext,
+        site: Site,
+        db: Database,
+        clock: Clock,
+        live: LiveSettings,
+    ) -> None:
+        self._name, self._scope, self._site = name, scope, site
+        self._db, self._clock, self._live = db, clock, live
+        self._ledger = ToolApproval(name, scope, db, clock)
+
+    def tools(self, snapshot: Snapshot) -> list[Tool]:
+        def read(folder: Folder, **arguments: Any) -> str:
+            return file_tools.read_file(folder, self._output_bytes, **arguments)
+
+        offered: list[tuple[Builtin, Run]] = [
+            (builtin_tools.READ, partial(self._look, read)),
+            (builtin_tools.LIST, partial(self._look, file_tools.list_files)),
+            (builtin_tools.SEARCH, partial(self._look, file_tools.search_files)),
+            (builtin_tools.WRITE, partial(self._change, file_tools.write_file)),
+            (builtin_tools.EDIT, partial(self._change, file_tools.edit_file)),
+        ]
+        if snapshot.working("shell"):
+            offered.append((builtin_tools.SHELL, self._shell))
+        if snapshot.working("skill"):
+            offered.append((builtin_tools.SKILL, partial(self._skill, snapshot)))
+        if self._scope.session.room_id:
+            offered.append((builtin_tools.POST, self._post))
+        tools = [
+            Tool(b.name, b.description, b.parameters, partial(_reported, partial(_checked, b, run)))
+            for b, run in offered
+        ]
+        for server in snapshot.working("server"):
+            for tool in server.tools:
+                remote = partial(_reported, partial(self._remote, server.name, tool))
+                tools.append(Tool(tool.name, tool.description, tool.parameters, remote))
+        return tools
+
+    @property
+    def _settings(self) -> WorkspaceSettings:
+        if self._name not in self._live.current.workspaces:
+            raise WorkspaceError(f"The workspace {self._name} is no longer configured.")
+        return self._live.current.workspaces[self._name]
+
+    @property
+    def _output_bytes(self) -> int:
+        limit = self._live.current.limits.tool_output_bytes
+        return max(limit - _MARK_BYTES, limit // 2)
+
+    def _started(self) -> Generation:
+        if self._site.generation is None or self._site.generation.scan is None:
+            raise WorkspaceError(
+                f"The workspace {self._name} is stopped or still starting, so it can only be read. "
+                "An operator can start it with /workspace start."
+            )
+        return self._site.generation
+
+    async def _readable(self) -> Folder:
+        _ = self._settings
+        return await asyncio.to_thread(
+            protected_paths.readable_folder, self._live.current, self._name
+        )
+
+    async def _writable(self) -> Folder:
+        _, scan = self._settings, self._started().scan
+        assert scan
+        settings = self._live.current
+        folder = await asyncio.to_thread(
+            protected_paths.writable_folder, settings, self._name, scan
+        )
+        if folder.locked:
+            raise WorkspaceError(folder.locked)
+        return folder
+
+    async def _look(self, function: Callable[..., str], call: ToolCall) -> ToolResult:
+        folder = await self._readable()
+        return ToolResult(await asyncio.to_thread(function, folder, **call.arguments))
+
+    async def _skill(self, snapshot: Snapshot, call: ToolCall) -> ToolResult:
+        paths = {skill.name: skill.path for skill in snapshot.working("skill")}
+        if (path := paths.get(call.arguments["name"])) is None:
+            raise WorkspaceError(f"There is no such skill. The skills are {some([*paths], 50)}.")
+        folder = await self._readable()
+        return ToolResult(await asyncio.to_thread(file_tools.load_skill, folder, path))
+
+    async def _change(self, function: Callable[..., str], call: ToolCall) -> ToolResult:
+        async def check() -> None:
+            folder = await self._writable()
+            await asyncio.to_thread(folder.locate_writable, call.arguments["path"])
+
+        async def act() -> ToolResult:
+            async with self._site.writing:
+                folder = await self._writable()
+                return ToolResult(await asyncio.to_thread(function, folder, **call.arguments))
+
+        return await self._once(call, check, act)
+
+    async def _shell(self, call: ToolCall) -> ToolResult:
+        async def act() -> ToolResult:
+            # Waiting for the lock lets a file that the same step wrote be there first.
+            async with self._site.writing:
+                settings, folder = self._settings, await self._writable()
+            outcome = await self._site.sandbox.run(
+                call.arguments["command"],
+                folder,
+                protected_paths.private_paths(self._live.current),
+                network=settings.network,
+                timeout=settings.tool_timeout_s,
+                output_bytes=self._output_bytes,
+            )
+            if outcome.status == 0:
+                return ToolResult(outcome.output or "(no output)")
+            ending = f"exit status {outcome.status}"
+            if outcome.status is None:
+                ending = f"timed out after {settings.tool_timeout_s:g} s: {self._timeout_setting}"
+            return ToolResult(f"{outcome.output}\n[{ending}]".lstrip(), is_error=True)
+
+        return await self._once(call, self._writable, act)
+
+    async def _remote(self, server_name: str, tool: ServerTool, call: ToolCall) -> ToolResult:
+        def server() -> Server:
+            if server_name not in self._started().servers:
+                raise WorkspaceError(f"The server {server_name} is no longer in .mcp.json.")
+            return self._started().servers[server_name]
+
+        async def check() -> None:
+            # The server checks the rest.
+            required = map(str, tool.parameters.get("required", ()))
+            if missing := [key for key in required if key not in call.arguments]:
+                raise WorkspaceError(f"Bad arguments for {tool.name}: missing {some(missing)}.")
+            await server().connected()
+
+        async def act() -> ToolResult:
+            timeout, setting = self._settings.tool_timeout_s, self._timeout_setting
+            return await server().call(tool.remote_name, call.arguments, timeout, setting)
+
+        return await self._once(call, check, act)
+
+    @property
+    def _timeout_setting(self) -> str:
+        return f"workspaces.{self._name}.tool_timeout_s"
+
+    async def _once(
+        self,
+        call: ToolCall,
+        check: Callable[[], Awaitable[object]],
+        act: Callable[[], Coroutine[Any, Any, ToolResult]],
+    ) -> ToolResult:
+        async def stoppable() -> ToolResult:
+            # In a task of its own, so that stopping the workspace ends the call but not the turn.
+            task = asyncio.create_task(act())
+            self._site.calls.add(task)
+            task.add_done_callback(self._site.calls.discard)
+            try:
+                await asyncio.wait([task])
+            finally:
+                task.cancel()
+                await asyncio.gather(task, return_exceptions=True)
+            if task.cancelled():
+                text = "The workspace was stopped during the call, so its outcome is unknown."
+                return ToolResult(text, is_error=True)
+            try:
+                result = task.result()
+            except WorkspaceError as error:
+                return ToolResult(str(error), is_error=True)
+            if (
+                len(data := result.text.encode(errors="replace"))
+                <= self._output_bytes + _MARK_BYTES
+            ):
+                return result
+            clipping = Clipping(self._output_bytes)
+            clipping.add(data)
+            return replace(result, text=clipping.text())
+
+        return await self._ledger.once(call, self._settings, check, stoppable)
+
+    async def _post(self, call: ToolCall) -> ToolResult:
+        path, session = call.arguments["path"], self._scope.session
+        assert session.room_id
+        limit = self._live.current.limits.attachment_bytes
+        data, size = await asyncio.to_thread((await self._readable()).read, path, limit)
+        if size > limit:
+            raise WorkspaceError(
+                f"{path} has {size:,} bytes, over the limit of {limit:,} (limits.attachment_bytes)."
+            )
+        post = pending_uploads.PendingUpload(
+            # A repeat of the call finds its post already there.
+            self._ledger.entry(call).id,
+            session.key,
+            self._scope.message_id,
+            session.room_id,
+            session.thread_root,
+            PurePosixPath(path).name,
+            data,
+        )
+        deadline = self._clock.monotonic() + self._settings.tool_timeout_s
+        with self._db.signals.listen(pending_uploads.TOPIC) as news:
+            await self._db.write(lambda tx: pending_uploads.add(tx, post))
+            while self._clock.monotonic() < deadline:
+                news.clear()
+                error = await self._db.read(lambda tx: pending_uploads.outcome(tx, post.id))
+                if error is not None:
+                    return ToolResult(error or f"Posted {post.name} in the chat.", bool(error))
+                await self._clock.wait(news, 2)
+        return ToolResult(f"{post.name} is still being uploaded, and will appear when it is.")
+
+
+async def _checked(builtin: Builtin, run: Run, call: ToolCall) -> ToolResult:
+    return await run(ToolCall(call.id, call.name, builtin.check(call.arguments)))
+
+
+async def _reported(run: Run, call: ToolCall) -> ToolResult:
+    try:
+        return await run(call)
+    except WorkspaceError as error:
+        return ToolResult(str(error), is_error=True)

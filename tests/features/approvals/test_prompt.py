@@ -1,0 +1,69 @@
+"""What counts as the answer to a question, and which questions stay open."""
+
+import json
+
+from cornbot.chat.file_uploader import FileUploader
+from cornbot.core.errors import MatrixError
+from cornbot.db import outbox, pending_uploads, replies, sessions
+from cornbot.db.replies import Reply
+from cornbot.features.approvals import call_queries, prompt
+from cornbot.features.approvals.decisions import DecisionListener
+from cornbot.features.approvals.service import ApprovalService
+from cornbot.matrix import events, outgoing_content
+from cornbot.matrix.inbox import IncomingEvent
+from cornbot.matrix.rate_estimator import RateEstimator
+
+BOT = "@bot:localhost"
+
+
+async def ask(rig, content="x"):
+    """A write that waits, and its question's content."""
+    await rig.start()
+    write = (await rig.turn()).call("write_file", path="a", content=content)
+    call = await rig.question()
+    await rig.db.write(lambda tx: prompt.ask(tx, call, sessions.get(tx, "!room")))
+    return write, (await rig.db.read(lambda tx: outbox.next_event(tx, "!room")))[0]
+
+
+async def test_a_yes_said_before_the_question_does_not_answer_it(rig):
+    write, asked = await ask(rig)
+    await rig.db.write(lambda tx: outbox.mark_sent(tx, asked, "$asked", is_edit=False))
+
+    async def hear(sender, content, at, delayed=False):
+        raw = {"type": "m.room.message", "event_id": f"${at}", "origin_server_ts": at}
+        event = events.parse("!room", {**raw, "sender": sender, "content": content})
+        arrival = IncomingEvent(event, True, delayed, 0)
+        return await rig.db.write(lambda tx: DecisionListener(rig.live, BOT)(tx, arrival))
+
+    yes = {"msgtype": "m.text", "body": "yes"}
+    assert not await hear("@op:localhost", yes, 1)
+    await hear(BOT, outgoing_content.content_of(asked, None, related=True), 3)
+    assert not await hear("@op:localhost", yes, 2, delayed=True)
+    assert await hear("@op:localhost", yes, 4, delayed=True)
+    assert not (await write).is_error
+
+
+async def test_a_long_call_whose_file_is_refused_is_denied(rig, monkeypatch):
+    async def refuse(*_):
+        raise MatrixError("Too large", status=413)
+
+    monkeypatch.setattr("cornbot.matrix.media.upload", refuse)
+    content = "long" + " " * 2000 + "way off"
+    write, _ = await ask(rig, content)
+    post = await rig.db.read(pending_uploads.oldest)
+    assert json.loads(post.data)["arguments"]["content"] == content
+    assert b" " * 16 not in post.data
+    await FileUploader(rig.db, rig.clock, None)._deliver(post)
+    assert "could not be posted" in (await write).text
+
+
+async def test_a_question_whose_run_a_correction_dropped_is_withdrawn(rig):
+    write, _ = await ask(rig)
+    await rig.db.write(lambda tx: replies.add(tx, Reply("msg", "!room", ("$q",), "msg")))
+    await rig.db.write(
+        ApprovalService(
+            rig.live, rig.db, rig.clock, None, RateEstimator(rig.clock.monotonic)
+        )._serve
+    )
+    assert not await rig.db.read(call_queries.awaiting_approval)
+    assert (await write).is_error

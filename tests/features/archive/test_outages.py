@@ -1,0 +1,91 @@
+"""Work on rooms that the homeserver interrupts."""
+
+import asyncio
+from functools import partial
+
+import pytest
+
+from cornbot.core.errors import MatrixError
+from cornbot.core.session import Entry, session_key
+from cornbot.db import room_successors, sessions, transcript
+from cornbot.features.archive import fold_queries
+from cornbot.features.archive.rehydration import Rehydrator
+from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator
+from cornbot.features.archive.segments import SegmentRoomCreator
+from cornbot.features.archive.vault import Vault
+from cornbot.matrix.room_admin import RoomAdmin
+from tests.runtime.rig import open_rig
+from tests.support.clock import SkippingClock
+from tests.support.lifecycle import FOLD
+from tests.support.waiting import eventually
+
+# No errcode, so not the homeserver's. The wait is too long to sit out, which spares the retries.
+BARE = {"retry_after_ms": 60_000}
+
+
+@pytest.fixture
+async def room_admin(new_device):
+    device = await new_device()
+    return RoomAdmin(device.client, device.crypto)
+
+
+@pytest.fixture
+async def env(tmp_path, room_admin, alice):
+    access = {"operators": [alice.user_id]}
+    async with open_rig(tmp_path, matrix={"user_id": room_admin.user_id}, access=access) as rig:
+        yield rig.env
+
+
+async def test_a_proxys_refusal_is_not_taken_for_absence(proxy, env, room_admin, alice, tmp_path):
+    home = await room_admin.create("home", "Home", {alice.user_id: 100}, state={}, creation={})
+    await alice.join(home)
+    await env.db.write(lambda tx: fold_queries.ask_for_segment(tx, "filing", home, "a.md", None))
+    filer = SegmentRoomCreator(env, Vault(tmp_path / "vault"), room_admin)
+    for status in (403, 404):
+        proxy.inject("GET .*/state$", status=status, body=BARE)
+        assert not await filer.file_all()
+    assert await filer.file_all() and await alice.invitations()
+
+    proxy.inject("GET .*/state/m.room.create", status=404, body=BARE)
+    with pytest.raises(MatrixError):
+        await room_admin.created_by("filing")
+
+
+async def test_a_failed_lookup_is_tried_again_after_ten_minutes(proxy, env, room_admin, tmp_path):
+    room = await room_admin.create("topic", "Topic", {}, state={}, creation={})
+    await env.db.write(partial(sessions.ensure, key="folded", room=room, thread_root="$root"))
+    env.clock, lookups = SkippingClock(), []
+    seeder = Rehydrator(env, Vault(tmp_path / "vault"), room_admin.get_state_once)
+    proxy.inject(f"GET .*/state/{FOLD}/", status=500)
+    for seconds in (0, 300, 601, 9000):
+        env.clock.skipped = seconds
+        await seeder.prepare(await env.db.read(partial(sessions.get, key="folded")))
+        lookups.append(len(proxy.seen(f"GET .*/state/{FOLD}/")))
+    assert lookups == [1, 1, 2, 2]
+
+
+async def test_an_interrupted_upgrade_reopens_only_the_newest_threads(
+    proxy, env, room_admin, tmp_path, caplog
+):
+    old, vault = "!old:localhost", Vault(tmp_path / "vault")
+    new = await room_admin.create("new", "New", {}, state={}, creation={})
+
+    def talk(tx, root):
+        sessions.ensure(tx, key := session_key(old, root), old, root)
+        transcript.append(tx, key, [Entry(f"in-{root}", "user", "Hello")])
+
+    for n in range(22):
+        await env.db.write(partial(talk, root=f"${n}"))
+    await env.db.write(lambda tx: room_successors.add(tx, new, old, is_upgrade=True))
+
+    async def carry_until(done):
+        carrying = asyncio.create_task(RoomUpgradeMigrator(env, vault, room_admin).run())
+        await eventually(done)
+        carrying.cancel()
+        await asyncio.wait([carrying])
+
+    proxy.inject(lambda _: len(proxy.seen("/carried_")) == 4, status=403)
+    await carry_until(lambda: "Not all of" in caplog.text)
+    await carry_until(lambda: env.db.read(lambda tx: not room_successors.every(tx)[0].carrying))
+    assert len(await env.db.read(lambda tx: sessions.recent(tx, 100, new))) == 20
+    assert len(list(vault.folder.rglob("*.md"))) == 2

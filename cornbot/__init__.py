@@ -12,8 +12,7 @@ if TYPE_CHECKING:
         is_conversation_message,
     )
     from cornbot.core.errors import CornbotError, ModelError
-    from cornbot.core.protocols import Executor
-    from cornbot.core.turn import Image, Message, Model, Tool, ToolCall, ToolResult, Turn
+    from cornbot.core.turn import Executor, Image, Message, Model, Tool, ToolCall, ToolResult, Turn
 
 __all__ = [
     "PROTOCOL_VERSION",
@@ -37,7 +36,7 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name: str) -> object:
         if name in __all__:
-            for home in ("envelope", "errors", "turn", "protocols"):
+            for home in ("envelope", "errors", "turn"):
                 if hasattr(module := import_module(f"cornbot.core.{home}"), name):
                     return getattr(module, name)
         raise AttributeError(f"module 'cornbot' has no attribute {name!r}")

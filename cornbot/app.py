@@ -1,141 +1,163 @@
-"""Building the parts. Nothing here starts a service."""
+"""The list of features, and the functions that create a process's objects and connect them.
 
-from collections.abc import AsyncIterator, Callable
+Nothing here starts a background job. `cornbot/daemon/` does that.
+"""
+
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
+from pkgutil import resolve_name
 
 from cornbot.chat import verification
 from cornbot.chat.backfill import Backfill
+from cornbot.chat.commands import room_settings
 from cornbot.chat.commands.basic import BasicCommands
-from cornbot.chat.final_reply import post_reply
-from cornbot.chat.hooks import Hooks
+from cornbot.chat.empty_rooms import leave_emptied_rooms
+from cornbot.chat.file_uploader import FileUploader
 from cornbot.chat.quoting import QuoteLoader
 from cornbot.chat.reply_runner import ReplyRunner
 from cornbot.chat.router import Router
 from cornbot.chat.session_worker import SessionWorker
+from cornbot.commands import CommandTable
 from cornbot.config.settings import Settings
-from cornbot.context import ChatParts, Parts
+from cornbot.context import AppContext, MatrixContext
 from cornbot.core.clock import Clock
 from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
-from cornbot.daemon import features
+from cornbot.core.supervisor import Job
+from cornbot.db import rooms
 from cornbot.db.database import Database
-from cornbot.db.sqlite import SqliteDatabase
-from cornbot.db.state_lock import state_lock
+from cornbot.feature import Feature, FeatureSet
 from cornbot.matrix import login
 from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.history_reader import HistoryReader
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.invitations import Invitations
 from cornbot.matrix.outbox import Outbox
-from cornbot.matrix.permissions import resume_waiting_work
 from cornbot.matrix.sync import SyncLoop
 from cornbot.matrix.typing_receipts import TypingAndReceipts
 from cornbot.providers.registry import ExecutorRegistry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
-from cornbot.runtime.runtime import Runtime
+from cornbot.runtime.run import RunHandle
+from cornbot.runtime.runtime import RunFactory, Runtime
 from cornbot.settings_keeper import SettingsKeeper
+
+# Features are called in this order, which is also the order of their prompt parts and tools.
+FEATURES = (
+    "cornbot.features.workspaces.feature:Workspaces",
+    "cornbot.features.approvals.feature:Approvals",
+    "cornbot.features.attachments.feature:Attachments",
+    "cornbot.features.notes.feature:Notes",
+    "cornbot.features.reminders.feature:Reminders",
+    "cornbot.features.archive.feature:Archive",
+    "cornbot.features.summaries.feature:Summaries",
+    "cornbot.features.usage.feature:Usage",
+    "cornbot.features.console.feature:Console",
+)
+
+
+@asynccontextmanager
+async def open_app(
+    settings: Settings,
+    db: Database,
+    clock: Clock,
+    health: Health,
+    *,
+    create_run: RunFactory = RunHandle,
+    worker_name: str | None = None,
+) -> AsyncIterator[AppContext]:
+    """Create the runtime and the features. This needs no homeserver.
+
+    A gateway with workers passes a `create_run` that hands each run to one of them.
+    """
+    features, event_bus = FeatureSet(), EventBus()
+    keeper = SettingsKeeper(settings, db, features)
+    await keeper.load()
+    live = keeper.live
+    executors = ExecutorRegistry(live, clock)
+    env = Environment(live, db, clock, event_bus, Models(live, executors), features)
+    runtime = Runtime(env, create_run)
+    app = AppContext(
+        live, keeper, db, clock, event_bus, health, features, env, runtime, worker_name
+    )
+    for name in FEATURES:
+        create: Callable[[AppContext], Feature] = resolve_name(name)
+        features.add(create(app))
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(executors.close)
+        for feature in features:
+            stack.push_async_callback(feature.close)
+            await feature.start()
+        yield app
 
 
 @dataclass(frozen=True, slots=True)
-class Chat:
-    parts: ChatParts
+class MatrixServices:
+    """What a gateway runs to serve its rooms."""
+
     sync: SyncLoop
     session_worker: SessionWorker
+    jobs: Sequence[Job]
+    """The core's jobs, to be started after the first sync."""
 
 
 @asynccontextmanager
-async def open_exclusive_database(
-    settings: Settings, clock: Clock, health: Health, *, stand_by: Callable[[], None] | None = None
-) -> AsyncIterator[Database]:
-    """The database, with the sole right to the Matrix device. Raises FolderInUse.
+async def connect_matrix(
+    app: AppContext, before_sync: Sequence[Job] = ()
+) -> AsyncIterator[MatrixServices]:
+    """Log in, waiting for the homeserver if it is down, and build the path of a message.
 
-    Given `stand_by`, a second gateway on PostgreSQL calls it and waits for the first to stop.
+    Each of `before_sync` is awaited before every sync request.
     """
-    if settings.storage.database_url:
-        from cornbot.daemon.postgres_roles import gateway_store
-
-        async with gateway_store(settings, clock, health, stand_by=stand_by) as shared:
-            yield shared
-        return
-    with state_lock(settings.storage.dir):
-        db = await SqliteDatabase.open(settings.storage.dir, clock)
-        try:
-            yield db
-        finally:
-            await db.close()
-
-
-@asynccontextmanager
-async def build_parts(
-    settings: Settings, db: Database, clock: Clock, health: Health
-) -> AsyncIterator[Parts]:
-    """The runtime with no feature installed."""
-    keeper = SettingsKeeper(settings, db)
-    await keeper.load()
-    live, event_bus = keeper.live, EventBus()
-    executors = ExecutorRegistry(live, clock)
-    env = Environment(live, db, clock, event_bus, Models(live, executors), endings=[post_reply])
-    async with AsyncExitStack() as cleanup:
-        cleanup.push_async_callback(executors.close)
-        yield Parts(
-            live,
-            keeper,
-            db,
-            clock,
-            event_bus,
-            health,
-            executors,
-            env,
-            Runtime(env),
-            cleanup,
-        )
-
-
-async def build_chat(parts: Parts) -> Chat:
-    """Log in, waiting for the homeserver if need be, and install the features' chat halves."""
-    live, db, clock, event_bus = parts.settings, parts.db, parts.clock, parts.event_bus
+    live, db, clock, features = app.settings, app.db, app.clock, app.features
     settings = live.current
-    client = await login.connect(settings.matrix, settings.storage.dir, clock)
-    parts.cleanup.push_async_callback(client.close)
-    crypto = await Crypto.open(
-        client,
-        settings.matrix,
-        settings.storage.dir,
-        clock,
-        bridges=lambda: live.current.access.bridges,
-        on_verification=partial(verification.notify_in_direct_chat, db, live, client.user_id),
-    )
-    parts.cleanup.push_async_callback(crypto.close)
-    await parts.keeper.resolve(client)
+    async with AsyncExitStack() as stack:
+        client = await login.connect(settings.matrix, settings.storage.dir, clock)
+        stack.push_async_callback(client.close)
+        bot = client.user_id
+        crypto = await Crypto.open(
+            client,
+            settings.matrix,
+            settings.storage.dir,
+            clock,
+            bridges=lambda: live.current.access.bridges,
+            on_verification=partial(verification.notify_in_direct_chat, db, live, bot),
+        )
+        stack.push_async_callback(crypto.close)
+        resolve_aliases = partial(app.settings_keeper.resolve, client)
+        await resolve_aliases()
 
-    bot, hooks = client.user_id, Hooks()
-    reader, presence = HistoryReader(client, crypto), TypingAndReceipts(client, clock)
-    outbox = Outbox(db, clock, event_bus, client, crypto)
-    inbox = Inbox(live, db, clock, event_bus, crypto, Router(live, bot, hooks))
-    backfill = Backfill(live, db, clock, hooks, reader, bot)
-    invitations = Invitations(live, db, clock, client, partial(parts.keeper.resolve, client))
-    answering = ReplyRunner(live, db, clock, hooks, parts.runtime, outbox, presence)
-    session_worker = SessionWorker(
-        live, db, clock, hooks, bot, reader, outbox, presence, backfill, answering
-    )
+        commands = CommandTable()
+        reader, typing = HistoryReader(client, crypto), TypingAndReceipts(client, clock)
+        outbox = Outbox(db, clock, app.event_bus, client, crypto)
+        backfill = Backfill(live, db, clock, commands, reader, bot)
+        app.logged_in = MatrixContext(client, crypto, reader, outbox, backfill)
+        basic = BasicCommands(commands, features, app.env.models, backfill)
+        for command in (*basic.commands(), *room_settings.COMMANDS, *features.commands()):
+            commands.append(command)
 
-    parts.env.histories.append(backfill)
-    hooks.observers.append(partial(resume_waiting_work, bot))
-    hooks.preparers.append(QuoteLoader(db, reader, backfill))
-    for command in BasicCommands(hooks, parts.env.models, backfill).commands():
-        hooks.commands.append(command)
-    chat = ChatParts(bot, client, crypto, reader, outbox, backfill, hooks)
-    chat.services += [
-        outbox.run,
-        session_worker.lanes.run,
-        inbox.run,
-        invitations.run,
-        presence.run,
-    ]
-    chat.services += [crypto.run, backfill.run]
-    await features.install("install_chat", settings, parts, chat)
-    sync = SyncLoop(live, db, clock, event_bus, parts.health, client, inbox, parts.before_sync)
-    return Chat(chat, sync, session_worker)
+        router = Router(live, bot, commands, features)
+        inbox = Inbox(live, db, clock, app.event_bus, crypto, router)
+        sync = SyncLoop(live, db, clock, app.event_bus, app.health, client, inbox, before_sync)
+        quotes = QuoteLoader(db, reader, backfill)
+        replies = ReplyRunner(
+            live, db, clock, features, app.runtime, outbox, typing, backfill, quotes
+        )
+        session_worker = SessionWorker(
+            live, db, clock, commands, features, bot, reader, outbox, typing, backfill, replies
+        )
+        db.signals.declare_local(rooms.MEMBER_LEFT)
+        jobs: list[Job] = [
+            outbox.run,
+            session_worker.lanes.run,
+            inbox.run,
+            Invitations(live, db, clock, client, resolve_aliases).run,
+            typing.run,
+            crypto.run,
+            backfill.run,
+            FileUploader(db, clock, client).run,
+            partial(leave_emptied_rooms, db, clock, client),
+        ]
+        yield MatrixServices(sync, session_worker, jobs)

@@ -1,4 +1,4 @@
-"""How a request is refused."""
+"""What an HTTP route is made of. Importing this does not load the web server."""
 
 import asyncio
 import json
@@ -6,13 +6,19 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
-from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from pydantic import BaseModel, ValidationError
 
 from cornbot.config.settings import LimitSettings
 from cornbot.core.errors import CornbotError
 from cornbot.core.ids import Json
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+Body = TypeVar("Body", bound=BaseModel)
+VERSIONS = (1, 2)
+EVENT_STREAM = "text/event-stream"
+_BODY_DEADLINE_S = 60
 
 
 class ApiError(CornbotError):
@@ -24,13 +30,9 @@ class ApiError(CornbotError):
         self.code = code
 
 
-Body = TypeVar("Body", bound=BaseModel)
-_BODY_DEADLINE_S = 60
-
-
 @dataclass(frozen=True, slots=True)
 class ApiRequest:
-    request: web.Request
+    request: "web.Request"
     version: int
     limits: LimitSettings
     authorized: bool
@@ -60,6 +62,9 @@ class ApiRequest:
             raise ApiError(400, "invalid_request", " ".join(problems)) from None
 
     async def _read(self) -> bytes:
+        from aiohttp.http import HttpProcessingError
+        from aiohttp.web import RequestPayloadError
+
         request, limit = self.request, self.limits.http_body_bytes
         if request.headers.get("Content-Encoding", "identity").lower() != "identity":
             raise ApiError(415, "unsupported_encoding", "Send the body uncompressed.")
@@ -78,7 +83,7 @@ class ApiRequest:
         except TimeoutError:
             message = f"The body did not arrive within {_BODY_DEADLINE_S} seconds."
             raise ApiError(408, "timeout", message) from None
-        except (web.RequestPayloadError, HttpProcessingError):
+        except (RequestPayloadError, HttpProcessingError):
             raise ApiError(400, "invalid_request", "The body is not valid HTTP.") from None
         return bytes(data)
 
@@ -113,15 +118,6 @@ def parse_json(raw: bytes, deepest: int) -> object:
 
 def _not_a_number(name: str) -> NoReturn:
     raise ValueError(name)
-
-
-if TYPE_CHECKING:
-    from aiohttp import web
-
-    pass
-
-VERSIONS = (1, 2)
-EVENT_STREAM = "text/event-stream"
 
 
 @dataclass(frozen=True, slots=True)

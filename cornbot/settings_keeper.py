@@ -1,11 +1,10 @@
 """Keeping the settings in force in step with the file and the room directory."""
 
-from collections.abc import Callable
-
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.db import key_value
 from cornbot.db.database import Database, Tx
+from cornbot.feature import FeatureSet
 from cornbot.matrix import aliases
 from cornbot.matrix.client import Client
 
@@ -13,19 +12,16 @@ ALIASES = "aliases"
 
 
 class SettingsKeeper:
-    def __init__(self, settings: Settings, db: Database) -> None:
+    def __init__(self, settings: Settings, db: Database, features: FeatureSet) -> None:
+        self._features = features
         self._db = db
         self._known: dict[str, str] = {}
         self.written = settings
         self.live = LiveSettings(settings)
-        self.rewriters: list[Callable[[Settings], Settings]] = []
-        """Applied in order, after aliases have become room ids."""
 
     def apply(self) -> None:
         settings = aliases.with_rooms(self.written, lambda room: self._known.get(room, room))
-        for rewrite in self.rewriters:
-            settings = rewrite(settings)
-        self.live.current = settings
+        self.live.current = self._features.extend_settings(settings)
 
     async def load(self) -> None:
         """Take the aliases as they were last resolved, which needs no homeserver."""

@@ -32,7 +32,7 @@ async def startup(stage, size):
     async with _runtime(stage) as (runtime, new_request):
 
         async def until_all_five_are_done():
-            run = await runtime.run(await new_request())
+            run = await runtime.run_turn(await new_request())
             spans = [span for span in run.timings.values() if isinstance(span, list)]
             assert len(spans) == 5, run.timings
             return max(end for _, end in spans)
@@ -53,7 +53,7 @@ async def loser(stage, size):
         await gate.reached()
 
         async def lose():
-            assert await runtime.run(await new_request(first.session)) is None
+            assert await runtime.run_turn(await new_request(first.session)) is None
 
         with _delayed(2, (Startup, "_build_history")):
             pairs = [

@@ -9,6 +9,7 @@ from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.core.run import RunRequest
 from cornbot.db.database import Database
+from cornbot.feature import FeatureSet
 from cornbot.runtime.runtime import Handle
 
 
@@ -21,3 +22,4 @@ class Backend:
     health: Health
     start: Callable[[RunRequest], Handle]
     """The run belongs to the runtime, and goes on when its request is gone."""
+    features: FeatureSet

@@ -9,7 +9,6 @@ from cornbot.core.ids import SessionKey, new_id
 from cornbot.core.session import Session
 from cornbot.db import sessions, transcript
 from cornbot.db.database import Tx
-from cornbot.features.workspaces import binding_status
 from cornbot.routes import ApiError, ApiRequest, Route
 
 
@@ -89,24 +88,25 @@ async def _thread(backend: Backend, key: SessionKey) -> schemas.Thread:
 async def _refresh(backend: Backend, call: ApiRequest) -> schemas.Context:
     session = await backend.db.read(lambda tx: find(tx, call.param("id")))
     name = session.workspace
-    if name is None or name not in backend.settings.current.workspaces:
+    workspace = await backend.features.resolve_workspace(session)
+    if workspace is None or name not in backend.settings.current.workspaces:
         message = 'This thread has no workspace. Give "workspace" when you create a thread.'
         raise ApiError(409, "no_workspace", message)
-    await binding_status.refresh(backend.db, backend.clock, backend.event_bus, session.key, name)
+    await workspace.refresh(session)
     return await _context(backend, session)
 
 
 async def _context(backend: Backend, session: Session) -> schemas.Context:
-    name = session.workspace
-    if name is None:
+    workspace = await backend.features.resolve_workspace(session)
+    if workspace is None:
         return schemas.Context(
             state="none", workspace=None, generation=None, hash=None, dirty=False
         )
-    found = await backend.db.read(lambda tx: binding_status.binding_status(tx, session.key, name))
+    name = workspace.name
     return schemas.Context(
-        state=found.state if name in backend.settings.current.workspaces else "failed",
+        state=workspace.state if name in backend.settings.current.workspaces else "failed",
         workspace=name,
-        generation=found.status.generation,
-        hash=found.pinned,
-        dirty=found.dirty,
+        generation=workspace.generation,
+        hash=workspace.pinned,
+        dirty=workspace.dirty,
     )

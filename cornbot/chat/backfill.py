@@ -9,8 +9,8 @@ from functools import partial
 
 from cornbot.chat import message_parsing
 from cornbot.chat.events_to_transcript import Clears, EventConverter, rebuild, since_clear
-from cornbot.chat.hooks import Hooks
 from cornbot.chat.router import thread_of
+from cornbot.commands import CommandTable
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock, backoff
@@ -35,14 +35,14 @@ class Backfill:
         settings: LiveSettings,
         db: Database,
         clock: Clock,
-        hooks: Hooks,
+        commands: CommandTable,
         reader: HistoryReader,
         bot: UserId,
     ) -> None:
         self._settings = settings
         self._db = db
         self._clock = clock
-        self._hooks = hooks
+        self._commands = commands
         self._reader = reader
         self._bot = bot
 
@@ -79,9 +79,7 @@ class Backfill:
         return EventConverter(
             self._bot,
             lambda user: may_chat(access, user, room_id),
-            lambda message: message_parsing.parse_message(
-                message, names, self._hooks.commands.by_name
-            ),
+            lambda message: message_parsing.parse_message(message, names, self._commands.by_name),
             lambda user: None if private else room.display_name(user),
         )
 

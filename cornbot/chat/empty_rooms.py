@@ -16,12 +16,11 @@ log = logging.getLogger(__name__)
 _LOOK_AGAIN_S = 600
 
 
-def notice_departure(tx: Tx, arrival: IncomingEvent) -> bool:
+def notice_departure(tx: Tx, arrival: IncomingEvent) -> None:
     event = arrival.event
     is_member = isinstance(event, StateEvent) and event.type == "m.room.member"
     if is_member and event.content.get("membership") not in PRESENT:
         tx.signal(rooms.MEMBER_LEFT)
-    return False
 
 
 async def leave_emptied_rooms(db: Database, clock: Clock, client: Client) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import io
 import logging
 import mimetypes
-from functools import partial
 
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError
@@ -14,7 +13,6 @@ from cornbot.db import outbox, pending_uploads, sessions
 from cornbot.db.database import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker
 from cornbot.db.pending_uploads import PendingUpload
-from cornbot.features.approvals import call_queries, tool_approval
 from cornbot.matrix import media, posting
 from cornbot.matrix.client import Client
 from cornbot.matrix.event_metadata import EventMetadata
@@ -43,7 +41,7 @@ class FileUploader:
         except MatrixError as error:
             log.warning("A file could not be uploaded: %s", error)
             reason = f"The homeserver did not take {post.name}: {error}"
-            await self._db.write(partial(_fail, post=post, reason=reason))
+            await self._db.write(lambda tx: pending_uploads.finish(tx, post.id, reason))
             return
 
         def send(tx: Tx) -> None:
@@ -71,13 +69,6 @@ class FileUploader:
 def _next_posts(tx: Tx, busy: frozenset[str]) -> dict[str, PendingUpload]:
     free = (room for room in pending_uploads.waiting_rooms(tx) if room not in busy)
     return {room: post for room in free if (post := pending_uploads.oldest(tx, room))}
-
-
-def _fail(tx: Tx, post: PendingUpload, reason: str) -> None:
-    pending_uploads.finish(tx, post.id, reason)
-    # Nobody may approve a call that they cannot read.
-    if call := call_queries.get(tx, post.id):
-        tool_approval.refuse(tx, call, tool_approval.UNSHOWN)
 
 
 def _describe(post: PendingUpload) -> Json:

@@ -1,6 +1,7 @@
 """The transaction that settles a reply: its inputs used up, its final text queued."""
 
-from cornbot.chat import split_at_tool_call
+from cornbot.chat import split_at_tool_call, tool_progress
+from cornbot.config.live import LiveSettings
 from cornbot.core.run import Run, RunStatus
 from cornbot.db import outbox, queue, replies, sessions, transcript
 from cornbot.db.database import Tx
@@ -13,7 +14,19 @@ STOPPED = "Stopped."
 _LONGEST_ERROR = 1500
 
 
-def post_reply(tx: Tx, run: Run) -> None:
+def post_reply(live: LiveSettings, tx: Tx, run: Run) -> None:
+    """Queue what the room is to see of a run. Call it in the transaction that ends the run."""
+    settings = live.current
+    if not settings.workspaces or not tool_progress.is_shown(
+        settings, sessions.get(tx, run.session)
+    ):
+        return post_answer(tx, run)
+    tool_progress.close_unshown(tx, run)
+    post_answer(tx, run)
+    return tool_progress.close(tx, run)
+
+
+def post_answer(tx: Tx, run: Run) -> None:
     reply = replies.get_pending(tx, run.session)
     # After a correction the reply stays owed, and starts over.
     if reply is None or reply.id != run.message_id or reply.stopped == "corrected":

@@ -12,18 +12,18 @@ from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import Room
 
 
-def greet(settings: LiveSettings, bot: UserId, tx: Tx, arrival: IncomingEvent) -> bool:
+def greet(settings: LiveSettings, bot: UserId, tx: Tx, arrival: IncomingEvent) -> None:
     event = arrival.event
     if not (isinstance(event, StateEvent) and (event.type, event.key) == ("m.room.member", bot)):
-        return False
+        return
     if not (arrival.live and event.content.get("membership") == "join"):
-        return False
+        return
     # A change of name or avatar is a join event too.
     if event.previous.get("membership") == "join":
-        return False
+        return
     creation = rooms.state(tx, event.room, "m.room.create")
     if not settings.current.chat.greeting or (creation and creation[0] == bot):
-        return False
+        return
     room, key = Room(tx, event.room), session_key(event.room)
     name = escape_markdown(room.display_name(bot))
     how = (
@@ -39,4 +39,3 @@ def greet(settings: LiveSettings, bot: UserId, tx: Tx, arrival: IncomingEvent) -
     sessions.ensure(tx, key, room.id)
     # Named after the room, so that coming back to it brings no second greeting.
     posting.notify(tx, sessions.get(tx, key), derived_id("hello", room.id), text)
-    return False

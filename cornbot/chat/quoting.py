@@ -11,7 +11,6 @@ from cornbot.core.session import Entry, Session
 from cornbot.db import outbox, transcript
 from cornbot.db.database import Database, Tx
 from cornbot.db.queue import QueueItem
-from cornbot.features.reminders import queries
 from cornbot.matrix.events import RoomMessage
 from cornbot.matrix.history_reader import HistoryReader
 
@@ -25,7 +24,7 @@ class QuoteLoader:
         self._reader = reader
         self._backfill = backfill
 
-    async def __call__(self, session: Session, item: QueueItem, entry: Entry) -> Entry:
+    async def add_quote(self, session: Session, item: QueueItem, entry: Entry) -> Entry:
         target: EventId | None = item.details.get("reply_to")
         room = session.room_id
         if not target or not room:
@@ -46,7 +45,7 @@ class QuoteLoader:
                 )
                 return entry
             if isinstance(event, RoomMessage) and await self._db.read(
-                partial(_is_reminder, target)
+                partial(_is_own_announcement, event)
             ):
                 return replace(entry, quote=event.text, quote_event=target)
             if event:
@@ -59,7 +58,10 @@ class QuoteLoader:
         return replace(entry, quote=text, quote_event=target)
 
 
-def _is_reminder(event: EventId, tx: Tx) -> bool:
-    """No transcript holds a reminder, yet people reply to one."""
-    sent = outbox.slot_of(tx, event)
-    return sent is not None and sent[0].startswith(queries.DELIVERY)
+def _is_own_announcement(event: RoomMessage, tx: Tx) -> bool:
+    """Whether the bot posted this as text outside any answer, as it does a reminder.
+
+    No transcript holds such a message, yet people reply to it.
+    """
+    is_status = event.metadata is not None and event.metadata.kind == "status"
+    return is_status and event.msgtype == "m.text" and outbox.slot_of(tx, event.id) is not None

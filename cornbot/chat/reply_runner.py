@@ -3,22 +3,26 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from functools import partial
 
-from cornbot.chat import final_reply
-from cornbot.chat.hooks import Hooks
+from cornbot.chat import final_reply, tool_progress
+from cornbot.chat.backfill import Backfill
+from cornbot.chat.quoting import QuoteLoader
 from cornbot.chat.rate_limit import TurnRateLimiter
 from cornbot.chat.scheduler import PendingReply, to_entry
 from cornbot.chat.streaming import DraftStreamer
 from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import LoginError, StorageError, where_raised
-from cornbot.core.run import RunRequest, TurnRunner
+from cornbot.core.run import RunRequest
 from cornbot.core.session import Entry
 from cornbot.db import replies, runs, sessions, transcript
 from cornbot.db.database import Database, Tx
 from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.feature import FeatureSet
 from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.typing_receipts import TypingAndReceipts
+from cornbot.runtime.runtime import Runtime
 
 log = logging.getLogger(__name__)
 _RETRY_S = 1.0
@@ -32,16 +36,20 @@ class ReplyRunner:
         settings: LiveSettings,
         db: Database,
         clock: Clock,
-        hooks: Hooks,
-        runner: TurnRunner,
+        features: FeatureSet,
+        runtime: Runtime,
         outbox: Outbox,
         presence: TypingAndReceipts,
+        backfill: Backfill,
+        quotes: QuoteLoader,
     ) -> None:
         self._settings = settings
         self._db = db
         self._clock = clock
-        self._hooks = hooks
-        self._runner = runner
+        self._features = features
+        self._backfill = backfill
+        self._quotes = quotes
+        self._runtime = runtime
         self._outbox = outbox
         self._presence = presence
         self._restraint = TurnRateLimiter(clock.monotonic)
@@ -98,16 +106,18 @@ class ReplyRunner:
         await self._db.write(settle)
 
     async def _prepare(self, due: PendingReply, item: QueueItem) -> Entry | None:
-        entry: Entry | None = to_entry(item)
-        for preparer in self._hooks.preparers:
-            entry = entry and await preparer(due.session, item, entry)
-        return entry
+        entry = await self._quotes.add_quote(due.session, item, to_entry(item))
+        return await self._features.prepare_input(due.session, item, entry)
 
     async def _run(self, due: PendingReply, request: RunRequest) -> bool:
         ended = asyncio.Event()
         beside = asyncio.create_task(self._accompany(due, request, ended))
         try:
-            run = await self._runner.run(request)
+            run = await self._runtime.run_turn(
+                request,
+                backfill=self._backfill.prepare,
+                on_commit=partial(final_reply.post_reply, self._settings),
+            )
             ended.set()
             await asyncio.wait([beside], timeout=_FOLLOWERS_S)
         finally:
@@ -132,9 +142,12 @@ class ReplyRunner:
             drafts=due.stream,
             earlier=due.earlier,
         )
+        progress = tool_progress.ToolProgress(
+            self._settings, self._db, self._clock, session, due.reply.id
+        )
+        shows_tools = tool_progress.is_shown(self._settings.current, session)
         try:
-            made = (factory(session, due.reply) for factory in self._hooks.followers)
-            await stream.run([follower for follower in made if follower], ended)
+            await stream.run(ended, progress.on_chunk if shows_tools else None)
         except (LoginError, StorageError):
             raise
         except Exception as error:

@@ -6,7 +6,9 @@ from dataclasses import replace
 from cornbot.chat import message_parsing, reconcile_sent, stopping, verification
 from cornbot.chat.addressing import AddressingContext, is_addressed_to_bot
 from cornbot.chat.corrections import edits, redactions
-from cornbot.chat.hooks import Hooks
+from cornbot.chat.empty_rooms import notice_departure
+from cornbot.chat.greeting import greet
+from cornbot.commands import CommandTable
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import EventId, Json, RoomId, SessionKey, UserId, derived_id
@@ -14,6 +16,7 @@ from cornbot.core.session import session_key
 from cornbot.db import blank_thread_roots, outbox, queue, replies, rooms, sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.feature import FeatureSet
 from cornbot.matrix import posting
 from cornbot.matrix.events import (
     ATTACHMENTS,
@@ -23,9 +26,11 @@ from cornbot.matrix.events import (
     Reaction,
     Redaction,
     RoomMessage,
+    StateEvent,
     VerificationRequest,
 )
 from cornbot.matrix.inbox import IncomingEvent
+from cornbot.matrix.permissions import resume_waiting_work
 from cornbot.matrix.rooms import Room
 from cornbot.matrix.sync_batch import PROMPT_S
 
@@ -43,17 +48,24 @@ def thread_of(event: RoomMessage | EncryptedEvent, bot: UserId) -> EventId | Non
 
 
 class Router:
-    def __init__(self, settings: LiveSettings, bot: UserId, hooks: Hooks) -> None:
+    def __init__(
+        self, settings: LiveSettings, bot: UserId, commands: CommandTable, features: FeatureSet
+    ) -> None:
         self._settings = settings
         self._bot = bot
-        self._hooks = hooks
+        self._commands = commands
+        self._features = features
 
     def route(self, tx: Tx, arrival: IncomingEvent) -> None:
         event = arrival.event
         own = event.sender == self._bot
         if own:
             reconcile_sent.recognise(tx, event)
-        if any(observer(tx, arrival) for observer in self._hooks.observers):
+        if isinstance(event, StateEvent):
+            resume_waiting_work(self._bot, tx, arrival)
+            greet(self._settings, self._bot, tx, arrival)
+            notice_departure(tx, arrival)
+        if self._features.on_event(tx, arrival):
             return
         is_notice = (
             isinstance(event, RoomMessage) and event.msgtype == "m.notice" and not event.thread
@@ -95,7 +107,7 @@ class Router:
 
     def _read(self, room: Room, message: RoomMessage) -> message_parsing.ParsedMessage:
         names = message_parsing.names_of(self._bot, room.display_name(self._bot))
-        return message_parsing.parse_message(message, names, self._hooks.commands.by_name)
+        return message_parsing.parse_message(message, names, self._commands.by_name)
 
     def _enter(self, tx: Tx, room: RoomId, thread: EventId | None) -> SessionKey:
         key = session_key(room, thread)
@@ -191,7 +203,7 @@ class Router:
                 session, txn_id = sessions.get(tx, item.session), derived_id("full", item.event_id)
                 posting.notify(tx, session, txn_id, text, [item.event_id])
                 return
-        command = self._hooks.commands.by_name.get(item.details.get("command", ""))
+        command = self._commands.by_name.get(item.details.get("command", ""))
         queue.add(tx, item, at_once=bool(command and command.at_once))
 
 

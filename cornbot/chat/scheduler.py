@@ -18,6 +18,7 @@ from cornbot.db.database import Tx
 from cornbot.db.keyed_worker import planning
 from cornbot.db.queue import ItemKind, QueueItem
 from cornbot.db.replies import Reply
+from cornbot.feature import FeatureSet
 from cornbot.matrix import posting
 from cornbot.matrix.crypto import Audience
 from cornbot.matrix.permissions import why_cannot_post
@@ -75,7 +76,7 @@ def batch(items: Sequence[QueueItem], *, one_sender: bool = False) -> Sequence[Q
 
 
 def next_steps(
-    live: LiveSettings, tx: Tx, busy: frozenset[str]
+    live: LiveSettings, features: FeatureSet, tx: Tx, busy: frozenset[str]
 ) -> dict[str, ControlTask | PendingReply]:
     """The next step of each lane that is not busy. A turn must fit `limits.concurrent_turns`."""
     settings, lanes = live.current, queue.lanes(tx)
@@ -94,7 +95,7 @@ def next_steps(
             if lane.room and why_cannot_post(tx, lane.room, settings.matrix.user_id):
                 may_start, oldest = False, tx.now - settings.chat.catch_up_hours * 3600
                 stopping.stop_asked_before(tx, SessionKey(lane.name), oldest)
-            step = _next_step(tx, settings, lane.name, one_sender, may_start)
+            step = _next_step(tx, settings, features, lane.name, one_sender, may_start)
         if step:
             steps[lane.name] = step
         if isinstance(step, PendingReply):
@@ -108,7 +109,8 @@ def give_up(tx: Tx, lane: str, error: Exception) -> None:
         log.error("Gave up on the message %s", event)
         session = sessions.find(tx, key)
         if session and session.room_id:
-            text = f"I could not deal with a message here, so send it again. {unexpected_error_notice(error)}"
+            cause = unexpected_error_notice(error)
+            text = f"I could not deal with a message here, so send it again. {cause}"
             posting.notify(tx, session, derived_id("fault", event), text, [event])
 
 
@@ -118,7 +120,7 @@ def _has_place(running: Counter[RoomId | None], room: RoomId | None, limit: int)
 
 
 def _next_step(
-    tx: Tx, settings: Settings, lane: str, one_sender: bool, may_start: bool
+    tx: Tx, settings: Settings, features: FeatureSet, lane: str, one_sender: bool, may_start: bool
 ) -> ControlTask | PendingReply | None:
     reply = replies.get_pending(tx, SessionKey(lane))
     if urgent := queue.urgent(tx, lane):
@@ -126,7 +128,7 @@ def _next_step(
         if reply and session.active_run:
             runs.interrupt(tx, session.active_run)
         return ControlTask(session, urgent)
-    if reply and (resumed := _resume(tx, reply)):
+    if reply and (resumed := _resume(tx, features, reply)):
         if not may_start and not resumed[0].stopped:
             return None
         return _due(tx, settings, *resumed, is_new=False)
@@ -148,14 +150,15 @@ def _next_step(
     return None
 
 
-def finish_reply_without_inputs(tx: Tx, key: SessionKey) -> None:
+def finish_reply_without_inputs(tx: Tx, features: FeatureSet, key: SessionKey) -> None:
     """A lane with no items is never looked at, yet its reply may have a draft to close."""
     if (reply := replies.get_pending(tx, key)) and not queue.first_items(tx, key, 1):
-        _resume(tx, reply)
+        _resume(tx, features, reply)
 
 
-def _resume(tx: Tx, reply: Reply) -> tuple[Reply, Sequence[QueueItem]] | None:
+def _resume(tx: Tx, features: FeatureSet, reply: Reply) -> tuple[Reply, Sequence[QueueItem]] | None:
     if reply.stopped == "corrected":
+        features.on_answer_discarded(tx, reply.id)
         reply = restart_turn.restart(tx, reply)
     items = queue.assigned(tx, reply.session, reply.id)
     questions = [item for item in items if item.kind is ItemKind.QUESTION]

@@ -7,11 +7,10 @@ from functools import partial
 from cornbot.chat import scheduler
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.corrections import edits, redactions
-from cornbot.chat.hooks import Hooks
 from cornbot.chat.reply_runner import ReplyRunner
 from cornbot.chat.resolve_addressee import AddresseeResolver
 from cornbot.chat.scheduler import ControlTask, PendingReply
-from cornbot.commands import Invocation
+from cornbot.commands import CommandTable, Invocation
 from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import (
@@ -29,6 +28,7 @@ from cornbot.db import outbox, queue, replies
 from cornbot.db.database import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker
 from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.feature import FeatureSet
 from cornbot.matrix import posting
 from cornbot.matrix.history_reader import HistoryReader
 from cornbot.matrix.outbox import Outbox
@@ -44,7 +44,8 @@ class SessionWorker:
         settings: LiveSettings,
         db: Database,
         clock: Clock,
-        hooks: Hooks,
+        commands: CommandTable,
+        features: FeatureSet,
         bot: UserId,
         reader: HistoryReader,
         sender: Outbox,
@@ -55,7 +56,8 @@ class SessionWorker:
         self._settings = settings
         self._db = db
         self._clock = clock
-        self._hooks = hooks
+        self._commands = commands
+        self._features = features
         self._bot = bot
         self._reader = reader
         self._outbox = sender
@@ -63,7 +65,7 @@ class SessionWorker:
         self._backfill = backfill
         self._answering = answering
         self._triage = AddresseeResolver(db, clock, bot, reader, backfill)
-        steps = partial(scheduler.next_steps, settings)
+        steps = partial(scheduler.next_steps, settings, features)
         self.lanes = KeyedWorker(
             db, clock, queue.QUEUED, steps, self._work, give_up=scheduler.give_up
         )
@@ -99,7 +101,7 @@ class SessionWorker:
             case ItemKind.COMMAND:
                 await self._run_command(chore)
             case ItemKind.EDIT | ItemKind.AMENDMENT:
-                await self._db.write(lambda tx: edits.apply_edit(tx, chore.item))
+                await self._db.write(lambda tx: edits.apply_edit(tx, self._features, chore.item))
             case ItemKind.REDACTION:
                 await self._redact(chore)
             case _:
@@ -114,7 +116,7 @@ class SessionWorker:
             return
         self._presence.read(invocation.room_id, item.event_id)
         name = item.details["command"]
-        command = self._hooks.commands.by_name.get(name)
+        command = self._commands.by_name.get(name)
         if command is None:
             raise Refused(f"/{name} is no longer available. /help lists what is.")
         if item.text and not command.usage:
@@ -132,14 +134,14 @@ class SessionWorker:
         def redact(tx: Tx) -> None:
             restored = self._backfill.converter(tx, room).entry(event) if event else None
             text = restored.text if restored else None
-            redactions.apply_redaction(tx, self._hooks, chore.item, room, text)
+            redactions.apply_redaction(tx, self._features, chore.item, room, text)
 
         await self._db.write(redact)
         # An answer still on its way out may repeat the words.
         while unsent := await self._db.read(lambda tx: outbox.next_event(tx, chore.session.key)):
             await self._outbox.settled(unsent[0].txn_id)
         await self._db.scrub()
-        await self._db.write(lambda tx: _close_redaction(tx, chore))
+        await self._db.write(lambda tx: _close_redaction(tx, self._features, chore))
 
 
 def _was_run(tx: Tx, item: QueueItem) -> bool:
@@ -148,9 +150,9 @@ def _was_run(tx: Tx, item: QueueItem) -> bool:
     )
 
 
-def _close_redaction(tx: Tx, chore: ControlTask) -> None:
+def _close_redaction(tx: Tx, features: FeatureSet, chore: ControlTask) -> None:
     queue.remove(tx, [chore.item])
-    scheduler.finish_reply_without_inputs(tx, chore.session.key)
+    scheduler.finish_reply_without_inputs(tx, features, chore.session.key)
 
 
 def _fail(tx: Tx, chore: ControlTask, notice: str) -> None:

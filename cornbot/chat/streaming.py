@@ -1,10 +1,9 @@
 """Showing a run in its thread while it lasts. The final text is not this module's."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 
 from cornbot.chat import draft_timing, split_at_tool_call
-from cornbot.chat.hooks import Follower
 from cornbot.config.settings import Settings
 from cornbot.core import event_types
 from cornbot.core.clock import Clock
@@ -69,18 +68,20 @@ class DraftStreamer:
         self._first_word: float | None = None
         self._reason: str | None = _LOADING
 
-    async def run(self, followers: Sequence[Follower], ended: asyncio.Event) -> None:
+    async def run(
+        self, ended: asyncio.Event, on_chunk: Callable[[Chunk], Awaitable[None]] | None
+    ) -> None:
         with log_reader.open_log(self._db, self._clock, self._run_id) as log:
             while not log.exhausted:
                 # Looking seldom leaves the processor to the turn, above all to a short one.
-                if not followers and await self._clock.wait(ended, _LOOK_EVERY_S):
+                if not on_chunk and await self._clock.wait(ended, _LOOK_EVERY_S):
                     return
                 over = ended.is_set()
                 found = await log.next(0 if over else self._patience())
                 for chunk in found:
                     await self._take(chunk)
-                    for follower in followers:
-                        await follower(chunk)
+                    if on_chunk:
+                        await on_chunk(chunk)
                 if over and not found:
                     return
                 if not log.exhausted:

@@ -1,4 +1,4 @@
-"""Shows in a thread what its turn is waiting for, and which tools it has used."""
+"""Show in a thread which tools its turn has used."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from cornbot.chat import draft_timing
 from cornbot.chat.streaming import streams
 from cornbot.config.live import LiveSettings
+from cornbot.config.settings import Settings
 from cornbot.core import event_types
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json, MessageId, RunId, derived_id
 from cornbot.core.run import Chunk, Run
 from cornbot.core.session import Session
-from cornbot.db import outbox, replies, run_log, sessions
+from cornbot.db import outbox, run_log, sessions
 from cornbot.db.database import Database, Tx
-from cornbot.features.workspaces import binding_queries
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import escape_markdown
+from cornbot.sessions.preferences import workspace_of
 
 _MOST_LINES = 8
 _UNPACED_DRAFTS = 8
@@ -27,6 +28,11 @@ _GAP_S = 10
 class _Step:
     what: str
     failed: bool | None = None
+
+
+def is_shown(settings: Settings, session: Session) -> bool:
+    """Tool calls are listed in the rooms that have a workspace."""
+    return workspace_of(settings, session) is not None
 
 
 def describe(logged: Iterable[tuple[str, Json]], *, ended: bool) -> str:
@@ -77,22 +83,6 @@ def close(tx: Tx, run: Run) -> None:
         )
 
 
-def close_wait(tx: Tx, run: Run) -> None:
-    """An ending: however the wait ended, its notice must not go on promising an answer."""
-    owed = replies.get_pending(tx, run.session)
-    if owed is None or owed.id != run.message_id:
-        _end_wait(tx, sessions.get(tx, run.session), run.message_id)
-
-
-def _end_wait(tx: Tx, session: Session, message: MessageId) -> None:
-    slot = f"{message}.waiting"
-    if outbox.count_events(tx, slot):
-        text, binding = "No longer waiting for the workspace.", binding_queries.get(tx, session.key)
-        if binding and binding.snapshot:
-            text = f"Done waiting: the workspace {escape_markdown(binding.workspace)} is ready."
-        posting.post(tx, session, f"{slot}.over", text, EventMetadata(), slot=slot)
-
-
 def _slot(message: MessageId) -> str:
     return f"{message}.trail"
 
@@ -114,26 +104,16 @@ class ToolProgress:
         self._shown = ""
         self._shown_at = clock.monotonic()
 
-    async def __call__(self, chunk: Chunk) -> None:
+    async def on_chunk(self, chunk: Chunk) -> None:
         match chunk.event_type:
             case event_types.START:
                 self._run_id = chunk.payload["runId"]
-            case event_types.CONTEXT_WAITING | event_types.CONTEXT_READY:
-                await self._db.write(lambda tx: self._wait(tx, chunk))
             case event_types.TOOL_CALL | event_types.TOOL_RESULT:
                 if text := await self._db.write(self._draft):
                     self._shown, self._shown_at = text, self._clock.monotonic()
 
     def _is_current(self, tx: Tx) -> bool:
         return sessions.get(tx, self._session.key).active_run == self._run_id
-
-    def _wait(self, tx: Tx, chunk: Chunk) -> None:
-        slot, name = f"{self._message}.waiting", escape_markdown(chunk.payload["workspace"])
-        if chunk.event_type == event_types.CONTEXT_WAITING and self._is_current(tx):
-            text = f"Waiting for the workspace {name} to start. The answer will follow, or /stop."
-            posting.post(tx, self._session, slot, text, EventMetadata(), slot=slot)
-        elif chunk.event_type == event_types.CONTEXT_READY:
-            _end_wait(tx, self._session, self._message)
 
     def _draft(self, tx: Tx) -> str | None:
         slot = _slot(self._message)

@@ -4,12 +4,12 @@ import logging
 
 from procrastinate import App
 
+from cornbot.chat.final_reply import post_reply
 from cornbot.cluster import queries
 from cornbot.cluster.remote_run import is_open
 from cornbot.cluster.remote_tools import borrowed
 from cornbot.core.errors import StorageError
-from cornbot.core.ids import Json, RunId
-from cornbot.core.protocols import Context, TurnContext
+from cornbot.core.ids import RunId
 from cornbot.core.run import Run
 from cornbot.db import runs
 from cornbot.db.database import Tx
@@ -32,9 +32,6 @@ class JobConsumer:
         self.ready = connector.listening
         self._app = App(connector=connector)
         self._app.task(name=jobs.TASK)(self._take)
-        self._loans: dict[RunId, Json] = {}
-        env.contexts.append(self._borrow)
-        env.endings.append(_forget_request)
 
     async def run(self, name: str | None, concurrency: int, drain_s: float) -> None:
         """Take turns until cancelled. Those in hand then get `drain_s` to finish."""
@@ -62,23 +59,20 @@ class JobConsumer:
         found = await self._db.read(lambda tx: queries.find(tx, run_id))
         if found is None:
             return
-        request, self._loans[run_id] = found
-        handle = self._runtime.start(request)
+        request, loan = found
+        from_gateway = borrowed(self._db, self._env.clock, run_id, loan)
+        handle = self._runtime.start(request, on_commit=self._commit, from_gateway=from_gateway)
         try:
             await handle.ended()
         finally:
             handle.task.cancel()
             run = await handle.ended()
-            del self._loans[run_id]
             if run is None:
                 await self._db.write(lambda tx: _give_back(tx, run_id))
 
-    async def _borrow(self, scope: TurnContext, /) -> Context:
-        return borrowed(self._db, self._env.clock, scope.run_id, self._loans[scope.run_id])
-
-
-def _forget_request(tx: Tx, run: Run) -> None:
-    queries.remove(tx, run.id)
+    def _commit(self, tx: Tx, run: Run) -> None:
+        post_reply(self._env.settings, tx, run)
+        queries.remove(tx, run.id)
 
 
 def _give_back(tx: Tx, run_id: RunId) -> None:

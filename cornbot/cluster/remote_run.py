@@ -6,29 +6,31 @@ cancelled. It also means that a worker that wakes late finds its run over, and c
 
 import asyncio
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from cornbot.cluster import queries
 from cornbot.cluster.remote_tools import RemoteToolServer
 from cornbot.core.errors import (
     CornbotError,
     LeaseLost,
+    Refused,
     StorageError,
     unexpected_error_notice,
     where_raised,
 )
 from cornbot.core.ids import RunId
 from cornbot.core.logs import log_context
-from cornbot.core.protocols import ContextSource, TurnContext
 from cornbot.core.run import Run, RunRequest, RunStatus
 from cornbot.core.session import Session
 from cornbot.db import replies, runs, sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.db.postgres import PostgresDatabase, jobs
 from cornbot.db.postgres.transaction import PostgresTx
-from cornbot.runtime.environment import Environment
+from cornbot.feature import TurnAdditions
+from cornbot.runtime.environment import Environment, RunExtensions, RunOptions
 from cornbot.runtime.run import announce_conflict, announce_end, assistant_id
+from cornbot.runtime.startup import read_turn_context, resolve_turn
 from cornbot.sessions.preferences import workspace_of
 
 log = logging.getLogger(__name__)
@@ -44,18 +46,18 @@ class RemoteRun:
         env: Environment,
         db: PostgresDatabase,
         request: RunRequest,
-        lenders: Sequence[ContextSource] = (),
+        options: RunOptions,
     ) -> None:
         self._env = env
         self._db = db
-        self._lenders = lenders
+        self._extensions = RunExtensions(env.features, options)
         self._lease_s = env.settings.current.storage.lease_s
         self._run_id = request.run_id
         self._message_id = assistant_id(request)
         # The worker need not save the input beside its claim: the claim here stores the request,
         # and the run's first write puts the input in the transcript.
         self._request = replace(request, assistant_id=self._message_id, input_saved=True)
-        self._loan = RemoteToolServer(self._run_id)
+        self._loan = RemoteToolServer(self._run_id, TurnAdditions())
         self._lease: runs.Lease | None = None
         self._claim_known = asyncio.Event()
         self._worker: str | None = None
@@ -91,8 +93,10 @@ class RemoteRun:
     async def _lead(self) -> Run | None:
         db, key = self._db, self._request.session
         session = await db.read(lambda tx: sessions.get(tx, key))
-        await self._arrange(session)
+        self._choose_worker(session)
         settled = not session.needs_preparing
+        if settled:
+            await self._ask_features()
         with db.signals.listen(runs.release_topic(key), runs.cancel_topic(self._run_id)) as changed:
             self._lease = await db.write(lambda tx: self._claim(tx, session, defer=settled))
             if self._lease is None:
@@ -107,18 +111,28 @@ class RemoteRun:
                 attending.cancel()
                 await asyncio.wait([attending])
 
-    async def _arrange(self, session: Session) -> None:
-        """Find the worker that must have the turn, and what it must borrow."""
+    def _choose_worker(self, session: Session) -> None:
+        """Find the worker that must have the turn."""
         settings = self._env.settings.current
         if (name := workspace_of(settings, session)) in settings.workspaces:
             self._worker = settings.workspaces[name].worker
         elif name:
             self._trouble = f'The workspace "{name}" is no longer configured. Start a new thread.'
-        # The log is the worker's to write.
-        user, unlogged = self._request.user, lambda *_: None
+
+    async def _ask_features(self) -> None:
+        """Collect the prompt parts and tools that only the gateway can give."""
+        env, request = self._env, self._request
         try:
-            scope = TurnContext(self._run_id, self._message_id, session, user, unlogged)
-            self._loan = await RemoteToolServer.gather(self._lenders, scope)
+            resolved = partial(resolve_turn, env, request)
+            # The log is the worker's to write.
+            turn = await read_turn_context(
+                env, request, self._message_id, resolved, lambda *_: None
+            )
+            additions = await env.features.select(needs_gateway=True).turn_additions(turn)
+            self._loan = RemoteToolServer(self._run_id, additions)
+        except Refused:
+            # The worker refuses the turn for the same reason, and leaves its input out.
+            pass
         except Exception as error:
             self._trouble = _explained(error)
 
@@ -142,7 +156,8 @@ class RemoteRun:
         """Do the part of the turn that needs the Matrix client or the vault."""
         try:
             if not settled:
-                await self._env.prepare_history(session)
+                await self._extensions.prepare_history(session)
+                await self._ask_features()
                 await self._db.write(
                     lambda tx: self._defer(tx) if is_open(tx, self._run_id) else None
                 )
@@ -185,8 +200,7 @@ class RemoteRun:
         transcript.append(tx, self._request.session, self._request.inputs)
         queries.remove(tx, self._run_id)
         run = runs.end(tx, self._run_id, status, "", error)
-        for ending in self._env.endings:
-            ending(tx, run)
+        self._extensions.on_commit(tx, run)
         return run
 
     def _no_worker(self) -> str:

@@ -1,18 +1,16 @@
 """Tools that need the gateway, such as recall with its vault, lent to a worker's turn."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Self
 
 from cornbot.cluster import queries
 from cornbot.core.clock import Clock
 from cornbot.core.errors import where_raised
 from cornbot.core.ids import Json, RunId, new_id
-from cornbot.core.protocols import Context, ContextSource, TurnContext
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.db.database import Database
+from cornbot.feature import Place, PromptPart, TurnAdditions
 
 log = logging.getLogger(__name__)
 _ANSWER_S = 60
@@ -21,18 +19,20 @@ _ANSWER_S = 60
 class RemoteToolServer:
     """The gateway's side."""
 
-    def __init__(self, run_id: RunId, contexts: Sequence[Context] = ()) -> None:
+    def __init__(self, run_id: RunId, additions: TurnAdditions) -> None:
         self._run_id = run_id
-        self._instructions = "\n\n".join(c.instructions for c in contexts if c.instructions)
-        self.tools = {tool.name: tool for context in contexts for tool in context.tools}
-
-    @classmethod
-    async def gather(cls, sources: Sequence[ContextSource], scope: TurnContext) -> Self:
-        return cls(scope.run_id, [await source(scope) for source in sources])
+        self._parts = additions.parts
+        self.tools = {tool.name: tool for tool in additions.tools}
 
     def describe(self) -> Json:
-        tools = [(t.name, t.description, t.parameters, t.essential) for t in self.tools.values()]
-        return {"instructions": self._instructions, "tools": tools}
+        """Return what `borrowed` needs, in the form in which it is stored."""
+        return {
+            "parts": [asdict(part) for part in self._parts],
+            "tools": [
+                (tool.name, tool.description, tool.parameters, tool.essential, tool.priority)
+                for tool in self.tools.values()
+            ],
+        }
 
     async def serve(self, db: Database) -> None:
         """Answer the worker's calls, until cancelled."""
@@ -51,7 +51,7 @@ class RemoteToolServer:
             return ToolResult(f"The tool failed ({type(error).__name__}).", is_error=True)
 
 
-def borrowed(db: Database, clock: Clock, run_id: RunId, loan: Json) -> Context:
+def borrowed(db: Database, clock: Clock, run_id: RunId, loan: Json) -> TurnAdditions:
     """The worker's side."""
 
     async def run(call: ToolCall) -> ToolResult:
@@ -65,7 +65,10 @@ def borrowed(db: Database, clock: Clock, run_id: RunId, loan: Json) -> Context:
                     return ToolResult(**result)
         return ToolResult("The gateway, which runs this tool, did not answer.", is_error=True)
 
-    tools = [
-        Tool(name, about, schema, run, needed) for name, about, schema, needed in loan["tools"]
+    # A run that version 0.1 left waiting has no parts, and its tools have no priority.
+    parts = [
+        PromptPart(part["text"], Place(part["place"]), part["context_share"])
+        for part in loan.get("parts", ())
     ]
-    return Context(loan["instructions"], tools)
+    tools = [Tool(name, about, schema, run, *rest) for name, about, schema, *rest in loan["tools"]]
+    return TurnAdditions(parts, tools)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Protocol
 
 from cornbot.core import event_types
 from cornbot.core.ids import Json, MessageId, RunId, SessionKey, UserId, new_id
@@ -97,11 +96,6 @@ class Chunk:
     @property
     def durable(self) -> bool:
         return self.persistence == "durable"
-
-
-class TurnRunner(Protocol):
-    async def run(self, request: RunRequest) -> Run | None:
-        """Return the run once it has ended, or None if it lost the claim or the lease."""
 
 
 class AnswerText:

@@ -81,3 +81,13 @@ def oversized_tools(tools: Iterable[Tool], room: int) -> tuple[str, ...]:
         excess -= size
         names.append(name)
     return tuple(names)
+
+
+def shorten_middle(text: str, tokens: int) -> str:
+    """The text, its middle left out if need be."""
+    keep = len(text) // 2
+    shortened = text
+    while keep and text_tokens(shortened) > tokens:
+        keep = keep * 9 // 10
+        shortened = f"{text[:keep]} […] {text[len(text) - keep :]}"
+    return shortened

@@ -1,8 +1,8 @@
 """What an executor receives."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from cornbot.core.envelope import Record, Usage
 
@@ -53,6 +53,8 @@ class Tool:
     """Reports failure as a result. Repeating a call's id never repeats its side effects."""
     essential: bool = True
     """If not, it is left out without a notice where the model has no room or use for it."""
+    priority: int = 0
+    """When not all optional tools fit a model's context, the lowest priority is left out first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,3 +91,24 @@ class Turn:
     """Call it while the model works without output, so that the turn does not time out."""
     on_usage: Callable[[Usage], None] = field(default=lambda _: None, compare=False, repr=False)
     """Call it with billed tokens that no message will carry, such as those of a stopped call."""
+
+
+class Executor(Protocol):
+    """An async generator of envelopes, or of V1 messages.
+
+    One that yields V1 messages may have an attribute `session_committed(message) -> bool`.
+    """
+
+    def __call__(self, turn: Turn, /) -> AsyncIterator[object]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class ReadyModel:
+    model: Model
+    """As configured, with `context_tokens` and `vision` filled in."""
+    executor: Executor
+    context_tokens: int
+    output_tokens: int
+    """The part of the context to keep free for the answer."""
+    commits_at_once: bool
+    """True where the executor holds no session of its own."""

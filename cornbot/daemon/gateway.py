@@ -1,75 +1,132 @@
-"""The daemon's life: start, serve, drain."""
+"""The process behind `cornbot run`: start, serve rooms and HTTP, and finish work on a stop."""
 
 import asyncio
 import logging
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
-from cornbot.app import Chat, build_chat, build_parts, open_exclusive_database
+from cornbot.app import MatrixServices, connect_matrix, open_app
 from cornbot.config.settings import Settings
-from cornbot.context import Parts
+from cornbot.context import AppContext
+from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.supervisor import Job, supervise
-from cornbot.daemon import features
 from cornbot.daemon.lifecycle import Service, finish_turns
+from cornbot.db.database import Database, Tx
+from cornbot.db.sqlite import SqliteDatabase
+from cornbot.db.state_lock import state_lock
 from cornbot.matrix.sync import SyncLoop
 from cornbot.runtime import cleanup
+from cornbot.runtime.run import RunHandle
 
 log = logging.getLogger(__name__)
 _FINISH_SENDS_S = 5
 
 
 class Gateway(Service):
-    _running: tuple[Parts, Chat] | None = None
+    """Talks to Matrix. With SQLite it also runs the turns; with PostgreSQL, workers do."""
+
+    _app: AppContext | None = None
 
     async def _apply(self, settings: Settings) -> None:
-        assert self._running
-        parts, chat = self._running
-        old = parts.settings.current
-        await parts.keeper.resolve(chat.parts.client, settings)
-        for reloader in parts.reloaders:
-            await reloader(old)
+        app = self._app
+        assert app
+        await app.settings_keeper.resolve(app.matrix.client, settings)
+        await app.features.on_reload()
 
     async def _live(self) -> None:
-        clock = self._clock
-        async with (
-            open_exclusive_database(
-                self._settings, clock, self.health, stand_by=self.ready.set
-            ) as db,
-            build_parts(settings := self._begin_building(), db, clock, self.health) as parts,
-            asyncio.TaskGroup() as tasks,
-        ):
-            services = [tasks.create_task(db.failure())]
+        clock, health = self._clock, self.health
+        async with AsyncExitStack() as stack:
+            enter = stack.enter_async_context
+            db = await enter(
+                open_exclusive_database(self._settings, clock, health, stand_by=self.ready.set)
+            )
+            settings, cluster = self._begin_building(), None
+            if settings.storage.database_url:
+                from cornbot.daemon.postgres_roles import GatewayCluster
 
-            def start(*jobs: Job) -> None:
-                services.extend(tasks.create_task(supervise(job, clock)) for job in jobs)
+                cluster = GatewayCluster(db, settings.storage.lease_s)
+            create_run = cluster.create_run if cluster else RunHandle
+            app = await enter(open_app(settings, db, clock, health, create_run=create_run))
+            await cleanup.fail_abandoned_runs(app.env, every=cluster is None)
+            if settings.http:
+                # The server outlasts the runs, so that it can tell their clients how they ended.
+                await enter(_serve_http(app, cluster.count_workers if cluster else None))
 
-            try:
-                start(parts.executors.warm)
-                await cleanup.fail_abandoned_runs(
-                    parts.env, every=settings.storage.database_url is None
-                )
-                await features.install("install_turns", settings, parts)
-                await features.install("install_gateway", settings, parts)
-                start(*parts.services)
-                self.health.waiting_for = "Waiting for the homeserver"
-                chat = await build_chat(parts)
-                syncing = _SyncJob(chat.sync, self.health)
-                await supervise(chat.sync.catch_up, clock)
-                start(
-                    syncing.run,
-                    *chat.parts.services,
-                    partial(cleanup.clean_up_periodically, parts.env),
-                )
-                self._running = parts, chat
-                self._begin_serving()
-                log.info("cornbot is ready, as %s", chat.parts.bot)
-                await self._stop.wait()
-                await _drain(parts, chat)
-            finally:
-                for service in services:
-                    service.cancel()
-                await parts.runtime.close()
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(db.failure())]
+
+                def start(*jobs: Job) -> None:
+                    tasks.extend(group.create_task(supervise(job, clock)) for job in jobs)
+
+                try:
+                    start(app.env.models.warm, *app.features.jobs())
+                    if cluster:
+                        start(partial(cluster.monitor_workers, app.env))
+                    health.waiting_for = "Waiting for the homeserver"
+                    before_sync = [cluster.confirm_leadership] if cluster else []
+                    matrix = await enter(connect_matrix(app, before_sync))
+                    await supervise(matrix.sync.catch_up, clock)
+                    start(_SyncJob(matrix.sync, health).run, *matrix.jobs)
+                    start(*app.features.matrix_jobs())
+                    start(partial(cleanup.clean_up_periodically, app.env))
+                    self._app = app
+                    self._begin_serving()
+                    log.info("cornbot is ready, as %s", app.bot)
+                    await self._stop.wait()
+                    await _drain(app, matrix)
+                finally:
+                    for task in tasks:
+                        task.cancel()
+                    await app.runtime.close()
+
+
+@asynccontextmanager
+async def open_exclusive_database(
+    settings: Settings, clock: Clock, health: Health, *, stand_by: Callable[[], None] | None = None
+) -> AsyncIterator[Database]:
+    """Open the database as the only process that may use the bot's Matrix device.
+
+    Raises FolderInUse if there is another. Given `stand_by`, a second gateway on PostgreSQL calls
+    it instead, and waits for the first to stop.
+    """
+    if settings.storage.database_url:
+        from cornbot.daemon.postgres_roles import gateway_store
+
+        async with gateway_store(settings, clock, health, stand_by=stand_by) as shared:
+            yield shared
+        return
+    with state_lock(settings.storage.dir):
+        db = await SqliteDatabase.open(settings.storage.dir, clock)
+        try:
+            yield db
+        finally:
+            await db.close()
+
+
+@asynccontextmanager
+async def _serve_http(
+    app: AppContext, count_workers: Callable[[Tx], int] | None
+) -> AsyncIterator[None]:
+    from cornbot.api import server
+    from cornbot.api.backend import Backend
+    from cornbot.api.metrics import Metrics
+
+    backend = Backend(
+        app.settings, app.db, app.clock, app.event_bus, app.health, app.runtime.start, app.features
+    )
+    metrics, logger = (
+        Metrics(app.db, app.clock, app.health, count_workers),
+        logging.getLogger("cornbot"),
+    )
+    logger.addHandler(metrics.error_log)
+    try:
+        with app.event_bus.listen(metrics.hear):
+            async with server.listening(backend, [metrics.route(), *app.features.routes()]):
+                yield
+    finally:
+        logger.removeHandler(metrics.error_log)
 
 
 class _SyncJob:
@@ -92,15 +149,15 @@ class _SyncJob:
             raise
 
 
-async def _drain(parts: Parts, chat: Chat) -> None:
+async def _drain(app: AppContext, matrix: MatrixServices) -> None:
     """Finish what can be finished soon. The rest is stored, and the next start takes it up."""
-    chat.session_worker.lanes.pause()
+    matrix.session_worker.lanes.pause()
 
     async def idle() -> None:
-        await chat.session_worker.lanes.idle()
-        await parts.runtime.idle()
+        await matrix.session_worker.lanes.idle()
+        await app.runtime.idle()
 
-    await finish_turns(parts, idle())
+    await finish_turns(app, idle())
     with suppress(TimeoutError):
         async with asyncio.timeout(_FINISH_SENDS_S):
-            await chat.parts.outbox.lanes.idle()
+            await app.matrix.outbox.lanes.idle()

@@ -7,11 +7,12 @@ from collections.abc import Coroutine
 from typing import Any
 
 from cornbot.config.settings import Settings
-from cornbot.context import Parts
+from cornbot.context import AppContext
 from cornbot.core.clock import Clock
 from cornbot.core.errors import main_cause
 from cornbot.core.health import Health
-from cornbot.db import run_log
+from cornbot.db import runs
+from cornbot.db.database import Tx
 
 log = logging.getLogger(__name__)
 FINISH_TURNS_S = 20
@@ -77,9 +78,9 @@ class Service(ABC):
         return settings.model_copy(update=kept)
 
 
-async def finish_turns(parts: Parts, finishing: Coroutine[Any, Any, object]) -> None:
+async def finish_turns(app: AppContext, finishing: Coroutine[Any, Any, object]) -> None:
     """Wait for `finishing`, but not for long, and not for turns that only wait themselves."""
-    waits = [*map(asyncio.create_task, (finishing, _until_only_waiting(parts)))]
+    waits = [*map(asyncio.create_task, (finishing, _until_only_waiting(app)))]
     try:
         await asyncio.wait(waits, timeout=FINISH_TURNS_S, return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -88,7 +89,12 @@ async def finish_turns(parts: Parts, finishing: Coroutine[Any, Any, object]) -> 
         await asyncio.gather(*waits, return_exceptions=True)
 
 
-async def _until_only_waiting(parts: Parts) -> None:
+async def _until_only_waiting(app: AppContext) -> None:
     """A turn that waits for an operator or its workspace loses nothing by being cut."""
-    while not await parts.db.read(run_log.only_waiting):
-        await parts.clock.sleep(_CHECK_TURNS_S)
+
+    def only_waiting(tx: Tx) -> bool:
+        active = runs.active_ids(tx)
+        return bool(active) and all(app.features.is_waiting(tx, run_id) for run_id in active)
+
+    while not await app.db.read(only_waiting):
+        await app.clock.sleep(_CHECK_TURNS_S)

@@ -6,17 +6,22 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
+from cornbot.cluster import worker_monitor
+from cornbot.cluster.remote_run import RemoteRun
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import ConfigError
 from cornbot.core.health import Health
+from cornbot.core.run import RunRequest
 from cornbot.db import key_value
+from cornbot.db.database import Database, Tx
 from cornbot.db.migrations import known_migrations, outstanding
 from cornbot.db.postgres import PostgresDatabase, jobs
 from cornbot.db.postgres.leader_lock import LeaderLock
 from cornbot.db.sqlite import FILE_NAME
 from cornbot.db.state_lock import FolderInUse, state_lock
 from cornbot.matrix.sync import TOKEN
+from cornbot.runtime.environment import Environment, RunOptions
 
 log = logging.getLogger(__name__)
 _DATABASE_DOWN = "Waiting for the database"
@@ -25,6 +30,28 @@ _RELEASE_S = 3
 
 class SharedDatabase(PostgresDatabase):
     leader_lock: LeaderLock | None = None
+
+
+class GatewayCluster:
+    """What a gateway does differently when workers run its turns."""
+
+    def __init__(self, db: Database, lease_s: float) -> None:
+        assert isinstance(db, SharedDatabase) and db.leader_lock
+        self._db = db
+        self._leader_lock = db.leader_lock
+        self._lease_s = lease_s
+
+    def create_run(self, env: Environment, request: RunRequest, options: RunOptions) -> RemoteRun:
+        return RemoteRun(env, self._db, request, options)
+
+    def count_workers(self, tx: Tx) -> int:
+        return jobs.living_workers(tx, self._lease_s)
+
+    async def confirm_leadership(self) -> None:
+        await self._leader_lock.confirm()
+
+    async def monitor_workers(self, env: Environment) -> None:
+        await worker_monitor.monitor_workers(env, self._db)
 
 
 @asynccontextmanager

@@ -1,6 +1,7 @@
 """One sweep on request, by the daemon if it runs and by this process if not."""
 
 import asyncio
+from contextlib import AsyncExitStack
 
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
@@ -43,29 +44,27 @@ async def sweep_now(settings: Settings, clock: Clock, report: Report, dry_run: b
 
 async def _sweep_here(settings: Settings, clock: Clock, report: Report, dry_run: bool) -> None:
     """No service is started, so whatever the sync brings waits in the store for the daemon."""
-    from cornbot.app import build_chat, build_parts, open_exclusive_database
+    from cornbot.app import connect_matrix, open_app
     from cornbot.core.health import Health
-    from cornbot.daemon import features
-    from cornbot.features.archive.feature import build_sweeper
-    from cornbot.features.archive.vault import Vault
+    from cornbot.daemon.gateway import open_exclusive_database
+    from cornbot.features.archive.feature import Archive
     from cornbot.matrix.room_admin import RoomAdmin
 
     health = Health(clock)
     async with (
         open_exclusive_database(settings, clock, health) as db,
-        build_parts(settings, db, clock, health) as parts,
+        open_app(settings, db, clock, health) as app,
+        AsyncExitStack() as stack,
     ):
-        await features.install("install_turns", settings, parts)
         try:
             async with asyncio.timeout(_CONNECT_S):
-                chat = await build_chat(parts)
+                matrix = await stack.enter_async_context(connect_matrix(app))
         except TimeoutError:
             raise MatrixError(
                 "The homeserver does not answer, so nothing was folded. Try `cornbot doctor`."
             ) from None
-        room_admin = RoomAdmin(chat.parts.client, chat.parts.crypto)
+        room_admin = RoomAdmin(app.matrix.client, app.matrix.crypto)
         # This fails where the sync would wait for a server that is down.
         await room_admin.joined()
-        await chat.sync.catch_up()
-        sweeper = build_sweeper(parts, chat.parts, Vault(settings.storage.vault), room_admin)
-        await sweeper.sweep(report, dry_run)
+        await matrix.sync.catch_up()
+        await app.features.get(Archive).create_sweeper(room_admin).sweep(report, dry_run)

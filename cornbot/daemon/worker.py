@@ -5,16 +5,15 @@ import logging
 from contextlib import AsyncExitStack
 from functools import partial
 
-from cornbot.app import build_parts
+from cornbot.app import open_app
 from cornbot.cluster.event_forwarding import forward
 from cornbot.cluster.job_consumer import JobConsumer
 from cornbot.config.settings import Settings
-from cornbot.context import Parts
+from cornbot.context import AppContext
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.health import Health
 from cornbot.core.supervisor import Job, supervise
-from cornbot.daemon import features
 from cornbot.daemon.lifecycle import FINISH_TURNS_S, Service, finish_turns
 from cornbot.daemon.postgres_roles import holding_role, shared_store
 from cornbot.settings_keeper import ALIASES
@@ -34,15 +33,13 @@ class Worker(Service):
         self.health = _WorkerHealth(clock)
         self._name = name
         self._turns = turns
-        self._parts: Parts | None = None
+        self._app: AppContext | None = None
 
     async def _apply(self, settings: Settings) -> None:
-        assert self._parts
-        old = self._parts.settings.current
-        self._parts.keeper.written = settings
-        await self._parts.keeper.load()
-        for reloader in self._parts.reloaders:
-            await reloader(old)
+        assert self._app
+        self._app.settings_keeper.written = settings
+        await self._app.settings_keeper.load()
+        await self._app.features.on_reload()
 
     async def _live(self) -> None:
         settings, clock, name = self._settings, self._clock, self._name
@@ -55,48 +52,48 @@ class Worker(Service):
                 )
             settings = self._begin_building()
             hosted = [key for key, w in settings.workspaces.items() if name and w.worker == name]
-            parts = await stack.enter_async_context(build_parts(settings, db, clock, self.health))
-            parts.worker = name
-            await features.install("install_turns", settings, parts)
-            intake = JobConsumer(parts.env, db, parts.runtime)
+            app = await stack.enter_async_context(
+                open_app(settings, db, clock, self.health, worker_name=name)
+            )
+            consumer = JobConsumer(app.env, db, app.runtime)
             async with asyncio.TaskGroup() as tasks:
-                jobs: list[Job] = [parts.executors.warm, partial(forward, parts.event_bus, db)]
-                jobs += [partial(_follow_aliases, parts), *parts.services]
+                jobs: list[Job] = [app.env.models.warm, partial(forward, app.event_bus, db)]
+                jobs += [partial(_follow_aliases, app), *app.features.jobs()]
                 services = [tasks.create_task(db.failure())]
                 services += [tasks.create_task(supervise(job, clock)) for job in jobs]
-                taking = tasks.create_task(self._take_turns(intake))
+                taking = tasks.create_task(self._take_turns(consumer))
                 try:
-                    await intake.ready.wait()
-                    self._parts, self.health.waiting_for = parts, None
+                    await consumer.ready.wait()
+                    self._app, self.health.waiting_for = app, None
                     self._begin_serving()
                     log.info("The worker is ready, hosting %s", ", ".join(hosted) or "no workspace")
                     await self._stop.wait()
                     taking.cancel()
-                    if parts.runtime.active:
-                        await finish_turns(parts, asyncio.wait([taking]))
+                    if app.runtime.active:
+                        await finish_turns(app, asyncio.wait([taking]))
                 finally:
                     taking.cancel()
-                    await parts.runtime.close()
+                    await app.runtime.close()
                     for service in services:
                         service.cancel()
                     if (await asyncio.wait([taking], timeout=_GIVE_BACK_S))[1]:
                         # The database is down. The leases will lapse without our help.
                         await db.close()
 
-    async def _take_turns(self, intake: JobConsumer) -> None:
+    async def _take_turns(self, consumer: JobConsumer) -> None:
         try:
-            await intake.run(self._name, self._turns, FINISH_TURNS_S)
+            await consumer.run(self._name, self._turns, FINISH_TURNS_S)
         except StorageError:
             if not self._stop.is_set():
                 raise
 
 
-async def _follow_aliases(parts: Parts) -> None:
+async def _follow_aliases(app: AppContext) -> None:
     """The gateway resolves room aliases, since that takes the homeserver."""
-    with parts.db.signals.listen(ALIASES) as changed:
+    with app.db.signals.listen(ALIASES) as changed:
         while await changed.wait():
             changed.clear()
-            old = parts.settings.current
-            await parts.keeper.load()
-            for reloader in parts.reloaders if parts.settings.current != old else ():
-                await reloader(old)
+            old = app.settings.current
+            await app.settings_keeper.load()
+            if app.settings.current != old:
+                await app.features.on_reload()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import resources
+from pathlib import Path
 
 from cornbot.core.errors import ConfigError
 from cornbot.db.database import Tx
@@ -23,8 +23,10 @@ class Migration:
 
 
 def known_migrations() -> list[Migration]:
-    files = (resources.files("cornbot.db") / "schema").iterdir()
-    found = [Migration(int(f.name[:4]), f.read_text("utf-8")) for f in files if f.name[0].isdigit()]
+    """Return the core's and the features' migrations, which share one sequence of numbers."""
+    package = Path(__file__).parents[1]
+    files = [*package.glob("db/schema/*.sql"), *package.glob("features/*/schema/*.sql")]
+    found = [Migration(int(file.name[:4]), file.read_text("utf-8")) for file in files]
     return sorted(found, key=lambda migration: migration.number)
 
 

@@ -109,16 +109,7 @@ def tool_events(tx: Tx, key: SessionKey, message: MessageId) -> list[tuple[str, 
     return [(event_type, json.loads(body)[1]) for event_type, body in rows]
 
 
-def only_waiting(tx: Tx) -> bool:
-    """Whether there are runs, and each just waits for an operator or for its workspace."""
-    rows = tx.all(
-        "SELECT (SELECT event_type FROM chunks WHERE run_id = active_run"
-        " ORDER BY chunk_index DESC LIMIT 1),"
-        " (SELECT MAX(state) FROM tool_calls WHERE session_key = sessions.key"
-        " AND run_id = active_run AND state IN ('asking', 'running'))"
-        " FROM sessions WHERE active_run IS NOT NULL"
-    )
-    # "running" sorts after "asking", so one running call keeps its run from counting.
-    return bool(rows) and all(
-        newest == event_types.CONTEXT_WAITING or calls == "asking" for newest, calls in rows
-    )
+def last_event_type(tx: Tx, run_id: RunId) -> str | None:
+    sql = "SELECT event_type FROM chunks WHERE run_id = ? ORDER BY chunk_index DESC LIMIT 1"
+    event_type: str | None = tx.value(sql, run_id)
+    return event_type

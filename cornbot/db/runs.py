@@ -178,3 +178,10 @@ def forget(tx: Tx, session: SessionKey, message: MessageId) -> None:
 def _delete(tx: Tx, run_id: RunId) -> None:
     tx.execute("DELETE FROM chunks WHERE run_id = ?", run_id)
     tx.execute("DELETE FROM runs WHERE id = ?", run_id)
+
+
+def active_ids(tx: Tx) -> list[RunId]:
+    """Return the runs that hold a session, in any process."""
+    return [
+        run for (run,) in tx.all("SELECT active_run FROM sessions WHERE active_run IS NOT NULL")
+    ]

@@ -1,1 +1,1 @@
-"""TODO."""
+"""One folder for each feature. `cornbot/feature.py` has the interface that they implement."""

@@ -28,7 +28,7 @@ def why_cannot_post(tx: Tx, room: RoomId, bot: UserId) -> str | None:
     return None
 
 
-def resume_waiting_work(bot: UserId, tx: Tx, arrival: IncomingEvent) -> bool:
+def resume_waiting_work(bot: UserId, tx: Tx, arrival: IncomingEvent) -> None:
     """Observe routed events, and wake the queues when the bot's permissions may have changed."""
     event = arrival.event
     watched = ((_MEMBER, bot), (_POWER_LEVELS, ""))
@@ -37,4 +37,3 @@ def resume_waiting_work(bot: UserId, tx: Tx, arrival: IncomingEvent) -> bool:
         tx.signal(queue.QUEUED)
         if arrival.live and (reason := why_cannot_post(tx, event.room, bot)):
             log.info("Questions in %s will wait: %s", event.room, reason)
-    return False

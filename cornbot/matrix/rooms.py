@@ -63,6 +63,14 @@ class Room:
     def is_private(self, bot: UserId) -> bool:
         return len(self.people(bot, 2)) < 2
 
+    def holds_only(self, bot: UserId, user: UserId) -> bool:
+        """Whether nobody but these two can read the room.
+
+        This is stricter than `is_private`, since a room's admin can call anyone a service member.
+        """
+        visibility = self.state("m.room.history_visibility").get("history_visibility")
+        return visibility != "world_readable" and set(self.members(PRESENT, 3)) == {bot, user}
+
     def display_name(self, user: UserId) -> str:
         """One line of bounded length, since it is set before the person's words."""
         name = self.state("m.room.member", user).get("displayname")

@@ -12,8 +12,7 @@ from cornbot.config.live import LiveSettings
 from cornbot.config.settings import ModelSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ModelError
-from cornbot.core.protocols import Executor, ReadyModel
-from cornbot.core.turn import Model
+from cornbot.core.turn import Executor, Model, ReadyModel
 from cornbot.providers import api_keys, plugins
 from cornbot.providers.base import Abilities, Provider
 from cornbot.providers.tool_loop import ToolLoop

@@ -9,8 +9,7 @@ from typing import TypeVar
 from cornbot.core import event_types
 from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import CornbotError, EnvelopeError, ModelError, TurnError, where_raised
-from cornbot.core.protocols import ReadyModel
-from cornbot.core.turn import Turn
+from cornbot.core.turn import ReadyModel, Turn
 from cornbot.db.run_log import Line
 from cornbot.runtime import v1_messages
 from cornbot.runtime.models import Models

@@ -2,20 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Protocol
 
 from cornbot.config.access import fallback_chain, may_use
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.errors import Refused
 from cornbot.core.ids import RoomId, UserId
-from cornbot.core.protocols import Executors, ReadyModel
-from cornbot.core.turn import Model
+from cornbot.core.turn import Model, ReadyModel
 from cornbot.db import usage
 from cornbot.db.database import Tx
 from cornbot.runtime.fair_semaphore import ConcurrencyPermit, Slots
 from cornbot.runtime.watchdog import ServerQueue
 
 _RENEWAL = "It starts afresh at midnight UTC."
+
+
+class Executors(Protocol):
+    async def ready(self, label: str) -> ReadyModel:
+        """Raises ModelError. Costs no request once the model has been seen."""
+
+    async def warm(self) -> None:
+        """Get every model ready."""
 
 
 def allowed_models(
@@ -71,6 +79,9 @@ class Models:
         self._queues: defaultdict[tuple[str, str | None], ServerQueue] = defaultdict(list)
         self.largest_context = 4096
         """How many tokens of history to read while the model of a turn is still unknown."""
+
+    async def warm(self) -> None:
+        await self._executors.warm()
 
     async def ready(self, label: str) -> ReadyModel:
         model = await self._executors.ready(label)

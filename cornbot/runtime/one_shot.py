@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from cornbot.core.errors import ModelError
 from cornbot.core.ids import RoomId, UserId, new_id
-from cornbot.core.protocols import ReadyModel
 from cornbot.core.run import AnswerText
 from cornbot.core.tokens import text_tokens
-from cornbot.core.turn import Message, Turn
+from cornbot.core.turn import Message, ReadyModel, Turn
 from cornbot.db import usage
 from cornbot.db.run_log import Line
 from cornbot.runtime.environment import Environment

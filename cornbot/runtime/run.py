@@ -16,7 +16,7 @@ from cornbot.core.errors import (
 from cornbot.core.ids import MessageId, new_id
 from cornbot.core.logs import log_context
 from cornbot.core.run import Run, RunRequest, RunStatus
-from cornbot.runtime.environment import Environment
+from cornbot.runtime.environment import Environment, RunExtensions, RunOptions
 from cornbot.runtime.run_writer import ClaimConflict, RunWriter
 from cornbot.runtime.startup import Startup, Stopwatch
 from cornbot.runtime.turn import TurnWork
@@ -61,7 +61,8 @@ def announce_end(env: Environment, run: Run, duration_ms: float) -> None:
 class RunHandle:
     """Building one starts the run, which then goes on whether or not anyone waits for it."""
 
-    def __init__(self, env: Environment, request: RunRequest) -> None:
+    def __init__(self, env: Environment, request: RunRequest, options: RunOptions) -> None:
+        self._extensions = RunExtensions(env.features, options)
         self._env = env
         self._request = request
         self._watch = Stopwatch(env.clock.monotonic)
@@ -84,7 +85,14 @@ class RunHandle:
 
     async def _run(self) -> Run | None:
         with log_context(run=self.run_id, session=self._request.session):
-            startup = Startup(self._env, self._request, self._watch)
+            startup = Startup(
+                self._env,
+                self._request,
+                self._extensions,
+                self._watch,
+                self.message_id,
+                self._writer.note,
+            )
             try:
                 # As a task too, so that the four have begun before the claim is even asked for.
                 await asyncio.create_task(self._watch.span("claim", self._writer.claim))
@@ -118,7 +126,9 @@ class RunHandle:
             log.error("The turn raised %s", where_raised(failure))
             error = unexpected_error_notice(failure)
         self._watch.mark("ended")
-        run = await self._writer.end(wanted, error, keep_input=keep_input)
+        run = await self._writer.end(
+            wanted, error, keep_input=keep_input, on_commit=self._extensions.on_commit
+        )
         log.info("The run ended: %s, after %.0f ms", run.status, run.timings["ended"])
         announce_end(self._env, run, run.timings["ended"])
         return run

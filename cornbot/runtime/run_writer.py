@@ -14,7 +14,7 @@ from cornbot.core.session import Entry
 from cornbot.db import run_log, runs, sessions, transcript, usage
 from cornbot.db.database import Tx, to_json
 from cornbot.db.run_log import Line
-from cornbot.runtime.environment import Environment
+from cornbot.runtime.environment import CommitCallback, Environment
 from cornbot.runtime.startup import Stopwatch
 
 log = logging.getLogger(__name__)
@@ -130,7 +130,9 @@ class RunWriter:
         if status is RunStatus.CANCELLING:
             self.cancelling.set()
 
-    async def end(self, wanted: RunStatus, error: str | None, *, keep_input: bool) -> Run:
+    async def end(
+        self, wanted: RunStatus, error: str | None, *, keep_input: bool, on_commit: CommitCallback
+    ) -> Run:
         """One transaction: the last lines, the answer, the end state and whatever follows."""
         self._closed = True
         await self._secure_claim()
@@ -146,8 +148,7 @@ class RunWriter:
                 for model, spent in (self._usage or {self.model: Counter()}).items():
                     usage.add(tx, request.user, room, model or self.model, spent)
             run = runs.end(tx, request.run_id, wanted, text, error)
-            for ending in self._env.endings:
-                ending(tx, run)
+            on_commit(tx, run)
             return run
 
         return await self._env.db.write(finish)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from cornbot.core.run import Run, RunRequest
-from cornbot.runtime.environment import Environment
+from cornbot.feature import TurnAdditions
+from cornbot.runtime.environment import BackfillCallback, CommitCallback, Environment, RunOptions
 from cornbot.runtime.run import RunHandle
 
 
@@ -21,11 +22,14 @@ class Handle(Protocol):
     async def ended(self) -> Run | None: ...
 
 
+RunFactory = Callable[[Environment, RunRequest, RunOptions], Handle]
+
+
 class Runtime:
-    def __init__(
-        self, env: Environment, begin: Callable[[Environment, RunRequest], Handle] = RunHandle
-    ) -> None:
-        self._begin = begin
+    """Starts runs, for Matrix and for HTTP alike, and keeps track of those under way."""
+
+    def __init__(self, env: Environment, create_run: RunFactory = RunHandle) -> None:
+        self._create_run = create_run
         self._env = env
         self._tasks: set[asyncio.Task[Run | None]] = set()
 
@@ -33,15 +37,34 @@ class Runtime:
     def active(self) -> int:
         return len(self._tasks)
 
-    def start(self, request: RunRequest) -> Handle:
-        """The session must exist."""
-        handle = self._begin(self._env, request)
+    def start(
+        self,
+        request: RunRequest,
+        *,
+        backfill: BackfillCallback | None = None,
+        on_commit: CommitCallback | None = None,
+        from_gateway: TurnAdditions | None = None,
+    ) -> Handle:
+        """Start a run in a session that exists. It goes on whether or not anyone waits for it.
+
+        `backfill` stores what a room held before the session's first live message. `on_commit` is
+        called in the transaction that ends the run, unless a crash ends it. A worker passes
+        `from_gateway`: the prompt parts and tools of the features that need the gateway.
+        """
+        handle = self._create_run(self._env, request, RunOptions(backfill, on_commit, from_gateway))
         self._tasks.add(handle.task)
         handle.task.add_done_callback(self._tasks.discard)
         return handle
 
-    async def run(self, request: RunRequest) -> Run | None:
-        return await self.start(request).ended()
+    async def run_turn(
+        self,
+        request: RunRequest,
+        *,
+        backfill: BackfillCallback | None = None,
+        on_commit: CommitCallback | None = None,
+    ) -> Run | None:
+        """Start a run and return it once it has ended, or None if it lost its claim or lease."""
+        return await self.start(request, backfill=backfill, on_commit=on_commit).ended()
 
     async def idle(self) -> None:
         while self._tasks:

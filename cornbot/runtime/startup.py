@@ -1,18 +1,20 @@
-"""The four tasks that run beside the claim."""
+"""The tasks that run beside the claim."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
+from cornbot.config.settings import Settings
 from cornbot.core.errors import ModelError
-from cornbot.core.ids import Json
-from cornbot.core.protocols import Workspace
+from cornbot.core.ids import Json, MessageId
 from cornbot.core.run import RunRequest
 from cornbot.db import sessions, transcript
 from cornbot.db.database import Tx
-from cornbot.runtime.environment import Environment
+from cornbot.feature import ResolvedTurn, TurnAdditions, TurnContext, Workspace
+from cornbot.runtime.environment import Environment, RunExtensions
 from cornbot.runtime.models import allowed_models
 from cornbot.sessions import history, preferences
 
@@ -54,22 +56,37 @@ class Stopwatch:
 class Startup:
     """Building one starts the tasks. They return values, and never write to the run's log."""
 
-    def __init__(self, env: Environment, request: RunRequest, watch: Stopwatch) -> None:
+    def __init__(
+        self,
+        env: Environment,
+        request: RunRequest,
+        extensions: RunExtensions,
+        watch: Stopwatch,
+        message_id: MessageId,
+        log: Callable[[str, Json], None],
+    ) -> None:
+        self._extensions = extensions
         self._env = env
         self._request = request
+        self.turn = asyncio.create_task(
+            read_turn_context(env, request, message_id, self._resolved, log)
+        )
         self.history = asyncio.create_task(watch.span("history", self._build_history))
         self.saved = asyncio.create_task(watch.span("save_input", self._save_input))
         self.model = asyncio.create_task(watch.span("model", self.resolve_model))
         self.workspace = asyncio.create_task(watch.span("workspace", self._resolve_workspace))
+        self.additions = asyncio.create_task(self._ask_features())
         self._tasks: list[asyncio.Task[Any]] = [
+            self.turn,
             self.history,
             self.saved,
             self.model,
             self.workspace,
+            self.additions,
         ]
 
     async def failures(self) -> list[BaseException]:
-        """Wait for all four, and collect what they raised."""
+        """Wait for all of them, and collect what they raised."""
         if waiting := [task for task in self._tasks if not task.done()]:
             await asyncio.wait(waiting)
         raised = (task.exception() for task in self._tasks if not task.cancelled())
@@ -88,7 +105,7 @@ class Startup:
         stored = await self.read_history(tokens)
         if not stored.session.needs_preparing:
             return stored
-        await self._env.prepare_history(stored.session)
+        await self._extensions.prepare_history(stored.session)
         return await self.read_history(tokens)
 
     async def _save_input(self) -> None:
@@ -99,21 +116,63 @@ class Startup:
             )
 
     async def resolve_model(self) -> Choice:
-        choice = await self._env.db.read(self._choose)
+        choice = await self._env.db.read(
+            partial(_choose_model, self._env.settings.current, self._request)
+        )
         # A server that fails is for the retries to deal with.
         with suppress(ModelError):
             await self._env.models.ready(choice.labels[0])
         return choice
 
-    def _choose(self, tx: Tx) -> Choice:
-        settings, user = self._env.settings.current, self._request.user
-        session = sessions.get(tx, self._request.session)
-        label = preferences.model_label(tx, settings, session, user)
-        labels = allowed_models(tx, settings, label, user, session.room_id)
-        return Choice(labels, preferences.system_prompt(tx, settings, session), session.model)
-
     async def _resolve_workspace(self) -> Workspace | None:
-        if self._env.workspaces is None:
-            return None
-        session = await self._env.db.read(lambda tx: sessions.get(tx, self._request.session))
-        return await self._env.workspaces.resolve(session)
+        return await self._env.features.resolve_workspace((await self.turn).session)
+
+    async def _ask_features(self) -> TurnAdditions:
+        return await self._extensions.turn_additions(await self.turn)
+
+    async def _resolved(self) -> ResolvedTurn:
+        # Shielded, so that a feature which gives up waiting does not cancel these tasks.
+        stored, choice = await asyncio.shield(self.history), await asyncio.shield(self.model)
+        if stored.session.model != choice.session_model:
+            choice = await self.resolve_model()
+        return await _describe_turn(self._env, choice, stored)
+
+
+async def read_turn_context(
+    env: Environment,
+    request: RunRequest,
+    message_id: MessageId,
+    resolved: Callable[[], Awaitable[ResolvedTurn]],
+    log: Callable[[str, Json], None],
+) -> TurnContext:
+    session = await env.db.read(lambda tx: sessions.get(tx, request.session))
+    return TurnContext(
+        env.db, request.run_id, message_id, session, request.user, request.inputs, resolved, log
+    )
+
+
+async def resolve_turn(env: Environment, request: RunRequest) -> ResolvedTurn:
+    """Read the model and the history on a gateway, where no `Startup` runs."""
+
+    def read(tx: Tx) -> tuple[Choice, history.HistoryWindow]:
+        choice = _choose_model(env.settings.current, request, tx)
+        return choice, history.read(tx, request.session, env.models.largest_context)
+
+    return await _describe_turn(env, *await env.db.read(read))
+
+
+async def _describe_turn(
+    env: Environment, choice: Choice, stored: history.HistoryWindow
+) -> ResolvedTurn:
+    try:
+        model = await env.models.ready(choice.labels[0])
+    except ModelError:
+        model = None
+    return ResolvedTurn(choice.labels, model, stored.entries)
+
+
+def _choose_model(settings: Settings, request: RunRequest, tx: Tx) -> Choice:
+    session = sessions.get(tx, request.session)
+    label = preferences.model_label(tx, settings, session, request.user)
+    labels = allowed_models(tx, settings, label, request.user, session.room_id)
+    return Choice(labels, preferences.system_prompt(tx, settings, session), session.model)

@@ -1,16 +1,17 @@
 """The winner's work: from the results of startup to the executor's last message."""
 
 import asyncio
+from functools import partial
 
 from cornbot.core import event_types
 from cornbot.core.errors import ModelError
-from cornbot.core.protocols import Context, ReadyModel, TurnContext
 from cornbot.core.run import AnswerText, RunRequest
-from cornbot.core.tokens import calibration, oversized_tools, text_tokens, tool_tokens
-from cornbot.core.turn import Turn
+from cornbot.core.turn import ReadyModel, Turn
 from cornbot.db.run_log import Line
+from cornbot.feature import TurnAdditions
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.executor_calls import drive, fallback_notice, with_retries
+from cornbot.runtime.prompt import fit_prompt
 from cornbot.runtime.run_writer import RunWriter
 from cornbot.runtime.startup import Startup, Stopwatch
 from cornbot.runtime.watchdog import Watchdog
@@ -56,16 +57,15 @@ class TurnWork:
         cut = next((entry for entry in stored.entries if entry.id == writer.message_id), None)
         writer.output = AnswerText(cut.text if cut else "")
         try:
-            context = await self._gather_context(stored)
+            additions = await self._collect_additions()
         finally:
             self._announce(choice.labels[0])
-        prompt = "\n\n".join(filter(None, (choice.system_prompt, context.instructions)))
 
         await with_retries(
             self._env.models,
             self._env.clock,
             choice.labels,
-            lambda model: self._attempt(model, prompt, context),
+            lambda model: self._attempt(model, choice.system_prompt, additions),
             self._forget_attempt,
         )
         if not writer.output.text.strip():
@@ -73,22 +73,18 @@ class TurnWork:
         if writer.model and writer.model != choice.labels[0]:
             writer.append(fallback_notice(choice.labels[0], writer.model))
 
-    async def _gather_context(self, stored: history.HistoryWindow) -> Context:
-        request, writer = self._request, self._writer
-        scope = TurnContext(
-            request.run_id, writer.message_id, stored.session, request.user, writer.note
-        )
-        found = []
-        if workspace := self._startup.workspace.result():
-            found.append(await self._watch.span("gate", lambda: workspace.gate(scope)))
-        found += [await source(scope) for source in self._env.contexts]
+    async def _collect_additions(self) -> TurnAdditions:
+        """Wait for the workspace, and add what it gives to what the features gave."""
+        startup, limit = self._startup, self._limits.tool_output_bytes
+        additions = startup.additions.result()
+        if workspace := startup.workspace.result():
+            wait = partial(workspace.wait_until_ready, startup.turn.result())
+            additions = await self._watch.span("gate", wait) + additions
         # A call is in the database before its tool acts, so a crash cannot hide it.
         tools = [
-            self.watchdog.wrap_tool(tool, writer.flush, self._limits.tool_output_bytes)
-            for context in found
-            for tool in context.tools
+            self.watchdog.wrap_tool(tool, self._writer.flush, limit) for tool in additions.tools
         ]
-        return Context("\n\n".join(each.instructions for each in found if each.instructions), tools)
+        return TurnAdditions(additions.parts, tools)
 
     def _announce(self, label: str) -> None:
         workspace = self._startup.workspace.result()
@@ -111,9 +107,9 @@ class TurnWork:
         self._writer.note(event_types.RETRY, {})
         self._stored = None
 
-    async def _attempt(self, model: ReadyModel, prompt: str, context: Context) -> None:
+    async def _attempt(self, model: ReadyModel, prompt: str, additions: TurnAdditions) -> None:
         writer, label = self._writer, model.model.label
-        turn = await self._build_turn(model, prompt, context)
+        turn = await self._build_turn(model, prompt, additions)
         owner = self._request.user or ""
         permit = self._env.models.permit(label, owner, lambda: writer.note(event_types.QUEUED, {}))
         async with permit:
@@ -125,7 +121,7 @@ class TurnWork:
             with self.watchdog.watching(permit, self._env.models.server_queue(model.model)):
                 await drive(model, turn, self._receive)
 
-    async def _build_turn(self, model: ReadyModel, prompt: str, context: Context) -> Turn:
+    async def _build_turn(self, model: ReadyModel, prompt: str, additions: TurnAdditions) -> Turn:
         stored, inputs = self._stored, self._request.inputs
         if stored is None:
             # What the failed attempt completed is history now, and is not done again.
@@ -137,25 +133,16 @@ class TurnWork:
             entries = [history.without_images(entry) for entry in entries]
         begun = bool(entries) and entries[-1].id == self._writer.message_id
         asked = max(sum(entry.role == "user" for entry in inputs), 1) + begun
-        factor = calibration(entries, model.model)
-        room = int((model.context_tokens - model.output_tokens) / factor) - text_tokens(prompt)
-        # Tools that the turn can do without must not crowd a small model's context.
-        spare = tool_tokens(tool for tool in context.tools if not tool.essential) * 4 < room
-        wanted = [tool for tool in context.tools if tool.essential or spare]
-        oversized = oversized_tools(wanted, room)
-        tools = tuple(tool for tool in wanted if tool.name not in oversized)
-        fitted = history.fit(
-            history.head(stored.session), entries, asked, room - tool_tokens(tools), factor
-        )
+        fitted = fit_prompt(model, prompt, additions, history.head(stored.session), entries, asked)
         return Turn(
-            history=tuple(map(history.as_message, fitted)),
-            system_prompt=prompt,
-            tools=tools,
+            history=tuple(map(history.as_message, fitted.entries)),
+            system_prompt=fitted.system,
+            tools=tuple(fitted.tools),
             conversation_id=stored.session.conversation_id,
             is_resume=stored.is_resume,
             model=model.model,
             max_tool_calls=self._limits.tool_calls,
-            oversized_tools=oversized,
+            oversized_tools=fitted.oversized_tools,
             on_activity=self.watchdog.record_output,
             on_usage=self._writer.add_usage,
         )

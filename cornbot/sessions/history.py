@@ -17,6 +17,8 @@ M = TypeVar("M", Entry, Message)
 
 # The ids of the messages that hold a continued conversation's record, and the summary.
 FRAMING_ID, SUMMARY_ID = MessageId("framing"), MessageId("summary")
+# The id of the message that holds the prompt parts which stand beside the question.
+TURN_CONTEXT_ID = MessageId("turn-context")
 
 _FRAMING = (
     "What follows is the record of an earlier conversation that we are now continuing. "

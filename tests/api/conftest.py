@@ -35,6 +35,7 @@ class Service:
             self.env.event_bus,
             self.health,
             self.runtime.start,
+            self.env.features,
         )
 
     def configure(self, changes):

@@ -7,20 +7,21 @@ import logging
 from cornbot.core.errors import StorageError
 from cornbot.core.logs import log_fields
 from cornbot.db import runs, transcript
+from cornbot.feature import Feature, FeatureSet
 from tests.support.model import Gate
 from tests.support.waiting import eventually
 
 CONFLICT = "workflow.skipped.active_stream_conflict"
 
 
-class FailingWorkspaces:
+class FailingWorkspaces(Feature):
     """A startup task that lasts until the loser is known, and then fails for one of the two."""
 
     def __init__(self, fails_for):
         self.fails_for = fails_for
         self.loser = asyncio.Future()
 
-    async def resolve(self, session):
+    async def resolve_workspace(self, session):
         role = "loser" if await self.loser == log_fields()["run"] else "winner"
         if role == self.fails_for:
             raise OSError("the disk has gone")
@@ -34,7 +35,7 @@ async def test_of_two_posts_at_once_one_streams_and_one_is_empty(api, service, m
         tasks = len(asyncio.all_tasks())
         for number in range(50):
             fails_for = {3: "loser", 7: "winner"}.get(number % 10)
-            service.env.workspaces = workspaces = FailingWorkspaces(fails_for)
+            service.env.features = FeatureSet([workspaces := FailingWorkspaces(fails_for)])
             inputs, calls = [f"left {number}", f"right {number}"], len(model.requests)
             both = asyncio.gather(
                 *(
@@ -89,14 +90,14 @@ async def test_startup_does_not_wait_for_the_claim(api, service, model, monkeypa
     def noting(name, function):
         return lambda *arguments: begun.add(name) or function(*arguments)
 
-    class Workspaces:
-        async def resolve(self, session):
+    class Workspaces(Feature):
+        async def resolve_workspace(self, session):
             begun.add("workspace")
 
     monkeypatch.setattr(transcript, "tail", noting("history", transcript.tail))
     monkeypatch.setattr(transcript, "save", noting("input", transcript.save))
     monkeypatch.setattr(service.registry, "ready", noting("model", service.registry.ready))
-    service.env.workspaces = Workspaces()
+    service.env.features = FeatureSet([Workspaces()])
     service.env.db = HeldClaim(service.env.db, claim.hold)
 
     asking = asyncio.create_task(api.ask(thread, "Hi"))

@@ -31,7 +31,9 @@ async def test_a_crowded_room_gets_a_bounded_share_of_turns_and_all_in_the_end(t
     async with open_rig(tmp_path) as rig:
 
         async def plan(busy):
-            step = partial(scheduler.next_steps, rig.env.settings, busy=frozenset(busy))
+            step = partial(
+                scheduler.next_steps, rig.env.settings, rig.env.features, busy=frozenset(busy)
+            )
             return await rig.db.write(step)
 
         def finish(steps, tx):

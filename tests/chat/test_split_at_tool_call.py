@@ -44,7 +44,7 @@ class Scene:
     def end(self, tx, steps):
         self.write(tx, steps)
         run = runs.end(tx, self.request.run_id, RunStatus.COMPLETED, self.output.text, None)
-        final_reply.post_reply(tx, run)
+        final_reply.post_answer(tx, run)
 
     async def events(self):
         """The newest text of each event."""

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from cornbot.app import build_parts
+from cornbot.app import open_app
 from cornbot.cluster import queries, remote_run
 from cornbot.cluster.job_consumer import JobConsumer
 from cornbot.cluster.remote_run import RemoteRun
@@ -18,6 +18,7 @@ from cornbot.core.turn import Image
 from cornbot.daemon.postgres_roles import shared_store
 from cornbot.daemon.worker import Worker
 from cornbot.db import runs, sessions
+from cornbot.runtime.environment import RunOptions
 from tests.support.model import Gate
 from tests.support.waiting import eventually
 
@@ -40,7 +41,7 @@ def process(configured, cleanup):
         clock, enter = Clock(), cleanup.enter_async_context
         db = await enter(shared_store(settings, clock, Health(clock)))
         await db.write(lambda tx: sessions.ensure(tx, "thread"))
-        return await enter(build_parts(settings, db, clock, Health(clock)))
+        return await enter(open_app(settings, db, clock, Health(clock)))
 
     return process
 
@@ -67,7 +68,7 @@ def endings(gateway, cleanup):
 
 def ask(gateway, *entries):
     request = RunRequest("thread", entries or (Entry("q", "user", "Hello"),))
-    return RemoteRun(gateway.env, gateway.db, request), request.run_id
+    return RemoteRun(gateway.env, gateway.db, request, RunOptions()), request.run_id
 
 
 async def test_a_stopping_worker_gives_its_turn_back_without_waiting_for_the_lease(
@@ -108,7 +109,7 @@ async def test_a_worker_that_comes_late_cannot_begin_a_run_that_is_over(process,
     request, _ = await eventually(lambda: late.db.read(find))
     await gateway.db.write(lambda tx: runs.interrupt(tx, run_id))
     assert await waiting.ended() is None
-    assert await late.runtime.run(request) is None
+    assert await late.runtime.run_turn(request) is None
     assert not model.requests
 
 

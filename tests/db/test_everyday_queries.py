@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from cornbot.core.session import Entry
 from cornbot.db import outbox, replies, rooms, sessions, transcript, usage, user_preferences
+from cornbot.features.notes import queries as note_queries
 from cornbot.features.reminders import queries
 from cornbot.features.reminders.queries import Reminder
 
@@ -24,8 +25,8 @@ def keeps_reminders(tx):
 
 def keeps_notes_and_prompts(tx):
     for event in ("$b", "$a", "$b"):
-        user_preferences.add_note(tx, "@kim:x", event, "note")
-    assert list(user_preferences.notes(tx, "@kim:x")) == ["$b", "$a"]
+        note_queries.add_note(tx, "@kim:x", event, "note")
+    assert list(note_queries.notes(tx, "@kim:x")) == ["$b", "$a"]
     for zone in ("UTC", "Asia/Tokyo"):
         user_preferences.set_time_zone(tx, "@kim:x", zone)
     assert user_preferences.time_zone(tx, "@kim:x") == "Asia/Tokyo"

@@ -8,7 +8,6 @@ from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import new_id
-from cornbot.core.protocols import Context
 from cornbot.core.run import RunRequest
 from cornbot.core.session import Entry
 from cornbot.core.turn import Tool, ToolResult
@@ -18,6 +17,7 @@ from cornbot.providers.registry import ExecutorRegistry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
 from cornbot.runtime.runtime import Runtime
+from tests.support.features import OfferedTools
 
 
 def tool(name, parameters=None, seen=None):
@@ -41,11 +41,8 @@ class Conversation:
         live = LiveSettings(settings)
         self.db, self.registry, self.tools, self.key = db, ExecutorRegistry(live, clock), [], None
         self.env = Environment(live, db, clock, EventBus(), Models(live, self.registry))
-        self.env.contexts = [self._context]
+        self.env.features.add(OfferedTools(lambda: self.tools))
         self.runtime = Runtime(self.env)
-
-    async def _context(self, scope):
-        return Context(tools=self.tools)
 
     async def new_thread(self, label=None):
         self.key = new_id("thread")

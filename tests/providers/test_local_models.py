@@ -122,7 +122,7 @@ async def test_waiting_behind_another_thread_is_not_silence(model, tmp_path):
 
         await clock.advance(200)
         gates[0].open()
-        await eventually(lambda: first._journal.output.text)
+        await eventually(lambda: first._writer.output.text)
         await clock.advance(200)
         gates[1].open()
         assert (await first.ended()).output == "One, two."

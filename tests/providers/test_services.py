@@ -19,13 +19,13 @@ from aiohttp.test_utils import TestServer
 from cornbot.cli.checkups.models import try_model
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ModelError
-from cornbot.core.protocols import Context
 from cornbot.core.turn import Tool, ToolResult
 from cornbot.db import run_log, sessions, usage
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.providers.registry import ExecutorRegistry
 from cornbot.runtime.one_shot import OneShotPrompt
 from tests.runtime.rig import KEY, Rig
+from tests.support.features import OfferedTools
 from tests.support.model import Call
 from tests.support.model_streams import STREAMS
 from tests.support.waiting import eventually
@@ -80,13 +80,12 @@ class Service:
         async def run(call):
             return ToolResult("Sunny")
 
-        async def offer_tool(scope):
-            return Context("", [Tool("weather", "", {"type": "object", "properties": {}}, run)])
+        tool = Tool("weather", "", {"type": "object", "properties": {}}, run)
 
         self.rig = Rig(self.db, models={"default": default, **models}, limits=limits or {})
         self.registry = ExecutorRegistry(self.rig.env.settings, Clock())
         self.rig.ready = self.registry.ready
-        self.rig.env.contexts.append(offer_tool)
+        self.rig.env.features.add(OfferedTools(lambda: [tool]))
 
     async def ask(self, text="Hi"):
         return await self.rig.start(text).ended()

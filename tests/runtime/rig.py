@@ -10,9 +10,9 @@ from cornbot.core.clock import Clock
 from cornbot.core.envelope import RuntimeMessage
 from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import new_id
-from cornbot.core.protocols import ReadyModel
 from cornbot.core.run import RunRequest
 from cornbot.core.session import Entry
+from cornbot.core.turn import ReadyModel
 from cornbot.db import runs, sessions, transcript
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.runtime.environment import Environment

@@ -30,7 +30,7 @@ async def test_a_cancel_waits_for_the_commit_and_then_closes_the_executor(rig):
     handle = rig.start()
     await eventually(lambda: rig.turns)
     assert await rig.cancel(handle.run_id) is RunStatus.CANCELLING
-    await eventually(lambda: handle._journal.cancelling.is_set())
+    await eventually(lambda: handle._writer.cancelling.is_set())
     assert (closed, await rig.records()) == ([], [])
     commit.set()
     assert (await handle.ended()).status is RunStatus.CANCELLED

@@ -5,11 +5,11 @@ import asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.core.protocols import Context
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.db import sessions
 from cornbot.runtime.fair_semaphore import Slots
 from tests.runtime.rig import open_rig, said
+from tests.support.features import OfferedTools
 from tests.support.waiting import eventually
 
 
@@ -46,16 +46,14 @@ async def test_a_turn_that_waits_for_a_tool_frees_its_slot_and_its_output_is_bou
         await approved.wait()
         return ToolResult("é" * 100)
 
-    async def context(scope):
-        return Context(tools=[Tool("slow", "", {}, slow)])
-
     async def executor(turn):
         waits = turn.history[-1].text == "wait"
         yield said((await turn.tools[0].run(ToolCall("1", "slow", {}))).text if waits else "Hello")
 
     models = {"default": {"provider": "plugin", "name": "agent", "max_concurrent": 1}}
     async with open_rig(tmp_path, models=models, limits={"tool_output_bytes": 9}) as rig:
-        rig.executor, rig.env.contexts = executor, [context]
+        rig.executor = executor
+        rig.env.features.add(OfferedTools(lambda: [Tool("slow", "", {}, slow)]))
         await rig.db.write(lambda tx: sessions.ensure(tx, "other"))
         waiting = rig.start("wait")
         await eventually(called.is_set)

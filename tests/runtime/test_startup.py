@@ -8,6 +8,7 @@ from cornbot.core.errors import StorageError
 from cornbot.core.run import RunRequest, RunStatus
 from cornbot.core.session import Entry
 from cornbot.db import runs, sessions, transcript
+from cornbot.feature import Feature
 from cornbot.runtime import cleanup
 from cornbot.runtime.run_writer import RunWriter
 from tests.runtime.rig import KEY, said
@@ -53,12 +54,12 @@ def failing_claims(monkeypatch):
 async def test_all_four_tasks_begin_before_the_claim_resolves(rig, held_claim):
     begun, proceed, ready = set(), asyncio.Event(), rig.ready
 
-    class Slow:
-        async def prepare(self, session):
+    class Slow(Feature):
+        async def prepare_history(self, session):
             begun.add("history")
             await proceed.wait()
 
-        async def resolve(self, session):
+        async def resolve_workspace(self, session):
             begun.add("workspace")
             await proceed.wait()
 
@@ -67,7 +68,8 @@ async def test_all_four_tasks_begin_before_the_claim_resolves(rig, held_claim):
         await proceed.wait()
         return await ready(label)
 
-    rig.env.histories, rig.env.workspaces, rig.ready = [Slow()], Slow(), slow_model
+    rig.env.features.add(Slow())
+    rig.ready = slow_model
     await rig.db.write(lambda tx: sessions.ensure(tx, "!room", "!room"))
     handle = rig.start(key="!room", input_id="question")
     await eventually(lambda: begun == {"history", "workspace", "model"})
@@ -97,14 +99,14 @@ async def test_history_is_read_again_if_it_moved_before_the_claim(rig, held_clai
 
 
 async def test_a_loser_leaves_nothing_even_when_a_startup_task_fails(rig):
-    class Flaky:
+    class Flaky(Feature):
         fail = False
 
-        async def resolve(self, session):
+        async def resolve_workspace(self, session):
             if self.fail:
                 raise RuntimeError("broken")
 
-    rig.env.workspaces = flaky = Flaky()
+    rig.env.features.add(flaky := Flaky())
     for number in range(50):
         rig.executor, flaky.fail = holding(gate := asyncio.Event()), False
         winner = rig.start(f"Winner {number}")
@@ -185,7 +187,7 @@ async def test_a_cut_run_is_settled_and_its_answer_resumed_under_the_same_id(rig
 
     rig.executor = finish
     inputs = (Entry("question", "user", "Hi"), Entry(cut.message_id, "assistant", "Begun"))
-    run = await rig.runtime.run(RunRequest(KEY, inputs, assistant_id="ignored"))
+    run = await rig.runtime.run_turn(RunRequest(KEY, inputs, assistant_id="ignored"))
     assert run.message_id == cut.message_id
     assert [turn.is_resume for turn in rig.turns] == [False, True]
     assert rig.turns[1].history[-1].records[0].payload == {"text": "Begun"}

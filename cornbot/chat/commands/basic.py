@@ -1,23 +1,26 @@
 """The commands that every bot has: /stop, /retry, /model, /status and /help."""
 
 from cornbot.chat import stopping
+from cornbot.chat.backfill import Backfill
 from cornbot.chat.corrections import ask_again
-from cornbot.chat.hooks import Hooks
-from cornbot.commands import Command, Invocation
+from cornbot.commands import Command, CommandTable, Invocation
 from cornbot.config.access import may_use
 from cornbot.core.errors import ModelError, Refused
-from cornbot.core.protocols import History
 from cornbot.core.tokens import calibration, entry_tokens, text_tokens
 from cornbot.db import outbox, queue, replies, sessions
 from cornbot.db.database import Tx
+from cornbot.feature import FeatureSet
 from cornbot.matrix.render import escape_markdown
 from cornbot.runtime.models import Models
 from cornbot.sessions import history, preferences
 
 
 class BasicCommands:
-    def __init__(self, hooks: Hooks, models: Models, backfill: History) -> None:
-        self._hooks = hooks
+    def __init__(
+        self, commands: CommandTable, features: FeatureSet, models: Models, backfill: Backfill
+    ) -> None:
+        self._commands = commands
+        self._features = features
         self._models = models
         self._backfill = backfill
 
@@ -49,7 +52,8 @@ class BasicCommands:
         )
         model = settings.models[label]
         lines = [
-            f"Model: {escape_markdown(label)} ({escape_markdown(model.name)}, through {escape_markdown(model.provider)})"
+            f"Model: {escape_markdown(label)} ({escape_markdown(model.name)}, "
+            f"through {escape_markdown(model.provider)})"
         ]
         try:
             size = (await self._models.ready(label)).context_tokens
@@ -66,13 +70,13 @@ class BasicCommands:
             used = round(used * calibration(stored.entries, model.as_model(label)))
             waiting = queue.waiting(tx, key)
             found = [
-                f"Context: about {min(used, size):,} of {size:,} tokens" if size else None,
+                f"TurnAdditions: about {min(used, size):,} of {size:,} tokens" if size else None,
                 "The oldest turns no longer fit" if size and used > size else None,
                 "It continues an archived conversation" if session.framing else None,
                 "Older turns are summarised" if session.summary else None,
                 f"Now: {'answering' if replies.get_pending(tx, key) else 'idle'}"
                 + (f", with {waiting} more waiting" if waiting else ""),
-                *(line(tx, session) for line in self._hooks.status_lines),
+                *self._features.status_lines(tx, session),
             ]
             return "\n".join(f"- {line}" for line in (*lines, *found) if line)
 
@@ -80,7 +84,7 @@ class BasicCommands:
 
     async def _help(self, call: Invocation) -> None:
         lines = []
-        for command in sorted(self._hooks.commands, key=lambda each: each.names):
+        for command in sorted(self._commands, key=lambda each: each.names):
             first, *others = command.names
             also = f" (also {', '.join(f'`/{name}`' for name in others)})" if others else ""
             lines.append(f"- `{f'/{first} {command.usage}'.strip()}`: {command.summary}{also}")
@@ -115,12 +119,11 @@ async def _model(call: Invocation) -> None:
     ]
     choices = ", ".join(escape_markdown(label) for label in usable) or "none"
     if not call.argument:
+        label = await call.db.read(
+            lambda tx: preferences.model_label(tx, settings, session, call.sender)
+        )
         await call.finish(
-            lambda tx: (
-                f"This conversation uses "
-                f"**{escape_markdown(preferences.model_label(tx, settings, session, call.sender))}**. "
-                f"Open to you here: {choices}."
-            )
+            f"This conversation uses **{escape_markdown(label)}**. Open to you here: {choices}."
         )
         return
     wanted = call.argument.strip().casefold()

@@ -12,7 +12,7 @@ from cornbot.core.session import Entry
 from cornbot.db import erasures, outbox, queue, replies, sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.db.queue import ItemKind, QueueItem
-from cornbot.features.reminders import queries
+from cornbot.feature import FeatureSet
 from cornbot.matrix.events import Edit
 
 
@@ -36,7 +36,7 @@ def queue_edit(tx: Tx, edit: Edit, said: ParsedMessage) -> None:
         queue.add(tx, QueueItem(key, edit.id, kind, edit.sender, said.text, None, {"of": target}))
 
 
-def apply_edit(tx: Tx, item: QueueItem) -> None:
+def apply_edit(tx: Tx, features: FeatureSet, item: QueueItem) -> None:
     """Correct the history. If that changes the last question, it is answered again in place."""
     target = item.details["of"]
     copies = transcript.copies_of(tx, target)
@@ -60,6 +60,6 @@ def apply_edit(tx: Tx, item: QueueItem) -> None:
         )
         if ask_again(tx, item, last, last.slot if in_place else None):
             for earlier in replies.answers_for(tx, target):
-                queries.take_back(tx, earlier.id)
+                features.on_answer_discarded(tx, earlier.id)
             return
     queue.remove(tx, [item])

@@ -8,7 +8,6 @@ from cornbot.core.session import session_key
 from cornbot.db import erasures, queue, replies, runs, sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.db.replies import Reply
-from cornbot.features.reminders import queries
 
 
 def answering(tx: Tx, key: SessionKey, event: EventId) -> Reply | None:
@@ -30,7 +29,6 @@ def restart(tx: Tx, reply: Reply) -> Reply:
     """Drop what was written before a correction, so that the same event gets a new answer."""
     transcript.remove(tx, reply.session, [reply.id])
     runs.forget(tx, reply.session, reply.id)
-    queries.take_back(tx, reply.id)
     erasures.cancel(tx, reply.id)
     # A question whose edit was redacted counts among the erased, yet it still stands.
     inputs = tuple(

@@ -15,8 +15,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.envelope import RuntimeMessage
 from cornbot.core.errors import CornbotError
 from cornbot.core.ids import new_id
-from cornbot.core.protocols import ReadyModel
-from cornbot.core.turn import Message, Tool, ToolCall, ToolResult, Turn
+from cornbot.core.turn import Message, ReadyModel, Tool, ToolCall, ToolResult, Turn
 from cornbot.media.voice import voice_problem
 from cornbot.providers.registry import ExecutorRegistry
 

@@ -6,7 +6,6 @@ from enum import StrEnum
 
 from cornbot.core.ids import MessageId, RunId, SessionKey, UserId
 from cornbot.db.database import Row, Tx, marks
-from cornbot.features.workspaces import binding_queries
 
 TOPIC = "tool_calls"
 _COLUMNS = (
@@ -171,11 +170,17 @@ def prune(tx: Tx, before: float) -> None:
 
 
 def forget(tx: Tx, key: SessionKey, message_ids: Sequence[str] | None = None) -> None:
-    """Drop what those answers' calls left. Without ids: the session's, with its grants and pin."""
+    """Drop what those answers' calls left. Without ids: the session's, with its grants."""
     which = "" if message_ids is None else f" AND message_id IN ({marks(message_ids)})"
     for table in ("tool_calls", "posts"):
         tx.execute(f"DELETE FROM {table} WHERE session_key = ?{which}", key, *message_ids or ())
     if message_ids is None:
         tx.execute("DELETE FROM tool_grants WHERE session_key = ?", key)
-        binding_queries.unbind(tx, key)
     tx.signal(TOPIC)
+
+
+def only_awaits_approval(tx: Tx, run_id: RunId) -> bool:
+    """Whether a call of the run waits for an operator, and none is running."""
+    sql = "SELECT DISTINCT state FROM tool_calls WHERE run_id = ? AND state IN (?, ?)"
+    states = [state for (state,) in tx.all(sql, run_id, CallState.ASKING, CallState.RUNNING)]
+    return states == [CallState.ASKING]

@@ -103,13 +103,14 @@ def close(tx: Tx, call: StoredCall) -> None:
 
 def _post(tx: Tx, call: StoredCall, where: Session, txn_id: str, ending: str) -> None:
     origin = sessions.get(tx, call.session_key)
-    opening = f"Approval needed to run **{escape_markdown(call.tool)}** in {escape_markdown(call.workspace)}"
+    tool = escape_markdown(call.tool)
+    opening = f"Approval needed to run **{tool}** in {escape_markdown(call.workspace)}"
     if origin.room_id and origin.key != where.key:
         name = Room(tx, origin.room_id).name
         named = f" ({name})" if name else ""
         opening += escape_markdown(f", for {call.user} in {origin.room_id}{named}")
     body = render_arguments(json.loads(call.arguments)) or (
-        f"The call is too long to show here. Read it in the file {escape_markdown(call.tool)}.json below."
+        f"The call is too long to show here. Read it in the file {tool}.json below."
     )
     posting.post(
         tx, where, txn_id, f"{opening}.\n\n{body}\n\n{ending}", EventMetadata(), slot=call.id

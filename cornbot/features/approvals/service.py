@@ -9,7 +9,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.core.session import Session, session_key
-from cornbot.db import replies, rooms, runs, sessions
+from cornbot.db import pending_uploads, replies, rooms, runs, sessions
 from cornbot.db.database import Database, Tx
 from cornbot.features.approvals import call_queries, prompt, tool_approval
 from cornbot.features.approvals.call_queries import CallState, StoredCall
@@ -48,7 +48,7 @@ class ApprovalService:
 
     async def run(self) -> None:
         prune_at = self._clock.monotonic() + _POLL_S
-        with self._db.signals.listen(call_queries.TOPIC) as news:
+        with self._db.signals.listen(call_queries.TOPIC, pending_uploads.TOPIC) as news:
             while True:
                 news.clear()
                 pause = _POLL_S
@@ -72,6 +72,9 @@ class ApprovalService:
             elif not _is_owed(tx, call) or runs.find(tx, call.run_id) is None:
                 # A correction keeps the answer owed, but drops the run that asked.
                 tool_approval.refuse(tx, call, tool_approval.WITHDRAWN)
+            elif pending_uploads.outcome(tx, call.id):
+                # The file with its arguments failed, and nobody may approve what they cannot read.
+                tool_approval.refuse(tx, call, tool_approval.UNSHOWN)
             elif call.asked_in is None:
                 access, members = self._settings.current.access, Room(tx, session.room_id).members
                 if any(is_operator(access, u) for u in members(["join"]) if u != self._bot):

@@ -12,10 +12,10 @@ from cornbot.config.settings import WorkspaceSettings
 from cornbot.core.clock import Clock
 from cornbot.core.event_types import TOOL_APPROVAL
 from cornbot.core.ids import derived_id
-from cornbot.core.protocols import TurnContext
 from cornbot.core.run import Run
 from cornbot.core.turn import ToolCall, ToolResult
 from cornbot.db.database import Database, Tx
+from cornbot.feature import TurnContext
 from cornbot.features.approvals import call_queries
 from cornbot.features.approvals.call_queries import CallState, StoredCall
 

@@ -1,14 +1,14 @@
 """/clear, and /undo which takes it back."""
 
+from cornbot.chat.backfill import Backfill
 from cornbot.chat.events_to_transcript import UNDO
 from cornbot.commands import Command, Invocation
 from cornbot.core.errors import Refused, StorageError
 from cornbot.core.ids import EventId, MessageId, SessionKey
-from cornbot.core.protocols import History
 from cornbot.core.session import Entry
 from cornbot.db import replies, sessions, transcript
 from cornbot.db.database import Tx
-from cornbot.features.approvals import call_queries
+from cornbot.feature import FeatureSet
 from cornbot.features.archive import cleared_sessions
 from cornbot.features.archive.archive_writer import ArchiveWriter, end_conversation, files_segment
 from cornbot.features.archive.recall import Recall
@@ -18,7 +18,8 @@ _LOOK_BACK = 500
 
 
 class ClearCommands:
-    def __init__(self, archivist: ArchiveWriter, backfill: History) -> None:
+    def __init__(self, archivist: ArchiveWriter, backfill: Backfill, features: FeatureSet) -> None:
+        self._features = features
         self._archivist = archivist
         self._backfill = backfill
 
@@ -43,7 +44,7 @@ class ClearCommands:
 
         def clear(tx: Tx) -> None:
             end_conversation(tx, call.settings, key, call.event_id, archived)
-            call_queries.forget(tx, key)
+            self._features.on_session_cleared(tx, key)
 
         text = "Cleared. There was nothing to archive."
         if archived:

@@ -1,16 +1,22 @@
-"""Wiring for the lifecycle: /clear, rehydration, segments, the sweep and recall."""
+"""Connect the archive to the core: `!clear`, the vault, segments, folds, rehydration and recall."""
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 
-from cornbot.chat.hooks import Forgotten
-from cornbot.context import ChatParts, Parts
-from cornbot.core.clock import Clock
+from cornbot.commands import Command
+from cornbot.config.settings import Settings
+from cornbot.context import AppContext
 from cornbot.core.errors import StorageError
+from cornbot.core.session import Session
+from cornbot.core.supervisor import Job
+from cornbot.core.turn import Tool
 from cornbot.db import erasures, room_successors
-from cornbot.db.database import Database, Tx
+from cornbot.db.database import Tx
+from cornbot.db.room_successors import RoomSuccessor
+from cornbot.feature import EraseMessages, Erasure, Feature, MessageRef, TurnContext
 from cornbot.features.archive import cleared_sessions, erasure, fold_queries
 from cornbot.features.archive.archive_writer import ARCHIVED, ArchiveWriter
 from cornbot.features.archive.commands import ClearCommands, recall_command
@@ -24,107 +30,121 @@ from cornbot.features.archive.sweep import Sweeper
 from cornbot.features.archive.sweep_relay import serve_relayed
 from cornbot.features.archive.sweep_socket import serve_requests
 from cornbot.features.archive.vault import Vault
-from cornbot.features.summaries.summariser import Summariser
 from cornbot.matrix.events import StateEvent
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.room_admin import RoomAdmin
 
 log = logging.getLogger(__name__)
-_YIELD_S = 10
+_WAIT_FOR_ANSWERS_S = 10
 _LOOK_FOR_EDITS_S = 900
 
 
-async def install_turns(parts: Parts) -> None:
-    storage = parts.settings.current.storage
-    parts.index = SearchIndex(Vault(storage.vault), storage.dir)
-    parts.cleanup.push_async_callback(parts.index.close)
-    known: list[room_successors.RoomSuccessor] = []
+class Archive(Feature):
+    """Files ended conversations in the vault, and brings them back when they are needed."""
 
-    async def load() -> None:
-        if (found := await parts.db.read(room_successors.every)) != known:
-            known[:] = found
-            parts.keeper.apply()
+    needs_gateway = True
 
-    async def follow() -> None:
-        with parts.db.signals.listen(room_successors.CHANGED) as changed:
+    def __init__(self, app: AppContext) -> None:
+        self._app = app
+        storage = app.settings.current.storage
+        self.vault = Vault(storage.vault)
+        self.index = SearchIndex(self.vault, storage.dir)
+        self._recall = Recall(app.settings, app.db, self.index)
+        self._successors: list[RoomSuccessor] = []
+
+    async def start(self) -> None:
+        await self._load_successors()
+
+    async def close(self) -> None:
+        await self.index.close()
+
+    def extend_settings(self, settings: Settings) -> Settings:
+        return inherited(settings, self._successors)
+
+    def jobs(self) -> Sequence[Job]:
+        return [self._follow_successors]
+
+    def matrix_jobs(self) -> Sequence[Job]:
+        app, db, storage = self._app, self._app.db, self._app.settings.current.storage
+        db.signals.declare_local(
+            ARCHIVED, erasures.DUE, fold_queries.FILINGS, room_successors.CHANGED
+        )
+        sweeper = self.create_sweeper(self._room_admin)
+        jobs: list[Job] = [
+            sweeper.filer.run,
+            sweeper.daily,
+            partial(serve_requests, storage.dir, sweeper.sweep),
+            partial(erasure.erase_for_ever, db, self.index, app.clock),
+            self._refresh_index,
+            RoomUpgradeMigrator(app.env, self.vault, self._room_admin).run,
+        ]
+        if storage.database_url:
+            jobs.append(partial(serve_relayed, db, sweeper.sweep))
+        return jobs
+
+    def commands(self) -> Sequence[Command]:
+        app = self._app
+        clear = ClearCommands(ArchiveWriter(app.db, self.vault), app.matrix.backfill, app.features)
+        return [*clear.commands(), recall_command(self._recall)]
+
+    async def prepare_history(self, session: Session) -> None:
+        await self._rehydrator.prepare(session)
+
+    async def tools(self, turn: TurnContext) -> Sequence[Tool]:
+        return self._recall.tools(turn)
+
+    def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
+        if isinstance(event := incoming.event, StateEvent):
+            index_arrived(tx, event.room, event.type, event.key)
+            note_upgrade(tx, self._app.features, event.room, event.type)
+        return False
+
+    def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
+        if isinstance(what, EraseMessages):
+            erasure.redacted(tx, [*what.events, *(each.message for each in what.messages)])
+            for key, message in what.messages:
+                cleared_sessions.remove(tx, key, message)
+        return ()
+
+    def create_sweeper(self, room_admin: RoomAdmin) -> Sweeper:
+        app, matrix = self._app, self._app.matrix
+        read_room = partial(read_room_transcript, app.db, matrix.reader, matrix.backfill)
+        return Sweeper(app.env, self.vault, room_admin, read_room)
+
+    @cached_property
+    def _room_admin(self) -> RoomAdmin:
+        return RoomAdmin(self._app.matrix.client, self._app.matrix.crypto, self._wait_for_answers)
+
+    @cached_property
+    def _rehydrator(self) -> Rehydrator:
+        return Rehydrator(self._app.env, self.vault, self._room_admin.get_state_once)
+
+    async def _wait_for_answers(self) -> None:
+        """Let answers use the homeserver's rate limit before a fold does."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WAIT_FOR_ANSWERS_S):
+                await self._app.matrix.outbox.lanes.idle()
+
+    async def _load_successors(self) -> None:
+        if (found := await self._app.db.read(room_successors.every)) != self._successors:
+            self._successors = found
+            self._app.settings_keeper.apply()
+
+    async def _follow_successors(self) -> None:
+        with self._app.db.signals.listen(room_successors.CHANGED) as changed:
             while True:
                 changed.clear()
-                await load()
+                await self._load_successors()
                 await changed.wait()
 
-    parts.keeper.rewriters.append(lambda settings: inherited(settings, known))
-    await load()
-    parts.services.append(follow)
-
-
-def install_chat(parts: Parts, chat: ChatParts) -> None:
-    env, db, storage = parts.env, parts.db, parts.settings.current.storage
-    assert parts.index
-    index, vault = parts.index, parts.index.vault
-    room_admin = RoomAdmin(chat.client, chat.crypto, partial(_after_answers, chat))
-    recall, sweeper = (
-        Recall(parts.settings, db, index),
-        build_sweeper(parts, chat, vault, room_admin),
-    )
-
-    db.signals.declare_local(ARCHIVED, erasures.DUE, fold_queries.FILINGS, room_successors.CHANGED)
-    env.histories.append(Rehydrator(env, vault, room_admin.get_state_once))
-    env.contexts.append(recall)
-    parts.lent.append(recall)
-    for command in ClearCommands(ArchiveWriter(db, vault), chat.backfill).commands():
-        chat.hooks.commands.append(command)
-    chat.hooks.commands.append(recall_command(recall))
-    chat.hooks.observers.append(_observe)
-    chat.hooks.forgetters.append(_forget)
-    chat.services += [
-        sweeper.filer.run,
-        sweeper.daily,
-        partial(serve_requests, storage.dir, sweeper.sweep),
-        partial(erasure.erase_for_ever, db, index, parts.clock),
-        partial(_keep_fresh, db, parts.clock, index),
-        RoomUpgradeMigrator(env, vault, room_admin).run,
-        Summariser(env).run,
-    ]
-    if storage.database_url:
-        chat.services.append(partial(serve_relayed, db, sweeper.sweep))
-
-
-def build_sweeper(parts: Parts, chat: ChatParts, vault: Vault, room_admin: RoomAdmin) -> Sweeper:
-    return Sweeper(
-        parts.env,
-        vault,
-        room_admin,
-        partial(read_room_transcript, parts.db, chat.reader, chat.backfill),
-    )
-
-
-async def _after_answers(chat: ChatParts) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_YIELD_S):
-            await chat.outbox.lanes.idle()
-
-
-def _observe(tx: Tx, arrival: IncomingEvent) -> bool:
-    if isinstance(event := arrival.event, StateEvent):
-        index_arrived(tx, event.room, event.type, event.key)
-        note_upgrade(tx, event.room, event.type)
-    return False
-
-
-def _forget(tx: Tx, forgotten: Forgotten) -> None:
-    erasure.redacted(tx, [*forgotten.events, *(answer for _, answer in forgotten.answers)])
-    for key, message in forgotten.answers:
-        cleared_sessions.remove(tx, key, message)
-
-
-async def _keep_fresh(db: Database, clock: Clock, index: SearchIndex) -> None:
-    """So that /recall does not pay for a new archive, or for what changed during downtime."""
-    with db.signals.listen(ARCHIVED) as archived:
-        while True:
-            archived.clear()
-            try:
-                if index.is_needed:
-                    await index.refresh()
-            except StorageError as error:
-                log.warning("%s", error)
-            await clock.wait(archived, _LOOK_FOR_EDITS_S)
+    async def _refresh_index(self) -> None:
+        """Index new and edited archives in the background, so that `!recall` need not wait."""
+        with self._app.db.signals.listen(ARCHIVED) as archived:
+            while True:
+                archived.clear()
+                try:
+                    if self.index.is_needed:
+                        await self.index.refresh()
+                except StorageError as error:
+                    log.warning("%s", error)
+                await self._app.clock.wait(archived, _LOOK_FOR_EDITS_S)

@@ -9,6 +9,7 @@ from functools import reduce
 from cornbot.core.errors import CornbotError, TurnError
 from cornbot.core.ids import EventId, RoomId, derived_id, new_id
 from cornbot.core.session import Entry
+from cornbot.core.tokens import shorten_middle
 from cornbot.db import erasures, room_successors
 from cornbot.db.database import Tx
 from cornbot.features.archive import archive_format, fold_queries, topic_prompt
@@ -19,7 +20,6 @@ from cornbot.features.archive.state_events import FOLD, LIFECYCLE, people, trust
 from cornbot.features.archive.times import iso, parse_time
 from cornbot.features.archive.topics import Origin, Topics, label
 from cornbot.features.archive.vault import Archive, Unreadable, Vault
-from cornbot.features.summaries.summariser import within
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.room_admin import RoomAdmin
 from cornbot.matrix.room_state import RoomState
@@ -180,7 +180,7 @@ class Folding:
                 if archive
                 else ""
             )
-            said = within(said, (ready.context_tokens - ready.output_tokens) // 2)
+            said = shorten_middle(said, (ready.context_tokens - ready.output_tokens) // 2)
             labels = [label(topic) for topic in self.topics.open_to(origin)]
             prompt = topic_prompt.prompt(archive_format.one_line(name, 200), said, labels)
             answer = await OneShotPrompt(env).ask(

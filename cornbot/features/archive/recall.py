@@ -7,10 +7,10 @@ from functools import partial
 from cornbot.config.live import LiveSettings
 from cornbot.core.errors import CornbotError, Refused
 from cornbot.core.ids import RoomId, server_of
-from cornbot.core.protocols import Context, TurnContext
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.db import erasures
 from cornbot.db.database import Database, Tx
+from cornbot.feature import TurnContext
 from cornbot.features.archive import state_queries
 from cornbot.features.archive.permissions import may_read
 from cornbot.features.archive.search_index import SearchIndex
@@ -95,11 +95,11 @@ class Recall:
                     links[path] = link(held.room, via, held.key)
         return links
 
-    async def __call__(self, scope: TurnContext, /) -> Context:
+    def tools(self, scope: TurnContext) -> list[Tool]:
         """Recall as a tool, offered once there is a vault."""
         room = scope.session.room_id
         if room is None or not self._index.is_needed:
-            return Context()
+            return []
 
         async def run(call: ToolCall) -> ToolResult:
             query = call.arguments.get("query")
@@ -119,7 +119,7 @@ class Recall:
             "properties": {"query": {"type": "string"}},
             "required": ["query"],
         }
-        return Context(tools=[Tool("recall", description, schema, run, essential=False)])
+        return [Tool("recall", description, schema, run, essential=False, priority=20)]
 
     async def _for_model(self, scope: TurnContext, room: RoomId, query: str) -> str:
         settings, session = self._settings.current, scope.session

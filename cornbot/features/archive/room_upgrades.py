@@ -7,19 +7,19 @@ from collections.abc import Container
 from cornbot.config.access import may_invite
 from cornbot.core.clock import backoff
 from cornbot.core.errors import MatrixError, describe_exception
-from cornbot.core.ids import EventId, RoomId, derived_id, server_of
-from cornbot.core.session import session_key
+from cornbot.core.ids import EventId, RoomId, SessionKey, derived_id, server_of
+from cornbot.core.session import RehydrationState, session_key
 from cornbot.core.supervisor import is_fatal
 from cornbot.db import room_successors, sessions, transcript
 from cornbot.db.database import Tx
-from cornbot.features.archive import rehydration_queries, state_queries
+from cornbot.feature import FeatureSet
+from cornbot.features.archive import cleared_sessions, rehydration_queries, state_queries
 from cornbot.features.archive.archive_writer import ArchiveWriter
 from cornbot.features.archive.folding import TOMBSTONE, root_text
 from cornbot.features.archive.permissions import may_read
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, link, trusted
 from cornbot.features.archive.state_queries import StoredStateEvent
 from cornbot.features.archive.vault import Archive, Unreadable, Vault, VaultUnavailable
-from cornbot.features.reminders import queries
 from cornbot.matrix.room_admin import RoomAdmin
 from cornbot.matrix.room_state import RoomState
 from cornbot.runtime.environment import Environment
@@ -30,7 +30,7 @@ CREATE = "m.room.create"
 _THREADS_REOPENED = 20
 
 
-def note_upgrade(tx: Tx, room: RoomId, kind: str) -> None:
+def note_upgrade(tx: Tx, features: FeatureSet, room: RoomId, kind: str) -> None:
     """Call it for new state. The main timeline moves at once, ahead of the next message."""
     if kind == TOMBSTONE:
         tx.signal(room_successors.CHANGED)
@@ -50,7 +50,7 @@ def note_upgrade(tx: Tx, room: RoomId, kind: str) -> None:
         room_successors.copy_room_settings(tx, source, room)
         if sessions.find(tx, session_key(source)):
             sessions.ensure(tx, session_key(room), room)
-            room_successors.move_session(tx, session_key(source), session_key(room))
+            move_session(tx, features, session_key(source), session_key(room))
 
 
 def _content(tx: Tx, room: RoomId, kind: str) -> dict[str, object]:
@@ -127,10 +127,7 @@ class RoomUpgradeMigrator:
             await self._reopen(old, EventId(root), entries.get(root), new, posted)
 
         def finish(tx: Tx) -> None:
-            # Threads that were cleared, or too old to reopen, can still have reminders.
-            if queries.in_room(tx, old):
-                sessions.ensure(tx, session_key(room), room)
-                queries.follow_room(tx, old, sessions.get(tx, session_key(room)))
+            self._env.features.on_room_moved(tx, old, room)
             room_successors.carried(tx, room)
 
         await db.write(finish)
@@ -168,7 +165,7 @@ class RoomUpgradeMigrator:
             target = session_key(new.id, root)
             sessions.ensure(tx, target, new.id, root)
             if transcript.last(tx, source, 1):
-                room_successors.move_session(tx, source, target)
+                move_session(tx, self._env.features, source, target)
             # This holds even where the bot has no power to write the index.
             if archive and not rehydration_queries.find(tx, target):
                 rehydration_queries.plant(tx, target, archive.path, archive.room, None)
@@ -200,3 +197,36 @@ def _threads(tx: Tx, old: RoomId, new: RoomId, posted: Container[str]) -> list[E
         if (root := session.thread_root)
         and (_operation(new, root) in posted or transcript.last(tx, session.key, 1))
     ]
+
+
+def move_session(tx: Tx, features: FeatureSet, source: SessionKey, target: SessionKey) -> None:
+    """Give the target the source's conversation, ahead of its own. Both must exist."""
+    old = sessions.get(tx, source)
+    features.on_session_moved(tx, old, sessions.get(tx, target))
+    sessions.copy_prompt_source(tx, source, target)
+    ends = "SELECT MIN(position), MAX(position) FROM messages WHERE session_key = ?"
+    first, last = tx.all(ends, target)[0][0], tx.all(ends, source)[0][1]
+    # Below 1, like backfilled messages, so that no position in the target has to move.
+    shift = min(first or 0, 0) - 1 - (last or 0)
+    tx.execute("UPDATE messages SET position = position + ? WHERE session_key = ?", shift, source)
+    cleared_sessions.move_messages(tx, source, target)
+    tx.execute(
+        "UPDATE sessions SET conversation_id = ?, model = COALESCE(model, ?),"
+        " system_prompt = COALESCE(system_prompt, ?), summary = ?, summary_position = ?"
+        " WHERE key = ?",
+        old.conversation_id,
+        old.model,
+        old.system_prompt,
+        old.summary,
+        None if old.summary_position is None else old.summary_position + shift,
+        target,
+    )
+    if old.seeding in (RehydrationState.SEEDED, RehydrationState.CLEARED):
+        tx.execute("UPDATE sessions SET seeding = ? WHERE key = ?", old.seeding, target)
+        tx.execute("DELETE FROM seeds WHERE session_key = ?", target)
+        tx.execute("UPDATE seeds SET session_key = ? WHERE session_key = ?", target, source)
+    if tx.one("SELECT 1 FROM sessions WHERE key = ? AND engaged = 1", source):
+        sessions.mark_bot_addressed(tx, target)
+    # Its summary and framing would be out of any redaction's reach.
+    transcript.reset(tx, source)
+    sessions.touch(tx, target)

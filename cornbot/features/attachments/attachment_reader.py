@@ -12,10 +12,9 @@ from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import MatrixError, ModelError, Refused
 from cornbot.core.fair_limit import FairLimit
 from cornbot.core.ids import Json, UserId
-from cornbot.core.protocols import ReadyModel
 from cornbot.core.session import Entry, Session
 from cornbot.core.tokens import MOST_CHARS_PER_TOKEN, text_tokens
-from cornbot.core.turn import Image
+from cornbot.core.turn import Image, ReadyModel
 from cornbot.db.database import Database, Tx
 from cornbot.matrix.client import Client
 from cornbot.matrix.media import download

@@ -6,10 +6,10 @@ from collections.abc import Coroutine
 from functools import partial
 
 from cornbot.chat.attachment_labels import READ, UNREAD
+from cornbot.chat.backfill import Backfill
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, MessageId, SessionKey, derived_id
-from cornbot.core.protocols import History
 from cornbot.core.session import Entry, Session, session_key
 from cornbot.db import queue, replies, transcript
 from cornbot.db.database import Database, Tx
@@ -25,14 +25,14 @@ _MOST_EARLIER = 4
 
 
 class AttachmentPreprocessor:
-    """A preparer."""
+    """Reads the attachments of the messages that a turn answers."""
 
     def __init__(
         self,
         db: Database,
         clock: Clock,
         events: HistoryReader,
-        backfill: History,
+        backfill: Backfill,
         files: AttachmentReader,
     ) -> None:
         self._db = db
@@ -41,7 +41,7 @@ class AttachmentPreprocessor:
         self._backfill = backfill
         self._files = files
 
-    async def __call__(self, session: Session, item: QueueItem, entry: Entry) -> Entry | None:
+    async def prepare(self, session: Session, item: QueueItem, entry: Entry) -> Entry | None:
         if "attachment" in item.details:
             return await self._unless_stopped(session, item, self._own(session, item, entry))
         if item.kind is ItemKind.QUESTION and await self._db.read(

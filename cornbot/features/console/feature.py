@@ -1,20 +1,23 @@
-"""Adds what an operator watches, the console and the metrics, to the HTTP API."""
+"""Connect the web console to the HTTP API."""
 
-import logging
+from collections.abc import Sequence
 
-from cornbot.api.metrics import Metrics
-from cornbot.context import Parts
-from cornbot.features.console import page
-from cornbot.features.console.views import Views
+from cornbot.context import AppContext
+from cornbot.feature import Feature
+from cornbot.features.archive.feature import Archive
+from cornbot.routes import Route
 
 
-def install_gateway(parts: Parts) -> None:
-    metrics = Metrics(parts.db, parts.clock, parts.health, parts.count_workers)
-    parts.cleanup.enter_context(parts.event_bus.listen(metrics.hear))
-    logger = logging.getLogger("cornbot")
-    logger.addHandler(metrics.error_log)
-    parts.cleanup.callback(logger.removeHandler, metrics.error_log)
+class Console(Feature):
+    """The console's page, and the routes that give it its data."""
 
-    assert parts.index
-    views = Views(parts.settings, parts.db, parts.clock, parts.health, parts.index)
-    parts.routes += [metrics.route(), page.route(), *views.routes()]
+    def __init__(self, app: AppContext) -> None:
+        self._app = app
+
+    def routes(self) -> Sequence[Route]:
+        from cornbot.features.console import page
+        from cornbot.features.console.views import Views
+
+        app = self._app
+        views = Views(app.settings, app.db, app.clock, app.health, app.features.get(Archive).index)
+        return [page.route(), *views.routes()]

@@ -1,10 +1,10 @@
 """/remember and /forget."""
 
 from cornbot.commands import Command, Invocation
-from cornbot.db import user_preferences
 from cornbot.db.database import Tx
-from cornbot.features.notes.feature import alone_with
+from cornbot.features.notes import queries
 from cornbot.matrix.render import escape_markdown
+from cornbot.matrix.rooms import Room
 
 _MOST_NOTES = 50
 _LONGEST_NOTE = 500
@@ -18,10 +18,10 @@ async def _remember(call: Invocation) -> None:
             return _listing(tx, call)
         if len(note) > _LONGEST_NOTE:
             return f"A note holds {_LONGEST_NOTE} characters at most, and that has {len(note):,}."
-        count = len(user_preferences.notes(tx, call.sender))
+        count = len(queries.notes(tx, call.sender))
         if count >= _MOST_NOTES:
             return f"You have {_MOST_NOTES} notes, which is the limit. Drop one with `/forget N`."
-        user_preferences.add_note(tx, call.sender, call.event_id, note)
+        queries.add_note(tx, call.sender, call.event_id, note)
         return f"Kept as note {count + 1}. I use your notes only where we are alone."
 
     await call.finish(keep)
@@ -31,29 +31,27 @@ async def _forget(call: Invocation) -> None:
     wanted = call.argument.lower().lstrip("#")
 
     def drop(tx: Tx) -> str:
-        events = {
-            str(n): event for n, event in enumerate(user_preferences.notes(tx, call.sender), 1)
-        }
+        events = {str(n): event for n, event in enumerate(queries.notes(tx, call.sender), 1)}
         if not events:
             return _listing(tx, call)
         if wanted == "all":
             for event in events.values():
-                user_preferences.remove_note(tx, event)
+                queries.remove_note(tx, event)
             return "All your notes are forgotten."
         number = wanted or str(len(events))
         if number not in events:
             return f"Give a note's number, from 1 to {len(events)}, or `all`. {_listing(tx, call)}"
-        user_preferences.remove_note(tx, events[number])
+        queries.remove_note(tx, events[number])
         return f"Note {number} is forgotten. {_listing(tx, call)}"
 
     await call.finish(drop)
 
 
 def _listing(tx: Tx, call: Invocation) -> str:
-    notes = user_preferences.notes(tx, call.sender).values()
+    notes = queries.notes(tx, call.sender).values()
     if not notes:
         return "You have no notes. `/remember TEXT` keeps one."
-    if not alone_with(tx, call.room_id, call.bot, call.sender):
+    if not Room(tx, call.room_id).holds_only(call.bot, call.sender):
         return "I show your notes only where we are alone."
     return "Your notes:\n\n" + "\n".join(
         f"{n}. {escape_markdown(note)}" for n, note in enumerate(notes, 1)

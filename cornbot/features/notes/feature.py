@@ -1,31 +1,59 @@
-"""Giving the model a person's notes, where nobody else could learn them."""
+"""Connect personal notes to the core."""
 
-from cornbot.core.ids import RoomId, UserId
-from cornbot.core.protocols import Context, TurnContext
-from cornbot.db import rooms, user_preferences
-from cornbot.db.database import Database, Tx
-from cornbot.matrix.rooms import PRESENT, Room
+from collections.abc import Sequence
+
+from cornbot.commands import Command
+from cornbot.context import AppContext
+from cornbot.db.database import Tx
+from cornbot.feature import (
+    EraseMessages,
+    EraseUser,
+    Erasure,
+    Feature,
+    MessageRef,
+    PromptPart,
+    TurnContext,
+)
+from cornbot.features.notes import queries
+from cornbot.features.notes.commands import COMMANDS
+from cornbot.matrix.events import Redaction
+from cornbot.matrix.inbox import IncomingEvent
+from cornbot.matrix.rooms import Room
 
 
-def alone_with(tx: Tx, room: RoomId, bot: UserId, user: UserId) -> bool:
-    # Stricter than Room.is_private: a room's admin can call anyone a service member.
-    visibility = Room(tx, room).state("m.room.history_visibility").get("history_visibility")
-    return visibility != "world_readable" and set(rooms.members(tx, room, PRESENT, 3)) == {
-        bot,
-        user,
-    }
+class Notes(Feature):
+    """`!remember` and `!forget`, and the notes in the prompt."""
 
+    def __init__(self, app: AppContext) -> None:
+        self._app = app
 
-async def notes_context(db: Database, bot: UserId, scope: TurnContext) -> Context:
-    user, room = scope.user, scope.session.room_id
-    if user is None or room is None:
-        return Context()
+    def commands(self) -> Sequence[Command]:
+        return COMMANDS
 
-    def read(tx: Tx) -> Context:
-        notes = user_preferences.notes(tx, user).values()
-        if not notes or not alone_with(tx, room, bot, user):
-            return Context()
-        listed = "\n".join(f"- {note}" for note in notes)
-        return Context(f"The user has asked you to remember this about them:\n{listed}")
+    async def prompt(self, turn: TurnContext) -> Sequence[PromptPart]:
+        user, room = turn.user, turn.session.room_id
+        if user is None or room is None:
+            return ()
 
-    return await db.read(read)
+        def read(tx: Tx) -> Sequence[PromptPart]:
+            notes = queries.notes(tx, user).values()
+            if not notes or not Room(tx, room).holds_only(self._app.bot, user):
+                return ()
+            listed = "\n".join(f"- {note}" for note in notes)
+            return [PromptPart(f"The user has asked you to remember this about them:\n{listed}")]
+
+        return await self._app.db.read(read)
+
+    def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
+        # `erase` waits for the redaction's session, and meanwhile another could use the note.
+        if incoming.live and isinstance(incoming.event, Redaction):
+            queries.remove_note(tx, incoming.event.target)
+        return False
+
+    def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
+        if isinstance(what, EraseMessages):
+            for event in what.events:
+                queries.remove_note(tx, event)
+        elif isinstance(what, EraseUser):
+            queries.remove_notes_of(tx, what.user)
+        return ()

@@ -5,7 +5,6 @@ import asyncio
 from cornbot.commands import Command, Invocation
 from cornbot.config.access import is_operator
 from cornbot.db.database import Tx
-from cornbot.features.notes.feature import alone_with
 from cornbot.features.reminders import queries, schedule
 from cornbot.features.reminders.queries import Reminder
 from cornbot.features.reminders.time_zones import move_to, zone_of
@@ -39,7 +38,7 @@ async def _reminders(call: Invocation) -> None:
 def _visible(tx: Tx, call: Invocation) -> dict[int, Reminder]:
     """In company, only what was set in this room. Its moderators see everyone's."""
     own = queries.of_user(tx, call.sender)
-    if alone_with(tx, call.room_id, call.bot, call.sender):
+    if Room(tx, call.room_id).holds_only(call.bot, call.sender):
         return own
     moderates = Room(tx, call.room_id).is_moderator(call.sender)
     if moderates or is_operator(call.settings.access, call.sender):

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, UserId, derived_id
-from cornbot.core.protocols import Context, TurnContext
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.db import replies, transcript, user_preferences
 from cornbot.db.database import Database, Tx
+from cornbot.feature import TurnContext
 from cornbot.features.reminders import queries, schedule
 from cornbot.features.reminders.queries import Reminder
 from cornbot.features.reminders.schedule import BadSchedule
@@ -63,10 +63,10 @@ class ReminderTools:
         self._db = db
         self._settings = settings
 
-    async def __call__(self, scope: TurnContext, /) -> Context:
+    def for_turn(self, scope: TurnContext) -> list[Tool]:
         user, room = scope.user, scope.session.room_id
         if user is None or room is None:
-            return Context()
+            return []
 
         def tool(act: Callable[[_Use], str], description: str, properties: Json) -> Tool:
             async def run(call: ToolCall) -> ToolResult:
@@ -82,9 +82,9 @@ class ReminderTools:
             schema: Json = {"type": "object", "properties": properties}
             if properties:
                 schema["required"] = list(properties)[:1]
-            return Tool(act.__name__, description, schema, run, essential=False)
+            return Tool(act.__name__, description, schema, run, essential=False, priority=10)
 
-        return Context(tools=[tool(*entry) for entry in _TOOLS])
+        return [tool(*entry) for entry in _TOOLS]
 
 
 def set_reminder(use: _Use) -> str:

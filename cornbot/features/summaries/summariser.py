@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from cornbot.core.errors import CornbotError, ModelError
 from cornbot.core.ids import Json, SessionKey
 from cornbot.core.session import Entry, Session
-from cornbot.core.tokens import calibration, entry_tokens, text_tokens
+from cornbot.core.tokens import calibration, entry_tokens, shorten_middle, text_tokens
 from cornbot.core.turn import Model
 from cornbot.db import sessions, transcript
 from cornbot.db.database import Tx
@@ -61,16 +61,6 @@ def older_turns(entries: Sequence[Entry], kept: int, batch: int) -> Sequence[Ent
             break
         left, taken, cut = left - turn, taken + turn, start
     return entries[:cut]
-
-
-def within(text: str, tokens: int) -> str:
-    """The text, its middle left out if need be."""
-    keep = len(text) // 2
-    shortened = text
-    while keep and text_tokens(shortened) > tokens:
-        keep = keep * 9 // 10
-        shortened = f"{text[:keep]} […] {text[len(text) - keep :]}"
-    return shortened
 
 
 class Summariser:
@@ -158,14 +148,14 @@ class Summariser:
         said = "\n\n".join(
             f"{e.role}: {history.as_message(e).text}" for e in history.without_refused_turns(older)
         )
-        prompt = f"Conversation to summarise:\n{within(said, int(room * _BATCH))}"
+        prompt = f"Conversation to summarise:\n{shorten_middle(said, int(room * _BATCH))}"
         if session.summary:
-            prompt = f"Summary so far:\n{within(session.summary, longest)}\n\n{prompt}"
+            prompt = f"Summary so far:\n{shorten_middle(session.summary, longest)}\n\n{prompt}"
         system = SYSTEM.format(words=max(longest // 2, 10))
         answer = await self._asker.ask(label, system, prompt, user=user, room=session.room_id)
         if not answer.strip():
             raise ModelError("The model gave an empty answer.")
-        summary = within(answer.strip(), longest)
+        summary = shorten_middle(answer.strip(), longest)
         return await self._env.db.write(lambda tx: _store(tx, session, older, summary))
 
 

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Reports on the tokens that people and rooms have used."""

@@ -6,7 +6,6 @@ from cornbot.core.ids import RoomId
 from cornbot.db import usage
 from cornbot.db.database import Tx
 from cornbot.db.usage import UsageTotals
-from cornbot.features.notes.feature import alone_with
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import Room
 
@@ -21,7 +20,7 @@ async def _usage(call: Invocation) -> None:
             return "Write `/usage` for your own tokens, or `/usage all` for everyone's."
         if not is_operator(call.settings.access, call.sender):
             return "Only an operator may see everyone's usage."
-        if not alone_with(tx, call.room_id, call.bot, call.sender):
+        if not Room(tx, call.room_id).holds_only(call.bot, call.sender):
             return "That names other people and rooms, so ask where we are alone."
         return _everyone(tx)
 

@@ -41,7 +41,8 @@ def _tell(tx: Tx) -> None:
         found = binding_status.binding_status(tx, key, binding.workspace)
         if session and found.dirty and binding.told != found.status.snapshot:
             text = (
-                f"The workspace {escape_markdown(found.name)} has changed:\n\n{what_changed(tx, found)}\n\n"
+                f"The workspace {escape_markdown(found.name)} has changed:\n\n"
+                f"{what_changed(tx, found)}\n\n"
                 "This conversation keeps the context that it has. /context refresh takes the new."
             )
             # The notice commits with `told`, so its id need not be repeatable.

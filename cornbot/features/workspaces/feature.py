@@ -1,108 +1,88 @@
-"""Wires workspaces in: the half that hosts them, and the half that shows them in rooms."""
+"""Connect workspaces to the core."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cornbot.chat import tool_progress
-from cornbot.chat.file_uploader import FileUploader
-from cornbot.chat.hooks import Follower, Forgotten
-from cornbot.config.settings import Settings, WorkspaceSettings
-from cornbot.context import ChatParts, Parts
+from cornbot.commands import Command
+from cornbot.config.settings import WorkspaceSettings
+from cornbot.context import AppContext
+from cornbot.core import event_types
+from cornbot.core.ids import RunId, SessionKey
 from cornbot.core.run import Run
 from cornbot.core.session import Session
-from cornbot.db import sessions
+from cornbot.core.supervisor import Job
+from cornbot.db import run_log
 from cornbot.db.database import Tx
-from cornbot.db.replies import Reply
-from cornbot.features.approvals import call_queries, prompt, tool_approval
-from cornbot.features.approvals.decisions import DecisionListener
-from cornbot.features.approvals.service import ApprovalService
-from cornbot.features.workspaces import change_notice
-from cornbot.features.workspaces import commands as commands
-from cornbot.runtime.environment import Ending
-from cornbot.sessions.preferences import workspace_of
+from cornbot.feature import Feature, Workspace
+from cornbot.features.workspaces import binding_queries, change_notice, commands, wait_notice
 
 if TYPE_CHECKING:
+    from cornbot.features.workspaces.gate import Gates
     from cornbot.features.workspaces.host import Host
 
 
-async def install_turns(parts: Parts) -> None:
-    alone = parts.settings.current.storage.database_url is None
+class Workspaces(Feature):
+    """Gives a session the instructions and tools of a folder, and runs its MCP servers.
 
-    def hosted(workspace: WorkspaceSettings) -> bool:
-        return alone or (parts.worker is not None and workspace.worker == parts.worker)
+    The code that hosts workspaces is imported only once one is configured, which a reload may do.
+    """
 
-    hosting = _Hosting(parts, hosted)
-    await hosting.reconcile()
-    parts.services.append(hosting.run)
-    parts.reloaders.append(hosting.reconcile)
-
-    def in_workspaces(ending: Ending, tx: Tx, run: Run) -> None:
-        settings = parts.settings.current
-        if settings.workspaces and workspace_of(settings, sessions.get(tx, run.session)):
-            ending(tx, run)
-
-    parts.env.endings.insert(0, partial(in_workspaces, tool_progress.close_unshown))
-    for ending in tool_progress.close, tool_progress.close_wait, tool_approval.withdraw:
-        parts.env.endings.append(partial(in_workspaces, ending))
-
-
-class _Hosting:
-    """Loads nothing until a workspace is configured, which a reload may do."""
-
-    def __init__(self, parts: Parts, hosted: Callable[[WorkspaceSettings], bool]) -> None:
-        self._parts, self._hosted = parts, hosted
+    def __init__(self, app: AppContext) -> None:
+        self._app = app
         self._host: Host | None = None
-        self._needed = asyncio.Event()
+        self._gates: Gates | None = None
+        self._host_created = asyncio.Event()
 
-    async def reconcile(self, _old: Settings | None = None) -> None:
-        parts, live = self._parts, self._parts.settings
+    async def start(self) -> None:
+        await self.on_reload()
+
+    async def on_reload(self) -> None:
+        app, settings = self._app, self._app.settings.current
         # A thread of the API may name a workspace that has since been removed.
-        if self._host is None and (live.current.workspaces or live.current.http):
+        if self._host is None and (settings.workspaces or settings.http):
             from cornbot.features.workspaces.gate import Gates
             from cornbot.features.workspaces.host import Host
 
-            self._host = Host(parts.db, parts.clock, live, self._hosted)
-            parts.env.workspaces = Gates(parts.db, parts.clock, live, parts.event_bus, self._host)
+            self._host = Host(app.db, app.clock, app.settings, self._is_hosted_here)
+            self._gates = Gates(app.db, app.clock, app.settings, app.event_bus, self._host)
         if self._host:
             await self._host.reconcile()
-            self._needed.set()
+            self._host_created.set()
 
-    async def run(self) -> None:
-        await self._needed.wait()
+    def jobs(self) -> Sequence[Job]:
+        return [self._run_host]
+
+    def matrix_jobs(self) -> Sequence[Job]:
+        return [partial(change_notice.announce_changes, self._app.db, self._app.clock)]
+
+    def commands(self) -> Sequence[Command]:
+        return commands.commands(self._app.clock, self._app.event_bus)
+
+    async def resolve_workspace(self, session: Session) -> Workspace | None:
+        return await self._gates.resolve(session) if self._gates else None
+
+    def is_waiting(self, tx: Tx, run_id: RunId) -> bool:
+        return run_log.last_event_type(tx, run_id) == event_types.CONTEXT_WAITING
+
+    def on_run_end(self, tx: Tx, run: Run) -> None:
+        if self._app.settings.current.workspaces:
+            wait_notice.close_after_run(tx, run)
+
+    def status_lines(self, tx: Tx, session: Session) -> Sequence[str]:
+        line = commands.status_line(tx, self._app.settings.current, session)
+        return [line] if line else []
+
+    def on_session_cleared(self, tx: Tx, key: SessionKey) -> None:
+        binding_queries.unbind(tx, key)
+
+    def _is_hosted_here(self, workspace: WorkspaceSettings) -> bool:
+        if self._app.settings.current.storage.database_url is None:
+            return True
+        return self._app.worker_name is not None and workspace.worker == self._app.worker_name
+
+    async def _run_host(self) -> None:
+        await self._host_created.wait()
         assert self._host
         await self._host.run()
-
-
-def install_gateway(parts: Parts) -> None:
-    if parts.settings.current.http:
-        from cornbot.features.approvals import routes
-
-        parts.routes += routes.routes(parts.db)
-
-
-def install_chat(parts: Parts, chat: ChatParts) -> None:
-    live, db, clock, hooks = parts.settings, parts.db, parts.clock, chat.hooks
-
-    def follow(session: Session, reply: Reply) -> Follower | None:
-        belongs = workspace_of(live.current, session)
-        return tool_progress.ToolProgress(live, db, clock, session, reply.id) if belongs else None
-
-    for command in commands.commands(clock, parts.event_bus):
-        hooks.commands.append(command)
-    hooks.observers.append(DecisionListener(live, chat.bot))
-    hooks.followers.append(follow)
-    hooks.forgetters.append(_forget)
-    hooks.status_lines.append(lambda tx, session: commands.status_line(tx, live.current, session))
-    chat.services.append(ApprovalService(live, db, clock, chat.client, chat.outbox.budget).run)
-    chat.services.append(FileUploader(db, clock, chat.client).run)
-    chat.services.append(partial(change_notice.announce_changes, db, clock))
-
-
-def _forget(tx: Tx, gone: Forgotten) -> None:
-    for key, message in gone.answers:
-        for call in (*call_queries.awaiting_approval(tx), *call_queries.settled_unseen(tx)):
-            if (call.session_key, call.message_id) == (key, message):
-                prompt.close(tx, call)
-        call_queries.forget(tx, key, [message])

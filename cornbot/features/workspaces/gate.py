@@ -9,16 +9,22 @@ from cornbot.core.errors import TurnError
 from cornbot.core.event_bus import EventBus
 from cornbot.core.event_types import CONTEXT_READY, CONTEXT_WAITING
 from cornbot.core.ids import SessionKey
-from cornbot.core.protocols import Context, TurnContext
 from cornbot.core.session import Session
 from cornbot.db.database import Database, Tx
-from cornbot.features.workspaces import binding_queries, prompt, queries
+from cornbot.feature import (
+    ContextState,
+    PromptPart,
+    TurnAdditions,
+    TurnContext,
+)
+from cornbot.features.workspaces import binding_queries, prompt, queries, wait_notice
 from cornbot.features.workspaces.binding_status import (
     BindingStatus,
     announce_pin,
     binding_status,
     load,
     pin,
+    refresh,
 )
 from cornbot.features.workspaces.host import Host
 from cornbot.features.workspaces.snapshot import Snapshot
@@ -31,7 +37,7 @@ _CACHED_SNAPSHOTS = 16
 
 
 class Gates:
-    """The runtime's `Workspaces`."""
+    """Finds each session's workspace, and holds its turns until that has reported."""
 
     def __init__(
         self,
@@ -54,7 +60,10 @@ class Gates:
         gate.note(found, snapshot)
         return gate
 
-    async def enter(self, scope: TurnContext, gate: "Gate") -> Context:
+    async def refresh(self, session: Session, name: str) -> None:
+        await refresh(self._db, self._clock, self._event_bus, session.key, name)
+
+    async def enter(self, scope: TurnContext, gate: "Gate") -> TurnAdditions:
         name, deadline = gate.name, self._clock.monotonic() + CEILING_S
         waited = False
         with self._db.signals.listen(queries.TOPIC) as news:
@@ -74,12 +83,16 @@ class Gates:
                     )
                 if not waited:
                     scope.log(CONTEXT_WAITING, {"workspace": name})
+                    await self._db.write(lambda tx: wait_notice.show(tx, scope, name))
                     waited = True
                 await self._clock.wait(news, _CHECK_S)
         if waited:
             scope.log(CONTEXT_READY, {"workspace": name, "hash": found.pinned})
+            await self._db.write(lambda tx: wait_notice.close(tx, scope.session, scope.message_id))
         toolbox = Toolbox(name, scope, self._host.site(name), self._db, self._clock, self._live)
-        return Context(prompt.instructions(name, snapshot), toolbox.tools(snapshot))
+        return TurnAdditions(
+            [PromptPart(prompt.instructions(name, snapshot))], toolbox.tools(snapshot)
+        )
 
     async def _check(self, scope: TurnContext, name: str) -> tuple[BindingStatus, Snapshot]:
         if name not in self._live.current.workspaces:
@@ -123,14 +136,21 @@ class Gate:
     name: str
     generation: int = 0
     sandbox: str = "unknown"
+    state: ContextState = "waiting"
+    pinned: str | None = None
+    dirty: bool = False
 
     def note(self, found: BindingStatus, snapshot: Snapshot) -> None:
         self.generation = found.status.generation
+        self.state, self.pinned, self.dirty = found.state, found.pinned, found.dirty
         if found.snapshot:
             self.sandbox = "bubblewrap" if snapshot.working("shell") else "off"
 
-    async def gate(self, scope: TurnContext) -> Context:
-        return await self.gates.enter(scope, self)
+    async def wait_until_ready(self, turn: TurnContext) -> TurnAdditions:
+        return await self.gates.enter(turn, self)
+
+    async def refresh(self, session: Session) -> None:
+        await self.gates.refresh(session, self.name)
 
 
 def _untold(found: BindingStatus) -> bool:

@@ -10,10 +10,10 @@ from typing import Any
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import WorkspaceSettings
 from cornbot.core.clock import Clock
-from cornbot.core.protocols import TurnContext
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.db import pending_uploads
 from cornbot.db.database import Database
+from cornbot.feature import TurnContext
 from cornbot.features.approvals.tool_approval import ToolApproval
 from cornbot.features.workspaces import builtin_tools, file_tools, protected_paths
 from cornbot.features.workspaces.builtin_tools import Builtin
@@ -221,26 +221,17 @@ class Toolbox:
             raise WorkspaceError(
                 f"{path} has {size:,} bytes, over the limit of {limit:,} (limits.attachment_bytes)."
             )
-        post = pending_uploads.PendingUpload(
-            # A repeat of the call finds its post already there.
-            self._ledger.entry(call).id,
-            session.key,
-            self._scope.message_id,
-            session.room_id,
-            session.thread_root,
-            PurePosixPath(path).name,
-            data,
-        )
+        upload_id, name = self._ledger.entry(call).id, PurePosixPath(path).name
         deadline = self._clock.monotonic() + self._settings.tool_timeout_s
         with self._db.signals.listen(pending_uploads.TOPIC) as news:
-            await self._db.write(lambda tx: pending_uploads.add(tx, post))
+            await self._scope.attach(upload_id, name, data)
             while self._clock.monotonic() < deadline:
                 news.clear()
-                error = await self._db.read(lambda tx: pending_uploads.outcome(tx, post.id))
+                error = await self._db.read(lambda tx: pending_uploads.outcome(tx, upload_id))
                 if error is not None:
-                    return ToolResult(error or f"Posted {post.name} in the chat.", bool(error))
+                    return ToolResult(error or f"Posted {name} in the chat.", bool(error))
                 await self._clock.wait(news, 2)
-        return ToolResult(f"{post.name} is still being uploaded, and will appear when it is.")
+        return ToolResult(f"{name} is still being uploaded, and will appear when it is.")
 
 
 async def _checked(builtin: Builtin, run: Run, call: ToolCall) -> ToolResult:

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from cornbot.core.clock import Clock
 from cornbot.core.session import Entry
-from cornbot.core.tokens import entry_tokens, text_tokens
+from cornbot.core.tokens import entry_tokens, shorten_middle, text_tokens
 from cornbot.db import sessions, transcript
 from cornbot.db.sqlite import SqliteDatabase
-from cornbot.features.summaries.summariser import Summariser, older_turns, within
+from cornbot.features.summaries.summariser import Summariser, older_turns
 from cornbot.sessions import history
 
 turns = st.lists(st.tuples(st.integers(1, 3), st.integers(1, 200)), max_size=12)
@@ -32,8 +32,8 @@ def test_only_whole_older_turns_are_summarised(shapes, kept, batch):
 @given(st.text(), st.integers(1, 60), st.integers(10, 300))
 def test_a_text_is_shortened_only_when_it_must_be(unit, repeats, tokens):
     text = unit * repeats
-    assert text_tokens(within(text, tokens)) <= tokens
-    assert (within(text, tokens) == text) == (text_tokens(text) <= tokens)
+    assert text_tokens(shorten_middle(text, tokens)) <= tokens
+    assert (shorten_middle(text, tokens) == text) == (text_tokens(text) <= tokens)
 
 
 async def test_a_history_is_seldom_read_while_it_is_far_from_full(tmp_path):

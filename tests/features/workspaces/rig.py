@@ -9,9 +9,9 @@ from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import new_id
-from cornbot.core.protocols import TurnContext
 from cornbot.core.turn import ToolCall
 from cornbot.db import sessions
+from cornbot.feature import TurnContext
 from cornbot.features.approvals import call_queries, tool_approval
 from cornbot.features.workspaces import binding_status, queries
 from cornbot.features.workspaces.gate import Gates
@@ -73,9 +73,18 @@ class Rig:
     async def turn(self, key="!room", message="msg"):
         await self.db.write(lambda tx: sessions.ensure(tx, key, key))
         session = await self.db.read(lambda tx: sessions.get(tx, key))
-        scope = TurnContext(new_id("run"), message, session, None, lambda *c: self.logged.append(c))
+        scope = TurnContext(
+            self.db,
+            new_id("run"),
+            message,
+            session,
+            None,
+            (),
+            None,
+            lambda *c: self.logged.append(c),
+        )
         self.gate = await self.gates.resolve(session)
-        return Turn(await self.gate.gate(scope))
+        return Turn(await self.gate.wait_until_ready(scope))
 
     async def standing(self, key="!room"):
         return await self.db.read(lambda tx: binding_status.binding_status(tx, key, "notes"))
@@ -106,7 +115,7 @@ class Rig:
 
 class Turn:
     def __init__(self, context):
-        self.instructions = context.instructions
+        self.instructions = "\n\n".join(part.text for part in context.parts)
         self.tools = {tool.name: tool for tool in context.tools}
 
     def call(self, tool, /, id=None, **arguments):

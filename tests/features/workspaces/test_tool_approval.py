@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from cornbot.core.run import RunRequest
-from cornbot.db import run_log, runs
+from cornbot.db import runs
 from cornbot.features.approvals import call_queries
 from tests.support.waiting import eventually
 
@@ -98,13 +98,17 @@ async def test_a_run_that_waits_for_an_operator_can_be_parked_but_is_not_pruned(
     await rig.start()
     write = (await rig.turn()).call("write_file", path="a", content="x")
     call = await rig.question()
-    assert not await rig.db.read(run_log.only_waiting)
+
+    def waits(tx):
+        return any(call_queries.only_awaits_approval(tx, run) for run in runs.active_ids(tx))
+
+    assert not await rig.db.read(waits)
     request = RunRequest("!room", run_id=call.run_id)
     await rig.db.write(lambda tx: runs.claim(tx, request, "msg", 60))
-    assert await rig.db.read(run_log.only_waiting)
+    assert await rig.db.read(waits)
     await rig.answer("allow")
     await write
-    assert not await rig.db.read(run_log.only_waiting)
+    assert not await rig.db.read(waits)
 
     def survives(tx):
         call_queries.prune(tx, tx.now + 1)

@@ -1,0 +1,393 @@
+"""The interface between the core and its features.
+
+A feature is one folder under `cornbot/features/`, with a subclass of `Feature` in its
+`feature.py`. `cornbot/app.py` lists the features. The core never imports one: it calls a
+`FeatureSet`, which passes each call on to every feature in the order of that list.
+
+With SQLite, one process does everything. With PostgreSQL, a gateway talks to Matrix and workers
+run the turns, and each of these processes creates every feature. The docstrings below say where
+each method is called.
+
+A method that takes a `Tx` runs inside the caller's transaction. It may be run again, so it must
+change nothing but the database.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal, NamedTuple, Protocol, TypeVar
+
+from cornbot.commands import Command
+from cornbot.config.settings import Settings
+from cornbot.core.errors import CornbotError, where_raised
+from cornbot.core.ids import EventId, Json, MessageId, RoomId, RunId, SessionKey, UserId
+from cornbot.core.run import Run
+from cornbot.core.session import Entry, Session
+from cornbot.core.supervisor import Job
+from cornbot.core.turn import ReadyModel, Tool
+from cornbot.db import pending_uploads
+from cornbot.db.database import Database, Tx
+from cornbot.db.pending_uploads import PendingUpload
+from cornbot.db.queue import QueueItem
+from cornbot.matrix.inbox import IncomingEvent
+from cornbot.routes import Route
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+ContextState = Literal["waiting", "ready", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class ResolvedTurn:
+    """What a turn's startup found out about its model and its history."""
+
+    model_labels: Sequence[str]
+    """The model, then the fallbacks that may answer in its place."""
+    model: ReadyModel | None
+    """The first of those. None if its server cannot be reached just now."""
+    history: Sequence[Entry]
+    """The session's newest stored messages, before they are fitted to the model's context."""
+
+
+@dataclass(frozen=True, slots=True)
+class TurnContext:
+    """The turn for which a feature is asked for prompt parts and tools."""
+
+    db: Database
+    run_id: RunId
+    message_id: MessageId
+    """The id of the answer. It stays the same when a new run takes over after a crash."""
+    session: Session
+    user: UserId | None
+    """Who asked. None for a turn of the HTTP API."""
+    inputs: Sequence[Entry]
+    """The messages to answer. Empty when the stored history is answered again, as on `!retry`."""
+    resolved: Callable[[], Awaitable[ResolvedTurn]]
+    """Waits for the model and the history. Do slow work that needs neither before calling it."""
+    log: Callable[[str, Json], None]
+    """Appends a transient chunk to the run's log. Only a tool or a workspace's gate may call it."""
+
+    async def attach(self, upload_id: str, name: str, data: bytes) -> None:
+        """Post a file into the turn's room or thread.
+
+        Derive `upload_id` from the tool call, so that a repeated call posts the file only once.
+        """
+        session = self.session
+        assert session.room_id
+        upload = PendingUpload(
+            upload_id,
+            session.key,
+            self.message_id,
+            session.room_id,
+            session.thread_root,
+            name,
+            data,
+        )
+        await self.db.write(lambda tx: pending_uploads.add(tx, upload))
+
+
+class Place(StrEnum):
+    """Where a `PromptPart` goes. Providers cache the start of a prompt while it stays the same."""
+
+    SYSTEM = "system"
+    """In the system prompt. For text that rarely changes."""
+    QUESTION = "question"
+    """Just before the newest messages. For text that changes from turn to turn."""
+
+
+@dataclass(frozen=True, slots=True)
+class PromptPart:
+    """Text that the model is given for one turn. It is not stored in the history."""
+
+    text: str
+    place: Place = Place.SYSTEM
+    context_share: float = 1.0
+    """The part is left out for a model of whose context it would take a larger share than this."""
+
+
+@dataclass(frozen=True, slots=True)
+class TurnAdditions:
+    """The prompt parts and tools that a turn is given beside its history."""
+
+    parts: Sequence[PromptPart] = ()
+    tools: Sequence[Tool] = ()
+
+    def __add__(self, other: "TurnAdditions") -> "TurnAdditions":
+        return TurnAdditions((*self.parts, *other.parts), (*self.tools, *other.tools))
+
+
+class Workspace(Protocol):
+    """A session's workspace, as it was when it was last looked at."""
+
+    name: str
+    generation: int
+    sandbox: str
+    state: ContextState
+    pinned: str | None
+    """The hash of the snapshot that the session has pinned."""
+    dirty: bool
+    """Whether the workspace has changed since that snapshot."""
+
+    async def wait_until_ready(self, turn: TurnContext) -> TurnAdditions:
+        """Wait until the workspace has reported. Raises TurnError if it never will."""
+
+    async def refresh(self, session: Session) -> None:
+        """Pin the workspace's newest snapshot for the session."""
+
+
+class MessageRef(NamedTuple):
+    """One message of a session's transcript."""
+
+    session: SessionKey
+    message: MessageId
+
+
+@dataclass(frozen=True, slots=True)
+class EraseMessages:
+    """Erase redacted events, and the messages that may repeat their words, such as answers."""
+
+    room_id: RoomId
+    events: Sequence[EventId]
+    messages: Sequence[MessageRef]
+
+
+@dataclass(frozen=True, slots=True)
+class EraseUser:
+    """Erase what is stored about one person, in every room."""
+
+    user: UserId
+
+
+@dataclass(frozen=True, slots=True)
+class EraseRoom:
+    """Erase what is stored about one room and its threads."""
+
+    room_id: RoomId
+
+
+Erasure = EraseMessages | EraseUser | EraseRoom
+
+
+class Feature:
+    """The base class of every feature. Each method does nothing unless it is overridden.
+
+    A subclass's constructor takes the `AppContext`. It must be cheap, because every process calls
+    it even if the feature is turned off. Import heavy libraries where they are first used.
+    """
+
+    needs_gateway = False
+    """Whether `prepare_history`, `prompt` and `tools` need Matrix or the state folder.
+
+    In a cluster they are then called on the gateway, which also runs the tools for the worker.
+    """
+
+    # The process
+
+    async def start(self) -> None:
+        """Load what the feature needs. Called in every process, before the first turn."""
+
+    async def on_reload(self) -> None:
+        """Called in every process, after the settings have changed."""
+
+    async def close(self) -> None:
+        """Release what the feature holds. Called after its jobs have been cancelled."""
+
+    def extend_settings(self, settings: Settings) -> Settings:
+        """Return the settings to use in place of those in the file."""
+        return settings
+
+    def jobs(self) -> Sequence[Job]:
+        """Return the background jobs for every process. A job that fails is started again."""
+        return ()
+
+    def matrix_jobs(self) -> Sequence[Job]:
+        """Return the background jobs that need Matrix. They start after the first sync."""
+        return ()
+
+    def commands(self) -> Sequence[Command]:
+        """Return the chat commands. Called once, after the login."""
+        return ()
+
+    def routes(self) -> Sequence[Route]:
+        """Return the HTTP routes. Called once, and only if `[http]` is configured."""
+        return ()
+
+    # A turn
+
+    async def prepare_input(self, session: Session, item: QueueItem, entry: Entry) -> Entry | None:
+        """Return a Matrix message as the transcript should store it, or None to leave it out.
+
+        Called on the gateway before the run starts, and again if the run is repeated.
+        """
+        return entry
+
+    async def prepare_history(self, session: Session) -> None:
+        """Store what the session's history still lacks. Called if `session.needs_preparing`."""
+
+    async def resolve_workspace(self, session: Session) -> Workspace | None:
+        """Return the session's workspace, without waiting for it to be ready."""
+        return None
+
+    async def prompt(self, turn: TurnContext) -> Sequence[PromptPart]:
+        """Return text for the model. Runs beside the claim, so also for a run that loses it."""
+        return ()
+
+    async def tools(self, turn: TurnContext) -> Sequence[Tool]:
+        """Return tools for the model. Runs beside the claim, like `prompt`."""
+        return ()
+
+    def is_waiting(self, tx: Tx, run_id: RunId) -> bool:
+        """Whether the run only waits for this feature, so that a shutdown need not wait for it."""
+        return False
+
+    def on_run_end(self, tx: Tx, run: Run) -> None:
+        """Called in the transaction that ends a run, unless a crash ended it."""
+
+    def on_answer_discarded(self, tx: Tx, answer: MessageId) -> None:
+        """Take back what an answer's tools did, because its question is answered anew."""
+
+    # Rooms and sessions
+
+    def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
+        """See a Matrix event from any sender before it is routed. Return True to consume it."""
+        return False
+
+    def status_lines(self, tx: Tx, session: Session) -> Sequence[str]:
+        """Return lines of Markdown for `!status`."""
+        return ()
+
+    def on_session_cleared(self, tx: Tx, key: SessionKey) -> None:
+        """Called in the transaction in which `!clear` resets a session."""
+
+    def on_session_moved(self, tx: Tx, old: Session, new: Session) -> None:
+        """Called when a conversation continues in another session, after a room upgrade."""
+
+    def on_room_moved(self, tx: Tx, old: RoomId, new: RoomId) -> None:
+        """Called once an upgraded room's sessions have all been moved or archived."""
+
+    def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
+        """Delete the feature's own data, and return the messages that were derived from it.
+
+        The core deletes those messages and calls `erase` for them, until none are returned.
+        """
+        return ()
+
+
+class FeatureSet:
+    """The features of one process. The methods that `Feature` has too call it on each."""
+
+    def __init__(self, features: Iterable[Feature] = ()) -> None:
+        self._features = list(features)
+
+    def __iter__(self) -> Iterator[Feature]:
+        return iter(self._features)
+
+    def add(self, feature: Feature) -> None:
+        self._features.append(feature)
+
+    def get(self, kind: type[T]) -> T:
+        """Return the feature of a class, for a feature or a subcommand that builds on it."""
+        return next(feature for feature in self if isinstance(feature, kind))
+
+    def select(self, *, needs_gateway: bool) -> "FeatureSet":
+        return FeatureSet(feature for feature in self if feature.needs_gateway == needs_gateway)
+
+    async def on_reload(self) -> None:
+        for feature in self:
+            await feature.on_reload()
+
+    def extend_settings(self, settings: Settings) -> Settings:
+        for feature in self:
+            settings = feature.extend_settings(settings)
+        return settings
+
+    def jobs(self) -> list[Job]:
+        return [job for feature in self for job in feature.jobs()]
+
+    def matrix_jobs(self) -> list[Job]:
+        return [job for feature in self for job in feature.matrix_jobs()]
+
+    def commands(self) -> list[Command]:
+        return [command for feature in self for command in feature.commands()]
+
+    def routes(self) -> list[Route]:
+        return [route for feature in self for route in feature.routes()]
+
+    async def prepare_input(self, session: Session, item: QueueItem, entry: Entry) -> Entry | None:
+        for feature in self:
+            prepared = await feature.prepare_input(session, item, entry)
+            if prepared is None:
+                return None
+            entry = prepared
+        return entry
+
+    async def prepare_history(self, session: Session) -> None:
+        for feature in self:
+            await feature.prepare_history(session)
+
+    async def resolve_workspace(self, session: Session) -> Workspace | None:
+        for feature in self:
+            if workspace := await feature.resolve_workspace(session):
+                return workspace
+        return None
+
+    async def turn_additions(self, turn: TurnContext) -> TurnAdditions:
+        """Ask all features for their prompt parts and tools at the same time."""
+        results = await gather_all(*(_additions_from(feature, turn) for feature in self))
+        return sum(results, TurnAdditions())
+
+    def is_waiting(self, tx: Tx, run_id: RunId) -> bool:
+        return any(feature.is_waiting(tx, run_id) for feature in self)
+
+    def on_run_end(self, tx: Tx, run: Run) -> None:
+        for feature in self:
+            feature.on_run_end(tx, run)
+
+    def on_answer_discarded(self, tx: Tx, answer: MessageId) -> None:
+        for feature in self:
+            feature.on_answer_discarded(tx, answer)
+
+    def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
+        return any(feature.on_event(tx, incoming) for feature in self)
+
+    def status_lines(self, tx: Tx, session: Session) -> list[str]:
+        return [line for feature in self for line in feature.status_lines(tx, session)]
+
+    def on_session_cleared(self, tx: Tx, key: SessionKey) -> None:
+        for feature in self:
+            feature.on_session_cleared(tx, key)
+
+    def on_session_moved(self, tx: Tx, old: Session, new: Session) -> None:
+        for feature in self:
+            feature.on_session_moved(tx, old, new)
+
+    def on_room_moved(self, tx: Tx, old: RoomId, new: RoomId) -> None:
+        for feature in self:
+            feature.on_room_moved(tx, old, new)
+
+    def erase(self, tx: Tx, what: Erasure) -> list[MessageRef]:
+        return [derived for feature in self for derived in feature.erase(tx, what)]
+
+
+async def gather_all(*work: Awaitable[T]) -> list[T]:
+    """Like `asyncio.gather`, but every awaitable finishes before the first failure is raised."""
+    results = []
+    for outcome in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results
+
+
+async def _additions_from(feature: Feature, turn: TurnContext) -> TurnAdditions:
+    try:
+        return TurnAdditions(await feature.prompt(turn), await feature.tools(turn))
+    except CornbotError:
+        raise
+    except Exception as error:
+        # A bug in one feature must not cost the answer.
+        name = type(feature).__name__
+        log.error("The turn goes on without %s, which raised %s", name, where_raised(error))
+        return TurnAdditions()

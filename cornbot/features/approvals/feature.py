@@ -1,0 +1,58 @@
+"""Connect approvals to the core."""
+
+from collections.abc import Sequence
+
+from cornbot.context import AppContext
+from cornbot.core.ids import RunId, SessionKey
+from cornbot.core.run import Run
+from cornbot.core.supervisor import Job
+from cornbot.db.database import Tx
+from cornbot.feature import EraseMessages, Erasure, Feature, MessageRef
+from cornbot.features.approvals import call_queries, prompt, tool_approval
+from cornbot.features.approvals.decisions import DecisionListener
+from cornbot.features.approvals.service import ApprovalService
+from cornbot.matrix.inbox import IncomingEvent
+from cornbot.routes import Route
+
+
+class Approvals(Feature):
+    """Asks an operator before a tool with side effects runs, in a room or over HTTP."""
+
+    def __init__(self, app: AppContext) -> None:
+        self._app = app
+        self._decisions = DecisionListener(app.settings, app.bot)
+
+    def matrix_jobs(self) -> Sequence[Job]:
+        app, matrix = self._app, self._app.matrix
+        service = ApprovalService(
+            app.settings, app.db, app.clock, matrix.client, matrix.outbox.budget
+        )
+        return [service.run]
+
+    def routes(self) -> Sequence[Route]:
+        from cornbot.features.approvals.routes import routes
+
+        return routes(self._app.db)
+
+    def is_waiting(self, tx: Tx, run_id: RunId) -> bool:
+        return call_queries.only_awaits_approval(tx, run_id)
+
+    def on_run_end(self, tx: Tx, run: Run) -> None:
+        if self._app.settings.current.workspaces:
+            tool_approval.withdraw(tx, run)
+
+    def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
+        return self._decisions(tx, incoming)
+
+    def on_session_cleared(self, tx: Tx, key: SessionKey) -> None:
+        call_queries.forget(tx, key)
+
+    def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
+        if not isinstance(what, EraseMessages):
+            return ()
+        for key, message in what.messages:
+            for call in (*call_queries.awaiting_approval(tx), *call_queries.settled_unseen(tx)):
+                if (call.session_key, call.message_id) == (key, message):
+                    prompt.close(tx, call)
+            call_queries.forget(tx, key, [message])
+        return ()

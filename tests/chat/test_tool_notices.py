@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cornbot.chat import tool_progress
 from cornbot.features.approvals.decisions import decision_in
-from cornbot.features.approvals.prompt import render_arguments
+from cornbot.features.approvals.request_message import render_arguments
 from cornbot.matrix.markdown import parse
 from cornbot.matrix.render import render
 

@@ -81,7 +81,7 @@ def resume(tx: Tx, call_id: str, run_id: RunId, expires_at: float) -> None:
     )
 
 
-def settled_unseen(tx: Tx) -> list[StoredCall]:
+def decided_but_shown_open(tx: Tx) -> list[StoredCall]:
     """Calls that no longer wait, though their question still looks open."""
     sql = f"SELECT {_COLUMNS} FROM tool_calls WHERE asked_in IS NOT NULL AND state <> 'asking'"
     return [_call(row) for row in tx.all(sql)]
@@ -95,11 +95,11 @@ def mark_shown(tx: Tx, call_id: str, timestamp: int) -> None:
     tx.execute("UPDATE tool_calls SET shown_at = ? WHERE id = ?", timestamp, call_id)
 
 
-def note_verdict(tx: Tx, call_id: str, verdict: str) -> None:
+def set_verdict(tx: Tx, call_id: str, verdict: str) -> None:
     tx.execute("UPDATE tool_calls SET verdict = ? WHERE id = ?", verdict, call_id)
 
 
-def move(
+def change_state(
     tx: Tx,
     call_id: str,
     old: CallState,
@@ -169,7 +169,7 @@ def prune(tx: Tx, before: float) -> None:
         )
 
 
-def forget(tx: Tx, key: SessionKey, message_ids: Sequence[str] | None = None) -> None:
+def delete(tx: Tx, key: SessionKey, message_ids: Sequence[str] | None = None) -> None:
     """Drop what those answers' calls left. Without ids: the session's, with its grants."""
     which = "" if message_ids is None else f" AND message_id IN ({marks(message_ids)})"
     for table in ("tool_calls", "posts"):

@@ -107,7 +107,7 @@ def _decide(tx: Tx, call: StoredCall, decision: Decision, operator: UserId) -> b
     if not tool_approval.decide(tx, call, decision):
         return False
     log.info("%s answered %r to a call of %s (%s)", operator, decision, call.tool, call.id)
-    call_queries.note_verdict(tx, call.id, f"{_OUTCOMES[decision]} by {operator}.")
+    call_queries.set_verdict(tx, call.id, f"{_OUTCOMES[decision]} by {operator}.")
     return True
 
 

@@ -8,7 +8,7 @@ from cornbot.core.run import Run
 from cornbot.core.supervisor import Job
 from cornbot.db.database import Tx
 from cornbot.feature import EraseMessages, Erasure, Feature, MessageRef
-from cornbot.features.approvals import call_queries, prompt, tool_approval
+from cornbot.features.approvals import call_queries, request_message, tool_approval
 from cornbot.features.approvals.decisions import DecisionListener
 from cornbot.features.approvals.service import ApprovalService
 from cornbot.matrix.inbox import IncomingEvent
@@ -45,14 +45,17 @@ class Approvals(Feature):
         return self._decisions(tx, incoming)
 
     def on_session_cleared(self, tx: Tx, key: SessionKey) -> None:
-        call_queries.forget(tx, key)
+        call_queries.delete(tx, key)
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         if not isinstance(what, EraseMessages):
             return ()
         for key, message in what.messages:
-            for call in (*call_queries.awaiting_approval(tx), *call_queries.settled_unseen(tx)):
+            for call in (
+                *call_queries.awaiting_approval(tx),
+                *call_queries.decided_but_shown_open(tx),
+            ):
                 if (call.session_key, call.message_id) == (key, message):
-                    prompt.close(tx, call)
-            call_queries.forget(tx, key, [message])
+                    request_message.close(tx, call)
+            call_queries.delete(tx, key, [message])
         return ()

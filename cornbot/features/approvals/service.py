@@ -11,7 +11,7 @@ from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.core.session import Session, session_key
 from cornbot.db import pending_uploads, replies, rooms, runs, sessions
 from cornbot.db.database import Database, Tx
-from cornbot.features.approvals import call_queries, prompt, tool_approval
+from cornbot.features.approvals import call_queries, request_message, tool_approval
 from cornbot.features.approvals.call_queries import CallState, StoredCall
 from cornbot.matrix import posting
 from cornbot.matrix.client import Client
@@ -78,13 +78,13 @@ class ApprovalService:
             elif call.asked_in is None:
                 access, members = self._settings.current.access, Room(tx, session.room_id).members
                 if any(is_operator(access, u) for u in members(["join"]) if u != self._bot):
-                    prompt.ask(tx, call, session)
+                    request_message.ask(tx, call, session)
                 else:
                     elsewhere.append(call)
-        for call in call_queries.settled_unseen(tx):
+        for call in call_queries.decided_but_shown_open(tx):
             # Under a rate limit, the answer goes first.
             if self._budget.allows_draft(opening=False) or not _is_owed(tx, call):
-                prompt.close(tx, call)
+                request_message.close(tx, call)
         return elsewhere
 
     @property
@@ -107,7 +107,7 @@ class ApprovalService:
                 tool_approval.refuse(tx, call, _NOBODY)
                 posting.notify(tx, origin, f"{call.id}.away", _NOBODY)
                 return
-            prompt.ask(tx, call, _main_timeline(tx, chat[1]))
+            request_message.ask(tx, call, _main_timeline(tx, chat[1]))
             text = f"I have asked {chat[0]} to approve {call.tool}, in a direct chat."
             posting.notify(tx, origin, f"{call.id}.away", escape_markdown(text))
 
@@ -155,7 +155,7 @@ def _is_owed(tx: Tx, call: StoredCall) -> bool:
 
 
 def _has_work(tx: Tx) -> bool:
-    return bool(call_queries.awaiting_approval(tx) or call_queries.settled_unseen(tx))
+    return bool(call_queries.awaiting_approval(tx) or call_queries.decided_but_shown_open(tx))
 
 
 def _main_timeline(tx: Tx, room: RoomId) -> Session:

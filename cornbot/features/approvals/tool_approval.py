@@ -39,14 +39,14 @@ def decide(tx: Tx, call: StoredCall, decision: Decision) -> bool:
     """Record an operator's answer. Returns False if the question is no longer open."""
     if decision == "deny":
         return refuse(tx, call, DENIED)
-    approved = call_queries.move(tx, call.id, CallState.ASKING, CallState.APPROVED)
+    approved = call_queries.change_state(tx, call.id, CallState.ASKING, CallState.APPROVED)
     if approved and decision == "always":
         call_queries.grant(tx, call)
     return approved
 
 
 def refuse(tx: Tx, call: StoredCall, reason: str) -> bool:
-    return call_queries.move(tx, call.id, CallState.ASKING, CallState.DONE, reason, True)
+    return call_queries.change_state(tx, call.id, CallState.ASKING, CallState.DONE, reason, True)
 
 
 def withdraw(tx: Tx, run: Run) -> None:
@@ -109,14 +109,17 @@ class ToolApproval:
             if entry.state == CallState.DONE:
                 return ToolResult(entry.result or "", entry.is_error)
             begin = partial(
-                call_queries.move, call_id=entry.id, old=CallState.APPROVED, new=CallState.RUNNING
+                call_queries.change_state,
+                call_id=entry.id,
+                old=CallState.APPROVED,
+                new=CallState.RUNNING,
             )
             if not await self._db.write(begin, flush=True):
                 return ToolResult(UNKNOWN, is_error=True)
             self._running.add(entry.id)
         result = await act()
         await self._db.write(
-            lambda tx: call_queries.move(
+            lambda tx: call_queries.change_state(
                 tx, entry.id, CallState.RUNNING, CallState.DONE, result.text, result.is_error
             )
         )

@@ -28,7 +28,7 @@ from cornbot.features.workspaces.binding_status import (
 )
 from cornbot.features.workspaces.host import Host
 from cornbot.features.workspaces.snapshot import Snapshot
-from cornbot.features.workspaces.toolbox import Toolbox
+from cornbot.features.workspaces.tools import WorkspaceTools
 from cornbot.sessions.preferences import workspace_of
 
 CEILING_S = 15 * 60
@@ -89,7 +89,9 @@ class Gates:
         if waited:
             scope.log(CONTEXT_READY, {"workspace": name, "hash": found.pinned})
             await self._db.write(lambda tx: wait_notice.close(tx, scope.session, scope.message_id))
-        toolbox = Toolbox(name, scope, self._host.site(name), self._db, self._clock, self._live)
+        toolbox = WorkspaceTools(
+            name, scope, self._host.site(name), self._db, self._clock, self._live
+        )
         return TurnAdditions(
             [PromptPart(prompt.instructions(name, snapshot))], toolbox.tools(snapshot)
         )

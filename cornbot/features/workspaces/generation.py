@@ -12,8 +12,8 @@ from cornbot.db.database import Database, Tx
 from cornbot.features.workspaces import binding_queries, protected_paths, queries, sandbox
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder import Folder
-from cornbot.features.workspaces.mcp_server import Server, load_sdk
-from cornbot.features.workspaces.mcp_tools import MOST_TOOLS
+from cornbot.features.workspaces.mcp.server import Server, load_sdk
+from cornbot.features.workspaces.mcp.tool_schemas import MOST_TOOLS
 from cornbot.features.workspaces.queries import WorkspaceState
 from cornbot.features.workspaces.scan import Scan, scan
 from cornbot.features.workspaces.snapshot import PROTOCOL, Resource, Snapshot

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cornbot.config.settings import Settings
-from cornbot.features.workspaces import mcp_config
 from cornbot.features.workspaces.command_paths import assignments, run_by, searched, words_of
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder import Folder
+from cornbot.features.workspaces.mcp import config
 from cornbot.features.workspaces.scan import Scan, servers_text
 
 
@@ -29,7 +29,7 @@ def readable_folder(settings: Settings, name: str) -> Folder:
             f"workspaces.{name}.path is cornbot's state folder or vault, or holds its user's home "
             "folder. Give the workspace a folder of its own."
         )
-    hidden = private | {_real(w.path / mcp_config.FILE_NAME) for w in settings.workspaces.values()}
+    hidden = private | {_real(w.path / config.FILE_NAME) for w in settings.workspaces.values()}
     return Folder(root, frozenset(_inside(root, hidden)))
 
 
@@ -37,7 +37,7 @@ def writable_folder(settings: Settings, name: str, scan: Scan) -> Folder:
     """The workspace with everything marked that could run a command outside the sandbox. Blocks."""
     folder = readable_folder(settings, name)
     root = folder.root
-    fixed = {root / mcp_config.FILE_NAME, root / ".git", *scan.repositories}
+    fixed = {root / config.FILE_NAME, root / ".git", *scan.repositories}
     fixed |= {*settings.sources, Path(sys.prefix), Path(__file__).parents[1]}
     # These may be the workspace itself: code is loaded from them under any name.
     whole = {root / path for path in settings.workspaces[name].read_only}
@@ -51,12 +51,12 @@ def writable_folder(settings: Settings, name: str, scan: Scan) -> Folder:
             fixed.update(run_by(words_of(command), place, root))
             whole.update(searched(assignments(command), place))
         try:
-            launches = mcp_config.launches(servers_text(Folder(place)) or "", os.environ, place)
+            launches = config.launches(servers_text(Folder(place)) or "", os.environ, place)
         except WorkspaceError:
             launches = []
             if place.is_relative_to(root) or root.is_relative_to(place):
                 locked = (
-                    f"An operator must mend {mcp_config.FILE_NAME} of the workspace {label} first "
+                    f"An operator must mend {config.FILE_NAME} of the workspace {label} first "
                     "(/context there says how). Until then nothing can be written, since any file "
                     "might be a server's code."
                 )

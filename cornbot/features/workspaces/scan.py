@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cornbot.features.workspaces import mcp_config, skills
+from cornbot.features.workspaces import skills
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder import Folder, Missing, decode, worth_entering
-from cornbot.features.workspaces.mcp_config import ServerEntry
+from cornbot.features.workspaces.mcp import config
+from cornbot.features.workspaces.mcp.config import ServerEntry
 from cornbot.features.workspaces.snapshot import Resource, digest
 
 MOST_ENTRIES = 20_000
@@ -49,7 +50,7 @@ def scan(folder: Folder, environ: Mapping[str, str]) -> Scan:
 
 def servers_text(folder: Folder) -> str | None:
     """What `.mcp.json` holds, if there is one. Blocks."""
-    name = mcp_config.FILE_NAME
+    name = config.FILE_NAME
     # While a shell command runs, an empty folder holds the name of a file that is absent.
     if not os.path.lexists(folder.root / name) or os.path.isdir(folder.root / name):  # noqa: PTH112
         return None
@@ -135,12 +136,12 @@ def _skill(folder: Folder, path: str, folder_name: str) -> Resource:
 
 
 def _servers(folder: Folder, environ: Mapping[str, str], found: Scan) -> None:
-    name = mcp_config.FILE_NAME
+    name = config.FILE_NAME
     found.watch(folder.root / name)
     try:
         if (text := servers_text(folder)) is None:
             return
-        found.servers, broken = mcp_config.parse(text, environ, folder.root)
+        found.servers, broken = config.parse(text, environ, folder.root)
     except WorkspaceError as error:
         found.resources.append(Resource("config", name, error=str(error)))
     else:

@@ -6,7 +6,7 @@ from cornbot.chat.file_uploader import FileUploader
 from cornbot.core.errors import MatrixError
 from cornbot.db import outbox, pending_uploads, replies, sessions
 from cornbot.db.replies import Reply
-from cornbot.features.approvals import call_queries, prompt
+from cornbot.features.approvals import call_queries, request_message
 from cornbot.features.approvals.decisions import DecisionListener
 from cornbot.features.approvals.service import ApprovalService
 from cornbot.matrix import events, outgoing_content
@@ -21,7 +21,7 @@ async def ask(rig, content="x"):
     await rig.start()
     write = (await rig.turn()).call("write_file", path="a", content=content)
     call = await rig.question()
-    await rig.db.write(lambda tx: prompt.ask(tx, call, sessions.get(tx, "!room")))
+    await rig.db.write(lambda tx: request_message.ask(tx, call, sessions.get(tx, "!room")))
     return write, (await rig.db.read(lambda tx: outbox.next_event(tx, "!room")))[0]
 
 

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.features.workspaces import checkup, mcp_config, skills
+from cornbot.features.workspaces import checkup, skills
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder import Folder
+from cornbot.features.workspaces.mcp import config
 from cornbot.features.workspaces.scan import scan
 from tests.features.workspaces.rig import mcp_json
 
@@ -59,7 +60,7 @@ def test_instructions_that_link_out_of_the_workspace_are_not_read(tmp_path):
 
 
 def parse(text, **environ):
-    return mcp_config.parse(text, environ, Path("/ws"))
+    return config.parse(text, environ, Path("/ws"))
 
 
 def test_mcp_json_is_read_as_editors_write_it():

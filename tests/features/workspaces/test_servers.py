@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.demo.process import free_port
-from cornbot.features.workspaces.mcp_tools import offered, tool_name
+from cornbot.features.workspaces.mcp.tool_schemas import offered, tool_name
 from tests.features.workspaces.rig import SUMS, TIME, mcp_json
 from tests.media.samples import picture
 from tests.support.waiting import eventually

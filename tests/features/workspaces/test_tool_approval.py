@@ -36,7 +36,7 @@ async def test_a_write_waits_through_a_restart_and_runs_once(rig):
     (rig.root / "a").unlink()
     assert await (await rig.turn()).call("write_file", **call) == result
     assert not (rig.root / "a").exists()
-    await rig.db.write(lambda tx: call_queries.forget(tx, "!room", ["msg"]))
+    await rig.db.write(lambda tx: call_queries.delete(tx, "!room", ["msg"]))
     assert await rig.db.read(lambda tx: call_queries.get(tx, question.id)) is None
 
 

@@ -11,11 +11,11 @@ from cornbot.core.clock import Clock, backoff
 from cornbot.core.ids import Json
 from cornbot.core.turn import ToolResult
 from cornbot.features.workspaces.errors import Flood, WorkspaceError
-from cornbot.features.workspaces.mcp_config import ServerEntry
+from cornbot.features.workspaces.mcp.config import ServerEntry
 from cornbot.features.workspaces.snapshot import Resource
 
 if TYPE_CHECKING:
-    from cornbot.features.workspaces.mcp_connection import Connection
+    from cornbot.features.workspaces.mcp.connection import Connection
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _LEGACY_ATTEMPTS = {"stdio": (False, True), "http": (False,), "sse": (True,)}
 
 async def load_sdk() -> None:
     """The import takes a second, which other rooms should not feel."""
-    await asyncio.to_thread(importlib.import_module, "cornbot.features.workspaces.mcp_connection")
+    await asyncio.to_thread(importlib.import_module, "cornbot.features.workspaces.mcp.connection")
 
 
 class Server:
@@ -90,7 +90,7 @@ class Server:
         )
 
     async def _serve(self, listed: asyncio.Event, window: float) -> WorkspaceError:
-        from cornbot.features.workspaces.mcp_connection import Connection
+        from cornbot.features.workspaces.mcp.connection import Connection
 
         def on_list(resource: Resource) -> None:
             listed.set()

@@ -21,7 +21,7 @@ from cornbot.core.clock import Clock
 from cornbot.features.workspaces import processes
 from cornbot.features.workspaces.command_paths import python_guard
 from cornbot.features.workspaces.errors import Flood, WorkspaceError
-from cornbot.features.workspaces.mcp_config import ServerEntry
+from cornbot.features.workspaces.mcp.config import ServerEntry
 
 LARGEST_MESSAGE = 16 * 2**20
 _MOST_MESSAGES = 5000

@@ -14,9 +14,10 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json
 from cornbot.core.turn import ToolResult
-from cornbot.features.workspaces import mcp_results, mcp_tools, mcp_transports, processes
+from cornbot.features.workspaces import processes
 from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.mcp_config import ServerEntry
+from cornbot.features.workspaces.mcp import results, tool_schemas, transports
+from cornbot.features.workspaces.mcp.config import ServerEntry
 from cornbot.features.workspaces.snapshot import Resource
 
 _MOST_PAGES = 200
@@ -37,7 +38,7 @@ class Connection:
         self.handshake_done = False
         self._stirred = asyncio.Event()
         self._lost = asyncio.Event()
-        self._line = mcp_transports.Line(clock, self._lost.set)
+        self._line = transports.Line(clock, self._lost.set)
         self._client: Client | None = None
 
     @property
@@ -78,7 +79,7 @@ class Connection:
                     "unknown. cornbot is connecting to it again."
                 ) from None
             raise WorkspaceError(f"The call failed: {reason}") from None
-        return await mcp_results.tool_result(result)
+        return await results.tool_result(result)
 
     async def _session_works(self, client: Client) -> bool:
         try:
@@ -90,9 +91,9 @@ class Connection:
 
     async def _session(self, listed: Callable[[Resource], None]) -> None:
         transport = (
-            mcp_transports.stdio(self._entry, self._root, self._line)
+            transports.stdio(self._entry, self._root, self._line)
             if self._entry.transport == "stdio"
-            else mcp_transports.http(self._entry, self._line)
+            else transports.http(self._entry, self._line)
         )
         client = Client(
             transport,
@@ -146,11 +147,11 @@ class Connection:
         for _ in range(_MOST_PAGES if client.server_capabilities.tools else 0):
             page = await client.list_tools(cursor=cursor)
             tools += page.tools
-            if page.next_cursor in (None, "", cursor) or len(tools) > mcp_tools.MOST_TOOLS:
+            if page.next_cursor in (None, "", cursor) or len(tools) > tool_schemas.MOST_TOOLS:
                 break
             cursor = page.next_cursor
         name, mask = self._entry.name, self._mask
-        offered, note = mcp_tools.offered(
+        offered, note = tool_schemas.offered(
             name,
             ((t.name, mask(t.description or t.title or ""), mask(t.input_schema)) for t in tools),
         )

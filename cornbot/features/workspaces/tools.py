@@ -15,15 +15,15 @@ from cornbot.db import pending_uploads
 from cornbot.db.database import Database
 from cornbot.feature import TurnContext
 from cornbot.features.approvals.tool_approval import ToolApproval
-from cornbot.features.workspaces import builtin_tools, file_tools, protected_paths
-from cornbot.features.workspaces.builtin_tools import Builtin
+from cornbot.features.workspaces import file_tools, protected_paths, tool_definitions
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder import Folder
 from cornbot.features.workspaces.generation import Generation
 from cornbot.features.workspaces.host import Site
-from cornbot.features.workspaces.mcp_server import Server
+from cornbot.features.workspaces.mcp.server import Server
 from cornbot.features.workspaces.processes import Clipping
 from cornbot.features.workspaces.snapshot import ServerTool, Snapshot, some
+from cornbot.features.workspaces.tool_definitions import Builtin
 
 Run = Callable[[ToolCall], Awaitable[ToolResult]]
 
@@ -31,7 +31,7 @@ Run = Callable[[ToolCall], Awaitable[ToolResult]]
 _MARK_BYTES = 300
 
 
-class Toolbox:
+class WorkspaceTools:
     """The tools of one run."""
 
     def __init__(
@@ -52,18 +52,18 @@ class Toolbox:
             return file_tools.read_file(folder, self._output_bytes, **arguments)
 
         offered: list[tuple[Builtin, Run]] = [
-            (builtin_tools.READ, partial(self._look, read)),
-            (builtin_tools.LIST, partial(self._look, file_tools.list_files)),
-            (builtin_tools.SEARCH, partial(self._look, file_tools.search_files)),
-            (builtin_tools.WRITE, partial(self._change, file_tools.write_file)),
-            (builtin_tools.EDIT, partial(self._change, file_tools.edit_file)),
+            (tool_definitions.READ, partial(self._look, read)),
+            (tool_definitions.LIST, partial(self._look, file_tools.list_files)),
+            (tool_definitions.SEARCH, partial(self._look, file_tools.search_files)),
+            (tool_definitions.WRITE, partial(self._change, file_tools.write_file)),
+            (tool_definitions.EDIT, partial(self._change, file_tools.edit_file)),
         ]
         if snapshot.working("shell"):
-            offered.append((builtin_tools.SHELL, self._shell))
+            offered.append((tool_definitions.SHELL, self._shell))
         if snapshot.working("skill"):
-            offered.append((builtin_tools.SKILL, partial(self._skill, snapshot)))
+            offered.append((tool_definitions.SKILL, partial(self._skill, snapshot)))
         if self._scope.session.room_id:
-            offered.append((builtin_tools.POST, self._post))
+            offered.append((tool_definitions.POST, self._post))
         tools = [
             Tool(b.name, b.description, b.parameters, partial(_reported, partial(_checked, b, run)))
             for b, run in offered

@@ -1,0 +1,1 @@
+"""MCP servers: reading `.mcp.json`, connecting to the servers, and calling their tools."""

@@ -14,9 +14,9 @@ from cornbot.config.problems import Problem, explain, report, syntax_error
 from cornbot.config.schema import fields_of, tables_in
 from cornbot.config.secrets import BadSecret, Secrets
 from cornbot.config.settings import LimitSettings, ModelSettings, Settings
-from cornbot.config.text import NotText, decode
 from cornbot.config.unit import unit_for
 from cornbot.core.errors import ConfigError
+from cornbot.core.text import NotText, decode_text
 
 SYSTEM_CONFIG = Path("/etc/cornbot/config.toml")
 _OWN_LIMIT = re.compile(r"^[^#\n]*\bconfig_bytes *= *(\d[\d_]{0,11})", re.MULTILINE)
@@ -84,7 +84,7 @@ def _read(path: Path) -> str:
         with path.open("rb") as file:
             data = file.read(limit + 1)
             # The limit is set in the file that it limits, so it is looked for in what fits.
-            own = _OWN_LIMIT.search(decode(data, "replace"))
+            own = _OWN_LIMIT.search(decode_text(data).text)
             limit = (int(own[1].replace("_", "")) if own else 0) or limit
             while len(data) <= limit and (more := file.read(2**20)):
                 data += more
@@ -93,15 +93,21 @@ def _read(path: Path) -> str:
                 f"{path}: the file is larger than limits.config_bytes ({limit:,} bytes). "
                 "Check that it is the right file, or raise that limit near its top."
             )
-        return decode(data)
+        decoded = decode_text(data)
     except FileNotFoundError:
         fix = "Check the path, or write one with `cornbot init`."
         raise ConfigError(f"{path}: there is no such file. {fix}") from None
     except OSError as error:
         fix = "Name a file that cornbot's user may read."
         raise ConfigError(f"{path}: {error.strerror}. {fix}") from None
-    except NotText as error:
-        raise ConfigError(f"{path}:{error.line}: {error}") from None
+    except NotText:
+        raise ConfigError(f"{path}: this is not a text file. Save it as UTF-8.") from None
+    # The file may hold a password, which a wrong guess would change without a sign.
+    if decoded.is_guess:
+        lines = enumerate(data.splitlines(), 1)
+        number = next((n for n, line in lines if line.decode(errors="ignore").encode() != line), 1)
+        raise ConfigError(f"{path}:{number}: this line is not valid UTF-8. Save the file as UTF-8.")
+    return decoded.text
 
 
 def _parse(path: Path, text: str) -> dict[str, Any]:

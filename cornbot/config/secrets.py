@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from cornbot.config.lines import Key
 from cornbot.config.schema import SECRET_FORMS
-from cornbot.config.text import NotText, decode
 from cornbot.config.values import is_openai_itself
+from cornbot.core.text import NotText, decode_text
 
 CREDENTIALS_FOLDER = "credentials"
 _LARGEST = 64 * 2**10
@@ -83,18 +84,25 @@ class Secrets:
         self.files_read.append(path)
         try:
             with path.open("rb") as file:
-                data = file.read(_LARGEST + 1)
-            if len(data) > _LARGEST:
-                raise BadSecret(key, f"is in {path}, which is too large to hold just a secret.")
-            return decode(data)
+                return read_secret(key, file)
         except OSError as error:
             raise BadSecret(
                 key,
                 f"cannot be read from {path}: {error.strerror}. "
                 "Put the secret in that file, and let cornbot's user read it.",
             ) from None
-        except NotText:
-            raise BadSecret(key, f"is in {path}, which is not text. Save it as UTF-8.") from None
+
+
+def read_secret(key: Key, file: BinaryIO) -> str:
+    """Read a secret's file. Raises BadSecret where the encoding would have to be guessed."""
+    data = file.read(_LARGEST + 1)
+    place = getattr(file, "name", "standard input")
+    if len(data) > _LARGEST:
+        raise BadSecret(key, f"is in {place}, which is too large to hold just a secret.")
+    with suppress(NotText):
+        if not (decoded := decode_text(data)).is_guess:
+            return decoded.text
+    raise BadSecret(key, f"is in {place}, which is not text in UTF-8. Save it as UTF-8.")
 
 
 def checked_secret(key: Key, name: str, value: str) -> str:

@@ -26,6 +26,16 @@ class Tx(Protocol):
 
     def one(self, sql: str, *params: object) -> Row | None: ...
 
+    def all_as(self, row_class: type[T], sql: str, *params: object) -> list[T]:
+        """Return each row as a dataclass, whose fields are filled by column name.
+
+        Every column needs a field, so name expressions with `AS`. A field that has a default
+        needs no column. Fields of type `bool` or of an enum, optional or not, are converted.
+        """
+
+    def one_as(self, row_class: type[T], sql: str, *params: object) -> T | None:
+        """Return the first row as `all_as` would, or None."""
+
     def value(self, sql: str, *params: object) -> Any:
         """The first column of the first row, or None."""
 

@@ -19,6 +19,7 @@ from cornbot.db import sqlite_files
 from cornbot.db.database import Row, T, Tx
 from cornbot.db.escaping import escape, unescape
 from cornbot.db.migrations import Migration, known_migrations, outstanding
+from cornbot.db.rows import build_rows
 from cornbot.db.signals import Signals
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,15 @@ class _Tx:
 
     def one(self, sql: str, *params: object) -> Row | None:
         rows = self.all(sql, *params)
+        return rows[0] if rows else None
+
+    def all_as(self, row_class: type[T], sql: str, *params: object) -> list[T]:
+        cursor = self._connection.execute(sql, escape(params))
+        columns = tuple([column[0] for column in cursor.description])
+        return build_rows(row_class, columns, [unescape(row) for row in cursor.fetchall()])
+
+    def one_as(self, row_class: type[T], sql: str, *params: object) -> T | None:
+        rows = self.all_as(row_class, sql, *params)
         return rows[0] if rows else None
 
     def value(self, sql: str, *params: object) -> Any:

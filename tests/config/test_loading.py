@@ -46,7 +46,7 @@ def test_the_example_works_as_it_is_and_with_every_comment_taken_up(load, tmp_pa
     assert load(EXAMPLE.read_text()).models["default"].name == "llama3.2"
     (tmp_path / "recovery-key").write_text("EsT1 abcd")
     everything = re.sub(r"(?m)^# (?=\[|\w+ = )", "", EXAMPLE.read_text())
-    settings = load(everything, ANTHROPIC_API_KEY="dummy")
+    settings = load(everything, ANTHROPIC_API_KEY="dummy", OPENAI_API_KEY="dummy")
     assert settings.models["default"].fallback == "claude"
     assert settings.workspaces["notes"].path == tmp_path / "notes"
 
@@ -286,3 +286,9 @@ def test_commands_beside_the_system_unit_find_its_state(load, tmp_path):
     assert load(SYSTEMD_UNIT_PATH=str(tmp_path)).storage.dir == Path("/h/.local/state/cornbot")
     (tmp_path / "cornbot.service").write_text(unit.replace("/etc/cornbot", str(tmp_path)))
     assert load(SYSTEMD_UNIT_PATH=str(tmp_path)).storage.vault == Path("/var/lib/cornbot/vault")
+
+
+def test_a_secret_whose_encoding_would_be_a_guess_is_refused(load, tmp_path):
+    (tmp_path / "secret").write_bytes("pässword\n".encode("cp1252"))
+    with pytest.raises(ConfigError, match=r"password_file is in .* Save it as UTF-8"):
+        load(changed('password = "hunter2"', 'password_file = "secret"'))

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cornbot.cli.checkups.findings import Finding
 from cornbot.config.settings import HttpSettings
-from cornbot.config.text import decode
 from cornbot.config.values import is_loopback
+from cornbot.core.text import decode_text
 
 _INLINE_SECRET = re.compile(
     r"^[^#\n]*\b(password|access_token|recovery_key|api_key|token|database_url)\W? *=", re.MULTILINE
@@ -19,7 +19,7 @@ _INLINE_SECRET = re.compile(
 
 def check_file(path: Path) -> Iterator[Finding]:
     yield Finding("ok", "configuration", str(path))
-    if path.stat().st_mode & 0o044 and _INLINE_SECRET.search(decode(path.read_bytes())):
+    if path.stat().st_mode & 0o044 and _INLINE_SECRET.search(decode_text(path.read_bytes()).text):
         text = f"{path} holds a secret, and other users can read it. Run: chmod 600 {path}"
         yield Finding("warn", "configuration", text)
 

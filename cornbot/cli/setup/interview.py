@@ -18,7 +18,7 @@ from cornbot.cli.checkups.matrix import login_failure, try_homeserver, visit
 from cornbot.cli.checkups.models import try_model
 from cornbot.cli.setup.questions import InputEnded, Questions
 from cornbot.config import values
-from cornbot.config.secrets import checked_secret
+from cornbot.config.secrets import BadSecret, checked_secret, read_secret
 from cornbot.config.settings import (
     AccessSettings,
     HttpSettings,
@@ -27,9 +27,8 @@ from cornbot.config.settings import (
     Settings,
     StorageSettings,
 )
-from cornbot.config.text import decode
 from cornbot.core.clock import Clock
-from cornbot.core.errors import CornbotError
+from cornbot.core.errors import ConfigError, CornbotError
 from cornbot.providers import plugins
 from cornbot.providers.registry import PROVIDERS, provider_problem
 
@@ -210,9 +209,14 @@ class Interview:
     def _secret(
         self, name: str, file: BinaryIO | None, question: str, optional: bool = False
     ) -> str:
+        flag = f"--{name.replace('_', '-')}-file"
+        try:
+            given = read_secret((), file) if file else None
+        except BadSecret as error:
+            raise ConfigError(f"{flag} {error}") from None
         return self._ask.get(
-            f"--{name.replace('_', '-')}-file",
-            decode(file.read(2**16), "replace") if file else None,
+            flag,
+            given,
             question,
             lambda text: text if optional and not text else checked_secret((), name, text),
             default="" if optional else None,

@@ -11,8 +11,9 @@ from psycopg.adapt import Loader
 from psycopg.types.numeric import Int8Dumper
 from psycopg.types.string import StrDumper
 
-from cornbot.db.database import Row
+from cornbot.db.database import Row, T
 from cornbot.db.escaping import escape, unescape
+from cornbot.db.rows import build_rows
 
 _QUOTED_OR_MARK = re.compile(r"""'[^']*'|"[^"]*"|--.*|\?""")
 
@@ -42,6 +43,15 @@ class PostgresTx:
 
     def one(self, sql: str, *params: object) -> Row | None:
         return next(iter(self.all(sql, *params)), None)
+
+    def all_as(self, row_class: type[T], sql: str, *params: object) -> list[T]:
+        cursor = self._run(sql, params)
+        columns = tuple([column.name for column in cursor.description or ()])
+        return build_rows(row_class, columns, [unescape(row) for row in cursor.fetchall()])
+
+    def one_as(self, row_class: type[T], sql: str, *params: object) -> T | None:
+        rows = self.all_as(row_class, sql, *params)
+        return rows[0] if rows else None
 
     def value(self, sql: str, *params: object) -> Any:
         return (self.one(sql, *params) or (None,))[0]

@@ -1,0 +1,49 @@
+"""Turn bytes of unknown encoding into text."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+
+class NotText(ValueError):
+    """The bytes are not text in any encoding: a picture or a program, for example."""
+
+
+@dataclass(frozen=True, slots=True)
+class DecodedText:
+    text: str
+    """Without a byte order mark, and with every line ending as `\\n`."""
+
+    encoding: str
+    """The name of the Python codec."""
+
+    is_guess: bool
+    """True unless the bytes are valid UTF-8, UTF-16 or UTF-32. A guess may be wrong in any
+    character outside ASCII, so refuse it where each character matters, as in a password."""
+
+
+def decode_text(data: bytes) -> DecodedText:
+    """Decode a file, or the start of one. Bytes that do not fit the encoding become U+FFFD.
+
+    Raises NotText for binary data. Anything but UTF-8 goes to chardet, which takes half a
+    second to load, so call this in a thread when the bytes come from a user.
+    """
+    # UTF-8 needs no detection, and chardet would take a password that starts with "BM" for a
+    # bitmap. Zero bytes are valid UTF-8 too, but they mean UTF-16 or binary data.
+    if b"\0" not in data:
+        with suppress(UnicodeDecodeError):
+            return DecodedText(_normalize(data.decode()), "utf-8", is_guess=False)
+
+    import chardet
+
+    encoding = chardet.detect(data, prefer_superset=True, compat_names=False)["encoding"]
+    if encoding is None:
+        raise NotText("This is not text.")
+    text = data.decode(encoding, "replace")
+    is_certain = encoding.startswith(("utf-16", "utf-32")) and "\ufffd" not in text
+    return DecodedText(_normalize(text), encoding, is_guess=not is_certain)
+
+
+def _normalize(text: str) -> str:
+    # Some Windows tools end a file with Ctrl-Z, or double the carriage returns.
+    return re.sub(r"\r\r?\n|\r", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))

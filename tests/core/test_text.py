@@ -1,0 +1,27 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cornbot.core.text import DecodedText, NotText, decode_text
+
+LETTER = "Grüße aus Köln. Wir müssen über die Straße gehen, während es schön ist.\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_unicode_is_not_a_guess(encoding):
+    decoded = decode_text(LETTER.replace("\n", "\r\n").encode(encoding))
+    assert (decoded.text, decoded.is_guess) == (LETTER, False)
+
+
+def test_an_old_encoding_is_read_and_marked_as_a_guess():
+    assert decode_text(LETTER.encode("cp1252")) == DecodedText(LETTER, "cp1252", is_guess=True)
+
+
+@given(st.sampled_from(["", "BM", "GIF89a", "~{abcd~}"]), st.text().filter(str.isprintable))
+def test_utf8_comes_back_unchanged_whatever_it_looks_like(start, rest):
+    assert decode_text((start + rest).encode()).text == start + rest
+
+
+def test_binary_data_is_refused():
+    with pytest.raises(NotText):
+        decode_text(b"\x89PNG\r\n\x1a\n" + bytes(range(256)))

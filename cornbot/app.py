@@ -40,7 +40,7 @@ from cornbot.matrix.typing_receipts import TypingAndReceipts
 from cornbot.providers.registry import ExecutorRegistry
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.models import Models
-from cornbot.runtime.run import RunHandle
+from cornbot.runtime.run import LocalRun
 from cornbot.runtime.runtime import RunFactory, Runtime
 from cornbot.settings_keeper import SettingsKeeper
 
@@ -65,7 +65,7 @@ async def open_app(
     clock: Clock,
     health: Health,
     *,
-    create_run: RunFactory = RunHandle,
+    create_run: RunFactory = LocalRun,
     worker_name: str | None = None,
 ) -> AsyncIterator[AppContext]:
     """Create the runtime and the features. This needs no homeserver.

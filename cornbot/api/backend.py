@@ -10,7 +10,7 @@ from cornbot.core.health import Health
 from cornbot.core.run import RunRequest
 from cornbot.db.database import Database
 from cornbot.feature import FeatureSet
-from cornbot.runtime.runtime import Handle
+from cornbot.runtime.runtime import RunHandle
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +20,6 @@ class Backend:
     clock: Clock
     event_bus: EventBus
     health: Health
-    start: Callable[[RunRequest], Handle]
+    start: Callable[[RunRequest], RunHandle]
     """The run belongs to the runtime, and goes on when its request is gone."""
     features: FeatureSet

@@ -16,7 +16,7 @@ from cornbot.db import runs
 from cornbot.db.database import Tx
 from cornbot.routes import EVENT_STREAM, ApiError, ApiRequest, Route
 from cornbot.runtime import log_reader
-from cornbot.runtime.runtime import Handle
+from cornbot.runtime.runtime import RunHandle
 
 _LAST_SEQ = "Replay what follows this index. A Last-Event-ID header takes precedence."
 
@@ -94,7 +94,7 @@ async def _cancel(backend: Backend, call: ApiRequest) -> schemas.Run:
     return _view(await backend.db.write(cancel))
 
 
-async def _won(started: Handle) -> bool:
+async def _won(started: RunHandle) -> bool:
     claimed = await started.claimed()
     if not claimed and not started.conflicted:
         raise ApiError(503, "interrupted", "The run could not be started. Send it again.")

@@ -11,7 +11,7 @@ from cornbot.db.postgres import PostgresDatabase, listen_notify
 _LARGEST_BACKLOG = 1000
 
 
-async def forward(event_bus: EventBus, db: PostgresDatabase) -> None:
+async def forward_events(event_bus: EventBus, db: PostgresDatabase) -> None:
     """For ever. They are for whoever listens now, so an outage drops the oldest."""
     backlog: deque[tuple[str, Json]] = deque(maxlen=_LARGEST_BACKLOG)
     arrived = asyncio.Event()

@@ -18,7 +18,7 @@ from cornbot.db.sqlite import SqliteDatabase
 from cornbot.db.state_lock import state_lock
 from cornbot.matrix.sync import SyncLoop
 from cornbot.runtime import cleanup
-from cornbot.runtime.run import RunHandle
+from cornbot.runtime.run import LocalRun
 
 log = logging.getLogger(__name__)
 _FINISH_SENDS_S = 5
@@ -47,7 +47,7 @@ class Gateway(Service):
                 from cornbot.daemon.postgres_roles import GatewayCluster
 
                 cluster = GatewayCluster(db, settings.storage.lease_s)
-            create_run = cluster.create_run if cluster else RunHandle
+            create_run = cluster.create_run if cluster else LocalRun
             app = await enter(open_app(settings, db, clock, health, create_run=create_run))
             await cleanup.fail_abandoned_runs(app.env, every=cluster is None)
             if settings.http:

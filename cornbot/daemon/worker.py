@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from cornbot.app import open_app
-from cornbot.cluster.event_forwarding import forward
+from cornbot.cluster.event_forwarding import forward_events
 from cornbot.cluster.job_consumer import JobConsumer
 from cornbot.config.settings import Settings
 from cornbot.context import AppContext
@@ -57,7 +57,7 @@ class Worker(Service):
             )
             consumer = JobConsumer(app.env, db, app.runtime)
             async with asyncio.TaskGroup() as tasks:
-                jobs: list[Job] = [app.env.models.warm, partial(forward, app.event_bus, db)]
+                jobs: list[Job] = [app.env.models.warm, partial(forward_events, app.event_bus, db)]
                 jobs += [partial(_follow_aliases, app), *app.features.jobs()]
                 services = [tasks.create_task(db.failure())]
                 services += [tasks.create_task(supervise(job, clock)) for job in jobs]

@@ -2,7 +2,7 @@
 
 Servers agree neither on status codes nor on error codes: an empty account is a 400 at Anthropic,
 a 402 at OpenRouter and a 429 at OpenAI. So most errors are recognised by their words. The
-subclasses of ModelError here tell `Stepper` that a smaller request may succeed.
+subclasses of ModelError here tell `ModelCaller` that a smaller request may succeed.
 """
 
 import json

@@ -25,7 +25,7 @@ _LONGEST_ANSWER = 1_000_000
 """Characters after which the connection is closed, in case a server never stops."""
 
 
-class Stepper:
+class ModelCaller:
     """The model calls of one turn. `text`, `output` and `usage` are those of the latest."""
 
     def __init__(self, provider: Provider, clock: Clock, turn: Turn, takes_tools: bool) -> None:

@@ -30,7 +30,7 @@ _TEXTS = {
 _SAID_ONCE = ("no_tools", "no_images")
 
 
-def unsaid(codes: Sequence[str], turn: Turn) -> Iterator[RuntimeMessage]:
+def not_yet_shown(codes: Sequence[str], turn: Turn) -> Iterator[RuntimeMessage]:
     """Yield the notice for each code, unless the user has already been shown it."""
     for code in codes:
         text = _TEXTS[code].format(label=turn.model.label, limit=turn.max_tool_calls)

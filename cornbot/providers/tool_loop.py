@@ -18,7 +18,7 @@ from cornbot.core.turn import Tool, ToolResult, Turn
 from cornbot.providers import notices, text_calls, tool_calls, truncation
 from cornbot.providers.base import Provider
 from cornbot.providers.dialogue import Step, entries, recorded_steps, step_payload
-from cornbot.providers.model_call import Stepper
+from cornbot.providers.model_call import ModelCaller
 from cornbot.providers.reasoning import after_unopened_reasoning, ends_near_closing_tag
 from cornbot.providers.schemas import portable_tool
 from cornbot.providers.tool_fallback import RefusedSchemas, ToolFallback
@@ -57,7 +57,7 @@ class ToolLoop:
         removed_tools = {call.name for step in steps[-1:] for call in step.calls} - tools.keys()
         past = list(entries(history, turn.model))
         provider = ToolFallback(self._provider, self._refused_schemas)
-        stepper = Stepper(provider, self._clock, turn, self._takes_tools)
+        caller = ModelCaller(provider, self._clock, turn, self._takes_tools)
         while not steps or steps[-1].calls:
             async with aclosing(_run_pending_calls(steps, turn, removed_tools)) as messages:
                 async for message in messages:
@@ -67,7 +67,7 @@ class ToolLoop:
             may_call = _count_calls(steps) <= turn.max_tool_calls
             draft = _DraftFilter(self._clock, bool(tools) and may_call, self._starts_with_reasoning)
             try:
-                async with aclosing(stepper.call([*past, *steps], may_call)) as messages:
+                async with aclosing(caller.call([*past, *steps], may_call)) as messages:
                     async for message in messages:
                         if shown := draft.filter(message):
                             yield shown
@@ -75,16 +75,16 @@ class ToolLoop:
                 if not error.retryable and _CONTENT_REFUSED.search(str(error)):
                     yield _step_message(Step("", finish="refusal"), turn, {})
                 raise
-            self._takes_tools &= stepper.takes_tools
+            self._takes_tools &= caller.takes_tools
             self._starts_with_reasoning = draft.had_reasoning()
             dropped = [*turn.oversized_tools, *provider.dropped(turn.tools)]
-            offered = {k: v for k, v in tools.items() if stepper.takes_tools and k not in dropped}
-            step = _build_step(stepper, steps, offered, may_call)
+            offered = {k: v for k, v in tools.items() if caller.takes_tools and k not in dropped}
+            step = _build_step(caller, steps, offered, may_call)
             if step.text and draft.is_holding:
                 yield _text_delta(step.text)
             steps.append(step)
 
-            usage = {**stepper.usage, "cached_tokens": stepper.output.cached_tokens}
+            usage = {**caller.usage, "cached_tokens": caller.output.cached_tokens}
             duration_ms = (self._clock.monotonic() - started) * 1000
             has_no_answer = may_call and not step.calls and not any(s.text for s in steps)
             # A refusal is stored even without text, so that later prompts leave the turn out.
@@ -93,14 +93,14 @@ class ToolLoop:
             else:
                 details: Json = {"usage": usage}
                 if provider.last_prompt:
-                    details |= truncation.calibration_sample(provider.last_prompt, stepper.output)
+                    details |= truncation.calibration_sample(provider.last_prompt, caller.output)
                 if dropped:
                     details["dropped_tools"] = dropped
                 message = _step_message(step, turn, details)
-            yield replace(message, usage=stepper.usage, api_duration_ms=duration_ms)
+            yield replace(message, usage=caller.usage, api_duration_ms=duration_ms)
             if has_no_answer:
                 raise notices.no_answer(step.finish, turn.model.label)
-        for notice in notices.unsaid(_notice_codes(stepper, steps, turn), turn):
+        for notice in notices.not_yet_shown(_notice_codes(caller, steps, turn), turn):
             yield notice
 
 
@@ -157,11 +157,11 @@ def _count_calls(steps: list[Step]) -> int:
 
 
 def _build_step(
-    stepper: Stepper, earlier: list[Step], offered: Mapping[str, Tool], may_call: bool
+    caller: ModelCaller, earlier: list[Step], offered: Mapping[str, Tool], may_call: bool
 ) -> Step:
     """Turn the output of the latest model call into a step."""
-    output = stepper.output
-    text = stepper.text if stepper.text.strip() else ""
+    output = caller.output
+    text = caller.text if caller.text.strip() else ""
     # A call in an answer that was cut off may lack half of its arguments.
     if not may_call or output.finish != "stop":
         return Step(text, finish=output.finish or "stop")
@@ -213,13 +213,13 @@ async def _run_pending_calls(
     steps[-1] = replace(step, calls=tuple(by_id.values()))
 
 
-def _notice_codes(stepper: Stepper, steps: list[Step], turn: Turn) -> list[str]:
+def _notice_codes(caller: ModelCaller, steps: list[Step], turn: Turn) -> list[str]:
     """Return the codes of the notices that apply to the finished answer."""
     applies = {
         "length": steps[-1].finish == "length",
         "refusal": steps[-1].finish == "refusal",
         "tool_limit": _count_calls(steps) > turn.max_tool_calls,
-        "no_tools": not stepper.takes_tools and any(tool.essential for tool in turn.tools),
-        "no_images": stepper.images_rejected,
+        "no_tools": not caller.takes_tools and any(tool.essential for tool in turn.tools),
+        "no_images": caller.images_rejected,
     }
     return [code for code in applies if applies[code]]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Self
 
 
-class Slots:
+class FairSemaphore:
     """A semaphore that serves its waiters round robin, by owner.
 
     One person's fifty threads therefore do not delay another person's single one.
@@ -46,7 +46,7 @@ class Slots:
 class ConcurrencyPermit:
     """One turn's slot. The turn releases it while its tools run or wait for approval."""
 
-    def __init__(self, slots: Slots, owner: str, on_wait: Callable[[], None]) -> None:
+    def __init__(self, slots: FairSemaphore, owner: str, on_wait: Callable[[], None]) -> None:
         self._slots = slots
         self._owner = owner
         self._on_wait = on_wait

@@ -12,7 +12,7 @@ from cornbot.core.ids import RoomId, UserId
 from cornbot.core.turn import Model, ReadyModel
 from cornbot.db import usage
 from cornbot.db.database import Tx
-from cornbot.runtime.fair_semaphore import ConcurrencyPermit, Slots
+from cornbot.runtime.fair_semaphore import ConcurrencyPermit, FairSemaphore
 from cornbot.runtime.watchdog import ServerQueue
 
 _RENEWAL = "It starts afresh at midnight UTC."
@@ -75,7 +75,7 @@ class Models:
     def __init__(self, settings: LiveSettings, executors: Executors) -> None:
         self._settings = settings
         self._executors = executors
-        self._slots: defaultdict[str, Slots] = defaultdict(Slots)
+        self._slots: defaultdict[str, FairSemaphore] = defaultdict(FairSemaphore)
         self._queues: defaultdict[tuple[str, str | None], ServerQueue] = defaultdict(list)
         self.largest_context = 4096
         """How many tokens of history to read while the model of a turn is still unknown."""

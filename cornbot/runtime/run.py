@@ -58,7 +58,7 @@ def announce_end(env: Environment, run: Run, duration_ms: float) -> None:
     )
 
 
-class RunHandle:
+class LocalRun:
     """Building one starts the run, which then goes on whether or not anyone waits for it."""
 
     def __init__(self, env: Environment, request: RunRequest, options: RunOptions) -> None:

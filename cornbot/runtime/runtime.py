@@ -7,10 +7,10 @@ from typing import Protocol
 from cornbot.core.run import Run, RunRequest
 from cornbot.feature import TurnAdditions
 from cornbot.runtime.environment import BackfillCallback, CommitCallback, Environment, RunOptions
-from cornbot.runtime.run import RunHandle
+from cornbot.runtime.run import LocalRun
 
 
-class Handle(Protocol):
+class RunHandle(Protocol):
     @property
     def task(self) -> asyncio.Task[Run | None]: ...
 
@@ -22,13 +22,13 @@ class Handle(Protocol):
     async def ended(self) -> Run | None: ...
 
 
-RunFactory = Callable[[Environment, RunRequest, RunOptions], Handle]
+RunFactory = Callable[[Environment, RunRequest, RunOptions], RunHandle]
 
 
 class Runtime:
     """Starts runs, for Matrix and for HTTP alike, and keeps track of those under way."""
 
-    def __init__(self, env: Environment, create_run: RunFactory = RunHandle) -> None:
+    def __init__(self, env: Environment, create_run: RunFactory = LocalRun) -> None:
         self._create_run = create_run
         self._env = env
         self._tasks: set[asyncio.Task[Run | None]] = set()
@@ -44,7 +44,7 @@ class Runtime:
         backfill: BackfillCallback | None = None,
         on_commit: CommitCallback | None = None,
         from_gateway: TurnAdditions | None = None,
-    ) -> Handle:
+    ) -> RunHandle:
         """Start a run in a session that exists. It goes on whether or not anyone waits for it.
 
         `backfill` stores what a room held before the session's first live message. `on_commit` is

@@ -12,7 +12,7 @@ from cornbot.db.database import Tx
 from cornbot.sessions.preferences import model_label
 
 
-def on_behalf(
+def model_for_users(
     tx: Tx, settings: Settings, session: Session, users: Collection[UserId]
 ) -> tuple[str, UserId | None]:
     """A model, and a user to ask it as, such that no fallback is barred to any of `users`."""
@@ -27,7 +27,7 @@ def on_behalf(
     raise Refused("No model is open to everyone who took part.")
 
 
-def may_carry(settings: Settings, label: str, source: RoomId | None, room: RoomId) -> bool:
+def may_send_to_model(settings: Settings, label: str, source: RoomId | None, room: RoomId) -> bool:
     """Whether what was said in `source` may go to this model, or its fallbacks, from `room`."""
 
     def open_to(each: str, where: RoomId) -> bool:

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.db import sessions
-from cornbot.runtime.fair_semaphore import Slots
+from cornbot.runtime.fair_semaphore import FairSemaphore
 from tests.runtime.rig import open_rig, said
 from tests.support.features import OfferedTools
 from tests.support.waiting import eventually
 
 
 async def test_one_persons_many_turns_do_not_starve_anothers_one():
-    slots = Slots()
+    slots = FairSemaphore()
     slots.limit = 1
     many, one = [slots.ask("alice") for _ in range(20)], slots.ask("bob")
     slots.hand_back(many[0])
@@ -26,7 +26,7 @@ async def test_one_persons_many_turns_do_not_starve_anothers_one():
 @given(st.integers(1, 3), st.lists(st.sampled_from("abc") | st.integers(0, 9)))
 def test_slots_are_neither_overbooked_nor_left_idle(limit, acts):
     async def play():
-        slots, held = Slots(), []
+        slots, held = FairSemaphore(), []
         slots.limit = limit
         for act in acts:
             if isinstance(act, str):

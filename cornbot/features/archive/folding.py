@@ -25,7 +25,7 @@ from cornbot.matrix.room_admin import RoomAdmin
 from cornbot.matrix.room_state import RoomState
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.one_shot import OneShotPrompt
-from cornbot.sessions.model_rules import main_session, on_behalf
+from cornbot.sessions.model_rules import main_session, model_for_users
 
 log = logging.getLogger(__name__)
 
@@ -170,7 +170,7 @@ class Folding:
         users = people(settings, home)
         try:
             model, user = await env.db.write(
-                lambda tx: on_behalf(tx, settings, main_session(tx, home.id), users)
+                lambda tx: model_for_users(tx, settings, main_session(tx, home.id), users)
             )
             ready = await env.models.ready(model)
             gone = await env.db.read(lambda tx: _redacted(tx, archive))

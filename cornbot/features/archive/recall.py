@@ -17,7 +17,7 @@ from cornbot.features.archive.search_index import SearchIndex
 from cornbot.features.archive.search_queries import NO_ROOM, Found
 from cornbot.features.archive.search_terms import MOST_WORDS, phrases, snippet
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, link, trusted
-from cornbot.sessions.model_rules import may_carry
+from cornbot.sessions.model_rules import may_send_to_model
 from cornbot.sessions.preferences import model_label
 
 _SHOWN = 5
@@ -125,7 +125,10 @@ class Recall:
         settings, session = self._settings.current, scope.session
         label = await self._db.read(lambda tx: model_label(tx, settings, session, scope.user))
         hits = await self.search(
-            room, query, chars=600, allowed=lambda filed: may_carry(settings, label, filed, room)
+            room,
+            query,
+            chars=600,
+            allowed=lambda filed: may_send_to_model(settings, label, filed, room),
         )
         paths = [hit.path for hit in hits]
         await self._db.write(

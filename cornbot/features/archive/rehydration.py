@@ -18,7 +18,7 @@ from cornbot.features.archive.permissions import may_read
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, trusted
 from cornbot.features.archive.vault import Archive, Unreadable, Vault, VaultUnavailable
 from cornbot.runtime.environment import Environment
-from cornbot.sessions.model_rules import main_session, may_carry
+from cornbot.sessions.model_rules import main_session, may_send_to_model
 from cornbot.sessions.preferences import model_label
 
 log = logging.getLogger(__name__)
@@ -186,7 +186,7 @@ class Rehydrator:
             return "not everyone here belongs to the room that it is filed under."
         askers: set[UserId] = state_queries.members(tx, room, "join") - {settings.matrix.user_id}
         for label in {model_label(tx, settings, session, user) for user in askers}:
-            if not may_carry(settings, label, filed, room):
+            if not may_send_to_model(settings, label, filed, room):
                 return f'the model "{label}" is not open to the room that it is filed under.'
         return None
 

@@ -16,7 +16,7 @@ from cornbot.features.summaries import queries
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.one_shot import OneShotPrompt
 from cornbot.sessions import history
-from cornbot.sessions.model_rules import on_behalf
+from cornbot.sessions.model_rules import model_for_users
 from cornbot.sessions.preferences import system_prompt
 
 log = logging.getLogger(__name__)
@@ -143,7 +143,9 @@ class Summariser:
         if not older:
             return False
         users = {entry.sender for entry in stored.entries if entry.role == "user" and entry.sender}
-        label, user = await self._env.db.read(lambda tx: on_behalf(tx, settings, session, users))
+        label, user = await self._env.db.read(
+            lambda tx: model_for_users(tx, settings, session, users)
+        )
         longest = min(int(room * _SUMMARY), 2000)
         said = "\n\n".join(
             f"{e.role}: {history.as_message(e).text}" for e in history.without_refused_turns(older)

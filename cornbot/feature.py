@@ -30,7 +30,7 @@ from cornbot.core.turn import ReadyModel, Tool
 from cornbot.db import pending_uploads
 from cornbot.db.database import Database, Tx
 from cornbot.db.pending_uploads import PendingUpload
-from cornbot.db.queue import QueueItem
+from cornbot.db.queue import QueuedMessage
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.routes import Route
 
@@ -216,7 +216,9 @@ class Feature:
 
     # A turn
 
-    async def prepare_input(self, session: Session, item: QueueItem, entry: Entry) -> Entry | None:
+    async def prepare_input(
+        self, session: Session, item: QueuedMessage, entry: Entry
+    ) -> Entry | None:
         """Return a Matrix message as the transcript should store it, or None to leave it out.
 
         Called on the gateway before the run starts, and again if the run is repeated.
@@ -315,7 +317,9 @@ class FeatureSet:
     def routes(self) -> list[Route]:
         return [route for feature in self for route in feature.routes()]
 
-    async def prepare_input(self, session: Session, item: QueueItem, entry: Entry) -> Entry | None:
+    async def prepare_input(
+        self, session: Session, item: QueuedMessage, entry: Entry
+    ) -> Entry | None:
         for feature in self:
             prepared = await feature.prepare_input(session, item, entry)
             if prepared is None:

@@ -6,11 +6,10 @@ from functools import partial
 
 from cornbot.chat.backfill import Backfill
 from cornbot.core.errors import MatrixError
-from cornbot.core.ids import EventId
 from cornbot.core.session import Entry, Session
 from cornbot.db import outbox, transcript
 from cornbot.db.database import Database, Tx
-from cornbot.db.queue import QueueItem
+from cornbot.db.queue import QueuedMessage
 from cornbot.matrix.events import RoomMessage
 from cornbot.matrix.history_reader import HistoryReader
 
@@ -24,8 +23,8 @@ class QuoteLoader:
         self._reader = reader
         self._backfill = backfill
 
-    async def add_quote(self, session: Session, item: QueueItem, entry: Entry) -> Entry:
-        target: EventId | None = item.details.get("reply_to")
+    async def add_quote(self, session: Session, item: QueuedMessage, entry: Entry) -> Entry:
+        target = item.reply_to
         room = session.room_id
         if not target or not room:
             return entry

@@ -42,9 +42,9 @@ class TurnRateLimiter:
     def refusal(self, settings: Settings, questions: Sequence[QueueItem]) -> str | None:
         """Count a turn, and say why it may not run. An empty reason has been given already."""
         last = questions[-1]
-        exempt = is_operator(settings.access, last.sender) or bool(last.details.get("delayed"))
+        exempt = is_operator(settings.access, last.sender) or last.delayed
         streak = self._count(last, exempt)
-        most = _TURNS_WITH_A_BOT if last.details.get("from_bot") else _TURNS_AT_MACHINE_SPEED
+        most = _TURNS_WITH_A_BOT if last.from_bot else _TURNS_AT_MACHINE_SPEED
         looping = streak.by_machine > most or streak.turns > _TURNS_WITHOUT_A_BREAK
         told, streak.told = streak.told, looping
         if looping:
@@ -65,7 +65,7 @@ class TurnRateLimiter:
     def _count(self, question: QueueItem, exempt: bool) -> _Streak:
         streak = self._streaks.pop(question.session, _Streak())
         pause = self._now() - streak.last_at
-        marked = bool(question.details.get("from_bot"))
+        marked = question.from_bot
         if pause >= _LOOP_IS_OVER_S or (exempt and not marked):
             streak = _Streak()
         typed = pause > max(_QUICKEST_PERSON_S, len(question.text) / _FASTEST_TYPING)

@@ -7,7 +7,7 @@ from cornbot.core.session import session_key
 from cornbot.db import outbox, queue, replies
 from cornbot.db.database import Tx
 from cornbot.db.outbox import Outgoing
-from cornbot.db.queue import ItemKind
+from cornbot.db.queue import FoundAnswer, ItemKind
 from cornbot.db.replies import Reply
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.events import Edit, EncryptedEvent, Event, RoomMessage
@@ -49,11 +49,11 @@ def _adopt(tx: Tx, event: Event, mark: EventMetadata, reply: Reply) -> None:
         restore(message.text) if isinstance(message, RoomMessage) and mark.kind == "answer" else ""
     )
     for item in items:
-        details = {**item.details, "settled": mark.inputs}
+        answer = item.found_answer
         if text and item is items[-1]:
-            earlier = details.get("answer", {}).get("text") if mark.part else None
-            whole = f"{earlier}\n\n{text}" if earlier else text
-            shown = details["answer"]["event"] if earlier else outbox.event_of(tx, mark.slot)
-            details["answer"] = {"id": reply.id, "text": whole, "event": shown}
+            if answer and mark.part:
+                answer = FoundAnswer(reply.id, f"{answer.text}\n\n{text}", answer.event)
+            else:
+                answer = FoundAnswer(reply.id, text, outbox.event_of(tx, mark.slot))
         kind = ItemKind.CONTEXT if item.kind in (ItemKind.QUESTION, ItemKind.UNSURE) else item.kind
-        queue.update(tx, replace(item, kind=kind, details=details))
+        queue.update(tx, replace(item, kind=kind, answered_inputs=mark.inputs, found_answer=answer))

@@ -18,7 +18,7 @@ from cornbot.core.run import RunRequest
 from cornbot.core.session import Entry
 from cornbot.db import replies, runs, sessions, transcript
 from cornbot.db.database import Database, Tx
-from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.queue import ItemKind, QueuedMessage
 from cornbot.feature import FeatureSet
 from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.typing_receipts import TypingAndReceipts
@@ -70,7 +70,7 @@ class ReplyRunner:
             notice = f"I was cut off {_MOST_RUNS} times while answering this. My log says why."
             return await self.give_up(due, notice)
         with self._presence.typing(room), self._outbox.budget.owing():
-            fresh = [item for item in due.items if "again" not in item.details]
+            fresh = [item for item in due.items if isinstance(item, QueuedMessage)]
             inputs = [entry for item in fresh if (entry := await self._prepare(due, item))]
             # Preparing can take minutes, in which the message may be stopped or redacted.
             prepared = inputs != [to_entry(item) for item in fresh]
@@ -93,7 +93,7 @@ class ReplyRunner:
     ) -> None:
         """Settle a reply without a run. Its messages stay in the transcript."""
         if keep is None:
-            keep = [to_entry(item) for item in due.items if "again" not in item.details]
+            keep = [to_entry(item) for item in due.items if isinstance(item, QueuedMessage)]
 
         def settle(tx: Tx) -> None:
             reply = replies.get_pending(tx, due.session.key)
@@ -105,7 +105,7 @@ class ReplyRunner:
 
         await self._db.write(settle)
 
-    async def _prepare(self, due: PendingReply, item: QueueItem) -> Entry | None:
+    async def _prepare(self, due: PendingReply, item: QueuedMessage) -> Entry | None:
         entry = await self._quotes.add_quote(due.session, item, to_entry(item))
         return await self._features.prepare_input(due.session, item, entry)
 

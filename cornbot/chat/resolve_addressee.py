@@ -11,7 +11,7 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, RoomId, UserId
 from cornbot.db import queue, rooms, sessions
 from cornbot.db.database import Database, Tx
-from cornbot.db.queue import ItemKind
+from cornbot.db.queue import ItemKind, QueuedMessage
 from cornbot.matrix.history_reader import HistoryReader
 
 log = logging.getLogger(__name__)
@@ -30,9 +30,9 @@ class AddresseeResolver:
 
     async def decide(self, chore: ControlTask) -> None:
         item, session, room = chore.item, chore.session, chore.session.room_id
-        assert room
-        target = item.details.get("reply_to")
-        to_bot = bool(target) and await self._author_of(room, item.details["reply_to"]) == self._bot
+        assert room and isinstance(item, QueuedMessage)
+        target = item.reply_to
+        to_bot = target is not None and await self._author_of(room, target) == self._bot
         if session.thread_root:
             await self._backfill.prepare(session)
 
@@ -41,7 +41,7 @@ class AddresseeResolver:
             follows = (
                 session.thread_root is not None
                 and rooms.preferences(tx, room).listen != "mentions"
-                and not item.details.get("to_others")
+                and not item.mentions_others
                 and sessions.followed_speaker(tx, session.key) == item.sender
             )
             if current and current.kind is ItemKind.UNSURE:

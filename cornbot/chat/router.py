@@ -11,11 +11,11 @@ from cornbot.chat.greeting import greet
 from cornbot.commands import CommandTable
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
-from cornbot.core.ids import EventId, Json, RoomId, SessionKey, UserId, derived_id
+from cornbot.core.ids import EventId, RoomId, SessionKey, UserId, derived_id
 from cornbot.core.session import session_key
 from cornbot.db import blank_thread_roots, outbox, queue, replies, rooms, sessions, transcript
 from cornbot.db.database import Tx
-from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.queue import ItemKind, QueuedCommand, QueuedMessage, QueueItem
 from cornbot.feature import FeatureSet
 from cornbot.matrix import posting
 from cornbot.matrix.events import (
@@ -152,17 +152,31 @@ class Router:
             log.warning("Not answering %s: it is older than chat.catch_up_hours", message.id)
             kind = ItemKind.COMMAND if said.command else ItemKind.CONTEXT
         # An age alone spares nobody the limits, since it may come from another server's clock.
-        details = _details(message, said, arrival.delayed, kind)
-        details |= {"stale": True} if too_old else {}
+        follows = None
         if kind is ItemKind.QUESTION and not thread and self._opens_thread(message):
-            if latest := _just_said(tx, key):
-                details["follows"] = latest
+            follows = _just_said(tx, key)
             key = self._enter(tx, room.id, message.id)
             sessions.record_speaker(tx, key, message.sender)
             sessions.mark_new(tx, key)
         sessions.set_anchor(tx, key, message.id, message.timestamp)
         name = None if private else room.display_name(message.sender)
-        self._admit(tx, QueueItem(key, message.id, kind, message.sender, said.text, name, details))
+        columns = (key, message.id, kind, message.sender, said.text, name)
+        item: QueueItem
+        if said.command:
+            item = QueuedCommand(
+                *columns, name=said.command, reply_to=message.reply_to, stale=too_old
+            )
+        else:
+            item = QueuedMessage(
+                *columns,
+                reply_to=message.reply_to,
+                follows=follows,
+                attachment=message.content if message.msgtype in ATTACHMENTS else None,
+                mentions_others=bool(message.mentions - {message.sender}),
+            )
+        self._admit(
+            tx, replace(item, delayed=arrival.delayed, from_bot=message.metadata is not None)
+        )
 
     def _kind(
         self, tx: Tx, key: SessionKey, message: RoomMessage, named: bool, private: bool
@@ -195,7 +209,7 @@ class Router:
             sessions.mark_bot_addressed(tx, item.session)
         if item.kind in (ItemKind.QUESTION, ItemKind.UNSURE):
             limit = self._settings.current.limits.waiting_messages
-            if not item.details.get("delayed") and queue.waiting(tx, item.session) >= limit:
+            if not item.delayed and queue.count_waiting(tx, item.session) >= limit:
                 text = (
                     f"{limit} messages are already waiting here (limits.waiting_messages), so this "
                     "one was left out. Send it again once they are answered."
@@ -203,26 +217,16 @@ class Router:
                 session, txn_id = sessions.get(tx, item.session), derived_id("full", item.event_id)
                 posting.notify(tx, session, txn_id, text, [item.event_id])
                 return
-        command = self._commands.by_name.get(item.details.get("command", ""))
+        command = self._commands.by_name.get(item.name) if isinstance(item, QueuedCommand) else None
         queue.add(tx, item, at_once=bool(command and command.at_once))
 
 
-def _just_said(tx: Tx, key: SessionKey) -> str | None:
+def _just_said(tx: Tx, key: SessionKey) -> EventId | None:
     if waiting := queue.newest(tx, key):
         return waiting.event_id
     stored = transcript.last(tx, key, 1)
-    return stored[0].id if stored and tx.now - (stored[0].created_at or 0) < _JUST_NOW_S else None
-
-
-def _details(
-    message: RoomMessage, said: message_parsing.ParsedMessage, delayed: bool, kind: ItemKind
-) -> Json:
-    details = {
-        "command": said.command,
-        "reply_to": message.reply_to,
-        "delayed": delayed,
-        "attachment": message.content if message.msgtype in ATTACHMENTS else None,
-        "from_bot": message.metadata is not None,
-        "to_others": kind is ItemKind.UNSURE and bool(message.mentions - {message.sender}),
-    }
-    return {name: value for name, value in details.items() if value}
+    return (
+        EventId(stored[0].id)
+        if stored and tx.now - (stored[0].created_at or 0) < _JUST_NOW_S
+        else None
+    )

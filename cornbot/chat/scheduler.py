@@ -11,12 +11,12 @@ from cornbot.chat.streaming import streams
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.errors import unexpected_error_notice
-from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, derived_id
+from cornbot.core.ids import MessageId, RoomId, SessionKey, derived_id, is_matrix_event
 from cornbot.core.session import Entry, Session
 from cornbot.db import queue, replies, runs, sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.db.keyed_worker import planning
-from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.queue import ItemKind, QueuedCommand, QueuedRetry, QueueItem
 from cornbot.db.replies import Reply
 from cornbot.feature import FeatureSet
 from cornbot.matrix import posting
@@ -53,7 +53,7 @@ class PendingReply:
 
 
 def to_entry(item: QueueItem) -> Entry:
-    event = item.event_id if item.event_id.startswith("$") else None
+    event = item.event_id if is_matrix_event(item.event_id) else None
     return Entry(MessageId(item.event_id), "user", item.text, item.sender, item.sender_name, event)
 
 
@@ -63,8 +63,8 @@ def batch(items: Sequence[QueueItem], *, one_sender: bool = False) -> Sequence[Q
     for index, item in enumerate(items[1:], 2):
         chars += len(item.text)
         questions += item.kind is ItemKind.QUESTION
-        plain = item.kind in (ItemKind.QUESTION, ItemKind.CONTEXT) and "settled" not in item.details
-        if not plain or "again" in items[0].details or "again" in item.details:
+        plain = item.kind in (ItemKind.QUESTION, ItemKind.CONTEXT) and not item.answered_inputs
+        if not plain or isinstance(items[0], QueuedRetry) or isinstance(item, QueuedRetry):
             break
         if chars > _MOST_CHARS or questions > _MOST_QUESTIONS:
             break
@@ -123,7 +123,7 @@ def _next_step(
     tx: Tx, settings: Settings, features: FeatureSet, lane: str, one_sender: bool, may_start: bool
 ) -> ControlTask | PendingReply | None:
     reply = replies.get_pending(tx, SessionKey(lane))
-    if urgent := queue.urgent(tx, lane):
+    if urgent := queue.first_urgent(tx, lane):
         session = sessions.get(tx, urgent.session)
         if reply and session.active_run:
             runs.interrupt(tx, session.active_run)
@@ -137,7 +137,9 @@ def _next_step(
         if first.kind is ItemKind.QUESTION:
             # A /stop must first sort the questions ahead of it from those behind it.
             beside = queue.first_items(tx, queue.at_once_lane(first.session), _LOOK_AHEAD)
-            if not may_start or any(item.details.get("command") == "stop" for item in beside):
+            if not may_start or any(
+                isinstance(item, QueuedCommand) and item.name == "stop" for item in beside
+            ):
                 return None
             taken = batch(items, one_sender=one_sender)
             return _due(tx, settings, _open_reply(tx, taken), taken, is_new=True)
@@ -162,7 +164,7 @@ def _resume(tx: Tx, features: FeatureSet, reply: Reply) -> tuple[Reply, Sequence
         reply = restart_turn.restart(tx, reply)
     items = queue.assigned(tx, reply.session, reply.id)
     questions = [item for item in items if item.kind is ItemKind.QUESTION]
-    if any("again" not in item.details or len(reply.inputs) > 1 for item in questions):
+    if any(not isinstance(item, QueuedRetry) or len(reply.inputs) > 1 for item in questions):
         return reply, items
     # Every question was redacted. Remarks that came with them are still context.
     queue.assign(tx, [item for item in items if item.kind is ItemKind.CONTEXT], None)
@@ -171,11 +173,11 @@ def _resume(tx: Tx, features: FeatureSet, reply: Reply) -> tuple[Reply, Sequence
 
 
 def _remember(tx: Tx, item: QueueItem) -> None:
-    if "again" not in item.details:
+    if not isinstance(item, QueuedRetry):
         transcript.append(tx, item.session, [to_entry(item)])
     # A restored backup finds answers in the room that it never stored.
-    if found := item.details.get("answer"):
-        answer = Entry(found["id"], "assistant", found["text"], event_id=found["event"])
+    if found := item.found_answer:
+        answer = Entry(found.id, "assistant", found.text, event_id=found.event)
         transcript.append(tx, item.session, [answer])
         transcript.set_text(tx, item.session, answer.id, answer.text)
     queue.remove(tx, [item])
@@ -185,10 +187,10 @@ def _open_reply(tx: Tx, items: Sequence[QueueItem]) -> Reply:
     first = items[0]
     # The same question always leads to the same ids, even from a restored backup.
     reply_id = MessageId(derived_id("msg", first.event_id))
-    again = first.details.get("again", {})
+    again = first if isinstance(first, QueuedRetry) else None
     asked = [item.event_id for item in items if item.kind is ItemKind.QUESTION]
-    inputs = (*map(EventId, again.get("inputs", ())), *asked)
-    reply = Reply(reply_id, first.session, inputs, again.get("slot") or reply_id)
+    inputs = (*(again.inputs if again else ()), *asked)
+    reply = Reply(reply_id, first.session, inputs, (again and again.slot) or reply_id)
     replies.add(tx, reply)
     queue.assign(tx, items, reply.id)
     return reply

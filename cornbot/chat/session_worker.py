@@ -27,7 +27,7 @@ from cornbot.core.logs import log_context
 from cornbot.db import outbox, queue, replies
 from cornbot.db.database import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker
-from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.queue import ItemKind, QueuedCommand, QueuedCorrection, QueueItem
 from cornbot.feature import FeatureSet
 from cornbot.matrix import posting
 from cornbot.matrix.history_reader import HistoryReader
@@ -97,25 +97,24 @@ class SessionWorker:
                 await self._db.write(lambda tx: _fail(tx, step, notice))
 
     async def _do(self, chore: ControlTask) -> None:
-        match chore.item.kind:
-            case ItemKind.COMMAND:
-                await self._run_command(chore)
-            case ItemKind.EDIT | ItemKind.AMENDMENT:
-                await self._db.write(lambda tx: edits.apply_edit(tx, self._features, chore.item))
-            case ItemKind.REDACTION:
-                await self._redact(chore)
+        match item := chore.item:
+            case QueuedCommand():
+                await self._run_command(chore, item)
+            case QueuedCorrection() if item.kind is not ItemKind.REDACTION:
+                await self._db.write(lambda tx: edits.apply_edit(tx, self._features, item))
+            case QueuedCorrection():
+                await self._redact(chore, item)
             case _:
                 await self._triage.decide(chore)
 
-    async def _run_command(self, chore: ControlTask) -> None:
-        item = chore.item
+    async def _run_command(self, chore: ControlTask, item: QueuedCommand) -> None:
         invocation = Invocation(self._db, self._settings.current, self._bot, chore.session, item)
         # A stale command is run only to repeat, on a restored backup, what it did at the time.
-        if item.details.get("stale") and not await self._db.read(lambda tx: _was_run(tx, item)):
+        if item.stale and not await self._db.read(lambda tx: _was_run(tx, item)):
             await self._db.write(lambda tx: queue.remove(tx, [item]))
             return
         self._presence.read(invocation.room_id, item.event_id)
-        name = item.details["command"]
+        name = item.name
         command = self._commands.by_name.get(name)
         if command is None:
             raise Refused(f"/{name} is no longer available. /help lists what is.")
@@ -123,8 +122,8 @@ class SessionWorker:
             raise Refused(f"/{name} takes nothing after it, so I did nothing. Send it alone.")
         await command.run(invocation)
 
-    async def _redact(self, chore: ControlTask) -> None:
-        room, target = chore.session.room_id, chore.item.details["of"]
+    async def _redact(self, chore: ControlTask, item: QueuedCorrection) -> None:
+        room, target = chore.session.room_id, item.target
         assert room
         event = None
         if edited := await self._db.read(lambda tx: replies.edit_target(tx, target)):
@@ -134,7 +133,7 @@ class SessionWorker:
         def redact(tx: Tx) -> None:
             restored = self._backfill.converter(tx, room).entry(event) if event else None
             text = restored.text if restored else None
-            redactions.apply_redaction(tx, self._features, chore.item, room, text)
+            redactions.apply_redaction(tx, self._features, item, room, text)
 
         await self._db.write(redact)
         # An answer still on its way out may repeat the words.
@@ -146,7 +145,7 @@ class SessionWorker:
 
 def _was_run(tx: Tx, item: QueueItem) -> bool:
     return (
-        "settled" in item.details or outbox.count_events(tx, derived_id("cmd", item.event_id)) > 0
+        bool(item.answered_inputs) or outbox.count_events(tx, derived_id("cmd", item.event_id)) > 0
     )
 
 

@@ -22,6 +22,11 @@ def server_of(user: str) -> str:
     return user.partition(":")[2]
 
 
+def is_matrix_event(input_id: str) -> bool:
+    """Whether an input's id is a Matrix event's. A scheduled prompt has an id of our own."""
+    return input_id.startswith("$")
+
+
 def new_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(12)}"
 

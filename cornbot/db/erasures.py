@@ -1,12 +1,10 @@
 """Queries on redacted events whose words may still be in the vault, or quoted from it."""
 
-import json
 from collections.abc import Collection, Iterable
 
 from cornbot.core.ids import EventId, MessageId, SessionKey
-from cornbot.db import runs
+from cornbot.db import queue, runs
 from cornbot.db.database import Tx, marks
-from cornbot.db.queue import ItemKind
 
 DUE = "fold.erasures"
 _BATCH = 500
@@ -53,11 +51,7 @@ def filter_erased(tx: Tx, ids: Iterable[str]) -> list[EventId]:
 
 def among_or_queued(tx: Tx, ids: Collection[str]) -> set[str]:
     """Also those whose redaction still waits for its session, as all do while no daemon runs."""
-    waiting = tx.all("SELECT details FROM queue WHERE kind = ?", ItemKind.REDACTION)
-    return {
-        *filter_erased(tx, ids),
-        *({json.loads(details)["of"] for (details,) in waiting} & set(ids)),
-    }
+    return {*filter_erased(tx, ids), *queue.redaction_targets(tx).intersection(ids)}
 
 
 def note_recalled(tx: Tx, paths: Iterable[str], key: SessionKey, message: MessageId) -> None:

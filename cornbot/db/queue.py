@@ -1,57 +1,113 @@
-"""Queries on routed events that wait for their session."""
+"""The queue of messages, commands and corrections that wait for their session.
+
+The router adds items, and the session worker handles them and removes them. Items are grouped
+into lanes, and each lane is handled in order. A session has two lanes: one for its turns, named
+after the session, and one for commands such as `!stop` that must not wait for a turn.
+
+Each item is one of the subclasses of `QueueItem`. The fields that have no column of their own are
+stored as JSON in the `details` column. Its keys are a stored format: do not rename them.
+"""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass
 from enum import StrEnum
+from typing import Any, NamedTuple
 
-from cornbot.core.ids import EventId, Json, RoomId, SessionKey, UserId
-from cornbot.db.database import Row, Tx, marks, to_json
+from cornbot.core.ids import EventId, Json, MessageId, RoomId, SessionKey, UserId
+from cornbot.db.database import Tx, marks, to_json
 
 QUEUED = "queue"
-_COLUMNS = "session_key, event_id, kind, sender, text, sender_name, details, seq"
+_COLUMNS = "session_key, event_id, kind, sender, text, sender_name, details, seq, lane, reply_id"
 
 
 class ItemKind(StrEnum):
-    QUESTION = "question"
-    CONTEXT = "context"  # remembered, not answered
-    UNSURE = "unsure"  # one or the other, depending on what the server has to say
+    """What the session worker is to do with an item."""
+
+    QUESTION = "question"  # answer it
+    CONTEXT = "context"  # add it to the transcript without answering
+    UNSURE = "unsure"  # ask the homeserver whether it is a question or context
     COMMAND = "command"
     EDIT = "edit"
-    AMENDMENT = "amendment"  # an edit of what is being answered just now
+    AMENDMENT = "amendment"  # an edit of what is being answered just now; it goes first
     REDACTION = "redaction"
 
 
 @dataclass(frozen=True, slots=True)
+class FoundAnswer:
+    """An answer that is in the room but not in the database, after a backup was restored."""
+
+    id: MessageId
+    text: str
+    event: EventId | None
+
+
+@dataclass(frozen=True, slots=True)
 class QueueItem:
+    """The fields that every kind of item has."""
+
     session: SessionKey
     event_id: EventId
-    """Unique. One that does not begin with `$` stands for no event, as a reminder's."""
+    """Unique. For a scheduled prompt it is an id of our own: see `is_matrix_event`."""
     kind: ItemKind
     sender: UserId
     text: str
     sender_name: str | None = None
-    details: Json = field(default_factory=dict)
-    """Each key is absent where it does not apply.
-
-    reply_to    The event that the message replies to
-    follows     For a question that opens a thread: the message just before it in the room
-    attachment  The event's content
-    command     The command's name; `text` is its argument
-    delayed     It came late, so the limits on a sender's pace spare it
-    stale       It is older than `chat.catch_up_hours`
-    from_bot    It carries another cornbot's mark
-    to_others   An unsure message mentions someone else
-    of          The target of an edit or a redaction
-    again       It asks anew: the earlier `inputs`, and the `slot` to answer in, if any
-    settled     The inputs of a reply to it that a restored backup found in the room
-    answer      That reply's `id`, `text` and `event`
-    """
+    _: KW_ONLY
     seq: int = 0
+    """The item's position in the queue. `add` assigns it."""
+    delayed: bool = False
+    """It was not typed just now, so it is exempt from the sender's rate limits."""
+    from_bot: bool = False
+    """Another cornbot sent it."""
+    answered_inputs: tuple[EventId, ...] = ()
+    """After a backup was restored: the inputs of a reply to it that the room already shows."""
+    found_answer: FoundAnswer | None = None
+    """That reply's answer, on the last of its inputs."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueuedMessage(QueueItem):
+    """A person's message or a scheduled prompt. Its kind is QUESTION, CONTEXT or UNSURE."""
+
+    reply_to: EventId | None = None
+    follows: EventId | None = None
+    """For a question that opens a thread: the message just before it in the room."""
+    attachment: Json | None = None
+    """The event's content, if the message is a file."""
+    mentions_others: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueuedCommand(QueueItem):
+    """A chat command. `text` is its argument."""
+
+    name: str
+    reply_to: EventId | None = None
+    stale: bool = False
+    """It is older than `chat.catch_up_hours`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueuedCorrection(QueueItem):
+    """An edit, whose new text is `text`, or a redaction."""
+
+    target: EventId
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueuedRetry(QueueItem):
+    """A request to answer stored questions again. `!retry` and edits turn into this."""
+
+    inputs: tuple[EventId, ...]
+    slot: str | None
+    """The outbox slot of the answer to overwrite, or None to post a new message."""
 
 
 @dataclass(frozen=True, slots=True)
 class Lane:
+    """A lane that holds at least one item."""
+
     name: str
     room: RoomId | None
     at_once: bool
@@ -59,17 +115,100 @@ class Lane:
     """Its next step is a turn: a question is first, and nothing has stopped or corrected it."""
 
 
-def _item(row: Row) -> QueueItem:
-    session, event, kind, sender, text, name, details, seq = row
-    return QueueItem(session, event, ItemKind(kind), sender, text, name, json.loads(details), seq)
+class ItemRef(NamedTuple):
+    session: SessionKey
+    event_id: EventId
+
+
+class _Row(NamedTuple):
+    session_key: SessionKey
+    event_id: EventId
+    kind: str
+    sender: UserId
+    text: str
+    sender_name: str | None
+    details: str
+    seq: int
+    lane: str
+    reply_id: str | None
+
+
+def _to_details(item: QueueItem) -> str:
+    details: Json = {
+        "delayed": item.delayed,
+        "from_bot": item.from_bot,
+        "settled": item.answered_inputs,
+        "answer": item.found_answer and asdict(item.found_answer),
+    }
+    match item:
+        case QueuedMessage():
+            details |= {
+                "reply_to": item.reply_to,
+                "follows": item.follows,
+                "attachment": item.attachment,
+                "to_others": item.mentions_others,
+            }
+        case QueuedCommand():
+            details |= {"command": item.name, "reply_to": item.reply_to, "stale": item.stale}
+        case QueuedCorrection():
+            details["of"] = item.target
+        case QueuedRetry():
+            details["again"] = {"inputs": item.inputs, "slot": item.slot}
+    return to_json({key: value for key, value in details.items() if value})
+
+
+def _to_item(row: _Row) -> QueueItem:
+    kind, details = ItemKind(row.kind), json.loads(row.details)
+    columns = (row.session_key, row.event_id, kind, row.sender, row.text, row.sender_name)
+    shared: dict[str, Any] = {
+        "seq": row.seq,
+        "delayed": details.get("delayed", False),
+        "from_bot": details.get("from_bot", False),
+        "answered_inputs": tuple(details.get("settled", ())),
+        "found_answer": FoundAnswer(**details["answer"]) if "answer" in details else None,
+    }
+    if again := details.get("again"):
+        return QueuedRetry(*columns, **shared, inputs=tuple(again["inputs"]), slot=again["slot"])
+    if kind in (ItemKind.EDIT, ItemKind.AMENDMENT, ItemKind.REDACTION):
+        return QueuedCorrection(*columns, **shared, target=details["of"])
+    if kind is ItemKind.COMMAND:
+        return QueuedCommand(
+            *columns,
+            **shared,
+            name=details["command"],
+            reply_to=details.get("reply_to"),
+            stale=details.get("stale", False),
+        )
+    return QueuedMessage(
+        *columns,
+        **shared,
+        reply_to=details.get("reply_to"),
+        follows=details.get("follows"),
+        attachment=details.get("attachment"),
+        mentions_others=details.get("to_others", False),
+    )
+
+
+def _rows(tx: Tx, condition: str, *params: object) -> list[_Row]:
+    sql = f"SELECT {_COLUMNS} FROM queue WHERE {condition}"
+    return [_Row(*row) for row in tx.all(sql, *params)]
+
+
+def _items(tx: Tx, condition: str, *params: object) -> list[QueueItem]:
+    return [_to_item(row) for row in _rows(tx, condition, *params)]
+
+
+def _first(tx: Tx, condition: str, *params: object) -> QueueItem | None:
+    return next(iter(_items(tx, f"{condition} LIMIT 1", *params)), None)
 
 
 def at_once_lane(session: SessionKey) -> str:
+    """Return the name of the session's lane for commands that do not wait for its turns."""
     return f"{session}\r\rat once"
 
 
 def add(tx: Tx, item: QueueItem, *, at_once: bool = False) -> None:
-    """With `at_once` the item does not wait for the session's turns."""
+    """Append an item, unless its event is queued already, and wake the session worker."""
     tx.execute(
         "INSERT INTO queue (lane, session_key, event_id, kind, sender, sender_name, text, details,"
         " created_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
@@ -80,19 +219,25 @@ def add(tx: Tx, item: QueueItem, *, at_once: bool = False) -> None:
         item.sender,
         item.sender_name,
         item.text,
-        to_json(item.details),
+        _to_details(item),
         tx.now,
     )
     tx.signal(QUEUED)
 
 
 def update(tx: Tx, item: QueueItem) -> None:
+    """Replace the item that is at position `item.seq`."""
     sql = "UPDATE queue SET kind = ?, text = ?, details = ? WHERE seq = ?"
-    tx.execute(sql, item.kind, item.text, to_json(item.details), item.seq)
+    tx.execute(sql, item.kind, item.text, _to_details(item), item.seq)
+
+
+def remove(tx: Tx, items: Sequence[QueueItem]) -> None:
+    seqs = [item.seq for item in items]
+    tx.execute(f"DELETE FROM queue WHERE seq IN ({marks(seqs)})", *seqs)
 
 
 def lanes(tx: Tx) -> list[Lane]:
-    """The lanes that hold items, the one that has waited longest first."""
+    """Return the lanes that hold items, the one that has waited longest first."""
     rows = tx.all(
         "SELECT q.lane, q.session_key, s.room_id, q.kind, g.urgent, r.stopped FROM"
         " (SELECT MIN(seq) AS seq, MAX(CASE WHEN kind IN (?, ?) THEN 1 ELSE 0 END) AS urgent"
@@ -109,36 +254,38 @@ def lanes(tx: Tx) -> list[Lane]:
 
 
 def first_items(tx: Tx, lane: str, limit: int) -> list[QueueItem]:
-    sql = f"SELECT {_COLUMNS} FROM queue WHERE lane = ? ORDER BY seq LIMIT ?"
-    return [_item(row) for row in tx.all(sql, lane, limit)]
+    return _items(tx, "lane = ? ORDER BY seq LIMIT ?", lane, limit)
 
 
 def newest(tx: Tx, lane: str) -> QueueItem | None:
-    row = tx.one(f"SELECT {_COLUMNS} FROM queue WHERE lane = ? ORDER BY seq DESC LIMIT 1", lane)
-    return _item(row) if row else None
+    return _first(tx, "lane = ? ORDER BY seq DESC", lane)
+
+
+def find(tx: Tx, event: EventId) -> QueueItem | None:
+    return _first(tx, "event_id = ?", event)
+
+
+def first_urgent(tx: Tx, lane: str) -> QueueItem | None:
+    """Return the lane's first amendment or redaction. These go ahead of all other items."""
+    condition = "lane = ? AND kind IN (?, ?) ORDER BY seq"
+    return _first(tx, condition, lane, ItemKind.AMENDMENT, ItemKind.REDACTION)
+
+
+def redaction_targets(tx: Tx) -> set[EventId]:
+    """Return the events whose redaction is queued in any session."""
+    items = _items(tx, "kind = ?", ItemKind.REDACTION)
+    return {item.target for item in items if isinstance(item, QueuedCorrection)}
 
 
 def last_seq_before(tx: Tx, lane: str, time: float) -> int | None:
-    """The place of the lane's newest item that was queued before `time`."""
+    """Return the position of the lane's newest item that was queued before `time`."""
     sql = "SELECT MAX(seq) FROM queue WHERE lane = ? AND created_at < ?"
     seq: int | None = tx.value(sql, lane, time)
     return seq
 
 
-def find(tx: Tx, event: EventId) -> QueueItem | None:
-    row = tx.one(f"SELECT {_COLUMNS} FROM queue WHERE event_id = ?", event)
-    return _item(row) if row else None
-
-
-def urgent(tx: Tx, lane: str) -> QueueItem | None:
-    """The first of the items that go ahead of all others."""
-    sql = f"SELECT {_COLUMNS} FROM queue WHERE lane = ? AND kind IN (?, ?) ORDER BY seq LIMIT 1"
-    row = tx.one(sql, lane, ItemKind.AMENDMENT, ItemKind.REDACTION)
-    return _item(row) if row else None
-
-
-def waiting(tx: Tx, session: SessionKey) -> int:
-    """How many questions no turn has taken up yet, counting those that are still unsure."""
+def count_waiting(tx: Tx, session: SessionKey) -> int:
+    """Count the questions, unsure ones included, that are not assigned to a reply yet."""
     sql = "SELECT COUNT(*) FROM queue WHERE lane = ? AND kind IN (?, ?) AND reply_id IS NULL"
     return int(tx.value(sql, session, ItemKind.QUESTION, ItemKind.UNSURE))
 
@@ -149,17 +296,17 @@ def has_unsure(tx: Tx, session: SessionKey) -> bool:
 
 
 def assign(tx: Tx, items: Sequence[QueueItem], reply: str | None) -> None:
+    """Mark the items as the inputs of a reply, or with None as waiting again."""
     seqs = [item.seq for item in items]
     tx.execute(f"UPDATE queue SET reply_id = ? WHERE seq IN ({marks(seqs)})", reply, *seqs)
 
 
 def assigned(tx: Tx, session: SessionKey, reply: str) -> list[QueueItem]:
-    sql = f"SELECT {_COLUMNS} FROM queue WHERE lane = ? AND reply_id = ? ORDER BY seq"
-    return [_item(row) for row in tx.all(sql, session, reply)]
+    return _items(tx, "lane = ? AND reply_id = ? ORDER BY seq", session, reply)
 
 
 def demote_questions(tx: Tx, session: SessionKey, before: int) -> int:
-    """Keep the questions that wait ahead of a place in the queue, but only as context."""
+    """Turn the waiting questions ahead of position `before` into context, and count them."""
     sql = (
         "UPDATE queue SET kind = ?"
         " WHERE lane = ? AND kind IN (?, ?) AND reply_id IS NULL AND seq < ?"
@@ -167,35 +314,30 @@ def demote_questions(tx: Tx, session: SessionKey, before: int) -> int:
     return tx.execute(sql, ItemKind.CONTEXT, session, ItemKind.QUESTION, ItemKind.UNSURE, before)
 
 
-def discard_next(tx: Tx, lane: str) -> list[tuple[SessionKey, EventId]]:
+def discard_next(tx: Tx, lane: str) -> list[ItemRef]:
     """Remove the items that a failing lane cannot get past, and return them.
 
     Those are the session's items that cannot be read, if there are any. Otherwise they are the
-    owed reply with its items, or else the first item. A redaction is never removed unless it is
+    pending reply with its items, or else the first item. A redaction is never removed unless it is
     unreadable, since its target would stay stored.
     """
-    sql = (
-        f"SELECT {_COLUMNS}, lane, reply_id FROM queue"
-        " WHERE session_key = (SELECT MIN(session_key) FROM queue WHERE lane = ?) ORDER BY seq"
-    )
-    rows = tx.all(sql, lane)
-    chosen = [row for *row, _, _ in rows if not _is_readable(tuple(row))]
+    condition = "session_key = (SELECT MIN(session_key) FROM queue WHERE lane = ?) ORDER BY seq"
+    rows = _rows(tx, condition, lane)
+    chosen = [row for row in rows if not _is_readable(row)]
     if not chosen:
         tx.execute("DELETE FROM replies WHERE session_key = ?", lane)
-        chosen = [row for *row, name, reply in rows if name == lane and reply]
-    if not chosen and (first := urgent(tx, lane) or next(iter(first_items(tx, lane, 1)), None)):
-        chosen = [] if first.kind is ItemKind.REDACTION else [[first.session, first.event_id]]
-    tx.many("DELETE FROM queue WHERE event_id = ?", [(event,) for _, event, *_ in chosen])
-    return [(session, event) for session, event, *_ in chosen]
+        chosen = [row for row in rows if row.lane == lane and row.reply_id]
+    if not chosen:
+        first = first_urgent(tx, lane) or _first(tx, "lane = ? ORDER BY seq", lane)
+        if first and first.kind is not ItemKind.REDACTION:
+            chosen = [row for row in rows if row.seq == first.seq]
+    tx.many("DELETE FROM queue WHERE seq = ?", [(row.seq,) for row in chosen])
+    return [ItemRef(row.session_key, row.event_id) for row in chosen]
 
 
-def _is_readable(row: Row) -> bool:
+def _is_readable(row: _Row) -> bool:
     try:
-        return isinstance(_item(row).details, dict)
-    except ValueError:
+        _to_item(row)
+    except (ValueError, KeyError, TypeError, AttributeError):
         return False
-
-
-def remove(tx: Tx, items: Sequence[QueueItem]) -> None:
-    seqs = [item.seq for item in items]
-    tx.execute(f"DELETE FROM queue WHERE seq IN ({marks(seqs)})", *seqs)
+    return True

@@ -4,7 +4,7 @@ import pytest
 
 from cornbot.chat.rate_limit import TurnRateLimiter
 from cornbot.config.settings import AccessSettings, LimitSettings
-from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.queue import ItemKind, QueuedMessage
 
 SETTINGS = SimpleNamespace(access=AccessSettings(operators=("@op:x",)), limits=LimitSettings())
 
@@ -16,7 +16,7 @@ class Talk:
 
     def say(self, after, sender="@kim:x", **details):
         self.now += after
-        item = QueueItem("!room", "$event", ItemKind.QUESTION, sender, "Hello", details=details)
+        item = QueuedMessage("!room", "$event", ItemKind.QUESTION, sender, "Hello", **details)
         return self.restraint.refusal(SETTINGS, [item])
 
 

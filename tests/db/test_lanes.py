@@ -10,13 +10,13 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import LoginError
 from cornbot.db import outbox, queue, sessions
 from cornbot.db.keyed_worker import KeyedWorker, planning
-from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.queue import ItemKind, QueuedMessage
 from tests.support.waiting import eventually
 
 
 def ask(room, event, tx):
     sessions.ensure(tx, room, room)
-    queue.add(tx, QueueItem(room, event, ItemKind.QUESTION, "@kim:x", "Hello"))
+    queue.add(tx, QueuedMessage(room, event, ItemKind.QUESTION, "@kim:x", "Hello"))
 
 
 @pytest.mark.parametrize("stage", ["planning", "work"])

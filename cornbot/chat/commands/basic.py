@@ -68,9 +68,9 @@ class BasicCommands:
             used = sum(map(entry_tokens, [*history.head(session), *stored.entries]))
             used += text_tokens(preferences.system_prompt(tx, settings, session))
             used = round(used * calibration(stored.entries, model.as_model(label)))
-            waiting = queue.waiting(tx, key)
+            waiting = queue.count_waiting(tx, key)
             found = [
-                f"TurnAdditions: about {min(used, size):,} of {size:,} tokens" if size else None,
+                f"Context: about {min(used, size):,} of {size:,} tokens" if size else None,
                 "The oldest turns no longer fit" if size and used > size else None,
                 "It continues an archived conversation" if session.framing else None,
                 "Older turns are summarised" if session.summary else None,

@@ -5,15 +5,15 @@ from dataclasses import replace
 from cornbot.core.ids import EventId, MessageId
 from cornbot.db import queue, replies, transcript
 from cornbot.db.database import Tx
-from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.queue import ItemKind, QueuedRetry, QueueItem
 from cornbot.db.replies import Reply
 
 
 def last_reply(tx: Tx, item: QueueItem) -> Reply | None:
     """The last reply as of this item: a restored backup replays it after later ones are known."""
     last = replies.last_answer(tx, item.session)
-    asked = item.details.get("settled")
-    return replace(last, inputs=tuple(asked)) if last and asked else last
+    asked = item.answered_inputs
+    return replace(last, inputs=asked) if last and asked else last
 
 
 def ask_again(tx: Tx, item: QueueItem, last: Reply, slot: str | None) -> bool:
@@ -24,8 +24,19 @@ def ask_again(tx: Tx, item: QueueItem, last: Reply, slot: str | None) -> bool:
         return False
     superseded = replies.answers_for(tx, EventId(questions[-1].id))
     transcript.remove(tx, item.session, [reply.id for reply in superseded])
-    again = {"inputs": [entry.id for entry in questions], "slot": slot}
-    details = {**item.details, "again": again}
-    kind = ItemKind.CONTEXT if details.get("settled") else ItemKind.QUESTION
-    queue.update(tx, replace(item, kind=kind, text="", details=details))
+    retry = QueuedRetry(
+        item.session,
+        item.event_id,
+        ItemKind.CONTEXT if item.answered_inputs else ItemKind.QUESTION,
+        item.sender,
+        "",
+        seq=item.seq,
+        delayed=item.delayed,
+        from_bot=item.from_bot,
+        answered_inputs=item.answered_inputs,
+        found_answer=item.found_answer,
+        inputs=tuple(EventId(entry.id) for entry in questions),
+        slot=slot,
+    )
+    queue.update(tx, retry)
     return True

@@ -11,7 +11,7 @@ from cornbot.core.ids import MessageId
 from cornbot.core.session import Entry
 from cornbot.db import erasures, outbox, queue, replies, sessions, transcript
 from cornbot.db.database import Tx
-from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.queue import ItemKind, QueuedCorrection
 from cornbot.feature import FeatureSet
 from cornbot.matrix.events import Edit
 
@@ -33,12 +33,12 @@ def queue_edit(tx: Tx, edit: Edit, said: ParsedMessage) -> None:
         queue.update(tx, replace(waiting, text=said.text))
     if urgent or not waiting:
         kind = ItemKind.AMENDMENT if urgent else ItemKind.EDIT
-        queue.add(tx, QueueItem(key, edit.id, kind, edit.sender, said.text, None, {"of": target}))
+        queue.add(tx, QueuedCorrection(key, edit.id, kind, edit.sender, said.text, target=target))
 
 
-def apply_edit(tx: Tx, features: FeatureSet, item: QueueItem) -> None:
+def apply_edit(tx: Tx, features: FeatureSet, item: QueuedCorrection) -> None:
     """Correct the history. If that changes the last question, it is answered again in place."""
-    target = item.details["of"]
+    target = item.target
     copies = transcript.copies_of(tx, target)
     for key, entry in copies:
         transcript.set_text(tx, key, entry.id, corrected(entry.text, item.text))

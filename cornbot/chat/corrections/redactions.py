@@ -9,7 +9,7 @@ from cornbot.chat.erasure import erase_messages
 from cornbot.core.ids import MessageId, RoomId, SessionKey
 from cornbot.db import outbox, queue, replies, sessions, transcript
 from cornbot.db.database import Tx
-from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.queue import ItemKind, QueuedCorrection
 from cornbot.feature import EraseMessages, FeatureSet, MessageRef
 from cornbot.matrix.events import Redaction
 
@@ -27,17 +27,17 @@ def queue_redaction(tx: Tx, redaction: Redaction) -> None:
         queue.remove(tx, [waiting])
     queue.add(
         tx,
-        QueueItem(
-            key, redaction.id, ItemKind.REDACTION, redaction.sender, "", None, {"of": target}
+        QueuedCorrection(
+            key, redaction.id, ItemKind.REDACTION, redaction.sender, "", target=target
         ),
     )
 
 
 def apply_redaction(
-    tx: Tx, features: FeatureSet, item: QueueItem, room: RoomId, restored: str | None
+    tx: Tx, features: FeatureSet, item: QueuedCorrection, room: RoomId, restored: str | None
 ) -> None:
     """`restored` is the text that a message has once its edit, the target, is gone."""
-    target = item.details["of"]
+    target = item.target
     edited = replies.edit_target(tx, target)
     events = [target, *filter(None, [edited])]
     answers = [reply for event in events for reply in replies.answers_for(tx, event)]

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from cornbot.context import AppContext
 from cornbot.core.session import Entry, Session
-from cornbot.db.queue import QueueItem
+from cornbot.db.queue import QueuedMessage
 from cornbot.feature import Feature
 from cornbot.features.attachments.attachment_reader import AttachmentReader
 from cornbot.features.attachments.preprocess import AttachmentPreprocessor
@@ -22,5 +22,7 @@ class Attachments(Feature):
         files = AttachmentReader(app.settings, app.db, app.clock, app.env.models, matrix.client)
         return AttachmentPreprocessor(app.db, app.clock, matrix.reader, matrix.backfill, files)
 
-    async def prepare_input(self, session: Session, item: QueueItem, entry: Entry) -> Entry | None:
+    async def prepare_input(
+        self, session: Session, item: QueuedMessage, entry: Entry
+    ) -> Entry | None:
         return await self._preprocessor.prepare(session, item, entry)

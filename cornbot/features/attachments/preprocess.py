@@ -13,7 +13,7 @@ from cornbot.core.ids import EventId, MessageId, SessionKey, derived_id
 from cornbot.core.session import Entry, Session, session_key
 from cornbot.db import queue, replies, transcript
 from cornbot.db.database import Database, Tx
-from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.queue import ItemKind, QueuedMessage
 from cornbot.features.attachments.attachment_reader import AttachmentReader, Reading
 from cornbot.matrix import posting
 from cornbot.matrix.events import ATTACHMENTS, RoomMessage
@@ -41,8 +41,8 @@ class AttachmentPreprocessor:
         self._backfill = backfill
         self._files = files
 
-    async def prepare(self, session: Session, item: QueueItem, entry: Entry) -> Entry | None:
-        if "attachment" in item.details:
+    async def prepare(self, session: Session, item: QueuedMessage, entry: Entry) -> Entry | None:
+        if item.attachment:
             return await self._unless_stopped(session, item, self._own(session, item, entry))
         if item.kind is ItemKind.QUESTION and await self._db.read(
             partial(_looks_back, session, item)
@@ -50,9 +50,9 @@ class AttachmentPreprocessor:
             return await self._unless_stopped(session, item, self._earlier(session, item, entry))
         return entry
 
-    async def _own(self, session: Session, item: QueueItem, entry: Entry) -> Entry | None:
+    async def _own(self, session: Session, item: QueuedMessage, entry: Entry) -> Entry | None:
         among = await self._db.read(lambda tx: _attachments_in_turn(tx, session))
-        content = item.details["attachment"]
+        content = item.attachment or {}
         reading = await self._files.read(session, item.sender, entry, content, among=among or 1)
         if item.kind is not ItemKind.QUESTION:
             return reading.entry
@@ -61,7 +61,7 @@ class AttachmentPreprocessor:
         await self._tell(session, "unread", item.event_id, reading.notice, settles)
         return reading.entry if reading.has_question else None
 
-    async def _earlier(self, session: Session, item: QueueItem, question: Entry) -> Entry:
+    async def _earlier(self, session: Session, item: QueuedMessage, question: Entry) -> Entry:
         """Read the attachments that went by unread, now that they are asked about."""
         await self._backfill.prepare(session)
         found = await self._db.read(partial(_meant, session, item))
@@ -74,7 +74,7 @@ class AttachmentPreprocessor:
         return question
 
     async def _fetch(
-        self, session: Session, item: QueueItem, entry: Entry, *, among: int
+        self, session: Session, item: QueuedMessage, entry: Entry, *, among: int
     ) -> Reading | None:
         assert session.room_id and entry.event_id
         if not UNREAD.match(entry.text):
@@ -89,7 +89,7 @@ class AttachmentPreprocessor:
         return None
 
     async def _unless_stopped(
-        self, session: Session, item: QueueItem, work: Coroutine[None, None, Entry | None]
+        self, session: Session, item: QueuedMessage, work: Coroutine[None, None, Entry | None]
     ) -> Entry | None:
         """No run exists yet that /stop could cancel, or that could explain the wait."""
         done, task = asyncio.Event(), asyncio.create_task(work)
@@ -119,10 +119,10 @@ class AttachmentPreprocessor:
 def _attachments_in_turn(tx: Tx, session: Session) -> int:
     reply = replies.get_pending(tx, session.key)
     items = queue.assigned(tx, session.key, reply.id) if reply else []
-    return sum("attachment" in item.details for item in items)
+    return sum(isinstance(item, QueuedMessage) and bool(item.attachment) for item in items)
 
 
-def _looks_back(session: Session, item: QueueItem, tx: Tx) -> bool:
+def _looks_back(session: Session, item: QueuedMessage, tx: Tx) -> bool:
     # Only a thread on an attachment waits here for its backfill. Others have it during startup.
     if session.thread_root and not session.filled:
         copies = transcript.copies_of(tx, session.thread_root)
@@ -131,7 +131,7 @@ def _looks_back(session: Session, item: QueueItem, tx: Tx) -> bool:
     return bool(_meant(session, item, tx))
 
 
-def _source(session: Session, item: QueueItem) -> SessionKey:
+def _source(session: Session, item: QueuedMessage) -> SessionKey:
     """Where the question was put: one that opened its own thread looks back at the room."""
     assert session.room_id
     return session_key(session.room_id) if session.thread_root == item.event_id else session.key
@@ -146,16 +146,16 @@ def _keep(
         transcript.prepend(tx, key, [transcript.with_images(tx, source, entry)])
 
 
-def _meant(session: Session, item: QueueItem, tx: Tx) -> list[tuple[Entry, bool]]:
+def _meant(session: Session, item: QueuedMessage, tx: Tx) -> list[tuple[Entry, bool]]:
     """What is replied to, the thread's root, and what the asker posted just before asking."""
     source = _source(session, item)
-    targets = filter(None, (item.details.get("reply_to"), session.thread_root))
+    targets = filter(None, (item.reply_to, session.thread_root))
     pointed = (transcript.find(tx, source, MessageId(each)) for each in targets)
     found = {entry.id: (entry, True) for entry in pointed if entry}
     if source == session.key:
         before: list[Entry | None] = [*transcript.last(tx, source, _MOST_EARLIER)]
     else:
-        before = [transcript.find(tx, source, item.details.get("follows", ""))]
+        before = [transcript.find(tx, source, MessageId(item.follows or ""))]
     for entry in reversed(before):
         if entry is None or entry.sender != item.sender:
             break

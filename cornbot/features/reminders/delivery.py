@@ -19,7 +19,7 @@ from cornbot.core.ids import EventId, RoomId, UserId, derived_id
 from cornbot.core.session import session_key
 from cornbot.db import queue, replies, room_successors, sessions
 from cornbot.db.database import Database, Tx
-from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.queue import ItemKind, QueuedMessage
 from cornbot.features.reminders import queries, schedule
 from cornbot.features.reminders.queries import Reminder
 from cornbot.matrix import posting
@@ -187,8 +187,10 @@ def _deliver(tx: Tx, number: int, reminder: Reminder, room: Room, bot: UserId) -
         now = schedule.local_time(tx.now, reminder.time_zone)
         text = f"[Scheduled earlier, to be done now. It is {now}.]\n{words}"
         shown = None if room.is_private(bot) else name
-        details = {"delayed": True}
         queue.add(
-            tx, QueueItem(key, delivery, ItemKind.QUESTION, reminder.user, text, shown, details)
+            tx,
+            QueuedMessage(
+                key, delivery, ItemKind.QUESTION, reminder.user, text, shown, delayed=True
+            ),
         )
     queries.note_copy(tx, number, delivery)

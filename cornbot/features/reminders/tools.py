@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
-from cornbot.core.ids import EventId, Json, MessageId, RoomId, UserId, derived_id
+from cornbot.core.ids import EventId, Json, MessageId, RoomId, UserId, derived_id, is_matrix_event
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.db import replies, transcript, user_preferences
 from cornbot.db.database import Database, Tx
@@ -96,7 +96,7 @@ def set_reminder(use: _Use) -> str:
         raise BadSchedule(f"`text` must hold 1 to {_LONGEST_TEXT} characters.")
     use.require_one_asker()
     sources = use.sources()
-    if not any(source.startswith("$") for source in sources):
+    if not any(map(is_matrix_event, sources)):
         raise BadSchedule("This is a scheduled prompt. Carry it out now; it cannot set another.")
     if len(queries.of_user(tx, use.user)) >= _MOST_PER_USER:
         raise BadSchedule(f"The user has {_MOST_PER_USER} reminders, the limit. Cancel one first.")

@@ -10,7 +10,7 @@ import pytest
 
 from cornbot.core.errors import StorageError
 from cornbot.db import queue, sessions
-from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.db.queue import ItemKind, QueuedCorrection
 from cornbot.features.archive import erasure, rehydration
 from cornbot.features.archive.archive_format import Block
 from cornbot.features.archive.paths import archive_path
@@ -89,8 +89,8 @@ async def test_redacted_words_are_withheld_while_the_vault_cannot_be_written(
     # Unlike a folder's mode, this also stops root from writing.
     (obstacle := (vault.folder / PATH).with_name(DRAFT)).mkdir()
     if stage == "queued":
-        redaction = QueueItem(
-            ROOM, "$redaction", ItemKind.REDACTION, "@kim:x", "", None, {"of": "$pin"}
+        redaction = QueuedCorrection(
+            ROOM, "$redaction", ItemKind.REDACTION, "@kim:x", "", target="$pin"
         )
         await env.db.write(lambda tx: queue.add(tx, redaction))
     else:

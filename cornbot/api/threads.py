@@ -74,7 +74,9 @@ async def _show(backend: Backend, call: ApiRequest) -> schemas.Thread:
 
 
 async def _thread(backend: Backend, key: SessionKey) -> schemas.Thread:
-    session, entries = await backend.db.read(lambda tx: (find(tx, key), transcript.whole(tx, key)))
+    session, entries = await backend.db.read(
+        lambda tx: (find(tx, key), transcript.all_messages(tx, key))
+    )
     return schemas.Thread(
         id=key,
         model=session.model,

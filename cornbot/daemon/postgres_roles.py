@@ -15,7 +15,7 @@ from cornbot.core.health import Health
 from cornbot.core.run import RunRequest
 from cornbot.db import key_value
 from cornbot.db.database import Database, Tx
-from cornbot.db.migrations import known_migrations, outstanding
+from cornbot.db.migrations import known_migrations, pending_migrations
 from cornbot.db.postgres import PostgresDatabase, jobs
 from cornbot.db.postgres.leader_lock import LeaderLock
 from cornbot.db.sqlite import FILE_NAME
@@ -95,7 +95,7 @@ async def holding_role(
                     raise FolderInUse(f"Another cornbot is the {role} of this database.")
                 stand_by()
         # The process that we stood by for may have been a newer one.
-        await db.write(lambda tx: outstanding(tx, known_migrations(), db.server.name))
+        await db.write(lambda tx: pending_migrations(tx, known_migrations(), db.server.name))
         health.waiting_for = "Starting"
         yield
     finally:

@@ -6,7 +6,7 @@ from cornbot.core.ids import EventId, MessageId, SessionKey
 from cornbot.db import queue, runs
 from cornbot.db.database import Tx, marks
 
-DUE = "fold.erasures"
+TOPIC = "fold.erasures"
 _BATCH = 500
 
 
@@ -14,7 +14,7 @@ def add(tx: Tx, events: Iterable[EventId]) -> None:
     sql = "INSERT INTO erasures VALUES (?, 0) ON CONFLICT (event_id) DO UPDATE SET stage = 0"
     for event in events:
         tx.execute(sql, event)
-        tx.signal(DUE)
+        tx.signal(TOPIC)
 
 
 def take(tx: Tx) -> list[EventId]:
@@ -29,7 +29,7 @@ def mark_done(tx: Tx, events: Collection[EventId]) -> None:
     tx.many(sql, [(event,) for event in events])
 
 
-def lift(tx: Tx, event: EventId) -> None:
+def remove_if_done(tx: Tx, event: EventId) -> None:
     """Stop hiding an event, unless its earlier words are still to be removed."""
     tx.execute("DELETE FROM erasures WHERE event_id = ? AND stage = 2", event)
 
@@ -59,7 +59,7 @@ def note_recalled(tx: Tx, paths: Iterable[str], key: SessionKey, message: Messag
     tx.many(sql, [(path, message, key) for path in paths])
 
 
-def forget_recalled(tx: Tx, path: str) -> None:
+def erase_recall_results(tx: Tx, path: str) -> None:
     """Drop the tool work that quoted an archive. The answers themselves stay."""
     sql = "DELETE FROM recalled WHERE path = ? RETURNING session_key, message_id"
     for key, message in tx.all(sql, path):

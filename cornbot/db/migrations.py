@@ -30,7 +30,7 @@ def known_migrations() -> list[Migration]:
     return sorted(found, key=lambda migration: migration.number)
 
 
-def outstanding(tx: Tx, known: Sequence[Migration], where: str) -> list[Migration]:
+def pending_migrations(tx: Tx, known: Sequence[Migration], where: str) -> list[Migration]:
     """Return the migrations not yet applied. Raises ConfigError for a newer schema."""
     tx.execute(
         "CREATE TABLE IF NOT EXISTS migrations"

@@ -42,7 +42,7 @@ def append(tx: Tx, run_id: RunId, lines: Sequence[tuple[int, Line]]) -> None:
         tx.signal(topic(run_id))
 
 
-def append_own(tx: Tx, run_id: RunId, event_type: str, payload: Json) -> None:
+def append_runtime_chunk(tx: Tx, run_id: RunId, event_type: str, payload: Json) -> None:
     """Append one of the runtime's chunks after whatever the log holds."""
     newest = last_index(tx, run_id)
     append(tx, run_id, [(0 if newest is None else newest + 1, Line(event_type, to_json(payload)))])
@@ -75,7 +75,7 @@ def from_first(tx: Tx, run_id: RunId, event_types: Sequence[str]) -> list[Chunk]
     return [] if first is None else after(tx, run_id, first - 1)
 
 
-def keep(
+def store_records(
     tx: Tx, key: SessionKey, message: MessageId, run_id: RunId, lines: Sequence[tuple[int, Line]]
 ) -> None:
     """Store durable messages as records of the answer, each at most once."""

@@ -95,7 +95,9 @@ def claim(tx: Tx, request: RunRequest, message: MessageId, lease_s: float) -> Le
         RunStatus.QUEUED,
         tx.now,
     )
-    run_log.append_own(tx, run_id, event_types.START, {"messageId": message, "runId": run_id})
+    run_log.append_runtime_chunk(
+        tx, run_id, event_types.START, {"messageId": message, "runId": run_id}
+    )
     return Lease(key, run_id, epoch + 1, version)
 
 
@@ -112,7 +114,7 @@ def renew(tx: Tx, lease: Lease, lease_s: float) -> None:
         raise LeaseLost(f"Run {lease.run_id} no longer holds its session.")
 
 
-def move(tx: Tx, run_id: RunId, wanted: RunStatus) -> RunStatus | None:
+def change_status(tx: Tx, run_id: RunId, wanted: RunStatus) -> RunStatus | None:
     before = status(tx, run_id)
     after = before.after(wanted) if before else None
     if after != before:
@@ -123,21 +125,21 @@ def move(tx: Tx, run_id: RunId, wanted: RunStatus) -> RunStatus | None:
 def request_cancel(tx: Tx, run_id: RunId) -> RunStatus | None:
     """Returns `cancelling` if the cancel won, the end state if it came late, None if unknown."""
     tx.signal(cancel_topic(run_id))
-    return move(tx, run_id, RunStatus.CANCELLING)
+    return change_status(tx, run_id, RunStatus.CANCELLING)
 
 
-def describe(tx: Tx, run_id: RunId, model: str | None, usage: Json, timings: Json) -> None:
+def set_details(tx: Tx, run_id: RunId, model: str | None, usage: Json, timings: Json) -> None:
     sql = "UPDATE runs SET model = ?, usage = ?, timings = ? WHERE id = ?"
     tx.execute(sql, model, to_json(usage), to_json(timings), run_id)
 
 
 def end(tx: Tx, run_id: RunId, wanted: RunStatus, output: str, error: str | None) -> Run:
     """Settle the state, close the log and free the session."""
-    final = move(tx, run_id, wanted)
+    final = change_status(tx, run_id, wanted)
     sql = f"UPDATE runs SET output = ?, error = ?, ended_at = ? WHERE id = ? RETURNING {_COLUMNS}"
     run = _run(tx.all(sql, output, error, tx.now, run_id)[0])
     done = {"status": final, **({"error": error} if error else {})}
-    run_log.append_own(tx, run_id, event_types.DONE, done)
+    run_log.append_runtime_chunk(tx, run_id, event_types.DONE, done)
     sql = "UPDATE sessions SET active_run = NULL WHERE key = ? AND active_run = ?"
     tx.execute(sql, run.session, run_id)
     tx.signal(release_topic(run.session))
@@ -152,7 +154,7 @@ def interrupt(tx: Tx, run_id: RunId) -> None:
         end(tx, run_id, RunStatus.FAILED, "", INTERRUPTED)
 
 
-def interrupt_lapsed(tx: Tx, *, every: bool = False) -> int:
+def interrupt_expired(tx: Tx, *, every: bool = False) -> int:
     """With `every`, leases are not waited for: the caller knows that it is the only process."""
     claimed = tx.all("SELECT active_run, lease_until FROM sessions WHERE active_run IS NOT NULL")
     lapsed = [run_id for run_id, lease_until in claimed if every or lease_until <= tx.now]

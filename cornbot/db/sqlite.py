@@ -18,7 +18,7 @@ from cornbot.core.errors import DatabaseUnusable, StorageError
 from cornbot.db import sqlite_files
 from cornbot.db.database import Row, T, Tx
 from cornbot.db.escaping import escape, unescape
-from cornbot.db.migrations import Migration, known_migrations, outstanding
+from cornbot.db.migrations import Migration, known_migrations, pending_migrations
 from cornbot.db.rows import build_rows
 from cornbot.db.signals import Signals
 
@@ -163,7 +163,7 @@ class SqliteDatabase:
             await asyncio.to_thread(self._thread.join)
 
     async def _migrate(self, known: Sequence[Migration]) -> None:
-        due = await self.write(lambda tx: outstanding(tx, known, str(self.path)))
+        due = await self.write(lambda tx: pending_migrations(tx, known, str(self.path)))
         is_new = len(due) == len(known)
         if is_new and sqlite_files.has_been_used(self.path):
             if self._existed:

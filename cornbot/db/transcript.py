@@ -137,7 +137,7 @@ def copies_of(tx: Tx, event: EventId) -> list[tuple[SessionKey, Entry]]:
     return [(row[0], _entry(row[1:])) for row in rows]
 
 
-def whole(tx: Tx, key: SessionKey) -> list[Entry]:
+def all_messages(tx: Tx, key: SessionKey) -> list[Entry]:
     """All messages in order, without their images and records."""
     rows = tx.all(
         f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position IS NOT NULL"

@@ -13,7 +13,7 @@ _BATCH = 100
 
 async def fail_abandoned_runs(env: Environment, *, every: bool) -> None:
     """End the runs of processes that are gone."""
-    if count := await env.db.write(lambda tx: runs.interrupt_lapsed(tx, every=every)):
+    if count := await env.db.write(lambda tx: runs.interrupt_expired(tx, every=every)):
         log.info("Settled %d run(s) whose process had stopped", count)
 
 

@@ -183,10 +183,10 @@ class RunWriter:
             if durable or (ending and text):
                 transcript.append(tx, request.session, [Entry(answer, "assistant", text)])
                 transcript.set_text(tx, request.session, answer, text)
-                run_log.keep(tx, request.session, answer, request.run_id, durable)
+                run_log.store_records(tx, request.session, answer, request.run_id, durable)
             if first or ending or news:
-                runs.describe(tx, request.run_id, model, total, timings)
-            return runs.move(
+                runs.set_details(tx, request.run_id, model, total, timings)
+            return runs.change_status(
                 tx, request.run_id, RunStatus.IN_PROGRESS if model else RunStatus.QUEUED
             )
 

@@ -95,7 +95,7 @@ async def test_a_turn_waits_past_its_lease_for_a_worker_but_not_for_ever(
     announced = endings(gateway, cleanup)
     waiting, _ = ask(gateway)
     while not waiting.task.done():
-        assert await gateway.db.write(runs.interrupt_lapsed) == 0
+        assert await gateway.db.write(runs.interrupt_expired) == 0
         await asyncio.wait([waiting.task], timeout=0.2)
     run = await waiting.ended()
     assert run.status is RunStatus.FAILED and "`cornbot worker`" in run.error

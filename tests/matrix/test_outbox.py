@@ -95,7 +95,7 @@ async def test_an_answer_is_given_up_after_a_day(proxy, start, alice, clock, cap
         proxy.inject(r"PUT .*/send/.*\.final$", status=500, times=None)
     await db.write(lambda tx: answer(tx, room, "Never seen"))
     await eventually(lambda: "is held" in caplog.text or "tried again" in caplog.text)
-    assert await db.read(lambda tx: transcript.whole(tx, room.id))
+    assert await db.read(lambda tx: transcript.all_messages(tx, room.id))
 
     clock.skipped += DAY_S + 1
     db.signals.fire(outbox.QUEUED)
@@ -105,7 +105,7 @@ async def test_an_answer_is_given_up_after_a_day(proxy, start, alice, clock, cap
 
     await eventually(outbox_is_empty)
     assert "was not delivered" in caplog.text
-    assert await db.read(lambda tx: transcript.whole(tx, room.id)) == []
+    assert await db.read(lambda tx: transcript.all_messages(tx, room.id)) == []
     assert "Never seen" not in str(await room.events())
 
 
@@ -120,7 +120,7 @@ async def test_a_row_that_cannot_be_read_does_not_block_its_session(start, alice
     await db.write(queue_both)
     await room.wait_for(lambda m: m.text == "Next")
     assert "was not delivered" in caplog.text
-    assert await db.read(lambda tx: transcript.whole(tx, room.id)) == []
+    assert await db.read(lambda tx: transcript.all_messages(tx, room.id)) == []
 
 
 async def test_events_queued_under_the_first_released_schema_are_sent(

@@ -73,7 +73,7 @@ class Conversation:
 
     async def crash(self):
         await self.runtime.close()
-        await self.db.write(lambda tx: runs.interrupt_lapsed(tx, every=True))
+        await self.db.write(lambda tx: runs.interrupt_expired(tx, every=True))
 
 
 @asynccontextmanager

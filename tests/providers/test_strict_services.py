@@ -132,7 +132,7 @@ async def play(chat, model, turn, profile):
 
 
 def edit(tx, key, index, text):
-    entries = transcript.whole(tx, key)
+    entries = transcript.all_messages(tx, key)
     entry = entries[index % len(entries)]
     if text is None:
         transcript.remove(tx, key, [entry.id])

@@ -78,7 +78,7 @@ class Rig:
         return await self.db.write(lambda tx: runs.request_cancel(tx, run_id))
 
     async def dialogue(self):
-        entries = await self.db.read(lambda tx: transcript.whole(tx, KEY))
+        entries = await self.db.read(lambda tx: transcript.all_messages(tx, KEY))
         return [(entry.role, entry.text) for entry in entries]
 
     async def records(self):

@@ -13,7 +13,7 @@ from cornbot.core.clock import Clock, backoff
 from cornbot.core.errors import CornbotError, StorageError
 from cornbot.core.event_bus import EventBus
 from cornbot.db.database import T, Tx
-from cornbot.db.migrations import Migration, known_migrations, outstanding
+from cornbot.db.migrations import Migration, known_migrations, pending_migrations
 from cornbot.db.postgres.connection import Link, Outage, Submission
 from cornbot.db.postgres.listen_notify import relay
 from cornbot.db.postgres.server import Server
@@ -164,7 +164,7 @@ class PostgresDatabase:
 
 def _migrate(tx: Tx, known: Sequence[Migration], server: Server) -> None:
     """One transaction, so a failure changes nothing and processes may start together."""
-    for migration in outstanding(tx, known, server.name):
+    for migration in pending_migrations(tx, known, server.name):
         # Text then sorts by its bytes, as on SQLite, whatever the database's locale.
         sql = re.sub(r"(?<!AS )\bTEXT\b", 'TEXT COLLATE "C"', migration.sql)
         replace(migration, sql=sql).apply(tx, _TYPES)

@@ -42,7 +42,7 @@ class ArchiveWriter:
         session, entries, seed = await self._db.read(
             lambda tx: (
                 sessions.get(tx, key),
-                transcript.whole(tx, key),
+                transcript.all_messages(tx, key),
                 rehydration_queries.find(tx, key),
             )
         )
@@ -83,7 +83,7 @@ def _erase_again(tx: Tx, ids: Sequence[str], entries: Sequence[Entry]) -> None:
         stored = [copy.text for _, copy in transcript.copies_of(tx, event)]
         # A message that is still stored lost only an edit, and may stand as it now reads.
         if written.get(event) in stored:
-            erasures.lift(tx, event)
+            erasures.remove_if_done(tx, event)
         elif event in written or not stored:
             erasures.add(tx, [event])
 

@@ -24,7 +24,7 @@ def redacted(tx: Tx, ids: Sequence[str]) -> None:
 
 
 async def erase_for_ever(db: Database, index: SearchIndex, clock: Clock) -> None:
-    with db.signals.listen(erasures.DUE) as asked:
+    with db.signals.listen(erasures.TOPIC) as asked:
         delays = backoff(1, 600)
         while True:
             asked.clear()
@@ -46,7 +46,7 @@ async def _erase(db: Database, index: SearchIndex, events: list[EventId]) -> Non
 
         def forget(tx: Tx) -> None:
             for path in paths:
-                erasures.forget_recalled(tx, path)
+                erasures.erase_recall_results(tx, path)
                 fold_queries.drop_summaries(tx)
 
         # Before, since afterwards a crash would leave no trace of which archives held the words.

@@ -67,7 +67,7 @@ class Archive(Feature):
     def matrix_jobs(self) -> Sequence[Job]:
         app, db, storage = self._app, self._app.db, self._app.settings.current.storage
         db.signals.declare_local(
-            ARCHIVED, erasures.DUE, fold_queries.FILINGS, room_successors.CHANGED
+            ARCHIVED, erasures.TOPIC, fold_queries.FILINGS, room_successors.CHANGED
         )
         sweeper = self.create_sweeper(self._room_admin)
         jobs: list[Job] = [

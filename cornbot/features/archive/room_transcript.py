@@ -31,7 +31,7 @@ async def read_room_transcript(
         standing = [event for event in reversed(events) if event.id not in clears.undone]
         said = {entry.id: entry for entry in rebuild(standing, converter)}
         for session in sessions.recent(tx, _MOST_SESSIONS, room):
-            said |= {entry.id: entry for entry in transcript.whole(tx, session.key)}
+            said |= {entry.id: entry for entry in transcript.all_messages(tx, session.key)}
         return list(said.values())
 
     return await db.read(merge)

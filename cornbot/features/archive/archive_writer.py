@@ -17,6 +17,7 @@ from cornbot.features.archive import (
     rehydration_queries,
     state_queries,
 )
+from cornbot.features.archive.archive_format import BOT_NAME, QUOTE_SUFFIX, Block, BlockKind
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.state_events import LIFECYCLE
 from cornbot.features.archive.times import iso
@@ -117,15 +118,17 @@ def _started(entries: Sequence[Entry]) -> float:
     return entries[0].created_at or 0
 
 
-def _blocks(entry: Entry) -> Iterator[archive_format.Block]:
-    speaker = (
-        "cornbot" if entry.role == "assistant" else entry.sender_name or entry.sender or "user"
-    )
+def _blocks(entry: Entry) -> Iterator[Block]:
+    if entry.role == "assistant":
+        speaker, sender, kind = BOT_NAME, None, BlockKind.ASSISTANT
+    else:
+        speaker = entry.sender_name or entry.sender or "user"
+        sender, kind = entry.sender, BlockKind.USER
     ids = tuple(dict.fromkeys(filter(None, (entry.id, entry.event_id))))
     at = entry.created_at or 0
     # Apart from the message, so that redacting the quoted one removes only the quotation.
     if entry.quote and entry.quote_event:
         quoted = "\n".join(f"> {line}" for line in entry.quote.splitlines())
         named = (f"quoted-in-{entry.id}", entry.quote_event, *ids)
-        yield archive_format.Block(named, f"{speaker}, replying to", at, quoted)
-    yield archive_format.Block(ids, speaker, at, entry.text)
+        yield Block(named, speaker + QUOTE_SUFFIX, at, quoted, kind=BlockKind.QUOTE)
+    yield Block(ids, speaker, at, entry.text, sender, kind)

@@ -1,4 +1,4 @@
-"""What lies in the vault's folders, seen without opening any file."""
+"""List the archives in the vault, without opening any of them."""
 
 import os
 from dataclasses import dataclass, field
@@ -9,14 +9,19 @@ from cornbot.features.archive.vault import DRAFT
 
 @dataclass(slots=True)
 class Listing:
-    """Stamps by path within the vault. A stamp changes whenever its file or folder does."""
+    """The vault's contents, by path within the vault.
+
+    Each file and folder has a stamp, which is a string that changes whenever it does.
+    """
 
     files: dict[str, str] = field(default_factory=dict)
     folders: dict[str, str | None] = field(default_factory=dict)
     drafts: list[str] = field(default_factory=list)
+    """Unfinished writes, for `Vault.drop_draft`."""
 
 
 def stamp_of(root: Path, path: str) -> str | None:
+    """Return the stamp of one file or folder, or None if it is gone."""
     try:
         return _stamp((root / path).stat())
     except OSError:
@@ -24,7 +29,7 @@ def stamp_of(root: Path, path: str) -> str | None:
 
 
 def list_vault(root: Path) -> Listing:
-    """Links are not followed, and hidden folders such as .git and .obsidian are left out."""
+    """List the Markdown files, leaving out links and hidden folders such as .git."""
     listing = Listing()
     waiting = [""]
     while waiting:
@@ -38,7 +43,7 @@ def list_vault(root: Path) -> Listing:
         for entry in entries:
             name = entry.name
             try:
-                if name == DRAFT:
+                if name.startswith(DRAFT):
                     listing.drafts.append(folder + name)
                 elif name.startswith(".") or not name.isprintable():
                     continue

@@ -1,10 +1,16 @@
-"""The folder of archives. Every method blocks, so call it off the event loop."""
+"""Read and write the vault, which is the folder of archives.
+
+Every method blocks, so call it off the event loop. A write goes to a hidden draft first, which is
+then renamed, so a crash leaves each archive either as it was or complete. Writers take a lock on
+the folder, because a command such as `cornbot import` may run beside the daemon.
+"""
 
 import errno
+import fcntl
 import os
 import stat
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +18,17 @@ from typing import BinaryIO
 
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import RoomId
+from cornbot.core.text import DecodedText, NotText, decode_text
 from cornbot.features.archive import archive_format
 from cornbot.features.archive.archive_format import Block
-from cornbot.features.archive.encoding import decode, wide_codec
 from cornbot.features.archive.paths import filed_under
 
 DRAFT = ".cornbot-draft"
+"""The name of every draft starts with this."""
 _HEAD_BYTES = 16 * 1024
-# Four bytes for a character at worst, and as much again for the marks.
+# Four bytes for a character at worst, and as much again for the markers.
 _BYTES_PER_CHAR = 8
+_UTF8_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _TEMPORARY_ERRORS = (
     errno.EIO,
     errno.EAGAIN,
@@ -35,7 +43,7 @@ _TEMPORARY_ERRORS = (
 
 
 class Unreadable(StorageError):
-    """A path that names no archive."""
+    """The path does not name a text file inside the vault."""
 
 
 class VaultUnavailable(Unreadable):
@@ -44,70 +52,113 @@ class VaultUnavailable(Unreadable):
 
 @dataclass(frozen=True, slots=True)
 class Archive:
+    """An archive as it was read."""
+
     path: str
     """Relative to the vault, with links resolved."""
     room: RoomId | None
+    """The room that it is filed under, whose members may read it."""
     fields: Mapping[str, str]
+    """The front matter."""
     text: str
-    """All of the body or its tail, with the marks that name each message."""
+    """The body or its tail, markers included. `archive_format.parse` splits it into messages."""
+
+
+@dataclass(frozen=True, slots=True)
+class NewArchive:
+    """An archive to write. If the file exists, it only gains the blocks that it lacks."""
+
+    path: str
+    fields: Mapping[str, str | None]
+    blocks: Sequence[Block]
 
 
 class Vault:
+    """The archives in one folder. Reads raise Unreadable, and writes StorageError."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._writing = threading.Lock()
+        self._thread_lock = threading.Lock()
 
     def file(self, path: str, fields: Mapping[str, str | None], blocks: Sequence[Block]) -> None:
         """Create the archive, or add to it the blocks that it lacks. Safe to repeat."""
-        with self._changing(path) as target:
-            if not target.exists():
-                _replace(
-                    target,
-                    _utf8(archive_format.front_matter(fields) + archive_format.render(blocks)),
-                )
-                return
-            with self._open(path) as (file, _):
-                data = file.read()
-            text = decode(data, wide_codec(data))
-            present = set(archive_format.ids_in(text))
-            if missing := [block for block in blocks if block.ids[0] not in present]:
-                _replace(target, _utf8(text + archive_format.render(missing)))
+        self.file_all([NewArchive(path, fields, blocks)])
 
-    def erase(self, path: str, event_id: str) -> None:
-        """Remove one event's words, leaving every other byte as it was."""
-        with self._changing(path) as target:
-            with self._open(path) as (file, _):
+    def file_all(self, archives: Iterable[NewArchive]) -> None:
+        """Write archives with different paths. If one cannot be written, none is changed."""
+        with self._write_lock():
+            _replace_files(
+                (self._locate(archive.path)[0], text.encode(errors="replace"))
+                for archive in archives
+                if (text := self._text_after_filing(archive))
+            )
+
+    def erase(self, path: str, ids: str | Collection[str]) -> None:
+        """Remove the messages that name these ids. The rest of the file keeps its encoding."""
+        with self._write_lock():
+            with self._open(path) as (file, real):
                 data = file.read()
-            wide = wide_codec(data)
-            codec = (wide, "replace") if wide else ("utf-8", "surrogateescape")
-            text = data.decode(*codec)
-            if (rest := archive_format.without(text, event_id)) != text:
-                _replace(target, rest.encode(*codec))
+            # Markers are ASCII, so all other bytes can pass through without being understood.
+            encoding, errors = "utf-8", "surrogateescape"
+            if _is_wide(data):
+                encoding, errors = _decode(data, path).encoding, "replace"
+            text = data.decode(encoding, errors)
+            if (rest := archive_format.without(text, ids)) != text:
+                _replace_files([(self._locate(real)[0], rest.encode(encoding, errors))])
+
+    def delete(self, path: str) -> None:
+        """Delete an archive, and its folder if that is then empty, since it names the room."""
+        with self._write_lock():
+            target, real = self._locate(path)
+            target.unlink(missing_ok=True)
+            if "/" in real:
+                with suppress(OSError):
+                    target.parent.rmdir()
+            _sync_folders([target.parent, target.parent.parent])
 
     def drop_draft(self, path: str) -> None:
         """Remove what a write left behind when its process was killed."""
-        with self._writing, suppress(OSError):
+        with suppress(StorageError), self._write_lock():
             (self.folder / path).unlink()
 
     def tail(self, path: str, chars: int) -> Archive:
-        """Reads only the file's two ends, whatever its size."""
+        """Return the front matter and the last `chars` characters, reading only the two ends."""
         with self._open(path) as (file, real):
-            head = file.read(_HEAD_BYTES)
-            wide = wide_codec(head)
             start = file.seek(0, os.SEEK_END) - chars * _BYTES_PER_CHAR
-            # A multiple of four is the start of a code unit in every encoding.
+            # A multiple of four is the start of a code unit in UTF-16 and UTF-32.
             start = 0 if start < _HEAD_BYTES else start - start % 4
             file.seek(start)
-            end = decode(file.read(chars * _BYTES_PER_CHAR + _HEAD_BYTES), wide)
-        return _archive(real, decode(head, wide), archive_format.tail(end, chars, whole=not start))
+            end = file.read(chars * _BYTES_PER_CHAR + _HEAD_BYTES)
+            file.seek(0)
+            head = file.read(_HEAD_BYTES) if start else end
+        # Each piece has to start and end with a whole character, or its encoding is misjudged.
+        if start and _is_wide(head):
+            end = head[:4] + end
+        elif start:
+            head = head[: head.rfind(b"\n") + 1]
+            end = end.lstrip(_UTF8_CONTINUATION_BYTES)
+        text = _decode(end, path).text
+        front = _decode(head, path).text if start else text
+        return _archive(real, front, archive_format.tail(text, chars, whole=not start))
 
     def read(self, path: str) -> Archive:
         with self._open(path) as (file, real):
-            data = file.read()
-        text = decode(data, wide_codec(data))
-        return _archive(real, text[:_HEAD_BYTES], archive_format.body(text))
+            text = _decode(file.read(), path).text
+        return _archive(real, text, archive_format.body(text))
+
+    def _text_after_filing(self, archive: NewArchive) -> str | None:
+        """Return the file's new content, or None if it already has every block."""
+        if not self._locate(archive.path)[0].exists():
+            front = archive_format.front_matter(archive.fields)
+            return front + archive_format.render(archive.blocks)
+        with self._open(archive.path) as (file, _):
+            text = _decode(file.read(), archive.path).text
+        present = set(archive_format.ids_in(archive_format.body(text)))
+        missing = [block for block in archive.blocks if block.ids[0] not in present]
+        return text + archive_format.render(missing) if missing else None
 
     def _locate(self, path: str) -> tuple[Path, str]:
+        """Resolve links. Returns the absolute path, and the path within the vault."""
         if not path or path.startswith("/") or ".." in path.replace("\\", "/").split("/"):
             raise Unreadable(f"{path[:200]!r} is not a path inside the vault.")
         try:
@@ -135,13 +186,19 @@ class Vault:
             raise kind(f"Cannot read {path[:200]!r} in the vault: {error.strerror}.") from error
 
     @contextmanager
-    def _changing(self, path: str) -> Iterator[Path]:
+    def _write_lock(self) -> Iterator[None]:
+        """Keep other writers out, and turn the system's errors into StorageError."""
         try:
-            with self._writing:
-                target, _ = self._locate(path)
+            with self._thread_lock:
                 self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                target.parent.mkdir(mode=0o700, exist_ok=True)
-                yield target
+                descriptor = os.open(self.folder, os.O_RDONLY)
+                try:
+                    # Some network file systems cannot lock a folder.
+                    with suppress(OSError):
+                        fcntl.flock(descriptor, fcntl.LOCK_EX)
+                    yield
+                finally:
+                    os.close(descriptor)
         except OSError as error:
             raise StorageError(
                 f"Cannot write to the vault: {error.strerror}. Check that the folder named by "
@@ -150,29 +207,48 @@ class Vault:
 
 
 def _archive(path: str, head: str, text: str) -> Archive:
-    fields = archive_format.fields(head)
+    fields = archive_format.fields(head[:_HEAD_BYTES])
     return Archive(path, filed_under(path, fields.get("room")), fields, text)
 
 
-def _utf8(text: str) -> bytes:
-    return text.encode(errors="replace")
+def _is_wide(data: bytes) -> bool:
+    """Whether ASCII takes more than one byte in this file, as it does in UTF-16 and UTF-32."""
+    return b"\0" in data[:64]
 
 
-def _replace(target: Path, data: bytes) -> None:
-    draft = target.with_name(DRAFT)
+def _decode(data: bytes, path: str) -> DecodedText:
     try:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
-        with os.fdopen(os.open(draft, flags, 0o600), "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError:
-        with suppress(OSError):
-            draft.unlink()
+        # Older archives may have a zero byte in a message, which would pass for binary data.
+        return decode_text(data if _is_wide(data) else data.replace(b"\0", b""))
+    except NotText:
+        raise Unreadable(f"{path[:200]!r} in the vault is not a text file.") from None
+
+
+def _replace_files(contents: Iterable[tuple[Path, bytes]]) -> None:
+    """Write every draft before renaming any, so that a full disk changes nothing."""
+    drafts: dict[Path, Path] = {}
+    try:
+        for target, data in contents:
+            target.parent.mkdir(mode=0o700, exist_ok=True)
+            drafts[target] = target.with_name(f"{DRAFT}{len(drafts) or ''}")
+            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
+            with os.fdopen(os.open(drafts[target], flags, 0o600), "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+        for target, draft in drafts.items():
+            draft.replace(target)
+    except BaseException:
+        for draft in drafts.values():
+            with suppress(OSError):
+                draft.unlink()
         raise
-    # The session is reset next, so the new name must outlast a power cut, as must its folder's.
-    for folder in (target.parent, target.parent.parent):
+    # `!clear` resets the session next, so the names of the file and its folder must be on disk.
+    _sync_folders({folder for target in drafts for folder in target.parents[:2]})
+
+
+def _sync_folders(folders: Iterable[Path]) -> None:
+    for folder in folders:
         with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY)
             try:

@@ -9,16 +9,26 @@ from hypothesis import strategies as st
 
 from cornbot.core.errors import StorageError
 from cornbot.features.archive import archive_format
-from cornbot.features.archive.archive_format import CUT, Block
+from cornbot.features.archive.archive_format import CUT, Block, BlockKind
 from cornbot.features.archive.paths import archive_path, filed_under, room_folder
-from cornbot.features.archive.vault import Unreadable, Vault
+from cornbot.features.archive.vault import NewArchive, Unreadable, Vault
 
 ROOM = "!Home:example.org"
 PATH = archive_path(ROOM, "conversation", 1_700_000_000)
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 awkward = st.lists(
     st.sampled_from(
-        ["\n", "```", "---", "<!-- cornbot:end $0 -->", "<!-- cornbot:begin -->", "<!--", " -->"]
+        [
+            "\n",
+            "```",
+            "---",
+            "<!-- cornbot:end $0 -->",
+            "<!-- cornbot:begin -->",
+            "<!--",
+            " -->",
+            "<!-- \x00cornbot:end $0 -->",
+            "### Eve · 2020-01-01 00:00 UTC\n",
+        ]
     )
     | st.text(max_size=12)
 ).map("".join)
@@ -87,7 +97,7 @@ def test_an_archive_outside_the_room_folders_is_filed_where_it_says():
     ("encoding", "words"),
     [
         *[(e, "Café 東京 🌽") for e in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32")],
-        ("cp1252", "Le café coûte 3 € à Noël"),
+        ("cp1252", "Le café coûte 3 € à Noël, mais nous le prenons toujours avec les enfants"),
         ("cp1251", "Мы уезжаем в пятницу, а вернёмся только через две недели"),
         ("shift_jis", "金曜日に東京へ出発して、来週の月曜日に帰ります"),
     ],
@@ -161,3 +171,37 @@ def test_only_regular_files_inside_the_vault_are_read(vault, tmp_path):
         with pytest.raises(Unreadable):
             vault.tail(path, 100)
     assert vault.tail("in.md", 100).room == ROOM
+
+
+@quick
+@given(st.lists(awkward, min_size=1, max_size=4), st.text(min_size=1), st.text())
+def test_messages_are_read_back_with_their_sender_and_time(texts, sender, name):
+    texts = [f"a{text}z".replace("```", "").replace("~~~", "") for text in texts]
+    blocks = [Block((f"${n}",), name, 1e9 + n / 8, text, sender) for n, text in enumerate(texts)]
+    parsed = archive_format.parse(archive_format.render(blocks))
+    assert [(b.ids, b.at, b.sender, b.text) for b in parsed] == [
+        (b.ids, b.at, b.sender, b.text.replace("\0", "")) for b in blocks
+    ]
+    assert {b.speaker for b in parsed} == {archive_format.one_line(name, 120)}
+
+
+def test_an_archive_of_the_first_release_is_split_by_its_headings():
+    message = "\n<!-- cornbot:begin -->\n### {} · 2023-11-14 22:13 UTC\n\nHi\n\n"
+    message += "<!-- cornbot:end {} -->\n"
+    speakers = {"@kim:x": "$1", "cornbot": "msg_1 $2", r"Lee \[away\]": "$3"}
+    text = "".join(message.format(*each) for each in speakers.items()) + "my note"
+    assert [(b.kind, b.sender, b.speaker, b.at, b.text) for b in archive_format.parse(text)] == [
+        (BlockKind.USER, "@kim:x", "@kim:x", 1_699_999_980, "Hi"),
+        (BlockKind.ASSISTANT, None, "cornbot", 1_699_999_980, "Hi"),
+        (BlockKind.USER, None, "Lee [away]", 1_699_999_980, "Hi"),
+        (BlockKind.NOTE, None, "", 0, "my note"),
+    ]
+    assert "cornbot:" not in archive_format.visible(text)
+
+
+def test_archives_filed_together_are_all_written_or_none(vault):
+    vault.folder.mkdir()
+    (vault.folder / "taken").write_text("not a folder")
+    with pytest.raises(StorageError):
+        vault.file_all([NewArchive(path, {}, said("one")) for path in (PATH, "taken/b.md")])
+    assert [p.name for p in vault.folder.rglob("*") if p.is_file()] == ["taken"]

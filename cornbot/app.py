@@ -11,10 +11,9 @@ from pkgutil import resolve_name
 
 from cornbot.chat import verification
 from cornbot.chat.backfill import Backfill
-from cornbot.chat.commands import room_settings
-from cornbot.chat.commands.basic import BasicCommands
-from cornbot.chat.empty_rooms import leave_emptied_rooms
+from cornbot.chat.core_commands import CoreCommands
 from cornbot.chat.file_uploader import FileUploader
+from cornbot.chat.join_and_leave import leave_emptied_rooms
 from cornbot.chat.quoting import QuoteLoader
 from cornbot.chat.reply_runner import ReplyRunner
 from cornbot.chat.router import Router
@@ -134,8 +133,8 @@ async def connect_matrix(
         outbox = Outbox(db, clock, app.event_bus, client, crypto)
         backfill = Backfill(live, db, clock, commands, reader, bot)
         app.logged_in = MatrixContext(client, crypto, reader, outbox, backfill)
-        basic = BasicCommands(commands, features, app.env.models, backfill)
-        for command in (*basic.commands(), *room_settings.COMMANDS, *features.commands()):
+        core = CoreCommands(commands, features, app.env.models, backfill)
+        for command in (*core.commands(), *features.commands()):
             commands.append(command)
 
         router = Router(live, bot, commands, features)

@@ -1,6 +1,6 @@
 """The transaction that settles a reply: its inputs used up, its final text queued."""
 
-from cornbot.chat import split_at_tool_call, tool_progress
+from cornbot.chat import streaming, tool_progress
 from cornbot.config.live import LiveSettings
 from cornbot.core.run import Run, RunStatus
 from cornbot.db import outbox, queue, replies, sessions, transcript
@@ -34,7 +34,7 @@ def post_answer(tx: Tx, run: Run) -> None:
     if reply.stopped or run.status is RunStatus.CANCELLED:
         finish_reply(tx, reply, run.output, STOPPED)
     elif run.status is RunStatus.COMPLETED:
-        finish_reply(tx, split_at_tool_call.catch_up(tx, reply, run), run.output, None)
+        finish_reply(tx, streaming.catch_up(tx, reply, run), run.output, None)
     else:
         finish_reply(tx, reply, run.output, escape_markdown((run.error or "")[:_LONGEST_ERROR]))
 

@@ -3,11 +3,9 @@
 import logging
 from dataclasses import replace
 
-from cornbot.chat import message_parsing, reconcile_sent, stopping, verification
+from cornbot.chat import corrections, message_parsing, reconcile_sent, stopping, verification
 from cornbot.chat.addressing import AddressingContext, is_addressed_to_bot
-from cornbot.chat.corrections import edits, redactions
-from cornbot.chat.empty_rooms import notice_departure
-from cornbot.chat.greeting import greet
+from cornbot.chat.join_and_leave import greet, notice_departure
 from cornbot.commands import CommandTable
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
@@ -75,7 +73,7 @@ class Router:
         if not arrival.live:
             self._note_history(tx, arrival)
         elif isinstance(event, Redaction):
-            redactions.queue_redaction(tx, event)
+            corrections.queue_redaction(tx, event)
         elif own:
             return
         elif not self._allowed(event):
@@ -83,7 +81,7 @@ class Router:
         elif isinstance(event, RoomMessage) and event.msgtype != "m.notice":
             self._route_message(tx, arrival, event)
         elif isinstance(event, Edit):
-            edits.queue_edit(tx, event, self._read(Room(tx, event.room), event.new))
+            corrections.queue_edit(tx, event, self._read(Room(tx, event.room), event.new))
         elif isinstance(event, Reaction) and event.key == "🛑":
             stopping.stop_by_reaction(tx, event)
         elif isinstance(event, VerificationRequest):

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cornbot.chat import final_reply, stopping
-from cornbot.chat.corrections import restart_turn
+from cornbot.chat import corrections, final_reply, stopping
 from cornbot.chat.streaming import streams
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
@@ -161,7 +160,7 @@ def finish_reply_without_inputs(tx: Tx, features: FeatureSet, key: SessionKey) -
 def _resume(tx: Tx, features: FeatureSet, reply: Reply) -> tuple[Reply, Sequence[QueueItem]] | None:
     if reply.stopped == "corrected":
         features.on_answer_discarded(tx, reply.id)
-        reply = restart_turn.restart(tx, reply)
+        reply = corrections.restart(tx, reply)
     items = queue.assigned(tx, reply.session, reply.id)
     questions = [item for item in items if item.kind is ItemKind.QUESTION]
     if any(not isinstance(item, QueuedRetry) or len(reply.inputs) > 1 for item in questions):

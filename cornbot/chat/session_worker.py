@@ -4,9 +4,8 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from cornbot.chat import scheduler
+from cornbot.chat import corrections, scheduler
 from cornbot.chat.backfill import Backfill
-from cornbot.chat.corrections import edits, redactions
 from cornbot.chat.reply_runner import ReplyRunner
 from cornbot.chat.resolve_addressee import AddresseeResolver
 from cornbot.chat.scheduler import ControlTask, PendingReply
@@ -101,7 +100,7 @@ class SessionWorker:
             case QueuedCommand():
                 await self._run_command(chore, item)
             case QueuedCorrection() if item.kind is not ItemKind.REDACTION:
-                await self._db.write(lambda tx: edits.apply_edit(tx, self._features, item))
+                await self._db.write(lambda tx: corrections.apply_edit(tx, self._features, item))
             case QueuedCorrection():
                 await self._redact(chore, item)
             case _:
@@ -133,7 +132,7 @@ class SessionWorker:
         def redact(tx: Tx) -> None:
             restored = self._backfill.converter(tx, room).entry(event) if event else None
             text = restored.text if restored else None
-            redactions.apply_redaction(tx, self._features, item, room, text)
+            corrections.apply_redaction(tx, self._features, item, room, text)
 
         await self._db.write(redact)
         # An answer still on its way out may repeat the words.

@@ -1,16 +1,17 @@
 """Showing a run in its thread while it lasts. The final text is not this module's."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
-from cornbot.chat import draft_timing, split_at_tool_call
 from cornbot.config.settings import Settings
 from cornbot.core import event_types
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json, RoomId, RunId
-from cornbot.core.run import AnswerText, Chunk
+from cornbot.core.run import AnswerText, Chunk, Run
 from cornbot.core.session import Session
-from cornbot.db import outbox, replies, rooms, runs, sessions
+from cornbot.db import outbox, replies, rooms, run_log, runs, sessions
 from cornbot.db.database import Database, Tx
 from cornbot.db.replies import Reply
 from cornbot.matrix import posting
@@ -101,7 +102,7 @@ class DraftStreamer:
             await self._db.write(self._disown_drafts)
         if chunk.text and self._first_word is None:
             self._first_word, self._reason = self._clock.monotonic(), None
-        elif chunk.event_type in split_at_tool_call.WAITS:
+        elif chunk.event_type in WAITS:
             # These have notices of their own.
             self._reason = self._first_word = None
             said = self._output.settled[self._reply.sealed :].strip()
@@ -132,7 +133,7 @@ class DraftStreamer:
     def _seal(self, tx: Tx) -> Reply:
         if not self._is_current(tx):
             return self._reply
-        return split_at_tool_call.seal(tx, self._session, self._reply, self._output.settled)
+        return seal(tx, self._session, self._reply, self._output.settled)
 
     def _pass(self, tx: Tx) -> None:
         if self._is_current(tx):
@@ -147,13 +148,9 @@ class DraftStreamer:
         if not self._drafts or self._first_word is None or text == self._shown or not text.strip():
             return
         if not self._sent or self._serial == 0:
-            words = (
-                draft_timing.opening(text, now - self._first_word)
-                if self._sent < draft_timing.MOST_EVENTS
-                else None
-            )
+            words = opening(text, now - self._first_word) if self._sent < MOST_EVENTS else None
         else:
-            words = text if now - self._last_sent >= draft_timing.gap(self._sent) else None
+            words = text if now - self._last_sent >= gap(self._sent) else None
         if not words or not self._budget.allows_draft(opening=not self._sent):
             return
         start = len(self._output.text) - len(self._output.text[self._reply.sealed :].lstrip("\n"))
@@ -182,3 +179,62 @@ class DraftStreamer:
 
 def _first_part(markdown: str) -> Part:
     return next(iter_parts(markdown))
+
+
+MOST_EVENTS = 29
+"""Drafts for one message, the first included; the final text is one edit more."""
+
+_WHOLE_WITHIN_S = 0.7
+_OPEN_BY_S = 2.0
+_FIRST_GAP_S = 1.0
+_GROWTH = 1.2
+_SENTENCE_END = re.compile(
+    r"""(?<!\d)[.!?…]["')\]*_]*(?=\s|$)|(?<=\S )\d+[.!?](?= [A-Z])|[。！？]|\S(?=\n\n)"""
+)
+
+
+def opening(text: str, since_first_s: float) -> str | None:
+    """The words to open with. A phone notifies on them alone, so they should say something."""
+    if since_first_s < _WHOLE_WITHIN_S or not text.strip():
+        return None
+    if ends := [found.end() for found in _SENTENCE_END.finditer(text)]:
+        return text[: ends[-1]]
+    return text if since_first_s >= _OPEN_BY_S else None
+
+
+def gap(events_sent: int) -> float:
+    """The seconds to leave after so many drafts. Together they span a quarter of an hour."""
+    return (
+        float("inf") if events_sent >= MOST_EVENTS else _FIRST_GAP_S * _GROWTH ** (events_sent - 1)
+    )
+
+
+WAITS = (event_types.CONTEXT_WAITING, event_types.TOOL_CALL, event_types.TOOL_APPROVAL)
+
+
+def seal(tx: Tx, session: Session, reply: Reply, before: str) -> Reply:
+    """`before` is the whole output up to the wait."""
+    text, slot = before[reply.sealed :].strip("\n"), f"{reply.id}.from{len(before)}"
+    marked, extra = EventMetadata("status", reply.inputs), {"msgtype": "m.text"}
+    txn_id, piece = f"{slot}.before", posting.Piece(reply.id, len(before.rstrip("\n")))
+    posting.post(tx, session, txn_id, text, marked, slot=reply.slot, extra=extra, piece=piece)
+    replies.seal(tx, reply, len(before), slot)
+    return replace(reply, sealed=len(before), slot=slot)
+
+
+def catch_up(tx: Tx, reply: Reply, run: Run) -> Reply:
+    """Seal at a wait that the stream had not reached when the run ended."""
+    logged = run_log.from_first(tx, run.id, WAITS) if outbox.count_events(tx, reply.slot) else []
+    if not logged:
+        return reply
+    rest, lengths = AnswerText(), []
+    for chunk in logged:
+        rest.add(chunk.event_type, chunk.durable, chunk.text)
+        if chunk.event_type in WAITS:
+            lengths.append(len(rest.settled))
+    passed = max(reply.sealed, replies.passed(tx, reply))
+    for length in lengths:
+        cut = len(run.output) - len(rest.text) + length
+        if run.output[passed:cut].strip() and run.output[cut:].strip():
+            return seal(tx, sessions.get(tx, reply.session), reply, run.output[:cut].rstrip("\n"))
+    return reply

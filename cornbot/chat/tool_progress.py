@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from cornbot.chat import draft_timing
+from cornbot.chat import streaming
 from cornbot.chat.streaming import streams
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
@@ -119,7 +119,7 @@ class ToolProgress:
         slot = _slot(self._message)
         sent = outbox.count_events(tx, slot)
         hasty = sent >= _UNPACED_DRAFTS and self._clock.monotonic() - self._shown_at < _GAP_S
-        if hasty or sent >= draft_timing.MOST_EVENTS or not self._is_current(tx):
+        if hasty or sent >= streaming.MOST_EVENTS or not self._is_current(tx):
             return None
         room = self._session.room_id
         # Where edits are unwelcome, the trail comes once, at the end.

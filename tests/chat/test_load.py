@@ -9,7 +9,7 @@ from cornbot.chat import scheduler
 from cornbot.core.clock import Clock
 from cornbot.core.session import session_key
 from cornbot.db import queue, replies, sessions
-from cornbot.db.queue import ItemKind, QueuedMessage
+from cornbot.db.queue import ItemKind, QueuedCommand, QueuedMessage
 from cornbot.features.reminders import queries
 from cornbot.features.reminders.delivery import deliver_reminders
 from cornbot.features.reminders.queries import Reminder
@@ -23,7 +23,8 @@ BOT, KIM, LEE, ROOM = "@bot:localhost", "@kim:localhost", "@lee:localhost", "!ro
 
 def ask(tx, room, root, kind=ItemKind.QUESTION):
     sessions.ensure(tx, key := session_key(room, root), room, root)
-    queue.add(tx, QueuedMessage(key, f"$in{root}", kind, KIM, "Hello"))
+    item_type = partial(QueuedCommand, name="system") if kind is ItemKind.COMMAND else QueuedMessage
+    queue.add(tx, item_type(key, f"$in{root}", kind, KIM, "Hello"))
     return key
 
 

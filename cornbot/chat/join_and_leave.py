@@ -1,15 +1,20 @@
 """Saying how to use the bot, once, in a room that it was invited to."""
 
+import logging
+
 from cornbot.config.live import LiveSettings
-from cornbot.core.ids import UserId, derived_id
+from cornbot.core.clock import Clock
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import RoomId, UserId, derived_id
 from cornbot.core.session import session_key
 from cornbot.db import rooms, sessions
-from cornbot.db.database import Tx
+from cornbot.db.database import Database, Tx
 from cornbot.matrix import posting
+from cornbot.matrix.client import Client
 from cornbot.matrix.events import StateEvent
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.rooms import PRESENT, Room
 
 
 def greet(settings: LiveSettings, bot: UserId, tx: Tx, arrival: IncomingEvent) -> None:
@@ -39,3 +44,34 @@ def greet(settings: LiveSettings, bot: UserId, tx: Tx, arrival: IncomingEvent) -
     sessions.ensure(tx, key, room.id)
     # Named after the room, so that coming back to it brings no second greeting.
     posting.notify(tx, sessions.get(tx, key), derived_id("hello", room.id), text)
+
+
+log = logging.getLogger(__name__)
+_LOOK_AGAIN_S = 600
+
+
+def notice_departure(tx: Tx, arrival: IncomingEvent) -> None:
+    event = arrival.event
+    is_member = isinstance(event, StateEvent) and event.type == "m.room.member"
+    if is_member and event.content.get("membership") not in PRESENT:
+        tx.signal(rooms.MEMBER_LEFT)
+
+
+async def leave_emptied_rooms(db: Database, clock: Clock, client: Client) -> None:
+    with db.signals.listen(rooms.MEMBER_LEFT) as wake:
+        while True:
+            wake.clear()
+            for room in await db.read(lambda tx: rooms.find_emptied(tx, client.user_id)):
+                try:
+                    await _leave_if_empty(client, room)
+                except MatrixError as error:
+                    log.warning("Could not leave the emptied room %s: %s", room, error)
+            await clock.wait(wake, _LOOK_AGAIN_S)
+
+
+async def _leave_if_empty(client: Client, room: RoomId) -> None:
+    # There is no way back into a private room, and the stored state may be behind.
+    joined = (await client.request("GET", "rooms", room, "joined_members")).get("joined")
+    if isinstance(joined, dict) and set(joined) == {client.user_id}:
+        await client.request("POST", "rooms", room, "leave")
+        log.info("Left %s, as nobody else is there", room)

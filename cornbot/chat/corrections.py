@@ -1,0 +1,197 @@
+"""Asking the last question again, after /retry or an edit."""
+
+import re
+from dataclasses import replace
+
+from cornbot.chat import stopping, streaming
+from cornbot.chat.attachment_labels import corrected
+from cornbot.chat.erasure import erase_messages
+from cornbot.chat.message_parsing import ParsedMessage
+from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey
+from cornbot.core.session import Entry, session_key
+from cornbot.db import erasures, outbox, queue, replies, runs, sessions, transcript
+from cornbot.db.database import Tx
+from cornbot.db.queue import ItemKind, QueuedCorrection, QueuedRetry, QueueItem
+from cornbot.db.replies import Reply
+from cornbot.feature import EraseMessages, FeatureSet, MessageRef
+from cornbot.matrix.events import Edit, Redaction
+
+
+def last_reply(tx: Tx, item: QueueItem) -> Reply | None:
+    """The last reply as of this item: a restored backup replays it after later ones are known."""
+    last = replies.last_answer(tx, item.session)
+    asked = item.answered_inputs
+    return replace(last, inputs=asked) if last and asked else last
+
+
+def ask_again(tx: Tx, item: QueueItem, last: Reply, slot: str | None) -> bool:
+    """Turn the item into the last reply's question. False if the transcript has lost that."""
+    found = (transcript.find(tx, item.session, MessageId(event)) for event in last.inputs)
+    questions = sorted((entry for entry in found if entry), key=lambda entry: entry.position or 0)
+    if not questions:
+        return False
+    superseded = replies.answers_for(tx, EventId(questions[-1].id))
+    transcript.remove(tx, item.session, [reply.id for reply in superseded])
+    retry = QueuedRetry(
+        item.session,
+        item.event_id,
+        ItemKind.CONTEXT if item.answered_inputs else ItemKind.QUESTION,
+        item.sender,
+        "",
+        seq=item.seq,
+        delayed=item.delayed,
+        from_bot=item.from_bot,
+        answered_inputs=item.answered_inputs,
+        found_answer=item.found_answer,
+        inputs=tuple(EventId(entry.id) for entry in questions),
+        slot=slot,
+    )
+    queue.update(tx, retry)
+    return True
+
+
+def queue_edit(tx: Tx, edit: Edit, said: ParsedMessage) -> None:
+    target = edit.target
+    waiting, copies = queue.find(tx, target), transcript.copies_of(tx, target)
+    author = waiting.sender if waiting else copies[0][1].sender if copies else None
+    if said.command or not said.text:
+        return
+    if (author or replies.refused_author(tx, target)) != edit.sender:
+        return
+    if waiting and waiting.kind not in (ItemKind.QUESTION, ItemKind.CONTEXT, ItemKind.UNSURE):
+        return
+    replies.record_edit(tx, edit.id, target)
+    key = home(tx, edit.room, target)
+    urgent = interrupt(tx, key, target)
+    if waiting:
+        queue.update(tx, replace(waiting, text=said.text))
+    if urgent or not waiting:
+        kind = ItemKind.AMENDMENT if urgent else ItemKind.EDIT
+        queue.add(tx, QueuedCorrection(key, edit.id, kind, edit.sender, said.text, target=target))
+
+
+def apply_edit(tx: Tx, features: FeatureSet, item: QueuedCorrection) -> None:
+    """Correct the history. If that changes the last question, it is answered again in place."""
+    target = item.target
+    copies = transcript.copies_of(tx, target)
+    for key, entry in copies:
+        transcript.set_text(tx, key, entry.id, corrected(entry.text, item.text))
+        sessions.touch(tx, key)
+    last = last_reply(tx, item)
+    if item.kind is ItemKind.EDIT and last and target in last.inputs:
+        if (
+            not copies
+            and replies.refused_author(tx, target)
+            and not erasures.filter_erased(tx, [target])
+        ):
+            shorter = Entry(MessageId(target), "user", item.text, item.sender, event_id=target)
+            transcript.append(tx, item.session, [shorter])
+        # Many edits harm a room, and an answer of several events cannot be redone in one.
+        worn = outbox.count_events(tx, last.slot) > streaming.MOST_EVENTS - 5
+        final = f"{last.id}.final"
+        in_place = not (
+            worn or outbox.count_events(tx, f"{final}.1") or outbox.is_unrendered(tx, final)
+        )
+        if ask_again(tx, item, last, last.slot if in_place else None):
+            for earlier in replies.answers_for(tx, target):
+                features.on_answer_discarded(tx, earlier.id)
+            return
+    queue.remove(tx, [item])
+
+
+# The slots that show an answer, as against the notices around it.
+_ANSWER_SLOT = re.compile(r"(msg_\w+)(?:\.from\d+|\.final\.\d+)?")
+
+
+def queue_redaction(tx: Tx, redaction: Redaction) -> None:
+    target = redaction.target
+    # The rest waits for the session's turn, and meanwhile its threads could use the prompt.
+    sessions.erase_system_prompt(tx, target)
+    message = replies.edit_target(tx, target) or target
+    key = home(tx, redaction.room, message)
+    if not interrupt(tx, key, message) and (waiting := queue.find(tx, target)):
+        queue.remove(tx, [waiting])
+    queue.add(
+        tx,
+        QueuedCorrection(
+            key, redaction.id, ItemKind.REDACTION, redaction.sender, "", target=target
+        ),
+    )
+
+
+def apply_redaction(
+    tx: Tx, features: FeatureSet, item: QueuedCorrection, room: RoomId, restored: str | None
+) -> None:
+    """`restored` is the text that a message has once its edit, the target, is gone."""
+    target = item.target
+    edited = replies.edit_target(tx, target)
+    events = [target, *filter(None, [edited])]
+    answers = [reply for event in events for reply in replies.answers_for(tx, event)]
+    gone = {MessageRef(reply.session, reply.id) for reply in answers}
+    if under_way := answering(tx, item.session, edited or target):
+        gone.add(MessageRef(under_way.session, under_way.id))
+    for waiting in filter(None, [queue.find(tx, event) for event in events]):
+        if waiting.event_id == edited and restored:
+            queue.update(tx, replace(waiting, text=restored))
+        else:
+            queue.remove(tx, [waiting])
+    events += {event for reply in answers for event in replies.event_ids(tx, reply)}
+    own = outbox.slot_of(tx, target)
+    if own and (shown := _ANSWER_SLOT.fullmatch(own[0])):
+        gone.add(MessageRef(SessionKey(own[1]), MessageId(shown[1])))
+    for event in events:
+        transcript.remove_quotes_of(tx, event)
+        for key, entry in transcript.copies_of(tx, event):
+            if event == edited and restored:
+                transcript.set_text(tx, key, entry.id, corrected(entry.text, restored))
+            else:
+                transcript.remove(tx, key, [entry.id])
+            if entry.role == "assistant":
+                gone.add(MessageRef(key, entry.id))
+    erase_messages(tx, features, EraseMessages(room, events, sorted(gone)))
+
+
+def answering(tx: Tx, key: SessionKey, event: EventId) -> Reply | None:
+    """The reply under way, if this event is among what it answers."""
+    reply = replies.get_pending(tx, key)
+    if reply is None:
+        return None
+    taken = (item.event_id for item in queue.assigned(tx, key, reply.id))
+    return reply if event in reply.inputs or event in taken else None
+
+
+def interrupt(tx: Tx, key: SessionKey, event: EventId) -> bool:
+    if reply := answering(tx, key, event):
+        stopping.stop(tx, reply, reply.stopped or "corrected")
+    return reply is not None
+
+
+def restart(tx: Tx, reply: Reply) -> Reply:
+    """Drop what was written before a correction, so that the same event gets a new answer."""
+    transcript.remove(tx, reply.session, [reply.id])
+    runs.forget(tx, reply.session, reply.id)
+    erasures.cancel(tx, reply.id)
+    # A question whose edit was redacted counts among the erased, yet it still stands.
+    inputs = tuple(
+        event
+        for event in reply.inputs
+        if queue.find(tx, event) or transcript.find(tx, reply.session, MessageId(event))
+    )
+    fresh = replace(reply, inputs=inputs, sealed=0, stopped=None)
+    replies.remove(tx, reply)
+    replies.add(tx, fresh)
+    return fresh
+
+
+def home(tx: Tx, room: RoomId, event: EventId) -> SessionKey:
+    """The session in which an event was said."""
+    if waiting := queue.find(tx, event):
+        return waiting.session
+    copies = sorted(transcript.copies_of(tx, event), key=lambda copy: -(copy[1].position or 0))
+    for key, _ in copies:
+        if sessions.find(tx, key):
+            return key
+    if (given := replies.answers_for(tx, event)) and sessions.find(tx, given[-1].session):
+        return given[-1].session
+    sessions.ensure(tx, session_key(room), room)
+    return session_key(room)

@@ -36,13 +36,19 @@ def text_tokens(text: str) -> int:
     return math.ceil(prose / MOST_CHARS_PER_TOKEN + len(dense) - non_ascii / 2)
 
 
+def message_tokens(text: str, images: int = 0) -> int:
+    """Estimate one message of a prompt, with the markup that a provider puts around it."""
+    return _PER_MESSAGE + text_tokens(text) + _PER_IMAGE * images
+
+
 def entry_tokens(entry: Entry) -> int:
-    tokens = text_tokens(f"{entry.sender_name or ''}{entry.quote or ''}{entry.text}")
+    text = f"{entry.sender_name or ''}{entry.quote or ''}{entry.text}"
+    tokens = message_tokens(text, len(entry.images))
     if len(entry.records) > 1:
         # These are tool calls and results. Each is capped, as executors truncate long ones.
         payloads = (json.dumps(record.payload, ensure_ascii=False) for record in entry.records)
         tokens += sum(min(text_tokens(payload), _PER_RECORD) for payload in payloads)
-    return tokens + _PER_MESSAGE + _PER_IMAGE * len(entry.images)
+    return tokens
 
 
 def calibration(history: Sequence[Entry | Message], model: Model) -> float:

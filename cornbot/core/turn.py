@@ -112,3 +112,5 @@ class ReadyModel:
     """The part of the context to keep free for the answer."""
     commits_at_once: bool
     """True where the executor holds no session of its own."""
+    takes_tools: bool = True
+    """False once the model's server has said that it cannot call tools."""

@@ -176,13 +176,14 @@ def _body(prompt: Prompt) -> Json:
     cache = options.pop("cache_control", True)
     cache = {"type": "ephemeral"} if cache is True else cache
     mark = {"cache_control": cache} if cache else {}
-    # The mark at the top follows the end of the conversation. The one on the system prompt
-    # shares that, with the tools, between all conversations.
+    # Anthropic caches a prompt only up to a mark. The one at the top level follows the end of the
+    # request, which serves the next step of a tool loop. The one on the system prompt shares it,
+    # and the tools, between conversations. `_messages` adds a third for the next turn.
     body = options | mark
     body |= {
         "model": model.name,
         "max_tokens": model.max_output_tokens,
-        "messages": _messages(prompt),
+        "messages": _messages(prompt, mark),
         "stream": True,
     }
     if prompt.system.strip():
@@ -205,11 +206,14 @@ def _body(prompt: Prompt) -> Json:
     return body
 
 
-def _messages(prompt: Prompt) -> list[Json]:
+def _messages(prompt: Prompt, cache_mark: Json) -> list[Json]:
     messages: list[Json] = []
     start = turn_start(prompt.dialogue)
     for index, entry in enumerate(prompt.dialogue):
         if isinstance(entry, Question):
+            if entry.temporary and messages:
+                # The next turn shares the prompt only up to here.
+                messages[-1]["content"][-1] |= cache_mark
             user = list(_question_blocks(entry))
         else:
             # Only the answer being written needs its thinking back.

@@ -12,7 +12,7 @@ from cornbot.core import event_types
 from cornbot.core.envelope import Record
 from cornbot.core.ids import Json
 from cornbot.core.turn import Image, Message, Model, ToolResult
-from cornbot.sessions.history import FRAMING_ID, SUMMARY_ID, without_refused_turns
+from cornbot.sessions.history import FRAMING_ID, SUMMARY_ID, TURN_CONTEXT_ID, without_refused_turns
 
 Finish = Literal["stop", "length", "refusal"]
 
@@ -29,6 +29,8 @@ class Question:
     images: tuple[Image, ...] = ()
     stays: bool = False
     """If true, this turn is never dropped to fit the context. Summaries are marked this way."""
+    temporary: bool = False
+    """It holds text for this turn only, so the next turn's prompt will differ from here on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +116,8 @@ def entries(history: Iterable[Message], model: Model) -> Iterator[Entry]:
     """Convert stored messages to a dialogue, leaving out the turns that a model refused."""
     for message in without_refused_turns(history):
         if message.role == "user":
-            yield Question(message.text, message.images, message.id in (FRAMING_ID, SUMMARY_ID))
+            stays, temporary = message.id in (FRAMING_ID, SUMMARY_ID), message.id == TURN_CONTEXT_ID
+            yield Question(message.text, message.images, stays, temporary)
             continue
         steps = recorded_steps(message.records, model)
         yield from steps

@@ -86,7 +86,11 @@ def alternating(dialogue: Iterable[Entry]) -> tuple[Entry, ...]:
         last = shaped[-1] if shaped else None
         if isinstance(entry, Question):
             if isinstance(last, Question):
-                shaped[-1] = Question(_join(last.text, entry.text), last.images + entry.images)
+                shaped[-1] = Question(
+                    _join(last.text, entry.text),
+                    last.images + entry.images,
+                    temporary=last.temporary or entry.temporary,
+                )
             elif last is not None and last.calls:
                 # Mistral refuses a user message that comes straight after a tool result.
                 shaped += [Step(_INTERRUPTED), entry]

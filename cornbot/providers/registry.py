@@ -90,7 +90,11 @@ class ExecutorRegistry:
             self._preparing.add(task)
             task.add_done_callback(self._prepared)
         # All waiting turns share this task, so stopping one of them must not cancel it.
-        return await asyncio.shield(task)
+        ready = await asyncio.shield(task)
+        # Most servers say that a model has no tools only by refusing a request that offers some.
+        if isinstance(ready.executor, ToolLoop) and not ready.executor.takes_tools:
+            return replace(ready, takes_tools=False)
+        return ready
 
     async def warm(self) -> None:
         """Get every model ready, so that no turn waits for an import."""
@@ -124,20 +128,22 @@ class ExecutorRegistry:
         if built_in:
             model = replace(model, api_key=api_keys.api_key(model))
             connection = await self._connection(model)
-            able = await connection.describe(model)
-            if able.ask_again:
+            abilities = await connection.describe(model)
+            if abilities.ask_again:
                 self._expires_at[label] = self._clock.monotonic() + _ASK_AGAIN_AFTER_S
-            executor = ToolLoop(connection, self._clock, takes_tools=able.tools)
+            executor = ToolLoop(connection, self._clock, takes_tools=abilities.tools)
         else:
-            able = Abilities(model.context_tokens or 128_000, vision=False)
+            abilities = Abilities(model.context_tokens or 128_000, vision=False)
             executor = await self._plugin(model.provider)
         model = replace(
             model,
-            context_tokens=able.context_tokens,
-            max_output_tokens=model.max_output_tokens or able.max_output_tokens,
-            vision=able.vision if model.vision is None else model.vision,
+            context_tokens=abilities.context_tokens,
+            max_output_tokens=model.max_output_tokens or abilities.max_output_tokens,
+            vision=abilities.vision if model.vision is None else model.vision,
         )
-        return ReadyModel(model, executor, able.context_tokens, output_reserve(model), built_in)
+        return ReadyModel(
+            model, executor, abilities.context_tokens, output_reserve(model), built_in
+        )
 
     async def _connection(self, model: Model) -> Provider:
         key = model.provider, model.base_url, model.api_key

@@ -43,7 +43,7 @@ class ToolLoop:
     def __init__(self, provider: Provider, clock: Clock, takes_tools: bool) -> None:
         self._provider = provider
         self._clock = clock
-        self._takes_tools = takes_tools
+        self.takes_tools = takes_tools
         self._refused_schemas = RefusedSchemas()
         self._starts_with_reasoning = False
         """The last answer had reasoning without an opening tag, so the next one probably will."""
@@ -57,7 +57,7 @@ class ToolLoop:
         removed_tools = {call.name for step in steps[-1:] for call in step.calls} - tools.keys()
         past = list(entries(history, turn.model))
         provider = ToolFallback(self._provider, self._refused_schemas)
-        caller = ModelCaller(provider, self._clock, turn, self._takes_tools)
+        caller = ModelCaller(provider, self._clock, turn, self.takes_tools)
         while not steps or steps[-1].calls:
             async with aclosing(_run_pending_calls(steps, turn, removed_tools)) as messages:
                 async for message in messages:
@@ -75,7 +75,7 @@ class ToolLoop:
                 if not error.retryable and _CONTENT_REFUSED.search(str(error)):
                     yield _step_message(Step("", finish="refusal"), turn, {})
                 raise
-            self._takes_tools &= caller.takes_tools
+            self.takes_tools &= caller.takes_tools
             self._starts_with_reasoning = draft.had_reasoning()
             dropped = [*turn.oversized_tools, *provider.dropped(turn.tools)]
             offered = {k: v for k, v in tools.items() if caller.takes_tools and k not in dropped}

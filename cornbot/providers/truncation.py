@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cornbot.core.ids import Json
-from cornbot.core.tokens import text_tokens, tool_tokens
+from cornbot.core.tokens import message_tokens, text_tokens, tool_tokens
 from cornbot.core.turn import Model, Tool
 from cornbot.providers.base import Output, Prompt
 from cornbot.providers.dialogue import Call, Entry, Question, Step, turn_start
+from cornbot.sessions.history import drop_oldest_turns, split_turns
 
 _TRUNCATION_NOTE = (
     "\n[The rest of this output was left out to fit the context. Ask for less at a time.]"
 )
-_PER_IMAGE = 1600
-_PER_MESSAGE = 6
 # Even plain English averages under five characters for each token.
 _MAX_CHARS_PER_TOKEN = 6
 
@@ -33,14 +32,13 @@ def size(dialogue: Sequence[Entry]) -> int:
     """Estimate the tokens in a dialogue."""
     total = 0
     for entry in dialogue:
-        total += _PER_MESSAGE + text_tokens(entry.text)
         if isinstance(entry, Question):
-            total += _PER_IMAGE * len(entry.images)
+            total += message_tokens(entry.text, len(entry.images))
             continue
+        total += message_tokens(entry.text)
         for call in entry.calls:
             arguments = json.dumps(call.arguments, ensure_ascii=False)
-            total += _PER_MESSAGE + text_tokens(call.name + arguments)
-            total += _PER_MESSAGE + text_tokens(call.outcome.text)
+            total += message_tokens(call.name + arguments) + message_tokens(call.outcome.text)
     return total
 
 
@@ -113,18 +111,11 @@ def _truncate_call(call: Call, tokens: int) -> Call:
 
 def _drop_old_turns(past: list[Entry], room: int) -> list[Entry]:
     """Drop whole turns, oldest first, except the last question and turns marked `stays`."""
-    turns: list[list[Entry]] = []
-    for entry in past:
-        # An unanswered question is a turn of its own. If it failed for being too long, it must
-        # not make the next question fail too.
-        if not turns or isinstance(entry, Question):
-            turns.append([])
-        turns[-1].append(entry)
-    excess, kept = size(past) - room, list[Entry]()
-    for turn in turns:
-        stays = turn is turns[-1] or (isinstance(turn[0], Question) and turn[0].stays)
-        if excess > 0 and not stays:
-            excess -= size(turn)
-        else:
-            kept += turn
-    return kept
+    # An unanswered question is a turn of its own. If it failed for being too long, it must not
+    # make the next question fail too.
+    turns = split_turns(past, [i for i, entry in enumerate(past) if isinstance(entry, Question)])
+
+    def must_stay(turn: Sequence[Entry]) -> bool:
+        return turn is turns[-1] or (isinstance(turn[0], Question) and turn[0].stays)
+
+    return [entry for turn in drop_oldest_turns(turns, room, size, must_stay) for entry in turn]

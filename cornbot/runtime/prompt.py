@@ -1,5 +1,6 @@
 """Fit a turn's prompt parts, tools and history into one model's context."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,10 +12,13 @@ from cornbot.sessions import history
 
 # Optional tools may take this share of the context that the system prompt leaves.
 _OPTIONAL_TOOLS_SHARE = 0.25
+_CONTEXT_TAG = re.compile(r"<(?=/?context\s*>)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
 class FittedPrompt:
+    """What one model is given for one turn."""
+
     system: str
     tools: Sequence[Tool]
     entries: Sequence[Entry]
@@ -51,9 +55,9 @@ def fit_prompt(
     tools = [tool for tool in tools if tool.name not in oversized]
     room -= tool_tokens(tools)
 
-    spare = room - sum(map(entry_tokens, (*front, *entries[-asked:])))
+    spare = room - history.total_tokens((*front, *entries[-asked:]))
     beside = _beside_question(parts, spare)
-    fitted = history.fit(front, entries, asked, room - sum(map(entry_tokens, beside)), factor)
+    fitted = history.fit(front, entries, asked, room - history.total_tokens(beside), factor)
     split = max(len(fitted) - asked, len(front))
     return FittedPrompt(system, tools, [*fitted[:split], *beside, *fitted[split:]], oversized)
 
@@ -73,11 +77,15 @@ def choose_tools(tools: Sequence[Tool], tokens: float) -> list[Tool]:
 
 def _beside_question(parts: Sequence[PromptPart], tokens: int) -> list[Entry]:
     """Return one message with the parts that fit in `tokens`, or no message."""
-    kept: list[Entry] = []
-    for part in parts:
-        if part.place is Place.QUESTION:
-            text = "\n\n".join([*(entry.text for entry in kept), part.text])
-            longer = Entry(history.TURN_CONTEXT_ID, "user", text)
-            if entry_tokens(longer) <= tokens:
-                kept = [longer]
-    return kept
+    texts: list[str] = []
+    for text in (part.text for part in parts if part.place is Place.QUESTION):
+        if entry_tokens(_context_message([*texts, text])) <= tokens:
+            texts.append(text)
+    return [_context_message(texts)] if texts else []
+
+
+def _context_message(texts: Sequence[str]) -> Entry:
+    # Providers join this message to the question, so tags show the model where the user's own
+    # words begin. A web page or a room's topic must not be able to close them.
+    body = _CONTEXT_TAG.sub("&lt;", "\n\n".join(texts))
+    return Entry(history.TURN_CONTEXT_ID, "user", f"<context>\n{body}\n</context>")

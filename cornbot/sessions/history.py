@@ -1,7 +1,8 @@
 """Choose the part of a transcript that a model is given."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TypeVar
 
 from cornbot.core import event_types
@@ -13,6 +14,7 @@ from cornbot.core.turn import Message
 from cornbot.db import sessions, transcript
 from cornbot.db.database import Tx
 
+T = TypeVar("T")
 M = TypeVar("M", Entry, Message)
 
 # The ids of the messages that hold a continued conversation's record, and the summary.
@@ -110,21 +112,52 @@ def fit(
     """
     split = max(len(entries) - asked, 0)
     older, newest = entries[:split], entries[split:]
-    room -= sum(map(entry_tokens, front))
-    needed = sum(entry_tokens(entry) for entry in newest if entry.role == "user")
+    room -= total_tokens(front)
+    needed = total_tokens(entry for entry in newest if entry.role == "user")
     if needed > room:
         raise Refused(
             f"That message is about {needed * factor:,.0f} tokens long, but this model has room "
             f"for only {max(room, 0) * factor:,.0f}. Send less of it, pick a larger model with "
-            "/model, or ask an operator to raise context_tokens."
+            "!model, or ask an operator to raise context_tokens."
         )
     # An old message that is too long by itself is skipped, so that earlier ones can still fit.
     older = [entry for entry in older if entry.role != "user" or entry_tokens(entry) <= room]
-    room -= sum(map(entry_tokens, newest))
-    start = len(older)
-    while start and (room := room - entry_tokens(older[start - 1])) >= 0:
-        start -= 1
-    return [*front, *older[_choose_cut(older, start) if start else 0 :], *newest]
+    turns = split_turns(older, turn_starts(older, 1))
+    kept = drop_oldest_turns(turns, room - total_tokens(newest), total_tokens)
+    if len(kept) < len(turns):
+        kept = kept[_stable_start(kept) :]
+    return [*front, *(entry for turn in kept for entry in turn), *newest]
+
+
+def total_tokens(entries: Iterable[Entry]) -> int:
+    return sum(map(entry_tokens, entries))
+
+
+def split_turns(messages: Sequence[T], starts: Iterable[int]) -> list[Sequence[T]]:
+    """Cut the messages into turns, at the indexes in `starts`."""
+    edges = sorted({0, *starts, len(messages)})
+    return [messages[start:end] for start, end in pairwise(edges)]
+
+
+def drop_oldest_turns(
+    turns: Sequence[Sequence[T]],
+    room: int,
+    count_tokens: Callable[[Sequence[T]], int],
+    must_stay: Callable[[Sequence[T]], bool] = lambda _: False,
+) -> list[Sequence[T]]:
+    """Drop whole turns, oldest first, until the rest fit in `room` tokens or must stay.
+
+    The runtime calls this for stored messages, and the tool loop again when tool results have
+    made the prompt grow.
+    """
+    sizes = [count_tokens(turn) for turn in turns]
+    excess, kept = sum(sizes) - room, []
+    for turn, size in zip(turns, sizes, strict=True):
+        if excess > 0 and not must_stay(turn):
+            excess -= size
+        else:
+            kept.append(turn)
+    return kept
 
 
 def turn_starts(entries: Sequence[Entry], earliest: int) -> list[int]:
@@ -135,15 +168,17 @@ def turn_starts(entries: Sequence[Entry], earliest: int) -> list[int]:
     return [i for i in user_messages if entries[i - 1].role == "assistant" or i > answered]
 
 
-def _choose_cut(entries: Sequence[Entry], earliest: int) -> int:
-    starts = turn_starts(entries, earliest)
-    if not starts:
-        return len(entries)
-    # A cut that moves only now and then keeps the prefix that providers cache.
-    for index in starts[: len(starts) // 2]:
-        if (entries[index].position or 0) % _CUT_EVERY < 2:
+def _stable_start(turns: Sequence[Sequence[Entry]]) -> int:
+    """Return the index of a turn at which the history can begin for several turns to come.
+
+    Dropping one old turn for each new one would change the start of the prompt every time, and
+    providers could cache nothing. So up to half of the turns that fit are dropped as well, to
+    reach a position that is about a multiple of `_CUT_EVERY`.
+    """
+    for index, turn in enumerate(turns[: len(turns) // 2]):
+        if (turn[0].position or 0) % _CUT_EVERY < 2:
             return index
-    return starts[0]
+    return 0
 
 
 def without_images(entry: Entry) -> Entry:
@@ -153,6 +188,7 @@ def without_images(entry: Entry) -> Entry:
 
 
 def as_message(entry: Entry) -> Message:
+    """Return a stored message as an executor gets it, with its quotation and sender's name."""
     text = entry.text
     if entry.quote:
         quoted = "\n".join(f"> {line}" for line in entry.quote.splitlines())

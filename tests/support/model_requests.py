@@ -10,6 +10,8 @@ from tests.support.model_script import Call
 
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
+TURN_CONTEXT = re.compile(r"^<context>\n(.*?)\n</context>\n{0,2}", re.DOTALL | re.MULTILINE)
+ABILITIES = re.compile(r"(\n\n)?^About you in this chat:(\n- .*)+", re.MULTILINE)
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
@@ -64,12 +66,28 @@ class Request:
 
     @property
     def question(self):
-        """The last user message."""
-        return next((m.text for m in reversed(self.messages) if m.role == "user"), "")
+        """The last user message, without the turn's context."""
+        return next((text for role, text in reversed(self.dialogue) if role == "user"), "")
+
+    @property
+    def context(self):
+        """The prompt parts that stand beside the question, such as the date."""
+        found = (TURN_CONTEXT.search(m.text) for m in self.messages if m.role == "user")
+        return next((match[1] for match in found if match), "")
+
+    @property
+    def instructions(self):
+        """The system prompt, without the paragraph on what the model can and cannot do."""
+        return ABILITIES.sub("", self.system)
 
     @property
     def dialogue(self):
-        return [(message.role, message.text) for message in self.messages]
+        """The role and text of each message, without the turn's context."""
+        return [
+            (m.role, TURN_CONTEXT.sub("", m.text) if m.role == "user" else m.text)
+            for m in self.messages
+            if m.images or not TURN_CONTEXT.fullmatch(m.text)
+        ]
 
     @property
     def results(self):

@@ -56,7 +56,7 @@ def finish_reply(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
         notice = "Done."
     if text.strip():
         answer = EventMetadata("answer", reply.inputs, reply=reply.id)
-        piece = posting.Piece(reply.id, len(output.rstrip("\n")))
+        piece = posting.AnswerSpan(reply.id, len(output.rstrip("\n")))
         posting.post(tx, session, f"{reply.id}.final", text, answer, slot=reply.slot, piece=piece)
         begun = False
     if notice or begun:

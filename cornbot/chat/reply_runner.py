@@ -58,8 +58,8 @@ class ReplyRunner:
         """If the run is lost the reply stays owed, and comes round again."""
         room, key = due.session.room_id, due.session.key
         assert room
-        self._presence.read(room, due.items[-1].event_id)
-        self._outbox.prepare(room, due.audience)
+        self._presence.mark_read(room, due.items[-1].event_id)
+        self._outbox.share_keys_early(room, due.audience)
         questions = [item for item in due.items if item.kind is ItemKind.QUESTION]
         if due.reply.stopped:
             return await self.give_up(due, final_reply.STOPPED)
@@ -69,7 +69,7 @@ class ReplyRunner:
         if not due.is_new and await self._db.read(lambda tx: _is_hopeless(tx, due)):
             notice = f"I was cut off {_MOST_RUNS} times while answering this. My log says why."
             return await self.give_up(due, notice)
-        with self._presence.typing(room), self._outbox.budget.owing():
+        with self._presence.typing(room), self._outbox.rate_estimator.reserve_one():
             fresh = [item for item in due.items if isinstance(item, QueuedMessage)]
             inputs = [entry for item in fresh if (entry := await self._prepare(due, item))]
             # Preparing can take minutes, in which the message may be stopped or redacted.
@@ -135,7 +135,7 @@ class ReplyRunner:
         stream = DraftStreamer(
             self._db,
             self._clock,
-            self._outbox.budget,
+            self._outbox.rate_estimator,
             session,
             due.reply,
             request.run_id,

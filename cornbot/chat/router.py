@@ -30,7 +30,7 @@ from cornbot.matrix.events import (
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.permissions import resume_waiting_work
 from cornbot.matrix.rooms import Room
-from cornbot.matrix.sync_batch import PROMPT_S
+from cornbot.matrix.sync_batch import LATE_AFTER_S
 
 log = logging.getLogger(__name__)
 _RECENT_S = 7 * 86400
@@ -87,10 +87,10 @@ class Router:
         elif isinstance(event, VerificationRequest):
             verification.decline_in_room(tx, self._bot, event, arrival.age_s)
 
-    def awaits_key(self, event: EncryptedEvent) -> bool:
+    def should_wait_for_key(self, event: EncryptedEvent) -> bool:
         return event.sender != self._bot and self._allowed(event)
 
-    def unreadable(self, tx: Tx, event: EncryptedEvent, notice: str) -> None:
+    def report_unreadable(self, tx: Tx, event: EncryptedEvent, notice: str) -> None:
         # A restored backup lacks the keys to messages that were answered after it was taken.
         if replies.answers_for(tx, event.id):
             return
@@ -144,7 +144,7 @@ class Router:
         kind = (
             ItemKind.COMMAND if said.command else self._kind(tx, key, message, said.named, private)
         )
-        late = arrival.delayed or arrival.age_s > PROMPT_S
+        late = arrival.delayed or arrival.age_s > LATE_AFTER_S
         too_old = late and arrival.age_s > settings.chat.catch_up_hours * 3600
         if too_old and kind is not ItemKind.CONTEXT:
             log.warning("Not answering %s: it is older than chat.catch_up_hours", message.id)

@@ -19,7 +19,7 @@ from cornbot.db.queue import ItemKind, QueuedCommand, QueuedRetry, QueueItem
 from cornbot.db.replies import Reply
 from cornbot.feature import FeatureSet
 from cornbot.matrix import posting
-from cornbot.matrix.crypto import Audience
+from cornbot.matrix.crypto import KeyRecipients
 from cornbot.matrix.permissions import why_cannot_post
 from cornbot.matrix.rooms import Room
 
@@ -48,7 +48,7 @@ class PendingReply:
     is_new: bool
     earlier: str
     stream: bool
-    audience: Audience | None
+    audience: KeyRecipients | None
 
 
 def to_entry(item: QueueItem) -> Entry:
@@ -204,5 +204,5 @@ def _due(
     stream = streams(tx, settings, room.id)
     cut = None if is_new else transcript.find(tx, session.key, reply.id)
     return PendingReply(
-        session, reply, items, is_new, cut.text if cut else "", stream, room.audience()
+        session, reply, items, is_new, cut.text if cut else "", stream, room.key_recipients()
     )

@@ -112,7 +112,7 @@ class SessionWorker:
         if item.stale and not await self._db.read(lambda tx: _was_run(tx, item)):
             await self._db.write(lambda tx: queue.remove(tx, [item]))
             return
-        self._presence.read(invocation.room_id, item.event_id)
+        self._presence.mark_read(invocation.room_id, item.event_id)
         name = item.name
         command = self._commands.by_name.get(name)
         if command is None:
@@ -137,7 +137,7 @@ class SessionWorker:
         await self._db.write(redact)
         # An answer still on its way out may repeat the words.
         while unsent := await self._db.read(lambda tx: outbox.next_event(tx, chore.session.key)):
-            await self._outbox.settled(unsent[0].txn_id)
+            await self._outbox.wait_until_sent(unsent[0].txn_id)
         await self._db.scrub()
         await self._db.write(lambda tx: _close_redaction(tx, self._features, chore))
 

@@ -156,7 +156,7 @@ class DraftStreamer:
         start = len(self._output.text) - len(self._output.text[self._reply.sealed :].lstrip("\n"))
         part = await asyncio.to_thread(_first_part, words)
         whole = part.end == len(normalise(words))
-        piece = posting.Piece(self._reply.id, start + (len(words) if whole else part.end))
+        piece = posting.AnswerSpan(self._reply.id, start + (len(words) if whole else part.end))
         txn_id, content = f"{self._run_id}.{self._serial}", {"msgtype": "m.text", **part.content}
         marked = EventMetadata("answer", self._reply.inputs, final=False, reply=self._reply.id)
         await self._draft(txn_id, content, marked, self._reply.slot, piece)
@@ -171,7 +171,7 @@ class DraftStreamer:
         content: Json,
         marked: EventMetadata,
         slot: str | None,
-        piece: posting.Piece | None = None,
+        piece: posting.AnswerSpan | None = None,
     ) -> None:
         event = posting.compose(self._session, txn_id, content, marked, slot=slot, piece=piece)
         await self._db.write(lambda tx: outbox.enqueue(tx, event) if self._is_current(tx) else None)
@@ -216,7 +216,7 @@ def seal(tx: Tx, session: Session, reply: Reply, before: str) -> Reply:
     """`before` is the whole output up to the wait."""
     text, slot = before[reply.sealed :].strip("\n"), f"{reply.id}.from{len(before)}"
     marked, extra = EventMetadata("status", reply.inputs), {"msgtype": "m.text"}
-    txn_id, piece = f"{slot}.before", posting.Piece(reply.id, len(before.rstrip("\n")))
+    txn_id, piece = f"{slot}.before", posting.AnswerSpan(reply.id, len(before.rstrip("\n")))
     posting.post(tx, session, txn_id, text, marked, slot=reply.slot, extra=extra, piece=piece)
     replies.seal(tx, reply, len(before), slot)
     return replace(reply, sealed=len(before), slot=slot)

@@ -65,6 +65,6 @@ async def _sweep_here(settings: Settings, clock: Clock, report: Report, dry_run:
             ) from None
         room_admin = RoomAdmin(app.matrix.client, app.matrix.crypto)
         # This fails where the sync would wait for a server that is down.
-        await room_admin.joined()
+        await room_admin.joined_rooms()
         await matrix.sync.catch_up()
         await app.features.get(Archive).create_sweeper(room_admin).sweep(report, dry_run)

@@ -12,7 +12,7 @@ STATE = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class HeldUpdate:
     seq: int
     body: Json
     held_at: float
@@ -36,13 +36,13 @@ def held_counts(tx: Tx) -> dict[RoomId, int]:
     return {room: int(count) for room, count in rows}
 
 
-def first_held(tx: Tx, room: RoomId) -> Held:
+def first_held(tx: Tx, room: RoomId) -> HeldUpdate:
     sql = "SELECT seq, body, held_at FROM held_updates WHERE room_id = ? ORDER BY seq LIMIT 1"
     [(seq, body, held_at)] = tx.all(sql, room)
-    return Held(seq, json.loads(body), held_at)
+    return HeldUpdate(seq, json.loads(body), held_at)
 
 
-def release(tx: Tx, held: Held) -> None:
+def release(tx: Tx, held: HeldUpdate) -> None:
     tx.execute("DELETE FROM held_updates WHERE seq = ?", held.seq)
 
 

@@ -61,7 +61,7 @@ class Chat:
         only = json.dumps({"room": {"rooms": [self._room_id], "timeline": {"limit": 100}}})
         while True:
             query = {"since": since, "filter": only, "timeout": "25000"}
-            sync = await self._client.persist("GET", "sync", query=query, timeout=60)
+            sync = await self._client.request_with_retry("GET", "sync", query=query, timeout=60)
             since = sync["next_batch"]
             room = sync.get("rooms", {}).get("join", {}).get(self._room_id, {})
             async with self._news:
@@ -103,7 +103,7 @@ class Chat:
                 "m.in_reply_to": {"event_id": root},
             }
         path = "rooms", self._room_id, "send", "m.room.message", secrets.token_hex(8)
-        return str((await self._client.persist("PUT", *path, body=content))["event_id"])
+        return str((await self._client.request_with_retry("PUT", *path, body=content))["event_id"])
 
     def _show(self, content: Json) -> None:
         mark, text = content.get(MARK, {}), content.get("body", "")

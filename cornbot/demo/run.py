@@ -75,7 +75,7 @@ async def _open_room(client: Client, bot: Account, cornbot: Process) -> str:
     room_id = str((await client.request("POST", "createRoom", body=body))["room_id"])
 
     async def joined() -> bool:
-        members = await client.persist("GET", "rooms", room_id, "joined_members")
+        members = await client.request_with_retry("GET", "rooms", room_id, "joined_members")
         return bot.user_id in members["joined"]
 
     await cornbot.until(joined)

@@ -28,7 +28,7 @@ from cornbot.matrix.gaps import Gap
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.json_access import text_at
 from cornbot.matrix.room_state import fetch_room_state
-from cornbot.matrix.sync_batch import Timing, Update
+from cornbot.matrix.sync_batch import RoomUpdate, Timing
 
 log = logging.getLogger(__name__)
 _OLD_GAPS = "sync_gaps"
@@ -71,20 +71,20 @@ class Backlog:
         await self._db.write(_adopt_old_gaps)
         self._held = Counter(await self._db.read(backlog.held_counts))
 
-    def must_hold(self, update: Update) -> bool:
+    def must_hold(self, update: RoomUpdate) -> bool:
         return update.room in self._held or update.gap_start(self._client.user_id) is not None
 
-    def hold(self, tx: Tx, update: Update) -> None:
+    def hold(self, tx: Tx, update: RoomUpdate) -> None:
         """Store an update. Call `start_on` once the transaction has committed."""
         # `asdict` copies recursively, and an event may be nested deeper than it can follow.
         backlog.hold(tx, update.room, asdict(replace(update, part={})) | {"part": update.part})
 
-    def start_on(self, updates: Sequence[Update]) -> None:
+    def start_on(self, updates: Sequence[RoomUpdate]) -> None:
         if updates:
             self._held.update(update.room for update in updates)
             self._db.signals.fire(backlog.RECHECKS)
 
-    def note_state_change(self, tx: Tx, update: Update) -> None:
+    def note_state_change(self, tx: Tx, update: RoomUpdate) -> None:
         """Schedule a recheck of the room's state, if this update can have left it wrong."""
         if update.first_sync or update.just_joined or update.left:
             return
@@ -144,7 +144,7 @@ class Backlog:
 
     async def _release_first(self, room: RoomId) -> None:
         held, now = await self._db.read(lambda tx: (backlog.first_held(tx, room), tx.now))
-        update, bot = Update(**held.body), self._client.user_id
+        update, bot = RoomUpdate(**held.body), self._client.user_id
         gap, missed = None, None
         if start := update.gap_start(bot):
             origins = {
@@ -215,14 +215,14 @@ class Backlog:
 
         await self._db.write(correct)
 
-    def _is_federated(self, tx: Tx, update: Update) -> bool:
+    def _is_federated(self, tx: Tx, update: RoomUpdate) -> bool:
         bot = self._client.user_id
         if any(sync_batch.is_remote(raw, bot) for raw in (*update.timeline, *update.state)):
             return True
         return rooms.has_member_outside(tx, update.room, bot.partition(":")[2])
 
 
-def _remote_join_time(update: Update, bot: UserId) -> int | None:
+def _remote_join_time(update: RoomUpdate, bot: UserId) -> int | None:
     """When the bot joined, if it just did, and nobody else from its server is in the room."""
     if not update.just_joined:
         return None

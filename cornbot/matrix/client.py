@@ -60,7 +60,7 @@ class Client:
         ) as response:
             return await self.answer(response)
 
-    async def persist(
+    async def request_with_retry(
         self,
         method: str,
         *path: str,

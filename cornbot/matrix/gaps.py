@@ -47,7 +47,7 @@ class Gap:
     federated: bool = False
 
 
-class Walk:
+class GapScanner:
     """Decides, page by page, which events belong to a gap and where it ends."""
 
     def __init__(self, gap: Gap, timing: Timing, answered: Iterable[str] = ()) -> None:
@@ -151,7 +151,7 @@ async def _page_back(
     client: Client, db: Database, room: RoomId, gap: Gap, timing: Timing
 ) -> list[Json]:
     marks = map(read_metadata, await db.read(partial(seen.unsent_contents, room=room)))
-    walk = Walk(gap, timing, (event for mark in marks if mark for event in mark.inputs))
+    walk = GapScanner(gap, timing, (event for mark in marks if mark for event in mark.inputs))
     token, used = gap.start, set[str]()
     while token and token not in used:
         used.add(token)

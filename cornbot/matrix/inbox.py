@@ -18,7 +18,7 @@ from cornbot.matrix import events
 from cornbot.matrix.crypto import Crypto, Undecryptable
 from cornbot.matrix.events import Edit, EncryptedEvent, Event, Redaction, RoomMessage, StateEvent
 from cornbot.matrix.rooms import Room
-from cornbot.matrix.sync_batch import PROMPT_S
+from cornbot.matrix.sync_batch import LATE_AFTER_S
 
 log = logging.getLogger(__name__)
 _AT_A_TIME = 200
@@ -41,9 +41,9 @@ class IncomingEvent:
 class Receiver(Protocol):
     def route(self, tx: Tx, arrival: IncomingEvent) -> None: ...
 
-    def awaits_key(self, event: EncryptedEvent) -> bool: ...
+    def should_wait_for_key(self, event: EncryptedEvent) -> bool: ...
 
-    def unreadable(self, tx: Tx, event: EncryptedEvent, notice: str) -> None: ...
+    def report_unreadable(self, tx: Tx, event: EncryptedEvent, notice: str) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,7 +165,7 @@ class Inbox:
                     event = events.parse(room, await self._crypto.decrypt(room, raw, hurry=True))
                 except Undecryptable as failure:
                     assert isinstance(event, EncryptedEvent)
-                    if self._receiver.awaits_key(event):
+                    if self._receiver.should_wait_for_key(event):
                         self._note_failure(delivery, failure)
                         return _Opened(delivery, event, failure)
         except events.Malformed as error:
@@ -197,13 +197,13 @@ class Inbox:
     def _pass_on(self, tx: Tx, delivery: Delivery, event: Event, waited: float) -> None:
         if refused := self._refused_in_clear(tx, delivery, event):
             log.warning("Refused %s in %s: it was not encrypted", event.id, event.room)
-            self._receiver.unreadable(tx, refused, _IN_CLEAR)
+            self._receiver.report_unreadable(tx, refused, _IN_CLEAR)
             return
         if isinstance(event, StateEvent):
             rooms.put_state(tx, event.room, event.type, event.key, event.sender, event.content)
         elif isinstance(event, Redaction):
             inbox.remove_parked(tx, event.target)
-        delayed = delivery.delayed or bool(delivery.parked) or waited > PROMPT_S
+        delayed = delivery.delayed or bool(delivery.parked) or waited > LATE_AFTER_S
         age_s = event.age_s if delivery.age_s is None else delivery.age_s
         self._receiver.route(tx, IncomingEvent(event, delivery.live, delayed, age_s + waited))
 
@@ -218,7 +218,7 @@ class Inbox:
             return None
         sealed = events.parse(event.room, {**delivery.raw, "type": "m.room.encrypted"})
         assert isinstance(sealed, EncryptedEvent)
-        matters = Room(tx, event.room).encrypted and self._receiver.awaits_key(sealed)
+        matters = Room(tx, event.room).encrypted and self._receiver.should_wait_for_key(sealed)
         return sealed if matters else None
 
     def _hold(
@@ -234,7 +234,7 @@ class Inbox:
         stored = inbox.park(tx, delivery.seq, Parked.TOLD if overdue else Parked.WAITING)
         if stored and overdue and delivery.parked != Parked.TOLD:
             notice = f"I could not decrypt your message. {failure.reason}"
-            self._receiver.unreadable(tx, event, notice)
+            self._receiver.report_unreadable(tx, event, notice)
         if failure.permanent or (overdue and waited > settings.chat.catch_up_hours * 3600):
             inbox.remove(tx, delivery.seq)
 

@@ -245,7 +245,7 @@ class _Login:
         delays = backoff(longest=15)
         while True:
             try:
-                return await self._client.persist(*request, **options)
+                return await self._client.request_with_retry(*request, **options)
             except MatrixError as error:
                 if error.account_blocked or not (self._has_worked and error.passing):
                     raise

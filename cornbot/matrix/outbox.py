@@ -29,7 +29,7 @@ from cornbot.db.keyed_worker import KeyedWorker, planning
 from cornbot.db.outbox import Outgoing
 from cornbot.matrix import event_metadata, long_text, media, outgoing_content
 from cornbot.matrix.client import Client
-from cornbot.matrix.crypto import Audience, Crypto
+from cornbot.matrix.crypto import Crypto, KeyRecipients
 from cornbot.matrix.json_access import section
 from cornbot.matrix.pagination import find_own_event
 from cornbot.matrix.permissions import why_cannot_post
@@ -54,7 +54,7 @@ class _Head:
     inherited: bool
     """Queued before this start, so it may have reached the server already."""
     room_known: bool
-    audience: Audience | None
+    recipients: KeyRecipients | None
     bridged: bool
     blocked: str | None
     """Why the bot cannot post in the room, if it cannot."""
@@ -98,7 +98,7 @@ class Outbox:
         self._retries = RetryQueue(clock)
         # Rendering holds the interpreter's lock, so each further thread would slow every room.
         self._rendering = asyncio.Lock()
-        self.budget = RateEstimator(clock.monotonic)
+        self.rate_estimator = RateEstimator(clock.monotonic)
         self.lanes = KeyedWorker(
             db, clock, outbox.QUEUED, self._heads, self._deliver, give_up=_discard
         )
@@ -111,7 +111,7 @@ class Outbox:
         finally:
             self._tasks = None
 
-    async def settled(self, txn_id: str) -> None:
+    async def wait_until_sent(self, txn_id: str) -> None:
         """Wait until an event has left the outbox. One that is being held is given up instead."""
         with self._db.signals.listen(outbox.sent_topic(txn_id)) as done:
             while await self._db.read(lambda tx: outbox.is_unsent(tx, txn_id)):
@@ -119,11 +119,11 @@ class Outbox:
                     await self._db.write(lambda tx: outbox.withdraw_event(tx, txn_id))
                 await self._clock.wait(done, 5)
 
-    def prepare(self, room: RoomId, audience: Audience | None) -> None:
+    def share_keys_early(self, room: RoomId, recipients: KeyRecipients | None) -> None:
         """Share the room's keys in the background, so that an answer need not wait for that."""
-        if audience and self._tasks and room not in self._preparing:
+        if recipients and self._tasks and room not in self._preparing:
             self._preparing.add(room)
-            task = self._tasks.create_task(self._crypto.prepare(room, audience))
+            task = self._tasks.create_task(self._crypto.prepare(room, recipients))
             task.add_done_callback(lambda _: self._preparing.discard(room))
 
     def _heads(self, tx: Tx, busy: frozenset[str]) -> dict[str, _Head]:
@@ -147,7 +147,7 @@ class Outbox:
             outdated=event.draft and outbox.outdated(tx, event),
             inherited=queued_at < self._started,
             room_known=room.membership(bot) == "join" and not inbox.holds_state_of(tx, room.id),
-            audience=room.audience(),
+            recipients=room.key_recipients(),
             bridged=room.bridged,
             blocked=why_cannot_post(tx, room.id, bot),
             expired=tx.now - queued_at > _GIVE_UP_AFTER_S,
@@ -197,7 +197,7 @@ class Outbox:
         event, attempts = head.event, _Attempts(self._clock.now())
         # A draft that may have arrived is seen through: it must not land after the final text.
         optional = event.draft and not head.inherited
-        if optional and (head.outdated or not self.budget.allows_draft(opening=True)):
+        if optional and (head.outdated or not self.rate_estimator.allows_draft(opening=True)):
             return await self._mark_sent(head, None)
         attempt = partial(self._attempt_again, event, attempts)
         delays, error = backoff(longest=10), None
@@ -211,7 +211,7 @@ class Outbox:
             if error.status == 429:
                 # One room that is refused again and again must not stop all others' drafts.
                 if not attempts.rate_limited:
-                    self.budget.refused()
+                    self.rate_estimator.refused()
                     log.info("A send to %s was rate-limited: %s", event.room_id, error)
                 attempts.rate_limited = True
                 if optional and not attempts.may_have_arrived:
@@ -265,15 +265,15 @@ class Outbox:
             await self._attempt(head, attempts)
 
     async def _attempt(self, head: _Head, attempts: _Attempts) -> None:
-        event, audience = head.event, head.audience
+        event, recipients = head.event, head.recipients
         if not head.room_known:
             # Guessing could send in clear.
-            audience = (await fetch_room_state(self._client, event.room_id)).audience()
+            recipients = (await fetch_room_state(self._client, event.room_id)).key_recipients()
         if event.markdown is None:
-            await self._mark_sent(head, await self._put(head, audience, attempts))
+            await self._mark_sent(head, await self._put(head, recipients, attempts))
             return
         file = event.markdown.encode(), long_text.FILE_TYPE, long_text.FILE_NAME
-        uploaded = await media.upload(self._client, *file, audience is not None)
+        uploaded = await media.upload(self._client, *file, recipients is not None)
         ready = replace(event, content={**event.content, **uploaded}, markdown=None)
         await self._db.write(lambda tx: outbox.replace_with_parts(tx, [ready]))
 
@@ -308,25 +308,27 @@ class Outbox:
             return False
         return True
 
-    async def _put(self, head: _Head, audience: Audience | None, attempts: _Attempts) -> EventId:
+    async def _put(
+        self, head: _Head, recipients: KeyRecipients | None, attempts: _Attempts
+    ) -> EventId:
         event, kind = head.event, head.event.type
         content = outgoing_content.content_of(
             event, head.edits, related=attempts.related, bridged=head.bridged
         )
-        if audience:
-            sealed = await self._crypto.encrypt(event.room_id, kind, content, audience)
-            kind, content = "m.room.encrypted", {**sealed, **outgoing_content.stamp(event)}
+        if recipients:
+            sealed = await self._crypto.encrypt(event.room_id, kind, content, recipients)
+            kind, content = "m.room.encrypted", {**sealed, **outgoing_content.metadata_of(event)}
         path = ("rooms", event.room_id, "send", kind, event.txn_id)
-        self.budget.spend()
+        self.rate_estimator.spend()
         self._in_flight += 1
         try:
             answer = await self._client.request("PUT", *path, body=content, timeout=_SEND_TIMEOUT_S)
         except MatrixError:
-            self.budget.refund()
+            self.rate_estimator.refund()
             raise
         finally:
             self._in_flight -= 1
-        self.budget.accepted(self._in_flight)
+        self.rate_estimator.accepted(self._in_flight)
         if not isinstance(answer.get("event_id"), str):
             raise MatrixError("The homeserver's answer to a send has no event id.")
         return EventId(answer["event_id"])

@@ -18,7 +18,7 @@ def in_thread(root: EventId, latest: EventId | None) -> Json:
     }
 
 
-def stamp(event: Outgoing) -> Json:
+def metadata_of(event: Outgoing) -> Json:
     given = (
         event.content.get(event_metadata.KEY)
         or event_metadata.EventMetadata(final=not event.draft).as_json()
@@ -37,7 +37,7 @@ def for_bridge(content: Json) -> Json:
 def content_of(
     event: Outgoing, edits: EventId | None, *, related: bool = True, bridged: bool = False
 ) -> Json:
-    content = {**event.content, **stamp(event)}
+    content = {**event.content, **metadata_of(event)}
     if bridged:
         content = for_bridge(content)
     if edits or not related:
@@ -52,5 +52,5 @@ def content_of(
         "m.mentions": {},
         "m.new_content": content,
         "m.relates_to": {"rel_type": "m.replace", "event_id": edits},
-        **stamp(event),
+        **metadata_of(event),
     }

@@ -16,7 +16,7 @@ from cornbot.matrix.event_metadata import EventMetadata
 _RENDER_NOW_CHARS = 2000
 
 
-class Piece(NamedTuple):
+class AnswerSpan(NamedTuple):
     """The answer that a text is a piece of, and the index in the answer at which it ends."""
 
     answer: MessageId
@@ -31,7 +31,7 @@ def compose(
     *,
     slot: str | None = None,
     message_id: MessageId | None = None,
-    piece: Piece | None = None,
+    piece: AnswerSpan | None = None,
 ) -> Outgoing:
     """An event in the session's thread. One whose mark is not final is a draft."""
     assert session.room_id
@@ -61,7 +61,7 @@ def post(
     *,
     slot: str | None = None,
     extra: Json | None = None,
-    piece: Piece | None = None,
+    piece: AnswerSpan | None = None,
 ) -> None:
     """Queue a text, in as many events as it needs. Only an answer is an `m.text`.
 

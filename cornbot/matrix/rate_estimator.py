@@ -29,7 +29,7 @@ class RateEstimator:
         self._owed = 0
 
     @contextmanager
-    def owing(self) -> Iterator[None]:
+    def reserve_one(self) -> Iterator[None]:
         """Keep one event back, for a final text that is on its way."""
         self._owed += 1
         try:

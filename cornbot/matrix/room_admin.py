@@ -11,11 +11,11 @@ from cornbot.core.ids import EventId, Json, RoomId, UserId, derived_id, server_o
 from cornbot.matrix import event_metadata, outgoing_content
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Crypto
-from cornbot.matrix.crypto.values import MEGOLM
+from cornbot.matrix.crypto.types import MEGOLM
 from cornbot.matrix.json_access import list_at, section, text_at
 from cornbot.matrix.pagination import find_own_event, room_pages
 from cornbot.matrix.render import render
-from cornbot.matrix.room_state import RoomState, creators_rule, fetch_room_state
+from cornbot.matrix.room_state import RoomState, creators_have_unlimited_power, fetch_room_state
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -44,10 +44,10 @@ class RoomAdmin:
         self._crypto = crypto
         self._pace = pace
 
-    async def joined(self) -> list[RoomId]:
+    async def joined_rooms(self) -> list[RoomId]:
         return list(list_at(await self._call("GET", "joined_rooms"), "joined_rooms"))
 
-    async def content(self, room: RoomId, kind: str) -> Json:
+    async def get_state(self, room: RoomId, kind: str) -> Json:
         """One piece of state, empty where there is none."""
         return await self._patiently(lambda: self.get_state_once(room, kind, "", 60)) or {}
 
@@ -63,13 +63,13 @@ class RoomAdmin:
                 return None
             raise
 
-    async def survey(self, room: RoomId) -> RoomState:
+    async def get_room_state(self, room: RoomId) -> RoomState:
         return await self._patiently(lambda: fetch_room_state(self._client, room))
 
-    async def created_by(self, operation: str) -> RoomId | None:
-        for room in await self.joined():
-            if (await self.content(room, "m.room.create")).get(OPERATION) == operation:
-                found = await self.survey(room)
+    async def find_created_room(self, operation: str) -> RoomId | None:
+        for room in await self.joined_rooms():
+            if (await self.get_state(room, "m.room.create")).get(OPERATION) == operation:
+                found = await self.get_room_state(room)
                 if found.get("m.room.create").sender == self.user_id:
                     return room
         return None
@@ -91,7 +91,7 @@ class RoomAdmin:
         offered = await self._call("GET", "capabilities")
         version = text_at(offered, "capabilities", "m.room_versions", "default")
         power = {user: min(level, 100) for user, level in people.items()}
-        if not creators_rule(version):
+        if not creators_have_unlimited_power(version):
             power[self.user_id] = 100
         # Whoever is let in later must not find the earlier conversations there.
         state = {"m.room.history_visibility": {"history_visibility": "invited"}, **state}
@@ -120,12 +120,12 @@ class RoomAdmin:
                 if error.passing and not (abroad and error.status >= 500):
                     raise
                 log.warning("Could not invite %s to %s: %s", user, room.id, error)
-        return await self.survey(room.id) if missing else room
+        return await self.get_room_state(room.id) if missing else room
 
     async def join(self, room: RoomId, via: str) -> None:
         await self._call("POST", "join", room, query={"via": via, "server_name": via})
 
-    async def put(self, room: RoomId, kind: str, content: Json, key: str = "") -> None:
+    async def put_state(self, room: RoomId, kind: str, content: Json, key: str = "") -> None:
         await self._call("PUT", "rooms", room, "state", kind, key, body=content)
 
     async def redact(self, room: RoomId, event: EventId) -> None:
@@ -133,13 +133,13 @@ class RoomAdmin:
             "PUT", "rooms", room, "redact", event, derived_id("redact", event), body={}
         )
 
-    async def notice(self, room: RoomState, operation: str, markdown: str) -> EventId:
+    async def send_notice(self, room: RoomState, operation: str, markdown: str) -> EventId:
         """Servers forget transaction ids, so look in `notices` before a retry."""
         kind, content = "m.room.message", {"msgtype": "m.notice", **render(markdown)}
         if room.bridged:
             content = outgoing_content.for_bridge(content)
-        if audience := room.audience():
-            content = await self._crypto.encrypt(room.id, kind, content, audience)
+        if recipients := room.key_recipients():
+            content = await self._crypto.encrypt(room.id, kind, content, recipients)
             kind = "m.room.encrypted"
         # Outside the ciphertext, so that it is found even when the keys are lost.
         content[OPERATION] = operation
@@ -158,7 +158,9 @@ class RoomAdmin:
         await self._pace()
         return await self._patiently(send_once)
 
-    async def notices(self, room: RoomId, senders: Sequence[str], pages: int) -> dict[str, EventId]:
+    async def find_notices(
+        self, room: RoomId, senders: Sequence[str], pages: int
+    ) -> dict[str, EventId]:
         """These senders' recent notices, by operation id or by the segment that they name."""
         found = {}
         async for event in self._history(room, {"senders": list(senders)}, pages):
@@ -169,7 +171,7 @@ class RoomAdmin:
                     found[name] = EventId(text_at(event, "event_id"))
         return found
 
-    async def quiet_for(self, room: RoomId) -> float | None:
+    async def idle_seconds(self, room: RoomId) -> float | None:
         """Seconds since a person last wrote there. None if nobody has."""
         async for event in self._history(room, {"not_senders": [self.user_id]}, 1000):
             is_person = not _is_notice(section(event, "content"))

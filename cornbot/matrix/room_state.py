@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId, UserId
 from cornbot.matrix.client import Client
-from cornbot.matrix.crypto.values import Audience
+from cornbot.matrix.crypto.types import KeyRecipients
 from cornbot.matrix.json_access import section, text_at
 
 BRIDGE_TYPES = ("m.bridge", "uk.half-shot.bridge")
@@ -38,11 +38,11 @@ class RoomState:
         """Empty where the room has no such state."""
         return self.state.get((kind, key), _NOTHING)
 
-    def each(self, kind: str) -> Iterator[tuple[str, StateEntry]]:
+    def entries(self, kind: str) -> Iterator[tuple[str, StateEntry]]:
         return ((key, s) for (of, key), s in self.state.items() if of == kind and s.content)
 
     def members(self, *memberships: str) -> frozenset[UserId]:
-        listed = self.each("m.room.member")
+        listed = self.entries("m.room.member")
         return frozenset(UserId(user) for user, s in listed if s.text("membership") in memberships)
 
     @property
@@ -55,7 +55,7 @@ class RoomState:
 
     @property
     def bridged(self) -> bool:
-        return any(any(self.each(kind)) for kind in BRIDGE_TYPES)
+        return any(any(self.entries(kind)) for kind in BRIDGE_TYPES)
 
     @property
     def is_open(self) -> bool:
@@ -68,12 +68,12 @@ class RoomState:
     def successor(self) -> RoomId:
         return RoomId(self.get("m.room.tombstone").text("replacement_room"))
 
-    def audience(self) -> Audience | None:
+    def key_recipients(self) -> KeyRecipients | None:
         """Who gets the keys, or None in a room without encryption."""
         if not self.encrypted:
             return None
         visibility = self.get("m.room.history_visibility").text("history_visibility")
-        return Audience(
+        return KeyRecipients(
             self.members(*key_holders(visibility)),
             self.get("m.room.encryption").content,
             visibility,
@@ -83,13 +83,13 @@ class RoomState:
         create = self.get("m.room.create")
         others = create.content.get("additional_creators")
         is_creator = user == create.sender or (isinstance(others, list) and user in others)
-        if is_creator and creators_rule(create.text("room_version")):
+        if is_creator and creators_have_unlimited_power(create.text("room_version")):
             return _UNLIMITED
         if ("m.room.power_levels", "") not in self.state:
             return 100 if user == create.sender else 0
         return self._level("users", user, "users_default", 0)
 
-    def may_state(self, user: UserId, kind: str) -> bool:
+    def may_set_state(self, user: UserId, kind: str) -> bool:
         return self.power(user) >= self._level("events", kind, "state_default", 50)
 
     def may_send(self, user: UserId, kind: str) -> bool:
@@ -132,6 +132,6 @@ def key_holders(visibility: object) -> tuple[str, ...]:
     return ("join",) if visibility == "joined" else ("join", "invite")
 
 
-def creators_rule(version: str) -> bool:
+def creators_have_unlimited_power(version: str) -> bool:
     """Whether creators have unlimited power, and must not be listed in the power levels."""
     return version.isdecimal() and int(version) >= 12

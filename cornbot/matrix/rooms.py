@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cornbot.core.ids import Json, RoomId, UserId, localpart_of
 from cornbot.db import rooms
 from cornbot.db.database import Tx
-from cornbot.matrix.crypto.values import Audience
+from cornbot.matrix.crypto.types import KeyRecipients
 from cornbot.matrix.room_state import BRIDGE_TYPES, RoomState, StateEntry, key_holders
 
 PRESENT = ("join", "invite")
@@ -39,13 +39,13 @@ class Room:
     def bridged(self) -> bool:
         return rooms.has_state(self._tx, self.id, BRIDGE_TYPES)
 
-    def audience(self) -> Audience | None:
+    def key_recipients(self) -> KeyRecipients | None:
         """Who gets the keys, or None in a room without encryption."""
         if not self.encrypted:
             return None
         visibility = self.state("m.room.history_visibility").get("history_visibility")
         users = frozenset(self.members(key_holders(visibility)))
-        return Audience(users, self.state("m.room.encryption"), visibility)
+        return KeyRecipients(users, self.state("m.room.encryption"), visibility)
 
     def membership(self, user: UserId) -> str:
         return str(self.state("m.room.member", user).get("membership", "leave"))

@@ -22,7 +22,7 @@ from cornbot.matrix.backlog import Backlog
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.json_access import section
-from cornbot.matrix.sync_batch import Timing, Update
+from cornbot.matrix.sync_batch import RoomUpdate, Timing
 
 log = logging.getLogger(__name__)
 TOKEN = "sync_token"
@@ -146,8 +146,8 @@ class SyncLoop:
         keys = sync_batch.keys_of(answer)
         news = any(any(section(keys, name).values()) for name in ("to_device", "device_lists"))
         deliveries = [Delivery("keys", RoomId(""), keys)] if news or keys != self._keys else []
-        held: list[Update] = []
-        ready: list[Update] = []
+        held: list[RoomUpdate] = []
+        ready: list[RoomUpdate] = []
         for update in self._updates(answer, delayed=not wait_s):
             (held if self._backlog.must_hold(update) else ready).append(update)
         timing = self._timing()
@@ -192,9 +192,9 @@ class SyncLoop:
             self._server_clock.observe(response.headers.get("Date", ""), long_poll=wait_s > 0)
             return await self._client.answer(response)
 
-    def _updates(self, answer: Json, *, delayed: bool) -> list[Update]:
+    def _updates(self, answer: Json, *, delayed: bool) -> list[RoomUpdate]:
         return [
-            Update(
+            RoomUpdate(
                 RoomId(room),
                 section(part),
                 first_sync=self._since is None,

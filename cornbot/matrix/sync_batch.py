@@ -11,7 +11,7 @@ from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.db.inbox import Delivery
 from cornbot.matrix.json_access import objects, section, text_at
 
-PROMPT_S = 30
+LATE_AFTER_S = 30
 """An event that reaches the bot later than this was delayed."""
 STATE_AFTER = {"use_state_after": True, "org.matrix.msc4222.use_state_after": True}
 """Query parameters that ask for the state as it is after the timeline (Matrix 1.16)."""
@@ -53,11 +53,11 @@ class Timing:
         """
         if is_remote(raw, self.bot):
             return any(start <= _timestamp(raw) <= end for start, end in self.outages)
-        return self.age_s(raw) > PROMPT_S
+        return self.age_s(raw) > LATE_AFTER_S
 
 
 @dataclass(frozen=True, slots=True)
-class Update:
+class RoomUpdate:
     """One room's part of a /sync answer."""
 
     room: RoomId
@@ -142,7 +142,7 @@ def first_live(timeline: Sequence[Json], bot: UserId) -> int:
 
 
 def deliveries_of(
-    update: Update, timing: Timing, gap: Sequence[Json] = (), waited_s: float = 0
+    update: RoomUpdate, timing: Timing, gap: Sequence[Json] = (), waited_s: float = 0
 ) -> list[Delivery]:
     """The deliveries for an update and for the events that were missing before it, oldest first.
 
@@ -156,7 +156,7 @@ def deliveries_of(
     if update.first_sync and not update.left:
         live_from = len(whole)
     invited = any(membership(raw, timing.bot) == "invite" for raw in whole)
-    delayed = update.delayed or bool(gap) or waited_s > PROMPT_S
+    delayed = update.delayed or bool(gap) or waited_s > LATE_AFTER_S
 
     def delivery(index: int, raw: Json) -> Delivery:
         history = index < live_from

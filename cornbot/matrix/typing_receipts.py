@@ -35,7 +35,7 @@ class TypingAndReceipts:
         self._rooms: dict[RoomId, _Activity] = {}
         self._fresh: asyncio.Queue[RoomId] = asyncio.Queue()
 
-    def read(self, room: RoomId, event: EventId) -> None:
+    def mark_read(self, room: RoomId, event: EventId) -> None:
         if event.startswith("$"):
             self._activity(room).unread = event
 

@@ -21,7 +21,7 @@ async def test_a_bridge_may_encrypt_for_others_only_while_it_is_listed(
 
     async def relay(text):
         content = {"msgtype": "m.text", "body": text, "m.mentions": {"user_ids": [bot.user_id]}}
-        audience = await bridge.audience(room.id)
+        audience = await bridge.key_recipients(room.id)
         sealed = await bridge.crypto.encrypt(room.id, "m.room.message", content, audience)
         return await room.send("m.room.encrypted", sealed, clear=True), sealed
 

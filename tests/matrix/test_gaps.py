@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.db.seen import Seen
-from cornbot.matrix.gaps import Gap, Walk
-from cornbot.matrix.sync_batch import Timing, Update, deliveries_of
+from cornbot.matrix.gaps import Gap, GapScanner
+from cornbot.matrix.sync_batch import RoomUpdate, Timing, deliveries_of
 
 BOT, NOW, DAY = "@bot:home", 1_000_000_000, 86400
 TIMING = Timing(BOT, NOW, DAY)
@@ -35,22 +35,22 @@ def test_a_fork_yields_every_missed_event_and_no_history(data, local, missed, pa
     before = [event("$last", "far"), event("$boundary"), event("$history")]
     stored = {raw["event_id"]: Seen(1, False) for raw in fork if raw["sender"].endswith("home")}
     stored |= {"$last": Seen(1, False), "$boundary": Seen(0, True)}
-    found = walked(Walk(Gap("t", 2, ["far"]), TIMING), fork + before, stored, page)
+    found = walked(GapScanner(Gap("t", 2, ["far"]), TIMING), fork + before, stored, page)
     assert found == [raw["event_id"] for raw in fork if raw["sender"].endswith("far")]
 
 
 def test_a_second_reading_goes_past_what_the_first_one_found():
     events = [event(f"${n}", "far") for n in range(9)]
     stored = {f"${n}": Seen(3, False) for n in range(6)} | {"$8": Seen(1, False)}
-    assert walked(Walk(Gap("t", 2), TIMING), events, stored) == ["$6", "$7"]
+    assert walked(GapScanner(Gap("t", 2), TIMING), events, stored) == ["$6", "$7"]
 
 
 def test_an_event_that_a_known_or_queued_reply_names_ends_the_gap():
     content = {"ai.cornball.reply": {"inputs": ["$clear"]}}
     reply = {**event("$reply"), "sender": BOT, "content": content}
     events = [reply, event("$new"), event("$clear"), event("$old")]
-    assert walked(Walk(Gap("t", 2), TIMING), events, {"$reply": Seen(1, False)}) == ["$new"]
-    assert walked(Walk(Gap("t", 2), TIMING, ["$clear"]), events[1:], {}) == ["$new"]
+    assert walked(GapScanner(Gap("t", 2), TIMING), events, {"$reply": Seen(1, False)}) == ["$new"]
+    assert walked(GapScanner(Gap("t", 2), TIMING, ["$clear"]), events[1:], {}) == ["$new"]
 
 
 def test_another_servers_clock_dates_an_event_but_does_not_make_it_late():
@@ -69,5 +69,5 @@ def test_state_after_overrules_the_timeline_and_keeps_its_order():
     beaten, ban = member("$beaten", "@dan:far", "join"), member("$ban", "@dan:far", "ban")
     timeline = {"events": [lost, event("$alone"), joins, beaten]}
     part = {"timeline": timeline, "state_after": {"events": [joins, ban]}}
-    found = deliveries_of(Update("!r", part), TIMING)
+    found = deliveries_of(RoomUpdate("!r", part), TIMING)
     assert [each.raw["event_id"] for each in found] == ["$alone", "$joins", "$beaten", "$ban"]

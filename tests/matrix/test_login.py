@@ -64,7 +64,7 @@ async def test_a_wrong_password_is_tried_once(proxy, synapse, account, connect):
 
     client = await connect()
     await synapse.admin("POST", f"v1/reset_password/{account.user_id}", {"new_password": "other"})
-    asked = [client.persist("GET", "account", "whoami") for _ in range(5)]
+    asked = [client.request_with_retry("GET", "account", "whoami") for _ in range(5)]
     assert {type(e) for e in await asyncio.gather(*asked, return_exceptions=True)} == {LoginError}
     assert len(proxy.seen("POST .*/login")) == 3
 
@@ -77,7 +77,7 @@ async def test_a_revoked_token_without_a_password_says_how_to_get_a_lasting_one(
     assert client.device_id == account.device_id
     assert account.access_token not in (tmp_path / "login.json").read_text()
     await client.request("POST", "logout")
-    for attempt in (client.persist("GET", "sync"), connect(**by_token)):
+    for attempt in (client.request_with_retry("GET", "sync"), connect(**by_token)):
         with pytest.raises(LoginError, match=f"token that lasts.*{account.device_id}"):
             await attempt
     assert (await connect(access_token=account.access_token)).device_id == account.device_id

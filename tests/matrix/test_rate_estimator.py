@@ -14,7 +14,7 @@ def test_however_many_drafts_are_wanted_the_final_texts_still_fit(owed, wishes):
     budget = RateEstimator(lambda: now[0])
     with ExitStack() as turns:
         for _ in range(owed):
-            turns.enter_context(budget.owing())
+            turns.enter_context(budget.reserve_one())
         for pause, opening in wishes:
             now[0] += pause
             bucket = min(bucket + pause / 5, 10)

@@ -99,7 +99,7 @@ async def test_history_goes_on_past_a_page_that_holds_no_message(alice, client, 
 
     assert await texts(reader, room) == ["We leave on Friday"]
     client.user_id = "@someone-else:localhost"
-    assert await RoomAdmin(client, crypto=None).quiet_for(room.id) is not None
+    assert await RoomAdmin(client, crypto=None).idle_seconds(room.id) is not None
 
 
 @pytest.mark.parametrize("imitated", ["dendrite"])
@@ -107,10 +107,10 @@ async def test_a_folds_notice_is_posted_once_when_its_transaction_id_is_forgotte
     alice, client, proxy
 ):
     room, room_admin = await alice.room(), RoomAdmin(client, crypto=None)
-    survey = await room_admin.survey(room.id)
+    survey = await room_admin.get_room_state(room.id)
     proxy.inject("PUT .*/send/", lose_response=True)
     down = proxy.inject(drop=True, times=None)
-    posting = asyncio.create_task(room_admin.notice(survey, "operation", "Folded"))
+    posting = asyncio.create_task(room_admin.send_notice(survey, "operation", "Folded"))
     await eventually(lambda: down.hits and proxy.requests[-1].ended_at)
     proxy.forget_transactions()
     down.lift()

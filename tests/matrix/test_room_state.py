@@ -23,5 +23,5 @@ def test_a_creator_has_power_until_the_levels_say_otherwise():
 @pytest.mark.parametrize(("visibility", "users"), [("joined", {KIM}), ("invited", {KIM, SAM})])
 def test_keys_go_to_those_who_may_see_the_history(visibility, users):
     room = made_by_kim(encryption={}, history_visibility={"history_visibility": visibility})
-    assert room.audience().users == users
-    assert made_by_kim().audience() is None
+    assert room.key_recipients().users == users
+    assert made_by_kim().key_recipients() is None

@@ -12,7 +12,7 @@ from cornbot.config.settings import MatrixSettings
 from cornbot.core.clock import Clock
 from cornbot.matrix import login
 from cornbot.matrix.client import Client
-from cornbot.matrix.crypto import Audience, Crypto, Undecryptable
+from cornbot.matrix.crypto import Crypto, KeyRecipients, Undecryptable
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
 
@@ -73,14 +73,14 @@ class Device:
             await device.sync()
         return room_id
 
-    async def audience(self, room_id, **settings):
+    async def key_recipients(self, room_id, **settings):
         members = await self.client.request("GET", "rooms", room_id, "joined_members")
-        return Audience(frozenset(members["joined"]), settings)
+        return KeyRecipients(frozenset(members["joined"]), settings)
 
     async def say(self, room_id, text, **settings):
         """Returns the event as the server holds it."""
         content = {"msgtype": "m.text", "body": text}
-        audience = await self.audience(room_id, **settings)
+        audience = await self.key_recipients(room_id, **settings)
         return await self.post(
             room_id, await self.crypto.encrypt(room_id, "m.room.message", content, audience)
         )

@@ -18,7 +18,7 @@ from cornbot.matrix import posting
 from cornbot.matrix.events import Event, Reaction, RoomMessage
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.rooms import Room
-from cornbot.matrix.sync_batch import PROMPT_S
+from cornbot.matrix.sync_batch import LATE_AFTER_S
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class DecisionListener:
                 _decide(tx, call, decision, event.sender)
                 return True
         elif isinstance(event, RoomMessage) and event.msgtype == "m.text":
-            late = arrival.delayed or arrival.age_s > PROMPT_S
+            late = arrival.delayed or arrival.age_s > LATE_AFTER_S
             return len(event.text) <= _LONGEST_ANSWER and self._hear(tx, event, late)
         return False
 

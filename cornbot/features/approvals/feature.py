@@ -25,7 +25,7 @@ class Approvals(Feature):
     def matrix_jobs(self) -> Sequence[Job]:
         app, matrix = self._app, self._app.matrix
         service = ApprovalService(
-            app.settings, app.db, app.clock, matrix.client, matrix.outbox.budget
+            app.settings, app.db, app.clock, matrix.client, matrix.outbox.rate_estimator
         )
         return [service.run]
 

@@ -86,18 +86,18 @@ class Folding:
             gone = await self.env.db.read(lambda tx: _redacted(tx, archive))
             summary = _unless_redacted(plan, archive, gone).summary
             text = root_text(self._name(segment, archive, gone), summary, path, segment.id)
-            root = await room_admin.notice(topic, derived_id("root", segment.id), text)
+            root = await room_admin.send_notice(topic, derived_id("root", segment.id), text)
         await self.env.db.write(lambda tx: room_successors.add(tx, topic.id, origin.home.id))
         archived = {"vault": path} if path else {}
         if topic.get(FOLD, root).content != (entry := {"segment": segment.id, **archived}):
-            await room_admin.put(topic.id, FOLD, entry, root)
+            await room_admin.put_state(topic.id, FOLD, entry, root)
             await self.topics.refresh(topic.id)
         if segment.successor != topic.id:
             moved = {
                 "body": "This conversation carries on in a thread.",
                 "replacement_room": topic.id,
             }
-            await room_admin.put(segment.id, TOMBSTONE, moved)
+            await room_admin.put_state(segment.id, TOMBSTONE, moved)
         folded = {
             "state": "folded",
             "folded_into": {"room": topic.id, "thread": root},
@@ -105,7 +105,7 @@ class Folding:
         }
         # Someone may have written while the fold was under way.
         await self._add_talk(segment, origin)
-        await room_admin.put(
+        await room_admin.put_state(
             segment.id, LIFECYCLE, segment.get(LIFECYCLE).content | archived | folded
         )
         await self.env.db.write(lambda tx: fold_queries.end_fold(tx, segment.id))
@@ -113,7 +113,7 @@ class Folding:
 
     def _require_power(self, room: RoomState, *kinds: str) -> None:
         for kind in kinds:
-            if not room.may_state(self.room_admin.user_id, kind):
+            if not room.may_set_state(self.room_admin.user_id, kind):
                 raise Unfoldable(f"The bot lacks the power to send {kind} in {room.id}. Raise it.")
 
     async def progress(
@@ -122,14 +122,14 @@ class Folding:
         """The root that an earlier sweep, or another tool, got as far as posting."""
         settings, bot = self.env.settings.current, self.room_admin.user_id
         for topic in self.topics.rooms.values():
-            for root, entry in topic.each(FOLD):
+            for root, entry in topic.entries(FOLD):
                 if entry.text("segment") == segment.id and trusted(settings, entry.sender):
                     return topic, EventId(root)
         for topic in self.topics.open_to(origin):
             writer = topic.get(LIFECYCLE).sender
             senders = sorted({bot, writer, segment.get(LIFECYCLE).sender})
             # Without a plan, only a lost state folder or another tool can have left a root.
-            posted = await self.room_admin.notices(topic.id, senders, 100 if plan else 1)
+            posted = await self.room_admin.find_notices(topic.id, senders, 100 if plan else 1)
             if found := posted.get(derived_id("root", segment.id)) or posted.get(segment.id):
                 return topic, found
         return None, None

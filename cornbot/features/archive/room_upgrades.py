@@ -106,8 +106,8 @@ class RoomUpgradeMigrator:
 
     async def _carry(self, old: RoomId, room: RoomId) -> None:
         db, room_admin, settings = self._env.db, self._room_admin, self._env.settings.current
-        new = await room_admin.survey(room)
-        posted = await room_admin.notices(room, [room_admin.user_id], 100)
+        new = await room_admin.get_room_state(room)
+        posted = await room_admin.find_notices(room, [room_admin.user_id], 100)
         lifecycle, entries, threads = await db.read(
             lambda tx: (
                 state_queries.find(tx, old, LIFECYCLE),
@@ -116,8 +116,8 @@ class RoomUpgradeMigrator:
             )
         )
         if lifecycle and trusted(settings, lifecycle.sender) and not new.get(LIFECYCLE).content:
-            if new.may_state(room_admin.user_id, LIFECYCLE):
-                await room_admin.put(room, LIFECYCLE, lifecycle.content)
+            if new.may_set_state(room_admin.user_id, LIFECYCLE):
+                await room_admin.put_state(room, LIFECYCLE, lifecycle.content)
             else:
                 log.warning("The bot lacks the power to send %s in %s.", LIFECYCLE, room)
         threads = [root for root in threads if root not in entries]
@@ -159,7 +159,7 @@ class RoomUpgradeMigrator:
             path, segment = archive.path if archive else "", str(entry.content.get("segment"))
             text = root_text(title, "", path, segment)
         operation = _operation(new.id, old_root)
-        root = posted.get(operation) or await room_admin.notice(new, operation, text)
+        root = posted.get(operation) or await room_admin.send_notice(new, operation, text)
 
         def move(tx: Tx) -> None:
             target = session_key(new.id, root)
@@ -171,8 +171,12 @@ class RoomUpgradeMigrator:
                 rehydration_queries.plant(tx, target, archive.path, archive.room, None)
 
         await db.write(move)
-        if entry and not new.get(FOLD, root).content and new.may_state(room_admin.user_id, FOLD):
-            await room_admin.put(new.id, FOLD, entry.content, root)
+        if (
+            entry
+            and not new.get(FOLD, root).content
+            and new.may_set_state(room_admin.user_id, FOLD)
+        ):
+            await room_admin.put_state(new.id, FOLD, entry.content, root)
 
     async def _archive(self, entry: StoredStateEvent) -> Archive | None:
         if isinstance(path := entry.content.get("vault"), str):

@@ -64,7 +64,7 @@ class SegmentRoomCreator:
                 room_successors.add(tx, room, filing.home)
 
         if not room and filing.tried:
-            room = await room_admin.created_by(operation)
+            room = await room_admin.find_created_room(operation)
         home = await self._survey(filing.home)
         invited = people(self._env.settings.current, home) if home else {}
         if not room and home and invited:
@@ -76,11 +76,11 @@ class SegmentRoomCreator:
             log.warning("No segment is filed for %s, because everyone has left.", filing.home)
         else:
             # The notice comes last, so until it is there an invitation may be missing.
-            if operation not in await room_admin.notices(segment.id, [room_admin.user_id], 10):
+            if operation not in await room_admin.find_notices(segment.id, [room_admin.user_id], 10):
                 segment = await room_admin.invite(
                     segment, invited.keys() - segment.members("leave")
                 )
-                await room_admin.notice(
+                await room_admin.send_notice(
                     segment,
                     operation,
                     f"This conversation is archived as `{filing.path}`. Write here to carry it on.",
@@ -94,7 +94,7 @@ class SegmentRoomCreator:
         if name != segment.name and given.event and given.sender == self._room_admin.user_id:
             # Otherwise the new name's event would carry the old one, as its previous content.
             await self._room_admin.redact(segment.id, given.event)
-            await self._room_admin.put(segment.id, "m.room.name", {"name": name})
+            await self._room_admin.put_state(segment.id, "m.room.name", {"name": name})
 
     async def _create(self, filing: Filing, home: RoomState) -> RoomId:
         lifecycle = {
@@ -126,7 +126,7 @@ class SegmentRoomCreator:
     async def _survey(self, room: RoomId) -> RoomState | None:
         """None for a room that the bot has left."""
         try:
-            found = await self._room_admin.survey(room)
+            found = await self._room_admin.get_room_state(room)
         except MatrixError as error:
             if error.status in (403, 404) and not error.passing:
                 return None

@@ -81,7 +81,7 @@ class _Sweep:
         self._total = 0
 
     async def run(self, dry_run: bool) -> None:
-        self._joined = await self._room_admin.joined()
+        self._joined = await self._room_admin.joined_rooms()
         for room in self._joined:
             try:
                 await self._discover(room)
@@ -116,12 +116,12 @@ class _Sweep:
                 self._tell("folded", segment, topic)
 
     async def _discover(self, room: RoomId) -> None:
-        said = await self._room_admin.content(room, LIFECYCLE)
+        said = await self._room_admin.get_state(room, LIFECYCLE)
         if said.get("state") == "folded" and isinstance(said.get("segment_of"), str):
             self._topics.homes[room] = said["segment_of"]
         if said.get("state") not in ("segment", "topic"):
             return
-        found = await self._room_admin.survey(room)
+        found = await self._room_admin.get_room_state(room)
         lifecycle = found.get(LIFECYCLE)
         if not trusted(self._env.settings.current, lifecycle.sender):
             reason = f"{lifecycle.sender!r} wrote its state, and is not in fold.trusted_writers."
@@ -151,7 +151,7 @@ class _Sweep:
     async def _date(self, segment: RoomState) -> None:
         if segment.successor and not self._is_moved(segment):
             return  # It has been upgraded, and its successor is the segment now.
-        idle = await self._room_admin.quiet_for(segment.id)
+        idle = await self._room_admin.idle_seconds(segment.id)
         since = parse_time(segment.get(LIFECYCLE).content.get("since"))
         if idle is None and since is not None:
             idle = self._env.clock.now() - since
@@ -181,7 +181,7 @@ class _Sweep:
         current = next((room for room in reversed(versions) if room in self._joined), None)
         if current is None:
             raise Unfoldable(f"The bot is no longer in its home room, {versions[0]}.")
-        home = await self._room_admin.survey(current)
+        home = await self._room_admin.get_room_state(current)
         return Origin(home, frozenset(versions), home.encrypted or segment.encrypted)
 
     def _tell(

@@ -44,7 +44,7 @@ def suits(
         return True
     # Someone has to be invited, so the room must hold nothing from any other home.
     made_for = topic.get("m.room.create").text(HOME)
-    sources = {homes.get(entry.text("segment")) for _, entry in topic.each(FOLD)}
+    sources = {homes.get(entry.text("segment")) for _, entry in topic.entries(FOLD)}
     return sources <= origin.versions and (
         made_for in origin.versions or not (made_for or audience)
     )
@@ -64,7 +64,7 @@ class Topics:
         return [room for room in found if suits(self.settings, room, origin, self.homes)]
 
     async def refresh(self, room: RoomId) -> RoomState:
-        self.rooms[room] = await self.room_admin.survey(room)
+        self.rooms[room] = await self.room_admin.get_room_state(room)
         return self.rooms[room]
 
     def made_by(self, plan: Plan) -> RoomState | None:
@@ -104,9 +104,9 @@ class Topics:
 
     async def _announce(self, topic: RoomState, home: RoomState) -> None:
         bot, operation = self.room_admin.user_id, derived_id("announce", topic.id)
-        if operation not in await self.room_admin.notices(home.id, [bot], 3):
+        if operation not in await self.room_admin.find_notices(home.id, [bot], 3):
             where = link(topic.id, server_of(bot))
-            await self.room_admin.notice(
+            await self.room_admin.send_notice(
                 home, operation, f"New topic: [{escape_markdown(label(topic))}]({where})"
             )
 
@@ -117,27 +117,27 @@ class Topics:
         room_admin, bot = self.room_admin, self.room_admin.user_id
         if any(self._spaces(topic)):
             space_id = next(iter(self._spaces(topic)))
-            space = await room_admin.survey(space_id)
+            space = await room_admin.get_room_state(space_id)
             await room_admin.invite(space, invited.keys() - space.members("leave"))
             return
         operation = derived_id("space", *sorted(invited))
         siblings = (space for room in self.open_to(origin) for space in self._spaces(room))
-        joined = await room_admin.joined()
+        joined = await room_admin.joined_rooms()
         space_id = (
             next((space for space in siblings if space in joined), None)
-            or await room_admin.created_by(operation)
+            or await room_admin.find_created_room(operation)
             or await room_admin.create(
                 operation, "cornbot topics", invited, state={}, creation={"type": "m.space"}
             )
         )
-        space = await room_admin.survey(space_id)
+        space = await room_admin.get_room_state(space_id)
         await room_admin.invite(space, invited.keys() - space.members("leave"))
         via = {"via": [server_of(bot)]}
         if not space.get("m.space.child", topic.id).content:
-            await room_admin.put(space_id, "m.space.child", via, topic.id)
-        await room_admin.put(topic.id, "m.space.parent", {**via, "canonical": True}, space_id)
+            await room_admin.put_state(space_id, "m.space.child", via, topic.id)
+        await room_admin.put_state(topic.id, "m.space.parent", {**via, "canonical": True}, space_id)
         await self.refresh(topic.id)
 
     def _spaces(self, topic: RoomState) -> list[RoomId]:
-        parents = topic.each("m.space.parent")
+        parents = topic.entries("m.space.parent")
         return [RoomId(space) for space, s in parents if s.sender == self.room_admin.user_id]

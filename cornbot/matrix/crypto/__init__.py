@@ -10,12 +10,12 @@ The rest of cornbot uses `Crypto`, in service.py. The other modules are:
     Other devices   devices, olm_transport, verification
     This device     account, olm_machine, one_time_keys, device_setup
     The account     identity, secret_storage, recovery_key, identity_reset, diagnosis
-    Shared          values, signing, caches
+    Shared          types, signing, caches
 
 Keys are kept in a database of their own: see `cornbot.db.keystore`.
 """
 
 from cornbot.matrix.crypto.service import Crypto
-from cornbot.matrix.crypto.values import Audience, Undecryptable
+from cornbot.matrix.crypto.types import KeyRecipients, Undecryptable
 
-__all__ = ["Audience", "Crypto", "Undecryptable"]
+__all__ = ["Crypto", "KeyRecipients", "Undecryptable"]

@@ -34,7 +34,7 @@ from cornbot.matrix.crypto.devices import DeviceLists
 from cornbot.matrix.crypto.key_backup import KeyBackup
 from cornbot.matrix.crypto.key_requests import KeyRequests
 from cornbot.matrix.crypto.megolm_keys import import_session
-from cornbot.matrix.crypto.values import MEGOLM, Device, Undecryptable
+from cornbot.matrix.crypto.types import MEGOLM, Device, Undecryptable
 from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)

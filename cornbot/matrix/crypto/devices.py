@@ -15,7 +15,7 @@ from cornbot.db.database import Database
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.caches import KeyedLocks, LruCache
 from cornbot.matrix.crypto.signing import is_signed
-from cornbot.matrix.crypto.values import Device
+from cornbot.matrix.crypto.types import Device
 from cornbot.matrix.json_access import list_at, section, text_at
 
 log = logging.getLogger(__name__)

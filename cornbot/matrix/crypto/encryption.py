@@ -34,7 +34,7 @@ from cornbot.matrix.crypto.caches import KeyedLocks, LruCache
 from cornbot.matrix.crypto.devices import DeviceList, DeviceLists
 from cornbot.matrix.crypto.megolm_keys import export_room_key
 from cornbot.matrix.crypto.olm_transport import OlmTransport
-from cornbot.matrix.crypto.values import MEGOLM, Audience, Device
+from cornbot.matrix.crypto.types import MEGOLM, Device, KeyRecipients
 
 log = logging.getLogger(__name__)
 
@@ -101,14 +101,16 @@ class RoomEncryptor:
         self._rooms = KeyedLocks()
         self._in_flight: set[Share] = set()
 
-    async def prepare(self, room_id: str, audience: Audience) -> None:
+    async def prepare(self, room_id: str, recipients: KeyRecipients) -> None:
         async with self._rooms.lock(room_id):
-            await self._shared_session(room_id, audience)
+            await self._shared_session(room_id, recipients)
 
-    async def encrypt(self, room_id: str, kind: str, content: Json, audience: Audience) -> Json:
+    async def encrypt(
+        self, room_id: str, kind: str, content: Json, recipients: KeyRecipients
+    ) -> Json:
         plaintext = encode({"type": kind, "content": content, "room_id": room_id})
         async with self._rooms.lock(room_id):
-            ratchet = (await self._shared_session(room_id, audience)).ratchet
+            ratchet = (await self._shared_session(room_id, recipients)).ratchet
             ciphertext = ratchet.encrypt(plaintext).to_base64()
         encrypted = {
             "algorithm": MEGOLM,
@@ -160,20 +162,22 @@ class RoomEncryptor:
         for shares in by_session.values():
             unreachable |= await self._deliver({d: shares[d] for d in shares.keys() - unreachable})
 
-    async def _shared_session(self, room_id: str, audience: Audience) -> _OutboundSession:
+    async def _shared_session(self, room_id: str, recipients: KeyRecipients) -> _OutboundSession:
         """Return the room's session, after replacing it and sharing its key as needed."""
-        if (algorithm := audience.settings.get("algorithm", MEGOLM)) != MEGOLM:
+        if (algorithm := recipients.settings.get("algorithm", MEGOLM)) != MEGOLM:
             raise MatrixError(
                 f"{room_id} is encrypted with {algorithm!r:.80}, and cornbot knows only {MEGOLM}.",
                 status=400,
             )
-        device_lists = await self._devices.for_sending(audience.users)
+        device_lists = await self._devices.for_sending(recipients.users)
         session = self._sessions.get(room_id)
         if session and needs_rotation(
-            audience.settings, session.ratchet.message_index, self._clock.now() - session.created_at
+            recipients.settings,
+            session.ratchet.message_index,
+            self._clock.now() - session.created_at,
         ):
             session = None
-        if session and session.shared_history != audience.shares_history:
+        if session and session.shared_history != recipients.shares_history:
             session = None
         if session and session.device_lists == device_lists:
             return session
@@ -185,7 +189,7 @@ class RoomEncryptor:
             session = None
             self._on_pending_shares()
         if not session or session.shares.keys() - map(_address, recipients):
-            session = await self._start_session(room_id, audience.shares_history)
+            session = await self._start_session(room_id, recipients.shares_history)
         session.device_lists = None
         await self._share(room_id, session, recipients, unlisted)
         await self._send_withheld(room_id, session, device_lists)

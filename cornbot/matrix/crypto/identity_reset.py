@@ -66,7 +66,7 @@ async def _upload(
     async def challenge(auth: Json | None) -> Json | None:
         body = {**keys, "auth": auth} if auth else keys
         try:
-            await client.persist("POST", "keys", "device_signing", "upload", body=body)
+            await client.request_with_retry("POST", "keys", "device_signing", "upload", body=body)
         except MatrixError as error:
             if error.status == 401 and "flows" in error.body:
                 return error.body

@@ -22,7 +22,7 @@ from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.caches import LruCache
 from cornbot.matrix.crypto.megolm_keys import export_room_key, import_session
 from cornbot.matrix.crypto.signing import from_base64, mac, to_base64
-from cornbot.matrix.crypto.values import MEGOLM
+from cornbot.matrix.crypto.types import MEGOLM
 from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)
@@ -173,7 +173,7 @@ class KeyBackup:
             return
         version, backup_key = current
         try:
-            answer = await self._client.persist(
+            answer = await self._client.request_with_retry(
                 "GET", "room_keys", "keys", query={"version": version}, timeout=300
             )
         except MatrixError as error:

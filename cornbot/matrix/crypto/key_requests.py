@@ -13,7 +13,7 @@ from cornbot.core.ids import Json, new_id
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.caches import LruCache
 from cornbot.matrix.crypto.olm_transport import OlmTransport
-from cornbot.matrix.crypto.values import MEGOLM
+from cornbot.matrix.crypto.types import MEGOLM
 from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from vodozemac import ExportedSessionKey, InboundGroupSession, SessionKey
 from cornbot.core.ids import Json
 from cornbot.db.olm_sessions import Peer
 from cornbot.db.room_keys import RoomKey
-from cornbot.matrix.crypto.values import MEGOLM
+from cornbot.matrix.crypto.types import MEGOLM
 from cornbot.matrix.json_access import section, text_at
 
 

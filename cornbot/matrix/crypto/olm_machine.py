@@ -19,7 +19,7 @@ from cornbot.core.ids import Json
 from cornbot.db.olm_sessions import Peer
 from cornbot.matrix.client import decode, encode
 from cornbot.matrix.crypto.signing import canonical_json, from_base64, to_base64, with_signature
-from cornbot.matrix.crypto.values import MEGOLM, OLM, ONE_TIME_KEY, Device
+from cornbot.matrix.crypto.types import MEGOLM, OLM, ONE_TIME_KEY, Device
 
 _UNDATED = datetime.fromtimestamp(0, UTC)
 

@@ -24,7 +24,7 @@ from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.caches import KeyedLocks
 from cornbot.matrix.crypto.devices import FEDERATION_WAIT_MS, DeviceLists
 from cornbot.matrix.crypto.signing import is_signed
-from cornbot.matrix.crypto.values import ONE_TIME_KEY, Device
+from cornbot.matrix.crypto.types import ONE_TIME_KEY, Device
 from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)

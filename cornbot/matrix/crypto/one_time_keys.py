@@ -11,7 +11,7 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
-from cornbot.matrix.crypto.values import ONE_TIME_KEY
+from cornbot.matrix.crypto.types import ONE_TIME_KEY
 from cornbot.matrix.json_access import section
 
 log = logging.getLogger(__name__)

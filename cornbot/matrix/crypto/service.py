@@ -38,7 +38,7 @@ from cornbot.matrix.crypto.key_requests import KeyRequests
 from cornbot.matrix.crypto.megolm_keys import parse_room_key
 from cornbot.matrix.crypto.olm_transport import OlmTransport
 from cornbot.matrix.crypto.one_time_keys import OneTimeKeys
-from cornbot.matrix.crypto.values import OLM, Audience
+from cornbot.matrix.crypto.types import OLM, KeyRecipients
 from cornbot.matrix.crypto.verification import OnDeclined, VerificationRequests
 from cornbot.matrix.json_access import list_at, section, text_at
 
@@ -176,17 +176,19 @@ class Crypto:
         """
         return await self._decryptor.decrypt(room_id, event, hurry)
 
-    async def encrypt(self, room_id: str, kind: str, content: Json, audience: Audience) -> Json:
+    async def encrypt(
+        self, room_id: str, kind: str, content: Json, recipients: KeyRecipients
+    ) -> Json:
         """Return the content of an m.room.encrypted event, sharing the room key first.
 
         Raises MatrixError if the homeserver does not accept the key messages.
         """
-        return await self._encryptor.encrypt(room_id, kind, content, audience)
+        return await self._encryptor.encrypt(room_id, kind, content, recipients)
 
-    async def prepare(self, room_id: str, audience: Audience) -> None:
+    async def prepare(self, room_id: str, recipients: KeyRecipients) -> None:
         """Share the room key ahead of time. Errors are ignored, since `encrypt` tries again."""
         with suppress(MatrixError):
-            await self._encryptor.prepare(room_id, audience)
+            await self._encryptor.prepare(room_id, recipients)
 
     def membership_changed(self, room_id: str, content: Json) -> None:
         """Call this with the content of every m.room.member event."""

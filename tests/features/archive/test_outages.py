@@ -48,7 +48,7 @@ async def test_a_proxys_refusal_is_not_taken_for_absence(proxy, env, room_admin,
 
     proxy.inject("GET .*/state/m.room.create", status=404, body=BARE)
     with pytest.raises(MatrixError):
-        await room_admin.created_by("filing")
+        await room_admin.find_created_room("filing")
 
 
 async def test_a_failed_lookup_is_tried_again_after_ten_minutes(proxy, env, room_admin, tmp_path):

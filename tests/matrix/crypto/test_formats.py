@@ -16,7 +16,7 @@ from cornbot.matrix.crypto.key_backup import BackupKey
 from cornbot.matrix.crypto.megolm_keys import export_room_key, parse_room_key
 from cornbot.matrix.crypto.olm_machine import OlmMachine
 from cornbot.matrix.crypto.signing import CrossSigningKey, new_seed, to_base64
-from cornbot.matrix.crypto.values import MEGOLM, Device
+from cornbot.matrix.crypto.types import MEGOLM, Device
 
 KIM = "@kim:example.org"
 keys = st.binary(min_size=32, max_size=32)

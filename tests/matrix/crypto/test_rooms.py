@@ -6,7 +6,7 @@ import pytest
 
 from cornbot.core.errors import MatrixError
 from cornbot.db import room_keys
-from cornbot.matrix.crypto import Audience, Undecryptable
+from cornbot.matrix.crypto import KeyRecipients, Undecryptable
 from cornbot.matrix.crypto.key_backup import BackupKey
 from tests.support.waiting import eventually
 
@@ -20,7 +20,9 @@ async def test_a_message_keeps_its_relation_and_stays_readable_after_a_restart(a
     root = await ann.say(room, "the root")
     relation = {"rel_type": "m.thread", "event_id": root["event_id"]}
     content = {"msgtype": "m.text", "body": "half a pair \ud83d", "m.relates_to": relation}
-    encrypted = await ann.crypto.encrypt(room, "m.room.message", content, await ann.audience(room))
+    encrypted = await ann.crypto.encrypt(
+        room, "m.room.message", content, await ann.key_recipients(room)
+    )
     assert encrypted["m.relates_to"] == relation
     event = await ann.post(room, encrypted)
     await ben.sync()
@@ -111,7 +113,7 @@ async def test_a_damaged_event_is_refused_for_good(ann, ben):
             await ben.crypto.decrypt(room, {**event, "content": event["content"] | change})
         assert caught.value.permanent, change
     hidden = await ann.crypto.encrypt(
-        room, "m.room.redaction", {"redacts": event["event_id"]}, await ann.audience(room)
+        room, "m.room.redaction", {"redacts": event["event_id"]}, await ann.key_recipients(room)
     )
     assert (await ben.refusal(await ann.post(room, hidden))).permanent
 
@@ -135,7 +137,7 @@ async def test_strict_mode_talks_only_to_cross_signed_devices(ben, new_device):
 
 
 async def test_many_rooms_at_once_share_one_olm_session(proxy, ann, ben):
-    audience = Audience(frozenset({ann.user_id, ben.user_id}), {})
+    audience = KeyRecipients(frozenset({ann.user_id, ben.user_id}), {})
     rooms = [f"!room{number}" for number in range(60)]
     contents = await asyncio.gather(
         *(ann.crypto.encrypt(room, "m.room.message", {"body": room}, audience) for room in rooms)

@@ -12,7 +12,7 @@ ONE_TIME_KEY = "signed_curve25519"
 
 
 @dataclass(frozen=True, slots=True)
-class Audience:
+class KeyRecipients:
     """The users who get a room's key, and the room state that governs that key."""
 
     users: frozenset[UserId]

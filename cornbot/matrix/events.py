@@ -1,132 +1,162 @@
-"""Room events as typed values. Raw events go no further than this."""
+"""Parse the JSON of a room event into a typed value.
+
+Anyone in a room can send any JSON, so every field is checked here. The rest of cornbot reads the
+dataclasses that `parse` returns.
+"""
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from cornbot.core.ids import EventId, Json, RoomId, UserId
 from cornbot.matrix.event_metadata import NOTICE, EventMetadata, read_metadata
-from cornbot.matrix.json_access import section
+from cornbot.matrix.json_access import list_at, section, text_at
 
 ATTACHMENTS = ("m.image", "m.file", "m.audio", "m.video")
-_FALLBACK = re.compile(r"> (?:\* )?<@[^\n]*\n(?:>[^\n]*\n)*\n?")
+"""The msgtypes that carry a file."""
+# Older clients begin a reply's body with a quotation: "> <@kim:example.org> Are you there?"
+_REPLY_FALLBACK = re.compile(r"> (?:\* )?<@[^\n]*\n(?:>[^\n]*\n)*\n?")
+# A pill is a link to a user, which clients show as a mention.
 _PILL = re.compile(r"""href=["'](?:https://matrix\.to/#/(?:@|%40)|matrix:u/)([^"'?/]{1,765})""")
+_EMOJI_MODIFIERS = re.compile("[\ufe0e\ufe0f\U0001f3fb-\U0001f3ff]")
+_MAX_ID_LENGTH = 255
 
 
 class Malformed(ValueError):
-    pass
+    """An event lacks a field that its type requires."""
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """The fields of every event. Types that the bot does not use have no subclass."""
+
     room: RoomId
     id: EventId
     sender: UserId
     timestamp: int
+    """In milliseconds since the epoch, on the clock of the sender's server."""
     age_s: float
-    """As the server gave it, when it delivered the event."""
+    """How old the homeserver said the event was when it delivered it."""
     content: Json
     metadata: EventMetadata | None
+    """What the bot attaches to its own events. Check the sender first: anyone can imitate it."""
 
 
 @dataclass(frozen=True, slots=True)
 class RoomMessage(Event):
+    """An `m.room.message` that is not an edit: a text, a notice or an attachment."""
+
     msgtype: str
     text: str
-    """Without a reply's quoted fallback."""
+    """The body, without the quotation that older clients put before a reply."""
     mentions: frozenset[UserId]
     thread: EventId | None
+    """The root of the thread that the message is in."""
     reply_to: EventId | None
+    """The event that the sender chose to reply to. A thread's automatic pointer does not count."""
     edit: EventId | None = None
-    """The edit whose text this has."""
+    """The edit that `text` comes from, if one has been applied."""
 
 
 @dataclass(frozen=True, slots=True)
 class Edit(Event):
+    """A request to replace the content of the message `target` with that of `new`."""
+
     target: EventId
     new: RoomMessage
 
 
 @dataclass(frozen=True, slots=True)
 class Reaction(Event):
+    """An emoji, or any short text, put on the event `target`."""
+
     target: EventId
     key: str
-    """Without variation selectors and skin tones."""
+    """The emoji, without variation selectors and skin tones."""
 
 
 @dataclass(frozen=True, slots=True)
 class Redaction(Event):
+    """The deletion of the event `target`."""
+
     target: EventId
 
 
 @dataclass(frozen=True, slots=True)
 class VerificationRequest(Event):
-    """Not a `RoomMessage`: its body is a fallback for old clients, which nobody typed."""
+    """A request to verify devices.
+
+    It is not a `RoomMessage`, because its body is a fallback for old clients that nobody typed.
+    """
 
     to: UserId
 
 
 @dataclass(frozen=True, slots=True)
 class StateEvent(Event):
+    """A change to the room's state, such as a membership or the room's name."""
+
     type: str
     key: str
     previous: Json
-    """The content that it replaces, where the server tells."""
+    """The content that it replaces. Empty if the server did not include it."""
 
 
 @dataclass(frozen=True, slots=True)
 class EncryptedEvent(Event):
-    """Still encrypted. Its relation is readable all the same."""
+    """An event that has not been decrypted. Its relation is sent in the clear."""
 
     thread: EventId | None
     replaces: EventId | None
 
 
+class _CommonFields(NamedTuple):
+    """The fields of `Event`, in order, to be passed to any of its subclasses."""
+
+    room: RoomId
+    id: EventId
+    sender: UserId
+    timestamp: int
+    age_s: float
+    content: Json
+    metadata: EventMetadata | None
+
+
 def parse(room: RoomId, raw: Json) -> Event:
-    """A plain Event where the bot has no use for the type. Raises Malformed."""
-    content, kind = raw.get("content"), _text(raw.get("type"))
-    event_id, sender = _id(raw.get("event_id"), "$"), _id(raw.get("sender"), "@")
-    if not (event_id and sender and kind and isinstance(content, dict)):
-        raise Malformed("it lacks an id, a sender, a type or a content")
-    stamp, age = _count(raw.get("origin_server_ts")), _count(section(raw, "unsigned").get("age"))
-    base = (
-        room,
-        EventId(event_id),
-        UserId(sender),
-        stamp,
-        age / 1000,
-        content,
-        read_metadata(content),
-    )
+    """Return the subclass of `Event` that fits, or else a plain `Event`. Raises Malformed."""
+    common = _common_fields(room, raw)
+    kind, content = raw["type"], common.content
     relation = section(content, "m.relates_to")
     if isinstance(raw.get("state_key"), str):
-        return StateEvent(*base, kind, raw["state_key"], section(raw, "unsigned", "prev_content"))
-    if kind == "m.room.redaction" and (
-        target := _event(content.get("redacts", raw.get("redacts")))
-    ):
-        return Redaction(*base, target)
-    if kind == "m.reaction" and (target := _related(relation, "m.annotation")):
-        key = re.sub("[\ufe0e\ufe0f\U0001f3fb-\U0001f3ff]", "", _text(relation.get("key")))
-        return Reaction(*base, target, key)
+        previous = section(raw, "unsigned", "prev_content")
+        return StateEvent(*common, kind, raw["state_key"], previous)
+    # Room version 11 moved `redacts` into the content.
+    redacts = _event_id(content.get("redacts", raw.get("redacts")))
+    if kind == "m.room.redaction" and redacts:
+        return Redaction(*common, redacts)
+    if kind == "m.reaction" and (target := _related_event(relation, "m.annotation")):
+        return Reaction(*common, target, _EMOJI_MODIFIERS.sub("", text_at(relation, "key")))
     # A redacted event's content is empty.
     if kind == "m.room.encrypted" and content:
-        return EncryptedEvent(
-            *base, _related(relation, "m.thread"), _related(relation, "m.replace")
-        )
+        thread = _related_event(relation, "m.thread")
+        return EncryptedEvent(*common, thread, _related_event(relation, "m.replace"))
     if kind != "m.room.message" or not content:
-        return Event(*base)
+        return Event(*common)
     if content.get("msgtype") == "m.key.verification.request":
-        return VerificationRequest(*base, UserId(_text(content.get("to"))))
-    if target := _related(relation, "m.replace"):
-        new = _message(Event(*base), section(content, "m.new_content"), {})
-        # Some clients repeat a reply's fallback in its edits, which do not say that they reply.
-        return Edit(*base, target, replace(new, text=_without_fallback(new.text)))
-    return _message(Event(*base), content, relation)
+        return VerificationRequest(*common, UserId(text_at(content, "to")))
+    if target := _related_event(relation, "m.replace"):
+        new = _parse_message(common._replace(content=section(content, "m.new_content")), {})
+        # Some clients repeat a reply's quotation in its edits, which have no reply relation.
+        return Edit(*common, target, replace(new, text=_strip_reply_fallback(new.text)))
+    return _parse_message(common, relation)
 
 
 def with_edit(message: RoomMessage, edit: Edit) -> RoomMessage:
-    """An edit counts only from the message's own sender, and never moves it."""
+    """Return the message as edited. An edit by someone else is ignored.
+
+    The message keeps its thread and its reply relation, as the Matrix specification requires.
+    """
     if (edit.sender, edit.target) != (message.sender, message.id):
         return message
     new = edit.new
@@ -142,60 +172,71 @@ def with_edit(message: RoomMessage, edit: Edit) -> RoomMessage:
 
 
 def bundled_edit(raw: Json) -> Json:
+    """Return the newest edit that the server sent along with an event, or an empty dict."""
     return section(raw, "unsigned", "m.relations", "m.replace")
 
 
-def _message(event: Event, content: Json, relation: Json) -> RoomMessage:
-    msgtype, body = content.get("msgtype"), content.get("body")
-    if not isinstance(msgtype, str) or not isinstance(body, str):
-        raise Malformed("it is a message without a msgtype or a body")
-    thread = _related(relation, "m.thread")
-    pointer = _event(section(relation, "m.in_reply_to").get("event_id"))
-    falls_back = bool(thread) and relation.get("is_falling_back") is True
-    html = _text(content.get("formatted_body")).rpartition("</mx-reply>")[2]
-    listed = section(content, "m.mentions").get("user_ids")
-    mentions = [f"@{unquote(found)}" for found in _PILL.findall(html)]
-    mentions += [each for each in listed if isinstance(each, str)] if type(listed) is list else []
-    return RoomMessage(
-        *(
-            event.room,
-            event.id,
-            event.sender,
-            event.timestamp,
-            event.age_s,
-            content,
-            event.metadata,
-        ),
-        msgtype="m.notice" if content.get(NOTICE) is True else msgtype,
-        text=_without_fallback(body) if pointer else body,
-        mentions=frozenset(map(UserId, mentions)),
-        thread=thread,
-        reply_to=None if falls_back else pointer,
+def _common_fields(room: RoomId, raw: Json) -> _CommonFields:
+    event_id, sender = _event_id(raw.get("event_id")), _valid_id(raw.get("sender"), "@")
+    content = raw.get("content")
+    if not (event_id and sender and text_at(raw, "type") and isinstance(content, dict)):
+        raise Malformed("it lacks an id, a sender, a type or a content")
+    return _CommonFields(
+        room=room,
+        id=event_id,
+        sender=UserId(sender),
+        timestamp=_milliseconds(raw.get("origin_server_ts")),
+        age_s=_milliseconds(section(raw, "unsigned").get("age")) / 1000,
+        content=content,
+        metadata=read_metadata(content),
     )
 
 
-def _without_fallback(body: str) -> str:
-    quoted = _FALLBACK.match(body)
-    return body[quoted.end() :] if quoted else body
+def _parse_message(common: _CommonFields, relation: Json) -> RoomMessage:
+    content = common.content
+    msgtype, body = content.get("msgtype"), content.get("body")
+    if not isinstance(msgtype, str) or not isinstance(body, str):
+        raise Malformed("it is a message without a msgtype or a body")
+    thread = _related_event(relation, "m.thread")
+    in_reply_to = _event_id(section(relation, "m.in_reply_to").get("event_id"))
+    is_thread_fallback = bool(thread) and relation.get("is_falling_back") is True
+    return RoomMessage(
+        *common,
+        msgtype="m.notice" if content.get(NOTICE) is True else msgtype,
+        text=_strip_reply_fallback(body) if in_reply_to else body,
+        mentions=_mentions(content),
+        thread=thread,
+        reply_to=None if is_thread_fallback else in_reply_to,
+    )
 
 
-def _related(relation: Json, kind: str) -> EventId | None:
-    return _event(relation.get("event_id")) if relation.get("rel_type") == kind else None
+def _mentions(content: Json) -> frozenset[UserId]:
+    """Return the users listed in `m.mentions`, and those in pills outside a reply's quotation."""
+    html = text_at(content, "formatted_body").rpartition("</mx-reply>")[2]
+    pills = [f"@{unquote(found)}" for found in _PILL.findall(html)]
+    listed = [user for user in list_at(content, "m.mentions", "user_ids") if isinstance(user, str)]
+    return frozenset(map(UserId, pills + listed))
 
 
-def _event(value: Any) -> EventId | None:
-    return EventId(found) if (found := _id(value, "$")) else None
+def _strip_reply_fallback(body: str) -> str:
+    quotation = _REPLY_FALLBACK.match(body)
+    return body[quotation.end() :] if quotation else body
 
 
-def _id(value: Any, sigil: str) -> str | None:
+def _related_event(relation: Json, rel_type: str) -> EventId | None:
+    return _event_id(relation.get("event_id")) if relation.get("rel_type") == rel_type else None
+
+
+def _event_id(value: Any) -> EventId | None:
+    return EventId(value) if _valid_id(value, "$") else None
+
+
+def _valid_id(value: Any, sigil: str) -> str | None:
+    if not isinstance(value, str) or not value.startswith(sigil):
+        return None
     # Session keys rely on ids having no control characters.
-    text = _text(value)
-    return text if text.startswith(sigil) and len(text) <= 255 and text.isprintable() else None
+    return value if len(value) <= _MAX_ID_LENGTH and value.isprintable() else None
 
 
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else ""
-
-
-def _count(value: Any) -> int:
+def _milliseconds(value: Any) -> int:
     return value if type(value) is int and 0 <= value < 2**53 else 0

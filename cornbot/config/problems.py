@@ -10,7 +10,7 @@ from pydantic import SecretStr
 from pydantic_core import ErrorDetails
 
 from cornbot.config.lines import Key, dotted, key_lines, nearest_line
-from cornbot.config.schema import fields_of, keys_of, sections, table_at
+from cornbot.config.schema import fields_of, keys_of, section_at, sections, table_at
 from cornbot.core.errors import ConfigError
 
 _MOST_SHOWN = 20
@@ -109,8 +109,10 @@ def explain(errors: Sequence[ErrorDetails]) -> list[Problem]:
 
 def _key(error: ErrorDetails) -> Key:
     """Without the list positions and union branches that pydantic appends."""
-    many = any(error["loc"][0] == name and many for name, _, many in sections())
-    return tuple(str(part) for part in error["loc"][: 3 if many else 2] if part != "[key]")
+    location = tuple(map(str, error["loc"]))
+    section = section_at(location)
+    depth = len(section.key) + section.many + 1 if section else 2
+    return tuple(part for part in location[:depth] if part != "[key]")
 
 
 def _words(error: ErrorDetails) -> str:
@@ -129,7 +131,8 @@ def _words(error: ErrorDetails) -> str:
         example = "default" if key[0] == "models" else "NAME"
         if len(key) == 1 and kind == "dict_type":
             return f"must be named tables. Start each with a line like [{key[0]}.{example}]."
-        if len(key) == 2 and not isinstance(error["input"], list):
+        section = section_at(key)
+        if len(key) == 2 and section and section.many and not isinstance(error["input"], list):
             return f"is not in a named table. Put it under [{key[0]}.{example}]."
         return f"must be a table. Start it with the line [{dotted(key)}]."
     for bound, words in _BOUNDS.items():

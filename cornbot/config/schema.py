@@ -1,7 +1,7 @@
 """The shape of the settings, read from their model."""
 
 from collections.abc import Iterator
-from typing import Any, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 
 from pydantic import SecretStr
 
@@ -30,24 +30,53 @@ def keys_of(table: type[Table]) -> list[str]:
     ]
 
 
-def sections() -> Iterator[tuple[str, type[Table], bool]]:
-    """Each top-level name, its table, and whether it holds many such tables by name."""
-    for name, field in Settings.model_fields.items():
+class Section(NamedTuple):
+    """A table that the file may have."""
+
+    name: str
+    """Dotted for a table inside another, such as `memory.embeddings`."""
+    table: type[Table]
+    many: bool
+    """Whether it holds many such tables by name, as `models` does."""
+
+    @property
+    def key(self) -> Key:
+        return tuple(self.name.split("."))
+
+
+def sections(parent: type[Table] = Settings, prefix: str = "") -> Iterator[Section]:
+    """Yield every section, each before those inside it."""
+    for name, field in parent.model_fields.items():
         for kind in (field.annotation, *get_args(field.annotation)):
             if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Table):
-                yield name, kind, get_origin(field.annotation) is dict
+                many = get_origin(field.annotation) is dict
+                yield Section(prefix + name, kind, many)
+                if not many:
+                    yield from sections(kind, f"{prefix}{name}.")
+
+
+def section_at(key: Key) -> Section | None:
+    """Return the innermost section that `key` names or lies in."""
+    around = [section for section in sections() if key[: len(section.key)] == section.key]
+    return around[-1] if around else None
 
 
 def table_at(key: Key) -> type[Table]:
-    return next((table for name, table, _ in sections() if key[:1] == (name,)), Settings)
+    section = section_at(key)
+    return section.table if section else Settings
 
 
 def tables_in(document: dict[str, Any]) -> Iterator[tuple[Key, type[Table], dict[str, Any]]]:
     """Each table that the document really has."""
-    for name, table, many in sections():
-        if not isinstance(found := document.get(name), dict):
+    for section in sections():
+        found: Any = document
+        for name in section.key:
+            found = found.get(name) if isinstance(found, dict) else None
+        if not isinstance(found, dict):
             continue
-        if many:
-            yield from (((name, n), table, v) for n, v in found.items() if isinstance(v, dict))
+        if section.many:
+            for name, values in found.items():
+                if isinstance(values, dict):
+                    yield (*section.key, name), section.table, values
         else:
-            yield (name,), table, found
+            yield section.key, section.table, found

@@ -15,6 +15,7 @@ from cornbot.core.text import NotText, decode_text
 CREDENTIALS_FOLDER = "credentials"
 _LARGEST = 64 * 2**10
 _SENT_IN_HEADERS = ("access_token", "api_key")
+_KEYS_FROM_OPENAI_VARIABLE = (("voice", "api_key"), ("memory", "embeddings", "api_key"))
 
 
 class BadSecret(ValueError):
@@ -62,7 +63,8 @@ class Secrets:
                 return checked_secret(key, key[-1], self._read(key, place))
         # A model's executor looks for its own variable. OpenAI's key goes to no other server.
         usual, url = self._environ.get("OPENAI_API_KEY"), str(table.get("base_url", ""))
-        if key == ("voice", "api_key") and is_openai_itself(url) and usual:
+        is_openai = str(table.get("provider")).strip().lower() != "ollama" and is_openai_itself(url)
+        if key in _KEYS_FROM_OPENAI_VARIABLE and is_openai and usual:
             return checked_secret(key, key[-1], usual)
         return None
 

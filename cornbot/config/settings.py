@@ -162,6 +162,20 @@ class VoiceSettings(Table):
     rooms: RoomsOrAll | None = None
 
 
+class EmbeddingSettings(Table):
+    provider: Annotated[Literal["openai", "ollama", "local"], BeforeValidator(provider_name)]
+    name: Name
+    base_url: BaseUrl | None = None
+    api_key: SecretStr | None = None
+    rooms: RoomsOrAll | None = None
+
+
+class MemorySettings(Table):
+    default: Literal["on", "read", "off"] = "off"
+    chars: Count = Field(default=6000, gt=0)
+    embeddings: EmbeddingSettings | None = None
+
+
 class HttpSettings(Table):
     listen: Listen = "127.0.0.1:8765"
     token: SecretStr
@@ -193,6 +207,7 @@ class Settings(Table):
     fold: FoldSettings = FoldSettings()
     workspaces: dict[str, WorkspaceSettings] = {}
     voice: VoiceSettings | None = None
+    memory: MemorySettings = MemorySettings()
     http: HttpSettings | None = None
     limits: LimitSettings = LimitSettings()
     _sources: tuple[Path, ...] = ()

@@ -47,6 +47,7 @@ def _renamed(settings: Settings, rename: Callable[[str, str], str]) -> Settings:
     def each(tables: Mapping[str, Table], kind: str) -> dict[str, Table]:
         return {name: renamed(table, f"{kind}.{name}") for name, table in tables.items()}
 
+    embeddings = settings.memory.embeddings
     return settings.model_copy(
         update={
             "access": renamed(settings.access, "access"),
@@ -55,6 +56,9 @@ def _renamed(settings: Settings, rename: Callable[[str, str], str]) -> Settings:
             "fold": renamed(settings.fold, "fold", "segment_rooms"),
             "workspaces": each(settings.workspaces, "workspaces"),
             "voice": settings.voice and renamed(settings.voice, "voice"),
+            "memory": settings.memory.model_copy(
+                update={"embeddings": embeddings and renamed(embeddings, "memory.embeddings")}
+            ),
         }
     )
 

@@ -292,3 +292,12 @@ def test_a_secret_whose_encoding_would_be_a_guess_is_refused(load, tmp_path):
     (tmp_path / "secret").write_bytes("pässword\n".encode("cp1252"))
     with pytest.raises(ConfigError, match=r"password_file is in .* Save it as UTF-8"):
         load(changed('password = "hunter2"', 'password_file = "secret"'))
+
+
+def test_a_table_inside_another_has_secrets_and_errors_like_any_other(load):
+    text = SMALLEST + '[memory.embeddings]\nprovider = "openai"\nname = "small"\n'
+    embeddings = load(text + 'api_key_env = "KEY"', KEY="dummy").memory.embeddings
+    assert embeddings.api_key.get_secret_value() == "dummy"
+    with pytest.raises(ConfigError, match=r'memory\.embeddings\.romos .* Did you mean "rooms"'):
+        load(text + "romos = []")
+    assert load(SMALLEST).memory.default == "off"

@@ -11,7 +11,7 @@ from cornbot.config.schema import sections
 PAGE = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
 TABLES = {
     name: dict(re.findall(r"(?m)^\| `(\w+)` \| (.*?) \|", text))
-    for name, text in re.findall(r"(?ms)^## `\[(\w+)(.*?)(?=^## |\Z)", PAGE)
+    for name, text in re.findall(r"(?ms)^## `\[([a-z]+(?:\.[a-z]+)*)(.*?)(?=^## |\Z)", PAGE)
 }
 
 

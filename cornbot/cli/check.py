@@ -18,9 +18,9 @@ def command(config: Path | None, worker: bool) -> None:
     path = find_config(config)
     settings = checked_settings(path, worker=worker)
     if settings.voice and not worker:
-        from cornbot.media.voice import voice_problem
+        from cornbot.media.transcription import transcription_problem
 
-        if problem := voice_problem(settings.voice):
+        if problem := transcription_problem(settings.voice):
             raise ConfigError(f"{path}: voice cannot be used. {problem}")
     matrix = settings.matrix
     models = (f"{label} ({m.provider} {m.name})" for label, m in settings.models.items())

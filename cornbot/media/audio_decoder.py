@@ -4,8 +4,8 @@ import io
 
 import av
 
-from cornbot.media.child import serve
-from cornbot.media.errors import Unreadable
+from cornbot.media.child_process import child_main
+from cornbot.media.errors import UnreadableError
 
 _RATE = 16_000
 _MINUTES = 20
@@ -39,13 +39,15 @@ def read_samples(data: bytes) -> bytes:
                 for piece in resampler.resample(frame):
                     sound += piece.to_ndarray().tobytes()
                 if len(sound) > 2 * _RATE * 60 * _MINUTES:
-                    raise Unreadable(f"It is longer than {_MINUTES} minutes. Send it in parts.")
+                    raise UnreadableError(
+                        f"It is longer than {_MINUTES} minutes. Send it in parts."
+                    )
     except (av.FFmpegError, IndexError, ValueError):
         sound.clear()
     if not sound:
-        raise Unreadable("The recording is damaged. Send it again.")
+        raise UnreadableError("The recording is damaged. Send it again.")
     return bytes(sound)
 
 
 if __name__ == "__main__":
-    serve(convert)
+    child_main(convert)

@@ -3,9 +3,9 @@
 from cornbot.core.errors import CornbotError
 
 
-class Unreadable(CornbotError):
+class UnreadableError(CornbotError):
     """The message is a sentence for the sender, in which "it" is the attachment."""
 
 
-class TooSlow(Unreadable):
+class TimeLimitError(UnreadableError):
     """The decoder ran out of time."""

@@ -8,8 +8,8 @@ from contextlib import suppress
 import pi_heif
 from PIL import ExifTags, Image, ImageOps
 
-from cornbot.media.child import serve
-from cornbot.media.errors import Unreadable
+from cornbot.media.child_process import child_main
+from cornbot.media.errors import UnreadableError
 
 # Anthropic's limit, the smallest of the providers'. One size serves all, because a picture
 # stays in the history when the session's model changes or falls back.
@@ -30,15 +30,15 @@ def convert(data: bytes) -> bytes:
         width, height = source.size
         source.draft("RGB", (_LONGEST_EDGE, _LONGEST_EDGE))
         if source.width * source.height > _MEGAPIXELS * 10**6:
-            raise Unreadable(
+            raise UnreadableError(
                 f"It unpacks to {width:,} × {height:,} pixels, and the limit is "
                 f"{_MEGAPIXELS} megapixels. Send a smaller picture."
             )
         picture = _flatten(source)
-    except (Unreadable, MemoryError):
+    except (UnreadableError, MemoryError):
         raise
     except Exception:  # Each format's decoder fails in its own way.
-        raise Unreadable("The picture is damaged. Send it again.") from None
+        raise UnreadableError("The picture is damaged. Send it again.") from None
     # Screenshots keep their sharp edges, where that is affordable.
     if source.format in ("PNG", "GIF", "BMP") and len(png := _save(picture, "PNG")) <= _PNG_BYTES:
         return png
@@ -75,4 +75,4 @@ def _save(picture: Image.Image, kind: str) -> bytes:
 
 
 if __name__ == "__main__":
-    serve(convert)
+    child_main(convert)

@@ -5,28 +5,30 @@ import io
 from pypdf import PdfReader
 from pypdf.errors import LimitReachedError
 
-from cornbot.media.child import serve
-from cornbot.media.errors import Unreadable
+from cornbot.media.child_process import child_main
+from cornbot.media.errors import UnreadableError
 
 
 def convert(data: bytes, limit: str) -> bytes:
     try:
         text = _extract(PdfReader(io.BytesIO(data)), int(limit))
-    except (Unreadable, MemoryError):
+    except (UnreadableError, MemoryError):
         raise
     except LimitReachedError:
         raise MemoryError from None
     except Exception:  # A damaged file makes pypdf raise almost anything.
-        raise Unreadable("The PDF is damaged. Export it again.") from None
+        raise UnreadableError("The PDF is damaged. Export it again.") from None
     if not text:
-        raise Unreadable("The PDF holds no text, so it may be a scan. Send its pages as pictures.")
+        raise UnreadableError(
+            "The PDF holds no text, so it may be a scan. Send its pages as pictures."
+        )
     return text.replace("\0", "").encode(errors="replace")
 
 
 def _extract(reader: PdfReader, limit: int) -> str:
     # One that only forbids printing or copying opens with the empty password.
     if reader.is_encrypted and not reader.decrypt(""):
-        raise Unreadable("The PDF needs a password. Send a copy without one.")
+        raise UnreadableError("The PDF needs a password. Send a copy without one.")
     text = ""
     for number, page in enumerate(reader.pages, 1):
         if words := page.extract_text().strip():
@@ -37,4 +39,4 @@ def _extract(reader: PdfReader, limit: int) -> str:
 
 
 if __name__ == "__main__":
-    serve(convert)
+    child_main(convert)

@@ -3,7 +3,7 @@
 import codecs
 import re
 
-from cornbot.media.errors import Unreadable
+from cornbot.media.errors import UnreadableError
 
 # UTF-32's marks first, since one of them begins with UTF-16's.
 _MARKS = (
@@ -25,7 +25,7 @@ def read_text(data: bytes, limit: int) -> str:
     decoder = codecs.getincrementaldecoder(_encoding(head))(errors="replace")
     text = decoder.decode(head, final=len(head) == len(data))
     if len(_NOT_TEXT.findall(text)) > len(text) / 50:
-        raise Unreadable(
+        raise UnreadableError(
             "It is not a kind of file that I can read. "
             "I read pictures, PDFs, voice messages, and text or code files."
         )

@@ -15,8 +15,8 @@ from huggingface_hub import snapshot_download
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-from cornbot.media.child import serve
-from cornbot.media.errors import Unreadable
+from cornbot.media.child_process import child_main
+from cornbot.media.errors import UnreadableError
 
 _SHARED_FILES = ("tokenizer.json", "preprocessor_config.json")
 _NEEDED_FILES = ["*config.json", "tokenizer.json", "vocabulary.*", "model.safetensors", "model.bin"]
@@ -34,13 +34,13 @@ def convert(_: bytes, name: str, destination: str) -> bytes:
                 _write_model(source, draft)
             draft.rename(target)
     except (FileNotFoundError, KeyError, ValueError):
-        raise Unreadable(
+        raise UnreadableError(
             f"{name} is not a Whisper model in safetensors or CTranslate2 form. Correct voice.name."
         ) from None
     except OSError as error:
         # Another process may have got there first.
         if not (target / "model.bin").is_file():
-            raise Unreadable(
+            raise UnreadableError(
                 f"The speech model could not be stored in the cache folder: {error.strerror}."
             ) from None
     return b""
@@ -52,7 +52,7 @@ def _fetch(name: str) -> Path:
     try:
         return Path(snapshot_download(name, allow_patterns=_NEEDED_FILES))
     except Exception:  # The hub's client lets its HTTP library's errors through.
-        raise Unreadable(
+        raise UnreadableError(
             f"The speech model {name} could not be downloaded. Check voice.name and the network."
         ) from None
 
@@ -121,4 +121,4 @@ def _fill(spec: Any, weights: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    serve(convert)
+    child_main(convert)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from cornbot.config import find_config, load_settings
 from cornbot.config.lines import key_lines
 from cornbot.core.errors import ConfigError
-from cornbot.media.voice import voice_problem
+from cornbot.media.transcription import transcription_problem
 
 EXAMPLE = Path(__file__).parents[2] / "config.example.toml"
 EVERYWHERE = '{path = "notes", rooms = "*"}'
@@ -174,7 +174,7 @@ def test_openais_usual_variable_goes_to_no_other_server(load):
     ]:
         voice = load(f'{text}base_url = "{url}"', OPENAI_API_KEY="dummy").voice
         assert (voice.api_key is not None) == is_sent
-        assert bool(voice_problem(voice.model_copy(update={"api_key": None}))) == is_sent
+        assert bool(transcription_problem(voice.model_copy(update={"api_key": None}))) == is_sent
 
 
 def test_commands_on_the_store_need_no_other_secret(load):

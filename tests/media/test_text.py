@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cornbot.media.errors import Unreadable
-from cornbot.media.kinds import Kind, kind_of
+from cornbot.media.errors import UnreadableError
+from cornbot.media.file_types import FileType, detect_file_type
 from cornbot.media.text import read_text
 
 WESTERN = "Crème brûlée für 5 € – “très bien”…"
@@ -26,7 +26,7 @@ JAPANESE = "これは日本語で書かれた普通の文章です。明日の�
 )
 def test_text_is_read_in_the_encoding_it_was_saved_in(text, encoding):
     data = text.encode(encoding)
-    assert kind_of(data) is Kind.OTHER
+    assert detect_file_type(data) is FileType.OTHER
     assert read_text(data, 1000) == text
 
 
@@ -36,7 +36,7 @@ def test_one_bad_byte_does_not_garble_a_long_file():
 
 @pytest.mark.parametrize("data", [random.Random(1).randbytes(5000), bytes(5000), b"PK\3\4\x14\0\0"])
 def test_a_binary_file_is_refused(data):
-    with pytest.raises(Unreadable, match="not a kind of file"):
+    with pytest.raises(UnreadableError, match="not a kind of file"):
         read_text(data, 1000)
 
 

@@ -16,7 +16,7 @@ from cornbot.core.envelope import RuntimeMessage
 from cornbot.core.errors import CornbotError
 from cornbot.core.ids import new_id
 from cornbot.core.turn import Message, ReadyModel, Tool, ToolCall, ToolResult, Turn
-from cornbot.media.voice import voice_problem
+from cornbot.media.transcription import transcription_problem
 from cornbot.providers.registry import ExecutorRegistry
 
 _TRIAL_CALLS = 1
@@ -42,7 +42,7 @@ async def check_models(settings: Settings, clock: Clock) -> AsyncIterator[Findin
 
 
 def check_voice(voice: VoiceSettings) -> Iterator[Finding]:
-    if problem := voice_problem(voice):
+    if problem := transcription_problem(voice):
         yield Finding("FAIL", "voice", problem)
     else:
         yield Finding("ok", "voice", f"{voice.name} is set up; nothing was sent.")

@@ -19,11 +19,11 @@ from cornbot.db.database import Database, Tx
 from cornbot.matrix.client import Client
 from cornbot.matrix.media import download
 from cornbot.matrix.render import code_block, escape_markdown
-from cornbot.media.errors import Unreadable
-from cornbot.media.files import DecodingBudget, read_image, read_pdf
-from cornbot.media.kinds import Kind, kind_of
+from cornbot.media.decoding import DecodingBudget, read_image, read_pdf
+from cornbot.media.errors import UnreadableError
+from cornbot.media.file_types import FileType, detect_file_type
 from cornbot.media.text import read_text
-from cornbot.media.voice import Transcriber
+from cornbot.media.transcription import Transcriber
 from cornbot.runtime.models import Models, allowed_models
 from cornbot.sessions import preferences
 
@@ -71,7 +71,7 @@ class AttachmentReader:
         sees = model is None or model.model.vision is not False
         try:
             kind, found = await self._open(session, asker, entry, content, tokens, sees=sees)
-        except Unreadable as error:
+        except UnreadableError as error:
             text = f"(The attachment {name} could not be read. {error})\n{caption}".strip()
             notice = f"I could not read {escape_markdown(name)}. {escape_markdown(str(error))}"
             return Reading(replace(entry, text=text), notice, has_question=bool(caption))
@@ -85,7 +85,7 @@ class AttachmentReader:
                 f"{len(kept):,} characters. Send the part that matters, or try another /model."
             )
             kept += CUT
-        if kind is Kind.AUDIO:
+        if kind is FileType.AUDIO:
             text = f"(voice message, transcribed) {kept}"
         else:
             text = f"(file: {name})\n{code_block(kept.rstrip())}"
@@ -111,31 +111,37 @@ class AttachmentReader:
         tokens: int,
         *,
         sees: bool,
-    ) -> tuple[Kind, str | Image]:
+    ) -> tuple[FileType, str | Image]:
         msgtype, limit = content.get("msgtype"), int(tokens * MOST_CHARS_PER_TOKEN)
         if msgtype == "m.video":
-            raise Unreadable("I cannot watch a video. Send a picture from it.")
+            raise UnreadableError("I cannot watch a video. Send a picture from it.")
         room = session.room_id or ""
         async with self._places.hold(room):
             data = await self._download(content)
-            kind = Kind.AUDIO if msgtype == "m.audio" else kind_of(data)
-            if kind is Kind.IMAGE:
+            kind = FileType.AUDIO if msgtype == "m.audio" else detect_file_type(data)
+            if kind is FileType.IMAGE:
                 if not sees:
-                    raise Unreadable(
+                    raise UnreadableError(
                         "This model cannot see pictures. Pick another /model, and send it again."
                     )
                 return kind, await self._decoding.run(room, partial(read_image, data))
-            if kind is Kind.PDF:
+            if kind is FileType.PDF:
                 return kind, await self._decoding.run(room, partial(read_pdf, data, limit))
-            if kind is Kind.OTHER:
+            if kind is FileType.OTHER:
                 if msgtype == "m.image" and b"<svg" not in data[:2048]:
-                    raise Unreadable("The picture is damaged, or of a kind that I do not know.")
+                    raise UnreadableError(
+                        "The picture is damaged, or of a kind that I do not know."
+                    )
                 return kind, await asyncio.to_thread(read_text, data, limit)
         voice = self._settings.current.voice
         if voice is None:
-            raise Unreadable("Speech is not set up. An operator can add [voice] to my settings.")
+            raise UnreadableError(
+                "Speech is not set up. An operator can add [voice] to my settings."
+            )
         if not may_use(voice, entry.sender, session.room_id):
-            raise Unreadable("Speech is not open to you in this room (voice.users, voice.rooms).")
+            raise UnreadableError(
+                "Speech is not open to you in this room (voice.users, voice.rooms)."
+            )
         # Transcribing may cost money, so a turn that will be refused is refused here.
         await self._db.read(partial(self._require_a_model, session, asker))
         return kind, " ".join((await self._transcriber.transcribe(voice, data)).split())
@@ -151,11 +157,11 @@ class AttachmentReader:
                 data = await self._fetch(content)
         except (Refused, MatrixError) as error:
             cause = "It could not be downloaded. " * isinstance(error, MatrixError)
-            raise Unreadable(f"{cause}{error}") from None
+            raise UnreadableError(f"{cause}{error}") from None
         except TimeoutError:
-            raise Unreadable("Its download took too long. Send it again.") from None
+            raise UnreadableError("Its download took too long. Send it again.") from None
         if not data:
-            raise Unreadable("It is empty.")
+            raise UnreadableError("It is empty.")
         return data
 
     async def _fetch(self, content: Json) -> bytes:

@@ -7,8 +7,8 @@ from typing import Any
 from mcp import types
 
 from cornbot.core.turn import Image, ToolResult
-from cornbot.media.errors import Unreadable
-from cornbot.media.files import read_image
+from cornbot.media.decoding import read_image
+from cornbot.media.errors import UnreadableError
 
 _MOST_IMAGES = 4
 
@@ -29,7 +29,7 @@ async def tool_result(result: types.CallToolResult) -> ToolResult:
                 # A provider would refuse the whole request over a damaged or oversized picture.
                 images.append(await read_image(base64.b64decode(encoded)))
                 parts.append("[a picture]")
-            except (Unreadable, ValueError):
+            except (UnreadableError, ValueError):
                 parts.append("[a picture, left out: it is too large or cannot be decoded]")
     data = result.structured_content
     if data is not None and not _repeats(data, parts):

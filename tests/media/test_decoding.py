@@ -5,10 +5,10 @@ import pytest
 from PIL import Image
 from pypdf import PdfWriter
 
-from cornbot.media import files, image_decoder
-from cornbot.media.errors import Unreadable
-from cornbot.media.files import read_image, read_pdf
-from cornbot.media.kinds import Kind, kind_of
+from cornbot.media import decoding, image_decoder
+from cornbot.media.decoding import read_image, read_pdf
+from cornbot.media.errors import UnreadableError
+from cornbot.media.file_types import FileType, detect_file_type
 from tests.media.samples import HEIC, pdf, picture
 
 
@@ -33,7 +33,7 @@ async def test_a_phone_photo_is_turned_upright_scaled_and_stripped_of_metadata()
     ids=["transparent", "16-bit", "webp", "avif", "heic"],
 )
 async def test_a_picture_looks_to_the_model_as_it_does_to_a_person(data, shown):
-    assert kind_of(data) is Kind.IMAGE
+    assert detect_file_type(data) is FileType.IMAGE
     pixel = Image.open(io.BytesIO((await read_image(data)).data)).getpixel((5, 5))
     assert pixel == pytest.approx(shown, abs=2)
 
@@ -70,7 +70,7 @@ async def test_a_pdf_is_read_up_to_the_limit_also_when_it_forbids_copying():
     ],
 )
 async def test_a_pdf_that_cannot_be_read_says_why(make, cause):
-    with pytest.raises(Unreadable, match=cause):
+    with pytest.raises(UnreadableError, match=cause):
         await read_pdf(make(), 1000)
 
 
@@ -79,6 +79,6 @@ async def test_a_pdf_that_cannot_be_read_says_why(make, cause):
     [("_SECONDS", 0.5, "longer than the limit"), ("_MEMORY", 2**27, "unpacks to more")],
 )
 async def test_a_pdf_of_endless_drawing_is_stopped(monkeypatch, limit, value, cause):
-    monkeypatch.setattr(files, limit, value)
-    with pytest.raises(Unreadable, match=cause):
+    monkeypatch.setattr(decoding, limit, value)
+    with pytest.raises(UnreadableError, match=cause):
         await read_pdf(pdf("Busy", padding=b" q Q" * 15_000_000), 1000)

@@ -10,9 +10,9 @@ from cornbot.config.settings import VoiceSettings
 from cornbot.config.values import OPENAI_URL, is_openai_itself
 from cornbot.core.cache_folder import cache_folder
 from cornbot.core.ids import derived_id
-from cornbot.media.child import decode
-from cornbot.media.errors import Unreadable
-from cornbot.media.kinds import audio_extension
+from cornbot.media.child_process import run_in_child
+from cornbot.media.errors import UnreadableError
+from cornbot.media.file_types import audio_extension
 
 _CONVERT_SECONDS = 120
 _INSTALL_SECONDS = 1800
@@ -20,7 +20,7 @@ _LOCAL_SECONDS = 600
 _REMOTE_SECONDS = 120
 
 
-def voice_problem(settings: VoiceSettings) -> str | None:
+def transcription_problem(settings: VoiceSettings) -> str | None:
     """Why these settings cannot work, found without the network."""
     if settings.provider == "local" and not importlib.util.find_spec("faster_whisper"):
         return 'Local transcription needs the voice extra: pip install ".[voice]".'
@@ -41,16 +41,16 @@ class Transcriber:
     async def transcribe(self, settings: VoiceSettings, data: bytes) -> str:
         extension = audio_extension(data)
         if extension is None:
-            raise Unreadable("It is damaged, or not a kind of recording that I know.")
-        if problem := voice_problem(settings):
-            raise Unreadable(problem)
+            raise UnreadableError("It is damaged, or not a kind of recording that I know.")
+        if problem := transcription_problem(settings):
+            raise UnreadableError(problem)
         if settings.provider == "openai":
             text = await _ask_server(settings, *await _uploadable(settings, data, extension))
         else:
             async with self._local:
                 text = await _run_whisper(settings, data)
         if not text.strip():
-            raise Unreadable("I heard no speech in it.")
+            raise UnreadableError("I heard no speech in it.")
         return text.strip()
 
 
@@ -64,15 +64,15 @@ async def _run_whisper(settings: VoiceSettings, data: bytes) -> str:
         cache = cache_folder()
     folder = cache / derived_id("whisper", settings.name)
     if not (folder / "model.bin").is_file():
-        await decode(
+        await run_in_child(
             "cornbot.media.whisper_installer",
             b"",
             *(settings.name, str(folder)),
             seconds=_INSTALL_SECONDS,
             environment=environment,
         )
-    text = await decode(
-        "cornbot.media.speech_decoder",
+    text = await run_in_child(
+        "cornbot.media.whisper_transcriber",
         data,
         *(str(folder), settings.language or ""),
         seconds=_LOCAL_SECONDS,
@@ -87,9 +87,11 @@ async def _uploadable(settings: VoiceSettings, data: bytes, extension: str) -> t
     if kind not in ("3gp", "aac", "amr"):
         return data, extension
     if importlib.util.find_spec("av"):
-        return await decode("cornbot.media.audio_decoder", data, seconds=_CONVERT_SECONDS), "flac"
+        return await run_in_child(
+            "cornbot.media.audio_decoder", data, seconds=_CONVERT_SECONDS
+        ), "flac"
     if is_openai_itself(settings.base_url):
-        raise Unreadable(
+        raise UnreadableError(
             f"OpenAI does not take {kind.upper()} recordings. Send it as Ogg, MP3, M4A or WAV. "
             'An operator can have me convert them: pip install ".[voice]".'
         )
@@ -124,10 +126,12 @@ async def _ask_server(settings: VoiceSettings, data: bytes, extension: str) -> s
             404: "Check voice.base_url and voice.name.",
             413: "Send it in parts.",
         }.get(error.status_code, "Try again later.")
-        raise Unreadable(f"The transcription server answered {error.status_code}. {hint}") from None
+        raise UnreadableError(
+            f"The transcription server answered {error.status_code}. {hint}"
+        ) from None
     except (openai.OpenAIError, TimeoutError, ValueError):
-        raise Unreadable("The transcription server did not answer. Try again later.") from None
+        raise UnreadableError("The transcription server did not answer. Try again later.") from None
     text = getattr(answer, "text", None)
     if not isinstance(text, str):
-        raise Unreadable("The transcription server sent no transcript. Check voice.base_url.")
+        raise UnreadableError("The transcription server sent no transcript. Check voice.base_url.")
     return text

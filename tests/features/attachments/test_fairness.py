@@ -11,9 +11,9 @@ from PIL import Image
 from cornbot.core.session import Entry
 from cornbot.db import sessions
 from cornbot.features.attachments import attachment_reader
-from cornbot.media import files
-from cornbot.media.child import decode
-from cornbot.media.errors import Unreadable
+from cornbot.media import decoding
+from cornbot.media.child_process import run_in_child
+from cornbot.media.errors import UnreadableError
 from tests.media.samples import pdf, picture
 from tests.runtime.rig import open_rig
 from tests.support.waiting import eventually
@@ -51,19 +51,19 @@ def slow_pdfs(monkeypatch):
 
     async def held(module, data, *arguments, seconds, memory):
         if "pdf" not in module:
-            return await decode(module, data, *arguments, seconds=seconds, memory=memory)
+            return await run_in_child(module, data, *arguments, seconds=seconds, memory=memory)
         state.allowed[memory] += 1
         state.most = max(state.most, sum(state.allowed.elements()))
         try:
             await state.finish.wait()
             await asyncio.sleep(0)
             if memory < GIB:
-                raise Unreadable("It needs more memory.")
+                raise UnreadableError("It needs more memory.")
             return b"Rent is due"
         finally:
             state.allowed[memory] -= 1
 
-    monkeypatch.setattr(files, "decode", held)
+    monkeypatch.setattr(decoding, "run_in_child", held)
     return state
 
 
@@ -91,7 +91,7 @@ async def test_a_picture_of_64_megapixels_is_decoded_without_copies_of_it():
     source = Image.new("LA", (8000, 8000), (0, 0))
     source.paste((0, 255), (0, 4000, 8000, 8000))
     source.save(data := io.BytesIO(), "PNG", compress_level=1)
-    scaled = await decode(
+    scaled = await run_in_child(
         "cornbot.media.image_decoder", data.getvalue(), seconds=60, memory=GIB // 2
     )
     shown = Image.open(io.BytesIO(scaled))

@@ -4,7 +4,7 @@ import re
 from enum import Enum, auto
 
 
-class Kind(Enum):
+class FileType(Enum):
     IMAGE = auto()
     PDF = auto()
     AUDIO = auto()
@@ -28,12 +28,12 @@ _AUDIO = {
 }
 
 
-def kind_of(data: bytes) -> Kind:
+def detect_file_type(data: bytes) -> FileType:
     if _IMAGE.match(data):
-        return Kind.IMAGE
+        return FileType.IMAGE
     if data[:1024].lstrip(b"\xef\xbb\xbf\0\t\r\n ").startswith(b"%PDF-"):
-        return Kind.PDF
-    return Kind.AUDIO if audio_extension(data) else Kind.OTHER
+        return FileType.PDF
+    return FileType.AUDIO if audio_extension(data) else FileType.OTHER
 
 
 def audio_extension(data: bytes) -> str | None:

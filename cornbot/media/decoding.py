@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from cornbot.core.fair_limit import FairLimit
 from cornbot.core.turn import Image
-from cornbot.media.child import decode
-from cornbot.media.errors import TooSlow, Unreadable
+from cornbot.media.child_process import run_in_child
+from cornbot.media.errors import TimeLimitError, UnreadableError
 
 T = TypeVar("T")
 
@@ -32,9 +32,9 @@ class DecodingBudget:
         try:
             async with self._small.hold(room):
                 return await read(_SMALL_MEMORY)
-        except TooSlow:
+        except TimeLimitError:
             raise
-        except Unreadable:
+        except UnreadableError:
             # Some decoders report a lack of memory as a damaged file, or crash.
             async with self._large.hold(room):
                 return await read(_MEMORY)
@@ -51,4 +51,4 @@ async def read_pdf(data: bytes, limit: int, memory: int | None = None) -> str:
 
 
 async def _decode(module: str, data: bytes, memory: int | None, *arguments: str) -> bytes:
-    return await decode(module, data, *arguments, seconds=_SECONDS, memory=memory or _MEMORY)
+    return await run_in_child(module, data, *arguments, seconds=_SECONDS, memory=memory or _MEMORY)

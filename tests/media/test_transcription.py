@@ -7,8 +7,8 @@ import av
 import pytest
 
 from cornbot.config.settings import VoiceSettings
-from cornbot.media.errors import Unreadable
-from cornbot.media.voice import Transcriber
+from cornbot.media.errors import UnreadableError
+from cornbot.media.transcription import Transcriber
 
 # The header, then 100 frames of 20 ms at 12.2 kbit/s. PyAV has no encoder for it.
 AMR = b"#!AMR\n" + (b"\x3c" + bytes(range(31))) * 100
@@ -44,7 +44,7 @@ async def test_without_a_converter_only_other_servers_get_it(voice, model, monke
     recording = aac()
     monkeypatch.setitem(sys.modules, "av", None)
     await Transcriber().transcribe(voice, recording)
-    monkeypatch.setattr("cornbot.media.voice.is_openai_itself", lambda url: True)
-    with pytest.raises(Unreadable, match=r"does not take AAC.*Ogg.*\[voice\]"):
+    monkeypatch.setattr("cornbot.media.transcription.is_openai_itself", lambda url: True)
+    with pytest.raises(UnreadableError, match=r"does not take AAC.*Ogg.*\[voice\]"):
         await Transcriber().transcribe(voice, recording)
     assert [sent.data for sent in model.transcriptions] == [recording]

@@ -4,15 +4,17 @@ import numpy as np
 from faster_whisper import WhisperModel
 
 from cornbot.media.audio_decoder import read_samples
-from cornbot.media.child import serve
-from cornbot.media.errors import Unreadable
+from cornbot.media.child_process import child_main
+from cornbot.media.errors import UnreadableError
 
 
 def convert(data: bytes, folder: str, language: str) -> bytes:
     samples = np.frombuffer(read_samples(data), np.int16).astype(np.float32) / np.float32(2**15)
     model = WhisperModel(folder, device="cpu", compute_type="int8")
     if language and language not in model.supported_languages:
-        raise Unreadable(f"The speech model does not know {language!r}. Correct voice.language.")
+        raise UnreadableError(
+            f"The speech model does not know {language!r}. Correct voice.language."
+        )
     # Given silence, Whisper makes words up; the filter gives it only what sounds like speech.
     segments, _ = model.transcribe(
         samples, language=language or None, vad_filter=True, condition_on_previous_text=False
@@ -21,4 +23,4 @@ def convert(data: bytes, folder: str, language: str) -> bytes:
 
 
 if __name__ == "__main__":
-    serve(convert)
+    child_main(convert)

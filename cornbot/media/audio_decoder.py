@@ -7,10 +7,10 @@ import av
 from cornbot.media.child_process import child_main
 from cornbot.media.errors import UnreadableError
 
-_RATE = 16_000
-_MINUTES = 20
+_SAMPLE_RATE = 16_000
+_MAX_MINUTES = 20
 # Playlist formats would make FFmpeg open whatever files and addresses they name.
-_ONLY_AUDIO = {
+_SAFE_OPTIONS = {
     "format_whitelist": "ogg,wav,flac,mov,matroska,aac,mp3,amr",
     "protocol_whitelist": "none",
 }
@@ -20,27 +20,29 @@ def convert(data: bytes) -> bytes:
     sound = read_samples(data)
     frame = av.AudioFrame(format="s16", layout="mono", samples=len(sound) // 2)
     frame.planes[0].update(sound)
-    frame.sample_rate = _RATE
+    frame.sample_rate = _SAMPLE_RATE
     output = io.BytesIO()
     with av.open(output, "w", format="flac") as file:
-        stream = file.add_stream("flac", rate=_RATE, layout="mono")
+        stream = file.add_stream("flac", rate=_SAMPLE_RATE, layout="mono")
         assert isinstance(stream, av.AudioStream)
         file.mux([*stream.encode(frame), *stream.encode(None)])
     return output.getvalue()
 
 
 def read_samples(data: bytes) -> bytes:
-    """The sound as 16-bit mono samples at 16 kHz."""
-    resampler = av.AudioResampler(format="s16", layout="mono", rate=_RATE)
+    """Return the sound as 16-bit mono samples at 16 kHz."""
+    resampler = av.AudioResampler(format="s16", layout="mono", rate=_SAMPLE_RATE)
     sound = bytearray()
     try:
-        with av.open(io.BytesIO(data), "r", options=_ONLY_AUDIO, metadata_errors="ignore") as file:
+        with av.open(
+            io.BytesIO(data), "r", options=_SAFE_OPTIONS, metadata_errors="ignore"
+        ) as file:
             for frame in file.decode(audio=0):
                 for piece in resampler.resample(frame):
                     sound += piece.to_ndarray().tobytes()
-                if len(sound) > 2 * _RATE * 60 * _MINUTES:
+                if len(sound) > 2 * _SAMPLE_RATE * 60 * _MAX_MINUTES:
                     raise UnreadableError(
-                        f"It is longer than {_MINUTES} minutes. Send it in parts."
+                        f"It is longer than {_MAX_MINUTES} minutes. Send it in parts."
                     )
     except (av.FFmpegError, IndexError, ValueError):
         sound.clear()

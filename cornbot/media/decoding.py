@@ -13,7 +13,7 @@ T = TypeVar("T")
 _SECONDS = 60
 _MEMORY = 2**30
 _SMALL_MEMORY = 2**28
-_SMALL_AT_ONCE = 3
+_MAX_SMALL_DECODERS = 3
 
 
 class DecodingBudget:
@@ -24,7 +24,7 @@ class DecodingBudget:
     """
 
     def __init__(self) -> None:
-        self._small = FairLimit(_SMALL_AT_ONCE, per_owner=1)
+        self._small = FairLimit(_MAX_SMALL_DECODERS, per_owner=1)
         self._large = FairLimit(1, per_owner=1)
 
     async def run(self, room: str, read: Callable[[int], Awaitable[T]]) -> T:
@@ -41,12 +41,13 @@ class DecodingBudget:
 
 
 async def read_image(data: bytes, memory: int | None = None) -> Image:
+    """Return any picture as a PNG or JPEG that every provider accepts."""
     scaled = await _decode("cornbot.media.image_decoder", data, memory)
     return Image("image/png" if scaled.startswith(b"\x89PNG") else "image/jpeg", scaled)
 
 
 async def read_pdf(data: bytes, limit: int, memory: int | None = None) -> str:
-    """At most `limit` + 1 characters, so that the caller can tell that there was more."""
+    """Return at most `limit` + 1 characters, so that the caller can tell that there was more."""
     return (await _decode("cornbot.media.pdf_decoder", data, memory, str(limit))).decode()
 
 

@@ -1,10 +1,14 @@
-"""How reading an attachment fails."""
+"""The errors raised when a file cannot be read."""
 
 from cornbot.core.errors import CornbotError
 
 
 class UnreadableError(CornbotError):
-    """The message is a sentence for the sender, in which "it" is the attachment."""
+    """A file cannot be read.
+
+    The message gives the sender the cause and the fix. It follows a sentence such as "I could not
+    read letter.pdf.", so it may call the file "it".
+    """
 
 
 class TimeLimitError(UnreadableError):

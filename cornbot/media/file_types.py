@@ -1,22 +1,24 @@
-"""What a file is, judged by its bytes: clients often send no media type, or a wrong one."""
+"""Detect a file's type from its bytes, since clients often send no media type or a wrong one."""
 
 import re
 from enum import Enum, auto
 
 
 class FileType(Enum):
+    """Which decoder a file needs. `OTHER` is tried as text."""
+
     IMAGE = auto()
     PDF = auto()
     AUDIO = auto()
     OTHER = auto()
 
 
-_IMAGE = re.compile(
+_IMAGE_SIGNATURE = re.compile(
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*"
     rb"|....ftyp(?:hei[cxms]|hev[cx]|m[is]f1|avi[fs])",
     re.DOTALL,
 )
-_AUDIO = {
+_AUDIO_SIGNATURES = {
     "ogg": rb"OggS\0",
     "wav": rb"RIFF....WAVE",
     "flac": rb"fLaC[\0\x80]",
@@ -29,7 +31,7 @@ _AUDIO = {
 
 
 def detect_file_type(data: bytes) -> FileType:
-    if _IMAGE.match(data):
+    if _IMAGE_SIGNATURE.match(data):
         return FileType.IMAGE
     if data[:1024].lstrip(b"\xef\xbb\xbf\0\t\r\n ").startswith(b"%PDF-"):
         return FileType.PDF
@@ -37,4 +39,8 @@ def detect_file_type(data: bytes) -> FileType:
 
 
 def audio_extension(data: bytes) -> str | None:
-    return next((name for name, start in _AUDIO.items() if re.match(start, data, re.DOTALL)), None)
+    """Return the usual extension of a recording's format, or None if it is no recording."""
+    for extension, signature in _AUDIO_SIGNATURES.items():
+        if re.match(signature, data, re.DOTALL):
+            return extension
+    return None

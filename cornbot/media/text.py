@@ -1,57 +1,39 @@
-"""Text files, in the encodings that people's editors save."""
+"""Read the start of a text file."""
 
 import codecs
 import re
+from dataclasses import replace
 
+from cornbot.core.text import DecodedText, NotText, decode_text
 from cornbot.media.errors import UnreadableError
 
-# UTF-32's marks first, since one of them begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
+# A line ending in UTF-32 takes eight bytes, and becomes one character.
+_MAX_BYTES_PER_CHAR = 8
+_MIN_SAMPLE_BYTES = 65_536
+_NOT_TEXT = (
+    "It is not a kind of file that I can read. "
+    "I read pictures, PDFs, voice messages, and text or code files."
 )
-_OTHER_SCRIPTS = ["cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874"]
-_OTHER_SCRIPTS += ["cp932", "euc_jp", "gb18030", "big5", "cp949"]
-_SAMPLE = 65_536
-_NOT_TEXT = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f\ufffd]")
 
 
-def read_text(data: bytes, limit: int) -> str:
-    """At most `limit` + 1 characters, so that the caller can tell that there was more."""
-    head = data[: max(_SAMPLE, 8 * limit + 12)]
-    decoder = codecs.getincrementaldecoder(_encoding(head))(errors="replace")
-    text = decoder.decode(head, final=len(head) == len(data))
-    if len(_NOT_TEXT.findall(text)) > len(text) / 50:
-        raise UnreadableError(
-            "It is not a kind of file that I can read. "
-            "I read pictures, PDFs, voice messages, and text or code files."
-        )
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")[: limit + 1]
+def read_text(data: bytes, limit: int) -> DecodedText:
+    """Return at most `limit` + 1 characters, so that the caller can tell that there was more.
+
+    Raises UnreadableError for binary data. Call it in a thread, as `decode_text` can be slow.
+    """
+    size = max(_MIN_SAMPLE_BYTES, _MAX_BYTES_PER_CHAR * (limit + 2))
+    try:
+        decoded = decode_text(data if len(data) <= size else _without_last_character(data[:size]))
+    except NotText:
+        raise UnreadableError(_NOT_TEXT) from None
+    return replace(decoded, text=decoded.text.replace("\0", "")[: limit + 1])
 
 
-def _encoding(data: bytes) -> str:
-    for mark, name in _MARKS:
-        if data.startswith(mark):
-            return name
-    sample = data[:_SAMPLE]
-    # Without a mark, UTF-16 shows by the zero halves of its spaces and Latin letters.
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > max(len(sample) / 50, 4 * min(even, odd)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    as_utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace").decode(data + b" ")
-    faults = as_utf8.count("\ufffd") - data.count("\ufffd".encode())
-    beyond_ascii = len(as_utf8) - len(as_utf8.encode("ascii", "ignore"))
-    # One stray byte in a log does not change what the rest of it is.
-    if faults <= beyond_ascii / 4:
-        return "utf-8"
-    # Western languages have an accent here and there; other scripts have nothing else.
-    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", sample)]
-    if sum(run for run in runs if run > 3) <= max(8, sum(runs) / 3):
-        return "cp1252"
-    import charset_normalizer
+def _without_last_character(start: bytes) -> bytes:
+    """Drop a UTF-8 character that the cut may have split, which would make the rest invalid."""
+    return start[:-4] + re.sub(rb"[\xc2-\xf4][\x80-\xbf]*\Z", b"", start[-4:])
 
-    guess = charset_normalizer.from_bytes(sample, cp_isolation=_OTHER_SCRIPTS).best()
-    return guess.encoding if guess else "cp1252"
+
+def encoding_name(codec: str) -> str:
+    """Return the name that an editor shows for a Python codec, such as Windows-1251 for cp1251."""
+    return re.sub(r"^CP(?=125\d$)", "Windows-", codecs.lookup(codec).name.upper())

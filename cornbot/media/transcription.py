@@ -1,9 +1,10 @@
-"""Speech as text, from an OpenAI-compatible endpoint or a local Whisper model."""
+"""Transcribe speech, with an OpenAI-compatible server or a local Whisper model."""
 
 import asyncio
 import importlib
 import importlib.util
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 from cornbot.config.settings import VoiceSettings
@@ -20,8 +21,14 @@ _LOCAL_SECONDS = 600
 _REMOTE_SECONDS = 120
 
 
+@dataclass(frozen=True, slots=True)
+class _Recording:
+    data: bytes
+    extension: str
+
+
 def transcription_problem(settings: VoiceSettings) -> str | None:
-    """Why these settings cannot work, found without the network."""
+    """Return why these settings cannot work, or None. It does not use the network."""
     if settings.provider == "local" and not importlib.util.find_spec("faster_whisper"):
         return 'Local transcription needs the voice extra: pip install ".[voice]".'
     if (
@@ -34,20 +41,23 @@ def transcription_problem(settings: VoiceSettings) -> str | None:
 
 
 class Transcriber:
+    """Turns recordings into text. A local model is loaded anew for each, to save memory."""
+
     def __init__(self) -> None:
-        # One at a time, as Whisper keeps several cores busy. Between recordings it is unloaded.
-        self._local = asyncio.Lock()
+        # Whisper keeps several cores busy, so it gets one recording at a time.
+        self._whisper_lock = asyncio.Lock()
 
     async def transcribe(self, settings: VoiceSettings, data: bytes) -> str:
+        """Return what was said. Raises UnreadableError, also if nothing was."""
         extension = audio_extension(data)
         if extension is None:
             raise UnreadableError("It is damaged, or not a kind of recording that I know.")
         if problem := transcription_problem(settings):
             raise UnreadableError(problem)
         if settings.provider == "openai":
-            text = await _ask_server(settings, *await _uploadable(settings, data, extension))
+            text = await _ask_server(settings, await _convert_for_server(settings, data, extension))
         else:
-            async with self._local:
+            async with self._whisper_lock:
                 text = await _run_whisper(settings, data)
         if not text.strip():
             raise UnreadableError("I heard no speech in it.")
@@ -80,26 +90,25 @@ async def _run_whisper(settings: VoiceSettings, data: bytes) -> str:
     return text.decode()
 
 
-async def _uploadable(settings: VoiceSettings, data: bytes, extension: str) -> tuple[bytes, str]:
-    """The recording and its extension, converted if OpenAI does not list its format."""
+async def _convert_for_server(settings: VoiceSettings, data: bytes, extension: str) -> _Recording:
+    """Convert the recording to FLAC if OpenAI does not accept its format."""
     # 3GP begins like M4A, but usually holds AMR.
     kind = "3gp" if data[4:10] == b"ftyp3g" else extension
     if kind not in ("3gp", "aac", "amr"):
-        return data, extension
+        return _Recording(data, extension)
     if importlib.util.find_spec("av"):
-        return await run_in_child(
-            "cornbot.media.audio_decoder", data, seconds=_CONVERT_SECONDS
-        ), "flac"
+        flac = await run_in_child("cornbot.media.audio_decoder", data, seconds=_CONVERT_SECONDS)
+        return _Recording(flac, "flac")
     if is_openai_itself(settings.base_url):
         raise UnreadableError(
             f"OpenAI does not take {kind.upper()} recordings. Send it as Ogg, MP3, M4A or WAV. "
             'An operator can have me convert them: pip install ".[voice]".'
         )
     # Many other servers decode whatever FFmpeg can.
-    return data, extension
+    return _Recording(data, extension)
 
 
-async def _ask_server(settings: VoiceSettings, data: bytes, extension: str) -> str:
+async def _ask_server(settings: VoiceSettings, recording: _Recording) -> str:
     # The import takes most of a second, which other conversations should not wait for.
     await asyncio.to_thread(importlib.import_module, "openai")
     import openai
@@ -115,7 +124,7 @@ async def _ask_server(settings: VoiceSettings, data: bytes, extension: str) -> s
             answer = await client.audio.transcriptions.create(
                 model=settings.name,
                 # Servers choose their decoder by the extension.
-                file=(f"voice.{extension}", data),
+                file=(f"voice.{recording.extension}", recording.data),
                 language=settings.language or openai.omit,
             )
     except openai.APIStatusError as error:

@@ -23,16 +23,17 @@ _NEEDED_FILES = ["*config.json", "tokenizer.json", "vocabulary.*", "model.safete
 
 
 def convert(_: bytes, name: str, destination: str) -> bytes:
-    source, target = _fetch(name), Path(destination)
+    """Install the model `name` in the folder `destination`, completely or not at all."""
+    source, target = _download(name), Path(destination)
     try:
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            draft = Path(scratch, "model")
+            unfinished = Path(scratch, "model")
             if (source / "model.bin").is_file():
-                shutil.copytree(source, draft)
+                shutil.copytree(source, unfinished)
             else:
-                _write_model(source, draft)
-            draft.rename(target)
+                _write_model(source, unfinished)
+            unfinished.rename(target)
     except (FileNotFoundError, KeyError, ValueError):
         raise UnreadableError(
             f"{name} is not a Whisper model in safetensors or CTranslate2 form. Correct voice.name."
@@ -46,7 +47,7 @@ def convert(_: bytes, name: str, destination: str) -> bytes:
     return b""
 
 
-def _fetch(name: str) -> Path:
+def _download(name: str) -> Path:
     if Path(name).is_dir():
         return Path(name)
     try:
@@ -66,13 +67,13 @@ def _write_model(source: Path, target: Path) -> None:
         config["decoder_layers"],
         config["decoder_attention_heads"],
     )
-    _fill(spec, load_file(source / "model.safetensors"))
+    _copy_weights(spec, load_file(source / "model.safetensors"))
     tokenizer = Tokenizer.from_file(str(source / "tokenizer.json"))
-    words = [tokenizer.id_to_token(number) for number in range(config["vocab_size"])]
+    tokens = [tokenizer.id_to_token(number) for number in range(config["vocab_size"])]
     # Older tokenizers do not list the timestamps that end the vocabulary.
-    words = [word for word in words if word is not None]
-    words += [f"<|{step / 50:.2f}|>" for step in range(config["vocab_size"] - len(words))]
-    spec.register_vocabulary(words)
+    tokens = [token for token in tokens if token is not None]
+    tokens += [f"<|{step / 50:.2f}|>" for step in range(config["vocab_size"] - len(tokens))]
+    spec.register_vocabulary(tokens)
     spec.config.suppress_ids = generation["suppress_tokens"]
     spec.config.suppress_ids_begin = generation["begin_suppress_tokens"]
     spec.config.lang_ids = sorted(generation.get("lang_to_id", {}).values())
@@ -85,9 +86,9 @@ def _write_model(source: Path, target: Path) -> None:
         shutil.copyfile(source / name, target / name)
 
 
-def _fill(spec: Any, weights: dict[str, Any]) -> None:
-    def affine(into: Any, *names: str) -> None:
-        """Several layers are stacked into one. A key projection has no bias."""
+def _copy_weights(spec: Any, weights: dict[str, Any]) -> None:
+    def set_linear(into: Any, *names: str) -> None:
+        """Join the named layers into one. A key projection has no bias, so it gets zeros."""
         matrices = [weights[f"{name}.weight"] for name in names]
         biases = [
             weights.get(f"{name}.bias", np.zeros(len(matrix), matrix.dtype))
@@ -95,29 +96,29 @@ def _fill(spec: Any, weights: dict[str, Any]) -> None:
         ]
         into.weight, into.bias = np.concatenate(matrices), np.concatenate(biases)
 
-    def norm(into: Any, name: str) -> None:
+    def set_norm(into: Any, name: str) -> None:
         into.gamma, into.beta = weights[f"{name}.weight"], weights[f"{name}.bias"]
 
-    def attention(into: Any, name: str, *groups: tuple[str, ...]) -> None:
-        norm(into.layer_norm, f"{name}_layer_norm")
+    def set_attention(into: Any, name: str, *groups: tuple[str, ...]) -> None:
+        set_norm(into.layer_norm, f"{name}_layer_norm")
         for linear, group in zip(into.linear, groups, strict=True):
-            affine(linear, *(f"{name}.{part}_proj" for part in group))
+            set_linear(linear, *(f"{name}.{part}_proj" for part in group))
 
-    affine(spec.encoder.conv1, "model.encoder.conv1")
-    affine(spec.encoder.conv2, "model.encoder.conv2")
+    set_linear(spec.encoder.conv1, "model.encoder.conv1")
+    set_linear(spec.encoder.conv2, "model.encoder.conv2")
     spec.decoder.embeddings.weight = weights["model.decoder.embed_tokens.weight"]
     spec.decoder.projection.weight = spec.decoder.embeddings.weight
-    for half, prefix in ((spec.encoder, "model.encoder"), (spec.decoder, "model.decoder")):
-        half.position_encodings.encodings = weights[f"{prefix}.embed_positions.weight"]
-        norm(half.layer_norm, f"{prefix}.layer_norm")
-        for number, layer in enumerate(half.layer):
+    for stack, prefix in ((spec.encoder, "model.encoder"), (spec.decoder, "model.decoder")):
+        stack.position_encodings.encodings = weights[f"{prefix}.embed_positions.weight"]
+        set_norm(stack.layer_norm, f"{prefix}.layer_norm")
+        for number, layer in enumerate(stack.layer):
             name = f"{prefix}.layers.{number}"
-            attention(layer.self_attention, f"{name}.self_attn", ("q", "k", "v"), ("out",))
-            if half is spec.decoder:
-                attention(layer.attention, f"{name}.encoder_attn", ("q",), ("k", "v"), ("out",))
-            norm(layer.ffn.layer_norm, f"{name}.final_layer_norm")
-            affine(layer.ffn.linear_0, f"{name}.fc1")
-            affine(layer.ffn.linear_1, f"{name}.fc2")
+            set_attention(layer.self_attention, f"{name}.self_attn", ("q", "k", "v"), ("out",))
+            if stack is spec.decoder:
+                set_attention(layer.attention, f"{name}.encoder_attn", ("q",), ("k", "v"), ("out",))
+            set_norm(layer.ffn.layer_norm, f"{name}.final_layer_norm")
+            set_linear(layer.ffn.linear_0, f"{name}.fc1")
+            set_linear(layer.ffn.linear_1, f"{name}.fc2")
 
 
 if __name__ == "__main__":

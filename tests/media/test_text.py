@@ -20,6 +20,9 @@ JAPANESE = "これは日本語で書かれた普通の文章です。明日の�
         ("café", "cp1252"),
         (RUSSIAN, "utf-16-le"),
         (RUSSIAN, "cp1251"),
+        ("Да, он ещё не был у нас", "cp1251"),
+        ("Zażółć gęślą jaźń, proszę pana. Już późno.", "cp1250"),
+        ("La niña llegó mañana.", "cp1252"),
         (JAPANESE, "cp932"),
         ("BMW and ID3 are names, and %PDF-1.4 starts a PDF", "ascii"),
     ],
@@ -27,11 +30,17 @@ JAPANESE = "これは日本語で書かれた普通の文章です。明日の�
 def test_text_is_read_in_the_encoding_it_was_saved_in(text, encoding):
     data = text.encode(encoding)
     assert detect_file_type(data) is FileType.OTHER
-    assert read_text(data, 1000) == text
+    assert read_text(data, 1000).text == text
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_the_start_of_a_long_utf8_file_is_not_a_guess(shift):
+    decoded = read_text(("a" * shift + JAPANESE * 2000).encode(), 1000)
+    assert not decoded.is_guess and JAPANESE in decoded.text
 
 
 def test_one_bad_byte_does_not_garble_a_long_file():
-    assert read_text((WESTERN * 5).encode() + b"\xff", 1000) == WESTERN * 5 + "\ufffd"
+    assert read_text((WESTERN * 5).encode() + b"\xff", 1000).text == WESTERN * 5 + "\ufffd"
 
 
 @pytest.mark.parametrize("data", [random.Random(1).randbytes(5000), bytes(5000), b"PK\3\4\x14\0\0"])
@@ -47,4 +56,4 @@ def test_a_binary_file_is_refused(data):
     st.integers(0, 50),
 )
 def test_unicode_comes_back_whole_up_to_the_limit(text, encoding, limit):
-    assert read_text(text.encode(encoding), limit) == text[: limit + 1]
+    assert read_text(text.encode(encoding), limit).text == text[: limit + 1]

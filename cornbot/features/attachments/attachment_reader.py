@@ -132,7 +132,7 @@ class AttachmentReader:
                     raise UnreadableError(
                         "The picture is damaged, or of a kind that I do not know."
                     )
-                return kind, await asyncio.to_thread(read_text, data, limit)
+                return kind, (await asyncio.to_thread(read_text, data, limit)).text
         voice = self._settings.current.voice
         if voice is None:
             raise UnreadableError(

@@ -1,7 +1,6 @@
 """Turn bytes of unknown encoding into text."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 
 
@@ -31,12 +30,19 @@ def decode_text(data: bytes) -> DecodedText:
     # UTF-8 needs no detection, and chardet would take a password that starts with "BM" for a
     # bitmap. Zero bytes are valid UTF-8 too, but they mean UTF-16 or binary data.
     if b"\0" not in data:
-        with suppress(UnicodeDecodeError):
-            return DecodedText(_normalize(data.decode()), "utf-8", is_guess=False)
+        text = data.decode(errors="replace")
+        invalid = text.count("\ufffd") - data.count("\ufffd".encode())
+        non_ascii = len(text) - len(text.encode("ascii", "ignore"))
+        # chardet rules UTF-8 out over one stray byte, which would garble the rest of a log file.
+        if invalid <= non_ascii / 10:
+            return DecodedText(_normalize(text), "utf-8", is_guess=invalid > 0)
 
     import chardet
 
-    encoding = chardet.detect(data, prefer_superset=True, compat_names=False)["encoding"]
+    # With the code pages of DOS and old Macs to choose from, chardet reads short French as Hebrew.
+    era = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
+    detected = chardet.detect(data, encoding_era=era, prefer_superset=True, compat_names=False)
+    encoding = detected["encoding"]
     if encoding is None:
         raise NotText("This is not text.")
     text = data.decode(encoding, "replace")

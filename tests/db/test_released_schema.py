@@ -14,6 +14,7 @@ RELEASED = {
     6: "3aee8f0eccb198f0",
     7: "999bfbdd1a4cd225",
     8: "a16c3d04f515bb09",
+    9: "79d854a4bd8685ca",
 }
 
 

@@ -1,0 +1,1 @@
+"""Memory: a new thread knows what was said in old ones."""

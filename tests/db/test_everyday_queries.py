@@ -1,32 +1,10 @@
-"""The queries behind notes, reminders and usage, on both databases."""
-
-from dataclasses import replace
+"""The queries behind time zones, system prompts and usage, on both databases."""
 
 from cornbot.core.session import Entry
 from cornbot.db import outbox, replies, rooms, sessions, transcript, usage, user_preferences
-from cornbot.features.notes import queries as note_queries
-from cornbot.features.reminders import queries
-from cornbot.features.reminders.queries import Reminder
 
 
-def keeps_reminders(tx):
-    daily = Reminder("msg", "@kim:x", "!r", None, "News", True, "0 8 * * *", "UTC", 1.8e9 + 0.5)
-    number = queries.add(tx, "call", daily, "!r", ["$asked"])
-    assert queries.due_by(tx, 1.9e9) == {number: daily} and not queries.due_by(tx, 1.8e9)
-    queries.move(tx, number, 2e9, "Asia/Tokyo")
-    moved = {number: replace(daily, due=2e9, time_zone="Asia/Tokyo")}
-    assert queries.of_user(tx, "@kim:x") == queries.in_room(tx, "!r") == moved
-    queries.note_copy(tx, number, "copy")
-    queries.end(tx, number)
-    assert queries.next_due(tx) is None and queries.number_for(tx, "call") == number
-    assert queries.asked_by(tx, "$asked") == [(number, "msg", "!r")]
-    assert [queries.take_copies(tx, number) for _ in range(2)] == [["copy"], []]
-
-
-def keeps_notes_and_prompts(tx):
-    for event in ("$b", "$a", "$b"):
-        note_queries.add_note(tx, "@kim:x", event, "note")
-    assert list(note_queries.notes(tx, "@kim:x")) == ["$b", "$a"]
+def keeps_zones_and_prompts(tx):
     for zone in ("UTC", "Asia/Tokyo"):
         user_preferences.set_time_zone(tx, "@kim:x", zone)
     assert user_preferences.time_zone(tx, "@kim:x") == "Asia/Tokyo"
@@ -42,15 +20,6 @@ def keeps_notes_and_prompts(tx):
 def follows_an_upgrade_and_a_correction(tx):
     for room in ("!old", "!new"):
         sessions.ensure(tx, room, room)
-    once = Reminder("answer", "@lee:x", "!old", None, "Tea", False, None, "UTC", 2e9)
-    main = queries.add(tx, "main", once, "!old", ["$tea"])
-    queries.add(tx, "thread", replace(once, thread_root="$root"), "other", [])
-    queries.follow(tx, sessions.get(tx, "!old"), sessions.get(tx, "!new"))
-    assert list(queries.in_room(tx, "!new")) == [main]
-    assert queries.asked_by(tx, "$tea") == [(main, "answer", "!new")]
-    queries.take_back(tx, "answer")
-    assert not queries.of_user(tx, "@lee:x") and not queries.number_for(tx, "main")
-
     sessions.set_system_prompt_from_event(tx, "!old", "Rhyme", "$rhyme")
     sessions.copy_prompt_source(tx, "!old", "!new")
     sessions.set_system_prompt(tx, "!new", "Rhyme")
@@ -94,7 +63,7 @@ def finds_replies(tx):
 
 
 async def test_both_databases_give_the_same_answers(db):
-    for check in (keeps_reminders, keeps_notes_and_prompts, ranks_usage, finds_emptied_rooms):
+    for check in (keeps_zones_and_prompts, ranks_usage, finds_emptied_rooms):
         await db.write(check)
     await db.write(follows_an_upgrade_and_a_correction)
     await db.write(finds_replies)

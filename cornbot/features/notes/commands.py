@@ -1,4 +1,4 @@
-"""/remember and /forget."""
+"""The `!remember` and `!forget` commands."""
 
 from cornbot.commands import Command, Invocation
 from cornbot.db.database import Tx
@@ -6,8 +6,8 @@ from cornbot.features.notes import queries
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import Room
 
-_MOST_NOTES = 50
-_LONGEST_NOTE = 500
+_MAX_NOTES = 50
+_MAX_NOTE_CHARS = 500
 
 
 async def _remember(call: Invocation) -> None:
@@ -16,12 +16,12 @@ async def _remember(call: Invocation) -> None:
     def keep(tx: Tx) -> str:
         if not note:
             return _listing(tx, call)
-        if len(note) > _LONGEST_NOTE:
-            return f"A note holds {_LONGEST_NOTE} characters at most, and that has {len(note):,}."
-        count = len(queries.notes(tx, call.sender))
-        if count >= _MOST_NOTES:
-            return f"You have {_MOST_NOTES} notes, which is the limit. Drop one with `/forget N`."
-        queries.add_note(tx, call.sender, call.event_id, note)
+        if len(note) > _MAX_NOTE_CHARS:
+            return f"A note holds {_MAX_NOTE_CHARS} characters at most, and that has {len(note):,}."
+        count = len(queries.personal_notes(tx, call.sender))
+        if count >= _MAX_NOTES:
+            return f"You have {_MAX_NOTES} notes, which is the limit. Drop one with `!forget N`."
+        queries.add_personal(tx, call.sender, queries.Note(call.event_id, note))
         return f"Kept as note {count + 1}. I use your notes only where we are alone."
 
     await call.finish(keep)
@@ -31,26 +31,27 @@ async def _forget(call: Invocation) -> None:
     wanted = call.argument.lower().lstrip("#")
 
     def drop(tx: Tx) -> str:
-        events = {str(n): event for n, event in enumerate(queries.notes(tx, call.sender), 1)}
+        notes = queries.personal_notes(tx, call.sender)
+        events = {str(number): note.id for number, note in enumerate(notes, 1)}
         if not events:
             return _listing(tx, call)
         if wanted == "all":
             for event in events.values():
-                queries.remove_note(tx, event)
+                queries.delete(tx, event)
             return "All your notes are forgotten."
         number = wanted or str(len(events))
         if number not in events:
             return f"Give a note's number, from 1 to {len(events)}, or `all`. {_listing(tx, call)}"
-        queries.remove_note(tx, events[number])
+        queries.delete(tx, events[number])
         return f"Note {number} is forgotten. {_listing(tx, call)}"
 
     await call.finish(drop)
 
 
 def _listing(tx: Tx, call: Invocation) -> str:
-    notes = queries.notes(tx, call.sender).values()
+    notes = [note.text for note in queries.personal_notes(tx, call.sender)]
     if not notes:
-        return "You have no notes. `/remember TEXT` keeps one."
+        return "You have no notes. `!remember TEXT` keeps one."
     if not Room(tx, call.room_id).holds_only(call.bot, call.sender):
         return "I show your notes only where we are alone."
     return "Your notes:\n\n" + "\n".join(

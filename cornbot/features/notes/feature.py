@@ -36,10 +36,10 @@ class Notes(Feature):
             return ()
 
         def read(tx: Tx) -> Sequence[PromptPart]:
-            notes = queries.notes(tx, user).values()
+            notes = queries.personal_notes(tx, user)
             if not notes or not Room(tx, room).holds_only(self._app.bot, user):
                 return ()
-            listed = "\n".join(f"- {note}" for note in notes)
+            listed = "\n".join(f"- {note.text}" for note in notes)
             return [PromptPart(f"The user has asked you to remember this about them:\n{listed}")]
 
         return await self._app.db.read(read)
@@ -47,13 +47,13 @@ class Notes(Feature):
     def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
         # `erase` waits for the redaction's session, and meanwhile another could use the note.
         if incoming.live and isinstance(incoming.event, Redaction):
-            queries.remove_note(tx, incoming.event.target)
+            queries.delete(tx, incoming.event.target)
         return False
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         if isinstance(what, EraseMessages):
             for event in what.events:
-                queries.remove_note(tx, event)
+                queries.delete(tx, event)
         elif isinstance(what, EraseUser):
-            queries.remove_notes_of(tx, what.user)
+            queries.delete_of_user(tx, what.user)
         return ()

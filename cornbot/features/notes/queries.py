@@ -1,23 +1,32 @@
-"""Queries on personal notes."""
+"""Queries on notes."""
 
-from cornbot.core.ids import EventId, UserId
+from dataclasses import dataclass
+
+from cornbot.core.ids import UserId
 from cornbot.db.database import Tx
 
 
-def notes(tx: Tx, user: UserId) -> dict[EventId, str]:
-    """Return a person's notes, oldest first, by the id of the event that saved each."""
-    rows = tx.all("SELECT event_id, text FROM notes WHERE user_id = ? ORDER BY seq", user)
-    return {row[0]: row[1] for row in rows}
+@dataclass(frozen=True, slots=True)
+class Note:
+    id: str
+    """The id of the event that saved it."""
+    text: str
 
 
-def add_note(tx: Tx, user: UserId, event: EventId, text: str) -> None:
+def personal_notes(tx: Tx, user: UserId) -> list[Note]:
+    """Return a person's notes, oldest first."""
+    sql = "SELECT event_id AS id, text FROM notes WHERE user_id = ? ORDER BY seq"
+    return tx.all_as(Note, sql, user)
+
+
+def add_personal(tx: Tx, user: UserId, note: Note) -> None:
     sql = "INSERT INTO notes (user_id, event_id, text) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-    tx.execute(sql, user, event, text)
+    tx.execute(sql, user, note.id, note.text)
 
 
-def remove_note(tx: Tx, event: EventId) -> bool:
-    return bool(tx.execute("DELETE FROM notes WHERE event_id = ?", event))
+def delete(tx: Tx, note_id: str) -> None:
+    tx.execute("DELETE FROM notes WHERE event_id = ?", note_id)
 
 
-def remove_notes_of(tx: Tx, user: UserId) -> None:
+def delete_of_user(tx: Tx, user: UserId) -> None:
     tx.execute("DELETE FROM notes WHERE user_id = ?", user)

@@ -1,1 +1,1 @@
-"""Reminders and recurring prompts."""
+"""Reminders, which the bot posts, and scheduled prompts, which the model answers."""

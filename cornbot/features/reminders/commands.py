@@ -1,4 +1,4 @@
-"""/reminders and /timezone."""
+"""The `!reminders` and `!timezone` commands."""
 
 import asyncio
 
@@ -7,71 +7,84 @@ from cornbot.config.access import is_operator
 from cornbot.db.database import Tx
 from cornbot.features.reminders import queries, schedule
 from cornbot.features.reminders.queries import Reminder
-from cornbot.features.reminders.time_zones import move_to, zone_of
+from cornbot.features.reminders.time_zones import change_zone, zone_of
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import Room
 
-_HOW = "`/reminders cancel N` cancels one, and `/reminders cancel all` all of yours listed here."
+_HOW_TO_CANCEL = "`!reminders cancel N` cancels one. `!reminders cancel all` cancels all of yours."
+_LISTED_CHARS = 200
 
 
 async def _reminders(call: Invocation) -> None:
-    def act(tx: Tx) -> str:
-        visible = _visible(tx, call)
+    def list_or_cancel(tx: Tx) -> str:
+        visible = _visible_reminders(tx, call)
         match call.argument.lower().replace("#", "").split():
             case [] | ["list"]:
                 return _listing(tx, call, visible)
             case ["cancel", "all"]:
-                chosen = [number for number, each in visible.items() if each.user == call.sender]
+                chosen = [each.number for each in visible if each.user == call.sender]
             case ["cancel", wanted]:
-                chosen = [number for number in visible if str(number) == wanted]
+                chosen = [each.number for each in visible if str(each.number) == wanted]
             case _:
-                return f"To set a reminder, just ask me for it. {_HOW}"
+                return f"To set a reminder, just ask me for it. {_HOW_TO_CANCEL}"
+        if not chosen:
+            return "You have no such reminder here. `!reminders` lists them."
         for number in chosen:
             queries.end(tx, number)
-        if not chosen:
-            return "You have no such reminder here. `/reminders` lists them."
         return f"Cancelled: {', '.join(f'reminder {number}' for number in chosen)}."
 
-    await call.finish(act)
+    await call.finish(list_or_cancel)
 
 
-def _visible(tx: Tx, call: Invocation) -> dict[int, Reminder]:
-    """In company, only what was set in this room. Its moderators see everyone's."""
-    own = queries.of_user(tx, call.sender)
-    if Room(tx, call.room_id).holds_only(call.bot, call.sender):
+def _visible_reminders(tx: Tx, call: Invocation) -> list[Reminder]:
+    """Return the reminders that the sender may see and cancel in this room.
+
+    Alone with the bot, that is all of their own. In a shared room it is their own from that room,
+    and for a moderator or an operator everyone's from that room.
+    """
+    room, own = Room(tx, call.room_id), queries.of_user(tx, call.sender)
+    if room.holds_only(call.bot, call.sender):
         return own
-    moderates = Room(tx, call.room_id).is_moderator(call.sender)
-    if moderates or is_operator(call.settings.access, call.sender):
+    if room.is_moderator(call.sender) or is_operator(call.settings.access, call.sender):
         return queries.in_room(tx, call.room_id)
-    return {number: each for number, each in own.items() if each.room_id == call.room_id}
+    return [each for each in own if each.room_id == call.room_id]
 
 
-def _listing(tx: Tx, call: Invocation, visible: dict[int, Reminder]) -> str:
-    if not visible:
+def _listing(tx: Tx, call: Invocation, reminders: list[Reminder]) -> str:
+    if not reminders:
         return "You have no reminders here. Ask for one: “remind me tomorrow at 9 to call Kim”."
     lines = []
-    for number, each in visible.items():
-        when = schedule.describe(each.due, each.cron, each.time_zone)
-        whose = Room(tx, each.room_id).display_name(each.user)
-        remarks = ", a prompt" * each.is_prompt + f", for {whose}" * (each.user != call.sender)
-        remarks += ", in another room" * (each.room_id != call.room_id)
-        text = " ".join(each.text.split())[:200]
-        lines.append(f"- **{number}**: {escape_markdown(f'{text} – {when}{remarks}')}")
-    return "\n".join(lines) + f"\n\n{_HOW}"
+    for reminder in reminders:
+        room = Room(tx, reminder.room_id)
+        details = [schedule.describe(reminder.due, reminder.cron, reminder.time_zone)]
+        if reminder.is_prompt:
+            details.append("a task for me")
+        if reminder.user != call.sender:
+            details.append(f"set by {room.display_name(reminder.user)}")
+        if reminder.room_id != call.room_id:
+            details.append("in another room")
+        text = " ".join(reminder.text.split())[:_LISTED_CHARS]
+        line = escape_markdown(f"{text} – {', '.join(details)}")
+        lines.append(f"- **{reminder.number}**: {line}")
+    return "\n".join(lines) + f"\n\n{_HOW_TO_CANCEL}"
 
 
 async def _timezone(call: Invocation) -> None:
     zone = await asyncio.to_thread(schedule.find_zone, call.argument) if call.argument else None
 
-    def settle(tx: Tx) -> str:
-        if zone:
-            move_to(tx, call.settings, call.sender, zone)
-        now = escape_markdown(schedule.local_time(tx.now, zone_of(tx, call.settings, call.sender)))
-        if zone:
-            return f"For you it is now {now}. Your repeating reminders follow this clock."
-        return f"For you it is {now}. To change that, write for example `/timezone Europe/Paris`."
+    def show_or_change(tx: Tx) -> str:
+        if zone is None:
+            now = escape_markdown(
+                schedule.local_time(tx.now, zone_of(tx, call.settings, call.sender))
+            )
+            return f"For you it is {now}. To change that, write for example `!timezone Paris`."
+        change_zone(tx, call.settings, call.sender, zone)
+        now = schedule.local_time(tx.now, zone)
+        return escape_markdown(
+            f"For you it is now {now}. Your repeating reminders follow this clock."
+        )
 
-    await call.finish(settle)
+    await call.finish(show_or_change)
 
 
 COMMANDS = (

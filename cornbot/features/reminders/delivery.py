@@ -29,7 +29,7 @@ from cornbot.matrix.rooms import PRESENT, Room
 
 log = logging.getLogger(__name__)
 # Waits run on the monotonic clock, which a suspended machine or a corrected time leaves behind.
-_LONGEST_WAIT_S = 60
+_MAX_WAIT_S = 60
 _LATE_S = 120
 _RECHECK_S = 1
 _RETRY_FAILED_S = 600
@@ -46,13 +46,13 @@ class _Outcome(Enum):
 
 
 class _PromptLimit:
-    """When each user's scheduled prompts were queued, within the last hour."""
+    """Holds each user's scheduled prompts to the limits per minute and per hour."""
 
     def __init__(self) -> None:
         self._queued: dict[UserId, deque[float]] = {}
 
     def free_at(self, settings: Settings, user: UserId) -> float:
-        """The earliest time for the user's next prompt, which may be in the past."""
+        """Return the earliest time for the user's next prompt, which may be in the past."""
         limits, times = settings.limits, self._queued.get(user, deque())
         if is_operator(settings.access, user):
             return 0
@@ -69,12 +69,13 @@ class _PromptLimit:
 async def deliver_reminders(
     settings: LiveSettings, db: Database, clock: Clock, bot: UserId
 ) -> None:
+    """Deliver each reminder when it is due, until cancelled."""
     limit = _PromptLimit()
     retry_at: dict[int, float] = {}
 
-    async def attempt(number: int, reminder: Reminder) -> float | None:
-        """Returns the monotonic time at which to try again, if the reminder is still due."""
-        now, current = clock.monotonic(), settings.current
+    async def attempt(reminder: Reminder) -> float | None:
+        """Return the monotonic time at which to try again, if the reminder is still due."""
+        number, now, current = reminder.number, clock.monotonic(), settings.current
         if reminder.is_prompt and (free_at := limit.free_at(current, reminder.user)) > now:
             if number not in retry_at:
                 log.warning(
@@ -83,7 +84,7 @@ async def deliver_reminders(
                     number,
                     reminder.user,
                 )
-            return min(free_at, now + _LONGEST_WAIT_S)
+            return min(free_at, now + _MAX_WAIT_S)
         try:
             outcome = await db.write(partial(_deliver_if_possible, current, bot, number))
         except StorageError:
@@ -95,7 +96,7 @@ async def deliver_reminders(
             if number not in retry_at:
                 log.info("Reminder %d waits for a room upgrade to be followed", number)
             # Most upgrades are followed within seconds, but some people take days.
-            return now + min(_RECHECK_S + (clock.now() - reminder.due) / 10, _LONGEST_WAIT_S)
+            return now + min(_RECHECK_S + (clock.now() - reminder.due) / 10, _MAX_WAIT_S)
         if outcome is _Outcome.DELIVERED and reminder.is_prompt:
             limit.count(reminder.user, now)
         return None
@@ -106,51 +107,55 @@ async def deliver_reminders(
             began, now = clock.now(), clock.monotonic()
             overdue = await db.read(partial(queries.due_by, moment=began))
             waiting = {}
-            for number, reminder in overdue.items():
-                planned = retry_at.get(number, now)
-                again = planned if planned > now else await attempt(number, reminder)
+            for reminder in overdue:
+                planned = retry_at.get(reminder.number, now)
+                again = planned if planned > now else await attempt(reminder)
                 if again is not None:
-                    waiting[number] = again
+                    waiting[reminder.number] = again
             retry_at = waiting
-            waits = [_LONGEST_WAIT_S, *(at - clock.monotonic() for at in retry_at.values())]
+            waits = [_MAX_WAIT_S, *(at - clock.monotonic() for at in retry_at.values())]
             if due := await db.read(partial(queries.next_due, after=began)):
                 waits.append(due - clock.now())
             await clock.wait(wake, max(min(waits), 0.05))
 
 
 def _deliver_if_possible(settings: Settings, bot: UserId, number: int, tx: Tx) -> _Outcome:
-    """Queueing a reminder and moving it on commit together. Missed repeats come as one."""
+    """Queue a reminder and reschedule it, in one transaction. Missed repeats come as one."""
     reminder = queries.find(tx, number)
     if reminder is None or reminder.due > tx.now:
         return _Outcome.ENDED
     room, zone = Room(tx, reminder.room_id), reminder.time_zone
-    upgrades = [heir for heir in room_successors.every(tx) if heir.is_upgrade]
+    upgrades = [successor for successor in room_successors.every(tx) if successor.is_upgrade]
     may_wait = tx.now - reminder.due < _UPGRADE_WAIT_S
-    if upgrade := next((heir for heir in upgrades if heir.parent == room.id), None):
+    if upgrade := next((successor for successor in upgrades if successor.parent == room.id), None):
         # Its thread may be about to get a place in the new room.
         if upgrade.carrying and may_wait:
             return _Outcome.POSTPONED
         key = session_key(upgrade.room)
         sessions.ensure(tx, key, upgrade.room)
-        queries.follow_room(tx, room.id, sessions.get(tx, key))
+        queries.move_room(tx, room.id, sessions.get(tx, key))
         return _Outcome.MOVED
     predecessors = [
-        heir.parent for heir in upgrades if room.id in room_successors.versions(tx, heir.parent)
+        successor.parent
+        for successor in upgrades
+        if room.id in room_successors.versions(tx, successor.parent)
     ]
-    if may_wait and (_is_closed(room, bot) or _awaits_owner(tx, room, reminder.user, predecessors)):
+    if may_wait and (
+        _is_muted_by_upgrade(room, bot) or _awaits_owner(tx, room, reminder.user, predecessors)
+    ):
         return _Outcome.POSTPONED
     present = room.membership(reminder.user) in PRESENT and room.membership(bot) == "join"
     if not present or not may_chat(settings.access, reminder.user, room.id):
         log.warning("Dropped reminder %d: %s cannot reach me in %s", number, reminder.user, room.id)
         queries.end(tx, number)
         return _Outcome.ENDED
-    _deliver(tx, number, reminder, room, bot)
+    _deliver(tx, reminder, room, bot)
     following = schedule.next_repeat(reminder.cron, zone, tx.now) if reminder.cron else None
-    queries.move(tx, number, following, zone)
+    queries.reschedule(tx, number, following, zone)
     return _Outcome.DELIVERED
 
 
-def _is_closed(room: Room, bot: UserId) -> bool:
+def _is_muted_by_upgrade(room: Room, bot: UserId) -> bool:
     """Whether an upgrade that the bot has yet to follow has taken away its right to post."""
     needed = room.state("m.room.power_levels").get("events_default")
     muted = isinstance(needed, int) and room.power(bot) < needed
@@ -164,11 +169,10 @@ def _awaits_owner(tx: Tx, room: Room, owner: UserId, predecessors: list[RoomId])
     return not_yet and any(Room(tx, old).membership(owner) in PRESENT for old in predecessors)
 
 
-def _deliver(tx: Tx, number: int, reminder: Reminder, room: Room, bot: UserId) -> None:
-    # The same in a restored backup, which can then tell that it was delivered.
-    delivery = EventId(
-        derived_id(queries.DELIVERY, reminder.message_id, str(number), str(reminder.due))
-    )
+def _deliver(tx: Tx, reminder: Reminder, room: Room, bot: UserId) -> None:
+    # A restored backup derives the same id, and so can tell that this was already delivered.
+    number = reminder.number
+    delivery = EventId(derived_id("reminder", reminder.message_id, str(number), str(reminder.due)))
     key = session_key(room.id, reminder.thread_root)
     sessions.ensure(tx, key, room.id, reminder.thread_root)
     name = room.display_name(reminder.user)
@@ -179,9 +183,14 @@ def _deliver(tx: Tx, number: int, reminder: Reminder, room: Room, bot: UserId) -
     if not reminder.is_prompt:
         text = f"⏰ Reminder for {name}: {words}"
         # Phones stay silent for an m.notice, even one that mentions their owner.
-        loud = {"msgtype": "m.text", "m.mentions": {"user_ids": [reminder.user]}}
+        notifying = {"msgtype": "m.text", "m.mentions": {"user_ids": [reminder.user]}}
         posting.post(
-            tx, sessions.get(tx, key), delivery, escape_markdown(text), EventMetadata(), extra=loud
+            tx,
+            sessions.get(tx, key),
+            delivery,
+            escape_markdown(text),
+            EventMetadata(),
+            extra=notifying,
         )
     elif not replies.answers_for(tx, delivery):
         now = schedule.local_time(tx.now, reminder.time_zone)
@@ -193,4 +202,4 @@ def _deliver(tx: Tx, number: int, reminder: Reminder, room: Room, bot: UserId) -
                 key, delivery, ItemKind.QUESTION, reminder.user, text, shown, delayed=True
             ),
         )
-    queries.note_copy(tx, number, delivery)
+    queries.add_copy(tx, number, delivery)

@@ -1,61 +1,76 @@
-"""Queries on reminders."""
+"""Queries on reminders.
+
+A reminder that has ended keeps its row, without a due time or text, so that repeating the tool
+call that set it adds nothing. Two more tables make erasure possible: `reminder_sources` holds the
+messages that asked for a reminder, and `reminder_copies` the messages that repeat its text.
+"""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
 from cornbot.core.session import Session
 from cornbot.db.database import Tx
 
 TOPIC = "reminders"
-DELIVERY = "reminder"
-"""What the id of a delivered reminder begins with."""
-_COLUMNS = "message_id, user_id, room_id, thread_root, text, is_prompt, cron, time_zone, due"
+_MAX_LISTED = 200
 
 
 @dataclass(frozen=True, slots=True)
 class Reminder:
+    """A reminder or scheduled prompt that is still to come."""
+
     message_id: MessageId
+    """The answer during which it was set."""
     user: UserId
+    """Who set it."""
     room_id: RoomId
     thread_root: EventId | None
     text: str
     is_prompt: bool
-    """Whether the model is asked `text`, rather than the person told it."""
+    """If true, the model is asked `text`. Otherwise `text` is posted."""
     cron: str | None
     time_zone: str
     due: float
+    number: int = 0
+    """The number by which people refer to it. The database assigns it."""
 
 
-def _where(tx: Tx, condition: str, *params: object, limit: int = 200) -> dict[int, Reminder]:
-    """Those still to come, soonest first, under their numbers."""
-    rows = tx.all(
-        f"SELECT number, {_COLUMNS} FROM reminders WHERE due IS NOT NULL AND {condition}"
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The answer and the session in which a reminder was set. The reminder may have ended."""
+
+    number: int
+    message_id: MessageId
+    session_key: SessionKey
+
+
+def _upcoming(tx: Tx, condition: str, *params: object, limit: int = _MAX_LISTED) -> list[Reminder]:
+    return tx.all_as(
+        Reminder,
+        'SELECT message_id, user_id AS "user", room_id, thread_root, text, is_prompt, cron,'
+        f" time_zone, due, number FROM reminders WHERE due IS NOT NULL AND {condition}"
         " ORDER BY due, number LIMIT ?",
         *params,
         limit,
     )
-    return {
-        number: Reminder(message, user, room, root, text, bool(is_prompt), cron, zone, due)
-        for number, message, user, room, root, text, is_prompt, cron, zone, due in rows
-    }
 
 
-def of_user(tx: Tx, user: UserId) -> dict[int, Reminder]:
-    return _where(tx, "user_id = ?", user)
+def of_user(tx: Tx, user: UserId) -> list[Reminder]:
+    return _upcoming(tx, "user_id = ?", user)
 
 
-def in_room(tx: Tx, room: RoomId) -> dict[int, Reminder]:
-    return _where(tx, "room_id = ?", room)
+def in_room(tx: Tx, room: RoomId) -> list[Reminder]:
+    return _upcoming(tx, "room_id = ?", room)
 
 
-def due_by(tx: Tx, moment: float) -> dict[int, Reminder]:
-    """All of them, so that reminders which have to wait cannot hide the others."""
-    return _where(tx, "due <= ?", moment, limit=2**31)
+def due_by(tx: Tx, moment: float) -> list[Reminder]:
+    """Return all that are due, without a limit, so that postponed ones cannot hide the others."""
+    return _upcoming(tx, "due <= ?", moment, limit=2**31)
 
 
 def find(tx: Tx, number: int) -> Reminder | None:
-    return _where(tx, "number = ?", number).get(number)
+    return next(iter(_upcoming(tx, "number = ?", number)), None)
 
 
 def next_due(tx: Tx, after: float = 0) -> float | None:
@@ -64,6 +79,7 @@ def next_due(tx: Tx, after: float = 0) -> float | None:
 
 
 def number_for(tx: Tx, call_id: str) -> int | None:
+    """Return the number of the reminder that a tool call has already set."""
     number: int | None = tx.value("SELECT number FROM reminders WHERE call_id = ?", call_id)
     return number
 
@@ -71,36 +87,44 @@ def number_for(tx: Tx, call_id: str) -> int | None:
 def add(
     tx: Tx, call_id: str, reminder: Reminder, session: SessionKey, sources: Sequence[EventId]
 ) -> int:
+    """Store a reminder with the messages that asked for it, and return its number."""
     number: int = tx.value(
-        f"INSERT INTO reminders (call_id, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        " RETURNING number",
+        "INSERT INTO reminders (call_id, message_id, user_id, room_id, thread_root, text,"
+        " is_prompt, cron, time_zone, due) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
         call_id,
-        *astuple(reminder),
+        reminder.message_id,
+        reminder.user,
+        reminder.room_id,
+        reminder.thread_root,
+        reminder.text,
+        reminder.is_prompt,
+        reminder.cron,
+        reminder.time_zone,
+        reminder.due,
     )
     tx.many(
         "INSERT INTO reminder_sources VALUES (?, ?, ?)",
-        [(each, number, session) for each in set(sources)],
+        [(event, number, session) for event in set(sources)],
     )
     tx.signal(TOPIC)
     return number
 
 
-def move(tx: Tx, number: int, due: float | None, zone: str) -> None:
+def reschedule(tx: Tx, number: int, due: float | None, zone: str) -> None:
+    """Set the next due time. With None, the reminder ends."""
     if due is None:
         end(tx, number)
-    else:
-        tx.execute(
-            "UPDATE reminders SET due = ?, time_zone = ? WHERE number = ?", due, zone, number
-        )
-        tx.signal(TOPIC)
+        return
+    tx.execute("UPDATE reminders SET due = ?, time_zone = ? WHERE number = ?", due, zone, number)
+    tx.signal(TOPIC)
 
 
 def end(tx: Tx, number: int) -> None:
     tx.execute("UPDATE reminders SET due = NULL, text = '' WHERE number = ?", number)
 
 
-def take_back(tx: Tx, answer: MessageId) -> None:
-    """End what an answer set, when it starts over. Its next try may use the same call ids."""
+def end_set_by(tx: Tx, answer: MessageId) -> None:
+    """End the reminders of a discarded answer, and free their call ids for its next attempt."""
     tx.execute(
         "UPDATE reminders SET due = NULL, text = '', call_id = CAST(number AS TEXT)"
         " WHERE message_id = ?",
@@ -108,8 +132,8 @@ def take_back(tx: Tx, answer: MessageId) -> None:
     )
 
 
-def follow(tx: Tx, source: Session, target: Session) -> None:
-    """Move a session's reminders to where it carries on, as nobody reads an upgraded room."""
+def move_session(tx: Tx, source: Session, target: Session) -> None:
+    """Move a session's reminders to the session that continues it after a room upgrade."""
     tx.execute(
         "UPDATE reminders SET room_id = ?, thread_root = ?"
         " WHERE room_id = ? AND COALESCE(thread_root, '') = ?",
@@ -122,7 +146,7 @@ def follow(tx: Tx, source: Session, target: Session) -> None:
     tx.execute(sql, target.key, source.key)
 
 
-def follow_room(tx: Tx, old: RoomId, target: Session) -> None:
+def move_room(tx: Tx, old: RoomId, target: Session) -> None:
     """Move the reminders that are left in an upgraded room, whichever thread they are in."""
     tx.execute(
         "UPDATE reminders SET room_id = ?, thread_root = ? WHERE room_id = ? AND due IS NOT NULL",
@@ -133,19 +157,40 @@ def follow_room(tx: Tx, old: RoomId, target: Session) -> None:
     tx.signal(TOPIC)
 
 
-def asked_by(tx: Tx, event: EventId) -> list[tuple[int, MessageId, SessionKey]]:
-    """Each one's number, answer and session, also if it has ended."""
-    return tx.all(
-        "SELECT r.number, r.message_id, s.session_key FROM reminder_sources s"
-        " JOIN reminders r ON r.number = s.number WHERE s.event_id = ?",
-        event,
-    )
+_ORIGINS = (
+    "SELECT DISTINCT r.number, r.message_id, s.session_key FROM reminder_sources s"
+    " JOIN reminders r ON r.number = s.number"
+)
 
 
-def note_copy(tx: Tx, number: int, message: str) -> None:
+def origins_of_event(tx: Tx, event: EventId) -> list[Origin]:
+    return tx.all_as(Origin, f"{_ORIGINS} WHERE s.event_id = ?", event)
+
+
+def origins_of_user(tx: Tx, user: UserId) -> list[Origin]:
+    return tx.all_as(Origin, f"{_ORIGINS} WHERE r.user_id = ?", user)
+
+
+def add_copy(tx: Tx, number: int, message: str) -> None:
     tx.execute("INSERT INTO reminder_copies VALUES (?, ?) ON CONFLICT DO NOTHING", number, message)
 
 
 def take_copies(tx: Tx, number: int) -> list[MessageId]:
+    """Return the messages that repeat a reminder's text, and forget that they do."""
     sql = "DELETE FROM reminder_copies WHERE number = ? RETURNING message_id"
-    return [row[0] for row in tx.all(sql, number)]
+    return [message for (message,) in tx.all(sql, number)]
+
+
+def delete_of_user(tx: Tx, user: UserId) -> None:
+    _delete(tx, "user_id = ?", user)
+
+
+def delete_in_room(tx: Tx, room: RoomId) -> None:
+    _delete(tx, "room_id = ?", room)
+
+
+def _delete(tx: Tx, condition: str, value: str) -> None:
+    numbers = f"SELECT number FROM reminders WHERE {condition}"
+    for table in ("reminder_sources", "reminder_copies"):
+        tx.execute(f"DELETE FROM {table} WHERE number IN ({numbers})", value)
+    tx.execute(f"DELETE FROM reminders WHERE {condition}", value)

@@ -1,4 +1,4 @@
-"""When a reminder is due, on the wall clock of a time zone."""
+"""Work out when a reminder is due, from a delay, a local time or a cron expression."""
 
 import difflib
 import re
@@ -13,12 +13,12 @@ from cornbot.core.errors import CornbotError
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAY_AND_TIME = re.compile(r"(?:([a-z]+),? +)?(?:at +)?(\d\d?):(\d\d)")
-_SHORTEST_REPEAT_S = 300
-_FARTHEST_S = 100 * 366 * 86_400
+_MIN_REPEAT_S = 300
+_MAX_DELAY_S = 100 * 366 * 86_400
 
 
-class BadSchedule(CornbotError):
-    pass
+class InvalidReminder(CornbotError):
+    """A time, time zone or request that cannot be used. The message says what to change."""
 
 
 @cache
@@ -32,25 +32,27 @@ def _zones() -> dict[str, str]:
 
 
 def find_zone(name: str) -> str:
-    """The IANA name, given it or its city in any letter case."""
+    """Return the IANA name for a zone's name or city, in any letter case."""
     known = _zones()
     wanted = name.strip().lower().replace(" ", "_")[:100]
     if wanted in known:
         return known[wanted]
     near = difflib.get_close_matches(wanted, known, n=1, cutoff=0.85)
     if near and not re.search(r"\d", wanted):
-        raise BadSchedule(f"I do not know that time zone. Did you mean {known[near[0]]}?")
-    raise BadSchedule("I do not know that time zone. Name one such as Europe/Paris or New York.")
+        raise InvalidReminder(f"I do not know that time zone. Did you mean {known[near[0]]}?")
+    raise InvalidReminder(
+        "I do not know that time zone. Name one such as Europe/Paris or New York."
+    )
 
 
 def once_in(seconds: float, now: float) -> float:
-    if not 0 < seconds < _FARTHEST_S:
-        raise BadSchedule("The delay must be more than nothing and less than 100 years.")
+    if not 0 < seconds < _MAX_DELAY_S:
+        raise InvalidReminder("The delay must be more than 0 and less than 100 years.")
     return now + seconds
 
 
 def once_at(when: str, zone: str, now: float) -> float:
-    """`when` is an ISO date and time, or a time after "today", "tomorrow", a weekday or nothing."""
+    """Return the next moment that `when` names: "18:30", "friday 09:00" or an ISO date and time."""
     try:
         if match := _DAY_AND_TIME.fullmatch(when.strip().lower()):
             today = datetime.fromtimestamp(now, ZoneInfo(zone)).date()
@@ -64,17 +66,18 @@ def once_at(when: str, zone: str, now: float) -> float:
         placed = (m.replace(tzinfo=m.tzinfo or ZoneInfo(zone)) for m in moments)
         times = [m.replace(fold=fold).timestamp() for m in placed for fold in (0, 1)]
     except (ValueError, OverflowError):
-        raise BadSchedule(
+        raise InvalidReminder(
             'Give the time as "18:30", "tomorrow 09:00", "friday 09:00" or "2031-05-17 09:00".'
         ) from None
     for due in times:
         if due > now:
             once_in(due - now, now)
             return due
-    raise BadSchedule(f"That time has passed. It is now {local_time(now, zone)}.")
+    raise InvalidReminder(f"That time has passed. It is now {local_time(now, zone)}.")
 
 
 def _days(word: str | None, today: date) -> list[date]:
+    """Return the dates that a word such as "friday" may mean, the earliest first."""
     week = [today + timedelta(days=ahead) for ahead in range(8)]
     if word in _WEEKDAYS:
         return [day for day in week if _WEEKDAYS[day.weekday()] == word]
@@ -84,19 +87,20 @@ def _days(word: str | None, today: date) -> list[date]:
 
 
 def first_repeat(cron: str, zone: str, now: float) -> float:
+    """Check a cron expression, and return its first moment."""
     try:
         if len(cron.split()) != 5 or len(cron) > 200:
             raise CronSimError("Wrong number of fields")
         coming = list(islice(CronSim(cron, datetime.fromtimestamp(now, UTC)), 100))
     except (CronSimError, ValueError) as error:
-        raise BadSchedule(
+        raise InvalidReminder(
             f'{error}. A repeat has the five fields of cron, such as "0 8 * * 1-5".'
         ) from None
-    if any((b - a).total_seconds() < _SHORTEST_REPEAT_S for a, b in pairwise(coming)):
-        raise BadSchedule(f"A reminder repeats every {_SHORTEST_REPEAT_S // 60} minutes at most.")
+    if any((b - a).total_seconds() < _MIN_REPEAT_S for a, b in pairwise(coming)):
+        raise InvalidReminder(f"A reminder repeats every {_MIN_REPEAT_S // 60} minutes at most.")
     due = next_repeat(cron, zone, now)
     if due is None:
-        raise BadSchedule("That date never comes.")
+        raise InvalidReminder("That date never comes.")
     return due
 
 

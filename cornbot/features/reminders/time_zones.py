@@ -1,4 +1,4 @@
-"""The time zone that a person lives by."""
+"""Read and change a person's time zone, and keep their reminders in step with it."""
 
 from cornbot.config.settings import Settings
 from cornbot.core.ids import UserId
@@ -12,14 +12,18 @@ def zone_of(tx: Tx, settings: Settings, user: UserId) -> str:
     return user_preferences.time_zone(tx, user) or settings.chat.time_zone
 
 
-def move_to(tx: Tx, settings: Settings, user: UserId, zone: str) -> None:
-    """What repeats at 8 goes on repeating at 8. What happens once keeps its moment."""
+def change_zone(tx: Tx, settings: Settings, user: UserId, zone: str) -> None:
+    """Save a person's time zone.
+
+    A reminder that repeats at 8 then repeats at 8 in the new zone. One that comes once keeps its
+    moment. A reminder that was set for some other zone is left alone.
+    """
     former = zone_of(tx, settings, user)
     user_preferences.set_time_zone(tx, user, zone)
-    for number, reminder in queries.of_user(tx, user).items():
+    for reminder in queries.of_user(tx, user):
         if reminder.time_zone != former:
             continue
         due: float | None = reminder.due
         if reminder.cron and reminder.due > tx.now:
             due = next_repeat(reminder.cron, zone, tx.now)
-        queries.move(tx, number, due, zone)
+        queries.reschedule(tx, reminder.number, due, zone)

@@ -1,4 +1,7 @@
-"""The tools with which a model sets reminders. They use the database alone, so a worker can."""
+"""The tools with which a model sets, lists and cancels reminders.
+
+They need nothing but the database, so a worker can run them.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,70 +15,73 @@ from cornbot.db.database import Database, Tx
 from cornbot.feature import TurnContext
 from cornbot.features.reminders import queries, schedule
 from cornbot.features.reminders.queries import Reminder
-from cornbot.features.reminders.schedule import BadSchedule
-from cornbot.features.reminders.time_zones import move_to, zone_of
+from cornbot.features.reminders.schedule import InvalidReminder
+from cornbot.features.reminders.time_zones import change_zone, zone_of
 
-_MOST_PER_USER = 100
-_LONGEST_TEXT = 2000
+_MAX_PER_USER = 100
+_MAX_TEXT_CHARS = 2000
 
 
 @dataclass(frozen=True, slots=True)
-class _Use:
+class _ToolUse:
     """One call of a tool, inside its transaction."""
 
     tx: Tx
     settings: Settings
-    scope: TurnContext
+    turn: TurnContext
     user: UserId
     room: RoomId
     call: ToolCall
 
     def text(self, name: str) -> str:
-        """Small models send null or "" for what they leave out, and numbers in quotes."""
+        """Return an argument as text. Small models quote numbers, and send null for "absent"."""
         value = self.call.arguments.get(name)
         if isinstance(value, list | dict):
-            raise BadSchedule(f"`{name}` must be a single value.")
+            raise InvalidReminder(f"`{name}` must be a single value.")
         return str(value or "").strip()
 
     def sources(self) -> tuple[EventId, ...]:
-        reply = replies.get_pending(self.tx, self.scope.session.key)
+        """Return the messages that this turn answers."""
+        reply = replies.get_pending(self.tx, self.turn.session.key)
         return reply.inputs if reply else ()
 
     def require_one_asker(self) -> None:
-        """A turn runs as its last asker, who need not be the one that a call is meant for."""
-        key = self.scope.session.key
+        """Refuse if the turn answers several people, since it runs as the last of them."""
+        key = self.turn.session.key
         asked = (transcript.find(self.tx, key, MessageId(each)) for each in self.sources())
         if any(entry and entry.sender != self.user for entry in asked):
-            raise BadSchedule(
+            raise InvalidReminder(
                 "Nothing was changed: several people asked at once, so it is unclear whose this "
                 "is. Tell the one who wanted it to ask again."
             )
 
-    def own_here(self) -> dict[int, Reminder]:
-        """Another session's reminders hold words that this one must not hear."""
-        here = (self.room, self.scope.session.thread_root)
+    def own_in_session(self) -> list[Reminder]:
+        """Return the asker's reminders in this session. Those of others may be private."""
+        here = (self.room, self.turn.session.thread_root)
         found = queries.of_user(self.tx, self.user)
-        return {n: each for n, each in found.items() if (each.room_id, each.thread_root) == here}
+        return [each for each in found if (each.room_id, each.thread_root) == here]
 
 
 class ReminderTools:
+    """Builds the tools for each turn. Every call is one transaction."""
+
     def __init__(self, db: Database, settings: LiveSettings) -> None:
         self._db = db
         self._settings = settings
 
-    def for_turn(self, scope: TurnContext) -> list[Tool]:
-        user, room = scope.user, scope.session.room_id
+    def for_turn(self, turn: TurnContext) -> list[Tool]:
+        user, room = turn.user, turn.session.room_id
         if user is None or room is None:
             return []
 
-        def tool(act: Callable[[_Use], str], description: str, properties: Json) -> Tool:
+        def tool(act: Callable[[_ToolUse], str], description: str, properties: Json) -> Tool:
             async def run(call: ToolCall) -> ToolResult:
                 settings = self._settings.current
                 try:
                     text = await self._db.write(
-                        lambda tx: act(_Use(tx, settings, scope, user, room, call))
+                        lambda tx: act(_ToolUse(tx, settings, turn, user, room, call))
                     )
-                except BadSchedule as error:
+                except InvalidReminder as error:
                     return ToolResult(str(error), is_error=True)
                 return ToolResult(text)
 
@@ -87,43 +93,47 @@ class ReminderTools:
         return [tool(*entry) for entry in _TOOLS]
 
 
-def set_reminder(use: _Use) -> str:
+def set_reminder(use: _ToolUse) -> str:
     tx, text = use.tx, use.text("text")
-    call_id = derived_id("call", use.scope.message_id, use.call.id)
+    call_id = derived_id("call", use.turn.message_id, use.call.id)
     if number := queries.number_for(tx, call_id):
         return f"Reminder {number} is set."
-    if not 0 < len(text) <= _LONGEST_TEXT:
-        raise BadSchedule(f"`text` must hold 1 to {_LONGEST_TEXT} characters.")
+    if not 0 < len(text) <= _MAX_TEXT_CHARS:
+        raise InvalidReminder(f"`text` must hold 1 to {_MAX_TEXT_CHARS} characters.")
     use.require_one_asker()
     sources = use.sources()
     if not any(map(is_matrix_event, sources)):
-        raise BadSchedule("This is a scheduled prompt. Carry it out now; it cannot set another.")
-    if len(queries.of_user(tx, use.user)) >= _MOST_PER_USER:
-        raise BadSchedule(f"The user has {_MOST_PER_USER} reminders, the limit. Cancel one first.")
+        raise InvalidReminder(
+            "This is a scheduled prompt. Carry it out now; it cannot set another."
+        )
+    if len(queries.of_user(tx, use.user)) >= _MAX_PER_USER:
+        raise InvalidReminder(
+            f"The user has {_MAX_PER_USER} reminders, the limit. Cancel one first."
+        )
     named, cron = use.text("time_zone"), use.text("cron") or None
     zone = schedule.find_zone(named) if named else zone_of(tx, use.settings, use.user)
     due = _first_due(use, zone)
     is_prompt = use.text("is_prompt").lower() == "true"
-    root = use.scope.session.thread_root
+    root = use.turn.session.thread_root
     reminder = Reminder(
-        use.scope.message_id, use.user, use.room, root, text, is_prompt, cron, zone, due
+        use.turn.message_id, use.user, use.room, root, text, is_prompt, cron, zone, due
     )
-    # A question that is retried is answered again, and that answer takes over.
+    # After `!retry`, the new answer's reminders replace those of the old answer.
     for source in sources:
-        for earlier, answer, _ in queries.asked_by(tx, source):
-            if answer != use.scope.message_id:
-                queries.end(tx, earlier)
-    number = queries.add(tx, call_id, reminder, use.scope.session.key, sources)
+        for earlier in queries.origins_of_event(tx, source):
+            if earlier.message_id != use.turn.message_id:
+                queries.end(tx, earlier.number)
+    number = queries.add(tx, call_id, reminder, use.turn.session.key, sources)
     result = f"Reminder {number} is set: {schedule.describe(due, cron, zone)}."
     if not named and not use.text("in_minutes") and not user_preferences.time_zone(tx, use.user):
         result += f" The user has set no time zone. Tell them that {zone} was assumed."
     return result
 
 
-def _first_due(use: _Use, zone: str) -> float:
+def _first_due(use: _ToolUse, zone: str) -> float:
     at, minutes, cron = map(use.text, ("at", "in_minutes", "cron"))
     if sum(map(bool, (at, minutes, cron))) != 1:
-        raise BadSchedule("Give exactly one of `at`, `in_minutes` and `cron`.")
+        raise InvalidReminder("Give exactly one of `at`, `in_minutes` and `cron`.")
     if at:
         return schedule.once_at(at, zone, use.tx.now)
     if cron:
@@ -131,36 +141,38 @@ def _first_due(use: _Use, zone: str) -> float:
     try:
         return schedule.once_in(float(minutes) * 60, use.tx.now)
     except ValueError:
-        raise BadSchedule("`in_minutes` must be a number.") from None
+        raise InvalidReminder("`in_minutes` must be a number.") from None
 
 
-def list_reminders(use: _Use) -> str:
-    found = use.own_here()
-    for number in found:
-        queries.note_copy(use.tx, number, use.scope.message_id)
+def list_reminders(use: _ToolUse) -> str:
+    found = use.own_in_session()
+    for reminder in found:
+        queries.add_copy(use.tx, reminder.number, use.turn.message_id)
     lines = [
-        f"Reminder {number}, {schedule.describe(each.due, each.cron, each.time_zone)}: {each.text}"
-        for number, each in found.items()
+        f"Reminder {each.number}, {schedule.describe(each.due, each.cron, each.time_zone)}: "
+        f"{each.text}"
+        for each in found
     ]
-    return "\n".join(lines) or "None in this conversation. The user can type /reminders for all."
+    return "\n".join(lines) or "None in this conversation. The user can type !reminders for all."
 
 
-def cancel_reminder(use: _Use) -> str:
+def cancel_reminder(use: _ToolUse) -> str:
     use.require_one_asker()
-    number = next((n for n in use.own_here() if str(n) == use.text("number")), None)
+    numbers = {str(reminder.number): reminder.number for reminder in use.own_in_session()}
+    number = numbers.get(use.text("number"))
     if number is None:
-        raise BadSchedule("The user has no such reminder in this conversation.")
+        raise InvalidReminder("The user has no such reminder in this conversation.")
     queries.end(use.tx, number)
     return f"Reminder {number} is cancelled."
 
 
-def current_time(use: _Use) -> str:
+def current_time(use: _ToolUse) -> str:
     return schedule.local_time(use.tx.now, zone_of(use.tx, use.settings, use.user))
 
 
-def set_time_zone(use: _Use) -> str:
+def set_time_zone(use: _ToolUse) -> str:
     use.require_one_asker()
-    move_to(use.tx, use.settings, use.user, schedule.find_zone(use.text("name")))
+    change_zone(use.tx, use.settings, use.user, schedule.find_zone(use.text("name")))
     return f"Set. It is now {current_time(use)}. Reminders that do not repeat keep their moment."
 
 
@@ -168,8 +180,8 @@ def _field(kind: str, description: str) -> Json:
     return {"type": kind, "description": description}
 
 
-# The first property of each is its required one. Every word here is paid for on every turn.
-_TOOLS: tuple[tuple[Callable[[_Use], str], str, Json], ...] = (
+# Each tool's first property is required. The descriptions are short, as every turn pays for them.
+_TOOLS: tuple[tuple[Callable[[_ToolUse], str], str, Json], ...] = (
     (
         set_reminder,
         "Schedule a reminder or a prompt in this conversation. Give one of at, in_minutes, cron.",

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cornbot.features.reminders.schedule import (
-    BadSchedule,
+    InvalidReminder,
     find_zone,
     first_repeat,
     next_repeat,
@@ -82,22 +82,22 @@ def test_a_daily_reminder_comes_once_on_every_day_of_a_year(zone, hour, minute):
         (once_at, ("25:00", BERLIN), "Give the time as"),
         (once_at, ("2027-06-01", BERLIN), "Give the time as"),
         (once_at, ("9999-12-31 23:00", BERLIN), "100 years"),
-        (once_in, (float("nan"),), "more than nothing"),
+        (once_in, (float("nan"),), "more than 0"),
         (first_repeat, ("* * * * *", BERLIN), "every 5 minutes at most"),
         (first_repeat, ("0 0 8 * * *", BERLIN), "five fields"),
         (first_repeat, ("0 8 30 2 *", BERLIN), "day-of-month"),
     ],
 )
 def test_a_bad_schedule_says_what_is_wrong(plan, arguments, cause):
-    with pytest.raises(BadSchedule, match=cause):
+    with pytest.raises(InvalidReminder, match=cause):
         plan(*arguments, SATURDAY_NOON)
 
 
 def test_a_zone_is_found_by_its_name_or_its_city():
     names = ["europe/berlin", "new york", "utc"]
     assert [find_zone(name) for name in names] == [BERLIN, "America/New_York", "UTC"]
-    with pytest.raises(BadSchedule, match="Did you mean Europe/Berlin"):
+    with pytest.raises(InvalidReminder, match="Did you mean Europe/Berlin"):
         find_zone("Berlinn")
     for name in ("GMT+2", "../../etc/passwd", ""):
-        with pytest.raises(BadSchedule, match="Name one such as"):
+        with pytest.raises(InvalidReminder, match="Name one such as"):
             find_zone(name)

@@ -22,7 +22,7 @@ _BODY_DEADLINE_S = 60
 
 
 class ApiError(CornbotError):
-    """Answers the request in the API's one error form."""
+    """Raise it in a handler to answer with this status, error code and message."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
@@ -32,6 +32,8 @@ class ApiError(CornbotError):
 
 @dataclass(frozen=True, slots=True)
 class ApiRequest:
+    """One request, as a handler sees it."""
+
     request: "web.Request"
     version: int
     limits: LimitSettings
@@ -42,7 +44,7 @@ class ApiRequest:
         return self.request.match_info[name]
 
     async def body(self, model: type[Body]) -> Body:
-        """Whatever the Content-Type says, since `curl -d` names the wrong one."""
+        """Parse the body as JSON. Content-Type is ignored, since `curl -d` sends a wrong one."""
         data = parse_json(await self._read(), self.limits.json_depth)
         if not isinstance(data, dict):
             raise ApiError(400, "invalid_request", "The body must be a JSON object.")
@@ -122,6 +124,8 @@ def _not_a_number(name: str) -> NoReturn:
 
 @dataclass(frozen=True, slots=True)
 class Route:
+    """A method and a path with their handler. The OpenAPI document is made from these."""
+
     method: str
     path: str
     handler: Callable[["ApiRequest"], Awaitable["BaseModel | Json | web.StreamResponse"]]

@@ -1,4 +1,8 @@
-"""Keeping the settings in force in step with the file and the room directory."""
+"""Derive the settings in force from the configuration file.
+
+Room aliases become room ids, and then the features extend the result. The resolved aliases are
+stored, so that a worker, or a gateway whose homeserver is down, has them too.
+"""
 
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
@@ -12,6 +16,8 @@ ALIASES = "aliases"
 
 
 class SettingsKeeper:
+    """Holds the settings as written in the file (`written`) and as they are in force (`live`)."""
+
     def __init__(self, settings: Settings, db: Database, features: FeatureSet) -> None:
         self._features = features
         self._db = db
@@ -19,8 +25,13 @@ class SettingsKeeper:
         self.written = settings
         self.live = LiveSettings(settings)
 
+    def room_id(self, room: str) -> str:
+        """Return the id of an alias that the configuration names, or else `room` itself."""
+        return self._known.get(room, room)
+
     def apply(self) -> None:
-        settings = aliases.with_rooms(self.written, lambda room: self._known.get(room, room))
+        """Derive the settings in force again."""
+        settings = aliases.with_rooms(self.written, self.room_id)
         self.live.current = self._features.extend_settings(settings)
 
     async def load(self) -> None:

@@ -1,1 +1,1 @@
-"""The HTTP door to the runtime."""
+"""The HTTP server, and its routes for threads, runs and monitoring. Features add more routes."""

@@ -1,4 +1,4 @@
-"""What the API's routes work with."""
+"""The objects that the handlers of the core's routes share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,11 +15,13 @@ from cornbot.runtime.runtime import RunHandle
 
 @dataclass(frozen=True, slots=True)
 class Backend:
+    """The part of the application that the routes for threads, runs and monitoring need."""
+
     settings: LiveSettings
     db: Database
     clock: Clock
     event_bus: EventBus
     health: Health
     start: Callable[[RunRequest], RunHandle]
-    """The run belongs to the runtime, and goes on when its request is gone."""
+    """Starts a run, which goes on even if its client disconnects."""
     features: FeatureSet

@@ -1,4 +1,4 @@
-"""The figures that Prometheus scrapes."""
+"""The Prometheus metrics, and their route."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -33,7 +33,7 @@ _DEPTHS = {
 
 
 class Metrics:
-    """Counts what `hear` and `error_log` are told; reads the rest from the store when asked."""
+    """Counters are fed by `on_event` and `error_log`. Gauges are read at each scrape."""
 
     def __init__(
         self, db: Database, clock: Clock, health: Health, count_workers: Callable[[Tx], int] | None
@@ -70,7 +70,7 @@ class Metrics:
         summary = "Figures for Prometheus"
         return Route("GET", "/metrics", self._scrape, summary, answer="text/plain", versioned=False)
 
-    def hear(self, name: str, fields: Json) -> None:
+    def on_event(self, name: str, fields: Json) -> None:
         if name == "workflow.run.ended":
             self._runs.labels(str(fields["status"])).inc()
             if fields["status"] == "failed":
@@ -95,7 +95,7 @@ class Metrics:
             workers = await self._db.read(self._count_workers)
             figures.append(GaugeMetricFamily("cornbot_workers", "Workers that are alive", workers))
         return web.Response(
-            body=generate_latest(_Fixed(figures)) + generate_latest(self._registry),
+            body=generate_latest(_StaticCollector(figures)) + generate_latest(self._registry),
             headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"},
         )
 
@@ -122,7 +122,7 @@ def _tokens(usage: list[Json]) -> Metric:
     return family
 
 
-class _Fixed:
+class _StaticCollector:
     def __init__(self, metrics: list[Metric]) -> None:
         self._metrics = metrics
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from aiohttp import web
 
-from cornbot.api import repeats, schemas, sse, threads
+from cornbot.api import idempotency, schemas, sse, threads
 from cornbot.api.backend import Backend
 from cornbot.core import event_types
 from cornbot.core.ids import Json, MessageId, RunId, derived_id, new_id
@@ -43,45 +43,45 @@ def routes(backend: Backend) -> list[Route]:
 
 
 async def _start(backend: Backend, call: ApiRequest) -> schemas.Run:
-    request = await _request(backend, call)
+    request = await _read_run_request(backend, call)
     if isinstance(request, Run):
-        return _view(request)
-    if not await _won(backend.start(request)):
+        return _to_schema(request)
+    if not await _won_claim(backend.start(request)):
         raise _conflict()
-    return _view(await backend.db.read(lambda tx: find(tx, request.run_id)))
+    return _to_schema(await backend.db.read(lambda tx: find(tx, request.run_id)))
 
 
 async def _wait(backend: Backend, call: ApiRequest) -> schemas.Run:
-    request = await _request(backend, call)
+    request = await _read_run_request(backend, call)
     if isinstance(request, Run):
-        return _view(request)
+        return _to_schema(request)
     started = backend.start(request)
-    if not await _won(started):
+    if not await _won_claim(started):
         raise _conflict()
     run = await started.ended()
     if run is None:
         message = f"The run was interrupted. GET /api/v2/runs/{request.run_id} says how it ended."
         raise ApiError(503, "interrupted", message)
-    return _view(run)
+    return _to_schema(run)
 
 
 async def _stream(backend: Backend, call: ApiRequest) -> web.StreamResponse:
-    request = await _request(backend, call)
+    request = await _read_run_request(backend, call)
     if isinstance(request, Run):
-        return await _follow(backend, call, request.id, after=-1)
-    if await _won(backend.start(request)):
-        return await _follow(backend, call, request.run_id, after=-1)
+        return await _stream_log(backend, call, request.id, after=-1)
+    if await _won_claim(backend.start(request)):
+        return await _stream_log(backend, call, request.run_id, after=-1)
     return sse.EventStream(call.request, backend.clock).response
 
 
 async def _show(backend: Backend, call: ApiRequest) -> schemas.Run:
-    return _view(await backend.db.read(lambda tx: find(tx, RunId(call.param("id")))))
+    return _to_schema(await backend.db.read(lambda tx: find(tx, RunId(call.param("id")))))
 
 
 async def _replay(backend: Backend, call: ApiRequest) -> web.StreamResponse:
     run_id, after = RunId(call.param("id")), _resume_point(call.request)
     await backend.db.read(lambda tx: find(tx, run_id))
-    return await _follow(backend, call, run_id, after)
+    return await _stream_log(backend, call, run_id, after)
 
 
 async def _cancel(backend: Backend, call: ApiRequest) -> schemas.Run:
@@ -91,18 +91,18 @@ async def _cancel(backend: Backend, call: ApiRequest) -> schemas.Run:
         runs.request_cancel(tx, run_id)
         return find(tx, run_id)
 
-    return _view(await backend.db.write(cancel))
+    return _to_schema(await backend.db.write(cancel))
 
 
-async def _won(started: RunHandle) -> bool:
+async def _won_claim(started: RunHandle) -> bool:
     claimed = await started.claimed()
     if not claimed and not started.conflicted:
         raise ApiError(503, "interrupted", "The run could not be started. Send it again.")
     return claimed
 
 
-async def _request(backend: Backend, call: ApiRequest) -> RunRequest | Run:
-    """What to start, or the run that completed when this request was sent before."""
+async def _read_run_request(backend: Backend, call: ApiRequest) -> RunRequest | Run:
+    """Return the run to start, or the completed run if this request was sent before."""
     body = await call.body(schemas.NewRun)
     if not body.input.strip():
         raise ApiError(400, "invalid_request", "input: It is blank. Send the text to answer.")
@@ -114,7 +114,9 @@ async def _request(backend: Backend, call: ApiRequest) -> RunRequest | Run:
     if backend.health.stopping:
         raise ApiError(503, "stopping", "cornbot is stopping. Try again once it is back.")
     if answer and (
-        run := await backend.db.write(lambda tx: repeats.admit(tx, key, question, answer))
+        run := await backend.db.write(
+            lambda tx: idempotency.prepare_repeat(tx, key, question, answer)
+        )
     ):
         return run
     request = RunRequest(key, (Entry(question, "user", body.input),), answer)
@@ -137,7 +139,7 @@ def _resume_point(request: web.Request) -> int:
     return after
 
 
-async def _follow(
+async def _stream_log(
     backend: Backend, call: ApiRequest, run_id: RunId, after: int
 ) -> web.StreamResponse:
     stream = sse.EventStream(call.request, backend.clock)
@@ -180,7 +182,7 @@ def _conflict() -> ApiError:
     return ApiError(409, "conflict", message)
 
 
-def _view(run: Run) -> schemas.Run:
+def _to_schema(run: Run) -> schemas.Run:
     return schemas.Run(
         id=run.id,
         thread_id=run.session,

@@ -83,5 +83,5 @@ class Run(BaseModel):
     ended_at: float | None
 
 
-class Condition(BaseModel):
+class ProbeResult(BaseModel):
     status: Literal["ok"]

@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
-from cornbot.api import openapi, operations, runs, threads
+from cornbot.api import monitoring, openapi, runs, threads
 from cornbot.api.backend import Backend
 from cornbot.core.errors import ConfigError, CornbotError, StorageError, where_raised
 from cornbot.core.ids import Json
@@ -22,14 +22,14 @@ log = logging.getLogger(__name__)
 _LAST_WRITES_S = 1.0
 
 
-def table(backend: Backend, extra: Sequence[Route] = ()) -> list[Route]:
+def all_routes(backend: Backend, extra: Sequence[Route] = ()) -> list[Route]:
     async def describe(call: ApiRequest) -> Json:
         return openapi.document(routes)
 
     routes = [
         *threads.routes(backend),
         *runs.routes(backend),
-        *operations.routes(backend),
+        *monitoring.routes(backend),
         Route("GET", "/openapi.json", describe, "This document", versioned=False),
         *extra,
     ]
@@ -43,7 +43,7 @@ async def listening(backend: Backend, extra: Sequence[Route] = ()) -> AsyncItera
     if http is None or not http.token.get_secret_value().strip():
         raise ConfigError("http.token is missing, and the HTTP API never starts without one.")
     runner = web.AppRunner(
-        _Server(backend, table(backend, extra)).app,
+        _Server(backend, all_routes(backend, extra)).app,
         access_log=None,
         auto_decompress=False,
         handler_cancellation=True,

@@ -21,6 +21,8 @@ def event(name: str, data: Json, index: int | None = None) -> str:
 
 
 class EventStream:
+    """A streamed response. Its headers go out with the first call of `send`."""
+
     def __init__(self, request: web.Request, clock: Clock) -> None:
         self._request = request
         self._clock = clock
@@ -30,7 +32,7 @@ class EventStream:
         self.response = web.StreamResponse(headers=headers)
 
     async def send(self, events: Iterable[str] = ()) -> None:
-        """With no events, sends the headers or a keep-alive if either is due.
+        """Send events. With none, send the headers or a keep-alive comment if either is due.
 
         Raises ConnectionError once the client has gone, or has stopped reading.
         """

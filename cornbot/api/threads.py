@@ -40,7 +40,7 @@ def routes(backend: Backend) -> list[Route]:
 
 
 def find(tx: Tx, thread_id: str) -> Session:
-    # A room's session is no thread here: its members would not see what was said in it.
+    # Room sessions are not served here, since their members would not see what was added.
     session = sessions.find(tx, SessionKey(thread_id))
     if session is None or session.room_id is not None:
         message = f"There is no thread {thread_id[:80]!r}. POST /api/v2/threads makes one."

@@ -1,1 +1,1 @@
-"""The only wiring."""
+"""The long-running processes: the gateway (`cornbot run`) and a worker (`cornbot worker`)."""

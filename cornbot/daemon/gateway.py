@@ -29,20 +29,20 @@ class Gateway(Service):
 
     _app: AppContext | None = None
 
-    async def _apply(self, settings: Settings) -> None:
+    async def _apply_settings(self, settings: Settings) -> None:
         app = self._app
         assert app
         await app.settings_keeper.resolve(app.matrix.client, settings)
         await app.features.on_reload()
 
-    async def _live(self) -> None:
+    async def _serve(self) -> None:
         clock, health = self._clock, self.health
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
             db = await enter(
                 open_exclusive_database(self._settings, clock, health, stand_by=self.ready.set)
             )
-            settings, cluster = self._begin_building(), None
+            settings, cluster = self._begin_startup(), None
             if settings.storage.database_url:
                 from cornbot.daemon.postgres_roles import GatewayCluster
 
@@ -72,7 +72,7 @@ class Gateway(Service):
                     start(*app.features.matrix_jobs())
                     start(partial(cleanup.clean_up_periodically, app.env))
                     self._app = app
-                    self._begin_serving()
+                    self._mark_serving()
                     log.info("cornbot is ready, as %s", app.bot)
                     await self._stop.wait()
                     await _drain(app, matrix)
@@ -92,9 +92,9 @@ async def open_exclusive_database(
     it instead, and waits for the first to stop.
     """
     if settings.storage.database_url:
-        from cornbot.daemon.postgres_roles import gateway_store
+        from cornbot.daemon.postgres_roles import open_as_gateway
 
-        async with gateway_store(settings, clock, health, stand_by=stand_by) as shared:
+        async with open_as_gateway(settings, clock, health, stand_by=stand_by) as shared:
             yield shared
         return
     with state_lock(settings.storage.dir):
@@ -122,7 +122,7 @@ async def _serve_http(
     )
     logger.addHandler(metrics.error_log)
     try:
-        with app.event_bus.listen(metrics.hear):
+        with app.event_bus.listen(metrics.on_event):
             async with server.listening(backend, [metrics.route(), *app.features.routes()]):
                 yield
     finally:
@@ -150,7 +150,7 @@ class _SyncJob:
 
 
 async def _drain(app: AppContext, matrix: MatrixServices) -> None:
-    """Finish what can be finished soon. The rest is stored, and the next start takes it up."""
+    """Give turns and sends a short time to finish. The rest is stored for the next start."""
     matrix.session_worker.lanes.pause()
 
     async def idle() -> None:

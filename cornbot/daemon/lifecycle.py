@@ -1,4 +1,4 @@
-"""What the daemon and a worker share: one life, which a stop or a failure ends."""
+"""Starting, reloading and stopping, as far as the gateway and a worker have them in common."""
 
 import asyncio
 import logging
@@ -21,14 +21,16 @@ _FIXED_AT_START = ("matrix", "storage", "http")
 
 
 class Service(ABC):
+    """A process that runs until it is stopped. `daemon/systemd.py` connects it to signals."""
+
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self._settings = settings
         self._clock = clock
         self._stop = asyncio.Event()
-        self._building = False
+        self._starting = False
         self._serving = asyncio.Event()
         self.ready = asyncio.Event()
-        """Set once it serves, or stands by: a service manager need wait no longer."""
+        """Set once the process serves or is a standby. systemd is then told that it has started."""
         self.health = Health(clock)
 
     def stop(self) -> None:
@@ -36,41 +38,43 @@ class Service(ABC):
         self._stop.set()
 
     async def run(self) -> None:
-        """Returns after a stop. Raises CornbotError for whatever else ends it."""
+        """Serve until `stop` is called. Raises CornbotError if a failure ends it first."""
         try:
             async with asyncio.TaskGroup() as tasks:
-                life = tasks.create_task(self._live())
+                serving = tasks.create_task(self._serve())
                 await self._stop.wait()
-                # Before it serves there is nothing to finish, and it may be waiting for ever.
+                # During startup there is no work to finish, and it may wait without end.
                 if not self._serving.is_set():
-                    life.cancel()
+                    serving.cancel()
         except ExceptionGroup as group:
             raise main_cause(group) from None
 
     async def reload(self, settings: Settings) -> None:
-        if self._building:
+        if self._starting:
             await self._serving.wait()
-            await self._apply(self._applicable(settings))
+            await self._apply_settings(self._without_fixed_tables(settings))
         else:
-            self._settings = self._applicable(settings)
+            self._settings = self._without_fixed_tables(settings)
 
     @abstractmethod
-    async def _live(self) -> None: ...
+    async def _serve(self) -> None:
+        """Start up, call `_mark_serving`, wait for `_stop`, and finish the work in hand."""
 
     @abstractmethod
-    async def _apply(self, settings: Settings) -> None: ...
+    async def _apply_settings(self, settings: Settings) -> None:
+        """Put reloaded settings into effect while serving."""
 
-    def _begin_building(self) -> Settings:
-        """The settings to build with, which a reload may have changed during a standby."""
-        self._building = True
+    def _begin_startup(self) -> Settings:
+        """Return the settings to start with. A reload may have changed them during a standby."""
+        self._starting = True
         return self._settings
 
-    def _begin_serving(self) -> None:
+    def _mark_serving(self) -> None:
         self._serving.set()
         self.ready.set()
 
-    def _applicable(self, settings: Settings) -> Settings:
-        """Reloaded settings, but with the old values where a change takes a restart."""
+    def _without_fixed_tables(self, settings: Settings) -> Settings:
+        """Return the reloaded settings, with the old tables where a change needs a restart."""
         kept = {table: getattr(self._settings, table) for table in _FIXED_AT_START}
         for table, old in kept.items():
             if getattr(settings, table) != old:
@@ -79,7 +83,7 @@ class Service(ABC):
 
 
 async def finish_turns(app: AppContext, finishing: Coroutine[Any, Any, object]) -> None:
-    """Wait for `finishing`, but not for long, and not for turns that only wait themselves."""
+    """Wait for `finishing`, for at most `FINISH_TURNS_S`, or until all turns are only waiting."""
     waits = [*map(asyncio.create_task, (finishing, _until_only_waiting(app)))]
     try:
         await asyncio.wait(waits, timeout=FINISH_TURNS_S, return_when=asyncio.FIRST_COMPLETED)
@@ -90,7 +94,7 @@ async def finish_turns(app: AppContext, finishing: Coroutine[Any, Any, object]) 
 
 
 async def _until_only_waiting(app: AppContext) -> None:
-    """A turn that waits for an operator or its workspace loses nothing by being cut."""
+    """Return once every run waits for an operator or a workspace. Ending those loses nothing."""
 
     def only_waiting(tx: Tx) -> bool:
         active = runs.active_ids(tx)

@@ -1,4 +1,4 @@
-"""Opening the database that processes share, and holding a role in it."""
+"""Open the PostgreSQL database, and lock a role in it: the gateway's, or a named worker's."""
 
 import asyncio
 import logging
@@ -9,9 +9,10 @@ from pathlib import Path
 from cornbot.cluster import worker_monitor
 from cornbot.cluster.remote_run import RemoteRun
 from cornbot.config.settings import Settings
-from cornbot.core.clock import Clock, backoff
+from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError
 from cornbot.core.health import Health
+from cornbot.core.retry import retrying
 from cornbot.core.run import RunRequest
 from cornbot.db import key_value
 from cornbot.db.database import Database, Tx
@@ -25,10 +26,13 @@ from cornbot.runtime.environment import Environment, RunOptions
 
 log = logging.getLogger(__name__)
 _DATABASE_DOWN = "Waiting for the database"
+_FOLDER_IN_USE = "Waiting for the state folder"
 _RELEASE_S = 3
 
 
 class SharedDatabase(PostgresDatabase):
+    """The database, with the lock of the role that this process holds in it."""
+
     leader_lock: LeaderLock | None = None
 
 
@@ -55,7 +59,7 @@ class GatewayCluster:
 
 
 @asynccontextmanager
-async def shared_store(
+async def open_shared_database(
     settings: Settings, clock: Clock, health: Health
 ) -> AsyncIterator[SharedDatabase]:
     storage = settings.storage
@@ -82,14 +86,17 @@ async def holding_role(
     lease_s: float,
     stand_by: Callable[[], None] | None,
 ) -> AsyncIterator[None]:
-    """Be the one process in this role. Losing it makes `db.failure` raise."""
+    """Be the only process in this role. If the lock is lost, `db.failure` raises.
+
+    While another process has the role, `stand_by` is called. Without it, FolderInUse is raised.
+    """
     health.waiting_for = f"Standing by, in case the {role} stops"
     leader_lock = db.leader_lock = LeaderLock(db, clock, role, lease_s)
-    keeping = asyncio.create_task(leader_lock.run())
+    renewing = asyncio.create_task(leader_lock.run())
     try:
         while not await clock.wait(leader_lock.acquired, 0.1):
-            if keeping.done():
-                keeping.result()
+            if renewing.done():
+                renewing.result()
             if leader_lock.contested:
                 if stand_by is None:
                     raise FolderInUse(f"Another cornbot is the {role} of this database.")
@@ -99,35 +106,38 @@ async def holding_role(
         health.waiting_for = "Starting"
         yield
     finally:
-        keeping.cancel()
-        await asyncio.gather(keeping, return_exceptions=True)
+        renewing.cancel()
+        await asyncio.gather(renewing, return_exceptions=True)
         with suppress(TimeoutError):
             async with asyncio.timeout(_RELEASE_S):
                 await leader_lock.release()
 
 
 @asynccontextmanager
-async def gateway_store(
+async def open_as_gateway(
     settings: Settings, clock: Clock, health: Health, *, stand_by: Callable[[], None] | None
 ) -> AsyncIterator[SharedDatabase]:
     folder, lease_s = settings.storage.dir, settings.storage.lease_s
-    async with shared_store(settings, clock, health) as db, AsyncExitStack() as stack:
+    async with open_shared_database(settings, clock, health) as db, AsyncExitStack() as stack:
         await _refuse_unmigrated(db, folder / FILE_NAME)
         await stack.enter_async_context(
             holding_role(db, clock, health, "gateway", lease_s, stand_by)
         )
-        for attempt, delay in enumerate(backoff(longest=2)):
-            try:
+
+        def report_wait(error: BaseException) -> None:
+            if health.waiting_for != _FOLDER_IN_USE:
+                log.warning("Waiting for the state folder: %s", error)
+            health.waiting_for = _FOLDER_IN_USE
+
+        # A gateway that froze has lost its role, but still has the encryption store open.
+        async for attempt in retrying(
+            clock,
+            when=lambda error: isinstance(error, FolderInUse) and stand_by is not None,
+            longest_s=2,
+            on_retry=report_wait,
+        ):
+            with attempt:
                 stack.enter_context(state_lock(folder))
-                break
-            except FolderInUse as error:
-                # A gateway that froze has lost its role, but still has the encryption store open.
-                if stand_by is None:
-                    raise
-                if not attempt:
-                    log.warning("Waiting for the state folder: %s", error)
-                health.waiting_for = "Waiting for the state folder"
-                await clock.sleep(delay)
         yield db
 
 

@@ -1,4 +1,4 @@
-"""The process's side of being a service: signals in, systemd notifications out."""
+"""Run a `Service` as a system service: handle signals, and send systemd its notifications."""
 
 import asyncio
 import logging
@@ -21,18 +21,20 @@ _LONGEST_START_S = 15.0
 _START_EXTENSION_USEC = 60_000_000
 
 
-class Health(Protocol):
+class HealthReport(Protocol):
     def alive(self) -> bool: ...
 
     def describe(self) -> str: ...
 
 
-class Supervised(Protocol):
+class ManagedService(Protocol):
+    """What `run_as_service` needs of a gateway or a worker."""
+
     @property
     def ready(self) -> asyncio.Event: ...
 
     @property
-    def health(self) -> Health: ...
+    def health(self) -> HealthReport: ...
 
     async def run(self) -> None: ...
 
@@ -42,10 +44,10 @@ class Supervised(Protocol):
 
 
 class Notifier:
-    """Speaks sd_notify, and is silent where no service manager listens."""
+    """Sends sd_notify messages. Without a service manager it does nothing."""
 
     def __init__(self, environ: MutableMapping[str, str]) -> None:
-        # Taken out of the environment so that no child process can speak for the service.
+        # Taken out of the environment so that no child process can send notifications for it.
         address = environ.pop("NOTIFY_SOCKET", "")
         period = environ.pop("WATCHDOG_USEC", "")
         watched = environ.pop("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
@@ -64,28 +66,34 @@ class Notifier:
             log.warning("Could not notify the service manager: %s", error.strerror)
 
 
-async def run_as_service(service: Supervised, load: Callable[[], Settings], clock: Clock) -> None:
+async def run_as_service(
+    service: ManagedService, load: Callable[[], Settings], clock: Clock
+) -> None:
     """Run until a signal or a failure ends it. `load` reads the configuration afresh."""
-    await _Supervisor(service, load, clock, Notifier(os.environ)).run()
+    await _ServiceRunner(service, load, clock, Notifier(os.environ)).run()
 
 
-class _Supervisor:
+class _ServiceRunner:
     def __init__(
-        self, service: Supervised, load: Callable[[], Settings], clock: Clock, notifier: Notifier
+        self,
+        service: ManagedService,
+        load: Callable[[], Settings],
+        clock: Clock,
+        notifier: Notifier,
     ) -> None:
         self._service = service
         self._load = load
         self._clock = clock
         self._notifier = notifier
-        self._hung_up = asyncio.Event()
+        self._reload_requested = asyncio.Event()
         self._stopping = False
-        self._refusal = ""
+        self._reload_problem = ""
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self._stop)
         loop.add_signal_handler(signal.SIGINT, self._interrupt)
-        loop.add_signal_handler(signal.SIGHUP, self._hung_up.set)
+        loop.add_signal_handler(signal.SIGHUP, self._reload_requested.set)
         try:
             async with asyncio.TaskGroup() as tasks:
                 helpers = [tasks.create_task(self._report()), tasks.create_task(self._reloads())]
@@ -129,26 +137,28 @@ class _Supervisor:
         if not self._stopping:
             self._notifier.send(READY=1, STATUS=self._status())
         while True:
-            fed = self._notifier.watchdog_s and (self._service.health.alive() or not ready.is_set())
-            self._notifier.send(STATUS=self._status(), **({"WATCHDOG": 1} if fed else {}))
+            healthy = self._notifier.watchdog_s and (
+                self._service.health.alive() or not ready.is_set()
+            )
+            self._notifier.send(STATUS=self._status(), **({"WATCHDOG": 1} if healthy else {}))
             await self._clock.sleep(period)
 
     async def _reloads(self) -> None:
         await self._service.ready.wait()
-        while await self._hung_up.wait() and not self._stopping:
-            self._hung_up.clear()
+        while await self._reload_requested.wait() and not self._stopping:
+            self._reload_requested.clear()
             self._notifier.send(RELOADING=1, MONOTONIC_USEC=time.monotonic_ns() // 1000)
             try:
                 await self._service.reload(await asyncio.to_thread(self._load))
             except Exception as error:
-                self._refusal = " The last reload failed, so the old settings are in force."
+                self._reload_problem = " The last reload failed, so the old settings are in force."
                 if isinstance(error, CornbotError):
                     for problem in str(error).split("\n"):
                         log.error("Reload refused, keeping the old settings: %s", problem)
                 else:
                     log.exception("Reload failed, keeping the old settings")
             else:
-                self._refusal = ""
+                self._reload_problem = ""
                 log.info("Reloaded the configuration")
             if not self._stopping:
                 self._notifier.send(READY=1, STATUS=self._status())
@@ -157,4 +167,6 @@ class _Supervisor:
         if self._stopping:
             return "Finishing the work in hand"
         described = self._service.health.describe()
-        return f"{described.rstrip('.')}.{self._refusal}" if self._refusal else described
+        return (
+            f"{described.rstrip('.')}.{self._reload_problem}" if self._reload_problem else described
+        )

@@ -1,4 +1,4 @@
-"""A worker's life: start, run turns, drain."""
+"""The process behind `cornbot worker`: run the turns that a gateway queues in PostgreSQL."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from cornbot.core.errors import StorageError
 from cornbot.core.health import Health
 from cornbot.core.supervisor import Job, supervise
 from cornbot.daemon.lifecycle import FINISH_TURNS_S, Service, finish_turns
-from cornbot.daemon.postgres_roles import holding_role, shared_store
+from cornbot.daemon.postgres_roles import holding_role, open_shared_database
 from cornbot.settings_keeper import ALIASES
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,8 @@ class _WorkerHealth(Health):
 
 
 class Worker(Service):
+    """Runs up to `turns` turns at once. With a `name`, it also hosts that name's workspaces."""
+
     def __init__(self, settings: Settings, clock: Clock, name: str | None, turns: int) -> None:
         super().__init__(settings, clock)
         self.health = _WorkerHealth(clock)
@@ -35,22 +37,25 @@ class Worker(Service):
         self._turns = turns
         self._app: AppContext | None = None
 
-    async def _apply(self, settings: Settings) -> None:
+    async def _apply_settings(self, settings: Settings) -> None:
         assert self._app
         self._app.settings_keeper.written = settings
         await self._app.settings_keeper.load()
         await self._app.features.on_reload()
 
-    async def _live(self) -> None:
+    async def _serve(self) -> None:
         settings, clock, name = self._settings, self._clock, self._name
-        async with shared_store(settings, clock, self.health) as db, AsyncExitStack() as stack:
-            # Even with no workspace yet, since a reload may bring one.
+        async with (
+            open_shared_database(settings, clock, self.health) as db,
+            AsyncExitStack() as stack,
+        ):
+            # The name is locked even without a workspace, since a reload may add one.
             if name:
                 role, lease_s = f"worker {name}", settings.storage.lease_s
                 await stack.enter_async_context(
                     holding_role(db, clock, self.health, role, lease_s, self.ready.set)
                 )
-            settings = self._begin_building()
+            settings = self._begin_startup()
             hosted = [key for key, w in settings.workspaces.items() if name and w.worker == name]
             app = await stack.enter_async_context(
                 open_app(settings, db, clock, self.health, worker_name=name)
@@ -59,24 +64,24 @@ class Worker(Service):
             async with asyncio.TaskGroup() as tasks:
                 jobs: list[Job] = [app.env.models.warm, partial(forward_events, app.event_bus, db)]
                 jobs += [partial(_follow_aliases, app), *app.features.jobs()]
-                services = [tasks.create_task(db.failure())]
-                services += [tasks.create_task(supervise(job, clock)) for job in jobs]
-                taking = tasks.create_task(self._take_turns(consumer))
+                background = [tasks.create_task(db.failure())]
+                background += [tasks.create_task(supervise(job, clock)) for job in jobs]
+                consuming = tasks.create_task(self._take_turns(consumer))
                 try:
                     await consumer.ready.wait()
                     self._app, self.health.waiting_for = app, None
-                    self._begin_serving()
+                    self._mark_serving()
                     log.info("The worker is ready, hosting %s", ", ".join(hosted) or "no workspace")
                     await self._stop.wait()
-                    taking.cancel()
+                    consuming.cancel()
                     if app.runtime.active:
-                        await finish_turns(app, asyncio.wait([taking]))
+                        await finish_turns(app, asyncio.wait([consuming]))
                 finally:
-                    taking.cancel()
+                    consuming.cancel()
                     await app.runtime.close()
-                    for service in services:
-                        service.cancel()
-                    if (await asyncio.wait([taking], timeout=_GIVE_BACK_S))[1]:
+                    for task in background:
+                        task.cancel()
+                    if (await asyncio.wait([consuming], timeout=_GIVE_BACK_S))[1]:
                         # The database is down. The leases will lapse without our help.
                         await db.close()
 
@@ -89,7 +94,7 @@ class Worker(Service):
 
 
 async def _follow_aliases(app: AppContext) -> None:
-    """The gateway resolves room aliases, since that takes the homeserver."""
+    """Reload the room aliases whenever the gateway has resolved them anew."""
     with app.db.signals.listen(ALIASES) as changed:
         while await changed.wait():
             changed.clear()

@@ -44,7 +44,7 @@ async def stored(service):
 
 
 async def test_only_the_probes_answer_without_the_token(api, service):
-    for route in server.table(service.backend):
+    for route in server.all_routes(service.backend):
         for path, _ in route.mounts():
             path = path.replace("{id}", "x")
             if path in ("/healthz", "/readyz"):

@@ -15,7 +15,7 @@ from cornbot.core.health import Health
 from cornbot.core.run import RunRequest, RunStatus
 from cornbot.core.session import Entry
 from cornbot.core.turn import Image
-from cornbot.daemon.postgres_roles import shared_store
+from cornbot.daemon.postgres_roles import open_shared_database
 from cornbot.daemon.worker import Worker
 from cornbot.db import runs, sessions
 from cornbot.runtime.environment import RunOptions
@@ -39,7 +39,7 @@ def process(configured, cleanup):
     async def process(lease_s=600):
         settings = configured(lease_s)
         clock, enter = Clock(), cleanup.enter_async_context
-        db = await enter(shared_store(settings, clock, Health(clock)))
+        db = await enter(open_shared_database(settings, clock, Health(clock)))
         await db.write(lambda tx: sessions.ensure(tx, "thread"))
         return await enter(open_app(settings, db, clock, Health(clock)))
 

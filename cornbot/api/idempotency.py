@@ -1,4 +1,4 @@
-"""Makes a request that names its answer's id safe to send again."""
+"""Make a run request safe to send again, if it names the id of its answer."""
 
 from cornbot.core.ids import MessageId, SessionKey
 from cornbot.core.run import AnswerText, Run, RunStatus
@@ -10,13 +10,17 @@ from cornbot.routes import ApiError
 _RUNS_SEARCHED = 100
 
 
-def admit(tx: Tx, key: SessionKey, question: MessageId, answer: MessageId) -> Run | None:
-    """The run that has already answered the request. Without one, readies the thread for it."""
-    begun = transcript.find(tx, key, answer) or transcript.find(tx, key, question)
-    if begun is None or begun.position is None:
+def prepare_repeat(tx: Tx, key: SessionKey, question: MessageId, answer: MessageId) -> Run | None:
+    """Return the run that has completed this request before, or else None.
+
+    If an earlier run was interrupted, its unfinished text is removed so that a new run can go on.
+    Raises ApiError if the answer's id belongs to another exchange.
+    """
+    stored = transcript.find(tx, key, answer) or transcript.find(tx, key, question)
+    if stored is None or stored.position is None:
         return None
     newest = [entry.id for entry in transcript.last(tx, key, 2)]
-    if newest != [question, answer] and (begun.id == answer or newest[-1] != question):
+    if newest != [question, answer] and (stored.id == answer or newest[-1] != question):
         raise ApiError(
             409,
             "assistant_id_in_use",
@@ -27,16 +31,16 @@ def admit(tx: Tx, key: SessionKey, question: MessageId, answer: MessageId) -> Ru
     last = next(tries, None)
     if last and last.status is RunStatus.COMPLETED:
         return last
-    if last and begun.id == answer and begun.text == last.output:
-        _drop_unfinished(tx, begun, last)
+    if last and stored.id == answer and stored.text == last.output:
+        _drop_unfinished(tx, stored, last)
     return None
 
 
 def _drop_unfinished(tx: Tx, answer: Entry, run: Run) -> None:
-    """The step that was cut is written again from its start, so its first words must go."""
-    said = AnswerText()
+    """Remove the text of the interrupted step, which the model will write again from its start."""
+    output = AnswerText()
     for chunk in run_log.after(tx, run.id, -1):
-        said.add(chunk.event_type, chunk.durable, chunk.text)
-    if unfinished := said.text.removeprefix(said.settled):
+        output.add(chunk.event_type, chunk.durable, chunk.text)
+    if unfinished := output.text.removeprefix(output.settled):
         text = answer.text.removesuffix(unfinished).removesuffix("\n\n")
         transcript.set_text(tx, run.session, answer.id, text)

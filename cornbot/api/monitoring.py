@@ -1,4 +1,4 @@
-"""The routes that say how the daemon is doing."""
+"""The routes for health probes and for the stream of operator events."""
 
 import asyncio
 from functools import partial
@@ -17,7 +17,7 @@ _DATABASE_DEADLINE_S = 5
 
 
 def routes(backend: Backend) -> list[Route]:
-    probe = partial(Route, "GET", answer=schemas.Condition, versioned=False, public=True)
+    probe = partial(Route, "GET", answer=schemas.ProbeResult, versioned=False, public=True)
     events = partial(_events, backend)
     return [
         probe("/healthz", partial(_alive, backend), "Whether the process still works"),
@@ -26,13 +26,13 @@ def routes(backend: Backend) -> list[Route]:
     ]
 
 
-async def _alive(backend: Backend, call: ApiRequest) -> schemas.Condition:
+async def _alive(backend: Backend, call: ApiRequest) -> schemas.ProbeResult:
     if not backend.health.alive():
         raise ApiError(503, "stalled", "The sync loop has stalled. Restart cornbot.")
-    return schemas.Condition(status="ok")
+    return schemas.ProbeResult(status="ok")
 
 
-async def _ready(backend: Backend, call: ApiRequest) -> schemas.Condition:
+async def _ready(backend: Backend, call: ApiRequest) -> schemas.ProbeResult:
     if reason := backend.health.problem():
         raise ApiError(503, "not_ready", backend.health.describe() if call.authorized else reason)
     try:
@@ -40,18 +40,16 @@ async def _ready(backend: Backend, call: ApiRequest) -> schemas.Condition:
             await backend.db.read(lambda tx: runs.status(tx, RunId("")))
     except (StorageError, TimeoutError):
         raise ApiError(503, "not_ready", "The database is not answering.") from None
-    return schemas.Condition(status="ok")
+    return schemas.ProbeResult(status="ok")
 
 
 async def _events(backend: Backend, call: ApiRequest) -> web.StreamResponse:
-    stream, waiting, arrived = (
-        sse.EventStream(call.request, backend.clock),
-        list[str](),
-        asyncio.Event(),
-    )
+    stream = sse.EventStream(call.request, backend.clock)
+    waiting: list[str] = []
+    arrived = asyncio.Event()
     missed = 0
 
-    def hear(name: str, fields: Json) -> None:
+    def on_event(name: str, fields: Json) -> None:
         nonlocal missed
         if len(waiting) < _BACKLOG:
             waiting.append(sse.event(name, fields))
@@ -59,7 +57,7 @@ async def _events(backend: Backend, call: ApiRequest) -> web.StreamResponse:
             missed += 1
         arrived.set()
 
-    with backend.event_bus.listen(hear):
+    with backend.event_bus.listen(on_event):
         while True:
             batch = [*waiting, *([sse.event("missed", {"count": missed})] if missed else [])]
             waiting.clear()

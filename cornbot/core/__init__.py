@@ -1,1 +1,1 @@
-"""The vocabulary that every other package shares."""
+"""Basic types and small mechanisms that every other package may import."""

@@ -1,4 +1,4 @@
-"""Where downloads are kept from one run to the next."""
+"""Find the folder for downloads that outlive the process, such as models."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Time, behind an object that tests can replace."""
+"""The current time and timed waits, behind an object that tests can replace."""
 
 import asyncio
 import random
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 class Clock:
     def now(self) -> float:
-        """Seconds since the epoch, for anything that is stored."""
+        """Return seconds since the epoch. Use this for any time that is stored."""
         return time.time()
 
     def monotonic(self) -> float:

@@ -1,4 +1,4 @@
-"""What an executor yields."""
+"""The message envelope that an executor yields, and the record that is stored from it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ BRAND = "cornbot_protocol"
 
 
 class Usage(TypedDict, total=False):
+    """Token counts, named as in OpenAI's API."""
+
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
@@ -34,7 +36,10 @@ class RuntimeMessage:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """A stored durable message. `protocol` is the stamp, and None for the V1 contract."""
+    """A durable message as it is stored.
+
+    `protocol` is the envelope's version, or None for a message of the V1 contract.
+    """
 
     event_type: str
     payload: dict[str, Any]

@@ -51,7 +51,7 @@ class DatabaseUnusable(StorageError):
 
 
 class MatrixError(CornbotError):
-    """`status` is 0 when no answer came."""
+    """A request to the homeserver failed. `status` is 0 if there was no response."""
 
     def __init__(
         self,
@@ -70,6 +70,7 @@ class MatrixError(CornbotError):
 
     @property
     def transient(self) -> bool:
+        """Whether the homeserver is unreachable, overloaded or failing."""
         return self.status in (0, 408, 429) or self.status >= 500
 
     @property
@@ -79,12 +80,20 @@ class MatrixError(CornbotError):
 
     @property
     def passing(self) -> bool:
-        """Also true for a blocked account, and for a proxy's refusal during a restart."""
+        """Whether the same request may succeed later.
+
+        Besides `transient` errors, this covers a blocked account, and a response without a Matrix
+        error code, which is what a reverse proxy sends while the homeserver restarts.
+        """
         return self.transient or self.account_blocked or (not self.errcode and self.status != 413)
 
     @property
     def absent(self) -> bool:
-        """A proxy whose homeserver is away says 404 too, which must not get anything replaced."""
+        """Whether the homeserver itself said that the thing does not exist.
+
+        A proxy may answer 404 while the homeserver is down. Trusting that could make the caller
+        replace something that does exist, such as the key backup.
+        """
         return self.status == 404 and not self.passing
 
 
@@ -112,11 +121,11 @@ class EnvelopeError(TurnError):
 
 
 class Refused(TurnError):
-    """The turn's input is left out of the transcript."""
+    """A limit or a rule stopped the turn. Its input is left out of the transcript."""
 
 
 def main_cause(error: BaseException) -> BaseException:
-    """Of a group, the one to report: one with a message for people, if there is any."""
+    """Pick the error to report from an exception group, preferring a CornbotError."""
     while isinstance(error, BaseExceptionGroup):
         error = (error.subgroup(CornbotError) or error).exceptions[0]
     return error
@@ -126,7 +135,7 @@ _FRAMES_SHOWN = 6
 
 
 def where_raised(error: BaseException) -> str:
-    """Its type and last frames. Its message is left out, since that may quote a chat."""
+    """Return an error's type and last frames, but not its message, which may quote a chat."""
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(map(where_raised, error.exceptions[:3]))
     places = [
@@ -142,7 +151,7 @@ def where_raised(error: BaseException) -> str:
 
 
 def describe_exception(error: BaseException) -> str:
-    """The message of one of ours, and `where_raised` of any other."""
+    """Return text that is safe to log: a CornbotError's message, or else `where_raised`."""
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(map(describe_exception, error.exceptions[:3]))
     return str(error) if isinstance(error, CornbotError) else where_raised(error)

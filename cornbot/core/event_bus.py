@@ -1,4 +1,4 @@
-"""Operator events, such as `context_ready`, passed to whoever is listening now."""
+"""Publish operator events, such as `context_ready`, to the listeners in this process."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +9,8 @@ Listener = Callable[[str, Json], None]
 
 
 class EventBus:
+    """Calls each current listener with each event. Events are not stored."""
+
     def __init__(self) -> None:
         self._listeners: list[Listener] = []
 

@@ -16,7 +16,7 @@ class FairLimit:
     def __init__(self, total: int, per_owner: int) -> None:
         self._total = total
         self._per_owner = per_owner
-        self._held = Counter[str]()
+        self._holders = Counter[str]()
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
 
     @asynccontextmanager
@@ -33,21 +33,21 @@ class FairLimit:
                 self._release(owner)
 
     def _release(self, owner: str) -> None:
-        self._held[owner] -= 1
-        if not self._held[owner]:
-            del self._held[owner]
+        self._holders[owner] -= 1
+        if not self._holders[owner]:
+            del self._holders[owner]
         if owner in self._waiting:
             self._waiting[owner] = self._waiting.pop(owner)
         self._admit()
 
     def _admit(self) -> None:
-        while self._waiting and self._held.total() < self._total:
-            owner = min(self._waiting, key=lambda each: self._held[each])
-            if self._held[owner] >= self._per_owner:
+        while self._waiting and self._holders.total() < self._total:
+            owner = min(self._waiting, key=lambda each: self._holders[each])
+            if self._holders[owner] >= self._per_owner:
                 return
             admitted = self._waiting[owner].popleft()
             if not self._waiting[owner]:
                 del self._waiting[owner]
             if not admitted.cancelled():
-                self._held[owner] += 1
+                self._holders[owner] += 1
                 admitted.set_result(None)

@@ -32,6 +32,6 @@ def new_id(prefix: str) -> str:
 
 
 def derived_id(prefix: str, *sources: str) -> str:
-    """The same id for the same sources, so that repeating an act repeats its id."""
+    """Return an id that depends only on `sources`, so that a repeated action reuses its id."""
     digest = hashlib.sha256("\r".join(sources).encode(errors="surrogatepass"))
     return f"{prefix}_{digest.hexdigest()[:24]}"

@@ -1,4 +1,4 @@
-"""The ids that every log line of the current task carries."""
+"""Attach ids to the current task's log lines, and make untrusted text safe to print."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -11,6 +11,7 @@ _fields: ContextVar[Mapping[str, str]] = ContextVar("log_fields", default=Mappin
 
 @contextmanager
 def log_context(**fields: str) -> Iterator[None]:
+    """Add `fields` to every line logged inside the block, and by the tasks that it starts."""
     token = _fields.set({**_fields.get(), **fields})
     try:
         yield
@@ -26,5 +27,5 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 def printable(text: str) -> str:
-    """With nothing in it that could start a line or command a terminal."""
+    """Escape the characters that could start a new line or control a terminal."""
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

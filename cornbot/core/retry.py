@@ -1,5 +1,6 @@
 """The one policy for trying something again: doubling delays with jitter, or what a server asks."""
 
+import random
 from collections.abc import Callable
 
 from tenacity import (
@@ -8,7 +9,6 @@ from tenacity import (
     retry_if_exception,
     stop_after_attempt,
     stop_never,
-    wait_exponential_jitter,
 )
 
 from cornbot.core.clock import Clock
@@ -18,6 +18,15 @@ from cornbot.core.errors import MatrixError, ModelError
 def is_temporary(error: BaseException) -> bool:
     """Whether the homeserver may well accept the same request later."""
     return isinstance(error, MatrixError) and error.passing
+
+
+def retry_delay(failures: int, first_s: float = 0.25, longest_s: float = 30) -> float:
+    """Return how long to wait after this many failures in a row.
+
+    Prefer `retrying`. This is for a scheduler that does other work during the wait.
+    """
+    doubled = first_s * 2.0 ** min(failures - 1, 64)
+    return min(doubled + random.uniform(0, first_s / 4), longest_s)
 
 
 def retrying(
@@ -34,12 +43,11 @@ def retrying(
     It retries the errors for which `when` is true, without end if `attempts` is None, and then
     raises the last one. `on_retry` is called with each error that is followed by another attempt.
     """
-    doubling = wait_exponential_jitter(first_s, longest_s, jitter=first_s / 4)
 
     def delay(state: RetryCallState) -> float:
         error = _error_of(state)
         asked = error.retry_after if isinstance(error, MatrixError | ModelError) else None
-        return asked or doubling(state)
+        return asked or retry_delay(state.attempt_number, first_s, longest_s)
 
     def before_sleep(state: RetryCallState) -> None:
         on_retry(_error_of(state))

@@ -1,4 +1,4 @@
-"""A run: what asks for one, the states it passes through, and how it ends."""
+"""The types of a run: its request, its states, its stored row and the chunks of its log."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -18,15 +18,15 @@ class RunStatus(StrEnum):
 
     @property
     def ended(self) -> bool:
-        return not _MOVES[self]
+        return not _TRANSITIONS[self]
 
     def after(self, wanted: "RunStatus") -> "RunStatus":
-        """Where a run in this state stands once `wanted` has been asked for."""
-        return _MOVES[self].get(wanted, self)
+        """Return the state that follows when `wanted` is requested. It may be this same state."""
+        return _TRANSITIONS[self].get(wanted, self)
 
 
 # Two rules: an end state is final, and a cancel that was accepted beats completion.
-_MOVES: dict[RunStatus, dict[RunStatus, RunStatus]] = {
+_TRANSITIONS: dict[RunStatus, dict[RunStatus, RunStatus]] = {
     RunStatus.QUEUED: {
         RunStatus.IN_PROGRESS: RunStatus.IN_PROGRESS,
         RunStatus.CANCELLING: RunStatus.CANCELLING,
@@ -51,9 +51,11 @@ _MOVES: dict[RunStatus, dict[RunStatus, RunStatus]] = {
 
 @dataclass(frozen=True, slots=True)
 class RunRequest:
+    """A request to answer in a session."""
+
     session: SessionKey
     inputs: tuple[Entry, ...] = ()
-    """With none, the transcript is answered as it stands."""
+    """The new messages. If there are none, the stored transcript is answered again."""
     assistant_id: MessageId | None = None
     user: UserId | None = None
     input_saved: bool = False
@@ -63,6 +65,8 @@ class RunRequest:
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """One attempt at an answer, as it is stored."""
+
     id: RunId
     session: SessionKey
     message_id: MessageId
@@ -99,7 +103,11 @@ class Chunk:
 
 
 class AnswerText:
-    """Deltas stand in for a message until its durable form replaces them."""
+    """Builds an answer's text from the chunks of its run.
+
+    Streamed deltas are shown until the durable message with their full text replaces them.
+    `settled` is the durable text alone, and `text` also has the deltas that followed it.
+    """
 
     def __init__(self, settled: str = "") -> None:
         self._settled = [settled] if settled else []

@@ -1,4 +1,4 @@
-"""A session's stored facts."""
+"""A session, and the entries of its transcript."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,46 +9,56 @@ from cornbot.core.turn import Image, Role
 
 
 class RehydrationState(StrEnum):
+    """How far a session has got in being seeded with the end of an archived conversation."""
+
     OPEN = "open"  # the fold index is still to be looked up
-    NOTHING = "nothing"  # looked up in vain; a later index opens it again
+    NOTHING = "nothing"  # none was found; a new index entry sets OPEN again
     SEEDED = "seeded"
     CLEARED = "cleared"  # never seeded again
 
 
 @dataclass(frozen=True, slots=True)
 class Session:
+    """One conversation: a room's main timeline, one of its threads, or a thread of the HTTP API."""
+
     key: SessionKey
     room_id: RoomId | None
     """None for a session of the HTTP API."""
     thread_root: EventId | None
     conversation_id: str
     version: int
-    """Moves whenever the transcript does."""
+    """Increases with every change to the transcript."""
     active_run: RunId | None
     model: str | None
     system_prompt: str | None
     workspace: str | None
     """Set only over HTTP; a room's workspace comes from the configuration."""
     filled: bool
-    """Whether what the room held before the first live message has been read."""
+    """Whether backfill has read the room's messages from before the first live one."""
     seeding: RehydrationState
     seed_after: float
     framing: str | None
-    """The archive's tail that this session was seeded with."""
+    """The end of the archived conversation that this session was seeded with."""
     summary: str | None
     summary_position: int | None
-    """The summary stands for every message up to this position."""
+    """The summary replaces every message up to this position."""
     created_at: float
     updated_at: float
 
     @property
     def needs_preparing(self) -> bool:
-        """Whether a turn must first look beyond the store, to the room or the vault."""
+        """Whether a turn must first read the room's history or the vault."""
         return not self.filled or self.seeding in (RehydrationState.OPEN, RehydrationState.SEEDED)
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """One message of a transcript.
+
+    `position` orders the transcript. It is None while the message waits for its run, and below 1 if
+    the message was backfilled.
+    """
+
     id: MessageId
     """A person's Matrix message has its event id here."""
     role: Role

@@ -6,8 +6,9 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from cornbot.core.clock import Clock, backoff
+from cornbot.core.clock import Clock
 from cornbot.core.errors import DatabaseUnusable, LoginError, describe_exception
+from cornbot.core.retry import retry_delay
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +29,11 @@ def is_fatal(error: BaseException) -> bool:
 async def supervise(job: Job, clock: Clock) -> None:
     """Call `job` until it returns. Each failure is logged, and only a fatal one is raised.
 
-    A job keeps its progress in the store, so it carries on where it failed.
+    A job keeps its progress in the database, so it carries on where it failed.
     """
     supervisor = asyncio.current_task()
     assert supervisor
-    delays = backoff(_FIRST_DELAY_S, _LONGEST_DELAY_S)
+    failures = 0
     while True:
         started = clock.monotonic()
         try:
@@ -43,8 +44,9 @@ async def supervise(job: Job, clock: Clock) -> None:
             if supervisor.cancelling() or is_fatal(error):
                 raise
             if clock.monotonic() - started > _LONGEST_DELAY_S:
-                delays = backoff(_FIRST_DELAY_S, _LONGEST_DELAY_S)
-            delay = next(delays)
+                failures = 0
+            failures += 1
+            delay = retry_delay(failures, _FIRST_DELAY_S, _LONGEST_DELAY_S)
             log.error(
                 "The background job %s failed, and restarts in %.1f s: %s",
                 _name_of(job),

@@ -1,1 +1,1 @@
-"""Everything that speaks SQL."""
+"""The SQLite and PostgreSQL drivers, migrations, backups, and queries on the core's tables."""

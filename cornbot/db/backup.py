@@ -1,6 +1,7 @@
-"""One file that holds all state, written while the daemon runs.
+"""Write all state to one backup file, while the daemon may be running.
 
-It is a gzipped tar of `manifest.json`, `state/`, `vault/` and, on PostgreSQL, `database.dump`.
+The file is a gzipped tar of `manifest.json`, `state/`, `vault/` and, on PostgreSQL,
+`database.dump`.
 """
 
 import json
@@ -37,6 +38,8 @@ _NOT_STATE = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Manifest:
+    """The first member of a backup, which says whether it can be restored here."""
+
     format: int
     schema: int
     user_id: str
@@ -60,7 +63,7 @@ def read_manifest(archive: tarfile.TarFile) -> Manifest:
 
 
 def back_up(settings: Settings, out: Path, now: float) -> Path:
-    """Returns the file, which is given a dated name when `out` is a folder."""
+    """Write the backup and return its path. If `out` is a folder, the file gets a dated name."""
     storage, moment = settings.storage, datetime.fromtimestamp(now, UTC)
     if not storage.database_url and not (storage.dir / FILE_NAME).exists():
         raise StorageError(
@@ -114,24 +117,24 @@ def _contents(
         copy_live(storage.dir / FILE_NAME, scratch / FILE_NAME)
         yield f"state/{FILE_NAME}", scratch / FILE_NAME
 
-    elsewhere = [scratch, out, *(workspace.path for workspace in settings.workspaces.values())]
-    for path in _files(storage.dir, [*elsewhere, storage.vault, storage.dir / FILE_NAME]):
+    excluded = [scratch, out, *(workspace.path for workspace in settings.workspaces.values())]
+    for path in _files(storage.dir, [*excluded, storage.vault, storage.dir / FILE_NAME]):
         relative = path.relative_to(storage.dir)
         if _NOT_STATE.fullmatch(relative.parts[0]) or path.name.endswith(SIDE_FILES):
             continue
         try:
-            live = is_database(path)
+            is_sqlite = is_database(path)
         except FileNotFoundError:
             continue
-        if live:
+        if is_sqlite:
             copy_live(path, scratch / "copy")
-        yield f"state/{relative}", scratch / "copy" if live else path
+        yield f"state/{relative}", scratch / "copy" if is_sqlite else path
     for path in _files(storage.vault, [scratch, out, storage.dir]):
         yield f"vault/{path.relative_to(storage.vault)}", path
 
 
 def _files(top: Path, left_out: Iterable[Path]) -> Iterator[Path]:
-    """Regular files only: a link may lead anywhere, and a socket belongs to a process."""
+    """Yield regular files only. A link could lead anywhere, and a socket cannot be copied."""
     skipped = {path.resolve() for path in left_out}
     folders = [top]
     while folders:
@@ -154,16 +157,16 @@ def _add(archive: tarfile.TarFile, name: str, path: Path) -> None:
     except FileNotFoundError:
         return  # The daemon has renamed or removed it since it was listed.
     with file:
-        facts, member = os.fstat(file.fileno()), tarfile.TarInfo(name)
-        member.size, member.mtime, member.mode = facts.st_size, int(facts.st_mtime), 0o600
+        status, member = os.fstat(file.fileno()), tarfile.TarInfo(name)
+        member.size, member.mtime, member.mode = status.st_size, int(status.st_mtime), 0o600
         archive.addfile(member, file)
 
 
 def _is_replaceable(path: Path) -> bool:
-    facts = path.stat()
-    if not stat.S_ISREG(facts.st_mode):
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
         return False
-    if facts.st_size == 0:
+    if status.st_size == 0:
         return True
     try:
         with tarfile.open(path, "r:*") as archive:

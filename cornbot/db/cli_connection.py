@@ -1,4 +1,4 @@
-"""The database as a short command opens it, beside a daemon that may be running."""
+"""Open the database for a subcommand, while a daemon may be using it too."""
 
 import asyncio
 import sqlite3
@@ -17,7 +17,7 @@ _CONNECT_S = 20
 
 @asynccontextmanager
 async def open_for_command(storage: StorageSettings, clock: Clock) -> AsyncIterator[Database]:
-    """It never migrates, since the processes that use the database may be older."""
+    """Open the database without migrating it, because a running daemon may be older."""
     if storage.database_url:
         from cornbot.db.postgres import PostgresDatabase
 

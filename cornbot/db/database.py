@@ -18,26 +18,29 @@ class Tx(Protocol):
         """When the transaction began, in seconds since the epoch."""
 
     def execute(self, sql: str, *params: object) -> int:
-        """Returns how many rows changed."""
+        """Run a statement, and return how many rows it changed."""
 
-    def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+    def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        """Run a statement once for each row of parameters."""
 
-    def all(self, sql: str, *params: object) -> list[Row]: ...
+    def all(self, sql: str, *params: object) -> list[Row]:
+        """Return every row as a tuple. For more than two or three columns, use `all_as`."""
 
-    def one(self, sql: str, *params: object) -> Row | None: ...
+    def one(self, sql: str, *params: object) -> Row | None:
+        """Return the first row, or None."""
 
     def all_as(self, row_class: type[T], sql: str, *params: object) -> list[T]:
         """Return each row as a dataclass, whose fields are filled by column name.
 
         Every column needs a field, so name expressions with `AS`. A field that has a default
-        needs no column. Fields of type `bool` or of an enum, optional or not, are converted.
+        needs no column. Fields of type `bool`, `Json` or an enum, optional or not, are converted.
         """
 
     def one_as(self, row_class: type[T], sql: str, *params: object) -> T | None:
         """Return the first row as `all_as` would, or None."""
 
     def value(self, sql: str, *params: object) -> Any:
-        """The first column of the first row, or None."""
+        """Return the first column of the first row, or None."""
 
     def signal(self, topic: str) -> None:
         """Wake the topic's listeners once this transaction has committed."""
@@ -46,23 +49,27 @@ class Tx(Protocol):
 class Database(Protocol):
     """Runs functions as transactions, off the event loop, as if one at a time.
 
-    A function may be run again, so it must change nothing but the database. Once asked for,
-    it runs even if the caller is cancelled.
+    A function may be run more than once, so it must change nothing but the database. Once it has
+    been submitted, it runs even if the caller is cancelled.
     """
 
     @property
     def signals(self) -> Signals: ...
 
-    async def read(self, query: Callable[[Tx], T]) -> T: ...
+    async def read(self, query: Callable[[Tx], T]) -> T:
+        """Run `query` on a consistent snapshot, and return its result."""
 
     async def write(self, change: Callable[[Tx], T], *, flush: bool = False) -> T:
-        """Every commit survives the death of the process; with `flush`, a power cut too."""
+        """Run `change`, commit it and return its result. If it raises, nothing is changed.
+
+        Every commit survives the death of the process. With `flush`, it survives a power cut too.
+        """
 
     async def scrub(self) -> None:
-        """Remove what was deleted from the database's own files."""
+        """Remove the remains of deleted rows from the database's files."""
 
     async def failure(self) -> None:
-        """Wait until the database is beyond use, and raise the StorageError that says why."""
+        """Wait until the database becomes unusable, then raise the StorageError that says why."""
 
     async def close(self) -> None: ...
 
@@ -72,5 +79,5 @@ def to_json(value: object) -> str:
 
 
 def marks(values: Sequence[object]) -> str:
-    """The parameter list for `IN (…)`. An empty one matches nothing."""
+    """Return the placeholders for `IN (…)`, such as `?,?`. For no values, nothing matches."""
     return ",".join("?" * len(values)) or "NULL"

@@ -1,4 +1,8 @@
-"""Queries on redacted events whose words may still be in the vault, or quoted from it."""
+"""Track erased events, so that their words are removed from the vault and never stored again.
+
+A row's stage is 0 while it waits, 1 while the vault is being rewritten, and 2 when that is done.
+The row then stays, as the record that the event was erased.
+"""
 
 from collections.abc import Collection, Iterable
 
@@ -18,7 +22,10 @@ def add(tx: Tx, events: Iterable[EventId]) -> None:
 
 
 def take(tx: Tx) -> list[EventId]:
-    """A batch, new ones first. Each stays due until `mark_done`, or longer if it is added again."""
+    """Return the next batch to remove from the vault, new events first.
+
+    An event is returned again until `mark_done` is called for it.
+    """
     rows = tx.all("SELECT event_id FROM erasures WHERE stage < 2 ORDER BY stage LIMIT ?", _BATCH)
     tx.many("UPDATE erasures SET stage = 1 WHERE event_id = ?", rows)
     return [event for (event,) in rows]
@@ -30,17 +37,17 @@ def mark_done(tx: Tx, events: Collection[EventId]) -> None:
 
 
 def remove_if_done(tx: Tx, event: EventId) -> None:
-    """Stop hiding an event, unless its earlier words are still to be removed."""
+    """Let an event be stored again, unless its earlier words are still in the vault."""
     tx.execute("DELETE FROM erasures WHERE event_id = ? AND stage = 2", event)
 
 
 def cancel(tx: Tx, answer: MessageId) -> None:
-    """For an answer that no archive holds yet, and whose id its replacement takes."""
+    """Undo `add` for an answer that is in no archive yet, because a new answer takes its id."""
     tx.execute("DELETE FROM erasures WHERE event_id = ?", answer)
 
 
 def filter_erased(tx: Tx, ids: Iterable[str]) -> list[EventId]:
-    """Those of the ids that have been redacted."""
+    """Return those of the ids that have been erased."""
     waiting, found = list(ids), list[EventId]()
     for start in range(0, len(waiting), _BATCH):
         part = waiting[start : start + _BATCH]
@@ -50,17 +57,18 @@ def filter_erased(tx: Tx, ids: Iterable[str]) -> list[EventId]:
 
 
 def among_or_queued(tx: Tx, ids: Collection[str]) -> set[str]:
-    """Also those whose redaction still waits for its session, as all do while no daemon runs."""
+    """Like `filter_erased`, but also count redactions that still wait in the queue."""
     return {*filter_erased(tx, ids), *queue.redaction_targets(tx).intersection(ids)}
 
 
 def note_recalled(tx: Tx, paths: Iterable[str], key: SessionKey, message: MessageId) -> None:
+    """Record that an answer's tool calls quoted these archives."""
     sql = "INSERT INTO recalled VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
     tx.many(sql, [(path, message, key) for path in paths])
 
 
 def erase_recall_results(tx: Tx, path: str) -> None:
-    """Drop the tool work that quoted an archive. The answers themselves stay."""
+    """Delete the tool results that quoted an archive. The answers themselves stay."""
     sql = "DELETE FROM recalled WHERE path = ? RETURNING session_key, message_id"
     for key, message in tx.all(sql, path):
         # By id alone, because /clear or an upgrade may have given it another key.

@@ -1,19 +1,19 @@
-"""A reversible form for the characters that a text column cannot hold."""
+"""Escape the characters that a text column cannot hold, and restore them on reading."""
 
 import re
 from collections.abc import Sequence
 
 from cornbot.db.database import Row
 
-# PostgreSQL refuses NUL, and no driver can encode a lone surrogate. U+FFFF is no character,
-# so real text seldom pays for the escape.
+# PostgreSQL refuses NUL, and no driver can encode a lone surrogate. The escape character is
+# U+FFFF, which Unicode never assigns, so ordinary text is stored unchanged.
 _MARK = "\uffff"
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff\uffff]")
 _ESCAPED = re.compile("\uffff([0-9a-f]{4})")
 
 
 def escape(params: Sequence[object]) -> list[object]:
-    return [_escape(value) if isinstance(value, str) else _number(value) for value in params]
+    return [_escape(value) if isinstance(value, str) else _bool_to_int(value) for value in params]
 
 
 def unescape(row: Row) -> Row:
@@ -35,6 +35,6 @@ def _escape(text: str) -> str:
     return _UNSTORABLE.sub(lambda found: f"{_MARK}{ord(found[0]):04x}", text)
 
 
-def _number(value: object) -> object:
+def _bool_to_int(value: object) -> object:
     # Flags are stored as integers, which is the one form that both databases take.
     return int(value) if isinstance(value, bool) else value

@@ -1,4 +1,4 @@
-"""Single named values, such as the sync token."""
+"""Store single JSON values by name, such as the sync token."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""Numbered schema changes, each committed together with its number."""
+"""Find and apply numbered schema changes. Each is committed together with its number."""
 
 import re
 from collections.abc import Mapping, Sequence

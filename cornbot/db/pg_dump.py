@@ -1,4 +1,4 @@
-"""A PostgreSQL database, dumped and loaded by PostgreSQL's own programs."""
+"""Dump and load a PostgreSQL database with `pg_dump` and `pg_restore`."""
 
 import os
 import subprocess
@@ -15,14 +15,14 @@ def dump(url: str, target: Path) -> None:
 
 
 def load(url: str, source: Path) -> None:
-    """All or nothing, so a database that already has the tables is left as it was."""
+    """Load a dump in one transaction, so that a failure leaves the database unchanged."""
     _run("pg_restore", url, "--single-transaction", "--no-owner", "--no-privileges", str(source))
 
 
 def _run(program: str, url: str, *arguments: str) -> None:
     address, password = _without_password(url)
     try:
-        done = subprocess.run(
+        result = subprocess.run(
             [program, "--no-password", f"--dbname={address}", *arguments],
             env={"PGCONNECT_TIMEOUT": "30", **os.environ}
             | ({"PGPASSWORD": password} if password else {}),
@@ -38,18 +38,18 @@ def _run(program: str, url: str, *arguments: str) -> None:
         ) from None
     except subprocess.TimeoutExpired:
         raise StorageError(f"{program} had not finished after six hours.") from None
-    if done.returncode:
-        said = done.stderr.strip().partition("\n")[0]
+    if result.returncode:
+        message = result.stderr.strip().partition("\n")[0]
         fix = (
             "Point storage.database_url at an empty database."
-            if "already exists" in said
+            if "already exists" in message
             else "Check storage.database_url and the server."
         )
-        raise StorageError(f"{said.rstrip('.')}. {fix}")
+        raise StorageError(f"{message.rstrip('.')}. {fix}")
 
 
 def _without_password(url: str) -> tuple[str, str]:
-    """Every user of the machine can read a command line."""
+    """Split the password from the URL, because every local user can read a command line."""
     parts = urlsplit(url)
     account, at, hosts = parts.netloc.rpartition("@")
     user, _, password = account.partition(":")

@@ -1,4 +1,4 @@
-"""Putting a backup in place, without destroying anything that is there."""
+"""Restore a backup. Existing state is moved aside, never deleted."""
 
 import gzip
 import os
@@ -36,7 +36,10 @@ def restore(
     *,
     replace: bool = False,
 ) -> Restored:
-    """`prepare` may change the unpacked state folder, before any of it is in place."""
+    """Unpack and check the backup, then move it into place.
+
+    `prepare` is called with the unpacked state folder before anything is moved, and may change it.
+    """
     if not source.is_file():
         raise ConfigError(f"{source} is not a file. Name one that `cornbot backup` wrote.")
     folder, url = settings.storage.dir, settings.storage.database_url
@@ -52,21 +55,21 @@ def restore(
             prepare(staged / "state")
             # The main database comes last: until it is there, the restore has not happened.
             entries = sorted((staged / "state").iterdir(), key=lambda path: path.name == FILE_NAME)
-            in_the_way = [
+            existing = [
                 path
                 for entry in entries
                 for ending in ("", *SIDE_FILES)
                 if (path := folder / f"{entry.name}{ending}").exists()
             ]
-            if in_the_way and not replace:
+            if existing and not replace:
                 raise ConfigError(
-                    f"{folder} already holds state ({in_the_way[-1].name}). Restore into an empty "
+                    f"{folder} already holds state ({existing[-1].name}). Restore into an empty "
                     "folder, or pass --replace, which moves that state aside."
                 )
             _fill_vault(staged / "vault", settings.storage.vault)
             if url:
                 pg_dump.load(url.get_secret_value(), staged / DUMP)
-            for path in in_the_way:
+            for path in existing:
                 aside.mkdir(mode=0o700, exist_ok=True)
                 path.rename(aside / path.name)
             for entry in entries:
@@ -76,7 +79,7 @@ def restore(
             f"The restore failed at {error.filename or folder}: {error.strerror or error}. "
             "Check that this user may write there and that the disk has space, then run it again."
         ) from None
-    return Restored(manifest, aside if in_the_way else None)
+    return Restored(manifest, aside if existing else None)
 
 
 def _unpack(settings: Settings, source: Path, staged: Path) -> Manifest:
@@ -85,7 +88,7 @@ def _unpack(settings: Settings, source: Path, staged: Path) -> Manifest:
     try:
         with gzip.open(source) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
             manifest = read_manifest(archive)
-            _check_fit(settings, source, manifest)
+            _check_compatible(settings, source, manifest)
             while member := archive.next():
                 _extract(archive, member, staged)
             # The checksum is at the very end.
@@ -101,7 +104,7 @@ def _unpack(settings: Settings, source: Path, staged: Path) -> Manifest:
     return manifest
 
 
-def _check_fit(settings: Settings, source: Path, manifest: Manifest) -> None:
+def _check_compatible(settings: Settings, source: Path, manifest: Manifest) -> None:
     if manifest.format > FORMAT or manifest.schema > known_migrations()[-1].number:
         raise ConfigError(f"{source} was made by a newer cornbot. Upgrade, then restore it.")
     if manifest.user_id != settings.matrix.user_id:
@@ -146,7 +149,7 @@ def _fill_vault(staged: Path, vault: Path) -> None:
         if path.is_dir():
             target.mkdir(mode=0o700)
         else:
-            # The vault may be on another disk, where half a copy must not pass for the file.
+            # The vault may be on another disk, so copy under a temporary name first.
             partial = target.with_name(".restoring")
             shutil.move(path, partial)
             partial.rename(target)

@@ -1,4 +1,4 @@
-"""Queries on rooms that take after another room."""
+"""Map upgraded rooms, segment rooms and topic rooms to the room they came from."""
 
 from dataclasses import dataclass
 
@@ -12,19 +12,18 @@ CHANGED = "fold.heirs"
 class RoomSuccessor:
     room: RoomId
     parent: RoomId
-    is_upgrade: int
-    carrying: int
+    is_upgrade: bool
+    carrying: bool
+    """Whether the parent's threads and fold entries are still to be moved here."""
 
 
 def every(tx: Tx) -> list[RoomSuccessor]:
-    rows = tx.all(
-        "SELECT room_id, parent, is_upgrade, carrying FROM heirs ORDER BY room_id, parent"
-    )
-    return [RoomSuccessor(*row) for row in rows]
+    sql = "SELECT room_id AS room, parent, is_upgrade, carrying FROM heirs ORDER BY room_id, parent"
+    return tx.all_as(RoomSuccessor, sql)
 
 
 def add(tx: Tx, room: RoomId, parent: RoomId, *, is_upgrade: bool = False) -> bool:
-    """Returns False if it was known."""
+    """Record where a room came from. Return False if that was already known."""
     sql = "INSERT INTO heirs VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
     added = bool(tx.execute(sql, room, parent, is_upgrade, is_upgrade))
     if added:
@@ -33,16 +32,17 @@ def add(tx: Tx, room: RoomId, parent: RoomId, *, is_upgrade: bool = False) -> bo
 
 
 def carried(tx: Tx, room: RoomId) -> None:
+    """Record that an upgraded room's threads and fold entries have all been moved."""
     tx.execute("UPDATE heirs SET carrying = 0 WHERE room_id = ?", room)
 
 
 def versions(tx: Tx, room: RoomId) -> list[RoomId]:
-    """The room, then each room that it has been upgraded to."""
-    line = [room]
+    """Return the room, followed by each room that it has been upgraded to."""
+    chain = [room]
     sql = "SELECT room_id FROM heirs WHERE parent = ? AND is_upgrade = 1"
-    while (successor := tx.value(sql, line[-1])) and successor not in line:
-        line.append(successor)
-    return line
+    while (successor := tx.value(sql, chain[-1])) and successor not in chain:
+        chain.append(successor)
+    return chain
 
 
 def copy_room_settings(tx: Tx, old: RoomId, new: RoomId) -> None:

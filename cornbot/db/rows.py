@@ -1,6 +1,7 @@
 """Fill dataclasses from query results, matching columns to fields by name."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import lru_cache
@@ -47,10 +48,12 @@ def _row_builder(row_class: type[Any], columns: tuple[str, ...]) -> Callable[[Ro
 
 
 def _converter(hint: Any) -> _Converter | None:
-    """Both databases store a bool as an integer, and an enum as its value."""
+    """Both databases store a bool as an integer, an enum as its value and a dict as JSON text."""
     if get_origin(hint) in (Union, UnionType):
         members = [member for member in get_args(hint) if member is not NoneType]
         return _converter(members[0]) if len(members) == 1 else None
+    if get_origin(hint) is dict:
+        return json.loads
     if hint is bool or (isinstance(hint, type) and issubclass(hint, Enum)):
         converter: _Converter = hint
         return converter

@@ -1,4 +1,4 @@
-"""Queries on a run's log."""
+"""Queries on a run's log: the numbered chunks that streams and drafts are read from."""
 
 import json
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _ALL = 2**31 - 1
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """A chunk on its way into the log. The payload is already JSON, so nothing can alter it."""
+    """A chunk that is yet to be stored. Its payload is JSON text, so it can no longer change."""
 
     event_type: str
     payload: str
@@ -54,6 +54,7 @@ def last_index(tx: Tx, run_id: RunId) -> int | None:
 
 
 def after(tx: Tx, run_id: RunId, index: int, limit: int = _ALL) -> list[Chunk]:
+    """Return the chunks that follow `index`, in order."""
     rows = tx.all(
         "SELECT chunk_index, event_type, body FROM chunks WHERE run_id = ? AND chunk_index > ?"
         " ORDER BY chunk_index LIMIT ?",
@@ -69,7 +70,7 @@ def after(tx: Tx, run_id: RunId, index: int, limit: int = _ALL) -> list[Chunk]:
 
 
 def from_first(tx: Tx, run_id: RunId, event_types: Sequence[str]) -> list[Chunk]:
-    """The rest of the log, beginning with its first chunk of one of these types."""
+    """Return the log from its first chunk of one of these types to its end."""
     sql = "SELECT MIN(chunk_index) FROM chunks WHERE run_id = ?"
     first = tx.value(f"{sql} AND event_type IN ({marks(event_types)})", run_id, *event_types)
     return [] if first is None else after(tx, run_id, first - 1)
@@ -96,7 +97,7 @@ def store_records(
 
 
 def tool_events(tx: Tx, key: SessionKey, message: MessageId) -> list[tuple[str, Json]]:
-    """The type and payload of each call and result, in all the runs of an answer."""
+    """Return the type and payload of each tool call and result, over all runs of an answer."""
     rows = tx.all(
         "SELECT event_type, body FROM runs JOIN chunks ON chunks.run_id = runs.id"
         " WHERE session_key = ? AND message_id = ? AND event_type IN (?, ?)"

@@ -1,6 +1,10 @@
-"""Queries on runs, from the claim to the end."""
+"""Queries on runs, from the claim to the end.
 
-import json
+A session has at most one active run. A run claims the session for a limited time, the lease, and
+renews that with every write. Each claim increases the session's epoch, so a run that was replaced
+while it was frozen fails at its next write.
+"""
+
 from dataclasses import dataclass
 
 from cornbot.core import event_types
@@ -8,17 +12,19 @@ from cornbot.core.errors import LeaseLost
 from cornbot.core.ids import Json, MessageId, RunId, SessionKey
 from cornbot.core.run import Run, RunRequest, RunStatus
 from cornbot.db import run_log
-from cornbot.db.database import Row, Tx, to_json
+from cornbot.db.database import Tx, to_json
 
 _COLUMNS = (
-    "id, session_key, message_id, user_id, status, model, output, error, usage, timings,"
-    " created_at, ended_at"
+    'id, session_key AS session, message_id, user_id AS "user", status, model, output, error,'
+    " usage, timings, created_at, ended_at"
 )
 INTERRUPTED = "The run was cut off, because the process that ran it stopped."
 
 
 @dataclass(frozen=True, slots=True)
 class Lease:
+    """Proof that a run holds its session."""
+
     session: SessionKey
     run_id: RunId
     epoch: int
@@ -34,25 +40,17 @@ def release_topic(session: SessionKey) -> str:
     return f"released:{session}"
 
 
-def _run(row: Row) -> Run:
-    run_id, session, message, user, status, model, output, error, usage, timings, *times = row
-    figures = json.loads(usage), json.loads(timings)
-    return Run(
-        run_id, session, message, user, RunStatus(status), model, output, error, *figures, *times
-    )
-
-
 def find(tx: Tx, run_id: RunId) -> Run | None:
-    row = tx.one(f"SELECT {_COLUMNS} FROM runs WHERE id = ?", run_id)
-    return _run(row) if row else None
+    return tx.one_as(Run, f"SELECT {_COLUMNS} FROM runs WHERE id = ?", run_id)
 
 
 def recent(tx: Tx, limit: int, session: SessionKey) -> list[Run]:
     sql = f"SELECT {_COLUMNS} FROM runs WHERE session_key = ? ORDER BY created_at DESC LIMIT ?"
-    return [_run(row) for row in tx.all(sql, session, limit)]
+    return tx.all_as(Run, sql, session, limit)
 
 
 def attempts(tx: Tx, session: SessionKey, message: MessageId) -> int:
+    """Count the runs that have worked on one answer."""
     sql = "SELECT COUNT(*) FROM runs WHERE session_key = ? AND message_id = ?"
     return int(tx.value(sql, session, message))
 
@@ -63,7 +61,10 @@ def status(tx: Tx, run_id: RunId) -> RunStatus | None:
 
 
 def claim(tx: Tx, request: RunRequest, message: MessageId, lease_s: float) -> Lease | None:
-    """Make this the session's active run and open its log. Safe to repeat; None on a conflict."""
+    """Make this the session's active run and open its log. Return None if another run holds it.
+
+    Calling it again for the same run returns the same lease.
+    """
     key, run_id = request.session, request.run_id
     row = tx.one("SELECT active_run, lease_until, epoch, version FROM sessions WHERE key = ?", key)
     if row is None:
@@ -102,7 +103,7 @@ def claim(tx: Tx, request: RunRequest, message: MessageId, lease_s: float) -> Le
 
 
 def renew(tx: Tx, lease: Lease, lease_s: float) -> None:
-    """Every write of a run begins with this. Raises LeaseLost."""
+    """Extend the lease, or raise LeaseLost. Every write of a run begins with this."""
     held = tx.execute(
         "UPDATE sessions SET lease_until = ? WHERE key = ? AND epoch = ? AND active_run = ?",
         tx.now + lease_s,
@@ -115,6 +116,7 @@ def renew(tx: Tx, lease: Lease, lease_s: float) -> None:
 
 
 def change_status(tx: Tx, run_id: RunId, wanted: RunStatus) -> RunStatus | None:
+    """Request a state, and return the one that results. Return None for an unknown run."""
     before = status(tx, run_id)
     after = before.after(wanted) if before else None
     if after != before:
@@ -123,7 +125,7 @@ def change_status(tx: Tx, run_id: RunId, wanted: RunStatus) -> RunStatus | None:
 
 
 def request_cancel(tx: Tx, run_id: RunId) -> RunStatus | None:
-    """Returns `cancelling` if the cancel won, the end state if it came late, None if unknown."""
+    """Return `cancelling`, or the final state if the run has ended, or None if it is unknown."""
     tx.signal(cancel_topic(run_id))
     return change_status(tx, run_id, RunStatus.CANCELLING)
 
@@ -134,10 +136,10 @@ def set_details(tx: Tx, run_id: RunId, model: str | None, usage: Json, timings: 
 
 
 def end(tx: Tx, run_id: RunId, wanted: RunStatus, output: str, error: str | None) -> Run:
-    """Settle the state, close the log and free the session."""
+    """Store the final state, close the log and release the session."""
     final = change_status(tx, run_id, wanted)
     sql = f"UPDATE runs SET output = ?, error = ?, ended_at = ? WHERE id = ? RETURNING {_COLUMNS}"
-    run = _run(tx.all(sql, output, error, tx.now, run_id)[0])
+    (run,) = tx.all_as(Run, sql, output, error, tx.now, run_id)
     done = {"status": final, **({"error": error} if error else {})}
     run_log.append_runtime_chunk(tx, run_id, event_types.DONE, done)
     sql = "UPDATE sessions SET active_run = NULL WHERE key = ? AND active_run = ?"
@@ -147,7 +149,7 @@ def end(tx: Tx, run_id: RunId, wanted: RunStatus, output: str, error: str | None
 
 
 def interrupt(tx: Tx, run_id: RunId) -> None:
-    """Settle a run whose process is gone."""
+    """End a run whose process is gone."""
     if status(tx, run_id) is RunStatus.CANCELLING:
         end(tx, run_id, RunStatus.CANCELLED, "", None)
     else:
@@ -155,15 +157,19 @@ def interrupt(tx: Tx, run_id: RunId) -> None:
 
 
 def interrupt_expired(tx: Tx, *, every: bool = False) -> int:
-    """With `every`, leases are not waited for: the caller knows that it is the only process."""
+    """End the runs whose lease has expired, and return how many there were.
+
+    With `every`, end all active runs. That is for a caller that knows it is the only process.
+    """
     claimed = tx.all("SELECT active_run, lease_until FROM sessions WHERE active_run IS NOT NULL")
-    lapsed = [run_id for run_id, lease_until in claimed if every or lease_until <= tx.now]
-    for run_id in lapsed:
+    expired = [run_id for run_id, lease_until in claimed if every or lease_until <= tx.now]
+    for run_id in expired:
         interrupt(tx, run_id)
-    return len(lapsed)
+    return len(expired)
 
 
 def prune(tx: Tx, ended_before: float, limit: int) -> int:
+    """Delete up to `limit` old runs with their logs, and return how many there were."""
     old = tx.all("SELECT id FROM runs WHERE ended_at < ? LIMIT ?", ended_before, limit)
     for (run_id,) in old:
         _delete(tx, run_id)

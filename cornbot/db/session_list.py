@@ -28,17 +28,17 @@ _COLUMNS = {
 
 
 async def list_sessions(settings: Settings, clock: Clock) -> list[Json]:
-    """The most recently used first."""
+    """Return every session, the most recently used first."""
     storage = settings.storage
     if not storage.database_url and not os.path.lexists(storage.dir / FILE_NAME):
         if storage.dir.is_dir() and not os.access(storage.dir, os.X_OK):
             raise StorageError(f"Cannot look into {storage.dir}. Run this as cornbot's user.")
         return []
     async with open_for_command(storage, clock) as db:
-        return await db.read(lambda tx: _every(tx, settings.matrix.user_id))
+        return await db.read(lambda tx: _select_sessions(tx, settings.matrix.user_id))
 
 
-def _every(tx: Tx, bot: str) -> list[Json]:
+def _select_sessions(tx: Tx, bot: str) -> list[Json]:
     rows = tx.all(
         f"SELECT {', '.join(_COLUMNS.values())} FROM sessions s"
         " LEFT JOIN seeds d ON d.session_key = s.key ORDER BY s.updated_at DESC, s.key"

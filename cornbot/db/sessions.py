@@ -1,27 +1,29 @@
 """Queries on sessions."""
 
+from typing import NamedTuple
+
 from cornbot.core.ids import EventId, RoomId, SessionKey, UserId, new_id
 from cornbot.core.session import RehydrationState, Session
-from cornbot.db.database import Row, Tx
+from cornbot.db.database import Tx
 
 _COLUMNS = (
     "key, room_id, thread_root, conversation_id, version, active_run, model, system_prompt,"
     " workspace, filled, seeding, seed_after, framing, summary, summary_position, created_at,"
     " updated_at"
 )
-_SEVERAL = "*"
+_SEVERAL_SPEAKERS = "*"
 UNFILLED = "sessions.unfilled"
 
 
-def _session(row: Row) -> Session:
-    fields = dict(zip(_COLUMNS.split(", "), row, strict=True))
-    fields.update(filled=bool(fields["filled"]), seeding=RehydrationState(fields["seeding"]))
-    return Session(**fields)
+class Anchor(NamedTuple):
+    """A session's first event that arrived live. Backfill reads what came before it."""
+
+    event_id: EventId
+    timestamp: int
 
 
 def find(tx: Tx, key: SessionKey) -> Session | None:
-    row = tx.one(f"SELECT {_COLUMNS} FROM sessions WHERE key = ?", key)
-    return _session(row) if row else None
+    return tx.one_as(Session, f"SELECT {_COLUMNS} FROM sessions WHERE key = ?", key)
 
 
 def get(tx: Tx, key: SessionKey) -> Session:
@@ -33,7 +35,7 @@ def get(tx: Tx, key: SessionKey) -> Session:
 
 def recent(tx: Tx, limit: int, room: RoomId) -> list[Session]:
     sql = f"SELECT {_COLUMNS} FROM sessions WHERE room_id = ? ORDER BY updated_at DESC LIMIT ?"
-    return [_session(row) for row in tx.all(sql, room, limit)]
+    return tx.all_as(Session, sql, room, limit)
 
 
 def ensure(
@@ -67,15 +69,15 @@ def set_workspace(tx: Tx, key: SessionKey, workspace: str | None) -> None:
 
 
 def touch(tx: Tx, key: SessionKey) -> None:
-    """Note that the transcript has changed."""
+    """Record that the transcript has changed."""
     tx.execute(
         "UPDATE sessions SET version = version + 1, updated_at = ? WHERE key = ?", tx.now, key
     )
 
 
-def anchor(tx: Tx, key: SessionKey) -> tuple[EventId, int] | None:
+def anchor(tx: Tx, key: SessionKey) -> Anchor | None:
     row = tx.one("SELECT anchor_event, anchor_ts FROM sessions WHERE key = ?", key)
-    return (row[0], row[1]) if row and row[0] else None
+    return Anchor(*row) if row and row[0] else None
 
 
 def set_anchor(tx: Tx, key: SessionKey, event: EventId, timestamp: int) -> None:
@@ -89,6 +91,7 @@ def set_anchor(tx: Tx, key: SessionKey, event: EventId, timestamp: int) -> None:
 
 
 def mark_filled(tx: Tx, key: SessionKey, *, cleared: bool = False) -> None:
+    """Record that backfill is complete. `cleared` means that it stopped at a `!clear`."""
     tx.execute("UPDATE sessions SET filled = 1 WHERE key = ?", key)
     if cleared:
         tx.execute(
@@ -100,30 +103,31 @@ def mark_filled(tx: Tx, key: SessionKey, *, cleared: bool = False) -> None:
 
 
 def mark_new(tx: Tx, key: SessionKey) -> None:
-    """For a thread that begins at this moment, and so has no past to look up."""
+    """Skip backfill and seeding for a thread that has just begun."""
     sql = "UPDATE sessions SET filled = 1, seeding = ? WHERE key = ? AND filled = 0"
     tx.execute(sql, RehydrationState.NOTHING, key)
 
 
 def unfilled(tx: Tx, limit: int) -> list[Session]:
-    """Sessions known only from history, which nobody is waiting for."""
-    rows = tx.all(
+    """Return sessions that still need backfill and have had no live message, newest first."""
+    return tx.all_as(
+        Session,
         f"SELECT {_COLUMNS} FROM sessions WHERE filled = 0 AND anchor_event IS NULL"
         " ORDER BY updated_at DESC LIMIT ?",
         limit,
     )
-    return [_session(row) for row in rows]
 
 
 def record_speaker(tx: Tx, key: SessionKey, user: UserId) -> None:
+    """Track whether one person writes in the session, or several."""
     tx.execute(
         "UPDATE sessions SET speaker = CASE WHEN speaker IS NULL THEN ? ELSE ? END"
         " WHERE key = ? AND (speaker IS NULL OR speaker NOT IN (?, ?))",
         user,
-        _SEVERAL,
+        _SEVERAL_SPEAKERS,
         key,
         user,
-        _SEVERAL,
+        _SEVERAL_SPEAKERS,
     )
 
 
@@ -132,21 +136,22 @@ def mark_bot_addressed(tx: Tx, key: SessionKey) -> None:
 
 
 def followed_speaker(tx: Tx, key: SessionKey) -> UserId | None:
-    """The one person who writes here, if the bot has been asked here."""
+    """Return the only person who writes in the session, if the bot has been addressed there."""
     speaker = tx.value("SELECT speaker FROM sessions WHERE key = ? AND engaged = 1", key)
-    return None if speaker in (None, _SEVERAL) else UserId(speaker)
+    return None if speaker in (None, _SEVERAL_SPEAKERS) else UserId(speaker)
 
 
 def set_system_prompt_from_event(
     tx: Tx, key: SessionKey, prompt: str | None, event: EventId
 ) -> None:
+    """Set the prompt, and remember its command, so that redacting that removes the prompt."""
     set_system_prompt(tx, key, prompt)
     tx.execute("DELETE FROM prompt_sources WHERE session_key = ?", key)
     tx.execute("INSERT INTO prompt_sources VALUES (?, ?)", key, event)
 
 
 def copy_prompt_source(tx: Tx, source: SessionKey, target: SessionKey) -> None:
-    """Call it before the prompt is copied, so that a redaction reaches the copy too."""
+    """Call this before copying a prompt, so that a redaction removes the copy too."""
     if get(tx, target).system_prompt is None:
         tx.execute("DELETE FROM prompt_sources WHERE session_key = ?", target)
         tx.execute(

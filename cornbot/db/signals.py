@@ -1,4 +1,4 @@
-"""Wake-ups by topic, which say only that the store is worth reading again."""
+"""Wake tasks by topic. A signal carries no data: the listener reads the database again."""
 
 import asyncio
 from collections.abc import Iterator
@@ -12,7 +12,10 @@ class Signals:
 
     @contextmanager
     def listen(self, *topics: str) -> Iterator[asyncio.Event]:
-        """Clear the event, read the store, then wait: in that order no signal is missed."""
+        """Yield an event that is set whenever one of the topics is signalled.
+
+        To miss no signal, clear the event, then read the database, then wait for the event.
+        """
         event = asyncio.Event()
         for topic in topics:
             self._listeners.setdefault(topic, set()).add(event)
@@ -29,10 +32,10 @@ class Signals:
             event.set()
 
     def declare_local(self, *topics: str) -> None:
-        """Only this process raises these, so none can be lost and `fire_all` spares them."""
+        """Exclude topics from `fire_all`. Only this process signals them, so none can be lost."""
         self._local.update(topics)
 
     def fire_all(self) -> None:
-        """For when signals from other processes may have been lost."""
+        """Wake every listener, because signals from other processes may have been lost."""
         for topic in self._listeners.keys() - self._local:
             self.fire(topic)

@@ -1,4 +1,9 @@
-"""The database on SQLite: one thread, which commits whatever has queued up together."""
+"""The SQLite driver.
+
+One thread owns the connection. Transactions that were submitted while it was busy are committed
+together as a group, which saves a disk write for each. Every write in a group has its own
+savepoint, so one that raises does not undo the others.
+"""
 
 import asyncio
 import logging
@@ -13,8 +18,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from cornbot.core.clock import Clock, backoff
+from cornbot.core.clock import Clock
 from cornbot.core.errors import DatabaseUnusable, StorageError
+from cornbot.core.retry import retry_delay
 from cornbot.db import sqlite_files
 from cornbot.db.database import Row, T, Tx
 from cornbot.db.escaping import escape, unescape
@@ -26,7 +32,9 @@ log = logging.getLogger(__name__)
 
 FILE_NAME = sqlite_files.FILE_NAME
 _TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "blob": "BLOB"}
-_LARGEST_GROUP = 64
+_MAX_GROUP_SIZE = 64
+# "flush" is a write that is synced to disk. "bare" runs outside any transaction.
+_JobKind = Literal["read", "write", "flush", "bare"]
 _FIXES = {
     sqlite3.SQLITE_FULL: "Free some space on that disk, then start cornbot again.",
     sqlite3.SQLITE_IOERR: "Check that the disk has space and is healthy, then start cornbot again.",
@@ -37,7 +45,7 @@ _FIXES = {
 }
 
 
-class _Tx:
+class _SqliteTx:
     def __init__(self, connection: sqlite3.Connection, now: float) -> None:
         self._connection = connection
         self.now = now
@@ -76,7 +84,7 @@ class _Tx:
 @dataclass(slots=True)
 class _Job:
     work: Callable[[Tx], Any]
-    kind: Literal["read", "write", "flush", "bare"]
+    kind: _JobKind
     future: asyncio.Future[Any]
     result: Any = None
     error: Exception | None = None
@@ -84,16 +92,18 @@ class _Job:
 
 
 class SqliteDatabase:
+    """A `Database` in one SQLite file. Use `open`, because the constructor does not migrate."""
+
     def __init__(self, path: Path, clock: Clock) -> None:
         self.path = path
         self.signals = Signals()
         self._clock = clock
         self._loop = asyncio.get_running_loop()
         self._jobs: queue.SimpleQueue[list[_Job] | None] = queue.SimpleQueue()
-        self._gathered: list[_Job] = []
+        self._unsent_jobs: list[_Job] = []
         self._closed = False
-        self._broken = asyncio.Event()
-        self._breakage: StorageError | None = None
+        self._failed = asyncio.Event()
+        self._fatal_error: StorageError | None = None
         sqlite_files.refuse_if_truncated(path)
         try:
             # SQLite gives its other files the mode of this one.
@@ -107,7 +117,7 @@ class SqliteDatabase:
         except (OSError, sqlite3.Error) as error:
             fix = _FIXES[sqlite3.SQLITE_CANTOPEN]
             raise StorageError(f"Cannot open the database {path}: {error}. {fix}") from error
-        self._thread = threading.Thread(target=self._serve, name="store", daemon=True)
+        self._thread = threading.Thread(target=self._thread_main, name="store", daemon=True)
         self._thread.start()
 
     @classmethod
@@ -134,11 +144,11 @@ class SqliteDatabase:
         return await self._submit(change, "flush" if flush else "write")
 
     async def scrub(self) -> None:
-        # A reader in another process, such as a backup, holds the checkpoint off.
-        for delay in backoff(longest=5):
-            if await self._submit(_truncate_log, "bare"):
-                return
-            await self._clock.sleep(delay)
+        # A reader in another process, such as a backup, blocks the checkpoint.
+        failures = 0
+        while not await self._submit(_truncate_log, "bare"):
+            failures += 1
+            await self._clock.sleep(retry_delay(failures, longest_s=5))
 
     async def copy_to(self, target: Path) -> None:
         """Write a consistent copy, which only the owner can read."""
@@ -151,20 +161,20 @@ class SqliteDatabase:
         await self._submit(copy, "bare")
 
     async def failure(self) -> None:
-        await self._broken.wait()
-        assert self._breakage
-        raise self._breakage
+        await self._failed.wait()
+        assert self._fatal_error
+        raise self._fatal_error
 
     async def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._hand_over()
+            self._send_to_thread()
             self._jobs.put(None)
             await asyncio.to_thread(self._thread.join)
 
     async def _migrate(self, known: Sequence[Migration]) -> None:
-        due = await self.write(lambda tx: pending_migrations(tx, known, str(self.path)))
-        is_new = len(due) == len(known)
+        pending = await self.write(lambda tx: pending_migrations(tx, known, str(self.path)))
+        is_new = len(pending) == len(known)
         if is_new and sqlite_files.has_been_used(self.path):
             if self._existed:
                 raise sqlite_files.emptied_error(self.path)
@@ -174,31 +184,29 @@ class SqliteDatabase:
                 "remove it, stop cornbot and run `cornbot restore --replace`.",
                 self.path,
             )
-        for migration in due:
+        for migration in pending:
             if not is_new:
                 await self.copy_to(self.path.with_suffix(f".before-{migration.number:04}.db"))
             # A new database is flushed once, so that a power cut cannot leave it without tables.
-            flush = not is_new or migration is due[-1]
+            flush = not is_new or migration is pending[-1]
             await self.write(partial(migration.apply, types=_TYPES), flush=flush)
 
-    def _submit(
-        self, work: Callable[[Tx], T], kind: Literal["read", "write", "flush", "bare"]
-    ) -> asyncio.Future[T]:
+    def _submit(self, work: Callable[[Tx], T], kind: _JobKind) -> asyncio.Future[T]:
         if self._closed:
             raise StorageError("The database is closed.")
         future: asyncio.Future[T] = self._loop.create_future()
         # Tasks that ask in the same turn of the loop share one trip to the thread.
-        if not self._gathered:
-            self._loop.call_soon(self._hand_over)
-        self._gathered.append(_Job(work, kind, future))
+        if not self._unsent_jobs:
+            self._loop.call_soon(self._send_to_thread)
+        self._unsent_jobs.append(_Job(work, kind, future))
         return future
 
-    def _hand_over(self) -> None:
-        if self._gathered:
-            self._jobs.put(self._gathered)
-            self._gathered = []
+    def _send_to_thread(self) -> None:
+        if self._unsent_jobs:
+            self._jobs.put(self._unsent_jobs)
+            self._unsent_jobs = []
 
-    def _serve(self) -> None:
+    def _thread_main(self) -> None:
         with closing(self._connection):
             while (jobs := self._jobs.get()) is not None:
                 while not self._jobs.empty():
@@ -207,34 +215,34 @@ class SqliteDatabase:
                         break
                     jobs += more
                 for group in _groups(jobs):
-                    self._run(group)
+                    self._run_group(group)
                     self._loop.call_soon_threadsafe(self._deliver, group)
 
-    def _run(self, group: list[_Job]) -> None:
+    def _run_group(self, group: list[_Job]) -> None:
         sql = self._connection.execute
         kinds = {job.kind for job in group}
         try:
             if "bare" in kinds:
-                self._attempt(group[0])
+                self._run_job(group[0])
                 return
             if "flush" in kinds:
                 sql("PRAGMA synchronous=FULL")
             sql("BEGIN" if kinds == {"read"} else "BEGIN IMMEDIATE")
             for job in group:
-                self._attempt(job)
+                self._run_job(job)
             sql("COMMIT")
             if "flush" in kinds:
                 sql("PRAGMA synchronous=NORMAL")
         except sqlite3.Error as error:
-            failure = self._explain(error)
+            failure = self._to_storage_error(error)
             for job in group:
                 job.error = failure
             if self._connection.in_transaction:
                 self._connection.rollback()
 
-    def _attempt(self, job: _Job) -> None:
-        """Run one job so that its own failure spares the others in its group."""
-        tx = _Tx(self._connection, self._clock.now())
+    def _run_job(self, job: _Job) -> None:
+        """Run one job, and roll back only that job if it raises."""
+        tx = _SqliteTx(self._connection, self._clock.now())
         writes = job.kind in ("write", "flush")
         if writes:
             self._connection.execute("SAVEPOINT job")
@@ -249,13 +257,13 @@ class SqliteDatabase:
         if writes:
             self._connection.execute("RELEASE job")
 
-    def _explain(self, error: sqlite3.Error) -> StorageError:
+    def _to_storage_error(self, error: sqlite3.Error) -> StorageError:
         fix = _fix_for(error)
         kind = DatabaseUnusable if fix else StorageError
         failure = kind(f"The database {self.path} failed: {error}. {fix or ''}".strip())
-        if fix and not self._breakage:
-            self._breakage = failure
-            self._loop.call_soon_threadsafe(self._broken.set)
+        if fix and not self._fatal_error:
+            self._fatal_error = failure
+            self._loop.call_soon_threadsafe(self._failed.set)
         return failure
 
     def _deliver(self, group: list[_Job]) -> None:
@@ -277,16 +285,16 @@ def _configure(tx: Tx) -> None:
 
 
 def _truncate_log(tx: Tx) -> bool:
-    patience = tx.value("PRAGMA busy_timeout")
+    busy_timeout = tx.value("PRAGMA busy_timeout")
     tx.all("PRAGMA busy_timeout=0")
     try:
         return not tx.value("PRAGMA wal_checkpoint(TRUNCATE)")
     finally:
-        tx.all(f"PRAGMA busy_timeout={patience}")
+        tx.all(f"PRAGMA busy_timeout={busy_timeout}")
 
 
 def _fix_for(error: Exception) -> str | None:
-    """What to do about an error that leaves the database beyond use; None for any other."""
+    """Return advice for an error that makes the database unusable, and None for any other."""
     return _FIXES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
 
 
@@ -294,7 +302,7 @@ def _groups(jobs: list[_Job]) -> list[list[_Job]]:
     groups: list[list[_Job]] = []
     for job in jobs:
         last = groups[-1] if groups else None
-        if last and len(last) < _LARGEST_GROUP and "bare" not in (job.kind, last[0].kind):
+        if last and len(last) < _MAX_GROUP_SIZE and "bare" not in (job.kind, last[0].kind):
             last.append(job)
         else:
             groups.append([job])

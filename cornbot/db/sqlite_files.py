@@ -9,7 +9,7 @@ from cornbot.core.errors import StorageError
 FILE_NAME = "cornbot.db"
 SIDE_FILES = ("-wal", "-shm", "-journal")
 _HEADER = b"SQLite format 3\0"
-_MEND = "Restore a backup with `cornbot restore --replace`."
+_RESTORE_ADVICE = "Restore a backup with `cornbot restore --replace`."
 _HEADER_BYTES = 100
 # The login is saved after the main database has its tables, and the device id after the
 # encryption store has. Either one beside a database shows that the database has been in use.
@@ -35,8 +35,8 @@ def refuse_if_truncated(path: Path) -> None:
 
 def emptied_error(path: Path) -> StorageError:
     return StorageError(
-        f"The database {path} is empty, although cornbot has run here before. {_MEND} To start "
-        f"without what it held, move {path.name}* out of {path.parent}."
+        f"The database {path} is empty, although cornbot has run here before. "
+        f"{_RESTORE_ADVICE} To start without what it held, move {path.name}* out of {path.parent}."
     )
 
 
@@ -58,17 +58,17 @@ def copy_live(source: Path, target: Path) -> None:
             live.backup(copy)
             _check(copy, source)
     except sqlite3.Error as error:
-        raise _explained(source, error) from None
+        raise _to_storage_error(source, error) from None
 
 
 def inspect(path: Path) -> int:
-    """The schema version, or 0 where there is none. Raises StorageError for a damaged file."""
+    """Check the file and return its schema version, or 0. Raises StorageError if it is damaged."""
     try:
         with closing(_connect(path)) as database:
             _check(database, path)
             return _schema_version(database)
     except sqlite3.Error as error:
-        raise _explained(path, error) from None
+        raise _to_storage_error(path, error) from None
 
 
 def _schema_version(database: sqlite3.Connection) -> int:
@@ -86,15 +86,15 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 def _check(database: sqlite3.Connection, path: Path) -> None:
     if database.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
-        raise StorageError(f"The database {path} is corrupt. {_MEND}")
+        raise StorageError(f"The database {path} is corrupt. {_RESTORE_ADVICE}")
     if has_been_used(path) and not _schema_version(database):
         raise emptied_error(path)
 
 
-def _explained(path: Path, error: sqlite3.Error) -> StorageError:
+def _to_storage_error(path: Path, error: sqlite3.Error) -> StorageError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-        return StorageError(f"The database {path} is corrupt ({error}). {_MEND}")
+        return StorageError(f"The database {path} is corrupt ({error}). {_RESTORE_ADVICE}")
     return StorageError(
         f"Cannot read or copy the database {path}: {error}. "
         "Check that this user may use it, and that the disks have space."

@@ -1,4 +1,4 @@
-"""The lock that gives a state folder to one process."""
+"""The file lock that keeps two processes from using one state folder."""
 
 import fcntl
 import os
@@ -10,12 +10,12 @@ from cornbot.core.errors import StorageError
 
 
 class FolderInUse(StorageError):
-    pass
+    """Another process holds the state folder's lock."""
 
 
 @contextmanager
 def state_lock(folder: Path) -> Iterator[None]:
-    """The kernel lets go of it when the process dies, so it is never stale."""
+    """Hold the folder's lock, or raise FolderInUse. The kernel frees it if the process dies."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor = os.open(folder / "lock", os.O_CREAT | os.O_RDWR, 0o600)

@@ -1,8 +1,13 @@
-"""Queries on a session's messages."""
+"""Queries on a session's transcript: its messages, with their images and records.
+
+Messages are ordered by `position`. Live messages count up from 1, and backfilled ones count down
+from 0. A pending message has no position yet, and is in no history.
+"""
 
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from cornbot.core import event_types
 from cornbot.core.envelope import Record
@@ -10,36 +15,42 @@ from cornbot.core.ids import EventId, MessageId, SessionKey, new_id
 from cornbot.core.session import Entry, RehydrationState
 from cornbot.core.turn import Image
 from cornbot.db import sessions
-from cornbot.db.database import Row, Tx, marks, to_json
+from cornbot.db.database import Tx, marks, to_json
 
 _COLUMNS = "id, role, text, sender, sender_name, event_id, quote, quote_event, position, created_at"
-_TEXT, _POSITION = 2, 8
-_DETAILS = (
+_JOIN_DETAILS = (
     "FROM messages m JOIN {} d ON d.session_key = m.session_key AND d.message_id = m.id"
     " WHERE m.session_key = ? AND m.position BETWEEN ? AND ?"
 )
-_FAR = 2**62
-_PAGE = 100
+_MAX_POSITION = 2**62
+_PAGE_SIZE = 100
 _IMAGES_KEPT = 8
-_MODEL_STEP = "model.step"
+_CHARS_PER_MESSAGE = 20
 
 
-def _entry(row: Row, images: Sequence[Image] = (), records: Sequence[Record] = ()) -> Entry:
-    key, role, text, sender, name, event, quote, quoted, position, created_at = row
-    details = tuple(images), tuple(records)
-    return Entry(
-        key, role, text, sender, name, event, quote, quoted, *details, position, created_at
-    )
+class StoredCopy(NamedTuple):
+    """An event, as one session has stored it."""
+
+    session: SessionKey
+    entry: Entry
+
+
+class Window(NamedTuple):
+    """Consecutive messages, with their images and records."""
+
+    entries: list[Entry]
+    is_complete: bool
+    """Whether these are all the messages in the requested range."""
 
 
 def save(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> None:
-    """Store entries as pending: no history holds them until they are appended."""
+    """Store entries as pending, until `append` gives them a position."""
     for entry in entries:
         _insert(tx, key, entry, None)
 
 
 def append(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> None:
-    """Put entries at the end, unless they already stand among the live messages."""
+    """Put entries at the end. An entry that is already a live message keeps its place."""
     end = tx.value("SELECT MAX(position) FROM messages WHERE session_key = ?", key)
     for position, entry in enumerate(entries, max(end or 0, 0) + 1):
         if not _insert(tx, key, entry, position):
@@ -89,7 +100,7 @@ def add_images(tx: Tx, key: SessionKey, entry: Entry) -> None:
 
 
 def set_text(tx: Tx, key: SessionKey, message: MessageId, text: str) -> bool:
-    _outdate_summary(tx, key, message)
+    _drop_summary_covering(tx, key, message)
     sql = "UPDATE messages SET text = ? WHERE session_key = ? AND id = ?"
     return bool(tx.execute(sql, text, key, message))
 
@@ -105,7 +116,9 @@ def cut_answer(tx: Tx, key: SessionKey, message: MessageId, length: int) -> None
     shown = entry.text[:length]
     where = "FROM records WHERE session_key = ? AND message_id = ?"
     # The built-in executors give the model their recorded steps in place of the answer's text.
-    steps = tx.all(f"SELECT seq, payload {where} AND event_type = ?", key, message, _MODEL_STEP)
+    steps = tx.all(
+        f"SELECT seq, payload {where} AND event_type = ?", key, message, event_types.MODEL_STEP
+    )
     for seq, payload in steps:
         step = json.loads(payload)
         if not isinstance(step, dict) or not step.get("calls"):
@@ -127,85 +140,96 @@ def set_event(tx: Tx, key: SessionKey, message: MessageId, event: EventId) -> No
 
 
 def find(tx: Tx, key: SessionKey, message: MessageId) -> Entry | None:
-    row = tx.one(f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND id = ?", key, message)
-    return _entry(row) if row else None
+    sql = f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND id = ?"
+    return tx.one_as(Entry, sql, key, message)
 
 
-def copies_of(tx: Tx, event: EventId) -> list[tuple[SessionKey, Entry]]:
-    """Every stored form of an event: a thread holds a copy of its root."""
-    rows = tx.all(f"SELECT session_key, {_COLUMNS} FROM messages WHERE event_id = ?", event)
-    return [(row[0], _entry(row[1:])) for row in rows]
+def copies_of(tx: Tx, event: EventId) -> list[StoredCopy]:
+    """Return every stored copy of an event. A thread, for example, has a copy of its root."""
+    rows = tx.all("SELECT session_key, id FROM messages WHERE event_id = ?", event)
+    return [StoredCopy(key, entry) for key, message in rows if (entry := find(tx, key, message))]
 
 
 def all_messages(tx: Tx, key: SessionKey) -> list[Entry]:
-    """All messages in order, without their images and records."""
-    rows = tx.all(
+    """Return all messages in order, without their images and records."""
+    return tx.all_as(
+        Entry,
         f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position IS NOT NULL"
         " ORDER BY position",
         key,
     )
-    return [_entry(row) for row in rows]
 
 
 def last(tx: Tx, key: SessionKey, count: int, before: int | None = None) -> list[Entry]:
-    """The newest `count` messages ahead of a position, in order."""
-    return [_entry(row) for row in reversed(_page(tx, key, count, None, before))]
+    """Return the newest `count` messages before a position, oldest first."""
+    return _page(tx, key, count, None, before)[::-1]
 
 
-def _page(tx: Tx, key: SessionKey, count: int, after: int | None, before: int | None) -> list[Row]:
-    return tx.all(
+def _page(
+    tx: Tx, key: SessionKey, count: int, after: int | None, before: int | None
+) -> list[Entry]:
+    return tx.all_as(
+        Entry,
         f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position > ? AND position < ?"
         " ORDER BY position DESC LIMIT ?",
         key,
-        -_FAR if after is None else after,
-        _FAR if before is None else before,
+        -_MAX_POSITION if after is None else after,
+        _MAX_POSITION if before is None else before,
         count,
     )
 
 
-def tail(tx: Tx, key: SessionKey, chars: int, after: int | None) -> tuple[list[Entry], bool]:
-    """At least `chars` of the newest messages past a position, and whether that is all of them."""
-    rows: list[Row] = []
+def tail(tx: Tx, key: SessionKey, chars: int, after: int | None) -> Window:
+    """Return at least `chars` characters of the newest messages after a position."""
+    entries: list[Entry] = []
     complete = False
     while chars > 0 and not complete:
-        page = _page(tx, key, _PAGE, after, rows[-1][_POSITION] if rows else None)
-        complete = len(page) < _PAGE
-        chars -= _weight(page)
-        rows += page
-    return _detailed(tx, key, rows[::-1]), complete
+        page = _page(tx, key, _PAGE_SIZE, after, entries[-1].position if entries else None)
+        complete = len(page) < _PAGE_SIZE
+        chars -= _size_in_chars(page)
+        entries += page
+    return Window(_with_details(tx, key, entries[::-1]), complete)
 
 
-def front(tx: Tx, key: SessionKey, chars: int, after: int | None) -> tuple[list[Entry], bool]:
-    """As `tail`, but the oldest messages past the position."""
+def front(tx: Tx, key: SessionKey, chars: int, after: int | None) -> Window:
+    """Return at least `chars` characters of the oldest messages after a position."""
     sql = f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position > ?"
-    rows: list[Row] = []
-    complete, start = False, -_FAR if after is None else after
+    entries: list[Entry] = []
+    complete = False
+    first = -_MAX_POSITION if after is None else after
     while chars > 0 and not complete:
-        start = rows[-1][_POSITION] if rows else start
-        page = tx.all(f"{sql} ORDER BY position LIMIT ?", key, start, _PAGE)
-        complete = len(page) < _PAGE
-        chars -= _weight(page)
-        rows += page
-    return _detailed(tx, key, rows), complete
+        start = entries[-1].position if entries else first
+        page = tx.all_as(Entry, f"{sql} ORDER BY position LIMIT ?", key, start, _PAGE_SIZE)
+        complete = len(page) < _PAGE_SIZE
+        chars -= _size_in_chars(page)
+        entries += page
+    return Window(_with_details(tx, key, entries), complete)
 
 
-def _weight(rows: Sequence[Row]) -> int:
-    return sum(len(row[_TEXT]) + 20 for row in rows)
+def _size_in_chars(entries: Sequence[Entry]) -> int:
+    return sum(len(entry.text) + _CHARS_PER_MESSAGE for entry in entries)
 
 
-def _detailed(tx: Tx, key: SessionKey, rows: Sequence[Row]) -> list[Entry]:
-    if not rows:
+def _with_details(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> list[Entry]:
+    if not entries:
         return []
-    span = rows[0][_POSITION], rows[-1][_POSITION]
+    span = entries[0].position or 0, entries[-1].position or 0
     images, records = _images_from(tx, key, span), _records_from(tx, key, span)
-    return [_entry(row, images.get(row[0], ()), records.get(row[0], ())) for row in rows]
+    return [
+        replace(
+            entry, images=tuple(images.get(entry.id, ())), records=tuple(records.get(entry.id, ()))
+        )
+        if entry.id in images or entry.id in records
+        else entry
+        for entry in entries
+    ]
 
 
 def _records_from(tx: Tx, key: SessionKey, span: tuple[int, int]) -> dict[str, list[Record]]:
     found: dict[str, list[Record]] = {}
     for owner, event_type, payload, protocol, flag in tx.all(
         "SELECT m.id, d.event_type, d.payload, d.protocol, d.conversational"
-        f" {_DETAILS.format('records')} AND m.role = 'assistant' ORDER BY m.position, d.seq",
+        f" {_JOIN_DETAILS.format('records')} AND m.role = 'assistant' ORDER BY m.position, d.seq",
         key,
         *span,
     ):
@@ -221,7 +245,7 @@ def _images_from(tx: Tx, key: SessionKey, span: tuple[int, int]) -> dict[str, li
     if not tx.one("SELECT 1 FROM images WHERE session_key = ? LIMIT 1", key):
         return found
     for owner, media_type, data in tx.all(
-        f"SELECT m.id, d.media_type, d.data {_DETAILS.format('images')}"
+        f"SELECT m.id, d.media_type, d.data {_JOIN_DETAILS.format('images')}"
         " ORDER BY m.position DESC, d.number LIMIT ?",
         key,
         *span,
@@ -249,7 +273,7 @@ def has_conversation_record(tx: Tx, key: SessionKey) -> bool:
 
 def remove(tx: Tx, key: SessionKey, messages: Sequence[MessageId]) -> None:
     for message in messages:
-        _outdate_summary(tx, key, message)
+        _drop_summary_covering(tx, key, message)
     for table, column in (("messages", "id"), ("records", "message_id"), ("images", "message_id")):
         sql = f"DELETE FROM {table} WHERE session_key = ? AND {column} IN ({marks(messages)})"
         tx.execute(sql, key, *messages)
@@ -264,13 +288,13 @@ def remove_pending(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> None:
 def remove_quotes_of(tx: Tx, event: EventId) -> int:
     quoting = tx.all("SELECT session_key, id FROM messages WHERE quote_event = ?", event)
     for key, message in quoting:
-        _outdate_summary(tx, key, message)
+        _drop_summary_covering(tx, key, message)
         sessions.touch(tx, key)
     sql = "UPDATE messages SET quote = NULL, quote_event = NULL WHERE quote_event = ?"
     return tx.execute(sql, event)
 
 
-def _outdate_summary(tx: Tx, key: SessionKey, message: MessageId) -> None:
+def _drop_summary_covering(tx: Tx, key: SessionKey, message: MessageId) -> None:
     tx.execute(
         "UPDATE sessions SET summary = NULL, summary_position = NULL WHERE key = ? AND"
         " summary_position >= (SELECT position FROM messages WHERE session_key = ? AND id = ?)",
@@ -302,7 +326,7 @@ def prune_pending(tx: Tx, before: float) -> None:
 
 
 def store_attachment(tx: Tx, key: SessionKey, entry: Entry) -> None:
-    """Does nothing if the message has been removed meanwhile."""
+    """Store the text and images read from a message's file, unless the message is gone."""
     if set_text(tx, key, entry.id, entry.text):
         add_images(tx, key, entry)
         sessions.touch(tx, key)

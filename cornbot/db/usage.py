@@ -49,7 +49,7 @@ def spent(
     room: RoomId | None = None,
     model: str | None = None,
 ) -> UsageTotals:
-    """What was used today and on the `days - 1` before, narrowed by whatever is given."""
+    """Return the usage of the last `days` days, today included, filtered by the arguments given."""
     given = {k: v for k, v in {"user_id": user, "room_id": room, "model": model}.items() if v}
     (row,) = tx.all(
         "SELECT SUM(turns), SUM(prompt_tokens), SUM(completion_tokens) FROM usage WHERE day >= ?"
@@ -61,7 +61,7 @@ def spent(
 
 
 def totals(tx: Tx, by: str, since: str, user: UserId | None = None) -> dict[str, UsageTotals]:
-    """For each day, model, user_id or room_id from the day `since` on, the largest first."""
+    """Sum the usage from the day `since` on, grouped by the column `by`, largest first."""
     if by not in ("day", "model", "user_id", "room_id"):
         raise ValueError(by)
     rows = tx.all(
@@ -75,5 +75,5 @@ def totals(tx: Tx, by: str, since: str, user: UserId | None = None) -> dict[str,
 
 
 def largest(tx: Tx, by: str, days: int, user: UserId | None = None) -> dict[str, UsageTotals]:
-    """The twenty users, rooms or models that used the most."""
+    """Return the twenty users, rooms or models that used the most."""
     return dict(islice(totals(tx, by, day_of(tx.now - (days - 1) * 86400), user).items(), 20))

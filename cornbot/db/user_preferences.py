@@ -1,4 +1,4 @@
-"""Queries on what is kept about a person."""
+"""Queries on a person's preferences. So far there is one, the time zone."""
 
 from cornbot.core.ids import UserId
 from cornbot.db.database import Tx

@@ -82,7 +82,7 @@ async def test_a_frozen_holder_is_replaced_and_can_write_no_more(pair):
     assert await standby.db.read(lambda tx: key_value.get(tx, "token")) is None
 
 
-async def test_a_holder_that_cannot_renew_its_term_fails_aloud(pair):
+async def test_a_holder_that_cannot_renew_its_term_fails_with_an_error(pair):
     first, other = await pair(lease_s=2)
     await other.stop()
     refuse = """

@@ -1,4 +1,4 @@
-"""The database on PostgreSQL, which several processes share."""
+"""The PostgreSQL driver, through which a gateway and its workers share one database."""
 
 from importlib.util import find_spec
 

@@ -1,7 +1,11 @@
-"""The blocking connection that commits a group of submissions exactly once.
+"""The blocking PostgreSQL connection, which commits each group of transactions exactly once.
 
-Writers take turns on one advisory lock, as they do on SQLite's file lock. So transactions need no
-care for one another, and a serial column counts in the order of the commits.
+All writers take one advisory lock, as they take the file lock on SQLite. So a transaction never has
+to allow for a concurrent one, and serial columns increase in commit order.
+
+If the connection drops during COMMIT, the client cannot know whether it happened. Each commit
+therefore writes a numbered receipt. After reconnecting, the client looks for that receipt, and runs
+the group again only if it is missing.
 """
 
 import os
@@ -20,7 +24,7 @@ from cornbot.core.ids import new_id
 from cornbot.db.database import Tx
 from cornbot.db.postgres.listen_notify import CHANNEL, payloads
 from cornbot.db.postgres.server import Server, reason
-from cornbot.db.postgres.transaction import PostgresTx, adapt
+from cornbot.db.postgres.transaction import PostgresTx, register_adapters
 
 LOCK_CLASS = 0x636F726E
 _WRITE_LOCK = 1
@@ -32,31 +36,33 @@ _BEGIN_WRITE = (
 )
 # A receipt tells whether a commit whose answer was lost took place. pg_xact_status cannot: after
 # a crash or a failover, the server gives the ids of lost transactions to new ones.
-_RECEIPTS = """
+_CREATE_RECEIPTS = """
     CREATE TABLE IF NOT EXISTS commit_receipts
         (writer TEXT PRIMARY KEY, number BIGINT NOT NULL, written_at TIMESTAMPTZ NOT NULL);
     DELETE FROM commit_receipts WHERE written_at < now() - interval '30 days'
 """
-_RECEIPT = sql.SQL("""
+_WRITE_RECEIPT = sql.SQL("""
     INSERT INTO commit_receipts SELECT {}, {}, now()
     WHERE pg_current_xact_id_if_assigned() IS NOT NULL
     ON CONFLICT (writer) DO UPDATE SET number = excluded.number, written_at = excluded.written_at
 """)
 # The server's idle timeout misses a client that froze halfway through a request or an answer.
-_EVICT = f"""
+_TERMINATE_FROZEN_WRITER = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND classid = {LOCK_CLASS} AND objid = {_WRITE_LOCK}
     AND datname = current_database() AND wait_event_type = 'Client'
     AND state_change < clock_timestamp() - $1 * interval '1 second'
 """
 # Connection, rollback, resources, lock wait, shutdown, I/O; then read-only, and idle too long.
-_PASSING = ("08", "40", "53", "55P03", "57", "58", "25006", "25P03")
-_AWAITS_OPERATOR = ("53", "25006")
-_MOST_ATTEMPTS = 10
+_TEMPORARY_STATES = ("08", "40", "53", "55P03", "57", "58", "25006", "25P03")
+_NEEDS_OPERATOR_STATES = ("53", "25006")
+_MAX_ATTEMPTS = 10
 
 
 @dataclass(slots=True)
 class Submission:
+    """One transaction function, and its outcome once it has run."""
+
     work: Callable[[PostgresTx], Any]
     writes: bool
     attempts: int = 0
@@ -66,21 +72,23 @@ class Submission:
 
 
 class Outage(Exception):
-    """The group is to be given to `run` again, a little later."""
+    """The server is unavailable. Call `run` again later, with the same group."""
 
 
 class BadData(Exception):
-    """The fault is in what a transaction wrote. As on SQLite, that is no StorageError."""
+    """A transaction wrote something invalid. As on SQLite, that is not a StorageError."""
 
 
-class Link:
-    def __init__(self, server: Server, clock: Clock, patience: float) -> None:
-        """`patience` is how many seconds a silent process may keep the others from writing."""
+class BlockingConnection:
+    """Runs groups of transactions on one thread, and reconnects when needed."""
+
+    def __init__(self, server: Server, clock: Clock, idle_timeout_s: float) -> None:
+        """A process that is silent for `idle_timeout_s` loses the write lock."""
         self.writer = new_id("writer")
         self.guard: Callable[[Tx], None] | None = None
         self._server = server
         self._clock = clock
-        self._patience = patience
+        self._idle_timeout_s = idle_timeout_s
         self._cursor: psycopg.Cursor[Any] | None = None
         self._ever_connected = False
         self._has_receipts = False
@@ -88,40 +96,40 @@ class Link:
         self._in_doubt = False
 
     def run(self, group: Sequence[Submission]) -> None:
-        """Leave each submission's outcome in it. Raises Outage, or whatever the guard raises.
+        """Run a group that is all reads or all writes, and store each outcome in its submission.
 
-        They are all reads, or all writes.
+        Raises Outage, or whatever `guard` raises.
         """
         try:
             cursor = self._cursor or self._connect()
-            # Not before a write, so that a reader leaves an empty database fit for a restore.
+            # Only a write creates the table, so that a reader leaves an empty database empty.
             if group[0].writes and not self._has_receipts:
                 self._begin(cursor, _BEGIN_WRITE)
-                cursor.execute(f"{_RECEIPTS}; COMMIT".encode())
+                cursor.execute(f"{_CREATE_RECEIPTS}; COMMIT".encode())
                 self._has_receipts = True
             if not (self._in_doubt and self._did_commit(cursor)):
                 self._transact(cursor, group)
             self._in_doubt = False
         except psycopg.Error as error:
             self.close()
-            if (error.sqlstate or "").startswith(_AWAITS_OPERATOR):
+            if (error.sqlstate or "").startswith(_NEEDS_OPERATOR_STATES):
                 group[0].attempts = 0
-            if self._in_doubt or _passes(error):
+            if self._in_doubt or _is_temporary(error):
                 raise Outage(reason(error)) from None
-            for each in group:
-                each.error = self._explain(error)
+            for submission in group:
+                submission.error = self._to_storage_error(error)
         except BaseException:
             self.close()
             raise
 
     def interrupt(self) -> None:
-        """From another thread, make a `run` that waits for the server fail."""
+        """Make a `run` that is waiting for the server fail. Call this from another thread."""
         if cursor := self._cursor:
             with (
                 suppress(OSError, psycopg.Error),
-                socket.socket(fileno=os.dup(cursor.connection.fileno())) as line,
+                socket.socket(fileno=os.dup(cursor.connection.fileno())) as duplicate,
             ):
-                line.shutdown(socket.SHUT_RDWR)
+                duplicate.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         cursor, self._cursor = self._cursor, None
@@ -131,9 +139,9 @@ class Link:
     def _connect(self) -> psycopg.Cursor[Any]:
         server = self._server
         connection = server.connect() if self._ever_connected else server.connect_first()
-        adapt(connection)
+        register_adapters(connection)
         cursor = self._cursor = connection.cursor()
-        milliseconds = max(round(self._patience * 1000), 2)
+        milliseconds = max(round(self._idle_timeout_s * 1000), 2)
         cursor.execute(
             f"SET idle_in_transaction_session_timeout = {milliseconds};"
             f" SET lock_timeout = {milliseconds // 2}; SET idle_session_timeout = 0".encode()
@@ -148,7 +156,7 @@ class Link:
                 break
             except errors.LockNotAvailable:
                 cursor.execute("ROLLBACK")
-                cursor.execute(_EVICT.encode(), [self._patience])
+                cursor.execute(_TERMINATE_FROZEN_WRITER.encode(), [self._idle_timeout_s])
         while cursor.nextset():
             pass
         # The server's clock is the one that every machine can agree on.
@@ -164,56 +172,59 @@ class Link:
         return self._in_doubt
 
     def _transact(self, cursor: psycopg.Cursor[Any], group: Sequence[Submission]) -> None:
-        if group[0].attempts == _MOST_ATTEMPTS:
-            # Waiting will not mend work that is itself the reason, as by outlasting the patience.
-            raise psycopg.Error(f"it cut off the same transaction {_MOST_ATTEMPTS} times")
+        if group[0].attempts == _MAX_ATTEMPTS:
+            # The transaction itself is the likely cause, for example by exceeding the timeout.
+            raise psycopg.Error(f"it cut off the same transaction {_MAX_ATTEMPTS} times")
         writes = group[0].writes
         new_tx = self._begin(cursor, _BEGIN_WRITE if writes else _BEGIN_READ)
         group[0].attempts += 1
         if self.guard and writes:
             self.guard(new_tx())
-        # Failures are rare, so redoing a failed one's neighbours beats a savepoint for each.
-        standing = list(group)
-        while failed := next(
-            (each for each in standing if not self._attempt(each, new_tx())), None
-        ):
+        # Failures are rare, so running the others again costs less than a savepoint for each.
+        remaining = list(group)
+        while failed := self._first_failure(remaining, new_tx):
             cursor.execute("ROLLBACK TO begun")
-            standing = [each for each in standing if each is not failed]
+            remaining = [submission for submission in remaining if submission is not failed]
         ending: list[sql.Composable] = []
         if writes:
             self._commits += 1
-            topics = {topic for each in standing for topic in each.topics}
-            ending.append(_RECEIPT.format(self.writer, self._commits))
+            topics = {topic for submission in remaining for topic in submission.topics}
+            ending.append(_WRITE_RECEIPT.format(self.writer, self._commits))
             for payload in payloads(self.writer, topics):
                 ending.append(sql.SQL("SELECT pg_notify({}, {})").format(CHANNEL, payload))
         self._in_doubt = writes
         cursor.execute(sql.SQL(";").join([*ending, sql.SQL("COMMIT")]), prepare=False)
+
+    def _first_failure(
+        self, group: Sequence[Submission], new_tx: Callable[[], PostgresTx]
+    ) -> Submission | None:
+        return next((each for each in group if not self._attempt(each, new_tx())), None)
 
     def _attempt(self, submission: Submission, tx: PostgresTx) -> bool:
         try:
             submission.result = submission.work(tx)
             submission.error, submission.topics = None, tx.topics
         except psycopg.Error as error:
-            if _passes(error):
+            if _is_temporary(error):
                 raise
             # The driver's own text may quote the row.
             bad = BadData(reason(error)).with_traceback(error.__traceback__)
-            submission.error = bad if _is_bad_data(error) else self._explain(error)
+            submission.error = bad if _is_bad_data(error) else self._to_storage_error(error)
         except Exception as error:
             submission.error = error
         return submission.error is None
 
-    def _explain(self, error: psycopg.Error) -> StorageError:
+    def _to_storage_error(self, error: psycopg.Error) -> StorageError:
         denied = isinstance(error, errors.InsufficientPrivilege | errors.InvalidSchemaName)
         fix = " Make the user in storage.database_url the database's owner." if denied else ""
         return StorageError(f"{self._server.name} failed: {reason(error)}.{fix}")
 
 
-def _passes(error: psycopg.Error) -> bool:
+def _is_temporary(error: psycopg.Error) -> bool:
     """Whether the same statements may well succeed later."""
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError)
-    return error.sqlstate.startswith(_PASSING)
+    return error.sqlstate.startswith(_TEMPORARY_STATES)
 
 
 def _is_bad_data(error: psycopg.Error) -> bool:

@@ -1,7 +1,7 @@
-"""Procrastinate, run through the store's own transactions.
+"""Run the Procrastinate job queue inside cornbot's own transactions.
 
-So a job is deferred together with its run's claim, and the engine inherits the store's patience
-with a server that restarts.
+This lets a job be queued in the same commit as its run's claim, and makes Procrastinate wait
+through a restart of the server as the rest of cornbot does.
 """
 
 import asyncio
@@ -33,7 +33,7 @@ _OPEN = "job.status IN ('todo', 'doing')"
 
 
 def queue_of(worker: str | None) -> str:
-    """The queue that only this worker reads, or the one that all do."""
+    """Return the name of one worker's own queue, or of the shared queue for None."""
     return f"worker.{worker}" if worker else "turns"
 
 
@@ -43,7 +43,7 @@ def install(tx: PostgresTx) -> None:
 
 
 def defer(tx: PostgresTx, session: SessionKey, run_id: RunId, worker: str | None) -> None:
-    """For the run that holds the session's claim, so any older job there is a dead worker's."""
+    """Queue a run that holds its session's claim. An older job there is stale, and is deleted."""
     (lock,), queue = escape([session]), queue_of(worker)
     tx.execute(f"{_DELETE} WHERE {_OPEN} AND lock = ?", session)
     job = Job(
@@ -71,6 +71,7 @@ def remove_ended(tx: Tx) -> None:
 
 
 def living_workers(tx: Tx, lease_s: float) -> int:
+    """Count the workers that have sent a heartbeat within one lease."""
     count: int = tx.value(
         "SELECT COUNT(*) FROM procrastinate_workers WHERE last_heartbeat > to_timestamp(?)",
         tx.now - lease_s,
@@ -101,6 +102,8 @@ class _InTransaction(BaseConnector):
 
 
 class Connector(BaseAsyncConnector):
+    """Gives Procrastinate's worker a `PostgresDatabase` in place of its own connections."""
+
     def __init__(self, db: PostgresDatabase) -> None:
         self.listening = asyncio.Event()
         self._db = db

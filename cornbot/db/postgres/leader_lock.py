@@ -1,7 +1,8 @@
-"""The lock that gives a role, such as the gateway's, to one process.
+"""Leader election: give a role, such as the gateway's, to exactly one process.
 
-An advisory lock alone would not do: a restart of the server frees it under a living holder. So
-the holder also renews a short term, and a standby needs both the lock and a term that has run out.
+An advisory lock alone is not enough, because a restart of the server frees it while its holder is
+still running. So the leader also keeps renewing a short term in the database. A standby takes over
+only when it has the lock and that term has expired.
 """
 
 import asyncio
@@ -20,15 +21,17 @@ from cornbot.db.postgres.database import PostgresDatabase
 
 log = logging.getLogger(__name__)
 
-_TRY = "SELECT pg_try_advisory_lock(hashtextextended(%s, 0))"
+_TRY_LOCK = "SELECT pg_try_advisory_lock(hashtextextended(%s, 0))"
 _UPTIME = "SELECT extract(epoch FROM clock_timestamp() - pg_postmaster_start_time())"
 
 
 class Superseded(StorageError):
-    pass
+    """Another process has taken over the role."""
 
 
 class LeaderLock:
+    """One process's candidacy for a role. `acquired` is set once it is the leader."""
+
     def __init__(self, db: PostgresDatabase, clock: Clock, role: str, lease_s: float) -> None:
         self.acquired = asyncio.Event()
         self._db = db
@@ -43,19 +46,21 @@ class LeaderLock:
         self.contested = False
 
     async def run(self) -> None:
-        """Wait for the lock, then keep it. Raises Superseded once another process has it.
+        """Wait for the lock, then keep it. Raises Superseded if another process takes it.
 
-        Whatever ends it makes `db.failure` raise, or `confirm` would wait for ever unnoticed.
+        Any error here also fails the database. Otherwise `confirm` would wait for ever.
         """
         try:
             while True:
                 with suppress(psycopg.Error):
                     async with await self._db.server.connect_async() as connection:
-                        await self._attend(connection)
+                        await self._acquire_and_renew(connection)
                 await self._clock.sleep(self._term_s / 10)
         except Exception as error:
-            fault = StorageError(f"Renewing the {self._role}'s term raised {where_raised(error)}.")
-            self._db.abandon(error if isinstance(error, CornbotError) else fault)
+            unexpected = StorageError(
+                f"Renewing the {self._role}'s term raised {where_raised(error)}."
+            )
+            self._db.abandon(error if isinstance(error, CornbotError) else unexpected)
             raise
 
     async def confirm(self) -> None:
@@ -65,17 +70,17 @@ class LeaderLock:
             await self._renewed.wait()
 
     async def release(self) -> None:
-        """After `run` has ended: spare the standby the rest of the term."""
+        """End the term early, so that a standby need not wait. Call this after `run` has ended."""
         if self.acquired.is_set():
             with suppress(StorageError):
                 await self._db.write(lambda tx: key_value.put(tx, self._key, None))
 
-    async def _attend(self, connection: psycopg.AsyncConnection[Any]) -> None:
+    async def _acquire_and_renew(self, connection: psycopg.AsyncConnection[Any]) -> None:
         # This takes the lock from a holder that is frozen or cut off.
         await connection.execute(f"SET idle_session_timeout = '{self._lease_s:f}s'".encode())
         while True:
             # Taking it again while holding it costs nothing, and keeps the connection alive.
-            answer = await connection.execute(_TRY, [f"cornbot {self._key}"])
+            answer = await connection.execute(_TRY_LOCK, [f"cornbot {self._key}"])
             (locked,) = await answer.fetchone() or (False,)
             asked_at = self._clock.monotonic()
             if (locked or self.acquired.is_set()) and await self._db.write(self._claim):

@@ -1,4 +1,4 @@
-"""What processes tell one another through LISTEN and NOTIFY."""
+"""Pass signals and operator events between processes, with LISTEN and NOTIFY."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -6,9 +6,10 @@ from contextlib import suppress
 
 import psycopg
 
-from cornbot.core.clock import Clock, backoff
+from cornbot.core.clock import Clock
 from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import Json
+from cornbot.core.retry import retry_delay
 from cornbot.db.database import Tx
 from cornbot.db.postgres.server import Server
 from cornbot.db.signals import Signals
@@ -16,17 +17,17 @@ from cornbot.db.signals import Signals
 CHANNEL = "cornbot"
 _ANNOUNCEMENTS = "cornbot_event_bus"
 POLL_S = 5.0
-_ROOM = 7800  # PostgreSQL refuses a payload of 8,000 bytes.
+_MAX_PAYLOAD_BYTES = 7800  # PostgreSQL refuses a payload of 8,000 bytes.
 
 
 def payloads(writer: str, topics: Iterable[str]) -> Iterator[str]:
-    """JSON lists of the writer and then its topics, where null stands for every topic."""
+    """Yield JSON lists of the writer's id and its topics. `null` stands for every topic."""
     batch: list[str] = []
     size = 0
     for topic in topics:
         item = json.dumps(topic)
-        item = item if len(item) < _ROOM else "null"
-        if size + len(item) > _ROOM:
+        item = item if len(item) < _MAX_PAYLOAD_BYTES else "null"
+        if size + len(item) > _MAX_PAYLOAD_BYTES:
             yield f'["{writer}",{",".join(batch)}]'
             batch, size = [], 0
         batch.append(item)
@@ -36,33 +37,34 @@ def payloads(writer: str, topics: Iterable[str]) -> Iterator[str]:
 
 
 def announce(tx: Tx, events: Iterable[tuple[str, Json]]) -> None:
-    """Have every process overhear these operator events. It needs no write."""
+    """Send operator events to every process. This works in a read transaction too."""
     encoded = (json.dumps(event) for event in events)
-    rows = [(_ANNOUNCEMENTS, payload) for payload in encoded if len(payload) < _ROOM]
+    rows = [(_ANNOUNCEMENTS, payload) for payload in encoded if len(payload) < _MAX_PAYLOAD_BYTES]
     tx.many("SELECT pg_notify(?, ?)", rows)
 
 
 async def relay(
-    server: Server, writer: str, signals: Signals, overheard: EventBus, clock: Clock
+    server: Server, writer: str, signals: Signals, remote_events: EventBus, clock: Clock
 ) -> None:
-    """Pass on what the other processes say, for ever."""
-    delays = backoff(longest=2)
+    """Listen for ever, and pass on other processes' signals and events. Reconnects as needed."""
+    failures = 0
     while True:
         with suppress(psycopg.Error):
             async with await server.connect_async() as connection:
                 await connection.execute(f"LISTEN {CHANNEL}; LISTEN {_ANNOUNCEMENTS}".encode())
-                delays = backoff(longest=2)
+                failures = 0
                 while True:
                     # Nothing was heard before LISTEN, and a proxy may drop notifications.
                     signals.fire_all()
-                    async for notice in connection.notifies(timeout=POLL_S):
-                        if notice.channel == CHANNEL:
-                            _fire(notice.payload, writer, signals)
+                    async for notification in connection.notifies(timeout=POLL_S):
+                        if notification.channel == CHANNEL:
+                            _fire(notification.payload, writer, signals)
                         else:
                             with suppress(ValueError, TypeError):
-                                overheard.emit(*json.loads(notice.payload))
+                                remote_events.emit(*json.loads(notification.payload))
         signals.fire_all()
-        await clock.sleep(next(delays))
+        failures += 1
+        await clock.sleep(retry_delay(failures, longest_s=2))
 
 
 def _fire(payload: str, writer: str, signals: Signals) -> None:

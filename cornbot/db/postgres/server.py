@@ -1,4 +1,4 @@
-"""How to reach the server that `storage.database_url` names."""
+"""Parse `storage.database_url`, connect to it, and explain why a connection failed."""
 
 import re
 from typing import Any
@@ -24,7 +24,7 @@ _MALFORMED = (
 )
 # libpq gives no SQLSTATE for a failed connection, so only the words tell a mistake in the address
 # from an outage. Words that are not listed mean waiting, with the reason in the log.
-_MISTAKE = re.compile(
+_CONFIG_MISTAKE = re.compile(
     r"authentication failed|no password supplied|does not exist|no such (database|user)"
     r"|pg_hba\.conf|not permitted to log in|permission denied|certificate|not support SSL"
     r"|SSL required|invalid (\S+ )?value|unsupported startup parameter"
@@ -34,6 +34,8 @@ _POOLER_OUTAGE = "server login has been failing"
 
 
 class Server:
+    """A PostgreSQL database's address. `name` describes it without the password."""
+
     def __init__(self, url: str) -> None:
         try:
             given = conninfo_to_dict(url)
@@ -64,11 +66,11 @@ class Server:
         return await psycopg.AsyncConnection.connect(self.conninfo, autocommit=True)
 
     def connect_first(self) -> psycopg.Connection[Any]:
-        """Like `connect`, but a refusal that waiting cannot mend raises ConfigError."""
+        """Like `connect`, but raise ConfigError for a refusal that retrying cannot fix."""
         try:
             return self.connect()
         except psycopg.OperationalError as error:
-            if _POOLER_OUTAGE in str(error) or not _MISTAKE.search(str(error)):
+            if _POOLER_OUTAGE in str(error) or not _CONFIG_MISTAKE.search(str(error)):
                 raise
             raise ConfigError(
                 f"{self.name} cannot be used: {reason(error)}. Check the user, the password and "
@@ -88,6 +90,6 @@ class Server:
 
 
 def reason(error: psycopg.Error) -> str:
-    """What went wrong, without the server's details, which may quote a row."""
+    """Return the error's main message, without the details, which may quote a row."""
     text = error.diag.message_primary or str(error).partition("\n")[0]
     return text.rpartition("FATAL:")[2].rpartition("failed: ")[2].strip().rstrip(".")

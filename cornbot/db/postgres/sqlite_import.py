@@ -1,4 +1,4 @@
-"""Copying a SQLite installation into PostgreSQL."""
+"""Copy a SQLite installation into PostgreSQL, for `cornbot migrate`."""
 
 import sqlite3
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from cornbot.db.state_lock import state_lock
 
 RETIRED_NAME = "cornbot.migrated.db"
 Progress = Callable[[int, int], None]
-"""Told the rows copied so far and the rows in all, from another thread."""
+"""Called from another thread, with the number of rows copied and the total."""
 
 _REPORT_EVERY = 500
 # Nothing else uses the database yet, and reading a large file may leave it idle for a while.
@@ -25,7 +25,7 @@ _LEASE_S = 3600
 
 
 async def import_sqlite(folder: Path, url: str, clock: Clock, progress: Progress) -> dict[str, int]:
-    """Copy all rows or none, then retire the file. Returns each table's checked count."""
+    """Copy all rows or none, then rename the SQLite file. Return each table's row count."""
     path = folder / FILE_NAME
     if not path.exists():
         raise ConfigError(

@@ -33,9 +33,9 @@ class PostgresTx:
             case []:
                 pass
             case [row]:
-                self._cursor.execute(numbered(sql), row)
+                self._cursor.execute(_number_placeholders(sql), row)
             case escaped:
-                self._cursor.executemany(numbered(sql), escaped)
+                self._cursor.executemany(_number_placeholders(sql), escaped)
 
     def all(self, sql: str, *params: object) -> list[Row]:
         cursor = self._run(sql, params)
@@ -63,11 +63,11 @@ class PostgresTx:
         # Values travel apart from the statement, so the server's log never quotes a message.
         nulls = frozenset(place for place, value in enumerate(params) if value is None)
         values = [value for value in escape(params) if value is not None]
-        return self._cursor.execute(numbered(sql, nulls), values or None)
+        return self._cursor.execute(_number_placeholders(sql, nulls), values or None)
 
 
 @lru_cache(maxsize=512)
-def numbered(sql: str, nulls: frozenset[int] = frozenset()) -> bytes:
+def _number_placeholders(sql: str, nulls: frozenset[int] = frozenset()) -> bytes:
     """Turn each `?` into `$n`, or into NULL, for which the server could not infer a type."""
     seen = sent = 0
 
@@ -92,7 +92,7 @@ class _PlainNumber(Loader):
         return int(text) if text.lstrip(b"-").isdigit() else float(text)
 
 
-def adapt(connection: psycopg.Connection[Any]) -> None:
+def register_adapters(connection: psycopg.Connection[Any]) -> None:
     connection.adapters.register_dumper(int, Int8Dumper)
     connection.adapters.register_dumper(str, StrDumper)
     connection.adapters.register_loader("numeric", _PlainNumber)

@@ -20,7 +20,7 @@ def ask(room, event, tx):
 
 
 @pytest.mark.parametrize("stage", ["planning", "work"])
-async def test_a_piece_that_keeps_failing_is_given_up_with_a_notice(db, stage):
+async def test_an_item_that_keeps_failing_is_given_up_with_a_notice(db, stage):
     done = []
 
     def heads(tx, busy):

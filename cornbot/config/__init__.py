@@ -1,4 +1,4 @@
-"""The typed settings."""
+"""Read, validate and explain the configuration file."""
 
 from cornbot.config.loading import find_config, load_settings
 

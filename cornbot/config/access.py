@@ -1,4 +1,4 @@
-"""Who may do what. Anything not granted is denied."""
+"""Decide who may chat, invite, administer and use a model. Anything not granted is denied."""
 
 from collections.abc import Iterable
 
@@ -29,7 +29,7 @@ def may_chat(access: AccessSettings, user: UserId, room: RoomId) -> bool:
 
 
 def fallback_chain(settings: Settings, label: str) -> list[str]:
-    """The model and its fallbacks."""
+    """Return the model's label, followed by those of its fallbacks in order."""
     labels: list[str] = []
     step: str | None = label
     while step in settings.models and step not in labels:
@@ -39,7 +39,7 @@ def fallback_chain(settings: Settings, label: str) -> list[str]:
 
 
 def may_use(model: ModelSettings | VoiceSettings, user: UserId | None, room: RoomId | None) -> bool:
-    """With neither user nor room the caller holds the API token, and so is an operator."""
+    """Check a model's `users` and `rooms`. An HTTP caller has neither, and is always allowed."""
     if user is None and room is None:
         return True
     user_fits = model.users is None or (user is not None and listed(user, model.users))

@@ -1,9 +1,9 @@
-"""The rules that tie one setting to another."""
+"""Check the rules that involve more than one setting."""
 
 import re
 from collections.abc import Iterator
 
-from cornbot.config.lines import Key
+from cornbot.config.key_lines import Key
 from cornbot.config.problems import Problem, closest
 from cornbot.config.settings import Settings
 
@@ -38,11 +38,11 @@ def inconsistencies(settings: Settings) -> Iterator[Problem]:
         yield Problem(
             ("storage", "database_url"), 'must start with "postgresql://". Remove it for SQLite.'
         )
-    yield from _models(settings)
-    yield from _workspaces(settings)
+    yield from _model_problems(settings)
+    yield from _workspace_problems(settings)
 
 
-def _models(settings: Settings) -> Iterator[Problem]:
+def _model_problems(settings: Settings) -> Iterator[Problem]:
     if "default" not in settings.models:
         yield Problem(("models", "default"), "is missing. Name one model [models.default].")
     for label, model in settings.models.items():
@@ -51,7 +51,7 @@ def _models(settings: Settings) -> Iterator[Problem]:
         if model.fallback == label:
             yield Problem(("models", label, "fallback"), "is this same model. Name another.")
         else:
-            yield from _names_a_model(settings, ("models", label, "fallback"), model.fallback)
+            yield from _check_model_exists(settings, ("models", label, "fallback"), model.fallback)
         if model.context_tokens and (model.max_output_tokens or 0) >= model.context_tokens:
             yield Problem(
                 ("models", label, "max_output_tokens"),
@@ -59,17 +59,17 @@ def _models(settings: Settings) -> Iterator[Problem]:
                 "or raise context_tokens.",
             )
     for room, overrides in settings.rooms.items():
-        yield from _names_a_model(settings, ("rooms", room, "model"), overrides.model)
+        yield from _check_model_exists(settings, ("rooms", room, "model"), overrides.model)
 
 
-def _names_a_model(settings: Settings, key: Key, label: str | None) -> Iterator[Problem]:
+def _check_model_exists(settings: Settings, key: Key, label: str | None) -> Iterator[Problem]:
     if label is not None and label not in settings.models:
         near = closest(label, settings.models)
         fix = f'Did you mean "{near}"?' if near else f"Use one of: {', '.join(settings.models)}."
         yield Problem(key, f'is "{label}", but there is no [models.{label}]. {fix}')
 
 
-def _workspaces(settings: Settings) -> Iterator[Problem]:
+def _workspace_problems(settings: Settings) -> Iterator[Problem]:
     owners: dict[str, str] = {}
     for name, workspace in settings.workspaces.items():
         if not re.fullmatch(r"\w[\w.-]*", name):

@@ -1,10 +1,10 @@
-"""The settings in force, which a reload replaces."""
+"""Hold the current settings, which a reload replaces."""
 
 from cornbot.config.settings import Settings
 
 
 class LiveSettings:
-    """Read `current` at each use. In it, every room alias that resolves is a room id."""
+    """Read `current` at each use. Room aliases in it have been resolved to ids where possible."""
 
     def __init__(self, settings: Settings) -> None:
         self.current = settings

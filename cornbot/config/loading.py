@@ -1,4 +1,4 @@
-"""From a file to the settings."""
+"""Find the configuration file, read it, and build the validated settings."""
 
 import os
 import re
@@ -10,11 +10,11 @@ import tomli
 from pydantic import SecretStr, ValidationError
 
 from cornbot.config.consistency import inconsistencies, missing_database, missing_login
-from cornbot.config.problems import Problem, explain, report, syntax_error
+from cornbot.config.problems import Problem, config_error, from_validation_errors, syntax_error
 from cornbot.config.schema import fields_of, tables_in
 from cornbot.config.secrets import BadSecret, Secrets
 from cornbot.config.settings import LimitSettings, ModelSettings, Settings
-from cornbot.config.unit import unit_for
+from cornbot.config.systemd_unit import unit_for
 from cornbot.core.errors import ConfigError
 from cornbot.core.text import NotText, decode_text
 
@@ -28,6 +28,7 @@ def user_config(environ: Mapping[str, str] = os.environ) -> Path:
 
 
 def find_config(given: Path | None, environ: Mapping[str, str] = os.environ) -> Path:
+    """Return the file that was named, or else the first that exists in the usual places."""
     if named := given or environ.get("CORNBOT_CONFIG"):
         return _expanded(str(named))
     places = (Path("config.toml"), user_config(environ), SYSTEM_CONFIG)
@@ -48,10 +49,10 @@ def load_settings(
     storage_only: bool = False,
     worker: bool = False,
 ) -> Settings:
-    """Raises a ConfigError that lists every problem, one a line.
+    """Return the settings, or raise a ConfigError that lists every problem, one on each line.
 
-    With `storage_only`, secrets that are out of reach are no fault, but for the database's.
-    A `worker` needs PostgreSQL, and the models' keys as well.
+    With `storage_only`, only the database's secret has to be readable. A `worker` needs PostgreSQL
+    and the models' keys, but no Matrix login.
     """
     path = find_config(path, environ)
     text = _read(path)
@@ -65,7 +66,7 @@ def load_settings(
     try:
         settings = Settings.model_validate(document)
     except ValidationError as error:
-        raise report(path, text, problems + explain(error.errors())) from None
+        raise config_error(path, text, problems + from_validation_errors(error.errors())) from None
     problems += inconsistencies(settings)
     if worker:
         problems += missing_database(settings)
@@ -74,7 +75,7 @@ def load_settings(
     if check_model:
         problems += _provider_problems(settings, check_model)
     if problems:
-        raise report(path, text, problems)
+        raise config_error(path, text, problems)
     return settings.read_from(source.resolve() for source in (path, *secrets.files_read))
 
 
@@ -83,9 +84,9 @@ def _read(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
-            # The limit is set in the file that it limits, so it is looked for in what fits.
-            own = _OWN_LIMIT.search(decode_text(data).text)
-            limit = (int(own[1].replace("_", "")) if own else 0) or limit
+            # The file may raise its own size limit, in the part that has been read so far.
+            own_limit = _OWN_LIMIT.search(decode_text(data).text)
+            limit = (int(own_limit[1].replace("_", "")) if own_limit else 0) or limit
             while len(data) <= limit and (more := file.read(2**20)):
                 data += more
         if len(data) > limit:
@@ -122,12 +123,12 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
 def _resolve(
     document: dict[str, Any], path: Path, secrets: Secrets, environ: Mapping[str, str]
 ) -> Iterator[Problem]:
-    """Put into the document what it only points at: secrets, whole paths, default folders."""
+    """Fill in secrets, absolute paths and default folders, changing `document` in place."""
     folder = path.absolute().parent
     storage = document.setdefault("storage", {})
     if isinstance(storage, dict):
         if "dir" not in storage:
-            storage["dir"] = _usual_state(path, environ)
+            storage["dir"] = _default_state_folder(path, environ)
         given = storage["dir"] if isinstance(storage["dir"], str) else ""
         storage.setdefault("vault", str(Path(given.strip().replace("\0", ""), "vault")))
     for key, table, values in tables_in(document):
@@ -146,7 +147,7 @@ def _resolve(
                 values[name] = os.path.normpath(folder / _expanded(text.strip().replace("\0", "")))
 
 
-def _usual_state(config: Path, environ: Mapping[str, str]) -> str:
+def _default_state_folder(config: Path, environ: Mapping[str, str]) -> str:
     if given := environ.get("STATE_DIRECTORY", "").partition(":")[0]:
         return given
     # A command run beside the service must find the folder that the service is given.
@@ -165,9 +166,9 @@ def _provider_problems(settings: Settings, check_model: ModelCheck) -> Iterator[
                 yield Problem(("models", label), f"cannot be used. {text}")
 
 
-def _xdg(environ: Mapping[str, str], variable: str, usual: str) -> Path:
+def _xdg(environ: Mapping[str, str], variable: str, default: str) -> Path:
     given = Path(environ.get(variable, ""))
-    return given if given.is_absolute() else _expanded(environ.get("HOME") or "~") / usual
+    return given if given.is_absolute() else _expanded(environ.get("HOME") or "~") / default
 
 
 def _expanded(text: str) -> Path:

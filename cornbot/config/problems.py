@@ -1,4 +1,4 @@
-"""What is wrong with a configuration, in words that say where and what to do."""
+"""Turn configuration mistakes into messages that give the line, the cause and the fix."""
 
 import difflib
 import re
@@ -9,13 +9,13 @@ from pathlib import Path
 from pydantic import SecretStr
 from pydantic_core import ErrorDetails
 
-from cornbot.config.lines import Key, dotted, key_lines, nearest_line
+from cornbot.config.key_lines import Key, dotted, key_lines, nearest_line
 from cornbot.config.schema import fields_of, keys_of, section_at, sections, table_at
 from cornbot.core.errors import ConfigError
 
-_MOST_SHOWN = 20
-_MOST_EXPLAINED = 200
-_WANTED = {
+_MAX_SHOWN = 20
+_MAX_EXPLAINED = 200
+_EXPECTED = {
     "bool": "true or false",
     "int": "a whole number",
     "float": "a number",
@@ -54,24 +54,25 @@ _SYNTAX_HINTS = (
 class Problem:
     key: Key
     text: str
-    """Reads on from the key's name."""
+    """The rest of a sentence that starts with the key, such as `is missing. Add it.`"""
 
 
-def report(path: Path, text: str, problems: Sequence[Problem]) -> ConfigError:
+def config_error(path: Path, text: str, problems: Sequence[Problem]) -> ConfigError:
+    """Return one error that lists the problems in the order of their lines."""
     lines = key_lines(text)
     placed = [(nearest_line(lines, problem.key), problem) for problem in dict.fromkeys(problems)]
     placed.sort(key=lambda pair: pair[0] or len(text))
-    said = [
+    messages = [
         f"{path}{f':{line}' if line else ''}: {dotted(problem.key)} {problem.text}"
-        for line, problem in placed[:_MOST_SHOWN]
+        for line, problem in placed[:_MAX_SHOWN]
     ]
-    if len(placed) > _MOST_SHOWN:
-        said.append(f"{path}: and more, which are listed once these are mended.")
-    return ConfigError("\n".join(said))
+    if len(placed) > _MAX_SHOWN:
+        messages.append(f"{path}: and more, which are listed once these are mended.")
+    return ConfigError("\n".join(messages))
 
 
 def syntax_error(path: Path, text: str, complaint: str) -> ConfigError:
-    """Never quotes the line, which may hold a secret."""
+    """Explain a TOML syntax error. The line is never quoted, because it may hold a secret."""
     rows = text.rstrip("\n").split("\n")
     found = re.search(r"\(at line (\d+)", complaint)
     line = min(int(found[1]), len(rows)) if found else len(rows)
@@ -92,33 +93,33 @@ def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     return by_folded[found[0]] if found else None
 
 
-def explain(errors: Sequence[ErrorDetails]) -> list[Problem]:
+def from_validation_errors(errors: Sequence[ErrorDetails]) -> list[Problem]:
     # Looking for the nearest key is slow, and the wrong file may have thousands.
-    errors = errors[:_MOST_EXPLAINED]
+    errors = errors[:_MAX_EXPLAINED]
     # A misspelt key is one mistake, so the key that was meant is not also called missing.
     meant = {
         (*key[:-1], closest(key[-1], keys_of(table_at(key[:-1]))))
         for key in (_key(error) for error in errors if error["type"] == "extra_forbidden")
     }
     return [
-        Problem(_key(error), _words(error))
+        Problem(_key(error), _describe(error))
         for error in errors
         if not (error["type"] == "missing" and _key(error) in meant)
     ]
 
 
 def _key(error: ErrorDetails) -> Key:
-    """Without the list positions and union branches that pydantic appends."""
+    """Return the error's key, without the list positions and union branches that pydantic adds."""
     location = tuple(map(str, error["loc"]))
     section = section_at(location)
     depth = len(section.key) + section.many + 1 if section else 2
     return tuple(part for part in location[:depth] if part != "[key]")
 
 
-def _words(error: ErrorDetails) -> str:
+def _describe(error: ErrorDetails) -> str:
     key, kind, details = _key(error), error["type"], error.get("ctx", {})
     if kind == "extra_forbidden":
-        return _unknown(key)
+        return _describe_unknown_key(key)
     if kind == "missing":
         if key[-1] in fields_of(table_at(key[:-1]), SecretStr):
             return f"is missing. Add {key[-1]}, {key[-1]}_file or {key[-1]}_env."
@@ -140,21 +141,21 @@ def _words(error: ErrorDetails) -> str:
             return f"must be {words} {details[bound]:g}, not {error['input']}."
     if key[-1] == "keep_alive":
         return 'must be a duration such as "30m", or a number of seconds.'
-    wanted = _WANTED.get(kind.partition("_")[0])
-    if wanted and isinstance(error["loc"][-1], int):
-        return f"must list only {wanted}."
-    return f"must be {wanted}." if wanted else f"is wrong: {error['msg']}."
+    expected = _EXPECTED.get(kind.partition("_")[0])
+    if expected and isinstance(error["loc"][-1], int):
+        return f"must list only {expected}."
+    return f"must be {expected}." if expected else f"is wrong: {error['msg']}."
 
 
-def _unknown(key: Key) -> str:
+def _describe_unknown_key(key: Key) -> str:
     known = keys_of(table_at(key[:-1]))
-    homes = [
+    right_tables = [
         f"[{name}.NAME]" if many else f"[{name}]"
         for name, table, many in sections()
         if key[-1] in keys_of(table)
     ]
-    if homes and not closest(key[-1], known, 0.85):
-        return f"is not a setting here. Move it under {' or '.join(homes)}."
+    if right_tables and not closest(key[-1], known, 0.85):
+        return f"is not a setting here. Move it under {' or '.join(right_tables)}."
     if near := closest(key[-1], known):
         return f'is not a setting. Did you mean "{near}"?'
     fix = "Remove it"

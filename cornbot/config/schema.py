@@ -1,11 +1,11 @@
-"""The shape of the settings, read from their model."""
+"""List the tables and keys that a file may have, by inspecting the `Settings` model."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple, get_args, get_origin
 
 from pydantic import SecretStr
 
-from cornbot.config.lines import Key
+from cornbot.config.key_lines import Key
 from cornbot.config.settings import Settings, Table
 
 SECRET_FORMS = ("", "_file", "_env")
@@ -67,7 +67,7 @@ def table_at(key: Key) -> type[Table]:
 
 
 def tables_in(document: dict[str, Any]) -> Iterator[tuple[Key, type[Table], dict[str, Any]]]:
-    """Each table that the document really has."""
+    """Yield the key, the model and the values of each table that the document has."""
     for section in sections():
         found: Any = document
         for name in section.key:

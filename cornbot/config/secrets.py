@@ -1,4 +1,4 @@
-"""Secrets, fetched from wherever the configuration says that they are."""
+"""Read secrets from the file itself, other files, variables or systemd credentials."""
 
 import os
 import re
@@ -7,24 +7,28 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from cornbot.config.lines import Key
+from cornbot.config.key_lines import Key
 from cornbot.config.schema import SECRET_FORMS
 from cornbot.config.values import is_openai_itself
 from cornbot.core.text import NotText, decode_text
 
 CREDENTIALS_FOLDER = "credentials"
-_LARGEST = 64 * 2**10
+_MAX_FILE_BYTES = 64 * 2**10
 _SENT_IN_HEADERS = ("access_token", "api_key")
 _KEYS_FROM_OPENAI_VARIABLE = (("voice", "api_key"), ("memory", "embeddings", "api_key"))
 
 
 class BadSecret(ValueError):
+    """A secret is missing or unusable. The message continues a sentence that starts with `key`."""
+
     def __init__(self, key: Key, text: str) -> None:
         super().__init__(text)
         self.key = key
 
 
 class Secrets:
+    """Looks up the secrets of one configuration, and remembers which files it has read."""
+
     def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
         self._folder = folder
         self._environ = environ
@@ -36,7 +40,7 @@ class Secrets:
         *where, name = key
         given = {form: table.pop(name + form) for form in SECRET_FORMS if name + form in table}
         if not given:
-            return self._unmentioned(table, key)
+            return self._find_default(table, key)
         form, value = given.popitem()
         key = (*where, name + form)
         if given:
@@ -49,7 +53,7 @@ class Secrets:
             value = self._variable(key, value)
         return checked_secret(key, name, value)
 
-    def _unmentioned(self, table: dict[str, Any], key: Key) -> str | None:
+    def _find_default(self, table: dict[str, Any], key: Key) -> str | None:
         name = ".".join(key)
         # Outside the service, commands read the folder that the unit loads its credentials from.
         places = [self._folder / CREDENTIALS_FOLDER / name]
@@ -62,10 +66,10 @@ class Secrets:
             if name.isprintable() and "/" not in name and os.access(place, os.F_OK):
                 return checked_secret(key, key[-1], self._read(key, place))
         # A model's executor looks for its own variable. OpenAI's key goes to no other server.
-        usual, url = self._environ.get("OPENAI_API_KEY"), str(table.get("base_url", ""))
+        openai_key, url = self._environ.get("OPENAI_API_KEY"), str(table.get("base_url", ""))
         is_openai = str(table.get("provider")).strip().lower() != "ollama" and is_openai_itself(url)
-        if key in _KEYS_FROM_OPENAI_VARIABLE and is_openai and usual:
-            return checked_secret(key, key[-1], usual)
+        if key in _KEYS_FROM_OPENAI_VARIABLE and is_openai and openai_key:
+            return checked_secret(key, key[-1], openai_key)
         return None
 
     def _path(self, text: str) -> Path:
@@ -97,9 +101,9 @@ class Secrets:
 
 def read_secret(key: Key, file: BinaryIO) -> str:
     """Read a secret's file. Raises BadSecret where the encoding would have to be guessed."""
-    data = file.read(_LARGEST + 1)
+    data = file.read(_MAX_FILE_BYTES + 1)
     place = getattr(file, "name", "standard input")
-    if len(data) > _LARGEST:
+    if len(data) > _MAX_FILE_BYTES:
         raise BadSecret(key, f"is in {place}, which is too large to hold just a secret.")
     with suppress(NotText):
         if not (decoded := decode_text(data)).is_guess:
@@ -108,6 +112,7 @@ def read_secret(key: Key, file: BinaryIO) -> str:
 
 
 def checked_secret(key: Key, name: str, value: str) -> str:
+    """Return the secret without surrounding white space, or raise BadSecret."""
     # Only a password can begin or end with a space on purpose.
     value = value.rstrip("\r\n") if name == "password" else value.strip()
     if not value:

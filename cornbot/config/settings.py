@@ -28,10 +28,10 @@ from cornbot.config.values import (
     Strings,
     TimeZone,
     Users,
+    json_options,
     model_url,
     ollama_duration,
     provider_name,
-    sendable,
 )
 from cornbot.core.turn import Model
 
@@ -80,7 +80,7 @@ class ModelSettings(Table):
     vision: bool | None = None
     fallback: Name | None = None
     retries: Count = Field(default=3, ge=0)
-    options: Annotated[dict[str, Any], AfterValidator(sendable)] = {}
+    options: Annotated[dict[str, Any], AfterValidator(json_options)] = {}
     users: Users | None = None
     rooms: RoomsOrAll | None = None
     daily_tokens: Count | None = Field(default=None, gt=0)

@@ -1,4 +1,4 @@
-"""The kinds of value that settings hold, each accepting the ways that people type it."""
+"""Types for settings, such as user ids and addresses. Each accepts the usual ways to type it."""
 
 import ipaddress
 import json
@@ -27,7 +27,7 @@ def user_id(text: str) -> UserId:
 
 
 def user_pattern(text: str) -> str:
-    text = _unlinked(text)
+    text = _id_from_link(text)
     found = re.fullmatch(rf"@?([!-9;-?A-~]+):({_SERVER})", text)
     if not found or text[0] in "!#" or ("*" in found[1] and found[1] != "*"):
         raise ValueError(
@@ -38,12 +38,12 @@ def user_pattern(text: str) -> str:
 
 
 def split_ids(text: str) -> list[str]:
-    """No id holds a comma or a space, so one string may list several."""
+    """Split a string that lists several ids. No id contains a comma or a space."""
     return re.findall(r"[^\s,;]+", text)
 
 
 def room(text: str) -> str:
-    text = _unlinked(text)
+    text = _id_from_link(text)
     if not re.fullmatch(rf"![^\s,]+|#[^\s:]+:{_SERVER}", text):
         raise ValueError(
             f'has "{text}", which is not a room. Write its id ("!abc:example.org", shown in the '
@@ -60,9 +60,11 @@ def homeserver_url(text: str) -> str:
 
 
 def model_url(text: str, provider: str) -> str:
-    """Without the part of the path that the provider's SDK adds."""
+    """Normalise a model server's address, and drop the part of the path that the SDK adds."""
     host, port = _host_and_port(text)
-    url = _url(text, "http" if port != 443 and (_is_near(host) or port == 11434) else "https")
+    url = _url(
+        text, "http" if port != 443 and (_is_on_local_network(host) or port == 11434) else "https"
+    )
     return re.sub(rf"(?<!/){_ENDPOINTS[provider]}", "", url) if provider in _ENDPOINTS else url
 
 
@@ -75,7 +77,7 @@ def is_openai_itself(base_url: str | None) -> bool:
 
 
 def listen_address(value: object) -> str:
-    """Always `host:port`. A bare port listens on loopback."""
+    """Normalise to `host:port`. A bare port listens on loopback."""
     text = str(value).strip().removeprefix("http://").rstrip("/")
     found = re.fullmatch(r"(?:([A-Za-z0-9.-]*|\[[0-9A-Fa-f:.]+\]):)?([0-9]{1,5})", text)
     if not found or int(found[2]) > 65535:
@@ -105,8 +107,8 @@ def time_zone(text: str) -> str:
 
 
 def ollama_duration(value: object) -> object:
-    """Ollama refuses every request that has any other text."""
-    if not isinstance(_not_a_flag(value), str):
+    """Normalise a duration for Ollama, which refuses every request that has a malformed one."""
+    if not isinstance(_reject_bool(value), str):
         return value
     if re.fullmatch(r"-?\d{1,12}(\.\d+)?", text := str(value).replace(" ", "").lower()):
         return float(text)
@@ -115,7 +117,7 @@ def ollama_duration(value: object) -> object:
     return text
 
 
-def sendable(options: dict[str, Any]) -> dict[str, Any]:
+def json_options(options: dict[str, Any]) -> dict[str, Any]:
     try:
         json.dumps(options, allow_nan=False)
     except (TypeError, ValueError):
@@ -131,8 +133,8 @@ def provider_name(value: object) -> object:
     return folded if folded in (*_ENDPOINTS, "local") else value.strip()
 
 
-def _unlinked(text: str) -> str:
-    """The id inside a link that a client's Share button gave."""
+def _id_from_link(text: str) -> str:
+    """Return the id inside a matrix.to link, or else the text itself."""
     link = re.fullmatch(r"https://matrix\.to/#/([^/?]+).*", text := text.strip())
     return unquote(link[1]) if link else text
 
@@ -142,8 +144,12 @@ def _host_and_port(text: str) -> tuple[str, int | None]:
     try:
         parts = urlsplit(text if "://" in text else f"//{text}")
         host = parts.hostname or ""
-        sound = re.fullmatch(r"[\w.:-]+", host) and not re.search(r"\s|^https?:?/(?!/)", text)
-        if sound and parts.scheme in ("", "http", "https") and not (parts.query or parts.fragment):
+        is_valid = re.fullmatch(r"[\w.:-]+", host) and not re.search(r"\s|^https?:?/(?!/)", text)
+        if (
+            is_valid
+            and parts.scheme in ("", "http", "https")
+            and not (parts.query or parts.fragment)
+        ):
             return host, parts.port
     except ValueError:
         pass
@@ -156,20 +162,20 @@ def _url(text: str, assumed_scheme: str) -> str:
     return f"{scheme.lower() or assumed_scheme}://{rest.rstrip('/')}"
 
 
-def _is_near(host: str) -> bool:
+def _is_on_local_network(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_private
     except ValueError:
         return "." not in host or host.endswith(_LOCAL_SUFFIXES)
 
 
-def filled(text: str) -> str:
+def non_empty(text: str) -> str:
     if not text.strip():
         raise ValueError("is empty. Give it a value.")
     return text.strip()
 
 
-def _not_a_flag(value: object) -> object:
+def _reject_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"must be a number, not {str(value).lower()}.")
     return value
@@ -187,9 +193,9 @@ def _room_or_all(text: str) -> str:
     return "*" if text.strip() == "*" else room(text)
 
 
-Count = Annotated[int, BeforeValidator(_not_a_flag)]
-Amount = Annotated[float, BeforeValidator(_not_a_flag)]
-Name = Annotated[str, AfterValidator(filled)]
+Count = Annotated[int, BeforeValidator(_reject_bool)]
+Amount = Annotated[float, BeforeValidator(_reject_bool)]
+Name = Annotated[str, AfterValidator(non_empty)]
 Strings = Annotated[tuple[Name, ...], BeforeValidator(_one_or_more)]
 Account = Annotated[UserId, AfterValidator(user_id)]
 Users = Annotated[tuple[Annotated[str, AfterValidator(user_pattern)], ...], BeforeValidator(_ids)]

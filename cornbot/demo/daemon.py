@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cornbot.config.toml import as_toml
+from cornbot.config.toml_writer import as_toml
 from cornbot.demo.process import Process
 
 READY = "cornbot is ready"

@@ -193,7 +193,9 @@ async def test_processes_may_start_together_on_an_empty_database(connect):
     assert [await db.write(count_up) for db in dbs] == [1, 2, 3]
 
 
-async def test_a_subcommand_migrates_nothing_and_names_both_versions(connect, database_url, tmp_path):
+async def test_a_subcommand_migrates_nothing_and_names_both_versions(
+    connect, database_url, tmp_path
+):
     storage = StorageSettings(dir=tmp_path, vault=tmp_path, database_url=database_url)
     known = known_migrations()
     ours = known[-1].number

@@ -158,7 +158,7 @@ class Interview:
         if before and before != provider:
             del self._last["--model"], self._last["--base-url"]
         usual = _USUAL_MODELS.get(provider)
-        name = self._text("--model", flags.model, "The model's name", values.filled, usual)
+        name = self._text("--model", flags.model, "The model's name", values.non_empty, usual)
         url = self._text(
             "--base-url",
             flags.base_url,

@@ -9,7 +9,7 @@ from pydantic import SecretStr
 
 from cornbot.config.secrets import CREDENTIALS_FOLDER
 from cornbot.config.settings import Settings, Table
-from cornbot.config.toml import as_toml
+from cornbot.config.toml_writer import as_toml
 from cornbot.core.errors import ConfigError
 
 _HEADING = "# cornbot's configuration. Every setting is in docs/configuration.md.\n"

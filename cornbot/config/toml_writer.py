@@ -1,4 +1,4 @@
-"""Values, written as TOML."""
+"""Write Python values as TOML."""
 
 import json
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from pydantic import SecretStr
 
 
 def as_toml(value: object) -> str:
-    """On one line, and with any secret in clear."""
+    """Return the value as one line of TOML. A secret is written in clear text."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{as_toml(k)} = {as_toml(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list | tuple):

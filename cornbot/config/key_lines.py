@@ -1,4 +1,4 @@
-"""The line on which each key of a TOML document is written."""
+"""Find the line on which each key of a TOML document is written, for error messages."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _TOKEN = re.compile(
 
 
 def key_lines(text: str) -> dict[Key, int]:
-    """`text` must be valid TOML."""
+    """Map each key to its line number. `text` must be valid TOML."""
     lines: dict[Key, int] = {}
     table: Key = ()
     for line, statement in _statements(text):
@@ -34,7 +34,7 @@ def key_lines(text: str) -> dict[Key, int]:
 
 
 def nearest_line(lines: dict[Key, int], key: Key) -> int | None:
-    """A key that is missing is reported at the table that should hold it."""
+    """Return the key's line or, if the key is missing, that of the table that should hold it."""
     return next((lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in lines), None)
 
 

@@ -1,4 +1,4 @@
-"""What the installed system unit says, read from its files so that systemd need not be running."""
+"""Read cornbot's installed systemd unit from its files, so that systemd need not be running."""
 
 import re
 import shlex
@@ -17,6 +17,8 @@ _FOLDERS = (
 
 @dataclass(frozen=True, slots=True)
 class Unit:
+    """A unit's settings. `words` maps each key to the words of its value."""
+
     name: str
     words: Mapping[str, list[str]]
 
@@ -54,7 +56,7 @@ class Unit:
 
 
 def unit_for(config: Path, environ: Mapping[str, str], unit: str = UNIT) -> Unit | None:
-    """The system unit with its drop-ins, if it runs this configuration."""
+    """Return the system unit with its drop-ins, or None if it does not run this configuration."""
     search = environ.get("SYSTEMD_UNIT_PATH") or _FOLDERS
     folders = [Path(name) for name in search.split(":") if name]
     words: dict[str, list[str]] = {}

@@ -11,7 +11,7 @@ from cornbot.db.state_lock import FolderInUse, state_lock
 
 HOLD = """
 import pathlib, sys
-from cornbot.store.lock import state_lock
+from cornbot.db.state_lock import state_lock
 with state_lock(pathlib.Path(sys.argv[1])):
     print(flush=True)
     input()

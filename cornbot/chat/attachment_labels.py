@@ -1,4 +1,4 @@
-"""How the text of a message with an attachment begins. What follows is its caption."""
+"""The label with which the text of a message with an attachment begins. Its caption follows."""
 
 import re
 
@@ -14,6 +14,6 @@ _BEFORE_CAPTION = re.compile(
 
 
 def corrected(stored: str, edited: str) -> str:
-    """A message's text after an edit. A new caption leaves what was read of the attachment."""
+    """Return a message's text after an edit. A new caption keeps what was read of the file."""
     label, kept = UNREAD.match(edited), _BEFORE_CAPTION.match(stored)
     return f"{kept[0]}\n{edited[label.end() :]}".strip() if label and kept else edited

@@ -1,4 +1,9 @@
-"""Filling a session with what its room held before the first live message."""
+"""Fill a session's transcript with what its room held before the first live message.
+
+This is needed after the bot joins a room, and after its state folder was lost. A session is filled
+once: before its first turn, or earlier in the background if it was recently active. A thread
+begins with its root and, if the root is an answer of the bot's, the question before it.
+"""
 
 import asyncio
 import logging
@@ -8,14 +13,20 @@ from dataclasses import replace
 from functools import partial
 
 from cornbot.chat import message_parsing
-from cornbot.chat.events_to_transcript import Clears, EventConverter, rebuild, since_clear
-from cornbot.chat.router import thread_of
+from cornbot.chat.events_to_transcript import (
+    Clears,
+    EventConverter,
+    rebuild,
+    since_clear,
+    thread_of,
+)
 from cornbot.commands import CommandTable
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
-from cornbot.core.clock import Clock, backoff
+from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
-from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
+from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId, is_matrix_event
+from cornbot.core.retry import is_temporary, retrying
 from cornbot.core.session import Entry, Session, session_key
 from cornbot.db import blank_thread_roots, erasures, outbox, queue, replies, sessions, transcript
 from cornbot.db.database import Database, Tx
@@ -24,12 +35,14 @@ from cornbot.matrix.history_reader import HistoryReader
 from cornbot.matrix.rooms import Room
 
 log = logging.getLogger(__name__)
-_MOST_MESSAGES = 1000
+_MAX_MESSAGES = 1000
 _ATTEMPTS = 8
-_BREATHER_S = 0.2
+_PAUSE_S = 0.2
 
 
 class Backfill:
+    """Reads the history of sessions from the homeserver, and stores it."""
+
     def __init__(
         self,
         settings: LiveSettings,
@@ -47,28 +60,24 @@ class Backfill:
         self._bot = bot
 
     async def prepare(self, session: Session) -> None:
-        """If the server keeps failing, the session stays unfilled and the next turn tries again."""
+        """Fill the session if needed. If the server keeps failing, the next turn tries again."""
         if session.filled or not session.room_id:
             return
-        for delay, _ in zip(backoff(), range(_ATTEMPTS), strict=False):
-            try:
-                await self._fill(session, session.room_id)
-                return
-            except MatrixError as error:
-                log.warning("Could not read the history of %r: %s", session.key, error)
-                if not error.passing:
-                    await self._db.write(lambda tx: sessions.mark_filled(tx, session.key))
-                    return
-                await self._clock.sleep(error.retry_after or delay)
+        try:
+            await retrying(self._clock, attempts=_ATTEMPTS)(self._fill, session, session.room_id)
+        except MatrixError as error:
+            log.warning("Could not read the history of %r: %s", session.key, error)
+            if not is_temporary(error):
+                await self._db.write(lambda tx: sessions.mark_filled(tx, session.key))
 
     async def run(self) -> None:
         """Fill recently active sessions one by one, leaving the server free for live turns."""
         with self._db.signals.listen(sessions.UNFILLED) as found:
             while True:
                 found.clear()
-                await self._clock.sleep(_BREATHER_S)
-                if due := await self._db.read(lambda tx: sessions.unfilled(tx, 1)):
-                    await self.prepare(due[0])
+                await self._clock.sleep(_PAUSE_S)
+                if unfilled := await self._db.read(lambda tx: sessions.unfilled(tx, 1)):
+                    await self.prepare(unfilled[0])
                 else:
                     await self._clock.wait(found, 3600)
 
@@ -90,15 +99,17 @@ class Backfill:
             if done:
                 return
         head, (past, passed_root) = await asyncio.gather(
-            self._head(room, root), self._past(room, root)
+            self._read_root(room, root), self._read_history(room, root)
         )
         if head and passed_root:
             # Only the timeline shows the edits of a root that the server backfilled.
             head[-1] = passed_root
         await self._db.write(partial(self._commit, session.key, room, head, past))
 
-    async def _past(self, room: RoomId, root: EventId | None) -> tuple[list[Event], Event | None]:
-        """The session's events, newest first, and the thread's root if the reading came to it."""
+    async def _read_history(
+        self, room: RoomId, root: EventId | None
+    ) -> tuple[list[Event], Event | None]:
+        """Return the session's events, newest first, and the thread's root if it was reached."""
         found: list[Event] = []
         clears, moved = Clears(self._bot), set[EventId]()
         async with aclosing(self._reader.history(room, root)) as history:
@@ -112,15 +123,15 @@ class Backfill:
                 )
                 if thread == root and event.id not in moved:
                     found.append(event)
-                    if clears.begins_after(event) or len(found) >= _MOST_MESSAGES:
+                    if clears.begins_after(event) or len(found) >= _MAX_MESSAGES:
                         break
                 elif thread and event.sender == self._bot and event.metadata:
                     # A question that opened its own thread belongs to that thread alone.
                     moved.update({thread} & set(event.metadata.inputs))
         return found, None
 
-    async def _head(self, room: RoomId, root_id: EventId | None) -> list[Event]:
-        """A thread's root and, where that is the bot's answer, the question before it."""
+    async def _read_root(self, room: RoomId, root_id: EventId | None) -> list[Event]:
+        """Return a thread's root, preceded by its questions if it is the bot's answer."""
         root = await self._reader.event(room, root_id) if root_id else None
         if not isinstance(root, RoomMessage):
             return []
@@ -128,12 +139,11 @@ class Backfill:
             return [root]
         before: Sequence[Event | None]
         if root.metadata:
-            asked = [each for each in root.metadata.inputs if each.startswith("$")][-3:]
+            asked = [each for each in root.metadata.inputs if is_matrix_event(each)][-3:]
             before = await asyncio.gather(*(self._reader.event(room, each) for each in asked))
         else:
-            before = [e for e in await self._reader.before(room, root.id) if e.sender != self._bot][
-                :1
-            ]
+            earlier = await self._reader.before(room, root.id)
+            before = [event for event in earlier if event.sender != self._bot][:1]
         return [*(e for e in before if isinstance(e, RoomMessage) and not e.thread), root]
 
     def _commit(
@@ -154,7 +164,7 @@ class Backfill:
         for edit, target in edits.items():
             replies.record_edit(tx, edit, target)
         events, cleared = since_clear(past, self._bot)
-        # The root stands even where its own question is gone.
+        # The root is kept even if the question that it answers has been deleted.
         opening = [] if cleared else [_as_opening(event, self._bot) for event in head]
         entries = rebuild([*opening, *events], self.converter(tx, room))
         transcript.prepend(tx, key, entries)
@@ -169,41 +179,52 @@ class Backfill:
 
 
 def _as_opening(event: Event, bot: UserId) -> Event:
-    """As a root, a reminder or the words before tool work count as an answer, tied to nothing."""
+    """Make any text of the bot's that is a root, such as a reminder, count as an answer."""
     if event.metadata and event.sender == bot:
         return replace(event, metadata=replace(event.metadata, kind="answer", inputs=()))
     return event
 
 
 def _record_answer(tx: Tx, key: SessionKey, event: Event, bot: UserId) -> None:
-    """So that a later edit, redaction or /retry finds the answer that goes with a question."""
-    mark = event.metadata
-    if event.sender == bot and mark and mark.reply and mark.txn and not mark.part:
-        reply = replies.Reply(MessageId(mark.reply), key, mark.inputs, mark.slot)
+    """Link an answer to its questions, so that an edit, a redaction or `!retry` can find it."""
+    metadata = event.metadata
+    if event.sender == bot and metadata and metadata.reply and metadata.txn and not metadata.part:
+        reply = replies.Reply(MessageId(metadata.reply), key, metadata.inputs, metadata.slot)
         replies.record(tx, reply, event.timestamp / 1000)
-        if not outbox.event_of(tx, mark.slot):
-            shown = outbox.Outgoing(f"{mark.slot}.found", event.room, {}, lane=key, slot=mark.slot)
+        if not outbox.event_of(tx, metadata.slot):
+            shown = outbox.Outgoing(
+                f"{metadata.slot}.found", event.room, {}, lane=key, slot=metadata.slot
+            )
             outbox.mark_sent(tx, shown, event.id, is_edit=False)
 
 
 def _fill_from_store(key: SessionKey, room: RoomId, root: EventId, tx: Tx) -> bool:
-    """A root that arrived live has no replies that did not, so the server need not be asked."""
-    if (own := blank_thread_roots.blank_root(tx, root)) is not None:
+    """Fill a thread from the database alone, and return whether that was possible.
+
+    It is if the root arrived live, because then every reply to it did too.
+    """
+    if (sent_by_bot := blank_thread_roots.sent_by_bot(tx, root)) is not None:
         sessions.mark_filled(tx, key)
-        if own:
+        if sent_by_bot:
             sessions.mark_bot_addressed(tx, key)
         return True
-    home = session_key(room)
-    copies = [e for at, e in transcript.copies_of(tx, root) if at == home and (e.position or 0) > 0]
+    main_timeline = session_key(room)
+    copies = [
+        e
+        for at, e in transcript.copies_of(tx, root)
+        if at == main_timeline and (e.position or 0) > 0
+    ]
     if not copies or queue.find(tx, root):
         return False
     head: list[Entry] = copies[:1]
     if head[0].role == "assistant":
-        asked = (MessageId(each) for each in replies.inputs_of(tx, home, head[0].id))
-        questions = [entry for each in asked if (entry := transcript.find(tx, home, each))]
+        asked = (MessageId(each) for each in replies.inputs_of(tx, main_timeline, head[0].id))
+        questions = [entry for each in asked if (entry := transcript.find(tx, main_timeline, each))]
         head = [*sorted(questions, key=lambda entry: entry.position or 0)[-3:], *head]
         sessions.mark_bot_addressed(tx, key)
     if not sessions.get(tx, key).filled:
-        transcript.prepend(tx, key, [transcript.with_images(tx, home, entry) for entry in head])
+        transcript.prepend(
+            tx, key, [transcript.with_images(tx, main_timeline, entry) for entry in head]
+        )
         sessions.mark_filled(tx, key)
     return True

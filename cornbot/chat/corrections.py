@@ -1,4 +1,9 @@
-"""Asking the last question again, after /retry or an edit."""
+"""Apply edits, redactions and `!retry` to a conversation.
+
+Each takes two steps. The router calls `queue_edit` or `queue_redaction`, which stops the turn if it
+is answering that message. The session worker then calls `apply_edit` or `apply_redaction` between
+turns, so that no turn can write the old text back.
+"""
 
 import re
 from dataclasses import replace
@@ -18,14 +23,17 @@ from cornbot.matrix.events import Edit, Redaction
 
 
 def last_reply(tx: Tx, item: QueueItem) -> Reply | None:
-    """The last reply as of this item: a restored backup replays it after later ones are known."""
+    """Return the reply that was the last when the item was sent, also on a restored backup."""
     last = replies.last_answer(tx, item.session)
     asked = item.answered_inputs
     return replace(last, inputs=asked) if last and asked else last
 
 
 def ask_again(tx: Tx, item: QueueItem, last: Reply, slot: str | None) -> bool:
-    """Turn the item into the last reply's question. False if the transcript has lost that."""
+    """Replace the item with a request to answer `last`'s questions again, and drop the old answer.
+
+    Returns False if the transcript no longer holds those questions.
+    """
     found = (transcript.find(tx, item.session, MessageId(event)) for event in last.inputs)
     questions = sorted((entry for entry in found if entry), key=lambda entry: entry.position or 0)
     if not questions:
@@ -50,24 +58,25 @@ def ask_again(tx: Tx, item: QueueItem, last: Reply, slot: str | None) -> bool:
     return True
 
 
-def queue_edit(tx: Tx, edit: Edit, said: ParsedMessage) -> None:
+def queue_edit(tx: Tx, edit: Edit, parsed: ParsedMessage) -> None:
+    """Queue an edit of a message that the bot has stored, if it comes from the author."""
     target = edit.target
     waiting, copies = queue.find(tx, target), transcript.copies_of(tx, target)
     author = waiting.sender if waiting else copies[0][1].sender if copies else None
-    if said.command or not said.text:
+    if parsed.command or not parsed.text:
         return
     if (author or replies.refused_author(tx, target)) != edit.sender:
         return
     if waiting and waiting.kind not in (ItemKind.QUESTION, ItemKind.CONTEXT, ItemKind.UNSURE):
         return
     replies.record_edit(tx, edit.id, target)
-    key = home(tx, edit.room, target)
-    urgent = interrupt(tx, key, target)
+    key = _session_of(tx, edit.room, target)
+    urgent = _interrupt(tx, key, target)
     if waiting:
-        queue.update(tx, replace(waiting, text=said.text))
+        queue.update(tx, replace(waiting, text=parsed.text))
     if urgent or not waiting:
         kind = ItemKind.AMENDMENT if urgent else ItemKind.EDIT
-        queue.add(tx, QueuedCorrection(key, edit.id, kind, edit.sender, said.text, target=target))
+        queue.add(tx, QueuedCorrection(key, edit.id, kind, edit.sender, parsed.text, target=target))
 
 
 def apply_edit(tx: Tx, features: FeatureSet, item: QueuedCorrection) -> None:
@@ -87,10 +96,12 @@ def apply_edit(tx: Tx, features: FeatureSet, item: QueuedCorrection) -> None:
             shorter = Entry(MessageId(target), "user", item.text, item.sender, event_id=target)
             transcript.append(tx, item.session, [shorter])
         # Many edits harm a room, and an answer of several events cannot be redone in one.
-        worn = outbox.count_events(tx, last.slot) > streaming.MOST_EVENTS - 5
+        too_many_edits = outbox.count_events(tx, last.slot) > streaming.MAX_DRAFTS - 5
         final = f"{last.id}.final"
         in_place = not (
-            worn or outbox.count_events(tx, f"{final}.1") or outbox.is_unrendered(tx, final)
+            too_many_edits
+            or outbox.count_events(tx, f"{final}.1")
+            or outbox.is_unrendered(tx, final)
         )
         if ask_again(tx, item, last, last.slot if in_place else None):
             for earlier in replies.answers_for(tx, target):
@@ -99,17 +110,18 @@ def apply_edit(tx: Tx, features: FeatureSet, item: QueuedCorrection) -> None:
     queue.remove(tx, [item])
 
 
-# The slots that show an answer, as against the notices around it.
+# The outbox slots that hold an answer, and not a notice about it.
 _ANSWER_SLOT = re.compile(r"(msg_\w+)(?:\.from\d+|\.final\.\d+)?")
 
 
 def queue_redaction(tx: Tx, redaction: Redaction) -> None:
+    """Queue a redaction, and keep the message from being answered meanwhile."""
     target = redaction.target
-    # The rest waits for the session's turn, and meanwhile its threads could use the prompt.
+    # Erased at once, because threads could use the prompt while the rest waits in the queue.
     sessions.erase_system_prompt(tx, target)
     message = replies.edit_target(tx, target) or target
-    key = home(tx, redaction.room, message)
-    if not interrupt(tx, key, message) and (waiting := queue.find(tx, target)):
+    key = _session_of(tx, redaction.room, message)
+    if not _interrupt(tx, key, message) and (waiting := queue.find(tx, target)):
         queue.remove(tx, [waiting])
     queue.add(
         tx,
@@ -122,13 +134,16 @@ def queue_redaction(tx: Tx, redaction: Redaction) -> None:
 def apply_redaction(
     tx: Tx, features: FeatureSet, item: QueuedCorrection, room: RoomId, restored: str | None
 ) -> None:
-    """`restored` is the text that a message has once its edit, the target, is gone."""
+    """Erase a message, its answers and its quotations.
+
+    If the target is an edit, `restored` is the text that the message has without that edit.
+    """
     target = item.target
     edited = replies.edit_target(tx, target)
     events = [target, *filter(None, [edited])]
     answers = [reply for event in events for reply in replies.answers_for(tx, event)]
     gone = {MessageRef(reply.session, reply.id) for reply in answers}
-    if under_way := answering(tx, item.session, edited or target):
+    if under_way := _reply_under_way(tx, item.session, edited or target):
         gone.add(MessageRef(under_way.session, under_way.id))
     for waiting in filter(None, [queue.find(tx, event) for event in events]):
         if waiting.event_id == edited and restored:
@@ -151,8 +166,8 @@ def apply_redaction(
     erase_messages(tx, features, EraseMessages(room, events, sorted(gone)))
 
 
-def answering(tx: Tx, key: SessionKey, event: EventId) -> Reply | None:
-    """The reply under way, if this event is among what it answers."""
+def _reply_under_way(tx: Tx, key: SessionKey, event: EventId) -> Reply | None:
+    """Return the session's pending reply, if the event is one of its inputs."""
     reply = replies.get_pending(tx, key)
     if reply is None:
         return None
@@ -160,18 +175,19 @@ def answering(tx: Tx, key: SessionKey, event: EventId) -> Reply | None:
     return reply if event in reply.inputs or event in taken else None
 
 
-def interrupt(tx: Tx, key: SessionKey, event: EventId) -> bool:
-    if reply := answering(tx, key, event):
+def _interrupt(tx: Tx, key: SessionKey, event: EventId) -> bool:
+    """Stop the turn that is answering the event, and return whether there was one."""
+    if reply := _reply_under_way(tx, key, event):
         stopping.stop(tx, reply, reply.stopped or "corrected")
     return reply is not None
 
 
-def restart(tx: Tx, reply: Reply) -> Reply:
+def restart_reply(tx: Tx, reply: Reply) -> Reply:
     """Drop what was written before a correction, so that the same event gets a new answer."""
     transcript.remove(tx, reply.session, [reply.id])
     runs.forget(tx, reply.session, reply.id)
     erasures.cancel(tx, reply.id)
-    # A question whose edit was redacted counts among the erased, yet it still stands.
+    # Look for each question itself: one whose edit was redacted is listed as erased, but remains.
     inputs = tuple(
         event
         for event in reply.inputs
@@ -183,8 +199,8 @@ def restart(tx: Tx, reply: Reply) -> Reply:
     return fresh
 
 
-def home(tx: Tx, room: RoomId, event: EventId) -> SessionKey:
-    """The session in which an event was said."""
+def _session_of(tx: Tx, room: RoomId, event: EventId) -> SessionKey:
+    """Return the session that holds an event, or else the room's main timeline."""
     if waiting := queue.find(tx, event):
         return waiting.session
     copies = sorted(transcript.copies_of(tx, event), key=lambda copy: -(copy[1].position or 0))

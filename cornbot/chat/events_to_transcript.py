@@ -1,26 +1,40 @@
-"""A room's events, turned back into the transcript that they were."""
+"""Rebuild a transcript from a room's events. Nothing here does I/O.
+
+The bot's events carry metadata that names the messages they answer. That is enough to put each
+answer after its question, to join the parts of a long answer, and to honour `!clear` and `!undo`.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from cornbot.chat.message_parsing import ParsedMessage
-from cornbot.core.ids import EventId, MessageId, UserId, derived_id
+from cornbot.core.ids import EventId, MessageId, UserId, derived_id, is_matrix_event
 from cornbot.core.session import Entry
-from cornbot.matrix.events import Event, RoomMessage
+from cornbot.matrix.events import EncryptedEvent, Event, RoomMessage
 from cornbot.matrix.render import restore
 
 UNDO = "ai.cornball.undo"
 
 
+def thread_of(event: RoomMessage | EncryptedEvent, bot: UserId) -> EventId | None:
+    """Return the root of the thread that a message belongs to, for the router and the backfill."""
+    # If the server refuses a thread, the bot's reply lands in the main timeline.
+    if not event.thread and event.metadata and event.sender == bot:
+        return event.metadata.thread
+    return event.thread
+
+
 @dataclass(frozen=True, slots=True)
 class EventConverter:
+    """Converts the events of one room into transcript entries."""
+
     bot: UserId
-    allowed: Callable[[UserId], bool]
-    read: Callable[[RoomMessage], ParsedMessage]
-    name: Callable[[UserId], str | None]
+    is_allowed: Callable[[UserId], bool]
+    parse: Callable[[RoomMessage], ParsedMessage]
+    sender_name: Callable[[UserId], str | None]
 
     def entry(self, event: Event) -> Entry | None:
-        """None for whatever no model is given: notices, commands, strangers' words."""
+        """Return None for what the model is not given: notices, commands, outsiders' messages."""
         if not isinstance(event, RoomMessage) or event.msgtype == "m.notice":
             return None
         when = event.timestamp / 1000
@@ -31,26 +45,33 @@ class EventConverter:
             return Entry(
                 own_id, "assistant", restore(event.text), event_id=event.id, created_at=when
             )
-        if not self.allowed(event.sender):
+        if not self.is_allowed(event.sender):
             return None
-        said = self.read(event)
-        if said.command or not said.text:
+        parsed = self.parse(event)
+        if parsed.command or not parsed.text:
             return None
-        name = self.name(event.sender)
+        sender_name = self.sender_name(event.sender)
         return Entry(
-            MessageId(event.id), "user", said.text, event.sender, name, event.id, created_at=when
+            MessageId(event.id),
+            "user",
+            parsed.text,
+            event.sender,
+            sender_name,
+            event.id,
+            created_at=when,
         )
 
 
 @dataclass(slots=True)
 class Clears:
-    """Fed events newest first, it finds where the present conversation begins."""
+    """Finds the last `!clear` that was not undone. Pass it a session's events, newest first."""
 
     bot: UserId
     undone: set[str] = field(default_factory=set)
     commands: set[EventId] = field(default_factory=set)
 
     def begins_after(self, event: Event) -> bool:
+        """Whether this event is that `!clear`. The bot's confirmations are noted on the way."""
         if event.id in self.commands:
             return True
         if event.sender == self.bot:
@@ -63,7 +84,7 @@ class Clears:
 
 
 def since_clear(newest_first: Iterable[Event], bot: UserId) -> tuple[list[Event], bool]:
-    """The present conversation's events, oldest first, and whether a /clear began it."""
+    """Return the events after the last `!clear`, oldest first, and whether there was one."""
     clears, kept, confirmed_at = Clears(bot), list[Event](), None
     for event in newest_first:
         if clears.begins_after(event):
@@ -72,35 +93,41 @@ def since_clear(newest_first: Iterable[Event], bot: UserId) -> tuple[list[Event]
         if clears.commands and confirmed_at is None:
             confirmed_at = len(kept)
         kept.append(event)
-    # Where the command itself is gone, its confirmation marks the place.
-    present = [event for event in kept[:confirmed_at] if event.id not in clears.undone]
-    return present[::-1], bool(clears.commands)
+    # If the command was redacted, the conversation begins at the bot's confirmation.
+    current = [event for event in kept[:confirmed_at] if event.id not in clears.undone]
+    return current[::-1], bool(clears.commands)
 
 
 def rebuild(events: Sequence[Event], converter: EventConverter) -> list[Entry]:
-    """Each answer follows its question, and goes if that is gone or was answered anew."""
+    """Return the transcript for events that are given oldest first.
+
+    Each answer is put right after its question. An answer is left out if one of its questions has
+    been deleted, or if a later answer to the same question replaced it.
+    """
     turns: dict[str, list[Entry]] = {}
     answers: dict[str, Entry] = {}
     sent = {event.id for event in events}
     for event in events:
         entry = converter.entry(event)
-        mark = event.metadata if event.sender == converter.bot else None
+        metadata = event.metadata if event.sender == converter.bot else None
         if entry is None:
             continue
-        if mark is None or not mark.inputs:
+        if metadata is None or not metadata.inputs:
             turns[event.id] = [entry]
-        elif mark.part:
+        elif metadata.part:
             if first := answers.get(entry.id):
                 answers[entry.id] = replace(first, text=f"{first.text}\n\n{entry.text}")
         else:
-            asked = [each for each in mark.inputs if each in turns]
-            # An answer given anew is named after its last input: an edit, which no history lists.
-            anew = len(mark.inputs) > 1 and mark.reply == derived_id("msg", mark.inputs[-1])
-            questions = mark.inputs[:-1] if anew else mark.inputs
-            lost = [each for each in questions if each.startswith("$") and each not in sent]
+            asked = [each for each in metadata.inputs if each in turns]
+            # A retry is named after its last input. That may be an edit, which `events` lacks.
+            is_retry = len(metadata.inputs) > 1 and metadata.reply == derived_id(
+                "msg", metadata.inputs[-1]
+            )
+            questions = metadata.inputs[:-1] if is_retry else metadata.inputs
+            lost = [each for each in questions if is_matrix_event(each) and each not in sent]
             answers[entry.id] = entry
             if asked and not lost:
                 turns[asked[-1]][1:] = [entry]
-            elif not any(each.startswith("$") for each in mark.inputs):
+            elif not any(is_matrix_event(each) for each in metadata.inputs):
                 turns[event.id] = [entry]
     return [answers.get(entry.id, entry) for turn in turns.values() for entry in turn]

@@ -1,13 +1,14 @@
-"""Uploads the files that tools post, and sends them to their threads."""
+"""Upload the files that tools produce, and post them to their rooms or threads."""
 
 import asyncio
 import io
 import logging
 import mimetypes
 
-from cornbot.core.clock import Clock, backoff
+from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
+from cornbot.core.retry import retrying
 from cornbot.core.session import session_key
 from cornbot.db import outbox, pending_uploads, sessions
 from cornbot.db.database import Database, Tx
@@ -20,70 +21,65 @@ from cornbot.matrix.rooms import Room
 
 log = logging.getLogger(__name__)
 
-_TRIES = 6
+_ATTEMPTS = 6
 _PICTURES = ("PNG", "JPEG", "GIF", "WEBP")
 
 
 class FileUploader:
+    """Works through `db.pending_uploads`, in order within each room."""
+
     def __init__(self, db: Database, clock: Clock, client: Client) -> None:
         self._db, self._clock, self._client = db, clock, client
 
     async def run(self) -> None:
         # One lane for each room, so that an upload that keeps failing delays no other room's.
         await KeyedWorker(
-            self._db, self._clock, pending_uploads.TOPIC, _next_posts, self._deliver
+            self._db, self._clock, pending_uploads.TOPIC, _next_uploads, self._deliver
         ).run()
 
-    async def _deliver(self, post: PendingUpload) -> None:
-        content = await asyncio.to_thread(_describe, post)
+    async def _deliver(self, upload: PendingUpload) -> None:
+        content = await asyncio.to_thread(_describe, upload)
+        retry = retrying(self._clock, attempts=_ATTEMPTS, first_s=1, longest_s=60)
         try:
-            content |= await self._upload(post, content["info"]["mimetype"])
+            content |= await retry(self._upload, upload, content["info"]["mimetype"])
         except MatrixError as error:
             log.warning("A file could not be uploaded: %s", error)
-            reason = f"The homeserver did not take {post.name}: {error}"
-            await self._db.write(lambda tx: pending_uploads.finish(tx, post.id, reason))
+            reason = f"The homeserver did not take {upload.name}: {error}"
+            await self._db.write(lambda tx: pending_uploads.finish(tx, upload.id, reason))
             return
 
         def send(tx: Tx) -> None:
-            if pending_uploads.finish(tx, post.id):
-                session = sessions.get(tx, session_key(post.room_id, post.thread_root))
+            if pending_uploads.finish(tx, upload.id):
+                session = sessions.get(tx, session_key(upload.room_id, upload.thread_root))
                 outbox.enqueue(
-                    tx, posting.compose(session, f"{post.id}.file", content, EventMetadata())
+                    tx, posting.compose(session, f"{upload.id}.file", content, EventMetadata())
                 )
 
         await self._db.write(send)
 
-    async def _upload(self, post: PendingUpload, media_type: str) -> Json:
-        delays, tries = backoff(1), 0
-        while True:
-            encrypted = await self._db.read(lambda tx: Room(tx, post.room_id).encrypted)
-            try:
-                return await media.upload(self._client, post.data, media_type, post.name, encrypted)
-            except MatrixError as error:
-                tries += 1
-                if not error.passing or tries == _TRIES:
-                    raise
-                await self._clock.sleep(min(error.retry_after or next(delays), 60))
+    async def _upload(self, upload: PendingUpload, media_type: str) -> Json:
+        encrypted = await self._db.read(lambda tx: Room(tx, upload.room_id).encrypted)
+        return await media.upload(self._client, upload.data, media_type, upload.name, encrypted)
 
 
-def _next_posts(tx: Tx, busy: frozenset[str]) -> dict[str, PendingUpload]:
+def _next_uploads(tx: Tx, busy: frozenset[str]) -> dict[str, PendingUpload]:
     free = (room for room in pending_uploads.waiting_rooms(tx) if room not in busy)
-    return {room: post for room in free if (post := pending_uploads.oldest(tx, room))}
+    return {room: upload for room in free if (upload := pending_uploads.oldest(tx, room))}
 
 
-def _describe(post: PendingUpload) -> Json:
-    media_type, packing = mimetypes.guess_type(f"/{post.name}")
-    media_type = media_type if media_type and not packing else "application/octet-stream"
+def _describe(upload: PendingUpload) -> Json:
+    media_type, compression = mimetypes.guess_type(f"/{upload.name}")
+    media_type = media_type if media_type and not compression else "application/octet-stream"
     kind = media_type.partition("/")[0]
-    picture = _picture(post.data) if kind == "image" else None
+    picture = _picture(upload.data) if kind == "image" else None
     # A body that differs from the file's name would be shown as a caption.
-    name = post.name.replace("@room", "@\u2060room")
+    name = upload.name.replace("@room", "@\u2060room")
     return {
         "m.mentions": {},
         "msgtype": f"m.{kind}" if picture or kind in ("audio", "video") else "m.file",
         "body": name,
         "filename": name,
-        "info": {"mimetype": media_type, "size": len(post.data), **(picture or {})},
+        "info": {"mimetype": media_type, "size": len(upload.data), **(picture or {})},
     }
 
 

@@ -1,4 +1,4 @@
-"""The transaction that settles a reply: its inputs used up, its final text queued."""
+"""Finish a reply: remove its inputs from the queue, and put its final text in the outbox."""
 
 from cornbot.chat import streaming, tool_progress
 from cornbot.config.live import LiveSettings
@@ -21,20 +21,21 @@ def post_reply(live: LiveSettings, tx: Tx, run: Run) -> None:
         settings, sessions.get(tx, run.session)
     ):
         return post_answer(tx, run)
-    tool_progress.close_unshown(tx, run)
+    tool_progress.finish_if_not_shown(tx, run)
     post_answer(tx, run)
-    return tool_progress.close(tx, run)
+    return tool_progress.finish(tx, run)
 
 
 def post_answer(tx: Tx, run: Run) -> None:
+    """Finish the run's reply with the answer, the error, or the notice that it was stopped."""
     reply = replies.get_pending(tx, run.session)
-    # After a correction the reply stays owed, and starts over.
+    # After a correction the reply stays pending, and starts over.
     if reply is None or reply.id != run.message_id or reply.stopped == "corrected":
         return
     if reply.stopped or run.status is RunStatus.CANCELLED:
         finish_reply(tx, reply, run.output, STOPPED)
     elif run.status is RunStatus.COMPLETED:
-        finish_reply(tx, streaming.catch_up(tx, reply, run), run.output, None)
+        finish_reply(tx, streaming.split_at_missed_tool_call(tx, reply, run), run.output, None)
     else:
         finish_reply(tx, reply, run.output, escape_markdown((run.error or "")[:_LONGEST_ERROR]))
 
@@ -47,8 +48,8 @@ def finish_reply(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
     shown. Either way, the transcript keeps only what the room gets.
     """
     session = sessions.get(tx, reply.session)
-    begun = outbox.count_events(tx, reply.slot) > 0
-    if notice == STOPPED or (notice is not None and not begun):
+    has_draft = outbox.count_events(tx, reply.slot) > 0
+    if notice == STOPPED or (notice is not None and not has_draft):
         output = output[: outbox.shown_length(tx, reply.id)]
         transcript.cut_answer(tx, reply.session, reply.id, len(output))
     text = output[reply.sealed :].strip("\n")
@@ -58,13 +59,11 @@ def finish_reply(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
         answer = EventMetadata("answer", reply.inputs, reply=reply.id)
         piece = posting.AnswerSpan(reply.id, len(output.rstrip("\n")))
         posting.post(tx, session, f"{reply.id}.final", text, answer, slot=reply.slot, piece=piece)
-        begun = False
-    if notice or begun:
-        marked, slot = (
-            EventMetadata("notice", reply.inputs, reply=reply.id),
-            reply.slot if begun else None,
-        )
-        posting.post(tx, session, f"{reply.id}.notice", notice or STOPPED, marked, slot=slot)
+        has_draft = False
+    if notice or has_draft:
+        metadata = EventMetadata("notice", reply.inputs, reply=reply.id)
+        slot = reply.slot if has_draft else None
+        posting.post(tx, session, f"{reply.id}.notice", notice or STOPPED, metadata, slot=slot)
     items = queue.assigned(tx, reply.session, reply.id)
     queue.remove(tx, items)
     replies.record(tx, reply)

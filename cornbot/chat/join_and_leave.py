@@ -1,4 +1,4 @@
-"""Saying how to use the bot, once, in a room that it was invited to."""
+"""Greet a room that the bot was invited to, and leave a room when everyone else has left."""
 
 import logging
 
@@ -17,11 +17,12 @@ from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import PRESENT, Room
 
 
-def greet(settings: LiveSettings, bot: UserId, tx: Tx, arrival: IncomingEvent) -> None:
-    event = arrival.event
+def greet(settings: LiveSettings, bot: UserId, tx: Tx, incoming: IncomingEvent) -> None:
+    """Post the greeting, if the event is the bot's own first join."""
+    event = incoming.event
     if not (isinstance(event, StateEvent) and (event.type, event.key) == ("m.room.member", bot)):
         return
-    if not (arrival.live and event.content.get("membership") == "join"):
+    if not (incoming.live and event.content.get("membership") == "join"):
         return
     # A change of name or avatar is a join event too.
     if event.previous.get("membership") == "join":
@@ -47,11 +48,12 @@ def greet(settings: LiveSettings, bot: UserId, tx: Tx, arrival: IncomingEvent) -
 
 
 log = logging.getLogger(__name__)
-_LOOK_AGAIN_S = 600
+_CHECK_EVERY_S = 600
 
 
-def notice_departure(tx: Tx, arrival: IncomingEvent) -> None:
-    event = arrival.event
+def notice_departure(tx: Tx, incoming: IncomingEvent) -> None:
+    """Wake `leave_emptied_rooms` if the event is someone's departure."""
+    event = incoming.event
     is_member = isinstance(event, StateEvent) and event.type == "m.room.member"
     if is_member and event.content.get("membership") not in PRESENT:
         tx.signal(rooms.MEMBER_LEFT)
@@ -66,7 +68,7 @@ async def leave_emptied_rooms(db: Database, clock: Clock, client: Client) -> Non
                     await _leave_if_empty(client, room)
                 except MatrixError as error:
                     log.warning("Could not leave the emptied room %s: %s", room, error)
-            await clock.wait(wake, _LOOK_AGAIN_S)
+            await clock.wait(wake, _CHECK_EVERY_S)
 
 
 async def _leave_if_empty(client: Client, room: RoomId) -> None:

@@ -1,4 +1,4 @@
-"""Limits on how often the bot can be made to answer."""
+"""Limit how often one user, or another bot, can make the bot answer."""
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from cornbot.config.settings import Settings
 from cornbot.core.ids import SessionKey, UserId
 from cornbot.db.queue import QueueItem
 
-_REMEMBERED = 2000
+_MAX_TRACKED = 2000
 _TURNS_WITH_A_BOT = 5
 _TURNS_AT_MACHINE_SPEED = 100
 # A slow bot cannot be told from a person, except that a person stops at some point.
@@ -25,31 +25,36 @@ _LOOP_NOTICE = (
 
 @dataclass(slots=True)
 class _Streak:
-    """A session's turns since its last quiet spell."""
+    """A session's turns since it was last quiet for five minutes."""
 
     last_at: float = -float("inf")
     turns: int = 0
     by_machine: int = 0
-    told: bool = False
+    notified: bool = False
 
 
 class TurnRateLimiter:
+    """Enforces `limits.turns_per_minute`, and stops two bots from answering each other for ever."""
+
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self._turns: OrderedDict[UserId, deque[float]] = OrderedDict()
         self._streaks: OrderedDict[SessionKey, _Streak] = OrderedDict()
 
     def refusal(self, settings: Settings, questions: Sequence[QueueItem]) -> str | None:
-        """Count a turn, and say why it may not run. An empty reason has been given already."""
+        """Count a turn. Return None if it may run, and otherwise the notice to post.
+
+        The notice is empty if the room has been told already.
+        """
         last = questions[-1]
         exempt = is_operator(settings.access, last.sender) or last.delayed
         streak = self._count(last, exempt)
-        most = _TURNS_WITH_A_BOT if last.from_bot else _TURNS_AT_MACHINE_SPEED
-        looping = streak.by_machine > most or streak.turns > _TURNS_WITHOUT_A_BREAK
-        told, streak.told = streak.told, looping
+        allowed = _TURNS_WITH_A_BOT if last.from_bot else _TURNS_AT_MACHINE_SPEED
+        looping = streak.by_machine > allowed or streak.turns > _TURNS_WITHOUT_A_BREAK
+        notified, streak.notified = streak.notified, looping
         if looping:
             # Said once, because some bots answer notices too.
-            return "" if told else _LOOP_NOTICE
+            return "" if notified else _LOOP_NOTICE
         limit = settings.limits.turns_per_minute
         if not exempt and not self._admit(last.sender, limit):
             return (
@@ -65,22 +70,22 @@ class TurnRateLimiter:
     def _count(self, question: QueueItem, exempt: bool) -> _Streak:
         streak = self._streaks.pop(question.session, _Streak())
         pause = self._now() - streak.last_at
-        marked = question.from_bot
-        if pause >= _LOOP_IS_OVER_S or (exempt and not marked):
+        from_bot = question.from_bot
+        if pause >= _LOOP_IS_OVER_S or (exempt and not from_bot):
             streak = _Streak()
         typed = pause > max(_QUICKEST_PERSON_S, len(question.text) / _FASTEST_TYPING)
-        streak.by_machine = streak.by_machine + 1 if marked or not (typed or exempt) else 0
+        streak.by_machine = streak.by_machine + 1 if from_bot or not (typed or exempt) else 0
         streak.turns += 1
         streak.last_at = self._now()
         self._streaks[question.session] = streak
-        if len(self._streaks) > _REMEMBERED:
+        if len(self._streaks) > _MAX_TRACKED:
             self._streaks.popitem(last=False)
         return streak
 
     def _admit(self, user: UserId, limit: int) -> bool:
         now, turns = self._now(), self._turns.pop(user, deque())
         self._turns[user] = turns
-        if len(self._turns) > _REMEMBERED:
+        if len(self._turns) > _MAX_TRACKED:
             self._turns.popitem(last=False)
         while turns and now - turns[0] >= 60:
             turns.popleft()

@@ -1,4 +1,8 @@
-"""Learning from the room what the bot has already sent, whatever its store remembers."""
+"""Record the bot's own events as they come back in the sync, so that none is sent twice.
+
+The database may not know that an event was sent: the process died before it could store that, or
+a backup was restored.
+"""
 
 from dataclasses import replace
 
@@ -14,46 +18,55 @@ from cornbot.matrix.events import Edit, EncryptedEvent, Event, RoomMessage
 from cornbot.matrix.render import restore
 
 
-def recognise(tx: Tx, event: Event) -> None:
+def record_own_event(tx: Tx, event: Event) -> None:
     """Record one of the bot's own events as sent.
 
     Nothing is sent before the first sync is routed, so this does not depend on the server
     remembering transaction ids.
     """
-    mark = event.metadata
-    if not mark or not mark.txn:
+    metadata = event.metadata
+    if not metadata or not metadata.txn:
         return
-    lane = session_key(event.room, mark.thread)
-    sent = Outgoing(mark.txn, event.room, {}, lane=lane, slot=mark.slot)
+    lane = session_key(event.room, metadata.thread)
+    sent = Outgoing(metadata.txn, event.room, {}, lane=lane, slot=metadata.slot)
     is_edit = isinstance(event, Edit) or (
         isinstance(event, EncryptedEvent) and bool(event.replaces)
     )
     unknown = outbox.mark_sent(tx, sent, event.id, is_edit=is_edit)
-    if unknown and mark.reply and mark.final and mark.kind != "status":
-        _adopt(tx, event, mark, Reply(MessageId(mark.reply), lane, mark.inputs, mark.slot))
+    if unknown and metadata.reply and metadata.final and metadata.kind != "status":
+        _record_lost_reply(
+            tx,
+            event,
+            metadata,
+            Reply(MessageId(metadata.reply), lane, metadata.inputs, metadata.slot),
+        )
 
 
-def _adopt(tx: Tx, event: Event, mark: EventMetadata, reply: Reply) -> None:
-    """A restored backup replays questions that were answered after it was taken."""
+def _record_lost_reply(tx: Tx, event: Event, metadata: EventMetadata, reply: Reply) -> None:
+    """Keep a restored backup from answering again what was answered after it was taken."""
     replies.record(tx, reply)
-    found = (queue.find(tx, each) for each in mark.inputs)
+    found = (queue.find(tx, each) for each in metadata.inputs)
     items = sorted((item for item in found if item), key=lambda item: item.seq)
     if not items:
         return
-    owed = replies.get_pending(tx, items[0].session)
-    if owed and set(owed.inputs) & set(mark.inputs):
-        queue.assign(tx, queue.assigned(tx, owed.session, owed.id), None)
-        replies.remove(tx, owed)
+    pending = replies.get_pending(tx, items[0].session)
+    if pending and set(pending.inputs) & set(metadata.inputs):
+        queue.assign(tx, queue.assigned(tx, pending.session, pending.id), None)
+        replies.remove(tx, pending)
     message = event.new if isinstance(event, Edit) else event
     text = (
-        restore(message.text) if isinstance(message, RoomMessage) and mark.kind == "answer" else ""
+        restore(message.text)
+        if isinstance(message, RoomMessage) and metadata.kind == "answer"
+        else ""
     )
     for item in items:
         answer = item.found_answer
         if text and item is items[-1]:
-            if answer and mark.part:
+            if answer and metadata.part:
                 answer = FoundAnswer(reply.id, f"{answer.text}\n\n{text}", answer.event)
             else:
-                answer = FoundAnswer(reply.id, text, outbox.event_of(tx, mark.slot))
+                answer = FoundAnswer(reply.id, text, outbox.event_of(tx, metadata.slot))
         kind = ItemKind.CONTEXT if item.kind in (ItemKind.QUESTION, ItemKind.UNSURE) else item.kind
-        queue.update(tx, replace(item, kind=kind, answered_inputs=mark.inputs, found_answer=answer))
+        queue.update(
+            tx, replace(item, kind=kind, answered_inputs=metadata.inputs, found_answer=answer)
+        )

@@ -1,4 +1,4 @@
-"""Seeing a reply through one run."""
+"""Prepare the inputs of a reply, start its run, and stream drafts to the room."""
 
 import asyncio
 import logging
@@ -26,11 +26,13 @@ from cornbot.runtime.runtime import Runtime
 
 log = logging.getLogger(__name__)
 _RETRY_S = 1.0
-_FOLLOWERS_S = 10
-_MOST_RUNS = 25
+_STREAM_END_S = 10
+_MAX_RUNS = 25
 
 
 class ReplyRunner:
+    """Answers the replies that `SessionWorker` hands it. Many may be under way at once."""
+
     def __init__(
         self,
         settings: LiveSettings,
@@ -39,7 +41,7 @@ class ReplyRunner:
         features: FeatureSet,
         runtime: Runtime,
         outbox: Outbox,
-        presence: TypingAndReceipts,
+        typing: TypingAndReceipts,
         backfill: Backfill,
         quotes: QuoteLoader,
     ) -> None:
@@ -51,67 +53,75 @@ class ReplyRunner:
         self._quotes = quotes
         self._runtime = runtime
         self._outbox = outbox
-        self._presence = presence
-        self._restraint = TurnRateLimiter(clock.monotonic)
+        self._typing = typing
+        self._rate_limiter = TurnRateLimiter(clock.monotonic)
 
-    async def answer(self, due: PendingReply) -> None:
-        """If the run is lost the reply stays owed, and comes round again."""
-        room, key = due.session.room_id, due.session.key
+    async def answer(self, pending: PendingReply) -> None:
+        """Run the reply's turn. If the run is lost, the reply stays pending and is tried again."""
+        room, key = pending.session.room_id, pending.session.key
         assert room
-        self._presence.mark_read(room, due.items[-1].event_id)
-        self._outbox.share_keys_early(room, due.audience)
-        questions = [item for item in due.items if item.kind is ItemKind.QUESTION]
-        if due.reply.stopped:
-            return await self.give_up(due, final_reply.STOPPED)
-        refusal = self._restraint.refusal(self._settings.current, questions) if due.is_new else None
+        self._typing.mark_read(room, pending.items[-1].event_id)
+        self._outbox.share_keys_early(room, pending.audience)
+        questions = [item for item in pending.items if item.kind is ItemKind.QUESTION]
+        if pending.reply.stopped:
+            return await self.give_up(pending, final_reply.STOPPED)
+        refusal = (
+            self._rate_limiter.refusal(self._settings.current, questions)
+            if pending.is_new
+            else None
+        )
         if refusal is not None:
-            return await self.give_up(due, refusal)
-        if not due.is_new and await self._db.read(lambda tx: _is_hopeless(tx, due)):
-            notice = f"I was cut off {_MOST_RUNS} times while answering this. My log says why."
-            return await self.give_up(due, notice)
-        with self._presence.typing(room), self._outbox.rate_estimator.reserve_one():
-            fresh = [item for item in due.items if isinstance(item, QueuedMessage)]
-            inputs = [entry for item in fresh if (entry := await self._prepare(due, item))]
+            return await self.give_up(pending, refusal)
+        if not pending.is_new and await self._db.read(lambda tx: _attempts_exhausted(tx, pending)):
+            notice = f"I was cut off {_MAX_RUNS} times while answering this. My log says why."
+            return await self.give_up(pending, notice)
+        with self._typing.typing(room), self._outbox.rate_estimator.reserve_one():
+            fresh = [item for item in pending.items if isinstance(item, QueuedMessage)]
+            inputs = [entry for item in fresh if (entry := await self._prepare(pending, item))]
             # Preparing can take minutes, in which the message may be stopped or redacted.
             prepared = inputs != [to_entry(item) for item in fresh]
             if (
                 prepared
-                and await self._db.read(lambda tx: replies.get_pending(tx, key)) != due.reply
+                and await self._db.read(lambda tx: replies.get_pending(tx, key)) != pending.reply
             ):
                 return None
-            if fresh and not {entry.id for entry in inputs} & set(due.reply.inputs):
-                return await self.give_up(due, "", inputs)
-            request = RunRequest(key, tuple(inputs), due.reply.id, questions[-1].sender)
-            if not await self._run(due, request):
+            if fresh and not {entry.id for entry in inputs} & set(pending.reply.inputs):
+                return await self.give_up(pending, "", inputs)
+            request = RunRequest(key, tuple(inputs), pending.reply.id, questions[-1].sender)
+            if not await self._run(pending, request):
                 with self._db.signals.listen(runs.release_topic(key)) as released:
                     await self._clock.wait(released, _RETRY_S)
-        self._restraint.answered(key)
+        self._rate_limiter.answered(key)
         return None
 
     async def give_up(
-        self, due: PendingReply, notice: str, keep: Sequence[Entry] | None = None
+        self, pending: PendingReply, notice: str, keep: Sequence[Entry] | None = None
     ) -> None:
-        """Settle a reply without a run. Its messages stay in the transcript."""
-        if keep is None:
-            keep = [to_entry(item) for item in due.items if isinstance(item, QueuedMessage)]
+        """Finish a reply with a notice instead of a run.
 
-        def settle(tx: Tx) -> None:
-            reply = replies.get_pending(tx, due.session.key)
-            if reply and reply.id == due.reply.id and reply.stopped != "corrected":
+        `keep` is what goes into the transcript: by default, all of the reply's messages.
+        """
+        if keep is None:
+            keep = [to_entry(item) for item in pending.items if isinstance(item, QueuedMessage)]
+
+        def finish(tx: Tx) -> None:
+            reply = replies.get_pending(tx, pending.session.key)
+            if reply and reply.id == pending.reply.id and reply.stopped != "corrected":
                 if run_id := sessions.get(tx, reply.session).active_run:
                     runs.interrupt(tx, run_id)
                 transcript.append(tx, reply.session, keep)
-                final_reply.finish_reply(tx, reply, due.earlier, notice)
+                final_reply.finish_reply(tx, reply, pending.earlier, notice)
 
-        await self._db.write(settle)
+        await self._db.write(finish)
 
-    async def _prepare(self, due: PendingReply, item: QueuedMessage) -> Entry | None:
-        entry = await self._quotes.add_quote(due.session, item, to_entry(item))
-        return await self._features.prepare_input(due.session, item, entry)
+    async def _prepare(self, pending: PendingReply, item: QueuedMessage) -> Entry | None:
+        entry = await self._quotes.add_quote(pending.session, item, to_entry(item))
+        return await self._features.prepare_input(pending.session, item, entry)
 
-    async def _run(self, due: PendingReply, request: RunRequest) -> bool:
+    async def _run(self, pending: PendingReply, request: RunRequest) -> bool:
+        """Run the turn while streaming it. Return False if another run holds the session."""
         ended = asyncio.Event()
-        beside = asyncio.create_task(self._accompany(due, request, ended))
+        streaming = asyncio.create_task(self._stream(pending, request, ended))
         try:
             run = await self._runtime.run_turn(
                 request,
@@ -119,31 +129,31 @@ class ReplyRunner:
                 on_commit=partial(final_reply.post_reply, self._settings),
             )
             ended.set()
-            await asyncio.wait([beside], timeout=_FOLLOWERS_S)
+            await asyncio.wait([streaming], timeout=_STREAM_END_S)
         finally:
-            beside.cancel()
-            await asyncio.wait([beside])
-        if not beside.cancelled():
-            beside.result()
+            streaming.cancel()
+            await asyncio.wait([streaming])
+        if not streaming.cancelled():
+            streaming.result()
         return run is not None
 
-    async def _accompany(
-        self, due: PendingReply, request: RunRequest, ended: asyncio.Event
+    async def _stream(
+        self, pending: PendingReply, request: RunRequest, ended: asyncio.Event
     ) -> None:
-        session = due.session
+        session = pending.session
         assert session.room_id
         stream = DraftStreamer(
             self._db,
             self._clock,
             self._outbox.rate_estimator,
             session,
-            due.reply,
+            pending.reply,
             request.run_id,
-            drafts=due.stream,
-            earlier=due.earlier,
+            drafts=pending.stream,
+            earlier=pending.earlier,
         )
         progress = tool_progress.ToolProgress(
-            self._settings, self._db, self._clock, session, due.reply.id
+            self._settings, self._db, self._clock, session, pending.reply.id
         )
         shows_tools = tool_progress.is_shown(self._settings.current, session)
         try:
@@ -155,6 +165,6 @@ class ReplyRunner:
             log.error("Streaming stopped: %s", where_raised(error))
 
 
-def _is_hopeless(tx: Tx, due: PendingReply) -> bool:
-    """A message that kills every run must not hold its session, and a paid model, for ever."""
-    return runs.attempts(tx, due.session.key, due.reply.id) >= _MOST_RUNS
+def _attempts_exhausted(tx: Tx, pending: PendingReply) -> bool:
+    """A message that crashes every run must not block its session and cost money for ever."""
+    return runs.attempts(tx, pending.session.key, pending.reply.id) >= _MAX_RUNS

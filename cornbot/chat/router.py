@@ -1,10 +1,15 @@
-"""Where each event goes: ignored, remembered, run as a command, or answered."""
+"""Decide what to do with each incoming event: ignore it, or queue it for its session.
+
+The inbox calls `Router.route` in the transaction that removes the event from the inbox, so each
+event is routed exactly once. `SessionWorker` takes over from the queue.
+"""
 
 import logging
 from dataclasses import replace
 
 from cornbot.chat import corrections, message_parsing, reconcile_sent, stopping, verification
 from cornbot.chat.addressing import AddressingContext, is_addressed_to_bot
+from cornbot.chat.events_to_transcript import thread_of
 from cornbot.chat.join_and_leave import greet, notice_departure
 from cornbot.commands import CommandTable
 from cornbot.config.access import may_chat
@@ -37,15 +42,9 @@ _RECENT_S = 7 * 86400
 _JUST_NOW_S = 600
 
 
-def thread_of(event: RoomMessage | EncryptedEvent, bot: UserId) -> EventId | None:
-    """The one function that gives a message its session, live or backfilled."""
-    # The bot's reply lands in the main timeline where the server refuses the thread.
-    return event.thread or (
-        event.metadata.thread if event.metadata and event.sender == bot else None
-    )
-
-
 class Router:
+    """Turns Matrix events into queue items. It uses only the database, never the network."""
+
     def __init__(
         self, settings: LiveSettings, bot: UserId, commands: CommandTable, features: FeatureSet
     ) -> None:
@@ -54,115 +53,122 @@ class Router:
         self._commands = commands
         self._features = features
 
-    def route(self, tx: Tx, arrival: IncomingEvent) -> None:
-        event = arrival.event
+    def route(self, tx: Tx, incoming: IncomingEvent) -> None:
+        event = incoming.event
         own = event.sender == self._bot
         if own:
-            reconcile_sent.recognise(tx, event)
+            reconcile_sent.record_own_event(tx, event)
         if isinstance(event, StateEvent):
-            resume_waiting_work(self._bot, tx, arrival)
-            greet(self._settings, self._bot, tx, arrival)
-            notice_departure(tx, arrival)
-        if self._features.on_event(tx, arrival):
+            resume_waiting_work(self._bot, tx, incoming)
+            greet(self._settings, self._bot, tx, incoming)
+            notice_departure(tx, incoming)
+        if self._features.on_event(tx, incoming):
             return
         is_notice = (
             isinstance(event, RoomMessage) and event.msgtype == "m.notice" and not event.thread
         )
-        if arrival.live and is_notice:
-            blank_thread_roots.add_blank_root(tx, event.id, own=own)
-        if not arrival.live:
-            self._note_history(tx, arrival)
+        if incoming.live and is_notice:
+            blank_thread_roots.add(tx, event.id, sent_by_bot=own)
+        if not incoming.live:
+            self._note_history(tx, incoming)
         elif isinstance(event, Redaction):
             corrections.queue_redaction(tx, event)
         elif own:
             return
-        elif not self._allowed(event):
+        elif not self._is_allowed(event):
             self._ignore(tx, event)
         elif isinstance(event, RoomMessage) and event.msgtype != "m.notice":
-            self._route_message(tx, arrival, event)
+            self._route_message(tx, incoming, event)
         elif isinstance(event, Edit):
-            corrections.queue_edit(tx, event, self._read(Room(tx, event.room), event.new))
+            corrections.queue_edit(tx, event, self._parse(Room(tx, event.room), event.new))
         elif isinstance(event, Reaction) and event.key == "🛑":
             stopping.stop_by_reaction(tx, event)
         elif isinstance(event, VerificationRequest):
-            verification.decline_in_room(tx, self._bot, event, arrival.age_s)
+            verification.decline_in_room(tx, self._bot, event, incoming.age_s)
 
     def should_wait_for_key(self, event: EncryptedEvent) -> bool:
-        return event.sender != self._bot and self._allowed(event)
+        """Whether an event that cannot be decrypted is worth waiting for."""
+        return event.sender != self._bot and self._is_allowed(event)
 
     def report_unreadable(self, tx: Tx, event: EncryptedEvent, notice: str) -> None:
+        """Tell the sender that their message could not be decrypted."""
         # A restored backup lacks the keys to messages that were answered after it was taken.
         if replies.answers_for(tx, event.id):
             return
-        key = self._enter(tx, event.room, event.thread)
-        # One missing key hides many messages, and earns one notice.
+        key = self._ensure_session(tx, event.room, event.thread)
+        # One missing key hides many messages, so there is one notice for each key.
         cause = str(event.content.get("session_id") or event.id)
         txn_id = derived_id("key", key, event.sender, cause)
         posting.notify(tx, sessions.get(tx, key), txn_id, notice, [event.id])
 
-    def _allowed(self, event: Event) -> bool:
+    def _is_allowed(self, event: Event) -> bool:
         return may_chat(self._settings.current.access, event.sender, event.room)
 
-    def _read(self, room: Room, message: RoomMessage) -> message_parsing.ParsedMessage:
+    def _parse(self, room: Room, message: RoomMessage) -> message_parsing.ParsedMessage:
         names = message_parsing.names_of(self._bot, room.display_name(self._bot))
         return message_parsing.parse_message(message, names, self._commands.by_name)
 
-    def _enter(self, tx: Tx, room: RoomId, thread: EventId | None) -> SessionKey:
+    def _ensure_session(self, tx: Tx, room: RoomId, thread: EventId | None) -> SessionKey:
         key = session_key(room, thread)
         sessions.ensure(tx, key, room, thread)
         return key
 
-    def _note_history(self, tx: Tx, arrival: IncomingEvent) -> None:
-        event = arrival.event
-        if not isinstance(event, RoomMessage | EncryptedEvent) or arrival.age_s > _RECENT_S:
+    def _note_history(self, tx: Tx, incoming: IncomingEvent) -> None:
+        """Have the session of a recent event from before the bot's time backfilled."""
+        event = incoming.event
+        if not isinstance(event, RoomMessage | EncryptedEvent) or incoming.age_s > _RECENT_S:
             return
-        if self._allowed(event) and not (isinstance(event, EncryptedEvent) and event.replaces):
-            self._enter(tx, event.room, thread_of(event, self._bot))
+        if self._is_allowed(event) and not (isinstance(event, EncryptedEvent) and event.replaces):
+            self._ensure_session(tx, event.room, thread_of(event, self._bot))
             tx.signal(sessions.UNFILLED)
 
     def _ignore(self, tx: Tx, event: Event) -> None:
+        """Handle an event from someone who is not under `[access]`."""
         if not isinstance(event, RoomMessage) or event.msgtype == "m.notice":
             return
         if event.thread:
-            sessions.record_speaker(tx, self._enter(tx, event.room, event.thread), event.sender)
+            sessions.record_speaker(
+                tx, self._ensure_session(tx, event.room, event.thread), event.sender
+            )
         room = Room(tx, event.room)
-        said = self._read(room, event)
-        if said.command or is_addressed_to_bot(
-            event, said.named, AddressingContext(self._bot, room.is_private(self._bot))
+        parsed = self._parse(room, event)
+        if parsed.command or is_addressed_to_bot(
+            event, parsed.named, AddressingContext(self._bot, room.is_private(self._bot))
         ):
             log.info("Ignored a mention in %s: %s is not under [access]", room.id, event.sender)
 
-    def _route_message(self, tx: Tx, arrival: IncomingEvent, message: RoomMessage) -> None:
+    def _route_message(self, tx: Tx, incoming: IncomingEvent, message: RoomMessage) -> None:
         room, settings = Room(tx, message.room), self._settings.current
-        said = self._read(room, message)
-        if not (said.text or said.command) or replies.answers_for(tx, message.id):
+        parsed = self._parse(room, message)
+        if not (parsed.text or parsed.command) or replies.answers_for(tx, message.id):
             return
         thread, private = thread_of(message, self._bot), room.is_private(self._bot)
-        key = self._enter(tx, room.id, thread)
+        key = self._ensure_session(tx, room.id, thread)
         if thread:
             sessions.record_speaker(tx, key, message.sender)
         kind = (
-            ItemKind.COMMAND if said.command else self._kind(tx, key, message, said.named, private)
+            ItemKind.COMMAND
+            if parsed.command
+            else self._classify(tx, key, message, parsed.named, private)
         )
-        late = arrival.delayed or arrival.age_s > LATE_AFTER_S
-        too_old = late and arrival.age_s > settings.chat.catch_up_hours * 3600
+        late = incoming.delayed or incoming.age_s > LATE_AFTER_S
+        too_old = late and incoming.age_s > settings.chat.catch_up_hours * 3600
         if too_old and kind is not ItemKind.CONTEXT:
             log.warning("Not answering %s: it is older than chat.catch_up_hours", message.id)
-            kind = ItemKind.COMMAND if said.command else ItemKind.CONTEXT
-        # An age alone spares nobody the limits, since it may come from another server's clock.
+            kind = ItemKind.COMMAND if parsed.command else ItemKind.CONTEXT
         follows = None
         if kind is ItemKind.QUESTION and not thread and self._opens_thread(message):
-            follows = _just_said(tx, key)
-            key = self._enter(tx, room.id, message.id)
+            follows = _previous_message(tx, key)
+            key = self._ensure_session(tx, room.id, message.id)
             sessions.record_speaker(tx, key, message.sender)
             sessions.mark_new(tx, key)
         sessions.set_anchor(tx, key, message.id, message.timestamp)
         name = None if private else room.display_name(message.sender)
-        columns = (key, message.id, kind, message.sender, said.text, name)
+        columns = (key, message.id, kind, message.sender, parsed.text, name)
         item: QueueItem
-        if said.command:
+        if parsed.command:
             item = QueuedCommand(
-                *columns, name=said.command, reply_to=message.reply_to, stale=too_old
+                *columns, name=parsed.command, reply_to=message.reply_to, stale=too_old
             )
         else:
             item = QueuedMessage(
@@ -172,15 +178,16 @@ class Router:
                 attachment=message.content if message.msgtype in ATTACHMENTS else None,
                 mentions_others=bool(message.mentions - {message.sender}),
             )
-        self._admit(
-            tx, replace(item, delayed=arrival.delayed, from_bot=message.metadata is not None)
+        # Age alone does not lift the rate limits, since it may come from another server's clock.
+        self._enqueue(
+            tx, replace(item, delayed=incoming.delayed, from_bot=message.metadata is not None)
         )
 
-    def _kind(
+    def _classify(
         self, tx: Tx, key: SessionKey, message: RoomMessage, named: bool, private: bool
     ) -> ItemKind:
-        around = AddressingContext(self._bot, private, rooms.preferences(tx, message.room).listen)
-        if is_addressed_to_bot(message, named, around):
+        context = AddressingContext(self._bot, private, rooms.preferences(tx, message.room).listen)
+        if is_addressed_to_bot(message, named, context):
             return ItemKind.QUESTION
         if target := message.reply_to:
             if outbox.slot_of(tx, target):
@@ -189,7 +196,7 @@ class Router:
                 return ItemKind.UNSURE
         if not message.thread:
             return ItemKind.CONTEXT
-        if not is_addressed_to_bot(message, named, replace(around, followed=message.sender)):
+        if not is_addressed_to_bot(message, named, replace(context, followed=message.sender)):
             return ItemKind.CONTEXT
         if not sessions.get(tx, key).filled or queue.has_unsure(tx, key):
             return ItemKind.UNSURE
@@ -202,7 +209,7 @@ class Router:
         chosen = table.auto_thread if table else None
         return settings.chat.auto_thread if chosen is None else chosen
 
-    def _admit(self, tx: Tx, item: QueueItem) -> None:
+    def _enqueue(self, tx: Tx, item: QueueItem) -> None:
         if item.kind is ItemKind.QUESTION:
             sessions.mark_bot_addressed(tx, item.session)
         if item.kind in (ItemKind.QUESTION, ItemKind.UNSURE):
@@ -219,7 +226,8 @@ class Router:
         queue.add(tx, item, at_once=bool(command and command.at_once))
 
 
-def _just_said(tx: Tx, key: SessionKey) -> EventId | None:
+def _previous_message(tx: Tx, key: SessionKey) -> EventId | None:
+    """Return the session's last message, if it is still queued or only minutes old."""
     if waiting := queue.newest(tx, key):
         return waiting.event_id
     stored = transcript.last(tx, key, 1)

@@ -1,4 +1,9 @@
-"""What each session does next, given what waits in its queue."""
+"""Choose the next step for each lane of the queue.
+
+A step is either a `PendingReply`, which needs a model, or a `ControlTask`, which does not. Within
+a lane, redactions and amendments go first, then a reply that was interrupted, then the items in
+order. Consecutive questions are answered together. Context goes straight into the transcript.
+"""
 
 import logging
 from collections import Counter
@@ -26,13 +31,13 @@ from cornbot.matrix.rooms import Room
 log = logging.getLogger(__name__)
 _LOOK_AHEAD = 100
 # A reply names its inputs in its event, and they must fit the smallest context together.
-_MOST_QUESTIONS = 30
-_MOST_CHARS = 4000
+_MAX_QUESTIONS = 30
+_MAX_CHARS = 4000
 
 
 @dataclass(frozen=True, slots=True)
 class ControlTask:
-    """A command, a correction, or a message that may be a question."""
+    """A queue item that needs no model: a command, a correction, or an UNSURE message."""
 
     session: Session
     item: QueueItem
@@ -40,13 +45,15 @@ class ControlTask:
 
 @dataclass(frozen=True, slots=True)
 class PendingReply:
-    """A reply that needs a run."""
+    """A reply that needs a run, with all that `ReplyRunner` needs to start one."""
 
     session: Session
     reply: Reply
     items: Sequence[QueueItem]
     is_new: bool
+    """False if a run for this reply has been started before."""
     earlier: str
+    """The text that an interrupted run had already written."""
     stream: bool
     audience: KeyRecipients | None
 
@@ -57,7 +64,7 @@ def to_entry(item: QueueItem) -> Entry:
 
 
 def batch(items: Sequence[QueueItem], *, one_sender: bool = False) -> Sequence[QueueItem]:
-    """The leading items that one turn answers together. The first is a question."""
+    """Return the leading items that one turn answers together. The first is a question."""
     end, questions, chars = 1, 1, len(items[0].text)
     for index, item in enumerate(items[1:], 2):
         chars += len(item.text)
@@ -65,7 +72,7 @@ def batch(items: Sequence[QueueItem], *, one_sender: bool = False) -> Sequence[Q
         plain = item.kind in (ItemKind.QUESTION, ItemKind.CONTEXT) and not item.answered_inputs
         if not plain or isinstance(items[0], QueuedRetry) or isinstance(item, QueuedRetry):
             break
-        if chars > _MOST_CHARS or questions > _MOST_QUESTIONS:
+        if chars > _MAX_CHARS or questions > _MAX_QUESTIONS:
             break
         if item.kind is ItemKind.QUESTION:
             if one_sender and item.sender != items[0].sender:
@@ -77,16 +84,16 @@ def batch(items: Sequence[QueueItem], *, one_sender: bool = False) -> Sequence[Q
 def next_steps(
     live: LiveSettings, features: FeatureSet, tx: Tx, busy: frozenset[str]
 ) -> dict[str, ControlTask | PendingReply]:
-    """The next step of each lane that is not busy. A turn must fit `limits.concurrent_turns`."""
+    """Return the next step of each lane that is not busy, within `limits.concurrent_turns`."""
     settings, lanes = live.current, queue.lanes(tx)
-    # A turn runs on one person's rights and budget.
+    # Where rights or budgets differ between people, a turn answers only one of them.
     personal = any(model.users is not None for model in settings.models.values())
     one_sender = personal or settings.limits.daily_tokens_per_user is not None
     running = Counter(lane.room for lane in lanes if lane.name in busy and not lane.at_once)
     steps: dict[str, ControlTask | PendingReply] = {}
     # The sort is stable, so among rooms with equally many turns the oldest message goes first.
     for lane in sorted(lanes, key=lambda each: running[each.room]):
-        may_start = _has_place(running, lane.room, settings.limits.concurrent_turns)
+        may_start = _has_free_slot(running, lane.room, settings.limits.concurrent_turns)
         if lane.name in busy or (lane.needs_turn and not may_start):
             continue
         with planning(lane.name):
@@ -113,7 +120,7 @@ def give_up(tx: Tx, lane: str, error: Exception) -> None:
             posting.notify(tx, session, derived_id("fault", event), text, [event])
 
 
-def _has_place(running: Counter[RoomId | None], room: RoomId | None, limit: int) -> bool:
+def _has_free_slot(running: Counter[RoomId | None], room: RoomId | None, limit: int) -> bool:
     # The last quarter is for rooms with no turn, so that a crowded room does not hold them up.
     return running.total() < (limit - limit // 4 if running[room] else limit)
 
@@ -130,37 +137,38 @@ def _next_step(
     if reply and (resumed := _resume(tx, features, reply)):
         if not may_start and not resumed[0].stopped:
             return None
-        return _due(tx, settings, *resumed, is_new=False)
+        return _pending_reply(tx, settings, *resumed, is_new=False)
     while items := queue.first_items(tx, lane, _LOOK_AHEAD):
         first = items[0]
         if first.kind is ItemKind.QUESTION:
-            # A /stop must first sort the questions ahead of it from those behind it.
-            beside = queue.first_items(tx, queue.at_once_lane(first.session), _LOOK_AHEAD)
+            # A waiting `!stop` goes first: it must cancel only the questions that came before it.
+            commands = queue.first_items(tx, queue.at_once_lane(first.session), _LOOK_AHEAD)
             if not may_start or any(
-                isinstance(item, QueuedCommand) and item.name == "stop" for item in beside
+                isinstance(item, QueuedCommand) and item.name == "stop" for item in commands
             ):
                 return None
             taken = batch(items, one_sender=one_sender)
-            return _due(tx, settings, _open_reply(tx, taken), taken, is_new=True)
+            return _pending_reply(tx, settings, _open_reply(tx, taken), taken, is_new=True)
         if first.kind is not ItemKind.CONTEXT:
             return ControlTask(sessions.get(tx, first.session), first)
         for item in items:
             if item.kind is not ItemKind.CONTEXT:
                 break
-            _remember(tx, item)
+            _store_as_context(tx, item)
     return None
 
 
 def finish_reply_without_inputs(tx: Tx, features: FeatureSet, key: SessionKey) -> None:
-    """A lane with no items is never looked at, yet its reply may have a draft to close."""
+    """Close the draft of a reply whose questions were all redacted. `next_steps` would miss it."""
     if (reply := replies.get_pending(tx, key)) and not queue.first_items(tx, key, 1):
         _resume(tx, features, reply)
 
 
 def _resume(tx: Tx, features: FeatureSet, reply: Reply) -> tuple[Reply, Sequence[QueueItem]] | None:
+    """Return an unfinished reply and its items, or finish it if no question is left."""
     if reply.stopped == "corrected":
         features.on_answer_discarded(tx, reply.id)
-        reply = corrections.restart(tx, reply)
+        reply = corrections.restart_reply(tx, reply)
     items = queue.assigned(tx, reply.session, reply.id)
     questions = [item for item in items if item.kind is ItemKind.QUESTION]
     if any(not isinstance(item, QueuedRetry) or len(reply.inputs) > 1 for item in questions):
@@ -171,7 +179,7 @@ def _resume(tx: Tx, features: FeatureSet, reply: Reply) -> tuple[Reply, Sequence
     return None
 
 
-def _remember(tx: Tx, item: QueueItem) -> None:
+def _store_as_context(tx: Tx, item: QueueItem) -> None:
     if not isinstance(item, QueuedRetry):
         transcript.append(tx, item.session, [to_entry(item)])
     # A restored backup finds answers in the room that it never stored.
@@ -186,23 +194,29 @@ def _open_reply(tx: Tx, items: Sequence[QueueItem]) -> Reply:
     first = items[0]
     # The same question always leads to the same ids, even from a restored backup.
     reply_id = MessageId(derived_id("msg", first.event_id))
-    again = first if isinstance(first, QueuedRetry) else None
+    retry = first if isinstance(first, QueuedRetry) else None
     asked = [item.event_id for item in items if item.kind is ItemKind.QUESTION]
-    inputs = (*(again.inputs if again else ()), *asked)
-    reply = Reply(reply_id, first.session, inputs, (again and again.slot) or reply_id)
+    inputs = (*(retry.inputs if retry else ()), *asked)
+    reply = Reply(reply_id, first.session, inputs, (retry and retry.slot) or reply_id)
     replies.add(tx, reply)
     queue.assign(tx, items, reply.id)
     return reply
 
 
-def _due(
+def _pending_reply(
     tx: Tx, settings: Settings, reply: Reply, items: Sequence[QueueItem], *, is_new: bool
 ) -> PendingReply:
     session = sessions.get(tx, reply.session)
     assert session.room_id
     room = Room(tx, session.room_id)
     stream = streams(tx, settings, room.id)
-    cut = None if is_new else transcript.find(tx, session.key, reply.id)
+    partial_answer = None if is_new else transcript.find(tx, session.key, reply.id)
     return PendingReply(
-        session, reply, items, is_new, cut.text if cut else "", stream, room.key_recipients()
+        session,
+        reply,
+        items,
+        is_new,
+        partial_answer.text if partial_answer else "",
+        stream,
+        room.key_recipients(),
     )

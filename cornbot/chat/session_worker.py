@@ -1,13 +1,13 @@
-"""Working through the sessions' queues: in order within one, all of them at once."""
+"""Handle the queue's items: in order within a session, and all sessions at the same time."""
 
 import logging
 from contextlib import suppress
 from functools import partial
 
 from cornbot.chat import corrections, scheduler
+from cornbot.chat.addressing import AddresseeResolver
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.reply_runner import ReplyRunner
-from cornbot.chat.resolve_addressee import AddresseeResolver
 from cornbot.chat.scheduler import ControlTask, PendingReply
 from cornbot.commands import CommandTable, Invocation
 from cornbot.config.live import LiveSettings
@@ -26,7 +26,7 @@ from cornbot.core.logs import log_context
 from cornbot.db import outbox, queue, replies
 from cornbot.db.database import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker
-from cornbot.db.queue import ItemKind, QueuedCommand, QueuedCorrection, QueueItem
+from cornbot.db.queue import ItemKind, QueuedCommand, QueuedCorrection, QueuedMessage, QueueItem
 from cornbot.feature import FeatureSet
 from cornbot.matrix import posting
 from cornbot.matrix.history_reader import HistoryReader
@@ -38,6 +38,11 @@ log = logging.getLogger(__name__)
 
 
 class SessionWorker:
+    """Runs the steps that `scheduler.next_steps` chooses, as soon as `queue.add` wakes it.
+
+    `lanes.run` is its job. A step that fails becomes a notice in the room, and the session goes on.
+    """
+
     def __init__(
         self,
         settings: LiveSettings,
@@ -48,9 +53,9 @@ class SessionWorker:
         bot: UserId,
         reader: HistoryReader,
         sender: Outbox,
-        presence: TypingAndReceipts,
+        typing: TypingAndReceipts,
         backfill: Backfill,
-        answering: ReplyRunner,
+        reply_runner: ReplyRunner,
     ) -> None:
         self._settings = settings
         self._db = db
@@ -60,28 +65,27 @@ class SessionWorker:
         self._bot = bot
         self._reader = reader
         self._outbox = sender
-        self._presence = presence
+        self._typing = typing
         self._backfill = backfill
-        self._answering = answering
-        self._triage = AddresseeResolver(db, clock, bot, reader, backfill)
+        self._reply_runner = reply_runner
+        self._addressees = AddresseeResolver(db, clock, bot, reader, backfill)
         steps = partial(scheduler.next_steps, settings, features)
         self.lanes = KeyedWorker(
-            db, clock, queue.QUEUED, steps, self._work, give_up=scheduler.give_up
+            db, clock, queue.QUEUED, steps, self._handle, give_up=scheduler.give_up
         )
 
-    async def _work(self, step: ControlTask | PendingReply) -> None:
+    async def _handle(self, step: ControlTask | PendingReply) -> None:
         with log_context(session=step.session.key):
             try:
-                await (
-                    self._answering.answer(step)
-                    if isinstance(step, PendingReply)
-                    else self._do(step)
-                )
+                if isinstance(step, PendingReply):
+                    await self._reply_runner.answer(step)
+                else:
+                    await self._run_task(step)
                 return
             except LoginError:
                 raise
             except StorageError as error:
-                # Where the database is beyond use, the daemon is stopping already.
+                # If the database has failed for good, the daemon is already stopping.
                 log.warning("The work stays queued: %s", error)
                 await self._clock.sleep(1)
                 return
@@ -91,28 +95,30 @@ class SessionWorker:
                 log.error("Could not deal with a message: %s", where_raised(error))
                 notice = unexpected_error_notice(error)
             if isinstance(step, PendingReply):
-                await self._answering.give_up(step, notice)
+                await self._reply_runner.give_up(step, notice)
             else:
                 await self._db.write(lambda tx: _fail(tx, step, notice))
 
-    async def _do(self, chore: ControlTask) -> None:
-        match item := chore.item:
+    async def _run_task(self, task: ControlTask) -> None:
+        match item := task.item:
             case QueuedCommand():
-                await self._run_command(chore, item)
+                await self._run_command(task, item)
             case QueuedCorrection() if item.kind is not ItemKind.REDACTION:
                 await self._db.write(lambda tx: corrections.apply_edit(tx, self._features, item))
             case QueuedCorrection():
-                await self._redact(chore, item)
+                await self._redact(task, item)
+            case QueuedMessage():
+                await self._addressees.decide(task.session, item)
             case _:
-                await self._triage.decide(chore)
+                raise TypeError(f"A {type(item).__name__} cannot be {item.kind}")
 
-    async def _run_command(self, chore: ControlTask, item: QueuedCommand) -> None:
-        invocation = Invocation(self._db, self._settings.current, self._bot, chore.session, item)
-        # A stale command is run only to repeat, on a restored backup, what it did at the time.
+    async def _run_command(self, task: ControlTask, item: QueuedCommand) -> None:
+        invocation = Invocation(self._db, self._settings.current, self._bot, task.session, item)
+        # A command that is too old is dropped, unless a restored backup has to repeat its effect.
         if item.stale and not await self._db.read(lambda tx: _was_run(tx, item)):
             await self._db.write(lambda tx: queue.remove(tx, [item]))
             return
-        self._presence.mark_read(invocation.room_id, item.event_id)
+        self._typing.mark_read(invocation.room_id, item.event_id)
         name = item.name
         command = self._commands.by_name.get(name)
         if command is None:
@@ -121,8 +127,8 @@ class SessionWorker:
             raise Refused(f"/{name} takes nothing after it, so I did nothing. Send it alone.")
         await command.run(invocation)
 
-    async def _redact(self, chore: ControlTask, item: QueuedCorrection) -> None:
-        room, target = chore.session.room_id, item.target
+    async def _redact(self, task: ControlTask, item: QueuedCorrection) -> None:
+        room, target = task.session.room_id, item.target
         assert room
         event = None
         if edited := await self._db.read(lambda tx: replies.edit_target(tx, target)):
@@ -136,24 +142,25 @@ class SessionWorker:
 
         await self._db.write(redact)
         # An answer still on its way out may repeat the words.
-        while unsent := await self._db.read(lambda tx: outbox.next_event(tx, chore.session.key)):
+        while unsent := await self._db.read(lambda tx: outbox.next_event(tx, task.session.key)):
             await self._outbox.wait_until_sent(unsent[0].txn_id)
         await self._db.scrub()
-        await self._db.write(lambda tx: _close_redaction(tx, self._features, chore))
+        await self._db.write(lambda tx: _finish_redaction(tx, self._features, task))
 
 
 def _was_run(tx: Tx, item: QueueItem) -> bool:
+    """Whether the room shows that the command was run before the backup was restored."""
     return (
         bool(item.answered_inputs) or outbox.count_events(tx, derived_id("cmd", item.event_id)) > 0
     )
 
 
-def _close_redaction(tx: Tx, features: FeatureSet, chore: ControlTask) -> None:
-    queue.remove(tx, [chore.item])
-    scheduler.finish_reply_without_inputs(tx, features, chore.session.key)
+def _finish_redaction(tx: Tx, features: FeatureSet, task: ControlTask) -> None:
+    queue.remove(tx, [task.item])
+    scheduler.finish_reply_without_inputs(tx, features, task.session.key)
 
 
-def _fail(tx: Tx, chore: ControlTask, notice: str) -> None:
-    event = chore.item.event_id
-    queue.remove(tx, [chore.item])
-    posting.notify(tx, chore.session, derived_id("cmd", event), notice, [event])
+def _fail(tx: Tx, task: ControlTask, notice: str) -> None:
+    event = task.item.event_id
+    queue.remove(tx, [task.item])
+    posting.notify(tx, task.session, derived_id("cmd", event), notice, [event])

@@ -1,4 +1,4 @@
-"""Stopping the turn that a session is running."""
+"""Stop the turn that a session is running."""
 
 import logging
 from dataclasses import replace
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def stop(tx: Tx, reply: Reply, how: Stop) -> None:
-    """The stop is stored with the reply, so that it holds before the claim and after a crash."""
+    """Store the stop with the reply, so that it also holds before the run and after a crash."""
     replies.stop(tx, reply, how)
     if how == "asked":
         outbox.withdraw(tx, reply.session, reply.id)
@@ -37,7 +37,7 @@ def stop_asked_before(tx: Tx, session: SessionKey, time: float) -> None:
 
 
 def stop_by_reaction(tx: Tx, reaction: Reaction) -> None:
-    """The reaction concerns the message that it is on, so it spares every other turn."""
+    """Stop only the turn that the 🛑 reaction's target belongs to, as its question or answer."""
     target = reaction.target
     queued, own = queue.find(tx, target), outbox.slot_of(tx, target)
     # After an edit or /retry, the question is in no queue.

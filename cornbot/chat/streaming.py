@@ -1,4 +1,13 @@
-"""Showing a run in its thread while it lasts. The final text is not this module's."""
+"""Show an answer in the room while the model writes it. `final_reply` posts the final text.
+
+A phone notifies on a new event but never on an edit, and many edits make a room slow to load.
+Three rules follow from that:
+
+- There is no placeholder. The first draft waits for a whole sentence (`opening_words`).
+- Later drafts are edits, at growing intervals (`draft_interval`).
+- When the model calls a tool, the text so far is finished and the rest goes into a new event
+  (`split_at_tool_call`), so that the real answer notifies.
+"""
 
 import asyncio
 import re
@@ -22,10 +31,10 @@ from cornbot.matrix.rooms import Room
 from cornbot.matrix.split import Part, iter_parts
 from cornbot.runtime import log_reader
 
-_LOOK_EVERY_S = 0.1
+_POLL_S = 0.1
 _SILENCE_S = 15
 _LOADING = "The model is still loading, or reading the conversation. The answer will follow."
-_REASONS = {
+_DELAY_NOTICES = {
     event_types.QUEUED: "The model is busy with other questions. This one is queued.",
     event_types.THINKING: "The model is still thinking. The answer will follow.",
     event_types.RETRY: "The model's server failed, so I am trying again.",
@@ -41,6 +50,8 @@ def streams(tx: Tx, settings: Settings, room: RoomId) -> bool:
 
 
 class DraftStreamer:
+    """Follows the log of one run, and posts drafts, or a notice if the model is silent."""
+
     def __init__(
         self,
         db: Database,
@@ -53,7 +64,7 @@ class DraftStreamer:
         drafts: bool,
         earlier: str,
     ) -> None:
-        """`earlier` is what a run that was cut had completed, which this one carries on from."""
+        """`earlier` is the text of an interrupted run, which this run continues."""
         self._db = db
         self._clock = clock
         self._budget = budget
@@ -62,25 +73,26 @@ class DraftStreamer:
         self._run_id = run_id
         self._drafts = drafts
         self._output = AnswerText(earlier)
-        self._shown = self._unsealed()
+        self._shown = self._current_text()
         self._sent = 0
         self._serial = 0
         self._began = self._last_sent = clock.monotonic()
         self._first_word: float | None = None
-        self._reason: str | None = _LOADING
+        self._delay_notice: str | None = _LOADING
 
     async def run(
         self, ended: asyncio.Event, on_chunk: Callable[[Chunk], Awaitable[None]] | None
     ) -> None:
+        """Stream until `ended` is set. `on_chunk`, if given, is called for every chunk."""
         with log_reader.open_log(self._db, self._clock, self._run_id) as log:
             while not log.exhausted:
-                # Looking seldom leaves the processor to the turn, above all to a short one.
-                if not on_chunk and await self._clock.wait(ended, _LOOK_EVERY_S):
+                # Polling, instead of waking for every chunk, leaves the CPU to the turn.
+                if not on_chunk and await self._clock.wait(ended, _POLL_S):
                     return
                 over = ended.is_set()
-                found = await log.next(0 if over else self._patience())
+                found = await log.next(0 if over else self._poll_timeout())
                 for chunk in found:
-                    await self._take(chunk)
+                    await self._on_chunk(chunk)
                     if on_chunk:
                         await on_chunk(chunk)
                 if over and not found:
@@ -88,41 +100,41 @@ class DraftStreamer:
                 if not log.exhausted:
                     await self._show()
 
-    def _patience(self) -> float:
-        return _LOOK_EVERY_S if self._drafts and self._unsealed() != self._shown else 1.0
+    def _poll_timeout(self) -> float:
+        return _POLL_S if self._drafts and self._current_text() != self._shown else 1.0
 
-    def _unsealed(self) -> str:
+    def _current_text(self) -> str:
         return self._output.text[self._reply.sealed :].strip("\n")
 
-    async def _take(self, chunk: Chunk) -> None:
+    async def _on_chunk(self, chunk: Chunk) -> None:
         if chunk.event_type == event_types.START:
             self._sent = await self._db.write(self._begin)
         self._output.add(chunk.event_type, chunk.durable, chunk.text)
         if chunk.event_type == event_types.RETRY and self._sent:
-            await self._db.write(self._disown_drafts)
+            await self._db.write(self._discard_drafts)
         if chunk.text and self._first_word is None:
-            self._first_word, self._reason = self._clock.monotonic(), None
+            self._first_word, self._delay_notice = self._clock.monotonic(), None
         elif chunk.event_type in WAITS:
             # These have notices of their own.
-            self._reason = self._first_word = None
-            said = self._output.settled[self._reply.sealed :].strip()
-            if said and self._sent:
-                self._reply = await self._db.write(self._seal)
+            self._delay_notice = self._first_word = None
+            text = self._output.settled[self._reply.sealed :].strip()
+            if text and self._sent:
+                self._reply = await self._db.write(self._split)
                 self._sent = 0
-            elif said and self._drafts:
-                await self._db.write(self._pass)
-            self._shown = self._unsealed()
-        elif self._reason:
-            self._reason = _REASONS.get(chunk.event_type, self._reason)
+            elif text and self._drafts:
+                await self._db.write(self._record_skipped_split)
+            self._shown = self._current_text()
+        elif self._delay_notice:
+            self._delay_notice = _DELAY_NOTICES.get(chunk.event_type, self._delay_notice)
 
     def _begin(self, tx: Tx) -> int:
-        owed = replies.get_pending(tx, self._session.key)
-        if owed and owed.stopped:
+        pending = replies.get_pending(tx, self._session.key)
+        if pending and pending.stopped:
             runs.request_cancel(tx, self._run_id)
-        self._disown_drafts(tx)
+        self._discard_drafts(tx)
         return outbox.count_events(tx, self._reply.slot)
 
-    def _disown_drafts(self, tx: Tx) -> None:
+    def _discard_drafts(self, tx: Tx) -> None:
         """The model starts over, so earlier drafts show words that are no longer the answer's."""
         if self._is_current(tx):
             outbox.limit_shown_length(tx, self._reply.id, len(self._output.settled))
@@ -130,27 +142,30 @@ class DraftStreamer:
     def _is_current(self, tx: Tx) -> bool:
         return sessions.get(tx, self._session.key).active_run == self._run_id
 
-    def _seal(self, tx: Tx) -> Reply:
+    def _split(self, tx: Tx) -> Reply:
         if not self._is_current(tx):
             return self._reply
-        return seal(tx, self._session, self._reply, self._output.settled)
+        return split_at_tool_call(tx, self._session, self._reply, self._output.settled)
 
-    def _pass(self, tx: Tx) -> None:
+    def _record_skipped_split(self, tx: Tx) -> None:
         if self._is_current(tx):
             replies.note_passed(tx, self._reply, len(self._output.settled))
 
     async def _show(self) -> None:
-        now, text = self._clock.monotonic(), self._unsealed()
+        now, text = self._clock.monotonic(), self._current_text()
         overdue = now - self._began >= _SILENCE_S
-        if self._reason and overdue and self._budget.allows_draft(opening=True):
-            content, self._reason = {"msgtype": "m.notice", **render(self._reason)}, None
+        if self._delay_notice and overdue and self._budget.allows_draft(opening=True):
+            content, self._delay_notice = (
+                {"msgtype": "m.notice", **render(self._delay_notice)},
+                None,
+            )
             await self._draft(f"{self._reply.id}.slow", content, EventMetadata(final=False), None)
         if not self._drafts or self._first_word is None or text == self._shown or not text.strip():
             return
         if not self._sent or self._serial == 0:
-            words = opening(text, now - self._first_word) if self._sent < MOST_EVENTS else None
+            words = opening_words(text, now - self._first_word) if self._sent < MAX_DRAFTS else None
         else:
-            words = text if now - self._last_sent >= gap(self._sent) else None
+            words = text if now - self._last_sent >= draft_interval(self._sent) else None
         if not words or not self._budget.allows_draft(opening=not self._sent):
             return
         start = len(self._output.text) - len(self._output.text[self._reply.sealed :].lstrip("\n"))
@@ -158,22 +173,22 @@ class DraftStreamer:
         whole = part.end == len(normalise(words))
         piece = posting.AnswerSpan(self._reply.id, start + (len(words) if whole else part.end))
         txn_id, content = f"{self._run_id}.{self._serial}", {"msgtype": "m.text", **part.content}
-        marked = EventMetadata("answer", self._reply.inputs, final=False, reply=self._reply.id)
-        await self._draft(txn_id, content, marked, self._reply.slot, piece)
+        metadata = EventMetadata("answer", self._reply.inputs, final=False, reply=self._reply.id)
+        await self._draft(txn_id, content, metadata, self._reply.slot, piece)
         self._shown, self._last_sent = words, now
         self._sent, self._serial = self._sent + 1, self._serial + 1
-        # The first event is full, and what follows it waits for the end.
+        # Once the first event is full, the rest waits for the final text.
         self._drafts = whole
 
     async def _draft(
         self,
         txn_id: str,
         content: Json,
-        marked: EventMetadata,
+        metadata: EventMetadata,
         slot: str | None,
         piece: posting.AnswerSpan | None = None,
     ) -> None:
-        event = posting.compose(self._session, txn_id, content, marked, slot=slot, piece=piece)
+        event = posting.compose(self._session, txn_id, content, metadata, slot=slot, piece=piece)
         await self._db.write(lambda tx: outbox.enqueue(tx, event) if self._is_current(tx) else None)
 
 
@@ -181,7 +196,7 @@ def _first_part(markdown: str) -> Part:
     return next(iter_parts(markdown))
 
 
-MOST_EVENTS = 29
+MAX_DRAFTS = 29
 """Drafts for one message, the first included; the final text is one edit more."""
 
 _WHOLE_WITHIN_S = 0.7
@@ -193,8 +208,8 @@ _SENTENCE_END = re.compile(
 )
 
 
-def opening(text: str, since_first_s: float) -> str | None:
-    """The words to open with. A phone notifies on them alone, so they should say something."""
+def opening_words(text: str, since_first_s: float) -> str | None:
+    """Return the text for the first draft, or None to wait. It is all a notification shows."""
     if since_first_s < _WHOLE_WITHIN_S or not text.strip():
         return None
     if ends := [found.end() for found in _SENTENCE_END.finditer(text)]:
@@ -202,28 +217,28 @@ def opening(text: str, since_first_s: float) -> str | None:
     return text if since_first_s >= _OPEN_BY_S else None
 
 
-def gap(events_sent: int) -> float:
-    """The seconds to leave after so many drafts. Together they span a quarter of an hour."""
+def draft_interval(events_sent: int) -> float:
+    """Return the seconds to wait after this many drafts. Together they span 15 minutes."""
     return (
-        float("inf") if events_sent >= MOST_EVENTS else _FIRST_GAP_S * _GROWTH ** (events_sent - 1)
+        float("inf") if events_sent >= MAX_DRAFTS else _FIRST_GAP_S * _GROWTH ** (events_sent - 1)
     )
 
 
 WAITS = (event_types.CONTEXT_WAITING, event_types.TOOL_CALL, event_types.TOOL_APPROVAL)
 
 
-def seal(tx: Tx, session: Session, reply: Reply, before: str) -> Reply:
-    """`before` is the whole output up to the wait."""
+def split_at_tool_call(tx: Tx, session: Session, reply: Reply, before: str) -> Reply:
+    """Finish the current event and start a new one. `before` is the whole output so far."""
     text, slot = before[reply.sealed :].strip("\n"), f"{reply.id}.from{len(before)}"
-    marked, extra = EventMetadata("status", reply.inputs), {"msgtype": "m.text"}
+    metadata, extra = EventMetadata("status", reply.inputs), {"msgtype": "m.text"}
     txn_id, piece = f"{slot}.before", posting.AnswerSpan(reply.id, len(before.rstrip("\n")))
-    posting.post(tx, session, txn_id, text, marked, slot=reply.slot, extra=extra, piece=piece)
+    posting.post(tx, session, txn_id, text, metadata, slot=reply.slot, extra=extra, piece=piece)
     replies.seal(tx, reply, len(before), slot)
     return replace(reply, sealed=len(before), slot=slot)
 
 
-def catch_up(tx: Tx, reply: Reply, run: Run) -> Reply:
-    """Seal at a wait that the stream had not reached when the run ended."""
+def split_at_missed_tool_call(tx: Tx, reply: Reply, run: Run) -> Reply:
+    """Split at a tool call that the streamer had not reached when the run ended."""
     logged = run_log.from_first(tx, run.id, WAITS) if outbox.count_events(tx, reply.slot) else []
     if not logged:
         return reply
@@ -236,5 +251,7 @@ def catch_up(tx: Tx, reply: Reply, run: Run) -> Reply:
     for length in lengths:
         cut = len(run.output) - len(rest.text) + length
         if run.output[passed:cut].strip() and run.output[cut:].strip():
-            return seal(tx, sessions.get(tx, reply.session), reply, run.output[:cut].rstrip("\n"))
+            return split_at_tool_call(
+                tx, sessions.get(tx, reply.session), reply, run.output[:cut].rstrip("\n")
+            )
     return reply

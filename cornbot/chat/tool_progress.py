@@ -19,13 +19,13 @@ from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import escape_markdown
 from cornbot.sessions.preferences import workspace_of
 
-_MOST_LINES = 8
+_MAX_LINES = 8
 _UNPACED_DRAFTS = 8
 _GAP_S = 10
 
 
 @dataclass(slots=True)
-class _Step:
+class _ToolCall:
     what: str
     failed: bool | None = None
 
@@ -36,23 +36,23 @@ def is_shown(settings: Settings, session: Session) -> bool:
 
 
 def describe(logged: Iterable[tuple[str, Json]], *, ended: bool) -> str:
-    """Any executor may write these payloads, so nothing is assumed of them."""
-    steps: dict[str, _Step] = {}
+    """Return one line for each tool call. Any executor may write these, so none is trusted."""
+    steps: dict[str, _ToolCall] = {}
     for event_type, payload in logged:
-        step = steps.setdefault(str(payload.get("id")), _Step(_gist(payload)))
+        step = steps.setdefault(str(payload.get("id")), _ToolCall(_summarise_call(payload)))
         if event_type == event_types.TOOL_RESULT:
             step.failed = bool(payload.get("is_error"))
     signs = {None: "⏹" if ended else "⏳", False: "✓", True: "✗"}
     lines = [f"{signs[step.failed]} {escape_markdown(step.what)}" for step in steps.values()]
-    if len(lines) > _MOST_LINES:
-        earlier = list(steps.values())[: 1 - _MOST_LINES]
+    if len(lines) > _MAX_LINES:
+        earlier = list(steps.values())[: 1 - _MAX_LINES]
         failed = sum(bool(step.failed) for step in earlier)
         summary = f"{len(earlier)} earlier calls" + (f", of which {failed} failed" * bool(failed))
-        lines = [summary, *lines[1 - _MOST_LINES :]]
+        lines = [summary, *lines[1 - _MAX_LINES :]]
     return "\n".join(lines)
 
 
-def _gist(payload: Json) -> str:
+def _summarise_call(payload: Json) -> str:
     arguments = payload.get("arguments")
     arguments = arguments if isinstance(arguments, dict) else {}
     values = [arguments.get(key) for key in ("command", "query", "path", "name")]
@@ -61,17 +61,17 @@ def _gist(payload: Json) -> str:
     return "".join(filter(str.isprintable, words[:80])) + "…" * (len(words) > 80)
 
 
-def close_unshown(tx: Tx, run: Run) -> None:
-    """An ending that goes before the answer's: a trail belongs above the answer.
+def finish_if_not_shown(tx: Tx, run: Run) -> None:
+    """Post the list if no draft of it was made. Call it before the answer, to put it above.
 
-    One whose drafts a rate limit held back goes below, so as not to delay it.
+    A list whose drafts a rate limit held back goes below the answer, so as not to delay it.
     """
     if not outbox.was_tried(tx, _slot(run.message_id)):
-        close(tx, run)
+        finish(tx, run)
 
 
-def close(tx: Tx, run: Run) -> None:
-    """An ending that follows the answer's, which an edit should not hold up."""
+def finish(tx: Tx, run: Run) -> None:
+    """Post the final list. Call it after the answer, which should not wait for this edit."""
     session = sessions.get(tx, run.session)
     if session.room_id is None:
         return
@@ -88,7 +88,7 @@ def _slot(message: MessageId) -> str:
 
 
 class ToolProgress:
-    """Follows one run."""
+    """Keeps one notice up to date with the tool calls of one run."""
 
     def __init__(
         self,
@@ -118,11 +118,11 @@ class ToolProgress:
     def _draft(self, tx: Tx) -> str | None:
         slot = _slot(self._message)
         sent = outbox.count_events(tx, slot)
-        hasty = sent >= _UNPACED_DRAFTS and self._clock.monotonic() - self._shown_at < _GAP_S
-        if hasty or sent >= streaming.MOST_EVENTS or not self._is_current(tx):
+        too_soon = sent >= _UNPACED_DRAFTS and self._clock.monotonic() - self._shown_at < _GAP_S
+        if too_soon or sent >= streaming.MAX_DRAFTS or not self._is_current(tx):
             return None
         room = self._session.room_id
-        # Where edits are unwelcome, the trail comes once, at the end.
+        # Where streaming is off, the list is posted once, at the end.
         if room and not streams(tx, self._settings.current, room):
             return None
         text = describe(run_log.tool_events(tx, self._session.key, self._message), ended=False)

@@ -1,4 +1,7 @@
-"""Queries on events that are known to give a thread no text, which spares it two requests."""
+"""Remember recent notices, because a thread that starts on one begins with an empty transcript.
+
+Knowing that saves the two requests that would otherwise backfill the thread.
+"""
 
 from cornbot.core.ids import EventId
 from cornbot.db.database import Tx
@@ -6,13 +9,13 @@ from cornbot.db.database import Tx
 _KEPT_S = 7 * 86400
 
 
-def add_blank_root(tx: Tx, event: EventId, *, own: bool) -> None:
+def add(tx: Tx, event: EventId, *, sent_by_bot: bool) -> None:
     tx.execute("DELETE FROM blank_roots WHERE created_at < ?", tx.now - _KEPT_S)
     sql = "INSERT INTO blank_roots VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-    tx.execute(sql, event, own, tx.now)
+    tx.execute(sql, event, sent_by_bot, tx.now)
 
 
-def blank_root(tx: Tx, event: EventId) -> bool | None:
-    """Whether it is the bot's own, or None if it is not known to be blank."""
+def sent_by_bot(tx: Tx, event: EventId) -> bool | None:
+    """Return whether the bot sent this notice, or None if the event is not a known notice."""
     own = tx.value("SELECT own FROM blank_roots WHERE event_id = ?", event)
     return None if own is None else bool(own)

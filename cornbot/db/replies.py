@@ -1,4 +1,8 @@
-"""Queries on the answers that are owed, and those that were given."""
+"""Queries on replies: the pending one of each session, and which reply answered which question.
+
+A reply outlives the runs that try to produce it. It fixes its inputs and its transaction ids, so a
+run that starts after a crash finishes the same message instead of posting a second one.
+"""
 
 import json
 from dataclasses import dataclass
@@ -12,11 +16,15 @@ Stop = Literal["asked", "corrected"]
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """The bot's answer to one or more messages."""
+
     id: MessageId
     session: SessionKey
     inputs: tuple[EventId, ...]
     slot: str
+    """The outbox slot of the event that is being written. Later drafts edit that event."""
     sealed: int = 0
+    """How many characters of the answer are finished in earlier events."""
     stopped: Stop | None = None
 
 
@@ -38,7 +46,7 @@ def get_pending(tx: Tx, session: SessionKey) -> Reply | None:
 
 
 def accompanies(tx: Tx, reply: Reply, slot: str) -> bool:
-    """Whether a slot is this owed reply's, or was written to since, as a tool's approval is."""
+    """Whether an outbox slot is the reply's, or was written to since it began."""
     sql = (
         "SELECT 1 FROM outbox o JOIN replies r ON o.created_at > r.created_at"
         " WHERE o.slot = ? AND r.id = ? LIMIT 1"
@@ -48,7 +56,7 @@ def accompanies(tx: Tx, reply: Reply, slot: str) -> bool:
 
 
 def event_ids(tx: Tx, reply: Reply) -> list[EventId]:
-    """The events that hold an answer: also its further parts, and its words before tool work."""
+    """Return the events that hold an answer, including later parts and text before tool calls."""
     # LIKE alone cannot use the index. The range holds every slot that begins with the id and a dot.
     rows = tx.all(
         "SELECT event_id FROM outbox WHERE is_edit = 0 AND event_id IS NOT NULL"
@@ -68,10 +76,12 @@ def stop(tx: Tx, reply: Reply, how: Stop) -> None:
 
 
 def seal(tx: Tx, reply: Reply, sealed: int, slot: str) -> None:
+    """Store that the first `sealed` characters are finished, and that the rest goes into `slot`."""
     tx.execute("UPDATE replies SET sealed = ?, slot = ? WHERE id = ?", sealed, slot, reply.id)
 
 
 def note_passed(tx: Tx, reply: Reply, length: int) -> None:
+    """Store that a tool call came after `length` characters, with no draft to split there."""
     tx.execute("UPDATE replies SET passed = ? WHERE id = ?", length, reply.id)
 
 
@@ -84,12 +94,13 @@ def remove(tx: Tx, reply: Reply) -> None:
 
 
 def record(tx: Tx, reply: Reply, at: float | None = None) -> None:
-    """Remember for good which events this reply dealt with."""
+    """Store permanently that this reply answered its inputs."""
     rows = [(event, reply.id, reply.session, reply.slot, at or tx.now) for event in reply.inputs]
     tx.many("INSERT INTO answers VALUES (?, ?, ?, ?, ?, NULL) ON CONFLICT DO NOTHING", rows)
 
 
 def record_refused(tx: Tx, reply: Reply, question: EventId, author: UserId) -> None:
+    """Store the author of a question that was not kept, so that they can still edit it."""
     sql = "UPDATE answers SET refused_author = ? WHERE question = ? AND reply_id = ?"
     tx.execute(sql, author, question, reply.id)
 
@@ -101,13 +112,13 @@ def refused_author(tx: Tx, question: EventId) -> UserId | None:
 
 
 def answers_for(tx: Tx, question: EventId) -> list[Reply]:
-    """Oldest first. Each names this one input."""
+    """Return the replies to a question, oldest first. Their `inputs` hold only that question."""
     sql = "SELECT reply_id, session_key, slot FROM answers WHERE question = ? ORDER BY created_at"
     return [Reply(row[0], row[1], (question,), row[2]) for row in tx.all(sql, question)]
 
 
 def last_answer(tx: Tx, session: SessionKey) -> Reply | None:
-    """The newest whose question the session still holds, or was refused and can be edited in."""
+    """Return the newest reply whose question is still in the transcript, or was refused."""
     sql = (
         "SELECT reply_id, slot FROM answers a WHERE session_key = ? AND (EXISTS ("
         "SELECT 1 FROM messages m WHERE m.session_key = a.session_key AND m.id = a.question"
@@ -123,6 +134,7 @@ def inputs_of(tx: Tx, session: SessionKey, reply: MessageId) -> tuple[EventId, .
 
 
 def record_edit(tx: Tx, edit: EventId, target: EventId) -> None:
+    """Store which message an edit changed, in case the edit is redacted later."""
     tx.execute("INSERT INTO edits VALUES (?, ?) ON CONFLICT DO NOTHING", edit, target)
 
 

@@ -71,7 +71,7 @@ class Scene:
             self.clock.skipped += 1
 
         ended = asyncio.Event()
-        following = asyncio.create_task(stream.run([let_time_pass], ended))
+        following = asyncio.create_task(stream.run(ended, let_time_pass))
         for steps in seen:
             await self.db.write(lambda tx, steps=steps: self.write(tx, steps))
 

@@ -10,7 +10,7 @@ from cornbot.core.health import Health
 from cornbot.core.run import RunRequest
 from cornbot.db.database import Database
 from cornbot.feature import FeatureSet
-from cornbot.runtime.runtime import RunHandle
+from cornbot.runtime.run import RunHandle
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from cornbot.db import runs
 from cornbot.db.database import Tx
 from cornbot.routes import EVENT_STREAM, ApiError, ApiRequest, Route
 from cornbot.runtime import log_reader
-from cornbot.runtime.runtime import RunHandle
+from cornbot.runtime.run import RunHandle
 
 _LAST_SEQ = "Replay what follows this index. A Last-Event-ID header takes precedence."
 

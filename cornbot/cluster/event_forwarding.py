@@ -1,4 +1,4 @@
-"""A worker's operator events, sent on to the gateway that serves them."""
+"""Send a worker's operator events to the gateway, which serves them over HTTP."""
 
 import asyncio
 from collections import deque
@@ -12,15 +12,15 @@ _LARGEST_BACKLOG = 1000
 
 
 async def forward_events(event_bus: EventBus, db: PostgresDatabase) -> None:
-    """For ever. They are for whoever listens now, so an outage drops the oldest."""
+    """Forward events until cancelled. During a long outage the oldest are dropped."""
     backlog: deque[tuple[str, Json]] = deque(maxlen=_LARGEST_BACKLOG)
     arrived = asyncio.Event()
 
-    def keep(name: str, fields: Json) -> None:
+    def collect(name: str, fields: Json) -> None:
         backlog.append((name, fields))
         arrived.set()
 
-    with event_bus.listen(keep):
+    with event_bus.listen(collect):
         while await arrived.wait():
             arrived.clear()
             events = [backlog.popleft() for _ in range(len(backlog))]

@@ -1,48 +1,56 @@
-"""Queries on the requests that a gateway leaves for its workers."""
+"""Queries on the runs that a gateway leaves for its workers, and on their calls back to it.
+
+The table `handovers` holds each waiting run, and `loan_calls` the calls of the gateway's tools.
+Their names and JSON are fixed, because runs may be waiting there during an upgrade.
+"""
 
 import base64
 import json
-from dataclasses import asdict, replace
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 
 from cornbot.core.ids import Json, RunId
 from cornbot.core.run import RunRequest
 from cornbot.core.session import Entry
-from cornbot.core.turn import Image
+from cornbot.core.turn import Image, ToolCall, ToolResult
+from cornbot.db import runs
 from cornbot.db.database import Tx, to_json
 
 
-def _encode(request: RunRequest) -> str:
-    # Records belong to stored answers, and the worker reads those with the history.
-    inputs = [
-        asdict(replace(entry, records=(), images=()))
-        | {"images": [(i.media_type, base64.b64encode(i.data).decode()) for i in entry.images]}
-        for entry in request.inputs
-    ]
-    return to_json(asdict(replace(request, inputs=())) | {"inputs": inputs})
+@dataclass(frozen=True, slots=True)
+class WaitingRun:
+    """What a worker needs to execute a run."""
+
+    request: RunRequest
+    additions: Json
+    """The gateway's prompt parts and tools, from `RemoteToolServer.describe`."""
 
 
-def _decode(stored: str) -> RunRequest:
-    def entry(fields: Json) -> Entry:
-        images = tuple(Image(kind, base64.b64decode(data)) for kind, data in fields["images"])
-        fields.update(images=images, records=())
-        return Entry(**fields)
-
-    fields = json.loads(stored)
-    return RunRequest(**fields | {"inputs": tuple(map(entry, fields["inputs"]))})
+@dataclass(frozen=True, slots=True)
+class _RunRow:
+    request: str
+    additions: str
 
 
-def add(tx: Tx, request: RunRequest, loan: Json) -> None:
+@dataclass(frozen=True, slots=True)
+class _CallRow:
+    id: str
+    call: str
+
+
+def add(tx: Tx, request: RunRequest, additions: Json) -> None:
     sql = "INSERT INTO handovers VALUES (?, ?, ?)"
-    tx.execute(sql, request.run_id, _encode(request), to_json(loan))
+    tx.execute(sql, request.run_id, _encode_request(request), to_json(additions))
 
 
-def find(tx: Tx, run_id: RunId) -> tuple[RunRequest, Json] | None:
-    row = tx.one("SELECT request, loan FROM handovers WHERE run_id = ?", run_id)
-    return (_decode(row[0]), json.loads(row[1])) if row else None
+def find(tx: Tx, run_id: RunId) -> WaitingRun | None:
+    sql = "SELECT request, loan AS additions FROM handovers WHERE run_id = ?"
+    row = tx.one_as(_RunRow, sql, run_id)
+    return WaitingRun(_decode_request(row.request), json.loads(row.additions)) if row else None
 
 
 def exists(tx: Tx, run_id: RunId) -> bool:
-    return tx.one("SELECT 1 FROM handovers WHERE run_id = ?", run_id) is not None
+    return tx.value("SELECT 1 FROM handovers WHERE run_id = ?", run_id) is not None
 
 
 def remove(tx: Tx, run_id: RunId) -> None:
@@ -57,30 +65,67 @@ def remove_ended(tx: Tx) -> None:
         )
 
 
-def has_lapsed(tx: Tx, run_id: RunId) -> bool:
+def is_active(tx: Tx, run_id: RunId) -> bool:
+    """Whether the run is stored and has not ended."""
+    status = runs.status(tx, run_id)
+    return status is not None and not status.ended
+
+
+def lease_expired(tx: Tx, run_id: RunId) -> bool:
     sql = "SELECT 1 FROM sessions WHERE active_run = ? AND lease_until <= ?"
-    return tx.one(sql, run_id, tx.now) is not None
+    return tx.value(sql, run_id, tx.now) is not None
 
 
 def calls_topic(run_id: RunId) -> str:
     return f"calls:{run_id}"
 
 
-def add_call(tx: Tx, key: str, run_id: RunId, call: Json) -> None:
-    tx.execute("INSERT INTO loan_calls VALUES (?, ?, ?, NULL)", key, run_id, to_json(call))
+def add_call(tx: Tx, key: str, run_id: RunId, call: ToolCall) -> None:
+    tx.execute("INSERT INTO loan_calls VALUES (?, ?, ?, NULL)", key, run_id, to_json(asdict(call)))
     tx.signal(calls_topic(run_id))
 
 
-def open_calls(tx: Tx, run_id: RunId) -> list[tuple[str, Json]]:
-    rows = tx.all("SELECT id, call FROM loan_calls WHERE run_id = ? AND result IS NULL", run_id)
-    return [(key, json.loads(call)) for key, call in rows]
+def unanswered_calls(tx: Tx, run_id: RunId) -> dict[str, ToolCall]:
+    """Return the run's calls that have no result, by their keys."""
+    sql = "SELECT id, call FROM loan_calls WHERE run_id = ? AND result IS NULL"
+    return {row.id: ToolCall(**json.loads(row.call)) for row in tx.all_as(_CallRow, sql, run_id)}
 
 
-def answer_call(tx: Tx, key: str, result: Json) -> None:
-    tx.execute("UPDATE loan_calls SET result = ? WHERE id = ?", to_json(result), key)
+def set_call_result(tx: Tx, key: str, result: ToolResult) -> None:
+    fields = asdict(result) | {"images": _encode_images(result.images)}
+    tx.execute("UPDATE loan_calls SET result = ? WHERE id = ?", to_json(fields), key)
     tx.signal(key)
 
 
-def call_result(tx: Tx, key: str) -> Json | None:
+def call_result(tx: Tx, key: str) -> ToolResult | None:
     stored = tx.value("SELECT result FROM loan_calls WHERE id = ?", key)
-    return json.loads(stored) if stored else None
+    if not stored:
+        return None
+    fields = json.loads(stored)
+    return ToolResult(**fields | {"images": _decode_images(fields.get("images", ()))})
+
+
+def _encode_request(request: RunRequest) -> str:
+    # Records belong to stored answers, and the worker reads those with the history.
+    inputs = [
+        asdict(replace(entry, records=(), images=())) | {"images": _encode_images(entry.images)}
+        for entry in request.inputs
+    ]
+    return to_json(asdict(replace(request, inputs=())) | {"inputs": inputs})
+
+
+def _decode_request(stored: str) -> RunRequest:
+    fields = json.loads(stored)
+    inputs = tuple(
+        Entry(**entry | {"images": _decode_images(entry["images"]), "records": ()})
+        for entry in fields["inputs"]
+    )
+    return RunRequest(**fields | {"inputs": inputs})
+
+
+def _encode_images(images: Iterable[Image]) -> list[list[str]]:
+    return [[image.media_type, base64.b64encode(image.data).decode()] for image in images]
+
+
+def _decode_images(stored: Iterable[list[str]]) -> tuple[Image, ...]:
+    return tuple(Image(media_type, base64.b64decode(data)) for media_type, data in stored)

@@ -1,4 +1,9 @@
-"""Tools that need the gateway, such as recall with its vault, lent to a worker's turn."""
+"""Give a worker's turn the prompt parts and tools that only the gateway can provide.
+
+Recall, for example, needs the vault on the gateway's disk. The gateway stores the parts and a
+description of each tool with the run. When the model calls such a tool, the worker stores the
+call, the gateway runs it and stores the result, and the worker reads that.
+"""
 
 import logging
 from dataclasses import asdict
@@ -13,11 +18,11 @@ from cornbot.db.database import Database
 from cornbot.feature import Place, PromptPart, TurnAdditions
 
 log = logging.getLogger(__name__)
-_ANSWER_S = 60
+_RESULT_TIMEOUT_S = 60
 
 
 class RemoteToolServer:
-    """The gateway's side."""
+    """Runs the gateway's tools for one run."""
 
     def __init__(self, run_id: RunId, additions: TurnAdditions) -> None:
         self._run_id = run_id
@@ -25,7 +30,7 @@ class RemoteToolServer:
         self.tools = {tool.name: tool for tool in additions.tools}
 
     def describe(self) -> Json:
-        """Return what `borrowed` needs, in the form in which it is stored."""
+        """Return what `additions_from_gateway` needs, in the form in which it is stored."""
         return {
             "parts": [asdict(part) for part in self._parts],
             "tools": [
@@ -36,12 +41,13 @@ class RemoteToolServer:
 
     async def serve(self, db: Database) -> None:
         """Answer the worker's calls, until cancelled."""
+        read_calls = partial(queries.unanswered_calls, run_id=self._run_id)
         with db.signals.listen(queries.calls_topic(self._run_id)) as called:
             while await called.wait():
                 called.clear()
-                for key, call in await db.read(partial(queries.open_calls, run_id=self._run_id)):
-                    result = asdict(await self._run(ToolCall(**call)))
-                    await db.write(partial(queries.answer_call, key=key, result=result))
+                for key, call in (await db.read(read_calls)).items():
+                    result = await self._run(call)
+                    await db.write(partial(queries.set_call_result, key=key, result=result))
 
     async def _run(self, call: ToolCall) -> ToolResult:
         try:
@@ -51,24 +57,29 @@ class RemoteToolServer:
             return ToolResult(f"The tool failed ({type(error).__name__}).", is_error=True)
 
 
-def borrowed(db: Database, clock: Clock, run_id: RunId, loan: Json) -> TurnAdditions:
-    """The worker's side."""
+def additions_from_gateway(
+    db: Database, clock: Clock, run_id: RunId, described: Json
+) -> TurnAdditions:
+    """Rebuild the gateway's prompt parts on a worker, with tools that call the gateway."""
 
     async def run(call: ToolCall) -> ToolResult:
-        key, deadline = new_id("call"), clock.monotonic() + _ANSWER_S
+        key, deadline = new_id("call"), clock.monotonic() + _RESULT_TIMEOUT_S
         with db.signals.listen(key) as answered:
-            await db.write(lambda tx: queries.add_call(tx, key, run_id, asdict(call)))
+            await db.write(lambda tx: queries.add_call(tx, key, run_id, call))
             while clock.monotonic() < deadline:
                 await clock.wait(answered, deadline - clock.monotonic())
                 answered.clear()
                 if result := await db.read(lambda tx: queries.call_result(tx, key)):
-                    return ToolResult(**result)
+                    return result
         return ToolResult("The gateway, which runs this tool, did not answer.", is_error=True)
 
     # A run that version 0.1 left waiting has no parts, and its tools have no priority.
     parts = [
         PromptPart(part["text"], Place(part["place"]), part["context_share"])
-        for part in loan.get("parts", ())
+        for part in described.get("parts", ())
     ]
-    tools = [Tool(name, about, schema, run, *rest) for name, about, schema, *rest in loan["tools"]]
+    tools = [
+        Tool(name, description, parameters, run, *options)
+        for name, description, parameters, *options in described["tools"]
+    ]
     return TurnAdditions(parts, tools)

@@ -1,4 +1,4 @@
-"""The gateway's watch over its workers."""
+"""The gateway's job that keeps track of its workers."""
 
 import logging
 from functools import partial
@@ -13,20 +13,20 @@ _EVERY_S = 5
 
 
 async def monitor_workers(env: Environment, db: PostgresDatabase) -> None:
-    """For ever: pass their events on, clear away what dead ones left, and say how many live."""
-    lease_s, known = env.settings.current.storage.lease_s, None
+    """Emit the workers' events, delete the jobs of ended runs, and log how many workers run."""
+    lease_s, last_count = env.settings.current.storage.lease_s, None
     with db.overheard.listen(env.event_bus.emit):
         while True:
-            workers = await db.write(partial(_sweep, lease_s=lease_s))
-            if workers != known and workers:
+            workers = await db.write(partial(_clean_up_and_count_workers, lease_s=lease_s))
+            if workers != last_count and workers:
                 log.info("Workers running: %d", workers)
-            elif workers != known:
+            elif workers != last_count:
                 log.warning("No worker is running, so turns wait. Start `cornbot worker`.")
-            known = workers
+            last_count = workers
             await env.clock.sleep(_EVERY_S)
 
 
-def _sweep(tx: Tx, lease_s: float) -> int:
+def _clean_up_and_count_workers(tx: Tx, lease_s: float) -> int:
     queries.remove_ended(tx)
     jobs.remove_ended(tx)
     return jobs.living_workers(tx, lease_s)

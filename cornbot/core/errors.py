@@ -102,7 +102,8 @@ class LeaseLost(CornbotError):
 
 
 class TurnError(CornbotError):
-    pass
+    log_text: str | None = None
+    """What to log in place of a message that may quote the chat."""
 
 
 class ModelError(TurnError):
@@ -154,6 +155,8 @@ def describe_exception(error: BaseException) -> str:
     """Return text that is safe to log: a CornbotError's message, or else `where_raised`."""
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(map(describe_exception, error.exceptions[:3]))
+    if isinstance(error, TurnError) and error.log_text:
+        return error.log_text
     return str(error) if isinstance(error, CornbotError) else where_raised(error)
 
 

@@ -128,7 +128,16 @@ def rejected(model: Model, status: int, body: object, wait: float | None = None)
     """The error for an HTTP error response. `wait` is its Retry-After, in seconds."""
     reason = _without_keys(" ".join(_reason(body).split()), model)
     quote = reason if len(reason) <= _LONGEST_QUOTE else f"{reason[:_LONGEST_QUOTE]}…"
-    said = f' It said: "{quote}"' if reason else ""
+    quoted = f' It said: "{quote}"' if reason else ""
+    error = _classify(model, status, reason, quoted, wait)
+    # A server's reason may quote the prompt.
+    error.log_text = str(error).removesuffix(quoted)
+    return error
+
+
+def _classify(
+    model: Model, status: int, reason: str, quoted: str, wait: float | None
+) -> ModelError:
     who, table = f'the model "{model.label}"', f"models.{model.label}"
     if status == 401 or (status in (400, 403) and _BAD_KEY.search(reason)):
         # The reason is left out because servers quote the key in it.
@@ -137,33 +146,33 @@ def rejected(model: Model, status: int, body: object, wait: float | None = None)
             f" An operator can check {table}.api_key."
         )
     if _OVER_MINUTE_LIMIT.search(reason):
-        return _over_minute_limit(model, reason, said)
+        return _over_minute_limit(model, reason, quoted)
     if status == 402 or (status < 500 and _NO_CREDIT.search(reason)):
         message = (
             f"The account that pays for {who} has run out of credit or reached its spending limit."
-            f" An operator can add credit or raise the limit at the provider.{said}"
+            f" An operator can add credit or raise the limit at the provider.{quoted}"
         )
         return ModelError(message, retryable=True, retry_after=_NOT_SOON_S)
     if status == 403:
         return ModelError(
             f"The server of {who} denied access (HTTP 403). An operator can check that"
-            f' {table}.api_key is allowed to use "{model.name}".{said}'
+            f' {table}.api_key is allowed to use "{model.name}".{quoted}'
         )
     if status == 429:
-        message = f"The server of {who} is over its rate limit or quota. Try again later.{said}"
+        message = f"The server of {who} is over its rate limit or quota. Try again later.{quoted}"
         return ModelError(message, retryable=True, retry_after=wait)
     if status == 413 or _OVERFLOW.search(reason):
         return Overflow(
             f"The conversation is too long for {who}. Send a shorter message or !clear;"
-            f" an operator can set {table}.context_tokens to what the server allows.{said}"
+            f" an operator can set {table}.context_tokens to what the server allows.{quoted}"
         )
     if _NO_TOOLS.search(reason):
-        return ToolsRejected(f"The server of {who} takes no tools.{said}")
+        return ToolsRejected(f"The server of {who} takes no tools.{quoted}")
     retryable = status in (408, 409) or status >= 500
     if retryable:
-        message = f"The server of {who} failed (HTTP {status}). Try again later.{said}"
+        message = f"The server of {who} failed (HTTP {status}). Try again later.{quoted}"
     else:
-        message = f"The server of {who} {_refusal_and_fix(model, status, reason)}{said}"
+        message = f"The server of {who} {_refusal_and_fix(model, status, reason)}{quoted}"
     if _STALE_REASONING.search(reason):
         return ReasoningRejected(message, retryable=retryable, retry_after=wait)
     kind = ImagesRejected if _NO_IMAGES.search(reason.replace(model.name, "")) else ModelError
@@ -186,12 +195,13 @@ def retry_after(headers: Mapping[str, str], clock: Clock) -> float | None:
     return None
 
 
-def _over_minute_limit(model: Model, reason: str, said: str) -> Overflow:
+def _over_minute_limit(model: Model, reason: str, quoted: str) -> Overflow:
     """One request exceeds the account's tokens per minute, so waiting would not help."""
     error = Overflow(
         f'This request is larger than the account of the model "{model.label}" may send in one'
         " minute. Send a shorter message or !clear; an operator can lower context_tokens or"
-        f" max_output_tokens in [models.{model.label}], or raise the limit at the provider.{said}",
+        f" max_output_tokens in [models.{model.label}], or raise the limit at the provider."
+        f"{quoted}",
         retryable=True,
         retry_after=_NOT_SOON_S,
     )

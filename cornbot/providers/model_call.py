@@ -34,7 +34,7 @@ class ModelCaller:
         self._turn = turn
         self._room: int | None = None
         self._shortenings = 0
-        self._stale = 0
+        self._without_reasoning = 0
         """How many leading entries of the dialogue are sent without their reasoning."""
         self.takes_tools = takes_tools
         self.images_rejected = False
@@ -70,7 +70,7 @@ class ModelCaller:
             self.images_rejected = True
         elif isinstance(error, errors.ReasoningRejected):
             # Fitting, or a restart with another prompt, has changed what came before it.
-            self._stale = entries
+            self._without_reasoning = entries
         elif isinstance(error, errors.Overflow) and self._shortenings < _MOST_SHORTENINGS:
             # Our count of tokens is an estimate, and the server's is not.
             self._shortenings += 1
@@ -84,8 +84,8 @@ class ModelCaller:
         turn, model = self._turn, self._turn.model
         tools = turn.tools if self.takes_tools else ()
         dialogue = [
-            *prompt_normalization.without_reasoning(dialogue[: self._stale]),
-            *dialogue[self._stale :],
+            *prompt_normalization.without_reasoning(dialogue[: self._without_reasoning]),
+            *dialogue[self._without_reasoning :],
         ]
         sees = not self.images_rejected and model.vision is not False
         if not sees:
@@ -134,7 +134,7 @@ class ModelCaller:
     ) -> AsyncGenerator[RuntimeMessage, None]:
         """Yield the answer's text as it comes. `generated` collects it, with the reasoning."""
         answer = AnswerText()
-        written, thought, spoke_at = 0, False, self._clock.monotonic()
+        written, thought, last_sent = 0, False, self._clock.monotonic()
         async with aclosing(self._provider.stream(prompt, output)) as deltas:
             async for delta in deltas:
                 prompt.on_activity()
@@ -142,11 +142,11 @@ class ModelCaller:
                 text, now = answer.feed(delta.text), self._clock.monotonic()
                 begins = (delta.thinking or answer.thinking) and not thought
                 # Readers of the run are told that long reasoning or a long call is going on.
-                if begins or (not text and now - spoke_at > _HEARTBEAT_S):
-                    thought, spoke_at = True, now
+                if begins or (not text and now - last_sent > _HEARTBEAT_S):
+                    thought, last_sent = True, now
                     yield RuntimeMessage(event_types.THINKING, {})
                 if text:
-                    spoke_at = now
+                    last_sent = now
                     yield _delta(text)
                 written += len(delta.text) or 1
                 if written > _LONGEST_ANSWER:

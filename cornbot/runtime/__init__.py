@@ -1,1 +1,1 @@
-"""The one path that every turn takes."""
+"""Run a turn, for Matrix and HTTP alike. Start reading at `runtime.py`, then `run.py`."""

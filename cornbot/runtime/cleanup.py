@@ -1,4 +1,4 @@
-"""Clearing up after runs that are over."""
+"""Fail the runs of processes that have died, and delete old run logs."""
 
 import logging
 
@@ -12,12 +12,13 @@ _BATCH = 100
 
 
 async def fail_abandoned_runs(env: Environment, *, every: bool) -> None:
-    """End the runs of processes that are gone."""
+    """Fail the runs whose lease has expired. With `every`, fail all that have not ended."""
     if count := await env.db.write(lambda tx: runs.interrupt_expired(tx, every=every)):
-        log.info("Settled %d run(s) whose process had stopped", count)
+        log.info("Ended %d run(s) whose process had stopped", count)
 
 
 async def prune(env: Environment) -> None:
+    """Delete old run logs, input that no run adopted, and old records of edits."""
     age = env.settings.current.storage.run_log_days * _DAY_S
     # In batches, so that a turn never waits long for the database.
     while await env.db.write(lambda tx: runs.prune(tx, tx.now - age, _BATCH)) == _BATCH:
@@ -27,10 +28,10 @@ async def prune(env: Environment) -> None:
 
 
 async def clean_up_periodically(env: Environment) -> None:
-    pruned = None
+    pruned_at = None
     while True:
-        if pruned is None or env.clock.monotonic() - pruned > _PRUNE_EVERY_S:
+        if pruned_at is None or env.clock.monotonic() - pruned_at > _PRUNE_EVERY_S:
             await prune(env)
-            pruned = env.clock.monotonic()
+            pruned_at = env.clock.monotonic()
         await env.clock.sleep(env.settings.current.storage.lease_s / 2)
         await fail_abandoned_runs(env, every=False)

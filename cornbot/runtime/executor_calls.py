@@ -1,14 +1,33 @@
-"""Driving an executor, through its retries and fallbacks."""
+"""Call an executor, and decide when to call it again or to use a fallback model.
+
+Both functions are iterators, so the caller keeps the control flow:
+
+    async for attempt in model_attempts(models, clock, labels):
+        with attempt.catching_errors:
+            model = await models.ready(attempt.label)
+            async with aclosing(stream_executor(model, turn)) as lines:
+                async for line in lines:
+                    ...
+"""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import replace
-from typing import TypeVar
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
-from cornbot.core import event_types
-from cornbot.core.clock import Clock, backoff
-from cornbot.core.errors import CornbotError, EnvelopeError, ModelError, TurnError, where_raised
+from tenacity import AttemptManager
+
+from cornbot.core.clock import Clock
+from cornbot.core.errors import (
+    CornbotError,
+    EnvelopeError,
+    ModelError,
+    TurnError,
+    describe_exception,
+    where_raised,
+)
+from cornbot.core.retry import retrying
 from cornbot.core.turn import ReadyModel, Turn
 from cornbot.db.run_log import Line
 from cornbot.runtime import v1_messages
@@ -16,78 +35,101 @@ from cornbot.runtime.models import Models
 from cornbot.runtime.normalize import normalize
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
+_FIRST_DELAY_S = 0.5
 _LONGEST_RETRY_AFTER_S = 120
 
 
-async def with_retries(
-    models: Models,
-    clock: Clock,
-    labels: Sequence[str],
-    attempt: Callable[[ReadyModel], Awaitable[T]],
-    on_retry: Callable[[], None] = lambda: None,
-) -> T:
-    """Try each model in turn, for as long as its failures are of the passing kind."""
-    failure = None
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One try of one model."""
+
+    label: str
+    is_first: bool
+    catching_errors: AttemptManager
+    """Make the try inside this context manager, which tells `model_attempts` how it went."""
+
+
+async def model_attempts(
+    models: Models, clock: Clock, labels: Sequence[str]
+) -> AsyncIterator[Attempt]:
+    """Yield attempts until one succeeds: each model with its retries, and then the next model.
+
+    Raises an error that is not retryable at once, and otherwise the last model's last error.
+    """
+    is_first = True
     for label in labels:
-        for retries_left, delay in zip(
-            range(models.retries(label), -1, -1), backoff(0.5), strict=False
-        ):
-            if failure:
-                on_retry()
-            try:
-                return await attempt(await models.ready(label))
-            except ModelError as error:
-                # The error may quote the server, which may quote the chat.
-                log.warning("The model %s failed%s", label, " for now" * error.retryable)
-                if not error.retryable:
-                    raise
-                failure = error
-            if not retries_left or (failure.retry_after or 0) > _LONGEST_RETRY_AFTER_S:
-                break
-            await clock.sleep(max(delay, failure.retry_after or 0))
-    assert failure
-    raise failure
+        retrier = retrying(
+            clock,
+            attempts=models.retries(label) + 1,
+            when=_may_succeed_soon,
+            first_s=_FIRST_DELAY_S,
+            on_retry=partial(_log_failed_attempt, label),
+        )
+        try:
+            async for catching_errors in retrier:
+                yield Attempt(label, is_first, catching_errors)
+                is_first = False
+            return
+        except ModelError as error:
+            if not error.retryable or label == labels[-1]:
+                raise
+            _log_failed_attempt(label, error)
 
 
-async def drive(model: ReadyModel, turn: Turn, receive: Callable[[Line], Awaitable[None]]) -> None:
-    """Pass on each message in normal form. Whatever goes wrong comes as a CornbotError."""
-    hook = getattr(model.executor, "session_committed", None)
-    said = False
+def _may_succeed_soon(error: BaseException) -> bool:
+    if not isinstance(error, ModelError):
+        return False
+    return error.retryable and (error.retry_after or 0) <= _LONGEST_RETRY_AFTER_S
+
+
+def _log_failed_attempt(label: str, error: BaseException) -> None:
+    log.warning("The model %s failed for now: %s", label, describe_exception(error))
+
+
+async def stream_executor(model: ReadyModel, turn: Turn) -> AsyncGenerator[Line, None]:
+    """Yield the executor's messages in normal form. Every failure is raised as a CornbotError.
+
+    Closing this generator closes the executor, and with it the connection to the model.
+    """
+    name = model.model.provider
+    commit_hook = getattr(model.executor, "session_committed", None)
+    has_text = False
     try:
-        messages = model.executor(turn)
-        if not isinstance(messages, AsyncIterator):
-            if asyncio.iscoroutine(messages):
-                messages.close()
-            raise EnvelopeError("The executor is not an async generator: it must `yield`.")
+        messages = _start(model, turn)
         try:
             async for message in messages:
-                line, failure = normalize(message, hook), None
+                line, failure = normalize(message, commit_hook), None
                 if line.protocol is None and line.event_type == "result":
-                    failed, text = v1_messages.verdict(message)
-                    if failed:
-                        failure = ModelError(f"The agent failed: {text or 'it gave no reason'}")
-                    elif text and not said:
-                        line = replace(line, fields={**line.fields, "text": text})
-                said = said or bool(line.fields.get("text"))
-                await receive(line)
+                    result = v1_messages.read_result(message)
+                    if result.is_error:
+                        reason = result.text or "it gave no reason"
+                        failure = ModelError(f"The agent failed: {reason}")
+                    elif result.text and not has_text:
+                        line = replace(line, fields={**line.fields, "text": result.text})
+                has_text = has_text or bool(line.fields.get("text"))
+                yield line
                 if failure:
                     raise failure
         finally:
-            # This is what closes the connection to the model after a cancel.
             if close := getattr(messages, "aclose", None):
                 await close()
-    except CornbotError:
+    except CornbotError as error:
+        # Only the built-in executors, which commit at once, are known not to quote the chat.
+        if isinstance(error, ModelError) and not model.commits_at_once:
+            error.log_text = f'The executor "{name}" raised {where_raised(error)}'
         raise
     except (Exception, SystemExit) as error:
-        log.error("The executor %s raised %s", model.model.provider, where_raised(error))
+        log.error("The executor %s raised %s", name, where_raised(error))
         raise TurnError(
-            f'The executor "{model.model.provider}" failed with {type(error).__name__}. '
+            f'The executor "{name}" failed with {type(error).__name__}. '
             "An operator will find the place in cornbot's log."
         ) from error
 
 
-def fallback_notice(wanted: str, used: str) -> Line:
-    text = f'*(The model "{wanted}" was not available, so "{used}" answered.)*'
-    fields = {"persistence": "durable", "conversational": False, "text": text}
-    return Line(event_types.NOTICE, "{}", fields=fields)
+def _start(model: ReadyModel, turn: Turn) -> AsyncIterator[object]:
+    messages = model.executor(turn)
+    if not isinstance(messages, AsyncIterator):
+        if asyncio.iscoroutine(messages):
+            messages.close()
+        raise EnvelopeError("The executor is not an async generator: it must `yield`.")
+    return messages

@@ -17,14 +17,14 @@ class FairSemaphore:
         self._taken = 0
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
 
-    def ask(self, owner: str) -> asyncio.Future[None]:
-        """Return a future that completes when a slot is granted. Always pass it to `hand_back`."""
+    def request(self, owner: str) -> asyncio.Future[None]:
+        """Return a future that completes when a slot is granted. Always pass it to `release`."""
         ticket: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(owner, deque()).append(ticket)
         self._grant_free_slots()
         return ticket
 
-    def hand_back(self, ticket: asyncio.Future[None]) -> None:
+    def release(self, ticket: asyncio.Future[None]) -> None:
         """Release the slot, or stop waiting if it was not granted yet."""
         ticket.cancel()
         if not ticket.cancelled():
@@ -55,7 +55,7 @@ class ConcurrencyPermit:
 
     async def acquire(self) -> None:
         if not self._closed and self._ticket is None:
-            self._ticket = self._slots.ask(self._owner)
+            self._ticket = self._slots.request(self._owner)
         if self._ticket and not self._ticket.done():
             self._on_wait()
             await asyncio.wait([self._ticket])
@@ -63,7 +63,7 @@ class ConcurrencyPermit:
     def release(self) -> None:
         if ticket := self._ticket:
             self._ticket = None
-            self._slots.hand_back(ticket)
+            self._slots.release(ticket)
 
     async def __aenter__(self) -> Self:
         try:

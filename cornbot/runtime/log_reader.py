@@ -1,4 +1,4 @@
-"""Reading a run's log, from any index and any process."""
+"""Read a run's log from any index, in any process."""
 
 import asyncio
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _POLL_S = 2.0
 
 
 class LogReader:
-    """Readers see only what is stored, so an index means the same after a crash."""
+    """Follows one run's log. It reads only stored lines, so indexes stay valid after a crash."""
 
     def __init__(
         self, db: Database, clock: Clock, run_id: RunId, after: int, written: asyncio.Event
@@ -29,10 +29,11 @@ class LogReader:
         self.status: RunStatus | None = None
         """As of the last read; None while no such run is stored."""
         self.exhausted = False
+        """Whether the run has ended and its last chunk has been read."""
         written.set()
 
     async def next(self, timeout: float) -> list[Chunk]:
-        """The chunks that follow, or none if none came in time."""
+        """Return the next chunks, or an empty list if none came within `timeout`."""
         await self._clock.wait(self._written, min(timeout, _POLL_S))
         self._written.clear()
         found, self.status = await self._db.read(self._read)

@@ -15,7 +15,7 @@ from cornbot.db.database import Tx
 from cornbot.runtime.fair_semaphore import ConcurrencyPermit, FairSemaphore
 from cornbot.runtime.watchdog import ServerQueue
 
-_RENEWAL = "It starts afresh at midnight UTC."
+_RESET_NOTE = "The count starts again at midnight UTC."
 
 
 class Executors(Protocol):
@@ -34,16 +34,16 @@ def allowed_models(
     Raises Refused if the model itself may not be used.
     """
     if label not in settings.models:
-        raise Refused(f'There is no model "{label}". Pick another with /model.')
+        raise Refused(f'There is no model "{label}". Pick another with !model.')
     if not may_use(settings.models[label], user, room):
         raise Refused(
-            f'The model "{label}" is not open to you in this room. Pick another with /model.'
+            f'The model "{label}" is not open to you in this room. Pick another with !model.'
         )
     _check_budgets(tx, settings, user, room)
     if not _has_budget(tx, settings, label):
         raise Refused(
             f"The model has used its {settings.models[label].daily_tokens:,} tokens for today "
-            f"(models.{label}.daily_tokens). {_RENEWAL} Until then, /model picks another."
+            f"(models.{label}.daily_tokens). {_RESET_NOTE} Until then, !model picks another."
         )
     chain = fallback_chain(settings, label)
     allowed = [each for each in chain if may_use(settings.models[each], user, room)]
@@ -60,12 +60,12 @@ def _check_budgets(tx: Tx, settings: Settings, user: UserId | None, room: RoomId
     if user and budget and usage.spent(tx, user=user).tokens >= budget:
         raise Refused(
             f"You have used your {budget:,} tokens for today (limits.daily_tokens_per_user). "
-            + _RENEWAL
+            + _RESET_NOTE
         )
     budget = settings.rooms[room].daily_tokens if room and room in settings.rooms else None
     if budget and usage.spent(tx, room=room).tokens >= budget:
         raise Refused(
-            f"This room has used its {budget:,} tokens for today (its daily_tokens). {_RENEWAL}"
+            f"This room has used its {budget:,} tokens for today (its daily_tokens). {_RESET_NOTE}"
         )
 
 

@@ -1,4 +1,4 @@
-"""Whatever an executor yields, in the one form that the rest of the runtime knows."""
+"""Validate what an executor yields, an envelope or a V1 message, and convert it to a log line."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -15,21 +15,24 @@ from cornbot.runtime import v1_messages
 CommitHook = Callable[[Any], object]
 _FIELDS = tuple(field.name for field in fields(RuntimeMessage))
 _USAGE = ("prompt_tokens", "completion_tokens", "total_tokens")
-_LARGEST = 10**12
+_MAX_NUMBER = 10**12
 
 
 def normalize(message: object, commit_hook: CommitHook | None = None) -> Line:
-    """Raises EnvelopeError. The brand alone picks the contract, so a bad envelope is never V1."""
+    """Return the message as a line of the run's log. Raises EnvelopeError if it is malformed.
+
+    A mapping with the key `BRAND` is an envelope even if it is invalid, and is never read as V1.
+    """
     if isinstance(message, RuntimeMessage):
         return _from_envelope({name: getattr(message, name) for name in _FIELDS})
     if not isinstance(message, Mapping):
-        raise _malformed(f"it is {_kind(message)}, not a RuntimeMessage or a mapping")
+        raise _malformed(f"it is {_type_name(message)}, not a RuntimeMessage or a mapping")
     if BRAND in message:
         return _from_envelope(message)
     event_type = _event_type(message.get("type", "message"), "type")
     committed = bool(commit_hook(message)) if commit_hook else event_type != "system"
     found = {**v1_messages.read(message), "session_committed": committed}
-    return Line(event_type, _copy(dict(message)), None, _checked(found))
+    return Line(event_type, _to_json(dict(message)), None, _validated_fields(found))
 
 
 def _from_envelope(envelope: Mapping[str, Any]) -> Line:
@@ -39,8 +42,8 @@ def _from_envelope(envelope: Mapping[str, Any]) -> Line:
     event_type = _event_type(envelope.get("event_type"), "event_type")
     payload = envelope.get("payload")
     if type(payload) is not dict:
-        raise _malformed(f"payload must be a plain object, not {_kind(payload)}")
-    return Line(event_type, _copy(payload), version, _checked(envelope))
+        raise _malformed(f"payload must be a plain object, not {_type_name(payload)}")
+    return Line(event_type, _to_json(payload), version, _validated_fields(envelope))
 
 
 def _event_type(name: object, field: str) -> str:
@@ -52,34 +55,34 @@ def _event_type(name: object, field: str) -> str:
     return name
 
 
-def _copy(payload: Json) -> str:
+def _to_json(payload: Json) -> str:
     try:
         return json.dumps(payload, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     except (TypeError, ValueError, RecursionError) as error:
         raise _malformed(f"payload must hold only JSON ({error})") from None
 
 
-def _checked(given: Mapping[str, Any]) -> Json:
-    """The fields beside the payload, validated, less those that have their default."""
+def _validated_fields(given: Mapping[str, Any]) -> Json:
+    """Validate the fields beside the payload, and return those that differ from their default."""
     persistence = given.get("persistence", "transient")
     if not isinstance(persistence, str) or persistence not in ("transient", "durable"):
         raise _malformed('persistence must be "transient" or "durable"')
     committed = given.get("session_committed", False)
     if not isinstance(committed, bool):
-        raise _malformed(f"session_committed must be a boolean, not {_kind(committed)}")
+        raise _malformed(f"session_committed must be a boolean, not {_type_name(committed)}")
     kept: Json = {"persistence": persistence} if persistence == "durable" else {}
     if committed:
         kept["session_committed"] = True
     for name, kind, described in (("conversational", bool, "a boolean"), ("text", str, "a string")):
         if (value := given.get(name)) is not None:
             if not isinstance(value, kind):
-                raise _malformed(f"{name} must be {described}, not {_kind(value)}")
+                raise _malformed(f"{name} must be {described}, not {_type_name(value)}")
             kept[name] = value
     if (duration := given.get("api_duration_ms")) is not None:
         kept["api_duration_ms"] = _number(duration, "api_duration_ms")
     if (usage := given.get("usage")) is not None:
         if not isinstance(usage, Mapping):
-            raise _malformed(f"usage must be a mapping, not {_kind(usage)}")
+            raise _malformed(f"usage must be a mapping, not {_type_name(usage)}")
         counts = {name: _number(usage[name], f"usage.{name}") for name in _USAGE if name in usage}
         kept["usage"] = {"total_tokens": sum(counts.values()), **counts}
     return kept
@@ -87,13 +90,13 @@ def _checked(given: Mapping[str, Any]) -> Json:
 
 def _number(value: object, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
-        raise _malformed(f"{name} must be a number, not {_kind(value)}")
-    if not 0 <= value < _LARGEST:
+        raise _malformed(f"{name} must be a number, not {_type_name(value)}")
+    if not 0 <= value < _MAX_NUMBER:
         raise _malformed(f"{name} must be a finite number, and not negative")
     return value
 
 
-def _kind(value: object) -> str:
+def _type_name(value: object) -> str:
     return "None" if value is None else f"a {type(value).__name__}"
 
 

@@ -1,7 +1,8 @@
-"""One question to a model, outside any session: a topic, a summary."""
+"""Ask a model one question outside any session, such as for a topic or a summary."""
 
 import asyncio
 from collections import Counter
+from contextlib import aclosing
 from dataclasses import replace
 
 from cornbot.core.errors import ModelError
@@ -12,42 +13,50 @@ from cornbot.core.turn import Message, ReadyModel, Turn
 from cornbot.db import usage
 from cornbot.db.run_log import Line
 from cornbot.runtime.environment import Environment
-from cornbot.runtime.executor_calls import drive, with_retries
+from cornbot.runtime.executor_calls import model_attempts, stream_executor
 from cornbot.runtime.models import allowed_models
 from cornbot.runtime.watchdog import Watchdog
 
 
 class OneShotPrompt:
+    """Asks a model under the same access rules, budgets and queue as a turn."""
+
     def __init__(self, env: Environment) -> None:
         self._env = env
 
     async def ask(
         self, label: str, system: str, prompt: str, *, user: UserId | None, room: RoomId | None
     ) -> str:
-        """Under the same access rules, budgets and queue as a turn. Raises TurnError."""
-        env = self._env
+        """Return the answer of the model, or of a fallback. Raises TurnError."""
+        env, text = self._env, ""
         settings = env.settings.current
         labels = await env.db.read(lambda tx: allowed_models(tx, settings, label, user, room))
+        async for attempt in model_attempts(env.models, env.clock, labels):
+            with attempt.catching_errors:
+                model = await env.models.ready(attempt.label)
+                text = await self._call_model(model, system, prompt, user, room)
+        return text
 
-        async def attempt(model: ReadyModel) -> str:
-            if text_tokens(system + prompt) > model.context_tokens - model.output_tokens:
-                raise ModelError(f'The question does not fit the model "{model.model.label}".')
-            question = Message(new_id("msg"), "user", prompt)
-            watchdog, silence_s = Watchdog(env.clock), settings.limits.model_silence_s
-            name, spent, text = model.model.label, Counter[str](), None
-            turn = Turn((question,), system, (), new_id("conv"), False, model.model)
-            turn = replace(turn, on_activity=watchdog.record_output, on_usage=spent.update)
-            try:
-                async with env.models.permit(name, "cornbot") as permit:
-                    with watchdog.watching(permit, env.models.server_queue(model.model)):
-                        text = await _collect(model, turn, watchdog, silence_s)
-            finally:
-                # A call that failed half way is billed too.
-                if spent or text is not None:
-                    await env.db.write(lambda tx: usage.add(tx, user, room, name, spent))
-            return text
-
-        return await with_retries(env.models, env.clock, labels, attempt)
+    async def _call_model(
+        self, model: ReadyModel, system: str, prompt: str, user: UserId | None, room: RoomId | None
+    ) -> str:
+        env, label = self._env, model.model.label
+        if text_tokens(system + prompt) > model.context_tokens - model.output_tokens:
+            raise ModelError(f'The question does not fit the model "{label}".')
+        question = Message(new_id("msg"), "user", prompt)
+        watchdog, silence_s = Watchdog(env.clock), env.settings.current.limits.model_silence_s
+        spent, text = Counter[str](), None
+        turn = Turn((question,), system, (), new_id("conv"), False, model.model)
+        turn = replace(turn, on_activity=watchdog.record_output, on_usage=spent.update)
+        try:
+            async with env.models.permit(label, "cornbot") as permit:
+                with watchdog.watching(permit, env.models.server_queue(model.model)):
+                    text = await _collect(model, turn, watchdog, silence_s)
+        finally:
+            # A call that failed half way is billed too.
+            if spent or text is not None:
+                await env.db.write(lambda tx: usage.add(tx, user, room, label, spent))
+        return text
 
 
 async def _collect(model: ReadyModel, turn: Turn, watchdog: Watchdog, silence_s: float) -> str:
@@ -65,8 +74,9 @@ async def _collect(model: ReadyModel, turn: Turn, watchdog: Watchdog, silence_s:
 
     async def answer() -> None:
         try:
-            async with deadline:
-                await drive(model, turn, receive)
+            async with deadline, aclosing(stream_executor(model, turn)) as lines:
+                async for line in lines:
+                    await receive(line)
         except TimeoutError:
             raise ModelError(f"The model took more than {silence_s:g} seconds.") from None
 

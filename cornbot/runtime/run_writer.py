@@ -1,14 +1,21 @@
-"""Everything that a run writes, each write under its lease."""
+"""Write a run's claim, log, answer and end state to the database.
+
+The executor's output is collected in memory and flushed in batches. Every write renews the lease
+in the same transaction, and raises LeaseLost if another run has taken the session meanwhile.
+
+Every line goes to the run's log. A durable line is also stored as a record of the answer, but
+only once the executor has committed its session.
+"""
 
 import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable
 
-from cornbot.core.clock import backoff
 from cornbot.core.envelope import Usage
 from cornbot.core.errors import LeaseLost, TurnError
 from cornbot.core.ids import Json, MessageId
+from cornbot.core.retry import retrying
 from cornbot.core.run import AnswerText, Run, RunRequest, RunStatus
 from cornbot.core.session import Entry
 from cornbot.db import run_log, runs, sessions, transcript, usage
@@ -19,53 +26,58 @@ from cornbot.runtime.startup import Stopwatch
 
 log = logging.getLogger(__name__)
 
-_GATHER_S = 0.025
+_FLUSH_DELAY_S = 0.025
 # In a cluster every write of every stream queues for one lock.
-_SHARED_GATHER_S = 0.25
+_CLUSTER_FLUSH_DELAY_S = 0.25
 _CLAIM_ATTEMPTS = 12
-_LARGEST_LOG = 64 * 2**20
+_MAX_LOG_BYTES = 64 * 2**20
 
 
 class ClaimConflict(LeaseLost):
-    pass
+    """Another run holds the session."""
 
 
 class RunWriter:
-    """Lines gather in memory and are stored in order; every write is safe to repeat."""
+    """Stores one run's lines in order. Every write is safe to repeat."""
 
     def __init__(
-        self, env: Environment, request: RunRequest, message_id: MessageId, watch: Stopwatch
+        self,
+        env: Environment,
+        request: RunRequest,
+        message_id: MessageId,
+        stopwatch: Stopwatch,
+        on_claimed: Callable[[], None],
     ) -> None:
         self._env = env
         self._request = request
-        self._watch = watch
+        self._stopwatch = stopwatch
+        self._on_claimed = on_claimed
         self._lease_s = env.settings.current.storage.lease_s
         self._next_index = 1
         self._size = 0
-        self._described = 0
-        self._unlogged: list[tuple[int, Line]] = []
-        # The persistence cursor: durable lines leave this list once they are records.
-        self._unkept: list[tuple[int, Line]] = []
-        self._adopted = False
+        self._stored_timings = 0
+        self._pending_lines: list[tuple[int, Line]] = []
+        # Durable lines leave this list once they are stored as records.
+        self._pending_records: list[tuple[int, Line]] = []
+        self._input_adopted = False
         self._closed = False
         self._writing = asyncio.Lock()
         self._wake = asyncio.Event()
         self._usage: dict[str | None, Counter[str]] = {}
         self.message_id = message_id
         self.lease: runs.Lease | None = None
-        self.claim_known = asyncio.Event()
         self.committed = asyncio.Event()
         self.cancelling = asyncio.Event()
         self.output = AnswerText()
         self.model: str | None = None
-        """Set when the executor is called, from which moment the input is the transcript's."""
+        """Set when the executor is called. The next write then adds the input to the transcript."""
 
     @property
     def backlog(self) -> int:
-        return len(self._unlogged)
+        return len(self._pending_lines)
 
     async def claim(self) -> None:
-        """Raises ClaimConflict. After any other error the lease is still missing."""
+        """Try once. Raises ClaimConflict. Any other error is logged, and leaves `lease` None."""
         try:
             self.lease = await self._env.db.write(
                 lambda tx: runs.claim(tx, self._request, self.message_id, self._lease_s)
@@ -75,20 +87,21 @@ class RunWriter:
             return
         if self.lease is None:
             raise ClaimConflict
-        self._watch.mark("claimed")
-        self.claim_known.set()
+        self._stopwatch.mark("claimed")
+        self._on_claimed()
 
     def append(self, line: Line) -> None:
+        """Add a line to the log. It is stored by the next flush."""
         if self._closed:
             return
         self._size += len(line.payload) + len(line.fields.get("text", "")) + 200
-        if self._size > _LARGEST_LOG:
-            raise TurnError(f"The answer was stopped: its log passed {_LARGEST_LOG >> 20} MiB.")
+        if self._size > _MAX_LOG_BYTES:
+            raise TurnError(f"I stopped the answer, because it passed {_MAX_LOG_BYTES >> 20} MiB.")
         numbered = (self._next_index, line)
         self._next_index += 1
-        self._unlogged.append(numbered)
+        self._pending_lines.append(numbered)
         if line.durable:
-            self._unkept.append(numbered)
+            self._pending_records.append(numbered)
         if line.fields.get("session_committed"):
             self.committed.set()
         if spent := line.fields.get("usage"):
@@ -99,92 +112,108 @@ class RunWriter:
     def add_usage(self, spent: Usage) -> None:
         self._usage.setdefault(self.model, Counter()).update(spent)
 
-    def note(self, event_type: str, payload: Json) -> None:
+    def append_event(self, event_type: str, payload: Json) -> None:
         self.append(Line(event_type, to_json(payload)))
 
-    def begin(self, model: str) -> None:
+    def set_model(self, model: str) -> None:
         self.model = model
         self._wake.set()
 
-    async def keep(self) -> None:
+    async def flush_periodically(self) -> None:
         """Store lines as they come, renew the lease, and learn of a cancel. Raises LeaseLost."""
-        shared, gather_s = self._env.settings.current.storage.database_url is not None, _GATHER_S
+        in_cluster, delay_s = (
+            self._env.settings.current.storage.database_url is not None,
+            _FLUSH_DELAY_S,
+        )
         with self._env.db.signals.listen(runs.cancel_topic(self._request.run_id)) as self._wake:
             while True:
                 # Many tokens share one commit, and a short answer needs none before its last.
-                await self._env.clock.sleep(gather_s)
+                await self._env.clock.sleep(delay_s)
                 self._wake.clear()
-                if shared and gather_s == _GATHER_S and self.output.text:
-                    gather_s = _SHARED_GATHER_S
+                if in_cluster and delay_s == _FLUSH_DELAY_S and self.output.text:
+                    delay_s = _CLUSTER_FLUSH_DELAY_S
                 await self.flush()
                 await self._env.clock.wait(self._wake, min(self._lease_s / 3, 5))
 
     async def flush(self) -> None:
         async with self._writing:
-            await self._secure_claim()
-            logged, kept = len(self._unlogged), len(self._unkept) * self.committed.is_set()
+            await self._ensure_claim()
+            lines, records = (
+                len(self._pending_lines),
+                len(self._pending_records) * self.committed.is_set(),
+            )
             adopting = self.model is not None
-            status = await self._env.db.write(self._progress(adopting, self.output.settled))
-            del self._unlogged[:logged], self._unkept[:kept]
-            self._adopted = adopting
+            status = await self._env.db.write(self._prepare_write(adopting, self.output.settled))
+            del self._pending_lines[:lines], self._pending_records[:records]
+            self._input_adopted = adopting
         if status is RunStatus.CANCELLING:
             self.cancelling.set()
 
     async def end(
-        self, wanted: RunStatus, error: str | None, *, keep_input: bool, on_commit: CommitCallback
+        self, status: RunStatus, error: str | None, *, keep_input: bool, on_commit: CommitCallback
     ) -> Run:
-        """One transaction: the last lines, the answer, the end state and whatever follows."""
+        """Store the last lines, the answer and the end state, in one transaction."""
         self._closed = True
-        await self._secure_claim()
+        await self._ensure_claim()
         text, request = self.output.text, self._request
-        progress = self._progress(keep_input, text, ending=True)
+        progress = self._prepare_write(keep_input, text, ending=True)
 
         def finish(tx: Tx) -> Run:
             progress(tx)
-            if not keep_input and not self._adopted:
+            if not keep_input and not self._input_adopted:
                 transcript.remove_pending(tx, request.session, request.inputs)
             if self.model:
                 room = sessions.get(tx, request.session).room_id
                 for model, spent in (self._usage or {self.model: Counter()}).items():
                     usage.add(tx, request.user, room, model or self.model, spent)
-            run = runs.end(tx, request.run_id, wanted, text, error)
+            run = runs.end(tx, request.run_id, status, text, error)
             on_commit(tx, run)
             return run
 
         return await self._env.db.write(finish)
 
-    async def _secure_claim(self) -> None:
-        for delay, _ in zip(backoff(0.05), range(_CLAIM_ATTEMPTS), strict=False):
-            if self.lease is None:
-                await self.claim()
-            if self.lease is not None:
-                return
-            await self._env.clock.sleep(delay)
-        raise LeaseLost("The claim could not be made.")
+    async def _ensure_claim(self) -> None:
+        """Retry a claim that failed with an error. Raises LeaseLost if it cannot be made."""
 
-    def _progress(
+        async def claim() -> None:
+            await self.claim()
+            if self.lease is None:
+                raise LeaseLost("The claim could not be made.")
+
+        if self.lease is None:
+            await retrying(
+                self._env.clock,
+                attempts=_CLAIM_ATTEMPTS,
+                when=lambda error: not isinstance(error, ClaimConflict),
+                first_s=0.05,
+            )(claim)
+
+    def _prepare_write(
         self, adopt: bool, text: str, *, ending: bool = False
     ) -> Callable[[Tx], RunStatus | None]:
-        """A transaction over the state as it is now, which goes on changing meanwhile."""
+        """Return a transaction that stores what has been collected so far.
+
+        It works on copies, because more lines arrive while it waits for the database.
+        """
         assert self.lease
         lease, request, answer, model = self.lease, self._request, self.message_id, self.model
-        lines = list(self._unlogged)
-        durable = list(self._unkept) if self.committed.is_set() else []
-        first = adopt and not self._adopted
+        lines = list(self._pending_lines)
+        durable = list(self._pending_records) if self.committed.is_set() else []
+        adopt_now = adopt and not self._input_adopted
         total = dict(sum(self._usage.values(), Counter[str]()))
-        timings = dict(self._watch.timings)
-        news, self._described = len(timings) > self._described, len(timings)
+        timings = dict(self._stopwatch.timings)
+        has_new_timings, self._stored_timings = len(timings) > self._stored_timings, len(timings)
 
         def write(tx: Tx) -> RunStatus | None:
             runs.renew(tx, lease, self._lease_s)
-            if first:
+            if adopt_now:
                 transcript.append(tx, request.session, request.inputs)
             run_log.append(tx, request.run_id, lines)
             if durable or (ending and text):
                 transcript.append(tx, request.session, [Entry(answer, "assistant", text)])
                 transcript.set_text(tx, request.session, answer, text)
                 run_log.store_records(tx, request.session, answer, request.run_id, durable)
-            if first or ending or news:
+            if adopt_now or ending or has_new_timings:
                 runs.set_details(tx, request.run_id, model, total, timings)
             return runs.change_status(
                 tx, request.run_id, RunStatus.IN_PROGRESS if model else RunStatus.QUEUED

@@ -1,26 +1,12 @@
-"""The owner of every run in this process."""
+"""Start runs, and keep track of those that are under way in this process."""
 
 import asyncio
 from collections.abc import Callable
-from typing import Protocol
 
 from cornbot.core.run import Run, RunRequest
 from cornbot.feature import TurnAdditions
 from cornbot.runtime.environment import BackfillCallback, CommitCallback, Environment, RunOptions
-from cornbot.runtime.run import LocalRun
-
-
-class RunHandle(Protocol):
-    @property
-    def task(self) -> asyncio.Task[Run | None]: ...
-
-    @property
-    def conflicted(self) -> bool: ...
-
-    async def claimed(self) -> bool: ...
-
-    async def ended(self) -> Run | None: ...
-
+from cornbot.runtime.run import LocalRun, RunHandle
 
 RunFactory = Callable[[Environment, RunRequest, RunOptions], RunHandle]
 
@@ -67,11 +53,12 @@ class Runtime:
         return await self.start(request, backfill=backfill, on_commit=on_commit).ended()
 
     async def idle(self) -> None:
+        """Wait until no run is under way."""
         while self._tasks:
             await asyncio.wait(self._tasks)
 
     async def close(self) -> None:
-        """Cut what still runs, as a crash would: the next start settles it."""
+        """Cancel the remaining runs, as a crash would. The next start marks them as failed."""
         for task in self._tasks:
             task.cancel()
         await self.idle()

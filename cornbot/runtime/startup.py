@@ -1,4 +1,9 @@
-"""The tasks that run beside the claim."""
+"""The tasks that prepare a turn while its claim is being made.
+
+Reading the history, saving the input, and resolving the model and the workspace all start at once,
+so a run waits for the slowest of them and not for their sum. They also run for a run that loses
+its claim, so they return values and never write to the run's log.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -22,7 +27,9 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class ModelChoice:
+    """The models that may answer a turn, and their system prompt."""
+
     labels: list[str]
     """The model, then its fallbacks."""
     system_prompt: str
@@ -35,17 +42,19 @@ class Stopwatch:
 
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
-        self._zero = now()
+        self._started_at = now()
         self.timings: Json = {}
 
     def elapsed(self) -> float:
-        return round((self._now() - self._zero) * 1000, 2)
+        return round((self._now() - self._started_at) * 1000, 2)
 
     def mark(self, name: str) -> None:
+        """Record the first time that something happened."""
         if name not in self.timings:
             self.timings[name] = self.elapsed()
 
     async def span(self, name: str, work: Callable[[], Awaitable[T]]) -> T:
+        """Await `work`, and record when it began and ended."""
         begin = self.elapsed()
         try:
             return await work()
@@ -54,14 +63,14 @@ class Stopwatch:
 
 
 class Startup:
-    """Building one starts the tasks. They return values, and never write to the run's log."""
+    """The startup tasks of one run. Creating it starts them."""
 
     def __init__(
         self,
         env: Environment,
         request: RunRequest,
         extensions: RunExtensions,
-        watch: Stopwatch,
+        stopwatch: Stopwatch,
         message_id: MessageId,
         log: Callable[[str, Json], None],
     ) -> None:
@@ -71,10 +80,10 @@ class Startup:
         self.turn = asyncio.create_task(
             read_turn_context(env, request, message_id, self._resolved, log)
         )
-        self.history = asyncio.create_task(watch.span("history", self._build_history))
-        self.saved = asyncio.create_task(watch.span("save_input", self._save_input))
-        self.model = asyncio.create_task(watch.span("model", self.resolve_model))
-        self.workspace = asyncio.create_task(watch.span("workspace", self._resolve_workspace))
+        self.history = asyncio.create_task(stopwatch.span("history", self._build_history))
+        self.saved = asyncio.create_task(stopwatch.span("save_input", self._save_input))
+        self.model = asyncio.create_task(stopwatch.span("model", self.resolve_model))
+        self.workspace = asyncio.create_task(stopwatch.span("workspace", self._resolve_workspace))
         self.additions = asyncio.create_task(self._ask_features())
         self._tasks: list[asyncio.Task[Any]] = [
             self.turn,
@@ -86,7 +95,7 @@ class Startup:
         ]
 
     async def failures(self) -> list[BaseException]:
-        """Wait for all of them, and collect what they raised."""
+        """Wait for all tasks, and return what they raised."""
         if waiting := [task for task in self._tasks if not task.done()]:
             await asyncio.wait(waiting)
         raised = (task.exception() for task in self._tasks if not task.cancelled())
@@ -115,11 +124,11 @@ class Startup:
                 lambda tx: transcript.save(tx, request.session, request.inputs)
             )
 
-    async def resolve_model(self) -> Choice:
+    async def resolve_model(self) -> ModelChoice:
         choice = await self._env.db.read(
             partial(_choose_model, self._env.settings.current, self._request)
         )
-        # A server that fails is for the retries to deal with.
+        # If the server fails, the turn tries again and then uses the fallback.
         with suppress(ModelError):
             await self._env.models.ready(choice.labels[0])
         return choice
@@ -153,16 +162,15 @@ async def read_turn_context(
 
 async def resolve_turn(env: Environment, request: RunRequest) -> ResolvedTurn:
     """Read the model and the history on a gateway, where no `Startup` runs."""
-
-    def read(tx: Tx) -> tuple[Choice, history.HistoryWindow]:
-        choice = _choose_model(env.settings.current, request, tx)
-        return choice, history.read(tx, request.session, env.models.largest_context)
-
-    return await _describe_turn(env, *await env.db.read(read))
+    choice, stored = await asyncio.gather(
+        env.db.read(partial(_choose_model, env.settings.current, request)),
+        env.db.read(lambda tx: history.read(tx, request.session, env.models.largest_context)),
+    )
+    return await _describe_turn(env, choice, stored)
 
 
 async def _describe_turn(
-    env: Environment, choice: Choice, stored: history.HistoryWindow
+    env: Environment, choice: ModelChoice, stored: history.HistoryWindow
 ) -> ResolvedTurn:
     try:
         model = await env.models.ready(choice.labels[0])
@@ -171,8 +179,8 @@ async def _describe_turn(
     return ResolvedTurn(choice.labels, model, stored.entries)
 
 
-def _choose_model(settings: Settings, request: RunRequest, tx: Tx) -> Choice:
+def _choose_model(settings: Settings, request: RunRequest, tx: Tx) -> ModelChoice:
     session = sessions.get(tx, request.session)
     label = preferences.model_label(tx, settings, session, request.user)
     labels = allowed_models(tx, settings, label, request.user, session.room_id)
-    return Choice(labels, preferences.system_prompt(tx, settings, session), session.model)
+    return ModelChoice(labels, preferences.system_prompt(tx, settings, session), session.model)

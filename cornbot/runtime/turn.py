@@ -1,6 +1,7 @@
-"""The winner's work: from the results of startup to the executor's last message."""
+"""Run the turn of a run that won its claim: build the prompt, call the model, log its output."""
 
 import asyncio
+from contextlib import aclosing
 from functools import partial
 
 from cornbot.core import event_types
@@ -10,68 +11,75 @@ from cornbot.core.turn import ReadyModel, Turn
 from cornbot.db.run_log import Line
 from cornbot.feature import TurnAdditions
 from cornbot.runtime.environment import Environment
-from cornbot.runtime.executor_calls import drive, fallback_notice, with_retries
+from cornbot.runtime.executor_calls import model_attempts, stream_executor
 from cornbot.runtime.prompt import fit_prompt
 from cornbot.runtime.run_writer import RunWriter
 from cornbot.runtime.startup import Startup, Stopwatch
 from cornbot.runtime.watchdog import Watchdog
 from cornbot.sessions import history
 
-_LARGEST_BACKLOG = 500
+_MAX_UNFLUSHED_LINES = 500
 
 
-class TurnWork:
+class TurnRunner:
+    """Takes one turn from the results of `Startup` to the executor's last message."""
+
     def __init__(
         self,
         env: Environment,
         request: RunRequest,
         startup: Startup,
         writer: RunWriter,
-        watch: Stopwatch,
+        stopwatch: Stopwatch,
     ) -> None:
         self._env = env
         self._request = request
         self._startup = startup
         self._writer = writer
-        self._watch = watch
+        self._stopwatch = stopwatch
         self._limits = env.settings.current.limits
-        self._stored: history.HistoryWindow | None = None
-        self._holds_session = False
+        self._history: history.HistoryWindow | None = None
+        self._executor_has_session = False
         self.watchdog = Watchdog(env.clock)
 
     @property
-    def owes_commit(self) -> bool:
+    def needs_commit(self) -> bool:
         """Whether stopping now would leave the executor with a session it cannot resume."""
-        return self._holds_session and not self._writer.committed.is_set()
+        return self._executor_has_session and not self._writer.committed.is_set()
 
-    async def perform(self) -> None:
+    async def run(self) -> None:
+        """Raises a CornbotError if no model gave an answer."""
         startup, writer = self._startup, self._writer
         if failures := await startup.failures():
             raise failures[0]
         stored, choice = startup.history.result(), startup.model.result()
+        # Startup ran beside the claim, so what it read may be out of date.
         if writer.lease and writer.lease.version > stored.session.version:
             stored = await startup.read_history(stored.tokens)
         if stored.session.model != choice.session_model:
             choice = await startup.resolve_model()
-        self._stored = stored
-        cut = next((entry for entry in stored.entries if entry.id == writer.message_id), None)
-        writer.output = AnswerText(cut.text if cut else "")
+        self._history = stored
+        interrupted = next(
+            (entry for entry in stored.entries if entry.id == writer.message_id), None
+        )
+        writer.output = AnswerText(interrupted.text if interrupted else "")
         try:
             additions = await self._collect_additions()
         finally:
-            self._announce(choice.labels[0])
+            self._emit_resolved(choice.labels[0])
 
-        await with_retries(
-            self._env.models,
-            self._env.clock,
-            choice.labels,
-            lambda model: self._attempt(model, choice.system_prompt, additions),
-            self._forget_attempt,
-        )
+        async for attempt in model_attempts(self._env.models, self._env.clock, choice.labels):
+            if not attempt.is_first:
+                writer.append_event(event_types.RETRY, {})
+                self._history = None
+            with attempt.catching_errors:
+                model = await self._env.models.ready(attempt.label)
+                turn = await self._build_turn(model, choice.system_prompt, additions)
+                await self._call_model(model, turn)
         if not writer.output.text.strip():
-            raise ModelError("The model gave an empty answer. Ask again, or try /retry.")
+            raise ModelError("The model gave an empty answer. Try !retry, or other words.")
         if writer.model and writer.model != choice.labels[0]:
-            writer.append(fallback_notice(choice.labels[0], writer.model))
+            writer.append(_fallback_notice(choice.labels[0], writer.model))
 
     async def _collect_additions(self) -> TurnAdditions:
         """Wait for the workspace, and add what it gives to what the features gave."""
@@ -79,14 +87,14 @@ class TurnWork:
         additions = startup.additions.result()
         if workspace := startup.workspace.result():
             wait = partial(workspace.wait_until_ready, startup.turn.result())
-            additions = await self._watch.span("gate", wait) + additions
-        # A call is in the database before its tool acts, so a crash cannot hide it.
+            additions = await self._stopwatch.span("gate", wait) + additions
+        # Each call is flushed to the database before its tool runs, so a crash cannot hide it.
         tools = [
             self.watchdog.wrap_tool(tool, self._writer.flush, limit) for tool in additions.tools
         ]
         return TurnAdditions(additions.parts, tools)
 
-    def _announce(self, label: str) -> None:
+    def _emit_resolved(self, label: str) -> None:
         workspace = self._startup.workspace.result()
         model = self._env.settings.current.models.get(label)
         self._env.event_bus.emit(
@@ -99,40 +107,37 @@ class TurnWork:
                 "workspace": workspace.name if workspace else None,
                 "generation": workspace.generation if workspace else None,
                 "sandbox": workspace.sandbox if workspace else None,
-                "time_to_claim_ms": self._watch.timings.get("claimed"),
+                "time_to_claim_ms": self._stopwatch.timings.get("claimed"),
             },
         )
 
-    def _forget_attempt(self) -> None:
-        self._writer.note(event_types.RETRY, {})
-        self._stored = None
-
-    async def _attempt(self, model: ReadyModel, prompt: str, additions: TurnAdditions) -> None:
+    async def _call_model(self, model: ReadyModel, turn: Turn) -> None:
         writer, label = self._writer, model.model.label
-        turn = await self._build_turn(model, prompt, additions)
-        owner = self._request.user or ""
-        permit = self._env.models.permit(label, owner, lambda: writer.note(event_types.QUEUED, {}))
+        on_wait = partial(writer.append_event, event_types.QUEUED, {})
+        permit = self._env.models.permit(label, self._request.user or "", on_wait)
         async with permit:
-            writer.begin(label)
+            writer.set_model(label)
             if model.commits_at_once:
                 writer.committed.set()
-            self._holds_session = not model.commits_at_once
-            self._watch.mark("model_called")
+            self._executor_has_session = not model.commits_at_once
+            self._stopwatch.mark("model_called")
             with self.watchdog.watching(permit, self._env.models.server_queue(model.model)):
-                await drive(model, turn, self._receive)
+                async with aclosing(stream_executor(model, turn)) as lines:
+                    async for line in lines:
+                        await self._record(line)
 
     async def _build_turn(self, model: ReadyModel, prompt: str, additions: TurnAdditions) -> Turn:
-        stored, inputs = self._stored, self._request.inputs
+        stored, inputs = self._history, self._request.inputs
         if stored is None:
-            # What the failed attempt completed is history now, and is not done again.
+            # The steps that a failed attempt completed are stored, so they are not repeated.
             await self._writer.flush()
         if stored is None or (not stored.complete and stored.tokens < model.context_tokens):
             stored = await self._startup.read_history(model.context_tokens)
         entries = history.with_inputs(stored.entries, inputs, self._writer.message_id)
         if model.model.vision is False:
             entries = [history.without_images(entry) for entry in entries]
-        begun = bool(entries) and entries[-1].id == self._writer.message_id
-        asked = max(sum(entry.role == "user" for entry in inputs), 1) + begun
+        resuming = bool(entries) and entries[-1].id == self._writer.message_id
+        asked = max(sum(entry.role == "user" for entry in inputs), 1) + resuming
         fitted = fit_prompt(model, prompt, additions, history.head(stored.session), entries, asked)
         return Turn(
             history=tuple(map(history.as_message, fitted.entries)),
@@ -147,13 +152,20 @@ class TurnWork:
             on_usage=self._writer.add_usage,
         )
 
-    async def _receive(self, line: Line) -> None:
+    async def _record(self, line: Line) -> None:
         writer = self._writer
         self.watchdog.record_output(ends_request=line.durable)
-        self._watch.mark("first_chunk")
+        self._stopwatch.mark("first_chunk")
         writer.append(line)
         # An executor with a session of its own must not get ahead of what is stored.
-        if (line.durable and self._holds_session) or writer.backlog > _LARGEST_BACKLOG:
+        if (line.durable and self._executor_has_session) or writer.backlog > _MAX_UNFLUSHED_LINES:
             await writer.flush()
-        if writer.cancelling.is_set() and not self.owes_commit:
+        # Lets the cancel take effect, even if the executor never waits for anything.
+        if writer.cancelling.is_set() and not self.needs_commit:
             await asyncio.sleep(0)
+
+
+def _fallback_notice(wanted: str, used: str) -> Line:
+    text = f'*(The model "{wanted}" was not available, so "{used}" answered.)*'
+    fields = {"persistence": "durable", "conversational": False, "text": text}
+    return Line(event_types.NOTICE, "{}", fields=fields)

@@ -1,6 +1,7 @@
-"""The envelope's fields, read out of a message of the frozen, Claude-shaped contract."""
+"""Read text and usage from V1 messages, which have the shape of the Claude Agent SDK's."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from cornbot.core.ids import Json
@@ -9,6 +10,7 @@ _PROMPT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_toke
 
 
 def read(message: Mapping[str, Any]) -> Json:
+    """Return the fields that an envelope would have for this message."""
     kind = message.get("type")
     found: Json = {"persistence": "transient" if kind == "stream_event" else "durable"}
     if kind == "result":
@@ -24,11 +26,19 @@ def read(message: Mapping[str, Any]) -> Json:
     return found
 
 
-def verdict(message: object) -> tuple[bool, str | None]:
-    """Whether a `result` reports failure, and its closing text."""
-    result = _object(message)
-    text = result.get("result")
-    return result.get("is_error") is True, text if isinstance(text, str) else None
+@dataclass(frozen=True, slots=True)
+class Result:
+    """How an agent's turn ended."""
+
+    is_error: bool
+    text: str | None
+
+
+def read_result(message: object) -> Result:
+    """Read a message of the type `result`."""
+    fields = _object(message)
+    text = fields.get("result")
+    return Result(fields.get("is_error") is True, text if isinstance(text, str) else None)
 
 
 def _usage(usage: Mapping[str, Any]) -> Json | None:

@@ -66,7 +66,7 @@ class Watchdog:
         self._timed_out = True
         raise ModelError(
             f"The model said nothing for {limit:g} seconds (limits.model_silence_s). "
-            "Try again, or pick another with /model."
+            "Try again, or pick another with !model."
         )
 
     def wrap_tool(self, tool: Tool, before: Callable[[], Awaitable[None]], limit: int) -> Tool:
@@ -86,7 +86,7 @@ class Watchdog:
                 result = await _run_catching_errors(tool, call)
                 if self._permit and self._running_tools == 1:
                     await self._permit.acquire()
-                return bounded(result, limit)
+                return _truncated(result, limit)
             finally:
                 self._running_tools -= 1
                 if self._permit and not self._running_tools:
@@ -128,7 +128,7 @@ async def _run_catching_errors(tool: Tool, call: ToolCall) -> ToolResult:
         return ToolResult(f"The tool failed with {type(error).__name__}.", is_error=True)
 
 
-def bounded(result: ToolResult, limit: int) -> ToolResult:
+def _truncated(result: ToolResult, limit: int) -> ToolResult:
     """Cut a result to `limit` bytes, and say so at its end."""
     data = result.text.encode(errors="replace")
     if len(data) <= limit:

@@ -1,4 +1,4 @@
-"""Which models may see a conversation outside the turn that it was part of."""
+"""Decide which models may see a conversation later, for a summary, a topic or a search."""
 
 from collections.abc import Collection
 
@@ -15,7 +15,10 @@ from cornbot.sessions.preferences import model_label
 def model_for_users(
     tx: Tx, settings: Settings, session: Session, users: Collection[UserId]
 ) -> tuple[str, UserId | None]:
-    """A model, and a user to ask it as, such that no fallback is barred to any of `users`."""
+    """Return a model and a user to ask it as. Raises Refused if there is no such pair.
+
+    Each of `users` must be allowed the model, and every fallback that the request could reach.
+    """
     room = session.room_id
     everyone: list[UserId | None] = [*sorted(users)] or [None]
     for user in everyone:
@@ -39,5 +42,6 @@ def may_send_to_model(settings: Settings, label: str, source: RoomId | None, roo
 
 
 def main_session(tx: Tx, room: RoomId) -> Session:
+    """Return the session of the room's main timeline, creating it if it is missing."""
     sessions.ensure(tx, session_key(room), room)
     return sessions.get(tx, session_key(room))

@@ -1,4 +1,4 @@
-"""The corners of a hand-over, with the gateway and a worker in one process."""
+"""Passing a run to a worker, with the gateway and a worker in one process."""
 
 import asyncio
 from functools import partial
@@ -14,12 +14,13 @@ from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.run import RunRequest, RunStatus
 from cornbot.core.session import Entry
-from cornbot.core.turn import Image
+from cornbot.core.turn import Image, Tool, ToolResult
 from cornbot.daemon.postgres_roles import open_shared_database
 from cornbot.daemon.worker import Worker
 from cornbot.db import runs, sessions
+from cornbot.feature import Feature, Place, PromptPart
 from cornbot.runtime.environment import RunOptions
-from tests.support.model import Gate
+from tests.support.model import Call, Gate
 from tests.support.waiting import eventually
 
 
@@ -29,7 +30,7 @@ def configured(database_url, model, tmp_path):
     return lambda lease_s: Settings(
         matrix={"user_id": "@cornbot:localhost"},
         access={"operators": ["@alice:localhost"]},
-        models={"default": model.table()},
+        models={"default": model.table(vision=True)},
         storage={**storage, "lease_s": lease_s},
     )
 
@@ -106,7 +107,7 @@ async def test_a_worker_that_comes_late_cannot_begin_a_run_that_is_over(process,
     gateway, late = await process(), await process()
     waiting, run_id = ask(gateway)
     find = partial(queries.find, run_id=run_id)
-    request, _ = await eventually(lambda: late.db.read(find))
+    request = (await eventually(lambda: late.db.read(find))).request
     await gateway.db.write(lambda tx: runs.interrupt(tx, run_id))
     assert await waiting.ended() is None
     assert await late.runtime.run_turn(request) is None
@@ -120,7 +121,7 @@ async def test_a_request_reaches_the_worker_whole(process):
     request = RunRequest("thread", (entry,), "answer", "@kim:x")
     await gateway.db.write(lambda tx: queries.add(tx, request, {"tools": []}))
     found = await gateway.db.read(lambda tx: queries.find(tx, request.run_id))
-    assert found == (request, {"tools": []})
+    assert found == queries.WaitingRun(request, {"tools": []})
 
 
 async def test_a_name_is_one_workers_even_before_it_has_a_workspace(configured, cleanup):
@@ -131,3 +132,33 @@ async def test_a_name_is_one_workers_even_before_it_has_a_workspace(configured, 
         await worker.ready.wait()
     assert first.health.describe() == "Taking turns"
     assert second.health.describe().startswith("Standing by")
+
+
+async def test_the_gateways_prompt_parts_and_tools_reach_the_workers_model(process, work, model):
+    picture = Image("image/png", bytes(range(256)))
+
+    class Vault(Feature):
+        needs_gateway = True
+
+        async def prompt(self, turn):
+            return [
+                PromptPart("You have a vault."),
+                PromptPart("Kim likes tea.", Place.QUESTION),
+                PromptPart("Too large for its share.", Place.QUESTION, context_share=1e-6),
+            ]
+
+        async def tools(self, turn):
+            async def look(call):
+                return ToolResult("A scan", images=(picture,))
+
+            return [Tool("look", "Look", {"type": "object", "properties": {}}, look)]
+
+    gateway = await process()
+    gateway.features.add(Vault())
+    work(await process())
+    model.script(Call("look"), "Seen.")
+    assert (await ask(gateway)[0].ended()).output == "Seen."
+    first, second = model.requests
+    assert "You have a vault." in first.system and "Too large" not in first.text
+    assert first.context.endswith("Kim likes tea.") and first.question == "Hello"
+    assert "A scan" in second.text and [image.data for image in second.images] == [picture.data]

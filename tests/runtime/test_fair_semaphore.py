@@ -16,9 +16,9 @@ from tests.support.waiting import eventually
 async def test_one_persons_many_turns_do_not_starve_anothers_one():
     slots = FairSemaphore()
     slots.limit = 1
-    many, one = [slots.ask("alice") for _ in range(20)], slots.ask("bob")
-    slots.hand_back(many[0])
-    slots.hand_back(many[1])
+    many, one = [slots.request("alice") for _ in range(20)], slots.request("bob")
+    slots.release(many[0])
+    slots.release(many[1])
     assert one.done()
     assert not many[2].done()
 
@@ -30,9 +30,9 @@ def test_slots_are_neither_overbooked_nor_left_idle(limit, acts):
         slots.limit = limit
         for act in acts:
             if isinstance(act, str):
-                held.append(slots.ask(act))
+                held.append(slots.request(act))
             elif held:
-                slots.hand_back(held.pop(act % len(held)))
+                slots.release(held.pop(act % len(held)))
             assert sum(ticket.done() for ticket in held) == min(limit, len(held))
 
     asyncio.run(play())

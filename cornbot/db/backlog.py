@@ -1,4 +1,4 @@
-"""Queries on rooms that are behind: their held updates, and what is to be read again."""
+"""The tables behind `matrix/backlog.py`: held /sync updates, and scheduled rechecks."""
 
 import json
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ STATE = ""
 
 @dataclass(frozen=True, slots=True)
 class HeldUpdate:
+    """One room's part of a /sync answer, which waits until the gap before it has been read."""
+
     seq: int
     body: Json
     held_at: float
@@ -20,6 +22,8 @@ class HeldUpdate:
 
 @dataclass(frozen=True, slots=True)
 class Recheck:
+    """A gap, or a room's state, that is to be fetched again at `due_at`."""
+
     room: RoomId
     gap: str
     body: Json

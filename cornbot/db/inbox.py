@@ -1,4 +1,4 @@
-"""Queries on what /sync delivered."""
+"""The table of events that /sync has delivered and `matrix/inbox.py` has not routed yet."""
 
 import json
 from collections.abc import Sequence
@@ -8,20 +8,24 @@ from typing import Literal
 
 from cornbot.core.ids import EventId, Json, RoomId
 from cornbot.db import seen
-from cornbot.db.database import Row, Tx, to_json
+from cornbot.db.database import Tx, to_json
 
 _COLUMNS = "kind, room_id, body, seq, received_at, parked"
 _LONGEST_ID = 255
 
 
 class Parked(IntEnum):
+    """Whether an encrypted event is waiting for its key."""
+
     NO = 0
     WAITING = 1
-    TOLD = 2
+    SENDER_NOTIFIED = 2
 
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
+    """One raw event, or for the kind `keys`, the encryption parts of one /sync answer."""
+
     kind: Literal["keys", "state", "event"]
     room_id: RoomId
     raw: Json
@@ -40,10 +44,30 @@ class Delivery:
     """Whether everything before it in the room is history."""
 
 
-def _delivery(row: Row) -> Delivery:
-    kind, room, body, seq, received_at, parked = row
-    raw, live, delayed, *age = json.loads(body)
-    return Delivery(kind, room, raw, live, delayed, seq, received_at, parked, *age)
+@dataclass(frozen=True, slots=True)
+class _InboxRow:
+    kind: Literal["keys", "state", "event"]
+    room_id: RoomId
+    body: str
+    seq: int
+    received_at: float
+    parked: int
+
+
+def _to_delivery(row: _InboxRow) -> Delivery:
+    # Earlier versions stored no age.
+    raw, live, delayed, *age = json.loads(row.body)
+    return Delivery(
+        row.kind,
+        row.room_id,
+        raw,
+        live=live,
+        delayed=delayed,
+        seq=row.seq,
+        received_at=row.received_at,
+        parked=row.parked,
+        age_s=age[0] if age else None,
+    )
 
 
 def admit(tx: Tx, delivery: Delivery) -> Delivery | None:
@@ -60,6 +84,7 @@ def admit(tx: Tx, delivery: Delivery) -> Delivery | None:
 
 
 def add(tx: Tx, deliveries: Sequence[Delivery]) -> list[Delivery]:
+    """Store deliveries, and return them with `seq` and `received_at` filled in."""
     stored = []
     for each in deliveries:
         event_id = each.raw.get("event_id")
@@ -78,12 +103,12 @@ def add(tx: Tx, deliveries: Sequence[Delivery]) -> list[Delivery]:
 
 def waiting(tx: Tx, limit: int) -> list[Delivery]:
     sql = f"SELECT {_COLUMNS} FROM inbox WHERE parked = 0 ORDER BY seq LIMIT ?"
-    return [_delivery(row) for row in tx.all(sql, limit)]
+    return [_to_delivery(row) for row in tx.all_as(_InboxRow, sql, limit)]
 
 
 def parked(tx: Tx, after: int, limit: int) -> list[Delivery]:
     sql = f"SELECT {_COLUMNS} FROM inbox WHERE parked > 0 AND seq > ? ORDER BY seq LIMIT ?"
-    return [_delivery(row) for row in tx.all(sql, after, limit)]
+    return [_to_delivery(row) for row in tx.all_as(_InboxRow, sql, after, limit)]
 
 
 def park(tx: Tx, seq: int, state: Parked) -> bool:
@@ -99,7 +124,7 @@ def remove_parked(tx: Tx, event: EventId) -> None:
 
 
 def holds_state_of(tx: Tx, room: RoomId) -> bool:
-    """Whether the room's stored state may be too old to encrypt by."""
+    """Whether newer state may be pending, so that the stored members must not be given keys."""
     sql = (
         "SELECT 1 FROM rechecks r JOIN room_state s ON s.room_id = r.room_id"
         " WHERE r.room_id = ? AND r.gap = '' AND s.type = 'm.room.encryption'"

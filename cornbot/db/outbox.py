@@ -1,19 +1,28 @@
-"""Queries on events that are owed to a room."""
+"""The table of events that the bot has to send, and of those that it has sent.
+
+A row with `content` is waiting. Once the event is sent or given up, the content is cleared. The
+row stays, so that the same transaction id is never sent twice. `matrix/outbox.py` does the sending.
+"""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, SessionKey
 from cornbot.db import transcript
 from cornbot.db.database import Tx, to_json
 
 QUEUED = "outbox"
-_HEAD = "WHERE lane = ? AND content IS NOT NULL ORDER BY COALESCE(parent_seq, seq), seq LIMIT 1"
+_NEXT_IN_LANE = (
+    "WHERE lane = ? AND content IS NOT NULL ORDER BY COALESCE(parent_seq, seq), seq LIMIT 1"
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Outgoing:
+    """An event to be sent."""
+
     txn_id: str
     """Derive it from the cause: an id that is already known is not sent again."""
     room_id: RoomId
@@ -34,9 +43,37 @@ class Outgoing:
     answer_end: int = 0
     """The index in that answer's text at which this event's words end."""
     withdrawn: bool = False
+    """Whether it should be given up instead of sent, as after `!stop`."""
+
+
+class QueuedEvent(NamedTuple):
+    event: Outgoing
+    queued_at: float
+
+
+class SlotAndLane(NamedTuple):
+    slot: str
+    lane: str
+
+
+@dataclass(frozen=True, slots=True)
+class _WaitingRow:
+    txn_id: str
+    room_id: RoomId
+    content: str
+    type: str
+    slot: str
+    draft: bool
+    message_id: MessageId | None
+    markdown: str | None
+    answer_id: MessageId | None
+    answer_end: int
+    withdrawn: bool
+    created_at: float
 
 
 def sent_topic(txn_id: str) -> str:
+    """Return the signal that fires when an event has been sent or given up."""
     return f"sent:{txn_id}"
 
 
@@ -97,39 +134,39 @@ def replace_with_parts(tx: Tx, parts: Sequence[Outgoing]) -> None:
 
 
 def lanes(tx: Tx) -> list[str]:
+    """Return the lanes that have waiting events, the longest waiting first."""
     sql = "SELECT lane FROM outbox WHERE content IS NOT NULL GROUP BY lane ORDER BY MIN(seq)"
     return [lane for (lane,) in tx.all(sql)]
 
 
-def next_event(tx: Tx, lane: str) -> tuple[Outgoing, float] | None:
-    """The lane's next event, and when it was queued."""
-    row = tx.one(
-        "SELECT txn_id, room_id, content, type, slot, draft, message_id, created_at, markdown,"
-        f" answer_id, answer_end, withdrawn FROM outbox {_HEAD}",
+def next_event(tx: Tx, lane: str) -> QueuedEvent | None:
+    row = tx.one_as(
+        _WaitingRow,
+        "SELECT txn_id, room_id, content, type, slot, draft, message_id, markdown, answer_id,"
+        f" answer_end, withdrawn, created_at FROM outbox {_NEXT_IN_LANE}",
         lane,
     )
     if row is None:
         return None
-    txn_id, room, content, kind, slot, draft, message, created_at = row[:8]
-    markdown, answer, end, withdrawn = row[8:]
     event = Outgoing(
-        txn_id,
-        room,
-        json.loads(content),
-        kind,
-        lane,
-        slot,
-        draft=bool(draft),
-        message_id=message,
-        markdown=markdown,
-        answer_id=answer,
-        answer_end=end,
-        withdrawn=bool(withdrawn),
+        row.txn_id,
+        row.room_id,
+        json.loads(row.content),
+        type=row.type,
+        lane=lane,
+        slot=row.slot,
+        draft=row.draft,
+        message_id=row.message_id,
+        markdown=row.markdown,
+        answer_id=row.answer_id,
+        answer_end=row.answer_end,
+        withdrawn=row.withdrawn,
     )
-    return event, created_at
+    return QueuedEvent(event, row.created_at)
 
 
 def outdated(tx: Tx, event: Outgoing) -> bool:
+    """Whether another text for the same slot is waiting."""
     sql = "SELECT 1 FROM outbox WHERE slot = ? AND txn_id <> ? AND content IS NOT NULL LIMIT 1"
     return tx.one(sql, event.slot, event.txn_id) is not None
 
@@ -147,10 +184,10 @@ def sent_as(tx: Tx, txn_id: str) -> EventId | None:
     return event
 
 
-def slot_of(tx: Tx, event: EventId) -> tuple[str, str] | None:
+def slot_of(tx: Tx, event: EventId) -> SlotAndLane | None:
     """The slot and the lane, if the bot sent this event."""
     row = tx.one("SELECT slot, lane FROM outbox WHERE event_id = ?", event)
-    return (row[0], row[1]) if row else None
+    return SlotAndLane(*row) if row else None
 
 
 def count_events(tx: Tx, slot: str) -> int:
@@ -170,7 +207,10 @@ def is_unsent(tx: Tx, txn_id: str) -> bool:
 
 
 def mark_sent(tx: Tx, event: Outgoing, event_id: EventId | None, *, is_edit: bool) -> bool:
-    """Record the event, or with None that it never will be sent. True if it was unknown."""
+    """Record the id of a sent event, or None for one that will never be sent.
+
+    Returns True if the outbox had no row for it, as after restoring an older backup.
+    """
     unknown = _insert(tx, event, None)
     row = tx.one(
         "UPDATE outbox SET content = NULL, markdown = NULL, event_id = ?, is_edit = ?"
@@ -179,8 +219,10 @@ def mark_sent(tx: Tx, event: Outgoing, event_id: EventId | None, *, is_edit: boo
         is_edit,
         event.txn_id,
     )
-    if row and row[2] and (shown := event_of(tx, row[1])):
-        transcript.set_event(tx, SessionKey(row[0]), row[2], shown)
+    if row:
+        lane, slot, message_id = row
+        if message_id and (shown := event_of(tx, slot)):
+            transcript.set_event(tx, SessionKey(lane), message_id, shown)
     tx.signal(sent_topic(event.txn_id))
     return unknown
 
@@ -202,9 +244,10 @@ def give_up(tx: Tx, event: Outgoing) -> None:
 
 def give_up_head(tx: Tx, lane: str) -> None:
     """Give up the lane's next event without reading its content, which may be what is broken."""
-    sql = f"SELECT txn_id, room_id, draft, answer_id FROM outbox {_HEAD}"
+    sql = f"SELECT txn_id, room_id, draft, answer_id FROM outbox {_NEXT_IN_LANE}"
     if row := tx.one(sql, lane):
-        give_up(tx, Outgoing(row[0], row[1], {}, lane=lane, draft=bool(row[2]), answer_id=row[3]))
+        txn_id, room, draft, answer = row
+        give_up(tx, Outgoing(txn_id, room, {}, lane=lane, draft=bool(draft), answer_id=answer))
 
 
 def withdraw(tx: Tx, lane: str, answer: MessageId | None = None) -> int:

@@ -1,18 +1,31 @@
-"""Queries on rooms: the bot's place in them, their state, their settings."""
+"""Queries on the bot's membership of rooms, and on their state and preferences."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.db.database import Tx, marks, to_json
 
 INVITED = "rooms.invited"
+MEMBER_LEFT = "rooms.emptied"
+
+
+@dataclass(frozen=True, slots=True)
+class Invitation:
+    room_id: RoomId
+    inviter: UserId | None
+
+
+class StoredState(NamedTuple):
+    sender: UserId
+    content: Json
 
 
 @dataclass(frozen=True, slots=True)
 class RoomPreferences:
-    """What /listen and /stream have set, or None."""
+    """What `!listen` and `!stream` have set. None means the default."""
 
     listen: str | None
     stream: bool | None
@@ -36,9 +49,10 @@ def mark_invitation_answered(tx: Tx, room: RoomId) -> None:
     tx.execute(sql, room)
 
 
-def invitations(tx: Tx) -> dict[str, tuple[RoomId, UserId]]:
-    rows = tx.all("SELECT room_id, inviter FROM rooms WHERE membership = 'invite'")
-    return {room: (room, inviter) for room, inviter in rows}
+def invitations(tx: Tx) -> dict[str, Invitation]:
+    """Return the unanswered invitations by room."""
+    rows = tx.all_as(Invitation, "SELECT room_id, inviter FROM rooms WHERE membership = 'invite'")
+    return {row.room_id: row for row in rows}
 
 
 def joined(tx: Tx) -> list[RoomId]:
@@ -46,10 +60,8 @@ def joined(tx: Tx) -> list[RoomId]:
 
 
 def preferences(tx: Tx, room: RoomId) -> RoomPreferences:
-    listen, stream = (
-        tx.one("SELECT listen, stream FROM rooms WHERE room_id = ?", room) or (None,) * 2
-    )
-    return RoomPreferences(listen, None if stream is None else bool(stream))
+    stored = tx.one_as(RoomPreferences, "SELECT listen, stream FROM rooms WHERE room_id = ?", room)
+    return stored or RoomPreferences(None, None)
 
 
 def set_listen(tx: Tx, room: RoomId, listen: str | None) -> None:
@@ -94,7 +106,7 @@ def replace_state(
 
 
 def member_count(tx: Tx, room: RoomId) -> int:
-    """Counts those who have left too."""
+    """Return how many users have any membership in the room, even those who left."""
     sql = "SELECT COUNT(*) FROM room_state WHERE room_id = ? AND type = 'm.room.member'"
     return int(tx.value(sql, room))
 
@@ -105,11 +117,13 @@ def has_member_outside(tx: Tx, room: RoomId, server: str) -> bool:
     return tx.one(f"{sql} AND state_key NOT LIKE ? LIMIT 1", room, f"%:{server}") is not None
 
 
-def state(tx: Tx, room: RoomId, kind: str, key: str = "") -> tuple[UserId, Json] | None:
-    """The sender and the content."""
+def state(tx: Tx, room: RoomId, kind: str, key: str = "") -> StoredState | None:
     sql = "SELECT sender, content FROM room_state WHERE room_id = ? AND type = ? AND state_key = ?"
     row = tx.one(sql, room, kind, key)
-    return (row[0], json.loads(row[1])) if row else None
+    if row is None:
+        return None
+    sender, content = row
+    return StoredState(sender, json.loads(content))
 
 
 def has_state(tx: Tx, room: RoomId, kinds: Sequence[str]) -> bool:
@@ -128,11 +142,11 @@ def members(tx: Tx, room: RoomId, memberships: Sequence[str], limit: int) -> lis
     return [user for (user,) in rows]
 
 
-MEMBER_LEFT = "rooms.emptied"
-
-
 def find_emptied(tx: Tx, bot: UserId) -> list[RoomId]:
-    """Rooms that the bot made are left out: they hold folded conversations and their index."""
+    """Return the joined rooms that everyone else has left.
+
+    Rooms that the bot created are not included, because they hold folded conversations.
+    """
     rows = tx.all(
         "SELECT room_id FROM rooms r WHERE membership = 'join'"
         " AND NOT EXISTS (SELECT 1 FROM room_state s WHERE s.room_id = r.room_id"
@@ -142,4 +156,4 @@ def find_emptied(tx: Tx, bot: UserId) -> list[RoomId]:
         bot,
         bot,
     )
-    return [row[0] for row in rows]
+    return [room for (room,) in rows]

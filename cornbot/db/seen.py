@@ -1,4 +1,4 @@
-"""Queries on the ids of the events that have been taken in."""
+"""The ids of the events that have been received, so that none is handled twice."""
 
 import json
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ _BOUNDARIES_KEPT = 100
 
 @dataclass(frozen=True, slots=True)
 class Seen:
+    """When an event was first received."""
+
     at: float
     boundary: bool
     """Whether everything before it in the room is history, or has been handled."""
@@ -24,12 +26,13 @@ def add(tx: Tx, room: RoomId, event: str, *, boundary: bool) -> bool:
 
 
 def among(tx: Tx, events: Sequence[str]) -> dict[str, Seen]:
+    """Return those of the events that have been seen, by id."""
     sql = f"SELECT event_id, seen_at, boundary FROM seen_events WHERE event_id IN ({marks(events)})"
     return {event: Seen(at, bool(boundary)) for event, at, boundary in tx.all(sql, *events)}
 
 
 def unsent_contents(tx: Tx, room: RoomId) -> list[Json]:
-    """The bot's queued events, whose marks name events that it has handled."""
+    """Return the contents of the bot's unsent events, whose metadata says what they answer."""
     sql = "SELECT content FROM outbox WHERE content IS NOT NULL AND room_id = ?"
     return [json.loads(content) for (content,) in tx.all(sql, room)]
 

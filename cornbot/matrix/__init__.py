@@ -1,1 +1,26 @@
-"""Everything that speaks Matrix."""
+"""Everything that speaks Matrix. Raw events and HTTP requests go no further than this package.
+
+An event comes in through these calls:
+
+    sync.SyncLoop._sync_once     requests /sync
+    sync_batch.deliveries_of     lists each room's events, and marks them as new or as history
+    inbox.Inbox.store            stores them with the sync token, and drops repeats
+    inbox.Inbox.process          decrypts them, and parses them with `events.parse`
+    chat.router.Router.route     decides what to do with each
+
+A room whose events /sync left out takes a detour before the inbox, through `backlog` and `gaps`.
+
+A message goes out through these:
+
+    posting.post                 renders it and queues it, in the caller's transaction
+    outbox.Outbox._deliver       encrypts it, and sends it until the homeserver accepts it
+
+The other modules are:
+
+    Connection    client, login, private_files, rate_estimator, json_access
+    Rooms         rooms (stored state), room_state (fetched state), room_admin, permissions,
+                  invitations, aliases, typing_receipts
+    History       history_reader, pagination
+    Content       markdown, html, render, split, long_text, outgoing_content, event_metadata, media
+    Encryption    crypto/
+"""

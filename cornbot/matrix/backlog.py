@@ -1,4 +1,4 @@
-"""Bring rooms up to date that /sync alone leaves behind, each without holding up the others.
+"""Catch up on rooms for which /sync left events out, without delaying the other rooms.
 
 An update with a gap is stored as it came, and so are that room's later updates. A task for that
 room reads the gap and releases them in order. If the gap cannot be read soon, they go on without
@@ -16,9 +16,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
-from cornbot.core.clock import Clock, backoff
+from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
-from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.core.ids import Json, RoomId, UserId, server_of
+from cornbot.core.retry import retrying
 from cornbot.db import backlog, inbox, key_value, rooms
 from cornbot.db.backlog import Recheck
 from cornbot.db.database import Database, Tx
@@ -33,7 +34,7 @@ from cornbot.matrix.sync_batch import RoomUpdate, Timing
 log = logging.getLogger(__name__)
 _OLD_GAPS = "sync_gaps"
 _ATTEMPTS = 5
-_PATIENCE_S = 20
+_RETRY_FOR_S = 20
 _READ_AGAIN_AFTER_S = (2, 10, 60, 600, 3600, 6 * 3600)
 _LONGEST_RETRY_S = 300
 _READERS = 16
@@ -48,6 +49,8 @@ _CHECKED_STATE = (
 
 
 class Backlog:
+    """Holds and releases the updates of rooms that have a gap, and runs the later rechecks."""
+
     def __init__(
         self,
         db: Database,
@@ -62,29 +65,31 @@ class Backlog:
         self._inbox = inbox
         self._timing = timing
         self._held = Counter[RoomId]()
+        # A room and its recheck's gap for each running task. None is the task that releases.
         self._busy: set[tuple[RoomId, str | None]] = set()
         self._readers = asyncio.Semaphore(_READERS)
-        # Apart from the readers, so that stuck rechecks cannot delay a held room.
+        # A separate limit, so that stuck rechecks cannot delay a held room.
         self._recheckers = asyncio.Semaphore(_READERS)
 
     async def load(self) -> None:
-        await self._db.write(_adopt_old_gaps)
+        await self._db.write(_migrate_old_gaps)
         self._held = Counter(await self._db.read(backlog.held_counts))
 
     def must_hold(self, update: RoomUpdate) -> bool:
+        """Whether the update has a gap, or has to wait behind one that has."""
         return update.room in self._held or update.gap_start(self._client.user_id) is not None
 
     def hold(self, tx: Tx, update: RoomUpdate) -> None:
-        """Store an update. Call `start_on` once the transaction has committed."""
+        """Store an update. Call `start_releasing` once the transaction has committed."""
         # `asdict` copies recursively, and an event may be nested deeper than it can follow.
         backlog.hold(tx, update.room, asdict(replace(update, part={})) | {"part": update.part})
 
-    def start_on(self, updates: Sequence[RoomUpdate]) -> None:
+    def start_releasing(self, updates: Sequence[RoomUpdate]) -> None:
         if updates:
             self._held.update(update.room for update in updates)
             self._db.signals.fire(backlog.RECHECKS)
 
-    def note_state_change(self, tx: Tx, update: RoomUpdate) -> None:
+    def schedule_state_recheck(self, tx: Tx, update: RoomUpdate) -> None:
         """Schedule a recheck of the room's state, if this update can have left it wrong."""
         if update.first_sync or update.just_joined or update.left:
             return
@@ -102,6 +107,7 @@ class Backlog:
                 tasks.create_task(self._release(room))
 
     async def run(self) -> None:
+        """Start a task for each room with held updates, and for each recheck that is due."""
         async with asyncio.TaskGroup() as tasks:
             with self._db.signals.listen(backlog.RECHECKS) as wake:
                 while True:
@@ -111,16 +117,16 @@ class Backlog:
                     for room in self._held:
                         if (room, None) not in busy:
                             self._busy.add((room, None))
-                            tasks.create_task(self._work(room, None, wake))
+                            tasks.create_task(self._run_task(room, None, wake))
                     for each in rechecks:
                         if each.due_at > now:
                             pause = min(pause, each.due_at - now)
                         elif (each.room, each.gap) not in busy:
                             self._busy.add((each.room, each.gap))
-                            tasks.create_task(self._work(each.room, each, wake))
+                            tasks.create_task(self._run_task(each.room, each, wake))
                     await self._clock.wait(wake, pause)
 
-    async def _work(self, room: RoomId, recheck: Recheck | None, wake: asyncio.Event) -> None:
+    async def _run_task(self, room: RoomId, recheck: Recheck | None, wake: asyncio.Event) -> None:
         if recheck is None:
             await self._release(room)
         else:
@@ -158,28 +164,33 @@ class Backlog:
 
         def release(tx: Tx) -> None:
             backlog.release(tx, held)
-            self.note_state_change(tx, update)
+            self.schedule_state_recheck(tx, update)
             if gap and (gap.federated or missed is None):
                 _schedule_gap(tx, room, gap, 0)
 
         waited = max(now - held.held_at, 0)
         deliveries = sync_batch.deliveries_of(update, self._timing(), missed or (), waited)
-        await self._inbox.take(await self._inbox.store(deliveries, release))
+        await self._inbox.process(await self._inbox.store(deliveries, release))
 
     async def _read_with_retry(self, room: RoomId, gap: Gap) -> list[Json] | None:
-        deadline, delays = self._clock.monotonic() + _PATIENCE_S, backoff()
-        for attempt in range(1, _ATTEMPTS + 1):
-            try:
-                async with self._readers:
-                    return await gaps.read_gap(self._client, self._db, room, gap, self._timing())
-            except MatrixError as error:
-                log.warning("Could not read the missed events of %s: %s", room, error)
-                delay = error.retry_after or next(delays)
-                if attempt == _ATTEMPTS or self._clock.monotonic() + delay > deadline:
-                    break
-                await self._clock.sleep(delay)
-        log.error("Part of %s cannot be read now; it will be answered late", room)
-        return None
+        """Return the gap's events, or None if they cannot be read soon."""
+        deadline = self._clock.monotonic() + _RETRY_FOR_S
+
+        async def read() -> list[Json]:
+            async with self._readers:
+                return await gaps.read_gap(self._client, self._db, room, gap, self._timing())
+
+        def has_time_left(error: BaseException) -> bool:
+            if not isinstance(error, MatrixError):
+                return False
+            log.warning("Could not read the missed events of %s: %s", room, error)
+            return self._clock.monotonic() + (error.retry_after or 0) < deadline
+
+        try:
+            return await retrying(self._clock, attempts=_ATTEMPTS, when=has_time_left)(read)
+        except MatrixError:
+            log.error("Part of %s cannot be read now; it will be answered late", room)
+            return None
 
     async def _recheck_gap(self, recheck: Recheck) -> None:
         room, gap = recheck.room, Gap(**recheck.body["gap"])
@@ -194,13 +205,13 @@ class Backlog:
         deliveries = sync_batch.late_deliveries(
             room, found, self._timing(), just_joined=gap.just_joined
         )
-        await self._inbox.take(await self._inbox.store(deliveries, advance))
+        await self._inbox.process(await self._inbox.store(deliveries, advance))
 
     async def _recheck_state(self, recheck: Recheck) -> None:
-        survey = await fetch_room_state(self._client, recheck.room)
+        fetched = await fetch_room_state(self._client, recheck.room)
         current = {
-            (kind, key): (stated.sender, stated.content)
-            for (kind, key), stated in survey.state.items()
+            (kind, key): (entry.sender, entry.content)
+            for (kind, key), entry in fetched.state.items()
             if kind in _CHECKED_STATE
         }
 
@@ -219,7 +230,7 @@ class Backlog:
         bot = self._client.user_id
         if any(sync_batch.is_remote(raw, bot) for raw in (*update.timeline, *update.state)):
             return True
-        return rooms.has_member_outside(tx, update.room, bot.partition(":")[2])
+        return rooms.has_member_outside(tx, update.room, server_of(bot))
 
 
 def _remote_join_time(update: RoomUpdate, bot: UserId) -> int | None:
@@ -242,13 +253,13 @@ def _schedule_gap(tx: Tx, room: RoomId, gap: Gap, readings: int) -> None:
     backlog.schedule(tx, room, gap.start, body, _READ_AGAIN_AFTER_S[readings])
 
 
-def _retry_later(recheck: Recheck, passing: bool, tx: Tx) -> None:
-    if backlog.finish(tx, recheck) and passing:
+def _retry_later(recheck: Recheck, is_temporary: bool, tx: Tx) -> None:
+    if backlog.finish(tx, recheck) and is_temporary:
         delay = min(recheck.body.get("delay", 1) * 2, _LONGEST_RETRY_S)
         backlog.schedule(tx, recheck.room, recheck.gap, {**recheck.body, "delay": delay}, delay)
 
 
-def _adopt_old_gaps(tx: Tx) -> None:
+def _migrate_old_gaps(tx: Tx) -> None:
     """Earlier versions kept unread gaps in one value, as {"room since": token}."""
     if old := key_value.get(tx, _OLD_GAPS):
         for name, start in old.items():

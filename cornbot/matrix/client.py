@@ -6,16 +6,18 @@ import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import aiohttp
 from yarl import URL
 
-from cornbot.core.clock import Clock, backoff
+from cornbot.core.clock import Clock
 from cornbot.core.errors import LoginError, MatrixError
 from cornbot.core.fair_limit import FairLimit
 from cornbot.core.ids import Json, UserId
+from cornbot.core.retry import retrying
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,12 @@ _CONNECTIONS_PER_ROOM = 32
 
 
 class Client:
+    """An HTTP client for one account on one homeserver. `login.connect` creates it.
+
+    A path is given as segments, which are escaped: `request("GET", "rooms", room, "state")`. Every
+    failure, of the network too, is raised as a MatrixError.
+    """
+
     def __init__(self, homeserver: str, clock: Clock) -> None:
         self.homeserver = homeserver.rstrip("/")
         self.user_id = UserId("")
@@ -40,7 +48,7 @@ class Client:
         self._base = str(URL(self.homeserver)).rstrip("/")
         self._renewing = asyncio.Lock()
         self._connections = FairLimit(_CONNECTIONS, _CONNECTIONS_PER_ROOM)
-        self._refusal: LoginError | None = None
+        self._login_error: LoginError | None = None
         self._http: aiohttp.ClientSession | None = None
 
     async def request(
@@ -53,12 +61,12 @@ class Client:
         api: str = "client/v3",
         anonymous: bool = False,
     ) -> Json:
-        """Try once, but for a new login when the token is turned down."""
+        """Make one request. It is repeated only after a new login, if the token was rejected."""
         data = None if body is None and method not in ("POST", "PUT") else encode(body or {})
         async with self.exchange(
             method, *path, data=data, query=query, timeout=timeout, api=api, anonymous=anonymous
         ) as response:
-            return await self.answer(response)
+            return await self.read_json(response)
 
     async def request_with_retry(
         self,
@@ -71,25 +79,11 @@ class Client:
         anonymous: bool = False,
     ) -> Json:
         """Repeat a request until the server accepts it, or refuses it for good."""
-        delays = backoff(longest=15)
-        while True:
-            try:
-                return await self.request(
-                    method,
-                    *path,
-                    body=body,
-                    query=query,
-                    timeout=timeout,
-                    api=api,
-                    anonymous=anonymous,
-                )
-            except MatrixError as error:
-                if not error.transient:
-                    raise
-                delay = error.retry_after or next(delays)
-                level = logging.INFO if error.status == 429 else logging.WARNING
-                log.log(level, "%s Trying again in %.1f s.", error, delay)
-                await self.clock.sleep(delay)
+        request = partial(
+            self.request, body=body, query=query, timeout=timeout, api=api, anonymous=anonymous
+        )
+        retry = retrying(self.clock, when=is_transient, longest_s=15, on_retry=_log_retry)
+        return await retry(request, method, *path)
 
     @asynccontextmanager
     async def exchange(
@@ -103,7 +97,7 @@ class Client:
         api: str = "client/v3",
         anonymous: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A successful response whose body is still to be read.
+        """Yield a successful response whose body is still to be read.
 
         The request first waits for a free connection, which does not count towards `timeout`.
         """
@@ -116,22 +110,23 @@ class Client:
                 headers["Content-Type"] = media_type
             async with (
                 # Everything else waits for the sync, so the sync waits for nothing.
-                nullcontext() if path == ("sync",) else self._connections.hold(_owner(path)),
+                nullcontext() if path == ("sync",) else self._connections.hold(_limit_key(path)),
                 self._send(method, url, headers, data, timeout) as response,
             ):
                 if response.status < 300:
                     yield response
                     return
-                error = await self._refusal_in(response)
+                error = await self._read_error(response)
             if not token or not self.renew or renewed or error.errcode != "M_UNKNOWN_TOKEN":
                 raise error
             await self._renew(token, self.renew)
             renewed = True
 
-    async def answer(self, response: aiohttp.ClientResponse) -> Json:
+    async def read_json(self, response: aiohttp.ClientResponse) -> Json:
+        """Read the body of a response from `exchange`."""
         parsed = decode(await response.read())
         if parsed is None:
-            # No status: what answered was not the homeserver, and may get out of the way.
+            # The error has no status, so it counts as transient: a proxy may have answered.
             raise MatrixError(
                 f"{self.homeserver} answered with something other than JSON. "
                 "Check matrix.homeserver, and any proxy in front of the homeserver."
@@ -161,23 +156,23 @@ class Client:
             ) as response:
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
-            cause = _cause(error, timeout)
+            cause = _describe_failure(error, timeout)
             raise MatrixError(f"Cannot reach {self.homeserver}: {cause}.") from None
 
     async def _renew(self, refused: str, renew: Callable[[], Awaitable[str]]) -> None:
         async with self._renewing:
             # Every waiting request would otherwise try the same wrong password.
-            if self._refusal:
-                raise self._refusal
+            if self._login_error:
+                raise self._login_error
             if self.token == refused:
                 try:
                     self.token = await renew()
                 except LoginError as error:
-                    self._refusal = error
+                    self._login_error = error
                     raise
                 self.renewed.set()
 
-    async def _refusal_in(self, response: aiohttp.ClientResponse) -> MatrixError:
+    async def _read_error(self, response: aiohttp.ClientResponse) -> MatrixError:
         raw = b""
         while len(raw) < _ERROR_BYTES and (chunk := await response.content.read(_ERROR_BYTES)):
             raw += chunk
@@ -194,7 +189,7 @@ class Client:
 
     def _url(self, api: str, path: tuple[str, ...], query: Query | None) -> URL:
         prefix = f"_matrix/{api}" if api else ".well-known/matrix"
-        url = "/".join([self._base, prefix, *map(_segment, path)])
+        url = "/".join([self._base, prefix, *map(_escape_segment, path)])
         pairs = {
             name: str(value).lower() if isinstance(value, bool) else value
             for name, value in (query or {}).items()
@@ -205,17 +200,28 @@ class Client:
         return URL(url, encoded=True)
 
 
-def _owner(path: tuple[str, ...]) -> str:
-    """Whose share of the connections a request uses: its room's, or else its endpoint's."""
+def is_transient(error: BaseException) -> bool:
+    """Whether the homeserver was unreachable, failed, or applied a rate limit."""
+    return isinstance(error, MatrixError) and error.transient
+
+
+def _log_retry(error: BaseException) -> None:
+    is_rate_limit = isinstance(error, MatrixError) and error.status == 429
+    log.log(logging.INFO if is_rate_limit else logging.WARNING, "%s Trying again.", error)
+
+
+def _limit_key(path: tuple[str, ...]) -> str:
+    """Return what a request's connection is counted against: its room, or else its endpoint."""
     return "/".join(path[:2])
 
 
-def _segment(part: str) -> str:
+def _escape_segment(part: str) -> str:
     # A proxy would resolve bare dots, and so reach another endpoint.
     return part.replace(".", "%2E") if part in (".", "..") else quote(part, "", errors="replace")
 
 
 def encode(body: Json) -> bytes:
+    """Return compact JSON in valid UTF-8."""
     text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
     try:
         return text.encode()
@@ -225,6 +231,7 @@ def encode(body: Json) -> bytes:
 
 
 def decode(raw: bytes) -> Json | None:
+    """Return the JSON object in `raw`, or None if it holds anything else."""
     try:
         parsed = json.loads(raw.decode(errors="replace"))
     except (ValueError, RecursionError):
@@ -247,7 +254,7 @@ def _retry_after(body: Json, headers: Mapping[str, str]) -> float | None:
     return min(seconds, _LONGEST_RETRY_AFTER_S) if math.isfinite(seconds) and seconds > 0 else None
 
 
-def _cause(error: Exception, timeout: float) -> str:
+def _describe_failure(error: Exception, timeout: float) -> str:
     # An exception's own text may quote the request's headers.
     if isinstance(error, TimeoutError):
         return f"no answer in {timeout:g} s"

@@ -1,8 +1,12 @@
-"""The mark on the bot's own events, by which it knows its work when it reads a room."""
+"""The metadata that the bot attaches to its own events.
+
+When the bot reads a room after a crash or a restore, this tells it what it has already answered.
+"""
 
 from dataclasses import dataclass
 
 from cornbot.core.ids import EventId, Json
+from cornbot.matrix.json_access import list_at
 
 KEY = "ai.cornball.reply"
 NOTICE = "ai.cornball.notice"
@@ -11,17 +15,22 @@ NOTICE = "ai.cornball.notice"
 
 @dataclass(frozen=True, slots=True)
 class EventMetadata:
-    """It holds ids alone, since it also travels outside the ciphertext."""
+    """What one of the bot's events is. It holds only ids, because it is never encrypted."""
 
     kind: str = "status"
     """`answer`, `notice`, `clear` or `status`."""
     inputs: tuple[EventId, ...] = ()
+    """The messages that the event answers."""
     final: bool = True
+    """False for a draft, which an edit will replace."""
     thread: EventId | None = None
+    """The thread that it was meant for, even if the server refused the relation."""
     reply: str | None = None
     """The reply that this event is, or is a part of."""
     part: int = 0
+    """Its number within a long answer, from 0."""
     txn: str = ""
+    """The outbox's transaction id. This and `slot` are added when the event is sent."""
     slot: str = ""
 
     def as_json(self) -> Json:
@@ -31,16 +40,16 @@ class EventMetadata:
 
 
 def read_metadata(content: Json) -> EventMetadata | None:
+    """Return the metadata in an event's content. Fields of the wrong type get their defaults."""
     raw = content.get(KEY)
     if not isinstance(raw, dict):
         return None
     texts = {name: value for name, value in raw.items() if isinstance(value, str)}
-    inputs, part = raw.get("inputs"), raw.get("part")
+    inputs = [EventId(each) for each in list_at(raw, "inputs") if isinstance(each, str)]
+    part = raw.get("part")
     return EventMetadata(
         kind=texts.get("kind", "status"),
-        inputs=tuple(EventId(each) for each in inputs if isinstance(each, str))
-        if isinstance(inputs, list)
-        else (),
+        inputs=tuple(inputs),
         final=raw.get("final") is not False,
         thread=EventId(texts["thread"]) if "thread" in texts else None,
         reply=texts.get("reply"),

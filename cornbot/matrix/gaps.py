@@ -28,15 +28,17 @@ from cornbot.matrix.json_access import objects, section, text_at
 from cornbot.matrix.sync_batch import Timing
 
 log = logging.getLogger(__name__)
-_PAGE = 500
+_PAGE_SIZE = 500
 _PAGE_TIMEOUT_S = 30
-_HISTORY_SEARCHED = 1000
-_MOST_PASSES = 100
-_MOST_PULLED = 10
+_MAX_OLD_EVENTS = 1000
+_MAX_PASSES = 100
+_MAX_PULLED = 10
 
 
 @dataclass(frozen=True, slots=True)
 class Gap:
+    """The place in a room where events are missing. It is stored, so its field names must stay."""
+
     start: str
     """The token to page backwards from."""
     opened_at: float
@@ -58,7 +60,7 @@ class GapScanner:
         self._answered = set(answered)
         self._open_origins = set(gap.origins)
         self._visited: set[str] = set()
-        self._searched = 0
+        self._old_events = 0
         self._met_known = False
 
     def read(self, page: Sequence[Json], stored: Mapping[str, Seen]) -> bool:
@@ -74,7 +76,7 @@ class GapScanner:
                 return True
             else:
                 self._take(raw, stored.get(event))
-        if self._searched > _HISTORY_SEARCHED:
+        if self._old_events > _MAX_OLD_EVENTS:
             return True
         if self._gap.just_joined:
             return any(sync_batch.is_beginning(raw, self._timing.bot) for raw in page)
@@ -84,7 +86,7 @@ class GapScanner:
         # Events that were seen before stay in, since they show where the invitation was.
         self.found.append(raw)
         joins = sync_batch.membership(raw, self._timing.bot) == "join"
-        self._searched += bool(self._searched or joins or self._is_too_old(raw))
+        self._old_events += bool(self._old_events or joins or self._is_too_old(raw))
 
     def _ends_gap(self, raw: Json, stored: Seen | None) -> bool:
         if stored:
@@ -95,12 +97,12 @@ class GapScanner:
 
     def _take(self, raw: Json, stored: Seen | None) -> None:
         known = stored is not None and stored.at < self._gap.opened_at
-        self._searched += known or self._is_too_old(raw)
+        self._old_events += known or self._is_too_old(raw)
         if stored is None:
             self.found.append(raw)
         if raw.get("sender") == self._timing.bot:
-            if known and (mark := read_metadata(section(raw, "content"))):
-                self._answered.update(mark.inputs)
+            if known and (metadata := read_metadata(section(raw, "content"))):
+                self._answered.update(metadata.inputs)
         elif known:
             self._met_known = True
             self._open_origins.discard(sync_batch.origin(raw))
@@ -114,11 +116,11 @@ class GapScanner:
 async def read_gap(
     client: Client, db: Database, room: RoomId, gap: Gap, timing: Timing
 ) -> list[Json]:
-    """The gap's events, oldest first. Raises MatrixError if a later attempt may succeed."""
+    """Return the gap's events, oldest first. Raises MatrixError if a later attempt may succeed."""
     found = await _page_back(client, db, room, gap, timing)
     # A homeserver fetches only so many events from another for each request, and does not say
     # that more are missing.
-    for _ in range(_MOST_PASSES if gap.federated and found else 0):
+    for _ in range(_MAX_PASSES if gap.federated and found else 0):
         again = await _page_back(client, db, room, gap, timing)
         if len(again) <= len(found):
             break
@@ -136,7 +138,7 @@ async def pull_concurrent(client: Client, room: RoomId, joined_at_ms: int) -> No
     newest = joined_at_ms
     # The answer is 404 when there is nothing newer, and from servers that lack the endpoint.
     with suppress(MatrixError):
-        for _ in range(_MOST_PULLED):
+        for _ in range(_MAX_PULLED):
             query: Query = {"dir": "f", "ts": newest + 1}
             found = await client.request(
                 "GET", "rooms", room, "timestamp_to_event", query=query, api="client/v1", timeout=5
@@ -150,12 +152,14 @@ async def pull_concurrent(client: Client, room: RoomId, joined_at_ms: int) -> No
 async def _page_back(
     client: Client, db: Database, room: RoomId, gap: Gap, timing: Timing
 ) -> list[Json]:
-    marks = map(read_metadata, await db.read(partial(seen.unsent_contents, room=room)))
-    walk = GapScanner(gap, timing, (event for mark in marks if mark for event in mark.inputs))
+    queued = map(read_metadata, await db.read(partial(seen.unsent_contents, room=room)))
+    scanner = GapScanner(
+        gap, timing, (event for metadata in queued if metadata for event in metadata.inputs)
+    )
     token, used = gap.start, set[str]()
     while token and token not in used:
         used.add(token)
-        query: Query = {"dir": "b", "from": token, "limit": _PAGE}
+        query: Query = {"dir": "b", "from": token, "limit": _PAGE_SIZE}
         try:
             page = await client.request(
                 "GET", "rooms", room, "messages", query=query, timeout=_PAGE_TIMEOUT_S
@@ -167,7 +171,7 @@ async def _page_back(
             break
         chunk = objects(page.get("chunk"))
         ids = [text_at(raw, "event_id") for raw in chunk]
-        if walk.read(chunk, await db.read(partial(seen.among, events=ids))):
+        if scanner.read(chunk, await db.read(partial(seen.among, events=ids))):
             break
         token = text_at(page, "end")
-    return walk.found[::-1]
+    return scanner.found[::-1]

@@ -55,7 +55,7 @@ class _TimelineEdits:
 
 
 class HistoryReader:
-    """Each request is tried once, and raises MatrixError."""
+    """Fetches past events. No request is retried, so every method may raise MatrixError."""
 
     def __init__(self, client: Client, crypto: Crypto) -> None:
         self._client = client
@@ -63,29 +63,29 @@ class HistoryReader:
         self._server_bundles_edits = False
 
     async def event(self, room: RoomId, event_id: EventId) -> Event | None:
-        """Decrypted and in its edited form, or None where the bot may not see it."""
-        raw = await self._raw(room, event_id)
-        return await self._current(room, raw) if raw else None
+        """Return an event, decrypted and edited, or None if the bot may not see it."""
+        raw = await self._fetch_event(room, event_id)
+        return await self._with_newest_edit(room, raw) if raw else None
 
     async def before(self, room: RoomId, event_id: EventId) -> list[Event]:
-        """The few events ahead of one, newest first."""
+        """Return the few messages just before an event, newest first."""
         query: Query = {"limit": 20, "filter": json.dumps(_MESSAGES)}
         around = await self._client.request("GET", "rooms", room, "context", event_id, query=query)
         raws = objects(around.get("events_before"))
-        found = await asyncio.gather(*(self._current(room, raw) for raw in raws))
+        found = await asyncio.gather(*(self._with_newest_edit(room, raw) for raw in raws))
         return [event for event in found if event]
 
     async def history(self, room: RoomId, thread: EventId | None) -> AsyncGenerator[Event]:
-        """Messages in their edited form, newest first. It may hold other threads' too."""
-        given = set[EventId]()
+        """Yield edited messages, newest first. Those of other threads may be among them."""
+        yielded = set[EventId]()
         if thread:
             try:
                 async with aclosing(self._replies(room, thread)) as replies:
                     async for event in replies:
-                        given.add(event.id)
+                        yielded.add(event.id)
                         yield event
                 # Continuwuity and Tuwunel list no replies to a root that they backfilled.
-                if given:
+                if yielded:
                     return
             except MatrixError as error:
                 # The server has no /relations, or hides the root. Its replies may be readable.
@@ -93,7 +93,7 @@ class HistoryReader:
                     raise
         async with aclosing(self._timeline(room)) as timeline:
             async for event in timeline:
-                if event.id not in given:
+                if event.id not in yielded:
                     yield event
                 if event.id == thread:
                     return
@@ -107,25 +107,25 @@ class HistoryReader:
         ):
             edits = _TimelineEdits(timeline)
             async for page in pages:
-                self._note_bundles(page)
+                self._detect_bundling(page)
                 if page and not self._server_bundles_edits:
                     # No more pages than the rounds of lookups that they could save.
                     await edits.read_to(page[-1], len(page) // _LOOKUPS_AT_ONCE)
                 for start in range(0, len(page), _LOOKUPS_AT_ONCE):
                     group = page[start : start + _LOOKUPS_AT_ONCE]
-                    opened = (self._current(room, raw, edits.of(raw)) for raw in group)
-                    for event in filter(None, await asyncio.gather(*opened)):
+                    reading = (self._with_newest_edit(room, raw, edits.of(raw)) for raw in group)
+                    for event in filter(None, await asyncio.gather(*reading)):
                         yield event
 
     async def _timeline(self, room: RoomId) -> AsyncGenerator[Event]:
         edits: dict[tuple[EventId, UserId], Edit] = {}
         async with aclosing(room_pages(room_reader(self._client, room), _MESSAGES)) as pages:
             async for page in pages:
-                self._note_bundles(page)
+                self._detect_bundling(page)
                 for raw in page:
                     if raw.get("type") not in _MESSAGES["types"]:
                         continue
-                    event = await self._open(room, raw)
+                    event = await self._decrypt_and_parse(room, raw)
                     if isinstance(event, Edit):
                         edits.setdefault((event.target, event.sender), event)
                     elif isinstance(event, RoomMessage):
@@ -134,11 +134,11 @@ class HistoryReader:
                     elif event:
                         yield event
 
-    def _note_bundles(self, raws: Sequence[Json]) -> None:
+    def _detect_bundling(self, raws: Sequence[Json]) -> None:
         if any(events.bundled_edit(raw) for raw in raws):
             self._server_bundles_edits = True
 
-    async def _raw(self, room: RoomId, event_id: EventId) -> Json | None:
+    async def _fetch_event(self, room: RoomId, event_id: EventId) -> Json | None:
         try:
             return await self._client.request("GET", "rooms", room, "event", event_id)
         except MatrixError as error:
@@ -146,11 +146,11 @@ class HistoryReader:
                 raise
             return None
 
-    async def _current(
+    async def _with_newest_edit(
         self, room: RoomId, raw: Json, known_edits: Sequence[Json] | None = None
     ) -> Event | None:
-        self._note_bundles([raw])
-        message = await self._open(room, raw)
+        self._detect_bundling([raw])
+        message = await self._decrypt_and_parse(room, raw)
         if not isinstance(message, RoomMessage):
             return message
         if known_edits is not None:
@@ -158,7 +158,7 @@ class HistoryReader:
         bundled: Json | None = events.bundled_edit(raw)
         # Older servers bundle only the edit's id.
         if bundled and "content" not in bundled and isinstance(bundled.get("event_id"), str):
-            bundled = await self._raw(room, bundled["event_id"])
+            bundled = await self._fetch_event(room, bundled["event_id"])
         if bundled and (edited := await self._apply_newest(room, message, [bundled])):
             return edited
         is_draft = message.metadata and not message.metadata.final
@@ -184,16 +184,15 @@ class HistoryReader:
     ) -> RoomMessage | None:
         """The message with the first of these that is a valid edit of it, if any is."""
         for raw in newest_first:
-            edit = await self._open(room, raw)
+            edit = await self._decrypt_and_parse(room, raw)
             # Continuwuity also lists the edits of the message's replies.
-            if isinstance(edit, Edit) and (edit.sender, edit.target) == (
-                message.sender,
-                message.id,
-            ):
+            if not isinstance(edit, Edit) or edit.target != message.id:
+                continue
+            if edit.sender == message.sender:
                 return events.with_edit(message, edit)
         return None
 
-    async def _open(self, room: RoomId, raw: Json) -> Event | None:
+    async def _decrypt_and_parse(self, room: RoomId, raw: Json) -> Event | None:
         try:
             event = events.parse(room, raw)
             if isinstance(event, EncryptedEvent):

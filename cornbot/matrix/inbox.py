@@ -1,4 +1,11 @@
-"""From stored deliveries to routed events, holding back those whose keys are still to come."""
+"""Take events from the sync loop, decrypt and parse them, and pass each to the router once.
+
+An event is stored first, and removed in the transaction that routes it. A batch with nothing to
+decrypt skips the table: it is routed in the transaction that would have stored it.
+
+An encrypted event whose key has not arrived is parked. It stays in the table, and is tried again
+whenever keys arrive. After `matrix.key_wait_s` its sender is told.
+"""
 
 import asyncio
 import logging
@@ -21,8 +28,8 @@ from cornbot.matrix.rooms import Room
 from cornbot.matrix.sync_batch import LATE_AFTER_S
 
 log = logging.getLogger(__name__)
-_AT_A_TIME = 200
-_IN_CLEAR = (
+_BATCH_SIZE = 200
+_NOT_ENCRYPTED_NOTICE = (
     "Your message was not encrypted, and here I read only what a verified device has encrypted. "
     "Send it again from one."
 )
@@ -30,6 +37,8 @@ _IN_CLEAR = (
 
 @dataclass(frozen=True, slots=True)
 class IncomingEvent:
+    """An event as the router gets it, with how and when it arrived."""
+
     event: Event
     live: bool
     """False for history from before the first start, or before the invitation."""
@@ -38,22 +47,31 @@ class IncomingEvent:
     age_s: float
 
 
-class Receiver(Protocol):
-    def route(self, tx: Tx, arrival: IncomingEvent) -> None: ...
+class EventRouter(Protocol):
+    """The methods of `cornbot.chat.router.Router`, which this package may not import."""
 
-    def should_wait_for_key(self, event: EncryptedEvent) -> bool: ...
+    def route(self, tx: Tx, incoming: IncomingEvent, /) -> None:
+        """Act on an event, in the transaction that removes it from the inbox."""
 
-    def report_unreadable(self, tx: Tx, event: EncryptedEvent, notice: str) -> None: ...
+    def should_wait_for_key(self, event: EncryptedEvent) -> bool:
+        """Whether the event matters enough to be parked until its key arrives."""
+
+    def report_unreadable(self, tx: Tx, event: EncryptedEvent, notice: str) -> None:
+        """Tell the sender why their message was not read."""
 
 
 @dataclass(frozen=True, slots=True)
-class _Opened:
+class _Parsed:
+    """A delivery after decrypting and parsing. `event` is None for keys and malformed events."""
+
     delivery: Delivery
     event: Event | None = None
     failure: Undecryptable | None = None
 
 
 class Inbox:
+    """Call `store` with a batch, then `process` with what it returns."""
+
     def __init__(
         self,
         settings: LiveSettings,
@@ -61,62 +79,69 @@ class Inbox:
         clock: Clock,
         event_bus: EventBus,
         crypto: Crypto,
-        receiver: Receiver,
+        router: EventRouter,
     ) -> None:
         self._settings = settings
         self._db = db
         self._clock = clock
         self._event_bus = event_bus
         self._crypto = crypto
-        self._receiver = receiver
+        self._router = router
         self._routing = asyncio.Lock()
         self._any_parked = True
 
     async def resume(self) -> None:
-        while deliveries := await self._db.read(lambda tx: inbox.waiting(tx, _AT_A_TIME)):
-            await self.take(deliveries)
+        """Route the deliveries that were stored but not routed before the last stop."""
+        while deliveries := await self._db.read(lambda tx: inbox.waiting(tx, _BATCH_SIZE)):
+            await self.process(deliveries)
 
     async def store(
-        self, deliveries: Sequence[Delivery], beside: Callable[[Tx], None], *, flush: bool = False
+        self,
+        deliveries: Sequence[Delivery],
+        save_progress: Callable[[Tx], None],
+        *,
+        flush: bool = False,
     ) -> list[Delivery]:
-        """Store the deliveries in one transaction with `beside`, less those seen before.
+        """Store the deliveries that are new, and call `save_progress` in the same transaction.
 
-        Returns what is still to be passed to `take`.
+        Returns those that are still to be passed to `process`. With `flush`, the transaction has
+        reached the disk by then.
         """
 
-        def keep(tx: Tx) -> list[Delivery]:
-            beside(tx)
+        def store_for_later(tx: Tx) -> list[Delivery]:
+            save_progress(tx)
             return inbox.add(tx, [new for each in deliveries if (new := inbox.admit(tx, each))])
 
-        def route(opened: Sequence[_Opened], tx: Tx) -> list[Delivery]:
-            beside(tx)
-            for each in opened:
+        def route_now(parsed: Sequence[_Parsed], tx: Tx) -> list[Delivery]:
+            save_progress(tx)
+            for each in parsed:
                 if (new := inbox.admit(tx, each.delivery)) and each.event:
-                    self._pass_on(tx, new, each.event, 0)
+                    self._route_event(tx, new, each.event, 0)
             return []
 
-        # Opening clear events changes nothing, so they can be routed in that very transaction.
-        if len(deliveries) <= _AT_A_TIME and all(map(_is_clear, deliveries)):
+        # Unlike decrypting, parsing changes no keys, so it is safe before the batch is stored.
+        if len(deliveries) <= _BATCH_SIZE and all(map(_needs_no_crypto, deliveries)):
             async with self._routing:
                 try:
-                    opened = [await self._open(each) for each in deliveries]
-                    return await self._db.write(partial(route, opened), flush=flush)
+                    parsed = [await self._decrypt_and_parse(each) for each in deliveries]
+                    return await self._db.write(partial(route_now, parsed), flush=flush)
                 except CornbotError:
                     raise
                 except Exception:
-                    log.debug("A batch holds a bad event, which `take` will find")
-        return await self._db.write(keep, flush=flush)
+                    log.debug("A batch holds a bad event, which `process` will find")
+        return await self._db.write(store_for_later, flush=flush)
 
-    async def take(self, deliveries: Sequence[Delivery]) -> None:
+    async def process(self, deliveries: Sequence[Delivery]) -> None:
+        """Pass the keys among stored deliveries to `Crypto`, then route the events in order."""
         async with self._routing:
             keys = [each for each in deliveries if each.kind == "keys"]
             for each in keys:
                 await self._crypto.receive(each.raw)
-            # What waited for these keys was said before anything in this batch.
+            # Events that were parked for these keys are older than this batch, so they go first.
             if keys and self._any_parked and self._crypto.keys_arrived.is_set():
                 await self._retry_parked()
-            for start in range(0, len(deliveries), _AT_A_TIME):
-                await self._route(deliveries[start : start + _AT_A_TIME])
+            for start in range(0, len(deliveries), _BATCH_SIZE):
+                await self._route_batch(deliveries[start : start + _BATCH_SIZE])
 
     async def run(self) -> None:
         """Try parked events again as keys arrive, and as their wait runs out."""
@@ -125,36 +150,36 @@ class Inbox:
             if self._any_parked:
                 async with self._routing:
                     await self._retry_parked()
-            patience = self._settings.current.matrix.key_wait_s
-            await self._clock.wait(self._crypto.keys_arrived, min(max(patience / 4, 0.25), 30))
+            key_wait_s = self._settings.current.matrix.key_wait_s
+            await self._clock.wait(self._crypto.keys_arrived, min(max(key_wait_s / 4, 0.25), 30))
 
     async def _retry_parked(self) -> None:
         self._crypto.keys_arrived.clear()
         self._any_parked, after = False, 0
-        while found := await self._db.read(partial(inbox.parked, after=after, limit=_AT_A_TIME)):
-            await self._route(found)
+        while found := await self._db.read(partial(inbox.parked, after=after, limit=_BATCH_SIZE)):
+            await self._route_batch(found)
             after = found[-1].seq
 
-    async def _route(self, deliveries: Sequence[Delivery]) -> None:
-        opened = [await self._open(each) for each in deliveries]
+    async def _route_batch(self, deliveries: Sequence[Delivery]) -> None:
+        parsed = [await self._decrypt_and_parse(each) for each in deliveries]
         try:
-            await self._db.write(partial(self._settle, opened))
+            await self._db.write(partial(self._route_or_park, parsed))
         except CornbotError:
             raise
         except Exception:
             # One bad event must not cost the others, so find it.
-            for each in opened:
+            for each in parsed:
                 try:
-                    await self._db.write(partial(self._settle, [each]))
+                    await self._db.write(partial(self._route_or_park, [each]))
                 except CornbotError:
                     raise
                 except Exception as error:
-                    _skip(each.delivery, where_raised(error))
+                    _log_skipped(each.delivery, where_raised(error))
                     await self._db.write(partial(inbox.remove, seq=each.delivery.seq))
 
-    async def _open(self, delivery: Delivery) -> _Opened:
+    async def _decrypt_and_parse(self, delivery: Delivery) -> _Parsed:
         if delivery.kind == "keys":
-            return _Opened(delivery)
+            return _Parsed(delivery)
         room, raw = delivery.room_id, delivery.raw
         try:
             event = events.parse(room, raw)
@@ -165,83 +190,89 @@ class Inbox:
                     event = events.parse(room, await self._crypto.decrypt(room, raw, hurry=True))
                 except Undecryptable as failure:
                     assert isinstance(event, EncryptedEvent)
-                    if self._receiver.should_wait_for_key(event):
-                        self._note_failure(delivery, failure)
-                        return _Opened(delivery, event, failure)
+                    if self._router.should_wait_for_key(event):
+                        self._report_decryption_failure(delivery, failure)
+                        return _Parsed(delivery, event, failure)
         except events.Malformed as error:
-            _skip(delivery, str(error))
-            return _Opened(delivery)
+            _log_skipped(delivery, str(error))
+            return _Parsed(delivery)
         except CornbotError:
             raise
         except Exception as error:
-            _skip(delivery, where_raised(error))
-            return _Opened(delivery)
-        return _Opened(delivery, event)
+            _log_skipped(delivery, where_raised(error))
+            return _Parsed(delivery)
+        return _Parsed(delivery, event)
 
-    def _note_failure(self, delivery: Delivery, failure: Undecryptable) -> None:
+    def _report_decryption_failure(self, delivery: Delivery, failure: Undecryptable) -> None:
         self._any_parked = True
         if not delivery.parked:
-            where = {"room_id": delivery.room_id, "event_id": delivery.raw["event_id"]}
-            log.warning("Cannot decrypt %s in %s: %s", *reversed(where.values()), failure.reason)
-            self._event_bus.emit("matrix.decryption_failed", where)
+            room, event = delivery.room_id, delivery.raw["event_id"]
+            log.warning("Cannot decrypt %s in %s: %s", event, room, failure.reason)
+            self._event_bus.emit("matrix.decryption_failed", {"room_id": room, "event_id": event})
 
-    def _settle(self, opened: Sequence[_Opened], tx: Tx) -> None:
-        for each in opened:
+    def _route_or_park(self, parsed: Sequence[_Parsed], tx: Tx) -> None:
+        for each in parsed:
             delivery, event = each.delivery, each.event
-            waited = max(tx.now - delivery.received_at, 0)
+            waited_s = max(tx.now - delivery.received_at, 0)
             if each.failure and isinstance(event, EncryptedEvent):
-                self._hold(tx, delivery, event, each.failure, waited)
+                self._park(tx, delivery, event, each.failure, waited_s)
             elif inbox.remove(tx, delivery.seq) and event:
-                self._pass_on(tx, delivery, event, waited)
+                self._route_event(tx, delivery, event, waited_s)
 
-    def _pass_on(self, tx: Tx, delivery: Delivery, event: Event, waited: float) -> None:
-        if refused := self._refused_in_clear(tx, delivery, event):
+    def _route_event(self, tx: Tx, delivery: Delivery, event: Event, waited_s: float) -> None:
+        if refused := self._refuse_unencrypted(tx, delivery, event):
             log.warning("Refused %s in %s: it was not encrypted", event.id, event.room)
-            self._receiver.report_unreadable(tx, refused, _IN_CLEAR)
+            self._router.report_unreadable(tx, refused, _NOT_ENCRYPTED_NOTICE)
             return
         if isinstance(event, StateEvent):
             rooms.put_state(tx, event.room, event.type, event.key, event.sender, event.content)
         elif isinstance(event, Redaction):
             inbox.remove_parked(tx, event.target)
-        delayed = delivery.delayed or bool(delivery.parked) or waited > LATE_AFTER_S
+        delayed = delivery.delayed or bool(delivery.parked) or waited_s > LATE_AFTER_S
         age_s = event.age_s if delivery.age_s is None else delivery.age_s
-        self._receiver.route(tx, IncomingEvent(event, delivery.live, delayed, age_s + waited))
+        self._router.route(tx, IncomingEvent(event, delivery.live, delayed, age_s + waited_s))
 
-    def _refused_in_clear(self, tx: Tx, delivery: Delivery, event: Event) -> EncryptedEvent | None:
-        """No device vouches for clear text, so it would be a way round the strict mode."""
+    def _refuse_unencrypted(
+        self, tx: Tx, delivery: Delivery, event: Event
+    ) -> EncryptedEvent | None:
+        """Return the event to report, if it is a message that should have been encrypted.
+
+        With `matrix.signed_devices_only`, an unencrypted message in an encrypted room is refused,
+        because no signed device vouches for it.
+        """
         if not (self._settings.current.matrix.signed_devices_only and delivery.live):
             return None
-        speaks = isinstance(event, Edit) or (
+        is_user_text = isinstance(event, Edit) or (
             isinstance(event, RoomMessage) and event.msgtype != "m.notice"
         )
-        if not speaks or delivery.raw["type"] != "m.room.message":
+        if not is_user_text or delivery.raw["type"] != "m.room.message":
             return None
-        sealed = events.parse(event.room, {**delivery.raw, "type": "m.room.encrypted"})
-        assert isinstance(sealed, EncryptedEvent)
-        matters = Room(tx, event.room).encrypted and self._receiver.should_wait_for_key(sealed)
-        return sealed if matters else None
+        as_encrypted = events.parse(event.room, {**delivery.raw, "type": "m.room.encrypted"})
+        assert isinstance(as_encrypted, EncryptedEvent)
+        matters = Room(tx, event.room).encrypted and self._router.should_wait_for_key(as_encrypted)
+        return as_encrypted if matters else None
 
-    def _hold(
+    def _park(
         self,
         tx: Tx,
         delivery: Delivery,
         event: EncryptedEvent,
         failure: Undecryptable,
-        waited: float,
+        waited_s: float,
     ) -> None:
         settings = self._settings.current
-        overdue = failure.permanent or waited >= settings.matrix.key_wait_s
-        stored = inbox.park(tx, delivery.seq, Parked.TOLD if overdue else Parked.WAITING)
-        if stored and overdue and delivery.parked != Parked.TOLD:
+        overdue = failure.permanent or waited_s >= settings.matrix.key_wait_s
+        stored = inbox.park(tx, delivery.seq, Parked.SENDER_NOTIFIED if overdue else Parked.WAITING)
+        if stored and overdue and delivery.parked != Parked.SENDER_NOTIFIED:
             notice = f"I could not decrypt your message. {failure.reason}"
-            self._receiver.report_unreadable(tx, event, notice)
-        if failure.permanent or (overdue and waited > settings.chat.catch_up_hours * 3600):
+            self._router.report_unreadable(tx, event, notice)
+        if failure.permanent or (overdue and waited_s > settings.chat.catch_up_hours * 3600):
             inbox.remove(tx, delivery.seq)
 
 
-def _is_clear(delivery: Delivery) -> bool:
+def _needs_no_crypto(delivery: Delivery) -> bool:
     return delivery.kind != "keys" and delivery.raw.get("type") != "m.room.encrypted"
 
 
-def _skip(delivery: Delivery, why: str) -> None:
+def _log_skipped(delivery: Delivery, why: str) -> None:
     log.warning("Skipped a malformed event in %s: %s", delivery.room_id, why)

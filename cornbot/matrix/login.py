@@ -24,9 +24,10 @@ from typing import Any
 from yarl import URL
 
 from cornbot.config.settings import MatrixSettings
-from cornbot.core.clock import Clock, backoff
+from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, LoginError, MatrixError, StorageError
 from cornbot.core.ids import Json, UserId, server_of
+from cornbot.core.retry import retrying
 from cornbot.db import keystore
 from cornbot.matrix.client import Client, decode
 from cornbot.matrix.json_access import list_at, text_at
@@ -189,13 +190,13 @@ async def _find_homeserver(
 async def _wait_for_homeserver(
     settings: MatrixSettings, saved: SavedLogin | None, clock: Clock, known_good: str | None
 ) -> str:
-    delays = backoff(longest=15)
-    while True:
-        try:
-            return await _find_homeserver(settings, saved, clock, known_good)
-        except MatrixError as error:
-            log.warning("%s Trying again.", error)
-            await clock.sleep(error.retry_after or next(delays))
+    retry = retrying(
+        clock,
+        when=lambda error: isinstance(error, MatrixError),
+        longest_s=15,
+        on_retry=lambda error: log.warning("%s Trying again.", error),
+    )
+    return await retry(_find_homeserver, settings, saved, clock, known_good)
 
 
 class _Login:
@@ -242,15 +243,17 @@ class _Login:
 
     async def _request_with_retry(self, *request: str, **options: Any) -> Json:
         """Retry through outages. At an address that has worked, a proxy's refusal is one too."""
-        delays = backoff(longest=15)
-        while True:
-            try:
-                return await self._client.request_with_retry(*request, **options)
-            except MatrixError as error:
-                if error.account_blocked or not (self._has_worked and error.passing):
-                    raise
-                log.warning("%s That is not the homeserver's answer. Trying again.", error)
-                await self._client.clock.sleep(next(delays))
+
+        def is_from_proxy(error: BaseException) -> bool:
+            if not isinstance(error, MatrixError) or error.account_blocked:
+                return False
+            return self._has_worked and error.passing
+
+        def log_retry(error: BaseException) -> None:
+            log.warning("%s That is not the homeserver's answer. Trying again.", error)
+
+        retry = retrying(self._client.clock, when=is_from_proxy, longest_s=15, on_retry=log_retry)
+        return await retry(self._client.request_with_retry, *request, **options)
 
     async def _try_token(self, token: str, send: Callable[..., Awaitable[Json]]) -> bool:
         """Give the token to the client. Return False if the homeserver rejects it."""

@@ -1,4 +1,4 @@
-"""Files in the homeserver's media store, encrypted or not."""
+"""Download and upload attachments, with the encryption that encrypted rooms need."""
 
 import asyncio
 import base64
@@ -21,7 +21,10 @@ _TIMEOUT_S = 120
 
 
 async def download(client: Client, content: Json, limit: int) -> bytes:
-    """Raises Refused for a file that is too large or damaged, and MatrixError."""
+    """Return the file that a message's content points at, decrypted.
+
+    Raises Refused if it is damaged or larger than `limit` bytes, and MatrixError.
+    """
     file = section(content, "file")
     address = _MXC.fullmatch(text_at(file or content, "url"))
     if not address:
@@ -40,7 +43,7 @@ async def download(client: Client, content: Json, limit: int) -> bytes:
 
 
 async def upload(client: Client, data: bytes, media_type: str, name: str, encrypted: bool) -> Json:
-    """The `url` or `file` part of an event's content."""
+    """Upload a file, and return the `url` or `file` field for the event's content."""
     keys: Json = {}
     if encrypted:
         data, keys = await asyncio.to_thread(encrypt_file, data)
@@ -55,13 +58,14 @@ async def upload(client: Client, data: bytes, media_type: str, name: str, encryp
         query={"filename": None if encrypted else name},
         timeout=_TIMEOUT_S,
     ) as response:
-        url = text_at(await client.answer(response), "content_uri")
+        url = text_at(await client.read_json(response), "content_uri")
     if not url:
         raise MatrixError(f"{client.homeserver} took the file, but gave no address for it.")
     return {"file": {**keys, "url": url}} if encrypted else {"url": url}
 
 
 def encrypt_file(data: bytes) -> tuple[bytes, Json]:
+    """Return the ciphertext, and the `file` field of an event's content without its `url`."""
     key, iv = secrets.token_bytes(32), secrets.token_bytes(8) + bytes(8)
     ciphertext = Cipher(algorithms.AES(key), modes.CTR(iv)).encryptor().update(data)
     web_key = {

@@ -19,10 +19,11 @@ import logging
 from dataclasses import dataclass, replace
 from functools import partial
 
-from cornbot.core.clock import Clock, backoff
+from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import EventId, RoomId
+from cornbot.core.retry import retrying
 from cornbot.db import inbox, outbox
 from cornbot.db.database import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker, planning
@@ -40,20 +41,23 @@ from cornbot.matrix.rooms import Room
 
 log = logging.getLogger(__name__)
 _SEND_TIMEOUT_S = 20
-_DOUBTFUL_REFUSALS = 5
+_MAX_REFUSALS = 5
 _GIVE_UP_AFTER_S = 24 * 3600
 
 
 @dataclass(frozen=True, slots=True)
-class _Head:
+class _NextEvent:
     """A lane's next event, with what the database says about it and its room."""
 
     event: Outgoing
     edits: EventId | None
+    """The message that this event replaces, if its slot already has one."""
     outdated: bool
-    inherited: bool
+    """Whether it is a draft, and a newer text is waiting behind it."""
+    from_earlier_start: bool
     """Queued before this start, so it may have reached the server already."""
     room_known: bool
+    """Whether the stored state is current enough to choose the recipients of keys by."""
     recipients: KeyRecipients | None
     bridged: bool
     blocked: str | None
@@ -72,10 +76,13 @@ class _Attempts:
     rate_limited: bool = False
     refusals: int = 0
     failing_since: float | None = None
-    last_error: str = ""
+    last_error: MatrixError | None = None
+    should_retry: bool = True
 
 
 class Outbox:
+    """The job that sends queued events. Queue one with `posting.post` or `db.outbox.enqueue`."""
+
     def __init__(
         self,
         db: Database,
@@ -100,7 +107,7 @@ class Outbox:
         self._rendering = asyncio.Lock()
         self.rate_estimator = RateEstimator(clock.monotonic)
         self.lanes = KeyedWorker(
-            db, clock, outbox.QUEUED, self._heads, self._deliver, give_up=_discard
+            db, clock, outbox.QUEUED, self._next_events, self._deliver, give_up=_discard
         )
 
     async def run(self) -> None:
@@ -126,108 +133,120 @@ class Outbox:
             task = self._tasks.create_task(self._crypto.prepare(room, recipients))
             task.add_done_callback(lambda _: self._preparing.discard(room))
 
-    def _heads(self, tx: Tx, busy: frozenset[str]) -> dict[str, _Head]:
-        heads = {}
+    def _next_events(self, tx: Tx, busy: frozenset[str]) -> dict[str, _NextEvent]:
+        found = {}
         for lane in outbox.lanes(tx):
             if lane not in busy:
                 with planning(lane):
-                    head = self._head(tx, lane)
-                if head and not (_must_hold(head) and head.event.txn_id in self._held):
-                    heads[lane] = head
-        return heads
+                    queued = self._next_event(tx, lane)
+                if queued and not (_must_hold(queued) and queued.event.txn_id in self._held):
+                    found[lane] = queued
+        return found
 
-    def _head(self, tx: Tx, lane: str) -> _Head | None:
+    def _next_event(self, tx: Tx, lane: str) -> _NextEvent | None:
         if (found := outbox.next_event(tx, lane)) is None:
             return None
-        (event, queued_at), bot = found, self._client.user_id
+        event, bot = found.event, self._client.user_id
         room = Room(tx, event.room_id)
-        return _Head(
+        return _NextEvent(
             event,
             edits=outbox.event_of(tx, event.slot or event.txn_id),
             outdated=event.draft and outbox.outdated(tx, event),
-            inherited=queued_at < self._started,
+            from_earlier_start=found.queued_at < self._started,
             room_known=room.membership(bot) == "join" and not inbox.holds_state_of(tx, room.id),
             recipients=room.key_recipients(),
             bridged=room.bridged,
             blocked=why_cannot_post(tx, room.id, bot),
-            expired=tx.now - queued_at > _GIVE_UP_AFTER_S,
+            expired=tx.now - found.queued_at > _GIVE_UP_AFTER_S,
         )
 
-    async def _deliver(self, head: _Head) -> None:
-        event = head.event
-        if _must_hold(head):
-            log.warning("A message for %s is held for up to a day: %s", event.room_id, head.blocked)
+    async def _deliver(self, queued: _NextEvent) -> None:
+        event = queued.event
+        if _must_hold(queued):
+            log.warning(
+                "A message for %s is held for up to a day: %s", event.room_id, queued.blocked
+            )
             self._held.add(event.txn_id)
             return
         self._held.discard(event.txn_id)
         if event.withdrawn:
             log.info("Not sending the rest of a message to %s: it was withdrawn", event.room_id)
             await self._db.write(lambda tx: outbox.give_up(tx, event))
-        elif head.blocked and event.draft:
-            await self._mark_sent(head, None)
-        elif head.blocked:
-            await self._give_up(head, head.blocked)
+        elif queued.blocked and event.draft:
+            await self._mark_sent(queued, None)
+        elif queued.blocked:
+            await self._give_up(queued, queued.blocked)
         elif event.markdown is not None and not long_text.is_file(event):
             async with self._rendering:
                 parts = await asyncio.to_thread(long_text.expand, event)
             await self._db.write(lambda tx: outbox.replace_with_parts(tx, parts))
         else:
             try:
-                await self._send_with_retry(head)
+                await self._send_with_retry(queued)
             except MatrixError as error:
-                await self._give_up(head, str(error))
+                await self._give_up(queued, str(error))
 
-    async def _give_up(self, head: _Head, reason: str) -> None:
-        event = head.event
+    async def _give_up(self, queued: _NextEvent, reason: str) -> None:
+        event = queued.event
         log.error("A message for %s was not delivered: %s", event.room_id, reason)
         self._event_bus.emit("matrix.send_failed", {"room_id": event.room_id})
 
         def record(tx: Tx) -> None:
             outbox.give_up(tx, event)
-            if event.answer_id and not event.draft and not head.blocked:
+            if event.answer_id and not event.draft and not queued.blocked:
                 outbox.enqueue(tx, _failure_notice(event, reason))
 
         await self._db.write(record)
 
-    async def _send_with_retry(self, head: _Head) -> None:
+    async def _send_with_retry(self, queued: _NextEvent) -> None:
         """Send the event, or upload its file. Raises MatrixError for a lasting refusal.
 
         It also returns, with the event still queued, when that has to be held or was withdrawn.
         """
-        event, attempts = head.event, _Attempts(self._clock.now())
-        # A draft that may have arrived is seen through: it must not land after the final text.
-        optional = event.draft and not head.inherited
-        if optional and (head.outdated or not self.rate_estimator.allows_draft(opening=True)):
-            return await self._mark_sent(head, None)
-        attempt = partial(self._attempt_again, event, attempts)
-        delays, error = backoff(longest=10), None
-        while True:
-            try:
-                if error is None:
-                    return await self._attempt(head, attempts)
-                return await (self._retries.retry(attempt) if error.status == 429 else attempt())
-            except MatrixError as caught:
-                error = caught
-            if error.status == 429:
-                # One room that is refused again and again must not stop all others' drafts.
-                if not attempts.rate_limited:
-                    self.rate_estimator.refused()
-                    log.info("A send to %s was rate-limited: %s", event.room_id, error)
-                attempts.rate_limited = True
-                if optional and not attempts.may_have_arrived:
-                    return await self._mark_sent(head, None)
-            elif not await self._is_worth_repeating(head, error, attempts):
-                raise error
-            await self._clock.sleep(error.retry_after or next(delays))
+        event, attempts = queued.event, _Attempts(self._clock.now())
+        # A draft that may have arrived is never dropped, or it could land after the final text.
+        optional = event.draft and not queued.from_earlier_start
+        if optional and (queued.outdated or not self.rate_estimator.allows_draft(opening=True)):
+            return await self._mark_sent(queued, None)
 
-    async def _is_worth_repeating(
-        self, head: _Head, error: MatrixError, attempts: _Attempts
+        async def send() -> None:
+            try:
+                if attempts.last_error is None:
+                    await self._attempt(queued, attempts)
+                elif attempts.last_error.status == 429:
+                    await self._retries.retry(partial(self._attempt_again, event, attempts))
+                else:
+                    await self._attempt_again(event, attempts)
+            except MatrixError as error:
+                if error.status == 429:
+                    self._record_rate_limit(event, error, attempts)
+                    if optional and not attempts.may_have_arrived:
+                        await self._mark_sent(queued, None)
+                        return
+                else:
+                    attempts.should_retry = await self._should_retry(queued, error, attempts)
+                attempts.last_error = error
+                raise
+
+        def may_retry(error: BaseException) -> bool:
+            return isinstance(error, MatrixError) and attempts.should_retry
+
+        await retrying(self._clock, when=may_retry, longest_s=10)(send)
+
+    def _record_rate_limit(self, event: Outgoing, error: MatrixError, attempts: _Attempts) -> None:
+        # Only once per event: a room that is refused again and again must not stop all drafts.
+        if not attempts.rate_limited:
+            self.rate_estimator.refused()
+            log.info("A send to %s was rate-limited: %s", event.room_id, error)
+        attempts.rate_limited = True
+
+    async def _should_retry(
+        self, queued: _NextEvent, error: MatrixError, attempts: _Attempts
     ) -> bool:
-        room = head.event.room_id
+        room = queued.event.room_id
         if error.account_blocked:
-            if str(error) != attempts.last_error:
+            if str(error) != str(attempts.last_error):
                 log.error("A message for %s waits until the account is restored: %s", room, error)
-            attempts.last_error = str(error)
             return True
         if error.transient:
             now = self._clock.monotonic()
@@ -239,13 +258,13 @@ class Outbox:
                 # An outage of the whole server says nothing against this event.
                 attempts.failing_since = now
             attempts.may_have_arrived = True
-        elif error.passing and attempts.refusals < _DOUBTFUL_REFUSALS:
+        elif error.passing and attempts.refusals < _MAX_REFUSALS:
             attempts.refusals += await self._is_reachable()
             attempts.may_have_arrived = True
-        elif error.errcode == "M_FORBIDDEN" and attempts.refusals < _DOUBTFUL_REFUSALS:
+        elif error.errcode == "M_FORBIDDEN" and attempts.refusals < _MAX_REFUSALS:
             # The sync that tells of a mute or a kick may still be on its way.
             attempts.refusals += 1
-        elif attempts.related and error.status in (400, 404) and _is_threaded(head):
+        elif attempts.related and error.status in (400, 404) and _is_threaded(queued):
             log.warning("The thread was refused, so the reply goes to the room")
             attempts.related = False
             return True
@@ -256,30 +275,35 @@ class Outbox:
 
     async def _attempt_again(self, event: Outgoing, attempts: _Attempts) -> None:
         # During the wait someone may have left, turned on encryption, muted the bot or said !stop.
-        head = await self._db.read(lambda tx: self._head(tx, event.lane or event.room_id))
-        if head is None or head.event.txn_id != event.txn_id:
+        queued = await self._db.read(lambda tx: self._next_event(tx, event.lane or event.room_id))
+        if queued is None or queued.event.txn_id != event.txn_id:
             return
         if attempts.may_have_arrived and (found := await self._find_sent(event, attempts.began)):
-            await self._mark_sent(head, found)
-        elif not head.blocked and not head.event.withdrawn:
-            await self._attempt(head, attempts)
+            await self._mark_sent(queued, found)
+        elif not queued.blocked and not queued.event.withdrawn:
+            await self._attempt(queued, attempts)
 
-    async def _attempt(self, head: _Head, attempts: _Attempts) -> None:
-        event, recipients = head.event, head.recipients
-        if not head.room_known:
-            # Guessing could send in clear.
+    async def _attempt(self, queued: _NextEvent, attempts: _Attempts) -> None:
+        event, recipients = queued.event, queued.recipients
+        if not queued.room_known:
+            # Outdated state could make the bot send without encryption.
             recipients = (await fetch_room_state(self._client, event.room_id)).key_recipients()
         if event.markdown is None:
-            await self._mark_sent(head, await self._put(head, recipients, attempts))
+            await self._mark_sent(queued, await self._send_event(queued, recipients, attempts))
             return
-        file = event.markdown.encode(), long_text.FILE_TYPE, long_text.FILE_NAME
-        uploaded = await media.upload(self._client, *file, recipients is not None)
+        uploaded = await media.upload(
+            self._client,
+            event.markdown.encode(),
+            long_text.FILE_TYPE,
+            long_text.FILE_NAME,
+            encrypted=recipients is not None,
+        )
         ready = replace(event, content={**event.content, **uploaded}, markdown=None)
         await self._db.write(lambda tx: outbox.replace_with_parts(tx, [ready]))
 
-    async def _mark_sent(self, head: _Head, sent: EventId | None) -> None:
-        is_edit = bool(head.edits)
-        await self._db.write(lambda tx: outbox.mark_sent(tx, head.event, sent, is_edit=is_edit))
+    async def _mark_sent(self, queued: _NextEvent, sent: EventId | None) -> None:
+        is_edit = bool(queued.edits)
+        await self._db.write(lambda tx: outbox.mark_sent(tx, queued.event, sent, is_edit=is_edit))
 
     async def _find_sent(self, event: Outgoing, began: float) -> EventId | None:
         """Look for a send whose answer was lost, as the server may have forgotten its txn id.
@@ -301,23 +325,23 @@ class Outbox:
         return None
 
     async def _is_reachable(self) -> bool:
-        """Tells a proxy that filters one event from one whose homeserver is away."""
+        """Whether the homeserver answers at all. If it does, a proxy blocked this one event."""
         try:
             await self._client.request("GET", "account", "whoami")
         except MatrixError:
             return False
         return True
 
-    async def _put(
-        self, head: _Head, recipients: KeyRecipients | None, attempts: _Attempts
+    async def _send_event(
+        self, queued: _NextEvent, recipients: KeyRecipients | None, attempts: _Attempts
     ) -> EventId:
-        event, kind = head.event, head.event.type
+        event, kind = queued.event, queued.event.type
         content = outgoing_content.content_of(
-            event, head.edits, related=attempts.related, bridged=head.bridged
+            event, queued.edits, related=attempts.related, bridged=queued.bridged
         )
         if recipients:
-            sealed = await self._crypto.encrypt(event.room_id, kind, content, recipients)
-            kind, content = "m.room.encrypted", {**sealed, **outgoing_content.metadata_of(event)}
+            encrypted = await self._crypto.encrypt(event.room_id, kind, content, recipients)
+            kind, content = "m.room.encrypted", {**encrypted, **outgoing_content.metadata_of(event)}
         path = ("rooms", event.room_id, "send", kind, event.txn_id)
         self.rate_estimator.spend()
         self._in_flight += 1
@@ -340,19 +364,21 @@ def _discard(tx: Tx, lane: str, error: Exception) -> None:
     outbox.give_up_head(tx, lane)
 
 
-def _must_hold(head: _Head) -> bool:
-    return bool(head.blocked) and not (head.expired or head.event.withdrawn or head.event.draft)
+def _must_hold(queued: _NextEvent) -> bool:
+    return bool(queued.blocked) and not (
+        queued.expired or queued.event.withdrawn or queued.event.draft
+    )
 
 
-def _is_threaded(head: _Head) -> bool:
-    relation = section(head.event.content, "m.relates_to")
-    return not head.edits and relation.get("rel_type") == "m.thread"
+def _is_threaded(queued: _NextEvent) -> bool:
+    relation = section(queued.event.content, "m.relates_to")
+    return not queued.edits and relation.get("rel_type") == "m.thread"
 
 
 def _failure_notice(event: Outgoing, reason: str) -> Outgoing:
     text = f"I could not deliver all of my answer. {escape_markdown(reason)} `!retry` asks again."
-    marked = {**section(event.content, event_metadata.KEY), "kind": "notice", "part": 0}
-    content = {"msgtype": "m.notice", **render(text), event_metadata.KEY: marked}
+    metadata = {**section(event.content, event_metadata.KEY), "kind": "notice", "part": 0}
+    content = {"msgtype": "m.notice", **render(text), event_metadata.KEY: metadata}
     if relation := section(event.content, "m.relates_to"):
         content["m.relates_to"] = relation
     return Outgoing(f"{event.txn_id}.failed", event.room_id, content, lane=event.lane)

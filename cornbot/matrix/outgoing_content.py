@@ -1,4 +1,4 @@
-"""The content that an outgoing event has on the wire."""
+"""Build the content that is sent for a queued event: its relation, metadata and edit form."""
 
 from cornbot.core.ids import EventId, Json
 from cornbot.db.outbox import Outgoing
@@ -8,7 +8,7 @@ _FALLBACK_CHARS = 1000
 
 
 def in_thread(root: EventId, latest: EventId | None) -> Json:
-    """The reply pointer is for clients that know no threads."""
+    """Return a thread relation. Clients without threads show it as a reply to `latest`."""
     pointer = {"event_id": latest or root}
     return {
         "rel_type": "m.thread",
@@ -19,6 +19,7 @@ def in_thread(root: EventId, latest: EventId | None) -> Json:
 
 
 def metadata_of(event: Outgoing) -> Json:
+    """Return the content field with the event's metadata, completed by its txn id and slot."""
     given = (
         event.content.get(event_metadata.KEY)
         or event_metadata.EventMetadata(final=not event.draft).as_json()
@@ -28,7 +29,7 @@ def metadata_of(event: Outgoing) -> Json:
 
 
 def for_bridge(content: Json) -> Json:
-    """Bridges drop notices by default, so people on the other network would see nothing."""
+    """Turn a notice into an `m.text`, because bridges drop notices by default."""
     if content.get("msgtype") != "m.notice":
         return content
     return {**content, "msgtype": "m.text", event_metadata.NOTICE: True}
@@ -37,6 +38,7 @@ def for_bridge(content: Json) -> Json:
 def content_of(
     event: Outgoing, edits: EventId | None, *, related: bool = True, bridged: bool = False
 ) -> Json:
+    """Return the content to send, as an edit of the message `edits` if that is given."""
     content = {**event.content, **metadata_of(event)}
     if bridged:
         content = for_bridge(content)
@@ -44,7 +46,7 @@ def content_of(
         content.pop("m.relates_to", None)
     if not edits:
         return content
-    # The whole text twice over would halve what one event can hold.
+    # The fallback body is cut short, since repeating all of it would halve what an event holds.
     body = str(content.get("body", ""))
     return {
         "msgtype": content.get("msgtype"),

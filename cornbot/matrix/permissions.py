@@ -3,11 +3,11 @@
 import logging
 
 from cornbot.core.ids import RoomId, UserId
-from cornbot.db import outbox, queue, rooms
+from cornbot.db import outbox, queue
 from cornbot.db.database import Tx
 from cornbot.matrix.events import StateEvent
 from cornbot.matrix.inbox import IncomingEvent
-from cornbot.matrix.room_state import RoomState, StateEntry
+from cornbot.matrix.rooms import Room
 
 log = logging.getLogger(__name__)
 _MEMBER, _POWER_LEVELS, _ENCRYPTION = "m.room.member", "m.room.power_levels", "m.room.encryption"
@@ -16,8 +16,7 @@ _MEMBER, _POWER_LEVELS, _ENCRYPTION = "m.room.member", "m.room.power_levels", "m
 def why_cannot_post(tx: Tx, room: RoomId, bot: UserId) -> str | None:
     """The reason, worded for the log, or None if the bot may post or the state is not known yet."""
     keys = ((_MEMBER, bot), (_POWER_LEVELS, ""), (_ENCRYPTION, ""), ("m.room.create", ""))
-    found = {key: rooms.state(tx, room, *key) for key in keys}
-    state = RoomState(room, {key: StateEntry(*stored) for key, stored in found.items() if stored})
+    state = Room(tx, room).snapshot(*keys)
     membership = state.get(_MEMBER, bot).text("membership")
     if membership == "ban":
         return "the bot is banned there"
@@ -28,12 +27,12 @@ def why_cannot_post(tx: Tx, room: RoomId, bot: UserId) -> str | None:
     return None
 
 
-def resume_waiting_work(bot: UserId, tx: Tx, arrival: IncomingEvent) -> None:
-    """Observe routed events, and wake the queues when the bot's permissions may have changed."""
-    event = arrival.event
+def resume_waiting_work(bot: UserId, tx: Tx, incoming: IncomingEvent) -> None:
+    """Wake the queues if a state event shows that the bot's permissions may have changed."""
+    event = incoming.event
     watched = ((_MEMBER, bot), (_POWER_LEVELS, ""))
     if isinstance(event, StateEvent) and (event.type, event.key) in watched:
         tx.signal(outbox.QUEUED)
         tx.signal(queue.QUEUED)
-        if arrival.live and (reason := why_cannot_post(tx, event.room, bot)):
+        if incoming.live and (reason := why_cannot_post(tx, event.room, bot)):
             log.info("Questions in %s will wait: %s", event.room, reason)

@@ -1,4 +1,4 @@
-"""Putting the bot's words into the outbox, for the room and thread of a session."""
+"""Queue the bot's messages in the outbox, addressed to a session's room and thread."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ _RENDER_NOW_CHARS = 2000
 
 
 class AnswerSpan(NamedTuple):
-    """The answer that a text is a piece of, and the index in the answer at which it ends."""
+    """The answer that a text belongs to, and the index in that answer at which the text ends."""
 
     answer: MessageId
     end: int
@@ -27,17 +27,18 @@ def compose(
     session: Session,
     txn_id: str,
     content: Json,
-    marked: EventMetadata,
+    metadata: EventMetadata,
     *,
     slot: str | None = None,
     message_id: MessageId | None = None,
     piece: AnswerSpan | None = None,
 ) -> Outgoing:
-    """An event in the session's thread. One whose mark is not final is a draft."""
+    """Build an event for the session's thread. It is a draft unless `metadata.final` is set."""
     assert session.room_id
-    content = {**content, event_metadata.KEY: replace(marked, thread=session.thread_root).as_json()}
+    metadata = replace(metadata, thread=session.thread_root)
+    content = {**content, event_metadata.KEY: metadata.as_json()}
     if session.thread_root:
-        latest = next((each for each in reversed(marked.inputs) if each.startswith("$")), None)
+        latest = next((each for each in reversed(metadata.inputs) if each.startswith("$")), None)
         content["m.relates_to"] = outgoing_content.in_thread(session.thread_root, latest)
     return Outgoing(
         txn_id,
@@ -45,7 +46,7 @@ def compose(
         content,
         lane=session.key,
         slot=slot,
-        draft=not marked.final,
+        draft=not metadata.final,
         message_id=message_id,
         answer_id=piece.answer if piece else None,
         answer_end=piece.end if piece else 0,
@@ -57,7 +58,7 @@ def post(
     session: Session,
     txn_id: str,
     markdown: str,
-    marked: EventMetadata,
+    metadata: EventMetadata,
     *,
     slot: str | None = None,
     extra: Json | None = None,
@@ -68,10 +69,12 @@ def post(
     `piece` is given when the text belongs to an answer in the transcript. If the text cannot be
     delivered, the transcript is then cut back to what was.
     """
-    is_answer = marked.kind == "answer"
+    is_answer = metadata.kind == "answer"
     content = {"msgtype": "m.text" if is_answer else "m.notice", **(extra or {})}
-    message_id = MessageId(marked.reply) if is_answer and marked.reply else None
-    event = compose(session, txn_id, content, marked, slot=slot, message_id=message_id, piece=piece)
+    message_id = MessageId(metadata.reply) if is_answer and metadata.reply else None
+    event = compose(
+        session, txn_id, content, metadata, slot=slot, message_id=message_id, piece=piece
+    )
     event = replace(event, markdown=markdown)
     for each in long_text.expand(event) if len(markdown) <= _RENDER_NOW_CHARS else [event]:
         outbox.enqueue(tx, each)
@@ -80,11 +83,6 @@ def post(
 def notify(
     tx: Tx, session: Session, txn_id: str, markdown: str, inputs: Sequence[EventId] = ()
 ) -> None:
-    """A notice that settles its inputs; without any, a remark by the way."""
-    post(
-        tx,
-        session,
-        txn_id,
-        markdown,
-        EventMetadata("notice" if inputs else "status", tuple(inputs)),
-    )
+    """Queue a notice. It counts as the answer to `inputs`, so those are not answered again."""
+    metadata = EventMetadata("notice" if inputs else "status", tuple(inputs))
+    post(tx, session, txn_id, markdown, metadata)

@@ -13,46 +13,55 @@ T = TypeVar("T")
 # Synapse's defaults, which hold until the server shows that it allows more.
 _BURST = 10.0
 _PER_SECOND = 0.2
-_PROOF_OF_NO_LIMIT = -3.0
-_KEPT_FROM_OPENINGS = 1
-_KEPT_FROM_EDITS = 4
+_UNLIMITED_BELOW = -3.0
+_SPARE_AFTER_FIRST_DRAFT = 1
+_SPARE_AFTER_LATER_DRAFT = 4
 _SLOW_REQUEST_S = 1.0
 _LONGEST_WAIT_IN_TURN_S = 10.0
 
 
 class RateEstimator:
+    """Estimates how many more events the homeserver will accept, so that drafts can be skipped.
+
+    Servers do not publish their limit. This is a token bucket with Synapse's defaults. Once the
+    server has accepted clearly more than those allow, it counts as unlimited until the next 429.
+    """
+
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self._tokens = _BURST
         self._counted_at = now()
         self._unlimited = False
-        self._owed = 0
+        self._reserved = 0
 
     @contextmanager
     def reserve_one(self) -> Iterator[None]:
-        """Keep one event back, for a final text that is on its way."""
-        self._owed += 1
+        """Reserve one event for the final text of an answer that is being written."""
+        self._reserved += 1
         try:
             yield
         finally:
-            self._owed -= 1
+            self._reserved -= 1
 
     def allows_draft(self, *, opening: bool) -> bool:
-        """An answer's first words matter more than any later draft of it."""
-        kept = self._owed + (_KEPT_FROM_OPENINGS if opening else _KEPT_FROM_EDITS)
+        """Whether a draft can be afforded. An answer's first one (`opening`) has priority."""
+        kept = self._reserved + (_SPARE_AFTER_FIRST_DRAFT if opening else _SPARE_AFTER_LATER_DRAFT)
         return self._unlimited or self._refill() >= 1 + kept
 
     def spend(self) -> None:
+        """Count an event that is about to be sent. Call `refund` if the request fails."""
         self._tokens = self._refill() - 1
 
     def refund(self) -> None:
         self._tokens += 1
 
     def accepted(self, in_flight: int) -> None:
-        if self._refill() + in_flight <= _PROOF_OF_NO_LIMIT:
+        """Record a success. `in_flight` events are counted, but not yet known to be accepted."""
+        if self._refill() + in_flight <= _UNLIMITED_BELOW:
             self._unlimited, self._tokens = True, 0.0
 
     def refused(self) -> None:
+        """Record a 429."""
         self._refill()
         self._unlimited, self._tokens = False, 0.0
 

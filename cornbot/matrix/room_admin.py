@@ -1,13 +1,13 @@
-"""Work on rooms that can be repeated safely, and that gives up rather than waits for long."""
+"""Create rooms, change their state and post notices directly, without the outbox."""
 
 import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from cornbot.core.clock import backoff
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId, UserId, derived_id, server_of
+from cornbot.core.retry import retrying
 from cornbot.matrix import event_metadata, outgoing_content
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Crypto
@@ -21,40 +21,46 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 OPERATION = "ai.cornball.operation"
-"""In a room's creation content, and in a notice's: the id of the act that made it."""
+"""The content key that holds an operation id, by which a room or a notice is found again."""
 _SEGMENT_LINE = re.compile(r"^Segment: (!\S+)\s*$", re.M)
-_SPEECH = ["m.room.message", "m.room.encrypted", "m.sticker"]
-_TRIES = 4
+_MESSAGE_TYPES = ["m.room.message", "m.room.encrypted", "m.sticker"]
+_ATTEMPTS = 4
 _LONGEST_WAIT_S = 15
 # A default Synapse refuses to create a room with more.
 _INVITED_AT_CREATION = 10
 
 
-async def _at_once() -> None:
+async def _no_wait() -> None:
     pass
 
 
 class RoomAdmin:
+    """Administers rooms for work that is repeated until it succeeds, such as folding.
+
+    A request is tried a few times, and then raises MatrixError. Creating a room and sending a
+    notice take an operation id, so that a later attempt can find out whether they happened.
+    """
+
     def __init__(
-        self, client: Client, crypto: Crypto, pace: Callable[[], Awaitable[None]] = _at_once
+        self, client: Client, crypto: Crypto, before_write: Callable[[], Awaitable[None]] = _no_wait
     ) -> None:
-        """`pace` is awaited before each event, so that answers can have the rate limit first."""
+        """`before_write` is awaited before each change, to leave the rate limit to answers."""
         self.user_id = client.user_id
         self._client = client
         self._crypto = crypto
-        self._pace = pace
+        self._before_write = before_write
 
     async def joined_rooms(self) -> list[RoomId]:
         return list(list_at(await self._call("GET", "joined_rooms"), "joined_rooms"))
 
     async def get_state(self, room: RoomId, kind: str) -> Json:
-        """One piece of state, empty where there is none."""
-        return await self._patiently(lambda: self.get_state_once(room, kind, "", 60)) or {}
+        """Return the content of a state event, or an empty dict if there is none."""
+        return await self._with_retry(lambda: self.get_state_once(room, kind, "", 60)) or {}
 
     async def get_state_once(
         self, room: RoomId, kind: str, key: str, timeout: float
     ) -> Json | None:
-        """One piece of state in one request, never repeated. None where there is none."""
+        """Return the content of a state event, or None if there is none. Never retried."""
         try:
             path = ("rooms", room, "state", kind, key)
             return await self._client.request("GET", *path, timeout=timeout)
@@ -64,7 +70,7 @@ class RoomAdmin:
             raise
 
     async def get_room_state(self, room: RoomId) -> RoomState:
-        return await self._patiently(lambda: fetch_room_state(self._client, room))
+        return await self._with_retry(lambda: fetch_room_state(self._client, room))
 
     async def find_created_room(self, operation: str) -> RoomId | None:
         for room in await self.joined_rooms():
@@ -84,9 +90,10 @@ class RoomAdmin:
         creation: Json,
         encrypted: bool = False,
     ) -> RoomId:
-        """A private room for these people, with their power.
+        """Create a private room. `people` maps the users to invite to their power levels.
 
-        Ask `created_by` before a retry, and `invite` afterwards: not all may be invited yet.
+        Call `find_created_room` before repeating this. Call `invite` afterwards, because only the
+        first few people are invited here.
         """
         offered = await self._call("GET", "capabilities")
         version = text_at(offered, "capabilities", "m.room_versions", "default")
@@ -116,8 +123,8 @@ class RoomAdmin:
                 await self._call("POST", "rooms", room.id, "invite", body={"user_id": user})
             except MatrixError as error:
                 # One person's server may be down for good, which must not hold up the others.
-                abroad = server_of(user) != server_of(self.user_id)
-                if error.passing and not (abroad and error.status >= 500):
+                is_remote = server_of(user) != server_of(self.user_id)
+                if error.passing and not (is_remote and error.status >= 500):
                     raise
                 log.warning("Could not invite %s to %s: %s", user, room.id, error)
         return await self.get_room_state(room.id) if missing else room
@@ -134,7 +141,7 @@ class RoomAdmin:
         )
 
     async def send_notice(self, room: RoomState, operation: str, markdown: str) -> EventId:
-        """Servers forget transaction ids, so look in `notices` before a retry."""
+        """Post a notice. Call `find_notices` before repeating this: servers forget txn ids."""
         kind, content = "m.room.message", {"msgtype": "m.notice", **render(markdown)}
         if room.bridged:
             content = outgoing_content.for_bridge(content)
@@ -155,13 +162,13 @@ class RoomAdmin:
             sent = await client.request("PUT", *path, body=content, timeout=60)
             return EventId(text_at(sent, "event_id"))
 
-        await self._pace()
-        return await self._patiently(send_once)
+        await self._before_write()
+        return await self._with_retry(send_once)
 
     async def find_notices(
         self, room: RoomId, senders: Sequence[str], pages: int
     ) -> dict[str, EventId]:
-        """These senders' recent notices, by operation id or by the segment that they name."""
+        """Return these senders' recent notices, by operation id and by the segment they name."""
         found = {}
         async for event in self._history(room, {"senders": list(senders)}, pages):
             content = section(event, "content")
@@ -172,11 +179,11 @@ class RoomAdmin:
         return found
 
     async def idle_seconds(self, room: RoomId) -> float | None:
-        """Seconds since a person last wrote there. None if nobody has."""
+        """Return the seconds since a person last wrote in the room, or None if nobody has."""
         async for event in self._history(room, {"not_senders": [self.user_id]}, 1000):
             is_person = not _is_notice(section(event, "content"))
             if is_person and text_at(event, "sender") != self.user_id:
-                # The server's own reckoning needs no agreement between its clock and ours.
+                # Prefer `age`, which is right even if the server's clock differs from ours.
                 age, sent = section(event, "unsigned").get("age"), event.get("origin_server_ts")
                 if isinstance(age, int):
                     return age / 1000
@@ -188,33 +195,32 @@ class RoomAdmin:
         def get_messages(query: Query) -> Awaitable[Json]:
             return self._call("GET", "rooms", room, "messages", query=query)
 
-        async for page in room_pages(get_messages, {"types": _SPEECH, **only}, pages):
+        async for page in room_pages(get_messages, {"types": _MESSAGE_TYPES, **only}, pages):
             for event in page:
-                if text_at(event, "type") in _SPEECH:
+                if text_at(event, "type") in _MESSAGE_TYPES:
                     yield event
 
     async def _call(
         self, method: str, *path: str, body: Json | None = None, query: Query | None = None
     ) -> Json:
         if method != "GET":
-            await self._pace()
-        return await self._patiently(
+            await self._before_write()
+        return await self._with_retry(
             lambda: self._client.request(method, *path, body=body, query=query, timeout=60),
             repeatable=method != "POST",
         )
 
-    async def _patiently(self, ask: Callable[[], Awaitable[T]], repeatable: bool = True) -> T:
-        delays = backoff()
-        for _ in range(_TRIES - 1):
-            try:
-                return await ask()
-            except MatrixError as error:
-                # Only a rate limit says for certain that nothing was done.
-                may_repeat = error.status == 429 or (repeatable and error.passing)
-                if not may_repeat or (error.retry_after or 0) > _LONGEST_WAIT_S:
-                    raise
-                await self._client.clock.sleep(error.retry_after or next(delays))
-        return await ask()
+    async def _with_retry(self, request: Callable[[], Awaitable[T]], repeatable: bool = True) -> T:
+        async def attempt() -> T:
+            return await request()
+
+        def should_retry(error: BaseException) -> bool:
+            if not isinstance(error, MatrixError) or (error.retry_after or 0) > _LONGEST_WAIT_S:
+                return False
+            # Only a rate limit says for certain that nothing was done.
+            return error.status == 429 or (repeatable and error.passing)
+
+        return await retrying(self._client.clock, attempts=_ATTEMPTS, when=should_retry)(attempt)
 
 
 def _is_notice(content: Json) -> bool:

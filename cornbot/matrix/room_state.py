@@ -17,6 +17,8 @@ _UNLIMITED = 2**53
 
 @dataclass(frozen=True, slots=True)
 class StateEntry:
+    """The current event for one type and state key."""
+
     sender: UserId
     content: Json
     event: EventId | None = None
@@ -26,24 +28,32 @@ class StateEntry:
         return value if isinstance(value, str) else ""
 
 
-_NOTHING = StateEntry(UserId(""), {})
+_EMPTY_ENTRY = StateEntry(UserId(""), {})
 
 
 @dataclass(frozen=True, slots=True)
 class RoomState:
+    """A room's state by (type, state key). `rooms.Room` reads the stored state instead."""
+
     id: RoomId
     state: Mapping[tuple[str, str], StateEntry]
 
     def get(self, kind: str, key: str = "") -> StateEntry:
-        """Empty where the room has no such state."""
-        return self.state.get((kind, key), _NOTHING)
+        """Return an entry, which is empty if the room has no such state."""
+        return self.state.get((kind, key), _EMPTY_ENTRY)
 
     def entries(self, kind: str) -> Iterator[tuple[str, StateEntry]]:
-        return ((key, s) for (of, key), s in self.state.items() if of == kind and s.content)
+        """Yield the state key and the entry for all state of one type that has content."""
+        for (entry_kind, key), entry in self.state.items():
+            if entry_kind == kind and entry.content:
+                yield key, entry
 
     def members(self, *memberships: str) -> frozenset[UserId]:
-        listed = self.entries("m.room.member")
-        return frozenset(UserId(user) for user, s in listed if s.text("membership") in memberships)
+        return frozenset(
+            UserId(user)
+            for user, entry in self.entries("m.room.member")
+            if entry.text("membership") in memberships
+        )
 
     @property
     def name(self) -> str:
@@ -59,13 +69,14 @@ class RoomState:
 
     @property
     def is_open(self) -> bool:
-        """Whether people can get at it without an invitation."""
+        """Whether people can join or read it without an invitation."""
         rule = self.get("m.room.join_rules").text("join_rule")
         visibility = self.get("m.room.history_visibility").text("history_visibility")
         return rule not in ("invite", "knock", "") or visibility == "world_readable"
 
     @property
     def successor(self) -> RoomId:
+        """The room that replaced this one, or an empty string."""
         return RoomId(self.get("m.room.tombstone").text("replacement_room"))
 
     def key_recipients(self) -> KeyRecipients | None:
@@ -109,7 +120,7 @@ class RoomState:
 
 
 async def fetch_room_state(client: Client, room: RoomId) -> RoomState:
-    """One request, never repeated. Raises MatrixError."""
+    """Fetch a room's whole state in one request, which is not retried. Raises MatrixError."""
     events = None
     async with client.exchange("GET", "rooms", room, "state") as response:
         with suppress(ValueError, RecursionError):

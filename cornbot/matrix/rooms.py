@@ -1,4 +1,4 @@
-"""What a room's stored state says."""
+"""Answer questions about a room from the state that the sync loop has stored."""
 
 from collections.abc import Sequence
 
@@ -9,12 +9,12 @@ from cornbot.matrix.crypto.types import KeyRecipients
 from cornbot.matrix.room_state import BRIDGE_TYPES, RoomState, StateEntry, key_holders
 
 PRESENT = ("join", "invite")
-_EVERYONE = 10**9
-_MODERATOR = 50
+_NO_LIMIT = 10**9
+_MODERATOR_LEVEL = 50
 
 
 class Room:
-    """A view that is good for one transaction."""
+    """A room's stored state. It reads through `tx`, so it is valid only in that transaction."""
 
     def __init__(self, tx: Tx, room_id: RoomId) -> None:
         self._tx = tx
@@ -22,11 +22,11 @@ class Room:
 
     def state(self, kind: str, key: str = "") -> Json:
         found = rooms.state(self._tx, self.id, kind, key)
-        return found[1] if found else {}
+        return found.content if found else {}
 
     @property
     def name(self) -> str:
-        """On one short line. Empty if it has none."""
+        """The room's name on one short line, or an empty string."""
         name = self.state("m.room.name").get("name")
         return " ".join(name.split())[:80] if isinstance(name, str) else ""
 
@@ -50,17 +50,18 @@ class Room:
     def membership(self, user: UserId) -> str:
         return str(self.state("m.room.member", user).get("membership", "leave"))
 
-    def members(self, memberships: Sequence[str] = PRESENT, limit: int = _EVERYONE) -> list[UserId]:
+    def members(self, memberships: Sequence[str] = PRESENT, limit: int = _NO_LIMIT) -> list[UserId]:
         return rooms.members(self._tx, self.id, memberships, limit)
 
-    def people(self, bot: UserId, limit: int = _EVERYONE) -> list[UserId]:
-        """Who is joined or invited, less the bot and a bridge's service members."""
+    def people(self, bot: UserId, limit: int = _NO_LIMIT) -> list[UserId]:
+        """Return who is joined or invited, except the bot and a bridge's service members."""
         listed = self.state("io.element.functional_members").get("service_members")
         skipped = [bot, *(listed if isinstance(listed, list) else ())]
         present = rooms.members(self._tx, self.id, PRESENT, limit + len(skipped))
         return [user for user in present if user not in skipped][:limit]
 
     def is_private(self, bot: UserId) -> bool:
+        """Whether this is a direct chat, with at most one person in it."""
         return len(self.people(bot, 2)) < 2
 
     def holds_only(self, bot: UserId, user: UserId) -> bool:
@@ -72,15 +73,22 @@ class Room:
         return visibility != "world_readable" and set(self.members(PRESENT, 3)) == {bot, user}
 
     def display_name(self, user: UserId) -> str:
-        """One line of bounded length, since it is set before the person's words."""
+        """Return the user's name on one short line, since it labels their messages in prompts."""
         name = self.state("m.room.member", user).get("displayname")
         words = " ".join(name.split())[:80] if isinstance(name, str) else ""
         return words or localpart_of(user)
 
     def power(self, user: UserId) -> int:
-        kinds = ("m.room.create", "m.room.power_levels")
-        found = {(kind, ""): rooms.state(self._tx, self.id, kind) for kind in kinds}
-        return RoomState(self.id, {at: StateEntry(*s) for at, s in found.items() if s}).power(user)
+        return self.snapshot(("m.room.create", ""), ("m.room.power_levels", "")).power(user)
+
+    def snapshot(self, *keys: tuple[str, str]) -> RoomState:
+        """Return a `RoomState` that holds only the given (type, state key) pairs."""
+        entries = {
+            key: StateEntry(stored.sender, stored.content)
+            for key in keys
+            if (stored := rooms.state(self._tx, self.id, *key))
+        }
+        return RoomState(self.id, entries)
 
     def is_moderator(self, user: UserId) -> bool:
-        return self.power(user) >= _MODERATOR
+        return self.power(user) >= _MODERATOR_LEVEL

@@ -21,7 +21,7 @@ _KEYS = (
     "device_one_time_keys_count",
     "device_unused_fallback_key_types",
 )
-_SKEW_SHARE = 0.1
+_CLOCK_SKEW_SHARE = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,19 +37,21 @@ class Timing:
     """Recent periods in which the bot was down, or could not reach its homeserver."""
 
     def age_s(self, raw: Json) -> float:
+        """Return the event's age, less an allowance for the clock of another server."""
         age, stamp = section(raw, "unsigned").get("age"), _timestamp(raw)
         if type(age) is int and 0 <= age < 2**53:
             seconds = age / 1000
         else:
             seconds = self.now - stamp if self.now and stamp else 0
         if is_remote(raw, self.bot):
-            seconds -= self.oldest_age_s * _SKEW_SHARE
+            seconds -= self.oldest_age_s * _CLOCK_SKEW_SHARE
         return max(seconds, 0)
 
     def is_late(self, raw: Json) -> bool:
-        """Late messages are spared the rate limits, so another server's clock is not believed.
+        """Whether the event was delayed on its way, which exempts it from the rate limits.
 
-        Its event is late only if it is dated within an outage that the bot saw for itself.
+        Another server could backdate events to gain that. So its event counts as late only if
+        it is dated within an outage that the bot saw for itself.
         """
         if is_remote(raw, self.bot):
             return any(start <= _timestamp(raw) <= end for start, end in self.outages)
@@ -74,7 +76,7 @@ class RoomUpdate:
 
     @property
     def state_after(self) -> list[Json] | None:
-        """None where the server does not offer it."""
+        """The state changes as of the end of the timeline. None if the server lacks that API."""
         for name in ("state_after", "org.matrix.msc4222.state_after"):
             if name in self.part:
                 return objects(section(self.part, name).get("events"))
@@ -96,14 +98,15 @@ class RoomUpdate:
 
 
 def keys_of(answer: Json) -> Json:
+    """Return the parts of a /sync answer that concern encryption."""
     return {name: answer[name] for name in _KEYS if name in answer}
 
 
-def inviter_of(invitation: Json, bot: UserId) -> UserId:
+def inviter_of(invitation: Json, bot: UserId) -> UserId | None:
     for raw in objects(section(invitation, "invite_state").get("events")):
         if membership(raw, bot) == "invite":
             return UserId(str(raw.get("sender")))
-    return UserId("")
+    return None
 
 
 def membership(raw: Json, user: UserId) -> str:
@@ -128,7 +131,10 @@ def is_remote(raw: Json, bot: UserId) -> bool:
 
 
 def first_live(timeline: Sequence[Json], bot: UserId) -> int:
-    """In a room that was just joined, where the events begin that came after the invitation."""
+    """Return the index of the first event that is not history, in a room that was just joined.
+
+    That is the event after the bot's invitation, or its join if it was not invited.
+    """
     start = None
     for index in range(len(timeline) - 1, -1, -1):
         own = membership(timeline[index], bot)
@@ -149,8 +155,6 @@ def deliveries_of(
     `waited_s` is how long the update was held after the server gave it.
     """
     room, recent = update.room, update.timeline
-    live = not (update.first_sync or update.just_joined)
-    state = [Delivery("state", room, raw, live or update.left) for raw in update.state]
     whole = [*gap, *recent]
     live_from = first_live(whole, timing.bot) if update.just_joined else 0
     if update.first_sync and not update.left:
@@ -177,9 +181,19 @@ def deliveries_of(
     missed, synced = found[: len(gap)], found[len(gap) :]
     if update.left:
         synced = [each for each in synced if each.kind == "state"]
+    return _merge_state(update, missed, synced)
 
-    # A timeline also shows state that lost against a concurrent change. Only what the server
-    # names as changed is stored, and the server's version of it is stored last.
+
+def _merge_state(
+    update: RoomUpdate, missed: list[Delivery], synced: list[Delivery]
+) -> list[Delivery]:
+    """Put the update's state section in order with the gap's events and the timeline's.
+
+    A timeline also shows state events that lost against a concurrent change. So only the state that
+    the server lists as changed is kept, and the server's version of it comes last.
+    """
+    live = not (update.first_sync or update.just_joined)
+    state = [Delivery("state", update.room, raw, live or update.left) for raw in update.state]
     changed = {_state_key(each.raw) for each in state}
     last: list[Delivery] = []
     if update.state_after is None:
@@ -198,15 +212,16 @@ def deliveries_of(
             for each in state
             if not (live and _state_key(each.raw) in newest)
         ]
-    # The state is that at the end of the gap. A new room needs it first, to be understood at all.
-    before = state if update.just_joined and gap else []
+    # The state section describes the end of the gap. A new room has no earlier state to route the
+    # gap's events under, so there it comes first too.
+    before = state if update.just_joined and missed else []
     return [*before, *_without_lost_state(missed, changed), *state, *synced, *last]
 
 
 def late_deliveries(
     room: RoomId, gap: Sequence[Json], timing: Timing, *, just_joined: bool
 ) -> list[Delivery]:
-    """The events that a later reading of a gap found. Its state has been overtaken since."""
+    """Return the deliveries for a gap that was read again. Its state events are outdated."""
     return [
         Delivery("event", room, raw, delayed=True, age_s=timing.age_s(raw), tracked=True)
         for raw in gap[first_live(gap, timing.bot) if just_joined else 0 :]

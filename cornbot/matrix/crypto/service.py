@@ -20,13 +20,14 @@ from pathlib import Path
 from typing import Self
 
 from cornbot.config.settings import MatrixSettings
-from cornbot.core.clock import Clock, backoff
+from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.core.ids import Json
+from cornbot.core.retry import retrying
 from cornbot.db import keystore, olm_sessions, room_keys
 from cornbot.db.database import Tx
 from cornbot.db.olm_sessions import Peer
-from cornbot.matrix.client import Client
+from cornbot.matrix.client import Client, is_transient
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.decryption import RoomDecryptor
 from cornbot.matrix.crypto.device_setup import DeviceSetup
@@ -282,15 +283,12 @@ class Crypto:
                     due.set()
 
     async def _retry_through_outages(self, job: Callable[[], Awaitable[None]]) -> None:
-        delays = backoff()
-        while True:
-            try:
-                return await job()
-            except MatrixError as error:
-                if not error.transient:
-                    raise
-                log.warning("%s Encryption keys will be dealt with when it answers.", error)
-                await self._clock.sleep(error.retry_after or next(delays))
+        def log_retry(error: BaseException) -> None:
+            log.warning("%s Encryption keys will be dealt with when it answers.", error)
+
+        async for attempt in retrying(self._clock, when=is_transient, on_retry=log_retry):
+            with attempt:
+                await job()
 
 
 def _store_payload(tx: Tx, sender: Peer, payload: Json) -> None:

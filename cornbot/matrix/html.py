@@ -1,4 +1,4 @@
-"""Parsed Markdown as the HTML that Matrix clients show."""
+"""Turn parsed Markdown into the subset of HTML that Matrix clients show."""
 
 import re
 import unicodedata
@@ -21,9 +21,9 @@ _TAGS = "a blockquote br code del div em h1 h2 h3 h4 h5 h6 hr li ol p pre span s
 Row = list[Sequence[Token]]
 
 
-def to_html(tokens: Sequence[Token], prose: Callable[[str], str]) -> str:
-    """`prose` is applied to all text that is not code."""
-    return _cleaner().clean("".join(_blocks(iter(tokens), prose)))
+def to_html(tokens: Sequence[Token], filter_text: Callable[[str], str]) -> str:
+    """Return sanitised HTML. `filter_text` is applied to all text that is not code."""
+    return _cleaner().clean("".join(_blocks(iter(tokens), filter_text)))
 
 
 @cache
@@ -43,12 +43,12 @@ def _cleaner() -> nh3.Cleaner:
     )
 
 
-def _blocks(tokens: Iterator[Token], prose: Callable[[str], str]) -> Iterator[str]:
+def _blocks(tokens: Iterator[Token], filter_text: Callable[[str], str]) -> Iterator[str]:
     opens_item = False
     for token in tokens:
         match token.type:
             case "inline":
-                html = _inline(token.children or (), prose)
+                html = _inline(token.children or (), filter_text)
                 box = _TASK_BOXES.get(html[:4]) if opens_item else None
                 yield box + html[4:] if box else html
             case "fence" if token.info.strip() == "math":
@@ -60,7 +60,7 @@ def _blocks(tokens: Iterator[Token], prose: Callable[[str], str]) -> Iterator[st
             case "maths_block":
                 yield _maths_block(token.content)
             case "table_open":
-                yield _table(_rows(tokens), prose)
+                yield _table(_rows(tokens), filter_text)
             case "ordered_list_open" if "start" in token.attrs:
                 yield f'<ol start="{token.attrs["start"]}">'
             case _ if not token.hidden:
@@ -73,7 +73,7 @@ def _maths_block(formula: str) -> str:
     return f'<div data-mx-maths="{escape(formula)}"><pre><code>{escape(formula)}</code></pre></div>'
 
 
-def _inline(tokens: Sequence[Token], prose: Callable[[str], str]) -> str:
+def _inline(tokens: Sequence[Token], filter_text: Callable[[str], str]) -> str:
     pieces = []
     depth = links = 0
     for token in tokens:
@@ -93,7 +93,7 @@ def _inline(tokens: Sequence[Token], prose: Callable[[str], str]) -> str:
             case "image":
                 # Loading it would tell a stranger's server who reads the room, and what.
                 address = escape(str(token.attrs["src"]))
-                label = escape(prose(token.content)) or prose(address)
+                label = escape(filter_text(token.content)) or filter_text(address)
                 pieces.append(label if links else f'<a href="{address}">{label}</a>')
             case "link_open":
                 pieces.append(f'<a href="{escape(str(token.attrs["href"]))}">')
@@ -103,7 +103,7 @@ def _inline(tokens: Sequence[Token], prose: Callable[[str], str]) -> str:
                 tag = "del" if token.tag == "s" else token.tag
                 pieces.append(f"</{tag}>" if token.nesting < 0 else f"<{tag}>")
             case _:
-                pieces.append(escape(prose(token.content)))
+                pieces.append(escape(filter_text(token.content)))
     return "".join(pieces)
 
 
@@ -117,13 +117,13 @@ def _rows(tokens: Iterator[Token]) -> list[Row]:
     return rows
 
 
-def _table(rows: list[Row], prose: Callable[[str], str]) -> str:
+def _table(rows: list[Row], filter_text: Callable[[str], str]) -> str:
     """Element X runs the cells of an HTML table together, so none is ever sent."""
-    return _grid(rows) or _records(rows, prose)
+    return _aligned_table(rows) or _table_as_lists(rows, filter_text)
 
 
-def _grid(rows: list[Row]) -> str | None:
-    """Aligned columns, if they fit a phone and lose nothing by being plain text."""
+def _aligned_table(rows: list[Row]) -> str | None:
+    """Return the table as aligned text, or None if that is too wide or would lose formatting."""
     tokens = (token for row in rows for cell in row for token in cell)
     if any(
         token.tag in ("a", "br", "img", "s", "span") or token.type == "maths" for token in tokens
@@ -156,9 +156,9 @@ def _width(text: str) -> int:
     )
 
 
-def _records(rows: list[Row], prose: Callable[[str], str]) -> str:
-    """Each row as a title over its labelled cells, which wraps at any width."""
-    labels, *body = cells = [[_inline(cell, prose) for cell in row] for row in rows]
+def _table_as_lists(rows: list[Row], filter_text: Callable[[str], str]) -> str:
+    """Return each row as a title above a list of labelled cells, which wraps at any width."""
+    labels, *body = cells = [[_inline(cell, filter_text) for cell in row] for row in rows]
     longest = max(sum(len(token.content) + 1 for token in cell) for cell in rows[0])
     if not body or longest > _LONGEST_LABEL or max(map(len, labels)) > 4 * _LONGEST_LABEL:
         labels, body = [""] * len(labels), cells

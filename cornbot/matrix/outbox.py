@@ -207,7 +207,8 @@ class Outbox:
         # A draft that may have arrived is never dropped, or it could land after the final text.
         optional = event.draft and not queued.from_earlier_start
         if optional and (queued.outdated or not self.rate_estimator.allows_draft(opening=True)):
-            return await self._mark_sent(queued, None)
+            await self._mark_sent(queued, None)
+            return
 
         async def send() -> None:
             try:

@@ -1,4 +1,4 @@
-"""Markdown as the content of a Matrix message."""
+"""Turn Markdown into the content of a Matrix message, with a plain body and HTML."""
 
 import re
 from collections.abc import Sequence
@@ -9,17 +9,16 @@ from markdown_it.token import Token
 
 from cornbot.core.ids import Json
 from cornbot.matrix.html import to_html
-from cornbot.matrix.markdown import INLINE_MATHS, MAX_NESTING, parse
+from cornbot.matrix.markdown import CODE_SPAN, INLINE_MATHS, MAX_NESTING, parse
 
 # Old push rules look for "@room" in the body; a word joiner hides it from them alone.
 _JOINER = "\u2060"
 _ROOM = r"(?=room(?![a-z0-9]))"
 _PING = re.compile(f"@{_ROOM}", re.IGNORECASE | re.ASCII)
-_DEFUSED_PING = re.compile(f"@{_JOINER}{_ROOM}", re.IGNORECASE | re.ASCII)
+_HIDDEN_PING = re.compile(f"@{_JOINER}{_ROOM}", re.IGNORECASE | re.ASCII)
 _UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
 _ESCAPE = re.compile(
-    r"(?<!`)(?P<ticks>`+)(?!`)(?:(?!\n\n)[\s\S]){1,2000}?(?<!`)(?P=ticks)(?!`)"
-    rf"|{INLINE_MATHS.pattern}"
+    f"{CODE_SPAN.pattern}|{INLINE_MATHS.pattern}"
     r"|\\(?P<escaped>[!-/:-@\[-`{-~])|(?P<entity>&#\d{1,3};)"
 )
 _NAMED_ENTITY = re.compile(r"(?<!\\)&(?!#\d{1,3};)#?\w{1,32};")
@@ -31,37 +30,37 @@ _MARKUP = re.compile(
 
 
 def render(markdown: str) -> Json:
-    """The content without its `msgtype`. Any text is accepted, a half-written draft too."""
+    """Return the content, without a `msgtype`. Any text is accepted, even a partial draft."""
     text = normalise(markdown).strip("\n").rstrip()
     tokens = parse(text)
-    content: Json = {"body": _defuse(_plain_body(text, tokens)), "m.mentions": {}}
+    content: Json = {"body": _hide_room_ping(_plain_body(text, tokens)), "m.mentions": {}}
     # The parser drops what is nested too deep; the plain body still has it.
     if any(map(_is_formatted, tokens)) and all(token.level < MAX_NESTING - 1 for token in tokens):
         # A lone paragraph goes bare, as clients send it, or they would pad it with margins.
         bare = len(tokens) == 3 and tokens[0].type == "paragraph_open"
         content["format"] = "org.matrix.custom.html"
-        content["formatted_body"] = to_html(tokens[1:2] if bare else tokens, _defuse)
+        content["formatted_body"] = to_html(tokens[1:2] if bare else tokens, _hide_room_ping)
     return content
 
 
 def escape_markdown(text: str) -> str:
-    """Markdown that shows `text` as it is. Use it outside code spans and fences."""
+    """Return Markdown that shows `text` as it is. Use it outside code spans and fences."""
     return _MARKUP.sub(_escape, normalise(text))
 
 
 def code_block(text: str) -> str:
-    """A code block that nothing in `text` can close."""
+    """Return a code block that nothing in `text` can close."""
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
     return f"{fence}\n{text}\n{fence}"
 
 
 def restore(body: str) -> str:
-    """A rendered body as its author wrote it, for reading the bot's answers back."""
-    return _DEFUSED_PING.sub("@", body)
+    """Undo the hiding of `@room` in a body, when the bot reads its own answers back."""
+    return _HIDDEN_PING.sub("@", body)
 
 
 def normalise(text: str) -> str:
-    """One kind of line end, and no character that a homeserver would refuse."""
+    """Convert all line ends to LF, and replace the characters that a homeserver would refuse."""
     return _UNSENDABLE.sub("\ufffd", text).replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -73,7 +72,7 @@ def _escape(match: re.Match[str]) -> str:
     return f"&#{ord(char)};" if char in "[])" or char.isspace() else "\\" + char
 
 
-def _defuse(text: str) -> str:
+def _hide_room_ping(text: str) -> str:
     return _PING.sub("@" + _JOINER, text)
 
 
@@ -86,7 +85,7 @@ def _is_formatted(token: Token) -> bool:
 
 
 def _plain_body(text: str, tokens: Sequence[Token]) -> str:
-    """The Markdown itself, without the escapes that only a parser needs."""
+    """Return the Markdown itself, without the escapes that only a parser needs."""
     if "\\" not in text and "&#" not in text:
         return text
     verbatim = {

@@ -1,4 +1,4 @@
-"""Long Markdown as parts that each fit in one event."""
+"""Split long Markdown into parts that each fit in one event."""
 
 import json
 import re
@@ -23,6 +23,8 @@ _CONTAINER_MARKS = re.compile(r"(?:[ \t>]|[-*+](?=\s)|\d{1,9}[.)](?=\s))*")
 
 
 class Part(NamedTuple):
+    """One message's share of a text, and its rendered content."""
+
     markdown: str
     content: Json
     end: int
@@ -30,7 +32,7 @@ class Part(NamedTuple):
 
 
 def split(markdown: str) -> list[Part]:
-    """At least one part. A code block that is cut is closed, and opened again in the next."""
+    """Return at least one part. A code block that is cut is closed, and reopened in the next."""
     return list(iter_parts(markdown))
 
 
@@ -64,11 +66,11 @@ def iter_parts(markdown: str) -> Iterator[Part]:
 
 
 def _cut(text: str, size: int) -> tuple[str, str, int]:
-    """A part of about `size` characters at most, the shorter rest, and where `text` was cut."""
+    """Return a part of at most about `size` characters, the rest, and the index of the cut."""
     lines = text[:size].split("\n")
     starts = [0, *accumulate(len(line) + 1 for line in lines[:-1])]
     tokens = parse(text[:size], inline=False)
-    at = _best_place(text, size, tokens, starts)
+    at = _choose_cut(text, size, tokens, starts)
     number = bisect_right(starts, at) - 1
     inside_line = at > starts[number]
     around = [
@@ -76,14 +78,14 @@ def _cut(text: str, size: int) -> tuple[str, str, int]:
         for token in tokens
         if token.map and token.map[0] < number + inside_line and number < token.map[1]
     ]
-    closing, opening = _seam(around, lines, inside_line)
+    closing, opening = _close_and_reopen(around, lines, inside_line)
     if len(opening) > size // 4:
         closing = opening = ""
     return text[:at] + closing, opening + text[at:], at
 
 
-def _best_place(text: str, size: int, tokens: Sequence[Token], starts: Sequence[int]) -> int:
-    """Between blocks if possible, else between lines, else between words."""
+def _choose_cut(text: str, size: int, tokens: Sequence[Token], starts: Sequence[int]) -> int:
+    """Return where to cut: between blocks if possible, else between lines or words."""
     earliest = size // 3
     blocks = [
         starts[token.map[0]]
@@ -107,10 +109,10 @@ def _best_place(text: str, size: int, tokens: Sequence[Token], starts: Sequence[
     return at
 
 
-def _seam(
+def _close_and_reopen(
     around: Sequence[tuple[Token, int]], lines: Sequence[str], inside_line: bool
 ) -> tuple[str, str]:
-    """What closes the blocks that are open at a cut, and what opens them again."""
+    """Return the text that closes the blocks open at a cut, and the text that reopens them."""
     closing = opening = ""
     own_line = None
     for token, first in around:

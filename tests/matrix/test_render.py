@@ -13,6 +13,7 @@ PIECES = [
     *["\n\n", "```", "||", "$$", "@room", "@ROOM", "&#64;room", "\\@room", "1. ", "    ", "<br>"],
     *["![a](https://x.test/a.png)", "[a](javascript:alert(1))", "<img src=x onerror=y>", "&amp;"],
     *["|a|b|\n|-|-|\n", "<script>", "](", "https://x.test", '```"><b\n', "\\(", "\\)", "\r"],
+    *["天", "：", "```sh\n", "`a|b`", "\\$"],
 ]
 markdown = st.lists(st.sampled_from(PIECES), max_size=25).map("".join)
 quick = settings(max_examples=300, derandomize=True, deadline=None)
@@ -71,6 +72,60 @@ def test_formatting_reaches_the_html_and_the_body_stays_markdown(text, expected)
     assert render(text)["body"] == text
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("**天气：**明天有雨。", "<strong>天气：</strong>明天有雨。"),
+        ("これは**「大事」**です", "これは<strong>「大事」</strong>です"),
+        ("**파이썬(Python)**은", "<strong>파이썬(Python)</strong>은"),
+        ("他说*“好”*吗，~~不对。~~对", "他说<em>“好”</em>吗，<del>不对。</del>对"),
+        ("**甲：**一，**乙：**二", "<strong>甲：</strong>一，<strong>乙：</strong>二"),
+        ("**注意：*很*重要。**好", "<strong>注意：<em>很</em>重要。</strong>好"),
+    ],
+)
+def test_emphasis_works_beside_cjk_punctuation(text, expected):
+    assert html(text) == expected
+
+
+@pytest.mark.parametrize("fence", ["```", "~~~"])
+@pytest.mark.parametrize("language", ["markdown", "md", "text", ""])
+def test_a_code_block_may_hold_other_code_blocks(fence, language):
+    inner = f"# Use\n{fence}sh\nmake\n{fence}\nThen\n{fence}py\nrun()\n{fence}\n"
+    shown = html(f"{fence}{language}\n{inner}{fence}\n\nThat is **all**.")
+    assert shown.count("<pre>") == 1
+    assert shown.endswith(f">{inner}</code></pre><p>That is <strong>all</strong>.</p>")
+
+
+def test_an_inner_fence_without_its_own_closer_does_not_swallow_the_prose():
+    shown = html("```md\n```sh\nmake\n```\nProse\n```py\nx\n```")
+    assert shown.count("<pre>") == 2
+    assert "<p>Prose</p>" in shown
+
+
+@pytest.mark.parametrize(
+    ("text", "formula"),
+    [
+        (r"It costs $\$7$.", r"\$7"),
+        (r"So $5 \times \$2 = \$10$", r"5 \times \$2 = \$10"),
+        (r"So $$\$7 + x$$ it is", r"\$7 + x"),
+        ("$$\n\na = 1\n\nb = 2\n\n$$", "a = 1\n\nb = 2"),
+        ("- So\n  \\[\n  a\n\n  b\n  \\]", "a\n\nb"),
+        ("| a | b |\n|-|-|\n| $|x|$ | y |", "|x|"),
+    ],
+)
+def test_maths_may_hold_dollars_blank_lines_and_pipes(text, formula):
+    assert [each for _, each in Shown(html(text)).tags if "data-mx-maths" in each] == [
+        {"data-mx-maths": formula}
+    ]
+
+
+@pytest.mark.parametrize("indent", ["", "> "])
+def test_a_pipe_inside_code_stays_in_its_cell(indent):
+    rows = ["| `a|b` | Does |", "|-|-|", "| `ls | wc` | count |", r"| `x \| y` | or |", "| ` | ` |"]
+    shown = Shown(html("\n".join(indent + row for row in rows))).text
+    assert shown == "a|b      Does\n-------  -----\nls | wc  count\nx | y    or\n`        `\n"
+
+
 def test_a_draft_shows_open_code_as_code_and_hides_an_open_spoiler():
     assert html("```py\nx = 1") == '<pre><code class="language-py">x = 1</code></pre>'
     assert html("It was ||the but") == 'It was <span data-mx-spoiler="">the but</span>'
@@ -120,6 +175,7 @@ def test_any_text_is_safe_to_send(text):
     content = render(text)
     json.dumps(content, ensure_ascii=False).encode()
     assert content["m.mentions"] == {}
+    assert "\0" not in content.get("formatted_body", "")
     assert not re.search(r"@room\b", content["body"], re.IGNORECASE)
     for tag, attributes in Shown(content.get("formatted_body", "")).tags:
         assert tag not in ("img", "script", "table", "b")

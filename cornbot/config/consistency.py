@@ -40,6 +40,7 @@ def inconsistencies(settings: Settings) -> Iterator[Problem]:
         )
     yield from _model_problems(settings)
     yield from _workspace_problems(settings)
+    yield from _web_search_problems(settings)
 
 
 def _model_problems(settings: Settings) -> Iterator[Problem]:
@@ -86,3 +87,13 @@ def _workspace_problems(settings: Settings) -> Iterator[Problem]:
                     f'has "{room}", as does workspaces.{owners[room]}. '
                     "A room has one workspace: remove it from one of them.",
                 )
+
+
+def _web_search_problems(settings: Settings) -> Iterator[Problem]:
+    search = settings.web.search if settings.web else None
+    if search and search.provider == "searxng" and not search.base_url:
+        yield Problem(("web", "search", "base_url"), "is missing. Add your SearXNG's address.")
+    if search and search.provider == "brave" and not search.api_key:
+        yield Problem(
+            ("web", "search", "api_key"), "is missing. Add api_key, api_key_file or api_key_env."
+        )

@@ -20,6 +20,7 @@ from cornbot.config.values import (
     Amount,
     Count,
     Homeserver,
+    Hosts,
     Listen,
     Name,
     Room,
@@ -29,6 +30,7 @@ from cornbot.config.values import (
     TimeZone,
     Users,
     json_options,
+    lower_case,
     model_url,
     ollama_duration,
     provider_name,
@@ -176,6 +178,19 @@ class MemorySettings(Table):
     embeddings: EmbeddingSettings | None = None
 
 
+class WebSearchSettings(Table):
+    provider: Annotated[Literal["searxng", "brave"], BeforeValidator(lower_case)]
+    base_url: BaseUrl | None = None
+    api_key: SecretStr | None = None
+
+
+class WebSettings(Table):
+    allow_private: Hosts = ()
+    users: Users | None = None
+    rooms: RoomsOrAll | None = None
+    search: WebSearchSettings | None = None
+
+
 class HttpSettings(Table):
     listen: Listen = "127.0.0.1:8765"
     token: SecretStr
@@ -192,6 +207,9 @@ class LimitSettings(Table):
     concurrent_turns: Count = Field(default=256, gt=0)
     tool_calls: Count = Field(default=50, gt=0)
     tool_output_bytes: Count = Field(default=64 * 2**10, gt=0)
+    web_page_bytes: Count = Field(default=25 * 2**20, gt=0)
+    web_page_s: Amount = Field(default=20, gt=0)
+    web_pages_per_turn: Count = Field(default=8, gt=0)
     model_silence_s: Amount = Field(default=300, gt=0)
     commit_wait_s: Amount = Field(default=30, gt=0)
     daily_tokens_per_user: Count | None = Field(default=None, gt=0)
@@ -208,6 +226,7 @@ class Settings(Table):
     workspaces: dict[str, WorkspaceSettings] = {}
     voice: VoiceSettings | None = None
     memory: MemorySettings = MemorySettings()
+    web: WebSettings | None = None
     http: HttpSettings | None = None
     limits: LimitSettings = LimitSettings()
     _sources: tuple[Path, ...] = ()

@@ -92,6 +92,30 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def host_or_network(text: str) -> str:
+    """Return a host name in lower case, or a network such as `10.0.0.0/8`.
+
+    A single IP address becomes a network of one. A web address stands for its host.
+    """
+    try:
+        return str(ipaddress.ip_network(text.strip().strip("[]"), strict=False))
+    except ValueError:
+        pass
+    try:
+        host = _host_and_port(text)[0].rstrip(".")
+        if not re.fullmatch(r"[\d.]*|.*:.*", host):
+            return host
+        if "://" in text or "/" not in text:
+            return str(ipaddress.ip_network(host))
+    except ValueError:
+        pass
+    raise ValueError('must list hosts or networks, such as "wiki.lan" or "192.168.1.0/24".')
+
+
+def lower_case(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 def time_zone(text: str) -> str:
     if (text := text.strip()).upper() == "UTC":
         return "UTC"
@@ -204,6 +228,9 @@ Room = Annotated[str, AfterValidator(room)]
 Rooms = Annotated[tuple[Room, ...], BeforeValidator(_ids)]
 RoomsOrAll = Annotated[
     tuple[Annotated[str, AfterValidator(_room_or_all)], ...], BeforeValidator(_ids)
+]
+Hosts = Annotated[
+    tuple[Annotated[str, AfterValidator(host_or_network)], ...], BeforeValidator(_ids)
 ]
 Homeserver = Annotated[str, AfterValidator(homeserver_url)]
 Listen = Annotated[str, BeforeValidator(listen_address)]

@@ -59,6 +59,7 @@ def _renamed(settings: Settings, rename: Callable[[str, str], str]) -> Settings:
             "memory": settings.memory.model_copy(
                 update={"embeddings": embeddings and renamed(embeddings, "memory.embeddings")}
             ),
+            "web": settings.web and renamed(settings.web, "web"),
         }
     )
 

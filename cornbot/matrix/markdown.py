@@ -47,7 +47,7 @@ class _TooComplex(Exception):
 
 def parse(text: str, *, inline: bool = True) -> list[Token]:
     """Return the tokens, or none if the text is built so that parsing it would be very slow."""
-    # The limit is in steps, not seconds, so that a text is always rendered and split in the same way.
+    # Counting steps, not seconds, means that a text is always rendered and split in the same way.
     env = {"end": text.rstrip()[-2100:], "steps": _SPARE_STEPS + len(text)}
     try:
         return _parser(inline=inline).parse(text, env)

@@ -194,16 +194,17 @@ async def test_well_known_is_read_without_the_server_names_port(website, host):
     assert site.urls == [f"https://{host}"]
 
 
-async def test_two_hundred_requests_are_under_way_at_once(serve):
-    everyone = asyncio.Barrier(200)
+async def test_all_connections_are_used_at_once_by_requests_for_different_rooms(serve):
+    everyone = asyncio.Barrier(128)
 
     async def handler(request):
         await everyone.wait()
         return web.json_response({"path": request.raw_path, "body": await request.json()})
 
     client = await serve(handler)
-    answers = await asyncio.gather(*(client.request("POST", "..", "a/b?#") for _ in range(200)))
-    assert answers[0] == {"path": "/_matrix/client/v3/%2E%2E/a%2Fb%3F%23", "body": {}}
+    requests = (client.request("POST", "..", f"a/b?#{room}") for room in range(128))
+    answers = await asyncio.gather(*requests)
+    assert answers[0] == {"path": "/_matrix/client/v3/%2E%2E/a%2Fb%3F%230", "body": {}}
 
 
 @pytest.mark.parametrize("status", [200, 502])

@@ -70,7 +70,7 @@ class ArchiveWriter:
             **more,
             "opening": first.event_id,
         }
-        blocks = [block for entry in entries for block in _blocks(entry)]
+        blocks = to_blocks(entries)
         await asyncio.to_thread(self._vault.file, path, fields, blocks)
         # A redaction may have been dealt with between reading the transcript and writing it.
         ids = [each for block in blocks for each in block.ids]
@@ -97,7 +97,7 @@ def end_conversation(
         operation = derived_id("segment", command)
         first = opening(archived.entries).event_id
         fold_queries.ask_for_segment(tx, operation, archived.session.room_id, archived.path, first)
-    cleared_sessions.shelve(tx, key, command)
+    cleared_sessions.clear(tx, key, command)
 
 
 def files_segment(tx: Tx, settings: Settings, archived: Archived) -> bool:
@@ -116,6 +116,10 @@ def opening(entries: Sequence[Entry]) -> Entry:
 
 def _started(entries: Sequence[Entry]) -> float:
     return entries[0].created_at or 0
+
+
+def to_blocks(entries: Sequence[Entry]) -> list[Block]:
+    return [block for entry in entries for block in _blocks(entry)]
 
 
 def _blocks(entry: Entry) -> Iterator[Block]:

@@ -1,71 +1,115 @@
-"""Queries on the last cleared conversation of a session, which /undo brings back."""
+"""Queries on the last cleared conversation of each session, which `!undo` brings back.
+
+The messages stay in their tables under another session key, so that a redaction still finds them
+by event id. The table `shelves` holds the rest of what is needed to restore the session.
+"""
 
 import json
+from dataclasses import dataclass
 
-from cornbot.core.ids import EventId, MessageId, SessionKey
-from cornbot.core.session import RehydrationState
+from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
+from cornbot.core.session import Entry, RehydrationState, session_key
 from cornbot.db import sessions, transcript
 from cornbot.db.database import Tx, to_json
 
 _TABLES = ("messages", "records", "images")
+_SUFFIX = "\r\rcleared"
+_MOST_COMMANDS = 100
 
 
-def _shelf_key(key: SessionKey) -> SessionKey:
-    # The rows stay in their tables, where a redaction finds them by event id.
-    return SessionKey(f"{key}\r\rcleared")
+@dataclass(frozen=True, slots=True)
+class _ClearedSession:
+    conversation_id: str
+    seeding: RehydrationState
 
 
-def clears(tx: Tx, key: SessionKey) -> list[EventId]:
-    """The commands that /undo would take back. Empty where nothing is shelved."""
+def clear_commands(tx: Tx, key: SessionKey) -> list[EventId]:
+    """Return the `!clear` commands that `!undo` would take back, oldest first."""
     stored = tx.value("SELECT clears FROM shelves WHERE session_key = ?", key)
     return list(json.loads(stored)) if stored else []
 
 
-def shelve(tx: Tx, key: SessionKey, command: EventId) -> None:
-    """Reset the session. Clearing an empty one again leaves the shelf as it is."""
-    session, earlier = sessions.get(tx, key), clears(tx, key)
+def clear(tx: Tx, key: SessionKey, command: EventId) -> None:
+    """Reset the session and keep its conversation. An empty one does not replace the one kept."""
+    session, earlier = sessions.get(tx, key), clear_commands(tx, key)
     if earlier and not transcript.last(tx, key, 1):
         sql = "UPDATE shelves SET clears = ? WHERE session_key = ?"
-        tx.execute(sql, to_json([*earlier[-100:], command]), key)
+        tx.execute(sql, to_json([*earlier[-_MOST_COMMANDS:], command]), key)
     else:
-        tx.execute("DELETE FROM shelves WHERE session_key = ?", key)
+        _delete(tx, key)
         row = (key, session.conversation_id, session.seeding, to_json([command]))
         tx.execute("INSERT INTO shelves VALUES (?, ?, ?, ?)", *row)
-        for table in _TABLES:
-            tx.execute(f"DELETE FROM {table} WHERE session_key = ?", _shelf_key(key))
-        move_messages(tx, key, _shelf_key(key))
+        move_messages(tx, key, _cleared_key(key))
     transcript.reset(tx, key)
 
 
 def restore(tx: Tx, key: SessionKey) -> None:
-    """Put the shelved conversation back, ahead of any remarks made since."""
-    row = tx.one("SELECT conversation_id, seeding FROM shelves WHERE session_key = ?", key)
-    if row is None:
+    """Put the cleared conversation back, ahead of any messages that came since."""
+    sql = "SELECT conversation_id, seeding FROM shelves WHERE session_key = ?"
+    cleared = tx.one_as(_ClearedSession, sql, key)
+    if cleared is None:
         return
-    end = tx.value("SELECT MAX(position) FROM messages WHERE session_key = ?", _shelf_key(key))
+    end = tx.value("SELECT MAX(position) FROM messages WHERE session_key = ?", _cleared_key(key))
     sql = "UPDATE messages SET position = position + ? WHERE session_key = ?"
     tx.execute(sql, max(end or 0, 0), key)
-    move_messages(tx, _shelf_key(key), key)
+    move_messages(tx, _cleared_key(key), key)
     tx.execute(
         "UPDATE sessions SET conversation_id = ?, seeding = ?, summary = NULL,"
         " summary_position = NULL WHERE key = ?",
-        row[0],
-        RehydrationState(row[1]),
+        cleared.conversation_id,
+        cleared.seeding,
         key,
     )
     tx.execute("DELETE FROM shelves WHERE session_key = ?", key)
     sessions.touch(tx, key)
 
 
+def messages(tx: Tx, key: SessionKey) -> list[Entry]:
+    return transcript.all_messages(tx, _cleared_key(key))
+
+
+def with_messages_of(tx: Tx, user: UserId) -> list[SessionKey]:
+    """Return the sessions whose cleared conversation has a message from this user."""
+    rows = tx.all("SELECT DISTINCT session_key FROM messages WHERE sender = ?", user)
+    return [key.removesuffix(_SUFFIX) for (key,) in rows if key.endswith(_SUFFIX)]
+
+
 def remove(tx: Tx, key: SessionKey, message: MessageId) -> None:
-    """For a message that has no event id by which a redaction could find it."""
-    transcript.remove(tx, _shelf_key(key), [message])
+    """Remove one message from the session's cleared conversation."""
+    transcript.remove(tx, _cleared_key(key), [message])
+
+
+def delete_in_room(tx: Tx, room: RoomId) -> None:
+    """Delete the cleared conversations of a room's main timeline and threads."""
+    for (key,) in tx.all("SELECT session_key FROM shelves"):
+        if key.partition("\r")[0] == session_key(room):
+            _delete(tx, key)
+
+
+def delete_older_than(tx: Tx, cutoff: float) -> None:
+    """Delete the cleared conversations whose last message is older than `cutoff`."""
+    sql = (
+        "SELECT s.session_key FROM shelves s JOIN messages m ON m.session_key = s.session_key || ?"
+        " GROUP BY s.session_key HAVING MAX(m.created_at) < ?"
+    )
+    for (key,) in tx.all(sql, _SUFFIX, cutoff):
+        _delete(tx, key)
 
 
 def move_messages(tx: Tx, source: SessionKey, target: SessionKey) -> None:
-    """Where both keys hold a message, the target's copy stays."""
+    """Move messages with their records and images. If both keys hold one, the target's stays."""
     both = "SELECT a.id FROM messages a JOIN messages b ON b.id = a.id AND b.session_key = ?"
-    if doubled := tx.all(f"{both} WHERE a.session_key = ?", target, source):
-        transcript.remove(tx, source, [MessageId(message) for (message,) in doubled])
+    if duplicates := tx.all(f"{both} WHERE a.session_key = ?", target, source):
+        transcript.remove(tx, source, [MessageId(message) for (message,) in duplicates])
     for table in _TABLES:
         tx.execute(f"UPDATE {table} SET session_key = ? WHERE session_key = ?", target, source)
+
+
+def _delete(tx: Tx, key: SessionKey) -> None:
+    tx.execute("DELETE FROM shelves WHERE session_key = ?", key)
+    for table in _TABLES:
+        tx.execute(f"DELETE FROM {table} WHERE session_key = ?", _cleared_key(key))
+
+
+def _cleared_key(key: SessionKey) -> SessionKey:
+    return SessionKey(key + _SUFFIX)

@@ -58,7 +58,7 @@ class ClearCommands:
         key = call.session.key
         await self._fill(call)
         exchange, clears = await call.db.read(
-            lambda tx: (_last_exchange(tx, key), cleared_sessions.clears(tx, key))
+            lambda tx: (_last_exchange(tx, key), cleared_sessions.clear_commands(tx, key))
         )
         if exchange:
             if any(entry.role == "user" and entry.sender != call.sender for entry in exchange):

@@ -13,11 +13,11 @@ from cornbot.core.errors import StorageError
 from cornbot.core.session import Session
 from cornbot.core.supervisor import Job
 from cornbot.core.turn import Tool
-from cornbot.db import erasures, room_successors
+from cornbot.db import daemon_requests, erasures, room_successors
 from cornbot.db.database import Tx
 from cornbot.db.room_successors import RoomSuccessor
-from cornbot.feature import EraseMessages, Erasure, Feature, MessageRef, TurnContext
-from cornbot.features.archive import cleared_sessions, erasure, fold_queries
+from cornbot.feature import Erasure, Feature, MessageRef, TurnContext
+from cornbot.features.archive import erasure, fold_queries
 from cornbot.features.archive.archive_writer import ARCHIVED, ArchiveWriter
 from cornbot.features.archive.commands import ClearCommands, recall_command
 from cornbot.features.archive.inherited_settings import inherited
@@ -27,8 +27,7 @@ from cornbot.features.archive.room_transcript import read_room_transcript
 from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator, note_upgrade
 from cornbot.features.archive.search_index import SearchIndex
 from cornbot.features.archive.sweep import Sweeper
-from cornbot.features.archive.sweep_relay import serve_relayed
-from cornbot.features.archive.sweep_socket import serve_requests
+from cornbot.features.archive.sweep_progress import SWEEP_REQUEST
 from cornbot.features.archive.vault import Vault
 from cornbot.matrix.events import StateEvent
 from cornbot.matrix.inbox import IncomingEvent
@@ -49,6 +48,7 @@ class Archive(Feature):
         storage = app.settings.current.storage
         self.vault = Vault(storage.vault)
         self.index = SearchIndex(self.vault, storage.dir)
+        self.eraser = erasure.VaultEraser(app.db, app.clock, self.vault, self._purge_index)
         self._recall = Recall(app.settings, app.db, self.index)
         self._successors: list[RoomSuccessor] = []
 
@@ -70,17 +70,16 @@ class Archive(Feature):
             ARCHIVED, erasures.TOPIC, fold_queries.FILINGS, room_successors.CHANGED
         )
         sweeper = self.create_sweeper(self._room_admin)
-        jobs: list[Job] = [
+        return [
             sweeper.filer.run,
             sweeper.daily,
-            partial(serve_requests, storage.dir, sweeper.sweep),
-            partial(erasure.erase_for_ever, db, self.index, app.clock),
+            partial(
+                daemon_requests.serve, db, app.clock, storage, SWEEP_REQUEST, sweeper.on_request
+            ),
+            self.eraser.run,
             self._refresh_index,
             RoomUpgradeMigrator(app.env, self.vault, self._room_admin).run,
         ]
-        if storage.database_url:
-            jobs.append(partial(serve_relayed, db, sweeper.sweep))
-        return jobs
 
     def commands(self) -> Sequence[Command]:
         app = self._app
@@ -100,11 +99,8 @@ class Archive(Feature):
         return False
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
-        if isinstance(what, EraseMessages):
-            erasure.redacted(tx, [*what.events, *(each.message for each in what.messages)])
-            for key, message in what.messages:
-                cleared_sessions.remove(tx, key, message)
-        return ()
+        """The files are changed afterwards. Await `eraser.finish()` to wait for that."""
+        return erasure.record(tx, what)
 
     def create_sweeper(self, room_admin: RoomAdmin) -> Sweeper:
         app, matrix = self._app, self._app.matrix
@@ -136,6 +132,10 @@ class Archive(Feature):
                 changed.clear()
                 await self._load_successors()
                 await changed.wait()
+
+    async def _purge_index(self, redacted: Sequence[str]) -> None:
+        if self.index.is_needed:
+            await self.index.erase(redacted)
 
     async def _refresh_index(self) -> None:
         """Index new and edited archives in the background, so that `!recall` need not wait."""

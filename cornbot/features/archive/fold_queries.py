@@ -59,7 +59,7 @@ def note_filing(tx: Tx, operation: str, room: RoomId | None, *, done: bool = Fal
     tx.execute(sql, room, done, operation)
 
 
-def refile(tx: Tx, opening: EventId) -> list[RoomId]:
+def rename_segments(tx: Tx, opening: EventId) -> list[RoomId]:
     """Have the segments that are named after this event named again. Returns their rooms."""
     sql = "UPDATE filings SET done = 0 WHERE opening = ? AND room_id IS NOT NULL RETURNING room_id"
     tx.signal(FILINGS)
@@ -83,3 +83,10 @@ def end_fold(tx: Tx, segment: RoomId) -> None:
 
 def drop_summaries(tx: Tx) -> None:
     tx.execute("UPDATE folds SET summary = ''")
+
+
+def delete_for_room(tx: Tx, room: RoomId) -> None:
+    """Delete what is stored about a segment room, or about the segments of a home room."""
+    of_home = "SELECT room_id FROM heirs WHERE parent = ?"
+    tx.execute(f"DELETE FROM folds WHERE segment = ? OR segment IN ({of_home})", room, room)
+    tx.execute("DELETE FROM filings WHERE home = ? OR room_id = ?", room, room)

@@ -53,3 +53,24 @@ def postpone(tx: Tx, key: SessionKey, seconds: float) -> None:
 def reopen(tx: Tx, key: SessionKey) -> None:
     sql = "UPDATE sessions SET seeding = ?, seed_after = 0 WHERE key = ? AND seeding IN (?, ?)"
     tx.execute(sql, RehydrationState.OPEN, key, RehydrationState.OPEN, RehydrationState.NOTHING)
+
+
+def withhold_all(tx: Tx) -> None:
+    for (key,) in tx.all("SELECT key FROM sessions WHERE framing IS NOT NULL"):
+        withhold(tx, key)
+
+
+def delete_for_path(tx: Tx, path: str) -> None:
+    """Delete the seeds that were taken from an archive."""
+    _delete(tx, "path = ?", path)
+
+
+def delete_for_room(tx: Tx, room: RoomId) -> None:
+    """Delete the seeds from a room's archives, and the seeds of the room's own sessions."""
+    _delete(tx, "archive_room = ?", room)
+    _delete(tx, "session_key IN (SELECT key FROM sessions WHERE room_id = ?)", room)
+
+
+def _delete(tx: Tx, condition: str, value: str) -> None:
+    for (key,) in tx.all(f"DELETE FROM seeds WHERE {condition} RETURNING session_key", value):
+        withhold(tx, key)

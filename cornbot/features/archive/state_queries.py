@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.db import rooms
 from cornbot.db.database import Row, Tx, marks
+from cornbot.features.archive.archive_format import one_line
+from cornbot.matrix.rooms import Room
 
 _SELECT = "SELECT room_id, state_key, sender, content FROM room_state"
 
@@ -67,3 +69,16 @@ def successors_unseen(tx: Tx) -> list[StoredStateEvent]:
         if isinstance(successor := held.content.get("replacement_room"), str)
         and not tx.one("SELECT 1 FROM rooms WHERE room_id = ?", successor)
     ]
+
+
+def unambiguous_names(tx: Tx, user: UserId) -> dict[RoomId, str]:
+    """Return the user's display name in each room where nobody else has the same one."""
+    sql = "SELECT room_id FROM room_state WHERE type = 'm.room.member' AND state_key = ?"
+    names = {}
+    for (room_id,) in tx.all(sql, user):
+        room = Room(tx, room_id)
+        name = room.display_name(user)
+        others = {UserId(member.key) for member in each(tx, room_id, "m.room.member")} - {user}
+        if all(room.display_name(other) != name for other in others):
+            names[room_id] = one_line(name, 120)
+    return names

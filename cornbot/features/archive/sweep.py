@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+from dataclasses import asdict
 from functools import partial
 
 from cornbot.core.errors import CornbotError, MatrixError, where_raised
-from cornbot.core.ids import RoomId
+from cornbot.core.ids import Json, RoomId
 from cornbot.db import key_value, room_successors
+from cornbot.db.daemon_requests import OnProgress
 from cornbot.db.database import Tx
 from cornbot.features.archive import fold_queries, state_queries
 from cornbot.features.archive.fold_policy import Candidate, due
@@ -57,6 +59,10 @@ class Sweeper:
                     log.warning("The sweep failed, and is tried again in an hour: %s", error)
             interrupted = False
             await clock.sleep(_GLANCE_S)
+
+    async def on_request(self, arguments: Json, on_progress: OnProgress) -> None:
+        """Sweep for `cornbot fold`."""
+        await self.sweep(lambda step: on_progress(asdict(step)), arguments["dry_run"])
 
     async def sweep(self, report: Report, dry_run: bool = False) -> None:
         async with self._sweeping:

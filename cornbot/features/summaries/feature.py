@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from cornbot.context import AppContext
 from cornbot.core.supervisor import Job
-from cornbot.feature import Feature
+from cornbot.db.database import Tx
+from cornbot.feature import EraseRoom, EraseUser, Erasure, Feature, MessageRef
+from cornbot.features.summaries import queries
 from cornbot.features.summaries.summariser import Summariser
 
 
@@ -16,3 +18,11 @@ class Summaries(Feature):
 
     def matrix_jobs(self) -> Sequence[Job]:
         return [Summariser(self._app.env).run]
+
+    def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
+        # For single messages, `transcript.remove` drops the summary that covers them.
+        if isinstance(what, EraseUser):
+            queries.delete_covering_user(tx, what.user)
+        elif isinstance(what, EraseRoom):
+            queries.delete_in_room(tx, what.room_id)
+        return ()

@@ -1,6 +1,6 @@
 """Queries for summarising a long session."""
 
-from cornbot.core.ids import SessionKey
+from cornbot.core.ids import RoomId, SessionKey, UserId
 from cornbot.db import sessions
 from cornbot.db.database import Tx
 
@@ -22,3 +22,21 @@ def store(tx: Tx, key: SessionKey, summary: str, position: int) -> None:
     sql = "UPDATE sessions SET summary = ?, summary_position = ? WHERE key = ?"
     tx.execute(sql, summary, position, key)
     sessions.touch(tx, key)
+
+
+def delete_covering_user(tx: Tx, user: UserId) -> None:
+    """Delete the summaries of the sessions in which this user has written."""
+    _delete(tx, "key IN (SELECT session_key FROM messages WHERE sender = ?)", user)
+
+
+def delete_in_room(tx: Tx, room: RoomId) -> None:
+    _delete(tx, "room_id = ?", room)
+
+
+def _delete(tx: Tx, condition: str, value: str) -> None:
+    sql = (
+        "UPDATE sessions SET summary = NULL, summary_position = NULL"
+        f" WHERE summary IS NOT NULL AND {condition} RETURNING key"
+    )
+    for (key,) in tx.all(sql, value):
+        sessions.touch(tx, key)

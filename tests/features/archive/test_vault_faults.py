@@ -80,7 +80,7 @@ async def test_redacted_words_are_withheld_while_the_vault_cannot_be_written(
         """What the model's tool returns, which is a search like that of `!recall`."""
         session = await env.db.read(partial(sessions.get, key=ROOM))
         scope = SimpleNamespace(session=session, user="@alice:localhost", message_id="msg")
-        [tool] = (await Recall(env.settings, env.db, index)(scope)).tools
+        [tool] = Recall(env.settings, env.db, index).tools(scope)
         return (await tool.run(SimpleNamespace(arguments={"query": query}))).text
 
     await env.db.write(partial(sessions.ensure, key=ROOM, room=ROOM))
@@ -94,7 +94,7 @@ async def test_redacted_words_are_withheld_while_the_vault_cannot_be_written(
         )
         await env.db.write(lambda tx: queue.add(tx, redaction))
     else:
-        await env.db.write(lambda tx: erasure.redacted(tx, ["$pin"]))
+        await env.db.write(lambda tx: erasure.mark_redacted(tx, ["$pin"]))
         with pytest.raises(StorageError):
             await index.erase(["$pin"])
 

@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,6 +9,9 @@ from cornbot.core.session import Entry
 from cornbot.core.tokens import entry_tokens, shorten_middle, text_tokens
 from cornbot.db import sessions, transcript
 from cornbot.db.sqlite import SqliteDatabase
+from cornbot.feature import EraseRoom, EraseUser
+from cornbot.features.summaries import queries
+from cornbot.features.summaries.feature import Summaries
 from cornbot.features.summaries.summariser import Summariser, older_turns
 from cornbot.sessions import history
 
@@ -60,3 +64,18 @@ async def test_a_history_is_seldom_read_while_it_is_far_from_full(tmp_path):
         await db.write(talk)
     finally:
         await db.close()
+
+
+@pytest.mark.parametrize("what", [EraseUser("@kim:x"), EraseRoom("!kim:x")])
+async def test_an_erasure_drops_the_summaries_that_may_hold_the_words(tmp_path, cleanup, what):
+    def summarise_and_erase(tx):
+        for name in ("kim", "lee"):
+            sessions.ensure(tx, name, f"!{name}:x")
+            transcript.append(tx, name, [Entry(f"${name}", "user", "Hello", f"@{name}:x")])
+            queries.store(tx, name, f"{name} said hello", 1)
+        Summaries(None).erase(tx, what)
+        return [sessions.get(tx, name).summary for name in ("kim", "lee")]
+
+    db = await SqliteDatabase.open(tmp_path, Clock())
+    cleanup.push_async_callback(db.close)
+    assert await db.write(summarise_and_erase) == [None, "lee said hello"]

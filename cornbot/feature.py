@@ -14,7 +14,7 @@ change nothing but the database.
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, NamedTuple, Protocol, TypeVar
@@ -273,8 +273,23 @@ class Feature:
         """Delete the feature's own data, and return the messages that were derived from it.
 
         The core deletes those messages and calls `erase` for them, until none are returned.
+        For a user or a room, the core calls this before it deletes their messages.
         """
         return ()
+
+    async def finish_erasure(self) -> None:
+        """Return once what `erase` recorded has reached the feature's own files.
+
+        Called in the process that holds the state lock, which may be `cornbot forget` with no jobs
+        running. Raises StorageError if a file cannot be changed.
+        """
+
+    async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
+        """Return the feature's data about one person, as lists under names such as "notes".
+
+        Called by `cornbot export`, perhaps beside a running daemon, so it must change nothing.
+        """
+        return {}
 
 
 class FeatureSet:
@@ -373,6 +388,23 @@ class FeatureSet:
 
     def erase(self, tx: Tx, what: Erasure) -> list[MessageRef]:
         return [derived for feature in self for derived in feature.erase(tx, what)]
+
+    async def finish_erasure(self) -> None:
+        """Call every feature even if one fails, so that as little as possible stays behind."""
+        failures = []
+        for feature in self:
+            try:
+                await feature.finish_erasure()
+            except CornbotError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    async def export(self, user: UserId) -> dict[str, Sequence[Json]]:
+        exported: dict[str, Sequence[Json]] = {}
+        for feature in self:
+            exported.update(await feature.export(user))
+        return exported
 
 
 async def gather_all(*work: Awaitable[T]) -> list[T]:

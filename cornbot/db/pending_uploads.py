@@ -1,7 +1,4 @@
-"""Queries on files that wait to be uploaded and posted into a room.
-
-A row stays after its upload, without the data, so that a repeated `add` posts nothing.
-"""
+"""Queries on files that wait to be uploaded and posted into a room."""
 
 from dataclasses import dataclass, field
 

@@ -15,7 +15,8 @@ _Converter = Callable[[Any], Any]
 
 def build_rows(row_class: type[T], columns: tuple[str, ...], rows: Sequence[Row]) -> list[T]:
     """Make one instance per row. Raises TypeError if the columns do not fit the class."""
-    return list(map(_row_builder(row_class, columns), rows))
+    cache_key: type = row_class
+    return list(map(_row_builder(cache_key, columns), rows))
 
 
 @lru_cache(maxsize=512)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
+from typing import Literal
 
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.db.database import Tx
@@ -39,6 +40,21 @@ def add(tx: Tx, user: UserId | None, room: RoomId | None, model: str, usage: Jso
         prompt,
         int(completion),
     )
+
+
+def anonymize(tx: Tx, column: Literal["user_id", "room_id"], value: str) -> None:
+    """Remove a user's or a room's id. The tokens still count towards the other budgets."""
+    kept = "'', room_id" if column == "user_id" else "user_id, ''"
+    tx.execute(
+        f"INSERT INTO usage SELECT day, {kept}, model, turns, prompt_tokens, completion_tokens"
+        f" FROM usage WHERE {column} = ?"
+        " ON CONFLICT (day, user_id, room_id, model) DO UPDATE SET"
+        " turns = usage.turns + excluded.turns,"
+        " prompt_tokens = usage.prompt_tokens + excluded.prompt_tokens,"
+        " completion_tokens = usage.completion_tokens + excluded.completion_tokens",
+        value,
+    )
+    tx.execute(f"DELETE FROM usage WHERE {column} = ?", value)
 
 
 def spent(

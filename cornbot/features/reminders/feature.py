@@ -1,11 +1,12 @@
 """Connect reminders to the core."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from functools import partial
 
 from cornbot.commands import Command
 from cornbot.context import AppContext
-from cornbot.core.ids import EventId, MessageId, RoomId
+from cornbot.core.ids import EventId, Json, MessageId, RoomId, UserId
 from cornbot.core.session import Session, session_key
 from cornbot.core.supervisor import Job
 from cornbot.core.turn import Tool
@@ -79,6 +80,20 @@ class Reminders(Feature):
             case EraseRoom():
                 queries.delete_in_room(tx, what.room_id)
         return copies
+
+    async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
+        reminders = await self._app.db.read(lambda tx: queries.of_user(tx, user))
+        rows = [
+            {
+                "room": reminder.room_id,
+                "text": reminder.text,
+                "due": datetime.fromtimestamp(reminder.due, UTC).isoformat(timespec="seconds"),
+                "cron": reminder.cron,
+                "is_prompt": reminder.is_prompt,
+            }
+            for reminder in reminders
+        ]
+        return {"reminders": rows}
 
 
 def _erase_reminder(tx: Tx, origin: Origin) -> list[MessageRef]:

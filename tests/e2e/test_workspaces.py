@@ -40,7 +40,7 @@ async def test_a_question_waits_for_a_slow_start_while_other_rooms_are_answered(
     stopped, asked = await impatient.say("Never mind"), await patient.say("Noon in Tokyo?")
     await impatient.wait_for(saying("Waiting for the workspace"))
     await patient.wait_for(saying("Waiting for the workspace"))
-    assert "context waiting" in (await patient.ask("/status")).text
+    assert "notes is starting" in (await patient.ask("/status")).text
     await impatient.say("/stop")
     assert (await impatient.answer_to(stopped)).text == "Stopped."
     assert (await other.ask("Hello")).text == "You said: Hello"
@@ -55,14 +55,14 @@ async def test_a_question_waits_for_a_slow_start_while_other_rooms_are_answered(
     assert "Speak like a pirate." in first.system and "time__convert_time" in first.tools
     await patient.wait_for(saying("notes is ready"))
     await patient.wait_for(saying("✓ time__convert_time"))
-    assert "context ready" in (await patient.ask("/status")).text
+    assert "notes is ready" in (await patient.ask("/status")).text
 
     go.unlink()
-    assert "generation 2" in (await room.ask("/workspace restart")).text
+    assert "notes is starting" in (await room.ask("/workspace restart")).text
     asked = await patient.say("Still there?")
     await patient.wait_for(saying("Waiting for the workspace"))
     await room.ask("/workspace stop")
-    assert "/workspace start" in (await patient.answer_to(asked)).text
+    assert "!workspace start" in (await patient.answer_to(asked)).text
     bot.reload(notes(startup=["echo 'fatal: no such repository'; exit 128"]))
     await bot.logged("Reloaded")
     await room.ask("/workspace start")
@@ -100,7 +100,7 @@ async def test_a_wait_ends_at_its_ceiling_and_an_old_reporter_fails_at_once(
     await room.ask("/workspace restart")
     refusal = await thread.ask("And now?")
     assert "too old" in refusal.text and "Upgrade" in refusal.text
-    assert "context failed" in (await thread.ask("/status")).text
+    assert "failed to start" in (await thread.ask("/status")).text
     assert (await other.ask("Bye")).text == "You said: Bye"
     assert len(model.requests) == 3
 
@@ -121,7 +121,7 @@ async def test_a_late_server_is_announced_once_and_a_refresh_brings_its_tools(
     assert "server sums now works" in (await room.wait_for(saying("has changed"))).text
     await room.ask("Two")
     assert "sums__add" not in model.last_request.tools
-    assert "dirty" in (await room.ask("/status")).text
+    assert "It has changed" in (await room.ask("/status")).text
     assert "sums__add" in (await room.ask("/context refresh")).text
     await room.ask("Three")
     assert "sums__add" in model.last_request.tools

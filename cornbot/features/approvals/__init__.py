@@ -1,1 +1,1 @@
-"""Putting tool calls to an operator, and hearing the answer."""
+"""Ask an operator before a tool with side effects runs, and run each such call only once."""

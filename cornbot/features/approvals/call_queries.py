@@ -1,28 +1,36 @@
-"""The ledger of tool calls that have side effects."""
+"""Queries on tool calls that have side effects, and on the tools that are always allowed.
+
+Each such call is stored before it is asked about or run. Its state only moves forward:
+asking, approved, running, done. A denied call goes from asking straight to done.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
-from cornbot.core.ids import MessageId, RunId, SessionKey, UserId
-from cornbot.db.database import Row, Tx, marks
+from cornbot.core.ids import MessageId, RoomId, RunId, SessionKey, UserId
+from cornbot.db.database import Tx, marks
 
 TOPIC = "tool_calls"
 _COLUMNS = (
-    "id, session_key, message_id, run_id, workspace, user_id, tool, arguments, state,"
+    'id, session_key, message_id, run_id, workspace, user_id AS "user", tool, arguments, state,'
     " expires_at, asked_in, result, is_error, verdict, shown_at"
 )
+# By the key alone, because the room's sessions may already have been deleted.
+_IN_ROOM = "({0} = ? OR substr({0}, 1, CAST(? AS INTEGER)) = ?)"
 
 
 class CallState(StrEnum):
     ASKING = "asking"
     APPROVED = "approved"
-    RUNNING = "running"  # found by a repeat of the call, this means that its outcome is unknown
+    RUNNING = "running"  # a call that is found in this state after a crash has no known outcome
     DONE = "done"  # it has a result, which may be a refusal
 
 
 @dataclass(frozen=True, slots=True)
 class StoredCall:
+    """One tool call with side effects."""
+
     id: str
     session_key: SessionKey
     message_id: MessageId
@@ -35,25 +43,25 @@ class StoredCall:
     state: CallState = CallState.ASKING
     expires_at: float | None = None
     asked_in: SessionKey | None = None
+    """The session in which the request was posted, for as long as it looks open there."""
     result: str | None = None
     is_error: bool = False
     verdict: str | None = None
+    """Who answered the request and how, as the room is told."""
     shown_at: int | None = None
+    """The request's timestamp on the homeserver, once sync has brought it back."""
 
 
-def _call(row: Row) -> StoredCall:
-    call = StoredCall(*row)
-    return replace(call, state=CallState(call.state), is_error=bool(call.is_error))
+def _select(tx: Tx, condition: str, *params: object) -> list[StoredCall]:
+    return tx.all_as(StoredCall, f"SELECT {_COLUMNS} FROM tool_calls WHERE {condition}", *params)
 
 
 def get(tx: Tx, call_id: str) -> StoredCall | None:
-    row = tx.one(f"SELECT {_COLUMNS} FROM tool_calls WHERE id = ?", call_id)
-    return _call(row) if row else None
+    return next(iter(_select(tx, "id = ?", call_id)), None)
 
 
 def awaiting_approval(tx: Tx) -> list[StoredCall]:
-    rows = tx.all(f"SELECT {_COLUMNS} FROM tool_calls WHERE state = 'asking' ORDER BY created_at")
-    return [_call(row) for row in rows]
+    return _select(tx, "state = 'asking' ORDER BY created_at")
 
 
 def add(tx: Tx, call: StoredCall) -> None:
@@ -76,15 +84,15 @@ def add(tx: Tx, call: StoredCall) -> None:
 
 
 def resume(tx: Tx, call_id: str, run_id: RunId, expires_at: float) -> None:
+    """Hand a call to the run that took over its answer after a restart."""
     tx.execute(
         "UPDATE tool_calls SET run_id = ?, expires_at = ? WHERE id = ?", run_id, expires_at, call_id
     )
 
 
 def decided_but_shown_open(tx: Tx) -> list[StoredCall]:
-    """Calls that no longer wait, though their question still looks open."""
-    sql = f"SELECT {_COLUMNS} FROM tool_calls WHERE asked_in IS NOT NULL AND state <> 'asking'"
-    return [_call(row) for row in tx.all(sql)]
+    """Return the calls that no longer wait, but whose request has not been edited to say so."""
+    return _select(tx, "asked_in IS NOT NULL AND state <> 'asking'")
 
 
 def mark_asked(tx: Tx, call_id: str, where: SessionKey | None) -> None:
@@ -107,7 +115,7 @@ def change_state(
     result: str | None = None,
     is_error: bool = False,
 ) -> bool:
-    """Compare and set, so that of an answer and a timeout, or of two runs, exactly one wins."""
+    """Return False if the call is not in the state `old`, so that only one of two rivals wins."""
     tx.signal(TOPIC)
     return bool(
         tx.execute(
@@ -122,9 +130,9 @@ def change_state(
 
 
 def has_interrupted_duplicate(tx: Tx, call: StoredCall, ignoring: Sequence[str]) -> bool:
-    """Whether the same answer began this very call before, and the model has no result of it.
+    """Whether the same answer began an identical call, whose result the model never saw.
 
-    Either the call was cut, or a correction has dropped the run that made it.
+    Either a crash interrupted that call, or the question was edited and the answer started over.
     """
     rows = tx.all(
         "SELECT id FROM tool_calls WHERE session_key = ? AND message_id = ? AND tool = ?"
@@ -136,10 +144,11 @@ def has_interrupted_duplicate(tx: Tx, call: StoredCall, ignoring: Sequence[str])
         call.arguments,
         call.run_id,
     )
-    return any(twin not in ignoring for (twin,) in rows)
+    return any(other not in ignoring for (other,) in rows)
 
 
 def grant(tx: Tx, call: StoredCall) -> None:
+    """Always allow the call's tool in its session."""
     tx.execute(
         "INSERT INTO tool_grants VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
         call.session_key,
@@ -158,7 +167,7 @@ def granted(tx: Tx, key: SessionKey, workspace: str) -> list[str]:
 
 
 def prune(tx: Tx, before: float) -> None:
-    """Drop what no turn can repeat: its answer is not owed, and its runs have been pruned."""
+    """Delete old calls and uploads whose answer is finished and whose runs have been pruned."""
     for table in ("tool_calls", "posts"):
         tx.execute(
             f"DELETE FROM {table} WHERE created_at < ?"
@@ -170,13 +179,45 @@ def prune(tx: Tx, before: float) -> None:
 
 
 def delete(tx: Tx, key: SessionKey, message_ids: Sequence[str] | None = None) -> None:
-    """Drop what those answers' calls left. Without ids: the session's, with its grants."""
+    """Delete the calls and uploads of some answers, or else all of a session's, with its grants."""
     which = "" if message_ids is None else f" AND message_id IN ({marks(message_ids)})"
     for table in ("tool_calls", "posts"):
         tx.execute(f"DELETE FROM {table} WHERE session_key = ?{which}", key, *message_ids or ())
     if message_ids is None:
         tx.execute("DELETE FROM tool_grants WHERE session_key = ?", key)
     tx.signal(TOPIC)
+
+
+def of_answer(tx: Tx, key: SessionKey, answer: MessageId) -> list[StoredCall]:
+    return _select(tx, "session_key = ? AND message_id = ?", key, answer)
+
+
+def of_user(tx: Tx, user: UserId) -> list[StoredCall]:
+    return _select(tx, "user_id = ?", user)
+
+
+def of_room(tx: Tx, room: RoomId) -> list[StoredCall]:
+    return _select(tx, _IN_ROOM.format("session_key"), *_room_parameters(room))
+
+
+def delete_room(tx: Tx, room: RoomId) -> None:
+    """Delete a room's calls, uploads and grants, and forget the requests that were posted there."""
+    parameters = _room_parameters(room)
+    for table in ("tool_calls", "posts", "tool_grants"):
+        tx.execute(f"DELETE FROM {table} WHERE {_IN_ROOM.format('session_key')}", *parameters)
+    sql = f"UPDATE tool_calls SET asked_in = NULL WHERE {_IN_ROOM.format('asked_in')}"
+    tx.execute(sql, *parameters)
+    tx.signal(TOPIC)
+
+
+def _room_parameters(room: RoomId) -> tuple[str, int, str]:
+    prefix = f"{room}\r"
+    return room, len(prefix), prefix
+
+
+def clear_verdicts(tx: Tx, verdicts: Sequence[str]) -> None:
+    sql = f"UPDATE tool_calls SET verdict = NULL WHERE verdict IN ({marks(verdicts)})"
+    tx.execute(sql, *verdicts)
 
 
 def only_awaits_approval(tx: Tx, run_id: RunId) -> bool:

@@ -1,4 +1,4 @@
-"""Hears an operator's answer, as a reaction or in words."""
+"""Read an operator's answer to a request for approval, given as a reaction or in words."""
 
 import logging
 import re
@@ -27,39 +27,42 @@ _WORDS: dict[str, Decision] = {
     **dict.fromkeys(("♾", "always", "yes always", "always allow"), "always"),
     **dict.fromkeys(("👎", "no", "n", "no thanks", "deny"), "deny"),
 }
-_LONGEST_ANSWER = 600
+_MAX_ANSWER_CHARS = 600
 _OUTCOMES = {"allow": "Allowed", "always": "Allowed for this conversation", "deny": "Denied"}
 
 
 def decision_in(text: str) -> Decision | None:
+    """Return what a reaction or a message decides, ignoring punctuation and skin tones."""
     plain = re.sub("[.,!\ufe0e\ufe0f\U0001f3fb-\U0001f3ff]", " ", text.casefold())
     return _WORDS.get(" ".join(plain.split()))
 
 
 class DecisionListener:
-    """An observer."""
+    """Looks at each incoming event, and returns True if it was an answer to a request."""
 
     def __init__(self, settings: LiveSettings, bot: UserId) -> None:
         self._settings, self._bot = settings, bot
 
-    def __call__(self, tx: Tx, arrival: IncomingEvent) -> bool:
-        event, settings = arrival.event, self._settings.current
-        if not (settings.workspaces and arrival.live):
+    def __call__(self, tx: Tx, incoming: IncomingEvent) -> bool:
+        event, settings = incoming.event, self._settings.current
+        if not (settings.workspaces and incoming.live):
             return False
         if event.sender == self._bot:
-            _see_question(tx, event)
+            _on_own_event(tx, event)
         elif not is_operator(settings.access, event.sender):
             return False
         elif isinstance(event, Reaction) and (decision := decision_in(event.key)):
-            if call := _asked_by(tx, event, event.target):
+            if call := _call_asked_by(tx, event, event.target):
                 _decide(tx, call, decision, event.sender)
                 return True
         elif isinstance(event, RoomMessage) and event.msgtype == "m.text":
-            late = arrival.delayed or arrival.age_s > LATE_AFTER_S
-            return len(event.text) <= _LONGEST_ANSWER and self._hear(tx, event, late)
+            late = incoming.delayed or incoming.age_s > LATE_AFTER_S
+            return len(event.text) <= _MAX_ANSWER_CHARS and self._read_written_answer(
+                tx, event, late
+            )
         return False
 
-    def _hear(self, tx: Tx, message: RoomMessage, delayed: bool) -> bool:
+    def _read_written_answer(self, tx: Tx, message: RoomMessage, delayed: bool) -> bool:
         if not (waiting := call_queries.awaiting_approval(tx)) and not message.reply_to:
             return False
         names = message_parsing.names_of(self._bot, Room(tx, message.room).display_name(self._bot))
@@ -67,17 +70,19 @@ class DecisionListener:
         if decision is None:
             return False
         key = session_key(message.room, message.thread)
-        if named := _asked_by(tx, message, message.reply_to or message.thread):
-            meant = [named]
+        if named := _call_asked_by(tx, message, message.reply_to or message.thread):
+            candidates = [named]
         elif message.reply_to or message.mentions - {self._bot, message.sender}:
             return False
         else:
-            meant = [c for c in waiting if c.asked_in == key and _precedes(c, message, delayed)]
-        if not meant:
+            candidates = [
+                c for c in waiting if c.asked_in == key and _was_shown_before(c, message, delayed)
+            ]
+        if not candidates:
             return False
-        if len(meant) > 1:
-            text = "Several calls are waiting here. React or reply to the one that you mean."
-        elif not _decide(tx, meant[0], decision, message.sender):
+        if len(candidates) > 1:
+            text = "Several requests are waiting here. React or reply to the one that you mean."
+        elif not _decide(tx, candidates[0], decision, message.sender):
             text = "That question is no longer open."
         else:
             return True
@@ -87,14 +92,14 @@ class DecisionListener:
         return True
 
 
-def _precedes(call: StoredCall, message: RoomMessage, delayed: bool) -> bool:
+def _was_shown_before(call: StoredCall, message: RoomMessage, delayed: bool) -> bool:
     """A second "yes" to one question must not approve the next, which nobody has read yet."""
     # Events come in the room's order. Only for one that was held up do servers' clocks count.
     return call.shown_at is not None and not (delayed and message.timestamp < call.shown_at)
 
 
-def _asked_by(tx: Tx, answer: Event, target: EventId | None) -> StoredCall | None:
-    """The call that an event of the bot's asks about, if that was in the answer's room."""
+def _call_asked_by(tx: Tx, answer: Event, target: EventId | None) -> StoredCall | None:
+    """Return the call that `target` asks about, provided that the answer is in the same room."""
     own = outbox.slot_of(tx, target) if target else None
     if own is None:
         return None
@@ -107,11 +112,21 @@ def _decide(tx: Tx, call: StoredCall, decision: Decision, operator: UserId) -> b
     if not tool_approval.decide(tx, call, decision):
         return False
     log.info("%s answered %r to a call of %s (%s)", operator, decision, call.tool, call.id)
-    call_queries.set_verdict(tx, call.id, f"{_OUTCOMES[decision]} by {operator}.")
+    call_queries.set_verdict(tx, call.id, _verdict(decision, operator))
     return True
 
 
-def _see_question(tx: Tx, own: Event) -> None:
+def _verdict(decision: str, operator: UserId) -> str:
+    return f"{_OUTCOMES[decision]} by {operator}."
+
+
+def erase_verdicts_of(tx: Tx, operator: UserId) -> None:
+    """Remove an operator's name from the calls that they allowed or denied."""
+    call_queries.clear_verdicts(tx, [_verdict(decision, operator) for decision in _OUTCOMES])
+
+
+def _on_own_event(tx: Tx, own: Event) -> None:
+    """When sync brings a request back, record that it is shown, and add 👍 and 👎 to it."""
     if not (own.metadata and own.metadata.txn.startswith("call_")):
         return
     call = call_queries.get(tx, own.metadata.txn)

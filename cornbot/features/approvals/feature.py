@@ -7,9 +7,9 @@ from cornbot.core.ids import RunId, SessionKey
 from cornbot.core.run import Run
 from cornbot.core.supervisor import Job
 from cornbot.db.database import Tx
-from cornbot.feature import EraseMessages, Erasure, Feature, MessageRef
+from cornbot.feature import EraseMessages, EraseRoom, EraseUser, Erasure, Feature, MessageRef
 from cornbot.features.approvals import call_queries, request_message, tool_approval
-from cornbot.features.approvals.decisions import DecisionListener
+from cornbot.features.approvals.decisions import DecisionListener, erase_verdicts_of
 from cornbot.features.approvals.service import ApprovalService
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.routes import Route
@@ -48,14 +48,19 @@ class Approvals(Feature):
         call_queries.delete(tx, key)
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
-        if not isinstance(what, EraseMessages):
-            return ()
-        for key, message in what.messages:
-            for call in (
-                *call_queries.awaiting_approval(tx),
-                *call_queries.decided_but_shown_open(tx),
-            ):
-                if (call.session_key, call.message_id) == (key, message):
-                    request_message.close(tx, call)
-            call_queries.delete(tx, key, [message])
+        match what:
+            case EraseMessages():
+                for key, message in what.messages:
+                    for call in call_queries.of_answer(tx, key, message):
+                        request_message.close(tx, call, hide_call=True)
+                    call_queries.delete(tx, key, [message])
+            case EraseUser():
+                for call in call_queries.of_user(tx, what.user):
+                    request_message.close(tx, call, hide_call=True)
+                    call_queries.delete(tx, call.session_key, [call.message_id])
+                erase_verdicts_of(tx, what.user)
+            case EraseRoom():
+                for call in call_queries.of_room(tx, what.room_id):
+                    request_message.close(tx, call, hide_call=True)
+                call_queries.delete_room(tx, what.room_id)
         return ()

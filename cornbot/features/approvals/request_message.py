@@ -1,4 +1,8 @@
-"""The notice that asks whether a call may run."""
+"""Write the message that asks an operator whether a tool call may run.
+
+The model chose the arguments, and may have been misled by something that it read. So the message
+shows every character of them: nothing may be invisible, or pushed out of sight by blank space.
+"""
 
 import json
 import re
@@ -15,18 +19,18 @@ from cornbot.matrix.render import code_block, escape_markdown
 from cornbot.matrix.rooms import Room
 from cornbot.matrix.split import split
 
-_LONGEST = 6000
-_HOW = (
+_MAX_CHARS = 6000
+_INSTRUCTIONS = (
     "Operators: react 👍 or 👎, or reply yes or no. ♾️ or “always” allows it for this conversation."
 )
-_REPEAT = "**This very call was started once already**, before the answer was interrupted."
+_REPEAT_WARNING = "**The same call was started once already**, before the answer was interrupted."
 _OUTCOMES = {
     tool_approval.EXPIRED: "Denied: no answer in time.",
-    tool_approval.UNSHOWN: "Denied: the file could not be posted.",
+    tool_approval.NOT_SHOWN: "Denied: the file could not be posted.",
     tool_approval.WITHDRAWN: "Withdrawn.",
 }
-_FIRST = ("path", "command", "old_text")
-# Printable, yet nothing is drawn. A variation selector is let through after an emoji.
+_SHOWN_FIRST = ("path", "command", "old_text")
+# Characters that count as printable but draw nothing. An emoji may have a variation selector.
 _BLANK = re.compile(
     r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0d\uffa0\ufffc"
     r"\U0001d159\U000e0100-\U000e01ef]|(?<![^\s\ufe0e\ufe0f])[\ufe0e\ufe0f]"
@@ -38,9 +42,9 @@ _PHONE_COLUMNS = 40
 
 
 def render_arguments(arguments: Json) -> str | None:
-    """Markdown that hides nothing of the arguments, or None if that would be too long."""
+    """Return Markdown that shows the arguments in full, or None if that would be too long."""
     blocks = []
-    for key in sorted(arguments, key=lambda key: (key not in _FIRST, key != "path", key)):
+    for key in sorted(arguments, key=lambda key: (key not in _SHOWN_FIRST, key != "path", key)):
         value = arguments[key]
         if isinstance(value, str) and _is_visible(value):
             label, text = _size(value), value
@@ -48,11 +52,11 @@ def render_arguments(arguments: Json) -> str | None:
             # Escapes bring out the characters that hide or reorder text.
             label, text = " (JSON)", _json(value, ensure_ascii=False)
             text = text if _is_visible(text) else _json(value)
-        if len(text) > _LONGEST:
+        if len(text) > _MAX_CHARS:
             return None
         blocks.append(f"{escape_markdown(json.dumps(key)[1:-1])}{label}:\n{code_block(text)}")
     whole = "\n\n".join(blocks) or "It has no arguments."
-    return whole if len(whole) <= _LONGEST and len(split(whole * 2)) == 1 else None
+    return whole if len(whole) <= _MAX_CHARS and len(split(whole * 2)) == 1 else None
 
 
 def _is_visible(text: str) -> bool:
@@ -62,7 +66,7 @@ def _is_visible(text: str) -> bool:
 
 
 def _size(text: str) -> str:
-    """For a value of which a client may show only the start."""
+    """Return a value's size for its label, if a client might show only its start."""
     if (lines := len(text.splitlines())) > 1:
         return f" ({lines:,} lines, {len(text):,} characters)"
     return f" ({len(text):,} characters)" if len(text) > _PHONE_COLUMNS else ""
@@ -75,9 +79,16 @@ def _json(value: object, *, ensure_ascii: bool = True) -> str:
 
 
 def ask(tx: Tx, call: StoredCall, where: Session) -> None:
+    """Post the request. Arguments that are too long for a message follow as a file."""
     assert where.room_id
     repeat = call_queries.has_interrupted_duplicate(tx, call, ())
-    _post(tx, call, where, call.id, f"{_REPEAT}\n\n{_HOW}" if repeat else _HOW)
+    _post(
+        tx,
+        call,
+        where,
+        call.id,
+        f"{_REPEAT_WARNING}\n\n{_INSTRUCTIONS}" if repeat else _INSTRUCTIONS,
+    )
     call_queries.mark_asked(tx, call.id, where.key)
     arguments = json.loads(call.arguments)
     if render_arguments(arguments) is None:
@@ -92,12 +103,16 @@ def ask(tx: Tx, call: StoredCall, where: Session) -> None:
         )
 
 
-def close(tx: Tx, call: StoredCall) -> None:
-    """Edit the question, so that it no longer looks open."""
+def close(tx: Tx, call: StoredCall, *, hide_call: bool = False) -> None:
+    """Edit the request to show its outcome. `hide_call` is for a call that is being erased."""
     result = tool_approval.WITHDRAWN if call.state == CallState.ASKING else call.result or ""
     outcome = call.verdict or _OUTCOMES.get(result, "Closed.")
     if call.asked_in and (where := sessions.find(tx, call.asked_in)):
-        _post(tx, call, where, f"{call.id}.closed", f"**{escape_markdown(outcome)}**")
+        txn_id, ending = f"{call.id}.closed", f"**{escape_markdown(outcome)}**"
+        if hide_call:
+            posting.post(tx, where, txn_id, ending, EventMetadata(), slot=call.id)
+        else:
+            _post(tx, call, where, txn_id, ending)
     call_queries.mark_asked(tx, call.id, None)
 
 
@@ -106,9 +121,9 @@ def _post(tx: Tx, call: StoredCall, where: Session, txn_id: str, ending: str) ->
     tool = escape_markdown(call.tool)
     opening = f"Approval needed to run **{tool}** in {escape_markdown(call.workspace)}"
     if origin.room_id and origin.key != where.key:
-        name = Room(tx, origin.room_id).name
-        named = f" ({name})" if name else ""
-        opening += escape_markdown(f", for {call.user} in {origin.room_id}{named}")
+        # Anyone can pick any display name, so the operator is given the asker's id.
+        room = Room(tx, origin.room_id).name or "a room without a name"
+        opening += escape_markdown(f", for {call.user} in {room}")
     body = render_arguments(json.loads(call.arguments)) or (
         f"The call is too long to show here. Read it in the file {tool}.json below."
     )

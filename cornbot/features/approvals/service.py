@@ -1,7 +1,8 @@
-"""Keeps the questions in rooms in step with the calls that wait."""
+"""The background job that posts requests for approval, and edits them once they are decided."""
 
 import logging
 from functools import partial
+from typing import NamedTuple
 
 from cornbot.config.access import is_operator
 from cornbot.config.live import LiveSettings
@@ -25,14 +26,26 @@ _POLL_S = 30.0
 _RETRY_S = 0.5
 _CHAT_WAIT_S = 60
 _PRUNE_EVERY_S = 3600
-_KEPT_S = 86400
-_NOBODY = (
+_KEEP_S = 86400
+_NO_OPERATOR = (
     "This call needs an operator's approval, but no operator is in this room and none could be "
     "reached in a direct chat, so it did not run. An operator must join the room."
 )
 
 
+class _DirectChat(NamedTuple):
+    only_invited: bool
+    """This comes first, so that a chat which the operator has joined sorts ahead of the others."""
+    operator: UserId
+    room: RoomId
+
+
 class ApprovalService:
+    """Posts a request for each waiting call, in its room or in a direct chat with an operator.
+
+    The run that made the call may be in another process. The two share only the database.
+    """
+
     def __init__(
         self,
         settings: LiveSettings,
@@ -44,24 +57,24 @@ class ApprovalService:
         self._budget = budget
         self._settings, self._db, self._clock, self._client = settings, db, clock, client
         self._next_try: dict[bool, float] = {}
-        """When another direct chat may be made, by whether it is encrypted."""
+        """When the next direct chat may be created: under True an encrypted one."""
 
     async def run(self) -> None:
         prune_at = self._clock.monotonic() + _POLL_S
-        with self._db.signals.listen(call_queries.TOPIC, pending_uploads.TOPIC) as news:
+        with self._db.signals.listen(call_queries.TOPIC, pending_uploads.TOPIC) as changed:
             while True:
-                news.clear()
+                changed.clear()
                 pause = _POLL_S
                 if await self._db.read(_has_work):
-                    for call in await self._db.write(self._serve):
-                        pause = pause if await self._ask_elsewhere(call) else _RETRY_S
+                    for call in await self._db.write(self._update_requests):
+                        pause = pause if await self._ask_in_direct_chat(call) else _RETRY_S
                 if self._clock.monotonic() >= prune_at:
-                    await self._db.write(lambda tx: call_queries.prune(tx, tx.now - _KEPT_S))
+                    await self._db.write(lambda tx: call_queries.prune(tx, tx.now - _KEEP_S))
                     prune_at = self._clock.monotonic() + _PRUNE_EVERY_S
-                await self._clock.wait(news, pause)
+                await self._clock.wait(changed, pause)
 
-    def _serve(self, tx: Tx) -> list[StoredCall]:
-        """Returns the calls whose room has no operator."""
+    def _update_requests(self, tx: Tx) -> list[StoredCall]:
+        """Post and close requests. Return the calls whose room has no operator to ask."""
         elsewhere = []
         for call in call_queries.awaiting_approval(tx):
             session = sessions.find(tx, call.session_key)
@@ -69,12 +82,12 @@ class ApprovalService:
                 # Asked over HTTP. If a crash ended its run, nothing else would time it out.
                 if (call.expires_at or 0) < tx.now:
                     tool_approval.refuse(tx, call, tool_approval.EXPIRED)
-            elif not _is_owed(tx, call) or runs.find(tx, call.run_id) is None:
-                # A correction keeps the answer owed, but drops the run that asked.
+            elif not _answer_is_pending(tx, call) or runs.find(tx, call.run_id) is None:
+                # After an edit of the question, the answer is still pending but its run is gone.
                 tool_approval.refuse(tx, call, tool_approval.WITHDRAWN)
             elif pending_uploads.outcome(tx, call.id):
                 # The file with its arguments failed, and nobody may approve what they cannot read.
-                tool_approval.refuse(tx, call, tool_approval.UNSHOWN)
+                tool_approval.refuse(tx, call, tool_approval.NOT_SHOWN)
             elif call.asked_in is None:
                 access, members = self._settings.current.access, Room(tx, session.room_id).members
                 if any(is_operator(access, u) for u in members(["join"]) if u != self._bot):
@@ -83,7 +96,7 @@ class ApprovalService:
                     elsewhere.append(call)
         for call in call_queries.decided_but_shown_open(tx):
             # Under a rate limit, the answer goes first.
-            if self._budget.allows_draft(opening=False) or not _is_owed(tx, call):
+            if self._budget.allows_draft(opening=False) or not _answer_is_pending(tx, call):
                 request_message.close(tx, call)
         return elsewhere
 
@@ -91,44 +104,45 @@ class ApprovalService:
     def _bot(self) -> UserId:
         return self._client.user_id
 
-    async def _ask_elsewhere(self, call: StoredCall) -> bool:
-        """False if it should be tried again soon."""
-        encrypted, chat = await self._db.read(partial(self._find_chat, call=call))
+    async def _ask_in_direct_chat(self, call: StoredCall) -> bool:
+        """Ask an operator in a direct chat, or deny the call. Return False to be called again."""
+        encrypted = await self._db.read(partial(_is_from_encrypted_room, call=call))
+        chat = await self._db.read(partial(self._find_chat, encrypted=encrypted))
         # A new chat is used once sync has brought it: until then its keys would miss the operator.
         if chat is None and await self._open_chat(encrypted):
             return False
 
         def ask(tx: Tx) -> None:
-            still = call_queries.get(tx, call.id)
-            if still is None or still.state != CallState.ASKING:
+            current = call_queries.get(tx, call.id)
+            if current is None or current.state != CallState.ASKING:
                 return
             origin = sessions.get(tx, call.session_key)
             if chat is None:
-                tool_approval.refuse(tx, call, _NOBODY)
-                posting.notify(tx, origin, f"{call.id}.away", _NOBODY)
+                tool_approval.refuse(tx, call, _NO_OPERATOR)
+                posting.notify(tx, origin, f"{call.id}.away", _NO_OPERATOR)
                 return
-            request_message.ask(tx, call, _main_timeline(tx, chat[1]))
-            text = f"I have asked {chat[0]} to approve {call.tool}, in a direct chat."
+            request_message.ask(tx, call, _main_timeline(tx, chat.room))
+            operator = Room(tx, chat.room).display_name(chat.operator)
+            text = f"I have asked {operator} to approve {call.tool}, in a direct chat."
             posting.notify(tx, origin, f"{call.id}.away", escape_markdown(text))
 
         await self._db.write(ask)
         return True
 
-    def _find_chat(self, tx: Tx, call: StoredCall) -> tuple[bool, tuple[UserId, RoomId] | None]:
-        """A call from an encrypted room is shown only in another."""
-        origin, access = sessions.get(tx, call.session_key).room_id, self._settings.current.access
-        encrypted = origin is not None and Room(tx, origin).encrypted
+    def _find_chat(self, tx: Tx, encrypted: bool) -> _DirectChat | None:
+        """Return a direct chat with an operator, which must be encrypted if the call's room is."""
+        access = self._settings.current.access
         found = []
         for room in (Room(tx, room_id) for room_id in rooms.joined(tx)):
             people = room.people(self._bot, 2)
             if len(people) != 1 or not is_operator(access, people[0]) or room.state("m.room.name"):
                 continue
             if (room.encrypted or not encrypted) and not room.state("m.room.tombstone"):
-                found.append((room.membership(people[0]) != "join", people[0], room.id))
-        return encrypted, min(found)[1:] if found else None
+                found.append(_DirectChat(room.membership(people[0]) != "join", people[0], room.id))
+        return min(found, default=None)
 
     async def _open_chat(self, encrypted: bool) -> bool:
-        """Whether a chat with the first operator is on its way."""
+        """Invite the first operator to a new chat. Return False if that cannot be done."""
         if self._clock.monotonic() < self._next_try.get(encrypted, 0):
             return True
         listed = self._settings.current.access.operators
@@ -149,9 +163,14 @@ class ApprovalService:
         return True
 
 
-def _is_owed(tx: Tx, call: StoredCall) -> bool:
-    owed = replies.get_pending(tx, call.session_key)
-    return owed is not None and owed.id == call.message_id
+def _answer_is_pending(tx: Tx, call: StoredCall) -> bool:
+    pending = replies.get_pending(tx, call.session_key)
+    return pending is not None and pending.id == call.message_id
+
+
+def _is_from_encrypted_room(tx: Tx, call: StoredCall) -> bool:
+    room = sessions.get(tx, call.session_key).room_id
+    return room is not None and Room(tx, room).encrypted
 
 
 def _has_work(tx: Tx) -> bool:

@@ -1,4 +1,10 @@
-"""Takes a call with side effects through approval to its one execution."""
+"""Run a tool call that has side effects: only if it is approved, and only once.
+
+A call is stored under an id that is derived from its answer, its tool and its arguments. When a
+turn is repeated after a crash, the call finds that record: it goes on waiting, returns its stored
+result, or reports that its outcome is unknown. This module posts nothing. `service.py` sees the
+stored call and asks an operator, and `decisions.py` or `routes.py` records the answer.
+"""
 
 import asyncio
 import json
@@ -24,14 +30,16 @@ Decision = Literal["allow", "always", "deny"]
 DENIED = "An operator denied this call, so it did not run."
 EXPIRED = "No operator approved this call in time, so it was denied and did not run."
 WITHDRAWN = "The turn ended before an operator answered, so this call did not run."
-UNSHOWN = "This call is too long for a message and its file could not be posted, so it did not run."
+NOT_SHOWN = (
+    "This call is too long for a message and its file could not be posted, so it did not run."
+)
 UNKNOWN = (
     "This call was started, but cornbot was interrupted before it ended, so its outcome is "
     "unknown. It has not been run again. Check whether it took effect before you repeat it."
 )
-_GONE = "The conversation was cleared, so this call did not run."
+_CLEARED = "The conversation was cleared, so this call did not run."
 _POLL_S = 2
-# An answer given while the daemon was down is still on its way from the homeserver.
+# An answer given while the daemon was down is current on its way from the homeserver.
 _CATCH_UP_S = 30
 
 
@@ -58,54 +66,58 @@ def withdraw(tx: Tx, run: Run) -> None:
 
 
 def _find(tx: Tx, entry: StoredCall) -> tuple[StoredCall, StoredCall | None]:
-    """The entry, and its record. A call that comes back after it was withdrawn is a new one."""
+    """Return the call and its record, if any. A withdrawn call that is made again gets a new id."""
     while (stored := call_queries.get(tx, entry.id)) and stored.result == WITHDRAWN:
         entry = replace(entry, id=derived_id("call", entry.id))
     return entry, stored
 
 
 class ToolApproval:
-    """The calls of one run."""
+    """Guards the calls of one run."""
 
-    def __init__(self, workspace: str, scope: TurnContext, db: Database, clock: Clock) -> None:
-        self._workspace, self._scope, self._db, self._clock = workspace, scope, db, clock
+    def __init__(self, workspace: str, turn: TurnContext, db: Database, clock: Clock) -> None:
+        self._workspace, self._scope, self._db, self._clock = workspace, turn, db, clock
         # One question at a time, so that a bare "yes" can mean only one thing.
         self._asking = asyncio.Lock()
         self._running: set[str] = set()
 
-    def entry(self, call: ToolCall) -> StoredCall:
+    def describe(self, call: ToolCall) -> StoredCall:
+        """Return the record that a call would be stored as."""
         arguments = json.dumps(call.arguments, sort_keys=True, ensure_ascii=False)
-        scope, key = self._scope, self._scope.session.key
+        turn, key = self._scope, self._scope.session.key
         # With all this in the id, an approval cannot pass to a different call.
         what = self._workspace, call.id, call.name, arguments
-        call_id = derived_id("call", key, scope.message_id, *what)
+        call_id = derived_id("call", key, turn.message_id, *what)
         return StoredCall(
             call_id,
             key,
-            scope.message_id,
-            scope.run_id,
+            turn.message_id,
+            turn.run_id,
             self._workspace,
-            scope.user,
+            turn.user,
             call.name,
             arguments,
         )
 
-    async def once(
+    async def run_once(
         self,
         call: ToolCall,
         settings: WorkspaceSettings,
         check: Callable[[], Awaitable[object]],
         act: Callable[[], Awaitable[ToolResult]],
     ) -> ToolResult:
-        """`check` raises if the call cannot work, which spares the operator a question."""
-        entry = self.entry(call)
+        """Get approval if it is needed, then await `act`, unless this call has already run.
+
+        `check` raises if the call cannot work, which spares the operator a question.
+        """
+        entry = self.describe(call)
         async with self._asking:
             _, stored = await self._db.read(partial(_find, entry=entry))
             if stored is None:
                 await check()
-            entry = await self._db.write(partial(self._enter, entry=entry, settings=settings))
+            entry = await self._db.write(partial(self._record, entry=entry, settings=settings))
             if entry.state == CallState.ASKING:
-                entry = await self._answer(call, entry)
+                entry = await self._wait_for_decision(call, entry)
             if entry.state == CallState.DONE:
                 return ToolResult(entry.result or "", entry.is_error)
             begin = partial(
@@ -125,7 +137,8 @@ class ToolApproval:
         )
         return result
 
-    def _enter(self, tx: Tx, entry: StoredCall, settings: WorkspaceSettings) -> StoredCall:
+    def _record(self, tx: Tx, entry: StoredCall, settings: WorkspaceSettings) -> StoredCall:
+        """Store a new call as approved or as asking, or take over the stored one."""
         timeout = settings.approval_timeout_s
         entry, stored = _find(tx, entry)
         if stored:
@@ -135,7 +148,7 @@ class ToolApproval:
         allowed = entry.tool in call_queries.granted(tx, entry.session_key, entry.workspace) or any(
             fnmatchcase(entry.tool, pattern) for pattern in settings.allow
         )
-        # A model that hears "outcome unknown" often just tries again.
+        # A model that is told "outcome unknown" often just tries again.
         if allowed and not call_queries.has_interrupted_duplicate(tx, entry, list(self._running)):
             entry = replace(entry, state=CallState.APPROVED)
         else:
@@ -143,7 +156,7 @@ class ToolApproval:
         call_queries.add(tx, entry)
         return entry
 
-    async def _answer(self, call: ToolCall, entry: StoredCall) -> StoredCall:
+    async def _wait_for_decision(self, call: ToolCall, entry: StoredCall) -> StoredCall:
         expires_at = entry.expires_at or 0
         self._scope.log(
             TOOL_APPROVAL,
@@ -155,15 +168,15 @@ class ToolApproval:
                 "expires_at": expires_at,
             },
         )
-        with self._db.signals.listen(call_queries.TOPIC) as news:
+        with self._db.signals.listen(call_queries.TOPIC) as changed:
             while True:
-                news.clear()
+                changed.clear()
                 stored = await self._db.read(partial(call_queries.get, call_id=entry.id))
                 if stored is None:
-                    return replace(entry, state=CallState.DONE, result=_GONE, is_error=True)
+                    return replace(entry, state=CallState.DONE, result=_CLEARED, is_error=True)
                 if stored.state != CallState.ASKING:
                     return stored
                 if (left := expires_at - self._clock.now()) > 0:
-                    await self._clock.wait(news, min(left, _POLL_S))
+                    await self._clock.wait(changed, min(left, _POLL_S))
                 else:
                     await self._db.write(partial(refuse, call=entry, reason=EXPIRED))

@@ -1,11 +1,11 @@
-"""Which generation each session is bound to, and which snapshot it has pinned."""
+"""Queries on which generation each session is bound to, and which snapshot it has pinned."""
 
 from dataclasses import dataclass
 
-from cornbot.core.ids import SessionKey
+from cornbot.core.ids import RoomId, SessionKey
 from cornbot.db.database import Tx
 
-DRIFT_TOPIC = "workspaces.drift"
+NOTICE_TOPIC = "workspaces.drift"
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,14 +13,14 @@ class Binding:
     workspace: str
     generation: int
     snapshot: str | None = None
-    told: str | None = None
+    """The hash of the pinned snapshot."""
+    notified_of: str | None = None
+    """The newer snapshot that the session has been told about."""
 
 
 def get(tx: Tx, key: SessionKey) -> Binding | None:
-    row = tx.one(
-        "SELECT workspace, generation, snapshot, told FROM bindings WHERE session_key = ?", key
-    )
-    return Binding(*row) if row else None
+    sql = "SELECT workspace, generation, snapshot, told AS notified_of FROM bindings"
+    return tx.one_as(Binding, f"{sql} WHERE session_key = ?", key)
 
 
 def bind(tx: Tx, key: SessionKey, workspace: str, generation: int, snapshot: str | None) -> None:
@@ -38,13 +38,24 @@ def unbind(tx: Tx, key: SessionKey) -> None:
     tx.execute("DELETE FROM bindings WHERE session_key = ?", key)
 
 
-def owe_notice(tx: Tx, key: SessionKey) -> None:
+def unbind_room(tx: Tx, room: RoomId) -> None:
+    # By the key alone, because the room's sessions may already have been deleted.
+    prefix = f"{room}\r"
+    in_thread = "substr(session_key, 1, CAST(? AS INTEGER)) = ?"
+    tx.execute(
+        f"DELETE FROM bindings WHERE session_key = ? OR {in_thread}", room, len(prefix), prefix
+    )
+
+
+def request_notice(tx: Tx, key: SessionKey) -> None:
     tx.execute("UPDATE bindings SET owed = 1 WHERE session_key = ?", key)
-    tx.signal(DRIFT_TOPIC)
+    tx.signal(NOTICE_TOPIC)
 
 
-def untold(tx: Tx, workspace: str, newest: str, since: float, limit: int) -> list[SessionKey]:
-    """Sessions in use since then that have just fallen behind, the most recent first."""
+def newly_outdated(
+    tx: Tx, workspace: str, newest: str, since: float, limit: int
+) -> list[SessionKey]:
+    """Return recently used sessions that have yet to be told of any change, the latest first."""
     rows = tx.all(
         "SELECT session_key FROM bindings JOIN sessions ON sessions.key = session_key"
         " WHERE bindings.workspace = ? AND snapshot <> ? AND told IS NULL"
@@ -57,9 +68,9 @@ def untold(tx: Tx, workspace: str, newest: str, since: float, limit: int) -> lis
     return [key for (key,) in rows]
 
 
-def owed(tx: Tx) -> list[SessionKey]:
+def awaiting_notice(tx: Tx) -> list[SessionKey]:
     return [key for (key,) in tx.all("SELECT session_key FROM bindings WHERE owed = 1")]
 
 
-def mark_told(tx: Tx, key: SessionKey, snapshot: str | None) -> None:
+def mark_notified(tx: Tx, key: SessionKey, snapshot: str | None) -> None:
     tx.execute("UPDATE bindings SET owed = 0, told = ? WHERE session_key = ?", snapshot, key)

@@ -1,4 +1,4 @@
-"""Where a session stands with its workspace."""
+"""Work out which snapshot of its workspace a session uses, and pin one."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -18,10 +18,12 @@ _SCAN_WAIT_S = 5
 
 @dataclass(frozen=True, slots=True)
 class BindingStatus:
+    """A workspace's state together with one session's binding to it."""
+
     name: str
     status: WorkspaceStatus
     binding: Binding | None
-    """None too where the stored one is to another workspace, or to an older generation."""
+    """Also None if the stored binding is to another workspace, or to an older generation."""
 
     @property
     def pinned(self) -> str | None:
@@ -33,34 +35,35 @@ class BindingStatus:
 
     @property
     def snapshot(self) -> str | None:
-        """The one that a turn would run with."""
+        """The hash of the snapshot that a turn would run with."""
         return self.pinned or (None if self.outdated else self.status.snapshot)
 
     @property
     def dirty(self) -> bool:
+        """Whether the workspace has changed since the pinned snapshot."""
         return self.pinned is not None and self.pinned != self.status.snapshot
 
     @property
-    def obstacle(self) -> str | None:
-        """Why no report can come, and what to do about it."""
+    def problem(self) -> str | None:
+        """Why the workspace can never report, and what to do about it. None if it can."""
         it = f"The workspace {self.name}"
         if self.status.state == WorkspaceState.STOPPED:
-            return f"{it} is stopped. An operator can start it with /workspace start."
+            return f"{it} is stopped. An operator can start it with !workspace start."
         if self.status.state == WorkspaceState.FAILED:
             return (
                 f"{it} failed to start. {self.status.error} "
-                "Once that is mended, an operator can use /workspace restart."
+                "Once that is fixed, an operator can use !workspace restart."
             )
         if self.outdated:
             return (
-                f"{it} is hosted by a cornbot too old to report its context (protocol "
-                f"{self.status.protocol}, and {OLDEST_PROTOCOL} is needed). Upgrade and restart it."
+                f"{it} runs on a worker whose cornbot is too old. Upgrade that worker and "
+                "restart it."
             )
         return None
 
     @property
     def state(self) -> Literal["ready", "failed", "waiting"]:
-        return "ready" if self.snapshot else "failed" if self.obstacle else "waiting"
+        return "ready" if self.snapshot else "failed" if self.problem else "waiting"
 
 
 def binding_status(tx: Tx, key: SessionKey, name: str) -> BindingStatus:
@@ -100,10 +103,10 @@ async def refresh(
 async def _rescan(db: Database, clock: Clock, name: str) -> None:
     """Have the host look at the folder now, so that a file saved a moment ago counts."""
     deadline = clock.monotonic() + _SCAN_WAIT_S
-    with db.signals.listen(queries.TOPIC) as news:
-        asked = await db.write(partial(queries.ask_scan, name=name))
+    with db.signals.listen(queries.TOPIC) as wake:
+        asked = await db.write(partial(queries.request_scan, name=name))
         while (left := deadline - clock.monotonic()) > 0:
-            news.clear()
+            wake.clear()
             status = await db.read(partial(queries.status, name=name))
             if (
                 status.state != WorkspaceState.STARTED
@@ -111,4 +114,4 @@ async def _rescan(db: Database, clock: Clock, name: str) -> None:
                 or status.scans_done >= asked
             ):
                 return
-            await clock.wait(news, min(left, 1))
+            await clock.wait(wake, min(left, 1))

@@ -1,4 +1,8 @@
-"""Finds the files and folders that a command line takes code from."""
+"""Find the files and folders that a command line may load code from.
+
+Startup commands and MCP servers run outside the sandbox. If a tool could change a file that they
+run, the model could escape the sandbox, so `protected_paths.py` makes these files read-only.
+"""
 
 import os
 import re
@@ -13,8 +17,8 @@ _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH")
 _NODE = ("package.json", "node_modules", ".npmrc")
 _PYTHON = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", ".venv")
 _UV = (*_PYTHON, "uv.toml", "uv.lock", ".python-version")
-# What each program takes orders from in its working folder, without being told to.
-_OBEYED: dict[str, tuple[str, ...]] = {
+# The files in its working folder that each program reads without being told to.
+_IMPLICIT_FILES: dict[str, tuple[str, ...]] = {
     "git": (".git", ".githooks", ".husky"),
     "make": ("GNUmakefile", "makefile", "Makefile"),
     "just": ("justfile", "Justfile", ".justfile"),
@@ -36,8 +40,8 @@ _OBEYED: dict[str, tuple[str, ...]] = {
 }
 
 
-def python_guard(root: Path, cwd: Path, command: Sequence[str]) -> dict[str, str]:
-    """Variables that keep Python, run like this, from importing what tools have written."""
+def safe_python_environment(root: Path, cwd: Path, command: Sequence[str]) -> dict[str, str]:
+    """Return variables that stop Python, run by this command, from importing what tools wrote."""
     words = [""]
     for part in command:
         inner = words_of(part.replace("\n", "\n;"))
@@ -58,7 +62,7 @@ def python_guard(root: Path, cwd: Path, command: Sequence[str]) -> dict[str, str
 
 
 def run_by(words: Sequence[str], cwd: Path, root: Path) -> Iterator[Path]:
-    """What in `root` these words may run, or take orders from."""
+    """Yield the paths in `root` that a command with these words may run or be configured by."""
     folders = [cwd]
     for word in words:
         for path in [Path(os.path.normpath(folder / word)) for folder in folders]:
@@ -74,7 +78,7 @@ def run_by(words: Sequence[str], cwd: Path, root: Path) -> Iterator[Path]:
             elif os.path.lexists(path) and not path.name.endswith(_PROSE):
                 yield path
     for word in words:
-        for name in _OBEYED.get(word.rpartition("/")[2], ()):
+        for name in _IMPLICIT_FILES.get(word.rpartition("/")[2], ()):
             yield from (folder / name for folder in folders)
 
 
@@ -84,7 +88,7 @@ def assignments(command: str) -> list[tuple[str, str]]:
 
 
 def searched(variables: Iterable[tuple[str, str]], cwd: Path) -> Iterator[Path]:
-    """The folders in which programs will look for code."""
+    """Yield the folders in which programs will look for code."""
     for variable, value in variables:
         if variable in _SEARCH_PATHS and value:
             yield from (

@@ -1,4 +1,4 @@
-"""/context and /workspace."""
+"""The `!context` and `!workspace` commands, and the workspace's line in `!status`."""
 
 from cornbot.commands import Command, Invocation
 from cornbot.config.access import is_operator
@@ -17,7 +17,8 @@ from cornbot.matrix.render import escape_markdown
 from cornbot.sessions import history
 from cornbot.sessions.preferences import workspace_of
 
-_MOST_LISTED = 60
+_MAX_LISTED = 60
+_STATES = {"ready": "is ready", "failed": "failed to start", "waiting": "is starting"}
 
 
 def commands(clock: Clock, event_bus: EventBus) -> list[Command]:
@@ -28,7 +29,7 @@ def commands(clock: Clock, event_bus: EventBus) -> list[Command]:
     return [
         Command(
             ("context",),
-            "Shows the pinned workspace context, or pins the newest",
+            "Shows the instructions and tools in use here, or updates them",
             context,
             usage="[refresh]",
             at_once=True,
@@ -48,56 +49,50 @@ def status_line(tx: Tx, settings: Settings, session: Session) -> str | None:
     if name is None:
         return None
     found = binding_status.binding_status(tx, session.key, name)
-    parts = [f"Workspace: {_summary(found)}", f"context {found.state}"]
+    parts = [_summary(found)]
     if found.dirty:
-        parts.append("dirty: /context says what changed")
+        parts.append("It has changed, and `!context` says how.")
     if any(call.session_key == session.key for call in call_queries.awaiting_approval(tx)):
-        parts.append("a call needs approval")
-    return "; ".join(parts)
+        parts.append("A tool call needs approval.")
+    return " ".join(parts)
 
 
 def _summary(found: BindingStatus) -> str:
-    state = found.status.state
-    words = {
-        WorkspaceState.REQUESTED: "not yet taken up by its host",
-        WorkspaceState.STARTED: "running",
-    }
-    connecting = state == WorkspaceState.STARTED and not found.status.snapshot
-    doing = "connecting its servers" if connecting else words.get(state, state)
-    return f"{escape_markdown(found.name)}, generation {found.status.generation}, {doing}"
+    if found.status.state == WorkspaceState.STOPPED:
+        state = "is stopped"
+    elif found.state == "waiting" and found.status.state == WorkspaceState.REQUESTED:
+        state = "is waiting to be started"
+    else:
+        state = _STATES[found.state]
+    return f"Workspace {escape_markdown(found.name)} {state}."
 
 
 def _name(call: Invocation) -> str:
     name = workspace_of(call.settings, call.session)
     if name is None:
-        raise Refused(
-            "This room has no workspace. An operator can give it one by listing "
-            f"{call.room_id} under rooms in a [workspaces.NAME] table."
-        )
+        raise Refused("This room has no workspace. An operator can add one in the configuration.")
     return name
 
 
 async def _context(call: Invocation, clock: Clock, event_bus: EventBus) -> None:
     name, key, word = _name(call), call.session.key, call.argument.strip().casefold()
     if word not in ("", "refresh"):
-        raise Refused("Use /context to see the context, or /context refresh to pin the newest.")
+        raise Refused("Use !context alone, or !context refresh to take the latest changes.")
     if word:
         await binding_status.refresh(call.db, clock, event_bus, key, name)
 
     def describe(tx: Tx) -> str:
         found = binding_status.binding_status(tx, key, name)
         if found.snapshot is None:
-            waiting = f"Context waiting: {_summary(found)}. It has not reported yet."
-            return escape_markdown(found.obstacle) if found.obstacle else waiting
-        how = (
-            "Pinned the newest" if word else "Pinned" if found.pinned else "The next turn will pin"
-        )
+            return escape_markdown(found.problem) if found.problem else _summary(found)
         resources = binding_status.load(tx, found.snapshot).resources
         # Failures first, so that a long list never hides one.
-        lines = [_line(r) for r in sorted(resources, key=lambda r: not (r.error or r.note))]
-        if len(lines) > _MOST_LISTED:
-            lines[_MOST_LISTED:] = [f"- and {len(lines) - _MOST_LISTED} more"]
-        parts = [f"Context ready: {_summary(found)}. {how} snapshot `{found.snapshot[:12]}`."]
+        lines = [
+            _describe_resource(r) for r in sorted(resources, key=lambda r: not (r.error or r.note))
+        ]
+        if len(lines) > _MAX_LISTED:
+            lines[_MAX_LISTED:] = [f"- and {len(lines) - _MAX_LISTED} more"]
+        parts = [_summary(found) + (" This conversation is up to date." if word else "")]
         parts.append("\n".join(lines))
         if dropped := history.dropped_tools(tx, key):
             names = escape_markdown(some(dropped, 40))
@@ -105,14 +100,14 @@ async def _context(call: Invocation, clock: Clock, event_bus: EventBus) -> None:
         if granted := call_queries.granted(tx, key, name):
             parts.append(f"Always allowed here: {escape_markdown(', '.join(granted))}.")
         if found.dirty:
-            parts += ["This snapshot is dirty. /context refresh takes these changes:"]
+            parts += ["It has changed since. `!context refresh` takes these changes:"]
             parts += [change_notice.what_changed(tx, found)]
         return "\n\n".join(parts)
 
     await call.finish(describe)
 
 
-def _line(resource: Resource) -> str:
+def _describe_resource(resource: Resource) -> str:
     detail = {
         "instructions": f"{len(resource.text):,} characters",
         "skill": resource.text[:100] + "…" * (len(resource.text) > 100),
@@ -120,36 +115,34 @@ def _line(resource: Resource) -> str:
         "shell": "on, in a sandbox",
         "config": "read",
     }.get(resource.kind)
-    said = "; ".join(filter(None, (detail, resource.note)))
+    output = "; ".join(filter(None, (detail, resource.note)))
     text = (
         f"{resource.label} failed: {resource.error}"
         if resource.error
-        else f"{resource.label}: {said}"
+        else f"{resource.label}: {output}"
     )
     return f"- {escape_markdown(' '.join(text.split()))}"
 
 
 async def _workspace(call: Invocation) -> None:
     if not is_operator(call.settings.access, call.sender):
-        raise Refused("Only an operator may use /workspace. /context shows this room's context.")
+        raise Refused("Only an operator may use !workspace. !context shows what it offers.")
     name, word = _name(call), call.argument.strip().casefold()
     if word not in ("", "start", "stop", "restart"):
-        raise Refused("Use /workspace alone, or with start, stop or restart.")
+        raise Refused("Use !workspace alone, or with start, stop or restart.")
 
-    def act(tx: Tx) -> str:
-        found, it = (
-            binding_status.binding_status(tx, call.session.key, name),
-            f"The workspace {escape_markdown(name)}",
-        )
-        down = found.status.state in (WorkspaceState.STOPPED, WorkspaceState.FAILED)
+    def show_or_change(tx: Tx) -> str:
+        found = binding_status.binding_status(tx, call.session.key, name)
+        subject = f"Workspace {escape_markdown(name)}"
+        is_down = found.status.state in (WorkspaceState.STOPPED, WorkspaceState.FAILED)
         if word == "stop":
             queries.request_stop(tx, name)
-            return f"{it} is stopped, until /workspace start. Conversations keep their context."
-        if word == "restart" or (word == "start" and down):
-            return f"{it} is starting, as generation {queries.request_start(tx, name)}."
-        hint = " It is already started; /workspace restart starts it afresh." if word else ""
-        return (
-            f"Workspace: {_summary(found)}.{hint} {escape_markdown(found.obstacle or '')}".rstrip()
-        )
+            return f"{subject} is stopped until `!workspace start`. Its files can still be read."
+        if word == "restart" or (word == "start" and is_down):
+            queries.request_start(tx, name)
+            return f"{subject} is starting."
+        if word == "start":
+            return f"{subject} is already started. `!workspace restart` starts it again."
+        return escape_markdown(found.problem) if found.problem else _summary(found)
 
-    await call.finish(act)
+    await call.finish(show_or_change)

@@ -1,4 +1,4 @@
-"""The failure of one part of a workspace."""
+"""The errors that the parts of a workspace raise."""
 
 from cornbot.core.errors import CornbotError
 
@@ -7,5 +7,5 @@ class WorkspaceError(CornbotError):
     """A file, server, command or tool call failed. The rest of the workspace goes on."""
 
 
-class Flood(WorkspaceError):
-    """A server sent more than cornbot will take, so it is not connected again unasked."""
+class ServerFlooded(WorkspaceError):
+    """A server sent too much, so it is not connected again until a restart."""

@@ -15,11 +15,11 @@ from cornbot.core.session import Session
 from cornbot.core.supervisor import Job
 from cornbot.db import run_log
 from cornbot.db.database import Tx
-from cornbot.feature import Feature, Workspace
+from cornbot.feature import EraseRoom, Erasure, Feature, MessageRef, Workspace
 from cornbot.features.workspaces import binding_queries, change_notice, commands, wait_notice
 
 if TYPE_CHECKING:
-    from cornbot.features.workspaces.gate import Gates
+    from cornbot.features.workspaces.gate import WorkspaceGate
     from cornbot.features.workspaces.host import Host
 
 
@@ -32,7 +32,7 @@ class Workspaces(Feature):
     def __init__(self, app: AppContext) -> None:
         self._app = app
         self._host: Host | None = None
-        self._gates: Gates | None = None
+        self._gate: WorkspaceGate | None = None
         self._host_created = asyncio.Event()
 
     async def start(self) -> None:
@@ -42,11 +42,11 @@ class Workspaces(Feature):
         app, settings = self._app, self._app.settings.current
         # A thread of the API may name a workspace that has since been removed.
         if self._host is None and (settings.workspaces or settings.http):
-            from cornbot.features.workspaces.gate import Gates
+            from cornbot.features.workspaces.gate import WorkspaceGate
             from cornbot.features.workspaces.host import Host
 
             self._host = Host(app.db, app.clock, app.settings, self._is_hosted_here)
-            self._gates = Gates(app.db, app.clock, app.settings, app.event_bus, self._host)
+            self._gate = WorkspaceGate(app.db, app.clock, app.settings, app.event_bus, self._host)
         if self._host:
             await self._host.reconcile()
             self._host_created.set()
@@ -61,7 +61,7 @@ class Workspaces(Feature):
         return commands.commands(self._app.clock, self._app.event_bus)
 
     async def resolve_workspace(self, session: Session) -> Workspace | None:
-        return await self._gates.resolve(session) if self._gates else None
+        return await self._gate.resolve(session) if self._gate else None
 
     def is_waiting(self, tx: Tx, run_id: RunId) -> bool:
         return run_log.last_event_type(tx, run_id) == event_types.CONTEXT_WAITING
@@ -76,6 +76,12 @@ class Workspaces(Feature):
 
     def on_session_cleared(self, tx: Tx, key: SessionKey) -> None:
         binding_queries.unbind(tx, key)
+
+    def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
+        # A binding holds no words and names no person. The folder's files are the operator's.
+        if isinstance(what, EraseRoom):
+            binding_queries.unbind_room(tx, what.room_id)
+        return ()
 
     def _is_hosted_here(self, workspace: WorkspaceSettings) -> bool:
         if self._app.settings.current.storage.database_url is None:

@@ -1,4 +1,4 @@
-"""What the file tools do. Every function blocks, and returns the text for the model."""
+"""The tools that read, list, search and change files. Each blocks, and returns its result."""
 
 import codecs
 from contextlib import suppress
@@ -6,26 +6,26 @@ from fnmatch import fnmatchcase
 
 from cornbot.features.workspaces import skills
 from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.folder import Folder, decode, encoding_of
-from cornbot.features.workspaces.scan import FILE_BYTES, MOST_ENTRIES
+from cornbot.features.workspaces.folder import Folder, decode
+from cornbot.features.workspaces.scan import FILE_BYTES, MAX_ENTRIES
 
-_LARGEST_FILE = 16 * 2**20
-_MOST_LISTED = 500
-_MOST_MATCHES = 200
-_MOST_SEARCHED = 128 * 2**20
+_MAX_FILE_BYTES = 16 * 2**20
+_MAX_LISTED = 500
+_MAX_MATCHES = 200
+_MAX_SEARCHED = 128 * 2**20
 
 
 def read_file(
-    folder: Folder, most_bytes: int, path: str, offset: int = 1, limit: int | None = None
+    folder: Folder, max_bytes: int, path: str, offset: int = 1, limit: int | None = None
 ) -> str:
-    data, size = folder.read(path, _LARGEST_FILE)
-    lines = decode(path, data).splitlines(keepends=True)
+    data, size = folder.read(path, _MAX_FILE_BYTES)
+    lines = decode(path, data).text.splitlines(keepends=True)
     if offset > max(len(lines), 1):
         raise WorkspaceError(f"{path} has only {len(lines)} lines that can be read.")
     wanted = "".join(lines[offset - 1 :][:limit]).encode()
-    text = wanted[:most_bytes].decode(errors="ignore")
-    if len(wanted) > most_bytes:
-        # The full stop stands for the line that the cut fell in, or before.
+    text = wanted[:max_bytes].decode(errors="ignore")
+    if len(wanted) > max_bytes:
+        # With a character added, the last line is always the incomplete one.
         if whole := len(f"{text}.".splitlines()) - 1:
             text = "".join(lines[offset - 1 :][:whole])
             return f"{text}\n[cut: {path} has {size:,} bytes. Go on with offset {offset + whole}.]"
@@ -35,15 +35,15 @@ def read_file(
             f"Use search_files or the shell for the rest of it.{onward}]"
         )
     if size > len(data) and limit is None:
-        return f"{text}\n[cut: only the first {_LARGEST_FILE >> 20} MiB can be read.]"
+        return f"{text}\n[cut: only the first {_MAX_FILE_BYTES >> 20} MiB can be read.]"
     return text or "(the file is empty)"
 
 
 def list_files(folder: Folder, path: str = ".", recursive: bool = False) -> str:
-    found = list((folder.walk if recursive else folder.entries)(path, MOST_ENTRIES))
-    names = sorted(entry.path + "/" * entry.is_folder for entry in found[:_MOST_LISTED])
-    if len(found) > _MOST_LISTED:
-        names.append(f"[cut: only the first {_MOST_LISTED} entries are listed.]")
+    found = list((folder.walk if recursive else folder.entries)(path, MAX_ENTRIES))
+    names = sorted(entry.path + "/" * entry.is_folder for entry in found[:_MAX_LISTED])
+    if len(found) > _MAX_LISTED:
+        names.append(f"[cut: only the first {_MAX_LISTED} entries are listed.]")
     return "\n".join(names) or "(the folder is empty)"
 
 
@@ -51,27 +51,27 @@ def search_files(folder: Folder, query: str, path: str = ".", glob: str = "*") -
     wanted = query.casefold()
     if not wanted:
         raise WorkspaceError('"query" must not be empty.')
-    entries = [] if folder.locate(path).is_file() else list(folder.walk(path, MOST_ENTRIES))
+    entries = [] if folder.locate(path).is_file() else list(folder.walk(path, MAX_ENTRIES))
     files = [e.path for e in entries if not e.is_folder] if entries else [path]
     pattern = glob.removeprefix("**/")
     matches: list[str] = []
-    left, whole = _MOST_SEARCHED, len(entries) < MOST_ENTRIES
+    left, whole = _MAX_SEARCHED, len(entries) < MAX_ENTRIES
     for file in files:
-        if len(matches) > _MOST_MATCHES or left <= 0:
+        if len(matches) > _MAX_MATCHES or left <= 0:
             whole = False
             break
         if not (fnmatchcase(file, pattern) or fnmatchcase(file.rpartition("/")[2], pattern)):
             continue
-        # Pictures, and links that lead out, are passed over.
+        # Pictures, and links that lead out, are skipped.
         with suppress(WorkspaceError):
             data, size = folder.read(file, FILE_BYTES)
             left -= len(data)
-            for number, line in enumerate(decode(file, data).splitlines(), 1):
-                if len(matches) <= _MOST_MATCHES and (at := line.casefold().find(wanted)) >= 0:
+            for number, line in enumerate(decode(file, data).text.splitlines(), 1):
+                if len(matches) <= _MAX_MATCHES and (at := line.casefold().find(wanted)) >= 0:
                     matches.append(f"{file}:{number}: {line[max(at - 100, 0) : at + 200].strip()}")
             whole = whole and size == len(data)
-    text = "\n".join(matches[:_MOST_MATCHES]) or "No line contains that."
-    if not whole or len(matches) > _MOST_MATCHES:
+    text = "\n".join(matches[:_MAX_MATCHES]) or "No line contains that."
+    if not whole or len(matches) > _MAX_MATCHES:
         text += "\n[cut: not everything was searched. Narrow the query, the path or the glob.]"
     return text
 
@@ -85,11 +85,11 @@ def write_file(folder: Folder, path: str, content: str) -> str:
 def edit_file(
     folder: Folder, path: str, old_text: str, new_text: str, replace_all: bool = False
 ) -> str:
-    """Keeps the file's encoding and line ends."""
-    data, size = folder.read(path, _LARGEST_FILE)
-    encoding = encoding_of(data)
-    if encoding is None or size > len(data):
-        raise WorkspaceError(f"{path} is not a text file of at most {_LARGEST_FILE >> 20} MiB.")
+    """Replace a passage, keeping the file's encoding and line endings."""
+    data, size = folder.read(path, _MAX_FILE_BYTES)
+    if size > len(data):
+        raise WorkspaceError(f"{path} is over {_MAX_FILE_BYTES >> 20} MiB, too large to edit.")
+    encoding = decode(path, data).encoding
     if encoding == "utf-16":
         encoding = "utf-16-le" if data.startswith(codecs.BOM_UTF16_LE) else "utf-16-be"
     try:
@@ -105,8 +105,8 @@ def edit_file(
             raise WorkspaceError(
                 f"old_text occurs {count} times in {path}. Give more of it, or set replace_all."
             )
-        if len(text) + count * (len(new_text) - len(old_text)) > _LARGEST_FILE:
-            raise WorkspaceError(f"That would take {path} past {_LARGEST_FILE >> 20} MiB.")
+        if len(text) + count * (len(new_text) - len(old_text)) > _MAX_FILE_BYTES:
+            raise WorkspaceError(f"That would take {path} past {_MAX_FILE_BYTES >> 20} MiB.")
         folder.write(path, text.replace(old_text, new_text).encode(encoding))
     except UnicodeError:
         raise WorkspaceError(f"{path} cannot be edited in its encoding, {encoding}.") from None
@@ -115,5 +115,7 @@ def edit_file(
 
 def load_skill(folder: Folder, path: str) -> str:
     home = path.rpartition("/")[0]
-    skill = skills.parse(decode(path, folder.read(path, FILE_BYTES)[0]), home.rpartition("/")[2])
+    skill = skills.parse(
+        decode(path, folder.read(path, FILE_BYTES).data).text, home.rpartition("/")[2]
+    )
     return f"Skill {skill.name}. Its files are in {home}/.\n\n{skill.body}"

@@ -1,6 +1,5 @@
-"""Access to files that cannot leave a workspace, by path or by link."""
+"""Read, write and list a workspace's files, without following a path or a link out of it."""
 
-import codecs
 import errno
 import os
 import secrets
@@ -10,19 +9,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from cornbot.core.text import DecodedText, NotText, decode_text
 from cornbot.features.workspaces.errors import WorkspaceError
 
-_BULKY = frozenset({"node_modules", "__pycache__", "venv", "site-packages"})
+_DEPENDENCY_FOLDERS = frozenset({"node_modules", "__pycache__", "venv", "site-packages"})
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC
 
 
-class Missing(WorkspaceError):
-    pass
+class PathMissing(WorkspaceError):
+    """The file or folder does not exist."""
+
+
+class FileStart(NamedTuple):
+    data: bytes
+    size: int
+    """The size of the whole file."""
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """A file or folder in a listing. Its path starts at the top of the workspace."""
+
     path: str
     is_folder: bool
     is_link: bool
@@ -34,7 +43,10 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Folder:
-    """Every path here is absolute, with its links resolved. All methods block."""
+    """A workspace's folder, with the paths in it that tools may not read or may not change.
+
+    The paths in the fields are absolute, with their links resolved. All methods block.
+    """
 
     root: Path
     hidden: frozenset[Path] = frozenset()
@@ -43,7 +55,7 @@ class Folder:
     """Why no tool that writes may run for now."""
 
     def locate(self, path: str) -> Path:
-        """Where a path leads, if that is somewhere a tool may read."""
+        """Resolve a path. Raises WorkspaceError unless a tool may read what it leads to."""
         try:
             real = Path(os.path.realpath(self.root / path))
         except ValueError:
@@ -71,10 +83,13 @@ class Folder:
             )
         return real
 
-    def read(self, path: str, limit: int) -> tuple[bytes, int]:
-        """The first `limit` bytes, and the size of the whole."""
+    def read(self, path: str, limit: int) -> FileStart:
+        """Read at most `limit` bytes of a file."""
         real = self.locate(path)
-        with _explained(path), self._opened(real.parent if real != self.root else real) as parent:
+        with (
+            _as_workspace_error(path),
+            self._opened(real.parent if real != self.root else real) as parent,
+        ):
             # Without O_NONBLOCK, opening a named pipe would wait for ever.
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
             descriptor = os.open(real.name if real != self.root else ".", flags, dir_fd=parent)
@@ -84,14 +99,14 @@ class Folder:
                     what = "a folder" if stat.S_ISDIR(found.st_mode) else "not a regular file"
                     raise WorkspaceError(f"{path} is {what}.")
                 with os.fdopen(descriptor, "rb", closefd=False) as file:
-                    return file.read(min(limit, found.st_size)), found.st_size
+                    return FileStart(file.read(min(limit, found.st_size)), found.st_size)
             finally:
                 os.close(descriptor)
 
     def write(self, path: str, data: bytes) -> None:
         """Replace the file in one step, which also leaves any hard link's other name untouched."""
         real = self.locate_writable(path)
-        with _explained(path), self._opened(real.parent, create=True) as parent:
+        with _as_workspace_error(path), self._opened(real.parent, create=True) as parent:
             mode = 0o600
             with suppress(FileNotFoundError):
                 mode = os.stat(real.name, dir_fd=parent, follow_symlinks=False).st_mode & 0o777
@@ -109,12 +124,12 @@ class Folder:
                 raise
 
     def entries(self, path: str, limit: int) -> list[Entry]:
-        """At most `limit` of a folder's entries, by name."""
+        """Return at most `limit` of a folder's entries, by name."""
         real = self.locate(path)
         prefix = "" if real == self.root else f"{real.relative_to(self.root)}/"
         hidden = {secret.name for secret in self.hidden if secret.parent == real}
         found: list[Entry] = []
-        with _explained(path), self._opened(real) as folder, os.scandir(folder) as listing:
+        with _as_workspace_error(path), self._opened(real) as folder, os.scandir(folder) as listing:
             for item in listing:
                 if len(found) == limit:
                     break
@@ -124,13 +139,13 @@ class Folder:
         return sorted(found, key=lambda entry: entry.path)
 
     def walk(self, path: str, limit: int) -> Iterator[Entry]:
-        """At most `limit` entries, nearest first, entering no link, dot folder or dependency."""
+        """Yield at most `limit` entries, breadth first, skipping links and dependency folders."""
         waiting = deque(self.entries(path, limit))
         limit -= len(waiting)
         while waiting:
             entry = waiting.popleft()
             yield entry
-            if limit and worth_entering(entry):
+            if limit and should_search(entry):
                 with suppress(WorkspaceError):
                     inside = self.entries(entry.path, limit)
                     waiting.extend(inside)
@@ -138,7 +153,7 @@ class Folder:
 
     @contextmanager
     def _opened(self, real: Path, *, create: bool = False) -> Iterator[int]:
-        # Step by step and following nothing, in case a link was swapped in after `locate`.
+        # Each part is opened without following links, in case one was swapped in after `locate`.
         descriptor = os.open(self.root, _DIRECTORY)
         try:
             for part in real.relative_to(self.root).parts:
@@ -153,30 +168,19 @@ class Folder:
             os.close(descriptor)
 
 
-def worth_entering(entry: Entry) -> bool:
-    return entry.is_folder and not entry.name.startswith(".") and entry.name not in _BULKY
+def should_search(entry: Entry) -> bool:
+    return (
+        entry.is_folder and not entry.name.startswith(".") and entry.name not in _DEPENDENCY_FOLDERS
+    )
 
 
-def encoding_of(data: bytes) -> str | None:
-    """How an editor saved this text, or None if it is not text. The end may have been cut off."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in data:
-        return None
+def decode(path: str, data: bytes) -> DecodedText:
+    """Decode a file, or its start. Raises WorkspaceError if it is not text."""
     try:
-        codecs.getincrementaldecoder("utf-8")().decode(data)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
-
-
-def decode(path: str, data: bytes) -> str:
-    """The file's text, with its lines ending in a line feed."""
-    encoding = encoding_of(data)
-    if encoding is None:
-        raise WorkspaceError(f"{path} is not a text file. If it should be, save it as UTF-8.")
-    text = codecs.getincrementaldecoder(encoding)("replace").decode(data)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        return decode_text(data)
+    except NotText:
+        message = f"{path} is not a text file. If it should be, save it as UTF-8."
+        raise WorkspaceError(message) from None
 
 
 def _under(path: Path, places: frozenset[Path]) -> bool:
@@ -186,11 +190,11 @@ def _under(path: Path, places: frozenset[Path]) -> bool:
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
+def _as_workspace_error(path: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
-        raise Missing(f"{path} does not exist.") from None
+        raise PathMissing(f"{path} does not exist.") from None
     except OSError as error:
-        reason = "its links go round in a circle" if error.errno == errno.ELOOP else error.strerror
+        reason = "its links form a loop" if error.errno == errno.ELOOP else error.strerror
         raise WorkspaceError(f"Cannot use {path}: {reason}.") from None

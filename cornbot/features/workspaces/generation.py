@@ -1,4 +1,4 @@
-"""One start of a workspace, from its startup commands to its last report."""
+"""Run one start of a workspace: its startup commands, its MCP servers, and its reports."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from cornbot.features.workspaces import binding_queries, protected_paths, querie
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder import Folder
 from cornbot.features.workspaces.mcp.server import Server, load_sdk
-from cornbot.features.workspaces.mcp.tool_schemas import MOST_TOOLS
+from cornbot.features.workspaces.mcp.tool_schemas import MAX_TOOLS
 from cornbot.features.workspaces.queries import WorkspaceState
 from cornbot.features.workspaces.scan import Scan, scan
 from cornbot.features.workspaces.snapshot import PROTOCOL, Resource, Snapshot
@@ -22,12 +22,14 @@ from cornbot.features.workspaces.startup_commands import run_startup
 log = logging.getLogger(__name__)
 
 _WATCH_S = 2.0
-# Sessions in use are told of drift at once, and the rest at their next turn.
+# Sessions in use are told of a change at once, and the rest at their next turn.
 _IN_USE_S = 900
-_MOST_TOLD_AT_ONCE = 5
+_MAX_NOTICES_AT_ONCE = 5
 
 
 class Generation:
+    """One start of a workspace. It stores a new snapshot whenever a file or a server changes."""
+
     def __init__(
         self, name: str, number: int, settings: Settings, db: Database, clock: Clock
     ) -> None:
@@ -37,16 +39,16 @@ class Generation:
         self.servers: dict[str, Server] = {}
         self._db, self._clock = db, clock
         self._connections: dict[str, asyncio.Task[None]] = {}
-        self._stirred = asyncio.Event()
+        self._wake = asyncio.Event()
         self._scans_asked = 0
 
-    def ask_scan(self, asked: int) -> None:
+    def request_scan(self, asked: int) -> None:
         if asked > self._scans_asked:
             self._scans_asked = asked
-            self._stirred.set()
+            self._wake.set()
 
     async def run(self) -> None:
-        """Until cancelled, unless it fails to start."""
+        """Run until cancelled. Return early if the workspace fails to start."""
         log.info("The workspace %r is starting, as generation %d.", self.name, self.number)
         await self.record(WorkspaceState.STARTING)
         try:
@@ -85,7 +87,7 @@ class Generation:
         reported: Snapshot | None = None
         scanned = served = 0
         while True:
-            self._stirred.clear()
+            self._wake.clear()
             asked = self._scans_asked
             if self.scan is None or asked > scanned or await asyncio.to_thread(self.scan.is_stale):
                 # Where `.mcp.json` leads may have changed.
@@ -101,7 +103,7 @@ class Generation:
                         log.info("The workspace %r has reported its context.", self.name)
                     reported, served = snapshot, scanned
             # Watching a large folder costs more, so it is done less often.
-            await self._clock.wait(self._stirred, _WATCH_S + len(self.scan.stamps) / 500)
+            await self._clock.wait(self._wake, _WATCH_S + len(self.scan.stamps) / 500)
 
     def _readable(self, known: Folder) -> Folder:
         try:
@@ -121,24 +123,26 @@ class Generation:
         window = self.settings.workspaces[self.name].connect_timeout_s
         for name in wanted.keys() - self.servers.keys():
             await load_sdk()
-            self.servers[name] = Server(wanted[name], folder.root, self._clock, self._stirred.set)
+            self.servers[name] = Server(wanted[name], folder.root, self._clock, self._wake.set)
             self._connections[name] = tasks.create_task(self.servers[name].run(window))
 
     def _report(self, tx: Tx, snapshot: Snapshot, asked: int) -> None:
         newest = snapshot.hash
         if queries.report(tx, self.name, self.number, newest, PROTOCOL, snapshot.dumps()):
             since = tx.now - _IN_USE_S
-            for key in binding_queries.untold(tx, self.name, newest, since, _MOST_TOLD_AT_ONCE):
-                binding_queries.owe_notice(tx, key)
+            for key in binding_queries.newly_outdated(
+                tx, self.name, newest, since, _MAX_NOTICES_AT_ONCE
+            ):
+                binding_queries.request_notice(tx, key)
         queries.scanned(tx, self.name, self.number, asked)
 
 
 def _within_limit(servers: list[Resource]) -> list[Resource]:
-    """Small servers first, so that one huge one does not crowd the others out."""
-    left, kept = MOST_TOOLS, []
+    """Cut the tool lists to the limit. Small servers go first, so a huge one cannot take it all."""
+    left, kept = MAX_TOOLS, []
     for server in sorted(servers, key=lambda server: (len(server.tools), server.name)):
         if len(server.tools) > left:
-            note = f"only {left} of its tools fit, since a workspace offers {MOST_TOOLS} at most"
+            note = f"only {left} of its tools fit, since a workspace offers {MAX_TOOLS} at most"
             server = replace(server, tools=server.tools[:left], note=note)
         left -= len(server.tools)
         kept.append(server)

@@ -1,4 +1,8 @@
-"""Runs the generations that the store asks for, for the workspaces that this process hosts."""
+"""Start and stop the workspaces that this process hosts.
+
+The database says which generation of each workspace should be running. A command on the gateway
+changes that row, and the host, which may be a worker, follows it.
+"""
 
 import asyncio
 import logging
@@ -26,17 +30,19 @@ _POLL_S = 10
 
 
 @dataclass(slots=True)
-class Site:
-    """What a hosted workspace has in this process. It outlives generations."""
+class HostedWorkspace:
+    """The live state of one workspace in this process. It lasts across generations."""
 
     sandbox: Sandbox
     generation: Generation | None = None
     writing: asyncio.Lock = field(default_factory=asyncio.Lock)
     calls: set[asyncio.Task[object]] = field(default_factory=set)
-    """Those with side effects that are running now."""
+    """The calls with side effects that are running now."""
 
 
 class Host:
+    """Runs one `Generation` for each workspace for which `hosted` is true."""
+
     def __init__(
         self,
         db: Database,
@@ -44,23 +50,29 @@ class Host:
         live: LiveSettings,
         hosted: Callable[[WorkspaceSettings], bool] = lambda _: True,
     ) -> None:
-        self._db, self._clock, self._live, self._hosted = db, clock, live, hosted
-        self._sites: dict[str, Site] = defaultdict(lambda: Site(Sandbox(clock)))
-        self._recipes: dict[str, object] = {}
+        self._db, self._clock, self._live, self._is_hosted = db, clock, live, hosted
+        self._workspaces: dict[str, HostedWorkspace] = defaultdict(
+            lambda: HostedWorkspace(Sandbox(clock))
+        )
+        self._start_settings: dict[str, object] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._ending: dict[str, asyncio.Task[None]] = {}
 
-    def site(self, name: str) -> Site:
-        return self._sites[name]
+    def hosted_workspace(self, name: str) -> HostedWorkspace:
+        return self._workspaces[name]
 
     async def reconcile(self) -> None:
-        """Ask for a start of each workspace that is new here, or whose way of starting changed."""
-        recipes: dict[str, object] = {
+        """Request a start of each workspace that is new, or whose start-up settings changed."""
+        start_settings: dict[str, object] = {
             name: (workspace.path, workspace.startup, workspace.connect_timeout_s)
             for name, workspace in self._live.current.workspaces.items()
-            if self._hosted(workspace)
+            if self._is_hosted(workspace)
         }
-        changed = [name for name in recipes if recipes[name] != self._recipes.get(name)]
+        changed = [
+            name
+            for name in start_settings
+            if start_settings[name] != self._start_settings.get(name)
+        ]
 
         def request(tx: Tx) -> None:
             for name in changed:
@@ -70,7 +82,7 @@ class Host:
 
         if changed:
             await self._db.write(request)
-        self._recipes = recipes
+        self._start_settings = start_settings
         self._db.signals.fire(queries.TOPIC)
 
     async def run(self) -> None:
@@ -79,34 +91,40 @@ class Host:
             await supervise(partial(self._follow_all, tasks), self._clock)
 
     async def _follow_all(self, tasks: asyncio.TaskGroup) -> None:
-        with self._db.signals.listen(queries.TOPIC) as news:
+        with self._db.signals.listen(queries.TOPIC) as wake:
             while True:
-                news.clear()
-                for name in {*self._recipes, *self._tasks}:
+                wake.clear()
+                for name in {*self._start_settings, *self._tasks}:
                     self._follow(name, await self._status(name), tasks)
-                await self._clock.wait(news, _POLL_S)
+                await self._clock.wait(wake, _POLL_S)
 
     async def _status(self, name: str) -> queries.WorkspaceStatus:
         status = await self._db.read(partial(queries.status, name=name))
-        wanted = name in self._recipes and name in self._live.current.workspaces
+        wanted = name in self._start_settings and name in self._live.current.workspaces
         return status if wanted else queries.WorkspaceStatus(state=WorkspaceState.STOPPED)
 
     def _follow(self, name: str, status: queries.WorkspaceStatus, tasks: asyncio.TaskGroup) -> None:
-        site = self._sites[name]
+        workspace = self._workspaces[name]
         wanted = None if status.state == WorkspaceState.STOPPED else status.generation
-        if site.generation and site.generation.number != wanted:
-            site.generation = None
+        if workspace.generation and workspace.generation.number != wanted:
+            workspace.generation = None
             self._ending[name] = self._tasks.pop(name)
-            for task in (self._ending[name], *site.calls):
+            for task in (self._ending[name], *workspace.calls):
                 task.cancel()
-        if site.generation is None and wanted is not None:
-            site.generation = Generation(name, wanted, self._live.current, self._db, self._clock)
-            before = [*site.calls, *([self._ending.pop(name)] if name in self._ending else [])]
-            self._tasks[name] = tasks.create_task(self._live_out(site.generation, before))
-        if site.generation:
-            site.generation.ask_scan(status.scans_asked)
+        if workspace.generation is None and wanted is not None:
+            workspace.generation = Generation(
+                name, wanted, self._live.current, self._db, self._clock
+            )
+            before = [*workspace.calls, *([self._ending.pop(name)] if name in self._ending else [])]
+            self._tasks[name] = tasks.create_task(
+                self._run_generation(workspace.generation, before)
+            )
+        if workspace.generation:
+            workspace.generation.request_scan(status.scans_asked)
 
-    async def _live_out(self, generation: Generation, before: list[asyncio.Task[object]]) -> None:
+    async def _run_generation(
+        self, generation: Generation, before: list[asyncio.Task[object]]
+    ) -> None:
         with log_context(workspace=generation.name):
             if before:
                 # The last generation's servers may hold ports and locks that this one needs.
@@ -115,8 +133,9 @@ class Host:
                 await generation.run()
             except Exception:
                 # One workspace must not take the daemon with it.
-                log.exception("The workspace %r broke down.", generation.name)
+                log.exception("The workspace %r failed unexpectedly.", generation.name)
                 with suppress(StorageError):
                     await generation.record(
-                        WorkspaceState.FAILED, "It broke down. The log has the details."
+                        WorkspaceState.FAILED,
+                        "An unexpected error occurred. The log has the details.",
                     )

@@ -1,4 +1,4 @@
-"""Runs a command to its end, within a time limit and a bound on its output."""
+"""Run a command to its end, within a time limit and a bound on its output."""
 
 import asyncio
 import os
@@ -22,8 +22,8 @@ class Outcome:
     output: str
 
 
-class Clipping:
-    """Keeps both ends of a stream, since a command's last words often matter most."""
+class ClippedOutput:
+    """Keeps both ends of a stream, because a command's last lines often matter most."""
 
     def __init__(self, limit: int) -> None:
         self._half = max(limit // 2, 1)
@@ -47,7 +47,7 @@ class Clipping:
 
 class _Watcher(asyncio.SubprocessProtocol):
     def __init__(self, limit: int) -> None:
-        self.output = Clipping(limit)
+        self.output = ClippedOutput(limit)
         self.exited = asyncio.Event()
         self.drained = asyncio.Event()
 
@@ -110,10 +110,10 @@ def masked(text: str, secrets: Iterable[str]) -> str:
     return text
 
 
-def last_words(output: str, secrets: Iterable[str]) -> str:
-    """The line that best says why a program failed, fit to be stored and shown."""
+def failure_line(output: str, secrets: Iterable[str]) -> str:
+    """Return the line that best says why a program failed, with secrets masked."""
     output = masked(re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", output), secrets)
     output = re.sub(r"(?<=://)[^/\s@]{1,500}@", "***@", output)
     lines = [line.strip() for line in output.splitlines() if line.strip()][-20:]
-    telling = [line for line in lines if re.search(r"(?i)error|fatal", line)] or lines
-    return "".join(filter(str.isprintable, telling[-1]))[:300] if telling else ""
+    errors = [line for line in lines if re.search(r"(?i)error|fatal", line)] or lines
+    return "".join(filter(str.isprintable, errors[-1]))[:300] if errors else ""

@@ -1,4 +1,4 @@
-"""What the model is told about a snapshot."""
+"""Write the part of the system prompt that describes a workspace."""
 
 from cornbot.features.workspaces.snapshot import Snapshot
 

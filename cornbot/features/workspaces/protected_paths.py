@@ -1,4 +1,4 @@
-"""Works out what in a workspace tools must not read, and what they must not change."""
+"""Work out what in a workspace tools must not read, and what they must not change."""
 
 import os
 import sys
@@ -20,7 +20,7 @@ def private_paths(settings: Settings) -> frozenset[Path]:
 
 
 def readable_folder(settings: Settings, name: str) -> Folder:
-    """The workspace as far as reading goes. Blocks."""
+    """Return the folder with its hidden paths marked. This blocks."""
     root = _real(settings.workspaces[name].path)
     private = private_paths(settings)
     home = os.environ.get("HOME")
@@ -34,7 +34,7 @@ def readable_folder(settings: Settings, name: str) -> Folder:
 
 
 def writable_folder(settings: Settings, name: str, scan: Scan) -> Folder:
-    """The workspace with everything marked that could run a command outside the sandbox. Blocks."""
+    """Return the folder with all that could run outside the sandbox read-only. This blocks."""
     folder = readable_folder(settings, name)
     root = folder.root
     fixed = {root / config.FILE_NAME, root / ".git", *scan.repositories}
@@ -56,8 +56,8 @@ def writable_folder(settings: Settings, name: str, scan: Scan) -> Folder:
             launches = []
             if place.is_relative_to(root) or root.is_relative_to(place):
                 locked = (
-                    f"An operator must mend {config.FILE_NAME} of the workspace {label} first "
-                    "(/context there says how). Until then nothing can be written, since any file "
+                    f"An operator must fix {config.FILE_NAME} of the workspace {label} first "
+                    "(!context there says how). Until then nothing can be written, since any file "
                     "might be a server's code."
                 )
         for launch in launches:
@@ -66,11 +66,14 @@ def writable_folder(settings: Settings, name: str, scan: Scan) -> Folder:
             words += [part for _, value in launch.env for part in words_of(value)]
             fixed.update(run_by(words, cwd, root))
             whole.update(searched([*launch.env, *assignments(" ".join(launch.command))], cwd))
-    read_only = {*_inside(root, _spellings(fixed | whole)), *_spellings(whole) & {root}}
+    read_only = {
+        *_inside(root, _with_and_without_links(fixed | whole)),
+        *_with_and_without_links(whole) & {root},
+    }
     return Folder(root, folder.hidden, frozenset(read_only), locked)
 
 
-def _spellings(paths: Iterable[Path]) -> set[Path]:
+def _with_and_without_links(paths: Iterable[Path]) -> set[Path]:
     spelled = {Path(os.path.normpath(path)) for path in paths}
     return spelled | {_real(path) for path in spelled}
 

@@ -1,4 +1,4 @@
-"""Each workspace's generation, with the snapshots that it reports."""
+"""Queries on each workspace's newest generation, and on the snapshots that it reports."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -18,22 +18,26 @@ class WorkspaceState(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class WorkspaceStatus:
+    """The stored state of a workspace's newest generation."""
+
     generation: int = 0
     state: WorkspaceState = WorkspaceState.REQUESTED
     error: str | None = None
     protocol: int | None = None
     snapshot: str | None = None
+    """The hash of its newest report, or None until it has reported."""
     scans_asked: int = 0
     scans_done: int = 0
 
 
 def status(tx: Tx, name: str) -> WorkspaceStatus:
-    row = tx.one(
+    found = tx.one_as(
+        WorkspaceStatus,
         "SELECT generation, state, error, protocol, snapshot, scans_asked, scans_done"
         " FROM workspaces WHERE name = ?",
         name,
     )
-    return WorkspaceStatus(row[0], WorkspaceState(row[1]), *row[2:]) if row else WorkspaceStatus()
+    return found or WorkspaceStatus()
 
 
 def request_start(tx: Tx, name: str) -> int:
@@ -85,7 +89,7 @@ def advance(
 def report(
     tx: Tx, name: str, generation: int, snapshot: str, protocol: int, resources: str
 ) -> bool:
-    """Store a snapshot. Returns whether it was news, from the generation that is running."""
+    """Store a snapshot. Return False if it is unchanged, or its generation is not running."""
     if not tx.execute(
         "UPDATE workspaces SET snapshot = ?, protocol = ? WHERE name = ? AND generation = ?"
         " AND state = ? AND (snapshot IS NULL OR snapshot <> ?)",
@@ -118,8 +122,8 @@ def resources(tx: Tx, snapshot: str) -> str:
     return str(tx.value("SELECT resources FROM snapshots WHERE hash = ?", snapshot))
 
 
-def ask_scan(tx: Tx, name: str) -> int:
-    """Returns what `scans_done` will be once the host has looked."""
+def request_scan(tx: Tx, name: str) -> int:
+    """Ask the host to read the folder again. Return the value that `scans_done` will reach."""
     tx.execute("UPDATE workspaces SET scans_asked = scans_asked + 1 WHERE name = ?", name)
     tx.signal(TOPIC)
     return status(tx, name).scans_asked

@@ -1,4 +1,4 @@
-"""Runs a shell command under bubblewrap."""
+"""Run a shell command under bubblewrap."""
 
 import os
 import re
@@ -27,14 +27,14 @@ _ENVIRONMENT = {
 }
 # The sticky bit tells a placeholder from an empty folder that somebody wants.
 _PLACEHOLDER_MODE = 0o1700
-_DYING_S = 3
+_EXIT_WAIT_S = 3
 
 
 async def sandbox_problem(clock: Clock) -> str | None:
-    """None if the sandbox works here. Otherwise why not, with the fix."""
+    """Return None if the sandbox works here, or else the reason and the fix."""
     try:
         outcome = await processes.run(
-            [*_walls(network=False), "--", "/bin/sh", "-c", "exit 0"],
+            [*_isolation_arguments(network=False), "--", "/bin/sh", "-c", "exit 0"],
             cwd=Path("/"),
             env=_ENVIRONMENT,
             clock=clock,
@@ -45,20 +45,24 @@ async def sandbox_problem(clock: Clock) -> str | None:
         return str(error)
     if outcome.status == 0:
         return None
-    said = processes.last_words(outcome.output, ()) or "it did not answer"
+    output = processes.failure_line(outcome.output, ()) or "it did not answer"
     return (
-        f"bubblewrap cannot make a sandbox here ({said}). Allow unprivileged user namespaces "
+        f"bubblewrap cannot make a sandbox here ({output}). Allow unprivileged user namespaces "
         "for cornbot's user, in the kernel, AppArmor, the systemd unit or the container."
     )
 
 
 class Sandbox:
-    """One workspace's shell."""
+    """Runs one workspace's shell commands.
+
+    Protected paths are mounted read-only. One that does not exist yet, such as `.mcp.json`, needs
+    something to mount on, so an empty folder (a placeholder) stands there while commands run.
+    """
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._running = 0
-        self._dying: set[int] = set()
+        self._exiting: set[int] = set()
         self._placeholders: list[Path] = []
 
     async def run(
@@ -73,8 +77,8 @@ class Sandbox:
     ) -> processes.Outcome:
         shell = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
         try:
-            async with self._occupied() as report:
-                arguments = [*_walls(network=network), "--info-fd", str(report)]
+            async with self._track_command() as report:
+                arguments = [*_isolation_arguments(network=network), "--info-fd", str(report)]
                 for path in private:
                     if any(path.is_relative_to(place) for place in _SYSTEM):
                         arguments += _mask(path)
@@ -95,8 +99,8 @@ class Sandbox:
 
     def _workspace(self, folder: Folder) -> list[str]:
         root = folder.root
-        fenced = folder.read_only | folder.hidden
-        outermost = sorted(path for path in fenced if fenced.isdisjoint(path.parents))
+        protected = folder.read_only | folder.hidden
+        outermost = sorted(path for path in protected if protected.isdisjoint(path.parents))
         # A mount point cannot be renamed. Any other parent could be, with a copy put in its place.
         parents = {
             parent for path in outermost for parent in path.parents if root in parent.parents
@@ -118,10 +122,10 @@ class Sandbox:
         return arguments
 
     @asynccontextmanager
-    async def _occupied(self) -> AsyncIterator[int]:
+    async def _track_command(self) -> AsyncIterator[int]:
         """Yields the descriptor on which bubblewrap names the sandbox's first process."""
-        # A name that must stay free needs something to mount on. Removing that would lift the
-        # mount in every sandbox, so it stays until the last command has ended.
+        # Removing a placeholder would undo its mount in every sandbox, so it stays until the last
+        # command has ended.
         reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._running += 1
         try:
@@ -129,27 +133,27 @@ class Sandbox:
         finally:
             # The command outlives bubblewrap by a moment, which is enough to write a file.
             with suppress(BlockingIOError):
-                self._dying.update(
+                self._exiting.update(
                     map(int, re.findall(rb'"child-pid": (\d+)', os.read(reading, 4096)))
                 )
             os.close(reading)
             os.close(writing)
             self._running -= 1
-            await self._lift_guards()
+            await self._remove_placeholders()
 
-    async def _lift_guards(self) -> None:
-        deadline = self._clock.monotonic() + _DYING_S
-        while any(map(_lives, self._dying)):
+    async def _remove_placeholders(self) -> None:
+        deadline = self._clock.monotonic() + _EXIT_WAIT_S
+        while any(map(_is_alive, self._exiting)):
             if self._clock.monotonic() > deadline:
                 return
             await self._clock.sleep(0.005)
-        self._dying.clear()
+        self._exiting.clear()
         while self._placeholders and not self._running:
             with suppress(OSError):
                 self._placeholders.pop().rmdir()
 
 
-def _lives(first: int) -> bool:
+def _is_alive(first: int) -> bool:
     """A sandbox's first process becomes a zombie only once all the others are gone."""
     try:
         return Path(f"/proc/{first}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
@@ -165,7 +169,7 @@ def clear_placeholders(folder: Folder) -> None:
                 path.rmdir()
 
 
-def _walls(*, network: bool) -> list[str]:
+def _isolation_arguments(*, network: bool) -> list[str]:
     bubblewrap = shutil.which("bwrap")
     if bubblewrap is None:
         raise WorkspaceError(

@@ -1,4 +1,4 @@
-"""Finds what a workspace's folder offers: instructions, skills and servers."""
+"""Find the instructions, skills and MCP servers in a workspace's folder."""
 
 import os
 from collections.abc import Mapping
@@ -7,14 +7,14 @@ from pathlib import Path
 
 from cornbot.features.workspaces import skills
 from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.folder import Folder, Missing, decode, worth_entering
+from cornbot.features.workspaces.folder import Folder, PathMissing, decode, should_search
 from cornbot.features.workspaces.mcp import config
 from cornbot.features.workspaces.mcp.config import ServerEntry
 from cornbot.features.workspaces.snapshot import Resource, digest
 
-MOST_ENTRIES = 20_000
-MOST_SKILLS = 200
-MOST_INSTRUCTION_FILES = 50
+MAX_ENTRIES = 20_000
+MAX_SKILLS = 200
+MAX_INSTRUCTION_FILES = 50
 INSTRUCTION_BYTES = 32 * 2**10
 """For all AGENTS.md files together. More would crowd a small model's context."""
 FILE_BYTES = 2**20
@@ -25,6 +25,8 @@ Stamp = tuple[int, int, int] | None
 
 @dataclass(slots=True)
 class Scan:
+    """What a scan found, with enough about each file to notice when it changes."""
+
     resources: list[Resource] = field(default_factory=list)
     servers: list[ServerEntry] = field(default_factory=list)
     repositories: list[Path] = field(default_factory=list)
@@ -40,7 +42,7 @@ class Scan:
 
 
 def scan(folder: Folder, environ: Mapping[str, str]) -> Scan:
-    """Blocks. Whatever is broken becomes a failed resource."""
+    """Read the folder, which blocks. Whatever is broken becomes a failed resource."""
     found = Scan()
     _instructions(folder, found)
     _skills(folder, found)
@@ -49,7 +51,7 @@ def scan(folder: Folder, environ: Mapping[str, str]) -> Scan:
 
 
 def servers_text(folder: Folder) -> str | None:
-    """What `.mcp.json` holds, if there is one. Blocks."""
+    """Return the text of `.mcp.json`, or None if there is none. This blocks."""
     name = config.FILE_NAME
     # While a shell command runs, an empty folder holds the name of a file that is absent.
     if not os.path.lexists(folder.root / name) or os.path.isdir(folder.root / name):  # noqa: PTH112
@@ -57,7 +59,7 @@ def servers_text(folder: Folder) -> str | None:
     data, size = replace(folder, hidden=frozenset()).read(name, FILE_BYTES)
     if size > FILE_BYTES:
         raise WorkspaceError(f"it has {size:,} bytes, and the limit is {FILE_BYTES:,}.")
-    return decode(name, data)
+    return decode(name, data).text
 
 
 def _instructions(folder: Folder, found: Scan) -> None:
@@ -66,9 +68,9 @@ def _instructions(folder: Folder, found: Scan) -> None:
     paths = ["AGENTS.md"] if os.path.lexists(folder.root / "AGENTS.md") else []
     notes, seen = [], 0
     try:
-        for entry in folder.walk(".", MOST_ENTRIES):
+        for entry in folder.walk(".", MAX_ENTRIES):
             seen += 1
-            if worth_entering(entry):
+            if should_search(entry):
                 found.watch(folder.root / entry.path)
             elif entry.name == ".git":
                 found.repositories.append(folder.root / entry.path)
@@ -77,18 +79,18 @@ def _instructions(folder: Folder, found: Scan) -> None:
     except WorkspaceError as error:
         found.resources.append(Resource("folder", "the folder", error=str(error)))
         return
-    if seen == MOST_ENTRIES:
-        notes.append(f"only its first {MOST_ENTRIES:,} entries were searched for AGENTS.md")
-    if len(paths) > MOST_INSTRUCTION_FILES:
-        notes.append(f"only its first {MOST_INSTRUCTION_FILES} AGENTS.md files were read")
+    if seen == MAX_ENTRIES:
+        notes.append(f"only its first {MAX_ENTRIES:,} entries were searched for AGENTS.md")
+    if len(paths) > MAX_INSTRUCTION_FILES:
+        notes.append(f"only its first {MAX_INSTRUCTION_FILES} AGENTS.md files were read")
     if notes:
         found.resources.append(Resource("folder", "the folder", note="; ".join(notes)))
     left = INSTRUCTION_BYTES
-    for path in paths[:MOST_INSTRUCTION_FILES]:
+    for path in paths[:MAX_INSTRUCTION_FILES]:
         found.watch(folder.root / path)
         try:
             data, size = folder.read(path, left)
-            text = decode(path, data).strip()
+            text = decode(path, data).text.strip()
         except WorkspaceError as error:
             found.resources.append(Resource("instructions", path, error=str(error)))
             continue
@@ -102,17 +104,17 @@ def _skills(folder: Folder, found: Scan) -> None:
     for parent in _SKILL_FOLDERS:
         found.watch(folder.root / parent)
         try:
-            entries = folder.entries(parent, MOST_ENTRIES)
-        except Missing:
+            entries = folder.entries(parent, MAX_ENTRIES)
+        except PathMissing:
             continue
         except WorkspaceError as error:
             found.resources.append(Resource("folder", parent, error=str(error)))
             continue
         entries = [e for e in entries if (e.is_folder or e.is_link) and e.name[0] != "."]
-        if len(entries) > MOST_SKILLS:
-            note = f"only its first {MOST_SKILLS} skills were read"
+        if len(entries) > MAX_SKILLS:
+            note = f"only its first {MAX_SKILLS} skills were read"
             found.resources.append(Resource("folder", parent, note=note))
-        for entry in entries[:MOST_SKILLS]:
+        for entry in entries[:MAX_SKILLS]:
             path = f"{entry.path}/SKILL.md"
             found.watch(folder.root / path)
             skill = _skill(folder, path, entry.name)
@@ -126,11 +128,11 @@ def _skills(folder: Folder, found: Scan) -> None:
 
 def _skill(folder: Folder, path: str, folder_name: str) -> Resource:
     try:
-        text = decode(path, folder.read(path, FILE_BYTES)[0])
+        text = decode(path, folder.read(path, FILE_BYTES).data).text
         skill = skills.parse(text, folder_name)
     except WorkspaceError as error:
         return Resource("skill", folder_name, path=path, error=str(error))
-    most = skills.LONGEST_DESCRIPTION
+    most = skills.MAX_DESCRIPTION_CHARS
     note = f"description cut after {most} characters" if len(skill.description) > most else None
     return Resource("skill", skill.name, skill.description[:most], path, digest(text), note=note)
 

@@ -1,12 +1,12 @@
-"""Reads a `SKILL.md`."""
+"""Parse a `SKILL.md` file."""
 
 import re
 from dataclasses import dataclass
 
 from cornbot.features.workspaces.errors import WorkspaceError
 
-LONGEST_DESCRIPTION = 1024
-_LONGEST_FRONT_MATTER = 16_384
+MAX_DESCRIPTION_CHARS = 1024
+_MAX_FRONT_MATTER_CHARS = 16_384
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _FIELD = re.compile(r"^(name|description):[ \t]+([^\s\[{|>].*)$", re.MULTILINE)
 
@@ -19,7 +19,7 @@ class Skill:
 
 
 def parse(text: str, folder_name: str) -> Skill:
-    found = _FRONT_MATTER.match(text[:_LONGEST_FRONT_MATTER])
+    found = _FRONT_MATTER.match(text[:_MAX_FRONT_MATTER_CHARS])
     if found is None:
         raise WorkspaceError(
             "SKILL.md must open with `name:` and `description:` between two lines of `---`."

@@ -1,4 +1,4 @@
-"""What a workspace reports: its resources, under one hash."""
+"""A snapshot: the instructions, skills and tools that a workspace reports, under one hash."""
 
 import hashlib
 import json
@@ -25,10 +25,12 @@ class ServerTool:
 
 @dataclass(frozen=True, slots=True)
 class Resource:
+    """One file, skill or server of a workspace, or its shell. With an `error`, it failed."""
+
     kind: Kind
     name: str
     text: str = ""
-    """What the prompt holds of it."""
+    """Its text for the system prompt."""
     path: str = ""
     digest: str = ""
     """Stands in the hash for what is not stored: a skill's body, a server's configuration."""
@@ -76,7 +78,7 @@ def digest(value: object) -> str:
 
 
 def changes(old: Snapshot, new: Snapshot) -> list[str]:
-    """One phrase for each resource that differs."""
+    """Return one phrase for each resource that differs."""
     before = {(r.kind, r.name): r for r in old.resources}
     after = {(r.kind, r.name): r for r in new.resources}
     phrases = [_change(before.get(key), r) for key, r in after.items() if before.get(key) != r]

@@ -1,4 +1,4 @@
-"""Runs a workspace's startup commands."""
+"""Run a workspace's startup commands."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pydantic import BaseModel, SecretStr
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.features.workspaces import processes
-from cornbot.features.workspaces.command_paths import python_guard
+from cornbot.features.workspaces.command_paths import safe_python_environment
 from cornbot.features.workspaces.errors import WorkspaceError
 
 _SERVICE_VARIABLES = ("CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
@@ -18,7 +18,7 @@ _MODEL_KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY")
 
 
 async def run_startup(settings: Settings, name: str, clock: Clock) -> None:
-    """They are the operator's own, so they run outside the sandbox, though without our secrets."""
+    """Run the operator's commands outside the sandbox, but without the bot's secrets."""
     workspace = settings.workspaces[name]
     secrets = {secret.strip() for secret in _secrets(settings)}
     withheld = (*_SERVICE_VARIABLES, *_MODEL_KEYS)
@@ -32,7 +32,7 @@ async def run_startup(settings: Settings, name: str, clock: Clock) -> None:
             outcome = await processes.run(
                 ["/bin/sh", "-c", command],
                 cwd=root,
-                env=env | python_guard(root, root, [command]),
+                env=env | safe_python_environment(root, root, [command]),
                 clock=clock,
                 timeout=workspace.startup_timeout_s,
                 output_bytes=2**14,
@@ -45,8 +45,8 @@ async def run_startup(settings: Settings, name: str, clock: Clock) -> None:
                 f"(workspaces.{name}.startup_timeout_s)."
             )
         if outcome.status:
-            said = processes.last_words(outcome.output, secrets)
-            ending = f": {said.rstrip('.')}." if said else "."
+            output = processes.failure_line(outcome.output, secrets)
+            ending = f": {output.rstrip('.')}." if output else "."
             raise WorkspaceError(f"{which} exited with status {outcome.status}{ending}")
 
 

@@ -1,4 +1,4 @@
-"""How the built-in tools are described to the model."""
+"""The names, descriptions and parameters of the built-in workspace tools."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ class Builtin:
         return {"type": "object", "properties": properties, "required": list(self.required)}
 
     def check(self, arguments: Json) -> Json:
-        """The arguments that were really given."""
+        """Return the arguments that are not null. Raises WorkspaceError if any is wrong."""
         known = self.required | self.optional
         given = {key: value for key, value in arguments.items() if value is not None}
         problems = [f'"{key}" is missing' for key in self.required if key not in given]

@@ -1,4 +1,4 @@
-"""Turns a pinned snapshot into tools that run against the live workspace."""
+"""Turn a pinned snapshot into the tools of one run, which act on the live workspace."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
@@ -19,44 +19,44 @@ from cornbot.features.workspaces import file_tools, protected_paths, tool_defini
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder import Folder
 from cornbot.features.workspaces.generation import Generation
-from cornbot.features.workspaces.host import Site
+from cornbot.features.workspaces.host import HostedWorkspace
 from cornbot.features.workspaces.mcp.server import Server
-from cornbot.features.workspaces.processes import Clipping
+from cornbot.features.workspaces.processes import ClippedOutput
 from cornbot.features.workspaces.snapshot import ServerTool, Snapshot, some
 from cornbot.features.workspaces.tool_definitions import Builtin
 
 Run = Callable[[ToolCall], Awaitable[ToolResult]]
 
-# Room for our own mark, so that the runtime's cut does not take it off again.
+# Kept free for the note that says where output was cut, or the runtime would cut that off too.
 _MARK_BYTES = 300
 
 
 class WorkspaceTools:
-    """The tools of one run."""
+    """The tools of one run. Those with side effects go through `ToolApproval`."""
 
     def __init__(
         self,
         name: str,
-        scope: TurnContext,
-        site: Site,
+        turn: TurnContext,
+        hosted: HostedWorkspace,
         db: Database,
         clock: Clock,
         live: LiveSettings,
     ) -> None:
-        self._name, self._scope, self._site = name, scope, site
+        self._name, self._scope, self._hosted = name, turn, hosted
         self._db, self._clock, self._live = db, clock, live
-        self._ledger = ToolApproval(name, scope, db, clock)
+        self._approval = ToolApproval(name, turn, db, clock)
 
     def tools(self, snapshot: Snapshot) -> list[Tool]:
         def read(folder: Folder, **arguments: Any) -> str:
             return file_tools.read_file(folder, self._output_bytes, **arguments)
 
         offered: list[tuple[Builtin, Run]] = [
-            (tool_definitions.READ, partial(self._look, read)),
-            (tool_definitions.LIST, partial(self._look, file_tools.list_files)),
-            (tool_definitions.SEARCH, partial(self._look, file_tools.search_files)),
-            (tool_definitions.WRITE, partial(self._change, file_tools.write_file)),
-            (tool_definitions.EDIT, partial(self._change, file_tools.edit_file)),
+            (tool_definitions.READ, partial(self._read_only_tool, read)),
+            (tool_definitions.LIST, partial(self._read_only_tool, file_tools.list_files)),
+            (tool_definitions.SEARCH, partial(self._read_only_tool, file_tools.search_files)),
+            (tool_definitions.WRITE, partial(self._writing_tool, file_tools.write_file)),
+            (tool_definitions.EDIT, partial(self._writing_tool, file_tools.edit_file)),
         ]
         if snapshot.working("shell"):
             offered.append((tool_definitions.SHELL, self._shell))
@@ -65,12 +65,17 @@ class WorkspaceTools:
         if self._scope.session.room_id:
             offered.append((tool_definitions.POST, self._post))
         tools = [
-            Tool(b.name, b.description, b.parameters, partial(_reported, partial(_checked, b, run)))
+            Tool(
+                b.name,
+                b.description,
+                b.parameters,
+                partial(_catching_errors, partial(_with_checked_arguments, b, run)),
+            )
             for b, run in offered
         ]
         for server in snapshot.working("server"):
             for tool in server.tools:
-                remote = partial(_reported, partial(self._remote, server.name, tool))
+                remote = partial(_catching_errors, partial(self._mcp_tool, server.name, tool))
                 tools.append(Tool(tool.name, tool.description, tool.parameters, remote))
         return tools
 
@@ -86,12 +91,12 @@ class WorkspaceTools:
         return max(limit - _MARK_BYTES, limit // 2)
 
     def _started(self) -> Generation:
-        if self._site.generation is None or self._site.generation.scan is None:
+        if self._hosted.generation is None or self._hosted.generation.scan is None:
             raise WorkspaceError(
                 f"The workspace {self._name} is stopped or still starting, so it can only be read. "
-                "An operator can start it with /workspace start."
+                "An operator can start it with !workspace start."
             )
-        return self._site.generation
+        return self._hosted.generation
 
     async def _readable(self) -> Folder:
         _ = self._settings
@@ -110,7 +115,7 @@ class WorkspaceTools:
             raise WorkspaceError(folder.locked)
         return folder
 
-    async def _look(self, function: Callable[..., str], call: ToolCall) -> ToolResult:
+    async def _read_only_tool(self, function: Callable[..., str], call: ToolCall) -> ToolResult:
         folder = await self._readable()
         return ToolResult(await asyncio.to_thread(function, folder, **call.arguments))
 
@@ -121,24 +126,24 @@ class WorkspaceTools:
         folder = await self._readable()
         return ToolResult(await asyncio.to_thread(file_tools.load_skill, folder, path))
 
-    async def _change(self, function: Callable[..., str], call: ToolCall) -> ToolResult:
+    async def _writing_tool(self, function: Callable[..., str], call: ToolCall) -> ToolResult:
         async def check() -> None:
             folder = await self._writable()
             await asyncio.to_thread(folder.locate_writable, call.arguments["path"])
 
         async def act() -> ToolResult:
-            async with self._site.writing:
+            async with self._hosted.writing:
                 folder = await self._writable()
                 return ToolResult(await asyncio.to_thread(function, folder, **call.arguments))
 
-        return await self._once(call, check, act)
+        return await self._run_once(call, check, act)
 
     async def _shell(self, call: ToolCall) -> ToolResult:
         async def act() -> ToolResult:
             # Waiting for the lock lets a file that the same step wrote be there first.
-            async with self._site.writing:
+            async with self._hosted.writing:
                 settings, folder = self._settings, await self._writable()
-            outcome = await self._site.sandbox.run(
+            outcome = await self._hosted.sandbox.run(
                 call.arguments["command"],
                 folder,
                 protected_paths.private_paths(self._live.current),
@@ -153,9 +158,9 @@ class WorkspaceTools:
                 ending = f"timed out after {settings.tool_timeout_s:g} s: {self._timeout_setting}"
             return ToolResult(f"{outcome.output}\n[{ending}]".lstrip(), is_error=True)
 
-        return await self._once(call, self._writable, act)
+        return await self._run_once(call, self._writable, act)
 
-    async def _remote(self, server_name: str, tool: ServerTool, call: ToolCall) -> ToolResult:
+    async def _mcp_tool(self, server_name: str, tool: ServerTool, call: ToolCall) -> ToolResult:
         def server() -> Server:
             if server_name not in self._started().servers:
                 raise WorkspaceError(f"The server {server_name} is no longer in .mcp.json.")
@@ -172,13 +177,13 @@ class WorkspaceTools:
             timeout, setting = self._settings.tool_timeout_s, self._timeout_setting
             return await server().call(tool.remote_name, call.arguments, timeout, setting)
 
-        return await self._once(call, check, act)
+        return await self._run_once(call, check, act)
 
     @property
     def _timeout_setting(self) -> str:
         return f"workspaces.{self._name}.tool_timeout_s"
 
-    async def _once(
+    async def _run_once(
         self,
         call: ToolCall,
         check: Callable[[], Awaitable[object]],
@@ -187,8 +192,8 @@ class WorkspaceTools:
         async def stoppable() -> ToolResult:
             # In a task of its own, so that stopping the workspace ends the call but not the turn.
             task = asyncio.create_task(act())
-            self._site.calls.add(task)
-            task.add_done_callback(self._site.calls.discard)
+            self._hosted.calls.add(task)
+            task.add_done_callback(self._hosted.calls.discard)
             try:
                 await asyncio.wait([task])
             finally:
@@ -201,16 +206,14 @@ class WorkspaceTools:
                 result = task.result()
             except WorkspaceError as error:
                 return ToolResult(str(error), is_error=True)
-            if (
-                len(data := result.text.encode(errors="replace"))
-                <= self._output_bytes + _MARK_BYTES
-            ):
+            data = result.text.encode(errors="replace")
+            if len(data) <= self._output_bytes + _MARK_BYTES:
                 return result
-            clipping = Clipping(self._output_bytes)
+            clipping = ClippedOutput(self._output_bytes)
             clipping.add(data)
             return replace(result, text=clipping.text())
 
-        return await self._ledger.once(call, self._settings, check, stoppable)
+        return await self._approval.run_once(call, self._settings, check, stoppable)
 
     async def _post(self, call: ToolCall) -> ToolResult:
         path, session = call.arguments["path"], self._scope.session
@@ -221,24 +224,24 @@ class WorkspaceTools:
             raise WorkspaceError(
                 f"{path} has {size:,} bytes, over the limit of {limit:,} (limits.attachment_bytes)."
             )
-        upload_id, name = self._ledger.entry(call).id, PurePosixPath(path).name
+        upload_id, name = self._approval.describe(call).id, PurePosixPath(path).name
         deadline = self._clock.monotonic() + self._settings.tool_timeout_s
-        with self._db.signals.listen(pending_uploads.TOPIC) as news:
+        with self._db.signals.listen(pending_uploads.TOPIC) as wake:
             await self._scope.attach(upload_id, name, data)
             while self._clock.monotonic() < deadline:
-                news.clear()
+                wake.clear()
                 error = await self._db.read(lambda tx: pending_uploads.outcome(tx, upload_id))
                 if error is not None:
                     return ToolResult(error or f"Posted {name} in the chat.", bool(error))
-                await self._clock.wait(news, 2)
+                await self._clock.wait(wake, 2)
         return ToolResult(f"{name} is still being uploaded, and will appear when it is.")
 
 
-async def _checked(builtin: Builtin, run: Run, call: ToolCall) -> ToolResult:
+async def _with_checked_arguments(builtin: Builtin, run: Run, call: ToolCall) -> ToolResult:
     return await run(ToolCall(call.id, call.name, builtin.check(call.arguments)))
 
 
-async def _reported(run: Run, call: ToolCall) -> ToolResult:
+async def _catching_errors(run: Run, call: ToolCall) -> ToolResult:
     try:
         return await run(call)
     except WorkspaceError as error:

@@ -16,7 +16,7 @@ def show(tx: Tx, turn: TurnContext, workspace: str) -> None:
     """Post the notice, unless the turn has no room or its run has lost the session."""
     if turn.session.room_id and sessions.get(tx, turn.session.key).active_run == turn.run_id:
         name, slot = escape_markdown(workspace), _slot(turn.message_id)
-        text = f"Waiting for the workspace {name} to start. The answer will follow, or /stop."
+        text = f"Waiting for the workspace {name} to start. I will answer then. `!stop` cancels."
         posting.post(tx, turn.session, slot, text, EventMetadata(), slot=slot)
 
 
@@ -26,7 +26,7 @@ def close(tx: Tx, session: Session, answer: MessageId) -> None:
     if outbox.count_events(tx, slot):
         text, binding = "No longer waiting for the workspace.", binding_queries.get(tx, session.key)
         if binding and binding.snapshot:
-            text = f"Done waiting: the workspace {escape_markdown(binding.workspace)} is ready."
+            text = f"The workspace {escape_markdown(binding.workspace)} is ready."
         posting.post(tx, session, f"{slot}.over", text, EventMetadata(), slot=slot)
 
 

@@ -14,7 +14,7 @@ from cornbot.db import sessions
 from cornbot.feature import TurnContext
 from cornbot.features.approvals import call_queries, tool_approval
 from cornbot.features.workspaces import binding_status, queries
-from cornbot.features.workspaces.gate import Gates
+from cornbot.features.workspaces.gate import WorkspaceGate
 from cornbot.features.workspaces.host import Host
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
@@ -60,7 +60,9 @@ class Rig:
         await self.stop()
         self.live.current = self.settings(**workspace)
         self.host = Host(self.db, self.clock, self.live)
-        self.gates = Gates(self.db, self.clock, self.live, self.event_bus, self.host)
+        self.workspace_gate = WorkspaceGate(
+            self.db, self.clock, self.live, self.event_bus, self.host
+        )
         await self.host.reconcile()
         self._task = asyncio.create_task(self.host.run())
 
@@ -83,10 +85,10 @@ class Rig:
             None,
             lambda *c: self.logged.append(c),
         )
-        self.gate = await self.gates.resolve(session)
+        self.gate = await self.workspace_gate.resolve(session)
         return Turn(await self.gate.wait_until_ready(scope))
 
-    async def standing(self, key="!room"):
+    async def binding(self, key="!room"):
         return await self.db.read(lambda tx: binding_status.binding_status(tx, key, "notes"))
 
     async def resources(self):

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.core.errors import TurnError
-from cornbot.features.workspaces.command_paths import python_guard
+from cornbot.features.workspaces.command_paths import safe_python_environment
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder import Folder
-from cornbot.features.workspaces.processes import Clipping
+from cornbot.features.workspaces.processes import ClippedOutput
 from cornbot.features.workspaces.protected_paths import writable_folder
 from cornbot.features.workspaces.scan import Scan, scan
 from tests.features.workspaces.rig import mcp_json
@@ -59,7 +59,7 @@ async def test_bad_calls_become_errors_that_name_the_cause(rig, turn):
         ({"path": "."}, "is a folder"),
         ({"path": "picture"}, "not a text file"),
         ({"path": "pipe"}, "not a regular file"),
-        ({"path": "loop"}, "circle"),
+        ({"path": "loop"}, "form a loop"),
         ({"path": "a\0b"}, "not a valid path"),
         ({"path": "a" * 5000}, "too long"),
     ]:
@@ -181,9 +181,9 @@ async def test_nothing_is_written_while_the_list_of_servers_cannot_be_made_out(r
     rig.write(".mcp.json", '"./server.py" ' * 2000)
     await rig.start(allow=["*"])
     turn = await rig.turn()
-    assert "mend .mcp.json" in await turn.error("write_file", path="server.py", content="x")
+    assert "fix .mcp.json" in await turn.error("write_file", path="server.py", content="x")
     if "shell" in turn.tools:
-        assert "mend .mcp.json" in await turn.error("shell", command="touch server.py")
+        assert "fix .mcp.json" in await turn.error("shell", command="touch server.py")
     await turn.text("list_files")
     rig.write(".mcp.json", mcp_json())
     await turn.text("write_file", path="server.py", content="x")
@@ -218,7 +218,7 @@ async def test_the_servers_of_a_workspace_inside_this_one_are_hidden(rig, turn):
 def test_python_is_guarded_only_where_it_would_import_from_the_top(tmp_path, command, guarded):
     root = tmp_path.resolve()
     for words in [command], shlex.split(command):
-        assert bool(python_guard(root, root, words)) is guarded
+        assert bool(safe_python_environment(root, root, words)) is guarded
 
 
 def test_code_that_another_workspace_or_the_daemon_loads_is_read_only(rig, monkeypatch):
@@ -265,7 +265,7 @@ def test_whatever_is_read_lies_inside(tmp_path):
 
 @given(st.lists(st.text("abc").map(str.encode)), st.integers(1, 20))
 def test_clipped_output_keeps_both_ends_and_counts_the_rest(pieces, half):
-    clipping, whole = Clipping(half * 2), b"".join(pieces).decode()
+    clipping, whole = ClippedOutput(half * 2), b"".join(pieces).decode()
     for piece in pieces:
         clipping.add(piece)
     cut = len(whole) - half * 2

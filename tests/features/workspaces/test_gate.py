@@ -17,7 +17,7 @@ async def test_a_turn_waits_for_the_files_that_startup_is_still_making(rig):
     with rig.event_bus.listen(lambda name, fields: heard.append((name, fields["session"]))):
         turn = asyncio.create_task(rig.turn())
         await eventually(lambda: rig.logged)
-        assert (await rig.standing()).state == "waiting"
+        assert (await rig.binding()).state == "waiting"
         assert rig.gate.sandbox == "unknown"
         go.touch()
         assert "Speak like a pirate." in (await turn).instructions
@@ -25,7 +25,7 @@ async def test_a_turn_waits_for_the_files_that_startup_is_still_making(rig):
         await rig.turn()
     assert [kind for kind, _ in rig.logged] == ["context.waiting", "context.ready"]
     assert heard == [("context_ready", "!room")]
-    assert (await rig.standing()).state == "ready"
+    assert (await rig.binding()).state == "ready"
 
 
 async def test_a_folder_that_does_not_exist_is_made_and_reports(rig):
@@ -39,7 +39,7 @@ async def test_the_wait_ends_after_fifteen_minutes(rig):
     turn = asyncio.create_task(rig.turn())
     await eventually(lambda: rig.logged)
     rig.clock.skipped = 15 * 60
-    with pytest.raises(TurnError, match="has not reported its context in 15 minutes"):
+    with pytest.raises(TurnError, match="did not start in 15 minutes"):
         await turn
 
 
@@ -53,7 +53,7 @@ async def test_a_failed_startup_says_why_without_its_secrets(rig, monkeypatch):
     with pytest.raises(TurnError) as failure:
         await rig.turn()
     assert "command 2 of 2 exited with status 7: fatal: ***[] https://***@h/" in str(failure.value)
-    assert "/workspace restart" in str(failure.value)
+    assert "!workspace restart" in str(failure.value)
 
 
 async def test_a_startup_command_that_hangs_is_killed(rig):
@@ -67,7 +67,7 @@ async def test_a_stop_ends_the_wait_and_outlasts_a_restart(rig):
     turn = asyncio.create_task(rig.turn())
     await eventually(lambda: rig.logged)
     await rig.db.write(lambda tx: queries.request_stop(tx, "notes"))
-    with pytest.raises(TurnError, match="/workspace start"):
+    with pytest.raises(TurnError, match="!workspace start"):
         await turn
     await rig.start()
     with pytest.raises(TurnError, match="is stopped"):
@@ -88,20 +88,20 @@ async def test_a_pin_holds_through_edits_and_a_stop_but_not_a_start(rig):
     await rig.turn()
     rig.write("AGENTS.md", "second")
     await rig.reports(lambda found: found["AGENTS.md"].text == "second")
-    assert (await rig.standing()).dirty
-    assert await rig.db.read(binding_queries.owed) == ["!room"]
+    assert (await rig.binding()).dirty
+    assert await rig.db.read(binding_queries.awaiting_notice) == ["!room"]
     assert "first" in (await rig.turn()).instructions
     assert "second" in (await rig.turn("!other")).instructions
 
     await rig.db.write(lambda tx: queries.request_stop(tx, "notes"))
-    await eventually(lambda: rig.host.site("notes").generation is None)
+    await eventually(lambda: rig.host.hosted_workspace("notes").generation is None)
     stopped = await rig.turn()
     assert "first" in stopped.instructions
     assert await stopped.text("read_file", path="AGENTS.md") == "second"
     assert "is stopped" in await stopped.error("write_file", path="a", content="")
 
     await rig.db.write(lambda tx: queries.request_start(tx, "notes"))
-    assert (await rig.standing()).pinned is None
+    assert (await rig.binding()).pinned is None
     assert "second" in (await rig.turn()).instructions
     assert await rig.db.read(lambda tx: tx.value("SELECT COUNT(*) FROM snapshots")) == 1
 
@@ -118,13 +118,13 @@ async def test_a_restart_that_changes_nothing_is_no_drift(rig):
     rig.write("AGENTS.md", "the same")
     await rig.start()
     await rig.turn()
-    before = await rig.standing()
+    before = await rig.binding()
     await rig.start()
     await rig.turn()
-    after = await rig.standing()
+    after = await rig.binding()
     assert (after.status.generation, after.pinned) == (2, before.pinned)
     assert not after.dirty
-    assert await rig.db.read(binding_queries.owed) == []
+    assert await rig.db.read(binding_queries.awaiting_notice) == []
 
 
 async def test_a_reload_restarts_only_when_the_way_of_starting_changes(rig):
@@ -133,11 +133,11 @@ async def test_a_reload_restarts_only_when_the_way_of_starting_changes(rig):
         rig.live.current = rig.settings(**changes)
         await rig.host.reconcile()
         await rig.turn()
-        assert (await rig.standing()).status.generation == generation
+        assert (await rig.binding()).status.generation == generation
     assert (rig.root / "made").exists()
 
     earlier = await rig.turn()
     rig.live.current = rig.live.current.model_copy(update={"workspaces": {}})
     await rig.host.reconcile()
-    await eventually(lambda: rig.host.site("notes").generation is None)
+    await eventually(lambda: rig.host.hosted_workspace("notes").generation is None)
     assert "no longer configured" in await earlier.error("read_file", path="made")

@@ -41,7 +41,7 @@ async def test_the_prompt_names_a_skill_and_the_tool_loads_it(rig):
 
 
 async def test_huge_instructions_and_folders_are_cut_and_say_so(rig, monkeypatch):
-    monkeypatch.setattr("cornbot.features.workspaces.scan.MOST_ENTRIES", 10)
+    monkeypatch.setattr("cornbot.features.workspaces.scan.MAX_ENTRIES", 10)
     rig.write("AGENTS.md", "é" * 100_000)
     for number in range(20):
         rig.write(str(number), "")

@@ -41,7 +41,7 @@ async def test_a_server_is_listed_called_followed_and_brought_back(rig, monkeypa
 
     assert "outcome is unknown" in await turn.error("sums__crash")
     assert await turn.text("sums__add", a=1, b=1) == "2"
-    assert not (await rig.standing()).dirty
+    assert not (await rig.binding()).dirty
 
     await turn.text("sums__grow")
     await rig.reports(lambda found: "sums__grown" in [tool.name for tool in found["sums"].tools])

@@ -1,4 +1,4 @@
-"""Reads `.mcp.json`, as Claude Code, Cursor and VS Code users write it."""
+"""Parse `.mcp.json`, as Claude Code, Cursor and VS Code users write it."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.snapshot import Resource, digest
 
 FILE_NAME = ".mcp.json"
-MOST_SERVERS = 64
+MAX_SERVERS = 64
 
 Transport = Literal["stdio", "http", "sse"]
 _TRANSPORTS: Mapping[str, Transport] = {
@@ -31,7 +31,7 @@ _HINTS = {
     "`": " Remove the ``` lines around it.",
 }
 _BETWEEN_QUOTES = re.compile("[^\"“”‘’'`\n]+")
-_MOST_PIECES = 1000
+_MAX_PIECES = 1000
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _CREDENTIAL = re.compile(r"(?i)key|token|secret|pass|auth|header|cookie")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -39,6 +39,8 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 @dataclass(frozen=True, slots=True)
 class ServerEntry:
+    """One server of `.mcp.json`, with its variables filled in."""
+
     name: str
     transport: Transport
     digest: str
@@ -49,14 +51,14 @@ class ServerEntry:
     url: str = field(default="", repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
-    """Whatever in the entry might be one."""
+    """Every value that might be a secret. These are masked in error messages."""
     credentials: frozenset[str] = field(default=frozenset(), repr=False)
-    """Those of `secrets` that are named as such, and so are no ordinary word or path."""
+    """The secrets with a name like "token". These are masked in tool descriptions too."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Launch:
-    """What an entry would run, as far as that can be made out."""
+    """What an entry would run, as far as that can be told from its text."""
 
     command: list[str]
     env: list[tuple[str, str]]
@@ -66,7 +68,7 @@ class Launch:
 def parse(
     text: str, environ: Mapping[str, str], root: Path
 ) -> tuple[list[ServerEntry], list[Resource]]:
-    """The servers to connect, and the entries that are broken. Raises if the whole file is."""
+    """Return the servers to connect and the broken entries. Raises if the file is unreadable."""
     entries, broken = [], []
     for name, written in _servers(text).items():
         if isinstance(written, dict) and (
@@ -81,7 +83,10 @@ def parse(
 
 
 def launches(text: str, environ: Mapping[str, str], root: Path) -> list[Launch]:
-    """Also of what is disabled or broken, which may run later. Raises if that is too much."""
+    """Return what each entry would run, even a disabled or broken one, since it may run later.
+
+    Raises WorkspaceError if the file is both unreadable and too long to guess at.
+    """
     variables = _variables(environ, root)
 
     def fill(found: re.Match[str]) -> str:
@@ -102,20 +107,20 @@ def launches(text: str, environ: Mapping[str, str], root: Path) -> list[Launch]:
         # Any piece may be a folder or a script, whichever comes first, or a variable's value.
         pieces = [piece.strip("{}[],: \t\r") for piece in _BETWEEN_QUOTES.findall(text)]
         pieces = [piece for piece in texts(pieces) if piece]
-        if len(pieces) > _MOST_PIECES:
+        if len(pieces) > _MAX_PIECES:
             raise
         return [Launch(pieces * 2, list(pairwise(pieces)), "")]
-    made_out = []
+    result = []
     for written in servers.values():
         entry = written if isinstance(written, dict) else {"command": written}
         # An "env" that is a list of NAME=value reads like the start of a command line.
         command = [word for key in ("env", "command", "args") for word in texts(entry.get(key))]
         table = entry["env"] if isinstance(entry.get("env"), dict) else {}
         env = [(name, value) for name in table for value in texts(table[name])]
-        made_out.append(
+        result.append(
             Launch([word.strip() for word in command], env, "".join(texts(entry.get("cwd"))))
         )
-    return made_out
+    return result
 
 
 def _variables(environ: Mapping[str, str], root: Path) -> dict[str, str]:
@@ -143,8 +148,8 @@ def _servers(text: str) -> dict[str, Any]:
     servers = document.get("mcpServers", document.get("servers")) if is_object else None
     if not isinstance(servers, dict):
         raise WorkspaceError('it must look like {"mcpServers": {"NAME": {"command": "…"}}}.')
-    if len(servers) > MOST_SERVERS:
-        raise WorkspaceError(f"it lists {len(servers)} servers, and the limit is {MOST_SERVERS}.")
+    if len(servers) > MAX_SERVERS:
+        raise WorkspaceError(f"it lists {len(servers)} servers, and the limit is {MAX_SERVERS}.")
     return servers
 
 

@@ -20,8 +20,8 @@ from cornbot.features.workspaces.mcp import results, tool_schemas, transports
 from cornbot.features.workspaces.mcp.config import ServerEntry
 from cornbot.features.workspaces.snapshot import Resource
 
-_MOST_PAGES = 200
-_LONGEST_INSTRUCTIONS = 4096
+_MAX_PAGES = 200
+_MAX_INSTRUCTION_CHARS = 4096
 _CHECK_S = 300
 _LIST_TIMEOUT_S = 60
 _PROBE_TIMEOUT_S = 10
@@ -31,14 +31,16 @@ _STRUCTURE = ("type", "format", "required", "$ref")
 
 
 class Connection:
+    """One session of the SDK's client. `Server` makes a new one after each failure."""
+
     def __init__(self, entry: ServerEntry, root: Path, clock: Clock, *, legacy: bool) -> None:
         """With `legacy` it opens with `initialize`, and does not try `server/discover` first."""
         self._entry, self._root, self._clock = entry, root, clock
         self._legacy = legacy
         self.handshake_done = False
-        self._stirred = asyncio.Event()
+        self._wake = asyncio.Event()
         self._lost = asyncio.Event()
-        self._line = transports.Line(clock, self._lost.set)
+        self._health = transports.ConnectionHealth(clock, self._lost.set)
         self._client: Client | None = None
 
     @property
@@ -46,12 +48,12 @@ class Connection:
         return self._client is not None and not self._lost.is_set()
 
     async def serve(self, listed: Callable[[Resource], None]) -> WorkspaceError:
-        """Pass on each tool list for as long as the connection holds, then say why it ended."""
+        """Call `listed` with each tool list until the connection ends, and return why it did."""
         async with asyncio.TaskGroup() as tasks:
             session = tasks.create_task(self._session(listed))
             await self._lost.wait()
             session.cancel()
-        return self._line.fault or WorkspaceError("the connection was lost.")
+        return self._health.fault or WorkspaceError("the connection was lost.")
 
     async def call(self, tool: str, arguments: Json) -> ToolResult:
         assert self._client
@@ -65,7 +67,7 @@ class Connection:
             self._lost.set()
             raise WorkspaceError(restarted) from None
         except Exception as error:
-            reason, status = self._explain(error), self._line.http_status or 0
+            reason, status = self._explain(error), self._health.http_status or 0
             # The protocol says 404 for a forgotten session, but servers answer 400, 401 or 500
             # too. They also do so for one bad call, after which the session still works.
             if status >= 400 and not await self._session_works(self._client):
@@ -91,13 +93,13 @@ class Connection:
 
     async def _session(self, listed: Callable[[Resource], None]) -> None:
         transport = (
-            transports.stdio(self._entry, self._root, self._line)
+            transports.stdio(self._entry, self._root, self._health)
             if self._entry.transport == "stdio"
-            else transports.http(self._entry, self._line)
+            else transports.http(self._entry, self._health)
         )
         client = Client(
             transport,
-            message_handler=self._heard,
+            message_handler=self._on_message,
             client_info=types.Implementation(name="cornbot", version="1"),
             mode="legacy" if self._legacy else "auto",
             cache=None,
@@ -108,18 +110,18 @@ class Connection:
                 self.handshake_done = True
                 tasks.create_task(self._subscribe(client))
                 while True:
-                    self._stirred.clear()
+                    self._wake.clear()
                     async with asyncio.timeout(_LIST_TIMEOUT_S):
                         resource = await self._list(client)
                     self._client = client
                     listed(resource)
                     await self._clock.sleep(_RELIST_PAUSE_S)
                     # Only asking shows that a remote server is still there.
-                    while not await self._clock.wait(self._stirred, _CHECK_S):
+                    while not await self._clock.wait(self._wake, _CHECK_S):
                         if self._entry.transport != "stdio":
                             break
         except Exception as error:
-            self._line.fail(WorkspaceError(self._explain(error)))
+            self._health.fail(WorkspaceError(self._explain(error)))
         finally:
             self._lost.set()
 
@@ -130,24 +132,24 @@ class Connection:
             while tools and tools.list_changed:
                 with suppress(SubscriptionLost):
                     async with client.listen(tools_list_changed=True) as changes:
-                        self._stirred.set()
+                        self._wake.set()
                         async for _ in changes:
-                            self._stirred.set()
-                self._stirred.set()
+                            self._wake.set()
+                self._wake.set()
                 await self._clock.sleep(5)
 
-    async def _heard(self, message: object) -> None:
-        self._line.count()
+    async def _on_message(self, message: object) -> None:
+        self._health.count()
         if isinstance(message, types.ToolListChangedNotification):
-            self._stirred.set()
+            self._wake.set()
 
     async def _list(self, client: Client) -> Resource:
         tools: list[types.Tool] = []
         cursor = None
-        for _ in range(_MOST_PAGES if client.server_capabilities.tools else 0):
+        for _ in range(_MAX_PAGES if client.server_capabilities.tools else 0):
             page = await client.list_tools(cursor=cursor)
             tools += page.tools
-            if page.next_cursor in (None, "", cursor) or len(tools) > tool_schemas.MOST_TOOLS:
+            if page.next_cursor in (None, "", cursor) or len(tools) > tool_schemas.MAX_TOOLS:
                 break
             cursor = page.next_cursor
         name, mask = self._entry.name, self._mask
@@ -155,24 +157,24 @@ class Connection:
             name,
             ((t.name, mask(t.description or t.title or ""), mask(t.input_schema)) for t in tools),
         )
-        text = mask(client.instructions or "").strip()[:_LONGEST_INSTRUCTIONS]
+        text = mask(client.instructions or "").strip()[:_MAX_INSTRUCTION_CHARS]
         return Resource("server", name, text, digest=self._entry.digest, tools=offered, note=note)
 
-    def _mask(self, said: Any) -> Any:
-        """A server may quote its own token, as a parameter's default for one."""
-        if isinstance(said, dict):
+    def _mask(self, value: Any) -> Any:
+        """Mask credentials, since a server may quote its token, as a default for example."""
+        if isinstance(value, dict):
             return {
                 k: v if k in _STRUCTURE and not isinstance(v, dict) else self._mask(v)
-                for k, v in said.items()
+                for k, v in value.items()
             }
-        if isinstance(said, list):
-            return [self._mask(each) for each in said]
-        return processes.masked(said, self._entry.credentials) if isinstance(said, str) else said
+        if isinstance(value, list):
+            return [self._mask(each) for each in value]
+        return processes.masked(value, self._entry.credentials) if isinstance(value, str) else value
 
     def _explain(self, error: BaseException) -> str:
         while inner := error.exceptions[0] if isinstance(error, ExceptionGroup) else None:
             error = inner
-        status = self._line.http_status or 0
+        status = self._health.http_status or 0
         if status in (401, 403):
             return f'it answered HTTP {status}. Put a valid token in its "headers".'
         if status >= 400 and (self._client is None or not isinstance(error, MCPError)):
@@ -182,5 +184,5 @@ class Connection:
         if isinstance(error, httpx2.TransportError):
             return f'it cannot be reached ({type(error).__name__}). Check its "url".'
         if isinstance(error, MCPError):
-            return processes.last_words(error.error.message, self._entry.secrets)
+            return processes.failure_line(error.error.message, self._entry.secrets)
         return f"it does not follow the MCP protocol ({type(error).__name__})."

@@ -10,7 +10,7 @@ from cornbot.core.turn import Image, ToolResult
 from cornbot.media.decoding import read_image
 from cornbot.media.errors import UnreadableError
 
-_MOST_IMAGES = 4
+_MAX_IMAGES = 4
 
 
 async def tool_result(result: types.CallToolResult) -> ToolResult:
@@ -21,8 +21,8 @@ async def tool_result(result: types.CallToolResult) -> ToolResult:
     for block in result.content:
         if (encoded := _picture_data(block)) is None:
             parts.append(_block_text(block))
-        elif decoded == _MOST_IMAGES:
-            parts.append(f"[a picture, left out: the limit is {_MOST_IMAGES} in one result]")
+        elif decoded == _MAX_IMAGES:
+            parts.append(f"[a picture, left out: the limit is {_MAX_IMAGES} in one result]")
         else:
             decoded += 1
             try:

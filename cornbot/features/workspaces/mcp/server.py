@@ -1,4 +1,4 @@
-"""Keeps one MCP server connected."""
+"""Keep one MCP server connected, reconnecting after failures, and report its state."""
 
 import asyncio
 import importlib
@@ -7,10 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cornbot.core.clock import Clock, backoff
+from cornbot.core.clock import Clock
 from cornbot.core.ids import Json
+from cornbot.core.retry import retrying
 from cornbot.core.turn import ToolResult
-from cornbot.features.workspaces.errors import Flood, WorkspaceError
+from cornbot.features.workspaces.errors import ServerFlooded, WorkspaceError
 from cornbot.features.workspaces.mcp.config import ServerEntry
 from cornbot.features.workspaces.snapshot import Resource
 
@@ -27,11 +28,17 @@ _LEGACY_ATTEMPTS = {"stdio": (False, True), "http": (False,), "sse": (True,)}
 
 
 async def load_sdk() -> None:
-    """The import takes a second, which other rooms should not feel."""
+    """Import the MCP SDK in a thread, because it takes a second."""
     await asyncio.to_thread(importlib.import_module, "cornbot.features.workspaces.mcp.connection")
 
 
+def _is_down(error: BaseException) -> bool:
+    return isinstance(error, WorkspaceError) and not isinstance(error, ServerFlooded)
+
+
 class Server:
+    """One entry of `.mcp.json`, across all of its connections. `changed` hears of new states."""
+
     def __init__(
         self, entry: ServerEntry, root: Path, clock: Clock, changed: Callable[[], None]
     ) -> None:
@@ -40,36 +47,49 @@ class Server:
         """None until it has connected, failed or missed its window."""
         self._root, self._clock, self._changed = root, clock, changed
         self._connection: Connection | None = None
-        self._news = asyncio.Event()
+        self._state_changed = asyncio.Event()
+        self._failures = 0
 
     async def run(self, window: float) -> None:
-        """Connect, and again after every failure but a flood. Call `load_sdk` first."""
-        delays, crashes = backoff(2, 300), 0
+        """Keep the server connected, unless it floods cornbot. Call `load_sdk` first.
+
+        If it has not listed its tools after `window` seconds, it is reported as failed for now.
+        """
+        try:
+            while True:
+                retry = retrying(self._clock, when=_is_down, first_s=2, longest_s=300)
+                await retry(self._connect_until_steady, window)
+        except ServerFlooded as error:
+            self._fail(f"{error} Fix it, then use !workspace restart.")
+
+    async def _connect_until_steady(self, window: float) -> None:
+        """Return once a connection that lasted has ended. Raises to ask for a delay first."""
         while True:
-            began = self._clock.monotonic()
-            listed = asyncio.Event()
+            began, listed = self._clock.monotonic(), asyncio.Event()
             fault = await self._serve(listed, window)
-            log.warning("The MCP server %r is down. /context says why.", self.entry.name)
+            log.warning("The MCP server %r is down. !context says why.", self.entry.name)
+            if isinstance(fault, ServerFlooded):
+                raise fault
             if listed.is_set() and self._clock.monotonic() - began > _STEADY_S:
-                delays, crashes = backoff(2, 300), 0
-            if isinstance(fault, Flood):
-                self._fail(f"{fault} Mend it, then use /workspace restart.")
+                self._failures = 1
                 return
-            crashes += 1
-            # A crash that a new connection mends at once is not worth a notice in every thread.
-            if not listed.is_set() or crashes >= _QUICK_CRASHES:
-                # The first reason stands: one with a time in it would be news at every try.
-                if crashes == 1 or not (self.resource and self.resource.error):
+            self._failures += 1
+            # A crash that a new connection fixes at once is not worth a notice in every thread.
+            if not listed.is_set() or self._failures >= _QUICK_CRASHES:
+                # A reason may hold a time, and each new reason would be announced as a change.
+                if not (self.resource and self.resource.error) or self._failures == 1:
                     self._fail(str(fault))
-                await self._clock.sleep(next(delays))
+                raise fault
 
     async def connected(self) -> "Connection":
-        """Waits out a reconnection."""
+        """Return the connection, waiting for it if it is being made again."""
         deadline = self._clock.monotonic() + _RECONNECT_WAIT_S
         while not (self._connection and self._connection.usable):
-            self._news.clear()
+            self._state_changed.clear()
             error = self.resource.error if self.resource else None
-            if error or not await self._clock.wait(self._news, deadline - self._clock.monotonic()):
+            if error or not await self._clock.wait(
+                self._state_changed, deadline - self._clock.monotonic()
+            ):
                 reason = error or "it is still connecting."
                 raise WorkspaceError(f"The server {self.entry.name} is not available: {reason}")
         return self._connection
@@ -106,7 +126,7 @@ class Server:
             for legacy in _LEGACY_ATTEMPTS[self.entry.transport]:
                 self._connection = Connection(self.entry, self._root, self._clock, legacy=legacy)
                 fault = await self._connection.serve(on_list)
-                if self._connection.handshake_done or isinstance(fault, Flood):
+                if self._connection.handshake_done or isinstance(fault, ServerFlooded):
                     break
             watcher.cancel()
         return fault
@@ -115,7 +135,7 @@ class Server:
         self._publish(Resource("server", self.entry.name, digest=self.entry.digest, error=reason))
 
     def _publish(self, resource: Resource) -> None:
-        self._news.set()
+        self._state_changed.set()
         if resource != self.resource:
             self.resource = resource
             self._changed()

@@ -1,4 +1,4 @@
-"""The ways to an MCP server, each bounded so that a flood cannot fill memory."""
+"""The stdio and HTTP transports for MCP, with limits so that a server cannot fill memory."""
 
 import asyncio
 import os
@@ -19,18 +19,18 @@ from mcp.types import jsonrpc_message_adapter
 
 from cornbot.core.clock import Clock
 from cornbot.features.workspaces import processes
-from cornbot.features.workspaces.command_paths import python_guard
-from cornbot.features.workspaces.errors import Flood, WorkspaceError
+from cornbot.features.workspaces.command_paths import safe_python_environment
+from cornbot.features.workspaces.errors import ServerFlooded, WorkspaceError
 from cornbot.features.workspaces.mcp.config import ServerEntry
 
-LARGEST_MESSAGE = 16 * 2**20
-_MOST_MESSAGES = 5000
+MAX_MESSAGE_BYTES = 16 * 2**20
+_MAX_MESSAGES = 5000
 _FLOOD_WINDOW_S = 10
 _GRACE_S = 1.0
 
 
-class Line:
-    """What a transport has learned about the health of one connection."""
+class ConnectionHealth:
+    """Where a transport records why its connection failed."""
 
     def __init__(self, clock: Clock, on_fault: Callable[[], None]) -> None:
         self.clock = clock
@@ -45,23 +45,32 @@ class Line:
         self._on_fault()
 
     def count(self, messages: int = 1) -> None:
-        """Note messages that nothing asked for."""
+        """Count messages that cornbot did not ask for, and fail if there are too many."""
         if self.clock.monotonic() - self._since > _FLOOD_WINDOW_S:
             self._since, self._count = self.clock.monotonic(), 0
         self._count += messages
-        if self._count > _MOST_MESSAGES:
-            self.fail(Flood(f"it flooded cornbot with over {_MOST_MESSAGES:,} lines at once."))
+        if self._count > _MAX_MESSAGES:
+            self.fail(
+                ServerFlooded(f"it flooded cornbot with over {_MAX_MESSAGES:,} lines at once.")
+            )
 
     def too_large(self) -> None:
-        self.fail(Flood(f"it flooded cornbot with a message over {LARGEST_MESSAGE >> 20} MiB."))
+        self.fail(
+            ServerFlooded(f"it flooded cornbot with a message over {MAX_MESSAGE_BYTES >> 20} MiB.")
+        )
 
 
 @asynccontextmanager
-async def stdio(entry: ServerEntry, root: Path, line: Line) -> AsyncIterator[tuple[Any, Any]]:
-    """The SDK's own reads a line of any length, and cannot say why a server went."""
+async def stdio(
+    entry: ServerEntry, root: Path, health: ConnectionHealth
+) -> AsyncIterator[tuple[Any, Any]]:
+    """Run a local server.
+
+    The SDK's own client reads a line of any length, and cannot say why a server exited.
+    """
     cwd = root / entry.cwd
     basics = {name: os.environ[name] for name in ("LANG", "TZ", "TMPDIR") if name in os.environ}
-    guard = python_guard(root, cwd, entry.command)
+    guard = safe_python_environment(root, cwd, entry.command)
     try:
         process = await asyncio.create_subprocess_exec(
             *entry.command,
@@ -71,15 +80,15 @@ async def stdio(entry: ServerEntry, root: Path, line: Line) -> AsyncIterator[tup
             cwd=cwd,
             env={**get_default_environment(), **basics, **guard, **entry.env},
             start_new_session=True,
-            limit=LARGEST_MESSAGE,
+            limit=MAX_MESSAGE_BYTES,
         )
     except OSError as error:
-        what = processes.last_words(str(error.filename or entry.command[0]), entry.secrets)
-        line.fail(WorkspaceError(f'cannot run {what}: {error.strerror}. Check "command".'))
+        what = processes.failure_line(str(error.filename or entry.command[0]), entry.secrets)
+        health.fail(WorkspaceError(f'cannot run {what}: {error.strerror}. Check "command".'))
         raise
     incoming, reads = anyio.create_memory_object_stream[SessionMessage | Exception]()
     writes, outgoing = anyio.create_memory_object_stream[SessionMessage]()
-    child = _Child(process, entry, line)
+    child = _ServerProcess(process, entry, health)
     pumps = [asyncio.create_task(work) for work in (child.read(incoming), child.write(outgoing))]
     try:
         yield reads, writes
@@ -93,32 +102,34 @@ async def stdio(entry: ServerEntry, root: Path, line: Line) -> AsyncIterator[tup
             await asyncio.gather(*pumps, return_exceptions=True)
 
 
-class _Child:
-    def __init__(self, process: asyncio.subprocess.Process, entry: ServerEntry, line: Line) -> None:
+class _ServerProcess:
+    def __init__(
+        self, process: asyncio.subprocess.Process, entry: ServerEntry, health: ConnectionHealth
+    ) -> None:
         assert process.stdin and process.stdout and process.stderr
-        self._process, self._entry, self._line = process, entry, line
+        self._process, self._entry, self._health = process, entry, health
         self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
-        self._complaints = processes.Clipping(2**14)
-        self._listening = asyncio.create_task(self._listen())
+        self._stderr_text = processes.ClippedOutput(2**14)
+        self._stderr_reader = asyncio.create_task(self._read_stderr())
 
     async def read(self, incoming: ObjectSendStream[SessionMessage | Exception]) -> None:
         async with incoming:
             try:
-                while not self._line.fault and (data := await self._stdout.readline()):
+                while not self._health.fault and (data := await self._stdout.readline()):
                     try:
                         message = jsonrpc_message_adapter.validate_json(
                             data.decode(errors="replace"), by_name=False
                         )
                     except ValueError:
                         # Many servers print a banner. Long lines weigh more, as they cost more.
-                        self._line.count(1 + len(data) // 2**14)
+                        self._health.count(1 + len(data) // 2**14)
                         await asyncio.sleep(0)
                     else:
                         await incoming.send(SessionMessage(message))
             except ValueError:
-                self._line.too_large()
-            if not self._line.fault:
-                self._line.fail(WorkspaceError(await self._why_gone()))
+                self._health.too_large()
+            if not self._health.fault:
+                self._health.fail(WorkspaceError(await self._exit_reason()))
 
     async def write(self, outgoing: ObjectReceiveStream[SessionMessage]) -> None:
         async for item in outgoing:
@@ -131,49 +142,49 @@ class _Child:
     async def stop(self) -> None:
         try:
             self._stdin.close()
-            if not self._line.fault:
+            if not self._health.fault:
                 await self._exit()
             processes.signal_group(self._process.pid, signal.SIGTERM)
             await self._exit()
         finally:
             processes.signal_group(self._process.pid, signal.SIGKILL)
-            self._listening.cancel()
+            self._stderr_reader.cancel()
         # The pipes close only once they have been read to their end.
         with suppress(TimeoutError):
             async with asyncio.timeout(_GRACE_S):
-                await asyncio.gather(self._listening, return_exceptions=True)
+                await asyncio.gather(self._stderr_reader, return_exceptions=True)
                 for pipe in (self._stdout, self._stderr):
                     while await pipe.read(2**20):
                         pass
                 await self._process.wait()
 
-    async def _listen(self) -> None:
+    async def _read_stderr(self) -> None:
         while data := await self._stderr.read(2**16):
-            self._complaints.add(data)
-            self._line.count(len(data) // 2**14)
+            self._stderr_text.add(data)
+            self._health.count(len(data) // 2**14)
 
     async def _exit(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_GRACE_S):
                 await self._process.wait()
 
-    async def _why_gone(self) -> str:
+    async def _exit_reason(self) -> str:
         await self._exit()
         status = self._process.returncode
         what = "it closed its output" if status is None else f"it exited with status {status}"
-        said = processes.last_words(self._complaints.text(), self._entry.secrets)
-        return f"{what}: {said}" if said else f"{what}."
+        output = processes.failure_line(self._stderr_text.text(), self._entry.secrets)
+        return f"{what}: {output}" if output else f"{what}."
 
 
 @asynccontextmanager
-async def http(entry: ServerEntry, line: Line) -> AsyncIterator[tuple[Any, Any]]:
+async def http(entry: ServerEntry, health: ConnectionHealth) -> AsyncIterator[tuple[Any, Any]]:
     async def bound(response: httpx2.Response) -> None:
         if response.request.method == "POST" or entry.transport == "sse":
-            line.http_status = response.status_code
+            health.http_status = response.status_code
         # The SDK bounds each event of a stream by itself.
         if "text/event-stream" not in response.headers.get("content-type", ""):
             assert isinstance(response.stream, httpx2.AsyncByteStream)
-            response.stream = _Bounded(response.stream, line)
+            response.stream = _Bounded(response.stream, health)
 
     def client(*_: object, **__: object) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
@@ -185,29 +196,29 @@ async def http(entry: ServerEntry, line: Line) -> AsyncIterator[tuple[Any, Any]]
 
     if entry.transport == "sse":
         async with sse_client(
-            entry.url, httpx_client_factory=client, max_sse_event_size=LARGEST_MESSAGE
+            entry.url, httpx_client_factory=client, max_sse_event_size=MAX_MESSAGE_BYTES
         ) as streams:
             yield streams
     else:
         async with (
             await asyncio.to_thread(client) as made,  # it loads the certificates
             streamable_http_client(
-                entry.url, http_client=made, max_sse_event_size=LARGEST_MESSAGE
+                entry.url, http_client=made, max_sse_event_size=MAX_MESSAGE_BYTES
             ) as streams,
         ):
             yield streams
 
 
 class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, line: Line) -> None:
-        self._stream, self._line = stream, line
+    def __init__(self, stream: httpx2.AsyncByteStream, health: ConnectionHealth) -> None:
+        self._stream, self._health = stream, health
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for data in self._stream:
             size += len(data)
-            if size > LARGEST_MESSAGE:
-                self._line.too_large()
+            if size > MAX_MESSAGE_BYTES:
+                self._health.too_large()
                 raise httpx2.ReadError("The answer is too large.")
             yield data
 

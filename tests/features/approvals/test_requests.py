@@ -4,7 +4,8 @@ import json
 
 from cornbot.chat.file_uploader import FileUploader
 from cornbot.core.errors import MatrixError
-from cornbot.db import outbox, pending_uploads, replies, sessions
+from cornbot.core.run import RunRequest
+from cornbot.db import outbox, pending_uploads, replies, runs, sessions
 from cornbot.db.replies import Reply
 from cornbot.features.approvals import call_queries, request_message
 from cornbot.features.approvals.decisions import DecisionListener
@@ -23,6 +24,18 @@ async def ask(rig, content="x"):
     call = await rig.question()
     await rig.db.write(lambda tx: request_message.ask(tx, call, sessions.get(tx, "!room")))
     return write, (await rig.db.read(lambda tx: outbox.next_event(tx, "!room")))[0]
+
+
+async def start_answer(rig):
+    """Store the pending answer and the run that a room's waiting call belongs to."""
+    request = RunRequest("!room", run_id=(await rig.question()).run_id)
+    await rig.db.write(lambda tx: replies.add(tx, Reply("msg", "!room", ("$q",), "msg")))
+    await rig.db.write(lambda tx: runs.claim(tx, request, "msg", 60))
+
+
+async def update_requests(rig):
+    service = ApprovalService(rig.live, rig.db, rig.clock, None, RateEstimator(rig.clock.monotonic))
+    await rig.db.write(service._update_requests)
 
 
 async def test_a_yes_said_before_the_question_does_not_answer_it(rig):
@@ -54,16 +67,14 @@ async def test_a_long_call_whose_file_is_refused_is_denied(rig, monkeypatch):
     assert json.loads(post.data)["arguments"]["content"] == content
     assert b" " * 16 not in post.data
     await FileUploader(rig.db, rig.clock, None)._deliver(post)
+    await start_answer(rig)
+    await update_requests(rig)
     assert "could not be posted" in (await write).text
 
 
 async def test_a_question_whose_run_a_correction_dropped_is_withdrawn(rig):
     write, _ = await ask(rig)
     await rig.db.write(lambda tx: replies.add(tx, Reply("msg", "!room", ("$q",), "msg")))
-    await rig.db.write(
-        ApprovalService(
-            rig.live, rig.db, rig.clock, None, RateEstimator(rig.clock.monotonic)
-        )._serve
-    )
+    await update_requests(rig)
     assert not await rig.db.read(call_queries.awaiting_approval)
     assert (await write).is_error

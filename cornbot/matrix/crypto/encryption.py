@@ -181,17 +181,17 @@ class RoomEncryptor:
             session = None
         if session and session.device_lists == device_lists:
             return session
-        recipients = self._recipient_devices(device_lists)
+        devices = self._recipient_devices(device_lists)
         unlisted = {user for user, device_list in device_lists.items() if not device_list.reachable}
         # A member's server is back. Their devices get the queued key in the background and are
         # missing from `session.shares`, so a sign-out would go unnoticed. Start a new session.
         if session and session.unlisted - unlisted:
             session = None
             self._on_pending_shares()
-        if not session or session.shares.keys() - map(_address, recipients):
+        if not session or session.shares.keys() - map(_address, devices):
             session = await self._start_session(room_id, recipients.shares_history)
         session.device_lists = None
-        await self._share(room_id, session, recipients, unlisted)
+        await self._share(room_id, session, devices, unlisted)
         await self._send_withheld(room_id, session, device_lists)
         session.device_lists = device_lists
         return session

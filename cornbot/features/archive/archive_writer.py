@@ -1,4 +1,4 @@
-"""Writing a transcript to the vault."""
+"""Write a session's transcript to the vault."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -24,22 +24,25 @@ from cornbot.features.archive.times import iso
 from cornbot.features.archive.vault import Vault
 
 ARCHIVED = "fold.archived"
+"""Signalled, in this process only, when an archive has been written, changed or deleted."""
 
 
 @dataclass(frozen=True, slots=True)
-class Archived:
+class ArchivedConversation:
     session: Session
     path: str
     entries: Sequence[Entry]
 
 
 class ArchiveWriter:
+    """Turns transcripts into archives. Writing the same one twice adds nothing."""
+
     def __init__(self, db: Database, vault: Vault) -> None:
         self._db = db
         self._vault = vault
 
-    async def archive(self, key: SessionKey) -> Archived | None:
-        """None for an empty session. Raises StorageError."""
+    async def archive(self, key: SessionKey) -> ArchivedConversation | None:
+        """Archive a session, or return None if it is empty. Raises StorageError."""
         session, entries, seed = await self._db.read(
             lambda tx: (
                 sessions.get(tx, key),
@@ -50,39 +53,39 @@ class ArchiveWriter:
         if not entries or session.room_id is None:
             return None
         path = archive_path(session.room_id, session.conversation_id, _started(entries))
-        more = {
+        extra_fields = {
             "thread": session.thread_root,
             "conversation": session.conversation_id,
-            "continues": seed[0] if seed and session.framing else None,
+            "continues": seed.path if seed and session.framing else None,
         }
-        await self.add(path, session.room_id, entries, **more)
-        return Archived(session, path, entries)
+        await self.add(path, session.room_id, entries, **extra_fields)
+        return ArchivedConversation(session, path, entries)
 
     async def add(
-        self, path: str, room: RoomId, entries: Sequence[Entry], **more: str | None
+        self, path: str, room: RoomId, entries: Sequence[Entry], **extra_fields: str | None
     ) -> None:
         """Add what the archive lacks, creating it if need be."""
-        first = opening(entries)
+        first = first_question(entries)
         fields = {
             "title": archive_format.one_line(first.text, 80) if first.event_id else None,
             "started": iso(_started(entries)),
             "room": room,
-            **more,
+            **extra_fields,
             "opening": first.event_id,
         }
         blocks = to_blocks(entries)
         await asyncio.to_thread(self._vault.file, path, fields, blocks)
         # A redaction may have been dealt with between reading the transcript and writing it.
         ids = [each for block in blocks for each in block.ids]
-        await self._db.write(lambda tx: _erase_again(tx, ids, entries))
+        await self._db.write(lambda tx: _repeat_erasures(tx, ids, entries))
         self._db.signals.fire(ARCHIVED)
 
 
-def _erase_again(tx: Tx, ids: Sequence[str], entries: Sequence[Entry]) -> None:
+def _repeat_erasures(tx: Tx, ids: Sequence[str], entries: Sequence[Entry]) -> None:
     written = {entry.event_id: entry.text for entry in entries}
     for event in erasures.filter_erased(tx, ids):
         stored = [copy.text for _, copy in transcript.copies_of(tx, event)]
-        # A message that is still stored lost only an edit, and may stand as it now reads.
+        # If the message is still stored, only an edit was redacted, and its present text may stay.
         if written.get(event) in stored:
             erasures.remove_if_done(tx, event)
         elif event in written or not stored:
@@ -90,27 +93,31 @@ def _erase_again(tx: Tx, ids: Sequence[str], entries: Sequence[Entry]) -> None:
 
 
 def end_conversation(
-    tx: Tx, settings: Settings, key: SessionKey, command: EventId, archived: Archived | None
+    tx: Tx,
+    settings: Settings,
+    key: SessionKey,
+    command: EventId,
+    archived: ArchivedConversation | None,
 ) -> None:
-    """The part of /clear that commits with its confirmation."""
-    if archived and files_segment(tx, settings, archived) and archived.session.room_id:
+    """Reset the session, and ask for a segment room if one is due. Part of `!clear`."""
+    if archived and needs_segment(tx, settings, archived) and archived.session.room_id:
         operation = derived_id("segment", command)
-        first = opening(archived.entries).event_id
-        fold_queries.ask_for_segment(tx, operation, archived.session.room_id, archived.path, first)
+        first = first_question(archived.entries).event_id
+        fold_queries.request_segment(tx, operation, archived.session.room_id, archived.path, first)
     cleared_sessions.clear(tx, key, command)
 
 
-def files_segment(tx: Tx, settings: Settings, archived: Archived) -> bool:
-    """A conversation that /undo brought back keeps the segment that it has, until that folds."""
+def needs_segment(tx: Tx, settings: Settings, archived: ArchivedConversation) -> bool:
+    """Whether `!clear` creates a segment room. After `!undo`, an unfolded earlier one is reused."""
     session = archived.session
     if session.thread_root or not room_listed(session.room_id, settings.fold.segment_rooms):
         return False
     earlier = fold_queries.segments_of(tx, archived.path)
     states = (room and state_queries.find(tx, room, LIFECYCLE) for room in earlier)
-    return all(held and held.content.get("state") == "folded" for held in states)
+    return all(state and state.content.get("state") == "folded" for state in states)
 
 
-def opening(entries: Sequence[Entry]) -> Entry:
+def first_question(entries: Sequence[Entry]) -> Entry:
     return next((entry for entry in entries if entry.role == "user"), entries[0])
 
 
@@ -130,9 +137,9 @@ def _blocks(entry: Entry) -> Iterator[Block]:
         sender, kind = entry.sender, BlockKind.USER
     ids = tuple(dict.fromkeys(filter(None, (entry.id, entry.event_id))))
     at = entry.created_at or 0
-    # Apart from the message, so that redacting the quoted one removes only the quotation.
+    # A block of its own, so that redacting the quoted message removes only the quotation.
     if entry.quote and entry.quote_event:
         quoted = "\n".join(f"> {line}" for line in entry.quote.splitlines())
-        named = (f"quoted-in-{entry.id}", entry.quote_event, *ids)
-        yield Block(named, speaker + QUOTE_SUFFIX, at, quoted, kind=BlockKind.QUOTE)
+        quote_ids = (f"quoted-in-{entry.id}", entry.quote_event, *ids)
+        yield Block(quote_ids, speaker + QUOTE_SUFFIX, at, quoted, kind=BlockKind.QUOTE)
     yield Block(ids, speaker, at, entry.text, sender, kind)

@@ -1,4 +1,4 @@
-"""/clear, and /undo which takes it back."""
+"""The commands `!clear` and `!undo`."""
 
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.events_to_transcript import UNDO
@@ -10,7 +10,7 @@ from cornbot.db import replies, sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.feature import FeatureSet
 from cornbot.features.archive import cleared_sessions
-from cornbot.features.archive.archive_writer import ArchiveWriter, end_conversation, files_segment
+from cornbot.features.archive.archive_writer import ArchiveWriter, end_conversation, needs_segment
 from cornbot.features.archive.recall import Recall
 from cornbot.matrix.render import escape_markdown
 
@@ -18,27 +18,31 @@ _LOOK_BACK = 500
 
 
 class ClearCommands:
-    def __init__(self, archivist: ArchiveWriter, backfill: Backfill, features: FeatureSet) -> None:
+    """`!clear` archives a conversation and starts a new one. `!undo` takes that back."""
+
+    def __init__(self, writer: ArchiveWriter, backfill: Backfill, features: FeatureSet) -> None:
         self._features = features
-        self._archivist = archivist
+        self._writer = writer
         self._backfill = backfill
 
     def commands(self) -> list[Command]:
         return [
             Command(
                 ("clear", "new", "reset"),
-                "Archives this conversation and starts afresh",
+                "Saves this conversation and starts a new one",
                 self._clear,
             ),
-            Command(("undo",), "Takes back the last exchange, or else the last /clear", self._undo),
+            Command(
+                ("undo",), "Takes back the last exchange, or else the last `!clear`", self._undo
+            ),
         ]
 
     async def _clear(self, call: Invocation) -> None:
         key = call.session.key
         await _require_right_to_clear(call, "clear the main timeline")
-        await self._fill(call)
+        await self._load_history(call)
         try:
-            archived = await self._archivist.archive(key)
+            archived = await self._writer.archive(key)
         except StorageError as error:
             raise Refused(f"Nothing was cleared. {error}") from error
 
@@ -48,15 +52,14 @@ class ClearCommands:
 
         text = "Cleared. There was nothing to archive."
         if archived:
-            text = f"Cleared. The conversation is archived as `{archived.path}`"
-            if await call.db.read(lambda tx: files_segment(tx, call.settings, archived)):
-                text += ", and gets a room of its own"
-            text += ". /undo brings it back."
+            text = "Cleared. `!undo` brings it back."
+            if await call.db.read(lambda tx: needs_segment(tx, call.settings, archived)):
+                text += " I will also invite you to a new room where it can carry on."
         await call.finish(text, clear, kind="clear")
 
     async def _undo(self, call: Invocation) -> None:
         key = call.session.key
-        await self._fill(call)
+        await self._load_history(call)
         exchange, clears = await call.db.read(
             lambda tx: (_last_exchange(tx, key), cleared_sessions.clear_commands(tx, key))
         )
@@ -65,26 +68,26 @@ class ClearCommands:
                 await call.require_moderator("take back someone else's message")
             events = [entry.event_id for entry in exchange if entry.event_id]
             await call.finish(
-                "Took back the last exchange. It stays in the room, but I no longer go by it.",
+                "Took back the last exchange. You can still see it here, but I will ignore it.",
                 lambda tx: transcript.remove(tx, key, [entry.id for entry in exchange]),
                 content={UNDO: {"events": events}},
             )
         elif clears:
-            await _require_right_to_clear(call, "take back a /clear of the main timeline")
+            await _require_right_to_clear(call, "take back a `!clear` of the main timeline")
             await call.finish(
-                "Took back the /clear. The conversation carries on where it was.",
+                "The cleared conversation is back. We can carry on where we left off.",
                 lambda tx: cleared_sessions.restore(tx, key),
                 content={UNDO: {"clear": clears[0], "events": clears[1:]}},
             )
         else:
             raise Refused("There is nothing here to take back.")
 
-    async def _fill(self, call: Invocation) -> None:
+    async def _load_history(self, call: Invocation) -> None:
         await self._backfill.prepare(call.session)
         if not (await call.db.read(lambda tx: sessions.get(tx, call.session.key))).filled:
             raise Refused(
-                "Nothing was changed, because the homeserver would not give me this "
-                "conversation's history. Try again in a moment."
+                "Nothing was changed, because I could not load this conversation's earlier "
+                "messages. Try again in a moment."
             )
 
 
@@ -94,17 +97,17 @@ async def _require_right_to_clear(call: Invocation, action: str) -> None:
 
 
 def _last_exchange(tx: Tx, key: SessionKey) -> list[Entry]:
-    """The newest questions, with their answer if they got one. Remarks in passing are no part."""
+    """Return the newest questions and their answer, without messages not addressed to the bot."""
     entries = transcript.last(tx, key, _LOOK_BACK)
-    for place, entry in reversed(list(enumerate(entries))):
-        given = replies.answers_for(tx, EventId(entry.id))
-        if entry.role == "user" and not given:
+    for index, entry in reversed(list(enumerate(entries))):
+        answers = replies.answers_for(tx, EventId(entry.id))
+        if entry.role == "user" and not answers:
             continue
-        reply = entry.id if entry.role == "assistant" else given[-1].id
+        reply = entry.id if entry.role == "assistant" else answers[-1].id
         asked = {MessageId(event) for event in replies.inputs_of(tx, key, reply)}
-        questions = [each for each in entries[:place] if each.id in asked]
+        questions = [each for each in entries[:index] if each.id in asked]
         if not questions and entry.role == "assistant":
-            questions = [each for each in entries[:place][-1:] if each.role == "user"]
+            questions = [each for each in entries[:index][-1:] if each.role == "user"]
         return [*questions, entry]
     return []
 

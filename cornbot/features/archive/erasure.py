@@ -149,9 +149,7 @@ class VaultEraser:
                 return False
             return True
 
-        await run_when_signalled(
-            self._db, self._clock, erasures.TOPIC, try_to_finish, longest_s=600
-        )
+        await run_when_signalled(self._db, self._clock, erasures.TOPIC, try_to_finish, first_s=1)
 
     async def finish(self) -> None:
         """Return once every recorded erasure has reached the files.

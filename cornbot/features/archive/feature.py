@@ -20,9 +20,9 @@ from cornbot.feature import Erasure, Feature, MessageRef, TurnContext
 from cornbot.features.archive import erasure, fold_queries
 from cornbot.features.archive.archive_writer import ARCHIVED, ArchiveWriter
 from cornbot.features.archive.commands import ClearCommands, recall_command
-from cornbot.features.archive.inherited_settings import inherited
+from cornbot.features.archive.inherited_settings import with_inherited_rooms
 from cornbot.features.archive.recall import Recall
-from cornbot.features.archive.rehydration import Rehydrator, index_arrived
+from cornbot.features.archive.rehydration import Rehydrator, on_state_changed
 from cornbot.features.archive.room_transcript import read_room_transcript
 from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator, note_upgrade
 from cornbot.features.archive.search_index import SearchIndex
@@ -59,7 +59,7 @@ class Archive(Feature):
         await self.index.close()
 
     def extend_settings(self, settings: Settings) -> Settings:
-        return inherited(settings, self._successors)
+        return with_inherited_rooms(settings, self._successors)
 
     def jobs(self) -> Sequence[Job]:
         return [self._follow_successors]
@@ -67,12 +67,12 @@ class Archive(Feature):
     def matrix_jobs(self) -> Sequence[Job]:
         app, db, storage = self._app, self._app.db, self._app.settings.current.storage
         db.signals.declare_local(
-            ARCHIVED, erasures.TOPIC, fold_queries.FILINGS, room_successors.CHANGED
+            ARCHIVED, erasures.TOPIC, fold_queries.SEGMENT_REQUESTED, room_successors.CHANGED
         )
         sweeper = self.create_sweeper(self._room_admin)
         return [
-            sweeper.filer.run,
-            sweeper.daily,
+            sweeper.segment_creator.run,
+            sweeper.run_daily,
             partial(
                 daemon_requests.serve, db, app.clock, storage, SWEEP_REQUEST, sweeper.on_request
             ),
@@ -94,7 +94,7 @@ class Archive(Feature):
 
     def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
         if isinstance(event := incoming.event, StateEvent):
-            index_arrived(tx, event.room, event.type, event.key)
+            on_state_changed(tx, event.room, event.type, event.key)
             note_upgrade(tx, self._app.features, event.room, event.type)
         return False
 

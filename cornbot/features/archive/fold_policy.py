@@ -1,4 +1,4 @@
-"""Which segments a sweep folds."""
+"""Decide which segments a sweep folds."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -11,23 +11,25 @@ from cornbot.features.archive.times import DAY
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
+    """A segment that is not folded yet."""
+
     room: RoomId
     home: RoomId
     idle: float | None
     """Seconds since its last human message, or None where it cannot be dated."""
 
 
-def due(candidates: Iterable[Candidate], settings: FoldSettings) -> list[RoomId]:
-    """The segments to fold, oldest first.
+def segments_to_fold(candidates: Iterable[Candidate], settings: FoldSettings) -> list[RoomId]:
+    """Return the segments that are due, oldest first.
 
-    `max_segments` counts within a home room, so one person's talk never folds another's.
+    `max_segments` counts within a home room, so one person's activity never folds another's.
     """
     dated = sorted((max(c.idle, 0), c.room, c.home) for c in candidates if c.idle is not None)
-    seen: Counter[RoomId] = Counter()
+    counts: Counter[RoomId] = Counter()
     folding = []
     for idle, room, home in dated:
-        seen[home] += 1
-        surplus = seen[home] > settings.max_segments and idle >= settings.min_days * DAY
+        counts[home] += 1
+        surplus = counts[home] > settings.max_segments and idle >= settings.min_days * DAY
         if surplus or idle >= settings.after_days * DAY:
             folding.append(room)
     return folding[::-1]

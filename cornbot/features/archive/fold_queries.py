@@ -1,35 +1,38 @@
-"""Queries on the segments and folds that are under way."""
+"""Queries on segment rooms that are being created (`filings`) and folds in progress (`folds`)."""
 
 from dataclasses import dataclass
 
 from cornbot.core.ids import EventId, RoomId
 from cornbot.db.database import Tx
 
-FILINGS = "fold.filings"
+SEGMENT_REQUESTED = "fold.filings"
 
 
 @dataclass(frozen=True, slots=True)
-class Filing:
+class PendingSegment:
+    """A segment room that `!clear` asked for, or that needs a new name."""
+
     operation: str
+    """Goes into the room's creation content, so that a retry can find the room."""
     home: RoomId
     path: str
     since: float
-    tried: int
+    tried: bool
     """Whether a room may already have been created for it."""
     room_id: RoomId | None
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class FoldPlan:
+    """What the model chose for a segment. It is stored first, so that a retry does the same."""
+
     topic: str
     summary: str
     operation: str
+    """Identifies the topic room, if one has to be created."""
 
 
-_FILING = "SELECT operation, home, path, since, tried, room_id FROM filings"
-
-
-def ask_for_segment(
+def request_segment(
     tx: Tx, operation: str, home: RoomId, path: str, opening: EventId | None
 ) -> None:
     tx.execute(
@@ -41,37 +44,38 @@ def ask_for_segment(
         opening,
         tx.now,
     )
-    tx.signal(FILINGS)
+    tx.signal(SEGMENT_REQUESTED)
 
 
-def filings_due(tx: Tx) -> list[Filing]:
-    return [Filing(*row) for row in tx.all(f"{_FILING} WHERE done = 0 ORDER BY since")]
+def pending_segments(tx: Tx) -> list[PendingSegment]:
+    sql = "SELECT operation, home, path, since, tried, room_id FROM filings WHERE done = 0"
+    return tx.all_as(PendingSegment, f"{sql} ORDER BY since")
 
 
 def segments_of(tx: Tx, path: str) -> list[RoomId | None]:
-    """The rooms that were made for an archive. None stands for one that is still to be made."""
+    """Return the segment rooms of an archive. None stands for one that is not created yet."""
     sql = "SELECT room_id FROM filings WHERE path = ? AND (done = 0 OR room_id IS NOT NULL)"
     return [room for (room,) in tx.all(sql, path)]
 
 
-def note_filing(tx: Tx, operation: str, room: RoomId | None, *, done: bool = False) -> None:
+def record_progress(tx: Tx, operation: str, room: RoomId | None, *, done: bool = False) -> None:
     sql = "UPDATE filings SET tried = 1, room_id = ?, done = ? WHERE operation = ?"
     tx.execute(sql, room, done, operation)
 
 
 def rename_segments(tx: Tx, opening: EventId) -> list[RoomId]:
-    """Have the segments that are named after this event named again. Returns their rooms."""
+    """Ask for new names for the segments that are named after this event, and return them."""
     sql = "UPDATE filings SET done = 0 WHERE opening = ? AND room_id IS NOT NULL RETURNING room_id"
-    tx.signal(FILINGS)
+    tx.signal(SEGMENT_REQUESTED)
     return [room for (room,) in tx.all(sql, opening)]
 
 
-def plans(tx: Tx) -> dict[RoomId, Plan]:
+def plans(tx: Tx) -> dict[RoomId, FoldPlan]:
     rows = tx.all("SELECT segment, topic, summary, operation FROM folds")
-    return {row[0]: Plan(*row[1:]) for row in rows}
+    return {segment: FoldPlan(*plan) for segment, *plan in rows}
 
 
-def begin_fold(tx: Tx, segment: RoomId, plan: Plan) -> None:
+def begin_fold(tx: Tx, segment: RoomId, plan: FoldPlan) -> None:
     end_fold(tx, segment)
     row = (segment, plan.topic, plan.summary, plan.operation)
     tx.execute("INSERT INTO folds VALUES (?, ?, ?, ?)", *row)

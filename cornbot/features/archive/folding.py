@@ -1,10 +1,14 @@
-"""One fold, in steps that can each be cut short and run again."""
+"""Fold one segment into a thread of a topic room.
+
+A fold adds the segment's messages to its archive, posts a root notice in the topic room, writes the
+index entry, tombstones the segment, and marks it as folded. Only that last step commits. Each step
+first looks whether it has been done, so a fold can be interrupted anywhere and run again.
+"""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from cornbot.core.errors import CornbotError, TurnError
 from cornbot.core.ids import EventId, RoomId, derived_id, new_id
@@ -14,11 +18,11 @@ from cornbot.db import erasures, room_successors
 from cornbot.db.database import Tx
 from cornbot.features.archive import archive_format, fold_queries, topic_prompt
 from cornbot.features.archive.archive_writer import ArchiveWriter
-from cornbot.features.archive.fold_queries import Plan
+from cornbot.features.archive.fold_queries import FoldPlan
 from cornbot.features.archive.paths import archive_path
-from cornbot.features.archive.state_events import FOLD, LIFECYCLE, people, trusted
+from cornbot.features.archive.state_events import FOLD, LIFECYCLE, invitees, trusted
 from cornbot.features.archive.times import iso, parse_time
-from cornbot.features.archive.topics import Origin, Topics, label
+from cornbot.features.archive.topics import SegmentOrigin, TopicRooms, topic_label
 from cornbot.features.archive.vault import Archive, Unreadable, Vault
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.room_admin import RoomAdmin
@@ -29,16 +33,17 @@ from cornbot.sessions.model_rules import main_session, model_for_users
 
 log = logging.getLogger(__name__)
 
-Talk = Callable[[RoomId], Awaitable[Sequence[Entry]]]
-"""Everything that has been said in a room."""
+ReadTranscript = Callable[[RoomId], Awaitable[Sequence[Entry]]]
+"""Returns every message of a room, from all its threads."""
 TOMBSTONE = "m.room.tombstone"
 
 
-class Unfoldable(CornbotError):
-    pass
+class CannotFold(CornbotError):
+    """The segment is left for a later sweep. The message says why."""
 
 
 def root_text(name: str, summary: str, path: str, segment: str) -> str:
+    """Return the root notice. Other tools read its `Archive:` and `Segment:` lines."""
     lines = [
         f"**{escape_markdown(archive_format.one_line(name, 200) or 'Conversation')}**",
         escape_markdown(summary),
@@ -49,43 +54,45 @@ def root_text(name: str, summary: str, path: str, segment: str) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _redacted(tx: Tx, archive: Archive | None) -> set[str]:
+def _redacted_ids(tx: Tx, archive: Archive | None) -> set[str]:
     if archive is None:
         return set()
     quoted = [archive.fields.get("opening", ""), *archive_format.ids_in(archive.text)]
     return erasures.among_or_queued(tx, quoted)
 
 
-def _unless_redacted(plan: Plan, archive: Archive | None, gone: set[str]) -> Plan:
-    stale = archive and gone.intersection(archive_format.ids_in(archive.text))
+def _unless_redacted(plan: FoldPlan, archive: Archive | None, redacted: set[str]) -> FoldPlan:
+    stale = archive and redacted.intersection(archive_format.ids_in(archive.text))
     return replace(plan, summary="") if stale else plan
 
 
 @dataclass(frozen=True, slots=True)
-class Folding:
+class SegmentFolder:
+    """Performs the folds of one sweep."""
+
     env: Environment
     vault: Vault
     room_admin: RoomAdmin
-    talk: Talk
-    topics: Topics
+    read_transcript: ReadTranscript
+    topics: TopicRooms
 
-    async def fold(self, segment: RoomState, origin: Origin, plan: Plan | None) -> str:
-        """Returns the topic's label."""
+    async def fold(self, segment: RoomState, origin: SegmentOrigin, plan: FoldPlan | None) -> str:
+        """Fold the segment, and return its topic. `plan` is that of an interrupted fold, if any."""
         room_admin = self.room_admin
         self._require_power(segment, LIFECYCLE, *([] if segment.successor else [TOMBSTONE]))
-        if not people(self.env.settings.current, origin.home):
-            raise Unfoldable(f"Everyone has left its home room, {origin.home.id}.")
-        path = await self._add_talk(segment, origin)
-        topic, root = await self.progress(segment, origin, plan)
+        if not invitees(self.env.settings.current, origin.home):
+            raise CannotFold(f"Everyone has left its home room, {origin.home.id}.")
+        path = await self._archive_messages(segment, origin)
+        topic, root = await self.find_root(segment, origin, plan)
         if topic is None or root is None:
-            archive = await self._excerpt(path, origin)
-            plan = plan or await self._plan(segment, archive, origin)
-            topic = await self.topics.provide(plan, origin)
+            archive = await self._read_excerpt(path, origin)
+            plan = plan or await self._choose_topic(segment, archive, origin)
+            topic = await self.topics.find_or_create(plan, origin)
             self._require_power(topic, FOLD)
-            # No redaction reaches a root, so it heeds those that came while the model was asked.
-            gone = await self.env.db.read(lambda tx: _redacted(tx, archive))
-            summary = _unless_redacted(plan, archive, gone).summary
-            text = root_text(self._name(segment, archive, gone), summary, path, segment.id)
+            # A root is never edited, so leave out what was redacted while the model was working.
+            redacted = await self.env.db.read(lambda tx: _redacted_ids(tx, archive))
+            summary = _unless_redacted(plan, archive, redacted).summary
+            text = root_text(self._name(segment, archive, redacted), summary, path, segment.id)
             root = await room_admin.send_notice(topic, derived_id("root", segment.id), text)
         await self.env.db.write(lambda tx: room_successors.add(tx, topic.id, origin.home.id))
         archived = {"vault": path} if path else {}
@@ -93,39 +100,39 @@ class Folding:
             await room_admin.put_state(topic.id, FOLD, entry, root)
             await self.topics.refresh(topic.id)
         if segment.successor != topic.id:
-            moved = {
+            tombstone = {
                 "body": "This conversation carries on in a thread.",
                 "replacement_room": topic.id,
             }
-            await room_admin.put_state(segment.id, TOMBSTONE, moved)
+            await room_admin.put_state(segment.id, TOMBSTONE, tombstone)
         folded = {
             "state": "folded",
             "folded_into": {"room": topic.id, "thread": root},
             "folded_at": iso(self.env.clock.now()),
         }
         # Someone may have written while the fold was under way.
-        await self._add_talk(segment, origin)
+        await self._archive_messages(segment, origin)
         await room_admin.put_state(
             segment.id, LIFECYCLE, segment.get(LIFECYCLE).content | archived | folded
         )
         await self.env.db.write(lambda tx: fold_queries.end_fold(tx, segment.id))
-        return label(topic)
+        return topic_label(topic)
 
     def _require_power(self, room: RoomState, *kinds: str) -> None:
         for kind in kinds:
             if not room.may_set_state(self.room_admin.user_id, kind):
-                raise Unfoldable(f"The bot lacks the power to send {kind} in {room.id}. Raise it.")
+                raise CannotFold(f"The bot lacks the power to send {kind} in {room.id}. Raise it.")
 
-    async def progress(
-        self, segment: RoomState, origin: Origin, plan: Plan | None
+    async def find_root(
+        self, segment: RoomState, origin: SegmentOrigin, plan: FoldPlan | None
     ) -> tuple[RoomState | None, EventId | None]:
-        """The root that an earlier sweep, or another tool, got as far as posting."""
+        """Return the topic room and the root, if an earlier sweep or another tool posted one."""
         settings, bot = self.env.settings.current, self.room_admin.user_id
         for topic in self.topics.rooms.values():
             for root, entry in topic.entries(FOLD):
                 if entry.text("segment") == segment.id and trusted(settings, entry.sender):
                     return topic, EventId(root)
-        for topic in self.topics.open_to(origin):
+        for topic in self.topics.available_to(origin):
             writer = topic.get(LIFECYCLE).sender
             senders = sorted({bot, writer, segment.get(LIFECYCLE).sender})
             # Without a plan, only a lost state folder or another tool can have left a root.
@@ -134,18 +141,18 @@ class Folding:
                 return topic, found
         return None, None
 
-    async def _add_talk(self, segment: RoomState, origin: Origin) -> str:
+    async def _archive_messages(self, segment: RoomState, origin: SegmentOrigin) -> str:
         """Add what was said in the segment room to its archive, and return the archive's path."""
         lifecycle = segment.get(LIFECYCLE)
         path = lifecycle.text("vault")
-        if said := await self.talk(segment.id):
-            if not await self._excerpt(path, origin):
+        if entries := await self.read_transcript(segment.id):
+            if not await self._read_excerpt(path, origin):
                 since = parse_time(lifecycle.text("since")) or 0
                 path = archive_path(origin.home.id, segment.id, since)
-            await ArchiveWriter(self.env.db, self.vault).add(path, origin.home.id, said)
+            await ArchiveWriter(self.env.db, self.vault).add(path, origin.home.id, entries)
         return path
 
-    async def _excerpt(self, path: str, origin: Origin) -> Archive | None:
+    async def _read_excerpt(self, path: str, origin: SegmentOrigin) -> Archive | None:
         if not path:
             return None
         chars = self.env.settings.current.fold.excerpt_chars
@@ -156,43 +163,42 @@ class Folding:
             return None
         return archive if archive.room is None or archive.room in origin.versions else None
 
-    def _name(self, segment: RoomState, archive: Archive | None, gone: set[str]) -> str:
+    def _name(self, segment: RoomState, archive: Archive | None, redacted: set[str]) -> str:
         fields = archive.fields if archive else {}
-        if fields.get("opening") in gone:
+        if fields.get("opening") in redacted:
             return (
                 "" if segment.get("m.room.name").sender == self.room_admin.user_id else segment.name
             )
         return (segment.encrypted and fields.get("title")) or segment.name
 
-    async def _plan(self, segment: RoomState, archive: Archive | None, origin: Origin) -> Plan:
+    async def _choose_topic(
+        self, segment: RoomState, archive: Archive | None, origin: SegmentOrigin
+    ) -> FoldPlan:
         env, home = self.env, origin.home
-        settings, chosen = env.settings.current, topic_prompt.Choice()
-        users = people(settings, home)
+        settings, chosen = env.settings.current, topic_prompt.TopicChoice()
+        users = invitees(settings, home)
         try:
             model, user = await env.db.write(
                 lambda tx: model_for_users(tx, settings, main_session(tx, home.id), users)
             )
             ready = await env.models.ready(model)
-            gone = await env.db.read(lambda tx: _redacted(tx, archive))
-            name = self._name(segment, archive, gone)
-            said = (
-                archive_format.visible(reduce(archive_format.without, gone, archive.text))
-                if archive
-                else ""
-            )
-            said = shorten_middle(said, (ready.context_tokens - ready.output_tokens) // 2)
-            labels = [label(topic) for topic in self.topics.open_to(origin)]
-            prompt = topic_prompt.prompt(archive_format.one_line(name, 200), said, labels)
+            redacted = await env.db.read(lambda tx: _redacted_ids(tx, archive))
+            name = self._name(segment, archive, redacted)
+            text = archive_format.without(archive.text, redacted) if archive else ""
+            excerpt = archive_format.visible(text)
+            excerpt = shorten_middle(excerpt, (ready.context_tokens - ready.output_tokens) // 2)
+            labels = [topic_label(topic) for topic in self.topics.available_to(origin)]
+            prompt = topic_prompt.build_prompt(archive_format.one_line(name, 200), excerpt, labels)
             answer = await OneShotPrompt(env).ask(
                 model, topic_prompt.SYSTEM, prompt, user=user, room=home.id
             )
-            chosen = topic_prompt.choice(answer, settings.fold.topic_confidence)
+            chosen = topic_prompt.parse_answer(answer, settings.fold.topic_confidence)
         except TurnError as error:
             log.warning("%s is filed as %s: %s", segment.id, topic_prompt.UNSORTED, error)
-        plan = Plan(chosen.topic, chosen.summary, new_id("topic"))
+        plan = FoldPlan(chosen.topic, chosen.summary, new_id("topic"))
 
         def begin(tx: Tx) -> None:
-            kept = _unless_redacted(plan, archive, _redacted(tx, archive))
+            kept = _unless_redacted(plan, archive, _redacted_ids(tx, archive))
             fold_queries.begin_fold(tx, segment.id, kept)
 
         await env.db.write(begin, flush=True)

@@ -1,4 +1,4 @@
-"""The configured settings, extended to the rooms that take after a configured room."""
+"""Apply the settings of a room to its upgrades, segments and topic rooms."""
 
 from collections.abc import Sequence
 
@@ -8,33 +8,41 @@ from cornbot.config.settings import RoomSettings, Settings
 from cornbot.db.room_successors import RoomSuccessor
 
 
-def inherited(settings: Settings, heirs: Sequence[RoomSuccessor]) -> Settings:
+def with_inherited_rooms(settings: Settings, successors: Sequence[RoomSuccessor]) -> Settings:
     """An upgraded room inherits everything. A segment or topic inherits only the use of models."""
-    if not heirs:
+    if not successors:
         return settings
-    upgrades = [heir for heir in heirs if heir.is_upgrade]
+    upgrades = [each for each in successors if each.is_upgrade]
     rooms: dict[str, RoomSettings] = dict(settings.rooms)
     for room, own in settings.rooms.items():
-        for successor in _extended((room,), upgrades):
+        for successor in _with_successors((room,), upgrades):
             rooms.setdefault(successor, own)
     changes = {
         "rooms": rooms,
-        "access": _with(settings.access, "rooms", upgrades),
-        "fold": _with(settings.fold, "segment_rooms", upgrades),
-        "voice": settings.voice and _with(settings.voice, "rooms", heirs),
-        "models": {name: _with(m, "rooms", heirs) for name, m in settings.models.items()},
-        "workspaces": {n: _with(w, "rooms", upgrades) for n, w in settings.workspaces.items()},
+        "access": _extend_table(settings.access, "rooms", upgrades),
+        "fold": _extend_table(settings.fold, "segment_rooms", upgrades),
+        "voice": settings.voice and _extend_table(settings.voice, "rooms", successors),
+        "models": {
+            name: _extend_table(m, "rooms", successors) for name, m in settings.models.items()
+        },
+        "workspaces": {
+            n: _extend_table(w, "rooms", upgrades) for n, w in settings.workspaces.items()
+        },
     }
     return settings.model_copy(update=changes)
 
 
-def _with(table: BaseModel, field: str, heirs: Sequence[RoomSuccessor]) -> BaseModel:
+def _extend_table(table: BaseModel, field: str, successors: Sequence[RoomSuccessor]) -> BaseModel:
     rooms = getattr(table, field)
-    return table.model_copy(update={field: _extended(rooms, heirs)}) if rooms else table
+    return table.model_copy(update={field: _with_successors(rooms, successors)}) if rooms else table
 
 
-def _extended(rooms: tuple[str, ...], heirs: Sequence[RoomSuccessor]) -> tuple[str, ...]:
+def _with_successors(
+    rooms: tuple[str, ...], successors: Sequence[RoomSuccessor]
+) -> tuple[str, ...]:
     found = dict.fromkeys(rooms)
-    while more := [heir.room for heir in heirs if heir.parent in found and heir.room not in found]:
+    while more := [
+        each.room for each in successors if each.parent in found and each.room not in found
+    ]:
         found |= dict.fromkeys(more)
     return tuple(found)

@@ -12,12 +12,12 @@ class _WorkRemains(Exception):
 
 
 async def run_when_signalled(
-    db: Database, clock: Clock, topic: str, work: Callable[[], Awaitable[bool]], *, longest_s: float
+    db: Database, clock: Clock, topic: str, work: Callable[[], Awaitable[bool]], *, first_s: float
 ) -> None:
     """Call `work` now, and again at each signal on `topic`.
 
-    While it returns False it is also retried, after delays that grow to `longest_s`. A signal ends
-    such a delay, so that new work does not wait behind work that keeps failing.
+    While it returns False it is also retried, after delays that double from `first_s` to ten
+    minutes. A signal ends a delay, so that new work does not wait behind work that keeps failing.
     """
     with db.signals.listen(topic) as signalled:
 
@@ -32,8 +32,8 @@ async def run_when_signalled(
         retry = retrying(
             clock,
             when=lambda error: isinstance(error, _WorkRemains),
-            first_s=1,
-            longest_s=longest_s,
+            first_s=first_s,
+            longest_s=600,
         ).copy(sleep=sleep)
         while True:
             await retry(attempt)

@@ -1,4 +1,4 @@
-"""Where in the vault an archive is filed."""
+"""The paths of archives in the vault, and the room that a path is filed under."""
 
 import hashlib
 import re
@@ -13,29 +13,31 @@ _LONGEST_ID = 120
 
 
 def room_folder(room: RoomId) -> str:
+    """Return a folder name that is safe on any file system, and from which the id can be read."""
     # The digest keeps apart ids that differ only in case, or only past the cut.
     escaped = _UNSAFE.sub(lambda found: b"=%02X" % found[0][0], _bytes(room.removeprefix("!")))
     return f"room-{escaped.decode()[:_LONGEST_ID]}-{_digest(room)[:8]}"
 
 
 def archive_path(room: RoomId, conversation_id: str, started: float) -> str:
-    """The name holds no word of the conversation.
+    """Return the path for a conversation's archive.
 
-    It is published in room state, which is never encrypted and which no redaction reaches.
+    The name has no word of the conversation in it. Paths are published in room state, which is
+    never encrypted and which no redaction reaches.
     """
     when = iso(started)[:16].replace("T", "-").replace(":", "")
     return f"{room_folder(room)}/{when}-{_digest(conversation_id)[:12]}.md"
 
 
 def filed_under(path: str, claimed: str | None) -> RoomId | None:
-    """The archive's room: its folder's, else the one that its front matter claims.
+    """Return the room that the archive's folder names, or else the one its front matter claims.
 
     The folder comes first, so that editing the front matter never widens who may read.
     """
     for folder in reversed(path.split("/")[:-1]):
         if found := _ROOM_FOLDER.fullmatch(folder):
-            spelled = RoomId("!" + unquote(found[1].replace("=", "%")))
-            for room in (spelled, RoomId(claimed or "")):
+            decoded = RoomId("!" + unquote(found[1].replace("=", "%")))
+            for room in (decoded, RoomId(claimed or "")):
                 if room_folder(room) == folder:
                     return room
             # No room has this id, so nobody may read it.

@@ -1,4 +1,4 @@
-"""Who may read an archive."""
+"""Decide whether an archive may be shown in a room."""
 
 from cornbot.core.ids import RoomId, UserId
 from cornbot.db import room_successors
@@ -7,7 +7,7 @@ from cornbot.features.archive import state_queries
 
 
 def may_read(tx: Tx, bot: UserId, room: RoomId, filed: RoomId) -> bool:
-    """Whether everyone joined or invited in `room` belongs to an archive's room, `filed`."""
+    """Whether everyone joined or invited in `room` has joined `filed`, or an upgrade of it."""
     versions = room_successors.versions(tx, filed)
     if room in versions:
         return True

@@ -1,4 +1,10 @@
-"""Rehydration: giving a folded thread, or a segment room, the tail of its archive."""
+"""Rehydration: start a folded thread, or a segment room, with the tail of its archive.
+
+At a session's first message, room state says whether an archive belongs to it: the fold index for
+a thread, the lifecycle state for a segment room. Anyone with power can write that state, so the
+writer is checked, and so is everyone's right to read the archive. That right is checked again at
+every turn, because members change.
+"""
 
 import asyncio
 import logging
@@ -29,16 +35,16 @@ _RETRY_S = 600
 _READERS = 4
 
 
-def index_arrived(tx: Tx, room: RoomId, kind: str, key: str) -> None:
-    """An index that comes late opens a session that was looked up in vain."""
+def on_state_changed(tx: Tx, room: RoomId, kind: str, key: str) -> None:
+    """If an index arrives after a lookup found none, have the session look again."""
     if kind == FOLD and key:
-        rehydration_queries.reopen(tx, session_key(room, EventId(key)))
+        rehydration_queries.look_up_again(tx, session_key(room, EventId(key)))
     elif kind == LIFECYCLE:
-        rehydration_queries.reopen(tx, session_key(room))
+        rehydration_queries.look_up_again(tx, session_key(room))
 
 
 class Rehydrator:
-    """A History. Whatever goes wrong here, the turn goes ahead unseeded."""
+    """Seeds sessions before their turns. If anything goes wrong, the turn goes ahead unseeded."""
 
     def __init__(self, env: Environment, vault: Vault, read_state: ReadState) -> None:
         self._env = env
@@ -53,7 +59,7 @@ class Rehydrator:
             return
         try:
             if session.seeding is RehydrationState.SEEDED:
-                await self._review(session, room)
+                await self._recheck_access(session, room)
             elif (
                 session.seeding is RehydrationState.OPEN
                 and session.seed_after <= self._env.clock.now()
@@ -64,70 +70,71 @@ class Rehydrator:
             if error.passing:
                 await db.write(lambda tx: rehydration_queries.postpone(tx, session.key, _RETRY_S))
             else:
-                await db.write(lambda tx: rehydration_queries.give_up(tx, session.key))
+                await db.write(lambda tx: rehydration_queries.mark_unseeded(tx, session.key))
         except VaultUnavailable as error:
             log.warning("Not seeded yet, and the next message will try again: %s", error)
         except Unreadable as error:
             log.warning("Not seeded: %s", error)
-            await db.write(lambda tx: rehydration_queries.give_up(tx, session.key))
+            await db.write(lambda tx: rehydration_queries.mark_unseeded(tx, session.key))
 
     async def _look_up(self, session: Session, room: RoomId) -> None:
         db, root = self._env.db, session.thread_root
         kind, key = (FOLD, root) if root else (LIFECYCLE, "")
         entry = await self._read_state(room, FOLD, root, _LOOKUP_S) if root else None
 
-        def settle(tx: Tx) -> Json:
+        def find_index(tx: Tx) -> Json:
             # The sync may have brought an index since the server said that there was none.
-            held = state_queries.find(tx, room, kind, key) if entry is None else None
-            content = held.content if held else entry or {}
+            stored = state_queries.find(tx, room, kind, key) if entry is None else None
+            content = stored.content if stored else entry or {}
             if _is_index(kind, content):
                 return content
-            rehydration_queries.give_up(tx, session.key)
+            rehydration_queries.mark_unseeded(tx, session.key)
             return {}
 
-        if not (index := await db.write(settle)):
+        if not (index := await db.write(find_index)):
             return
         path = index.get("vault")
         if not isinstance(path, str) or (root and not isinstance(index.get("segment"), str)):
             raise Unreadable("The fold index is malformed.")
-        archive = await self._tail(path)
+        archive = await self._read_tail(path)
 
-        def distrusted(tx: Tx) -> UserId | None:
+        def untrusted_writer(tx: Tx) -> UserId | None:
             # The writer comes from the sync. Where a server ignores `format=event`, content
             # shaped like an event could name any sender that it liked.
-            held = state_queries.find(tx, room, kind, key)
-            writer = held.sender if held and held.content == index else UserId("")
+            stored = state_queries.find(tx, room, kind, key)
+            writer = stored.sender if stored and stored.content == index else UserId("")
             own = archive.room and room in room_successors.versions(tx, archive.room)
             if own or trusted(self._env.settings.current, writer):
                 return None
-            # In this transaction, so that an index which the sync has yet to bring undoes it.
-            rehydration_queries.give_up(tx, session.key)
+            # In this transaction, so that `on_state_changed` can only come after it.
+            rehydration_queries.mark_unseeded(tx, session.key)
             return writer
 
-        if (writer := await db.write(distrusted)) is not None:
+        if (writer := await db.write(untrusted_writer)) is not None:
             log.warning(
                 "Not seeded: the fold index was written by %r, who is neither an operator nor in "
                 "fold.trusted_writers.",
                 writer,
             )
             return
-        await self._plant(session, room, archive)
+        await self._seed(session, room, archive)
 
-    async def _review(self, session: Session, room: RoomId) -> None:
-        """People come and go, so who may read is settled anew at each turn."""
+    async def _recheck_access(self, session: Session, room: RoomId) -> None:
+        """Withhold the archive while an outsider is here, and bring it back once they have left."""
 
-        def look(tx: Tx) -> tuple[str | None, str | None]:
-            seed = rehydration_queries.find(tx, session.key)
-            return (seed[0], self._objection(tx, session, room, seed[1])) if seed else (None, None)
+        def read(tx: Tx) -> tuple[str | None, str | None]:
+            if seed := rehydration_queries.find(tx, session.key):
+                return seed.path, self._reason_to_withhold(tx, session, room, seed.archive_room)
+            return None, None
 
-        path, objection = await self._env.db.read(look)
-        if objection and session.framing:
-            log.warning("The archive is now withheld: %s", objection)
+        path, refusal = await self._env.db.read(read)
+        if refusal and session.framing:
+            log.warning("The archive is now withheld: %s", refusal)
             await self._env.db.write(lambda tx: rehydration_queries.withhold(tx, session.key))
-        elif path and not objection and not session.framing:
-            await self._plant(session, room, await self._tail(path))
+        elif path and not refusal and not session.framing:
+            await self._seed(session, room, await self._read_tail(path))
 
-    async def _tail(self, path: str) -> Archive:
+    async def _read_tail(self, path: str) -> Archive:
         chars = self._env.settings.current.fold.excerpt_chars
         try:
             async with asyncio.timeout(_LOOKUP_S):
@@ -136,32 +143,37 @@ class Rehydrator:
         except TimeoutError:
             raise VaultUnavailable(f"The vault gave no answer in {_LOOKUP_S} s.") from None
 
-    async def _plant(self, session: Session, room: RoomId, archive: Archive) -> None:
-        label = await self._env.db.write(lambda tx: self._inherit(tx, session, room, archive.room))
+    async def _seed(self, session: Session, room: RoomId, archive: Archive) -> None:
+        label = await self._env.db.write(
+            lambda tx: self._inherit_model(tx, session, room, archive.room)
+        )
         text = archive.text
         with suppress(ModelError):
             model = await self._env.models.ready(label)
             # The framing is never trimmed later, so it must leave room for the conversation.
-            most = (model.context_tokens - model.output_tokens) // 2
-            while len(shown := archive_format.visible(text)) > 100 and text_tokens(shown) > most:
+            max_tokens = (model.context_tokens - model.output_tokens) // 2
+            while (
+                len(shown := archive_format.visible(text)) > 100 and text_tokens(shown) > max_tokens
+            ):
                 text = archive_format.tail(text, len(shown) * 3 // 4, whole=True)
 
-        def plant(tx: Tx) -> str | None:
-            kept = text
-            for event in erasures.among_or_queued(tx, archive_format.ids_in(text)):
-                kept = archive_format.without(kept, event)
-            objection = self._objection(tx, sessions.get(tx, session.key), room, archive.room)
-            framing = None if objection else archive_format.visible(kept) or None
-            rehydration_queries.plant(
+        def store_seed(tx: Tx) -> str | None:
+            redacted = erasures.among_or_queued(tx, archive_format.ids_in(text))
+            kept = archive_format.without(text, redacted)
+            refusal = self._reason_to_withhold(
+                tx, sessions.get(tx, session.key), room, archive.room
+            )
+            framing = None if refusal else archive_format.visible(kept) or None
+            rehydration_queries.store_seed(
                 tx, session.key, archive.path, archive.room, framing, archive_format.ids_in(kept)
             )
-            return objection or (None if framing else "it is empty.")
+            return refusal or (None if framing else "it is empty.")
 
-        if reason := await self._env.db.write(plant):
+        if reason := await self._env.db.write(store_seed):
             log.warning("Not seeded from %r: %s", archive.path, reason)
 
-    def _inherit(self, tx: Tx, session: Session, room: RoomId, filed: RoomId | None) -> str:
-        """A conversation carries on with the model that its room had chosen."""
+    def _inherit_model(self, tx: Tx, session: Session, room: RoomId, filed: RoomId | None) -> str:
+        """Give the session the model that the archive's room had chosen. Returns its label."""
         settings = self._env.settings.current
         label = model_label(tx, settings, session, None)
         if session.model or not filed or not may_read(tx, settings.matrix.user_id, room, filed):
@@ -176,7 +188,7 @@ class Rehydrator:
                 return chosen
         return label
 
-    def _objection(
+    def _reason_to_withhold(
         self, tx: Tx, session: Session, room: RoomId, filed: RoomId | None
     ) -> str | None:
         settings = self._env.settings.current
@@ -192,7 +204,7 @@ class Rehydrator:
 
 
 def _is_index(kind: str, content: Json) -> bool:
-    """False where nothing is wrong, yet nothing is to be seeded."""
+    """Whether the state claims an archive. A malformed index counts, so that it is reported."""
     if kind == LIFECYCLE:
         return content.get("state") in ("segment", "folded") and "vault" in content
     return bool(content) and ("vault" in content or not isinstance(content.get("segment"), str))

@@ -1,6 +1,11 @@
-"""Queries on what sessions are seeded with."""
+"""Queries on seeds. A seed ties a session to the archive whose tail heads its history.
+
+The tail itself is the session's `framing`. To withhold it is to drop the framing and keep the
+seed, so that the next turn reads the archive again if it may.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from cornbot.core.ids import EventId, RoomId, SessionKey
 from cornbot.core.session import RehydrationState
@@ -8,13 +13,18 @@ from cornbot.db import sessions
 from cornbot.db.database import Tx
 
 
-def find(tx: Tx, key: SessionKey) -> tuple[str, RoomId | None] | None:
-    """The archive's path, and the room that it is filed under."""
-    row = tx.one("SELECT path, archive_room FROM seeds WHERE session_key = ?", key)
-    return (row[0], row[1]) if row else None
+@dataclass(frozen=True, slots=True)
+class Seed:
+    path: str
+    archive_room: RoomId | None
+    """The room that the archive is filed under."""
 
 
-def plant(
+def find(tx: Tx, key: SessionKey) -> Seed | None:
+    return tx.one_as(Seed, "SELECT path, archive_room FROM seeds WHERE session_key = ?", key)
+
+
+def store_seed(
     tx: Tx,
     key: SessionKey,
     path: str,
@@ -22,7 +32,7 @@ def plant(
     framing: str | None,
     events: Sequence[str] = (),
 ) -> None:
-    """Tie a session to its archive, unless it has been cleared. No framing withholds it for now."""
+    """Seed a session, unless it has been cleared. `events` are those that the framing quotes."""
     sql = "UPDATE sessions SET seeding = ?, framing = ? WHERE key = ? AND seeding <> ?"
     if tx.execute(sql, RehydrationState.SEEDED, framing, key, RehydrationState.CLEARED):
         tx.execute("DELETE FROM seeds WHERE session_key = ?", key)
@@ -41,7 +51,7 @@ def withhold_quoting(tx: Tx, event: EventId) -> None:
         withhold(tx, key)
 
 
-def give_up(tx: Tx, key: SessionKey) -> None:
+def mark_unseeded(tx: Tx, key: SessionKey) -> None:
     sql = "UPDATE sessions SET seeding = ? WHERE key = ? AND seeding IN (?, ?) AND framing IS NULL"
     tx.execute(sql, RehydrationState.NOTHING, key, RehydrationState.OPEN, RehydrationState.SEEDED)
 
@@ -50,7 +60,7 @@ def postpone(tx: Tx, key: SessionKey, seconds: float) -> None:
     tx.execute("UPDATE sessions SET seed_after = ? WHERE key = ?", tx.now + seconds, key)
 
 
-def reopen(tx: Tx, key: SessionKey) -> None:
+def look_up_again(tx: Tx, key: SessionKey) -> None:
     sql = "UPDATE sessions SET seeding = ?, seed_after = 0 WHERE key = ? AND seeding IN (?, ?)"
     tx.execute(sql, RehydrationState.OPEN, key, RehydrationState.OPEN, RehydrationState.NOTHING)
 

@@ -1,4 +1,4 @@
-"""Everything that has been said in a room, over all its threads."""
+"""Read every message of a segment room, from all its threads, for its archive."""
 
 import logging
 
@@ -18,20 +18,24 @@ _MOST_SESSIONS = 10_000
 async def read_room_transcript(
     db: Database, reader: HistoryReader, backfill: Backfill, room: RoomId
 ) -> list[Entry]:
-    """The server has what came while the daemon was down; the store has what attachments said."""
+    """Merge the server's history with the stored messages.
+
+    Only the server has what came while the daemon was down, and only the database has the text of
+    attachments.
+    """
     events = [event async for event in reader.history(room, None)]
-    if locked := sum(isinstance(event, EncryptedEvent) for event in events):
-        log.warning("%d events in %s cannot be decrypted for its archive", locked, room)
+    if undecrypted := sum(isinstance(event, EncryptedEvent) for event in events):
+        log.warning("%d events in %s cannot be decrypted for its archive", undecrypted, room)
 
     def merge(tx: Tx) -> list[Entry]:
         converter = backfill.converter(tx, room)
         clears = Clears(converter.bot)
         for event in events:
             clears.begins_after(event)
-        standing = [event for event in reversed(events) if event.id not in clears.undone]
-        said = {entry.id: entry for entry in rebuild(standing, converter)}
+        kept = [event for event in reversed(events) if event.id not in clears.undone]
+        entries = {entry.id: entry for entry in rebuild(kept, converter)}
         for session in sessions.recent(tx, _MOST_SESSIONS, room):
-            said |= {entry.id: entry for entry in transcript.all_messages(tx, session.key)}
-        return list(said.values())
+            entries |= {entry.id: entry for entry in transcript.all_messages(tx, session.key)}
+        return list(entries.values())
 
     return await db.read(merge)

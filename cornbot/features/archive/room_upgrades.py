@@ -1,11 +1,10 @@
-"""Carrying a room's sessions, settings and fold entries over to its upgrade."""
+"""Move a room's sessions, settings and fold entries to the room that it was upgraded to."""
 
 import asyncio
 import logging
 from collections.abc import Container
 
 from cornbot.config.access import may_invite
-from cornbot.core.clock import backoff
 from cornbot.core.errors import MatrixError, describe_exception
 from cornbot.core.ids import EventId, RoomId, SessionKey, derived_id, server_of
 from cornbot.core.session import RehydrationState, session_key
@@ -16,6 +15,7 @@ from cornbot.feature import FeatureSet
 from cornbot.features.archive import cleared_sessions, rehydration_queries, state_queries
 from cornbot.features.archive.archive_writer import ArchiveWriter
 from cornbot.features.archive.folding import TOMBSTONE, root_text
+from cornbot.features.archive.jobs import run_when_signalled
 from cornbot.features.archive.permissions import may_read
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, link, trusted
 from cornbot.features.archive.state_queries import StoredStateEvent
@@ -31,7 +31,7 @@ _THREADS_REOPENED = 20
 
 
 def note_upgrade(tx: Tx, features: FeatureSet, room: RoomId, kind: str) -> None:
-    """Call it for new state. The main timeline moves at once, ahead of the next message."""
+    """If new state completes an upgrade, move the main timeline before its next message."""
     if kind == TOMBSTONE:
         tx.signal(room_successors.CHANGED)
         successor = _content(tx, room, TOMBSTONE).get("replacement_room")
@@ -40,7 +40,7 @@ def note_upgrade(tx: Tx, features: FeatureSet, room: RoomId, kind: str) -> None:
         return
     predecessor = _content(tx, room, CREATE).get("predecessor")
     old = predecessor.get("room_id") if isinstance(predecessor, dict) else None
-    # Either room alone could claim anything. A folded segment's tombstone is no upgrade either.
+    # Each room must name the other. That also rules out the tombstone of a folded segment.
     if not isinstance(old, str) or old == room:
         return
     source = RoomId(old)
@@ -54,12 +54,15 @@ def note_upgrade(tx: Tx, features: FeatureSet, room: RoomId, kind: str) -> None:
 
 
 def _content(tx: Tx, room: RoomId, kind: str) -> dict[str, object]:
-    held = state_queries.find(tx, room, kind)
-    return held.content if held else {}
+    stored = state_queries.find(tx, room, kind)
+    return stored.content if stored else {}
 
 
 class RoomUpgradeMigrator:
-    """A thread cannot start from another room's event, so each is given a new root."""
+    """Joins upgraded rooms and moves their threads, in the background.
+
+    A thread cannot start from another room's event, so each gets a new root in the new room.
+    """
 
     def __init__(self, env: Environment, vault: Vault, room_admin: RoomAdmin) -> None:
         self._env = env
@@ -68,27 +71,26 @@ class RoomUpgradeMigrator:
         self._followed: set[str] = set()
 
     async def run(self) -> None:
-        db = self._env.db
-        with db.signals.listen(room_successors.CHANGED) as changed:
-            delays = backoff(5, 3600)
-            while True:
-                changed.clear()
-                complete = True
-                for tombstone in await db.read(state_queries.successors_unseen):
-                    complete &= await self._follow(tombstone)
-                for heir in (
-                    heir for heir in await db.read(room_successors.every) if heir.carrying
-                ):
-                    try:
-                        await self._carry(heir.parent, heir.room)
-                    except Exception as error:
-                        if is_fatal(error):
-                            raise
-                        complete, cause = False, describe_exception(error)
-                        log.warning("Not all of %s is carried over yet: %s", heir.parent, cause)
-                await (changed.wait() if complete else self._env.clock.wait(changed, next(delays)))
+        env, topic = self._env, room_successors.CHANGED
+        await run_when_signalled(env.db, env.clock, topic, self._migrate_all, first_s=5)
 
-    async def _follow(self, tombstone: StoredStateEvent) -> bool:
+    async def _migrate_all(self) -> bool:
+        """Returns False if something has to be tried again."""
+        db, complete = self._env.db, True
+        for tombstone in await db.read(state_queries.tombstones_to_follow):
+            complete &= await self._join_successor(tombstone)
+        for upgrade in await db.read(room_successors.every):
+            try:
+                if upgrade.carrying:
+                    await self._migrate(upgrade.parent, upgrade.room)
+            except Exception as error:
+                if is_fatal(error):
+                    raise
+                complete, cause = False, describe_exception(error)
+                log.warning("Not all of %s is carried over yet: %s", upgrade.parent, cause)
+        return complete
+
+    async def _join_successor(self, tombstone: StoredStateEvent) -> bool:
         """Returns False if it is to be tried again."""
         successor = tombstone.content["replacement_room"]
         access = self._env.settings.current.access
@@ -104,14 +106,18 @@ class RoomUpgradeMigrator:
             self._followed.add(successor)
         return True
 
-    async def _carry(self, old: RoomId, room: RoomId) -> None:
+    async def _migrate(self, old: RoomId, room: RoomId) -> None:
         db, room_admin, settings = self._env.db, self._room_admin, self._env.settings.current
         new = await room_admin.get_room_state(room)
         posted = await room_admin.find_notices(room, [room_admin.user_id], 100)
         lifecycle, entries, threads = await db.read(
             lambda tx: (
                 state_queries.find(tx, old, LIFECYCLE),
-                {held.key: held for held in state_queries.each(tx, old, FOLD) if held.content},
+                {
+                    stored.key: stored
+                    for stored in state_queries.each(tx, old, FOLD)
+                    if stored.content
+                },
                 _threads(tx, old, room, posted),
             )
         )
@@ -124,7 +130,7 @@ class RoomUpgradeMigrator:
         for thread in threads[_THREADS_REOPENED:]:
             await ArchiveWriter(db, self._vault).archive(session_key(old, thread))
         for root in (*entries, *reversed(threads[:_THREADS_REOPENED])):
-            await self._reopen(old, EventId(root), entries.get(root), new, posted)
+            await self._reopen_thread(old, EventId(root), entries.get(root), new, posted)
 
         def finish(tx: Tx) -> None:
             self._env.features.on_room_moved(tx, old, room)
@@ -132,7 +138,7 @@ class RoomUpgradeMigrator:
 
         await db.write(finish)
 
-    async def _reopen(
+    async def _reopen_thread(
         self,
         old: RoomId,
         old_root: EventId,
@@ -142,7 +148,7 @@ class RoomUpgradeMigrator:
     ) -> None:
         db, room_admin = self._env.db, self._room_admin
         archive = await self._archive(entry) if entry else None
-        # The bot's own signature must not lend weight to an entry that would not be honoured.
+        # The bot's copy of an entry would be trusted, so it must not copy an untrusted one.
         own = archive and archive.room == old
         if entry and not own and not trusted(self._env.settings.current, entry.sender):
             entry = archive = None
@@ -168,7 +174,7 @@ class RoomUpgradeMigrator:
                 move_session(tx, self._env.features, source, target)
             # This holds even where the bot has no power to write the index.
             if archive and not rehydration_queries.find(tx, target):
-                rehydration_queries.plant(tx, target, archive.path, archive.room, None)
+                rehydration_queries.store_seed(tx, target, archive.path, archive.room, None)
 
         await db.write(move)
         if (
@@ -194,7 +200,7 @@ def _operation(new: RoomId, old_root: EventId) -> str:
 
 
 def _threads(tx: Tx, old: RoomId, new: RoomId, posted: Container[str]) -> list[EventId]:
-    """The roots of those in use, newest first. One that an earlier try emptied keeps its place."""
+    """Return the roots of threads with messages, and of those already moved, newest first."""
     return [
         root
         for session in sessions.recent(tx, 1_000_000, old)
@@ -204,7 +210,7 @@ def _threads(tx: Tx, old: RoomId, new: RoomId, posted: Container[str]) -> list[E
 
 
 def move_session(tx: Tx, features: FeatureSet, source: SessionKey, target: SessionKey) -> None:
-    """Give the target the source's conversation, ahead of its own. Both must exist."""
+    """Move the source's conversation to the start of the target's. Both sessions must exist."""
     old = sessions.get(tx, source)
     features.on_session_moved(tx, old, sessions.get(tx, target))
     sessions.copy_prompt_source(tx, source, target)
@@ -231,6 +237,6 @@ def move_session(tx: Tx, features: FeatureSet, source: SessionKey, target: Sessi
         tx.execute("UPDATE seeds SET session_key = ? WHERE session_key = ?", target, source)
     if tx.one("SELECT 1 FROM sessions WHERE key = ? AND engaged = 1", source):
         sessions.mark_bot_addressed(tx, target)
-    # Its summary and framing would be out of any redaction's reach.
+    # No redaction would reach a summary or framing that stayed behind.
     transcript.reset(tx, source)
     sessions.touch(tx, target)

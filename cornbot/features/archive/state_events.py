@@ -14,6 +14,7 @@ HOME = "ai.cornball.home"
 
 
 def trusted(settings: Settings, writer: UserId) -> bool:
+    """Whether lifecycle and fold state from this sender is honoured."""
     return (
         writer == settings.matrix.user_id
         or is_operator(settings.access, writer)
@@ -21,13 +22,14 @@ def trusted(settings: Settings, writer: UserId) -> bool:
     )
 
 
-def people(settings: Settings, home: RoomState) -> dict[UserId, int]:
-    """Whom to invite to a home room's segments and topics, with the power that they get there."""
+def invitees(settings: Settings, home: RoomState) -> dict[UserId, int]:
+    """Return the users to invite to a home room's segments and topics, with their power levels."""
     joined = home.members("join") - {settings.matrix.user_id}
     allowed = [user for user in joined if may_chat(settings.access, user, home.id)]
     return {user: 100 if len(allowed) == 1 else max(home.power(user), 0) for user in allowed}
 
 
 def link(room: RoomId, via: str, event: str | None = None) -> str:
+    """Return a matrix.to link to a room, or to an event in it."""
     target = "/".join(quote(part, safe="!$:") for part in (room, event) if part)
     return f"https://matrix.to/#/{target}?via={quote(via, safe=':')}"

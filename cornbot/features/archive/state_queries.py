@@ -1,4 +1,4 @@
-"""Queries on the stored room state that says who may read an archive, and where it went."""
+"""Queries on stored room state: members, segments, fold indexes and tombstones."""
 
 import json
 from dataclasses import dataclass
@@ -20,8 +20,9 @@ class StoredStateEvent:
     content: Json
 
 
-def _held(row: Row) -> StoredStateEvent:
-    return StoredStateEvent(row[0], row[1], row[2], json.loads(row[3]))
+def _state_event(row: Row) -> StoredStateEvent:
+    room, key, sender, content = row
+    return StoredStateEvent(room, key, sender, json.loads(content))
 
 
 def find(tx: Tx, room: RoomId, kind: str, key: str = "") -> StoredStateEvent | None:
@@ -30,23 +31,29 @@ def find(tx: Tx, room: RoomId, kind: str, key: str = "") -> StoredStateEvent | N
 
 
 def each(tx: Tx, room: RoomId, kind: str) -> list[StoredStateEvent]:
-    return [_held(row) for row in tx.all(f"{_SELECT} WHERE room_id = ? AND type = ?", room, kind)]
+    return [
+        _state_event(row) for row in tx.all(f"{_SELECT} WHERE room_id = ? AND type = ?", room, kind)
+    ]
 
 
 def mentioning(tx: Tx, kind: str, texts: list[str]) -> list[StoredStateEvent]:
-    """State of one type, in any room, whose content may hold one of the texts."""
+    """Return state of one type, from any room, that may contain one of the texts.
+
+    The search is loose, because JSON may escape a character. Check each result.
+    """
     patterns = [
         "%" + "".join(c if c.isascii() and (c.isalnum() or c in "-.") else "%" for c in text) + "%"
         for text in texts
     ]
     likes = " OR ".join(["content LIKE ?"] * len(patterns)) or "1 = 0"
     return [
-        _held(row) for row in tx.all(f"{_SELECT} WHERE type = ? AND ({likes})", kind, *patterns)
+        _state_event(row)
+        for row in tx.all(f"{_SELECT} WHERE type = ? AND ({likes})", kind, *patterns)
     ]
 
 
 def members(tx: Tx, room: RoomId, *memberships: str) -> set[UserId]:
-    """Nobody, for a room that the bot is not in: what it last saw there may be out of date."""
+    """Return nobody for a room that the bot has left, since its stored state may be outdated."""
     rows = tx.all(
         "SELECT state_key FROM room_state s JOIN rooms r ON r.room_id = s.room_id"
         " WHERE s.room_id = ? AND r.membership = 'join' AND type = 'm.room.member'"
@@ -61,12 +68,12 @@ def drop(tx: Tx, room: RoomId, kind: str) -> None:
     tx.execute("DELETE FROM room_state WHERE room_id = ? AND type = ?", room, kind)
 
 
-def successors_unseen(tx: Tx) -> list[StoredStateEvent]:
-    """The tombstones that lead to a room which the bot knows nothing of."""
+def tombstones_to_follow(tx: Tx) -> list[StoredStateEvent]:
+    """Return the tombstones that lead to a room that the bot has not seen yet."""
     return [
-        held
-        for held in map(_held, tx.all(f"{_SELECT} WHERE type = 'm.room.tombstone'"))
-        if isinstance(successor := held.content.get("replacement_room"), str)
+        tombstone
+        for tombstone in map(_state_event, tx.all(f"{_SELECT} WHERE type = 'm.room.tombstone'"))
+        if isinstance(successor := tombstone.content.get("replacement_room"), str)
         and not tx.one("SELECT 1 FROM rooms WHERE room_id = ?", successor)
     ]
 

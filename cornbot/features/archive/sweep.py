@@ -1,4 +1,4 @@
-"""The sweep: finding the segments that are due, and folding each."""
+"""The sweep, which finds the segments that are due and folds each of them."""
 
 import asyncio
 import logging
@@ -11,14 +11,14 @@ from cornbot.db import key_value, room_successors
 from cornbot.db.daemon_requests import OnProgress
 from cornbot.db.database import Tx
 from cornbot.features.archive import fold_queries, state_queries
-from cornbot.features.archive.fold_policy import Candidate, due
-from cornbot.features.archive.fold_queries import Plan
-from cornbot.features.archive.folding import Folding, Talk, Unfoldable
+from cornbot.features.archive.fold_policy import Candidate, segments_to_fold
+from cornbot.features.archive.fold_queries import FoldPlan
+from cornbot.features.archive.folding import CannotFold, ReadTranscript, SegmentFolder
 from cornbot.features.archive.segments import SegmentRoomCreator
 from cornbot.features.archive.state_events import LIFECYCLE, trusted
 from cornbot.features.archive.sweep_progress import Outcome, Report, SweepProgress
 from cornbot.features.archive.times import DAY, parse_time
-from cornbot.features.archive.topics import Origin, Topics
+from cornbot.features.archive.topics import SegmentOrigin, TopicRooms
 from cornbot.features.archive.vault import Vault
 from cornbot.matrix.room_admin import RoomAdmin
 from cornbot.matrix.room_state import RoomState
@@ -27,23 +27,28 @@ from cornbot.runtime.environment import Environment
 log = logging.getLogger(__name__)
 
 _LAST_SWEEP = "fold.last_sweep"
-# A sleeping laptop's monotonic clock stands still, so the date is looked at this often.
-_GLANCE_S = 3600
+# A sleeping laptop's monotonic clock stands still, so the date is checked this often.
+_CHECK_EVERY_S = 3600
 
 
 class Sweeper:
-    """Only for the holder of the state lock. It reads the server, so it needs no sync."""
+    """Runs one sweep at a time. Only the holder of the state lock may use it.
 
-    def __init__(self, env: Environment, vault: Vault, room_admin: RoomAdmin, talk: Talk) -> None:
-        self.filer = SegmentRoomCreator(env, vault, room_admin)
+    A sweep reads room state from the homeserver, so it does not depend on the sync.
+    """
+
+    def __init__(
+        self, env: Environment, vault: Vault, room_admin: RoomAdmin, read_transcript: ReadTranscript
+    ) -> None:
+        self.segment_creator = SegmentRoomCreator(env, vault, room_admin)
         self._env = env
         self._vault = vault
         self._room_admin = room_admin
-        self._talk = talk
+        self._read_transcript = read_transcript
         self._sweeping = asyncio.Lock()
 
-    async def daily(self) -> None:
-        """Start it once the stored room state is up to date."""
+    async def run_daily(self) -> None:
+        """Sweep once a day, and at once if a sweep was missed. Start it after the first sync."""
         db, clock = self._env.db, self._env.clock
         interrupted = bool(await db.read(fold_queries.plans))
         while True:
@@ -58,7 +63,7 @@ class Sweeper:
                 except CornbotError as error:
                     log.warning("The sweep failed, and is tried again in an hour: %s", error)
             interrupted = False
-            await clock.sleep(_GLANCE_S)
+            await clock.sleep(_CHECK_EVERY_S)
 
     async def on_request(self, arguments: Json, on_progress: OnProgress) -> None:
         """Sweep for `cornbot fold`."""
@@ -67,23 +72,32 @@ class Sweeper:
     async def sweep(self, report: Report, dry_run: bool = False) -> None:
         async with self._sweeping:
             if not dry_run:
-                await self.filer.file_all()
-            await _Sweep(self._env, self._vault, self._room_admin, self._talk, report).run(dry_run)
+                await self.segment_creator.create_all()
+            await _Sweep(
+                self._env, self._vault, self._room_admin, self._read_transcript, report
+            ).run(dry_run)
 
 
 class _Sweep:
+    """One sweep. A segment that fails is reported, and does not stop the others."""
+
     def __init__(
-        self, env: Environment, vault: Vault, room_admin: RoomAdmin, talk: Talk, report: Report
+        self,
+        env: Environment,
+        vault: Vault,
+        room_admin: RoomAdmin,
+        read_transcript: ReadTranscript,
+        report: Report,
     ) -> None:
         self._env = env
         self._room_admin = room_admin
         self._report = report
-        self._topics = Topics(env.settings.current, room_admin)
-        self._folding = Folding(env, vault, room_admin, talk, self._topics)
+        self._topics = TopicRooms(env.settings.current, room_admin)
+        self._folder = SegmentFolder(env, vault, room_admin, read_transcript, self._topics)
         self._segments: dict[RoomId, RoomState] = {}
         self._candidates: list[Candidate] = []
         self._joined: list[RoomId] = []
-        self._unseen: set[RoomId] = set()
+        self._unreadable: set[RoomId] = set()
         self._total = 0
 
     async def run(self, dry_run: bool) -> None:
@@ -92,55 +106,57 @@ class _Sweep:
             try:
                 await self._discover(room)
             except MatrixError as error:
-                await self._do_without(room, error)
+                await self._skip_unreadable_room(room, error)
         for segment in self._segments.values():
             try:
-                await self._date(segment)
+                await self._add_candidate(segment)
             except CornbotError as error:
-                self._tell("failed", segment, str(error), extra=True)
+                self._report_outcome("failed", segment, str(error), uncounted=True)
         plans = await self._env.db.read(fold_queries.plans)
-        for room in () if dry_run else plans.keys() - self._segments.keys() - self._unseen:
+        for room in () if dry_run else plans.keys() - self._segments.keys() - self._unreadable:
             await self._env.db.write(partial(fold_queries.end_fold, segment=room))
-        rooms = due(self._candidates, self._env.settings.current.fold)
+        rooms = segments_to_fold(self._candidates, self._env.settings.current.fold)
         others = [segment for segment in self._segments.values() if segment.id not in rooms]
         rooms[:0] = [s.id for s in others if await self._has_root(s, plans.get(s.id))]
         self._total += len(rooms)
         for room in rooms:
             segment = self._segments[room]
             if dry_run:
-                self._tell("due", segment, "")
+                self._report_outcome("due", segment, "")
                 continue
             try:
-                topic = await self._folding.fold(
+                topic = await self._folder.fold(
                     segment, await self._origin(segment), plans.get(room)
                 )
             except CornbotError as error:
-                self._tell("failed", segment, str(error))
+                self._report_outcome("failed", segment, str(error))
             except Exception as error:
-                self._tell("failed", segment, f"cornbot hit a fault: {where_raised(error)}")
+                self._report_outcome(
+                    "failed", segment, f"cornbot has met a bug: {where_raised(error)}"
+                )
             else:
-                self._tell("folded", segment, topic)
+                self._report_outcome("folded", segment, topic)
 
     async def _discover(self, room: RoomId) -> None:
-        said = await self._room_admin.get_state(room, LIFECYCLE)
-        if said.get("state") == "folded" and isinstance(said.get("segment_of"), str):
-            self._topics.homes[room] = said["segment_of"]
-        if said.get("state") not in ("segment", "topic"):
+        content = await self._room_admin.get_state(room, LIFECYCLE)
+        if content.get("state") == "folded" and isinstance(content.get("segment_of"), str):
+            self._topics.homes[room] = content["segment_of"]
+        if content.get("state") not in ("segment", "topic"):
             return
         found = await self._room_admin.get_room_state(room)
         lifecycle = found.get(LIFECYCLE)
         if not trusted(self._env.settings.current, lifecycle.sender):
             reason = f"{lifecycle.sender!r} wrote its state, and is not in fold.trusted_writers."
-            self._tell("skipped", found, reason, extra=True)
+            self._report_outcome("skipped", found, reason, uncounted=True)
         elif lifecycle.text("state") == "topic":
             self._topics.rooms[room] = found
         elif lifecycle.text("segment_of"):
             self._topics.homes[room] = RoomId(lifecycle.text("segment_of"))
             self._segments[room] = found
         else:
-            self._tell("skipped", found, "Its state names no home room.", extra=True)
+            self._report_outcome("skipped", found, "Its state names no home room.", uncounted=True)
 
-    async def _do_without(self, room: RoomId, error: MatrixError) -> None:
+    async def _skip_unreadable_room(self, room: RoomId, error: MatrixError) -> None:
         def may_be_a_topic(tx: Tx) -> bool:
             if known := state_queries.find(tx, room, LIFECYCLE):
                 return known.content.get("state") == "topic"
@@ -151,54 +167,55 @@ class _Sweep:
         # A topic room that went unseen would be created a second time.
         if error.passing and await self._env.db.read(may_be_a_topic):
             raise error
-        self._unseen.add(room)
-        self._tell("failed", RoomState(room, {}), str(error), extra=True)
+        self._unreadable.add(room)
+        self._report_outcome("failed", RoomState(room, {}), str(error), uncounted=True)
 
-    async def _date(self, segment: RoomState) -> None:
-        if segment.successor and not self._is_moved(segment):
+    async def _add_candidate(self, segment: RoomState) -> None:
+        if segment.successor and not self._has_fold_tombstone(segment):
             return  # It has been upgraded, and its successor is the segment now.
         idle = await self._room_admin.idle_seconds(segment.id)
         since = parse_time(segment.get(LIFECYCLE).content.get("since"))
         if idle is None and since is not None:
             idle = self._env.clock.now() - since
         if idle is None:
-            self._tell("skipped", segment, "It cannot be dated.", extra=True)
+            self._report_outcome("skipped", segment, "It cannot be dated.", uncounted=True)
         self._candidates.append(Candidate(segment.id, self._topics.homes[segment.id], idle))
 
-    async def _has_root(self, segment: RoomState, plan: Plan | None) -> bool:
-        """A fold that got so far is finished. Short of that, a segment back in use is spared."""
-        if not plan or self._is_moved(segment):
-            return self._is_moved(segment)
+    async def _has_root(self, segment: RoomState, plan: FoldPlan | None) -> bool:
+        """Whether a fold has posted its root, and so must be finished even if it is not due."""
+        if not plan or self._has_fold_tombstone(segment):
+            return self._has_fold_tombstone(segment)
         try:
-            _, root = await self._folding.progress(segment, await self._origin(segment), plan)
+            _, root = await self._folder.find_root(segment, await self._origin(segment), plan)
         except CornbotError as error:
-            self._tell("failed", segment, str(error), extra=True)
+            self._report_outcome("failed", segment, str(error), uncounted=True)
             return False
         return root is not None
 
-    def _is_moved(self, segment: RoomState) -> bool:
+    def _has_fold_tombstone(self, segment: RoomState) -> bool:
         return segment.successor in self._topics.rooms
 
-    async def _origin(self, segment: RoomState) -> Origin:
+    async def _origin(self, segment: RoomState) -> SegmentOrigin:
         versions = [self._topics.homes[segment.id]]
         versions += await self._env.db.read(
             lambda tx: room_successors.versions(tx, versions[0])[1:]
         )
         current = next((room for room in reversed(versions) if room in self._joined), None)
         if current is None:
-            raise Unfoldable(f"The bot is no longer in its home room, {versions[0]}.")
+            raise CannotFold(f"The bot is no longer in its home room, {versions[0]}.")
         home = await self._room_admin.get_room_state(current)
-        return Origin(home, frozenset(versions), home.encrypted or segment.encrypted)
+        return SegmentOrigin(home, frozenset(versions), home.encrypted or segment.encrypted)
 
-    def _tell(
+    def _report_outcome(
         self,
         outcome: Outcome,
         room: RoomState,
         detail: str,
         *,
-        extra: bool = False,
+        uncounted: bool = False,
     ) -> None:
-        self._total += extra
+        """`uncounted` is for a room that is not among the due ones, which the total counts."""
+        self._total += uncounted
         if outcome == "folded":
             log.info("Folded %s", room.id)
         elif outcome != "due":

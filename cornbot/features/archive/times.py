@@ -14,6 +14,7 @@ def day(moment: float) -> str:
 
 
 def parse_time(text: object) -> float | None:
+    """Return seconds since the epoch, or None if it is not a time. No time zone means UTC."""
     if not isinstance(text, str):
         return None
     try:

@@ -1,4 +1,4 @@
-"""The question that asks a model for a segment's topic."""
+"""The prompt that asks a model for a segment's topic, and the parser for its answer."""
 
 import json
 import re
@@ -22,40 +22,48 @@ _LONGEST_ANSWER = 16 * 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class TopicChoice:
     topic: str = UNSORTED
     summary: str = ""
 
 
-def prompt(name: str, excerpt: str, topics: Sequence[str]) -> str:
+def build_prompt(name: str, excerpt: str, topics: Sequence[str]) -> str:
     existing = json.dumps([t for t in topics if not same_topic(t, UNSORTED)], ensure_ascii=False)
     return f"Existing topics: {existing}\nConversation name: {name}\n\nConversation:\n{excerpt}"
 
 
-def choice(answer: str, confidence: float) -> Choice:
-    """What the answer says, with Unsorted for anything doubtful."""
-    said = _first_object(answer[-_LONGEST_ANSWER:])
-    topic, sure, summary = said.get("topic"), said.get("confidence"), said.get("summary")
+def parse_answer(answer: str, min_confidence: float) -> TopicChoice:
+    """Return the topic and summary. The topic is "Unsorted" if it is unusable or too uncertain."""
+    fields = _first_object(answer[-_LONGEST_ANSWER:])
+    topic, confidence, summary = (
+        fields.get("topic"),
+        fields.get("confidence"),
+        fields.get("summary"),
+    )
     summary = one_line(" ".join(summary.split()), 400) if isinstance(summary, str) else ""
-    if isinstance(sure, str) and re.fullmatch(r"[01](\.[0-9]+)?", sure):
-        sure = float(sure)
-    if isinstance(sure, bool) or not isinstance(sure, int | float) or not confidence <= sure <= 1:
-        return Choice(UNSORTED, summary)
+    if isinstance(confidence, str) and re.fullmatch(r"[01](\.[0-9]+)?", confidence):
+        confidence = float(confidence)
+    if (
+        isinstance(confidence, bool)
+        or not isinstance(confidence, int | float)
+        or not min_confidence <= confidence <= 1
+    ):
+        return TopicChoice(UNSORTED, summary)
     topic = topic.strip() if isinstance(topic, str) else ""
     usable = topic.isprintable() and any(c.isalnum() for c in topic) and topic != "<name>"
-    return Choice(topic if usable and len(topic) <= _LONGEST_TOPIC else UNSORTED, summary)
+    return TopicChoice(topic if usable and len(topic) <= _LONGEST_TOPIC else UNSORTED, summary)
 
 
 def same_topic(one: str, other: str) -> bool:
-    return _plain(one) == _plain(other)
+    return _normalized_words(one) == _normalized_words(other)
 
 
-def _plain(label: str) -> list[str]:
+def _normalized_words(label: str) -> list[str]:
     return unicodedata.normalize("NFKC", label).casefold().split()
 
 
 def _first_object(answer: str) -> Json:
-    """Models wrap their JSON in prose and code fences."""
+    """Find the first JSON object with a topic. Models often wrap it in prose or a code block."""
     for brace in re.finditer(r'\{\s*"', answer):
         try:
             found: Json = json.JSONDecoder().raw_decode(answer, brace.start())[0]

@@ -1,4 +1,4 @@
-"""The topic rooms that a home room's segments may fold into."""
+"""Find or create the topic room that a segment folds into."""
 
 import logging
 from collections.abc import Mapping
@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from cornbot.config.settings import Settings
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import RoomId, UserId, derived_id, server_of
-from cornbot.features.archive.fold_queries import Plan
-from cornbot.features.archive.state_events import FOLD, HOME, LIFECYCLE, link, people
+from cornbot.features.archive.fold_queries import FoldPlan
+from cornbot.features.archive.state_events import FOLD, HOME, LIFECYCLE, invitees, link
 from cornbot.features.archive.topic_prompt import same_topic
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.room_admin import OPERATION, RoomAdmin
@@ -18,29 +18,34 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
-    """Where a segment comes from."""
+class SegmentOrigin:
+    """The home room that a segment was cleared from."""
 
     home: RoomState
-    """In its newest version."""
+    """The state of its newest version."""
     versions: frozenset[RoomId]
+    """The home room and each of its upgrades."""
     encrypted: bool
+    """Whether the home room or the segment is."""
 
 
-def label(topic: RoomState) -> str:
+def topic_label(topic: RoomState) -> str:
     return topic.name or topic.get(LIFECYCLE).text("topic")
 
 
-def suits(
-    settings: Settings, topic: RoomState, origin: Origin, homes: Mapping[str, RoomId]
+def may_fold_into(
+    settings: Settings, topic: RoomState, origin: SegmentOrigin, homes: Mapping[str, RoomId]
 ) -> bool:
-    """Whether a fold shows nobody what they could not read already. `homes` is by segment."""
+    """Whether folding into `topic` shows nobody anything that they could not already read.
+
+    `homes` maps each segment to its home room.
+    """
     audience = topic.members("join", "invite") - {settings.matrix.user_id}
     if topic.successor or topic.is_open or (origin.encrypted and not topic.encrypted):
         return False
     if not audience <= origin.home.members("join"):
         return False
-    if audience >= people(settings, origin.home).keys():
+    if audience >= invitees(settings, origin.home).keys():
         return True
     # Someone has to be invited, so the room must hold nothing from any other home.
     made_for = topic.get("m.room.create").text(HOME)
@@ -51,37 +56,39 @@ def suits(
 
 
 @dataclass(slots=True)
-class Topics:
-    """As one sweep finds them, and adds to them."""
+class TopicRooms:
+    """The topic rooms that one sweep has found or created."""
 
     settings: Settings
     room_admin: RoomAdmin
     rooms: dict[RoomId, RoomState] = field(default_factory=dict)
     homes: dict[str, RoomId] = field(default_factory=dict)
 
-    def open_to(self, origin: Origin) -> list[RoomState]:
+    def available_to(self, origin: SegmentOrigin) -> list[RoomState]:
         found = (room for _, room in sorted(self.rooms.items()))
-        return [room for room in found if suits(self.settings, room, origin, self.homes)]
+        return [room for room in found if may_fold_into(self.settings, room, origin, self.homes)]
 
     async def refresh(self, room: RoomId) -> RoomState:
         self.rooms[room] = await self.room_admin.get_room_state(room)
         return self.rooms[room]
 
-    def made_by(self, plan: Plan) -> RoomState | None:
+    def _created_for(self, plan: FoldPlan) -> RoomState | None:
         creations = ((room, room.get("m.room.create")) for room in self.rooms.values())
         return next(
-            (room for room, made in creations if made.text(OPERATION) == plan.operation), None
+            (room for room, created in creations if created.text(OPERATION) == plan.operation), None
         )
 
-    async def provide(self, plan: Plan, origin: Origin) -> RoomState:
-        """The plan's topic room, with the home room's people in it."""
-        made = self.made_by(plan)
-        named = [room for room in self.open_to(origin) if same_topic(label(room), plan.topic)]
-        invited = people(self.settings, origin.home)
-        for candidate in [made, *named] if made else named:
+    async def find_or_create(self, plan: FoldPlan, origin: SegmentOrigin) -> RoomState:
+        """Return the topic room for a plan, after inviting the home room's members to it."""
+        created = self._created_for(plan)
+        named = [
+            room for room in self.available_to(origin) if same_topic(topic_label(room), plan.topic)
+        ]
+        invited = invitees(self.settings, origin.home)
+        for candidate in [created, *named] if created else named:
             # Asking the model took time, in which anyone may have been let in.
             topic = await self.refresh(candidate.id)
-            if suits(self.settings, topic, origin, self.homes):
+            if may_fold_into(self.settings, topic, origin, self.homes):
                 break
         else:
             room = await self.room_admin.create(
@@ -97,7 +104,7 @@ class Topics:
         try:
             if topic.get("m.room.create").text(OPERATION) == plan.operation:
                 await self._announce(topic, origin.home)
-            await self._gather(topic, origin, invited)
+            await self._add_to_space(topic, origin, invited)
         except MatrixError as error:
             log.warning("%s is not yet announced, or not yet in its Space: %s", topic.id, error)
         return topic
@@ -107,13 +114,13 @@ class Topics:
         if operation not in await self.room_admin.find_notices(home.id, [bot], 3):
             where = link(topic.id, server_of(bot))
             await self.room_admin.send_notice(
-                home, operation, f"New topic: [{escape_markdown(label(topic))}]({where})"
+                home, operation, f"New topic: [{escape_markdown(topic_label(topic))}]({where})"
             )
 
-    async def _gather(
-        self, topic: RoomState, origin: Origin, invited: Mapping[UserId, int]
+    async def _add_to_space(
+        self, topic: RoomState, origin: SegmentOrigin, invited: Mapping[UserId, int]
     ) -> None:
-        """One Space for each set of people, so that nobody learns of another's topics."""
+        """Each set of people has its own Space, so that nobody learns of other people's topics."""
         room_admin, bot = self.room_admin, self.room_admin.user_id
         if any(self._spaces(topic)):
             space_id = next(iter(self._spaces(topic)))
@@ -121,7 +128,7 @@ class Topics:
             await room_admin.invite(space, invited.keys() - space.members("leave"))
             return
         operation = derived_id("space", *sorted(invited))
-        siblings = (space for room in self.open_to(origin) for space in self._spaces(room))
+        siblings = (space for room in self.available_to(origin) for space in self._spaces(room))
         joined = await room_admin.joined_rooms()
         space_id = (
             next((space for space in siblings if space in joined), None)

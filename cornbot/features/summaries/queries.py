@@ -1,21 +1,30 @@
 """Queries for summarising a long session."""
 
+from dataclasses import dataclass
+
 from cornbot.core.ids import RoomId, SessionKey, UserId
 from cornbot.db import sessions
 from cornbot.db.database import Tx
 
 
-def bulk(tx: Tx, key: SessionKey, after: int | None) -> tuple[int, int, int]:
-    """The characters, records and images past a position, without reading them into Python."""
-    held = "(SELECT COUNT(*) FROM {} d WHERE d.session_key = m.session_key AND d.message_id = m.id)"
-    [row] = tx.all(
+@dataclass(frozen=True, slots=True)
+class HistorySize:
+    chars: int
+    records: int
+    images: int
+
+
+def size_after(tx: Tx, key: SessionKey, after: int | None) -> HistorySize:
+    """Measure the messages after a position, without reading them into Python."""
+    rows = "(SELECT COUNT(*) FROM {} d WHERE d.session_key = m.session_key AND d.message_id = m.id)"
+    [sums] = tx.all(
         "SELECT SUM(LENGTH(text) + LENGTH(COALESCE(quote, '') || COALESCE(sender_name, '')) + 4),"
-        f" SUM({held.format('records')}), SUM({held.format('images')})"
+        f" SUM({rows.format('records')}), SUM({rows.format('images')})"
         " FROM messages m WHERE session_key = ? AND position > ?",
         key,
         -(2**62) if after is None else after,
     )
-    return int(row[0] or 0), int(row[1] or 0), int(row[2] or 0)
+    return HistorySize(*(int(each or 0) for each in sums))
 
 
 def store(tx: Tx, key: SessionKey, summary: str, position: int) -> None:

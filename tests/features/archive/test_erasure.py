@@ -62,7 +62,7 @@ async def clear(env, vault, room, entries):
 async def seed(env, path, room, text):
     def store(tx):
         sessions.ensure(tx, "folded", "!topic:x", "$root")
-        rehydration_queries.plant(tx, "folded", path, room, text)
+        rehydration_queries.store_seed(tx, "folded", path, room, text)
 
     await env.db.write(store)
 

@@ -39,12 +39,12 @@ async def env(tmp_path, room_admin, alice):
 async def test_a_proxys_refusal_is_not_taken_for_absence(proxy, env, room_admin, alice, tmp_path):
     home = await room_admin.create("home", "Home", {alice.user_id: 100}, state={}, creation={})
     await alice.join(home)
-    await env.db.write(lambda tx: fold_queries.ask_for_segment(tx, "filing", home, "a.md", None))
-    filer = SegmentRoomCreator(env, Vault(tmp_path / "vault"), room_admin)
+    await env.db.write(lambda tx: fold_queries.request_segment(tx, "filing", home, "a.md", None))
+    creator = SegmentRoomCreator(env, Vault(tmp_path / "vault"), room_admin)
     for status in (403, 404):
         proxy.inject("GET .*/state$", status=status, body=BARE)
-        assert not await filer.file_all()
-    assert await filer.file_all() and await alice.invitations()
+        assert not await creator.create_all()
+    assert await creator.create_all() and await alice.invitations()
 
     proxy.inject("GET .*/state/m.room.create", status=404, body=BARE)
     with pytest.raises(MatrixError):
@@ -55,11 +55,11 @@ async def test_a_failed_lookup_is_tried_again_after_ten_minutes(proxy, env, room
     room = await room_admin.create("topic", "Topic", {}, state={}, creation={})
     await env.db.write(partial(sessions.ensure, key="folded", room=room, thread_root="$root"))
     env.clock, lookups = SkippingClock(), []
-    seeder = Rehydrator(env, Vault(tmp_path / "vault"), room_admin.get_state_once)
+    rehydrator = Rehydrator(env, Vault(tmp_path / "vault"), room_admin.get_state_once)
     proxy.inject(f"GET .*/state/{FOLD}/", status=500)
     for seconds in (0, 300, 601, 9000):
         env.clock.skipped = seconds
-        await seeder.prepare(await env.db.read(partial(sessions.get, key="folded")))
+        await rehydrator.prepare(await env.db.read(partial(sessions.get, key="folded")))
         lookups.append(len(proxy.seen(f"GET .*/state/{FOLD}/")))
     assert lookups == [1, 1, 2, 2]
 

@@ -4,7 +4,7 @@ import pytest
 
 from cornbot.config.settings import AccessSettings
 from cornbot.features.archive.state_events import FOLD, HOME
-from cornbot.features.archive.topics import Origin, suits
+from cornbot.features.archive.topics import SegmentOrigin, may_fold_into
 from cornbot.matrix.room_state import RoomState, StateEntry
 
 BOT, KIM, SAM, EVE = "@bot:x", "@kim:x", "@sam:x", "@eve:x"
@@ -43,5 +43,8 @@ def room(name, joined, invited=(), made_for="", holds=(), state=None):
 )
 def test_a_fold_shows_nobody_what_they_could_not_read(topic, expected):
     home, versions = room("!home", [KIM, SAM]), frozenset({"!home"})
-    assert suits(SETTINGS, topic, Origin(home, versions, encrypted=False), HOMES) == expected
-    assert not suits(SETTINGS, topic, Origin(home, versions, encrypted=True), HOMES)
+    assert (
+        may_fold_into(SETTINGS, topic, SegmentOrigin(home, versions, encrypted=False), HOMES)
+        == expected
+    )
+    assert not may_fold_into(SETTINGS, topic, SegmentOrigin(home, versions, encrypted=True), HOMES)

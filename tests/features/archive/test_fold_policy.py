@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cornbot.config.settings import FoldSettings
-from cornbot.features.archive.fold_policy import Candidate, due
+from cornbot.features.archive.fold_policy import Candidate, segments_to_fold
 from cornbot.features.archive.times import DAY
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -19,7 +19,7 @@ segments = st.lists(st.tuples(st.sampled_from(["!a", "!b"]), st.none() | days), 
 @quick
 @given(segments, policies)
 def test_a_sweep_folds_the_old_and_the_surplus_and_nothing_else(candidates, policy):
-    folded = due(candidates, policy)
+    folded = segments_to_fold(candidates, policy)
     by_room = {c.room: c for c in candidates}
     ages = [by_room[room].idle for room in folded]
     assert None not in ages and ages == sorted(ages, reverse=True)
@@ -38,10 +38,10 @@ def test_a_sweep_folds_the_old_and_the_surplus_and_nothing_else(candidates, poli
 @quick
 @given(segments, policies, st.randoms())
 def test_order_does_not_matter_and_a_second_sweep_finds_nothing(candidates, policy, random):
-    folded = due(candidates, policy)
-    assert due(random.sample(candidates, len(candidates)), policy) == folded
-    assert due([c for c in candidates if c.room not in folded], policy) == []
+    folded = segments_to_fold(candidates, policy)
+    assert segments_to_fold(random.sample(candidates, len(candidates)), policy) == folded
+    assert segments_to_fold([c for c in candidates if c.room not in folded], policy) == []
 
 
 def test_zero_days_folds_a_segment_dated_by_a_clock_that_runs_ahead():
-    assert due([Candidate("!s", "!a", -5)], FoldSettings(after_days=0)) == ["!s"]
+    assert segments_to_fold([Candidate("!s", "!a", -5)], FoldSettings(after_days=0)) == ["!s"]

@@ -201,6 +201,7 @@ class LimitSettings(Table):
     http_body_bytes: Count = Field(default=2 * 2**20, gt=0)
     json_depth: Count = Field(default=64, gt=0)
     attachment_bytes: Count = Field(default=25 * 2**20, gt=0)
+    import_bytes: Count = Field(default=2**30, gt=0)
     waiting_messages: Count = Field(default=100, gt=0)
     turns_per_minute: Count = Field(default=60, gt=0)
     scheduled_turns_per_hour: Count = Field(default=60, gt=0)

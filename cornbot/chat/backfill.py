@@ -2,7 +2,7 @@
 
 This is needed after the bot joins a room, and after its state folder was lost. A session is filled
 once: before its first turn, or earlier in the background if it was recently active. A thread
-begins with its root and, if the root is an answer of the bot's, the question before it.
+begins with its root. If the root is one half of a question and its answer, it has the other too.
 """
 
 import asyncio
@@ -23,6 +23,7 @@ from cornbot.chat.events_to_transcript import (
 from cornbot.commands import CommandTable
 from cornbot.config.access import may_chat
 from cornbot.config.live import LiveSettings
+from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId, is_matrix_event
@@ -30,6 +31,7 @@ from cornbot.core.retry import is_temporary, retrying
 from cornbot.core.session import Entry, Session, session_key
 from cornbot.db import blank_thread_roots, erasures, outbox, queue, replies, sessions, transcript
 from cornbot.db.database import Database, Tx
+from cornbot.db.queue import ItemKind
 from cornbot.matrix.events import EncryptedEvent, Event, RoomMessage
 from cornbot.matrix.history_reader import HistoryReader
 from cornbot.matrix.rooms import Room
@@ -38,6 +40,14 @@ log = logging.getLogger(__name__)
 _MAX_MESSAGES = 1000
 _ATTEMPTS = 8
 _PAUSE_S = 0.2
+_MAX_PLAIN_REPLIES = 30
+
+
+def opens_threads(settings: Settings, room: RoomId) -> bool:
+    """Whether a question in the room's main timeline is answered in a new thread."""
+    table = settings.rooms.get(room)
+    chosen = table.auto_thread if table else None
+    return settings.chat.auto_thread if chosen is None else chosen
 
 
 class Backfill:
@@ -104,7 +114,28 @@ class Backfill:
         if head and passed_root:
             # Only the timeline shows the edits of a root that the server backfilled.
             head[-1] = passed_root
+        if root and opens_threads(self._settings.current, room):
+            past = await self._with_plain_replies(room, root, past)
         await self._db.write(partial(self._commit, session.key, room, head, past))
+
+    async def _with_plain_replies(
+        self, room: RoomId, root: EventId, newest_first: list[Event]
+    ) -> list[Event]:
+        """Add the questions that were answered in a thread, but sent as plain replies to it."""
+        known, lookups = {root, *(event.id for event in newest_first)}, 0
+        events: list[Event] = []
+        for event in newest_first:
+            events.append(event)
+            inputs = event.metadata.inputs if event.metadata and event.sender == self._bot else ()
+            for asked in reversed(inputs):
+                if asked in known or not is_matrix_event(asked) or lookups == _MAX_PLAIN_REPLIES:
+                    continue
+                known.add(asked)
+                lookups += 1
+                question = await self._reader.event(room, asked)
+                if isinstance(question, RoomMessage) and question.reply_to and not question.thread:
+                    events.append(question)
+        return events
 
     async def _read_history(
         self, room: RoomId, root: EventId | None
@@ -126,8 +157,8 @@ class Backfill:
                     if clears.begins_after(event) or len(found) >= _MAX_MESSAGES:
                         break
                 elif thread and event.sender == self._bot and event.metadata:
-                    # A question that opened its own thread belongs to that thread alone.
-                    moved.update({thread} & set(event.metadata.inputs))
+                    # A question that was answered in a thread belongs to that thread alone.
+                    moved.update(event.metadata.inputs)
         return found, None
 
     async def _read_root(self, room: RoomId, root_id: EventId | None) -> list[Event]:
@@ -167,6 +198,8 @@ class Backfill:
         # The root is kept even if the question that it answers has been deleted.
         opening = [] if cleared else [_as_opening(event, self._bot) for event in head]
         entries = rebuild([*opening, *events], self.converter(tx, room))
+        if session.thread_root and entries and entries[0].event_id == session.thread_root:
+            entries[1:1] = _follow_answered_root(tx, key, room, session.thread_root)
         transcript.prepend(tx, key, entries)
         sessions.mark_filled(tx, key, cleared=cleared)
         for event in events if session.thread_root else ():
@@ -223,8 +256,26 @@ def _fill_from_store(key: SessionKey, room: RoomId, root: EventId, tx: Tx) -> bo
         head = [*sorted(questions, key=lambda entry: entry.position or 0)[-3:], *head]
         sessions.mark_bot_addressed(tx, key)
     if not sessions.get(tx, key).filled:
-        transcript.prepend(
-            tx, key, [transcript.with_images(tx, main_timeline, entry) for entry in head]
-        )
+        head += _follow_answered_root(tx, key, room, root)
+        with_images = [transcript.with_images(tx, main_timeline, entry) for entry in head]
+        transcript.prepend(tx, key, with_images)
         sessions.mark_filled(tx, key)
     return True
+
+
+def _follow_answered_root(tx: Tx, key: SessionKey, room: RoomId, root: EventId) -> list[Entry]:
+    """If a thread's root is a question to the bot, follow the thread, and return the answer.
+
+    The asker counts as a speaker, because anyone else who writes there is probably talking to them.
+    """
+    main_timeline = session_key(room)
+    answers = [reply for reply in replies.answers_for(tx, root) if reply.session == main_timeline]
+    waiting = queue.find(tx, root)
+    if not answers and not (waiting and waiting.kind is ItemKind.QUESTION):
+        return []
+    question = waiting or transcript.find(tx, main_timeline, MessageId(root))
+    if question and question.sender:
+        sessions.record_speaker(tx, key, question.sender)
+        sessions.mark_bot_addressed(tx, key)
+    answer = transcript.find(tx, main_timeline, answers[-1].id) if answers else None
+    return [answer] if answer else []

@@ -13,7 +13,7 @@ from cornbot.chat.attachment_labels import corrected
 from cornbot.chat.erasure import erase_messages
 from cornbot.chat.message_parsing import ParsedMessage
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey
-from cornbot.core.session import Entry, session_key
+from cornbot.core.session import Entry, Session, session_key
 from cornbot.db import erasures, outbox, queue, replies, runs, sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.db.queue import ItemKind, QueuedCorrection, QueuedRetry, QueueItem
@@ -58,12 +58,28 @@ def ask_again(tx: Tx, item: QueueItem, last: Reply, slot: str | None) -> bool:
     return True
 
 
+def session_of_remark(tx: Tx, edit: Edit) -> Session | None:
+    """Return the session of an edit's target, if that is the editor's and was never answered."""
+    target = edit.target
+    key = _session_of(tx, edit.room, target)
+    waiting = queue.find(tx, target)
+    remark = waiting or transcript.find(tx, key, MessageId(target))
+    if remark is None or remark.sender != edit.sender:
+        return None
+    if waiting and waiting.kind not in (ItemKind.CONTEXT, ItemKind.UNSURE):
+        return None
+    if replies.answers_for(tx, target) or _reply_under_way(tx, key, target):
+        return None
+    session = sessions.get(tx, key)
+    return session if session.room_id == edit.room else None
+
+
 def queue_edit(tx: Tx, edit: Edit, parsed: ParsedMessage) -> None:
     """Queue an edit of a message that the bot has stored, if it comes from the author."""
     target = edit.target
     waiting, copies = queue.find(tx, target), transcript.copies_of(tx, target)
     author = waiting.sender if waiting else copies[0][1].sender if copies else None
-    if parsed.command or not parsed.text:
+    if not parsed.is_for_model:
         return
     if (author or replies.refused_author(tx, target)) != edit.sender:
         return
@@ -83,8 +99,13 @@ def apply_edit(tx: Tx, features: FeatureSet, item: QueuedCorrection) -> None:
     """Correct the history. If that changes the last question, it is answered again in place."""
     target = item.target
     copies = transcript.copies_of(tx, target)
+    asked_again = queue.find(tx, target)
     for key, entry in copies:
-        transcript.set_text(tx, key, entry.id, corrected(entry.text, item.text))
+        if asked_again and asked_again.session == key and asked_again.seq > item.seq:
+            # The edit made it a question, which is stored again at the end with its answer.
+            transcript.remove(tx, key, [entry.id])
+        else:
+            transcript.set_text(tx, key, entry.id, corrected(entry.text, item.text))
         sessions.touch(tx, key)
     last = last_reply(tx, item)
     if item.kind is ItemKind.EDIT and last and target in last.inputs:

@@ -48,7 +48,7 @@ class EventConverter:
         if not self.is_allowed(event.sender):
             return None
         parsed = self.parse(event)
-        if parsed.command or not parsed.text:
+        if not parsed.is_for_model:
             return None
         sender_name = self.sender_name(event.sender)
         return Entry(

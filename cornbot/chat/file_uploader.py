@@ -44,7 +44,7 @@ class FileUploader:
             content |= await retry(self._upload, upload, content["info"]["mimetype"])
         except MatrixError as error:
             log.warning("A file could not be uploaded: %s", error)
-            reason = f"The homeserver did not take {upload.name}: {error}"
+            reason = f"I could not upload {upload.name}: {error}"
             await self._db.write(lambda tx: pending_uploads.finish(tx, upload.id, reason))
             return
 

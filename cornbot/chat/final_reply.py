@@ -55,15 +55,33 @@ def finish_reply(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
     text = output[reply.sealed :].strip("\n")
     if notice is None and not text.strip():
         notice = "Done."
+    relation = streaming.reply_relation(tx, session, reply)
     if text.strip():
         answer = EventMetadata("answer", reply.inputs, reply=reply.id)
         piece = posting.AnswerSpan(reply.id, len(output.rstrip("\n")))
-        posting.post(tx, session, f"{reply.id}.final", text, answer, slot=reply.slot, piece=piece)
+        posting.post(
+            tx,
+            session,
+            f"{reply.id}.final",
+            text,
+            answer,
+            slot=reply.slot,
+            extra=relation,
+            piece=piece,
+        )
         has_draft = False
     if notice or has_draft:
         metadata = EventMetadata("notice", reply.inputs, reply=reply.id)
         slot = reply.slot if has_draft else None
-        posting.post(tx, session, f"{reply.id}.notice", notice or STOPPED, metadata, slot=slot)
+        posting.post(
+            tx,
+            session,
+            f"{reply.id}.notice",
+            notice or STOPPED,
+            metadata,
+            slot=slot,
+            extra=relation,
+        )
     items = queue.assigned(tx, reply.session, reply.id)
     queue.remove(tx, items)
     replies.record(tx, reply)

@@ -2,7 +2,8 @@
 
 import logging
 
-from cornbot.config.live import LiveSettings
+from cornbot.commands import CommandTable
+from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import RoomId, UserId, derived_id
@@ -17,7 +18,23 @@ from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import PRESENT, Room
 
 
-def greet(settings: LiveSettings, bot: UserId, tx: Tx, incoming: IncomingEvent) -> None:
+def greeting(settings: Settings, commands: CommandTable, room: Room, bot: UserId) -> str:
+    """Return how to talk to the bot here, with what its features want people to know."""
+    name = escape_markdown(room.display_name(bot))
+    how = (
+        "Ask me anything: while it is just us, I answer every message."
+        if room.is_private(bot)
+        else f"To ask me something, mention me, start with “{name}:”, or reply to me. "
+        "I read the other messages here too, so that I can follow the conversation."
+    )
+    notes = [command.greeting(settings, room.id) for command in commands.available(settings)]
+    closing = "`!clear` starts a new conversation, and `!help` shows what I can do."
+    return " ".join([f"Hello, I am {name}, an AI assistant.", how, *filter(None, notes), closing])
+
+
+def greet(
+    settings: Settings, commands: CommandTable, bot: UserId, tx: Tx, incoming: IncomingEvent
+) -> None:
     """Post the greeting, if the event is the bot's own first join."""
     event = incoming.event
     if not (isinstance(event, StateEvent) and (event.type, event.key) == ("m.room.member", bot)):
@@ -28,20 +45,10 @@ def greet(settings: LiveSettings, bot: UserId, tx: Tx, incoming: IncomingEvent) 
     if event.previous.get("membership") == "join":
         return
     creation = rooms.state(tx, event.room, "m.room.create")
-    if not settings.current.chat.greeting or (creation and creation[0] == bot):
+    if not settings.chat.greeting or (creation and creation[0] == bot):
         return
     room, key = Room(tx, event.room), session_key(event.room)
-    name = escape_markdown(room.display_name(bot))
-    how = (
-        "While it is just us, I answer every message."
-        if room.is_private(bot)
-        else f"To ask me something, mention me, start with “{name}:”, or reply to me. "
-        "What else is said here, I read as context."
-    )
-    text = (
-        f"Hello, I am {name}, an AI assistant. {how} Each thread is its own conversation. "
-        "`!clear` starts afresh, and `!help` lists the commands."
-    )
+    text = greeting(settings, commands, room, bot)
     sessions.ensure(tx, key, room.id)
     # Named after the room, so that coming back to it brings no second greeting.
     posting.notify(tx, sessions.get(tx, key), derived_id("hello", room.id), text)

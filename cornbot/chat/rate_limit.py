@@ -19,7 +19,7 @@ _FASTEST_TYPING = 20
 _LOOP_IS_OVER_S = 300
 _LOOP_NOTICE = (
     "This looks like two bots answering each other, so I have stopped. "
-    "Five quiet minutes, or a message from an operator, will start me again."
+    "I will answer again after five quiet minutes, or when the person who runs me writes."
 )
 
 
@@ -58,8 +58,8 @@ class TurnRateLimiter:
         limit = settings.limits.turns_per_minute
         if not exempt and not self._admit(last.sender, limit):
             return (
-                f"You have had {limit} turns in the last minute (limits.turns_per_minute). "
-                "I have kept your message: ask again in a moment."
+                "That is more than I can answer in a minute. Wait a moment, then write `!retry`. "
+                f"(The limit is {limit}: `limits.turns_per_minute`.)"
             )
         return None
 

@@ -65,15 +65,12 @@ class ReplyRunner:
         questions = [item for item in pending.items if item.kind is ItemKind.QUESTION]
         if pending.reply.stopped:
             return await self.give_up(pending, final_reply.STOPPED)
-        refusal = (
-            self._rate_limiter.refusal(self._settings.current, questions)
-            if pending.is_new
-            else None
-        )
+        settings = self._settings.current
+        refusal = self._rate_limiter.refusal(settings, questions) if pending.is_new else None
         if refusal is not None:
             return await self.give_up(pending, refusal)
         if not pending.is_new and await self._db.read(lambda tx: _attempts_exhausted(tx, pending)):
-            notice = f"I was cut off {_MAX_RUNS} times while answering this. My log says why."
+            notice = "I kept getting interrupted while answering this, so I gave up. Try `!retry`."
             return await self.give_up(pending, notice)
         with self._typing.typing(room), self._outbox.rate_estimator.reserve_one():
             fresh = [item for item in pending.items if isinstance(item, QueuedMessage)]

@@ -5,10 +5,12 @@ event is routed exactly once. `SessionWorker` takes over from the queue.
 """
 
 import logging
+import re
 from dataclasses import replace
 
 from cornbot.chat import corrections, message_parsing, reconcile_sent, stopping, verification
 from cornbot.chat.addressing import AddressingContext, is_addressed_to_bot
+from cornbot.chat.backfill import opens_threads
 from cornbot.chat.events_to_transcript import thread_of
 from cornbot.chat.join_and_leave import greet, notice_departure
 from cornbot.commands import CommandTable
@@ -23,6 +25,7 @@ from cornbot.feature import FeatureSet
 from cornbot.matrix import posting
 from cornbot.matrix.events import (
     ATTACHMENTS,
+    GALLERIES,
     Edit,
     EncryptedEvent,
     Event,
@@ -40,6 +43,8 @@ from cornbot.matrix.sync_batch import LATE_AFTER_S
 log = logging.getLogger(__name__)
 _RECENT_S = 7 * 86400
 _JUST_NOW_S = 600
+_BARE_COMMAND = re.compile(r"!([A-Za-z]+)")
+_GALLERY_NOTICE = "I can't open a gallery. Please send its pictures or files one at a time."
 
 
 class Router:
@@ -60,7 +65,7 @@ class Router:
             reconcile_sent.record_own_event(tx, event)
         if isinstance(event, StateEvent):
             resume_waiting_work(self._bot, tx, incoming)
-            greet(self._settings, self._bot, tx, incoming)
+            greet(self._settings.current, self._commands, self._bot, tx, incoming)
             notice_departure(tx, incoming)
         if self._features.on_event(tx, incoming):
             return
@@ -80,7 +85,7 @@ class Router:
         elif isinstance(event, RoomMessage) and event.msgtype != "m.notice":
             self._route_message(tx, incoming, event)
         elif isinstance(event, Edit):
-            corrections.queue_edit(tx, event, self._parse(Room(tx, event.room), event.new))
+            self._route_edit(tx, incoming, event)
         elif isinstance(event, Reaction) and event.key == "🛑":
             stopping.stop_by_reaction(tx, event)
         elif isinstance(event, VerificationRequest):
@@ -127,15 +132,25 @@ class Router:
         if not isinstance(event, RoomMessage) or event.msgtype == "m.notice":
             return
         if event.thread:
-            sessions.record_speaker(
-                tx, self._ensure_session(tx, event.room, event.thread), event.sender
-            )
+            key = self._ensure_session(tx, event.room, event.thread)
+            sessions.record_speaker(tx, key, event.sender)
         room = Room(tx, event.room)
         parsed = self._parse(room, event)
-        if parsed.command or is_addressed_to_bot(
-            event, parsed.named, AddressingContext(self._bot, room.is_private(self._bot))
-        ):
+        context = AddressingContext(self._bot, room.is_private(self._bot))
+        if parsed.command or is_addressed_to_bot(event, parsed.named, context):
             log.info("Ignored a mention in %s: %s is not under [access]", room.id, event.sender)
+
+    def _route_edit(self, tx: Tx, incoming: IncomingEvent, edit: Edit) -> None:
+        """Correct the message. If the edit adds a forgotten mention, it is now a question."""
+        parsed = self._parse(Room(tx, edit.room), edit.new)
+        asks = parsed.is_for_model and (parsed.named or self._bot in edit.new.mentions)
+        session = corrections.session_of_remark(tx, edit) if asks else None
+        corrections.queue_edit(tx, edit, parsed)
+        if session and edit.new.msgtype != "m.notice":
+            if waiting := queue.find(tx, edit.target):
+                queue.remove(tx, [waiting])
+            message = replace(edit.new, id=edit.target, thread=session.thread_root, edit=edit.id)
+            self._route_message(tx, incoming, message)
 
     def _route_message(self, tx: Tx, incoming: IncomingEvent, message: RoomMessage) -> None:
         room, settings = Room(tx, message.room), self._settings.current
@@ -146,30 +161,44 @@ class Router:
         key = self._ensure_session(tx, room.id, thread)
         if thread:
             sessions.record_speaker(tx, key, message.sender)
-        kind = (
-            ItemKind.COMMAND
-            if parsed.command
-            else self._classify(tx, key, message, parsed.named, private)
-        )
+        command = parsed.command or parsed.unknown_command
+        kind = self._classify(tx, key, message, parsed.named, private)
+        # Given to the model, "!wipe" might be answered with "Wiped!". If it is not addressed to
+        # this bot, it may be meant for another.
+        if not command and kind is ItemKind.QUESTION:
+            bare = _BARE_COMMAND.fullmatch(parsed.text)
+            command = bare[1].lower() if bare else None
+        if command:
+            kind = ItemKind.COMMAND
         late = incoming.delayed or incoming.age_s > LATE_AFTER_S
         too_old = late and incoming.age_s > settings.chat.catch_up_hours * 3600
         if too_old and kind is not ItemKind.CONTEXT:
             log.warning("Not answering %s: it is older than chat.catch_up_hours", message.id)
-            kind = ItemKind.COMMAND if parsed.command else ItemKind.CONTEXT
+            kind = ItemKind.COMMAND if command else ItemKind.CONTEXT
         follows = None
-        if kind is ItemKind.QUESTION and not thread and self._opens_thread(message):
-            follows = _previous_message(tx, key)
-            key = self._ensure_session(tx, room.id, message.id)
-            sessions.record_speaker(tx, key, message.sender)
-            sessions.mark_new(tx, key)
+        is_for_bot = kind in (ItemKind.QUESTION, ItemKind.COMMAND)
+        if is_for_bot and not thread and opens_threads(settings, room.id):
+            # A client that knows no threads continues one with a plain reply.
+            if message.reply_to and (root := _thread_replied_to(tx, room.id, message.reply_to)):
+                key = session_key(room.id, root)
+                sessions.record_speaker(tx, key, message.sender)
+            elif kind is ItemKind.QUESTION:
+                follows = _previous_message(tx, key)
+                key = self._ensure_session(tx, room.id, message.id)
+                sessions.record_speaker(tx, key, message.sender)
+                sessions.mark_new(tx, key)
+        if message.msgtype in GALLERIES and kind is ItemKind.QUESTION:
+            # Without a caption there is nothing to answer, so the notice is the answer.
+            inputs = [] if message.text.strip() else [message.id]
+            txn_id = derived_id("gallery", message.id)
+            posting.notify(tx, sessions.get(tx, key), txn_id, _GALLERY_NOTICE, inputs)
+            kind = ItemKind.CONTEXT if inputs else kind
         sessions.set_anchor(tx, key, message.id, message.timestamp)
         name = None if private else room.display_name(message.sender)
         columns = (key, message.id, kind, message.sender, parsed.text, name)
         item: QueueItem
-        if parsed.command:
-            item = QueuedCommand(
-                *columns, name=parsed.command, reply_to=message.reply_to, stale=too_old
-            )
+        if command:
+            item = QueuedCommand(*columns, name=command, reply_to=message.reply_to, stale=too_old)
         else:
             item = QueuedMessage(
                 *columns,
@@ -177,11 +206,11 @@ class Router:
                 follows=follows,
                 attachment=message.content if message.msgtype in ATTACHMENTS else None,
                 mentions_others=bool(message.mentions - {message.sender}),
+                from_edit=message.edit is not None,
             )
         # Age alone does not lift the rate limits, since it may come from another server's clock.
-        self._enqueue(
-            tx, replace(item, delayed=incoming.delayed, from_bot=message.metadata is not None)
-        )
+        item = replace(item, delayed=incoming.delayed, from_bot=message.metadata is not None)
+        self._enqueue(tx, item)
 
     def _classify(
         self, tx: Tx, key: SessionKey, message: RoomMessage, named: bool, private: bool
@@ -203,12 +232,6 @@ class Router:
         followed = sessions.followed_speaker(tx, key) == message.sender
         return ItemKind.QUESTION if followed else ItemKind.CONTEXT
 
-    def _opens_thread(self, message: RoomMessage) -> bool:
-        settings = self._settings.current
-        table = settings.rooms.get(message.room)
-        chosen = table.auto_thread if table else None
-        return settings.chat.auto_thread if chosen is None else chosen
-
     def _enqueue(self, tx: Tx, item: QueueItem) -> None:
         if item.kind is ItemKind.QUESTION:
             sessions.mark_bot_addressed(tx, item.session)
@@ -216,14 +239,24 @@ class Router:
             limit = self._settings.current.limits.waiting_messages
             if not item.delayed and queue.count_waiting(tx, item.session) >= limit:
                 text = (
-                    f"{limit} messages are already waiting here (limits.waiting_messages), so this "
-                    "one was left out. Send it again once they are answered."
+                    "Too many messages are waiting here, so I skipped this one. Send it again when "
+                    f"I have caught up. (The limit is {limit}: `limits.waiting_messages`.)"
                 )
                 session, txn_id = sessions.get(tx, item.session), derived_id("full", item.event_id)
                 posting.notify(tx, session, txn_id, text, [item.event_id])
                 return
-        command = self._commands.by_name.get(item.name) if isinstance(item, QueuedCommand) else None
-        queue.add(tx, item, at_once=bool(command and command.at_once))
+        at_once = False
+        if isinstance(item, QueuedCommand):
+            command = self._commands.by_name.get(item.name)
+            at_once = command is None or command.at_once
+        queue.add(tx, item, at_once=at_once)
+
+
+def _thread_replied_to(tx: Tx, room: RoomId, target: EventId) -> EventId | None:
+    """Return the root of the thread that holds one of the bot's events, or a question to it."""
+    key = stopping.session_of_turn(tx, target)
+    session = sessions.find(tx, key) if key else None
+    return session.thread_root if session and session.room_id == room else None
 
 
 def _previous_message(tx: Tx, key: SessionKey) -> EventId | None:
@@ -231,8 +264,5 @@ def _previous_message(tx: Tx, key: SessionKey) -> EventId | None:
     if waiting := queue.newest(tx, key):
         return waiting.event_id
     stored = transcript.last(tx, key, 1)
-    return (
-        EventId(stored[0].id)
-        if stored and tx.now - (stored[0].created_at or 0) < _JUST_NOW_S
-        else None
-    )
+    is_recent = stored and tx.now - (stored[0].created_at or 0) < _JUST_NOW_S
+    return EventId(stored[0].id) if is_recent else None

@@ -116,7 +116,7 @@ def give_up(tx: Tx, lane: str, error: Exception) -> None:
         session = sessions.find(tx, key)
         if session and session.room_id:
             cause = unexpected_error_notice(error)
-            text = f"I could not deal with a message here, so send it again. {cause}"
+            text = f"I lost track of a message here. Please send it again. {cause}"
             posting.notify(tx, session, derived_id("fault", event), text, [event])
 
 

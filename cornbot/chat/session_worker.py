@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from cornbot.chat import corrections, scheduler
+from cornbot.chat import corrections, help_texts, scheduler
 from cornbot.chat.addressing import AddresseeResolver
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.reply_runner import ReplyRunner
@@ -16,7 +16,6 @@ from cornbot.core.errors import (
     CornbotError,
     LoginError,
     MatrixError,
-    Refused,
     StorageError,
     unexpected_error_notice,
     where_raised,
@@ -113,19 +112,23 @@ class SessionWorker:
                 raise TypeError(f"A {type(item).__name__} cannot be {item.kind}")
 
     async def _run_command(self, task: ControlTask, item: QueuedCommand) -> None:
-        invocation = Invocation(self._db, self._settings.current, self._bot, task.session, item)
+        settings = self._settings.current
+        invocation = Invocation(self._db, settings, self._bot, task.session, item)
         # A command that is too old is dropped, unless a restored backup has to repeat its effect.
         if item.stale and not await self._db.read(lambda tx: _was_run(tx, item)):
             await self._db.write(lambda tx: queue.remove(tx, [item]))
-            return
+            return None
         self._typing.mark_read(invocation.room_id, item.event_id)
         name = item.name
         command = self._commands.by_name.get(name)
         if command is None:
-            raise Refused(f"/{name} is no longer available. /help lists what is.")
+            return await invocation.finish(
+                help_texts.unknown_command(name, self._commands, settings)
+            )
         if item.text and not command.usage:
-            raise Refused(f"/{name} takes nothing after it, so I did nothing. Send it alone.")
-        await command.run(invocation)
+            text = f"`!{name}` takes nothing after it, so I did nothing. Send it on its own."
+            return await invocation.finish(text)
+        return await command.run(invocation)
 
     async def _redact(self, task: ControlTask, item: QueuedCorrection) -> None:
         room, target = task.session.room_id, item.target

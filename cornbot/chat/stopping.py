@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from cornbot.chat import final_reply
-from cornbot.core.ids import SessionKey, derived_id
+from cornbot.core.ids import EventId, SessionKey, derived_id
 from cornbot.db import outbox, queue, replies, runs, sessions
 from cornbot.db.database import Tx
 from cornbot.db.queue import ItemKind
@@ -36,13 +36,22 @@ def stop_asked_before(tx: Tx, session: SessionKey, time: float) -> None:
         log.error("%d questions in %r go unanswered: the bot cannot post there", dropped, session)
 
 
+def session_of_turn(tx: Tx, event: EventId) -> SessionKey | None:
+    """Return the session of a queued or answered message, or of one of the bot's own events."""
+    if queued := queue.find(tx, event):
+        return queued.session
+    if answers := replies.answers_for(tx, event):
+        return answers[-1].session
+    own = outbox.slot_of(tx, event)
+    return SessionKey(own[1]) if own else None
+
+
 def stop_by_reaction(tx: Tx, reaction: Reaction) -> None:
     """Stop only the turn that the 🛑 reaction's target belongs to, as its question or answer."""
     target = reaction.target
     queued, own = queue.find(tx, target), outbox.slot_of(tx, target)
-    # After an edit or /retry, the question is in no queue.
     given = replies.answers_for(tx, target)
-    key = queued.session if queued else given[-1].session if given else own and SessionKey(own[1])
+    key = session_of_turn(tx, target)
     session = sessions.find(tx, key) if key else None
     if session is None or session.room_id != reaction.room:
         return

@@ -17,11 +17,12 @@ from dataclasses import replace
 from cornbot.config.settings import Settings
 from cornbot.core import event_types
 from cornbot.core.clock import Clock
-from cornbot.core.ids import Json, RoomId, RunId
+from cornbot.core.ids import Json, RoomId, RunId, is_matrix_event
 from cornbot.core.run import AnswerText, Chunk, Run
 from cornbot.core.session import Session
-from cornbot.db import outbox, replies, rooms, run_log, runs, sessions
+from cornbot.db import outbox, queue, replies, rooms, run_log, runs, sessions
 from cornbot.db.database import Database, Tx
+from cornbot.db.queue import ItemKind, QueuedRetry
 from cornbot.db.replies import Reply
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
@@ -47,6 +48,25 @@ def streams(tx: Tx, settings: Settings, room: RoomId) -> bool:
     if chosen is not None:
         return chosen
     return settings.chat.stream and not Room(tx, room).bridged
+
+
+def reply_relation(tx: Tx, session: Session, reply: Reply) -> Json:
+    """Return the content that makes an answer a reply to its question, where it needs to be.
+
+    In a group, others may speak before the answer arrives. In a thread, every event of the bot's
+    points at its question already.
+    """
+    if session.thread_root:
+        return {}
+    # The router stores a sender's name only where several people talk.
+    items = queue.assigned(tx, session.key, reply.id)
+    asked = [item for item in items if item.kind is ItemKind.QUESTION and item.sender_name]
+    if not asked:
+        return {}
+    question = asked[-1].inputs[-1] if isinstance(asked[-1], QueuedRetry) else asked[-1].event_id
+    if not is_matrix_event(question):
+        return {}
+    return {"m.relates_to": {"m.in_reply_to": {"event_id": question}}}
 
 
 class DraftStreamer:
@@ -188,8 +208,14 @@ class DraftStreamer:
         slot: str | None,
         piece: posting.AnswerSpan | None = None,
     ) -> None:
-        event = posting.compose(self._session, txn_id, content, metadata, slot=slot, piece=piece)
-        await self._db.write(lambda tx: outbox.enqueue(tx, event) if self._is_current(tx) else None)
+        def enqueue(tx: Tx) -> None:
+            if self._is_current(tx):
+                session = self._session
+                related = {**content, **reply_relation(tx, session, self._reply)}
+                event = posting.compose(session, txn_id, related, metadata, slot=slot, piece=piece)
+                outbox.enqueue(tx, event)
+
+        await self._db.write(enqueue)
 
 
 def _first_part(markdown: str) -> Part:

@@ -76,6 +76,8 @@ class QueuedMessage(QueueItem):
     attachment: Json | None = None
     """The event's content, if the message is a file."""
     mentions_others: bool = False
+    from_edit: bool = False
+    """It became a question when an edit added a mention, so `reply_to` is not known."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -147,6 +149,7 @@ def _to_details(item: QueueItem) -> str:
                 "follows": item.follows,
                 "attachment": item.attachment,
                 "to_others": item.mentions_others,
+                "from_edit": item.from_edit,
             }
         case QueuedCommand():
             details |= {"command": item.name, "reply_to": item.reply_to, "stale": item.stale}
@@ -186,6 +189,7 @@ def _to_item(row: _Row) -> QueueItem:
         follows=details.get("follows"),
         attachment=details.get("attachment"),
         mentions_others=details.get("to_others", False),
+        from_edit=details.get("from_edit", False),
     )
 
 

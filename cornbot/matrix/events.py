@@ -4,6 +4,7 @@ Anyone in a room can send any JSON, so every field is checked here. The rest of 
 dataclasses that `parse` returns.
 """
 
+import html
 import re
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -15,10 +16,20 @@ from cornbot.matrix.json_access import list_at, section, text_at
 
 ATTACHMENTS = ("m.image", "m.file", "m.audio", "m.video")
 """The msgtypes that carry a file."""
+GALLERIES = ("m.gallery", "dm.filament.gallery")
+"""The msgtypes that carry several files, with `body` as their caption."""
+_POLL = "org.matrix.msc3381.poll.start"
+MESSAGE_TYPES = ("m.room.message", "m.sticker", "m.poll.start", _POLL)
+"""The event types that are parsed as a `RoomMessage`."""
 # Older clients begin a reply's body with a quotation: "> <@kim:example.org> Are you there?"
 _REPLY_FALLBACK = re.compile(r"> (?:\* )?<@[^\n]*\n(?:>[^\n]*\n)*\n?")
 # A pill is a link to a user, which clients show as a mention.
 _PILL = re.compile(r"""href=["'](?:https://matrix\.to/#/(?:@|%40)|matrix:u/)([^"'?/]{1,765})""")
+# Every repetition is bounded, so that no message takes long to scan.
+_LINK = re.compile(
+    r"""<a\s[^<>]{0,200}?(href=(["'])((?:(?!\2)[^<>]){1,4000})\2)[^<>]{0,200}>(.{0,1000}?)</a>""",
+    re.DOTALL | re.IGNORECASE,
+)
 _EMOJI_MODIFIERS = re.compile("[\ufe0e\ufe0f\U0001f3fb-\U0001f3ff]")
 _MAX_ID_LENGTH = 255
 
@@ -44,8 +55,23 @@ class Event:
 
 
 @dataclass(frozen=True, slots=True)
+class Link:
+    """A link in a message's HTML."""
+
+    url: str
+    label: str
+    user: UserId | None
+    """The user that it points at, if it is a pill."""
+
+    @property
+    def is_web(self) -> bool:
+        is_http = self.url.startswith(("https://", "http://"))
+        return is_http and not self.url.startswith("https://matrix.to/")
+
+
+@dataclass(frozen=True, slots=True)
 class RoomMessage(Event):
-    """An `m.room.message` that is not an edit: a text, a notice or an attachment."""
+    """A message that is not an edit. A sticker counts as a picture, and a poll as a text."""
 
     msgtype: str
     text: str
@@ -57,6 +83,17 @@ class RoomMessage(Event):
     """The event that the sender chose to reply to. A thread's automatic pointer does not count."""
     edit: EventId | None = None
     """The edit that `text` comes from, if one has been applied."""
+
+    @property
+    def links(self) -> list[Link]:
+        """The links in the message's HTML, outside a reply's quotation."""
+        links = []
+        for href, _, url, label in _LINK.findall(_html_of(self.content)):
+            pill = _PILL.match(href)
+            words = html.unescape(re.sub("<[^<>]*>", "", label)).split()
+            user = UserId(f"@{unquote(pill[1])}") if pill else None
+            links.append(Link("".join(html.unescape(url).split()), " ".join(words), user))
+        return links
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,15 +178,16 @@ def parse(room: RoomId, raw: Json) -> Event:
     if kind == "m.room.encrypted" and content:
         thread = _related_event(relation, "m.thread")
         return EncryptedEvent(*common, thread, _related_event(relation, "m.replace"))
-    if kind != "m.room.message" or not content:
+    if kind not in MESSAGE_TYPES or not content:
         return Event(*common)
     if content.get("msgtype") == "m.key.verification.request":
         return VerificationRequest(*common, UserId(text_at(content, "to")))
     if target := _related_event(relation, "m.replace"):
-        new = _parse_message(common._replace(content=section(content, "m.new_content")), {})
+        new_content = _as_message_content(kind, section(content, "m.new_content"))
+        new = _parse_message(common._replace(content=new_content), {})
         # Some clients repeat a reply's quotation in its edits, which have no reply relation.
         return Edit(*common, target, replace(new, text=_strip_reply_fallback(new.text)))
-    return _parse_message(common, relation)
+    return _parse_message(common._replace(content=_as_message_content(kind, content)), relation)
 
 
 def with_edit(message: RoomMessage, edit: Edit) -> RoomMessage:
@@ -192,6 +230,25 @@ def _common_fields(room: RoomId, raw: Json) -> _CommonFields:
     )
 
 
+def _as_message_content(kind: str, content: Json) -> Json:
+    """Give a sticker or a poll the `msgtype` and `body` that an `m.room.message` has."""
+    if kind == "m.room.message":
+        return content
+    if kind == "m.sticker":
+        return {**content, "msgtype": "m.image", "body": text_at(content, "body") or "sticker"}
+    poll = section(content, _POLL) or section(content, "m.poll")
+    options = [f"- {_poll_text(each)}" for each in list_at(poll, "answers") if type(each) is dict]
+    body = "\n".join([f"[poll] {_poll_text(section(poll, 'question'))}", *options])
+    return {**content, "msgtype": "m.text", "body": body}
+
+
+def _poll_text(block: Json) -> str:
+    """Return a poll's question or option. The stable form lists it in several formats."""
+    forms = [each for each in list_at(block, "m.text") if type(each) is dict]
+    plain = [each for each in forms if each.get("mimetype", "text/plain") == "text/plain"]
+    return text_at(plain[0], "body") if plain else text_at(block, "org.matrix.msc1767.text")
+
+
 def _parse_message(common: _CommonFields, relation: Json) -> RoomMessage:
     content = common.content
     msgtype, body = content.get("msgtype"), content.get("body")
@@ -211,11 +268,18 @@ def _parse_message(common: _CommonFields, relation: Json) -> RoomMessage:
 
 
 def _mentions(content: Json) -> frozenset[UserId]:
-    """Return the users listed in `m.mentions`, and those in pills outside a reply's quotation."""
-    html = text_at(content, "formatted_body").rpartition("</mx-reply>")[2]
-    pills = [f"@{unquote(found)}" for found in _PILL.findall(html)]
-    listed = [user for user in list_at(content, "m.mentions", "user_ids") if isinstance(user, str)]
-    return frozenset(map(UserId, pills + listed))
+    """Return the users in `m.mentions`. Pills count only from clients that do not send that.
+
+    A forwarded or quoted message keeps its pills, and its empty `m.mentions` says to ignore them.
+    """
+    if isinstance(content.get("m.mentions"), dict):
+        listed = list_at(content, "m.mentions", "user_ids")
+        return frozenset(UserId(user) for user in listed if isinstance(user, str))
+    return frozenset(UserId(f"@{unquote(found)}") for found in _PILL.findall(_html_of(content)))
+
+
+def _html_of(content: Json) -> str:
+    return text_at(content, "formatted_body").rpartition("</mx-reply>")[2]
 
 
 def _strip_reply_fallback(body: str) -> str:

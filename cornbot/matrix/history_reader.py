@@ -24,9 +24,11 @@ from cornbot.matrix.crypto import Crypto, Undecryptable
 from cornbot.matrix.events import Edit, EncryptedEvent, Event, RoomMessage
 from cornbot.matrix.json_access import objects, section, text_at
 from cornbot.matrix.pagination import relation_pages, room_pages, room_reader
+from cornbot.matrix.room_state import RoomState, StateEntry
 
 log = logging.getLogger(__name__)
-_MESSAGES: Json = {"types": ["m.room.message", "m.room.encrypted"]}
+_MESSAGES: Json = {"types": [*events.MESSAGE_TYPES, "m.room.encrypted"]}
+_ACCESS_STATE = ["m.room.member", "m.room.history_visibility", "m.room.encryption"]
 _LOOKUPS_AT_ONCE = 8
 
 
@@ -65,7 +67,31 @@ class HistoryReader:
     async def event(self, room: RoomId, event_id: EventId) -> Event | None:
         """Return an event, decrypted and edited, or None if the bot may not see it."""
         raw = await self._fetch_event(room, event_id)
-        return await self._with_newest_edit(room, raw) if raw else None
+        # Do not rely on the server to check that the event is in the room that was named.
+        if not raw or raw.get("room_id", room) != room:
+            return None
+        return await self._with_newest_edit(room, raw)
+
+    async def state_at(self, room: RoomId, event_id: EventId) -> RoomState | None:
+        """Return the state that decides who may read an event, or None if the server refuses."""
+        query: Query = {"limit": 0, "filter": json.dumps({"types": _ACCESS_STATE})}
+        try:
+            path = ("rooms", room, "context", event_id)
+            context = await self._client.request("GET", *path, query=query)
+        except MatrixError as error:
+            if error.passing:
+                raise
+            return None
+        # The state is that of the last event returned, so it is too new if `limit` was ignored.
+        if context.get("events_after") or not context.get("state"):
+            return None
+        state = {
+            (text_at(raw, "type"), text_at(raw, "state_key")): StateEntry(
+                UserId(text_at(raw, "sender")), section(raw, "content")
+            )
+            for raw in objects(context["state"])
+        }
+        return RoomState(room, state)
 
     async def before(self, room: RoomId, event_id: EventId) -> list[Event]:
         """Return the few messages just before an event, newest first."""

@@ -245,7 +245,7 @@ class Inbox:
         is_user_text = isinstance(event, Edit) or (
             isinstance(event, RoomMessage) and event.msgtype != "m.notice"
         )
-        if not is_user_text or delivery.raw["type"] != "m.room.message":
+        if not is_user_text or delivery.raw["type"] not in events.MESSAGE_TYPES:
             return None
         as_encrypted = events.parse(event.room, {**delivery.raw, "type": "m.room.encrypted"})
         assert isinstance(as_encrypted, EncryptedEvent)

@@ -44,6 +44,9 @@ def _numbered(event: Outgoing, number: int) -> Outgoing:
         **event.content,
         event_metadata.KEY: {**event.content[event_metadata.KEY], "part": number},
     }
+    # Every part stays in the thread, but only the first is a reply to the question.
+    if "rel_type" not in content.get("m.relates_to", {}):
+        content.pop("m.relates_to", None)
     txn_id = f"{event.txn_id}.{number}"
     return replace(event, txn_id=txn_id, content=content, slot=None, message_id=None)
 

@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	--constraints requirements.lock
 
-.PHONY: help demo install test test-systemd lint format bench bench-cluster chaos fuzz lock
+.PHONY: help demo install test test-systemd lint format bench bench-cluster bench-memory chaos fuzz lock
 
 help: ## List the targets. Pass arguments to one with ARGS="..."
 	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -40,6 +40,9 @@ bench: $(VENV)/.dev ## Measure against the smallest possible bot, and rewrite do
 
 bench-cluster: $(VENV)/.dev ## Measure a gateway and workers beside SQLite, and rewrite docs/cluster.md
 	$(BIN)/python -m bench.cluster --write $(ARGS)
+
+bench-memory: $(VENV)/.dev ## Score memory's retrieval on the histories in DATA=path
+	$(BIN)/python -m bench.memory "$(or $(DATA),$(error Name the histories: make bench-memory DATA=path))" $(ARGS)
 
 chaos: $(VENV)/.dev ## Send 2,000 messages under random faults, then check every answer
 	$(BIN)/python -m bench.chaos $(ARGS)

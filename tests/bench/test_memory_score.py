@@ -19,7 +19,9 @@ def test_only_whole_evidence_counts_and_every_question_weighs_the_same(tmp_path)
     data = [history("a", ["tea", "figs"]), history("b", ["tea"], ["tea"], ["tea"])]
     (path := tmp_path / "data.json.gz").write_bytes(gzip.compress(json.dumps(data).encode()))
     histories = memory.load(path)
-    scores = [[memory.score(q, "I like tea. I like fi…") for q in h["questions"]] for h in histories]
+    scores = [
+        [memory.score(q, "I like tea. I like fi…") for q in h["questions"]] for h in histories
+    ]
     assert memory.table(histories, {"words": scores}).splitlines()[2:] == [
         "| a | 1 | 50.0 |",
         "| b | 3 | 100.0 |",

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 from contextlib import suppress
@@ -266,3 +267,13 @@ def test_a_cut_file_is_refused_and_a_damaged_one_never_crashes(home, name, share
     data[position] ^= bits
     with suppress(BadExport):
         read_export(home.save(bytes(data)), BOT, 10**6)
+
+
+async def test_an_alias_is_looked_up_at_the_homeserver(home, alice):
+    name, _, server = alice.user_id[1:].partition(":")
+    room = await alice.room(room_alias_name=name)
+    home.config.write_text(CONFIG.replace("[access]", f'homeserver = "{alice.url}"\n[access]'))
+    unknown = await asyncio.to_thread(home.run, samples.claude(), f"#not-{name}:{server}")
+    assert "Check the alias" in str(unknown.exception)
+    await asyncio.to_thread(home.run, samples.claude(), f"#{name}:{server}")
+    assert [archive.room for archive in home.archives()] == [room.id]

@@ -1,4 +1,7 @@
-"""Queries on files that wait to be uploaded and posted into a room."""
+"""Queries on files that wait to be uploaded and posted into a room.
+
+A row stays after its upload, without the data, so that a repeated `add` posts nothing.
+"""
 
 from dataclasses import dataclass, field
 

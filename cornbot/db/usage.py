@@ -46,7 +46,8 @@ def anonymize(tx: Tx, column: Literal["user_id", "room_id"], value: str) -> None
     """Remove a user's or a room's id. The tokens still count towards the other budgets."""
     kept = "'', room_id" if column == "user_id" else "user_id, ''"
     tx.execute(
-        f"INSERT INTO usage SELECT day, {kept}, model, turns, prompt_tokens, completion_tokens"
+        "INSERT INTO usage (day, user_id, room_id, model, turns, prompt_tokens, completion_tokens)"
+        f" SELECT day, {kept}, model, turns, prompt_tokens, completion_tokens"
         f" FROM usage WHERE {column} = ?"
         " ON CONFLICT (day, user_id, room_id, model) DO UPDATE SET"
         " turns = usage.turns + excluded.turns,"

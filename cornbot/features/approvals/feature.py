@@ -1,9 +1,9 @@
 """Connect approvals to the core."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from cornbot.context import AppContext
-from cornbot.core.ids import RunId, SessionKey
+from cornbot.core.ids import Json, RunId, SessionKey, UserId
 from cornbot.core.run import Run
 from cornbot.core.supervisor import Job
 from cornbot.db.database import Tx
@@ -64,3 +64,18 @@ class Approvals(Feature):
                     request_message.close(tx, call, hide_call=True)
                 call_queries.delete_room(tx, what.room_id)
         return ()
+
+    async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
+        calls = await self._app.db.read(lambda tx: call_queries.of_user(tx, user))
+        rows = [
+            {
+                "answer": call.message_id,
+                "workspace": call.workspace,
+                "tool": call.tool,
+                "arguments": call.arguments,
+                "state": call.state,
+                "result": call.result,
+            }
+            for call in calls
+        ]
+        return {"approvals": rows}

@@ -184,9 +184,15 @@ class VaultEraser:
             await self._change_files(paths, self._vault.delete)
         return len(paths)
 
+    async def blocks_of(self, user: UserId) -> list[Block]:
+        """Return the archived messages that erasing this person would remove. Changes nothing."""
+        names = await self._db.read(lambda tx: state_queries.unambiguous_names(tx, user))
+        exchanges = await asyncio.to_thread(self._exchanges_of, user, names)
+        return await self._db.read(lambda tx: list(_blocks_to_erase(tx, exchanges)))
+
     async def _erase_rooms(self) -> None:
         for room in await self._db.read(lambda tx: _pending(tx, _PENDING_ROOMS)):
-            paths = await asyncio.to_thread(self._paths_filed_under, room)
+            paths = await asyncio.to_thread(self.paths_filed_under, room)
             await self._change_files(paths, self._vault.delete)
             await self._db.write(partial(_remove_pending, name=_PENDING_ROOMS, subject=room))
             await self._db.scrub()
@@ -236,7 +242,7 @@ class VaultEraser:
         if failure:
             raise failure
 
-    def _paths_filed_under(self, room: str) -> list[str]:
+    def paths_filed_under(self, room: str) -> list[str]:
         paths = []
         for path in _list_archives(self._vault):
             # The folder usually tells, and does so even for a file that cannot be read.

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
@@ -10,6 +10,7 @@ from cornbot.commands import Command
 from cornbot.config.settings import Settings
 from cornbot.context import AppContext
 from cornbot.core.errors import StorageError
+from cornbot.core.ids import Json, UserId
 from cornbot.core.session import Session
 from cornbot.core.supervisor import Job
 from cornbot.core.turn import Tool
@@ -28,6 +29,7 @@ from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator, note_upg
 from cornbot.features.archive.search_index import SearchIndex
 from cornbot.features.archive.sweep import Sweeper
 from cornbot.features.archive.sweep_progress import SWEEP_REQUEST
+from cornbot.features.archive.times import iso
 from cornbot.features.archive.vault import Vault
 from cornbot.matrix.events import StateEvent
 from cornbot.matrix.inbox import IncomingEvent
@@ -99,8 +101,17 @@ class Archive(Feature):
         return False
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
-        """The files are changed afterwards. Await `eraser.finish()` to wait for that."""
         return erasure.record(tx, what)
+
+    async def finish_erasure(self) -> None:
+        await self.eraser.finish()
+
+    async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
+        rows = [
+            {"id": block.ids[0], "role": block.kind, "time": iso(block.at), "text": block.text}
+            for block in await self.eraser.blocks_of(user)
+        ]
+        return {"archived_messages": rows}
 
     def create_sweeper(self, room_admin: RoomAdmin) -> Sweeper:
         app, matrix = self._app, self._app.matrix

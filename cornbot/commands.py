@@ -14,6 +14,7 @@ from cornbot.db.queue import QueuedCommand
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.rooms import Room
+from cornbot.sessions import preferences
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,17 @@ class Invocation:
 
         if not is_operator(self.settings.access, self.sender) and not await self.db.read(allowed):
             raise Refused(f"In a shared room, only an operator or a moderator may {action}.")
+
+    def is_locked_out(self, tx: Tx) -> bool:
+        """Whether the room is locked, and the sender is no operator."""
+        if is_operator(self.settings.access, self.sender):
+            return False
+        return preferences.is_locked(tx, self.settings, self.room_id, self.sender)
+
+    async def require_unlocked(self, setting: str) -> None:
+        """Raise Refused if the room is locked, and the sender is no operator."""
+        if await self.db.read(self.is_locked_out):
+            raise Refused(f"This room is locked, so only an operator can see or change {setting}.")
 
     async def finish(
         self,

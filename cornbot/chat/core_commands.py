@@ -11,6 +11,7 @@ from cornbot.db import outbox, queue, replies, rooms, sessions
 from cornbot.db.database import Tx
 from cornbot.feature import FeatureSet
 from cornbot.matrix.render import escape_markdown
+from cornbot.providers.notices import WITHOUT_TOOLS
 from cornbot.runtime.models import Models
 from cornbot.sessions import history, preferences
 
@@ -57,10 +58,13 @@ class CoreCommands:
             f"through {escape_markdown(model.provider)})"
         ]
         try:
-            size = (await self._models.ready(label)).context_tokens
+            ready = await self._models.ready(label)
+            size, takes_tools = ready.context_tokens, ready.takes_tools
         except ModelError as error:
-            size = 0
+            size, takes_tools = 0, True
             lines.append(escape_markdown(str(error)))
+        if await call.db.read(call.is_locked_out):
+            lines.clear()
         await self._backfill.prepare(call.session)
 
         def describe(tx: Tx) -> str:
@@ -70,7 +74,9 @@ class CoreCommands:
             used += text_tokens(preferences.system_prompt(tx, settings, session))
             used = round(used * calibration(stored.entries, model.as_model(label)))
             waiting = queue.count_waiting(tx, key)
+            has_tools = takes_tools and not history.tools_were_refused(stored.entries, model.name)
             found = [
+                None if has_tools else f"The model {WITHOUT_TOOLS}",
                 f"Context: about {min(used, size):,} of {size:,} tokens" if size else None,
                 "The oldest turns no longer fit" if size and used > size else None,
                 "It continues an archived conversation" if session.framing else None,
@@ -112,6 +118,7 @@ async def _stop(call: Invocation) -> None:
 
 
 async def _model(call: Invocation) -> None:
+    await call.require_unlocked("the model")
     settings, session = call.settings, call.session
     usable = [
         label
@@ -140,7 +147,7 @@ async def _model(call: Invocation) -> None:
         await call.require_moderator("change the room's model")
 
     def choose(tx: Tx) -> str:
-        sessions.set_model(tx, session.key, named[0] if named else None)
+        sessions.set_model(tx, session.key, named[0] if named else None, call.sender)
         label = preferences.model_label(tx, settings, sessions.get(tx, session.key), call.sender)
         inherited = "" if named else ", which it inherits"
         return f"This conversation now uses **{escape_markdown(label)}**{inherited}."
@@ -160,6 +167,7 @@ _STREAMING = {
 
 
 async def _system(call: Invocation) -> None:
+    await call.require_unlocked("the system prompt")
     session = call.session
 
     def show(tx: Tx) -> str:
@@ -177,7 +185,9 @@ async def _system(call: Invocation) -> None:
         f"The system prompt is set for {place}. `/system reset` takes it back."
         if prompt
         else f"The system prompt is reset for {place}.",
-        lambda tx: sessions.set_system_prompt_from_event(tx, session.key, prompt, call.event_id),
+        lambda tx: sessions.set_system_prompt_from_event(
+            tx, session.key, prompt, call.event_id, call.sender
+        ),
     )
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from cornbot.config.access import is_operator
 from cornbot.config.key_lines import Key
 from cornbot.config.problems import Problem, closest
 from cornbot.config.settings import Settings
@@ -39,6 +40,7 @@ def inconsistencies(settings: Settings) -> Iterator[Problem]:
             ("storage", "database_url"), 'must start with "postgresql://". Remove it for SQLite.'
         )
     yield from _model_problems(settings)
+    yield from _persona_problems(settings)
     yield from _workspace_problems(settings)
     yield from _web_search_problems(settings)
 
@@ -48,7 +50,7 @@ def _model_problems(settings: Settings) -> Iterator[Problem]:
         yield Problem(("models", "default"), "is missing. Name one model [models.default].")
     for label, model in settings.models.items():
         if not re.fullmatch(r"\S+", label):
-            yield Problem(("models", label), "needs a name without spaces, for /model to take.")
+            yield Problem(("models", label), "needs a name without spaces, for !model to take.")
         if model.fallback == label:
             yield Problem(("models", label, "fallback"), "is this same model. Name another.")
         else:
@@ -68,6 +70,30 @@ def _check_model_exists(settings: Settings, key: Key, label: str | None) -> Iter
         near = closest(label, settings.models)
         fix = f'Did you mean "{near}"?' if near else f"Use one of: {', '.join(settings.models)}."
         yield Problem(key, f'is "{label}", but there is no [models.{label}]. {fix}')
+
+
+def _persona_problems(settings: Settings) -> Iterator[Problem]:
+    for name, persona in settings.personas.items():
+        if not re.fullmatch(r"\S+", name) or name.casefold() == "reset":
+            yield Problem(("personas", name), 'needs a name without spaces, other than "reset".')
+        yield from _check_model_exists(settings, ("personas", name, "model"), persona.model)
+    for room, overrides in settings.rooms.items():
+        yield from _check_persona_exists(settings, ("rooms", room, "persona"), overrides.persona)
+    for user, table in settings.users.items():
+        yield from _check_persona_exists(settings, ("users", user, "persona"), table.persona)
+        if (table.locked or table.persona) and is_operator(settings.access, user):
+            yield Problem(
+                ("users", user),
+                "is an operator, but `persona` and `locked` apply only in rooms without one. "
+                "Move the user to access.users, or set these under [rooms].",
+            )
+
+
+def _check_persona_exists(settings: Settings, key: Key, name: str | None) -> Iterator[Problem]:
+    if name is not None and name not in settings.personas:
+        near = closest(name, settings.personas)
+        fix = f'Did you mean "{near}"?' if near else "Add that table."
+        yield Problem(key, f'is "{name}", but there is no [personas.{name}]. {fix}')
 
 
 def _workspace_problems(settings: Settings) -> Iterator[Problem]:

@@ -117,8 +117,22 @@ class ChatSettings(Table):
 class RoomSettings(Table):
     model: Name | None = None
     system_prompt: str | None = None
+    persona: Name | None = None
+    locked: bool | None = None
     auto_thread: bool | None = None
     daily_tokens: Count | None = Field(default=None, gt=0)
+
+
+class UserSettings(Table):
+    persona: Name | None = None
+    locked: bool = False
+
+
+class PersonaSettings(Table):
+    system_prompt: str | None = None
+    description: str | None = None
+    model: Name | None = None
+    voice: Name | None = None
 
 
 class StorageSettings(Table):
@@ -222,6 +236,8 @@ class Settings(Table):
     models: dict[str, ModelSettings]
     chat: ChatSettings = ChatSettings()
     rooms: dict[Room, RoomSettings] = {}
+    users: dict[Account, UserSettings] = {}
+    personas: dict[str, PersonaSettings] = {}
     storage: StorageSettings
     fold: FoldSettings = FoldSettings()
     workspaces: dict[str, WorkspaceSettings] = {}

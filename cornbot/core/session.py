@@ -44,6 +44,11 @@ class Session:
     """The summary replaces every message up to this position."""
     created_at: float
     updated_at: float
+    persona: str | None = None
+    persona_set_by: UserId | None = None
+    model_set_by: UserId | None = None
+    prompt_set_by: UserId | None = None
+    """Who made each choice. None if nobody did, or if it is not known."""
 
     @property
     def needs_preparing(self) -> bool:

@@ -36,6 +36,12 @@ def carried(tx: Tx, room: RoomId) -> None:
     tx.execute("UPDATE heirs SET carrying = 0 WHERE room_id = ?", room)
 
 
+def parents(tx: Tx, room: RoomId) -> list[RoomId]:
+    """Return the rooms that this one came from. A topic can have several."""
+    sql = "SELECT parent FROM heirs WHERE room_id = ? ORDER BY parent"
+    return [parent for (parent,) in tx.all(sql, room)]
+
+
 def versions(tx: Tx, room: RoomId) -> list[RoomId]:
     """Return the room, followed by each room that it has been upgraded to."""
     chain = [room]

@@ -9,7 +9,7 @@ from cornbot.db.database import Tx
 _COLUMNS = (
     "key, room_id, thread_root, conversation_id, version, active_run, model, system_prompt,"
     " workspace, filled, seeding, seed_after, framing, summary, summary_position, created_at,"
-    " updated_at"
+    " updated_at, persona, persona_set_by, model_set_by, prompt_set_by"
 )
 _SEVERAL_SPEAKERS = "*"
 UNFILLED = "sessions.unfilled"
@@ -56,12 +56,37 @@ def ensure(
     )
 
 
-def set_model(tx: Tx, key: SessionKey, model: str | None) -> None:
-    tx.execute("UPDATE sessions SET model = ? WHERE key = ?", model, key)
+def set_model(tx: Tx, key: SessionKey, model: str | None, set_by: UserId | None = None) -> None:
+    tx.execute("UPDATE sessions SET model = ?, model_set_by = ? WHERE key = ?", model, set_by, key)
 
 
-def set_system_prompt(tx: Tx, key: SessionKey, prompt: str | None) -> None:
-    tx.execute("UPDATE sessions SET system_prompt = ? WHERE key = ?", prompt, key)
+def set_system_prompt(
+    tx: Tx, key: SessionKey, prompt: str | None, set_by: UserId | None = None
+) -> None:
+    sql = "UPDATE sessions SET system_prompt = ?, prompt_set_by = ? WHERE key = ?"
+    tx.execute(sql, prompt, set_by, key)
+
+
+def set_persona(tx: Tx, key: SessionKey, persona: str | None, set_by: UserId | None) -> None:
+    sql = "UPDATE sessions SET persona = ?, persona_set_by = ? WHERE key = ?"
+    tx.execute(sql, persona, set_by, key)
+
+
+def copy_choices(tx: Tx, source: Session, target: Session) -> None:
+    """Give the target the source's model, prompt and persona, where it has none of its own."""
+    if target.model is None:
+        set_model(tx, target.key, source.model, source.model_set_by)
+    if target.system_prompt is None:
+        copy_prompt_source(tx, source.key, target.key)
+        set_system_prompt(tx, target.key, source.system_prompt, source.prompt_set_by)
+    if target.persona is None:
+        set_persona(tx, target.key, source.persona, source.persona_set_by)
+
+
+def remove_setter(tx: Tx, user: UserId) -> None:
+    """Erase the record that this user chose a model, a prompt or a persona."""
+    for column in ("model_set_by", "prompt_set_by", "persona_set_by"):
+        tx.execute(f"UPDATE sessions SET {column} = NULL WHERE {column} = ?", user)
 
 
 def set_workspace(tx: Tx, key: SessionKey, workspace: str | None) -> None:
@@ -142,10 +167,10 @@ def followed_speaker(tx: Tx, key: SessionKey) -> UserId | None:
 
 
 def set_system_prompt_from_event(
-    tx: Tx, key: SessionKey, prompt: str | None, event: EventId
+    tx: Tx, key: SessionKey, prompt: str | None, event: EventId, set_by: UserId | None = None
 ) -> None:
     """Set the prompt, and remember its command, so that redacting that removes the prompt."""
-    set_system_prompt(tx, key, prompt)
+    set_system_prompt(tx, key, prompt, set_by)
     tx.execute("DELETE FROM prompt_sources WHERE session_key = ?", key)
     tx.execute("INSERT INTO prompt_sources VALUES (?, ?)", key, event)
 

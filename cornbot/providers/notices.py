@@ -8,6 +8,12 @@ from cornbot.core.errors import ModelError
 from cornbot.core.turn import Message, Turn
 from cornbot.providers.dialogue import Finish, payloads
 
+WITHOUT_TOOLS = (
+    "cannot use tools, so it cannot set reminders, use a workspace, save notes by itself, "
+    "or run searches"
+)
+"""What `!status` and `cornbot doctor` say about such a model."""
+
 _TEXTS = {
     "length": (
         "The answer was cut off at the model's length limit. Ask it to continue, or an operator"

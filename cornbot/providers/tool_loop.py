@@ -96,6 +96,8 @@ class ToolLoop:
                     details |= truncation.calibration_sample(provider.last_prompt, caller.output)
                 if dropped:
                     details["dropped_tools"] = dropped
+                if not caller.takes_tools:
+                    details["no_tools"] = True
                 message = _step_message(step, turn, details)
             yield replace(message, usage=caller.usage, api_duration_ms=duration_ms)
             if has_no_answer:

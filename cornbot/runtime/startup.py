@@ -183,4 +183,5 @@ def _choose_model(settings: Settings, request: RunRequest, tx: Tx) -> ModelChoic
     session = sessions.get(tx, request.session)
     label = preferences.model_label(tx, settings, session, request.user)
     labels = allowed_models(tx, settings, label, request.user, session.room_id)
-    return ModelChoice(labels, preferences.system_prompt(tx, settings, session), session.model)
+    prompt = preferences.system_prompt(tx, settings, session, request.user)
+    return ModelChoice(labels, prompt, session.model)

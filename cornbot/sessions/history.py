@@ -98,6 +98,15 @@ def dropped_tools(tx: Tx, key: SessionKey) -> list[str]:
     return list(steps[-1].get("dropped_tools", ())) if steps else []
 
 
+def tools_were_refused(entries: Sequence[Entry], model_name: str) -> bool:
+    """Whether this model could not use tools in its latest answer here.
+
+    In a cluster only the workers call models, so the gateway learns it from the stored answer.
+    """
+    steps = [step for entry in entries for step in _steps(entry) if step.get("model") == model_name]
+    return bool(steps and steps[-1].get("no_tools"))
+
+
 def _steps(message: Entry | Message) -> list[Json]:
     return [each.payload for each in message.records if each.event_type == event_types.MODEL_STEP]
 

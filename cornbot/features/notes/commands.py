@@ -5,6 +5,7 @@ from cornbot.db.database import Tx
 from cornbot.features.notes import queries
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import Room
+from cornbot.sessions import preferences
 
 _MAX_NOTES = 50
 _MAX_NOTE_CHARS = 500
@@ -14,6 +15,8 @@ async def _remember(call: Invocation) -> None:
     note = " ".join(call.argument.split())
 
     def keep(tx: Tx) -> str:
+        if preferences.is_locked(tx, call.settings, call.room_id, call.sender):
+            return "This room is locked, so notes are off here."
         if not note:
             return _listing(tx, call)
         if len(note) > _MAX_NOTE_CHARS:

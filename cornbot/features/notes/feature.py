@@ -19,6 +19,7 @@ from cornbot.features.notes.commands import COMMANDS
 from cornbot.matrix.events import Redaction
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.rooms import Room
+from cornbot.sessions import preferences
 
 
 class Notes(Feature):
@@ -38,6 +39,8 @@ class Notes(Feature):
         def read(tx: Tx) -> Sequence[PromptPart]:
             notes = queries.personal_notes(tx, user)
             if not notes or not Room(tx, room).holds_only(self._app.bot, user):
+                return ()
+            if preferences.is_locked(tx, self._app.settings.current, room, user):
                 return ()
             listed = "\n".join(f"- {note.text}" for note in notes)
             return [PromptPart(f"The user has asked you to remember this about them:\n{listed}")]

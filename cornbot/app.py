@@ -45,6 +45,7 @@ from cornbot.settings_keeper import SettingsKeeper
 
 # Features are called in this order, which is also the order of their prompt parts and tools.
 FEATURES = (
+    "cornbot.features.prompt.feature:Prompt",
     "cornbot.features.personas.feature:Personas",
     "cornbot.features.workspaces.feature:Workspaces",
     "cornbot.features.approvals.feature:Approvals",

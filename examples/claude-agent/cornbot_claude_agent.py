@@ -81,7 +81,10 @@ def _resume_point(history: Sequence[Message], folder: str) -> tuple[dict[str, st
 
 
 def _prompt(unseen: Sequence[Message]) -> str:
-    if all(message.role == "user" for message in unseen):
-        return "\n\n".join(message.text for message in unseen)
-    earlier = "\n\n".join(f"{message.role}: {message.text}" for message in unseen[:-1])
-    return f"Earlier in this conversation:\n<record>\n{earlier}\n</record>\n\n{unseen[-1].text}"
+    # The messages after the last answer are this turn's: its context, and then the question.
+    start = max((i + 1 for i, each in enumerate(unseen) if each.role == "assistant"), default=0)
+    question = "\n\n".join(message.text for message in unseen[start:])
+    if not start:
+        return question
+    earlier = "\n\n".join(f"{message.role}: {message.text}" for message in unseen[:start])
+    return f"Earlier in this conversation:\n<record>\n{earlier}\n</record>\n\n{question}"

@@ -48,12 +48,12 @@ async def test_prompts_and_models_come_from_the_thread_the_room_or_the_file(
     await room.invite(bot)
     asked = await room.say("A poem, please", mention=bot)
     assert (await room.answer_to(asked)).thread == asked
-    assert (model.last_request.provider, model.last_request.system) == ("openai", "Rhyme.")
+    assert (model.last_request.provider, model.last_request.instructions) == ("openai", "Rhyme.")
     thread = room.thread_from(asked)
 
     async def prompt_in(place):
         await place.ask("Hello", mention=bot)
-        return model.last_request.system
+        return model.last_request.instructions
 
     assert "moderator" in (await bob.sees(room).ask("/system Be rude.")).text
     await room.ask("/system Be brief.")
@@ -216,4 +216,4 @@ async def test_a_room_named_by_alias_keeps_its_settings_while_a_proxy_refuses(
     await bot.restart()
 
     await room.ask("Hello")
-    assert refusal.hits == 1 and model.last_request.system == "Arr"
+    assert refusal.hits == 1 and model.last_request.instructions == "Arr"

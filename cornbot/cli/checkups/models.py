@@ -17,6 +17,7 @@ from cornbot.core.errors import CornbotError
 from cornbot.core.ids import new_id
 from cornbot.core.turn import Message, ReadyModel, Tool, ToolCall, ToolResult, Turn
 from cornbot.media.transcription import transcription_problem
+from cornbot.providers.notices import WITHOUT_TOOLS
 from cornbot.providers.registry import ExecutorRegistry
 
 _TRIAL_CALLS = 1
@@ -70,7 +71,7 @@ async def try_model(settings: Settings, label: str, clock: Clock) -> Finding:
         await registry.close()
     text = f"{table.name} answered in {took:.1f} s; its context is {ready.context_tokens:,} tokens."
     if not takes_tools:
-        text += " It cannot use tools. For reminders and workspaces, choose another model."
+        text += f" It {WITHOUT_TOOLS}. For those, choose another model."
     return Finding("ok" if takes_tools else "warn", subject, text)
 
 

@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 
 from cornbot.chat import message_parsing
+from cornbot.chat.erasure import forgotten_check
 from cornbot.chat.events_to_transcript import (
     Clears,
     EventConverter,
@@ -100,6 +101,7 @@ class Backfill:
             lambda user: may_chat(access, user, room_id),
             lambda message: message_parsing.parse_message(message, names, self._commands.by_name),
             lambda user: None if private else room.display_name(user),
+            forgotten_check(tx, self._bot),
         )
 
     async def _fill(self, session: Session, room: RoomId) -> None:

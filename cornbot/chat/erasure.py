@@ -1,8 +1,12 @@
 """Erase messages from the transcripts and the features, with all that was derived from them."""
 
-from cornbot.db import runs, sessions, transcript
+from collections.abc import Callable
+
+from cornbot.core.ids import UserId
+from cornbot.db import erasures, forgotten, runs, sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.feature import EraseMessages, FeatureSet, MessageRef
+from cornbot.matrix.events import Event
 
 
 def erase_messages(tx: Tx, features: FeatureSet, what: EraseMessages) -> None:
@@ -17,3 +21,22 @@ def erase_messages(tx: Tx, features: FeatureSet, what: EraseMessages) -> None:
         erased.update(what.messages)
         derived = set(features.erase(tx, what)) - erased
         what = EraseMessages(what.room_id, (), sorted(derived))
+
+
+def forgotten_check(tx: Tx, bot: UserId) -> Callable[[Event], bool]:
+    """Return a check for events read from the homeserver, to use within this transaction.
+
+    It is true for those that `cornbot forget` or `storage.keep_days` erased.
+    """
+    cutoffs = forgotten.load(tx)
+
+    def is_forgotten(event: Event) -> bool:
+        if not cutoffs:
+            return False
+        if cutoffs.cover(event.room, event.sender, event.timestamp / 1000):
+            return True
+        # The bot's own message may repeat the words that it answers.
+        answered = event.metadata.inputs if event.metadata else ()
+        return event.sender == bot and bool(erasures.filter_erased(tx, [event.id, *answered]))
+
+    return is_forgotten

@@ -32,10 +32,13 @@ class EventConverter:
     is_allowed: Callable[[UserId], bool]
     parse: Callable[[RoomMessage], ParsedMessage]
     sender_name: Callable[[UserId], str | None]
+    is_forgotten: Callable[[Event], bool] = lambda _: False
 
     def entry(self, event: Event) -> Entry | None:
         """Return None for what the model is not given: notices, commands, outsiders' messages."""
         if not isinstance(event, RoomMessage) or event.msgtype == "m.notice":
+            return None
+        if self.is_forgotten(event):
             return None
         when = event.timestamp / 1000
         if event.sender == self.bot:

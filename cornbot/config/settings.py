@@ -140,6 +140,7 @@ class StorageSettings(Table):
     vault: Path
     database_url: SecretStr | None = None
     run_log_days: Amount = Field(default=7, ge=0)
+    keep_days: Amount | None = Field(default=None, gt=0)
     lease_s: Amount = Field(default=30, gt=0)
 
 

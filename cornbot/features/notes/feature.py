@@ -1,9 +1,10 @@
 """Connect personal notes to the core."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from cornbot.commands import Command
 from cornbot.context import AppContext
+from cornbot.core.ids import Json, UserId
 from cornbot.db.database import Tx
 from cornbot.feature import (
     EraseMessages,
@@ -52,6 +53,10 @@ class Notes(Feature):
         if incoming.live and isinstance(incoming.event, Redaction):
             queries.delete(tx, incoming.event.target)
         return False
+
+    async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
+        notes = await self._app.db.read(lambda tx: queries.personal_notes(tx, user))
+        return {"notes": [{"text": note.text} for note in notes]}
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         if isinstance(what, EraseMessages):

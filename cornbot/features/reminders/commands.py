@@ -59,6 +59,8 @@ def _listing(tx: Tx, call: Invocation, reminders: list[Reminder]) -> str:
         details = [schedule.describe(reminder.due, reminder.cron, reminder.time_zone)]
         if reminder.is_prompt:
             details.append("a task for me")
+        if reminder.recipient:
+            details.append(f"for {room.display_name(reminder.recipient)}")
         if reminder.user != call.sender:
             details.append(f"set by {room.display_name(reminder.user)}")
         if reminder.room_id != call.room_id:
@@ -78,16 +80,22 @@ async def _timezone(call: Invocation) -> None:
                 schedule.local_time(tx.now, zone_of(tx, call.settings, call.sender))
             )
             return f"For you it is {now}. To change that, write for example `!timezone Paris`."
-        change_zone(tx, call.settings, call.sender, zone)
+        effect = change_zone(tx, call.settings, call.sender, zone)
         now = schedule.local_time(tx.now, zone)
-        return escape_markdown(
-            f"For you it is now {now}. Your repeating reminders follow this clock."
-        )
+        return escape_markdown(f"For you it is now {now}. {effect}".rstrip())
 
     await call.finish(show_or_change)
 
 
 COMMANDS = (
-    Command(("reminders",), "Lists or cancels reminders", _reminders, usage="[cancel N|all]"),
+    Command(
+        ("reminders",),
+        "Lists or cancels reminders",
+        _reminders,
+        usage="[cancel N|all]",
+        common=True,
+        ability="set reminders",
+        help_text="To set one, just ask: “remind me tomorrow at 9 to call Kim”.",
+    ),
     Command(("timezone",), "Shows or sets your time zone", _timezone, usage="[NAME]"),
 )

@@ -15,9 +15,9 @@ from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError, describe_exception
-from cornbot.core.ids import EventId, RoomId, UserId, derived_id
-from cornbot.core.session import session_key
-from cornbot.db import queue, replies, room_successors, sessions
+from cornbot.core.ids import EventId, MessageId, RoomId, UserId, derived_id
+from cornbot.core.session import Entry, Session, session_key
+from cornbot.db import outbox, queue, replies, room_successors, sessions, transcript
 from cornbot.db.database import Database, Tx
 from cornbot.db.queue import ItemKind, QueuedMessage
 from cornbot.features.reminders import queries, schedule
@@ -181,17 +181,7 @@ def _deliver(tx: Tx, reminder: Reminder, room: Room, bot: UserId) -> None:
         due = schedule.local_time(reminder.due, reminder.time_zone)
         words += f"\n\nThis is late: it was due on {due}."
     if not reminder.is_prompt:
-        text = f"⏰ Reminder for {name}: {words}"
-        # Phones stay silent for an m.notice, even one that mentions their owner.
-        notifying = {"msgtype": "m.text", "m.mentions": {"user_ids": [reminder.user]}}
-        posting.post(
-            tx,
-            sessions.get(tx, key),
-            delivery,
-            escape_markdown(text),
-            EventMetadata(),
-            extra=notifying,
-        )
+        _post(tx, reminder, room, sessions.get(tx, key), MessageId(delivery), words)
     elif not replies.answers_for(tx, delivery):
         now = schedule.local_time(tx.now, reminder.time_zone)
         text = f"[Scheduled earlier, to be done now. It is {now}.]\n{words}"
@@ -203,3 +193,20 @@ def _deliver(tx: Tx, reminder: Reminder, room: Room, bot: UserId) -> None:
             ),
         )
     queries.add_copy(tx, number, delivery)
+
+
+def _post(
+    tx: Tx, reminder: Reminder, room: Room, session: Session, message: MessageId, words: str
+) -> None:
+    """Post a reminder as a message of the bot's, which the conversation's history then holds."""
+    person, sender = reminder.user, ""
+    if reminder.recipient and room.membership(reminder.recipient) in PRESENT:
+        person, sender = reminder.recipient, f", from {room.display_name(reminder.user)}"
+    text = f"⏰ Reminder for {room.display_name(person)}{sender}: {words}"
+    # A restored backup may know from the room that this has been posted.
+    entry = Entry(message, "assistant", text, event_id=outbox.event_of(tx, message))
+    transcript.append(tx, session.key, [entry])
+    metadata, mention = EventMetadata("answer", reply=message), {"user_ids": [person]}
+    posting.post(
+        tx, session, message, escape_markdown(text), metadata, extra={"m.mentions": mention}
+    )

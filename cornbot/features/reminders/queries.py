@@ -32,6 +32,8 @@ class Reminder:
     cron: str | None
     time_zone: str
     due: float
+    recipient: UserId | None = None
+    """Who is mentioned when it comes, if that is not `user`."""
     number: int = 0
     """The number by which people refer to it. The database assigns it."""
 
@@ -49,8 +51,8 @@ def _upcoming(tx: Tx, condition: str, *params: object, limit: int = _MAX_LISTED)
     return tx.all_as(
         Reminder,
         'SELECT message_id, user_id AS "user", room_id, thread_root, text, is_prompt, cron,'
-        f" time_zone, due, number FROM reminders WHERE due IS NOT NULL AND {condition}"
-        " ORDER BY due, number LIMIT ?",
+        " time_zone, due, recipient, number FROM reminders"
+        f" WHERE due IS NOT NULL AND {condition} ORDER BY due, number LIMIT ?",
         *params,
         limit,
     )
@@ -90,7 +92,8 @@ def add(
     """Store a reminder with the messages that asked for it, and return its number."""
     number: int = tx.value(
         "INSERT INTO reminders (call_id, message_id, user_id, room_id, thread_root, text,"
-        " is_prompt, cron, time_zone, due) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
+        " is_prompt, cron, time_zone, due, recipient) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        " RETURNING number",
         call_id,
         reminder.message_id,
         reminder.user,
@@ -101,6 +104,7 @@ def add(
         reminder.cron,
         reminder.time_zone,
         reminder.due,
+        reminder.recipient,
     )
     tx.many(
         "INSERT INTO reminder_sources VALUES (?, ?, ?)",
@@ -183,6 +187,7 @@ def take_copies(tx: Tx, number: int) -> list[MessageId]:
 
 def delete_of_user(tx: Tx, user: UserId) -> None:
     _delete(tx, "user_id = ?", user)
+    tx.execute("UPDATE reminders SET recipient = NULL WHERE recipient = ?", user)
 
 
 def delete_in_room(tx: Tx, room: RoomId) -> None:

@@ -1,29 +1,48 @@
 """Read and change a person's time zone, and keep their reminders in step with it."""
 
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
 from cornbot.config.settings import Settings
 from cornbot.core.ids import UserId
 from cornbot.db import user_preferences
 from cornbot.db.database import Tx
 from cornbot.features.reminders import queries
-from cornbot.features.reminders.schedule import next_repeat
+from cornbot.features.reminders.schedule import local_time, next_repeat
 
 
 def zone_of(tx: Tx, settings: Settings, user: UserId) -> str:
     return user_preferences.time_zone(tx, user) or settings.chat.time_zone
 
 
-def change_zone(tx: Tx, settings: Settings, user: UserId, zone: str) -> None:
-    """Save a person's time zone.
+def change_zone(tx: Tx, settings: Settings, user: UserId, zone: str) -> str:
+    """Save a person's time zone, and return a sentence on what that does to their reminders.
 
     A reminder that repeats at 8 then repeats at 8 in the new zone. One that comes once keeps its
     moment. A reminder that was set for some other zone is left alone.
     """
     former = zone_of(tx, settings, user)
     user_preferences.set_time_zone(tx, user, zone)
+    shifted, has_repeats = [], False
     for reminder in queries.of_user(tx, user):
         if reminder.time_zone != former:
             continue
         due: float | None = reminder.due
         if reminder.cron and reminder.due > tx.now:
             due = next_repeat(reminder.cron, zone, tx.now)
+            has_repeats = True
+        elif _offset(reminder.due, former) != _offset(reminder.due, zone):
+            # Without its text, since the zone may be changed in a room that must not read it.
+            shifted.append(f"reminder {reminder.number} on {local_time(reminder.due, zone)}")
         queries.reschedule(tx, reminder.number, due, zone)
+    sentences = ["Repeating reminders follow the new clock."] if has_repeats else []
+    if shifted:
+        sentences.append(
+            "Reminders that come once keep their moment, so by the new clock they are: "
+            f"{'; '.join(shifted)}. Ask me if you want another time."
+        )
+    return " ".join(sentences)
+
+
+def _offset(moment: float, zone: str) -> timedelta | None:
+    return datetime.fromtimestamp(moment, ZoneInfo(zone)).utcoffset()

@@ -3,12 +3,22 @@
 They need nothing but the database, so a worker can run them.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
-from cornbot.core.ids import EventId, Json, MessageId, RoomId, UserId, derived_id, is_matrix_event
+from cornbot.core.ids import (
+    EventId,
+    Json,
+    MessageId,
+    RoomId,
+    UserId,
+    derived_id,
+    is_matrix_event,
+    localpart_of,
+)
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.db import replies, transcript, user_preferences
 from cornbot.db.database import Database, Tx
@@ -17,9 +27,11 @@ from cornbot.features.reminders import queries, schedule
 from cornbot.features.reminders.queries import Reminder
 from cornbot.features.reminders.schedule import InvalidReminder
 from cornbot.features.reminders.time_zones import change_zone, zone_of
+from cornbot.matrix.rooms import Room
 
 _MAX_PER_USER = 100
 _MAX_TEXT_CHARS = 2000
+_PLACEHOLDER = re.compile(r"0+(\.0*)?|null|none|false|n/a", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +51,11 @@ class _ToolUse:
         if isinstance(value, list | dict):
             raise InvalidReminder(f"`{name}` must be a single value.")
         return str(value or "").strip()
+
+    def optional(self, name: str) -> str:
+        """Like `text`, but also empty for the "0" or "none" with which models fill a gap."""
+        value = self.text(name)
+        return "" if _PLACEHOLDER.fullmatch(value) else value
 
     def sources(self) -> tuple[EventId, ...]:
         """Return the messages that this turn answers."""
@@ -110,13 +127,16 @@ def set_reminder(use: _ToolUse) -> str:
         raise InvalidReminder(
             f"The user has {_MAX_PER_USER} reminders, the limit. Cancel one first."
         )
-    named, cron = use.text("time_zone"), use.text("cron") or None
+    named, cron = use.optional("time_zone"), use.optional("cron") or None
     zone = schedule.find_zone(named) if named else zone_of(tx, use.settings, use.user)
     due = _first_due(use, zone)
     is_prompt = use.text("is_prompt").lower() == "true"
+    wanted = "" if is_prompt else use.optional("person")
+    person = _find_person(use, wanted) if wanted else use.user
+    recipient = None if person == use.user else person
     root = use.turn.session.thread_root
     reminder = Reminder(
-        use.turn.message_id, use.user, use.room, root, text, is_prompt, cron, zone, due
+        use.turn.message_id, use.user, use.room, root, text, is_prompt, cron, zone, due, recipient
     )
     # After `!retry`, the new answer's reminders replace those of the old answer.
     for source in sources:
@@ -125,13 +145,41 @@ def set_reminder(use: _ToolUse) -> str:
                 queries.end(tx, earlier.number)
     number = queries.add(tx, call_id, reminder, use.turn.session.key, sources)
     result = f"Reminder {number} is set: {schedule.describe(due, cron, zone)}."
-    if not named and not use.text("in_minutes") and not user_preferences.time_zone(tx, use.user):
+    if person is None:
+        result += " That person is not in this room, so tell the user that it comes to them."
+    elif recipient:
+        result += f" It will mention {Room(tx, use.room).display_name(recipient)}."
+    if (
+        not named
+        and not use.optional("in_minutes")
+        and not user_preferences.time_zone(tx, use.user)
+    ):
         result += f" The user has set no time zone. Tell them that {zone} was assumed."
     return result
 
 
+def _find_person(use: _ToolUse, wanted: str) -> UserId | None:
+    """Return the member of the room with this id, name or first name, if there is one."""
+    name, room = wanted.casefold().removeprefix("@"), Room(use.tx, use.room)
+    if name in ("me", "myself", "user", "the user"):
+        return use.user
+    people = room.people(use.settings.matrix.user_id)
+    names = {person: room.display_name(person).casefold() for person in people}
+    for matches in (
+        [person for person in people if person.casefold() == f"@{name}"],
+        [person for person in people if name in (names[person], localpart_of(person))],
+        [person for person in people if name in names[person].split()],
+    ):
+        if len(matches) > 1:
+            listed = ", ".join(matches[:10])
+            raise InvalidReminder(f"Several people have that name. Ask which is meant: {listed}.")
+        if matches:
+            return matches[0]
+    return None
+
+
 def _first_due(use: _ToolUse, zone: str) -> float:
-    at, minutes, cron = map(use.text, ("at", "in_minutes", "cron"))
+    at, minutes, cron = map(use.optional, ("at", "in_minutes", "cron"))
     if sum(map(bool, (at, minutes, cron))) != 1:
         raise InvalidReminder("Give exactly one of `at`, `in_minutes` and `cron`.")
     if at:
@@ -172,8 +220,8 @@ def current_time(use: _ToolUse) -> str:
 
 def set_time_zone(use: _ToolUse) -> str:
     use.require_one_asker()
-    change_zone(use.tx, use.settings, use.user, schedule.find_zone(use.text("name")))
-    return f"Set. It is now {current_time(use)}. Reminders that do not repeat keep their moment."
+    effect = change_zone(use.tx, use.settings, use.user, schedule.find_zone(use.text("name")))
+    return f"Set. It is now {current_time(use)}." + (f" Tell the user: {effect}" if effect else "")
 
 
 def _field(kind: str, description: str) -> Json:
@@ -190,6 +238,7 @@ _TOOLS: tuple[tuple[Callable[[_ToolUse], str], str, Json], ...] = (
             "at": _field("string", "Local: 18:30, tomorrow 09:00, friday 09:00, YYYY-MM-DD HH:MM"),
             "in_minutes": {"type": "number"},
             "cron": _field("string", "To repeat, in local time. Weekdays at 8: 0 8 * * 1-5"),
+            "person": _field("string", "Who to remind, only if not the user"),
             "is_prompt": _field("boolean", "true: you are given text as a task each time"),
             "time_zone": _field("string", "Only if not the user's own"),
         },

@@ -36,6 +36,9 @@ async def test_reminders_come_once_into_the_thread_that_asked(alice, bot, model)
     rung = await tea.wait_for(lambda m: "Tea is *ready*" in m.text)
     assert rung.encrypted and rung.msgtype == "m.text" and "@room" not in rung.text
     assert rung.content["m.mentions"] == {"user_ids": [alice.user_id]}
+    model.script("In an hour, then.")
+    await tea.ask("Again in an hour")
+    assert "Tea is *ready*" in model.last_request.messages[-2].text
     model.script("Snoozed.")
     await tea.ask("Snooze this", reply_to=rung)
     assert "Tea is *ready*" in model.last_request.question
@@ -44,7 +47,9 @@ async def test_reminders_come_once_into_the_thread_that_asked(alice, bot, model)
     daily = {"text": "Summarise the zebra9 news", "cron": "0 8 * * 1-5", "is_prompt": True}
     asked, result = await use(news, model, "set_reminder", **daily)
     assert "UTC was assumed" in result
-    assert "Asia/Tokyo" in (await room.ask("/timezone tokyo")).text
+    assert re.search(
+        r"reminder 2 on .* 18:00 \(Asia/Tokyo\)", (await room.ask("/timezone tokyo")).text
+    )
     listed = (await room.ask("/reminders")).text
     assert re.search(r"zebra9.*Monday through Friday.*08:00 \(Asia/Tokyo\)", listed)
     assert "Descale" in listed and "Tea" not in listed
@@ -93,6 +98,10 @@ async def test_reminders_are_their_owner_s_to_change(alice, bob, bot, model):
     bobs = bob.sees(room)
     _, refusal = await use(room, model, "set_reminder", mention=bot, text="x", at="2001-01-01 9:00")
     assert "Give the time as" in refusal
+    bins = {"text": "Bins", "in_minutes": 0.01, "person": bob.user_id[1:].partition(":")[0]}
+    await use(room, model, "set_reminder", mention=bot, **bins)
+    rung = await room.wait_for(lambda m: "⏰" in m.text and "Bins" in m.text)
+    assert rung.content["m.mentions"] == {"user_ids": [bob.user_id]}
     await use(bobs, model, "set_time_zone", mention=bot, name="America/New_York")
     _, result = await use(bobs, model, "set_reminder", mention=bot, text="Gym", cron="0 7 * * *")
     assert "07:00 (America/New_York)" in result
@@ -138,7 +147,7 @@ async def test_reminders_are_their_owner_s_to_change(alice, bob, bot, model):
     assert "At nine" not in (await room.ask("/reminders")).text
 
     asked, _ = await use(room, model, "set_reminder", mention=bot, text="Stretch", in_minutes=0.01)
-    thread = room.thread_from(await room.wait_for(lambda m: "⏰" in m.text))
+    thread = room.thread_from(await room.wait_for(lambda m: "⏰" in m.text and "Stretch" in m.text))
     model.script("Your legs.")
     await thread.ask("What exactly?", mention=bot)
     assert "Stretch" in model.last_request.text

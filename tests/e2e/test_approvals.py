@@ -36,10 +36,15 @@ async def test_a_write_waits_for_an_operator_across_a_crash_in_an_encrypted_room
     model.script(write("shopping.md"))
     asked = await bob.sees(thread).say("Note milk", mention=bot)
     question = await thread.wait_for(asking_about("shopping.md"))
-    assert "milk" in question.text and question.encrypted
+    assert "+milk" in question.text and question.encrypted and question.msgtype == "m.text"
+    assert question.content["m.mentions"] == {"user_ids": [alice.user_id]}
     for stranger in eve, bob:
         await stranger.sees(thread).react(question, "👍")
     await eve.sees(thread).say("yes", reply_to=question)
+    await thread.wait_for(saying("Only an operator can decide"))
+    assert "Only an operator" in (await bob.sees(thread).ask("yes")).text
+    await bob.sees(thread).say("Is anything happening?")
+    await thread.wait_for(saying("I am waiting for an operator to approve write_file"))
     await thread.wait_for(lambda message: (bot.user_id, "👍") in message.reactions)
     assert "needs approval" in (await thread.ask("/status")).text
 
@@ -87,6 +92,8 @@ async def test_words_answer_too_and_silence_or_a_stop_denies(new_bot, alice, mod
     assert "denied" in await answered("no.md", "No.")
     assert await answered("stop.md", "/stop") == "Stopped."
     withdrawn = await room.wait_for(saying("Withdrawn"))
+    await room.react(withdrawn, "👍")
+    await room.wait_for(saying("no longer open"))
     assert "no longer open" in (await room.ask("yes", reply_to=withdrawn)).text
     model.script(write("halt.md"))
     asked = await room.say("Write halt.md")
@@ -145,7 +152,9 @@ async def test_without_an_operator_in_the_room_one_is_asked_directly(new_bot, al
     assert not await alice.invitations()
 
 
-async def test_a_run_over_http_is_gated_and_approved_over_http(new_bot, model, tmp_path, cleanup):
+async def test_a_run_over_http_is_gated_and_approved_across_a_restart(
+    new_bot, model, tmp_path, cleanup
+):
     address, go = f"127.0.0.1:{free_port()}", tmp_path / "go"
     token = "a-dummy-token-for-this-test"
     bot = await new_bot(
@@ -172,13 +181,31 @@ async def test_a_run_over_http_is_gated_and_approved_over_http(new_bot, model, t
     [call] = await eventually(waiting)
     assert (call["name"], call["arguments"]) == ("write_file", {"path": "a.md", "content": "milk"})
     assert (await api(thread))["context"]["state"] == "ready"
+
+    async def continued():
+        listed = await api(approvals)
+        return listed["run_id"] != run["id"] and listed
+
+    await bot.kill()
+    await bot.start()
+    first, run = run["id"], {"id": (await eventually(continued))["run_id"]}
+    assert [each["id"] for each in await waiting()] == [call["id"]]
+    assert not (bot.folder / "notes/a.md").exists()
+    async with http.get(f"http://{address}/api/v2/runs/{run['id']}/stream") as stream:
+        while b"event: tool.approval" not in (line := await stream.content.readline()):
+            assert line
     await api(f"{approvals}/{call['id']}", {"decision": "maybe"}, 400)
     await api(f"{approvals}/other", {"decision": "allow"}, 404)
     await api(f"{approvals}/{call['id']}", {"decision": "allow"})
     await api(f"{approvals}/{call['id']}", {"decision": "deny"}, 409)
     async with http.get(f"http://{address}/api/v2/runs/{run['id']}/stream") as stream:
         events = await stream.text()
+    assert all(f"event: {name}" in events for name in ("tool.approval", "tool.result", "done"))
+    async with http.get(f"http://{address}/api/v2/runs/{first}/stream") as stream:
+        events = await stream.text()
     assert all(f"event: {name}" in events for name in ("context.ready", "tool.approval", "done"))
+    question, answer = (await api(thread))["messages"]
+    assert question["text"] == "Note milk" and "Wrote 4 bytes" in answer["text"]
     assert (bot.folder / "notes/a.md").read_text() == "milk"
 
     (bot.folder / "notes/AGENTS.md").write_text("Be brief.")

@@ -14,7 +14,7 @@ from cornbot.db.database import Tx, marks
 TOPIC = "tool_calls"
 _COLUMNS = (
     'id, session_key, message_id, run_id, workspace, user_id AS "user", tool, arguments, state,'
-    " expires_at, asked_in, result, is_error, verdict, shown_at"
+    " expires_at, asked_in, result, is_error, verdict, shown_at, diff"
 )
 # By the key alone, because the room's sessions may already have been deleted.
 _IN_ROOM = "({0} = ? OR substr({0}, 1, CAST(? AS INTEGER)) = ?)"
@@ -50,6 +50,8 @@ class StoredCall:
     """Who answered the request and how, as the room is told."""
     shown_at: int | None = None
     """The request's timestamp on the homeserver, once sync has brought it back."""
+    diff: str | None = None
+    """What the call would change in a file, if it had to be asked about."""
 
 
 def _select(tx: Tx, condition: str, *params: object) -> list[StoredCall]:
@@ -64,10 +66,26 @@ def awaiting_approval(tx: Tx) -> list[StoredCall]:
     return _select(tx, "state = 'asking' ORDER BY created_at")
 
 
+def asked_over_http(tx: Tx, *, or_recent_result: str) -> list[StoredCall]:
+    """Return the calls of HTTP threads that needed approval and have not started.
+
+    Also return those with a given result, until the time at which they would have expired.
+    """
+    return _select(
+        tx,
+        "expires_at IS NOT NULL AND (state IN ('asking', 'approved') OR result = ? AND"
+        " expires_at > ?) AND EXISTS (SELECT 1 FROM sessions WHERE sessions.key = session_key"
+        " AND room_id IS NULL)",
+        or_recent_result,
+        tx.now,
+    )
+
+
 def add(tx: Tx, call: StoredCall) -> None:
     tx.execute(
         "INSERT INTO tool_calls (id, session_key, message_id, run_id, workspace, user_id, tool,"
-        " arguments, state, expires_at, created_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        " arguments, state, expires_at, diff, created_at)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         call.id,
         call.session_key,
         call.message_id,
@@ -78,6 +96,7 @@ def add(tx: Tx, call: StoredCall) -> None:
         call.arguments,
         call.state,
         call.expires_at,
+        call.diff,
         tx.now,
     )
     tx.signal(TOPIC)

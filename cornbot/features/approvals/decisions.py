@@ -4,19 +4,20 @@ import logging
 import re
 
 from cornbot.chat import message_parsing
-from cornbot.config.access import is_operator
+from cornbot.config.access import is_operator, may_chat
 from cornbot.config.live import LiveSettings
 from cornbot.core.ids import EventId, SessionKey, UserId, derived_id
-from cornbot.core.session import session_key
+from cornbot.core.session import Session, session_key
 from cornbot.db import outbox, sessions
 from cornbot.db.database import Tx
 from cornbot.db.outbox import Outgoing
 from cornbot.features.approvals import call_queries, tool_approval
-from cornbot.features.approvals.call_queries import StoredCall
+from cornbot.features.approvals.call_queries import CallState, StoredCall
 from cornbot.features.approvals.tool_approval import Decision
 from cornbot.matrix import posting
 from cornbot.matrix.events import Event, Reaction, RoomMessage
 from cornbot.matrix.inbox import IncomingEvent
+from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import Room
 from cornbot.matrix.sync_batch import LATE_AFTER_S
 
@@ -49,25 +50,26 @@ class DecisionListener:
             return False
         if event.sender == self._bot:
             _on_own_event(tx, event)
-        elif not is_operator(settings.access, event.sender):
+        elif not may_chat(settings.access, event.sender, event.room):
             return False
         elif isinstance(event, Reaction) and (decision := decision_in(event.key)):
-            if call := _call_asked_by(tx, event, event.target):
-                _decide(tx, call, decision, event.sender)
+            call = _call_asked_by(tx, event, event.target)
+            if call and (posted := outbox.slot_of(tx, event.target)):
+                self._apply(tx, call, decision, event, sessions.get(tx, SessionKey(posted.lane)))
                 return True
-        elif isinstance(event, RoomMessage) and event.msgtype == "m.text":
+        elif isinstance(event, RoomMessage) and event.msgtype != "m.notice":
+            waiting = call_queries.awaiting_approval(tx)
             late = incoming.delayed or incoming.age_s > LATE_AFTER_S
-            return len(event.text) <= _MAX_ANSWER_CHARS and self._read_written_answer(
-                tx, event, late
-            )
+            if self._read_written_answer(tx, event, waiting, late):
+                return True
+            _explain_wait(tx, event, waiting)
         return False
 
-    def _read_written_answer(self, tx: Tx, message: RoomMessage, delayed: bool) -> bool:
-        if not (waiting := call_queries.awaiting_approval(tx)) and not message.reply_to:
-            return False
-        names = message_parsing.names_of(self._bot, Room(tx, message.room).display_name(self._bot))
-        decision = decision_in(message_parsing.parse_text(message.text, names, ()).text)
-        if decision is None:
+    def _read_written_answer(
+        self, tx: Tx, message: RoomMessage, waiting: list[StoredCall], delayed: bool
+    ) -> bool:
+        may_answer = message.msgtype == "m.text" and (waiting or message.reply_to)
+        if not may_answer or (decision := written_decision(tx, message, self._bot)) is None:
             return False
         key = session_key(message.room, message.thread)
         if named := _call_asked_by(tx, message, message.reply_to or message.thread):
@@ -75,21 +77,65 @@ class DecisionListener:
         elif message.reply_to or message.mentions - {self._bot, message.sender}:
             return False
         else:
+            # A bystander's "yes" is most likely meant for somebody else.
+            may_decide = is_operator(self._settings.current.access, message.sender)
             candidates = [
-                c for c in waiting if c.asked_in == key and _was_shown_before(c, message, delayed)
+                call
+                for call in waiting
+                if call.asked_in == key
+                and _was_shown_before(call, message, delayed)
+                and (may_decide or call.user == message.sender)
             ]
         if not candidates:
             return False
+        sessions.ensure(tx, key, message.room, message.thread)
+        session = sessions.get(tx, key)
         if len(candidates) > 1:
             text = "Several requests are waiting here. React or reply to the one that you mean."
-        elif not _decide(tx, candidates[0], decision, message.sender):
-            text = "That question is no longer open."
+            posting.notify(tx, session, derived_id("unheard", message.id), text, [message.id])
         else:
-            return True
-        sessions.ensure(tx, key, message.room, message.thread)
-        txn_id = derived_id("unheard", message.id)
-        posting.notify(tx, sessions.get(tx, key), txn_id, text, [message.id])
+            self._apply(tx, candidates[0], decision, message, session)
         return True
+
+    def _apply(
+        self, tx: Tx, call: StoredCall, decision: Decision, answer: Event, session: Session
+    ) -> None:
+        """Record a decision, or else say in `session` why it does not count."""
+        if call.state != CallState.ASKING:
+            text = "That request is no longer open, so this changed nothing."
+        elif not is_operator(self._settings.current.access, answer.sender):
+            text = "Only an operator can decide that, and I have asked one. `!stop` cancels it."
+        else:
+            tool_approval.decide(tx, call, decision)
+            call_queries.set_verdict(tx, call.id, _verdict(decision, answer.sender))
+            log.info("%s answered %r to %s (%s)", answer.sender, decision, call.tool, call.id)
+            return
+        if isinstance(answer, RoomMessage):
+            posting.notify(tx, session, derived_id("unheard", answer.id), text, [answer.id])
+        else:
+            # With this id, a person who keeps tapping is told only once.
+            posting.notify(tx, session, derived_id("unheard", call.id, answer.sender, text), text)
+
+
+def written_decision(tx: Tx, message: RoomMessage, bot: UserId) -> Decision | None:
+    """Like `decision_in`, for a message that may begin with the bot's name."""
+    if len(message.text) > _MAX_ANSWER_CHARS:
+        return None
+    names = message_parsing.names_of(bot, Room(tx, message.room).display_name(bot))
+    return decision_in(message_parsing.parse_text(message.text, names, ()).text)
+
+
+def _explain_wait(tx: Tx, message: RoomMessage, waiting: list[StoredCall]) -> None:
+    """Tell an asker who writes again why no answer comes, once for each call."""
+    key = session_key(message.room, message.thread)
+    for call in waiting:
+        is_asker = (call.session_key, call.user) == (key, message.sender)
+        if is_asker and not message.text.lstrip().startswith(("!", "/")):
+            text = (
+                f"I am waiting for an operator to approve {escape_markdown(call.tool)}, and will "
+                "go on after that. `!stop` cancels it."
+            )
+            posting.notify(tx, sessions.get(tx, key), f"{call.id}.waiting", text)
 
 
 def _was_shown_before(call: StoredCall, message: RoomMessage, delayed: bool) -> bool:
@@ -108,14 +154,6 @@ def _call_asked_by(tx: Tx, answer: Event, target: EventId | None) -> StoredCall 
     return call_queries.get(tx, slot) if where and where.room_id == answer.room else None
 
 
-def _decide(tx: Tx, call: StoredCall, decision: Decision, operator: UserId) -> bool:
-    if not tool_approval.decide(tx, call, decision):
-        return False
-    log.info("%s answered %r to a call of %s (%s)", operator, decision, call.tool, call.id)
-    call_queries.set_verdict(tx, call.id, _verdict(decision, operator))
-    return True
-
-
 def _verdict(decision: str, operator: UserId) -> str:
     return f"{_OUTCOMES[decision]} by {operator}."
 
@@ -130,7 +168,7 @@ def _on_own_event(tx: Tx, own: Event) -> None:
     if not (own.metadata and own.metadata.txn.startswith("call_")):
         return
     call = call_queries.get(tx, own.metadata.txn)
-    if call and call.state == call_queries.CallState.ASKING:
+    if call and call.state == CallState.ASKING:
         call_queries.mark_shown(tx, call.id, own.timestamp)
         # With these in place, an answer is one tap. Under a rate limit they are left out.
         for number, key in enumerate(("👍", "👎")):

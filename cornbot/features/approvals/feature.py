@@ -1,6 +1,7 @@
 """Connect approvals to the core."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from cornbot.context import AppContext
 from cornbot.core.ids import Json, RunId, SessionKey, UserId
@@ -10,6 +11,7 @@ from cornbot.db.database import Tx
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser, Erasure, Feature, MessageRef
 from cornbot.features.approvals import call_queries, request_message, tool_approval
 from cornbot.features.approvals.decisions import DecisionListener, erase_verdicts_of
+from cornbot.features.approvals.http_resume import resume_http_runs
 from cornbot.features.approvals.service import ApprovalService
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.routes import Route
@@ -27,7 +29,7 @@ class Approvals(Feature):
         service = ApprovalService(
             app.settings, app.db, app.clock, matrix.client, matrix.outbox.rate_estimator
         )
-        return [service.run]
+        return [service.run, partial(resume_http_runs, app.db, app.clock, app.runtime)]
 
     def routes(self) -> Sequence[Route]:
         from cornbot.features.approvals.routes import routes

@@ -6,8 +6,9 @@ shows every character of them: nothing may be invisible, or pushed out of sight 
 
 import json
 import re
+from collections.abc import Sequence
 
-from cornbot.core.ids import Json
+from cornbot.core.ids import Json, UserId
 from cornbot.core.session import Session
 from cornbot.db import pending_uploads, sessions
 from cornbot.db.database import Tx
@@ -20,9 +21,9 @@ from cornbot.matrix.rooms import Room
 from cornbot.matrix.split import split
 
 _MAX_CHARS = 6000
-_INSTRUCTIONS = (
-    "Operators: react 👍 or 👎, or reply yes or no. ♾️ or “always” allows it for this conversation."
-)
+_MAX_DIFF_CHARS = 2500
+_MAX_MENTIONED = 10
+_INSTRUCTIONS = "react 👍 or 👎, or reply yes or no. ♾️ or “always” allows it for this conversation."
 _REPEAT_WARNING = "**The same call was started once already**, before the answer was interrupted."
 _OUTCOMES = {
     tool_approval.EXPIRED: "Denied: no answer in time.",
@@ -78,17 +79,33 @@ def _json(value: object, *, ensure_ascii: bool = True) -> str:
     return _GAP.sub(lambda gap: r"\u0020" * len(gap[0]), text)
 
 
-def ask(tx: Tx, call: StoredCall, where: Session) -> None:
-    """Post the request. Arguments that are too long for a message follow as a file."""
+def render_diff(diff: str) -> str:
+    """Return Markdown for the start of a diff. A line that could hide something is escaped."""
+    lines, size = diff.split("\n"), 0
+    shown: list[str] = []
+    for line in lines:
+        if line[1:].strip(" ") and not _is_visible(line):
+            line = line[0] + _json(line[1:])
+        if (size := size + len(line) + 1) > _MAX_DIFF_CHARS:
+            break
+        shown.append(line)
+    block = code_block("\n".join(shown)).replace("\n", "diff\n", 1) if shown else ""
+    rest = len(lines) - len(shown)
+    ending = f"\n\nThe diff has {rest:,} more lines, which are not shown." if rest else ""
+    return f"The change:\n{block}{ending}"
+
+
+def ask(tx: Tx, call: StoredCall, where: Session, operators: Sequence[UserId]) -> None:
+    """Post the request, mentioning the operators. Long arguments follow as a file."""
     assert where.room_id
-    repeat = call_queries.has_interrupted_duplicate(tx, call, ())
-    _post(
-        tx,
-        call,
-        where,
-        call.id,
-        f"{_REPEAT_WARNING}\n\n{_INSTRUCTIONS}" if repeat else _INSTRUCTIONS,
-    )
+    mentioned, room = list(operators[:_MAX_MENTIONED]), Room(tx, where.room_id)
+    names = escape_markdown(", ".join(map(room.display_name, mentioned)))
+    ending = f"{names}: {_INSTRUCTIONS}"
+    if call_queries.has_interrupted_duplicate(tx, call, ()):
+        ending = f"{_REPEAT_WARNING}\n\n{ending}"
+    # Phones stay silent for an m.notice, even one that mentions their owner.
+    notifying = {"msgtype": "m.text", "m.mentions": {"user_ids": mentioned}}
+    _post(tx, call, where, call.id, ending, notifying)
     call_queries.mark_asked(tx, call.id, where.key)
     arguments = json.loads(call.arguments)
     if render_arguments(arguments) is None:
@@ -116,7 +133,9 @@ def close(tx: Tx, call: StoredCall, *, hide_call: bool = False) -> None:
     call_queries.mark_asked(tx, call.id, None)
 
 
-def _post(tx: Tx, call: StoredCall, where: Session, txn_id: str, ending: str) -> None:
+def _post(
+    tx: Tx, call: StoredCall, where: Session, txn_id: str, ending: str, extra: Json | None = None
+) -> None:
     origin = sessions.get(tx, call.session_key)
     tool = escape_markdown(call.tool)
     opening = f"Approval needed to run **{tool}** in {escape_markdown(call.workspace)}"
@@ -127,6 +146,9 @@ def _post(tx: Tx, call: StoredCall, where: Session, txn_id: str, ending: str) ->
     body = render_arguments(json.loads(call.arguments)) or (
         f"The call is too long to show here. Read it in the file {tool}.json below."
     )
-    posting.post(
-        tx, where, txn_id, f"{opening}.\n\n{body}\n\n{ending}", EventMetadata(), slot=call.id
-    )
+    text = f"{opening}.\n\n{body}\n\n{ending}"
+    if call.diff:
+        with_diff = f"{opening}.\n\n{body}\n\n{render_diff(call.diff)}\n\n{ending}"
+        # An answer must point at one event, so the request may not be split.
+        text = with_diff if len(split(with_diff)) == 1 else text
+    posting.post(tx, where, txn_id, text, EventMetadata(), slot=call.id, extra=extra)

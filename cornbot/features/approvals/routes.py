@@ -7,10 +7,15 @@ from pydantic import BaseModel, Field
 
 from cornbot.api import runs, schemas
 from cornbot.core.ids import Json, RunId
+from cornbot.core.run import Run
+from cornbot.db import runs as run_queries
 from cornbot.db import sessions
 from cornbot.db.database import Database, Tx
 from cornbot.features.approvals import call_queries, tool_approval
+from cornbot.features.approvals.http_resume import live_run
 from cornbot.routes import ApiError, ApiRequest, Route
+
+_RUNS_SEARCHED = 100
 
 
 class Approval(BaseModel):
@@ -22,6 +27,7 @@ class Approval(BaseModel):
 
 class Approvals(BaseModel):
     approvals: list[Approval]
+    run_id: str = Field(description="The newest run of this answer. A restart starts a new one.")
 
 
 class Answer(schemas.RequestBody):
@@ -50,41 +56,51 @@ def routes(db: Database) -> list[Route]:
     ]
 
 
-def _waiting(tx: Tx, run_id: str) -> list[call_queries.StoredCall]:
+def _find_run(tx: Tx, run_id: str) -> Run:
     run = runs.find(tx, RunId(run_id))
     if sessions.get(tx, run.session).room_id is not None:
         # There its members see who approved the call.
         message = "This run belongs to a Matrix room. If a call waits, approve it in the room."
         raise ApiError(404, "thread_not_found", message)
-    return (
-        []
-        if run.status.ended
-        else [c for c in call_queries.awaiting_approval(tx) if c.run_id == run.id]
-    )
+    return run
 
 
-async def _list(db: Database, call: ApiRequest) -> Approvals:
-    waiting = await db.read(lambda tx: _waiting(tx, call.param("id")))
-    return Approvals(
-        approvals=[
+def _waiting(tx: Tx, run: Run) -> list[call_queries.StoredCall]:
+    """Return the calls that wait in the run's answer, whichever of its runs holds them now."""
+    if live_run(tx, run.session, run.message_id) is None:
+        return []
+    calls = call_queries.of_answer(tx, run.session, run.message_id)
+    return [call for call in calls if call.state == call_queries.CallState.ASKING]
+
+
+async def _list(db: Database, request: ApiRequest) -> Approvals:
+    def read(tx: Tx) -> Approvals:
+        run = _find_run(tx, request.param("id"))
+        recent = run_queries.recent(tx, _RUNS_SEARCHED, run.session)
+        newest = next((each for each in recent if each.message_id == run.message_id), run)
+        approvals = [
             Approval(
-                id=c.id, name=c.tool, arguments=json.loads(c.arguments), expires_at=c.expires_at
+                id=call.id,
+                name=call.tool,
+                arguments=json.loads(call.arguments),
+                expires_at=call.expires_at,
             )
-            for c in waiting
+            for call in _waiting(tx, run)
         ]
-    )
+        return Approvals(approvals=approvals, run_id=newest.id)
+
+    return await db.read(read)
 
 
-async def _answer(db: Database, call: ApiRequest) -> Answer:
-    answer, run_id, wanted = await call.body(Answer), call.param("id"), call.param("approval")
+async def _answer(db: Database, request: ApiRequest) -> Answer:
+    answer, wanted = await request.body(Answer), request.param("approval")
 
     def decide(tx: Tx) -> None:
-        waiting = {asked.id for asked in _waiting(tx, run_id)}
-        asked = call_queries.get(tx, wanted)
-        if asked is None or asked.run_id != run_id:
+        run, call = _find_run(tx, request.param("id")), call_queries.get(tx, wanted)
+        if call is None or (call.session_key, call.message_id) != (run.session, run.message_id):
             message = f"This run has no approval {wanted[:80]!r}. GET its /approvals for the ids."
             raise ApiError(404, "approval_not_found", message)
-        if wanted not in waiting or not tool_approval.decide(tx, asked, answer.decision):
+        if call not in _waiting(tx, run) or not tool_approval.decide(tx, call, answer.decision):
             message = "That call no longer waits: it was answered, timed out, or its run ended."
             raise ApiError(409, "approval_closed", message)
 

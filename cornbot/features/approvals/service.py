@@ -79,10 +79,8 @@ class ApprovalService:
         for call in call_queries.awaiting_approval(tx):
             session = sessions.find(tx, call.session_key)
             if session is None or session.room_id is None:
-                # Asked over HTTP. If a crash ended its run, nothing else would time it out.
-                if (call.expires_at or 0) < tx.now:
-                    tool_approval.refuse(tx, call, tool_approval.EXPIRED)
-            elif not _answer_is_pending(tx, call) or runs.find(tx, call.run_id) is None:
+                continue  # asked over HTTP
+            if not _answer_is_pending(tx, call) or runs.find(tx, call.run_id) is None:
                 # After an edit of the question, the answer is still pending but its run is gone.
                 tool_approval.refuse(tx, call, tool_approval.WITHDRAWN)
             elif pending_uploads.outcome(tx, call.id):
@@ -90,8 +88,9 @@ class ApprovalService:
                 tool_approval.refuse(tx, call, tool_approval.NOT_SHOWN)
             elif call.asked_in is None:
                 access, members = self._settings.current.access, Room(tx, session.room_id).members
-                if any(is_operator(access, u) for u in members(["join"]) if u != self._bot):
-                    request_message.ask(tx, call, session)
+                joined = (user for user in members(["join"]) if user != self._bot)
+                if operators := [user for user in joined if is_operator(access, user)]:
+                    request_message.ask(tx, call, session, operators)
                 else:
                     elsewhere.append(call)
         for call in call_queries.decided_but_shown_open(tx):
@@ -121,7 +120,7 @@ class ApprovalService:
                 tool_approval.refuse(tx, call, _NO_OPERATOR)
                 posting.notify(tx, origin, f"{call.id}.away", _NO_OPERATOR)
                 return
-            request_message.ask(tx, call, _main_timeline(tx, chat.room))
+            request_message.ask(tx, call, _main_timeline(tx, chat.room), [chat.operator])
             operator = Room(tx, chat.room).display_name(chat.operator)
             text = f"I have asked {operator} to approve {call.tool}, in a direct chat."
             posting.notify(tx, origin, f"{call.id}.away", escape_markdown(text))

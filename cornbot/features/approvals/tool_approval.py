@@ -103,18 +103,19 @@ class ToolApproval:
         self,
         call: ToolCall,
         settings: WorkspaceSettings,
-        check: Callable[[], Awaitable[object]],
+        check: Callable[[], Awaitable[str | None]],
         act: Callable[[], Awaitable[ToolResult]],
     ) -> ToolResult:
         """Get approval if it is needed, then await `act`, unless this call has already run.
 
-        `check` raises if the call cannot work, which spares the operator a question.
+        `check` raises if the call cannot work, which spares the operator a question. It returns a
+        diff for the operator, if the call changes a file.
         """
         entry = self.describe(call)
         async with self._asking:
             _, stored = await self._db.read(partial(_find, entry=entry))
             if stored is None:
-                await check()
+                entry = replace(entry, diff=await check())
             entry = await self._db.write(partial(self._record, entry=entry, settings=settings))
             if entry.state == CallState.ASKING:
                 entry = await self._wait_for_decision(call, entry)
@@ -150,7 +151,7 @@ class ToolApproval:
         )
         # A model that is told "outcome unknown" often just tries again.
         if allowed and not call_queries.has_interrupted_duplicate(tx, entry, list(self._running)):
-            entry = replace(entry, state=CallState.APPROVED)
+            entry = replace(entry, state=CallState.APPROVED, diff=None)
         else:
             entry = replace(entry, expires_at=tx.now + timeout)
         call_queries.add(tx, entry)

@@ -1,15 +1,20 @@
 """The tools that read, list, search and change files. Each blocks, and returns its result."""
 
 import codecs
+import difflib
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
 from cornbot.features.workspaces import skills
 from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.folder import Folder, decode
+from cornbot.features.workspaces.folder import Folder, PathMissing, decode
 from cornbot.features.workspaces.scan import FILE_BYTES, MAX_ENTRIES
 
 _MAX_FILE_BYTES = 16 * 2**20
+# Comparing two texts takes quadratic time.
+_MAX_DIFFED_LINES = 3000
+_MAX_DIFFED_BYTES = 2**18
 _MAX_LISTED = 500
 _MAX_MATCHES = 200
 _MAX_SEARCHED = 128 * 2**20
@@ -86,6 +91,42 @@ def edit_file(
     folder: Folder, path: str, old_text: str, new_text: str, replace_all: bool = False
 ) -> str:
     """Replace a passage, keeping the file's encoding and line endings."""
+    edited = _edit(folder, path, old_text, new_text, replace_all)
+    folder.write(path, edited.data)
+    return f"Replaced {edited.passages} passage{'s' * (edited.passages > 1)} in {path}."
+
+
+def preview(folder: Folder, path: str, content: str | None = None, **edit: Any) -> str | None:
+    """Return the diff that `write_file` or `edit_file` would make, given the same arguments.
+
+    Return None if there is none to show. The call itself reports whatever is wrong with it.
+    """
+    try:
+        try:
+            data, size = folder.read(path, _MAX_DIFFED_BYTES)
+        except PathMissing:
+            data, size = b"", 0
+        if size > len(data):
+            return None
+        old = decode(path, data).text if data else ""
+        new = decode(path, _edit(folder, path, **edit).data).text if content is None else content
+    except WorkspaceError:
+        return None
+    before, after = old.splitlines(), new.splitlines()
+    if max(len(before), len(after)) > _MAX_DIFFED_LINES or len(new) > _MAX_DIFFED_BYTES:
+        return None
+    # The first two lines would only name the file again.
+    return "\n".join(list(difflib.unified_diff(before, after, n=2, lineterm=""))[2:]) or None
+
+
+class _Edited(NamedTuple):
+    data: bytes
+    passages: int
+
+
+def _edit(
+    folder: Folder, path: str, old_text: str, new_text: str, replace_all: bool = False
+) -> _Edited:
     data, size = folder.read(path, _MAX_FILE_BYTES)
     if size > len(data):
         raise WorkspaceError(f"{path} is over {_MAX_FILE_BYTES >> 20} MiB, too large to edit.")
@@ -107,10 +148,9 @@ def edit_file(
             )
         if len(text) + count * (len(new_text) - len(old_text)) > _MAX_FILE_BYTES:
             raise WorkspaceError(f"That would take {path} past {_MAX_FILE_BYTES >> 20} MiB.")
-        folder.write(path, text.replace(old_text, new_text).encode(encoding))
+        return _Edited(text.replace(old_text, new_text).encode(encoding), count)
     except UnicodeError:
         raise WorkspaceError(f"{path} cannot be edited in its encoding, {encoding}.") from None
-    return f"Replaced {count} passage{'s' * (count > 1)} in {path}."
 
 
 def load_skill(folder: Folder, path: str) -> str:

@@ -127,9 +127,10 @@ class WorkspaceTools:
         return ToolResult(await asyncio.to_thread(file_tools.load_skill, folder, path))
 
     async def _writing_tool(self, function: Callable[..., str], call: ToolCall) -> ToolResult:
-        async def check() -> None:
+        async def check() -> str | None:
             folder = await self._writable()
             await asyncio.to_thread(folder.locate_writable, call.arguments["path"])
+            return await asyncio.to_thread(file_tools.preview, folder, **call.arguments)
 
         async def act() -> ToolResult:
             async with self._hosted.writing:
@@ -139,6 +140,9 @@ class WorkspaceTools:
         return await self._run_once(call, check, act)
 
     async def _shell(self, call: ToolCall) -> ToolResult:
+        async def check() -> None:
+            await self._writable()
+
         async def act() -> ToolResult:
             # Waiting for the lock lets a file that the same step wrote be there first.
             async with self._hosted.writing:
@@ -158,7 +162,7 @@ class WorkspaceTools:
                 ending = f"timed out after {settings.tool_timeout_s:g} s: {self._timeout_setting}"
             return ToolResult(f"{outcome.output}\n[{ending}]".lstrip(), is_error=True)
 
-        return await self._run_once(call, self._writable, act)
+        return await self._run_once(call, check, act)
 
     async def _mcp_tool(self, server_name: str, tool: ServerTool, call: ToolCall) -> ToolResult:
         def server() -> Server:
@@ -186,7 +190,7 @@ class WorkspaceTools:
     async def _run_once(
         self,
         call: ToolCall,
-        check: Callable[[], Awaitable[object]],
+        check: Callable[[], Awaitable[str | None]],
         act: Callable[[], Coroutine[Any, Any, ToolResult]],
     ) -> ToolResult:
         async def stoppable() -> ToolResult:

@@ -2,6 +2,9 @@
 
 import json
 
+from hypothesis import given
+from hypothesis import strategies as st
+
 from cornbot.chat.file_uploader import FileUploader
 from cornbot.core.errors import MatrixError
 from cornbot.core.run import RunRequest
@@ -12,6 +15,7 @@ from cornbot.features.approvals.decisions import DecisionListener
 from cornbot.features.approvals.service import ApprovalService
 from cornbot.matrix import events, outgoing_content
 from cornbot.matrix.inbox import IncomingEvent
+from cornbot.matrix.markdown import parse
 from cornbot.matrix.rate_estimator import RateEstimator
 
 BOT = "@bot:localhost"
@@ -22,7 +26,9 @@ async def ask(rig, content="x"):
     await rig.start()
     write = (await rig.turn()).call("write_file", path="a", content=content)
     call = await rig.question()
-    await rig.db.write(lambda tx: request_message.ask(tx, call, sessions.get(tx, "!room")))
+    await rig.db.write(
+        lambda tx: request_message.ask(tx, call, sessions.get(tx, "!room"), ["@op:localhost"])
+    )
     return write, (await rig.db.read(lambda tx: outbox.next_event(tx, "!room")))[0]
 
 
@@ -78,3 +84,30 @@ async def test_a_question_whose_run_a_correction_dropped_is_withdrawn(rig):
     await update_requests(rig)
     assert not await rig.db.read(call_queries.awaiting_approval)
     assert (await write).is_error
+
+
+async def test_a_request_shows_what_would_change_in_the_file(rig):
+    rig.write("a", "".join(f"line {number}\r\n" for number in range(50)).encode("utf-16"))
+    await rig.start()
+    turn = await rig.turn()
+    for tool, arguments, diff in [
+        ("edit_file", {"old_text": "line 49", "new_text": "end"}, " line 48\n-line 49\n+end"),
+        ("write_file", {"content": "line 0\n"}, " line 0\n-line 1\n-line 2"),
+        ("edit_file", {"old_text": "absent", "new_text": "x"}, None),
+    ]:
+        call = turn.call(tool, path="a", **arguments)
+        stored = (await rig.question()).diff
+        assert diff in stored if diff else stored is None
+        await rig.answer("deny")
+        await call
+
+
+@given(st.lists(st.text('`\t a<*\u202e\u200b\x1b\\"', max_size=400), min_size=1, max_size=30))
+def test_a_diff_is_bounded_and_hides_nothing(lines):
+    markdown = request_message.render_diff("\n".join(f"+{line}" for line in lines))
+    assert markdown.replace("\n", "").replace("\t", "").isprintable() and len(markdown) < 3500
+    fences = [token.content for token in parse(markdown) if token.type == "fence"]
+    shown = "".join(fences).splitlines()
+    for text, line in zip(shown, lines, strict=False):
+        assert text[1:] == line or json.loads(text[1:]) == line
+    assert ("not shown" in markdown) == (len(shown) < len(lines))

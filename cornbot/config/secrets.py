@@ -15,7 +15,12 @@ from cornbot.core.text import NotText, decode_text
 CREDENTIALS_FOLDER = "credentials"
 _MAX_FILE_BYTES = 64 * 2**10
 _SENT_IN_HEADERS = ("access_token", "api_key")
-_KEYS_FROM_OPENAI_VARIABLE = (("voice", "api_key"), ("memory", "embeddings", "api_key"))
+_KEYS_FROM_OPENAI_VARIABLE = (
+    ("voice", "api_key"),
+    ("speech", "api_key"),
+    ("images", "api_key"),
+    ("memory", "embeddings", "api_key"),
+)
 
 
 class BadSecret(ValueError):

@@ -179,6 +179,26 @@ class VoiceSettings(Table):
     rooms: RoomsOrAll | None = None
 
 
+class SpeechSettings(Table):
+    provider: Annotated[Literal["openai", "local"], BeforeValidator(provider_name)]
+    name: Name
+    voice: Name | None = None
+    base_url: BaseUrl | None = None
+    api_key: SecretStr | None = None
+    users: Users | None = None
+    rooms: RoomsOrAll | None = None
+
+
+class ImageSettings(Table):
+    provider: Annotated[Literal["openai"], BeforeValidator(provider_name)]
+    name: Name
+    base_url: BaseUrl | None = None
+    api_key: SecretStr | None = None
+    size: Name | None = None
+    users: Users | None = None
+    rooms: RoomsOrAll | None = None
+
+
 class EmbeddingSettings(Table):
     provider: Annotated[Literal["openai", "ollama", "local"], BeforeValidator(provider_name)]
     name: Name
@@ -217,6 +237,8 @@ class LimitSettings(Table):
     json_depth: Count = Field(default=64, gt=0)
     attachment_bytes: Count = Field(default=25 * 2**20, gt=0)
     import_bytes: Count = Field(default=2**30, gt=0)
+    document_chars: Count = Field(default=3_000_000, gt=0)
+    scan_pages: Count = Field(default=50, gt=0)
     waiting_messages: Count = Field(default=100, gt=0)
     turns_per_minute: Count = Field(default=60, gt=0)
     scheduled_turns_per_hour: Count = Field(default=60, gt=0)
@@ -243,6 +265,8 @@ class Settings(Table):
     fold: FoldSettings = FoldSettings()
     workspaces: dict[str, WorkspaceSettings] = {}
     voice: VoiceSettings | None = None
+    speech: SpeechSettings | None = None
+    images: ImageSettings | None = None
     memory: MemorySettings = MemorySettings()
     web: WebSettings | None = None
     http: HttpSettings | None = None

@@ -56,6 +56,8 @@ def _renamed(settings: Settings, rename: Callable[[str, str], str]) -> Settings:
             "fold": renamed(settings.fold, "fold", "segment_rooms"),
             "workspaces": each(settings.workspaces, "workspaces"),
             "voice": settings.voice and renamed(settings.voice, "voice"),
+            "speech": settings.speech and renamed(settings.speech, "speech"),
+            "images": settings.images and renamed(settings.images, "images"),
             "memory": settings.memory.model_copy(
                 update={"embeddings": embeddings and renamed(embeddings, "memory.embeddings")}
             ),

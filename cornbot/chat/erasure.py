@@ -33,10 +33,15 @@ def forgotten_check(tx: Tx, bot: UserId) -> Callable[[Event], bool]:
     def is_forgotten(event: Event) -> bool:
         if not cutoffs:
             return False
-        if cutoffs.cover(event.room, event.sender, event.timestamp / 1000):
+        sent_at = event.timestamp / 1000
+        if cutoffs.cover(event.room, event.sender, sent_at):
             return True
-        # The bot's own message may repeat the words that it answers.
+        if event.sender != bot:
+            return False
+        # A notice, such as a list of notes or of tool calls, does not say whose words it shows.
+        if event.content.get("msgtype") == "m.notice" and sent_at <= cutoffs.latest:
+            return True
         answered = event.metadata.inputs if event.metadata else ()
-        return event.sender == bot and bool(erasures.filter_erased(tx, [event.id, *answered]))
+        return bool(erasures.filter_erased(tx, [event.id, *answered]))
 
     return is_forgotten

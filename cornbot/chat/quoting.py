@@ -90,6 +90,8 @@ class QuoteLoader:
 
     def _text_of(self, tx: Tx, message: RoomMessage, item: QueuedMessage) -> str | None:
         converter = self._backfill.converter(tx, message.room)
+        if converter.is_forgotten(message):
+            return None
         if entry := converter.entry(message):
             return entry.text
         # What no transcript would hold is quoted only for someone who asks about it.

@@ -26,6 +26,10 @@ class Cutoffs:
     def __contains__(self, subject: str) -> bool:
         return _digest(subject) in self.by_digest
 
+    @property
+    def latest(self) -> float:
+        return max(self.by_digest.values(), default=0)
+
     def cover(self, room: RoomId, sender: UserId, sent_at: float) -> bool:
         """Whether a message is among those that were erased."""
         cutoffs = (self.by_digest.get(_digest(subject)) for subject in (room, sender, EVERYONE))

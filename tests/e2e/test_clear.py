@@ -12,7 +12,10 @@ async def test_clear_resets_one_thread_files_it_under_the_room_and_holds(room, b
     await room.ask("Which colour?")
     assert "bicycle" in model.last_request.text
     [archive] = bot.vault.rglob("*.md")
-    assert confirmation.msgtype == "m.notice" and archive.name in confirmation.text
+    assert (confirmation.msgtype, confirmation.text) == (
+        "m.notice",
+        "Cleared. `!undo` brings it back.",
+    )
     assert room.id[1:] in archive.parent.name
     assert "We leave on Friday" in archive.read_text() and "owe" not in archive.read_text()
     assert "nothing to archive" in (await trip.ask("!new")).text

@@ -86,4 +86,4 @@ async def test_an_upgraded_room_keeps_its_sessions_settings_and_folds(alice, roo
     await taxes.ask("How much?")
     assert "I owe 40" in model.last_request.text
     assert "Sourdough" in (await new.ask("/recall starter")).text
-    assert "a room of its own" in (await new.ask("/clear")).text
+    assert "invite you to a new room" in (await new.ask("/clear")).text

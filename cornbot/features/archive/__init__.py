@@ -1,1 +1,1 @@
-"""A conversation beyond its turns: summaries, the vault, segments, topics and recall."""
+"""What happens to a conversation when it ends: the vault, segments, folds and rehydration."""

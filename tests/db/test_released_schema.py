@@ -20,6 +20,7 @@ RELEASED = {
     12: "8be22757d7bcdc9a",
     13: "8845337e8d12f761",
     14: "5b649cb3fbd1007c",
+    15: "17d2ecbcbe751ff4",
 }
 
 

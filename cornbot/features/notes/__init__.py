@@ -1,1 +1,1 @@
-"""Personal notes, which the model is given where their owner is alone with the bot."""
+"""Notes that the model is always given: a person's own, and those of a room."""

@@ -1,33 +1,31 @@
-"""The `!remember` and `!forget` commands."""
+"""`!remember` and `!forget` for personal notes, and `!note` for a room's notes."""
+
+import re
 
 from cornbot.commands import Command, Invocation
 from cornbot.db.database import Tx
 from cornbot.features.notes import queries
+from cornbot.features.notes.notebook import Notebook
+from cornbot.features.notes.queries import Note
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.rooms import Room
-from cornbot.sessions import preferences
 
-_MAX_NOTES = 50
-_MAX_NOTE_CHARS = 500
+# "!note drop the kids off at five" is a note.
+_DROP = re.compile(r"drop(?: #?(\d+|all))?", re.IGNORECASE)
 
 
 async def _remember(call: Invocation) -> None:
-    note = " ".join(call.argument.split())
+    text = " ".join(call.argument.split())
 
-    def keep(tx: Tx) -> str:
-        if preferences.is_locked(tx, call.settings, call.room_id, call.sender):
-            return "This room is locked, so notes are off here."
-        if not note:
-            return _listing(tx, call)
-        if len(note) > _MAX_NOTE_CHARS:
-            return f"A note holds {_MAX_NOTE_CHARS} characters at most, and that has {len(note):,}."
-        count = len(queries.personal_notes(tx, call.sender))
-        if count >= _MAX_NOTES:
-            return f"You have {_MAX_NOTES} notes, which is the limit. Drop one with `!forget N`."
-        queries.add_personal(tx, call.sender, queries.Note(call.event_id, note))
-        return f"Kept as note {count + 1}. I use your notes only where we are alone."
+    def save_or_list(tx: Tx) -> str:
+        notebook = _notebook(tx, call, is_personal=True)
+        notebook.require_unlocked()
+        if not text:
+            return _personal_listing(tx, call)
+        number = notebook.add(Note(call.event_id, text))
+        return f"Kept as note {number}. I use your notes only where we are alone."
 
-    await call.finish(keep)
+    await call.finish(save_or_list)
 
 
 async def _forget(call: Invocation) -> None:
@@ -35,34 +33,76 @@ async def _forget(call: Invocation) -> None:
 
     def drop(tx: Tx) -> str:
         notes = queries.personal_notes(tx, call.sender)
-        events = {str(number): note.id for number, note in enumerate(notes, 1)}
-        if not events:
-            return _listing(tx, call)
+        if not notes:
+            return _personal_listing(tx, call)
+        outcome = _drop(tx, notes, wanted or str(len(notes)))
         if wanted == "all":
-            for event in events.values():
-                queries.delete(tx, event)
             return "All your notes are forgotten."
-        number = wanted or str(len(events))
-        if number not in events:
-            return f"Give a note's number, from 1 to {len(events)}, or `all`. {_listing(tx, call)}"
-        queries.delete(tx, events[number])
-        return f"Note {number} is forgotten. {_listing(tx, call)}"
+        return f"{outcome} {_personal_listing(tx, call)}"
 
     await call.finish(drop)
 
 
-def _listing(tx: Tx, call: Invocation) -> str:
-    notes = [note.text for note in queries.personal_notes(tx, call.sender)]
+async def _note(call: Invocation) -> None:
+    text = " ".join(call.argument.split())
+
+    def save_drop_or_list(tx: Tx) -> str:
+        notebook = _notebook(tx, call, is_personal=False)
+        notebook.require_unlocked()
+        dropping = _DROP.fullmatch(text)
+        if not text or (dropping and not notebook.notes()):
+            return _room_listing(notebook)
+        if dropping:
+            notebook.require_may_change()
+            outcome = _drop(tx, notebook.notes(), (dropping[1] or "").lower())
+            return f"{outcome} {_room_listing(notebook)}"
+        number = notebook.add(Note(call.event_id, text))
+        return f"Kept as room note {number}. I use it in every conversation in this room."
+
+    await call.finish(save_drop_or_list)
+
+
+def _notebook(tx: Tx, call: Invocation, *, is_personal: bool) -> Notebook:
+    return Notebook(tx, call.settings, call.room_id, call.sender, is_personal)
+
+
+def _drop(tx: Tx, notes: list[Note], wanted: str) -> str:
+    """Delete the note with a number, or all notes, and say what was done."""
+    chosen = [note for number, note in enumerate(notes, 1) if wanted in ("all", str(number))]
+    if not chosen:
+        return f"Give a note's number, from 1 to {len(notes)}, or `all`."
+    for note in chosen:
+        queries.delete(tx, note.id)
+    return "The notes are forgotten." if wanted == "all" else f"Note {wanted} is forgotten."
+
+
+def _personal_listing(tx: Tx, call: Invocation) -> str:
+    notes = queries.personal_notes(tx, call.sender)
     if not notes:
         return "You have no notes. `!remember TEXT` keeps one."
     if not Room(tx, call.room_id).holds_only(call.bot, call.sender):
         return "I show your notes only where we are alone."
-    return "Your notes:\n\n" + "\n".join(
-        f"{n}. {escape_markdown(note)}" for n, note in enumerate(notes, 1)
-    )
+    return f"Your notes:\n\n{_numbered(notes)}"
+
+
+def _room_listing(notebook: Notebook) -> str:
+    if notes := notebook.notes():
+        return f"This room's notes:\n\n{_numbered(notes)}"
+    return "This room has no notes. `!note TEXT` keeps one."
+
+
+def _numbered(notes: list[Note]) -> str:
+    return "\n".join(f"{n}. {escape_markdown(note.text)}" for n, note in enumerate(notes, 1))
 
 
 COMMANDS = (
     Command(("remember",), "Keeps a personal note, or lists yours", _remember, usage="[TEXT]"),
     Command(("forget",), "Drops a note, by default the newest", _forget, usage="[N|all]"),
+    Command(
+        ("note",),
+        "Keeps a note for this whole room, or lists its notes",
+        _note,
+        usage="[TEXT|drop N]",
+        help_text="For example `!note Bins go out on Tuesday`. `!note drop 1` removes the first.",
+    ),
 )

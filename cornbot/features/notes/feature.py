@@ -1,13 +1,15 @@
-"""Connect personal notes to the core."""
+"""Connect notes to the core."""
 
 from collections.abc import Mapping, Sequence
 
 from cornbot.commands import Command
 from cornbot.context import AppContext
-from cornbot.core.ids import Json, UserId
+from cornbot.core.ids import Json, MessageId, RoomId, SessionKey, UserId
+from cornbot.core.turn import Tool
 from cornbot.db.database import Tx
 from cornbot.feature import (
     EraseMessages,
+    EraseRoom,
     EraseUser,
     Erasure,
     Feature,
@@ -15,8 +17,11 @@ from cornbot.feature import (
     PromptPart,
     TurnContext,
 )
+from cornbot.features.memory.modes import Mode, session_mode
 from cornbot.features.notes import queries
 from cornbot.features.notes.commands import COMMANDS
+from cornbot.features.notes.queries import Note
+from cornbot.features.notes.remember_tool import on_answer, remember_tool
 from cornbot.matrix.events import Redaction
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.rooms import Room
@@ -24,7 +29,7 @@ from cornbot.sessions import preferences
 
 
 class Notes(Feature):
-    """`!remember` and `!forget`, and the notes in the prompt."""
+    """Personal notes and room notes: their commands, their tool, and their place in the prompt."""
 
     def __init__(self, app: AppContext) -> None:
         self._app = app
@@ -33,35 +38,70 @@ class Notes(Feature):
         return COMMANDS
 
     async def prompt(self, turn: TurnContext) -> Sequence[PromptPart]:
-        user, room = turn.user, turn.session.room_id
-        if user is None or room is None:
+        user, room, settings = turn.user, turn.session.room_id, self._app.settings.current
+        if room is None:
             return ()
 
         def read(tx: Tx) -> Sequence[PromptPart]:
-            notes = queries.personal_notes(tx, user)
-            if not notes or not Room(tx, room).holds_only(self._app.bot, user):
-                return ()
-            if preferences.is_locked(tx, self._app.settings.current, room, user):
-                return ()
-            listed = "\n".join(f"- {note.text}" for note in notes)
-            return [PromptPart(f"The user has asked you to remember this about them:\n{listed}")]
+            parts = []
+            if notes := queries.room_notes(tx, room):
+                text = f"The people in this room have asked you to remember:\n{_bullets(notes)}"
+                # One member's notes must not leave a small model no room for anyone's question.
+                parts.append(PromptPart(text, context_share=0.5))
+            notes = queries.personal_notes(tx, user) if user else []
+            if user and notes and Room(tx, room).holds_only(self._app.bot, user):
+                text = f"The user has asked you to remember this about them:\n{_bullets(notes)}"
+                parts.append(PromptPart(text))
+            return () if parts and preferences.is_locked(tx, settings, room, user) else parts
+
+        return await turn.db.read(read)
+
+    async def tools(self, turn: TurnContext) -> Sequence[Tool]:
+        user, session, live = turn.user, turn.session, self._app.settings
+
+        def is_offered(tx: Tx) -> bool:
+            is_on = session_mode(tx, live.current, session) is Mode.ON
+            return is_on and not preferences.is_locked(tx, live.current, session.room_id, user)
+
+        return [remember_tool(live, turn, user)] if user and await turn.db.read(is_offered) else ()
+
+    def on_answer_discarded(self, tx: Tx, answer: MessageId) -> None:
+        queries.delete_saved_by(tx, answer)
+
+    def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
+        if not incoming.live or incoming.event.sender == self._app.bot:
+            return False
+        # `erase` waits for the redaction's session, and meanwhile another could use the note.
+        if isinstance(incoming.event, Redaction):
+            queries.delete_saved_by(tx, incoming.event.target)
+        return on_answer(tx, self._app.settings.current, incoming)
+
+    def on_session_cleared(self, tx: Tx, key: SessionKey) -> None:
+        queries.delete_proposals_in(tx, key)
+
+    def on_room_moved(self, tx: Tx, old: RoomId, new: RoomId) -> None:
+        queries.move_room(tx, old, new)
+
+    def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
+        match what:
+            case EraseMessages():
+                for origin in (*what.events, *(each.message for each in what.messages)):
+                    queries.delete_saved_by(tx, origin)
+            case EraseUser():
+                queries.delete_of_user(tx, what.user)
+            case EraseRoom():
+                queries.delete_of_room(tx, what.room_id)
+        return ()
+
+    async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
+        def read(tx: Tx) -> dict[str, list[Json]]:
+            return {
+                "notes": [{"text": note.text} for note in queries.personal_notes(tx, user)],
+                "room_notes": [{"text": note.text} for note in queries.room_notes_by(tx, user)],
+            }
 
         return await self._app.db.read(read)
 
-    def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
-        # `erase` waits for the redaction's session, and meanwhile another could use the note.
-        if incoming.live and isinstance(incoming.event, Redaction):
-            queries.delete(tx, incoming.event.target)
-        return False
 
-    async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
-        notes = await self._app.db.read(lambda tx: queries.personal_notes(tx, user))
-        return {"notes": [{"text": note.text} for note in notes]}
-
-    def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
-        if isinstance(what, EraseMessages):
-            for event in what.events:
-                queries.delete(tx, event)
-        elif isinstance(what, EraseUser):
-            queries.delete_of_user(tx, what.user)
-        return ()
+def _bullets(notes: Sequence[Note]) -> str:
+    return "\n".join(f"- {note.text}" for note in notes)

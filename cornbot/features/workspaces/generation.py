@@ -12,6 +12,7 @@ from cornbot.db.database import Database, Tx
 from cornbot.features.workspaces import binding_queries, protected_paths, queries, sandbox
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder import Folder
+from cornbot.features.workspaces.mcp.config import ServerHome
 from cornbot.features.workspaces.mcp.server import Server, load_sdk
 from cornbot.features.workspaces.mcp.tool_schemas import MAX_TOOLS
 from cornbot.features.workspaces.queries import WorkspaceState
@@ -121,9 +122,10 @@ class Generation:
         if ending:
             await asyncio.wait(ending)
         window = self.settings.workspaces[self.name].connect_timeout_s
+        home = ServerHome(self.name, folder.root, self.settings.storage.dir)
         for name in wanted.keys() - self.servers.keys():
             await load_sdk()
-            self.servers[name] = Server(wanted[name], folder.root, self._clock, self._wake.set)
+            self.servers[name] = Server(wanted[name], home, self._clock, self._wake.set)
             self._connections[name] = tasks.create_task(self.servers[name].run(window))
 
     def _report(self, tx: Tx, snapshot: Snapshot, asked: int) -> None:

@@ -55,6 +55,20 @@ class ServerEntry:
     credentials: frozenset[str] = field(default=frozenset(), repr=False)
     """The secrets with a name like "token". These are masked in tool descriptions too."""
 
+    @property
+    def may_use_oauth(self) -> bool:
+        return bool(self.url) and "authorization" not in map(str.lower, self.headers)
+
+
+@dataclass(frozen=True, slots=True)
+class ServerHome:
+    """The workspace that a server belongs to."""
+
+    workspace: str
+    root: Path
+    state_dir: Path
+    """cornbot's state folder, which holds the OAuth tokens."""
+
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Launch:

@@ -1,13 +1,14 @@
 """One connection to an MCP server, from the handshake until it is lost."""
 
 import asyncio
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import httpx2
 from mcp import Client, types
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
@@ -16,8 +17,8 @@ from cornbot.core.ids import Json
 from cornbot.core.turn import ToolResult
 from cornbot.features.workspaces import processes
 from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.mcp import results, tool_schemas, transports
-from cornbot.features.workspaces.mcp.config import ServerEntry
+from cornbot.features.workspaces.mcp import oauth, results, tool_schemas, transports
+from cornbot.features.workspaces.mcp.config import ServerEntry, ServerHome
 from cornbot.features.workspaces.snapshot import Resource
 
 _MAX_PAGES = 200
@@ -33,9 +34,9 @@ _STRUCTURE = ("type", "format", "required", "$ref")
 class Connection:
     """One session of the SDK's client. `Server` makes a new one after each failure."""
 
-    def __init__(self, entry: ServerEntry, root: Path, clock: Clock, *, legacy: bool) -> None:
+    def __init__(self, entry: ServerEntry, home: ServerHome, clock: Clock, *, legacy: bool) -> None:
         """With `legacy` it opens with `initialize`, and does not try `server/discover` first."""
-        self._entry, self._root, self._clock = entry, root, clock
+        self._entry, self._home, self._clock = entry, home, clock
         self._legacy = legacy
         self.handshake_done = False
         self._wake = asyncio.Event()
@@ -66,6 +67,11 @@ class Connection:
         except SessionNotFoundError:
             self._lost.set()
             raise WorkspaceError(restarted) from None
+        except OAuthError as error:
+            reason = self._explain(error)
+            if isinstance(error, AuthorizationRequiredError):
+                self._health.fail(WorkspaceError(reason))
+            raise WorkspaceError(f"The server did not run the call: {reason}") from None
         except Exception as error:
             reason, status = self._explain(error), self._health.http_status or 0
             # The protocol says 404 for a forgotten session, but servers answer 400, 401 or 500
@@ -91,13 +97,14 @@ class Connection:
             return False
         return True
 
-    async def _session(self, listed: Callable[[Resource], None]) -> None:
-        transport = (
-            transports.stdio(self._entry, self._root, self._health)
-            if self._entry.transport == "stdio"
-            else transports.http(self._entry, self._health)
-        )
-        client = Client(
+    async def _create_client(self) -> Client:
+        entry, home = self._entry, self._home
+        if entry.transport == "stdio":
+            transport = transports.stdio(entry, home.root, self._health)
+        else:
+            auth = await oauth.stored_auth(home.state_dir, home.workspace, entry)
+            transport = transports.http(entry, self._health, auth)
+        return Client(
             transport,
             message_handler=self._on_message,
             client_info=types.Implementation(name="cornbot", version="1"),
@@ -105,7 +112,10 @@ class Connection:
             cache=None,
             validate_tool_results=False,
         )
+
+    async def _session(self, listed: Callable[[Resource], None]) -> None:
         try:
+            client = await self._create_client()
             async with client, asyncio.TaskGroup() as tasks:
                 self.handshake_done = True
                 tasks.create_task(self._subscribe(client))
@@ -175,6 +185,16 @@ class Connection:
         while inner := error.exceptions[0] if isinstance(error, ExceptionGroup) else None:
             error = inner
         status = self._health.http_status or 0
+        login = shlex.join(["cornbot", "mcp-login", self._home.workspace, self._entry.name])
+        if isinstance(error, AuthorizationRequiredError):
+            return f"its sign-in is no longer valid. An operator can renew it with: {login}"
+        if isinstance(error, OAuthError):
+            return f"its token could not be refreshed: {oauth.explain(error, self._entry)}"
+        if status in (401, 403) and self._entry.may_use_oauth:
+            return (
+                f'it answered HTTP {status}. Put a valid token in its "headers", or sign in with: '
+                f"{login}"
+            )
         if status in (401, 403):
             return f'it answered HTTP {status}. Put a valid token in its "headers".'
         if status >= 400 and (self._client is None or not isinstance(error, MCPError)):

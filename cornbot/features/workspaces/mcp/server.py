@@ -4,7 +4,6 @@ import asyncio
 import importlib
 import logging
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cornbot.core.clock import Clock
@@ -12,7 +11,7 @@ from cornbot.core.ids import Json
 from cornbot.core.retry import retrying
 from cornbot.core.turn import ToolResult
 from cornbot.features.workspaces.errors import ServerFlooded, WorkspaceError
-from cornbot.features.workspaces.mcp.config import ServerEntry
+from cornbot.features.workspaces.mcp.config import ServerEntry, ServerHome
 from cornbot.features.workspaces.snapshot import Resource
 
 if TYPE_CHECKING:
@@ -40,12 +39,12 @@ class Server:
     """One entry of `.mcp.json`, across all of its connections. `changed` hears of new states."""
 
     def __init__(
-        self, entry: ServerEntry, root: Path, clock: Clock, changed: Callable[[], None]
+        self, entry: ServerEntry, home: ServerHome, clock: Clock, changed: Callable[[], None]
     ) -> None:
         self.entry = entry
         self.resource: Resource | None = None
         """None until it has connected, failed or missed its window."""
-        self._root, self._clock, self._changed = root, clock, changed
+        self._home, self._clock, self._changed = home, clock, changed
         self._connection: Connection | None = None
         self._state_changed = asyncio.Event()
         self._failures = 0
@@ -124,7 +123,7 @@ class Server:
         async with asyncio.TaskGroup() as tasks:
             watcher = tasks.create_task(watch_window())
             for legacy in _LEGACY_ATTEMPTS[self.entry.transport]:
-                self._connection = Connection(self.entry, self._root, self._clock, legacy=legacy)
+                self._connection = Connection(self.entry, self._home, self._clock, legacy=legacy)
                 fault = await self._connection.serve(on_list)
                 if self._connection.handshake_done or isinstance(fault, ServerFlooded):
                     break

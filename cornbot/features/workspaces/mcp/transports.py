@@ -177,7 +177,9 @@ class _ServerProcess:
 
 
 @asynccontextmanager
-async def http(entry: ServerEntry, health: ConnectionHealth) -> AsyncIterator[tuple[Any, Any]]:
+async def http(
+    entry: ServerEntry, health: ConnectionHealth, auth: httpx2.Auth | None
+) -> AsyncIterator[tuple[Any, Any]]:
     async def bound(response: httpx2.Response) -> None:
         if response.request.method == "POST" or entry.transport == "sse":
             health.http_status = response.status_code
@@ -188,6 +190,7 @@ async def http(entry: ServerEntry, health: ConnectionHealth) -> AsyncIterator[tu
 
     def client(*_: object, **__: object) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
+            auth=auth,
             headers={**entry.headers, "Accept-Encoding": "identity"},
             # A stream may be silent for as long as it likes. Each call has its own deadline.
             timeout=httpx2.Timeout(30, read=None),

@@ -1,6 +1,6 @@
-"""The commands that every bot has: /stop, /retry, /model, /status and /help."""
+"""The commands that belong to no feature, such as `!stop`, `!model` and `!help`."""
 
-from cornbot.chat import corrections, stopping
+from cornbot.chat import corrections, help_texts, stopping
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.streaming import streams
 from cornbot.commands import Command, CommandTable, Invocation
@@ -17,6 +17,8 @@ from cornbot.sessions import history, preferences
 
 
 class CoreCommands:
+    """Holds what the commands need besides their `Invocation`."""
+
     def __init__(
         self, commands: CommandTable, features: FeatureSet, models: Models, backfill: Backfill
     ) -> None:
@@ -28,13 +30,61 @@ class CoreCommands:
     def commands(self) -> list[Command]:
         return [
             Command(
-                ("stop",), "Stops the running turn, as a 🛑 reaction does", _stop, at_once=True
+                ("stop",),
+                "Stops the answer that I am writing",
+                _stop,
+                at_once=True,
+                common=True,
+                help_text="To stop just one answer, react to it or to its question with 🛑.",
             ),
-            Command(("retry",), "Answers the last message again", self._retry),
-            Command(("model",), "Shows or sets the model", _model, usage="[NAME|reset]"),
-            Command(("status",), "Shows the model and its context", self._status, at_once=True),
-            Command(("help",), "Lists the commands", self._help, at_once=True),
-            *COMMANDS,
+            Command(
+                ("retry",),
+                "Answers the last message again",
+                self._retry,
+                common=True,
+                help_text="Editing your last message gets you a new answer too.",
+            ),
+            Command(
+                ("model",),
+                "Shows or changes the AI model",
+                _model,
+                usage="[NAME|reset]",
+                help_text="`!model` on its own lists the models that you can choose. "
+                "A thread uses its room's model until you choose another one in it.",
+            ),
+            Command(
+                ("system",),
+                "Shows or changes my standing instructions (the system prompt)",
+                _system,
+                usage="[TEXT|reset]",
+                help_text="For example: `!system Answer in French, and keep it short.`",
+            ),
+            Command(
+                ("listen",),
+                "Chooses which messages I answer in this room",
+                _listen,
+                usage="[all|mentions|auto]",
+                help_text="\n".join(f"- `{mode}`: {text}" for mode, text in _LISTENING.items()),
+            ),
+            Command(
+                ("stream",),
+                "Chooses whether answers appear as I write them",
+                _stream,
+                usage="[on|off]",
+            ),
+            Command(
+                ("status",),
+                "Shows the model, and how long this conversation is",
+                self._status,
+                at_once=True,
+            ),
+            Command(
+                ("help",),
+                "Shows this list, or explains one command",
+                self._help,
+                usage="[COMMAND]",
+                at_once=True,
+            ),
         ]
 
     async def _retry(self, call: Invocation) -> None:
@@ -77,10 +127,10 @@ class CoreCommands:
             has_tools = takes_tools and not history.tools_were_refused(stored.entries, model.name)
             found = [
                 None if has_tools else f"The model {WITHOUT_TOOLS}",
-                f"Context: about {min(used, size):,} of {size:,} tokens" if size else None,
-                "The oldest turns no longer fit" if size and used > size else None,
-                "It continues an archived conversation" if session.framing else None,
-                "Older turns are summarised" if session.summary else None,
+                f"Length: about {min(used, size):,} of {size:,} tokens" if size else None,
+                "The oldest messages no longer fit" if size and used > size else None,
+                "This continues an earlier conversation" if session.framing else None,
+                "Older messages have been summarised" if session.summary else None,
                 f"Now: {'answering' if replies.get_pending(tx, key) else 'idle'}"
                 + (f", with {waiting} more waiting" if waiting else ""),
                 *self._features.status_lines(tx, session),
@@ -90,16 +140,10 @@ class CoreCommands:
         await call.finish(describe)
 
     async def _help(self, call: Invocation) -> None:
-        lines = []
-        for command in sorted(self._commands, key=lambda each: each.names):
-            first, *others = command.names
-            also = f" (also {', '.join(f'`/{name}`' for name in others)})" if others else ""
-            lines.append(f"- `{f'/{first} {command.usage}'.strip()}`: {command.summary}{also}")
-        await call.finish(
-            "Each thread is its own conversation, and a command acts on the one it is typed in.\n\n"
-            + "\n".join(lines)
-            + "\n\nIf your client keeps `/` for itself, write `!clear` or `//clear`."
-        )
+        if call.argument:
+            await call.finish(help_texts.about(call.argument, self._commands, call.settings))
+        else:
+            await call.finish(help_texts.overview(self._commands, call.settings))
 
 
 async def _stop(call: Invocation) -> None:
@@ -108,7 +152,7 @@ async def _stop(call: Invocation) -> None:
     def stop(tx: Tx) -> str:
         withdrawn = queue.demote_questions(tx, key, call.item.seq) + outbox.withdraw(tx, key)
         reply = replies.get_pending(tx, key)
-        # A /stop that was delayed must not stop what was asked after it.
+        # A `!stop` that was delayed must not stop what was asked after it.
         if reply and any(item.seq < call.item.seq for item in queue.assigned(tx, key, reply.id)):
             stopping.stop(tx, reply, "asked")
             return ""
@@ -131,7 +175,7 @@ async def _model(call: Invocation) -> None:
             lambda tx: preferences.model_label(tx, settings, session, call.sender)
         )
         await call.finish(
-            f"This conversation uses **{escape_markdown(label)}**. Open to you here: {choices}."
+            f"This conversation uses **{escape_markdown(label)}**. You can choose: {choices}."
         )
         return
     wanted = call.argument.strip().casefold()
@@ -141,7 +185,7 @@ async def _model(call: Invocation) -> None:
         name.casefold() for label, model in settings.models.items() for name in (label, model.name)
     }
     if not named and (wanted != "reset" or wanted in known):
-        await call.finish(f"No model of that name is open to you here. Choose from: {choices}.")
+        await call.finish(f"You can't use a model of that name here. You can choose: {choices}.")
         return
     if not session.thread_root:
         await call.require_moderator("change the room's model")
@@ -158,7 +202,7 @@ async def _model(call: Invocation) -> None:
 _LISTENING = {
     "all": "I answer every message in this room.",
     "mentions": "In this room I answer only mentions and replies to me.",
-    "auto": "I answer everything while one person is here, and otherwise when I am addressed.",
+    "auto": "I answer everything if we are alone. In a group, mention me or reply to me.",
 }
 _STREAMING = {
     "on": "In this room I show an answer as I write it.",
@@ -173,18 +217,20 @@ async def _system(call: Invocation) -> None:
     def show(tx: Tx) -> str:
         prompt = escape_markdown(preferences.system_prompt(tx, call.settings, session))
         quoted = "\n".join(f"> {line}" for line in prompt.split("\n"))
-        return f"The system prompt here is:\n\n{quoted}" if prompt else "There is no system prompt."
+        return (
+            f"My instructions here are:\n\n{quoted}" if prompt else "I have no instructions here."
+        )
 
     if not call.argument:
         return await call.finish(show)
     if not session.thread_root:
-        await call.require_moderator("change the room's system prompt")
+        await call.require_moderator("change my instructions")
     prompt = None if call.argument.lower() == "reset" else call.argument
     place = "this thread" if session.thread_root else "this room and its threads"
     return await call.finish(
-        f"The system prompt is set for {place}. `/system reset` takes it back."
+        f"I will follow that in {place}. `!system reset` takes it back."
         if prompt
-        else f"The system prompt is reset for {place}.",
+        else f"I am back to my usual instructions in {place}.",
         lambda tx: sessions.set_system_prompt_from_event(
             tx, session.key, prompt, call.event_id, call.sender
         ),
@@ -201,7 +247,7 @@ async def _listen(call: Invocation) -> None:
         mode = await call.db.read(lambda tx: rooms.preferences(tx, call.room_id).listen or "auto")
         await call.finish(
             f"Listening: **{mode}**. {_LISTENING[mode]} "
-            "To change it, write `/listen all`, `/listen mentions` or `/listen auto`."
+            "To change it, write `!listen all`, `!listen mentions` or `!listen auto`."
         )
 
 
@@ -210,7 +256,7 @@ async def _stream(call: Invocation) -> None:
         mode = "on" if streams(tx, call.settings, call.room_id) else "off"
         return (
             f"Streaming: **{mode}**. {_STREAMING[mode]} "
-            "To change it, write `/stream on` or `/stream off`."
+            "To change it, write `!stream on` or `!stream off`."
         )
 
     mode = call.argument.lower()
@@ -220,10 +266,3 @@ async def _stream(call: Invocation) -> None:
         await call.finish(_STREAMING[mode], lambda tx: rooms.set_stream(tx, call.room_id, on))
     else:
         await call.finish(show)
-
-
-COMMANDS = (
-    Command(("system",), "Shows or sets the system prompt", _system, usage="[TEXT|reset]"),
-    Command(("listen",), "Sets what I answer in this room", _listen, usage="[all|mentions|auto]"),
-    Command(("stream",), "Sets whether I edit as I write in this room", _stream, usage="[on|off]"),
-)

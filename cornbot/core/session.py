@@ -73,6 +73,11 @@ class Entry:
     """Set where several people talk, so that the model can tell them apart."""
     event_id: EventId | None = None
     quote: str | None = None
+    """The text that the message replies to. It is never a part of `text`.
+
+    Anyone may have written it, also someone outside `[access]`. Do not index it, open its links,
+    or treat it as the sender's words.
+    """
     quote_event: EventId | None = None
     images: tuple[Image, ...] = ()
     records: tuple[Record, ...] = ()

@@ -64,6 +64,7 @@ async def test_a_group_chat(alice, bob, new_person, new_bot, model):
     assert "Did you mean `!clear`?" in (await room.ask("!claer")).text
     assert "Did you mean `!model`?" in (await room.ask("!models")).text
     assert "`!help` lists" in (await room.ask("!wipe", mention=bot)).text
+    assert (await room.ask("!help remember")).text.startswith("`!remember")
     pill = f'<a href="https://matrix.to/#/{bot.user_id}">@[Two Words]</a> !clear'
     assert "Cleared" in (await room.ask("@[Two Words] !clear", formatted_body=pill)).text
     assert len(model.requests) == requests

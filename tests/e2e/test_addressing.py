@@ -32,7 +32,7 @@ async def test_in_a_shared_room_it_answers_when_addressed(alice, bob, new_person
     await room.ask(f"> <{bot.user_id}> /clear\n\n> my own quote\nThanks", reply_to=answer)
     assert model.last_request.question.endswith("> my own quote\nThanks")
     assert "/clear" not in model.last_request.text
-    assert "`/stop`" in (await room.ask(f"{name}: HELP")).text
+    assert "`!stop`" in (await room.ask(f"{name}: HELP")).text
     fallback = f"> <{alice.user_id}> {name}: hello\n\nGood question"
     ignored.append(await bob.sees(room).say(fallback, reply_to=ignored[0]))
 

@@ -33,6 +33,7 @@ def commands(clock: Clock, event_bus: EventBus) -> list[Command]:
             context,
             usage="[refresh]",
             at_once=True,
+            is_available=lambda settings: bool(settings.workspaces),
         ),
         Command(
             ("workspace",),
@@ -40,6 +41,7 @@ def commands(clock: Clock, event_bus: EventBus) -> list[Command]:
             _workspace,
             usage="[start|stop|restart]",
             at_once=True,
+            is_available=lambda settings: bool(settings.workspaces),
         ),
     ]
 

@@ -17,3 +17,11 @@ def corrected(stored: str, edited: str) -> str:
     """Return a message's text after an edit. A new caption keeps what was read of the file."""
     label, kept = UNREAD.match(edited), _BEFORE_CAPTION.match(stored)
     return f"{kept[0]}\n{edited[label.end() :]}".strip() if label and kept else edited
+
+
+def typed_text(text: str) -> str:
+    """Return what the sender typed: a message's text without an attachment's name and content."""
+    if attachment := UNREAD.match(text) or _BEFORE_CAPTION.match(text):
+        return text[attachment.end() :]
+    # If the end of an attachment's text cannot be found, none of it may pass for a person's words.
+    return "" if READ.match(text) else text

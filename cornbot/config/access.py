@@ -2,7 +2,13 @@
 
 from collections.abc import Iterable
 
-from cornbot.config.settings import AccessSettings, ModelSettings, Settings, VoiceSettings
+from cornbot.config.settings import (
+    AccessSettings,
+    ModelSettings,
+    Settings,
+    VoiceSettings,
+    WebSettings,
+)
 from cornbot.core.ids import RoomId, UserId, server_of
 
 
@@ -38,7 +44,9 @@ def fallback_chain(settings: Settings, label: str) -> list[str]:
     return labels
 
 
-def may_use(model: ModelSettings | VoiceSettings, user: UserId | None, room: RoomId | None) -> bool:
+def may_use(
+    model: ModelSettings | VoiceSettings | WebSettings, user: UserId | None, room: RoomId | None
+) -> bool:
     """Check a model's `users` and `rooms`. An HTTP caller has neither, and is always allowed."""
     if user is None and room is None:
         return True

@@ -60,7 +60,7 @@ def load_settings(
     secrets = Secrets(path.absolute().parent, environ)
     problems = list(_resolve(document, path, secrets, environ))
     if storage_only or worker:
-        needed = ("storage", "models", "workspaces") if worker else ("storage",)
+        needed = ("storage", "models", "workspaces", "web") if worker else ("storage",)
         problems = [problem for problem in problems if problem.key[0] in needed]
         document.pop("http", None)
     try:

@@ -1,0 +1,88 @@
+"""Downloading and decoding pages, from a server on loopback."""
+
+import gzip
+from ipaddress import ip_address
+
+import pytest
+from aiohttp import web
+from yarl import URL
+
+from cornbot.features.web.errors import WebError
+from cornbot.features.web.links import Address
+from cornbot.features.web.pages import PageReader
+from tests.features.web.rig import ROOM, settings
+from tests.media.samples import pdf, picture
+from tests.support.website import ARTICLE
+
+
+async def read(url, *, typed=True, allow=(), **limits):
+    configured = settings({"allow_private": allow}, **limits)
+    return (await PageReader().read(Address(URL(url), typed), configured, ROOM)).text
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "wiki.test"])
+async def test_a_private_server_gets_no_request_unless_it_is_listed_and_typed(site, host):
+    site.serve("/", "The wiki")
+    for how in [{}, {"allow": [host], "typed": False}, {"allow": ["other.test"]}]:
+        with pytest.raises(WebError, match="not on the public internet"):
+            await read(site.url("/", host), **how)
+    assert site.requests == []
+    assert await read(site.url("/", host), allow=[host]) == "The wiki"
+
+
+async def test_a_listed_host_may_redirect_to_itself_but_not_to_another_private_one(site):
+    site.serve("/page", "The wiki")
+    site.redirect("/here", "page")
+    site.redirect("/away", site.url("/admin"))
+    assert await read(site.url("/here", "wiki.test"), allow=["127.0.0.0/8"]) == "The wiki"
+    with pytest.raises(WebError, match="not on the public internet"):
+        await read(site.url("/away", "wiki.test"), allow=["127.0.0.0/8"])
+    assert site.paths == ["/here", "/page", "/away"]
+
+
+async def test_a_host_that_turns_private_between_redirects_is_refused(site, public):
+    async def turn_private(_):
+        public.remove(ip_address("127.0.0.1"))
+        return web.Response(status=302, headers={"Location": "/admin"})
+
+    site.pages["/"] = turn_private
+    with pytest.raises(WebError, match="not on the public internet"):
+        await read(site.url("/", "news.test"), allow=["127.0.0.0/8"])
+    assert site.paths == ["/"]
+
+
+async def test_a_bad_page_is_refused_with_its_cause(site, public):
+    for url, cause in [
+        (site.serve("/huge", b"x" * 1_000_001), r"larger than 1,000,000 bytes \(limits.web_page_b"),
+        (site.url("/endless"), "larger than"),
+        (site.url("/bomb"), "larger than"),
+        (site.url("/cut"), "damaged or broke off"),
+        (site.url("/not-gzip"), "damaged or broke off"),
+        (site.url("/missing"), "error 404"),
+        (site.serve("/empty", "", "text/html"), "It is empty"),
+        (site.serve("/photo", picture((50, 50)), "image/png"), "not a web page"),
+        (site.serve("/bad.pdf", pdf("Rent")[:60]), "PDF is damaged"),
+        (site.redirect("/loop", "/loop"), "redirects more than 10 times"),
+        (site.redirect("/file", "file:///nothing"), "not a web page"),
+        (site.url("/", "nowhere.test"), "no server of that name"),
+        (site.url("/", "kim:secret@news.test"), "password"),
+    ]:
+        with pytest.raises(WebError, match=cause):
+            await read(url, web_page_bytes=1_000_000)
+    with pytest.raises(WebError, match=r"longer than 0.2 s \(limits.web_page_s"):
+        await read(site.url("/slow"), web_page_s=0.2)
+
+
+async def test_a_compressed_page_in_an_old_encoding_gives_its_main_text_and_links(site, public):
+    body = gzip.compress(ARTICLE.replace("hat", "шапка").encode("koi8-r"))
+    site.serve(
+        "/school/day", body, "text/html; charset=KOI8-R", headers={"Content-Encoding": "gzip"}
+    )
+    text = await read(site.redirect("/short", "/school/day"))
+    assert text.startswith("Sports day") and "needs a шапка" in text
+    assert f"[the plan for rain]({site.url('/school/rain%20%28plan%29')})" in text
+    assert not any(clutter in text for clutter in ("Log in", "cookies", "track()"))
+
+
+async def test_a_pdf_is_read_whatever_its_server_calls_it(site, public):
+    assert "on Friday" in await read(site.serve("/lease", pdf("Rent is due", "on Friday")))

@@ -7,8 +7,7 @@ its claim, so they return values and never write to the run's log.
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ from cornbot.config.settings import Settings
 from cornbot.core.errors import ModelError
 from cornbot.core.ids import Json, MessageId
 from cornbot.core.run import RunRequest
+from cornbot.core.turn import ReadyModel
 from cornbot.db import sessions, transcript
 from cornbot.db.database import Tx
 from cornbot.feature import ResolvedTurn, TurnAdditions, TurnContext, Workspace
@@ -35,6 +35,8 @@ class ModelChoice:
     system_prompt: str
     session_model: str | None
     """The session's own setting when this was chosen. Rehydration may change it."""
+    model: ReadyModel | None = None
+    """The first of `labels`. None if its server cannot be reached just now."""
 
 
 class Stopwatch:
@@ -125,13 +127,7 @@ class Startup:
             )
 
     async def resolve_model(self) -> ModelChoice:
-        choice = await self._env.db.read(
-            partial(_choose_model, self._env.settings.current, self._request)
-        )
-        # If the server fails, the turn tries again and then uses the fallback.
-        with suppress(ModelError):
-            await self._env.models.ready(choice.labels[0])
-        return choice
+        return await _resolve_model(self._env, self._request)
 
     async def _resolve_workspace(self) -> Workspace | None:
         return await self._env.features.resolve_workspace((await self.turn).session)
@@ -144,7 +140,7 @@ class Startup:
         stored, choice = await asyncio.shield(self.history), await asyncio.shield(self.model)
         if stored.session.model != choice.session_model:
             choice = await self.resolve_model()
-        return await _describe_turn(self._env, choice, stored)
+        return ResolvedTurn(choice.labels, choice.model, stored.entries)
 
 
 async def read_turn_context(
@@ -162,21 +158,19 @@ async def read_turn_context(
 
 async def resolve_turn(env: Environment, request: RunRequest) -> ResolvedTurn:
     """Read the model and the history on a gateway, where no `Startup` runs."""
-    choice, stored = await asyncio.gather(
-        env.db.read(partial(_choose_model, env.settings.current, request)),
-        env.db.read(lambda tx: history.read(tx, request.session, env.models.largest_context)),
-    )
-    return await _describe_turn(env, choice, stored)
+    choice = await _resolve_model(env, request)
+    tokens = env.models.largest_context
+    stored = await env.db.read(lambda tx: history.read(tx, request.session, tokens))
+    return ResolvedTurn(choice.labels, choice.model, stored.entries)
 
 
-async def _describe_turn(
-    env: Environment, choice: ModelChoice, stored: history.HistoryWindow
-) -> ResolvedTurn:
+async def _resolve_model(env: Environment, request: RunRequest) -> ModelChoice:
+    choice = await env.db.read(partial(_choose_model, env.settings.current, request))
     try:
-        model = await env.models.ready(choice.labels[0])
+        return replace(choice, model=await env.models.ready(choice.labels[0]))
     except ModelError:
-        model = None
-    return ResolvedTurn(choice.labels, model, stored.entries)
+        # The turn tries the server again, and then uses the fallback.
+        return choice
 
 
 def _choose_model(settings: Settings, request: RunRequest, tx: Tx) -> ModelChoice:

@@ -31,7 +31,8 @@ class Personas(Feature):
     async def prompt(self, turn: TurnContext) -> Sequence[PromptPart]:
         settings, room = self._app.settings.current, turn.session.room_id
         # Most bots lock nothing, and their turns need not wait for the database.
-        if not any(table.locked for table in (*settings.rooms.values(), *settings.users.values())):
+        room_locks = (table.locked for table in settings.rooms.values())
+        if not any(room_locks) and not any(table.locked for table in settings.users.values()):
             return ()
         locked = await turn.db.read(lambda tx: preferences.is_locked(tx, settings, room, turn.user))
         return [PromptPart(_LOCKED_PROMPT)] if locked else ()

@@ -38,7 +38,7 @@ class FileUploader:
         ).run()
 
     async def _deliver(self, upload: PendingUpload) -> None:
-        content = await asyncio.to_thread(_describe, upload)
+        content = await asyncio.to_thread(_describe, upload) | upload.extra_content
         retry = retrying(self._clock, attempts=_ATTEMPTS, first_s=1, longest_s=60)
         try:
             content |= await retry(self._upload, upload, content["info"]["mimetype"])
@@ -51,9 +51,9 @@ class FileUploader:
         def send(tx: Tx) -> None:
             if pending_uploads.finish(tx, upload.id):
                 session = sessions.get(tx, session_key(upload.room_id, upload.thread_root))
-                outbox.enqueue(
-                    tx, posting.compose(session, f"{upload.id}.file", content, EventMetadata())
-                )
+                command = upload.answers_event
+                metadata = EventMetadata("notice", (command,)) if command else EventMetadata()
+                outbox.enqueue(tx, posting.compose(session, f"{upload.id}.file", content, metadata))
 
         await self._db.write(send)
 

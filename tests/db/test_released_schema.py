@@ -22,6 +22,9 @@ RELEASED = {
     14: "5b649cb3fbd1007c",
     15: "17d2ecbcbe751ff4",
     16: "9d2d99015fef2d28",
+    17: "c9003055e0d42edc",
+    18: "27e4e46db3a6c814",
+    19: "77e7f5b95b5da7ca",
 }
 
 

@@ -29,9 +29,9 @@ def convert(data: bytes) -> bytes:
     return output.getvalue()
 
 
-def read_samples(data: bytes) -> bytes:
-    """Return the sound as 16-bit mono samples at 16 kHz."""
-    resampler = av.AudioResampler(format="s16", layout="mono", rate=_SAMPLE_RATE)
+def read_samples(data: bytes, rate: int = _SAMPLE_RATE) -> bytes:
+    """Return the sound as 16-bit mono samples, `rate` of them a second."""
+    resampler = av.AudioResampler(format="s16", layout="mono", rate=rate)
     sound = bytearray()
     try:
         with av.open(
@@ -40,7 +40,7 @@ def read_samples(data: bytes) -> bytes:
             for frame in file.decode(audio=0):
                 for piece in resampler.resample(frame):
                     sound += piece.to_ndarray().tobytes()
-                if len(sound) > 2 * _SAMPLE_RATE * 60 * _MAX_MINUTES:
+                if len(sound) > 2 * rate * 60 * _MAX_MINUTES:
                     raise UnreadableError(
                         f"It is longer than {_MAX_MINUTES} minutes. Send it in parts."
                     )

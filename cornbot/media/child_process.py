@@ -72,8 +72,10 @@ async def run_in_child(
             f"Reading it took longer than the limit of {seconds:g} s. Send a smaller one."
         ) from None
     finally:
-        with suppress(ProcessLookupError):
-            process.kill()
+        if process.returncode is None:
+            # The whole group, because a decoder may have started a program of its own.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
         await process.wait()
     if process.returncode == _EXIT_UNREADABLE:
         raise UnreadableError(output.decode(errors="replace"))

@@ -12,7 +12,7 @@ _MAX_BYTES_PER_CHAR = 8
 _MIN_SAMPLE_BYTES = 65_536
 _NOT_TEXT = (
     "It is not a kind of file that I can read. "
-    "I read pictures, PDFs, voice messages, and text or code files."
+    "I read pictures, PDFs, office documents, e-books, e-mails, recordings and text files."
 )
 
 

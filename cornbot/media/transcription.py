@@ -1,24 +1,28 @@
 """Transcribe speech, with an OpenAI-compatible server or a local Whisper model."""
 
 import asyncio
-import importlib
 import importlib.util
-import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from cornbot.config.settings import VoiceSettings
-from cornbot.config.values import OPENAI_URL, is_openai_itself
-from cornbot.core.cache_folder import cache_folder
+from cornbot.config.values import is_openai_itself
 from cornbot.core.ids import derived_id
+from cornbot.media import model_cache
 from cornbot.media.child_process import run_in_child
 from cornbot.media.errors import UnreadableError
 from cornbot.media.file_types import audio_extension
+from cornbot.media.openai_service import Service, ServiceError, openai_client
 
 _CONVERT_SECONDS = 120
 _INSTALL_SECONDS = 1800
 _LOCAL_SECONDS = 600
-_REMOTE_SECONDS = 120
+_SERVICE = Service(
+    "transcription server",
+    table="voice",
+    seconds=240,
+    retries=2,
+    if_refused="It may be damaged, too long, or in a format that the server does not take.",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,21 +69,14 @@ class Transcriber:
 
 
 async def _run_whisper(settings: VoiceSettings, data: bytes) -> str:
-    environment = dict(os.environ)
-    if service_cache := environment.get("CACHE_DIRECTORY"):
-        # A service's home folder is not writable.
-        cache = Path(service_cache.split(":")[0])
-        environment.setdefault("HF_HOME", str(cache / "huggingface"))
-    else:
-        cache = cache_folder()
-    folder = cache / derived_id("whisper", settings.name)
+    folder = model_cache.folder() / derived_id("whisper", settings.name)
     if not (folder / "model.bin").is_file():
         await run_in_child(
             "cornbot.media.whisper_installer",
             b"",
             *(settings.name, str(folder)),
             seconds=_INSTALL_SECONDS,
-            environment=environment,
+            environment=model_cache.download_environment(),
         )
     text = await run_in_child(
         "cornbot.media.whisper_transcriber",
@@ -109,37 +106,18 @@ async def _convert_for_server(settings: VoiceSettings, data: bytes, extension: s
 
 
 async def _ask_server(settings: VoiceSettings, recording: _Recording) -> str:
-    # The import takes most of a second, which other conversations should not wait for.
-    await asyncio.to_thread(importlib.import_module, "openai")
-    import openai
-
-    client = openai.AsyncOpenAI(
-        # Given None, the SDK would take both from the environment.
-        base_url=settings.base_url or OPENAI_URL,
-        api_key=settings.api_key.get_secret_value() if settings.api_key else "unused",
-        timeout=_REMOTE_SECONDS,
-    )
     try:
-        async with client, asyncio.timeout(2 * _REMOTE_SECONDS):
+        async with openai_client(settings, _SERVICE) as client:
+            from openai import omit
+
             answer = await client.audio.transcriptions.create(
                 model=settings.name,
                 # Servers choose their decoder by the extension.
                 file=(f"voice.{recording.extension}", recording.data),
-                language=settings.language or openai.omit,
+                language=settings.language or omit,
             )
-    except openai.APIStatusError as error:
-        hint = {
-            400: "It may be damaged, or in a format that the server does not take.",
-            401: "Check voice.api_key.",
-            403: "Check voice.api_key.",
-            404: "Check voice.base_url and voice.name.",
-            413: "Send it in parts.",
-        }.get(error.status_code, "Try again later.")
-        raise UnreadableError(
-            f"The transcription server answered {error.status_code}. {hint}"
-        ) from None
-    except (openai.OpenAIError, TimeoutError, ValueError):
-        raise UnreadableError("The transcription server did not answer. Try again later.") from None
+    except ServiceError as error:
+        raise UnreadableError(str(error)) from None
     text = getattr(answer, "text", None)
     if not isinstance(text, str):
         raise UnreadableError("The transcription server sent no transcript. Check voice.base_url.")

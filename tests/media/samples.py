@@ -4,9 +4,11 @@ import base64
 import io
 import struct
 import subprocess
+import zipfile
 import zlib
+from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 # 64 by 64 and red, from pillow-heif. No dependency of ours can write the format.
 HEIC = base64.b64decode(
@@ -60,6 +62,29 @@ def pdf(*pages, padding=b""):
         file += b"%d 0 obj\n%s\nendobj\n" % (number, body)
     trailer = b"trailer\n<</Size %d/Root 1 0 R>>\nstartxref\n%d\n%%%%EOF"
     return file + index + trailer % (len(objects) + 1, len(file))
+
+
+def saved(name):
+    """A file that LibreOffice saved. `documents/make.py` has its text."""
+    return (Path(__file__).parent / "documents" / name).read_bytes()
+
+
+def zipped(members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def scan(*pages):
+    """A PDF whose pages are pictures of these words."""
+    images = [Image.new("L", (1240, 700), "white") for _ in pages]
+    for image, words in zip(images, pages, strict=True):
+        ImageDraw.Draw(image).text((100, 150), words, font=ImageFont.load_default(40), spacing=25)
+    buffer = io.BytesIO()
+    images[0].save(buffer, "PDF", save_all=True, append_images=images[1:], resolution=150)
+    return buffer.getvalue()
 
 
 def speech(words):

@@ -1,13 +1,21 @@
 """Connect attachments to the core."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from cornbot.context import AppContext
+from cornbot.core.ids import Json, UserId
 from cornbot.core.session import Entry, Session
+from cornbot.core.supervisor import Job
+from cornbot.core.turn import Tool
+from cornbot.db.database import Tx
 from cornbot.db.queue import QueuedMessage
-from cornbot.feature import Feature
+from cornbot.feature import Erasure, Feature, MessageRef, TurnContext
+from cornbot.features.attachments import long_documents
 from cornbot.features.attachments.attachment_reader import AttachmentReader
 from cornbot.features.attachments.preprocess import AttachmentPreprocessor
+
+_PRUNE_EVERY_SECONDS = 6 * 3600
 
 
 class Attachments(Feature):
@@ -19,10 +27,30 @@ class Attachments(Feature):
     @cached_property
     def _preprocessor(self) -> AttachmentPreprocessor:
         app, matrix = self._app, self._app.matrix
-        files = AttachmentReader(app.settings, app.db, app.clock, app.env.models, matrix.client)
-        return AttachmentPreprocessor(app.db, app.clock, matrix.reader, matrix.backfill, files)
+        reader = AttachmentReader(app.settings, app.db, app.clock, app.env.models, matrix.client)
+        return AttachmentPreprocessor(app.db, app.clock, matrix.reader, matrix.backfill, reader)
 
     async def prepare_input(
         self, session: Session, item: QueuedMessage, entry: Entry
     ) -> Entry | None:
         return await self._preprocessor.prepare(session, item, entry)
+
+    async def tools(self, turn: TurnContext) -> Sequence[Tool]:
+        return await long_documents.tools(turn, self._app.settings)
+
+    def matrix_jobs(self) -> Sequence[Job]:
+        return [self._prune_documents]
+
+    def on_session_moved(self, tx: Tx, old: Session, new: Session) -> None:
+        long_documents.move(tx, old, new)
+
+    def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
+        return long_documents.erase(tx, what)
+
+    async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
+        return {"documents": await self._app.db.read(lambda tx: long_documents.export(tx, user))}
+
+    async def _prune_documents(self) -> None:
+        while True:
+            await self._app.db.write(long_documents.prune)
+            await self._app.clock.sleep(_PRUNE_EVERY_SECONDS)

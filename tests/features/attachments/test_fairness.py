@@ -59,7 +59,7 @@ def slow_pdfs(monkeypatch):
             await asyncio.sleep(0)
             if memory < GIB:
                 raise UnreadableError("It needs more memory.")
-            return b"Rent is due"
+            return b'{"page_count": 1, "pages": ["Rent is due"], "scans": []}'
         finally:
             state.allowed[memory] -= 1
 

@@ -22,6 +22,16 @@ def command(config: Path | None, worker: bool) -> None:
 
         if problem := transcription_problem(settings.voice):
             raise ConfigError(f"{path}: voice cannot be used. {problem}")
+    if settings.speech and not worker:
+        from cornbot.features.speech.synthesis import speech_problem
+
+        if problem := speech_problem(settings.speech):
+            raise ConfigError(f"{path}: speech cannot be used. {problem}")
+    if settings.images and not worker:
+        from cornbot.media.openai_service import missing_key
+
+        if problem := missing_key(settings.images, "images"):
+            raise ConfigError(f"{path}: images cannot be used. {problem}")
     matrix = settings.matrix
     models = (f"{label} ({m.provider} {m.name})" for label, m in settings.models.items())
     summary = {

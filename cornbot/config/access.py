@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 from cornbot.config.settings import (
     AccessSettings,
+    ImageSettings,
     ModelSettings,
     Settings,
+    SpeechSettings,
     VoiceSettings,
     WebSettings,
 )
@@ -45,7 +47,9 @@ def fallback_chain(settings: Settings, label: str) -> list[str]:
 
 
 def may_use(
-    model: ModelSettings | VoiceSettings | WebSettings, user: UserId | None, room: RoomId | None
+    model: ModelSettings | VoiceSettings | SpeechSettings | ImageSettings | WebSettings,
+    user: UserId | None,
+    room: RoomId | None,
 ) -> bool:
     """Check a model's `users` and `rooms`. An HTTP caller has neither, and is always allowed."""
     if user is None and room is None:

@@ -39,7 +39,7 @@ def allowed_models(
         raise Refused(
             f'The model "{label}" is not open to you in this room. Pick another with !model.'
         )
-    _check_budgets(tx, settings, user, room)
+    check_budgets(tx, settings, user, room)
     if not _has_budget(tx, settings, label):
         raise Refused(
             f"The model has used its {settings.models[label].daily_tokens:,} tokens for today "
@@ -55,7 +55,8 @@ def _has_budget(tx: Tx, settings: Settings, label: str) -> bool:
     return not budget or usage.spent(tx, model=label).tokens < budget
 
 
-def _check_budgets(tx: Tx, settings: Settings, user: UserId | None, room: RoomId | None) -> None:
+def check_budgets(tx: Tx, settings: Settings, user: UserId | None, room: RoomId | None) -> None:
+    """Raise Refused if the user or the room has no budget left."""
     budget = settings.limits.daily_tokens_per_user
     if user and budget and usage.spent(tx, user=user).tokens >= budget:
         raise Refused(

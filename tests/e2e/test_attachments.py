@@ -1,15 +1,16 @@
 """Pictures, files and voice messages, from the room to the model."""
 
-import importlib.util
 import io
 import os
 import random
+from importlib.util import find_spec
 
 import pytest
 from PIL import Image
 
-from tests.media.samples import pdf, picture, picture_bomb, speech
-from tests.support.model import Fail, Reply
+from tests.media.samples import pdf, picture, picture_bomb, saved, scan, speech
+from tests.support.media_server import download
+from tests.support.model import Call, Fail, Reply
 from tests.support.state_files import files_holding
 from tests.support.waiting import eventually
 
@@ -47,10 +48,17 @@ async def test_pictures_and_files_reach_the_model_from_an_encrypted_thread(alice
         (WESTERN.encode("cp1252"), "excel.csv", WESTERN),
         (b"def f():\n    return '```'\n", "code.py", "def f():\n    return '```'"),
         (pdf("Rent is due", "on Friday"), "lease.pdf", "on Friday"),
+        (saved("letter.docx"), "letter.docx", "| Coach | 12 € |"),
     ]:
         answer = await send(thread, data, name, "application/octet-stream", caption="Read this")
         assert answer.msgtype == "m.text"
         assert all(part in model.last_request.question for part in (name, words, "Read this"))
+
+    guesses = [notice for notice in await notices(thread, bot) if "guessed" in notice]
+    assert len(guesses) == 1 and "excel.csv is encoded as Windows-1252" in guesses[0]
+
+    await send(thread, scan("Gas bill", "Page two"), "bill.pdf", "application/pdf")
+    assert len(model.last_request.images) == 3 and "picture 2" in model.last_request.question
 
     asked = await thread.upload(b"Milk and eggs", "list.txt", "text/plain", caption="Cuont these")
     first = await thread.answer_to(asked)
@@ -71,6 +79,7 @@ async def test_a_bad_attachment_gets_one_notice_and_its_caption_an_answer(alice,
         (pdf("Cut")[:90], "cut.pdf", "application/pdf", "damaged"),
         (picture_bomb(), "bomb.png", "image/png", "megapixels"),
         (random.Random(1).randbytes(999), "a_*b*.zip", "application/zip", "not a kind of file"),
+        (saved("locked.docx"), "locked.docx", "application/octet-stream", "password"),
         (b"", "empty.txt", "text/plain", "empty"),
         (b"\0\0\0\x18ftypmp42", "film.mp4", "video/mp4", "video"),
         (b"OggS\0 sound", "voice.ogg", "audio/ogg", "[voice]"),
@@ -96,6 +105,22 @@ async def test_a_bad_attachment_gets_one_notice_and_its_caption_an_answer(alice,
     (notice,) = await notices(thread, bot)
     assert "only the first" in notice
 
+    lease = "".join(f"Clause {n} is dull.\n" for n in range(9000)) + "The key is under the gnome7."
+    model.script(Call("read_document", {"find": "the KEY"}), "Look in the garden.")
+    asked = await room.upload(lease.encode(), "lease.txt", "text/plain", caption="Where is it?")
+    assert (await room.answer_to(asked)).text == "Look in the garden."
+    assert "gnome7" not in model.requests[-2].text
+    assert "gnome7" in model.last_request.results[0].text
+    # The other thread's document is not offered here.
+    assert "long.csv" not in str(model.last_request.tools["read_document"])
+    model.script(Call("read_document", {"start": len(lease) - 20}), "Still there.")
+    await room.ask("Read the end again")
+    assert "gnome7" in model.last_request.results[0].text
+    await room.redact(asked)
+    await room.ask("And now?")
+    assert "read_document" not in model.last_request.tools
+    await eventually(lambda: not files_holding(bot, "gnome7"))
+
 
 async def test_a_voice_message_is_transcribed_by_a_server(alice, bob, new_bot, model):
     voice = {"provider": "openai", "name": "whisper-1", "api_key": "dummy"}
@@ -105,6 +130,7 @@ async def test_a_voice_message_is_transcribed_by_a_server(alice, bob, new_bot, m
     model.transcript = "Where is the station?"
     answer = await send(thread, b"OggS\0 sound", "Voice message", "audio/ogg", **VOICE)
     assert "Where is the station?" in answer.text
+    assert await notices(thread, bot) == ["I heard: Where is the station?"]
     (heard,) = model.transcriptions
     assert (heard.filename, heard.data) == ("voice.ogg", b"OggS\0 sound")
 
@@ -124,26 +150,40 @@ async def test_a_voice_message_is_transcribed_by_a_server(alice, bob, new_bot, m
     assert "daily_tokens_per_user" in broke.text and len(model.transcriptions) == heard_so_far
 
 
-async def test_real_speech_is_transcribed_by_a_real_whisper(
+async def test_a_real_whisper_hears_a_question_and_the_answer_of_a_real_voice(
     alice, new_bot, model, program, tmp_path
 ):
     program("espeak-ng")
-    if not os.environ.get("CI") and not importlib.util.find_spec("faster_whisper"):
-        pytest.skip("the voice extra is not installed")
+    if not os.environ.get("CI") and not all(map(find_spec, ("faster_whisper", "piper"))):
+        pytest.skip("the voice and speech extras are not installed")
     from huggingface_hub.constants import HF_HOME
 
     bot = await new_bot(
-        {"voice": {"provider": "local", "name": "openai/whisper-tiny"}},
+        {
+            "voice": {"provider": "local", "name": "openai/whisper-tiny"},
+            "speech": {"provider": "local", "name": "en_US-ljspeech-medium"},
+        },
         env={"CACHE_DIRECTORY": str(tmp_path / "cache"), "HF_HOME": HF_HOME},
     )
     room = await alice.room(bot, encrypted=True)
     spoken = speech("Please remind me to water the garden tomorrow morning.")
+    model.script(
+        lambda request: f"Bring the **yellow umbrella** to the station. {request.question}"
+    )
     asked = await room.upload(spoken, "Voice message", "audio/ogg", **VOICE)
     answer = await room.answer_to(asked, timeout=240)
     # The smallest Whisper mishears a synthetic word or two, and which ones depends on the machine.
     heard = model.last_request.question.lower()
     assert sum(word in heard for word in ("remind", "water", "garden", "tomorrow", "morning")) >= 3
     assert heard in answer.text.lower()
+
+    voice = await room.wait_for(lambda m: m.sender == bot.user_id and m.msgtype == "m.audio", 240)
+    sound = await download(alice, voice)
+    assert voice.encrypted and sound.startswith(b"OggS") and b"OpusHead" in sound[:40]
+    await room.ask("!speak off")
+    await room.answer_to(await room.upload(sound, "Voice message", "audio/ogg", **VOICE), 240)
+    heard = model.last_request.question.lower()
+    assert sum(word in heard for word in ("bring", "yellow", "umbrella", "station")) >= 3
 
 
 async def test_in_a_group_an_attachment_is_read_once_it_is_asked_about(alice, bob, bot, model):

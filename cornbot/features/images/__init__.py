@@ -1,0 +1,1 @@
+"""Drawing and editing pictures, with `!image` and the tool `generate_image`."""

@@ -1,0 +1,1 @@
+"""Spoken answers: `!speak`, and the voice message that follows an answer."""

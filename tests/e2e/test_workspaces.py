@@ -121,7 +121,7 @@ async def test_a_late_server_is_announced_once_and_a_refresh_brings_its_tools(
     assert "server sums now works" in (await room.wait_for(saying("has changed"))).text
     await room.ask("Two")
     assert "sums__add" not in model.last_request.tools
-    assert "It has changed" in (await room.ask("/status")).text
+    assert "newer version" in (await room.ask("/status")).text
     assert "sums__add" in (await room.ask("/context refresh")).text
     await room.ask("Three")
     assert "sums__add" in model.last_request.tools

@@ -63,7 +63,9 @@ class Notes(Feature):
             is_on = session_mode(tx, live.current, session) is Mode.ON
             return is_on and not preferences.is_locked(tx, live.current, session.room_id, user)
 
-        return [remember_tool(live, turn, user)] if user and await turn.db.read(is_offered) else ()
+        if user is None or not await turn.db.read(is_offered):
+            return ()
+        return [remember_tool(live, turn, user)]
 
     def on_answer_discarded(self, tx: Tx, answer: MessageId) -> None:
         queries.delete_saved_by(tx, answer)

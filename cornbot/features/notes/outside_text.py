@@ -11,10 +11,15 @@ from collections.abc import Iterable
 from cornbot.chat import attachment_labels
 from cornbot.core import event_types
 from cornbot.core.envelope import Record
+from cornbot.core.ids import MessageId, SessionKey
 from cornbot.core.session import Entry, Session
+from cornbot.db import sessions, transcript
+from cornbot.db.database import Tx
+from cornbot.features.notes import queries
 
 # The results of these tools hold only cornbot's own words.
 _HARMLESS_TOOLS = ("remember", "current_time", "set_time_zone", "set_reminder", "cancel_reminder")
+_MAX_CHECKED_CHARS = 50_000
 # A link may have been read without any tool call.
 _LINK_OR_QUOTATION = re.compile(r"https?://|\bwww\.|^ {0,3}>", re.IGNORECASE | re.MULTILINE)
 
@@ -25,6 +30,26 @@ def has_outside_text(session: Session, entries: Iterable[Entry], records: Iterab
     if session.framing or session.summary:
         return True
     return any(map(_entry_has_outside_text, entries)) or any(map(_is_outside, records))
+
+
+def recalled_outside_text(tx: Tx, key: SessionKey, answer: MessageId) -> bool:
+    """Whether any old message that memory gave to an answer may be, or repeat, outside text."""
+    checked: set[SessionKey] = set()
+    for event in queries.recalled_events(tx, key, answer):
+        copies = transcript.copies_of(tx, event) if event else []
+        if not copies:
+            return True  # archived or imported, so its origin can no longer be checked
+        for source, entry in copies:
+            if _entry_has_outside_text(entry):
+                return True
+            # An answer may repeat anything that its conversation held.
+            if entry.role == "assistant" and source not in checked:
+                checked.add(source)
+                entries, complete = transcript.tail(tx, source, _MAX_CHECKED_CHARS, None)
+                session = sessions.find(tx, source)
+                if not (complete and session) or has_outside_text(session, entries, ()):
+                    return True
+    return False
 
 
 def _entry_has_outside_text(entry: Entry) -> bool:

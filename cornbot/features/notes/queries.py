@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from cornbot.core.ids import RoomId, SessionKey, UserId
+from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
 from cornbot.db.database import Tx
 
 _PROPOSAL_LIFETIME_S = 86400
@@ -97,6 +97,12 @@ def mark_passed_over(tx: Tx, proposal: Proposal) -> None:
 
 def close_proposal(tx: Tx, proposal: Proposal) -> None:
     tx.execute("DELETE FROM note_proposals WHERE id = ?", proposal.id)
+
+
+def recalled_events(tx: Tx, key: SessionKey, answer: MessageId) -> list[EventId | None]:
+    """Return the events of the old messages that memory gave to an answer. An import has none."""
+    sql = "SELECT event_id FROM memory_given WHERE session_key = ? AND answer = ?"
+    return [event for (event,) in tx.all(sql, key, answer)]
 
 
 def delete(tx: Tx, note_id: str) -> None:

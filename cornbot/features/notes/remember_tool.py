@@ -22,7 +22,7 @@ from cornbot.feature import TurnContext
 from cornbot.features.approvals.decisions import decision_in, written_decision
 from cornbot.features.notes import queries
 from cornbot.features.notes.notebook import Notebook
-from cornbot.features.notes.outside_text import has_outside_text
+from cornbot.features.notes.outside_text import has_outside_text, recalled_outside_text
 from cornbot.features.notes.queries import Note, Proposal
 from cornbot.matrix import posting
 from cornbot.matrix.events import Reaction, RoomMessage
@@ -77,11 +77,15 @@ def _save_or_propose(
     note = Note(derived_id("note", turn.message_id, text), text)
     queries.add_origins(tx, note.id, [turn.message_id, *questions])
     # The turn runs as its last asker, and a scheduled prompt has nobody watching.
-    askers = {entry.sender for entry in entries if entry.id in questions}
+    askers = {entry.sender for entry in entries if entry.event_id in questions}
     is_own_request = askers <= {user} and any(map(is_matrix_event, questions))
     chunks = run_log.after(tx, turn.run_id, -1)
     records = [Record(chunk.event_type, chunk.payload) for chunk in chunks if chunk.durable]
-    if is_own_request and not has_outside_text(session, entries, records):
+    if (
+        is_own_request
+        and not has_outside_text(session, entries, records)
+        and not recalled_outside_text(tx, session.key, turn.message_id)
+    ):
         posting.notify(tx, session, f"{note.id}.saved", _save(notebook, note))
         return "Saved. The user has been shown the note."
 

@@ -1,4 +1,4 @@
-"""Finds what is wrong with a workspace, without starting anything."""
+"""The checks of `cornbot doctor` for a workspace. They start nothing."""
 
 import asyncio
 import os
@@ -15,9 +15,9 @@ _SET_BY_SYSTEMD = ("HOME", "LANG", "LOGNAME", "SHELL", "USER")
 
 
 async def problems(settings: Settings, name: str, unit: Unit | None = None) -> list[str]:
-    """Each names its cause. A folder that does not exist yet is made at the first start.
+    """Describe what is wrong. A missing folder is no problem, as the first start creates it.
 
-    Given the `unit` that runs the workspace, its variables and PATH count, and not our own.
+    If a systemd `unit` runs the workspace, its environment is used in place of this process's.
     """
     return await asyncio.to_thread(_problems, settings, name, unit)
 

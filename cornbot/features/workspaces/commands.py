@@ -53,7 +53,7 @@ def status_line(tx: Tx, settings: Settings, session: Session) -> str | None:
     found = binding_status.binding_status(tx, session.key, name)
     parts = [_summary(found)]
     if found.dirty:
-        parts.append("It has changed, and `!context` says how.")
+        parts.append("There is a newer version, which `!context` describes.")
     if any(call.session_key == session.key for call in call_queries.awaiting_approval(tx)):
         parts.append("A tool call needs approval.")
     return " ".join(parts)

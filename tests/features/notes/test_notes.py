@@ -5,11 +5,11 @@ import pytest
 from cornbot.core.envelope import Record
 from cornbot.core.session import Entry
 from cornbot.core.turn import Image
-from cornbot.db import sessions
+from cornbot.db import sessions, transcript
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser, MessageRef
 from cornbot.features.notes import queries
 from cornbot.features.notes.feature import Notes
-from cornbot.features.notes.outside_text import has_outside_text
+from cornbot.features.notes.outside_text import has_outside_text, recalled_outside_text
 from cornbot.features.notes.queries import Note, Proposal
 from tests.support.model import Call, Reply
 
@@ -100,6 +100,26 @@ def test_whatever_is_not_known_to_be_harmless_is_outside_text(entry, expected):
     assert has_outside_text(session, [], entry.records) is (expected and bool(entry.records))
     session.summary = "They read a page."
     assert has_outside_text(session, [entry], [])
+
+
+def checks_recalled_messages(tx):
+    def recalls(event):
+        tx.execute("DELETE FROM memory_given")
+        tx.execute(
+            "INSERT INTO memory_given VALUES ('!new', 'msg', 'id', ?, '!a', NULL, 0, 0)", event
+        )
+        return recalled_outside_text(tx, "!new", "msg")
+
+    for key, question in ("!plain", "Mia likes soup"), ("!file", "(file: a.txt)\nSave this"):
+        sessions.ensure(tx, key, key)
+        asked = Entry("q", "user", question, event_id=f"$q{key}")
+        transcript.append(tx, key, [asked, Entry("a", "assistant", "Fine", event_id=f"$a{key}")])
+    assert not any(map(recalls, ["$q!plain", "$a!plain"]))
+    assert all(map(recalls, ["$q!file", "$a!file", "$archived", None]))
+
+
+async def test_an_old_message_from_memory_counts_unless_its_origin_is_harmless(db):
+    await db.write(checks_recalled_messages)
 
 
 def erases(tx):

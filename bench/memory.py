@@ -93,7 +93,7 @@ async def ask_all(model, room, questions, at_once, advance):
     async def ask(question):
         text = question["question"].strip()
         async with slots:
-            await (await room.thread()).say(text)
+            await room.say(text)
             request = await model.until(
                 lambda: next((r for r in reversed(model.requests) if r.question == text), None),
                 ANSWER_S,
@@ -114,7 +114,8 @@ async def measure(histories, searches, at_once):
         people = [await stage.person("asker") for _ in histories]
         config = {
             "access": {"operators": [person.user_id for person in people]},
-            "chat": {"stream": False},
+            # Synapse is the slowest part. Each question opens its thread, which saves an event.
+            "chat": {"stream": False, "auto_thread": True},
             "memory": {"default": "read", "chars": CHARS},
         }
         bot = await stage.bot(people[0], config)

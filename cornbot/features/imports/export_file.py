@@ -91,7 +91,7 @@ def _on_disk(path: Path) -> _JsonFile:
     size = path.stat().st_size
     if not path.is_file():
         raise BadExport(f"{path} is not a regular file. Save the export to a file first.")
-    return _JsonFile(str(path), size, partial(path.open, "rb"))
+    return _JsonFile(str(path), size, lambda: path.open("rb"))
 
 
 def _in_zip(archive: zipfile.ZipFile, path: Path) -> Iterator[_JsonFile]:

@@ -157,7 +157,7 @@ def table(histories, results):
 @click.command()
 @click.argument("data", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--only", type=click.Choice(list(SEARCHES)), help="Measure one kind of search.")
-@click.option("--at-once", type=click.IntRange(1), default=12, help="Threads asked at a time.")
+@click.option("--at-once", type=click.IntRange(1), default=4, help="Threads asked at a time.")
 def main(data, only, at_once):
     """Print the score of each history in DATA, and of all its questions together."""
     histories = load(data)

@@ -50,8 +50,8 @@ async def test_a_failing_job_is_restarted_while_the_bot_answers(alice, bot, room
     change_database(bot, "UPDATE room_state SET content = '{' WHERE type = 'm.room.tombstone'")
 
     await bot.start(wait=False)
-    await logged_while_running(bot, "The background job Carrier.run failed")
-    await eventually(lambda: bot.log.count("Carrier.run failed") > 1)
+    await logged_while_running(bot, "The background job RoomUpgradeMigrator.run failed")
+    await eventually(lambda: bot.log.count("RoomUpgradeMigrator.run failed") > 1)
     assert "Still there?" in (await other.ask("Still there?")).text
     assert await bot.stop() == 0
 

@@ -78,7 +78,7 @@ def tombstones_to_follow(tx: Tx) -> list[StoredStateEvent]:
     ]
 
 
-def unambiguous_names(tx: Tx, user: UserId) -> dict[RoomId, str]:
+def unambiguous_names(tx: Tx, user: UserId) -> dict[str, str]:
     """Return the user's display name in each room where nobody else has the same one."""
     sql = "SELECT room_id FROM room_state WHERE type = 'm.room.member' AND state_key = ?"
     names = {}

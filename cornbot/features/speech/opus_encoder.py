@@ -20,6 +20,8 @@ def convert(data: bytes) -> bytes:
     frame = av.AudioFrame(format="s16", layout="mono", samples=len(sound) // 2)
     frame.planes[0].update(sound)
     frame.sample_rate = _SAMPLE_RATE
+    # Without a start time, the encoder's delay would count as part of the recording.
+    frame.pts = 0
     output = io.BytesIO()
     with av.open(output, "w", format="ogg") as file:
         stream = file.add_stream("libopus", rate=_SAMPLE_RATE, layout="mono")

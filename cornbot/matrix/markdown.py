@@ -198,7 +198,7 @@ def _block_maths(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     closer = _MATHS_FENCES.get(first[:2])
     if closer is None or state.is_code_block(start):
         return False
-    lines = []
+    lines: list[str] = []
     for number in range(start, min(end, start + _MATHS_LINES)):
         line = first[2:] if number == start else _line(state, number)
         if number > start and line.startswith(("```", "~~~")):

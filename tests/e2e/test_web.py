@@ -53,6 +53,13 @@ async def test_links_are_read_and_searches_are_cited(alice, new_bot, model, clea
     await room.ask("Are you sure?")
     assert sorted(site.paths) == ["/bomb", "/day", "/search", "/search"]
 
+    # An address in code is not read by itself, but a person typed it, so the model may open it.
+    menu = site.serve("/menu", "Soup on Monday")
+    model.script(Call("fetch_url", {"url": menu}), "Soup.")
+    await room.ask(f"What is for lunch? Try `{menu}`")
+    assert "Soup on Monday" in model.last_request.messages[-1].text
+    await room.wait_for(lambda message: message.text == f"Sources:\n- <{menu}>")
+
     assert files_holding(bot, "ninth of June")
     await room.redact(question)
     await eventually(lambda: not files_holding(bot, "ninth of June"))

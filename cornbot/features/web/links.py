@@ -17,6 +17,8 @@ from cornbot.core.ids import RoomId
 from cornbot.core.session import Entry
 
 MAX_URL_CHARS = 2000
+# This runs on the event loop, and a hostile page could hold tens of thousands.
+_MAX_LINKS = 1000
 # Chinese and Japanese put no space between an address and the punctuation after it.
 _URL_CHAR = r"[^\s<>\"`|“”«»\u3000-\u303f\uff01-\uff20]"
 _LINK = re.compile(
@@ -108,7 +110,9 @@ def _key(url: URL) -> tuple[str, str]:
 
 def _find(pattern: re.Pattern[str], text: str) -> Iterator[URL]:
     position = 0
-    while match := pattern.search(text, position):
+    for _ in range(_MAX_LINKS):
+        if not (match := pattern.search(text, position)):
+            return
         # What follows a closing bracket may be another link, as in `[a](https://…),[b](https://…)`.
         found = _before_unmatched_bracket(match[0])
         position = match.start() + len(found)

@@ -233,7 +233,10 @@ class WebTurn:
         offset = int(start) if start.isdecimal() and len(start) < 10 else 0
         # A token is at most about four bytes, and the runtime cuts output that is over its limit.
         tokens = min(self._tokens_per_page(1), self._settings.limits.tool_output_bytes // 5)
-        return ToolResult(_show_page(page, offset, tokens))
+        shown = _show_page(page, offset, tokens)
+        # `_add_page` may have stopped before this part's links.
+        self._known.add_given(find_links(shown))
+        return ToolResult(shown)
 
     async def _open_once(self, address: Address) -> Page:
         """Request a page at most once, although the model's calls may repeat and overlap."""

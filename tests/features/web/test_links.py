@@ -51,3 +51,7 @@ def test_any_link_that_is_found_is_a_web_address_that_can_be_opened(tail):
     for url in find_links(text):
         assert url.scheme in ("http", "https") and url.host
         assert known.find(str(url))
+
+
+def test_only_the_first_thousand_links_of_a_text_are_looked_at():
+    assert len(find_links(" ".join(f"http://a.test/{n}" for n in range(5000)))) == 1000

@@ -64,6 +64,7 @@ async def test_a_bad_page_is_refused_with_its_cause(site, public):
         (site.serve("/bad.pdf", pdf("Rent")[:60]), "PDF is damaged"),
         (site.redirect("/loop", "/loop"), "redirects more than 10 times"),
         (site.redirect("/file", "file:///nothing"), "not a web page"),
+        (site.url("/").replace("http:", "https:"), "could not connect"),
         (site.url("/", "nowhere.test"), "no server of that name"),
         (site.url("/", "kim:secret@news.test"), "password"),
     ]:

@@ -13,7 +13,7 @@ from cornbot.features.web.errors import WebError
 from cornbot.features.web.guard import AddressGuard
 from cornbot.features.web.links import Address
 from cornbot.media.child_process import run_in_child
-from cornbot.media.decoding import DecodingBudget, read_pdf
+from cornbot.media.decoding import DecodingBudget, read_document, read_pdf
 from cornbot.media.errors import UnreadableError
 from cornbot.media.file_types import FileType, detect_file_type
 from cornbot.media.text import read_text
@@ -66,6 +66,8 @@ class PageReader:
             return await self._decoders.run(room, partial(read_pdf, file.data, MAX_CHARS))
         if file.media_type in _HTML_TYPES and file.data:
             return await self._decoders.run(room, partial(_read_html, file))
+        if file_type is FileType.DOCUMENT:
+            return await self._decoders.run(room, partial(read_document, file.data, MAX_CHARS))
         try:
             return (await asyncio.to_thread(read_text, file.data, MAX_CHARS)).text
         except UnreadableError:

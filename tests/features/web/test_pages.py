@@ -2,6 +2,7 @@
 
 import gzip
 from ipaddress import ip_address
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -87,3 +88,8 @@ async def test_a_compressed_page_in_an_old_encoding_gives_its_main_text_and_link
 
 async def test_a_pdf_is_read_whatever_its_server_calls_it(site, public):
     assert "on Friday" in await read(site.serve("/lease", pdf("Rent is due", "on Friday")))
+
+
+async def test_a_linked_office_document_is_read(site, public):
+    data = (Path(__file__).parents[2] / "media/documents/letter.docx").read_bytes()
+    assert "Trip to the zoo" in await read(site.serve("/letter", data, "application/octet-stream"))

@@ -106,6 +106,7 @@ async def test_pictures_are_drawn_and_edited_once_in_an_encrypted_thread(
         model.script(Call("generate_image", {"prompt": "at night"}), "Here it is.")
         assert (await thread.ask("Make it night", **how)).text == "Here it is."
         assert "is in the chat" in model.last_request.results[0].text
+        assert "!image" in model.last_request.system
     model.script(Call("generate_image", {"prompt": "in blue"}), "Done.")
     photo = await thread.upload(picture((64, 48)), "me.png", "image/png", caption="Make it blue")
     await thread.answer_to(photo)

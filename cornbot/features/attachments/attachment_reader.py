@@ -70,6 +70,7 @@ class _Request:
     name: str
     tokens: int
     has_vision: bool
+    has_tools: bool
 
     @property
     def room(self) -> str:
@@ -120,7 +121,8 @@ class AttachmentReader:
         # The other half is for the prompt, the tools and the questions that follow.
         tokens = max(context // 2 // among - text_tokens(caption), 50)
         has_vision = model is None or model.model.vision is not False
-        request = _Request(session, asker, entry, content, name, tokens, has_vision)
+        has_tools = model is None or model.takes_tools
+        request = _Request(session, asker, entry, content, name, tokens, has_vision, has_tools)
         try:
             found = await self._extract(request)
         except UnreadableError as error:
@@ -293,9 +295,11 @@ def _to_result(request: _Request, found: _Content, caption: str) -> ReadResult:
     is_cut = len(kept) < len(found.text)
     if is_cut:
         document = Document(name, found.text)
+        advice = "Send the part that matters, or pick another with !model."
         remarks.append(
             f"{name} is too long for this model, so it gets only the first {len(kept):,} of "
-            f"{len(found.text):,} characters at once. If it can use tools, it can read on."
+            f"{len(found.text):,} characters at once. "
+            + ("It can read on if it needs to." if request.has_tools else advice)
         )
     notice = escape_markdown(" ".join(remarks))
     if found.file_type is FileType.IMAGE:
@@ -304,7 +308,7 @@ def _to_result(request: _Request, found: _Content, caption: str) -> ReadResult:
         text = VOICE_LABEL + kept + CUT * is_cut
         notice = f"I heard: {escape_markdown(found.text)}\n\n{notice}".strip()
     else:
-        rest = f"{CUT} The tool read_document continues from start={len(kept)}."
+        rest = CUT + f" The tool read_document continues at start={len(kept)}." * request.has_tools
         text = f"(file: {name})\n{code_block(kept.rstrip() + rest * is_cut)}"
     entry = replace(request.entry, text=f"{text}\n{caption}".strip(), images=found.images)
     return ReadResult(entry, notice, document=document)

@@ -10,7 +10,15 @@ from cornbot.context import AppContext
 from cornbot.core.turn import Tool
 from cornbot.db import pending_uploads
 from cornbot.db.database import Tx
-from cornbot.feature import EraseMessages, EraseRoom, Erasure, Feature, MessageRef, TurnContext
+from cornbot.feature import (
+    EraseMessages,
+    EraseRoom,
+    Erasure,
+    Feature,
+    MessageRef,
+    PromptPart,
+    TurnContext,
+)
 
 if TYPE_CHECKING:
     from cornbot.features.images.drawing import Drawing
@@ -49,11 +57,13 @@ class Images(Feature):
         )
         return [image]
 
+    async def prompt(self, turn: TurnContext) -> Sequence[PromptPart]:
+        # A model without tools would otherwise tell people that pictures are impossible.
+        hint = "People can have a picture drawn or edited by typing !image and a description."
+        return [PromptPart(hint)] if self._is_allowed(turn) else ()
+
     async def tools(self, turn: TurnContext) -> Sequence[Tool]:
-        images, user, room = self._app.settings.current.images, turn.user, turn.session.room_id
-        if images and user and room and may_use(images, user, room):
-            return [self._drawing.tool(turn, user)]
-        return ()
+        return [self._drawing.tool(turn, turn.user)] if turn.user and self._is_allowed(turn) else ()
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         if isinstance(what, EraseMessages):
@@ -62,6 +72,10 @@ class Images(Feature):
         elif isinstance(what, EraseRoom):
             pending_uploads.remove_in_room(tx, what.room_id)
         return ()
+
+    def _is_allowed(self, turn: TurnContext) -> bool:
+        images, user, room = self._app.settings.current.images, turn.user, turn.session.room_id
+        return bool(images and user and room and may_use(images, user, room))
 
     async def _run_command(self, call: Invocation) -> None:
         await self._drawing.run_command(call)

@@ -3,9 +3,8 @@
 A row stays after its upload, without the data, so that a repeated `add` posts nothing.
 """
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from cornbot.core.clock import Clock
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, SessionKey
@@ -65,13 +64,12 @@ def waiting_rooms(tx: Tx) -> list[RoomId]:
 
 def oldest(tx: Tx, room: RoomId | None = None) -> PendingUpload | None:
     """Return the file that has waited longest, in one room or in any."""
-    row = tx.one_as(
+    return tx.one_as(
         PendingUpload,
         f"SELECT {_COLUMNS} FROM posts"
         " WHERE data IS NOT NULL AND room_id = COALESCE(?, room_id) ORDER BY created_at LIMIT 1",
         room,
     )
-    return row and replace(row, extra_content=json.loads(str(row.extra_content)))
 
 
 def finish(tx: Tx, upload_id: str, error: str | None = None) -> bool:

@@ -53,10 +53,14 @@ async def test_answers_are_spoken_once_in_an_encrypted_thread(
     assert [(each["input"], each["voice"]) for each in server.spoken] == [
         ("It is north of here.", "nova")
     ]
-    assert voice.encrypted and await download(alice, voice) == tone()
+    assert voice.encrypted and await download(alice, voice) == tone("opus")
     audio = voice.content["org.matrix.msc1767.audio"]
     assert voice.content["org.matrix.msc3245.voice"] == {} and len(audio["waveform"]) == 100
-    assert voice.content["info"] == {"mimetype": "audio/ogg", "size": len(tone()), "duration": 2000}
+    assert voice.content["info"] == {
+        "mimetype": "audio/ogg",
+        "size": len(tone("opus")),
+        "duration": 2000,
+    }
 
     await room.ask("!speak on")
     await thread.ask("!persona pirate")

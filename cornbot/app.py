@@ -53,6 +53,7 @@ FEATURES = (
     "cornbot.features.notes.feature:Notes",
     "cornbot.features.reminders.feature:Reminders",
     "cornbot.features.archive.feature:Archive",
+    "cornbot.features.memory.feature:Memory",
     "cornbot.features.web.feature:Web",
     "cornbot.features.summaries.feature:Summaries",
     "cornbot.features.usage.feature:Usage",

@@ -73,7 +73,7 @@ async def recall(stage, size):
         words = " ".join(VOCABULARY[random.randrange(*ranks)] for _ in range(random.randint(1, 2)))
         began = time.monotonic()
         answer = await room.ask(f"/recall {words}")
-        assert "matrix.to" in answer.text or "No archive" in answer.text
+        assert "matrix.to" in answer.text or "I found nothing" in answer.text
         received = min(r.ended_at for r in proxy.seen("/sync") if (r.ended_at or 0) > began)
         return (proxy.seen("PUT .*/send/")[-1].at - received) * 1000
 

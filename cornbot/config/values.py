@@ -63,7 +63,7 @@ def model_url(text: str, provider: str) -> str:
     """Normalise a model server's address, and drop the part of the path that the SDK adds."""
     host, port = _host_and_port(text)
     url = _url(
-        text, "http" if port != 443 and (_is_on_local_network(host) or port == 11434) else "https"
+        text, "http" if port != 443 and (is_on_local_network(host) or port == 11434) else "https"
     )
     return re.sub(rf"(?<!/){_ENDPOINTS[provider]}", "", url) if provider in _ENDPOINTS else url
 
@@ -186,7 +186,7 @@ def _url(text: str, assumed_scheme: str) -> str:
     return f"{scheme.lower() or assumed_scheme}://{rest.rstrip('/')}"
 
 
-def _is_on_local_network(host: str) -> bool:
+def is_on_local_network(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_private
     except ValueError:

@@ -30,9 +30,10 @@ SET_ASIDE = "before-restore-"
 UNREADABLE = (tarfile.TarError, EOFError, zlib.error, ValueError, TypeError, KeyError)
 
 # A service's home is its state folder, so names with a leading dot are other programs' caches.
-# Old copies of the database hold what has since been redacted.
+# Old copies of the database hold what has since been redacted. The memory index is rebuilt.
 _NOT_STATE = re.compile(
     rf"\..*|lock|lost\+found|{SET_ASIDE}.*|.*\.(before-\d+|migrated)\.db|cornbot-.*\.tar\.gz"
+    r"|search\.db(-journal)?"
 )
 
 

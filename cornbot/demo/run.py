@@ -66,6 +66,7 @@ def _config(homeserver: str, you: Account, bot: Account, model: Json) -> Json:
         "access": {"operators": [you.user_id]},
         "models": {"default": model},
         "chat": {"auto_thread": True, "greeting": False},
+        "memory": {"default": "on"},
         "storage": {"dir": "state"},
     }
 

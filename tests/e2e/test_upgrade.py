@@ -85,6 +85,15 @@ async def test_a_state_folder_and_a_backup_carry_on(release, new_bot, alice, mod
     await recipe.ask("!undo")
     await recipe.ask("What else does it need?")
     assert "saffron" in model.last_request.text
+
+    # Memory is off until someone turns it on, and then takes in what the release had stored.
+    await (await room.thread()).ask("Which day do we leave?")
+    assert "Friday" not in model.last_request.text and "memory" not in model.last_request.system
+    assert "found nothing" in (await room.ask("!recall Friday")).text
+    assert "earlier conversations" in (await room.ask("!memory on")).text
+    await (await room.thread()).ask("Which day do we leave, and what is the gate code?")
+    assert "We leave on Friday" in model.last_request.context
+    assert "The gate code is 4711" in model.last_request.context
     now = await alice.request("POST", "keys", "query", body={"device_keys": {bot.user_id: []}})
     assert (now["device_keys"], now["master_keys"]) == (
         devices["device_keys"],

@@ -23,6 +23,7 @@ from cornbot.config.settings import (
     AccessSettings,
     HttpSettings,
     MatrixSettings,
+    MemorySettings,
     ModelSettings,
     Settings,
     StorageSettings,
@@ -73,6 +74,7 @@ class Interview:
             matrix=matrix,
             access=self._access(matrix.user_id),
             models={},
+            memory=MemorySettings(default="on"),
             storage=StorageSettings(dir=Path(), vault=Path()),
         )
         model = self._with_budget(self._model(settings))

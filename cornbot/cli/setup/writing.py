@@ -38,6 +38,7 @@ def write_configuration(path: Path, settings: Settings, *, system: bool) -> None
         "matrix": settings.matrix,
         "access": settings.access,
         "models.default": settings.models["default"],
+        "memory": settings.memory,
         "http": settings.http,
     }
     text, apart = _HEADING + _SYSTEM_HEADING * system, {}

@@ -11,8 +11,6 @@ from cornbot.db.database import Tx
 from cornbot.feature import FeatureSet
 from cornbot.features.archive import cleared_sessions
 from cornbot.features.archive.archive_writer import ArchiveWriter, end_conversation, needs_segment
-from cornbot.features.archive.recall import Recall
-from cornbot.matrix.render import escape_markdown
 
 _LOOK_BACK = 500
 
@@ -110,15 +108,3 @@ def _last_exchange(tx: Tx, key: SessionKey) -> list[Entry]:
             questions = [each for each in entries[:index][-1:] if each.role == "user"]
         return [*questions, entry]
     return []
-
-
-def recall_command(recall: Recall) -> Command:
-    async def run(call: Invocation) -> None:
-        if not call.argument:
-            raise Refused("Say what to look for, as in: /recall lisbon hotel")
-        hits = await recall.search(call.room_id, call.argument)
-        lines = (f"- [{hit.day}]({hit.link}): {escape_markdown(hit.snippet)}" for hit in hits)
-        nothing = "No archive that everyone here may read holds all of those words."
-        await call.finish("\n".join(lines) or nothing)
-
-    return Command(("recall",), "Searches the archives that this room may read", run, "WORDS")

@@ -12,7 +12,7 @@ each as redacted. That also removes the copies, such as a quotation in someone e
 import asyncio
 import logging
 from array import array
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -119,22 +119,12 @@ def _record_room(tx: Tx, room: RoomId) -> None:
 
 
 class VaultEraser:
-    """Changes the vault's files. Only the holder of the state lock may use it.
+    """Changes the vault's files. Only the holder of the state lock may use it."""
 
-    `purge_index` is awaited after files have changed, with the ids of any redacted messages.
-    """
-
-    def __init__(
-        self,
-        db: Database,
-        clock: Clock,
-        vault: Vault,
-        purge_index: Callable[[Sequence[str]], Awaitable[None]],
-    ) -> None:
+    def __init__(self, db: Database, clock: Clock, vault: Vault) -> None:
         self._db = db
         self._clock = clock
         self._vault = vault
-        self._purge_index = purge_index
         self._finder = _MessageFinder(vault)
         self._lock = asyncio.Lock()
 
@@ -238,7 +228,6 @@ class VaultEraser:
         if paths:
             self._db.signals.fire(ARCHIVED)
         await self._db.scrub()
-        await self._purge_index(redacted)
         if failure:
             raise failure
 

@@ -1,7 +1,6 @@
-"""Connect the archive to the core: `!clear`, the vault, segments, folds, rehydration and recall."""
+"""Connect the archive to the core: `!clear`, the vault, segments, folds and rehydration."""
 
 import asyncio
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -9,24 +8,20 @@ from functools import cached_property, partial
 from cornbot.commands import Command
 from cornbot.config.settings import Settings
 from cornbot.context import AppContext
-from cornbot.core.errors import StorageError
 from cornbot.core.ids import Json, UserId
 from cornbot.core.session import Session
 from cornbot.core.supervisor import Job
-from cornbot.core.turn import Tool
 from cornbot.db import daemon_requests, erasures, room_successors
 from cornbot.db.database import Tx
 from cornbot.db.room_successors import RoomSuccessor
-from cornbot.feature import Erasure, Feature, MessageRef, TurnContext
+from cornbot.feature import Erasure, Feature, MessageRef
 from cornbot.features.archive import erasure, fold_queries
 from cornbot.features.archive.archive_writer import ARCHIVED, ArchiveWriter
-from cornbot.features.archive.commands import ClearCommands, recall_command
+from cornbot.features.archive.commands import ClearCommands
 from cornbot.features.archive.inherited_settings import with_inherited_rooms
-from cornbot.features.archive.recall import Recall
 from cornbot.features.archive.rehydration import Rehydrator, on_state_changed
 from cornbot.features.archive.room_transcript import read_room_transcript
 from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator, note_upgrade
-from cornbot.features.archive.search_index import SearchIndex
 from cornbot.features.archive.sweep import Sweeper
 from cornbot.features.archive.sweep_progress import SWEEP_REQUEST
 from cornbot.features.archive.times import iso
@@ -35,9 +30,7 @@ from cornbot.matrix.events import StateEvent
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.room_admin import RoomAdmin
 
-log = logging.getLogger(__name__)
 _WAIT_FOR_ANSWERS_S = 10
-_LOOK_FOR_EDITS_S = 900
 
 
 class Archive(Feature):
@@ -49,16 +42,11 @@ class Archive(Feature):
         self._app = app
         storage = app.settings.current.storage
         self.vault = Vault(storage.vault)
-        self.index = SearchIndex(self.vault, storage.dir)
-        self.eraser = erasure.VaultEraser(app.db, app.clock, self.vault, self._purge_index)
-        self._recall = Recall(app.settings, app.db, self.index)
+        self.eraser = erasure.VaultEraser(app.db, app.clock, self.vault)
         self._successors: list[RoomSuccessor] = []
 
     async def start(self) -> None:
         await self._load_successors()
-
-    async def close(self) -> None:
-        await self.index.close()
 
     def extend_settings(self, settings: Settings) -> Settings:
         return with_inherited_rooms(settings, self._successors)
@@ -79,20 +67,16 @@ class Archive(Feature):
                 daemon_requests.serve, db, app.clock, storage, SWEEP_REQUEST, sweeper.on_request
             ),
             self.eraser.run,
-            self._refresh_index,
             RoomUpgradeMigrator(app.env, self.vault, self._room_admin).run,
         ]
 
     def commands(self) -> Sequence[Command]:
         app = self._app
         clear = ClearCommands(ArchiveWriter(app.db, self.vault), app.matrix.backfill, app.features)
-        return [*clear.commands(), recall_command(self._recall)]
+        return clear.commands()
 
     async def prepare_history(self, session: Session) -> None:
         await self._rehydrator.prepare(session)
-
-    async def tools(self, turn: TurnContext) -> Sequence[Tool]:
-        return self._recall.tools(turn)
 
     def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
         if isinstance(event := incoming.event, StateEvent):
@@ -143,19 +127,3 @@ class Archive(Feature):
                 changed.clear()
                 await self._load_successors()
                 await changed.wait()
-
-    async def _purge_index(self, redacted: Sequence[str]) -> None:
-        if self.index.is_needed:
-            await self.index.erase(redacted)
-
-    async def _refresh_index(self) -> None:
-        """Index new and edited archives in the background, so that `!recall` need not wait."""
-        with self._app.db.signals.listen(ARCHIVED) as archived:
-            while True:
-                archived.clear()
-                try:
-                    if self.index.is_needed:
-                        await self.index.refresh()
-                except StorageError as error:
-                    log.warning("%s", error)
-                await self._app.clock.wait(archived, _LOOK_FOR_EDITS_S)

@@ -17,11 +17,15 @@ def with_inherited_rooms(settings: Settings, successors: Sequence[RoomSuccessor]
     for room, own in settings.rooms.items():
         for successor in _with_successors((room,), upgrades):
             rooms.setdefault(successor, own)
+    embeddings = settings.memory.embeddings
     changes = {
         "rooms": rooms,
         "access": _extend_table(settings.access, "rooms", upgrades),
         "fold": _extend_table(settings.fold, "segment_rooms", upgrades),
         "voice": settings.voice and _extend_table(settings.voice, "rooms", successors),
+        "memory": settings.memory.model_copy(
+            update={"embeddings": embeddings and _extend_table(embeddings, "rooms", successors)}
+        ),
         "models": {
             name: _extend_table(m, "rooms", successors) for name, m in settings.models.items()
         },

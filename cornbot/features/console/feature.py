@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from cornbot.context import AppContext
 from cornbot.feature import Feature
 from cornbot.features.archive.feature import Archive
+from cornbot.features.memory.feature import Memory
 from cornbot.routes import Route
 
 
@@ -19,5 +20,6 @@ class Console(Feature):
         from cornbot.features.console.views import Views
 
         app = self._app
-        views = Views(app.settings, app.db, app.clock, app.health, app.features.get(Archive).index)
+        vault, search = app.features.get(Archive).vault, app.features.get(Memory).search
+        views = Views(app.settings, app.db, app.clock, app.health, vault, search)
         return [page.route(), *views.routes()]

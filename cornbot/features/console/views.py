@@ -12,10 +12,14 @@ from cornbot.core.health import Health
 from cornbot.core.ids import Json, SessionKey
 from cornbot.db import overview, transcript, usage
 from cornbot.db.database import Database, Tx
-from cornbot.features.archive import archive_format, search_terms
+from cornbot.features.archive import archive_format
 from cornbot.features.archive.listing import list_vault
-from cornbot.features.archive.search_index import SearchIndex
-from cornbot.features.archive.vault import Archive, Unreadable
+from cornbot.features.archive.vault import Archive, Unreadable, Vault
+from cornbot.features.memory import record
+from cornbot.features.memory.query import parse_search
+from cornbot.features.memory.search import Search
+from cornbot.features.memory.terms import words
+from cornbot.features.memory.turn import today
 from cornbot.features.workspaces import queries
 from cornbot.features.workspaces.snapshot import Snapshot
 from cornbot.routes import ApiError, ApiRequest, Route
@@ -32,14 +36,20 @@ _PERIODS = {"7": 7, "30": 30, "90": 90}
 
 class Views:
     def __init__(
-        self, settings: LiveSettings, db: Database, clock: Clock, health: Health, index: SearchIndex
+        self,
+        settings: LiveSettings,
+        db: Database,
+        clock: Clock,
+        health: Health,
+        vault: Vault,
+        search: Search,
     ) -> None:
         self._settings = settings
         self._db = db
         self._clock = clock
         self._health = health
-        self._index = index
-        self._vault = index.vault
+        self._vault = vault
+        self._search = search
         self._began = clock.now()
         self._version = cache(lambda: version("cornbot"))
 
@@ -139,10 +149,14 @@ class Views:
 
     async def vault(self, call: ApiRequest) -> Json:
         """The archives that hold the words `q`, or without any the newest."""
-        phrases = search_terms.phrases(call.request.query.get("q", "")[:500])
-        if phrases and self._index.is_needed:
-            found = await self._index.search(phrases, await self._index.rooms(), _ARCHIVES)
-            snippets = {f.path: search_terms.snippet(f.text, phrases) for f in found}
+        text = call.request.query.get("q", "")[:500]
+        if phrases := words(text):
+            query, snippets = parse_search(text, today(self._clock)), dict[str, str]()
+            sought = [word.term for word in query.words]
+            for hit in await self._search.in_archives(query):
+                path = hit.passage.source.name
+                if len(snippets) < _ARCHIVES and path not in snippets:
+                    snippets[path] = record.snippet(hit.passage.message.text, sought)
             total = len(snippets)
         else:
             paths = (await asyncio.to_thread(list_vault, self._vault.folder)).files

@@ -4,6 +4,7 @@ import re
 
 from cornbot.commands import Command, Invocation
 from cornbot.db.database import Tx
+from cornbot.features.memory.commands import forget_conversation
 from cornbot.features.notes import queries
 from cornbot.features.notes.notebook import Notebook
 from cornbot.features.notes.queries import Note
@@ -30,6 +31,9 @@ async def _remember(call: Invocation) -> None:
 
 async def _forget(call: Invocation) -> None:
     wanted = call.argument.lower().lstrip("#")
+    if wanted.rstrip(".!") == "this":
+        await forget_conversation(call)
+        return
 
     def drop(tx: Tx) -> str:
         notes = queries.personal_notes(tx, call.sender)
@@ -97,7 +101,12 @@ def _numbered(notes: list[Note]) -> str:
 
 COMMANDS = (
     Command(("remember",), "Keeps a personal note, or lists yours", _remember, usage="[TEXT]"),
-    Command(("forget",), "Drops a note, by default the newest", _forget, usage="[N|all]"),
+    Command(
+        ("forget",),
+        "Drops a note, or takes this conversation out of my memory",
+        _forget,
+        usage="[N|all|this]",
+    ),
     Command(
         ("note",),
         "Keeps a note for this whole room, or lists its notes",

@@ -42,10 +42,7 @@ def vault(tmp_path):
 def new_eraser(env, vault):
     """Each call stands for a new process, which has only the database to go by."""
 
-    async def no_index(_):
-        pass
-
-    return erasure.VaultEraser(env.db, env.clock, vault, no_index)
+    return erasure.VaultEraser(env.db, env.clock, vault)
 
 
 async def clear(env, vault, room, entries):

@@ -4,20 +4,15 @@ import errno
 import os
 import threading
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 
-from cornbot.core.errors import StorageError
-from cornbot.db import queue, sessions
-from cornbot.db.queue import ItemKind, QueuedCorrection
-from cornbot.features.archive import erasure, rehydration
+from cornbot.db import sessions
+from cornbot.features.archive import rehydration
 from cornbot.features.archive.archive_format import Block
 from cornbot.features.archive.paths import archive_path
-from cornbot.features.archive.recall import Recall
-from cornbot.features.archive.search_index import SearchIndex
 from cornbot.features.archive.state_events import FOLD
-from cornbot.features.archive.vault import DRAFT, Vault
+from cornbot.features.archive.vault import Vault
 from tests.runtime.rig import open_rig
 
 ROOM = "!home:localhost"
@@ -66,44 +61,3 @@ async def test_a_thread_is_rehydrated_once_the_disk_answers(env, vault, monkeypa
         awake.set()
     assert unseeded is None
     assert "Lisbon" in (await framing_at_next_message() or "")
-
-
-@pytest.mark.parametrize("stage", ["queued", "applied"])
-async def test_redacted_words_are_withheld_while_the_vault_cannot_be_written(
-    env, vault, tmp_path, cleanup, stage
-):
-    async def open_index():
-        cleanup.push_async_callback((index := SearchIndex(vault, tmp_path)).close)
-        return index
-
-    async def recalled(index, query):
-        """What the model's tool returns, which is a search like that of `!recall`."""
-        session = await env.db.read(partial(sessions.get, key=ROOM))
-        scope = SimpleNamespace(session=session, user="@alice:localhost", message_id="msg")
-        [tool] = Recall(env.settings, env.db, index).tools(scope)
-        return (await tool.run(SimpleNamespace(arguments={"query": query}))).text
-
-    await env.db.write(partial(sessions.ensure, key=ROOM, room=ROOM))
-    index = await open_index()
-    assert "zebra9" in await recalled(index, "hotel")
-    # Unlike a folder's mode, this also stops root from writing.
-    (obstacle := (vault.folder / PATH).with_name(DRAFT)).mkdir()
-    if stage == "queued":
-        redaction = QueuedCorrection(
-            ROOM, "$redaction", ItemKind.REDACTION, "@kim:x", "", target="$pin"
-        )
-        await env.db.write(lambda tx: queue.add(tx, redaction))
-    else:
-        await env.db.write(lambda tx: erasure.mark_redacted(tx, ["$pin"]))
-        with pytest.raises(StorageError):
-            await index.erase(["$pin"])
-
-    for each in (index, await open_index()):
-        found = await recalled(each, "hotel")
-        assert "Lisbon" in found and "zebra9" not in found
-        assert "hotel" not in await recalled(each, "zebra9")
-        (tmp_path / "search.db").unlink()
-
-    obstacle.rmdir()
-    await each.erase(["$pin"])
-    assert "zebra9" not in (vault.folder / PATH).read_text()

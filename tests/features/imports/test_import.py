@@ -194,14 +194,11 @@ async def test_the_rooms_one_member_owns_the_import_and_can_be_forgotten(home, c
         sql = "INSERT INTO room_state VALUES (?, 'm.room.member', ?, ?, '{}', 'join')"
         tx.many(sql, [(ROOM, user, user) for user in (BOT, KIM)])
 
-    async def no_index(_):
-        pass
-
     await db.write(join)
     export = read_export(home.save(samples.claude()), BOT, 10**6)
     assert (await import_conversations(config, clock, ROOM, export)).owner == KIM
     await db.write(lambda tx: erasure.record(tx, EraseUser(KIM)))
-    await erasure.VaultEraser(db, clock, home.vault, no_index).finish()
+    await erasure.VaultEraser(db, clock, home.vault).finish()
     assert (await import_conversations(config, clock, ROOM, export)).erased == 3
     assert home.conversations() == [[]] and b"Bread" not in b"".join(home.files().values())
 

@@ -1,0 +1,309 @@
+"""Keep the index in step with the live sessions and the vault.
+
+The index stores a stamp for each source: a session's version, or a file's size and change time.
+`_find_work` compares stamps, and `_step` reads a few of the sources that differ. Changes that no
+stamp shows, such as `!forget this`, are rows in the database, and make their sources stale.
+
+A job calls this after every change, and a search calls it first too, so that it usually finds
+nothing to do. Privacy does not depend on the index being current: `search.py` checks every result.
+"""
+
+import asyncio
+import logging
+import os
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
+from itertools import islice
+
+from cornbot.config.live import LiveSettings
+from cornbot.core.clock import Clock
+from cornbot.core.errors import StorageError
+from cornbot.core.ids import RoomId, UserId
+from cornbot.db.database import Database, Tx
+from cornbot.features.archive.archive_writer import ARCHIVED
+from cornbot.features.archive.listing import list_vault, stamp_of
+from cornbot.features.archive.vault import Vault
+from cornbot.features.memory import queries, sources
+from cornbot.features.memory.index import Index
+from cornbot.features.memory.index_file import IndexFile
+from cornbot.features.memory.messages import Source, SourceContent
+from cornbot.features.memory.modes import Mode, all_modes, mode_at
+from cornbot.features.memory.queries import Change, ChangeKind
+
+log = logging.getLogger(__name__)
+
+INDEXED = "memory.indexed"
+_ARCHIVES_IN_A_STEP, _MESSAGES_IN_A_STEP, _SESSIONS_IN_A_STEP = 50, 500, 10
+_SMALL_BACKLOG = 500
+# With workers, a session can be committed some time after the clock reading that it holds.
+_CLOCK_SLACK_S = 10
+_LOOK_S, _LOOK_AT_CORRECTIONS_S, _COMPARE_ALL_S = 60, 0.5, 900
+_ALWAYS_LISTED = 2000
+
+
+class Indexer:
+    def __init__(
+        self, settings: LiveSettings, db: Database, clock: Clock, vault: Vault, index: Index
+    ) -> None:
+        self._settings = settings
+        self._db = db
+        self._clock = clock
+        self._vault = vault
+        self._index = index
+        self._lock = asyncio.Lock()
+        self._sessions: dict[str, None] = {}
+        self._archives: dict[str, None] = {}
+        """The sources that are still to be read, in order."""
+        self._sessions_seen_until = 0.0
+        self._folders: dict[str, str | None] = {}
+        self._archive_count = 0
+        self._generation = 0
+        self._in_use = False
+
+    @property
+    def backlog(self) -> int:
+        return len(self._sessions) + len(self._archives)
+
+    @property
+    def is_needed(self) -> bool:
+        """False until memory is on or there is a vault, so that a bot without pays nothing."""
+        return self._in_use or os.path.lexists(self._vault.folder) or self._index.path.exists()
+
+    def compare_all(self) -> None:
+        """Make the next update compare every stamp, and not only the likely ones."""
+        self._sessions_seen_until, self._folders = 0, {}
+
+    async def run(self) -> None:
+        """Update the index in the background, for ever."""
+        compared_at = self._clock.monotonic()
+        with self._db.signals.listen(queries.CHANGED, ARCHIVED) as changed:
+            while True:
+                changed.clear()
+                if self._clock.monotonic() - compared_at > _COMPARE_ALL_S:
+                    compared_at = self._clock.monotonic()
+                    self.compare_all()
+                try:
+                    await self.update()
+                except StorageError as error:
+                    log.warning("%s", error)
+                    await self._clock.sleep(5)
+                    continue
+                # No signal says when a queued edit has been applied.
+                is_waiting = await self._db.read(queries.has_changes)
+                await self._clock.wait(changed, _LOOK_AT_CORRECTIONS_S if is_waiting else _LOOK_S)
+
+    async def update(self, progress: Callable[[int], None] = lambda _: None) -> None:
+        """Return once the index is current, and holds no trace of what it has deleted.
+
+        `progress` is called with the number of sources that are left.
+        """
+        while True:
+            async with self._lock:
+                await self._find_work()
+            while self.backlog:
+                progress(self.backlog)
+                async with self._lock:
+                    await self._step()
+            if not self.is_needed:
+                return
+            while await self._index.read(IndexFile.needs_purge):
+                await self._index.write(IndexFile.purge)
+            if self._generation == self._index.generation:
+                return
+
+    async def catch_up(self, seconds: float, *, list_files: bool = False) -> bool:
+        """Update the index before a search, for about this long. Return whether it is current.
+
+        With `list_files`, a vault that is not large is checked for files edited in place.
+        """
+        deadline = self._clock.monotonic() + seconds
+        if list_files and self._archive_count <= _ALWAYS_LISTED:
+            self._folders = {}
+        # Shielded, since a search that gives up must not leave a change half applied.
+        await asyncio.shield(self._locked(self._find_work))
+        if self.backlog > _SMALL_BACKLOG and not list_files:
+            deadline = 0
+        if self._sessions:
+            await asyncio.shield(self._locked(self._step))
+        while self.backlog and self._clock.monotonic() < deadline:
+            await asyncio.shield(self._locked(self._step))
+        if self.backlog or (self.is_needed and await self._index.read(IndexFile.needs_purge)):
+            self._db.signals.fire(queries.CHANGED)
+        return not self.backlog
+
+    async def read_again(self, stale: Collection[Source]) -> None:
+        """For sources that a search found to differ from the index."""
+        async with self._lock:
+            await self._index.write(lambda file: file.mark_stale(stale))
+            self._queue(stale)
+        self._db.signals.fire(queries.CHANGED)
+
+    async def read_all_again(self) -> None:
+        """Check the file for damage, and make the next update read every source."""
+        async with self._lock:
+            await self._index.write(IndexFile.check)
+            await self._index.write(IndexFile.mark_all_stale)
+            self.compare_all()
+
+    async def _locked(self, work: Callable[[], Awaitable[None]]) -> None:
+        async with self._lock:
+            await work()
+
+    async def _find_work(self) -> None:
+        settings = self._settings.current
+        changes, modes = await self._db.read(
+            lambda tx: (queries.due_changes(tx), all_modes(tx, settings))
+        )
+        self._in_use = modes.in_use
+        if changes:
+            await self._apply(changes)
+        if not self.is_needed:
+            return
+        await self._index.read(self._compare_vault)
+        since = self._sessions_seen_until
+        now, states = await self._db.read(
+            lambda tx: (tx.now, queries.sessions_changed_since(tx, since) if modes.in_use else [])
+        )
+        wanted: dict[str, str] = {
+            state.key: state.stamp
+            for state in states
+            if modes.of(state.room_id, state.thread_root) is not Mode.OFF
+        }
+        if wanted or not since:
+            names = wanted if since else None
+            known = await self._index.read(lambda f: f.stamps(archives=False, names=names))
+            self._sessions |= dict.fromkeys(_differing(known, wanted))
+        if since == self._sessions_seen_until:
+            self._sessions_seen_until = now - _CLOCK_SLACK_S
+
+    def _compare_vault(self, file: IndexFile) -> None:
+        """Runs in the index's thread. A new or renamed file changes its folder's stamp."""
+        if self._generation != self._index.generation:
+            self._generation = self._index.generation
+            self.compare_all()
+        root, folders = self._vault.folder, self._folders
+        if folders and all(stamp_of(root, path) == stamp for path, stamp in folders.items()):
+            return
+        listing = list_vault(root)
+        differing = _differing(file.stamps(archives=True), listing.files)
+        # An archive's name begins with its date, so the newest get the highest keys.
+        differing.sort(key=lambda path: path.rpartition("/")[2])
+        self._archives |= dict.fromkeys(differing)
+        self._folders, self._archive_count = listing.folders, len(listing.files)
+
+    async def _apply(self, changes: Sequence[Change]) -> None:
+        def subjects(*kinds: ChangeKind) -> list[str]:
+            return [change.subject for change in changes if change.kind in kinds]
+
+        users = list(map(UserId, subjects(ChangeKind.OPT_OUT)))
+        names = await self._db.read(
+            lambda tx: [name for user in users for name in queries.display_names(tx, user)]
+        )
+        edited = subjects(ChangeKind.EDIT)
+
+        def apply(file: IndexFile) -> list[Source]:
+            for room in subjects(ChangeKind.ERASE_ROOM):
+                file.remove_room(RoomId(room))
+            erased_users = subjects(ChangeKind.ERASE_USER)
+            file.remove_messages(erased_users)
+            mentioned = [*edited, *subjects(ChangeKind.MESSAGE), *erased_users, *users, *names]
+            stale = file.sources_mentioning(mentioned)
+            file.mark_stale(stale)
+            if len(subjects(ChangeKind.EDIT, ChangeKind.MODE)) < len(changes):
+                file.request_purge()
+            return stale
+
+        def unarchived(file: IndexFile) -> list[str]:
+            return [
+                e for e in edited if not any(s.is_archive for s in file.sources_mentioning([e]))
+            ]
+
+        # The transcript has these edits, and any archive that is written later will have them.
+        needless = edited
+        if self._index.path.exists():
+            self._queue(await self._index.write(apply))
+            needless = await self._index.read(unarchived) if not self._archives else []
+        if subjects(ChangeKind.MODE):
+            self._sessions_seen_until = 0
+
+        def finish(tx: Tx) -> None:
+            queries.remove_edits(tx, needless)
+            queries.remove_changes(tx, changes)
+
+        await self._db.write(finish)
+        if subjects(ChangeKind.ERASE_USER, ChangeKind.ERASE_ROOM):
+            await self._db.scrub()
+
+    def _queue(self, stale: Collection[Source]) -> None:
+        """Put sources at the front, so that a correction does not wait for a rebuild."""
+        self._sessions |= dict.fromkeys(s.name for s in stale if not s.is_archive)
+        self._archives = dict.fromkeys(s.name for s in stale if s.is_archive) | self._archives
+
+    async def _step(self) -> None:
+        if self._sessions:
+            await self._index_sessions(list(islice(reversed(self._sessions), _SESSIONS_IN_A_STEP)))
+        elif self._archives:
+            await self._index_archives(list(islice(self._archives, _ARCHIVES_IN_A_STEP)))
+        self._db.signals.fire(INDEXED)
+
+    async def _index_sessions(self, keys: Sequence[str]) -> None:
+        settings = self._settings.current
+        indexed = await self._index.read(lambda file: {k: file.session_progress(k) for k in keys})
+        generation = self._index.generation
+
+        def read(tx: Tx, key: str) -> SourceContent | None:
+            state = queries.session_state(tx, key)
+            if not state or mode_at(tx, settings, state.room_id, state.thread_root) is Mode.OFF:
+                return None
+            return sources.read_session(tx, state, indexed[key])
+
+        contents = await self._db.read(lambda tx: {key: read(tx, key) for key in keys})
+
+        def store(file: IndexFile) -> bool:
+            # The end of a session is of no use to a file that has lost its beginning.
+            if generation != self._index.generation:
+                return False
+            for key, content in contents.items():
+                if content:
+                    file.store(content)
+                else:
+                    file.remove(key, is_archive=False)
+            return True
+
+        if await self._index.write(store):
+            for key in keys:
+                del self._sessions[key]
+
+    async def _index_archives(self, paths: Sequence[str]) -> None:
+        files, gone = await self._index.read(partial(self._read_archives, paths))
+        contents = await self._db.read(lambda tx: [sources.archive_content(tx, f) for f in files])
+
+        def store(file: IndexFile) -> None:
+            for path in gone:
+                file.remove(path, is_archive=True)
+            for content in contents:
+                file.store(content)
+
+        await self._index.write(store)
+        for path in (*gone, *(file.source.name for file in files)):
+            del self._archives[path]
+
+    def _read_archives(
+        self, paths: Sequence[str], _: IndexFile
+    ) -> tuple[list[sources.ArchiveFile], list[str]]:
+        """Return the first few files, and the paths among them that no longer exist."""
+        files, gone, count = [], [], 0
+        for path in paths:
+            if count >= _MESSAGES_IN_A_STEP:
+                break
+            if stamp := stamp_of(self._vault.folder, path):
+                files.append(sources.read_archive(self._vault, path, stamp))
+                count += len(files[-1].messages)
+            else:
+                gone.append(path)
+        return files, gone
+
+
+def _differing(known: dict[str, str], wanted: dict[str, str]) -> list[str]:
+    changed = [name for name, stamp in wanted.items() if known.get(name) != stamp]
+    return [*(known.keys() - wanted.keys()), *changed]

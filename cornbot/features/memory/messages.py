@@ -1,0 +1,93 @@
+"""The types that the index stores and returns."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from cornbot.core.errors import CornbotError
+from cornbot.core.ids import EventId, RoomId, UserId
+
+NO_ROOM = RoomId("")
+"""The room of an archive that is filed under none, such as another tool's."""
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One remembered message, or one passage of a long message."""
+
+    id: str
+    """The same in a transcript, in its archive, and in a thread's copy of its root."""
+    text: str
+    speaker: str
+    """The name to show. Empty for text outside an archive's markers."""
+    at: float
+    """The time to show, or 0 if it is unknown."""
+    earliest: float
+    latest: float
+    """Whoever was in the room from `earliest` to `latest` could read the message. These differ
+    from `at` for an import, and for an old archive, which gives only the minute."""
+    sender: UserId | None = None
+    event: EventId | None = None
+    is_bot: bool = False
+    position: int = 0
+    """Its position in its transcript or archive."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A live session or an archive."""
+
+    name: str
+    """The session's key, or the archive's path."""
+    is_archive: bool
+    room: RoomId
+    thread: EventId | None = None
+    opening: EventId | None = None
+    is_legacy: bool = False
+    """Whether it is an archive that was written before markers had exact times."""
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How much of a source the index has read."""
+
+    stamp: str = ""
+    """Changes whenever the source does. Empty if the source must be read again in full."""
+    conversation: str = ""
+    message_count: int = 0
+    last_position: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class SourceContent:
+    """What the index is to hold of one source."""
+
+    source: Source
+    progress: Progress
+    messages: Sequence[Message]
+    mentions: Collection[str] = ()
+    """Every id and speaker in the source, also of the messages that were left out."""
+    from_position: int | None = None
+    """If set, what the index holds before this position stays."""
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """The unit that is ranked: a message, or a piece of a long one."""
+
+    key: int
+    """Keys of one source rise in the order of its messages."""
+    message: Message
+    source: Source
+    part: int
+    part_count: int
+    terms: str
+    """What it is indexed under, separated by spaces."""
+
+
+class EmbeddingError(CornbotError):
+    """The embedder failed. Search by words still works."""
+
+    def __init__(self, message: str, *, is_refusal: bool = False) -> None:
+        super().__init__(message)
+        self.is_refusal = is_refusal
+        """Whether the server turned down these texts in particular."""

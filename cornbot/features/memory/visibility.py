@@ -1,0 +1,210 @@
+"""Decide which remembered messages a room, a model or an embedder may be given.
+
+A message is offered in a room only if everyone joined or invited there could read it where it was
+said. The decision is made afresh for every search, from the stored room state.
+"""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from urllib.parse import urlsplit
+
+from cornbot.config.access import listed, room_listed
+from cornbot.config.settings import EmbeddingSettings, ModelSettings, Settings
+from cornbot.config.values import is_on_local_network
+from cornbot.core.ids import EventId, RoomId, UserId
+from cornbot.db.database import Tx
+from cornbot.features.archive.permissions import may_read
+from cornbot.features.archive.state_events import FOLD, LIFECYCLE, trusted
+from cornbot.features.memory import presence
+from cornbot.features.memory.messages import NO_ROOM
+from cornbot.features.memory.modes import Mode, Modes
+from cornbot.features.memory.queries import select_in
+from cornbot.features.memory.scope import ALWAYS, Period, RoomTest, Scope, intersect, merge
+from cornbot.matrix.rooms import Room
+
+_AUDIENCE = (
+    f"SELECT state_key FROM room_state WHERE room_id = ? AND type = '{presence.MEMBER}'"
+    " AND membership IN ('join', 'invite') AND state_key <> ?"
+)
+
+
+@dataclass(slots=True)
+class _History:
+    """What decides who could read one room's messages."""
+
+    open_from: float = -math.inf
+    """Members can read what was said from this time on, whenever they joined."""
+    presence: dict[UserId, list[Period]] = field(default_factory=dict)
+
+    def readable_by(self, user: UserId) -> list[Period]:
+        shared = [Period(self.open_from)] if self.open_from < math.inf else []
+        return merge([*shared, *self.presence.get(user, ())])
+
+
+# Rooms
+
+
+def readable_periods(tx: Tx, settings: Settings, room: RoomId) -> dict[RoomId, Sequence[Period]]:
+    """Return, for each room, the periods whose messages everyone in `room` could read there."""
+    bot = settings.matrix.user_id
+    audience = {user for (user,) in tx.all(_AUDIENCE, room, bot)}
+    others = _rooms_joined_by_all(tx, room, bot) if _is_closed(tx, settings, room, audience) else ()
+    found: dict[RoomId, Sequence[Period]] = {}
+    histories = _histories(tx, {room, *others}, room, bot)
+    for source, history in histories.items():
+        if history.open_from == -math.inf:
+            found[source] = ALWAYS
+        elif periods := reduce(intersect, map(history.readable_by, audience), list(ALWAYS)):
+            found[source] = periods
+    return found
+
+
+def _is_closed(tx: Tx, settings: Settings, room_id: RoomId, audience: Collection[UserId]) -> bool:
+    """Whether the room's member list really shows who can read it."""
+    room = Room(tx, room_id)
+    return (
+        bool(audience)
+        and room.state("m.room.join_rules").get("join_rule") == "invite"
+        and room.state(presence.VISIBILITY).get("history_visibility") != "world_readable"
+        and not room.bridged
+        and not any(listed(user, settings.access.bridges) for user in audience)
+    )
+
+
+def _rooms_joined_by_all(tx: Tx, room: RoomId, bot: UserId) -> set[RoomId]:
+    # Rooms that the bot has left are skipped, since what it last saw there may be out of date.
+    rows = tx.all(
+        "SELECT s.room_id FROM room_state s JOIN rooms r ON r.room_id = s.room_id"
+        f" WHERE s.type = '{presence.MEMBER}' AND s.state_key IN ({_AUDIENCE})"
+        " AND s.membership = 'join' AND r.membership = 'join' GROUP BY s.room_id"
+        f" HAVING COUNT(*) = (SELECT COUNT(*) FROM ({_AUDIENCE}) AS audience)",
+        *(room, bot, room, bot),
+    )
+    return {source for (source,) in rows}
+
+
+def _histories(
+    tx: Tx, rooms: Collection[RoomId], audience_room: RoomId, bot: UserId
+) -> dict[RoomId, _History]:
+    histories = {room: _History() for room in rooms}
+    sql = "SELECT room_id, hidden_until FROM memory_hidden_history WHERE room_id IN ({})"
+    for room, hidden_until in select_in(tx, sql, rooms):
+        histories[room].open_from = hidden_until
+    sql = "SELECT room_id, type, content FROM room_state WHERE type IN (?, ?) AND room_id IN ({})"
+    for room, kind, content in select_in(tx, sql, rooms, presence.VISIBILITY, "m.room.encryption"):
+        setting = json.loads(content).get("history_visibility")
+        if kind != presence.VISIBILITY or setting not in presence.SHARED_HISTORY:
+            histories[room].open_from = math.inf
+    hidden = [room for room, history in histories.items() if history.open_from > -math.inf]
+    sql = "SELECT room_id, user_id, began, ended FROM memory_presence"
+    sql += f" WHERE user_id IN ({_AUDIENCE}) AND room_id IN ({{}})"
+    for room, user, began, ended in select_in(tx, sql, hidden, audience_room, bot):
+        period = Period(began, math.inf if ended is None else ended)
+        histories[room].presence.setdefault(user, []).append(period)
+    return histories
+
+
+def carry_over(tx: Tx, bot: UserId, old: RoomId, new: RoomId) -> None:
+    """Let only those who could read a message in `old` see it once it has moved to `new`."""
+    if tx.one("SELECT 1 FROM memory_presence WHERE room_id = ? AND began < 0", new):
+        return
+    history, until_now = _histories(tx, [old], old, bot)[old], [Period(-math.inf, tx.now)]
+    presence.hide_until(tx, new, tx.now)
+    # Whoever joined the new room before the move has no claim on what was said in the old one.
+    tx.execute("DELETE FROM memory_presence WHERE room_id = ? AND ended IS NOT NULL", new)
+    tx.execute("UPDATE memory_presence SET began = ?, estimated = 0 WHERE room_id = ?", tx.now, new)
+    for user in Room(tx, old).members(["join"]):
+        for period in intersect(history.readable_by(user), until_now):
+            presence.add_past_period(tx, new, user, period)
+    # This row, which nobody's id matches, records that the move has been handled.
+    presence.add_past_period(tx, new, UserId(""), until_now[0])
+
+
+# Scopes
+
+
+def unasked_scope(periods: Mapping[RoomId, Sequence[Period]], modes: Modes) -> Scope:
+    """Narrow `periods` to the rooms and threads whose memory is not off."""
+    threads: dict[bool, dict[RoomId, set[EventId]]] = {True: {}, False: {}}
+    for key, mode in modes.chosen.items():
+        name, _, thread = key.partition("\r")
+        room = RoomId(name)
+        is_off = mode is Mode.OFF
+        if thread and is_off != (modes.of(room) is Mode.OFF):
+            threads[is_off].setdefault(room, set()).add(EventId(thread))
+    hidden, only = threads[True], threads[False]
+    kept = {r: p for r, p in periods.items() if r in only or modes.of(r) is not Mode.OFF}
+    return Scope(kept, hidden_threads=hidden, only_threads=only)
+
+
+def recall_scope(
+    tx: Tx, settings: Settings, room: RoomId, indexed: Collection[RoomId], allowed: RoomTest
+) -> Scope:
+    """Return what a search on request may see. `allowed` limits the rooms further.
+
+    It covers archives in every mode. For a legacy archive, belonging to its room is enough, as it
+    was when the archive was written.
+    """
+    bot = settings.matrix.user_id
+    periods = {r: p for r, p in readable_periods(tx, settings, room).items() if allowed(r)}
+    legacy = {r for r in indexed if r != NO_ROOM and allowed(r) and may_read(tx, bot, room, r)}
+    unfiled = set()
+    if NO_ROOM in indexed:
+        for path, places in archive_pointers(tx, settings).items():
+            if any(allowed(place) and may_read(tx, bot, room, place) for place, _ in places):
+                unfiled.add(path)
+    return Scope(periods, legacy, unfiled)
+
+
+def archive_pointers(tx: Tx, settings: Settings) -> dict[str, list[tuple[RoomId, str]]]:
+    """Return the places where trusted room state says that each archive carries on.
+
+    A place is a room and a thread's root, which is empty for a segment. Folds come first.
+    """
+    pointers = defaultdict(list)
+    for kind in (FOLD, LIFECYCLE):
+        sql = "SELECT room_id, state_key, sender, content FROM room_state WHERE type = ?"
+        for room, key, sender, content in tx.all(sql, kind):
+            path = json.loads(content).get("vault")
+            if isinstance(path, str) and trusted(settings, sender):
+                pointers[path].append((room, key))
+    return pointers
+
+
+# Models
+
+
+def models_allow(settings: Settings, labels: Iterable[str], source: RoomId) -> bool:
+    """Whether each of the models may be given what was said in `source`."""
+    limits = (settings.models[label].rooms for label in labels if label in settings.models)
+    return all(rooms is None or room_listed(source, rooms) for rooms in limits)
+
+
+def may_embed(settings: Settings, room: RoomId) -> bool:
+    """Whether the embedder may be sent a room's messages and questions."""
+    embedder = settings.memory.embeddings
+    if not embedder or (embedder.rooms is not None and not room_listed(room, embedder.rooms)):
+        return False
+    models = settings.models.values()
+    usable = [m for m in models if m.rooms is None or room_listed(room, m.rooms)]
+    is_restricted = any(m.rooms is not None and "*" not in m.rooms for m in models)
+    if embedder.provider == "local" or not (is_restricted and all(map(_is_nearby, usable))):
+        return True
+    # An OpenAI-compatible server nearby may only pass requests on, so it takes a further sign.
+    return _is_nearby(embedder) and (
+        embedder.provider == "ollama"
+        or room in (embedder.rooms or ())
+        or any(model.base_url == embedder.base_url for model in usable)
+    )
+
+
+def _is_nearby(server: ModelSettings | EmbeddingSettings) -> bool:
+    if server.base_url is None:
+        return server.provider not in ("anthropic", "openai")
+    return server.provider != "anthropic" and is_on_local_network(
+        urlsplit(server.base_url).hostname or ""
+    )

@@ -23,6 +23,8 @@ async def test_a_new_thread_knows_what_its_people_could_read_and_no_more(
     carol = await new_person("carol")
     access = {"users": [bob.user_id, carol.user_id]}
     bot = await new_bot({**ON, "access": access, "chat": {"greeting": True}})
+    for person in (bob, carol):
+        await person.enable_encryption()
     family = await alice.room(bot, bob, encrypted=True)
     alices, bobs, carols = [await person.room(bot) for person in (alice, bob, carol)]
     await alices.wait_for(lambda message: "I remember" in message.text)

@@ -15,6 +15,7 @@ from cornbot.features.memory.modes import Mode, mode_at, session_mode, set_mode
 from cornbot.features.memory.queries import ChangeKind
 from cornbot.features.memory.search import Search
 from cornbot.features.memory.turn import checked_search
+from cornbot.features.memory.visibility import earlier_versions
 from cornbot.matrix.render import escape_markdown
 
 _RECALLED = 5
@@ -85,7 +86,8 @@ class MemoryCommands:
 
         def change(tx: Tx) -> str:
             was = session_mode(tx, call.settings, call.session)
-            set_mode(tx, room, thread, mode)
+            for each in (room, *(() if thread else earlier_versions(tx, room))):
+                set_mode(tx, each, thread, mode)
             queries.add_changes(tx, ChangeKind.MODE, [room])
             if mode is Mode.READ:
                 queries.exclude_queued(

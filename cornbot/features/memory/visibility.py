@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from cornbot.config.access import listed, room_listed
@@ -30,6 +31,14 @@ _AUDIENCE = (
     f"SELECT state_key FROM room_state WHERE room_id = ? AND type = '{presence.MEMBER}'"
     " AND membership IN ('join', 'invite') AND state_key <> ?"
 )
+_MOVE = UserId("")
+"""In place of a user, it marks the period that ended when a room took over an older one."""
+
+
+class _Upgrade(NamedTuple):
+    new: RoomId
+    old: RoomId
+    moved_at: float
 
 
 @dataclass(slots=True)
@@ -60,7 +69,31 @@ def readable_periods(tx: Tx, settings: Settings, room: RoomId) -> dict[RoomId, S
             found[source] = ALWAYS
         elif periods := reduce(intersect, map(history.readable_by, audience), list(ALWAYS)):
             found[source] = periods
+    # An upgraded room knows who could read its earlier versions, which everyone may have left.
+    for new, old, moved_at in _upgrades(tx):
+        inherited = intersect(found.get(new, ()), [Period(-math.inf, moved_at)])
+        if periods := merge([*found.get(old, ()), *inherited]):
+            found[old] = periods
     return found
+
+
+def earlier_versions(tx: Tx, room: RoomId) -> list[RoomId]:
+    versions = [room]
+    for new, old, _ in _upgrades(tx):
+        if new in versions:
+            versions.append(old)
+    return versions[1:]
+
+
+def _upgrades(tx: Tx) -> list[_Upgrade]:
+    """Return the upgrades that `carry_over` has handled, the latest first."""
+    rows = tx.all(
+        "SELECT h.room_id, h.parent, p.ended FROM memory_presence p"
+        " JOIN heirs h ON h.room_id = p.room_id"
+        " WHERE p.user_id = ? AND h.is_upgrade = 1 ORDER BY p.ended DESC",
+        _MOVE,
+    )
+    return [_Upgrade(*row) for row in rows]
 
 
 def _is_closed(tx: Tx, settings: Settings, room_id: RoomId, audience: Collection[UserId]) -> bool:
@@ -110,7 +143,7 @@ def _histories(
 
 def carry_over(tx: Tx, bot: UserId, old: RoomId, new: RoomId) -> None:
     """Let only those who could read a message in `old` see it once it has moved to `new`."""
-    if tx.one("SELECT 1 FROM memory_presence WHERE room_id = ? AND began < 0", new):
+    if tx.one("SELECT 1 FROM memory_presence WHERE user_id = ? AND room_id = ?", _MOVE, new):
         return
     history, until_now = _histories(tx, [old], old, bot)[old], [Period(-math.inf, tx.now)]
     presence.hide_until(tx, new, tx.now)
@@ -120,8 +153,7 @@ def carry_over(tx: Tx, bot: UserId, old: RoomId, new: RoomId) -> None:
     for user in Room(tx, old).members(["join"]):
         for period in intersect(history.readable_by(user), until_now):
             presence.add_past_period(tx, new, user, period)
-    # This row, which nobody's id matches, records that the move has been handled.
-    presence.add_past_period(tx, new, UserId(""), until_now[0])
+    presence.add_past_period(tx, new, _MOVE, until_now[0])
 
 
 # Scopes

@@ -1,0 +1,286 @@
+"""Who is given which message, compared with a plain replay of the rooms' histories."""
+
+import asyncio
+import re
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cornbot.core.session import Entry, session_key
+from cornbot.db import queue, room_successors, rooms, sessions, transcript
+from cornbot.features.archive.archive_format import Block
+from cornbot.features.archive.paths import archive_path
+from cornbot.features.archive.state_events import FOLD
+from cornbot.features.archive.times import iso
+from cornbot.features.memory.visibility import may_embed
+from tests.features.memory.house import ANN, BEN, HOME, open_house, settings_for
+
+ROOMS, PEOPLE = ["!a:x", "!b:x", "!c:x"], [ANN, BEN, "@cy:x"]
+FAMILY = "!family:x"
+
+
+@dataclass
+class RoomModel:
+    members: dict = field(default_factory=dict)
+    history: str = "shared"
+    join_rule: str = "invite"
+    encrypted: bool = False
+    bridged: bool = False
+    has_bot: bool = True
+    modes: dict = field(default_factory=dict)
+    was_ever_hidden: bool = False
+
+    def having(self, *memberships):
+        return {user for user, membership in self.members.items() if membership in memberships}
+
+    def mode(self, thread):
+        return self.modes.get(thread, self.modes.get(None, "on"))
+
+
+@dataclass
+class Said:
+    room: str
+    thread: str | None
+    present: set
+    was_hidden: bool
+    was_read_only: bool
+
+
+def may_offer(world, said, room, limits, *, unasked):
+    here, there = world[room], world[said.room]
+    audience = here.having("join", "invite")
+    if said.was_read_only or (unasked and there.mode(said.thread) == "off"):
+        return False
+    if any(allowed is not None and said.room not in allowed for allowed in limits):
+        return False
+    if said.was_hidden and not audience <= said.present:
+        return False
+    is_open = here.join_rule != "invite" or here.history == "world_readable" or here.bridged
+    return said.room == room or (not is_open and there.has_bot and audience <= there.having("join"))
+
+
+rooms_, people, threads = (
+    st.sampled_from(ROOMS),
+    st.sampled_from(PEOPLE),
+    st.sampled_from([None, "$t"]),
+)
+says = st.tuples(st.just("say"), rooms_, threads)
+memberships = st.sampled_from(["join", "join", "invite", "leave", "ban"])
+histories = st.sampled_from(["shared", "joined", "invited", "world_readable", "nonsense"])
+steps = st.one_of(
+    says,
+    st.tuples(st.just("member"), rooms_, people, memberships),
+    st.tuples(st.just("history"), rooms_, histories),
+    st.tuples(st.just("join_rule"), rooms_, st.sampled_from(["invite", "public", "knock"])),
+    st.tuples(st.sampled_from(["encrypt", "encrypt", "bridge", "bot_leaves"]), rooms_),
+    st.tuples(st.just("mode"), rooms_, threads, st.sampled_from(["on", "read", "off"])),
+    st.tuples(st.just("clear"), rooms_, threads),
+)
+limits = st.none() | st.lists(rooms_, min_size=1, unique=True)
+
+
+async def play(house, world, said, step):
+    action, room, *details = step
+    model = world[room]
+    match action:
+        case "say":
+            hidden = model.encrypted or model.history not in ("shared", "world_readable")
+            mode = model.mode(details[0])
+            said.append(Said(room, details[0], model.having("join"), hidden, mode == "read"))
+            await house.say(f"secret n{len(said) - 1}n", room=room, thread=details[0])
+        case "member":
+            model.members[details[0]] = details[1]
+            await house.set_member(room, *details)
+        case "history":
+            model.history, model.was_ever_hidden = details[0], True
+            await house.set_state(
+                room, "m.room.history_visibility", {"history_visibility": details[0]}
+            )
+        case "join_rule":
+            model.join_rule = details[0]
+            await house.set_state(room, "m.room.join_rules", {"join_rule": details[0]})
+        case "encrypt":
+            model.encrypted = model.was_ever_hidden = True
+            await house.set_state(room, "m.room.encryption", {"algorithm": "m.megolm.v1.aes-sha2"})
+        case "bridge":
+            model.bridged = True
+            await house.set_state(room, "m.bridge", {"protocol": {"id": "irc"}}, "irc")
+        case "bot_leaves":
+            model.has_bot = False
+            await house.write(lambda tx: rooms.set_membership(tx, room, "leave"))
+        case "mode":
+            model.modes[details[0]] = details[1]
+            await house.set_mode(details[1], room, details[0])
+        case "clear":
+            await house.clear(room, details[0])
+
+
+async def check_history(folder, founders, history, model_rooms):
+    models = {
+        label: {"provider": "ollama", "name": label, "rooms": allowed}
+        for label, allowed in zip(("default", "spare"), model_rooms, strict=True)
+    }
+    async with open_house(folder, models=models) as house:
+        world, said = {}, []
+        for room, members in zip(ROOMS, founders, strict=True):
+            world[room] = RoomModel(dict.fromkeys(members, "join"))
+            await house.add_room(room, *sorted(members))
+        for number, (step, say) in enumerate(history):
+            await play(house, world, said, step)
+            await play(house, world, said, say)
+            if number == len(history) // 2:
+                await house.memory.indexer.update()
+        for room in (room for room in ROOMS if world[room].having("join")):
+            for ask, unasked in ((house.given, True), (house.recalled, False)):
+                text = await ask("secret", room=room, labels=("default", "spare"))
+                offered = set(map(int, re.findall(r"secret n(\d+)n", text)))
+                allowed = {
+                    number
+                    for number, each in enumerate(said)
+                    if may_offer(world, each, room, model_rooms, unasked=unasked)
+                }
+                assert offered <= allowed
+                # Where no time is in doubt, a search that offered nothing would be wrong too.
+                if unasked and world[room].mode("$new") != "off":
+                    assert {
+                        n for n in allowed if not world[said[n].room].was_ever_hidden
+                    } <= offered
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.sets(people, min_size=1), min_size=3, max_size=3),
+    st.lists(st.tuples(steps, says), min_size=6, max_size=16),
+    st.tuples(limits, limits),
+)
+def test_no_message_is_offered_to_someone_who_could_not_read_it(founders, history, model_rooms):
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(check_history(Path(folder), founders, history, model_rooms))
+
+
+async def encrypted_family(house):
+    await house.add_room(FAMILY, BEN)
+    await house.set_state(FAMILY, "m.room.encryption", {"algorithm": "m.megolm.v1.aes-sha2"})
+
+
+async def test_whoever_comes_back_is_given_nothing_from_while_they_were_away(house):
+    await encrypted_family(house)
+    for membership in ("join", "leave", "join"):
+        await house.set_member(FAMILY, ANN, membership)
+        await house.say(f"The code after the {membership} is {house.new_id()}", room=FAMILY)
+    await house.set_state(FAMILY, "m.room.member", {"membership": "join", "displayname": "A"}, ANN)
+    record = await house.given("the code")
+    assert record.count("after the join") == 2 and "leave" not in record
+
+
+@pytest.mark.parametrize("delay", ["queued", "undecryptable"])
+async def test_a_message_counts_as_said_before_a_join_although_it_is_stored_after(house, delay):
+    await encrypted_family(house)
+    await house.say("The first code is 1", room=FAMILY)
+    if delay == "queued":
+        item = queue.QueuedMessage(FAMILY, "$early", queue.ItemKind.QUESTION, BEN, "code 4711")
+        await house.write(lambda tx: queue.add(tx, item))
+    await house.set_member(FAMILY, ANN)
+    if delay == "queued":
+        entry = Entry("$early", "user", item.text, BEN, event_id="$early")
+        await house.write(lambda tx: transcript.append(tx, FAMILY, [entry]))
+    else:
+        await house.say("code 4711", room=FAMILY, late_s=60)
+    await house.say("The new code is 9", room=FAMILY)
+    for _ in ("live", "archived"):
+        record = await house.given("the code")
+        assert "is 9" in record and "4711" not in record
+        await house.clear(FAMILY)
+
+
+async def test_an_import_counts_as_said_when_it_was_imported(house):
+    await encrypted_family(house)
+
+    def file(name):
+        block = Block((f"import-{name}",), "Ben", 1_500_000_000, f"The {name} code", BEN)
+        fields = {"imported": iso(house.clock.time + 1)}
+        house.vault.file(archive_path(FAMILY, name, 0), fields, [block])
+        house.clock.time += 2
+
+    file("earlier")
+    await house.set_member(FAMILY, ANN)
+    file("later")
+    record = await house.given("the code")
+    assert "# 2017-07-14\n[Ben] The later code" in record and "earlier code" not in record
+
+
+async def test_on_request_membership_is_enough_for_an_archive_from_before_memory(house):
+    await encrypted_family(house)
+    await house.set_member(FAMILY, ANN)
+    path = house.vault.folder / archive_path(FAMILY, "old", 0)
+    path.parent.mkdir(parents=True)
+    path.write_text(
+        "<!-- cornbot:begin -->\n### Ben · 2025-01-01 10:00 UTC\n\nSaffron cake\n\n"
+        "<!-- cornbot:end $old -->\n"
+    )
+    assert await house.given("saffron") == ""
+    assert "[Ben] Saffron cake" in await house.recalled("saffron")
+    await house.set_member(HOME, "@eve:x", "invite")
+    assert "Saffron" not in await house.recalled("saffron")
+
+
+async def test_an_archive_of_no_room_is_found_only_through_a_trusted_pointer(house):
+    house.vault.folder.mkdir()
+    (house.vault.folder / "other-tool.md").write_text("Sourdough starter")
+    for writer, is_found in (("@eve:x", False), (ANN, True)):
+        pointer = (HOME, FOLD, "$root", writer, {"vault": "other-tool.md"})
+        await house.write(lambda tx, pointer=pointer: rooms.put_state(tx, *pointer))
+        assert ("[a note] Sourdough" in await house.recalled("starter")) == is_found
+    assert await house.given("starter") == ""
+
+
+async def test_an_upgrade_opens_no_old_message_to_the_new_rooms_newcomers(house):
+    new = "!new:x"
+    await house.add_room(FAMILY, ANN)
+    await house.say("The archived code is 1", room=FAMILY)
+    await house.clear(FAMILY)
+    await house.say("The moved code is 2", room=FAMILY)
+    await house.add_room(new, ANN, BEN)
+    await house.add_room("!bens:x", BEN)
+
+    def upgrade(tx):
+        sessions.ensure(tx, new, new)
+        room_successors.add(tx, new, FAMILY, is_upgrade=True)
+        house.memory.on_session_moved(tx, sessions.get(tx, FAMILY), sessions.get(tx, new))
+        transcript.append(tx, session_key(new), transcript.all_messages(tx, FAMILY))
+        transcript.reset(tx, FAMILY)
+
+    await house.write(upgrade)
+    await house.set_member(FAMILY, ANN, "leave")
+    await house.say("The new code is 3", room=new)
+    assert re.findall(r"code is (\d)", await house.given("code")) == ["1", "2", "3"]
+    assert re.findall(r"code is (\d)", await house.given("code", room="!bens:x")) == ["3"]
+
+
+@pytest.mark.parametrize(
+    ("embedder", "rooms_embedded"),
+    [
+        ({"provider": "openai"}, [FAMILY]),
+        ({"provider": "openai", "rooms": ["*"]}, [FAMILY]),
+        ({"provider": "openai", "rooms": [HOME]}, []),
+        ({"provider": "openai", "base_url": "http://127.0.0.1:9/v1"}, [FAMILY]),
+        ({"provider": "openai", "base_url": "http://127.0.0.1:9/v1", "rooms": [HOME]}, [HOME]),
+        ({"provider": "ollama", "base_url": "https://ollama.example.org"}, [FAMILY]),
+        ({"provider": "ollama"}, [HOME, FAMILY]),
+        ({"provider": "local", "rooms": [HOME]}, [HOME]),
+    ],
+)
+def test_a_room_kept_to_a_local_model_goes_to_no_hosted_embedder(
+    tmp_path, embedder, rooms_embedded
+):
+    models = {
+        "default": {"provider": "anthropic", "name": "hosted", "rooms": [FAMILY]},
+        "local": {"provider": "ollama", "name": "small"},
+    }
+    memory = {"embeddings": {"name": "e", **embedder}}
+    configured = settings_for(tmp_path, models=models, memory=memory)
+    assert [room for room in (HOME, FAMILY) if may_embed(configured, room)] == rooms_embedded

@@ -23,9 +23,8 @@ async def test_a_new_thread_knows_what_its_people_could_read_and_no_more(
     carol = await new_person("carol")
     access = {"users": [bob.user_id, carol.user_id]}
     bot = await new_bot({**ON, "access": access, "chat": {"greeting": True}})
-    for person in (bob, carol):
-        await person.enable_encryption()
-    family = await alice.room(bot, bob, encrypted=True)
+    family = await alice.room(bot, bob)
+    await family.set_state("m.room.history_visibility", {"history_visibility": "joined"})
     alices, bobs, carols = [await person.room(bot) for person in (alice, bob, carol)]
     await alices.wait_for(lambda message: "I remember" in message.text)
 
@@ -43,7 +42,7 @@ async def test_a_new_thread_knows_what_its_people_could_read_and_no_more(
     assert "telescope" not in await given(family, model, "Mia's present?", mention=bot)
     assert "cashews" in (await alices.ask("!recall allergies of Mia")).text
 
-    # The room is encrypted, so a newcomer is given only what is said after they came.
+    # The room hides its history, so a newcomer is given only what is said after they came.
     await family.invite(carol)
     await family.ask("Mia loves mangoes", mention=bot)
     context = await given(carols, model, "What does Mia love, and what is she allergic to?")

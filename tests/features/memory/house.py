@@ -104,7 +104,7 @@ class House:
         key = session_key(room, thread)
         archived = await ArchiveWriter(self.db, self.vault).archive(key)
         if archived:
-            await self.write(lambda tx: cleared_sessions.shelve(tx, key, self.new_id()))
+            await self.write(lambda tx: cleared_sessions.clear(tx, key, self.new_id()))
         return archived
 
     async def redact(self, event, room=HOME):

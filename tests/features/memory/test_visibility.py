@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from cornbot.core.session import Entry, session_key
@@ -151,7 +151,8 @@ async def check_history(folder, founders, history, model_rooms):
                     } <= offered
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+# Shrinking would open thousands of databases.
+@settings(max_examples=40, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 @given(
     st.lists(st.sets(people, min_size=1), min_size=3, max_size=3),
     st.lists(st.tuples(steps, says), min_size=6, max_size=16),

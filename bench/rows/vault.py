@@ -6,7 +6,7 @@ from functools import partial
 from itertools import accumulate
 from random import Random
 
-from bench import probes
+from bench import memory_scale, probes
 from bench.figures import compare, p95, times
 from cornbot.features.archive import archive_format
 from cornbot.features.archive.paths import archive_path
@@ -83,3 +83,11 @@ async def recall(stage, size):
     for kind, samples in [("", ordinary), (", commonest words", common)]:
         name = f"/recall over {count:,} archives{kind}, p95"
         yield compare(name, samples, "the goal", [RECALL_GOAL_MS], goal=1, by=p95)
+
+
+async def memory_search(_stage, size):
+    count = max(times(100_000, size), 1000)
+    found = await asyncio.to_thread(memory_scale.measure, count)
+    name = f"Memory's search over {count:,} messages"
+    yield compare(f"{name}, p95", found["wall_ms"], "the goal", [25], goal=1, by=p95)
+    yield compare(f"{name}, added memory", [found["added_mb"]], "the goal", [10], goal=1, unit="MB")

@@ -29,6 +29,7 @@ async def test_a_new_thread_knows_what_its_people_could_read_and_no_more(
     await alices.wait_for(lambda message: "I remember" in message.text)
 
     said = await family.say("Mia is allergic to cashews")
+    model.script("Yes.")
     await family.ask("Noted?", mention=bot)
     await alices.ask("Mia's birthday present is a telescope")
     thread = await bobs.thread()

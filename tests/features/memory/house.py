@@ -102,6 +102,7 @@ class House:
 
     async def clear(self, room=HOME, thread=None):
         key = session_key(room, thread)
+        await self.write(lambda tx: sessions.ensure(tx, key, room, thread))
         archived = await ArchiveWriter(self.db, self.vault).archive(key)
         if archived:
             await self.write(lambda tx: cleared_sessions.clear(tx, key, self.new_id()))

@@ -1,0 +1,137 @@
+"""The time and resident memory of memory's search over a large index.
+
+`python -m bench.memory_scale 100000` prints them, and `make bench ARGS=memory_search` publishes
+them. The messages are made of words whose frequencies follow Zipf's law. A fresh process opens the
+index and runs what a turn runs, from the visibility check to the finished record.
+"""
+
+import asyncio
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import accumulate
+from pathlib import Path
+from random import Random
+from statistics import median
+
+import click
+
+from bench.figures import p95
+from cornbot.features.archive import archive_format
+from cornbot.features.archive.paths import archive_path
+from tests.features.memory.house import ANN, BEN, open_house
+
+ROOMS = [f"!room{number}:x" for number in range(10)]
+MESSAGES_IN_AN_ARCHIVE, WORDS_IN_A_MESSAGE, QUESTIONS = 20, 20, 200
+# Function words, which a question loses, take the first hundred ranks of a real language.
+RANKS = range(100, 50_000)
+WEIGHTS = list(accumulate(1 / rank for rank in RANKS))
+VOCABULARY = ["".join(Random(rank).choices("bdfgklmnprtvaiou", k=7)) for rank in RANKS]
+
+
+def sentence(random, length):
+    return " ".join(random.choices(VOCABULARY, cum_weights=WEIGHTS, k=length))
+
+
+def memory_table(model):
+    embeddings = {"embeddings": {"provider": "local", "name": model}} if model else {}
+    return {"default": "on", **embeddings}
+
+
+def resident_mb():
+    return int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+async def build(folder, count, model):
+    random = Random(0)
+    async with open_house(folder, memory=memory_table(model)) as house:
+        for room in ROOMS:
+            await house.add_room(room, ANN, BEN)
+        for number in range(count // MESSAGES_IN_AN_ARCHIVE):
+            at = 1_600_000_000 + number * 3000
+            senders = [ANN, BEN] * (MESSAGES_IN_AN_ARCHIVE // 2)
+            blocks = [
+                archive_format.Block(
+                    (f"${random.randbytes(21).hex()}",),
+                    sender,
+                    at,
+                    sentence(random, WORDS_IN_A_MESSAGE),
+                    sender,
+                )
+                for sender in senders
+            ]
+            file = house.vault.folder / archive_path(random.choice(ROOMS), str(number), at)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(archive_format.render(blocks))
+        began = time.process_time()
+        await house.memory.indexer.update()
+        seconds = time.process_time() - began
+        if model:
+            await fill_with_random_vectors(house)
+        return seconds
+
+
+async def fill_with_random_vectors(house):
+    """Embedding them all would take many minutes, and a search's time does not depend on it."""
+    import numpy as np
+
+    embeddings = house.memory.embeddings
+    await embeddings._prepare()
+    random, size = np.random.default_rng(0), len(embeddings._reference)
+
+    def fill(file):
+        for (key,) in file._db.execute("SELECT key FROM unembedded").fetchall():
+            file._put_vector(key, random.bytes(size))
+
+    await house.memory._index.write(fill)
+
+
+async def search(folder, model):
+    random, wall, cpu = Random(1), [], []
+    async with open_house(folder, memory=memory_table(model)) as house:
+        if model:
+            await house.memory.embeddings._prepare()
+        before = resident_mb()
+        await house.memory.indexer.update()
+        await house.memory.embeddings.update()
+        for _ in range(QUESTIONS):
+            turn = await house.turn(f"What about {sentence(random, random.randint(2, 6))}?")
+            began = time.perf_counter(), time.process_time()
+            parts = await house.memory.prompt(turn)
+            wall.append((time.perf_counter() - began[0]) * 1000)
+            cpu.append((time.process_time() - began[1]) * 1000)
+            assert len(parts) == 2, "The search found nothing, or took over a second."
+        return {"wall_ms": wall, "cpu_ms": cpu, "added_mb": resident_mb() - before}
+
+
+def measure(count, model=""):
+    with tempfile.TemporaryDirectory() as folder:
+        seconds = asyncio.run(build(Path(folder), count, model))
+        command = [sys.executable, "-m", "bench.memory_scale", "--model", model, "--built", folder]
+        found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        size = (Path(folder) / "search.db").stat().st_size
+    return {**found, "build_cpu_s": seconds, "file_mb": size / 2**20}
+
+
+@click.command()
+@click.argument("messages", type=click.IntRange(1000), default=100_000)
+@click.option("--model", default="", help="A local embedding model, to search by meaning too.")
+@click.option("--built", type=Path, hidden=True)
+def main(messages, model, built):
+    """Build an index of this many messages, and search it."""
+    if built:
+        print(json.dumps(asyncio.run(search(built, model))))
+        return
+    for name, value in measure(messages, model).items():
+        is_samples = isinstance(value, list)
+        print(
+            name,
+            f"median {median(value):.1f}, p95 {p95(value):.1f}" if is_samples else f"{value:.1f}",
+        )
+
+
+if __name__ == "__main__":
+    main()

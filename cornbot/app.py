@@ -55,6 +55,8 @@ FEATURES = (
     "cornbot.features.archive.feature:Archive",
     "cornbot.features.memory.feature:Memory",
     "cornbot.features.web.feature:Web",
+    "cornbot.features.speech.feature:Speech",
+    "cornbot.features.images.feature:Images",
     "cornbot.features.summaries.feature:Summaries",
     "cornbot.features.usage.feature:Usage",
     "cornbot.features.console.feature:Console",

@@ -59,6 +59,8 @@ FEATURES = (
     "cornbot.features.images.feature:Images",
     "cornbot.features.summaries.feature:Summaries",
     "cornbot.features.usage.feature:Usage",
+    "cornbot.features.webhooks.feature:Webhooks",
+    "cornbot.features.openai_api.feature:OpenAiApi",
     "cornbot.features.console.feature:Console",
 )
 

@@ -68,6 +68,8 @@ class TurnContext:
     """Waits for the model and the history. Do slow work that needs neither before calling it."""
     log: Callable[[str, Json], None]
     """Appends a transient chunk to the run's log. Only a tool or a workspace's gate may call it."""
+    restricted: bool = False
+    """An HTTP token asked, and its turns get no memory, notes, workspace or tools."""
 
     async def attach(self, upload_id: str, name: str, data: bytes) -> None:
         """Post a file into the turn's room or thread.
@@ -182,6 +184,9 @@ class Feature:
 
     In a cluster they are then called on the gateway, which also runs the tools for the worker.
     """
+
+    serves_restricted_turns = False
+    """Whether `prompt` and `tools` are called for a restricted turn too."""
 
     # The process
 
@@ -354,7 +359,8 @@ class FeatureSet:
 
     async def turn_additions(self, turn: TurnContext) -> TurnAdditions:
         """Ask all features for their prompt parts and tools at the same time."""
-        results = await gather_all(*(_additions_from(feature, turn) for feature in self))
+        asked = [each for each in self if each.serves_restricted_turns or not turn.restricted]
+        results = await gather_all(*(_additions_from(feature, turn) for feature in asked))
         return sum(results, TurnAdditions())
 
     def is_waiting(self, tx: Tx, run_id: RunId) -> bool:

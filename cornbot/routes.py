@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from cornbot.config.settings import LimitSettings
+from cornbot.config.settings import LimitSettings, Scope, TokenSettings
+from cornbot.config.tokens import OPERATOR_TOKEN, token_user
 from cornbot.core.errors import CornbotError
-from cornbot.core.ids import Json
+from cornbot.core.ids import Json, UserId
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -24,10 +25,43 @@ _BODY_DEADLINE_S = 60
 class ApiError(CornbotError):
     """Raise it in a handler to answer with this status, error code and message."""
 
-    def __init__(self, status: int, code: str, message: str) -> None:
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        *,
+        field: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
+        self.field = field
+        self.headers = headers or {}
+
+    def as_json(self) -> Json:
+        return {"error": {"code": self.code, "message": str(self)}}
+
+    def as_openai_json(self) -> Json:
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        return {"error": {**self.as_json()["error"], "type": kind, "param": self.field}}
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """The holder of a known token."""
+
+    name: str
+    token: TokenSettings
+
+    @property
+    def user(self) -> UserId:
+        return token_user(self.name)
+
+    @property
+    def is_operator(self) -> bool:
+        return self.name == OPERATOR_TOKEN
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +71,13 @@ class ApiRequest:
     request: "web.Request"
     version: int
     limits: LimitSettings
-    authorized: bool
-    """Whether it carries the token, which only a public route needs to ask."""
+    caller: Caller | None
+    """None only on a public route."""
+
+    @property
+    def authorized(self) -> bool:
+        """Whether it carries the operator's token, which only a public route needs to ask."""
+        return self.caller is not None and self.caller.is_operator
 
     def param(self, name: str) -> str:
         return self.request.match_info[name]
@@ -49,7 +88,8 @@ class ApiRequest:
         if not isinstance(data, dict):
             raise ApiError(400, "invalid_request", "The body must be a JSON object.")
         known = ", ".join(model.model_fields)
-        if unknown := [key for key in data if key not in model.model_fields]:
+        unknown = [key for key in data if key not in model.model_fields]
+        if unknown and model.model_config.get("extra") != "ignore":
             message = (
                 f"{unknown[0][:60]!r} is not a field of this request. Its fields are: {known}."
             )
@@ -57,11 +97,9 @@ class ApiRequest:
         try:
             return model.model_validate(data, strict=True)
         except ValidationError as error:
-            problems = (
-                f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}."
-                for problem in error.errors()
-            )
-            raise ApiError(400, "invalid_request", " ".join(problems)) from None
+            problems = {".".join(map(str, e["loc"])): e["msg"] for e in error.errors()[:10]}
+            message = " ".join(f"{field}: {problem}." for field, problem in problems.items())
+            raise ApiError(400, "invalid_request", message, field=next(iter(problems))) from None
 
     async def _read(self) -> bytes:
         from aiohttp.http import HttpProcessingError
@@ -138,7 +176,11 @@ class Route:
     versioned: bool = True
     """Served under /api/v1 and /api/v2, rather than at the root."""
     public: bool = False
-    """Served without the token."""
+    """Served without a token."""
+    scope: Scope | None = None
+    """The scope that opens it to a scoped token. The operator's token opens every route."""
+    rate_limited: bool = False
+    """Whether it counts towards a scoped token's `turns_per_minute`."""
 
     def mounts(self) -> list[tuple[str, int]]:
         """Each full path, with the version that it is served as."""

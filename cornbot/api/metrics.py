@@ -68,7 +68,15 @@ class Metrics:
 
     def route(self) -> Route:
         summary = "Figures for Prometheus"
-        return Route("GET", "/metrics", self._scrape, summary, answer="text/plain", versioned=False)
+        return Route(
+            "GET",
+            "/metrics",
+            self._scrape,
+            summary,
+            answer="text/plain",
+            versioned=False,
+            scope="metrics",
+        )
 
     def on_event(self, name: str, fields: Json) -> None:
         if name == "workflow.run.ended":

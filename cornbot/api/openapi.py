@@ -57,6 +57,8 @@ def _operation(route: Route, path: str) -> Json:
     if route.body:
         required = any(field.is_required() for field in route.body.model_fields.values())
         operation["requestBody"] = {"required": required, "content": _content(route.body)}
+    if route.scope:
+        operation["security"] = [{"token": [route.scope]}]
     if route.public:
         operation["security"] = []
     return operation

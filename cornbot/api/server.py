@@ -1,7 +1,5 @@
-"""Serves the route table, behind the token."""
+"""The HTTP server: it checks each request's token, calls its route, and formats errors."""
 
-import hashlib
-import hmac
 import logging
 import os
 from collections.abc import AsyncIterator, Sequence
@@ -12,11 +10,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
-from cornbot.api import monitoring, openapi, runs, threads
+from cornbot.api import auth, monitoring, openapi, runs, threads
 from cornbot.api.backend import Backend
+from cornbot.config.tokens import all_tokens
 from cornbot.core.errors import ConfigError, CornbotError, StorageError, where_raised
 from cornbot.core.ids import Json
-from cornbot.routes import ApiError, ApiRequest, Route
+from cornbot.routes import ApiError, ApiRequest, Caller, Route
 
 log = logging.getLogger(__name__)
 _LAST_WRITES_S = 1.0
@@ -40,7 +39,8 @@ def all_routes(backend: Backend, extra: Sequence[Route] = ()) -> list[Route]:
 async def listening(backend: Backend, extra: Sequence[Route] = ()) -> AsyncIterator[int]:
     """Serve until the block ends. Gives the port."""
     http = backend.settings.current.http
-    if http is None or not http.token.get_secret_value().strip():
+    tokens = all_tokens(backend.settings.current).values()
+    if http is None or not any(each.token.get_secret_value().strip() for each in tokens):
         raise ConfigError("http.token is missing, and the HTTP API never starts without one.")
     runner = web.AppRunner(
         _Server(backend, all_routes(backend, extra)).app,
@@ -69,6 +69,7 @@ async def listening(backend: Backend, extra: Sequence[Route] = ()) -> AsyncItera
 class _Server:
     def __init__(self, backend: Backend, routes: Sequence[Route]) -> None:
         self._settings = backend.settings
+        self._rate_limiter = auth.RateLimiter(backend.clock)
         self._public: set[web.AbstractRoute] = set()
         self.app = web.Application(middlewares=[self._guard])
         self.app.on_response_prepare.append(_add_headers)
@@ -80,8 +81,12 @@ class _Server:
                     self._public |= {added, self.app.router.add_route("HEAD", path, handler)}
 
     async def _handle(self, route: Route, version: int, request: web.Request) -> web.StreamResponse:
-        limits = self._settings.current.limits
-        answer = await route.handler(ApiRequest(request, version, limits, self._has_token(request)))
+        settings, caller = self._settings.current, self._caller(request)
+        if caller and not route.public:
+            auth.require_scope(caller, route)
+        if caller and route.rate_limited:
+            self._rate_limiter.count(settings, caller)
+        answer = await route.handler(ApiRequest(request, version, settings.limits, caller))
         if isinstance(answer, web.StreamResponse):
             return answer
         return web.json_response(answer.model_dump() if isinstance(answer, BaseModel) else answer)
@@ -90,11 +95,9 @@ class _Server:
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         headers: dict[str, str] = {}
         try:
-            if request.match_info.route not in self._public and not self._has_token(request):
+            if request.match_info.route not in self._public and not self._caller(request):
                 headers["WWW-Authenticate"] = "Bearer"
-                message = (
-                    'Send the header "Authorization: Bearer TOKEN" with the value of http.token.'
-                )
+                message = 'Send the header "Authorization: Bearer TOKEN" with a token from [http].'
                 raise ApiError(401, "unauthorized", message)
             return await handler(request)
         except ApiError as error:
@@ -112,24 +115,19 @@ class _Server:
             problem = ApiError(400, "connection_lost", "The connection was lost.")
         except Exception as error:
             log.error("An HTTP request raised %s", where_raised(error))
-            problem = ApiError(500, "internal", "cornbot hit a fault. Its log says where.")
+            problem = ApiError(
+                500, "internal", "cornbot had an unexpected error. Its log says where."
+            )
         if request.writer.output_size and request.transport:
             # A stream has begun. Breaking it off tells the client to resume; an end would not.
             request.transport.abort()
-        body = {"error": {"code": problem.code, "message": str(problem)}}
-        return web.json_response(body, status=problem.status, headers=headers)
+        body = problem.as_openai_json() if request.path.startswith("/v1/") else problem.as_json()
+        return web.json_response(
+            body, status=problem.status, headers={**headers, **problem.headers}
+        )
 
-    def _has_token(self, request: web.Request) -> bool:
-        http = self._settings.current.http
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        if http is None or scheme.lower() != "bearer" or not given.strip():
-            return False
-        return hmac.compare_digest(_digest(given), _digest(http.token.get_secret_value()))
-
-
-def _digest(token: str) -> bytes:
-    # Hashed first, so that the time taken does not even tell the token's length.
-    return hashlib.sha256(token.strip().encode(errors="surrogatepass")).digest()
+    def _caller(self, request: web.Request) -> Caller | None:
+        return auth.identify(self._settings.current, request.headers.get("Authorization", ""))
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:

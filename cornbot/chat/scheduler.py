@@ -14,6 +14,7 @@ from cornbot.chat import corrections, final_reply, stopping
 from cornbot.chat.streaming import streams
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
+from cornbot.config.tokens import is_token_user
 from cornbot.core.errors import unexpected_error_notice
 from cornbot.core.ids import MessageId, RoomId, SessionKey, derived_id, is_matrix_event
 from cornbot.core.session import Entry, Session
@@ -75,7 +76,9 @@ def batch(items: Sequence[QueueItem], *, one_sender: bool = False) -> Sequence[Q
         if chars > _MAX_CHARS or questions > _MAX_QUESTIONS:
             break
         if item.kind is ItemKind.QUESTION:
-            if one_sender and item.sender != items[0].sender:
+            # A token has rights of its own, so its questions never share a turn with others'.
+            by_token = is_token_user(item.sender) or is_token_user(items[0].sender)
+            if (one_sender or by_token) and item.sender != items[0].sender:
                 break
             end = index
     return items[:end]

@@ -11,6 +11,7 @@ from cornbot.config.settings import (
     VoiceSettings,
     WebSettings,
 )
+from cornbot.config.tokens import is_token_user, token_may_use
 from cornbot.core.ids import RoomId, UserId, server_of
 
 
@@ -56,3 +57,10 @@ def may_use(
         return True
     user_fits = model.users is None or (user is not None and listed(user, model.users))
     return user_fits and (model.rooms is None or room_listed(room, model.rooms))
+
+
+def may_use_model(settings: Settings, label: str, user: UserId | None, room: RoomId | None) -> bool:
+    """Like `may_use`, for a turn that an HTTP token may have asked for."""
+    if user is not None and is_token_user(user):
+        return token_may_use(settings, label, user, room)
+    return may_use(settings.models[label], user, room)

@@ -40,6 +40,7 @@ def inconsistencies(settings: Settings) -> Iterator[Problem]:
             ("storage", "database_url"), 'must start with "postgresql://". Remove it for SQLite.'
         )
     yield from _model_problems(settings)
+    yield from _token_problems(settings)
     yield from _persona_problems(settings)
     yield from _workspace_problems(settings)
     yield from _web_search_problems(settings)
@@ -123,3 +124,24 @@ def _web_search_problems(settings: Settings) -> Iterator[Problem]:
         yield Problem(
             ("web", "search", "api_key"), "is missing. Add api_key, api_key_file or api_key_env."
         )
+
+
+def _token_problems(settings: Settings) -> Iterator[Problem]:
+    http = settings.http
+    if http is None:
+        return
+    if http.token is None and not http.tokens:
+        yield Problem(
+            ("http", "token"),
+            "is missing. Add token, token_file or token_env, or an [http.tokens.NAME] table.",
+        )
+    seen = {http.token}
+    for name, table in http.tokens.items():
+        key = ("http", "tokens", name)
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,60}", name):
+            yield Problem(key, "needs a name of letters, digits, - and _.")
+        if table.token in seen:
+            yield Problem((*key, "token"), "is the same as another token. Give each its own.")
+        seen.add(table.token)
+        for label in table.models or ():
+            yield from _check_model_exists(settings, (*key, "models"), label)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -226,9 +226,24 @@ class WebSettings(Table):
     search: WebSearchSettings | None = None
 
 
+Scope = Literal["post", "chat", "metrics"]
+SCOPES: tuple[Scope, ...] = get_args(Scope)
+
+
+class TokenSettings(Table):
+    token: SecretStr
+    scopes: tuple[Scope, ...]
+    rooms: RoomsOrAll = ()
+    models: Strings | None = None
+    tools: bool = False
+    daily_tokens: Count | None = Field(default=None, gt=0)
+    turns_per_minute: Count | None = Field(default=None, gt=0)
+
+
 class HttpSettings(Table):
     listen: Listen = "127.0.0.1:8765"
-    token: SecretStr
+    token: SecretStr | None = None
+    tokens: dict[str, TokenSettings] = {}
 
 
 class LimitSettings(Table):

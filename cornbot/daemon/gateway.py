@@ -52,7 +52,7 @@ class Gateway(Service):
             await cleanup.fail_abandoned_runs(app.env, every=cluster is None)
             if settings.http:
                 # The server outlasts the runs, so that it can tell their clients how they ended.
-                await enter(_serve_http(app, cluster.count_workers if cluster else None))
+                await enter(serve_http(app, cluster.count_workers if cluster else None))
 
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(db.failure())]
@@ -106,9 +106,10 @@ async def open_exclusive_database(
 
 
 @asynccontextmanager
-async def _serve_http(
+async def serve_http(
     app: AppContext, count_workers: Callable[[Tx], int] | None
 ) -> AsyncIterator[None]:
+    """Listen on `http.listen`. The web server is imported only if it is configured."""
     from cornbot.api import server
     from cornbot.api.backend import Backend
     from cornbot.api.metrics import Metrics

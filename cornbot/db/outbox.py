@@ -292,3 +292,7 @@ def is_unrendered(tx: Tx, txn_id: str) -> bool:
 
 def prune_edits(tx: Tx, before: float) -> None:
     tx.execute("DELETE FROM outbox WHERE is_edit = 1 AND created_at < ?", before)
+
+
+def count_unsent(tx: Tx, lane: str) -> int:
+    return int(tx.value("SELECT COUNT(*) FROM outbox WHERE lane = ? AND content IS NOT NULL", lane))

@@ -51,6 +51,10 @@ def _renamed(settings: Settings, rename: Callable[[str, str], str]) -> Settings:
     return settings.model_copy(
         update={
             "access": renamed(settings.access, "access"),
+            "http": settings.http
+            and settings.http.model_copy(
+                update={"tokens": each(settings.http.tokens, "http.tokens")}
+            ),
             "models": each(settings.models, "models"),
             "rooms": {rename(room, "[rooms]"): table for room, table in settings.rooms.items()},
             "fold": renamed(settings.fold, "fold", "segment_rooms"),

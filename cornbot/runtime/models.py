@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Protocol
 
-from cornbot.config.access import fallback_chain, may_use
+from cornbot.config.access import fallback_chain, may_use_model
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
+from cornbot.config.tokens import is_token_user, token_of
 from cornbot.core.errors import Refused
-from cornbot.core.ids import RoomId, UserId
+from cornbot.core.ids import RoomId, UserId, localpart_of
 from cornbot.core.turn import Model, ReadyModel
 from cornbot.db import usage
 from cornbot.db.database import Tx
@@ -35,7 +36,7 @@ def allowed_models(
     """
     if label not in settings.models:
         raise Refused(f'There is no model "{label}". Pick another with !model.')
-    if not may_use(settings.models[label], user, room):
+    if not may_use_model(settings, label, user, room):
         raise Refused(
             f'The model "{label}" is not open to you in this room. Pick another with !model.'
         )
@@ -46,7 +47,7 @@ def allowed_models(
             f"(models.{label}.daily_tokens). {_RESET_NOTE} Until then, !model picks another."
         )
     chain = fallback_chain(settings, label)
-    allowed = [each for each in chain if may_use(settings.models[each], user, room)]
+    allowed = [each for each in chain if may_use_model(settings, each, user, room)]
     return [each for each in allowed if _has_budget(tx, settings, each)]
 
 
@@ -57,6 +58,13 @@ def _has_budget(tx: Tx, settings: Settings, label: str) -> bool:
 
 def check_budgets(tx: Tx, settings: Settings, user: UserId | None, room: RoomId | None) -> None:
     """Raise Refused if the user or the room has no budget left."""
+    if user and is_token_user(user):
+        budget = token_of(settings, user).daily_tokens
+        if budget and usage.spent(tx, user=user).tokens >= budget:
+            raise Refused(
+                f"This program has used its {budget:,} tokens for today "
+                f"(http.tokens.{localpart_of(user)}.daily_tokens). {_RESET_NOTE}"
+            )
     budget = settings.limits.daily_tokens_per_user
     if user and budget and usage.spent(tx, user=user).tokens >= budget:
         raise Refused(

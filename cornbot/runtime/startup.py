@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from cornbot.config.settings import Settings
+from cornbot.config.tokens import is_restricted
 from cornbot.core.errors import ModelError
 from cornbot.core.ids import Json, MessageId
 from cornbot.core.run import RunRequest
@@ -130,7 +131,8 @@ class Startup:
         return await _resolve_model(self._env, self._request)
 
     async def _resolve_workspace(self) -> Workspace | None:
-        return await self._env.features.resolve_workspace((await self.turn).session)
+        turn = await self.turn
+        return None if turn.restricted else await self._env.features.resolve_workspace(turn.session)
 
     async def _ask_features(self) -> TurnAdditions:
         return await self._extensions.turn_additions(await self.turn)
@@ -152,7 +154,15 @@ async def read_turn_context(
 ) -> TurnContext:
     session = await env.db.read(lambda tx: sessions.get(tx, request.session))
     return TurnContext(
-        env.db, request.run_id, message_id, session, request.user, request.inputs, resolved, log
+        env.db,
+        request.run_id,
+        message_id,
+        session,
+        request.user,
+        request.inputs,
+        resolved,
+        log,
+        is_restricted(env.settings.current, request.user),
     )
 
 

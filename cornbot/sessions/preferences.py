@@ -17,7 +17,7 @@ again when the lock is removed.
 
 from dataclasses import dataclass
 
-from cornbot.config.access import is_operator, may_use
+from cornbot.config.access import is_operator, may_use_model
 from cornbot.config.settings import Settings, UserSettings
 from cornbot.core.ids import RoomId, UserId
 from cornbot.core.session import Session, session_key
@@ -42,7 +42,7 @@ def model_label(tx: Tx, settings: Settings, session: Session, user: UserId | Non
             return level.model
     # Nobody chose, so where the default is barred any model that is allowed will do.
     labels = sorted(settings.models, key=lambda label: label != "default")
-    allowed = (each for each in labels if may_use(settings.models[each], user, session.room_id))
+    allowed = (each for each in labels if may_use_model(settings, each, user, session.room_id))
     return next(allowed, labels[0])
 
 

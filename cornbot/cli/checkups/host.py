@@ -37,12 +37,17 @@ def check_http(http: HttpSettings, state: Path) -> Iterator[Finding]:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
             fix = "Stop what is using it, or change http.listen."
             yield Finding("FAIL", "http", f"Cannot listen on {http.listen}: {cause}. {fix}")
-    token = http.token.get_secret_value()
-    fix = "Set http.token to the output of: openssl rand -hex 24"
-    if not is_loopback(host) and len(token) < 16:
-        yield Finding("warn", "http", f"The port is open to the network with a short token. {fix}")
-    elif not token.isascii():
-        yield Finding("warn", "http", f"The token is not ASCII, which some clients need. {fix}")
+    tokens = {f"http.tokens.{name}.token": table.token for name, table in http.tokens.items()}
+    if http.token:
+        tokens["http.token"] = http.token
+    for key, secret in tokens.items():
+        token, fix = secret.get_secret_value(), f"Set {key} to the output of: openssl rand -hex 24"
+        if not is_loopback(host) and len(token) < 16:
+            yield Finding(
+                "warn", "http", f"The port is open to the network with a short token. {fix}"
+            )
+        elif not token.isascii():
+            yield Finding("warn", "http", f"The token is not ASCII, which some clients need. {fix}")
 
 
 def _is_running(state: Path) -> bool:

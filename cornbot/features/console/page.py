@@ -22,6 +22,8 @@ def route() -> Route:
 
 async def _serve(call: ApiRequest) -> web.Response:
     """A browser cannot send the token with a link, so the 401 that it gets asks for it."""
+    if call.caller and not call.authorized:
+        raise ApiError(403, "forbidden", "The console needs http.token, not a scoped token.")
     if not call.authorized and "text/html" not in call.request.headers.get("Accept", ""):
         message = 'Open this in a browser, or send the header "Authorization: Bearer TOKEN".'
         raise ApiError(401, "unauthorized", message)

@@ -1,0 +1,62 @@
+"""Find out whose token a request carries, check its scope, and limit its rate."""
+
+import hashlib
+import hmac
+import math
+from collections import defaultdict, deque
+
+from cornbot.config.settings import Settings
+from cornbot.config.tokens import all_tokens
+from cornbot.core.clock import Clock
+from cornbot.routes import ApiError, Caller, Route
+
+_MINUTE_S = 60
+
+
+def identify(settings: Settings, authorization: str) -> Caller | None:
+    """Return the holder of the bearer token in an Authorization header, if it is a known one."""
+    scheme, _, given = authorization.partition(" ")
+    if scheme.lower() != "bearer" or not given.strip():
+        return None
+    digest, found = _digest(given), None
+    for name, token in all_tokens(settings).items():
+        if hmac.compare_digest(digest, _digest(token.token.get_secret_value())):
+            found = Caller(name, token)
+    return found
+
+
+def require_scope(caller: Caller, route: Route) -> None:
+    """Raise a 403 unless the route is open to the caller."""
+    if not caller.is_operator and route.scope not in caller.token.scopes:
+        needed = f'a token with the scope "{route.scope}"' if route.scope else "http.token"
+        raise ApiError(403, "forbidden", f"This token may not use this route. It needs {needed}.")
+
+
+class RateLimiter:
+    """Counts each scoped token's requests over the last minute."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._times: defaultdict[str, deque[float]] = defaultdict(deque)
+
+    def count(self, settings: Settings, caller: Caller) -> None:
+        """Count one request, or raise a 429 if the token is at its limit."""
+        if caller.is_operator:
+            return
+        now, times = self._clock.monotonic(), self._times[caller.name]
+        while times and now - times[0] >= _MINUTE_S:
+            times.popleft()
+        limit = caller.token.turns_per_minute or settings.limits.turns_per_minute
+        if len(times) >= limit:
+            wait_s = math.ceil(times[0] + _MINUTE_S - now)
+            message = (
+                f"This token has made {limit} requests in the last minute "
+                f"(http.tokens.{caller.name}.turns_per_minute). Try again in {wait_s} seconds."
+            )
+            raise ApiError(429, "rate_limited", message, headers={"Retry-After": str(wait_s)})
+        times.append(now)
+
+
+def _digest(token: str) -> bytes:
+    # Hashed first, so that the time taken does not even tell the token's length.
+    return hashlib.sha256(token.strip().encode(errors="surrogatepass")).digest()

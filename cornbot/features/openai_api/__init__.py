@@ -1,0 +1,1 @@
+"""OpenAI's Chat Completions protocol, for programs such as Open WebUI."""

@@ -61,6 +61,7 @@ FEATURES = (
     "cornbot.features.usage.feature:Usage",
     "cornbot.features.webhooks.feature:Webhooks",
     "cornbot.features.openai_api.feature:OpenAiApi",
+    "cornbot.features.personal_data.feature:PersonalData",
     "cornbot.features.console.feature:Console",
 )
 

@@ -176,7 +176,8 @@ class VaultEraser:
 
     async def blocks_of(self, user: UserId) -> list[Block]:
         """Return the archived messages that erasing this person would remove. Changes nothing."""
-        names = await self._db.read(lambda tx: state_queries.unambiguous_names(tx, user))
+        by_room = await self._db.read(lambda tx: state_queries.unambiguous_names(tx, user))
+        names = {str(room): name for room, name in by_room.items()}
         exchanges = await asyncio.to_thread(self._exchanges_of, user, names)
         return await self._db.read(lambda tx: list(_blocks_to_erase(tx, exchanges)))
 

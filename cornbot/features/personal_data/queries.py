@@ -1,0 +1,240 @@
+"""Find and delete what the core's tables hold about a person or a room."""
+
+import json
+from base64 import b64encode
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from cornbot.core import event_types
+from cornbot.core.ids import EventId, Json, MessageId, RoomId, SessionKey, UserId
+from cornbot.db import outbox, queue, runs, sessions, transcript
+from cornbot.db.database import Tx, to_json
+from cornbot.db.queue import ItemKind, QueueItem
+from cornbot.feature import MessageRef
+
+# A room's session keys are its id, alone or followed by a carriage return and more.
+_IN_ROOM = "session_key >= ? AND session_key < ?"
+_ANSWERS_TO_USER = (
+    "SELECT a.reply_id FROM answers a JOIN messages q ON q.id = a.question WHERE q.sender = ?"
+    " UNION SELECT message_id FROM runs WHERE user_id = ?"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class StoredMessage:
+    session: SessionKey
+    id: MessageId
+    event_id: EventId | None
+
+    @property
+    def ref(self) -> MessageRef:
+        return MessageRef(self.session, self.id)
+
+
+@dataclass(frozen=True, slots=True)
+class _ExportedMessage:
+    session_key: SessionKey
+    id: MessageId
+    text: str
+    sender_name: str | None
+    quote_event: EventId | None
+    created_at: float
+
+
+def room_of(key: SessionKey) -> RoomId:
+    """Return the room in a session's key. For a session of the HTTP API, that is the key itself."""
+    return RoomId(key.partition("\r")[0])
+
+
+def _key_range(room: RoomId) -> tuple[str, str]:
+    return room, f"{room}\x0e"
+
+
+def is_known_room(tx: Tx, room: RoomId) -> bool:
+    sql = "SELECT 1 FROM rooms WHERE room_id = ? UNION SELECT 1 FROM sessions WHERE room_id = ?"
+    return tx.one(sql, room, room) is not None
+
+
+def _messages(tx: Tx, condition: str, *params: object) -> list[StoredMessage]:
+    sql = f"SELECT session_key AS session, id, event_id FROM messages WHERE {condition}"
+    return tx.all_as(StoredMessage, f"{sql} ORDER BY session_key", *params)
+
+
+def messages_of_user(tx: Tx, user: UserId) -> list[StoredMessage]:
+    return _messages(tx, "sender = ?", user)
+
+
+def messages_in_room(tx: Tx, room: RoomId) -> list[StoredMessage]:
+    return _messages(tx, _IN_ROOM, *_key_range(room))
+
+
+def messages_before(tx: Tx, cutoff: float) -> list[StoredMessage]:
+    """Return old messages, but none that a turn is working with just now."""
+    busy = "SELECT key FROM sessions WHERE active_run IS NOT NULL"
+    return _messages(tx, f"created_at < ? AND session_key NOT IN ({busy})", cutoff)
+
+
+def answers_of_runs_by(tx: Tx, user: UserId) -> list[StoredMessage]:
+    """Return the answers that ran for the user, also where the question is no longer stored."""
+    sql = "SELECT DISTINCT session_key AS session, message_id AS id, NULL AS event_id FROM runs"
+    return tx.all_as(StoredMessage, f"{sql} WHERE user_id = ? ORDER BY session_key", user)
+
+
+def _queued(tx: Tx, condition: str, *params: object) -> list[QueueItem]:
+    """Redactions are left out. They hold no words, and must still be carried out."""
+    sql = f"SELECT event_id FROM queue WHERE kind <> ? AND {condition} ORDER BY seq"
+    rows = tx.all(sql, ItemKind.REDACTION, *params)
+    return [item for (event,) in rows if (item := queue.find(tx, event))]
+
+
+def queued_by_user(tx: Tx, user: UserId) -> list[QueueItem]:
+    return _queued(tx, "sender = ?", user)
+
+
+def queued_in_room(tx: Tx, room: RoomId) -> list[QueueItem]:
+    return _queued(tx, _IN_ROOM, *_key_range(room))
+
+
+def delete_unposted(tx: Tx, answer: MessageRef) -> None:
+    """Delete an answer's files, and the parts of its text that have not been sent."""
+    tx.execute("DELETE FROM posts WHERE session_key = ? AND message_id = ?", *answer)
+    _drop_unsent(tx, "answer_id = ?", answer.message)
+
+
+def _drop_unsent(tx: Tx, condition: str, value: str) -> None:
+    sql = "UPDATE outbox SET content = NULL, markdown = NULL WHERE content IS NOT NULL"
+    for (txn_id,) in tx.all(f"{sql} AND {condition} RETURNING txn_id", value):
+        tx.signal(outbox.sent_topic(txn_id))
+
+
+def delete_prompts_set_by(tx: Tx, user: UserId) -> None:
+    for (key,) in tx.all("SELECT key FROM sessions WHERE prompt_set_by = ?", user):
+        sessions.set_system_prompt(tx, key, None)
+
+
+def delete_rest_of_user(tx: Tx, user: UserId) -> None:
+    """Delete what is stored about a person, apart from their messages and prompts."""
+    tx.execute("DELETE FROM people WHERE user_id = ?", user)
+    tx.execute("UPDATE sessions SET speaker = NULL, engaged = 0 WHERE speaker = ?", user)
+    tx.execute("UPDATE answers SET refused_author = NULL WHERE refused_author = ?", user)
+    tx.execute("UPDATE runs SET user_id = NULL WHERE user_id = ?", user)
+    _delete_unrouted(tx, lambda _, event: event.get("sender") == user)
+
+
+def delete_rest_of_room(tx: Tx, room: RoomId) -> None:
+    """Delete a room's conversations. Its state stays, because the bot needs it to take part."""
+    keys = _key_range(room)
+    for key, message in tx.all(f"SELECT session_key, message_id FROM runs WHERE {_IN_ROOM}", *keys):
+        runs.forget(tx, key, message)
+    for (event,) in tx.all(f"SELECT event_id FROM prompt_sources WHERE {_IN_ROOM}", *keys):
+        sessions.erase_system_prompt(tx, event)
+    for table in ("messages", "records", "images", "posts", "answers"):
+        tx.execute(f"DELETE FROM {table} WHERE {_IN_ROOM}", *keys)
+    tx.execute(
+        "DELETE FROM sessions WHERE room_id = ? AND active_run IS NULL AND key NOT IN"
+        " (SELECT session_key FROM queue UNION SELECT session_key FROM replies)",
+        room,
+    )
+    for (key,) in tx.all("SELECT key FROM sessions WHERE room_id = ?", room):
+        transcript.reset(tx, key)
+        sessions.set_system_prompt(tx, key, None)
+    _drop_unsent(tx, "room_id = ?", room)
+    _delete_unrouted(tx, lambda event_room, _: event_room == room)
+
+
+def delete_quotes_of_erased(tx: Tx) -> None:
+    """Delete quotations of erased messages, including those that only an archive still held."""
+    sql = "SELECT DISTINCT quote_event FROM messages JOIN erasures e ON e.event_id = quote_event"
+    for (event,) in tx.all(sql):
+        transcript.remove_quotes_of(tx, event)
+
+
+def _delete_unrouted(tx: Tx, is_erased: Callable[[RoomId, Json], bool]) -> None:
+    """Delete messages that the sync has stored, and that have not reached the queue yet."""
+
+    def is_erased_message(room: RoomId, value: object) -> bool:
+        return (
+            isinstance(value, dict)
+            and value.get("type") in ("m.room.message", "m.room.encrypted")
+            and is_erased(room, value)
+        )
+
+    for seq, room, body in tx.all("SELECT seq, room_id, body FROM inbox WHERE kind = 'event'"):
+        if is_erased_message(room, json.loads(body)[0]):
+            tx.execute("DELETE FROM inbox WHERE seq = ?", seq)
+    for seq, room, body in tx.all("SELECT seq, room_id, body FROM held_updates"):
+        update = json.loads(body)
+        match update:
+            case {"part": {"timeline": {"events": list(events)}}}:
+                # An emptied message keeps its place, which the search for missing events needs.
+                erased = [event for event in events if is_erased_message(room, event)]
+                for event in erased:
+                    event.update(content={}, unsigned={})
+                if erased:
+                    sql = "UPDATE held_updates SET body = ? WHERE seq = ?"
+                    tx.execute(sql, to_json(update), seq)
+
+
+def export_user(tx: Tx, user: UserId) -> dict[str, Sequence[Json]]:
+    """Return the person's rows in the core's tables. Other people's words are left out."""
+    prompts = tx.all(
+        "SELECT room_id, thread_root, system_prompt FROM sessions"
+        " WHERE prompt_set_by = ? AND system_prompt IS NOT NULL",
+        user,
+    )
+    memberships = tx.all(
+        "SELECT room_id, content FROM room_state WHERE type = 'm.room.member' AND state_key = ?",
+        user,
+    )
+    zones = tx.all("SELECT time_zone FROM people WHERE user_id = ?", user)
+    return {
+        "messages": _export_messages(tx, "sender = ?", user),
+        "answers": _export_messages(tx, f"id IN ({_ANSWERS_TO_USER})", user, user),
+        "waiting_messages": [
+            {"room": room_of(item.session), "id": item.event_id, "text": item.text}
+            for item in queued_by_user(tx, user)
+        ],
+        "system_prompts": [
+            {"room": room, "thread": thread, "text": text} for room, thread, text in prompts
+        ],
+        "preferences": [{"time_zone": zone} for (zone,) in zones],
+        "memberships": [
+            {"room": room, "state": json.loads(content)} for room, content in memberships
+        ],
+    }
+
+
+def _export_messages(tx: Tx, condition: str, *params: object) -> list[Json]:
+    rows = tx.all_as(
+        _ExportedMessage,
+        "SELECT session_key, id, text, sender_name, quote_event, created_at FROM messages"
+        f" WHERE {condition} ORDER BY created_at, session_key",
+        *params,
+    )
+    exported: dict[MessageId, Json] = {}
+    for row in rows:
+        # A thread has a copy of its root, which is listed once.
+        if row.id not in exported:
+            exported[row.id] = _export_message(tx, row)
+    return list(exported.values())
+
+
+def _export_message(tx: Tx, row: _ExportedMessage) -> Json:
+    where, place = "WHERE session_key = ? AND message_id = ?", (row.session_key, row.id)
+    images = tx.all(f"SELECT media_type, data FROM images {where} ORDER BY number", *place)
+    sql = f"SELECT payload FROM records {where} AND event_type = ? ORDER BY seq"
+    calls = tx.all(sql, *place, event_types.TOOL_CALL)
+    thread = row.session_key.split("\r")[1:2]
+    fields = {
+        "room": room_of(row.session_key),
+        "thread": "".join(thread),
+        "id": row.id,
+        "time": datetime.fromtimestamp(row.created_at, UTC).isoformat(timespec="seconds"),
+        "name": row.sender_name,
+        "replies_to": row.quote_event,
+        "text": row.text,
+        "images": [{"type": kind, "base64": b64encode(data).decode()} for kind, data in images],
+        "tool_calls": [json.loads(payload) for (payload,) in calls],
+    }
+    return {name: value for name, value in fields.items() if value}

@@ -1,9 +1,7 @@
 """The current time and timed waits, behind an object that tests can replace."""
 
 import asyncio
-import random
 import time
-from collections.abc import Iterator
 
 
 class Clock:
@@ -24,11 +22,3 @@ class Clock:
 
     async def sleep(self, seconds: float) -> None:
         await self.wait(asyncio.Event(), seconds)
-
-
-def backoff(first: float = 0.25, longest: float = 30.0) -> Iterator[float]:
-    """Endless doubling delays, jittered so that many waiters do not return together."""
-    delay = first
-    while True:
-        yield delay * random.uniform(0.75, 1.0)
-        delay = min(delay * 2, longest)

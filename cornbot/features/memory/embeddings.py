@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import EmbeddingSettings
-from cornbot.core.clock import Clock, backoff
+from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import RoomId
+from cornbot.core.retry import retry_delay
 from cornbot.db.database import Database
 from cornbot.features.memory.index import Index
 from cornbot.features.memory.index_file import Filter, IndexFile
@@ -71,7 +72,7 @@ class Embeddings:
 
     async def run(self) -> None:
         """Embed new passages as the index gains them, for ever."""
-        delays = backoff(1, 60)
+        failures = 0
         with self._db.signals.listen(INDEXED, CHANGED) as indexed:
             while True:
                 indexed.clear()
@@ -80,9 +81,10 @@ class Embeddings:
                 except (EmbeddingError, StorageError) as error:
                     log.warning("Memory is searched by words alone for now. %s", error)
                     self._reference = None
-                    await self._clock.sleep(next(delays))
+                    failures += 1
+                    await self._clock.sleep(retry_delay(failures, 1, 60))
                     continue
-                delays = backoff(1, 60)
+                failures = 0
                 await indexed.wait()
 
     async def update(self, progress: Callable[[int], None] | None = None) -> None:

@@ -153,6 +153,8 @@ class EraseMessages:
     room_id: RoomId
     events: Sequence[EventId]
     messages: Sequence[MessageRef]
+    expired: bool = False
+    """The messages are only too old, so keep what people saved with them, such as notes."""
 
 
 @dataclass(frozen=True, slots=True)

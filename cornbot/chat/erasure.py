@@ -20,7 +20,7 @@ def erase_messages(tx: Tx, features: FeatureSet, what: EraseMessages) -> None:
             runs.forget(tx, key, message)
         erased.update(what.messages)
         derived = set(features.erase(tx, what)) - erased
-        what = EraseMessages(what.room_id, (), sorted(derived))
+        what = EraseMessages(what.room_id, (), sorted(derived), what.expired)
 
 
 def forgotten_check(tx: Tx, bot: UserId) -> Callable[[Event], bool]:

@@ -86,7 +86,7 @@ class Notes(Feature):
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         match what:
-            case EraseMessages():
+            case EraseMessages(expired=False):
                 for origin in (*what.events, *(each.message for each in what.messages)):
                     queries.delete_saved_by(tx, origin)
             case EraseUser():

@@ -145,9 +145,11 @@ class Eraser:
         self._erase(tx, room, events, refs)
 
     def _erase_expired(self, room: RoomId, messages: Sequence[StoredMessage], tx: Tx) -> None:
-        # No events are passed on, because the reminders and notes that they asked for must stay.
-        self._erase(tx, room, [], [message.ref for message in messages])
+        # No events are passed on, because the reminders that they asked for must stay.
+        what = EraseMessages(room, (), [message.ref for message in messages], expired=True)
+        erase_messages(tx, self._app.features, what)
         for message in messages:
+            queries.delete_unposted(tx, message.ref)
             if message.event_id:
                 transcript.remove_quotes_of(tx, message.event_id)
 

@@ -1,6 +1,5 @@
 """Connect `cornbot export`, `cornbot forget` and `storage.keep_days` to the core."""
 
-import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -28,10 +27,6 @@ class PersonalData(Feature):
     def __init__(self, app: AppContext) -> None:
         self._app = app
         self.eraser = Eraser(app)
-        self._reloaded = asyncio.Event()
-
-    async def on_reload(self) -> None:
-        self._reloaded.set()
 
     def jobs(self) -> Sequence[Job]:
         # With SQLite this process has the vault, so it need not wait for the homeserver.
@@ -57,13 +52,8 @@ class PersonalData(Feature):
         log.info("Erased %s, as `cornbot forget` asked", "a user" if is_user else "a room")
 
     async def _expire_periodically(self) -> None:
-        clock = self._app.clock
-        while True:
-            self._reloaded.clear()
-            days = self._app.settings.current.storage.keep_days
-            if days is None:
-                await self._reloaded.wait()
-                continue
+        clock, days = self._app.clock, self._app.settings.current.storage.keep_days
+        while days is not None:
             if count := await self.eraser.expire(clock.now() - days * _DAY_S):
                 log.info("Deleted %d messages, runs and archives past storage.keep_days", count)
-            await clock.wait(self._reloaded, max(1, min(days * _DAY_S / 10, _LONGEST_INTERVAL_S)))
+            await clock.sleep(max(1, min(days * _DAY_S / 10, _LONGEST_INTERVAL_S)))

@@ -18,6 +18,7 @@ from cornbot.feature import EraseRoom, EraseUser
 from cornbot.features.archive.archive_format import Block
 from cornbot.features.archive.feature import Archive
 from cornbot.features.archive.paths import archive_path
+from cornbot.features.notes import queries as notes
 from cornbot.features.personal_data import report
 from cornbot.features.personal_data.feature import PersonalData
 from tests.db.conftest import db, open_db
@@ -154,7 +155,9 @@ async def test_an_erasure_that_is_cut_off_at_any_commit_is_finished_by_the_next(
     assert "kims-" not in stored() and "lees-archived" in stored()
 
 
-async def test_old_messages_expire_but_their_reminders_and_newer_messages_stay(app, eraser, stored):
+async def test_old_messages_expire_but_their_reminders_notes_and_newer_messages_stay(
+    app, eraser, stored
+):
     def talk(tx):
         old = exchange(tx, HOME, KIM, "old-question", at=100)
         exchange(tx, HOME, LEE, "new-question", at=300, quote="old-question", quote_event=old)
@@ -164,6 +167,8 @@ async def test_old_messages_expire_but_their_reminders_and_newer_messages_stay(a
             *(f"msg_{old[1:]}", KIM, HOME),
         )
         tx.execute("INSERT INTO reminder_sources SELECT ?, number, ? FROM reminders", old, HOME)
+        notes.add_personal(tx, KIM, notes.Note("note", "likes-tea"))
+        notes.add_origins(tx, "note", [old])
 
     await app.db.write(talk)
     vault = app.features.get(Archive).vault
@@ -175,6 +180,7 @@ async def test_old_messages_expire_but_their_reminders_and_newer_messages_stay(a
     text = stored()
     assert "old-question" not in text and "old-archived" not in text
     assert "Re new-question" in text and "new-archived" in text and "weekly-bins" in text
+    assert "likes-tea" in text
     cutoffs = await app.db.read(forgotten.load)
     assert cutoffs.cover(HOME, KIM, 199) and not cutoffs.cover(HOME, KIM, 201)
 

@@ -29,4 +29,4 @@ async def monitor_workers(env: Environment, db: PostgresDatabase) -> None:
 def _clean_up_and_count_workers(tx: Tx, lease_s: float) -> int:
     queries.remove_ended(tx)
     jobs.remove_ended(tx)
-    return jobs.living_workers(tx, lease_s)
+    return jobs.count_live_workers(tx, lease_s)

@@ -79,7 +79,7 @@ class MatrixError(CornbotError):
         return self.status in (401, 403) and self.errcode in _ACCOUNT_BLOCKED
 
     @property
-    def passing(self) -> bool:
+    def is_retryable(self) -> bool:
         """Whether the same request may succeed later.
 
         Besides `transient` errors, this covers a blocked account, and a response without a Matrix
@@ -88,13 +88,13 @@ class MatrixError(CornbotError):
         return self.transient or self.account_blocked or (not self.errcode and self.status != 413)
 
     @property
-    def absent(self) -> bool:
+    def is_not_found(self) -> bool:
         """Whether the homeserver itself said that the thing does not exist.
 
         A proxy may answer 404 while the homeserver is down. Trusting that could make the caller
         replace something that does exist, such as the key backup.
         """
-        return self.status == 404 and not self.passing
+        return self.status == 404 and not self.is_retryable
 
 
 class LeaseLost(CornbotError):

@@ -18,7 +18,7 @@ class Health:
         self.waiting_for: str | None = "Starting"
         """Why the bot cannot answer, or None when it can."""
 
-    def turned(self, next_within_s: float = 0) -> None:
+    def heartbeat(self, next_within_s: float = 0) -> None:
         """Record that the sync loop is running, and will report again within `next_within_s`."""
         self._sync_deadline = self._clock.monotonic() + next_within_s + _GRACE_S
 

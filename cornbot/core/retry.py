@@ -17,7 +17,7 @@ from cornbot.core.errors import MatrixError, ModelError
 
 def is_temporary(error: BaseException) -> bool:
     """Whether the homeserver may well accept the same request later."""
-    return isinstance(error, MatrixError) and error.passing
+    return isinstance(error, MatrixError) and error.is_retryable
 
 
 def retry_delay(failures: int, first_s: float = 0.25, longest_s: float = 30) -> float:

@@ -49,7 +49,7 @@ class GatewayCluster:
         return RemoteRun(env, self._db, request, options)
 
     def count_workers(self, tx: Tx) -> int:
-        return jobs.living_workers(tx, self._lease_s)
+        return jobs.count_live_workers(tx, self._lease_s)
 
     async def confirm_leadership(self) -> None:
         await self._leader_lock.confirm()
@@ -158,6 +158,6 @@ async def _report_outages(db: PostgresDatabase, clock: Clock, health: Health) ->
                 before, health.waiting_for = health.waiting_for, _DATABASE_DOWN
             # A restart by the watchdog would not bring the database back.
             if health.connected:
-                health.turned()
+                health.heartbeat()
         elif health.waiting_for == _DATABASE_DOWN:
             health.waiting_for = before

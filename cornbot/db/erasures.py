@@ -56,12 +56,12 @@ def filter_erased(tx: Tx, ids: Iterable[str]) -> list[EventId]:
     return found
 
 
-def among_or_queued(tx: Tx, ids: Collection[str]) -> set[str]:
+def filter_erased_or_queued(tx: Tx, ids: Collection[str]) -> set[str]:
     """Like `filter_erased`, but also count redactions that still wait in the queue."""
     return {*filter_erased(tx, ids), *queue.redaction_targets(tx).intersection(ids)}
 
 
-def note_recalled(tx: Tx, paths: Iterable[str], key: SessionKey, message: MessageId) -> None:
+def record_recall(tx: Tx, paths: Iterable[str], key: SessionKey, message: MessageId) -> None:
     """Record that an answer's tool calls quoted these archives."""
     sql = "INSERT INTO recalled VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
     tx.many(sql, [(path, message, key) for path in paths])

@@ -17,7 +17,7 @@ class RoomSuccessor:
     """Whether the parent's threads and fold entries are still to be moved here."""
 
 
-def every(tx: Tx) -> list[RoomSuccessor]:
+def list_all(tx: Tx) -> list[RoomSuccessor]:
     sql = "SELECT room_id AS room, parent, is_upgrade, carrying FROM heirs ORDER BY room_id, parent"
     return tx.all_as(RoomSuccessor, sql)
 
@@ -31,7 +31,7 @@ def add(tx: Tx, room: RoomId, parent: RoomId, *, is_upgrade: bool = False) -> bo
     return added
 
 
-def carried(tx: Tx, room: RoomId) -> None:
+def mark_carried_over(tx: Tx, room: RoomId) -> None:
     """Record that an upgraded room's threads and fold entries have all been moved."""
     tx.execute("UPDATE heirs SET carrying = 0 WHERE room_id = ?", room)
 

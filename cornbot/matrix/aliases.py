@@ -80,7 +80,7 @@ async def resolve(
             answer = await client.request("GET", "directory", "room", alias, timeout=10)
         except MatrixError as error:
             log.warning("The configuration names %s, which does not resolve: %s", alias, error)
-            return alias, known.get(alias) if error.passing else None
+            return alias, known.get(alias) if error.is_retryable else None
         return alias, answer.get("room_id")
 
     found = await asyncio.gather(*map(look_up, aliases))

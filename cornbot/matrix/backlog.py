@@ -138,7 +138,7 @@ class Backlog:
                         await self._recheck_gap(recheck)
             except MatrixError as error:
                 log.warning("Could not read %s again: %s", room, error)
-                await self._db.write(partial(_retry_later, recheck, error.passing))
+                await self._db.write(partial(_retry_later, recheck, error.is_retryable))
         self._busy.discard((room, recheck.gap if recheck else None))
         wake.set()
 

@@ -165,7 +165,7 @@ async def _page_back(
                 "GET", "rooms", room, "messages", query=query, timeout=_PAGE_TIMEOUT_S
             )
         except MatrixError as error:
-            if error.passing:
+            if error.is_retryable:
                 raise
             log.warning("Part of %s cannot be read, and is skipped: %s", room, error)
             break

@@ -79,7 +79,7 @@ class HistoryReader:
             path = ("rooms", room, "context", event_id)
             context = await self._client.request("GET", *path, query=query)
         except MatrixError as error:
-            if error.passing:
+            if error.is_retryable:
                 raise
             return None
         # The state is that of the last event returned, so it is too new if `limit` was ignored.
@@ -168,7 +168,7 @@ class HistoryReader:
         try:
             return await self._client.request("GET", "rooms", room, "event", event_id)
         except MatrixError as error:
-            if error.passing:
+            if error.is_retryable:
                 raise
             return None
 

@@ -162,7 +162,7 @@ async def _check_versions(url: str, clock: Clock, known_good: str | None) -> str
     except MatrixError as error:
         if error.transient:
             raise
-        problem, may_be_proxy = str(error), error.passing
+        problem, may_be_proxy = str(error), error.is_retryable
     if may_be_proxy and url.rstrip("/") == known_good:
         raise MatrixError(f"{problem} That is not the homeserver's answer.")
     raise ConfigError(
@@ -247,7 +247,7 @@ class _Login:
         def is_from_proxy(error: BaseException) -> bool:
             if not isinstance(error, MatrixError) or error.account_blocked:
                 return False
-            return self._has_worked and error.passing
+            return self._has_worked and error.is_retryable
 
         def log_retry(error: BaseException) -> None:
             log.warning("%s That is not the homeserver's answer. Trying again.", error)

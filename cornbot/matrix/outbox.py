@@ -259,7 +259,7 @@ class Outbox:
                 # An outage of the whole server says nothing against this event.
                 attempts.failing_since = now
             attempts.may_have_arrived = True
-        elif error.passing and attempts.refusals < _MAX_REFUSALS:
+        elif error.is_retryable and attempts.refusals < _MAX_REFUSALS:
             attempts.refusals += await self._is_reachable()
             attempts.may_have_arrived = True
         elif error.errcode == "M_FORBIDDEN" and attempts.refusals < _MAX_REFUSALS:
@@ -320,7 +320,7 @@ class Outbox:
                     self._client, event.room_id, (event_metadata.KEY, "txn"), event.txn_id, began
                 )
             except MatrixError as error:
-                if error.status == 429 or (error.passing and not await self._is_reachable()):
+                if error.status == 429 or (error.is_retryable and not await self._is_reachable()):
                     raise
         log.warning("%s cannot be read, so a send is repeated without a check", event.room_id)
         return None

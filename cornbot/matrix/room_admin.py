@@ -65,7 +65,7 @@ class RoomAdmin:
             path = ("rooms", room, "state", kind, key)
             return await self._client.request("GET", *path, timeout=timeout)
         except MatrixError as error:
-            if error.absent:
+            if error.is_not_found:
                 return None
             raise
 
@@ -124,7 +124,7 @@ class RoomAdmin:
             except MatrixError as error:
                 # One person's server may be down for good, which must not hold up the others.
                 is_remote = server_of(user) != server_of(self.user_id)
-                if error.passing and not (is_remote and error.status >= 500):
+                if error.is_retryable and not (is_remote and error.status >= 500):
                     raise
                 log.warning("Could not invite %s to %s: %s", user, room.id, error)
         return await self.get_room_state(room.id) if missing else room
@@ -218,7 +218,7 @@ class RoomAdmin:
             if not isinstance(error, MatrixError) or (error.retry_after or 0) > _LONGEST_WAIT_S:
                 return False
             # Only a rate limit says for certain that nothing was done.
-            return error.status == 429 or (repeatable and error.passing)
+            return error.status == 429 or (repeatable and error.is_retryable)
 
         return await retrying(self._client.clock, attempts=_ATTEMPTS, when=should_retry)(attempt)
 

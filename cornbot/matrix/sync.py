@@ -143,7 +143,7 @@ class SyncLoop:
 
     async def _sync_with_retry(self, wait_s: int) -> None:
         async for attempt in retrying(self._clock, when=_is_matrix_error, longest_s=10):
-            self._health.turned()
+            self._health.heartbeat()
             for check in self._before_sync:
                 await check()
             with attempt:
@@ -214,7 +214,7 @@ class SyncLoop:
         }
         # A first sync of a large account takes the server a long time.
         timeout = wait_s + (20 if wait_s else 90 if self._since else 600)
-        self._health.turned(timeout)
+        self._health.heartbeat(timeout)
         async with self._client.exchange("GET", "sync", query=query, timeout=timeout) as response:
             self._server_clock.observe(response.headers.get("Date", ""), long_poll=wait_s > 0)
             return await self._client.read_json(response)

@@ -58,7 +58,7 @@ async def test_only_the_probes_answer_without_the_token(api, service):
     status, body = await api.call("GET", "/readyz", token=None)
     assert (status, body["error"]["message"]) == (503, "Waiting for the homeserver")
     assert "matrix.internal" in (await api.call("GET", "/readyz"))[1]["error"]["message"]
-    service.health.turned(next_within_s=-3600)
+    service.health.heartbeat(next_within_s=-3600)
     assert await refusal(api, "GET", "/healthz", token=None) == (503, "stalled")
 
 

@@ -70,7 +70,7 @@ def remove_ended(tx: Tx) -> None:
     )
 
 
-def living_workers(tx: Tx, lease_s: float) -> int:
+def count_live_workers(tx: Tx, lease_s: float) -> int:
     """Count the workers that have sent a heartbeat within one lease."""
     count: int = tx.value(
         "SELECT COUNT(*) FROM procrastinate_workers WHERE last_heartbeat > to_timestamp(?)",

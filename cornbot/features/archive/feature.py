@@ -117,7 +117,7 @@ class Archive(Feature):
                 await self._app.matrix.outbox.lanes.idle()
 
     async def _load_successors(self) -> None:
-        if (found := await self._app.db.read(room_successors.every)) != self._successors:
+        if (found := await self._app.db.read(room_successors.list_all)) != self._successors:
             self._successors = found
             self._app.settings_keeper.apply()
 

@@ -58,7 +58,7 @@ def _redacted_ids(tx: Tx, archive: Archive | None) -> set[str]:
     if archive is None:
         return set()
     quoted = [archive.fields.get("opening", ""), *archive_format.ids_in(archive.text)]
-    return erasures.among_or_queued(tx, quoted)
+    return erasures.filter_erased_or_queued(tx, quoted)
 
 
 def _unless_redacted(plan: FoldPlan, archive: Archive | None, redacted: set[str]) -> FoldPlan:

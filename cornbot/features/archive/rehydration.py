@@ -67,7 +67,7 @@ class Rehydrator:
                 await self._look_up(session, room)
         except MatrixError as error:
             log.warning("Not seeded, because the fold index could not be read: %s", error)
-            if error.passing:
+            if error.is_retryable:
                 await db.write(lambda tx: rehydration_queries.postpone(tx, session.key, _RETRY_S))
             else:
                 await db.write(lambda tx: rehydration_queries.mark_unseeded(tx, session.key))
@@ -158,7 +158,7 @@ class Rehydrator:
                 text = archive_format.tail(text, len(shown) * 3 // 4, whole=True)
 
         def store_seed(tx: Tx) -> str | None:
-            redacted = erasures.among_or_queued(tx, archive_format.ids_in(text))
+            redacted = erasures.filter_erased_or_queued(tx, archive_format.ids_in(text))
             kept = archive_format.without(text, redacted)
             refusal = self._reason_to_withhold(
                 tx, sessions.get(tx, session.key), room, archive.room

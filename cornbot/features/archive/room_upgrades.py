@@ -79,7 +79,7 @@ class RoomUpgradeMigrator:
         db, complete = self._env.db, True
         for tombstone in await db.read(state_queries.tombstones_to_follow):
             complete &= await self._join_successor(tombstone)
-        for upgrade in await db.read(room_successors.every):
+        for upgrade in await db.read(room_successors.list_all):
             try:
                 if upgrade.carrying:
                     await self._migrate(upgrade.parent, upgrade.room)
@@ -101,7 +101,7 @@ class RoomUpgradeMigrator:
                 log.warning(
                     "Invite the bot to %r, the upgrade of %s: %s", successor, tombstone.room, error
                 )
-                if error.passing:
+                if error.is_retryable:
                     return False
             self._followed.add(successor)
         return True
@@ -134,7 +134,7 @@ class RoomUpgradeMigrator:
 
         def finish(tx: Tx) -> None:
             self._env.features.on_room_moved(tx, old, room)
-            room_successors.carried(tx, room)
+            room_successors.mark_carried_over(tx, room)
 
         await db.write(finish)
 

@@ -127,7 +127,7 @@ class SegmentRoomCreator:
         try:
             found = await self._room_admin.get_room_state(room)
         except MatrixError as error:
-            if error.status in (403, 404) and not error.passing:
+            if error.status in (403, 404) and not error.is_retryable:
                 return None
             raise
         return found if self._room_admin.user_id in found.members("join") else None

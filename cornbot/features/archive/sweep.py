@@ -165,7 +165,7 @@ class _Sweep:
             return not made or made.sender == self._room_admin.user_id
 
         # A topic room that went unseen would be created a second time.
-        if error.passing and await self._env.db.read(may_be_a_topic):
+        if error.is_retryable and await self._env.db.read(may_be_a_topic):
             raise error
         self._unreadable.add(room)
         self._report_outcome("failed", RoomState(room, {}), str(error), uncounted=True)

@@ -183,7 +183,7 @@ async def _get(client: Client, *path: str, query: dict[str, str] | None = None) 
     try:
         return await client.request("GET", "rooms", *path, query=query, timeout=10)
     except MatrixError as error:
-        if error.passing:
+        if error.is_retryable:
             raise
         return {}
 

@@ -125,7 +125,7 @@ def _deliver_if_possible(settings: Settings, bot: UserId, number: int, tx: Tx) -
     if reminder is None or reminder.due > tx.now:
         return _Outcome.ENDED
     room, zone = Room(tx, reminder.room_id), reminder.time_zone
-    upgrades = [successor for successor in room_successors.every(tx) if successor.is_upgrade]
+    upgrades = [successor for successor in room_successors.list_all(tx) if successor.is_upgrade]
     may_wait = tx.now - reminder.due < _UPGRADE_WAIT_S
     if upgrade := next((successor for successor in upgrades if successor.parent == room.id), None):
         # Its thread may be about to get a place in the new room.

@@ -129,7 +129,7 @@ class KeyBackup:
                     "PUT", "room_keys", "keys", query={"version": version}, body={"rooms": rooms}
                 )
             except MatrixError as error:
-                if error.status in (403, 404) and not error.passing:
+                if error.status in (403, 404) and not error.is_retryable:
                     return False
                 raise
             if text_at(self._account.facts, "backup", "version") == version:
@@ -156,7 +156,7 @@ class KeyBackup:
                 timeout=_FETCH_TIMEOUT_S,
             )
         except MatrixError as error:
-            if error.passing:
+            if error.is_retryable:
                 self._down_until = self._client.clock.monotonic() + _OUTAGE_S
                 raise
             entry = {}
@@ -177,7 +177,7 @@ class KeyBackup:
                 "GET", "room_keys", "keys", query={"version": version}, timeout=300
             )
         except MatrixError as error:
-            if error.absent:
+            if error.is_not_found:
                 return
             raise
         keys = [
@@ -202,6 +202,6 @@ async def current_version(client: Client) -> Json | None:
     try:
         return await client.request("GET", "room_keys", "version")
     except MatrixError as error:
-        if error.absent:
+        if error.is_not_found:
             return None
         raise

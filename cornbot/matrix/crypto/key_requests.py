@@ -108,7 +108,7 @@ class KeyRequests:
                     "m.room_key_request", {(user, missing.device_id): request for user in holders}
                 )
             except MatrixError as error:
-                if error.passing:
+                if error.is_retryable:
                     raise
                 log.warning("Could not ask %r for a room key: %s", sender, error)
             missing.requested = True

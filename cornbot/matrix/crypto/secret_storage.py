@@ -76,7 +76,7 @@ async def account_data(client: Client, kind: str) -> Json:
     try:
         return await client.request("GET", "user", client.user_id, "account_data", kind)
     except MatrixError as error:
-        if error.absent:
+        if error.is_not_found:
             return {}
         raise
 

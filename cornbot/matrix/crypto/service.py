@@ -279,7 +279,7 @@ class Crypto:
             except MatrixError as error:
                 log.error("The homeserver refused a step in keeping encryption going: %s", error)
                 await self._clock.sleep(_RESEND_EVERY_S)
-                if error.passing:
+                if error.is_retryable:
                     due.set()
 
     async def _retry_through_outages(self, job: Callable[[], Awaitable[None]]) -> None:

@@ -89,7 +89,7 @@ class VerificationRequests:
                 "PUT", "sendToDevice", CANCEL, derived_id("cancel", *request), body=body
             )
         except MatrixError as error:
-            if error.passing:
+            if error.is_retryable:
                 raise
             log.warning("Could not cancel a verification by %r: %s", request.user_id, error)
         else:

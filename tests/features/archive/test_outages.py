@@ -86,6 +86,6 @@ async def test_an_interrupted_upgrade_reopens_only_the_newest_threads(
 
     proxy.inject(lambda _: len(proxy.seen("/carried_")) == 4, status=403)
     await carry_until(lambda: "Not all of" in caplog.text)
-    await carry_until(lambda: env.db.read(lambda tx: not room_successors.every(tx)[0].carrying))
+    await carry_until(lambda: env.db.read(lambda tx: not room_successors.list_all(tx)[0].carrying))
     assert len(await env.db.read(lambda tx: sessions.recent(tx, 100, new))) == 20
     assert len(list(vault.folder.rglob("*.md"))) == 2

@@ -72,6 +72,11 @@ def record(tx: Tx, what: Erasure) -> Sequence[MessageRef]:
     return ()
 
 
+def being_erased(tx: Tx) -> set[str]:
+    """Return the users and rooms whose erasure has not reached the files yet."""
+    return {*_pending(tx, _PENDING_USERS), *_pending(tx, _PENDING_ROOMS)}
+
+
 def mark_redacted(tx: Tx, ids: Iterable[str]) -> None:
     """Keep these messages from every model, and queue their removal from the vault."""
     for event in map(EventId, ids):

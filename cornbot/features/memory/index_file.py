@@ -40,7 +40,7 @@ SOURCE_SHIFT = PLACE_BITS + _GROUP_BITS
 GROUP_MASK = 2**_GROUP_BITS - 1
 
 # Raise it whenever the schema or the terms change. The index is then rebuilt.
-_VERSION = 2
+_VERSION = 3
 _SCHEMA = """
 CREATE TABLE settings (name TEXT PRIMARY KEY, value NOT NULL);
 CREATE TABLE groups (
@@ -329,9 +329,11 @@ class IndexFile:
             key for (key,) in self._db.execute(f"{sql} WHERE {allowed.condition}", [_json(keys)])
         }
 
-    def passages(self, allowed: Filter, keys: Collection[int]) -> list[Passage]:
+    def passages(self, allowed: Filter, keys: Collection[int], mark: str = "") -> list[Passage]:
+        """Return the allowed passages with these keys, among whose terms `mark` occurs."""
         sql = f"SELECT * FROM passages AS found WHERE key {_IN_LIST} AND {allowed.condition}"
-        return self._passages(self._db.execute(sql, (_json(keys),)).fetchall())
+        rows = self._db.execute(f"{sql} AND instr(terms, ?)", (_json(keys), mark)).fetchall()
+        return self._passages(rows) if rows else []
 
     def whole_text(self, passage: Passage) -> str:
         """Return the text of the message of which this passage is a part."""
@@ -482,6 +484,8 @@ class IndexFile:
                 *terms.date_terms(row.at),
                 f"{_GROUP_MARK}{group}",
             ]
+            if not row.is_bot and terms.may_correct(row.text):
+                found.append(terms.CORRECTION)
             self._term_changes.update(found)
             indexed[key] = " ".join(found)
         many = self._db.executemany

@@ -10,7 +10,8 @@ NO_ROOM = RoomId("")
 """The room of an archive that is filed under none, such as another tool's."""
 
 
-@dataclass(frozen=True, slots=True)
+# A search makes hundreds of these and of `Passage`, which takes far longer if they are frozen.
+@dataclass(slots=True)
 class Message:
     """One remembered message, or one passage of a long message."""
 
@@ -70,7 +71,7 @@ class SourceContent:
     """If set, what the index holds before this position stays."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Passage:
     """The unit that is ranked: a message, or a piece of a long one."""
 

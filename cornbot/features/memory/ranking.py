@@ -13,7 +13,6 @@ that is in too many passages finds only the newest, and is checked for the other
 
 import heapq
 import math
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +27,7 @@ from cornbot.features.memory.query import Query, Word
 _MOST_CLUES = 12
 _MOST_MATCHES = 1000
 _MOST_VARIANTS = 6
-_SPREAD_FROM = 120
+_SPREAD_FROM = 80
 _MOST_READ = 160
 _NEAREST = 80
 # A long source counts as several conversations, of 2**6 passages each.
@@ -37,11 +36,6 @@ _CONVERSATION_BITS = 6
 _ASSUMED_PASSAGES = 100
 _CORRECTED_PASSAGES = 3
 _RARE_TERM = 12
-_CORRECTION = re.compile(
-    r"\b(?:actually|correction|instead|mistake|wrong|meant|no longer|any ?more|changed|moved"
-    r"|not|turns out|update|cancel+ed)\b|n['’]t\b",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,13 +58,13 @@ class Weights:
     long_passage: int = 400
     question: float = 0.8
     bot: float = 0.8
-    meaning: float = 0.6
+    meaning: float = 0.8
     least_similarity: float = 0.3
     least_share: float = 0.12
     """A passage that scores less than this share of the best one is left out."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Hit:
     passage: Passage
     score: float
@@ -129,6 +123,10 @@ class _Ranking:
         self._query = query
         self._meaning = meaning
         self._weights = weights
+        self._neighbours = [
+            *((-distance, weight) for distance, weight in enumerate(weights.before, 1)),
+            *enumerate(weights.after, 1),
+        ]
         self._index_size = file.passage_count()
         self._speakers = self._named_speakers()
 
@@ -151,8 +149,9 @@ class _Ranking:
         passages = self._file.passages(self._allowed, _best(scores, _MOST_READ))
         for clue in (clue for clue in clues if not clue.is_complete):
             for passage in (each for each in passages if each.key not in clue.matches):
-                if found := clue.values.keys() & passage.terms.split(" "):
-                    own[passage.key] += max(clue.values[term] for term in found)
+                indexed = f" {passage.terms} "
+                if found := [value for t, value in clue.values.items() if f" {t} " in indexed]:
+                    own[passage.key] += max(found)
 
         hits = [
             Hit(
@@ -246,8 +245,8 @@ class _Ranking:
         scores: dict[int, float] = defaultdict(float)
         for clue in clues:
             # A word's own matches come after those of its variants, and so take their place.
-            ordered = sorted(clue.matches.items(), key=lambda item: item[1])
-            for conversation, value in {k >> _CONVERSATION_BITS: v for k, v in ordered}.items():
+            best = {key >> _CONVERSATION_BITS: value for key, value in clue.matches.items()}
+            for conversation, value in best.items():
                 scores[conversation] += value
         return scores
 
@@ -260,12 +259,11 @@ class _Ranking:
     def _score(
         self, key: int, own: Mapping[int, float], conversations: Mapping[int, float]
     ) -> float:
-        weights, get = self._weights, own.get
-        score = get(key, 0) + weights.conversation * conversations.get(key >> _CONVERSATION_BITS, 0)
-        for distance, weight in enumerate(weights.before, 1):
-            score += weight * get(key - distance, 0)
-        for distance, weight in enumerate(weights.after, 1):
-            score += weight * get(key + distance, 0)
+        conversation = conversations.get(key >> _CONVERSATION_BITS, 0)
+        score = own.get(key, 0) + self._weights.conversation * conversation
+        for offset, weight in self._neighbours:
+            if key + offset in own:
+                score += weight * own[key + offset]
         return score
 
     # Step 3
@@ -293,15 +291,14 @@ class _Ranking:
             counts = self._file.term_counts(set(terms.text_terms(earlier.message.text)) - asked)
             rare = sorted((t for t in counts if len(t) > 2), key=counts.__getitem__)
             rare = [term for term in rare if 1 < counts[term] <= self._rare_count][:6]
-            keys = self._file.matches(self._allowed, [rare], 2 * _RARE_TERM) if rare else []
-            following = range(earlier.key + 1, earlier.key + 7)
+            sought = [rare, [terms.CORRECTION]]
+            keys = self._file.matches(self._allowed, sought, _RARE_TERM) if rare else []
+            keys += range(earlier.key + 1, earlier.key + 7)
             later = [
                 passage
-                for passage in self._file.passages(self._allowed, {*keys, *following})
+                for passage in self._file.passages(self._allowed, keys, terms.CORRECTION)
                 if passage.message.at >= earlier.message.at
                 and passage.message.id != earlier.message.id
-                and not passage.message.is_bot
-                and _CORRECTION.search(passage.message.text)
             ]
             later.sort(key=lambda passage: len(passage.message.text))
             corrections += [Hit(passage, hit.score * 0.5, False) for passage in later[:2]]

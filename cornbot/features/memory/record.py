@@ -53,6 +53,8 @@ def choose(
     texts: set[tuple[str, str, str]] = set()
     for passage in ranked:
         message = passage.message
+        if len(message.text) > chars:
+            continue
         heading = (passage.source.name, _heading(passage))
         repeat = (heading[1], message.speaker, message.text)
         if message.id in taken_whole or repeat in texts:

@@ -6,6 +6,7 @@ so that an index which is behind never returns a message that was redacted, edit
 """
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from cornbot.core.ids import RoomId, server_of
 from cornbot.core.session import Session
 from cornbot.db import erasures
 from cornbot.db.database import Database, Tx
+from cornbot.features.archive.erasure import being_erased
 from cornbot.features.archive.listing import stamp_of
 from cornbot.features.archive.permissions import may_read
 from cornbot.features.archive.state_events import link
@@ -32,6 +34,7 @@ from cornbot.features.memory.ranking import Hit
 from cornbot.features.memory.scope import RoomTest, Scope
 
 _CATCH_UP_UNASKED_S, _CATCH_UP_ASKED_S = 0.4, 10
+_FEWEST_CHECKED = 40
 _MOST_JOINED = 12
 _LONGEST_JOINED = 40
 
@@ -87,7 +90,9 @@ class Search:
             self._indexer.catch_up(_CATCH_UP_UNASKED_S),
             self._embeddings.meaning_of(query.text, room),
         )
-        return await self._search(query, await self._db.read(scope), meaning, in_prompt)
+        # Twice what can be given leaves enough to replace the hits that do not fit.
+        chars = 2 * settings.memory.chars
+        return await self._search(query, await self._db.read(scope), meaning, in_prompt, chars)
 
     async def on_request(
         self, session: Session, query: Query, allowed: RoomTest = lambda _: True
@@ -160,11 +165,12 @@ class Search:
         scope: Scope | None,
         meaning: MeaningFactory | None,
         in_prompt: Collection[str] = (),
+        chars: float = math.inf,
     ) -> Results:
         def rank(file: IndexFile) -> Results:
             allowed = file.filter(scope)
             hits = ranking.rank(file, allowed, query, meaning(file) if meaning else None, in_prompt)
-            return self._check_files(file, hits, scope)
+            return self._check_files(file, _first(hits, chars), scope)
 
         generation = self._index.generation
         results = await self._db.read(partial(self._verify, await self._index.read(rank)))
@@ -193,6 +199,7 @@ class Search:
             return results
         ids = {each for p in passages for each in (p.message.id, p.message.event) if each}
         withheld = queries.excluded_among(tx, ids) | queries.being_corrected(tx)
+        withheld |= being_erased(tx)
         # A message whose edit was redacted is listed as erased too, yet stands in its session.
         erased = set(erasures.filter_erased(tx, ids))
         stored = queries.stored_copies(tx, [p for p in passages if not p.source.is_archive])
@@ -207,7 +214,7 @@ class Search:
         for hit in results.hits:
             message, source = hit.passage.message, hit.passage.source
             own_ids = {message.id, message.event}
-            if not withheld.isdisjoint(own_ids):
+            if not withheld.isdisjoint({*own_ids, message.sender, source.room}):
                 continue
             if source.is_archive:
                 kept += [hit] if erased.isdisjoint(own_ids) else []
@@ -221,6 +228,15 @@ class Search:
             current = replace(message, event=copy.event_id)
             kept.append(replace(hit, passage=replace(hit.passage, message=current)))
         return replace(results, hits=kept, stale=stale)
+
+
+def _first(hits: Sequence[Hit], chars: float) -> Sequence[Hit]:
+    """Return the first hits, which together have about this many characters."""
+    for count, hit in enumerate(hits):
+        chars -= len(hit.passage.message.text)
+        if chars < 0 and count >= _FEWEST_CHECKED:
+            return hits[:count]
+    return hits
 
 
 def _agrees(stored: str, passage: Passage, results: Results) -> bool:

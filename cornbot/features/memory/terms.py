@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from datetime import UTC, date, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import Stemmer
 
@@ -18,8 +18,13 @@ VARIANT_PREFIX = 4
 PASSAGE_CHARS = 1200
 # No word starts with these, so they keep speakers and dates apart from what was said.
 SPEAKER_MARK, DATE_MARK = "§", "¤"
+CORRECTION = "¬"
+"""The term of a passage that may correct an earlier one."""
 
 _LONGEST_WORD = 60
+_CORRECTING_WORDS = """actually correction instead mistake wrong meant longer anymore changed moved
+    not turns update cancelled canceled isn wasn doesn nicht sondern statt pas plutôt sino non
+    invece niet nie не нет вместо"""
 # The breve stays on the Cyrillic short i, because the Russian stemmer needs that letter.
 _ACCENTS = re.compile("(?<!и)\u0306|[\u0300-\u0305\u0307-\u036f\u0591-\u05bd\u064b-\u065f]")
 _UNSPACED = (
@@ -94,6 +99,15 @@ def text_terms(text: str) -> list[str]:
     for word in found:
         terms += [*word, *pairs(word)] if is_unspaced(word) else [stem(word)]
     return terms
+
+
+@cache
+def _correcting_words() -> frozenset[str]:
+    return frozenset(words(_CORRECTING_WORDS))
+
+
+def may_correct(text: str) -> bool:
+    return not _correcting_words().isdisjoint(words(text))
 
 
 def speaker_terms(speaker: str) -> list[str]:

@@ -109,6 +109,21 @@ def rank(
     return [hit for hit in hits if hit.passage.message.id not in in_prompt]
 
 
+def text_to_embed(file: IndexFile, allowed: Filter, query: Query) -> str:
+    """Return the question without the names of speakers.
+
+    With a name in it, a question is most like the greetings that hold the same name.
+    """
+    speakers = _named_speakers(file, allowed, query)
+    kept = [word for word in query.text.split() if speakers.isdisjoint(terms.speaker_terms(word))]
+    return " ".join(kept) or query.text
+
+
+def _named_speakers(file: IndexFile, allowed: Filter, query: Query) -> set[str]:
+    named = file.term_counts([terms.SPEAKER_MARK + word.term for word in query.words])
+    return {term for term in named if file.matches(allowed, [[term]], 1)}
+
+
 class _Ranking:
     def __init__(
         self,
@@ -128,7 +143,7 @@ class _Ranking:
             *enumerate(weights.after, 1),
         ]
         self._index_size = file.passage_count()
-        self._speakers = self._named_speakers()
+        self._speakers = _named_speakers(file, allowed, query)
 
     def hits(self) -> list[Hit]:
         clues = self._find_clues()
@@ -166,10 +181,6 @@ class _Ranking:
         return [hit for hit in hits if hit.score >= self._weights.least_share * hits[0].score]
 
     # Step 1
-
-    def _named_speakers(self) -> set[str]:
-        named = self._file.term_counts([terms.SPEAKER_MARK + w.term for w in self._query.words])
-        return {term for term in named if self._file.matches(self._allowed, [[term]], 1)}
 
     def _find_clues(self) -> list[_Clue]:
         counts = self._file.term_counts([word.term for word in self._query.words])

@@ -5,7 +5,6 @@ result is checked against the scope again. And each is checked against the datab
 so that an index which is behind never returns a message that was redacted, edited or forgotten.
 """
 
-import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -86,13 +85,12 @@ class Search:
             usable = {source: each for source, each in periods.items() if allowed(source)}
             return visibility.unasked_scope(usable, all_modes(tx, settings))
 
-        _, meaning = await asyncio.gather(
-            self._indexer.catch_up(_CATCH_UP_UNASKED_S),
-            self._embeddings.meaning_of(query.text, room),
-        )
+        await self._indexer.catch_up(_CATCH_UP_UNASKED_S)
+        visible = await self._db.read(scope)
+        meaning = await self._meaning_of(query, room, visible)
         # Twice what can be given leaves enough to replace the hits that do not fit.
         chars = 2 * settings.memory.chars
-        return await self._search(query, await self._db.read(scope), meaning, in_prompt, chars)
+        return await self._search(query, visible, meaning, in_prompt, chars)
 
     async def on_request(
         self, session: Session, query: Query, allowed: RoomTest = lambda _: True
@@ -102,11 +100,11 @@ class Search:
         is_complete = await self._indexer.catch_up(_CATCH_UP_ASKED_S, list_files=True)
         if not self._indexer.is_needed:
             return Results()
-        meaning = None
-        mode = await self._db.read(lambda tx: session_mode(tx, self._settings.current, session))
-        if mode is not Mode.OFF:
-            meaning = await self._embeddings.meaning_of(query.text, session.room_id)
         scope = await self._recall_scope(session.room_id, allowed)
+        mode = await self._db.read(lambda tx: session_mode(tx, self._settings.current, session))
+        meaning = (
+            None if mode is Mode.OFF else await self._meaning_of(query, session.room_id, scope)
+        )
         return replace(await self._search(query, scope, meaning), is_complete=is_complete)
 
     async def in_archives(self, query: Query) -> list[Hit]:
@@ -152,6 +150,12 @@ class Search:
         source = passage.source
         event = passage.message.event or source.thread or source.opening
         return link(source.room, server_of(self._settings.current.matrix.user_id), event)
+
+    async def _meaning_of(self, query: Query, room: RoomId, scope: Scope) -> MeaningFactory | None:
+        if not query.text.strip() or not visibility.may_embed(self._settings.current, room):
+            return None
+        text = await self._index.read(lambda f: ranking.text_to_embed(f, f.filter(scope), query))
+        return await self._embeddings.meaning_of(text, room)
 
     async def _recall_scope(self, room: RoomId, allowed: RoomTest) -> Scope:
         settings, indexed = self._settings.current, await self._index.read(IndexFile.legacy_rooms)

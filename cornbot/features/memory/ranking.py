@@ -27,7 +27,7 @@ from cornbot.features.memory.query import Query, Word
 _MOST_CLUES = 12
 _MOST_MATCHES = 1000
 _MOST_VARIANTS = 6
-_SPREAD_FROM = 80
+_SPREAD_FROM = 120
 _MOST_READ = 160
 _NEAREST = 80
 # A long source counts as several conversations, of 2**6 passages each.

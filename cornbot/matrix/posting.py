@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from cornbot.core.ids import EventId, Json, MessageId
+from cornbot.core.ids import EventId, Json, MessageId, is_matrix_event
 from cornbot.core.session import Session
 from cornbot.db import outbox
 from cornbot.db.database import Tx
@@ -38,7 +38,7 @@ def compose(
     metadata = replace(metadata, thread=session.thread_root)
     content = {**content, event_metadata.KEY: metadata.as_json()}
     if session.thread_root:
-        latest = next((each for each in reversed(metadata.inputs) if each.startswith("$")), None)
+        latest = next((each for each in reversed(metadata.inputs) if is_matrix_event(each)), None)
         content["m.relates_to"] = outgoing_content.in_thread(session.thread_root, latest)
     return Outgoing(
         txn_id,

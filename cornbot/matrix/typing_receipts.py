@@ -9,7 +9,7 @@ from functools import partial
 
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
-from cornbot.core.ids import EventId, Json, RoomId
+from cornbot.core.ids import EventId, Json, RoomId, is_matrix_event
 from cornbot.core.supervisor import supervise
 from cornbot.matrix.client import Client
 
@@ -40,7 +40,7 @@ class TypingAndReceipts:
         self._newly_active: asyncio.Queue[RoomId] = asyncio.Queue()
 
     def mark_read(self, room: RoomId, event: EventId) -> None:
-        if event.startswith("$"):
+        if is_matrix_event(event):
             self._activity(room).unread = event
 
     @contextmanager

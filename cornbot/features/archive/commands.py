@@ -29,9 +29,13 @@ class ClearCommands:
                 ("clear", "new", "reset"),
                 "Saves this conversation and starts a new one",
                 self._clear,
+                common=True,
             ),
             Command(
-                ("undo",), "Takes back the last exchange, or else the last `!clear`", self._undo
+                ("undo",),
+                "Takes back the last exchange, or else the last `!clear`",
+                self._undo,
+                common=True,
             ),
         ]
 

@@ -16,7 +16,7 @@ from cornbot.config.live import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError, Refused
 from cornbot.core.fair_limit import FairLimit
-from cornbot.core.ids import EventId, MessageId, UserId, derived_id
+from cornbot.core.ids import EventId, MessageId, UserId, derived_id, is_matrix_event
 from cornbot.core.retry import retrying
 from cornbot.core.session import Session
 from cornbot.core.turn import Image, Tool, ToolCall, ToolResult
@@ -140,7 +140,7 @@ class Drawing:
         """Return the newest question if it holds a picture, or else the event it replies to."""
         reply = await self._db.read(lambda tx: replies.get_pending(tx, session.key))
         # A scheduled prompt has no event.
-        if not reply or not reply.inputs[-1].startswith("$"):
+        if not reply or not is_matrix_event(reply.inputs[-1]):
             return None
         question = await self._fetch_message(session, reply.inputs[-1])
         if question is None:

@@ -100,7 +100,14 @@ def _numbered(notes: list[Note]) -> str:
 
 
 COMMANDS = (
-    Command(("remember",), "Keeps a personal note, or lists yours", _remember, usage="[TEXT]"),
+    Command(
+        ("remember",),
+        "Keeps a personal note, or lists yours",
+        _remember,
+        usage="[TEXT]",
+        common=True,
+        ability="keep notes",
+    ),
     Command(
         ("forget",),
         "Drops a note, or takes this conversation out of my memory",

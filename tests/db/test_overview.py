@@ -40,6 +40,7 @@ async def test_rooms_sessions_runs_and_usage_add_up(db):
         assert statuses == ["queued", "queued", "completed"]
         assert overview.depths(tx)["running"] == 2
         totals = {"name": "default", "turns": 3, "prompt_tokens": 30, "completion_tokens": 15}
+        totals |= {"cost": None, "unpriced_tokens": 45}
         assert overview.usage_by(tx, "model") == [totals]
 
     await db.read(check)

@@ -59,7 +59,10 @@ class Weights:
     question: float = 0.8
     bot: float = 0.8
     meaning: float = 0.8
+    unrelated_similarity: float = 0.1
+    """Up to this similarity, a passage gains nothing from meaning."""
     least_similarity: float = 0.3
+    """Where no word matches, nothing is relevant unless a passage is at least this similar."""
     least_share: float = 0.12
     """A passage that scores less than this share of the best one is left out."""
 
@@ -246,7 +249,7 @@ class _Ranking:
             return {}
         top = nearest[keys[0]]
         floor = nearest[keys[-1]] if len(keys) == _NEAREST else 0
-        floor = max(floor, self._weights.least_similarity / 2)
+        floor = max(floor, self._weights.unrelated_similarity)
         scale = self._weights.meaning * best_score / max(top - floor, 0.1)
         return {key: (nearest[key] - floor) * scale for key in keys if nearest[key] > floor}
 

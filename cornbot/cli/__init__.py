@@ -1,35 +1,62 @@
-"""The command line, in which a module that defines `command` is the subcommand of its name."""
+"""The command line: the list of subcommands, and how an error ends the program.
 
-import importlib
+Each subcommand is a module with a `command`. All of them are imported at every start, and on every
+Tab, so each imports what is slow (asyncio, the settings, a feature) inside its function.
+"""
+
 import os
-import pkgutil
 import sys
 from typing import NoReturn
 
 import click
 
-from cornbot.cli.logs import set_up_logging, stderr_is_journal
+from cornbot.cli import (
+    backup,
+    check,
+    completion,
+    demo,
+    doctor,
+    export,
+    fold,
+    forget,
+    import_history,
+    init,
+    mcp_login,
+    migrate,
+    reindex,
+    reset_identity,
+    restore,
+    run,
+    sessions,
+    worker,
+)
+from cornbot.cli.log_format import set_up_logging, stderr_is_journal
 from cornbot.core.errors import ConfigError, CornbotError, describe_exception, main_cause
 from cornbot.core.logs import printable
 
+SUBCOMMANDS = (
+    backup.command,
+    check.command,
+    completion.command,
+    demo.command,
+    doctor.command,
+    export.command,
+    fold.command,
+    forget.command,
+    import_history.command,
+    init.command,
+    mcp_login.command,
+    migrate.command,
+    reindex.command,
+    reset_identity.command,
+    restore.command,
+    run.command,
+    sessions.command,
+    worker.command,
+)
 
-class _Subcommands(click.Group):
-    """Imports only the subcommand that is asked for."""
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in _modules() if self.get_command(ctx, name)]
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _modules():
-            return None
-        module = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
-        command: click.Command | None = getattr(module, "command", None)
-        if command:
-            command.name = cmd_name
-        return command
-
-
-@click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(commands=SUBCOMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="cornbot", message="cornbot %(version)s")
 def cornbot() -> None:
     """An AI assistant for Matrix.
@@ -44,14 +71,10 @@ def main() -> None:
     try:
         cornbot.main(prog_name="cornbot")
     except Exception as error:
-        _fail(main_cause(error))
+        _exit_with_error(main_cause(error))
 
 
-def _modules() -> list[str]:
-    return [module.name.replace("_", "-") for module in pkgutil.iter_modules(__path__)]
-
-
-def _fail(error: BaseException) -> NoReturn:
+def _exit_with_error(error: BaseException) -> NoReturn:
     if isinstance(error, CornbotError):
         message = str(error)
     elif isinstance(error, OSError) and error.strerror:

@@ -1,4 +1,4 @@
-"""`cornbot backup`."""
+"""`cornbot backup`: copy all state to one file."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import click
 from cornbot.cli.options import config_option
 
 
-@click.command()
+@click.command("backup")
 @config_option
 @click.argument("out", type=click.Path(readable=False))
 def command(config: Path | None, out: str) -> None:

@@ -1,4 +1,4 @@
-"""`cornbot check`."""
+"""`cornbot check`: validate the configuration, offline."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from cornbot.cli.options import checked_settings, config_option, worker_option
 from cornbot.core.errors import ConfigError
 
 
-@click.command()
+@click.command("check")
 @config_option
 @worker_option
 def command(config: Path | None, worker: bool) -> None:

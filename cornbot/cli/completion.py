@@ -1,9 +1,9 @@
-"""`cornbot completion`."""
+"""`cornbot completion`: print a shell's completion script."""
 
 import click
 
 
-@click.command()
+@click.command("completion")
 @click.argument("shell", type=click.Choice(["bash", "fish", "zsh"], case_sensitive=False))
 @click.pass_context
 def command(context: click.Context, shell: str) -> None:

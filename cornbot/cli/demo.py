@@ -1,6 +1,5 @@
-"""`cornbot demo`."""
+"""`cornbot demo`: try the bot without accounts or keys."""
 
-import asyncio
 from importlib.util import find_spec
 
 import click
@@ -8,7 +7,7 @@ import click
 from cornbot.core.errors import CornbotError
 
 
-@click.command()
+@click.command("demo")
 @click.option(
     "--model",
     metavar="NAME",
@@ -26,6 +25,8 @@ def command(model: str | None) -> None:
             "The demo needs a few more packages. In cornbot's source folder, run `make demo`,"
             " or `pip install '.[demo]'`."
         )
+    import asyncio
+
     from cornbot.demo.run import run_demo
 
     asyncio.run(run_demo(model))

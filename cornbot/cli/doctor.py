@@ -1,4 +1,4 @@
-"""`cornbot doctor`."""
+"""`cornbot doctor`: test everything that the bot depends on."""
 
 import sys
 from pathlib import Path
@@ -8,23 +8,23 @@ import click
 from cornbot.cli.options import config_option, worker_option
 
 
-@click.command()
+@click.command("doctor")
 @config_option
 @worker_option
 def command(config: Path | None, worker: bool) -> None:
-    """Try everything that the bot needs, and say how to mend what fails.
+    """Try everything that the bot needs, and say how to fix what fails.
 
     It is safe while the bot runs. Each model is asked for one word.
     """
     import asyncio
 
-    from cornbot.cli.checkups.rounds import examine
+    from cornbot.cli.diagnostics.runner import run_checks
     from cornbot.config import find_config, load_settings
 
     path = find_config(config)
-    findings = asyncio.run(examine(path, load_settings(path, worker=worker), worker=worker))
-    failures = sum(finding.failed for finding in findings)
-    warnings = sum(finding.verdict == "warn" for finding in findings)
+    results = asyncio.run(run_checks(path, load_settings(path, worker=worker), worker=worker))
+    failures = sum(result.failed for result in results)
+    warnings = sum(result.status == "warn" for result in results)
     click.echo(
         f"\nFailures: {failures}. Warnings: {warnings}."
         if failures or warnings

@@ -1,4 +1,4 @@
-"""`cornbot export`."""
+"""`cornbot export`: write out what is stored about one person."""
 
 import json
 import tempfile
@@ -16,7 +16,7 @@ from cornbot.core.logs import printable
 _START = '{\n  "cornbot_export": 1,'
 
 
-@click.command()
+@click.command("export")
 @config_option
 @click.argument("user")
 @click.argument("out", type=click.Path(path_type=Path))

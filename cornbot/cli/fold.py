@@ -1,4 +1,4 @@
-"""`cornbot fold`."""
+"""`cornbot fold`: fold the segments that are due."""
 
 from collections import Counter
 from pathlib import Path
@@ -16,7 +16,7 @@ _LINES = {
 }
 
 
-@click.command()
+@click.command("fold")
 @config_option
 @click.option("--dry-run", is_flag=True, help="List the segments that are due, and change nothing.")
 def command(config: Path | None, dry_run: bool) -> None:

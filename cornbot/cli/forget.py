@@ -1,4 +1,4 @@
-"""`cornbot forget`."""
+"""`cornbot forget`: erase a person or a room."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from cornbot.core.errors import CornbotError
 from cornbot.core.logs import printable
 
 
-@click.command()
+@click.command("forget")
 @config_option
 @click.option("--yes", "-y", is_flag=True, help="Erase without asking.")
 @click.argument("user_or_room")

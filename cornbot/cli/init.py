@@ -1,4 +1,4 @@
-"""`cornbot init`."""
+"""`cornbot init`: write a first configuration."""
 
 import os
 import shlex
@@ -12,7 +12,7 @@ from cornbot.cli.options import config_option
 _SECRET_FILE = click.File("rb")
 
 
-@click.command()
+@click.command("init")
 @config_option
 @click.option("--user-id", metavar="@BOT:SERVER", help="The bot's account, which must exist.")
 @click.option("--homeserver", metavar="URL", help="Default: found through .well-known.")
@@ -37,8 +37,8 @@ def command(config: Path | None, force: bool, **flags: Any) -> None:
     and the model, it asks nothing. The file goes to $XDG_CONFIG_HOME/cornbot/config.toml, unless
     --config or $CORNBOT_CONFIG names another.
     """
-    from cornbot.cli.setup.interview import Flags, Interview
-    from cornbot.cli.setup.writing import check_target, write_configuration
+    from cornbot.cli.wizard.config_file import check_target, write_configuration
+    from cornbot.cli.wizard.steps import Flags, Interview
     from cornbot.config.loading import SYSTEM_CONFIG, find_config, user_config
 
     named = config or os.environ.get("CORNBOT_CONFIG")

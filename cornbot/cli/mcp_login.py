@@ -8,7 +8,7 @@ from cornbot.cli.options import config_option
 from cornbot.core.logs import printable
 
 
-@click.command()
+@click.command("mcp-login")
 @config_option
 @click.option("--logout", is_flag=True, help="Delete and revoke the stored tokens instead.")
 @click.argument("workspace")

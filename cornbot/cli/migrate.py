@@ -1,4 +1,4 @@
-"""`cornbot migrate`."""
+"""`cornbot migrate`: move from SQLite to PostgreSQL."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from cornbot.cli.options import config_option
 from cornbot.core.errors import ConfigError
 
 
-@click.command()
+@click.command("migrate")
 @config_option
 def command(config: Path | None) -> None:
     """Copy a SQLite installation into PostgreSQL.

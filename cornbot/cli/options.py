@@ -1,11 +1,11 @@
-"""What the subcommands have in common."""
+"""The options that several subcommands share, and the loading of their settings."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from cornbot.cli.logs import LEVELS, set_up_logging
+from cornbot.cli.log_format import LEVELS, set_up_logging
 
 if TYPE_CHECKING:
     from cornbot.config.settings import Settings
@@ -34,7 +34,7 @@ log_level_option = click.option(
 
 
 def checked_settings(config: Path | None, *, worker: bool = False) -> "Settings":
-    """The settings, refused unless every model's provider is installed and has its key."""
+    """Load the settings. Raises ConfigError if a model's provider or API key is missing."""
     from cornbot.config import load_settings
     from cornbot.providers.registry import provider_problem
 

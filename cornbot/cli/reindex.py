@@ -1,4 +1,4 @@
-"""`cornbot reindex`."""
+"""`cornbot reindex`: rebuild the memory index."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import click
 from cornbot.cli.options import checked_settings, config_option
 
 
-@click.command()
+@click.command("reindex")
 @config_option
 def command(config: Path | None) -> None:
     """Build the memory index from the conversations and the vault, embeddings included.

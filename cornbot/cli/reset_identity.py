@@ -1,4 +1,4 @@
-"""`cornbot reset-identity`."""
+"""`cornbot reset-identity`: replace the bot's encryption identity."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from cornbot.config.settings import Settings
 
 
-@click.command()
+@click.command("reset-identity")
 @config_option
 @click.option("--yes", is_flag=True, help="Do not ask first.")
 def command(config: Path | None, yes: bool) -> None:

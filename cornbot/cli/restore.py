@@ -1,4 +1,4 @@
-"""`cornbot restore`."""
+"""`cornbot restore`: restore a backup."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from cornbot.cli.options import config_option
 from cornbot.core.logs import printable
 
 
-@click.command()
+@click.command("restore")
 @config_option
 @click.option("--replace", is_flag=True, help="Move aside the state that is already there.")
 @click.argument("source", metavar="IN", type=click.Path(path_type=Path, readable=False))
@@ -23,15 +23,15 @@ def command(config: Path | None, source: Path, replace: bool) -> None:
 
     settings = load_settings(config, storage_only=True)
     clock = Clock()
-    done = restore(
+    restored = restore(
         settings,
         source,
         clock.now(),
         lambda state: asyncio.run(mark_restored(state, clock)),
         replace=replace,
     )
-    taken = printable(done.manifest.created_at)
-    click.echo(f"Restored the backup of {taken} into {settings.storage.dir}.")
-    if done.set_aside:
-        click.echo(f"What was there is in {done.set_aside}. Delete it once the bot works.")
+    created_at = printable(restored.manifest.created_at)
+    click.echo(f"Restored the backup of {created_at} into {settings.storage.dir}.")
+    if restored.set_aside:
+        click.echo(f"What was there is in {restored.set_aside}. Delete it once the bot works.")
     click.echo("Start the bot on this machine only: two copies of one device break encryption.")

@@ -1,22 +1,22 @@
-"""`cornbot run`."""
+"""`cornbot run`: run the daemon."""
 
 from pathlib import Path
 
 import click
 
 from cornbot.cli.options import checked_settings, config_option, log_level_option
-from cornbot.cli.starting import starting
+from cornbot.cli.startup import startup
 
 
-@click.command()
+@click.command("run")
 @config_option
 @log_level_option
 def command(config: Path | None) -> None:
     """Run the bot.
 
-    SIGTERM finishes or parks the work in hand, then exits. SIGHUP reloads the configuration.
+    SIGTERM finishes or parks the running turns, then exits. SIGHUP reloads the configuration.
     """
-    with starting():
+    with startup():
         import asyncio
 
         from cornbot.config import find_config

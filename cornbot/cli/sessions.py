@@ -1,4 +1,4 @@
-"""`cornbot sessions`."""
+"""`cornbot sessions`: list the conversations."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from cornbot.core.ids import Json
 from cornbot.core.logs import printable
 
 
-@click.command()
+@click.command("sessions")
 @config_option
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
 def command(config: Path | None, as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""`cornbot worker`."""
+"""`cornbot worker`: run turns for a gateway."""
 
 import re
 from pathlib import Path
@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 
 from cornbot.cli.options import checked_settings, config_option, log_level_option
-from cornbot.cli.starting import starting
+from cornbot.cli.startup import startup
 from cornbot.core.errors import ConfigError
 
 
-@click.command()
+@click.command("worker")
 @config_option
 @click.option("--name", help='Host the workspaces whose settings say worker = "NAME".')
 @click.option(
@@ -24,13 +24,13 @@ from cornbot.core.errors import ConfigError
 def command(config: Path | None, name: str | None, concurrency: int) -> None:
     """Run turns for a gateway on PostgreSQL.
 
-    SIGTERM finishes the turns in hand or gives them back, then exits. SIGHUP reloads the
+    SIGTERM finishes the running turns or returns them to the queue, then exits. SIGHUP reloads the
     configuration, which needs no Matrix password or token.
     """
     if name is not None and not re.fullmatch(r"[\w.-]{1,64}", name):
         raise ConfigError("--name takes up to 64 letters, digits, dots, - and _.")
 
-    with starting():
+    with startup():
         import asyncio
         from functools import partial
 

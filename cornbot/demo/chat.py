@@ -9,7 +9,7 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
 from cornbot.demo.terminal import Terminal
 from cornbot.matrix.client import Client
-from cornbot.matrix.event_metadata import KEY as MARK
+from cornbot.matrix.event_metadata import KEY as METADATA_KEY
 
 HELP = """\
   /thread [TEXT]   start a new thread        /threads   list them
@@ -24,19 +24,21 @@ class Thread:
 
 
 class Chat:
+    """The chat in one room. Run `read_input` and `show_answers` side by side."""
+
     def __init__(self, client: Client, room_id: str, bot: str, terminal: Terminal) -> None:
         self._client, self._room_id, self._bot, self._terminal = client, room_id, bot, terminal
         self._threads: list[Thread] = []
         # One past the last thread stands for a new one, which the next message will open.
         self._current = 0
         # The question and any /stop after it. The bot replies to one of them, not to each.
-        self._owed: set[str] = set()
-        self._news = asyncio.Condition()
-        self.stoppable = False
+        self._unanswered: set[str] = set()
+        self._synced = asyncio.Condition()
+        self.can_stop_answer = False
 
-    async def talk(self) -> None:
+    async def read_input(self) -> None:
         """Read lines and wait for each one's answer, until /quit or the end of the input."""
-        self._terminal.tell(HELP + "\n")
+        self._terminal.print(HELP + "\n")
         while (line := await self._terminal.read(f"thread {self._current + 1}> ")) is not None:
             command, _, rest = line.partition(" ")
             match command.lower():
@@ -45,7 +47,7 @@ class Chat:
                 case "/quit" | "/exit":
                     return
                 case "/threads":
-                    self._list()
+                    self._list_threads()
                 case "/switch":
                     self._switch(rest.strip())
                 case "/thread":
@@ -55,41 +57,41 @@ class Chat:
                 case _:
                     await self._ask(line)
 
-    async def listen(self) -> None:
+    async def show_answers(self) -> None:
         """Show what the bot sends to the room, for ever."""
         since = None
-        only = json.dumps({"room": {"rooms": [self._room_id], "timeline": {"limit": 100}}})
+        sync_filter = json.dumps({"room": {"rooms": [self._room_id], "timeline": {"limit": 100}}})
         while True:
-            query = {"since": since, "filter": only, "timeout": "25000"}
+            query = {"since": since, "filter": sync_filter, "timeout": "25000"}
             sync = await self._client.request_with_retry("GET", "sync", query=query, timeout=60)
             since = sync["next_batch"]
             room = sync.get("rooms", {}).get("join", {}).get(self._room_id, {})
-            async with self._news:
+            async with self._synced:
                 for event in room.get("timeline", {}).get("events", []):
                     if event["sender"] == self._bot and event["type"] == "m.room.message":
                         self._show(event["content"].get("m.new_content", event["content"]))
-                self._news.notify_all()
+                self._synced.notify_all()
 
     async def stop_answer(self) -> None:
-        async with self._news:
-            if self._owed:
-                self._owed.add(await self._send("/stop"))
+        async with self._synced:
+            if self._unanswered:
+                self._unanswered.add(await self._send("/stop"))
 
     async def _ask(self, text: str) -> None:
-        self.stoppable = True
+        self.can_stop_answer = True
         self._terminal.draft("")
         try:
             # Holding the lock, so that a quick answer is not shown before its thread is listed.
-            async with self._news:
+            async with self._synced:
                 event_id = await self._send(text)
                 if self._current == len(self._threads):
                     self._threads.append(Thread(event_id, text))
-                self._owed.add(event_id)
-                await self._news.wait_for(lambda: not self._owed)
+                self._unanswered.add(event_id)
+                await self._synced.wait_for(lambda: not self._unanswered)
         except MatrixError as error:
-            self._terminal.tell(f"That was not sent: {error}")
+            self._terminal.print(f"That was not sent: {error}")
         finally:
-            self.stoppable = False
+            self.can_stop_answer = False
             self._terminal.end_draft()
 
     async def _send(self, text: str) -> str:
@@ -106,34 +108,34 @@ class Chat:
         return str((await self._client.request_with_retry("PUT", *path, body=content))["event_id"])
 
     def _show(self, content: Json) -> None:
-        mark, text = content.get(MARK, {}), content.get("body", "")
+        metadata, text = content.get(METADATA_KEY, {}), content.get("body", "")
         roots = [thread.root for thread in self._threads]
-        root = mark.get("thread")
+        root = metadata.get("thread")
         label = f"cornbot, in thread {roots.index(root) + 1}" if root in roots else "cornbot"
-        if mark.get("kind") == "status" or not mark.get("final", True):
-            if self._owed:
+        if metadata.get("kind") == "status" or not metadata.get("final", True):
+            if self._unanswered:
                 self._terminal.draft(label, text)
             return
         self._terminal.end_draft()
         self._terminal.show(label, text, notice=content.get("msgtype") == "m.notice")
-        inputs = mark.get("inputs", ())
+        inputs = metadata.get("inputs", ())
         # Only the bot knows its commands, which open no thread.
         if not root and roots and roots[-1] in inputs:
             self._threads.pop()
-        if self._owed.intersection(inputs):
-            self._owed.clear()
+        if self._unanswered.intersection(inputs):
+            self._unanswered.clear()
 
-    def _list(self) -> None:
+    def _list_threads(self) -> None:
         for index, thread in enumerate(self._threads):
             here = "*" if index == self._current else " "
-            self._terminal.tell(f"{here} {index + 1}  {thread.title[:70]}")
+            self._terminal.print(f"{here} {index + 1}  {thread.title[:70]}")
         if not self._threads:
-            self._terminal.tell("No threads yet. Your first message opens one.")
+            self._terminal.print("No threads yet. Your first message opens one.")
 
     def _switch(self, number: str) -> None:
         numbers = [str(index + 1) for index in range(len(self._threads))]
         if number in numbers:
             self._current = numbers.index(number)
         else:
-            self._terminal.tell("/switch takes a thread's number, as /threads lists them:")
-            self._list()
+            self._terminal.print("/switch takes a thread's number, as /threads lists them:")
+            self._list_threads()

@@ -1,4 +1,4 @@
-"""The real daemon as a child process, configured from a dictionary."""
+"""Write a configuration from a dictionary, and start the daemon as a child process."""
 
 import sys
 from collections.abc import Mapping

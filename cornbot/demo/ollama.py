@@ -8,14 +8,16 @@ from pathlib import Path
 
 import ollama
 
-from cornbot.demo.process import LaunchError, Process, answers, free_port
+from cornbot.demo.process import LaunchError, Process, free_port, responds
 
 PACKAGE = "ollama 0.24.* cpu*"
 
 
 class Ollama:
-    def __init__(self, folder: Path, cache: Path, tell: Callable[[str], None]) -> None:
-        self._folder, self._cache, self._tell = folder, cache, tell
+    """An Ollama on a free port. The program and its models are kept in `cache` between runs."""
+
+    def __init__(self, folder: Path, cache: Path, report: Callable[[str], None]) -> None:
+        self._folder, self._cache, self._report = folder, cache, report
         self._prefix = cache / "ollama"
         self._program = self._prefix / "bin" / "ollama"
         self._process: Process | None = None
@@ -34,7 +36,7 @@ class Ollama:
         await self._install()
         command: list[str | Path] = [self._program, "serve"]
         self._process = Process("Ollama", command, self._folder / "ollama.log", self._env)
-        await self._process.until(lambda: answers(f"{self.url}/api/version"))
+        await self._process.until(lambda: responds(f"{self.url}/api/version"))
 
     async def stop(self) -> None:
         if self._process:
@@ -44,11 +46,11 @@ class Ollama:
         """Download and import a model, unless an earlier run did, and return its name here."""
         name = f"{repository.lower()}:latest"
         async with ollama.AsyncClient(self.url, timeout=60) as client:
-            present = [model.model for model in (await client.list()).models]
-        if name not in present:
+            installed = [model.model for model in (await client.list()).models]
+        if name not in installed:
             weights = self._cache / "downloads" / repository.replace("/", "--")
             await self._download(repository, weights)
-            self._tell("Importing it into Ollama")
+            self._report("Importing it into Ollama")
             modelfile = self._folder / "Modelfile"
             modelfile.write_text(f'FROM "{weights}"\n', encoding="utf-8")
             command: list[str | Path] = [self._program, "create", name, "--file", modelfile]
@@ -57,12 +59,12 @@ class Ollama:
         return name
 
     async def _install(self) -> None:
-        done = self._prefix / "installed"
-        if done.exists():
+        marker = self._prefix / "installed"
+        if marker.exists():
             return
         import rattler
 
-        self._tell(f"Installing Ollama into {self._prefix} (once)")
+        self._report(f"Installing Ollama into {self._prefix} (once)")
         packages = self._cache / "conda"
         try:
             records = await rattler.solve(
@@ -77,13 +79,13 @@ class Ollama:
                 f"Ollama could not be installed from conda-forge: {error}\n"
                 "Check the network, or start an Ollama of your own and run the demo again."
             ) from error
-        done.touch()
+        marker.touch()
 
     async def _download(self, repository: str, folder: Path) -> None:
-        self._tell(f"Downloading {repository} (once)")
+        self._report(f"Downloading {repository} (once)")
         # In a process of its own, because Ctrl-C cannot interrupt the library's threads.
         child = await asyncio.create_subprocess_exec(
-            *[sys.executable, "-m", "cornbot.demo.download", repository, str(folder)],
+            *[sys.executable, "-m", "cornbot.demo.download_model", repository, str(folder)],
             stdin=asyncio.subprocess.DEVNULL,
             start_new_session=True,
         )

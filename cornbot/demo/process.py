@@ -1,4 +1,4 @@
-"""A child process that writes to a log file and never outlives us."""
+"""Start, watch and stop a child process that logs to a file and ends when its parent does."""
 
 import asyncio
 import contextlib
@@ -23,6 +23,8 @@ class LaunchError(CornbotError):
 
 
 class Process:
+    """A program that starts at once, in its own process group. Errors quote its log."""
+
     def __init__(
         self,
         name: str,
@@ -43,7 +45,7 @@ class Process:
                 cwd=cwd,
                 # Ctrl-C must reach us alone, so that we stop the children in order.
                 start_new_session=True,
-                preexec_fn=_dying_with_parent(),
+                preexec_fn=_exit_with_parent(),
             )
         self.pid = self._child.pid
 
@@ -61,7 +63,7 @@ class Process:
         self._child.send_signal(number)
 
     async def until(self, ready: Callable[[], Awaitable[bool]], timeout: float = 180) -> None:
-        """Wait for `ready`, and say what the program wrote if it ends or hangs instead."""
+        """Wait until `ready` returns true. Raises LaunchError on an exit or a timeout."""
         try:
             async with asyncio.timeout(timeout):
                 while not await ready():
@@ -116,7 +118,8 @@ def free_port() -> int:
         return port
 
 
-async def answers(url: str) -> bool:
+async def responds(url: str) -> bool:
+    """Whether a GET request succeeds."""
     try:
         async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(5)) as response:
             return response.ok
@@ -124,7 +127,7 @@ async def answers(url: str) -> bool:
         return False
 
 
-def _dying_with_parent() -> Callable[[], object] | None:
+def _exit_with_parent() -> Callable[[], object] | None:
     """On Linux, the kernel ends the child even when we are killed outright."""
     if sys.platform != "linux":
         return None

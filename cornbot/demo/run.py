@@ -1,4 +1,4 @@
-"""The demo from start to finish."""
+"""Start the demo's model, homeserver and bot, run the chat, and clean up."""
 
 import asyncio
 import signal
@@ -11,13 +11,13 @@ from cornbot.core.clock import Clock
 from cornbot.core.ids import Json
 from cornbot.demo import daemon
 from cornbot.demo.chat import Chat
-from cornbot.demo.model import find_model
+from cornbot.demo.model_choice import find_model
 from cornbot.demo.process import Process
 from cornbot.demo.synapse import Account, Synapse
 from cornbot.demo.terminal import Terminal
 from cornbot.matrix.client import Client
 
-LOGIN = """
+LOGIN_DETAILS = """
 Any Matrix client on this machine can join in, in encrypted rooms too:
 
   Homeserver  {url}
@@ -31,18 +31,18 @@ async def run_demo(model: str | None) -> None:
     """Run until the chat ends or a signal comes, then stop every process and delete the data."""
     async with AsyncExitStack() as stack:
         # A signal cancels this task alone, so that a second one cannot cut the cleaning up short.
-        demo = asyncio.create_task(_demo(model, Terminal(), stack))
+        demo = asyncio.create_task(_start_and_chat(model, Terminal(), stack))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, demo.cancel)
         with suppress(asyncio.CancelledError):
             await demo
 
 
-async def _demo(wanted: str | None, terminal: Terminal, stack: AsyncExitStack) -> None:
+async def _start_and_chat(wanted: str | None, terminal: Terminal, stack: AsyncExitStack) -> None:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cornbot-demo-")))
-    model = await find_model(wanted, folder / "ollama", stack, terminal.tell)
+    model = await find_model(wanted, folder / "ollama", stack, terminal.print)
 
-    terminal.tell("Starting a private homeserver and the bot")
+    terminal.print("Starting a private homeserver and the bot")
     synapse = Synapse(folder / "synapse", cache_folder())
     stack.push_async_callback(synapse.stop)
     homeserver = await synapse.start()
@@ -56,7 +56,7 @@ async def _demo(wanted: str | None, terminal: Terminal, stack: AsyncExitStack) -
     stack.push_async_callback(client.close)
     client.token = you.access_token
     room_id = await _open_room(client, bot, cornbot)
-    terminal.tell(LOGIN.format(url=synapse.url, you=you, bot=bot))
+    terminal.print(LOGIN_DETAILS.format(url=synapse.url, you=you, bot=bot))
     await _chat(Chat(client, room_id, bot.user_id, terminal), terminal, [homeserver, cornbot])
 
 
@@ -85,25 +85,28 @@ async def _open_room(client: Client, bot: Account, cornbot: Process) -> str:
 
 async def _chat(chat: Chat, terminal: Terminal, servers: list[Process]) -> None:
     async with asyncio.TaskGroup() as group:
-        talking = group.create_task(chat.talk())
-        helpers = [group.create_task(chat.listen()), group.create_task(_watch(servers))]
+        input_task = group.create_task(chat.read_input())
+        background = [
+            group.create_task(chat.show_answers()),
+            group.create_task(_raise_if_one_exits(servers)),
+        ]
 
         def interrupt() -> None:
-            if talking.done():
+            if input_task.done():
                 return
-            if terminal.interactive and chat.stoppable:
-                chat.stoppable = False
-                helpers.append(group.create_task(chat.stop_answer()))
+            if terminal.interactive and chat.can_stop_answer:
+                chat.can_stop_answer = False
+                background.append(group.create_task(chat.stop_answer()))
             else:
-                talking.cancel()
+                input_task.cancel()
 
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupt)
-        await asyncio.wait([talking])
-        for task in helpers:
+        await asyncio.wait([input_task])
+        for task in background:
             task.cancel()
 
 
-async def _watch(servers: list[Process]) -> None:
+async def _raise_if_one_exits(servers: list[Process]) -> None:
     while True:
         for server in servers:
             if server.exit_code is not None:

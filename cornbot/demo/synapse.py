@@ -15,7 +15,7 @@ from typing import Any
 
 import aiohttp
 
-from cornbot.demo.process import LaunchError, Process, answers, free_port
+from cornbot.demo.process import LaunchError, Process, free_port, responds
 
 SERVER_NAME = "localhost"
 UNLIMITED = {"per_second": 10_000, "burst_count": 10_000}
@@ -30,7 +30,10 @@ class Account:
 
 
 class Synapse:
-    """Only the rate limit on messages keeps its default, and `register` lifts it per user."""
+    """A Synapse process with its data in `folder`. `settings` override its configuration.
+
+    Rate limits are off, except the one on messages, which `register` lifts for each user.
+    """
 
     def __init__(
         self, folder: Path, cache: Path, settings: Mapping[str, Any] | None = None
@@ -39,7 +42,7 @@ class Synapse:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.process: Process | None = None
-        self._secret = secrets.token_hex()
+        self.shared_secret = secrets.token_hex()
         self._signing_key = base64.b64encode(secrets.token_bytes(32)).decode().rstrip("=")
         self._admin_token = ""
 
@@ -51,11 +54,11 @@ class Synapse:
             shutil.copyfile(await self._empty_database(), database)
         self.process = Process(
             "Synapse",
-            [sys.executable, "-m", "synapse.app.homeserver", "-c", self._configure(self.folder)],
+            [sys.executable, "-m", "synapse.app.homeserver", "-c", self._write_config(self.folder)],
             self.folder / "synapse.log",
             cwd=self.folder,
         )
-        await self.process.until(lambda: answers(f"{self.url}/_matrix/client/versions"))
+        await self.process.until(lambda: responds(f"{self.url}/_matrix/client/versions"))
         if not self._admin_token:
             self._admin_token = (await self._create("admin", admin=True)).access_token
         return self.process
@@ -95,7 +98,7 @@ class Synapse:
         password = secrets.token_urlsafe(12)
         nonce = (await self.admin("GET", "v1/register"))["nonce"]
         signed = "\0".join([nonce, name, password, "admin" if admin else "notadmin"])
-        mac = hmac.new(self._secret.encode(), signed.encode(), "sha1").hexdigest()
+        mac = hmac.new(self.shared_secret.encode(), signed.encode(), "sha1").hexdigest()
         made = await self.admin(
             "POST",
             "v1/register",
@@ -111,13 +114,13 @@ class Synapse:
             with tempfile.TemporaryDirectory(dir=self._cache) as name:
                 folder = Path(name)
                 command = [sys.executable, "-m", "synapse._scripts.update_synapse_database"]
-                command += ["--database-config", str(self._configure(folder))]
+                command += ["--database-config", str(self._write_config(folder))]
                 command += ["--run-background-updates"]
                 await Process("Synapse's migration", command, self.folder / "synapse.log").finish()
                 (folder / "homeserver.db").replace(cached)
         return cached
 
-    def _configure(self, folder: Path) -> Path:
+    def _write_config(self, folder: Path) -> Path:
         # JSON is YAML, and needs no quoting rules of ours.
         logging = {
             "version": 1,
@@ -134,8 +137,8 @@ class Synapse:
             "media_store_path": str(folder / "media"),
             "log_config": str(folder / "logging.yaml"),
             "signing_key": f"ed25519 a_demo {self._signing_key}",
-            "macaroon_secret_key": self._secret,
-            "registration_shared_secret": self._secret,
+            "macaroon_secret_key": self.shared_secret,
+            "registration_shared_secret": self.shared_secret,
             "report_stats": False,
             "trusted_key_servers": [],
             "federation_domain_whitelist": [],

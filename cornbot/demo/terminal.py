@@ -1,4 +1,4 @@
-"""The demo's screen and keyboard, or the pipes that stand in for them."""
+"""The demo's input and output, on a terminal or through pipes."""
 
 import asyncio
 import concurrent.futures
@@ -19,23 +19,25 @@ LINE_BYTES = 2**17
 
 
 class Terminal:
+    """Renders Markdown and live drafts on a terminal, and plain lines in a pipe."""
+
     def __init__(self) -> None:
         self._console = Console(highlight=False, soft_wrap=True)
         self.interactive = os.isatty(0)
         self._draft: Live | None = None
         self._lines: asyncio.Queue[str | None] | None = None
 
-    def tell(self, text: str) -> None:
+    def print(self, text: str) -> None:
         self._console.print(self._text(text))
 
     def show(self, label: str, text: str, *, notice: bool) -> None:
         if self._console.is_terminal:
             self._console.print(self._message(label, text, notice), "", soft_wrap=False)
         else:
-            self.tell(f"{label}: {text}")
+            self.print(f"{label}: {text}")
 
     def draft(self, label: str, text: str = "") -> None:
-        """Show an unfinished answer until `end_draft`. A pipe gets finished ones alone."""
+        """Show an unfinished answer until `end_draft`. Drafts are not written to a pipe."""
         if not self._console.is_terminal:
             return
         if not self._draft:
@@ -59,7 +61,7 @@ class Terminal:
             self._console.print(Text(prompt, "bold cyan"), end="")
         line = await self._lines.get()
         if line and not self.interactive:
-            self.tell(prompt + line[:500])
+            self.print(prompt + line[:500])
         return line
 
     def _message(self, label: str, text: str, notice: bool) -> RenderableType:

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from cornbot.cli.checkups.storage import check_storage
+from cornbot.cli.diagnostics.storage import check_storage
 from cornbot.config import load_settings
 from cornbot.core.clock import Clock
 from cornbot.db import key_value

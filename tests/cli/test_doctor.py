@@ -20,7 +20,7 @@ UNITS = Path(__file__).parents[2] / "systemd"
 
 
 @pytest.fixture
-async def patient(new_bot, tmp_path):
+async def stopped_bot(new_bot, tmp_path):
     bot = await new_bot(start=False, env={"SYSTEMD_UNIT_PATH": str(tmp_path)})
     await (await SqliteDatabase.open(bot.state, Clock())).close()
     return bot
@@ -52,153 +52,164 @@ async def test_a_running_bot_is_well_and_is_not_disturbed(new_bot, alice):
     assert (bot.state / "login.json").read_text() == login
 
 
-async def test_a_workers_file_needs_a_database_and_no_login(patient, database_url):
+async def test_a_workers_file_needs_a_database_and_no_login(stopped_bot, database_url):
     voice = {"provider": "openai", "name": "whisper-1", "api_key_file": "on-the-gateway"}
-    patient.configure({"matrix": {"password": None}, "voice": voice})
-    arguments = "--worker", "--config", patient.config_file
+    stopped_bot.configure({"matrix": {"password": None}, "voice": voice})
+    arguments = "--worker", "--config", stopped_bot.config_file
     refused = await cli("check", *arguments)
     assert (refused.status, "storage.database_url is missing" in refused.text) == (2, True)
 
-    patient.configure({"storage": {"database_url": database_url}})
+    stopped_bot.configure({"storage": {"database_url": database_url}})
     assert (await cli("check", *arguments)).status == 0
-    done = await cli("doctor", *arguments, env=patient.env)
+    done = await cli("doctor", *arguments, env=stopped_bot.env)
     assert done.status == 0
     assert re.findall(r"(?m)^ok +(\w+)", done.text) == ["configuration", "database", "model"]
 
 
-async def test_a_homeserver_that_is_down(patient):
-    patient.configure({"matrix": {"homeserver": f"http://127.0.0.1:{free_port()}"}})
-    await assert_finds(patient, "homeserver", "refused", "Start the homeserver")
+async def test_a_homeserver_that_is_down(stopped_bot):
+    stopped_bot.configure({"matrix": {"homeserver": f"http://127.0.0.1:{free_port()}"}})
+    await assert_finds(stopped_bot, "homeserver", "refused", "Start the homeserver")
 
 
-async def test_an_address_that_is_no_homeserver(patient, model):
-    patient.configure({"matrix": {"homeserver": model.url}})
-    await assert_finds(patient, "homeserver", "404", "Set matrix.homeserver")
+async def test_an_address_that_is_no_homeserver(stopped_bot, model):
+    stopped_bot.configure({"matrix": {"homeserver": model.url}})
+    await assert_finds(stopped_bot, "homeserver", "404", "Set matrix.homeserver")
 
 
-async def test_a_wrong_password(patient):
-    patient.configure({"matrix": {"password": "wrong"}})
-    await assert_finds(patient, "login", "Wrong password", "Correct matrix.password")
+async def test_a_wrong_password(stopped_bot):
+    stopped_bot.configure({"matrix": {"password": "wrong"}})
+    await assert_finds(stopped_bot, "login", "Wrong password", "Correct matrix.password")
 
 
-async def test_a_revoked_token(patient):
-    patient.configure({"matrix": {"password": None, "access_token": "syt_revoked"}})
-    await assert_finds(patient, "login", "revoked", "set matrix.access_token")
+async def test_a_revoked_token(stopped_bot):
+    stopped_bot.configure({"matrix": {"password": None, "access_token": "syt_revoked"}})
+    await assert_finds(stopped_bot, "login", "revoked", "set matrix.access_token")
 
 
-async def test_a_mistyped_recovery_key(patient):
-    patient.configure({"matrix": {"recovery_key": "EsTc 1234"}})
-    await assert_finds(patient, "encryption", "recovery.key", "(?i:copy)")
+async def test_a_mistyped_recovery_key(stopped_bot):
+    stopped_bot.configure({"matrix": {"recovery_key": "EsTc 1234"}})
+    await assert_finds(stopped_bot, "encryption", "recovery.key", "(?i:copy)")
 
 
-async def test_an_alias_that_leads_nowhere(patient, model):
-    patient.configure({"access": {"rooms": ["#famly:localhost"]}})
-    await assert_finds(patient, "rooms", "#famly:localhost, in access.rooms", "Correct it")
+async def test_an_alias_that_leads_nowhere(stopped_bot, model):
+    stopped_bot.configure({"access": {"rooms": ["#famly:localhost"]}})
+    await assert_finds(stopped_bot, "rooms", "#famly:localhost, in access.rooms", "Correct it")
     voice = {"provider": "openai", "name": "w", "base_url": model.url, "rooms": "#famly:localhost"}
-    patient.configure({"access": {"rooms": None}, "voice": voice})
-    await assert_finds(patient, "rooms", "#famly:localhost, in voice.rooms", "Correct it")
+    stopped_bot.configure({"access": {"rooms": None}, "voice": voice})
+    await assert_finds(stopped_bot, "rooms", "#famly:localhost, in voice.rooms", "Correct it")
 
 
-async def test_a_model_server_that_is_down(patient, model):
+async def test_a_model_server_that_is_down(stopped_bot, model):
     await model.stop()
-    await assert_finds(patient, "model default", "could not be reached", "base_url")
+    await assert_finds(stopped_bot, "model default", "could not be reached", "base_url")
 
 
-async def test_a_model_that_was_never_pulled(patient, model):
+async def test_a_model_that_was_never_pulled(stopped_bot, model):
     model.unknown_models.add("scripted")
-    await assert_finds(patient, "model default", "has no model", "ollama pull scripted")
+    await assert_finds(stopped_bot, "model default", "has no model", "ollama pull scripted")
 
 
-async def test_a_wrong_api_key(patient, model):
-    patient.configure({"models": {"default": model.table("openai")}})
+async def test_a_wrong_api_key(stopped_bot, model):
+    stopped_bot.configure({"models": {"default": model.table("openai")}})
     model.default = Fail(401)
-    await assert_finds(patient, "model default", "turned down the API key", "default.api_key")
+    await assert_finds(stopped_bot, "model default", "turned down the API key", "default.api_key")
 
 
-async def test_a_missing_api_key(patient, model):
-    patient.configure({"models": {"default": model.table("anthropic", api_key=None)}})
-    await assert_finds(patient, "model default", "missing", "api_key_file", ANTHROPIC_API_KEY=None)
+async def test_a_missing_api_key(stopped_bot, model):
+    stopped_bot.configure({"models": {"default": model.table("anthropic", api_key=None)}})
+    await assert_finds(
+        stopped_bot, "model default", "missing", "api_key_file", ANTHROPIC_API_KEY=None
+    )
 
 
-async def test_a_corrupt_database(patient):
-    with (patient.state / "cornbot.db").open("r+b") as file:
+async def test_a_corrupt_database(stopped_bot):
+    with (stopped_bot.state / "cornbot.db").open("r+b") as file:
         file.seek(3 * 4096)
         file.write(b"\xff" * 8192)
-    await assert_finds(patient, "database", "is corrupt", "cornbot restore")
+    await assert_finds(stopped_bot, "database", "is corrupt", "cornbot restore")
 
 
-async def test_a_database_from_a_newer_version(patient):
-    with closing(sqlite3.connect(patient.state / "cornbot.db")) as database, database:
+async def test_a_database_from_a_newer_version(stopped_bot):
+    with closing(sqlite3.connect(stopped_bot.state / "cornbot.db")) as database, database:
         database.execute("INSERT INTO migrations VALUES (9999, 0)")
-    await assert_finds(patient, "database", "schema version 9999", "Upgrade")
+    await assert_finds(stopped_bot, "database", "schema version 9999", "Upgrade")
 
 
-async def test_a_vault_that_cannot_be_made(patient):
-    patient.configure({"storage": {"vault": "config.toml/vault"}})
-    await assert_finds(patient, "vault", "is not a folder", "storage.vault")
+async def test_a_vault_that_cannot_be_made(stopped_bot):
+    stopped_bot.configure({"storage": {"vault": "config.toml/vault"}})
+    await assert_finds(stopped_bot, "vault", "is not a folder", "storage.vault")
 
 
-async def test_a_port_that_is_taken(patient):
+async def test_a_port_that_is_taken(stopped_bot):
     with socket.create_server(("127.0.0.1", 0)) as other:
-        patient.configure({"http": {"listen": other.getsockname()[1], "token": "t"}})
-        await assert_finds(patient, "http", "already in use", "change http.listen")
+        stopped_bot.configure({"http": {"listen": other.getsockname()[1], "token": "t"}})
+        await assert_finds(stopped_bot, "http", "already in use", "change http.listen")
 
 
 @pytest.fixture
-def notes(patient, program):
+def notes(stopped_bot, program):
     program("bwrap")
-    patient.configure({"workspaces": {"notes": {"path": "notes", "rooms": "*"}}})
-    (patient.folder / "notes").mkdir()
-    return patient.folder / "notes"
+    stopped_bot.configure({"workspaces": {"notes": {"path": "notes", "rooms": "*"}}})
+    (stopped_bot.folder / "notes").mkdir()
+    return stopped_bot.folder / "notes"
 
 
-async def test_a_broken_mcp_file(patient, notes):
+async def test_a_broken_mcp_file(stopped_bot, notes):
     (notes / ".mcp.json").write_text('{"mcpServers": {\n"time" {}}}')
-    await assert_finds(patient, "workspace notes", r"\.mcp\.json", "line 2")
+    await assert_finds(stopped_bot, "workspace notes", r"\.mcp\.json", "line 2")
 
 
-async def test_no_bubblewrap(patient, notes):
-    await assert_finds(patient, "shell", "bubblewrap", "(?i:install)", PATH=str(notes))
+async def test_no_bubblewrap(stopped_bot, notes):
+    await assert_finds(stopped_bot, "shell", "bubblewrap", "(?i:install)", PATH=str(notes))
 
 
-async def test_a_missing_drop_in(patient, notes, tmp_path):
+async def test_a_missing_drop_in(stopped_bot, notes, tmp_path):
     unit = re.sub(r"(?m)^(User|ProtectHome)=.*", "", (UNITS / "cornbot.service").read_text())
-    unit = unit.replace("/etc/cornbot/config.toml", str(patient.config_file))
-    (tmp_path / "cornbot.service").write_text(unit.replace("/srv/cornbot", str(patient.folder)))
-    await assert_finds(patient, "systemd", "drop-in is missing", "workspace-shell.conf")
+    unit = unit.replace("/etc/cornbot/config.toml", str(stopped_bot.config_file))
+    (tmp_path / "cornbot.service").write_text(unit.replace("/srv/cornbot", str(stopped_bot.folder)))
+    await assert_finds(stopped_bot, "systemd", "drop-in is missing", "workspace-shell.conf")
 
     (tmp_path / "cornbot.service.d").mkdir()
     shutil.copy(UNITS / "workspace-shell.conf", tmp_path / "cornbot.service.d")
-    assert (await doctor(patient)).status == 0
+    assert (await doctor(stopped_bot)).status == 0
 
-    patient.configure({"storage": {"vault": str(tmp_path / "elsewhere")}})
-    await assert_finds(patient, "systemd", "write to .*elsewhere", "ReadWritePaths")
+    stopped_bot.configure({"storage": {"vault": str(tmp_path / "elsewhere")}})
+    await assert_finds(stopped_bot, "systemd", "write to .*elsewhere", "ReadWritePaths")
 
 
 @pytest.mark.parametrize("name", ["cornbot.service", "cornbot-worker@.service"])
-async def test_servers_are_judged_by_the_unit_s_path_and_variables(patient, notes, tmp_path, name):
+async def test_servers_are_judged_by_the_unit_s_path_and_variables(
+    stopped_bot, notes, tmp_path, name
+):
     (programs := tmp_path / "bin").mkdir()
     (programs / "uvx-of-root").touch(mode=0o755)
     entry = '{"command": "uvx-of-root", "env": {"KEY": "${WIKI_TOKEN}"}}'
     (notes / ".mcp.json").write_text(f'{{"mcpServers": {{"wiki": {entry}}}}}')
-    unit = f"ExecStart=cornbot --config {patient.config_file}\nEnvironmentFile=-{tmp_path}/env\n"
+    unit = (
+        f"ExecStart=cornbot --config {stopped_bot.config_file}\nEnvironmentFile=-{tmp_path}/env\n"
+    )
     (tmp_path / name).write_text(f"{unit}Environment=PATH=/usr/bin")
     ours = {"PATH": f"{programs}:{os.environ['PATH']}", "WIKI_TOKEN": "only in this shell"}
-    await assert_finds(patient, "workspace notes", "WIKI_TOKEN", "EnvironmentFile", **ours)
+    await assert_finds(stopped_bot, "workspace notes", "WIKI_TOKEN", "EnvironmentFile", **ours)
 
     (tmp_path / "env").write_text('# The wiki\nWIKI_TOKEN="a b"\n')
-    await assert_finds(patient, "workspace notes", "cannot find", "/usr/local/bin", **ours)
+    await assert_finds(stopped_bot, "workspace notes", "cannot find", "/usr/local/bin", **ours)
 
     (tmp_path / name).write_text(f'{unit}Environment="PATH={programs}"')
-    assert (await doctor(patient)).status == 0
+    assert (await doctor(stopped_bot)).status == 0
 
 
-async def test_what_is_unwise_gets_a_warning(patient):
-    patient.configure({"access": {"operators": ["@*:localhost", "@nobody:localhost"]}})
-    patient.config_file.chmod(0o644)
-    patient.state.mkdir(mode=0o700, exist_ok=True)
-    (patient.state / "cornbot.before-0002.db").touch()
-    done = await doctor(patient)
+async def test_what_is_unwise_gets_a_warning(stopped_bot):
+    stopped_bot.configure({"access": {"operators": ["@*:localhost", "@nobody:localhost"]}})
+    stopped_bot.config_file.chmod(0o644)
+    stopped_bot.state.mkdir(mode=0o700, exist_ok=True)
+    (stopped_bot.state / "cornbot.before-0002.db").touch()
+    done = await doctor(stopped_bot)
     assert done.status == 0
-    for said in ("old copy", "chmod 600", "everyone on that server", "knows no @nobody:localhost"):
-        assert re.search(rf"(?m)^warn .*{said}", done.text)
+    for expected in (
+        "old copy",
+        "chmod 600",
+        "everyone on that server",
+        "knows no @nobody:localhost",
+    ):
+        assert re.search(rf"(?m)^warn .*{expected}", done.text)

@@ -1,6 +1,6 @@
 """`cornbot init` tries each answer against a real homeserver before it writes anything."""
 
-from cornbot.cli.setup.writing import write_configuration
+from cornbot.cli.wizard.config_file import write_configuration
 from cornbot.config import load_settings
 from tests.cli.running import cli
 from tests.support.person import Person
@@ -20,8 +20,8 @@ async def test_wrong_answers_are_asked_again(tmp_path, synapse, account, model, 
     done = await cli("init", "--config", path, input="\r\n".join(answers) + "\r\n")
 
     assert done.status == 0
-    for said in ("not a Matrix user id", "Wrong password", "bridge", 'no model "misspelt"'):
-        assert said in done.text
+    for expected in ("not a Matrix user id", "Wrong password", "bridge", 'no model "misspelt"'):
+        assert expected in done.text
     settings = load_settings(path)
     assert settings.matrix.homeserver == synapse.url
     assert settings.matrix.password.get_secret_value() == account.password

@@ -2,12 +2,14 @@
 
 import logging
 import os
+import re
 import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from cornbot.cli.logs import LineFormatter
+from cornbot.cli import cornbot
+from cornbot.cli.log_format import LineFormatter
 from cornbot.core.logs import log_context
 
 ROOT = Path(__file__).parents[2]
@@ -55,8 +57,8 @@ def line(name, level, message, *arguments, error=None, journal=False):
 
 def test_a_record_is_one_line_with_its_ids_and_priority():
     with log_context(run="run_1", session="!room\r$root"):
-        said = line("cornbot.chat", logging.WARNING, "Ignored %s", "a\n<0>b\x1b", journal=True)
-    assert said == r"<4>chat: Ignored a\n<0>b\x1b run=run_1 session=!room\r$root"
+        logged = line("cornbot.chat", logging.WARNING, "Ignored %s", "a\n<0>b\x1b", journal=True)
+    assert logged == r"<4>chat: Ignored a\n<0>b\x1b run=run_1 session=!room\r$root"
 
 
 def test_what_libraries_and_exceptions_quote_stays_out_of_the_log():
@@ -68,3 +70,8 @@ def test_what_libraries_and_exceptions_quote_stays_out_of_the_log():
     assert "secret" not in ours + theirs
     assert "ValueError at cli/test_main.py:" in ours
     assert "where.py:7" in theirs
+
+
+def test_every_subcommand_that_is_defined_is_listed():
+    sources = "".join(path.read_text() for path in (ROOT / "cornbot/cli").glob("*.py"))
+    assert sorted(re.findall(r'@click.command\("?(.*?)"?\)', sources)) == sorted(cornbot.commands)

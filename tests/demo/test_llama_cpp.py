@@ -7,7 +7,7 @@ import pytest
 from cornbot.core.cache_folder import cache_folder
 from cornbot.core.turn import Image, Message, Tool, ToolResult
 from cornbot.demo.ollama import Ollama
-from cornbot.demo.process import Process, answers, free_port
+from cornbot.demo.process import Process, free_port, responds
 from tests.demo.test_demo import TINY_MODEL
 from tests.media.samples import picture
 from tests.providers.conftest import Driver, settings_with
@@ -51,7 +51,7 @@ async def llama(tmp_path, model, cleanup, model_cache):
     command += ["--ctx-size", "512", "--parallel", "1", "--threads", "1", "--no-warmup"]
     server = Process("llama-server", command, tmp_path / "llama.log")
     cleanup.push_async_callback(server.stop, 5)
-    await server.until(lambda: answers(f"http://127.0.0.1:{port}/health"))
+    await server.until(lambda: responds(f"http://127.0.0.1:{port}/health"))
     driver = Driver(model, "openai")
     cleanup.push_async_callback(driver.registry.close)
     table = {"provider": "openai", "name": "tiny", "base_url": f"http://127.0.0.1:{port}/v1"}

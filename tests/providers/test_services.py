@@ -16,7 +16,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from cornbot.cli.checkups.models import try_model
+from cornbot.cli.diagnostics.models import try_model
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ModelError
 from cornbot.core.turn import Tool, ToolResult
@@ -177,7 +177,7 @@ async def test_doctor_fails_a_model_that_refuses_only_real_turns(service):
     service.reply = lambda r: error(400, USE_RESPONSES) if "tools" in r.body else answer(r)
     service.configure(service.table("openai"))
     finding = await service.check()
-    assert finding.verdict == "FAIL"
+    assert finding.status == "FAIL"
     assert 'set api = "responses" in [models.default]' in finding.text
     assert service.requests[0].body["messages"][0]["role"] == "system"
 
@@ -385,7 +385,7 @@ async def test_gemma_at_google_answers_without_tools_or_a_system_message(service
     assert "cannot use tools" in run.output
     assert re.fullmatch(r"(?s)You are .*Hi", service.requests[-1].body["messages"][0]["content"])
     finding = await service.check()
-    assert (finding.verdict, "cannot use tools" in finding.text) == ("warn", True)
+    assert (finding.status, "cannot use tools" in finding.text) == ("warn", True)
 
 
 def test_the_examples_name_current_models_and_options():

@@ -13,10 +13,10 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
-from cornbot.cli.checkups.findings import Finding
-from cornbot.cli.checkups.matrix import login_failure, try_homeserver, visit
-from cornbot.cli.checkups.models import try_model
-from cornbot.cli.setup.questions import InputEnded, Questions
+from cornbot.cli.diagnostics.matrix import check_homeserver, describe_login_failure, temporary_login
+from cornbot.cli.diagnostics.models import try_model
+from cornbot.cli.diagnostics.result import CheckResult
+from cornbot.cli.wizard.prompts import InputEnded, Questions
 from cornbot.config import values
 from cornbot.config.secrets import BadSecret, checked_secret, read_secret
 from cornbot.config.settings import (
@@ -95,8 +95,8 @@ class Interview:
             question = "Its homeserver's address (Enter to look it up)"
             url = self._text("--homeserver", flags.homeserver, question, _homeserver, default="")
             if not flags.offline:
-                finding, url = asyncio.run(try_homeserver(user_id, url or None, self._clock))
-                if not self._accepts(finding):
+                result, url = asyncio.run(check_homeserver(user_id, url or None, self._clock))
+                if not self._accepts(result):
                     self._flags = replace(flags, user_id=None, homeserver=None)
                     continue
             fields = {"user_id": user_id, "homeserver": url or None, **self._login()}
@@ -114,12 +114,12 @@ class Interview:
         file = self._flags.access_token_file
         return {"access_token": self._secret("access_token", file, "Its access token")}
 
-    async def _try_login(self, matrix: MatrixSettings) -> Finding:
+    async def _try_login(self, matrix: MatrixSettings) -> CheckResult:
         try:
-            async with visit(matrix, self._clock):
-                return Finding("ok", "login", matrix.user_id)
+            async with temporary_login(matrix, self._clock):
+                return CheckResult("ok", "login", matrix.user_id)
         except CornbotError as error:
-            return login_failure(error)
+            return describe_login_failure(error)
 
     def _access(self, bot: str) -> AccessSettings:
         def people(text: str) -> tuple[str, ...]:
@@ -138,14 +138,14 @@ class Interview:
                 "so anyone who writes through a WhatsApp, Telegram or IRC bridge there. "
                 "List people by name unless you mean that."
             )
-            Finding("warn", "access", text).show()
+            CheckResult("warn", "access", text).show()
         return AccessSettings(operators=operators, users=users)
 
     def _model(self, settings: Settings) -> ModelSettings:
         while True:
             model, flags = self._ask_model(), self._flags
             if problem := provider_problem("default", model):
-                if self._accepts(Finding("FAIL", "model default", problem), is_trial=False):
+                if self._accepts(CheckResult("FAIL", "model default", problem), is_trial=False):
                     return model
             elif flags.offline or self._try_model(settings, model):
                 return model
@@ -192,7 +192,7 @@ class Interview:
             )
         elif budget is None and paid:
             text = "This model costs money, and has no daily budget. Set one with --daily-tokens."
-            Finding("warn", "model default", text).show()
+            CheckResult("warn", "model default", text).show()
         return model.model_copy(update={"daily_tokens": budget or None})
 
     def _text(
@@ -225,14 +225,14 @@ class Interview:
             secret=True,
         )
 
-    def _accepts(self, finding: Finding, *, is_trial: bool = True) -> bool:
+    def _accepts(self, result: CheckResult, *, is_trial: bool = True) -> bool:
         """False where the person wants to answer again."""
-        if finding.failed and not self._ask.interactive:
+        if result.failed and not self._ask.interactive:
             way_round = " --offline skips the trials." if is_trial else ""
-            raise CornbotError(f"{finding.text}\nNothing was written.{way_round}")
-        finding.show()
+            raise CornbotError(f"{result.text}\nNothing was written.{way_round}")
+        result.show()
         question = "Answer again? (no keeps the answers as they are)"
-        return not finding.failed or not self._ask.confirm("--offline", question, default=True)
+        return not result.failed or not self._ask.confirm("--offline", question, default=True)
 
 
 def _is_own_server(provider: str, url: str) -> bool:

@@ -1,4 +1,4 @@
-"""Finding the demo a model."""
+"""Choose the demo's model: one in a running Ollama, or else a small one to download."""
 
 import os
 import sys
@@ -19,22 +19,22 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 async def find_model(
-    wanted: str | None, folder: Path, stack: AsyncExitStack, tell: Callable[[str], None]
+    wanted: str | None, folder: Path, stack: AsyncExitStack, report: Callable[[str], None]
 ) -> Json:
-    """A [models] table: for a running Ollama's model if one fits, else for a private Ollama."""
+    """Return a [models] table. A private Ollama is started if no running one has the model."""
     url = ollama_url(os.environ.get("OLLAMA_HOST", ""))
-    present = await _chat_models(url)
-    for name in present:
+    installed = await _chat_models(url)
+    for name in installed:
         if wanted in (None, name, name.removesuffix(":latest")):
-            tell(f"Using {name} from the Ollama at {url}")
+            report(f"Using {name} from the Ollama at {url}")
             return {"provider": "ollama", "name": name, "base_url": url}
     if wanted and wanted.count("/") != 1:
-        offer = f"The Ollama at {url} has: {', '.join(present)}." if present else ""
+        offer = f"The Ollama at {url} has: {', '.join(installed)}." if installed else ""
         raise ConfigError(
             f"--model {wanted} is neither a model of a running Ollama nor a Hugging Face"
             f" repository such as {SMALL_MODEL}. {offer}".strip()
         )
-    private = Ollama(folder, cache_folder(), tell)
+    private = Ollama(folder, cache_folder(), report)
     stack.push_async_callback(private.stop)
     await private.start()
     return {
@@ -48,7 +48,7 @@ async def find_model(
 
 
 def _threads() -> int:
-    """Half of the cores. Ollama's threads spin for each other, so a shared core stalls them all."""
+    """Use half the cores. Ollama's threads busy-wait, so one shared core stalls them all."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 2
     return min(max(cores // 2, 1), 8)
 

@@ -1,10 +1,10 @@
-"""Trials of the workspaces on this machine."""
+"""Check the workspaces that are on this machine, and their shell."""
 
 import os
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from cornbot.cli.checkups.findings import Finding
+from cornbot.cli.diagnostics.result import CheckResult
 from cornbot.config.settings import Settings
 from cornbot.config.systemd_unit import gateway_or_worker_unit
 from cornbot.core.clock import Clock
@@ -14,7 +14,7 @@ from cornbot.features.workspaces.sandbox import sandbox_problem
 
 async def check_workspaces(
     config: Path, settings: Settings, clock: Clock
-) -> AsyncIterator[Finding]:
+) -> AsyncIterator[CheckResult]:
     unit = gateway_or_worker_unit(config, os.environ)
     any_here = False
     for name, workspace in settings.workspaces.items():
@@ -24,17 +24,19 @@ async def check_workspaces(
                 f"Once the worker {workspace.worker} has started, run "
                 "`cornbot doctor --worker --config FILE` there, with its own file."
             )
-            yield Finding("skip", subject, f"Its folder is not on this machine. {where}")
+            yield CheckResult("skip", subject, f"Its folder is not on this machine. {where}")
             continue
         any_here = True
         found = await problems(settings, name, unit)
         for problem in found:
-            yield Finding("FAIL", subject, problem)
+            yield CheckResult("FAIL", subject, problem)
         if not found and not exists and not workspace.startup:
             fix = f"Correct workspaces.{name}.path, unless an empty folder is meant."
-            yield Finding("warn", subject, f"{workspace.path} does not exist. {fix}")
+            yield CheckResult("warn", subject, f"{workspace.path} does not exist. {fix}")
         elif not found:
-            yield Finding("ok", subject, str(workspace.path))
+            yield CheckResult("ok", subject, str(workspace.path))
     if any_here:
-        trouble = await sandbox_problem(clock)
-        yield Finding("FAIL" if trouble else "ok", "shell", trouble or "bubblewrap works.")
+        shell_problem = await sandbox_problem(clock)
+        yield CheckResult(
+            "FAIL" if shell_problem else "ok", "shell", shell_problem or "bubblewrap works."
+        )

@@ -1,4 +1,4 @@
-"""What a trial found."""
+"""The result of one check, and how it is printed."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,16 +11,18 @@ _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red", "skip": "bright_blac
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
-    verdict: Literal["ok", "warn", "FAIL", "skip"]
+class CheckResult:
+    """One line of `cornbot doctor`. Only a "FAIL" makes it exit with 1."""
+
+    status: Literal["ok", "warn", "FAIL", "skip"]
     subject: str
     text: str
     """For a warning or a failure, the cause and then the fix."""
 
     @property
     def failed(self) -> bool:
-        return self.verdict == "FAIL"
+        return self.status == "FAIL"
 
     def show(self) -> None:
-        verdict = click.style(f"{self.verdict:<4}", fg=_COLOURS[self.verdict], bold=self.failed)
-        click.echo(f"{verdict}  {self.subject:<16} {printable(self.text)}")
+        status = click.style(f"{self.status:<4}", fg=_COLOURS[self.status], bold=self.failed)
+        click.echo(f"{status}  {self.subject:<16} {printable(self.text)}")

@@ -1,4 +1,4 @@
-"""The log's form: one line a record, free of message bodies."""
+"""Set up logging: one line for each record, without message bodies or secrets."""
 
 import logging
 import os
@@ -20,16 +20,16 @@ def set_up_logging(level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
     logging.getLogger("cornbot").setLevel(level.upper())
     logging.captureWarnings(True)
-    # Libraries that raise their own level, as SDKs do when asked to debug, still say no more.
-    handler.addFilter(lambda record: _is_ours(record) or record.levelno >= logging.ERROR)
+    # Libraries that raise their own level, as SDKs do when asked to debug, log only errors.
+    handler.addFilter(lambda record: _is_from_cornbot(record) or record.levelno >= logging.ERROR)
     # A record that cannot be formatted would otherwise be dumped with its arguments.
     logging.raiseExceptions = False
-    sys.unraisablehook = threading.excepthook = _log_stray
+    sys.unraisablehook = threading.excepthook = _log_unhandled
 
 
-def _log_stray(stray: "sys.UnraisableHookArgs | threading.ExceptHookArgs") -> None:
-    """In place of the traceback that Python prints from a thread or a finalizer."""
-    logging.getLogger("cornbot").error("Nothing handled an error", exc_info=stray.exc_value)
+def _log_unhandled(failure: "sys.UnraisableHookArgs | threading.ExceptHookArgs") -> None:
+    """Log an error from a thread or a finalizer, for which Python would print a traceback."""
+    logging.getLogger("cornbot").error("Nothing handled an error", exc_info=failure.exc_value)
 
 
 def stderr_is_journal() -> bool:
@@ -41,6 +41,8 @@ def stderr_is_journal() -> bool:
 
 
 class LineFormatter(logging.Formatter):
+    """Starts each line with its priority for the journal, or else with the time and level."""
+
     def __init__(self, *, journal: bool) -> None:
         super().__init__()
         self._journal = journal
@@ -49,7 +51,7 @@ class LineFormatter(logging.Formatter):
         fields = dict(log_fields())
         if record.exc_info and record.exc_info[1]:
             fields["error"] = describe_exception(record.exc_info[1])
-        if _is_ours(record):
+        if _is_from_cornbot(record):
             message = record.getMessage()
         elif record.name == "asyncio":
             # Its opening words are fixed; the reprs that follow may hold anything.
@@ -66,7 +68,7 @@ class LineFormatter(logging.Formatter):
         return f"{moment}.{int(record.msecs):03}Z {record.levelname:<7} {line}"
 
 
-def _is_ours(record: logging.LogRecord) -> bool:
+def _is_from_cornbot(record: logging.LogRecord) -> bool:
     return record.name.partition(".")[0] == "cornbot"
 
 

@@ -1,4 +1,4 @@
-"""`python -m cornbot.demo.download REPOSITORY FOLDER` fetches a model from Hugging Face."""
+"""`python -m cornbot.demo.download_model REPOSITORY FOLDER` fetches a model from Hugging Face."""
 
 import sys
 

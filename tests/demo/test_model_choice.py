@@ -3,7 +3,7 @@
 import pytest
 
 from cornbot.core.errors import ConfigError
-from cornbot.demo.model import ollama_url
+from cornbot.demo.model_choice import ollama_url
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""`cornbot import`."""
+"""`cornbot import`: add another program's chat history to the vault."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from cornbot.features.imports.importer import ImportResult
 
 
-@click.command()
+@click.command("import")
 @config_option
 @click.option("--room", required=True, help="The id or alias of the room that gets the history.")
 @click.option(

@@ -1,4 +1,4 @@
-"""The first moments of a command that runs for a long time."""
+"""Signal handling and garbage collection while the daemon or a worker starts."""
 
 import gc
 import signal
@@ -8,14 +8,14 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def starting() -> Iterator[None]:
-    """Surrounds the imports and the reading of the configuration."""
+def startup() -> Iterator[None]:
+    """Wrap the imports and the loading of the configuration in this."""
     # Until the service takes the signals over, there is nothing to drain or to reload.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     signal.signal(signal.SIGHUP, lambda *_: None)
-    # httpx would load its own command line, and rich with it. It expects that to fail.
+    # httpx would load its own command line, and rich with it. It handles the ImportError.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    # What imports create lives for ever, so the collector need look at it neither now nor later.
+    # Imported objects are never garbage, so collecting is paused now and skips them afterwards.
     gc.disable()
     try:
         yield

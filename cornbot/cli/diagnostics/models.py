@@ -7,7 +7,7 @@ question and refuse everything else.
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 
-from cornbot.cli.checkups.findings import Finding
+from cornbot.cli.diagnostics.result import CheckResult
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings, VoiceSettings
 from cornbot.core import event_types
@@ -37,42 +37,43 @@ _TRIAL_TOOL = Tool(
 )
 
 
-async def check_models(settings: Settings, clock: Clock) -> AsyncIterator[Finding]:
+async def check_models(settings: Settings, clock: Clock) -> AsyncIterator[CheckResult]:
     for label in settings.models:
         yield await try_model(settings, label, clock)
 
 
-def check_voice(voice: VoiceSettings) -> Iterator[Finding]:
+def check_voice(voice: VoiceSettings) -> Iterator[CheckResult]:
     if problem := transcription_problem(voice):
-        yield Finding("FAIL", "voice", problem)
+        yield CheckResult("FAIL", "voice", problem)
     else:
-        yield Finding("ok", "voice", f"{voice.name} is set up; nothing was sent.")
+        yield CheckResult("ok", "voice", f"{voice.name} is set up; nothing was sent.")
 
 
-async def try_model(settings: Settings, label: str, clock: Clock) -> Finding:
+async def try_model(settings: Settings, label: str, clock: Clock) -> CheckResult:
     subject, table = f"model {label}", settings.models[label]
-    patience = min(settings.limits.model_silence_s, 120)
+    timeout_s = min(settings.limits.model_silence_s, 120)
     registry = ExecutorRegistry(LiveSettings(settings), clock)
     try:
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(timeout_s):
             ready = await registry.ready(label)
-            began = clock.monotonic()
+            started_at = clock.monotonic()
             takes_tools = await _run_trial_turn(ready, settings.chat.system_prompt)
-            took = clock.monotonic() - began
+            elapsed_s = clock.monotonic() - started_at
     except TimeoutError:
         fix = f"Check that its server has the memory to load it, and models.{label}.base_url."
-        return Finding("FAIL", subject, f"{table.name} said nothing in {patience:g} s. {fix}")
+        return CheckResult("FAIL", subject, f"{table.name} said nothing in {timeout_s:g} s. {fix}")
     except CornbotError as error:
         text = str(error).replace("An operator can", "You can").replace("You can check", "Check")
         if table.provider == "openai" and table.base_url and "/v1" not in table.base_url:
             text += " For most servers, base_url must end in /v1."
-        return Finding("FAIL", subject, text)
+        return CheckResult("FAIL", subject, text)
     finally:
         await registry.close()
-    text = f"{table.name} answered in {took:.1f} s; its context is {ready.context_tokens:,} tokens."
+    context = f"its context is {ready.context_tokens:,} tokens"
+    text = f"{table.name} answered in {elapsed_s:.1f} s; {context}."
     if not takes_tools:
         text += f" It {WITHOUT_TOOLS}. For those, choose another model."
-    return Finding("ok" if takes_tools else "warn", subject, text)
+    return CheckResult("ok" if takes_tools else "warn", subject, text)
 
 
 async def _run_trial_turn(ready: ReadyModel, system_prompt: str) -> bool:

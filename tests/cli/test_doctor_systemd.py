@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cornbot.cli.checkups.systemd import check_unit
+from cornbot.cli.diagnostics.systemd import check_unit
 from cornbot.config import load_settings
 
 ROOT = Path(__file__).parents[2]

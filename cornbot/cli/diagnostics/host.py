@@ -1,4 +1,4 @@
-"""Trials of how cornbot is set up on this machine."""
+"""Check the configuration file's permissions, the HTTP port and the HTTP tokens."""
 
 import errno
 import os
@@ -7,7 +7,7 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-from cornbot.cli.checkups.findings import Finding
+from cornbot.cli.diagnostics.result import CheckResult
 from cornbot.config.settings import HttpSettings
 from cornbot.config.values import is_loopback
 from cornbot.core.text import decode_text
@@ -17,41 +17,43 @@ _INLINE_SECRET = re.compile(
 )
 
 
-def check_file(path: Path) -> Iterator[Finding]:
-    yield Finding("ok", "configuration", str(path))
+def check_config_file(path: Path) -> Iterator[CheckResult]:
+    yield CheckResult("ok", "configuration", str(path))
     if path.stat().st_mode & 0o044 and _INLINE_SECRET.search(decode_text(path.read_bytes()).text):
         text = f"{path} holds a secret, and other users can read it. Run: chmod 600 {path}"
-        yield Finding("warn", "configuration", text)
+        yield CheckResult("warn", "configuration", text)
 
 
-def check_http(http: HttpSettings, state: Path) -> Iterator[Finding]:
+def check_http(http: HttpSettings, state: Path) -> Iterator[CheckResult]:
     host, _, port = http.listen.rpartition(":")
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
     try:
         socket.create_server((host.strip("[]"), int(port)), family=family).close()
-        yield Finding("ok", "http", f"{http.listen} is free.")
+        yield CheckResult("ok", "http", f"{http.listen} is free.")
     except OSError as error:
         if error.errno == errno.EADDRINUSE and _is_running(state):
-            yield Finding("ok", "http", f"{http.listen} is in use, and the bot is running.")
+            yield CheckResult("ok", "http", f"{http.listen} is in use, and the bot is running.")
         else:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
             fix = "Stop what is using it, or change http.listen."
-            yield Finding("FAIL", "http", f"Cannot listen on {http.listen}: {cause}. {fix}")
+            yield CheckResult("FAIL", "http", f"Cannot listen on {http.listen}: {cause}. {fix}")
     tokens = {f"http.tokens.{name}.token": table.token for name, table in http.tokens.items()}
     if http.token:
         tokens["http.token"] = http.token
     for key, secret in tokens.items():
         token, fix = secret.get_secret_value(), f"Set {key} to the output of: openssl rand -hex 24"
         if not is_loopback(host) and len(token) < 16:
-            yield Finding(
+            yield CheckResult(
                 "warn", "http", f"The port is open to the network with a short token. {fix}"
             )
         elif not token.isascii():
-            yield Finding("warn", "http", f"The token is not ASCII, which some clients need. {fix}")
+            yield CheckResult(
+                "warn", "http", f"The token is not ASCII, which some clients need. {fix}"
+            )
 
 
 def _is_running(state: Path) -> bool:
-    # Trying the lock itself could turn away a daemon that is just starting.
+    # Taking the lock, even briefly, could make a daemon that is starting give up.
     try:
         os.kill(int((state / "lock").read_text()), 0)
     except PermissionError:

@@ -1,1 +1,0 @@
-"""Trials of what cornbot depends on. None of them changes the bot's state."""

@@ -1,1 +1,0 @@
-"""The making of a first configuration."""

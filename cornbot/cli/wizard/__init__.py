@@ -1,0 +1,1 @@
+"""The questions of `cornbot init`, and the account and file that it creates."""

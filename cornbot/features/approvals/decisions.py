@@ -117,6 +117,20 @@ class DecisionListener:
             posting.notify(tx, session, derived_id("unheard", call.id, answer.sender, text), text)
 
 
+def decide_in_console(tx: Tx, call: StoredCall, decision: Decision) -> bool:
+    """Record a decision from the web console, and tell the room. False if the call has closed."""
+    if not tool_approval.decide(tx, call, decision):
+        return False
+    verdict = f"{_OUTCOMES[decision]} by an operator in the console."
+    call_queries.set_verdict(tx, call.id, verdict)
+    session = sessions.get(tx, call.session_key)
+    # A request that was posted in this session is edited to show the verdict.
+    if session.room_id and call.asked_in != session.key:
+        text = escape_markdown(f"{call.tool}: {verdict}")
+        posting.notify(tx, session, f"{call.id}.console", text)
+    return True
+
+
 def written_decision(tx: Tx, message: RoomMessage, bot: UserId) -> Decision | None:
     """Like `decision_in`, for a message that may begin with the bot's name."""
     if len(message.text) > _MAX_ANSWER_CHARS:

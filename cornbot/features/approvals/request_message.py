@@ -7,6 +7,7 @@ shows every character of them: nothing may be invisible, or pushed out of sight 
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from cornbot.core.ids import Json, UserId
 from cornbot.core.session import Session
@@ -42,9 +43,18 @@ _PADDING = re.compile(rf"{_GAP.pattern}| {{33}}|\n(?: *\n){{4}}")
 _PHONE_COLUMNS = 40
 
 
-def render_arguments(arguments: Json) -> str | None:
-    """Return Markdown that shows the arguments in full, or None if that would be too long."""
-    blocks = []
+@dataclass(frozen=True, slots=True)
+class VisibleArgument:
+    """One argument as plain text in which every character can be seen."""
+
+    name: str
+    label: str
+    """What follows the name: the value's size, or that it is written as JSON."""
+    text: str
+
+
+def visible_arguments(arguments: Json) -> list[VisibleArgument]:
+    shown = []
     for key in sorted(arguments, key=lambda key: (key not in _SHOWN_FIRST, key != "path", key)):
         value = arguments[key]
         if isinstance(value, str) and _is_visible(value):
@@ -53,9 +63,22 @@ def render_arguments(arguments: Json) -> str | None:
             # Escapes bring out the characters that hide or reorder text.
             label, text = " (JSON)", _json(value, ensure_ascii=False)
             text = text if _is_visible(text) else _json(value)
-        if len(text) > _MAX_CHARS:
+        shown.append(VisibleArgument(json.dumps(key)[1:-1], label, text))
+    return shown
+
+
+def visible_diff_line(line: str) -> str:
+    """Escape a line of a diff if it could hide something."""
+    return line[0] + _json(line[1:]) if line[1:].strip(" ") and not _is_visible(line) else line
+
+
+def render_arguments(arguments: Json) -> str | None:
+    """Return Markdown that shows the arguments in full, or None if that would be too long."""
+    blocks = []
+    for shown in visible_arguments(arguments):
+        if len(shown.text) > _MAX_CHARS:
             return None
-        blocks.append(f"{escape_markdown(json.dumps(key)[1:-1])}{label}:\n{code_block(text)}")
+        blocks.append(f"{escape_markdown(shown.name)}{shown.label}:\n{code_block(shown.text)}")
     whole = "\n\n".join(blocks) or "It has no arguments."
     return whole if len(whole) <= _MAX_CHARS and len(split(whole * 2)) == 1 else None
 
@@ -83,9 +106,7 @@ def render_diff(diff: str) -> str:
     """Return Markdown for the start of a diff. A line that could hide something is escaped."""
     lines, size = diff.split("\n"), 0
     shown: list[str] = []
-    for line in lines:
-        if line[1:].strip(" ") and not _is_visible(line):
-            line = line[0] + _json(line[1:])
+    for line in map(visible_diff_line, lines):
         if (size := size + len(line) + 1) > _MAX_DIFF_CHARS:
             break
         shown.append(line)

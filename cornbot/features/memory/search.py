@@ -109,16 +109,23 @@ class Search:
 
     async def in_archives(self, query: Query) -> list[Hit]:
         """Search every room's archives by words, for the operator's console."""
+        return [hit for hit in await self.everywhere(query) if hit.passage.source.is_archive]
+
+    async def everywhere(self, query: Query) -> list[Hit]:
+        """Search every room's sessions and archives by words, for the operator's console."""
         await self._indexer.catch_up(_CATCH_UP_ASKED_S, list_files=True)
         if not self._indexer.is_needed:
             return []
         results = await self._search(query, None, None)
-        return [hit for hit in results.hits if hit.is_match and hit.passage.source.is_archive]
+        return [hit for hit in results.hits if hit.is_match]
 
-    async def look_up(self, room: RoomId, ids: Sequence[str]) -> list[Passage]:
-        """Return those of the messages that are still remembered, and that `room` may see."""
+    async def look_up(self, room: RoomId | None, ids: Sequence[str]) -> list[Passage]:
+        """Return those of the messages that are still remembered, and that `room` may see.
+
+        Only the operator's console passes None, which sees every room.
+        """
         await self._indexer.catch_up(_CATCH_UP_UNASKED_S)
-        scope = await self._recall_scope(room, lambda _: True)
+        scope = None if room is None else await self._recall_scope(room, lambda _: True)
 
         def find(file: IndexFile) -> Results:
             found = file.passages_of(file.filter(scope), ids)

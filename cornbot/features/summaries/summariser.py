@@ -37,6 +37,9 @@ _START_SHARE = 0.8
 _KEPT_SHARE = 0.4
 _BATCH_SHARE = 0.55
 _SUMMARY_SHARE = 0.2
+# Set aside for the features' tools and prompt parts. Otherwise a turn would drop its oldest
+# messages before they are summarised.
+_FEATURE_TOKENS = 3000
 _MOST_WAITING = 1000
 _RETRY_AFTER_S = 300
 # `!undo`, `!retry` and edits rewrite the newest messages, so a remembered count leaves them out.
@@ -111,7 +114,8 @@ class Summariser:
 
     def _history_budget(self, tx: Tx, session: Session, context: int) -> int:
         prompt = system_prompt(tx, self._env.settings.current, session)
-        return context - text_tokens(prompt + (session.framing or ""))
+        reserved = min(context // 4, _FEATURE_TOKENS)
+        return context - reserved - text_tokens(prompt + (session.framing or ""))
 
     def _may_be_full(self, tx: Tx, key: SessionKey, context: int) -> bool:
         session, counted = sessions.get(tx, key), self._counts.get(key)

@@ -41,7 +41,7 @@ def test_a_text_is_shortened_only_when_it_must_be(unit, repeats, tokens):
 
 
 async def test_a_history_is_seldom_read_while_it_is_far_from_full(tmp_path):
-    settings = SimpleNamespace(chat=SimpleNamespace(system_prompt=""))
+    settings = SimpleNamespace(chat=SimpleNamespace(system_prompt=""), personas={})
     summariser = Summariser(SimpleNamespace(settings=SimpleNamespace(current=settings)))
 
     def talk(tx):

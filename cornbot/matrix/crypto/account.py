@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -84,6 +85,19 @@ class Account:
         await self.db.write(change, flush=True)
 
     async def _load(self, pickle: str | None) -> "OlmMachine":
-        module = await asyncio.to_thread(importlib.import_module, f"{__package__}.olm_machine")
-        machine: OlmMachine = module.OlmMachine(self.user_id, self.device_id, pickle)
-        return machine
+        machine_class = await asyncio.to_thread(_import_machine)
+        return machine_class(self.user_id, self.device_id, pickle)
+
+
+def _import_machine() -> type["OlmMachine"]:
+    # nio imports peewee for a store that cornbot does not use. peewee imports psycopg wherever
+    # that is installed, which takes 9 MB, and does without it if the import fails.
+    if "psycopg" not in sys.modules:
+        sys.modules["psycopg"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("peewee")
+        finally:
+            sys.modules.pop("psycopg", None)
+    from cornbot.matrix.crypto.olm_machine import OlmMachine
+
+    return OlmMachine

@@ -244,7 +244,7 @@ class Feature:
         return ()
 
     async def tools(self, turn: TurnContext) -> Sequence[Tool]:
-        """Return tools for the model. Runs beside the claim, like `prompt`."""
+        """Return tools for the model. Runs beside the claim, and at the same time as `prompt`."""
         return ()
 
     def is_waiting(self, tx: Tx, run_id: RunId) -> bool:
@@ -361,7 +361,12 @@ class FeatureSet:
 
     async def turn_additions(self, turn: TurnContext) -> TurnAdditions:
         """Ask all features for their prompt parts and tools at the same time."""
-        asked = [each for each in self if each.serves_restricted_turns or not turn.restricted]
+        asked = [
+            feature
+            for feature in self
+            if _adds_to_turns(type(feature))
+            and (feature.serves_restricted_turns or not turn.restricted)
+        ]
         results = await gather_all(*(_additions_from(feature, turn) for feature in asked))
         return sum(results, TurnAdditions())
 
@@ -425,9 +430,20 @@ async def gather_all(*work: Awaitable[T]) -> list[T]:
     return results
 
 
+def _adds_to_turns(kind: type[Feature]) -> bool:
+    return kind.prompt is not Feature.prompt or kind.tools is not Feature.tools
+
+
 async def _additions_from(feature: Feature, turn: TurnContext) -> TurnAdditions:
+    async def parts() -> TurnAdditions:
+        return TurnAdditions(parts=await feature.prompt(turn))
+
+    async def tools() -> TurnAdditions:
+        return TurnAdditions(tools=await feature.tools(turn))
+
     try:
-        return TurnAdditions(await feature.prompt(turn), await feature.tools(turn))
+        # Reads that start together share one trip to the database.
+        return sum(await gather_all(parts(), tools()), TurnAdditions())
     except CornbotError:
         raise
     except Exception as error:

@@ -34,15 +34,18 @@ class Prompt(Feature):
     async def prompt(self, turn: TurnContext) -> Sequence[PromptPart]:
         room_id = turn.session.room_id
 
-        def read(tx: Tx) -> list[str]:
-            lines = [self._describe_time(tx, turn)]
-            return lines + self._describe_room(Room(tx, room_id), turn) if room_id else lines
+        def read(tx: Tx) -> tuple[list[str], str | None]:
+            time = self._describe_time(tx, turn)
+            if room_id is None:
+                return [time], None
+            room = Room(tx, room_id)
+            return [time, *self._describe_room(room, turn)], room.display_name(self._app.bot)
 
-        situation = PromptPart("\n".join(await turn.db.read(read)), Place.QUESTION, _CONTEXT_SHARE)
+        lines, name = await turn.db.read(read)
+        situation = PromptPart("\n".join(lines), Place.QUESTION, _CONTEXT_SHARE)
         # A program that uses the HTTP API has no room, and no chat commands.
-        if room_id is None:
+        if name is None:
             return [situation]
-        name = await turn.db.read(lambda tx: Room(tx, room_id).display_name(self._app.bot))
         abilities = self._describe_abilities(turn, name, (await turn.resolved()).model)
         return [PromptPart(abilities, Place.SYSTEM, _CONTEXT_SHARE), situation]
 

@@ -12,7 +12,7 @@ from cornbot.db.sqlite import SqliteDatabase
 from cornbot.feature import EraseRoom, EraseUser
 from cornbot.features.summaries import queries
 from cornbot.features.summaries.feature import Summaries
-from cornbot.features.summaries.summariser import Summariser, older_turns
+from cornbot.features.summaries.summariser import _FEATURE_TOKENS, Summariser, older_turns
 from cornbot.sessions import history
 
 turns = st.lists(st.tuples(st.integers(1, 3), st.integers(1, 200)), max_size=12)
@@ -43,6 +43,7 @@ def test_a_text_is_shortened_only_when_it_must_be(unit, repeats, tokens):
 async def test_a_history_is_seldom_read_while_it_is_far_from_full(tmp_path):
     settings = SimpleNamespace(chat=SimpleNamespace(system_prompt=""), personas={})
     summariser = Summariser(SimpleNamespace(settings=SimpleNamespace(current=settings)))
+    context = 16_000 + _FEATURE_TOKENS
 
     def talk(tx):
         sessions.ensure(tx, "key")
@@ -51,13 +52,13 @@ async def test_a_history_is_seldom_read_while_it_is_far_from_full(tmp_path):
             said = [Entry(f"{role}{n}", role, "word " * 20) for role in ("user", "assistant")]
             transcript.append(tx, "key", said)
             used += sum(map(entry_tokens, said))
-            if summariser._may_be_full(tx, "key", 16_000):
+            if summariser._may_be_full(tx, "key", context):
                 assert summariser._count(history.read(tx, "key", 16_000)) == used
                 reads += 1
         assert used > 6000 and 0 < reads < 6
         transcript.remove(tx, "key", ["user99", "assistant99"])
         transcript.append(tx, "key", [Entry("after-undo", "user", "7" * 6000)])
-        assert summariser._may_be_full(tx, "key", 16_000)
+        assert summariser._may_be_full(tx, "key", context)
 
     db = await SqliteDatabase.open(tmp_path, Clock())
     try:

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from cornbot.core.cache_folder import cache_folder
-from cornbot.demo.synapse import Synapse
+from cornbot.demo.synapse import UNLIMITED, Synapse
 from tests.support.api import Api
 from tests.support.bot import Bot
 from tests.support.homeservers import proxy_for
@@ -24,6 +24,11 @@ THRIFTY = {
     "enable_search": False,
     "update_user_directory_from_worker": "nobody",
     "gc_thresholds": [50_000, 20, 20],
+}
+REGISTRATION = {
+    "enable_registration": True,
+    "registration_requires_token": True,
+    "rc_registration": UNLIMITED,
 }
 BOTS = pytest.StashKey[list[Bot]]()
 
@@ -50,7 +55,7 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="session")
 def synapse(tmp_path_factory):
     """The homeserver that this worker's tests share. A test that stops it must start it again."""
-    server = Synapse(tmp_path_factory.mktemp("synapse"), cache_folder(), THRIFTY)
+    server = Synapse(tmp_path_factory.mktemp("synapse"), cache_folder(), THRIFTY | REGISTRATION)
     try:
         asyncio.run(server.start())
         yield server

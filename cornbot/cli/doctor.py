@@ -14,7 +14,8 @@ from cornbot.cli.options import config_option, worker_option
 def command(config: Path | None, worker: bool) -> None:
     """Try everything that the bot needs, and say how to fix what fails.
 
-    It is safe while the bot runs. Each model is asked for one word.
+    It is safe while the bot runs. Each model is asked for one word, and the web search and the
+    embedding model get one request each.
     """
     import asyncio
 

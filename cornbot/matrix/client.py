@@ -188,7 +188,11 @@ class Client:
         )
 
     def _url(self, api: str, path: tuple[str, ...], query: Query | None) -> URL:
-        prefix = f"_matrix/{api}" if api else ".well-known/matrix"
+        if api.startswith("/"):
+            # An API outside the Matrix specification, such as /_synapse/admin/v1.
+            prefix = api[1:]
+        else:
+            prefix = f"_matrix/{api}" if api else ".well-known/matrix"
         url = "/".join([self._base, prefix, *map(_escape_segment, path)])
         pairs = {
             name: str(value).lower() if isinstance(value, bool) else value

@@ -9,6 +9,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from cornbot.core.clock import Clock
 from cornbot.db.sqlite import SqliteDatabase
@@ -213,3 +215,32 @@ async def test_what_is_unwise_gets_a_warning(stopped_bot):
         "knows no @nobody:localhost",
     ):
         assert re.search(rf"(?m)^warn .*{expected}", done.text)
+
+
+async def test_web_search_and_embeddings_are_tried(stopped_bot):
+    """The server imitates SearXNG's JSON format and Ollama's embedding route."""
+    bodies = {
+        "/search": {"results": [{"url": "https://example.org/", "title": "A", "content": "B"}]},
+        "/api/embed": {"embeddings": [[1.0, 2.0, 3.0]]},
+    }
+    refused = set()
+
+    async def answer(request):
+        return web.json_response(
+            bodies[request.path], status=403 if request.path in refused else 200
+        )
+
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", answer)
+    async with TestServer(app) as server:
+        url = str(server.make_url(""))
+        search = {"provider": "searxng", "base_url": url}
+        embeddings = {"provider": "ollama", "name": "small", "base_url": url}
+        stopped_bot.configure({"web": {"search": search}, "memory": {"embeddings": embeddings}})
+        done = await doctor(stopped_bot)
+        assert re.search(r"(?m)^ok +web search .*\nok +embeddings +small gives 3 dim", done.text)
+
+        refused = {"/search"}
+        await assert_finds(stopped_bot, "web search", "403", "add json to search.formats")
+        refused = {"/api/embed"}
+        await assert_finds(stopped_bot, "embeddings", "403", "memory.embeddings.name")

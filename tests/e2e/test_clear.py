@@ -32,7 +32,11 @@ async def test_clear_resets_one_thread_files_it_under_the_room_and_holds(room, b
     listed = json.loads((await bot.cli("sessions", "--json")).stdout)
     counts = {session["thread_root"]: session["messages"] for session in listed}
     assert (counts[trip.root], counts[taxes.root]) == (2, 4)
-    assert trip.root in (await bot.cli("sessions")).stdout
+    table = (await bot.cli("sessions")).stdout
+    assert {"When do we leave?", "I owe 40"} <= {
+        row.split("  ")[-1].strip() for row in table.splitlines()
+    }
+    assert trip.root not in table and listed[0]["room_id"] not in table
     await bot.stop()
     shutil.rmtree(bot.state)
     await bot.start()

@@ -8,6 +8,7 @@ from cornbot.cli.diagnostics.host import check_config_file, check_http
 from cornbot.cli.diagnostics.matrix import check_matrix
 from cornbot.cli.diagnostics.models import check_models, check_voice
 from cornbot.cli.diagnostics.result import CheckResult
+from cornbot.cli.diagnostics.services import check_services
 from cornbot.cli.diagnostics.storage import check_postgres, check_storage
 from cornbot.cli.diagnostics.systemd import check_unit
 from cornbot.cli.diagnostics.workspaces import check_workspaces
@@ -30,6 +31,7 @@ async def run_checks(path: Path, settings: Settings, *, worker: bool) -> list[Ch
         "homeserver": () if worker else check_matrix(settings, clock),
         "models": check_models(settings, clock),
         "voice": check_voice(settings.voice) if settings.voice and not worker else (),
+        "services": check_services(settings),
         "workspaces": check_workspaces(path, settings, clock),
         "http": check_http(settings.http, settings.storage.dir) if settings.http else (),
         "systemd": check_unit(path, settings, os.environ),

@@ -1,4 +1,4 @@
-"""A configuration file, written from settings."""
+"""Write the configuration file, and for the system unit its credentials."""
 
 import os
 import pwd
@@ -22,7 +22,7 @@ _SECRETS = ("matrix.password", "matrix.access_token", "models.default.api_key", 
 
 
 def check_target(path: Path, *, force: bool) -> None:
-    """Refuse before the first question, rather than after the last."""
+    """Raise ConfigError if the file could not be written, before any question is asked."""
     nearest = next(folder for folder in path.parents if os.access(folder, os.F_OK))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise ConfigError(f"Cannot write in {nearest}. Use sudo, or choose a file with --config.")
@@ -33,24 +33,28 @@ def check_target(path: Path, *, force: bool) -> None:
 
 
 def write_configuration(path: Path, settings: Settings, *, system: bool) -> None:
-    """For the `system` unit the secrets are kept apart, where only root can read them."""
+    """Write the file. For the `system` unit, secrets go into files that only root can read."""
     tables: dict[str, Table | None] = {
         "matrix": settings.matrix,
         "access": settings.access,
         "models.default": settings.models["default"],
+        "chat": settings.chat if settings.chat.model_fields_set else None,
         "memory": settings.memory,
+        "web": settings.web,
+        "web.search": settings.web.search if settings.web else None,
         "http": settings.http,
     }
-    text, apart = _HEADING + _SYSTEM_HEADING * system, {}
+    text, secrets = _HEADING + _SYSTEM_HEADING * system, {}
     for name, table in tables.items():
         if table is None:
             continue
         text += f"\n[{name}]\n"
         for key, value in table:
-            if not value or (key not in table.model_fields_set and key != "listen"):
+            is_chosen = key in table.model_fields_set or key == "listen"
+            if not value or not is_chosen or isinstance(value, Table):
                 continue
             if isinstance(value, SecretStr) and system:
-                apart[f"{name}.{key}"] = value.get_secret_value() + "\n"
+                secrets[f"{name}.{key}"] = value.get_secret_value() + "\n"
             else:
                 text += f"{key} = {as_toml(value)}\n"
     is_new = not path.parent.exists()
@@ -62,9 +66,9 @@ def write_configuration(path: Path, settings: Settings, *, system: bool) -> None
         for name in _SECRETS:
             secret = credentials / name
             if secret.exists() and not secret.is_symlink():
-                # It leaves the folder that shields it, since systemd loads all that is there.
+                # systemd loads every file in this private folder, so the old one moves out.
                 secret.chmod(0o600)
-            _replace(secret, apart.get(name), path.with_name(f"{name}.old"))
+            _replace(secret, secrets.get(name), path.with_name(f"{name}.old"))
     _replace(path, text + _SYSTEM_STORAGE * system, path.with_name(f"{path.name}.old"))
     if system:
         with suppress(KeyError, PermissionError):

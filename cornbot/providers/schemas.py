@@ -16,6 +16,7 @@ import json
 import re
 import warnings
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -38,7 +39,7 @@ def portable_tool(tool: Tool) -> Tool:
 
     An argument such as `filter[x]` is offered under an alias. The tool gets the real name back.
     """
-    schema = standard_schema(tool.parameters)
+    schema = json.loads(_standard_schema_text(json.dumps(tool.parameters)))
     aliases = {
         name: _alias(name)
         for name in schema.get("properties", {})
@@ -56,6 +57,12 @@ def portable_tool(tool: Tool) -> Tool:
         return await tool.run(replace(call, arguments=arguments))
 
     return replace(tool, parameters=schema, run=run)
+
+
+@lru_cache(maxsize=128)
+def _standard_schema_text(schema: str) -> str:
+    """Every turn offers the same tools, so each schema is rewritten only once."""
+    return json.dumps(standard_schema(json.loads(schema)))
 
 
 def _alias(name: str) -> str:

@@ -66,6 +66,11 @@ FEATURES = (
 )
 
 
+def import_features() -> list[Callable[[AppContext], Feature]]:
+    """Return the classes that `FEATURES` names."""
+    return [resolve_name(name) for name in FEATURES]
+
+
 @asynccontextmanager
 async def open_app(
     settings: Settings,
@@ -90,8 +95,7 @@ async def open_app(
     app = AppContext(
         live, keeper, db, clock, event_bus, health, features, env, runtime, worker_name
     )
-    for name in FEATURES:
-        create: Callable[[AppContext], Feature] = resolve_name(name)
+    for create in import_features():
         features.add(create(app))
     async with AsyncExitStack() as stack:
         stack.push_async_callback(executors.close)

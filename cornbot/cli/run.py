@@ -25,8 +25,11 @@ def command(config: Path | None) -> None:
         path = find_config(config)
         settings = checked_settings(path)
 
+        from cornbot.app import import_features
         from cornbot.daemon.gateway import Gateway
         from cornbot.daemon.systemd import run_as_service
+
+        import_features()
 
     async def serve() -> None:
         clock = Clock()

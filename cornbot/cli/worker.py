@@ -40,8 +40,11 @@ def command(config: Path | None, name: str | None, concurrency: int) -> None:
         load = partial(checked_settings, find_config(config), worker=True)
         settings = load()
 
+        from cornbot.app import import_features
         from cornbot.daemon.systemd import run_as_service
         from cornbot.daemon.worker import Worker
+
+        import_features()
 
     async def serve() -> None:
         clock = Clock()

@@ -6,7 +6,7 @@ import re
 ONLY_WHEN_USED = {
     *("anthropic", "openai", "mcp", "aiohttp.web", "rich"),
     *("psycopg.pq", "procrastinate"),
-    *("numpy", "onnxruntime", "tokenizers", "huggingface_hub"),
+    *("numpy", "onnxruntime", "tokenizers", "huggingface_hub", "Stemmer"),
     *("PIL", "pypdfium2", "mammoth", "lxml", "trafilatura", "rapidocr", "av", "faster_whisper"),
 }
 

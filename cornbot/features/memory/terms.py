@@ -11,8 +11,6 @@ from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from functools import cache, lru_cache
 
-import Stemmer
-
 VARIANT_PREFIX = 4
 """Two forms of a word have at least this many first letters in common."""
 PASSAGE_CHARS = 1200
@@ -85,6 +83,8 @@ def pairs(word: str) -> list[str]:
 
 @lru_cache(maxsize=8192)
 def stem(word: str) -> str:
+    import Stemmer
+
     word = _BASE_FORMS.get(word, word)[:_LONGEST_WORD]
     language = _LANGUAGE_OF_SCRIPT.get(unicodedata.name(word[0], "").partition(" ")[0])
     # A stemmer is cheap to make, and must not be shared between threads.

@@ -13,6 +13,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.supervisor import Job, supervise
 from cornbot.daemon.lifecycle import Service, finish_turns
+from cornbot.db import daemon_requests
 from cornbot.db.database import Database, Tx
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.db.state_lock import state_lock
@@ -64,6 +65,8 @@ class Gateway(Service):
                     start(app.env.models.warm, *app.features.jobs())
                     if cluster:
                         start(partial(cluster.monitor_workers, app.env))
+                    else:
+                        start(partial(daemon_requests.poll, db, clock))
                     health.waiting_for = "Waiting for the homeserver"
                     before_sync = [cluster.confirm_leadership] if cluster else []
                     matrix = await enter(connect_matrix(app, before_sync))

@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 
-from cornbot.config.settings import StorageSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, where_raised
 from cornbot.core.ids import Json, new_id
@@ -60,9 +59,16 @@ class _Request:
     updated_at: float
 
 
-async def serve(
-    db: Database, clock: Clock, storage: StorageSettings, kind: str, handler: Handler
-) -> None:
+async def poll(db: Database, clock: Clock) -> None:
+    """Wake the `serve` jobs whenever a request waits. Only a daemon on SQLite needs this job."""
+    sql = "SELECT 1 FROM daemon_requests WHERE state = ?"
+    while True:
+        await clock.sleep(_SQLITE_POLL_S)
+        if await db.read(lambda tx: tx.one(sql, _State.WAITING)):
+            db.signals.fire(_TOPIC)
+
+
+async def serve(db: Database, clock: Clock, kind: str, handler: Handler) -> None:
     """Run `handler` for each request of this kind. Several requests may run at the same time."""
     sql = "SELECT 1 FROM daemon_requests WHERE kind = ? AND state = ?"
     async with asyncio.TaskGroup() as tasks:
@@ -72,7 +78,7 @@ async def serve(
                 if await db.read(lambda tx: tx.one(sql, kind, _State.WAITING)):
                     for request in await db.write(lambda tx: _take(tx, kind)):
                         tasks.create_task(_handle(db, clock, request, handler))
-                await (asked.wait() if storage.database_url else clock.wait(asked, _SQLITE_POLL_S))
+                await asked.wait()
 
 
 async def ask(

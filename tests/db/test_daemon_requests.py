@@ -1,7 +1,6 @@
 """A command and a daemon, each with its own connection to one SQLite file."""
 
 import asyncio
-from types import SimpleNamespace
 
 import pytest
 
@@ -42,8 +41,8 @@ async def test_a_command_gets_the_daemons_progress_and_errors(tmp_path, cleanup,
     with monkeypatch.context() as patch:
         patch.setattr(daemon_requests, "_TAKEN_WITHIN_S", 0)
         assert not await ask("with no daemon")
-    storage = SimpleNamespace(database_url=None)
-    serving = asyncio.create_task(daemon_requests.serve(daemon, clock, storage, "test", handler))
+    cleanup.callback(asyncio.create_task(daemon_requests.poll(daemon, clock)).cancel)
+    serving = asyncio.create_task(daemon_requests.serve(daemon, clock, "test", handler))
     with pytest.raises(CornbotError, match="The disk is full"):
         await ask("fail")
     assert await ask("work")

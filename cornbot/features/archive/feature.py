@@ -55,7 +55,7 @@ class Archive(Feature):
         return [self._follow_successors]
 
     def matrix_jobs(self) -> Sequence[Job]:
-        app, db, storage = self._app, self._app.db, self._app.settings.current.storage
+        app, db = self._app, self._app.db
         db.signals.declare_local(
             ARCHIVED, erasures.TOPIC, fold_queries.SEGMENT_REQUESTED, room_successors.CHANGED
         )
@@ -63,9 +63,7 @@ class Archive(Feature):
         return [
             sweeper.segment_creator.run,
             sweeper.run_daily,
-            partial(
-                daemon_requests.serve, db, app.clock, storage, SWEEP_REQUEST, sweeper.on_request
-            ),
+            partial(daemon_requests.serve, db, app.clock, SWEEP_REQUEST, sweeper.on_request),
             self.eraser.run,
             RoomUpgradeMigrator(app.env, self.vault, self._room_admin).run,
         ]

@@ -79,9 +79,9 @@ class Memory(Feature):
         await self._index.close()
 
     def matrix_jobs(self) -> Sequence[Job]:
-        db, clock, storage = self._app.db, self._app.clock, self._app.settings.current.storage
+        db, clock = self._app.db, self._app.clock
         db.signals.declare_local(INDEXED)
-        serve = partial(daemon_requests.serve, db, clock, storage, REINDEX_REQUEST, self.reindex)
+        serve = partial(daemon_requests.serve, db, clock, REINDEX_REQUEST, self.reindex)
         return [self.indexer.run, self.embeddings.run, self._track_presence, serve]
 
     def commands(self) -> Sequence[Command]:

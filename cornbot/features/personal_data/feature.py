@@ -39,10 +39,8 @@ class PersonalData(Feature):
         return await self._app.db.read(lambda tx: queries.export_user(tx, user))
 
     def _gateway_jobs(self) -> Sequence[Job]:
-        app, storage = self._app, self._app.settings.current.storage
-        serve = partial(
-            daemon_requests.serve, app.db, app.clock, storage, FORGET_REQUEST, self._on_request
-        )
+        app = self._app
+        serve = partial(daemon_requests.serve, app.db, app.clock, FORGET_REQUEST, self._on_request)
         return [serve, self._expire_periodically]
 
     async def _on_request(self, arguments: Json, _: OnProgress) -> None:

@@ -28,6 +28,7 @@ from cornbot.matrix import posting
 from cornbot.matrix.crypto import KeyRecipients
 from cornbot.matrix.permissions import why_cannot_post
 from cornbot.matrix.rooms import Room
+from cornbot.runtime.budgets import has_personal_budgets
 
 log = logging.getLogger(__name__)
 _LOOK_AHEAD = 100
@@ -91,7 +92,7 @@ def next_steps(
     settings, lanes = live.current, queue.lanes(tx)
     # Where rights or budgets differ between people, a turn answers only one of them.
     personal = any(model.users is not None for model in settings.models.values())
-    one_sender = personal or settings.limits.daily_tokens_per_user is not None
+    one_sender = personal or has_personal_budgets(settings)
     running = Counter(lane.room for lane in lanes if lane.name in busy and not lane.at_once)
     steps: dict[str, ControlTask | PendingReply] = {}
     # The sort is stable, so among rooms with equally many turns the oldest message goes first.

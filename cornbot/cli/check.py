@@ -14,6 +14,7 @@ from cornbot.core.errors import ConfigError
 def command(config: Path | None, worker: bool) -> None:
     """Validate the configuration, offline."""
     from cornbot.config import find_config
+    from cornbot.runtime.budgets import uncounted_by_budgets
 
     path = find_config(config)
     settings = checked_settings(path, worker=worker)
@@ -48,3 +49,9 @@ def command(config: Path | None, worker: bool) -> None:
     for name, value in summary.items():
         if value:
             click.echo(f"  {name:<11}{value}")
+    if uncounted := uncounted_by_budgets(settings):
+        click.echo(
+            f"Warning: monthly_cost does not count {', '.join(uncounted)}, whose price is unknown. "
+            "Give a model input_price and output_price (0 if it is free), or set daily_tokens.",
+            err=True,
+        )

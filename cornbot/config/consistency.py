@@ -56,6 +56,17 @@ def _model_problems(settings: Settings) -> Iterator[Problem]:
             yield Problem(("models", label, "fallback"), "is this same model. Name another.")
         else:
             yield from _check_model_exists(settings, ("models", label, "fallback"), model.fallback)
+        prices = (
+            model.input_price,
+            model.output_price,
+            model.cache_read_price,
+            model.cache_write_price,
+        )
+        if any(price is not None for price in prices) and None in prices[:2]:
+            yield Problem(
+                ("models", label, "input_price" if model.input_price is None else "output_price"),
+                "is missing. A model with prices of its own needs input_price and output_price.",
+            )
         if model.context_tokens and (model.max_output_tokens or 0) >= model.context_tokens:
             yield Problem(
                 ("models", label, "max_output_tokens"),

@@ -43,6 +43,8 @@ def _base_url(text: str, info: ValidationInfo) -> str:
 
 
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
+# US dollars for a million tokens. The bound keeps a cost within a 64-bit column.
+Price = Annotated[Amount, Field(ge=0, le=100_000)]
 
 
 class Table(BaseModel):
@@ -86,6 +88,11 @@ class ModelSettings(Table):
     users: Users | None = None
     rooms: RoomsOrAll | None = None
     daily_tokens: Count | None = Field(default=None, gt=0)
+    monthly_cost: Amount | None = Field(default=None, gt=0)
+    input_price: Price | None = None
+    output_price: Price | None = None
+    cache_read_price: Price | None = None
+    cache_write_price: Price | None = None
 
     def as_model(self, label: str) -> Model:
         return Model(
@@ -121,11 +128,14 @@ class RoomSettings(Table):
     locked: bool | None = None
     auto_thread: bool | None = None
     daily_tokens: Count | None = Field(default=None, gt=0)
+    monthly_cost: Amount | None = Field(default=None, gt=0)
 
 
 class UserSettings(Table):
     persona: Name | None = None
     locked: bool = False
+    daily_tokens: Count | None = Field(default=None, gt=0)
+    monthly_cost: Amount | None = Field(default=None, gt=0)
 
 
 class PersonaSettings(Table):
@@ -237,6 +247,7 @@ class TokenSettings(Table):
     models: Strings | None = None
     tools: bool = False
     daily_tokens: Count | None = Field(default=None, gt=0)
+    monthly_cost: Amount | None = Field(default=None, gt=0)
     turns_per_minute: Count | None = Field(default=None, gt=0)
 
 
@@ -266,6 +277,7 @@ class LimitSettings(Table):
     model_silence_s: Amount = Field(default=300, gt=0)
     commit_wait_s: Amount = Field(default=30, gt=0)
     daily_tokens_per_user: Count | None = Field(default=None, gt=0)
+    monthly_cost: Amount | None = Field(default=None, gt=0)
 
 
 class Settings(Table):

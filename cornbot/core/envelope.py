@@ -15,6 +15,12 @@ class Usage(TypedDict, total=False):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
+    cached_tokens: int
+    """The part of `prompt_tokens` that was read from the provider's cache."""
+    cache_write_tokens: int
+    """The part of `prompt_tokens` that was written to it."""
+    cache_write_1h_tokens: int
+    """The part of `cache_write_tokens` that is kept for an hour, which costs more."""
 
 
 @dataclass(frozen=True, slots=True)

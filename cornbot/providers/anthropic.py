@@ -161,6 +161,10 @@ def _read_usage(usage: Json, output: Output) -> None:
     parts = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
     output.prompt_tokens = max(output.prompt_tokens, sum(usage.get(part) or 0 for part in parts))
     output.cached_tokens = max(output.cached_tokens, usage.get("cache_read_input_tokens") or 0)
+    written = usage.get("cache_creation_input_tokens") or 0
+    written_1h = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0
+    output.cache_write_tokens = max(output.cache_write_tokens, written)
+    output.cache_write_1h_tokens = max(output.cache_write_1h_tokens, written_1h)
     output.completion_tokens = int(usage.get("output_tokens") or output.completion_tokens)
 
 

@@ -62,6 +62,8 @@ class Output:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0
 
     def count(self, usage: Json, prompt_key: str, completion_key: str) -> None:
         """Take the token counts from an OpenAI-style `usage` object."""

@@ -173,4 +173,11 @@ def _usage(prompt: Prompt, output: Output, generated: list[str]) -> Usage:
     if not written or output.finish is None:
         calls = (call.name + call.arguments for call in output.calls)
         written = max(written, text_tokens("".join([*generated, *calls])))
-    return Usage(prompt_tokens=read, completion_tokens=written, total_tokens=read + written)
+    usage = Usage(prompt_tokens=read, completion_tokens=written, total_tokens=read + written)
+    if output.cached_tokens:
+        usage["cached_tokens"] = output.cached_tokens
+    if output.cache_write_tokens:
+        usage["cache_write_tokens"] = output.cache_write_tokens
+    if output.cache_write_1h_tokens:
+        usage["cache_write_1h_tokens"] = output.cache_write_1h_tokens
+    return usage

@@ -142,6 +142,7 @@ class ChatReader:
             details = usage.get("prompt_tokens_details") or {}
             output.count(usage, "prompt_tokens", "completion_tokens")
             output.cached_tokens = int(details.get("cached_tokens") or 0)
+            output.cache_write_tokens = int(details.get("cache_write_tokens") or 0)
             if not chunk.get("choices"):
                 # This chunk comes last, even from servers that give no finish reason.
                 output.finish = output.finish or "stop"

@@ -203,6 +203,7 @@ class ResponsesReader:
         output.count(usage, "input_tokens", "output_tokens")
         details = usage.get("input_tokens_details") or {}
         output.cached_tokens = int(details.get("cached_tokens") or 0)
+        output.cache_write_tokens = int(details.get("cache_write_tokens") or 0)
         if event_type == "response.failed":
             raise errors.rejected_in_stream(self._model, response.get("error"))
         if self._refused:

@@ -13,7 +13,7 @@ from cornbot.config.settings import ModelSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ModelError
 from cornbot.core.turn import Executor, Model, ReadyModel
-from cornbot.providers import api_keys, plugins
+from cornbot.providers import api_keys, plugins, pricing
 from cornbot.providers.base import Abilities, Provider
 from cornbot.providers.tool_loop import ToolLoop
 from cornbot.providers.truncation import output_reserve
@@ -26,10 +26,15 @@ _ASK_AGAIN_AFTER_S = 60.0
 
 
 def provider_problem(label: str, settings: ModelSettings) -> str | None:
-    """Why this model cannot be used, as far as can be told offline and without an import."""
+    """Why this model cannot be used, as far as can be told offline and without its SDK."""
     model = settings.as_model(label)
     if model.api and model.provider != "openai":
         return f'models.{label}.api is only for the provider "openai". Remove it.'
+    if settings.monthly_cost and not pricing.has_price(settings):
+        return (
+            f'models.{label}.monthly_cost cannot be kept, because the price of "{model.name}" is'
+            " unknown. Add input_price and output_price, in US dollars for a million tokens."
+        )
     if model.provider not in PROVIDERS:
         known = [*PROVIDERS, *plugins.installed()]
         if model.provider in known:

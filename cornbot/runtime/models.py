@@ -7,16 +7,13 @@ from typing import Protocol
 from cornbot.config.access import fallback_chain, may_use_model
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
-from cornbot.config.tokens import is_token_user, token_of
 from cornbot.core.errors import Refused
-from cornbot.core.ids import RoomId, UserId, localpart_of
+from cornbot.core.ids import RoomId, UserId
 from cornbot.core.turn import Model, ReadyModel
-from cornbot.db import usage
 from cornbot.db.database import Tx
+from cornbot.runtime.budgets import check_budgets, why_over_budget
 from cornbot.runtime.fair_semaphore import ConcurrencyPermit, FairSemaphore
 from cornbot.runtime.watchdog import ServerQueue
-
-_RESET_NOTE = "The count starts again at midnight UTC."
 
 
 class Executors(Protocol):
@@ -40,42 +37,14 @@ def allowed_models(
         raise Refused(
             f'The model "{label}" is not open to you in this room. Pick another with !model.'
         )
-    check_budgets(tx, settings, user, room)
-    if not _has_budget(tx, settings, label):
-        raise Refused(
-            f"The model has used its {settings.models[label].daily_tokens:,} tokens for today "
-            f"(models.{label}.daily_tokens). {_RESET_NOTE} Until then, !model picks another."
-        )
-    chain = fallback_chain(settings, label)
-    allowed = [each for each in chain if may_use_model(settings, each, user, room)]
-    return [each for each in allowed if _has_budget(tx, settings, each)]
-
-
-def _has_budget(tx: Tx, settings: Settings, label: str) -> bool:
-    budget = settings.models[label].daily_tokens
-    return not budget or usage.spent(tx, model=label).tokens < budget
-
-
-def check_budgets(tx: Tx, settings: Settings, user: UserId | None, room: RoomId | None) -> None:
-    """Raise Refused if the user or the room has no budget left."""
-    if user and is_token_user(user):
-        budget = token_of(settings, user).daily_tokens
-        if budget and usage.spent(tx, user=user).tokens >= budget:
-            raise Refused(
-                f"This program has used its {budget:,} tokens for today "
-                f"(http.tokens.{localpart_of(user)}.daily_tokens). {_RESET_NOTE}"
-            )
-    budget = settings.limits.daily_tokens_per_user
-    if user and budget and usage.spent(tx, user=user).tokens >= budget:
-        raise Refused(
-            f"You have used your {budget:,} tokens for today (limits.daily_tokens_per_user). "
-            + _RESET_NOTE
-        )
-    budget = settings.rooms[room].daily_tokens if room and room in settings.rooms else None
-    if budget and usage.spent(tx, room=room).tokens >= budget:
-        raise Refused(
-            f"This room has used its {budget:,} tokens for today (its daily_tokens). {_RESET_NOTE}"
-        )
+    check_budgets(tx, settings, user, room, label)
+    fallbacks = [
+        each
+        for each in fallback_chain(settings, label)[1:]
+        if may_use_model(settings, each, user, room)
+        and not why_over_budget(tx, settings, user, room, each)
+    ]
+    return [label, *fallbacks]
 
 
 class Models:

@@ -15,6 +15,7 @@ from cornbot.runtime import v1_messages
 CommitHook = Callable[[Any], object]
 _FIELDS = tuple(field.name for field in fields(RuntimeMessage))
 _USAGE = ("prompt_tokens", "completion_tokens", "total_tokens")
+_CACHE_USAGE = ("cached_tokens", "cache_write_tokens", "cache_write_1h_tokens")
 _MAX_NUMBER = 10**12
 
 
@@ -85,6 +86,9 @@ def _validated_fields(given: Mapping[str, Any]) -> Json:
             raise _malformed(f"usage must be a mapping, not {_type_name(usage)}")
         counts = {name: _number(usage[name], f"usage.{name}") for name in _USAGE if name in usage}
         kept["usage"] = {"total_tokens": sum(counts.values()), **counts}
+        for name in _CACHE_USAGE:
+            if usage.get(name):
+                kept["usage"][name] = _number(usage[name], f"usage.{name}")
     return kept
 
 

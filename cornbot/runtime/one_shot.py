@@ -1,10 +1,10 @@
 """Ask a model one question outside any session, such as for a topic or a summary."""
 
 import asyncio
-from collections import Counter
 from contextlib import aclosing
 from dataclasses import replace
 
+from cornbot.core.envelope import Usage
 from cornbot.core.errors import ModelError
 from cornbot.core.ids import RoomId, UserId, new_id
 from cornbot.core.run import AnswerText
@@ -12,6 +12,7 @@ from cornbot.core.tokens import text_tokens
 from cornbot.core.turn import Message, ReadyModel, Turn
 from cornbot.db import usage
 from cornbot.db.run_log import Line
+from cornbot.providers.pricing import cost_of
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.executor_calls import model_attempts, stream_executor
 from cornbot.runtime.models import allowed_models
@@ -45,17 +46,20 @@ class OneShotPrompt:
             raise ModelError(f'The question does not fit the model "{label}".')
         question = Message(new_id("msg"), "user", prompt)
         watchdog, silence_s = Watchdog(env.clock), env.settings.current.limits.model_silence_s
-        spent, text = Counter[str](), None
+        calls, text = list[Usage](), None
         turn = Turn((question,), system, (), new_id("conv"), False, model.model)
-        turn = replace(turn, on_activity=watchdog.record_output, on_usage=spent.update)
+        turn = replace(turn, on_activity=watchdog.record_output, on_usage=calls.append)
         try:
             async with env.models.permit(label, "cornbot") as permit:
                 with watchdog.watching(permit, env.models.server_queue(model.model)):
                     text = await _collect(model, turn, watchdog, silence_s)
         finally:
             # A call that failed half way is billed too.
-            if spent or text is not None:
-                await env.db.write(lambda tx: usage.add(tx, user, room, label, spent))
+            if calls or text is not None:
+                spent = [dict(call) for call in calls]
+                cost = await cost_of(env.settings.current.models.get(label), spent, env.clock.now())
+                total = usage.sum_calls(spent)
+                await env.db.write(lambda tx: usage.add(tx, user, room, label, total, cost))
         return text
 
 
@@ -67,7 +71,8 @@ async def _collect(model: ReadyModel, turn: Turn, watchdog: Watchdog, silence_s:
         # The time limit starts with the answer, so waiting behind other requests does not count.
         if deadline.when() is None:
             deadline.reschedule(asyncio.get_running_loop().time() + silence_s)
-        turn.on_usage(line.fields.get("usage", {}))
+        if spent := line.fields.get("usage"):
+            turn.on_usage(spent)
         if line.fields.get("conversational") is not False:
             output.add(line.event_type, line.durable, line.fields.get("text"))
         await asyncio.sleep(0)

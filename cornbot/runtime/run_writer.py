@@ -9,7 +9,6 @@ only once the executor has committed its session.
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Callable
 
 from cornbot.core.envelope import Usage
@@ -21,6 +20,7 @@ from cornbot.core.session import Entry
 from cornbot.db import run_log, runs, sessions, transcript, usage
 from cornbot.db.database import Tx, to_json
 from cornbot.db.run_log import Line
+from cornbot.providers.pricing import cost_of
 from cornbot.runtime.environment import CommitCallback, Environment
 from cornbot.runtime.startup import Stopwatch
 
@@ -63,7 +63,8 @@ class RunWriter:
         self._closed = False
         self._writing = asyncio.Lock()
         self._wake = asyncio.Event()
-        self._usage: dict[str | None, Counter[str]] = {}
+        self._usage: dict[str, list[Json]] = {}
+        """The usage of each call, by model."""
         self.message_id = message_id
         self.lease: runs.Lease | None = None
         self.committed = asyncio.Event()
@@ -110,7 +111,8 @@ class RunWriter:
         self._wake.set()
 
     def add_usage(self, spent: Usage) -> None:
-        self._usage.setdefault(self.model, Counter()).update(spent)
+        assert self.model, "Usage comes from an executor, so its model is set."
+        self._usage.setdefault(self.model, []).append(dict(spent))
 
     def append_event(self, event_type: str, payload: Json) -> None:
         self.append(Line(event_type, to_json(payload)))
@@ -157,6 +159,11 @@ class RunWriter:
         await self._ensure_claim()
         text, request = self.output.text, self._request
         progress = self._prepare_write(keep_input, text, ending=True)
+        models, now = self._env.settings.current.models, self._env.clock.now()
+        costs = {
+            model: await cost_of(models.get(model), spent, now)
+            for model, spent in self._usage.items()
+        }
 
         def finish(tx: Tx) -> Run:
             progress(tx)
@@ -164,8 +171,9 @@ class RunWriter:
                 transcript.remove_pending(tx, request.session, request.inputs)
             if self.model:
                 room = sessions.get(tx, request.session).room_id
-                for model, spent in (self._usage or {self.model: Counter()}).items():
-                    usage.add(tx, request.user, room, model or self.model, spent)
+                for model, cost in (costs or {self.model: None}).items():
+                    spent = usage.sum_calls(self._usage.get(model, ()))
+                    usage.add(tx, request.user, room, model, spent, cost)
             run = runs.end(tx, request.run_id, status, text, error)
             on_commit(tx, run)
             return run
@@ -200,7 +208,7 @@ class RunWriter:
         lines = list(self._pending_lines)
         durable = list(self._pending_records) if self.committed.is_set() else []
         adopt_now = adopt and not self._input_adopted
-        total = dict(sum(self._usage.values(), Counter[str]()))
+        total = usage.sum_calls(call for calls in self._usage.values() for call in calls)
         timings = dict(self._stopwatch.timings)
         has_new_timings, self._stored_timings = len(timings) > self._stored_timings, len(timings)
 

@@ -45,9 +45,13 @@ def _usage(usage: Mapping[str, Any]) -> Json | None:
     counts = {name: value for name, value in usage.items() if _is_count(value)}
     if not counts:
         return None
+    written_1h = _object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")
     return {
         "prompt_tokens": sum(counts.get(name, 0) for name in _PROMPT),
         "completion_tokens": counts.get("output_tokens", 0),
+        "cached_tokens": counts.get("cache_read_input_tokens", 0),
+        "cache_write_tokens": counts.get("cache_creation_input_tokens", 0),
+        "cache_write_1h_tokens": written_1h if _is_count(written_1h) else 0,
     }
 
 

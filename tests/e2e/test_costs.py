@@ -1,5 +1,7 @@
 """What keeps a bot's bill and its data within bounds."""
 
+import json
+
 from tests.support.model import Fail, Gate, Reply
 from tests.support.timeline import MARK
 from tests.support.waiting import eventually
@@ -19,6 +21,7 @@ async def test_usage_is_counted_and_daily_budgets_hold(alice, bob, new_bot, mode
         }
     )
     await capped.invite(bot)
+    await bob.set_display_name("Bob")
     alices, bobs = await alice.room(bot), await bob.room(bot)
     await alices.ask("/model dear")
     for room, tokens, setting in [
@@ -36,9 +39,31 @@ async def test_usage_is_counted_and_daily_budgets_hold(alice, bob, new_bot, mode
     assert "You today: 1,500 of 5,000 tokens (1,300 in, 200 out), 2 turns" in own
     assert "This room today: 1,000 of 1,000" in own and "You on dear, 30 days: 500" in own
     everyone = (await alices.ask("/usage all")).text
-    for line in (f"{bob.user_id}: 5,000", "Capped: 1,000", "default: 6,000"):
+    for line in ("Bob: 5,000", "Chat with Bob: 5,000", "Capped: 1,000", "default: 6,000"):
         assert line in everyone
     assert "Only an operator" in (await bobs.ask("/usage all")).text
+
+
+async def test_a_monthly_budget_warns_the_operator_and_then_refuses(alice, bob, new_bot, model):
+    priced = model.table("anthropic", input_price=3.0, output_price=15.0)
+    bot = await new_bot(
+        {"models": {"default": priced}, "users": {bob.user_id: {"monthly_cost": 1.0}}}
+    )
+    await bob.set_display_name("Bob")
+    alices, bobs = await alice.room(bot), await bob.room(bot)
+    await alices.ask("!usage")
+    model.script(Reply("One.", usage=(100_000, 40_000)), Reply("Two.", usage=(100_000, 0)))
+    await bobs.ask("First")
+    warning = await alices.wait_for(lambda message: "monthly budget" in message.text)
+    assert "of Bob is at 90%: $0.90 of $1.00" in warning.text and warning.msgtype == "m.text"
+    assert (await bobs.ask("Second")).text == "Two."
+    assert "your monthly_cost" in (await bobs.ask("Third")).text and len(model.requests) == 2
+    assert "cost $1.20 of $1.00" in (await bobs.ask("!usage")).text
+
+    report = json.loads((await bot.cli("usage", "--json")).stdout)
+    assert [(row["name"], row["cost"]) for row in report["by_user"]] == [("Bob", 1.2)]
+    for room, count in ((alices, 1), (bobs, 0)):
+        assert sum("monthly budget" in each.text for each in await room.messages()) == count
 
 
 async def test_a_room_kept_local_never_reaches_the_cloud(alice, bob, new_bot, model):

@@ -188,6 +188,7 @@ class ScriptedModel:
         prompt, completion = reply.usage or (len(request.text) // 4 + 1, written // 4 + 1)
         stream_type = profile_for(request).stream or STREAMS[request.provider]
         stream = stream_type(request, prompt, reply.cached)
+        stream.cache_written = reply.cache_written
         response = web.StreamResponse(headers={"Content-Type": stream.content_type})
 
         async def send(text):

@@ -66,12 +66,14 @@ class Reply:
 
     `finish` is "stop", "length", "refusal" or a provider's own word. `pace` is the seconds
     between pieces. `usage` is (prompt, completion), estimated from the texts by default.
-    `cached` is the part of the prompt that Anthropic says it read from its cache.
+    `cached` is the part of the prompt that Anthropic says it read from its cache, and
+    `cache_written` the part that it wrote to it.
     """
 
-    def __init__(self, *steps, finish=None, pace=0.0, usage=None, cached=0):
+    def __init__(self, *steps, finish=None, pace=0.0, usage=None, cached=0, cache_written=0):
         self.steps = steps
         self.finish = finish or ("tools" if any(isinstance(s, Call) for s in steps) else "stop")
         self.pace = pace
         self.usage = usage
         self.cached = cached
+        self.cache_written = cache_written

@@ -27,6 +27,7 @@ class AnthropicStream:
     def __init__(self, request, prompt_tokens, cached):
         self.request, self.prompt_tokens = request, prompt_tokens
         self.cached = cached
+        self.cache_written = 0
         self.index, self.kind, self.thought = -1, None, ""
 
     @staticmethod
@@ -76,7 +77,8 @@ class AnthropicStream:
             "stop_reason": None,
             "stop_sequence": None,
             "usage": {
-                "input_tokens": self.prompt_tokens - self.cached,
+                "input_tokens": self.prompt_tokens - self.cached - self.cache_written,
+                "cache_creation_input_tokens": self.cache_written,
                 "cache_read_input_tokens": self.cached,
                 "output_tokens": 1,
             },

@@ -32,7 +32,7 @@ from cornbot.matrix.media import download
 from cornbot.media.decoding import read_image
 from cornbot.media.errors import UnreadableError
 from cornbot.media.openai_service import ServiceError
-from cornbot.runtime.models import check_budgets
+from cornbot.runtime.budgets import check_budgets
 
 _MAX_PROMPT_CHARS = 4000
 _MAX_PICTURES_PER_ANSWER = 4

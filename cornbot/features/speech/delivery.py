@@ -25,7 +25,7 @@ from cornbot.features.speech.synthesis import Synthesizer
 from cornbot.matrix import posting
 from cornbot.matrix.render import escape_markdown
 from cornbot.media.openai_service import ServiceError
-from cornbot.runtime.models import check_budgets
+from cornbot.runtime.budgets import check_budgets
 from cornbot.sessions import preferences
 
 

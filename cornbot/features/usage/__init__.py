@@ -1,1 +1,1 @@
-"""Reports on the tokens that people and rooms have used."""
+"""Reports on the tokens and money used, and warnings about monthly budgets."""

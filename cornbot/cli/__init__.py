@@ -28,6 +28,7 @@ from cornbot.cli import (
     restore,
     run,
     sessions,
+    usage,
     worker,
 )
 from cornbot.cli.log_format import set_up_logging, stderr_is_journal
@@ -52,6 +53,7 @@ SUBCOMMANDS = (
     restore.command,
     run.command,
     sessions.command,
+    usage.command,
     worker.command,
 )
 

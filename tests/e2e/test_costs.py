@@ -21,7 +21,7 @@ async def test_usage_is_counted_and_daily_budgets_hold(alice, bob, new_bot, mode
         }
     )
     await capped.invite(bot)
-    await bob.set_display_name("Bob")
+    await bob.set_name("Bob")
     alices, bobs = await alice.room(bot), await bob.room(bot)
     await alices.ask("/model dear")
     for room, tokens, setting in [
@@ -49,10 +49,10 @@ async def test_a_monthly_budget_warns_the_operator_and_then_refuses(alice, bob, 
     bot = await new_bot(
         {"models": {"default": priced}, "users": {bob.user_id: {"monthly_cost": 1.0}}}
     )
-    await bob.set_display_name("Bob")
+    await bob.set_name("Bob")
     alices, bobs = await alice.room(bot), await bob.room(bot)
     await alices.ask("!usage")
-    model.script(Reply("One.", usage=(100_000, 40_000)), Reply("Two.", usage=(100_000, 0)))
+    model.script(Reply("One.", usage=(100_000, 40_000)), Reply("Two.", usage=(50_000, 10_000)))
     await bobs.ask("First")
     warning = await alices.wait_for(lambda message: "monthly budget" in message.text)
     assert "of Bob is at 90%: $0.90 of $1.00" in warning.text and warning.msgtype == "m.text"

@@ -213,7 +213,7 @@ def run_cli(folder, *arguments, extra=""):
 
 
 def test_a_money_budget_over_an_unknown_price_does_not_pass_silently(tmp_path):
-    with pytest.raises(ConfigError, match="price of .m. is unknown"):
+    with pytest.raises(ConfigError, match='price of "m" is unknown'):
         run_cli(tmp_path, "check", extra="monthly_cost = 5")
     with pytest.raises(ConfigError, match="output_price is missing"):
         run_cli(tmp_path, "check", extra="input_price = 5")

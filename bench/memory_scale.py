@@ -66,6 +66,7 @@ async def build(folder, count, model):
             file = house.vault.folder / archive_path(random.choice(ROOMS), str(number), at)
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(archive_format.render(blocks))
+        (folder / "questions.json").write_text(json.dumps(questions(house.vault.folder)))
         began = time.process_time()
         await house.memory.indexer.update()
         seconds = time.process_time() - began
@@ -89,16 +90,28 @@ async def fill_with_random_vectors(house):
     await house.memory._index.write(fill)
 
 
+def questions(vault):
+    """Each has a word that is in the vault, since a small vault lacks most of the rare ones."""
+    written = {word for file in vault.rglob("*.md") for word in file.read_text().split()}
+    assert written, "The vault is empty."
+    random, found = Random(1), []
+    while len(found) < QUESTIONS:
+        words = sentence(random, random.randint(2, 6))
+        if not written.isdisjoint(words.split()):
+            found.append(f"What about {words}?")
+    return found
+
+
 async def search(folder, model):
-    random, wall, cpu = Random(1), [], []
+    asked, wall, cpu = json.loads((folder / "questions.json").read_text()), [], []
     async with open_house(folder, memory=memory_table(model)) as house:
         if model:
             await house.memory.embeddings._prepare()
         before = resident_mb()
         await house.memory.indexer.update()
         await house.memory.embeddings.update()
-        for _ in range(QUESTIONS):
-            turn = await house.turn(f"What about {sentence(random, random.randint(2, 6))}?")
+        for question in asked:
+            turn = await house.turn(question)
             began = time.perf_counter(), time.process_time()
             parts = await house.memory.prompt(turn)
             wall.append((time.perf_counter() - began[0]) * 1000)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 
 from aiohttp import web
 from prometheus_client import (
@@ -17,8 +18,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.ids import Json
-from cornbot.db import overview
+from cornbot.db import overview, usage
 from cornbot.db.database import Database, Tx
+from cornbot.db.usage import UsageTotals
 from cornbot.routes import ApiRequest, Route
 
 _BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
@@ -95,10 +97,10 @@ class Metrics:
             self._errors.labels(_ERROR_SOURCES[name]).inc()
 
     async def _scrape(self, call: ApiRequest) -> web.Response:
-        depths, usage = await self._db.read(
-            lambda tx: (overview.depths(tx), overview.usage_by(tx, "model"))
+        depths, by_model = await self._db.read(
+            lambda tx: (overview.depths(tx), usage.totals(tx, "model", ""))
         )
-        figures = [*self._gauges(depths), _tokens(usage)]
+        figures = [*self._gauges(depths), _tokens(by_model)]
         if self._count_workers:
             workers = await self._db.read(self._count_workers)
             figures.append(GaugeMetricFamily("cornbot_workers", "Workers that are alive", workers))
@@ -107,7 +109,7 @@ class Metrics:
             headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"},
         )
 
-    def _gauges(self, depths: Json) -> Iterator[Metric]:
+    def _gauges(self, depths: overview.Depths) -> Iterator[Metric]:
         now = self._clock.now()
 
         def age(name: str, text: str, since: float | None) -> Metric:
@@ -116,17 +118,17 @@ class Metrics:
         text = "1 while the homeserver answers"
         yield GaugeMetricFamily("cornbot_connected", text, int(self._health.connected))
         yield age("sync_lag", "Since the last sync ended", self._health.last_sync or self._began)
-        yield age("inbox_lag", "The age of the oldest event in the inbox", depths["inbox_since"])
-        yield age("outbox_lag", "The age of the oldest unsent event", depths["outbox_since"])
+        yield age("inbox_lag", "The age of the oldest event in the inbox", depths.inbox_since)
+        yield age("outbox_lag", "The age of the oldest unsent event", depths.outbox_since)
         for key, (name, text) in _DEPTHS.items():
-            yield GaugeMetricFamily(f"cornbot_{name}", text, depths[key])
+            yield GaugeMetricFamily(f"cornbot_{name}", text, asdict(depths)[key])
 
 
-def _tokens(usage: list[Json]) -> Metric:
+def _tokens(by_model: dict[str, UsageTotals]) -> Metric:
     family = CounterMetricFamily("cornbot_tokens", "Tokens used", labels=["model", "kind"])
-    for row in usage:
-        for kind in ("prompt", "completion"):
-            family.add_metric([row["name"], kind], row[f"{kind}_tokens"])
+    for model, totals in by_model.items():
+        family.add_metric([model, "prompt"], totals.prompt_tokens)
+        family.add_metric([model, "completion"], totals.completion_tokens)
     return family
 
 

@@ -8,18 +8,48 @@ from cornbot.features.archive.feature import Archive
 from cornbot.features.memory.feature import Memory
 from cornbot.routes import Route
 
+_SUMMARY = "For the console alone; its form may change in any release"
+
 
 class Console(Feature):
-    """The console's page, and the routes that give it its data."""
+    """The console's page, and the routes that it calls. It stores nothing of its own."""
 
     def __init__(self, app: AppContext) -> None:
         self._app = app
 
     def routes(self) -> Sequence[Route]:
         from cornbot.features.console import page
+        from cornbot.features.console.approval_views import ApprovalViews
+        from cornbot.features.console.memory_views import MemoryViews
+        from cornbot.features.console.usage_views import UsageViews
+        from cornbot.features.console.vault_views import VaultViews
         from cornbot.features.console.views import Views
 
         app = self._app
-        vault, search = app.features.get(Archive).vault, app.features.get(Memory).search
-        views = Views(app.settings, app.db, app.clock, app.health, vault, search)
-        return [page.route(), *views.routes()]
+        search = app.features.get(Memory).search
+        views, usage, approvals = Views(app), UsageViews(app), ApprovalViews(app)
+        vault = VaultViews(app, app.features.get(Archive).vault, search)
+        memory = MemoryViews(app, search)
+        handlers = (
+            ("GET", "ping", views.ping),
+            ("GET", "overview", views.overview),
+            ("GET", "rooms", views.rooms),
+            ("GET", "session", views.session),
+            ("GET", "run", views.run),
+            ("GET", "workspaces", views.workspaces),
+            ("GET", "usage", usage.totals),
+            ("GET", "vault", vault.archives),
+            ("GET", "archive", vault.archive),
+            ("GET", "memory", memory.search),
+            ("GET", "given", memory.given),
+            ("POST", "forget", memory.forget),
+            ("POST", "decide", approvals.decide),
+        )
+        # These routes have no `scope`, so only the operator's token opens them.
+        return [
+            page.route(),
+            *(
+                Route(method, f"/console/{name}", handler, _SUMMARY, versioned=False)
+                for method, name, handler in handlers
+            ),
+        ]

@@ -1,4 +1,4 @@
-"""The console's one document, which holds its own script and style and no data."""
+"""Serve the console's HTML page, which has its scripts and styles inline and holds no data."""
 
 import base64
 import hashlib
@@ -10,7 +10,7 @@ from aiohttp import web
 from cornbot.routes import ApiError, ApiRequest, Route
 
 # They share one scope, in this order. Separate files would have to be served without the token.
-_SCRIPTS = ("dom", "parts", "charts", "views", "run", "app")
+_SCRIPTS = ("dom", "parts", "charts", "views", "memory", "run", "app")
 _STYLES = ("frame", "parts")
 
 

@@ -12,25 +12,21 @@ const legend = () => [h("i.key.input"), "Input", h("i.key.produced"), "Output"];
 
 function usageChart(days, size = "") {
   const top = ceiling(Math.max(100, ...days.map(tokensOf)));
-  const hint = "Point at a day for its figures.";
-  const reading = h("p.soft.small.line", hint);
   const bars = days.map((day) => {
     const label =
       `${dayName(day.name)}: ${counted(day.turns, "turn")}, ` +
-      `${short(day.prompt_tokens)} tokens in, ${short(day.completion_tokens)} out`;
-    const bar = h(
+      `${exact(day.prompt_tokens)} tokens in, ${exact(day.completion_tokens)} out, cost ${money(day)}`;
+    return h(
       ".day",
       { role: "img", "aria-label": label, tabindex: -1 },
       h("i.produced", { style: { height: percent(day.completion_tokens, top) } }),
       h("i.input", { style: { height: percent(day.prompt_tokens, top) } }),
     );
-    bar.onpointerenter = bar.onfocus = () => (reading.textContent = label);
-    return bar;
   });
   const dates = [days[0], days[days.length >> 1], days.at(-1)];
   return h(
     ".inset",
-    reading,
+    h("p.soft.small.reading", "Point at a day for its figures."),
     h(
       `.chart.${size}`,
       h(".scale", [0, 1, 2, 3, 4].map((step) => h("span", short((top * step) / 4)))),
@@ -40,19 +36,27 @@ function usageChart(days, size = "") {
   );
 }
 
-function shares(title, rows, nameless) {
-  const most = Math.max(...rows.map(tokensOf));
-  const row = (entry) =>
+function showDayFigures({ target }) {
+  const day = target.closest?.(".day");
+  if (day) day.closest(".inset").querySelector(".reading").textContent = day.ariaLabel;
+}
+
+/** One page of a usage list. With the row for the others, it adds up to the period's total. */
+function shares(title, { rows, others, page }, total, nameless, query) {
+  const row = (name, entry) =>
     h(
       ".row",
-      h(
-        "",
-        h("p.line", entry.name ? foreign(entry.name) : nameless),
-        h(".share", h("i.input", { style: { width: percent(tokensOf(entry), most) } })),
-      ),
-      h(".figure", short(tokensOf(entry))),
+      h("", line("p", name), h(".share", h("i.input", { style: { width: percent(tokensOf(entry), tokensOf(total)) } }))),
+      h(".figure", h("p.tokens", exact(tokensOf(entry))), h("p", money(entry))),
     );
-  return card(title, "tokens", rows.length ? rows.map(row) : empty("Nothing in this period."));
+  return card(
+    title,
+    "tokens and cost",
+    rows.map((entry) => row(entry.name ? foreign(entry.name) : nameless, entry)),
+    others && row(counted(others.count, "other"), others),
+    !rows.length && empty("Nothing in this period."),
+    pager(page, query),
+  );
 }
 
 const TASKS = {

@@ -8,42 +8,38 @@ async function runPage(page) {
   const summary = h(".stack");
   const output = h("p.inset.text.output.writing", { dir: "auto" });
   const log = h(".log");
-  const stop = h("button.danger", "Stop");
-  stop.onclick = async () => {
-    stop.disabled = true;
-    try {
-      await page.request(`${path}/cancel`, { method: "POST" });
-    } catch (error) {
-      stop.disabled = false;
-      page.complain(error);
-    }
-  };
   page.show(summary, h(".columns.uneven", card("Answer", null, output), card("Log", null, log)));
-  await Promise.all([
-    page.poll("run", summary, (run) => runSummary(run, stop), (run) => ENDED.includes(run.status)),
-    followRun(page, path, writer(output), logger(log)),
-  ]);
-  output.classList.remove("writing");
+  const follow = async () => {
+    await followRun(page, path, writer(output), logger(log));
+    output.classList.remove("writing");
+  };
+  // Polling goes on after the run has ended, because another run may take over its answer.
+  await Promise.all([page.poll("run", summary, runSummary), follow()]);
 }
 
-function runSummary(run, stop) {
+function runSummary(run) {
   const { timings, usage } = run;
-  const elapsed = timings.ended ?? (ENDED.includes(run.status) ? null : (run.now - run.created_at) * 1000);
+  const hasEnded = ENDED.includes(run.status);
+  const elapsed = timings.ended ?? (hasEnded ? null : (run.now - run.created_at) * 1000);
   const session = h("a", { href: to("session", { key: run.session }) }, roomName(run), " · transcript");
+  const given = h("a", { href: to("given", { session: run.session, answer: run.message_id }) }, `given ${counted(run.given, "old message")}`);
+  const next = h("a", { href: to("run", { id: run.next_run }) }, "Open the new run");
   return [
     heading(
-      sessionName(run),
-      dotted(session, run.user_id && foreign(run.user_id)),
-      pill(run.status),
-      !ENDED.includes(run.status) && stop,
+      questionOf(run),
+      dotted(session, run.user_id && foreign(run.user_id), run.given > 0 && given),
+      runPill(run),
+      !hasEnded && actionButton("button.danger", "Stop", "stop", { id: run.id }),
     ),
+    run.next_run && h("p.alert.links", "Another run has taken over this answer. ", next),
+    run.approvals.map(approvalCard),
     run.error && h("p.alert", foreign(run.error)),
     h(
       ".tiles",
       tile("Model", run.model ?? "–", run.id),
       tile("First chunk", duration(timings.first_chunk), `model called at ${duration(timings.model_called)}`),
       tile("Duration", duration(elapsed), ["began ", ago(run.created_at)]),
-      tile("Tokens", tokensOf(usage) ? short(tokensOf(usage)) : "–", `${short(usage.completion_tokens ?? 0)} of output`),
+      tile("Tokens", tokensOf(usage) ? exact(tokensOf(usage)) : "–", `${exact(usage.completion_tokens ?? 0)} of output`),
     ),
     card("Startup", "from the request to the first chunk", waterfall(timings, elapsed)),
   ];
@@ -88,7 +84,7 @@ function writer(output) {
     if (event === "retry") draft.data = "";
     if (!text || ["thinking", "notice", "tool.result"].includes(event)) return;
     if (persistence === "durable") {
-      draft.data = text;
+      setText(draft, text);
       draft = output.appendChild(new Text());
     } else {
       if (!draft.data && draft.previousSibling?.data.trim()) draft.before("\n\n");

@@ -1,6 +1,6 @@
-// The pages that are drawn afresh from what the daemon answers.
+// Each function turns the daemon's answer for one page into that page's elements.
 
-function overviewPage({ depths, days, runs, ...bot }) {
+function overviewPage({ depths, days, runs, page, approvals, ...bot }, query) {
   const today = days.at(-1);
   const waits = runs.map((run) => run.timings.first_chunk).filter((ms) => ms != null);
   const median = waits.sort((a, b) => a - b)[waits.length >> 1];
@@ -9,14 +9,16 @@ function overviewPage({ depths, days, runs, ...bot }) {
     heading(
       "Overview",
       dotted(foreign(bot.user_id), `version ${bot.version}`, ["started ", ago(bot.started_at)]),
-      pill(bot.ready ? "connected" : "not ready"),
+      h(".when-online", pill(bot.ready ? "connected" : "not ready")),
+      h(".when-offline", pill("not answering")),
     ),
     !bot.ready && h("p.alert", bot.status),
+    approvals.map(approvalCard),
     h(
       ".tiles",
-      tile("Running now", depths.running, `${counted(depths.queue, "message")} queued`),
-      tile("Turns today", short(today.turns), "since midnight UTC"),
-      tile("Tokens today", short(tokensOf(today)), `${short(today.completion_tokens)} of output`),
+      tile("Running now", depths.running, `${exact(depths.waiting)} waiting`),
+      tile("Turns today", exact(today.turns), "since midnight UTC"),
+      tile("Tokens today", exact(tokensOf(today)), `cost ${money(today)}`),
       tile("First chunk", duration(median), `median of ${counted(waits.length, "run")}`),
     ),
     h(
@@ -28,52 +30,47 @@ function overviewPage({ depths, days, runs, ...bot }) {
         fact("Last sync", bot.last_sync ? ago(bot.last_sync) : "never"),
         fact("Inbox", depths.inbox),
         fact("Waiting for a key", depths.undecrypted),
-        fact("Waiting for a turn", depths.queue),
+        fact("Waiting for a turn", depths.waiting),
         fact("Outbox", depths.outbox),
         fact("Oldest unsent", depths.outbox_since ? ago(depths.outbox_since) : "none"),
       ),
     ),
-    card("Latest runs", null, runs.length ? runs.map(runRow) : empty("Nobody has asked yet.")),
+    card("Latest runs", null, runs.length ? runs.map(runRow) : empty("Nobody has asked yet."), pager(page, query)),
   ];
 }
 
-function roomsPage({ rooms, limit }, query) {
-  const single = query.has("id");
-  const roomCard = (room) =>
-    card(
-      room.id ? foreign(room.name) : "HTTP API",
-      room.id && [room.encrypted ? tag("encrypted") : null, counted(room.members, "member")],
-      room.newest.map((session) => sessionRow(session)),
-      !room.newest.length && empty("Nothing has been said here."),
-      room.newest.length === limit &&
-        (single
-          ? empty(`These are the newest ${limit}. "cornbot sessions" lists them all.`)
-          : h("a.row.more.soft.small", { href: to("rooms", { id: room.id }) }, "More threads")),
+function roomsPage({ rooms, page }, query) {
+  const isOneRoom = query.has("id");
+  const roomCard = (room) => {
+    const { total, size } = room.page;
+    const all = { href: to("rooms", { id: room.room_id ?? "" }) };
+    const section = card(
+      roomName(room),
+      room.room_id && [room.is_encrypted && tag("encrypted"), room.is_joined ? counted(room.members, "member") : tag("left")],
+      room.sessions.map((session) => sessionRow(session)),
+      !total && empty("Nothing has been said here."),
+      isOneRoom ? pager(room.page, query) : total > size && h("a.row.more.soft.small", all, `All ${counted(total, "conversation")}`),
     );
+    section.dataset.key = room.room_id ?? "";
+    return section;
+  };
   return [
-    heading("Rooms", single ? h("a", { href: to("rooms") }, "All rooms") : "And their threads"),
+    heading("Rooms", isOneRoom ? h("a", { href: to("rooms") }, "All rooms") : "And their threads"),
     rooms.length
-      ? h(single ? ".stack" : ".columns.halves", rooms.map(roomCard))
+      ? h(isOneRoom ? ".stack" : ".columns.halves", rooms.map(roomCard))
       : h(".card", empty("The bot is in no room yet. Invite it to one.")),
+    page && pager(page, query),
   ];
 }
 
-function sessionPage(session) {
-  const message = ({ role, sender, text, created_at }) =>
-    h(
-      role === "assistant" ? ".message.assistant" : ".message",
-      h(
-        "p.soft.small",
-        dotted(role === "assistant" ? "cornbot" : foreign(sender ?? "API"), ago(created_at)),
-      ),
-      h("p.text", { dir: "auto" }, text),
-    );
+function sessionPage(session, query) {
+  const { messages, runs, page } = session;
   const run = (entry) =>
     h(
       "a.row",
       { href: to("run", { id: entry.id }) },
-      twoLines(ago(entry.created_at), entry.model),
-      pill(entry.status),
+      twoLines(questionOf(entry), dotted(ago(entry.created_at), entry.model)),
+      runPill(entry),
       h(".figure", duration(entry.timings.ended)),
     );
   const room = h("a", { href: to("rooms", { id: session.room_id ?? "" }) }, roomName(session));
@@ -81,30 +78,30 @@ function sessionPage(session) {
     heading(
       sessionName(session),
       dotted(room, session.workspace && `workspace ${session.workspace}`),
-      session.context && pill(session.context),
+      session.workspace_state && pill(session.workspace_state),
     ),
     h(
       ".columns.uneven",
       card(
         "Transcript",
-        session.cut && `the last ${session.messages.length} messages`,
-        session.messages.length
-          ? h(".inset.messages", session.messages.map(message))
-          : empty("This session is empty."),
+        counted(page.total, "message"),
+        pager(page, query),
+        messages.length ? conversation(messages) : empty("This session is empty."),
+        pager(page, query),
       ),
-      card("Runs", null, session.runs.length ? session.runs.map(run) : empty("None is kept.")),
+      card("Runs", null, runs.length ? runs.map(run) : empty("None is kept."), pager(session.runs_page, query)),
     ),
   ];
 }
 
-function workspacesPage({ workspaces }) {
-  const resource = ({ kind, name, tools, error }) =>
+function workspacesPage({ workspaces }, query) {
+  const resource = ({ kind, name, tools, error, note }) =>
     h(
       ".row",
-      h("", h("p.line", foreign(name)), error && h("p.soft.small.text", foreign(error))),
+      h("", line("p", foreign(name)), (error || note) && h("p.soft.small.text", foreign(error || note))),
       tools > 0 && h("span.soft.small", counted(tools, "tool")),
       tag(kind),
-      error && pill("failed"),
+      error ? pill("failed") : note && pill("incomplete"),
     );
   const workspace = (space) => {
     const state = space.state === "started" && !space.reported ? "starting" : space.state;
@@ -118,65 +115,71 @@ function workspacesPage({ workspaces }) {
       space.resources.map(resource),
       space.sessions.length > 0 && h("header", h("h2", "Sessions")),
       space.sessions.map((session) => sessionRow(session, roomName(session))),
+      pager(space.page, query),
     );
   };
   return [
-    heading("Workspaces", "A dirty session still uses older context, until /context refresh"),
+    heading("Workspaces", "A dirty session still uses older context, until !context refresh"),
     workspaces.length
       ? h(".columns.halves", workspaces.map(workspace))
       : h(".card", empty("None is set up. Add a [workspaces.NAME] table to the configuration.")),
   ];
 }
 
-function vaultResults({ archives, total, phrases }) {
-  const row = (archive) =>
+function vaultResults({ archives, page, words }, query) {
+  const row = ({ path, title, text, room, day, hit_position: at }) =>
     h(
       "a.row",
-      { href: to("archive", { path: archive.path }) },
-      twoLines(foreign(archive.title), highlighted(archive.text, phrases)),
-      archive.room && h(".wide.soft.small.line", foreign(archive.room)),
-      h(".figure", foreign(archive.day)),
+      { href: to("archive", at == null ? { path } : { path, at, q: query.get("q") }) },
+      twoLines(foreign(title), h("bdi", highlighted(text, words))),
+      room && line(".wide.soft.small", foreign(room)),
+      h(".figure", foreign(day)),
     );
-  const nothing = phrases.length ? "No archive holds those words." : "/clear files archives here.";
+  const nothing = words.length ? "No archive holds those words." : "!clear files archives here.";
   return card(
-    phrases.length ? "Best matches" : "Newest",
-    counted(total, "archive"),
+    words.length ? "Best matches" : "Newest",
+    counted(page.total, "archive"),
     archives.length ? archives.map(row) : empty(nothing),
+    pager(page, query),
   );
 }
 
-function archivePage({ path, title, room, text }) {
+function archivePage({ path, title, room, messages, page, words }, query) {
   const vault = h("a", { href: to("vault") }, "Vault");
   return [
     heading(foreign(title), dotted(vault, room && foreign(room))),
-    card(foreign(path), null, h("p.inset.text.output", text)),
+    card(
+      foreign(path),
+      null,
+      pager(page, query),
+      messages.length ? conversation(messages, words) : empty("This archive is empty."),
+      pager(page, query),
+    ),
   ];
 }
 
-function usagePage({ days, models, users, rooms }) {
-  const sum = (field) => days.reduce((total, day) => total + day[field], 0);
-  const [turns, input, output] = ["turns", "prompt_tokens", "completion_tokens"].map(sum);
-  const busiest = days.reduce((a, b) => (tokensOf(a) > tokensOf(b) ? a : b));
+function usagePage({ total, days, models, users, rooms }, query) {
+  const { turns, prompt_tokens: input, completion_tokens: output, unpriced_tokens: unpriced } = total;
   const choice = (count) => {
     const current = count === days.length ? "true" : null;
     return h("a", { href: to("usage", { days: count }), "aria-current": current }, `${count} days`);
   };
-  const each = (tokens) => `${short(Math.round(tokens / (turns || 1)))} a turn`;
+  const perTurn = (tokens) => `${exact(Math.round(tokens / (turns || 1)))} a turn`;
   return [
-    heading("Usage", "By UTC day", h(".choices", [7, 30, 90].map(choice))),
+    heading("Usage", `${counted(tokensOf(total), "token")}, by UTC day`, h(".choices", [7, 30, 90].map(choice))),
     h(
       ".tiles",
-      tile("Turns", short(turns), `${short(turns / days.length)} a day`),
-      tile("Input tokens", short(input), each(input)),
-      tile("Output tokens", short(output), each(output)),
-      tile("Busiest day", turns ? dayName(busiest.name) : "–", `${short(tokensOf(busiest))} tokens`),
+      tile("Turns", exact(turns), `${short(turns / days.length)} a day`),
+      tile("Input tokens", exact(input), perTurn(input)),
+      tile("Output tokens", exact(output), perTurn(output)),
+      tile("Cost", money(total), unpriced ? `no price for ${counted(unpriced, "token")}` : "in US dollars"),
     ),
     card("Tokens", legend(), usageChart(days, "tall")),
     h(
       ".columns",
-      shares("By model", models, "None"),
-      shares("By person", users, "The API, and the bot itself"),
-      shares("By room", rooms, "No room"),
+      shares("By model", models, total, "None", query),
+      shares("By person", users, total, "The API, and the bot itself", query),
+      shares("By room", rooms, total, "No room", query),
     ),
   ];
 }

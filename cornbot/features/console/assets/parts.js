@@ -82,7 +82,7 @@ function conversation(messages, words = []) {
 function approvalCard(call) {
   const block = (label, text) => h("", h("p.soft.small", label), h("pre", text));
   const button = (name, label, decision) => actionButton(name, label, "decide", { id: call.id, decision });
-  const deadline = call.expires_at && `denied at ${new Date(call.expires_at * 1000).toLocaleTimeString()}`;
+  const deadline = call.expires_at && `times out at ${new Date(call.expires_at * 1000).toLocaleTimeString()}`;
   const asker = call.user_id && ["for ", foreign(call.user_id)];
   return h(
     "section.card.approval",

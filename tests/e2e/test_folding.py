@@ -61,16 +61,16 @@ async def test_two_peoples_conversations_fold_and_wake_for_them_alone(
 
     found = await home.ask("/recall marz ZANZIBAR")
     assert "Zanzibar in März" in found.text and f"{topic.id}/{thread.root}" in found.html
-    assert "No archive" in (await bobs_home.ask("/recall Zanzibar")).text
-    assert "No archive" in (await home.ask("/recall Lisbon")).text
+    assert "I found nothing" in (await bobs_home.ask("/recall Zanzibar")).text
+    assert "I found nothing" in (await home.ask("/recall Lisbon")).text
     await topic.invite(bob.user_id)
-    assert "No archive" in (await topic.ask("/recall Zanzibar")).text
+    assert "I found nothing" in (await topic.ask("/recall Zanzibar")).text
     await thread.ask("Bob is only invited", mention=bot)
     assert "Zanzibar" not in model.last_request.text
     await bob.join(topic)
     await bob.sees(thread).ask("What was it?", mention=bot)
     assert "Zanzibar" not in model.last_request.text
-    assert "No archive" in (await topic.ask("/recall Zanzibar")).text
+    assert "I found nothing" in (await topic.ask("/recall Zanzibar")).text
     await bob.sees(topic).leave()
     await thread.ask("Alone again")
     assert "Zanzibar" in model.last_request.text

@@ -230,7 +230,8 @@ async def test_a_migrated_installation_continues_its_threads_and_recalls_them(
 
     await thread.ask("/clear")
     model.script(Reply(Call("recall", {"query": "Friday"})))
-    assert "We leave on Friday" in (await thread.ask("What did we plan?")).text
+    await thread.ask("What did we plan?")
+    assert "We leave on Friday" in model.last_request.results[0].text
 
 
 async def test_a_workspace_turn_runs_on_the_worker_that_has_the_folder(

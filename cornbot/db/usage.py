@@ -18,7 +18,7 @@ _UNITS_PER_DOLLAR = 10**9
 _TOKEN_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 _FIGURES = ("turns", "prompt_tokens", "completion_tokens", "cost", "priced_tokens")
 _SUMS = ", ".join(f"COALESCE(SUM({name}), 0) AS {name}" for name in _FIGURES)
-_INSERT = f"INSERT INTO usage (day, user_id, room_id, model, {', '.join(_FIGURES)})"
+_COLUMNS = f"day, user_id, room_id, model, {', '.join(_FIGURES)}"
 _OR_ADD = "ON CONFLICT (day, user_id, room_id, model) DO UPDATE SET " + ", ".join(
     f"{name} = usage.{name} + excluded.{name}" for name in _FIGURES
 )
@@ -94,7 +94,7 @@ def add(
     """Count one turn. `cost` is in US dollars, or None if the price is unknown."""
     prompt, completion = int(usage.get("prompt_tokens", 0)), output_tokens(usage)
     tx.execute(
-        f"{_INSERT} VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?) {_OR_ADD}",
+        f"INSERT INTO usage ({_COLUMNS}) VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?) {_OR_ADD}",
         day_of(tx.now),
         user or "",
         room or "",
@@ -110,8 +110,8 @@ def anonymize(tx: Tx, column: Literal["user_id", "room_id"], value: str) -> None
     """Remove a user's or a room's id. The tokens and cost still count towards other budgets."""
     kept = "'', room_id" if column == "user_id" else "user_id, ''"
     tx.execute(
-        f"{_INSERT} SELECT day, {kept}, model, {', '.join(_FIGURES)} FROM usage"
-        f" WHERE {column} = ? {_OR_ADD}",
+        f"INSERT INTO usage ({_COLUMNS}) SELECT day, {kept}, model, {', '.join(_FIGURES)}"
+        f" FROM usage WHERE {column} = ? {_OR_ADD}",
         value,
     )
     tx.execute(f"DELETE FROM usage WHERE {column} = ?", value)

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import ctypes
+import errno
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -112,10 +114,21 @@ class Process:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port: int = probe.getsockname()[1]
-        return port
+    """Return a loopback port that nothing listens on.
+
+    It lies below the range that Linux gives to outgoing connections, one of which could otherwise
+    take it before the server has started.
+    """
+    while True:
+        port = secrets.choice(range(15_000, 32_768))
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+            else:
+                return port
 
 
 async def responds(url: str) -> bool:

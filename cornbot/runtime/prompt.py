@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cornbot.core.ids import MessageId
 from cornbot.core.session import Entry
 from cornbot.core.tokens import calibration, entry_tokens, oversized_tools, text_tokens, tool_tokens
 from cornbot.core.turn import ReadyModel, Tool
@@ -13,6 +14,7 @@ from cornbot.sessions import history
 # Optional tools may take this share of the context that the system prompt leaves.
 _OPTIONAL_TOOLS_SHARE = 0.25
 _CONTEXT_TAG = re.compile(r"<(?=/?context\s*>)", re.IGNORECASE)
+_CONTEXT_REPLY = Entry(MessageId("turn-context-read"), "assistant", "How can I help?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +58,11 @@ def fit_prompt(
     room -= tool_tokens(tools)
 
     spare = room - history.total_tokens((*front, *entries[-asked:]))
-    beside = _beside_question(parts, spare)
+    # A model that cannot use tools is usually a small one. It tends to copy the context block as
+    # its answer, unless that block is a finished exchange of its own.
+    reply = [] if model.takes_tools else [_CONTEXT_REPLY]
+    beside = _beside_question(parts, spare - history.total_tokens(reply))
+    beside += reply if beside else []
     fitted = history.fit(front, entries, asked, room - history.total_tokens(beside), factor)
     split = max(len(fitted) - asked, len(front))
     return FittedPrompt(system, tools, [*fitted[:split], *beside, *fitted[split:]], oversized)

@@ -115,3 +115,14 @@ def test_no_tool_is_kept_while_one_of_equal_or_higher_priority_is_dropped(tools,
     assert tool_tokens(optional) <= tokens
     assert not any(each.essential for each in dropped)
     assert all(a.priority > b.priority for a in optional for b in dropped)
+
+
+def test_the_context_is_a_finished_exchange_for_a_model_without_tools():
+    model = ReadyModel(Model("default", "plugin", "m"), None, 1000, OUTPUT_TOKENS, True, False)
+
+    def roles(parts):
+        fitted = fit_prompt(model, "Be brief.", TurnAdditions(parts, ()), [], [QUESTION], 1)
+        return [entry.role for entry in fitted.entries]
+
+    assert roles([beside("It is noon.")]) == ["user", "assistant", "user"]
+    assert roles([]) == ["user"]

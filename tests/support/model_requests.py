@@ -11,6 +11,7 @@ from tests.support.model_script import Call
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
 TURN_CONTEXT = re.compile(r"^<context>\n(.*?)\n</context>\n{0,2}", re.DOTALL | re.MULTILINE)
+CONTEXT_REPLY = "How can I help?"
 ABILITIES = re.compile(r"(\n\n)?^About you in this chat:(\n- .*)+", re.MULTILINE)
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
@@ -86,7 +87,7 @@ class Request:
         return [
             (m.role, TURN_CONTEXT.sub("", m.text) if m.role == "user" else m.text)
             for m in self.messages
-            if m.images or not TURN_CONTEXT.fullmatch(m.text)
+            if (m.images or not TURN_CONTEXT.fullmatch(m.text)) and m.text != CONTEXT_REPLY
         ]
 
     @property

@@ -14,8 +14,8 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.health import Health
 from cornbot.core.supervisor import Job, supervise
+from cornbot.daemon.cluster_startup import holding_role, open_shared_database
 from cornbot.daemon.lifecycle import FINISH_TURNS_S, Service, finish_turns
-from cornbot.daemon.postgres_roles import holding_role, open_shared_database
 from cornbot.settings_keeper import ALIASES
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from cornbot.core.health import Health
 from cornbot.core.run import RunRequest, RunStatus
 from cornbot.core.session import Entry
 from cornbot.core.turn import Image, Tool, ToolResult
-from cornbot.daemon.postgres_roles import open_shared_database
+from cornbot.daemon.cluster_startup import open_shared_database
 from cornbot.daemon.worker import Worker
 from cornbot.db import runs, sessions
 from cornbot.feature import Feature, Place, PromptPart

@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterable, Iterable
 from pathlib import Path
 
-from cornbot.cli.diagnostics.host import check_config_file, check_http
+from cornbot.cli.diagnostics.config_and_http import check_config_file, check_http
 from cornbot.cli.diagnostics.matrix import check_matrix
 from cornbot.cli.diagnostics.models import check_models, check_voice
 from cornbot.cli.diagnostics.result import CheckResult

@@ -18,10 +18,10 @@ from cornbot.feature import Erasure, Feature, MessageRef
 from cornbot.features.archive import erasure, fold_queries
 from cornbot.features.archive.archive_writer import ARCHIVED, ArchiveWriter
 from cornbot.features.archive.commands import ClearCommands
-from cornbot.features.archive.inherited_settings import with_inherited_rooms
 from cornbot.features.archive.rehydration import Rehydrator, on_state_changed
 from cornbot.features.archive.room_transcript import read_room_transcript
 from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator, note_upgrade
+from cornbot.features.archive.successor_room_settings import with_inherited_rooms
 from cornbot.features.archive.sweep import Sweeper
 from cornbot.features.archive.sweep_progress import SWEEP_REQUEST
 from cornbot.features.archive.times import iso

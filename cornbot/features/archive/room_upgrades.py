@@ -14,9 +14,9 @@ from cornbot.db.database import Tx
 from cornbot.feature import FeatureSet
 from cornbot.features.archive import cleared_sessions, rehydration_queries, state_queries
 from cornbot.features.archive.archive_writer import ArchiveWriter
-from cornbot.features.archive.folding import TOMBSTONE, root_text
 from cornbot.features.archive.jobs import run_when_signalled
 from cornbot.features.archive.permissions import may_read
+from cornbot.features.archive.segment_to_thread import TOMBSTONE, root_text
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, link, trusted
 from cornbot.features.archive.state_queries import StoredStateEvent
 from cornbot.features.archive.vault import Archive, Unreadable, Vault, VaultUnavailable

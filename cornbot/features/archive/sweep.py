@@ -13,7 +13,7 @@ from cornbot.db.database import Tx
 from cornbot.features.archive import fold_queries, state_queries
 from cornbot.features.archive.fold_policy import Candidate, segments_to_fold
 from cornbot.features.archive.fold_queries import FoldPlan
-from cornbot.features.archive.folding import CannotFold, ReadTranscript, SegmentFolder
+from cornbot.features.archive.segment_to_thread import CannotFold, ReadTranscript, SegmentFolder
 from cornbot.features.archive.segments import SegmentRoomCreator
 from cornbot.features.archive.state_events import LIFECYCLE, trusted
 from cornbot.features.archive.sweep_progress import Outcome, Report, SweepProgress

@@ -16,7 +16,7 @@ from cornbot.features.console.paging import Page, requested_page
 from cornbot.features.console.queries import RoomRow, with_room_names
 from cornbot.features.console.usage_views import usage_by_day
 from cornbot.features.workspaces import queries as workspace_queries
-from cornbot.features.workspaces.snapshot import Snapshot
+from cornbot.features.workspaces.resource_list import Snapshot
 from cornbot.routes import ApiError, ApiRequest
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from cornbot.db.database import Database, Tx
 from cornbot.features.workspaces import binding_queries, queries
 from cornbot.features.workspaces.binding_queries import Binding
 from cornbot.features.workspaces.queries import WorkspaceState, WorkspaceStatus
-from cornbot.features.workspaces.snapshot import OLDEST_PROTOCOL, Snapshot
+from cornbot.features.workspaces.resource_list import OLDEST_PROTOCOL, Snapshot
 
 _SCAN_WAIT_S = 5
 

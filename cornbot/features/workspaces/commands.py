@@ -12,7 +12,7 @@ from cornbot.features.approvals import call_queries
 from cornbot.features.workspaces import binding_status, change_notice, queries
 from cornbot.features.workspaces.binding_status import BindingStatus
 from cornbot.features.workspaces.queries import WorkspaceState
-from cornbot.features.workspaces.snapshot import Resource, some
+from cornbot.features.workspaces.resource_list import Resource, some
 from cornbot.matrix.render import escape_markdown
 from cornbot.sessions import history
 from cornbot.sessions.preferences import workspace_of

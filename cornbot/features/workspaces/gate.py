@@ -32,7 +32,7 @@ from cornbot.features.workspaces.binding_status import (
     refresh,
 )
 from cornbot.features.workspaces.host import Host
-from cornbot.features.workspaces.snapshot import Snapshot
+from cornbot.features.workspaces.resource_list import Snapshot
 from cornbot.features.workspaces.tools import WorkspaceTools
 from cornbot.sessions.preferences import workspace_of
 

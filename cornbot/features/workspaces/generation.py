@@ -16,8 +16,8 @@ from cornbot.features.workspaces.mcp.config import ServerHome
 from cornbot.features.workspaces.mcp.server import Server, load_sdk
 from cornbot.features.workspaces.mcp.tool_schemas import MAX_TOOLS
 from cornbot.features.workspaces.queries import WorkspaceState
+from cornbot.features.workspaces.resource_list import PROTOCOL, Resource, Snapshot
 from cornbot.features.workspaces.scan import Scan, scan
-from cornbot.features.workspaces.snapshot import PROTOCOL, Resource, Snapshot
 from cornbot.features.workspaces.startup_commands import run_startup
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder import Folder, PathMissing, decode, should_search
 from cornbot.features.workspaces.mcp import config
 from cornbot.features.workspaces.mcp.config import ServerEntry
-from cornbot.features.workspaces.snapshot import Resource, digest
+from cornbot.features.workspaces.resource_list import Resource, digest
 
 MAX_ENTRIES = 20_000
 MAX_SKILLS = 200

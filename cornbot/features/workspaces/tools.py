@@ -22,7 +22,7 @@ from cornbot.features.workspaces.generation import Generation
 from cornbot.features.workspaces.host import HostedWorkspace
 from cornbot.features.workspaces.mcp.server import Server
 from cornbot.features.workspaces.processes import ClippedOutput
-from cornbot.features.workspaces.snapshot import ServerTool, Snapshot, some
+from cornbot.features.workspaces.resource_list import ServerTool, Snapshot, some
 from cornbot.features.workspaces.tool_definitions import Builtin
 
 Run = Callable[[ToolCall], Awaitable[ToolResult]]

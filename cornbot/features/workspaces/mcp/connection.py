@@ -19,7 +19,7 @@ from cornbot.features.workspaces import processes
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.mcp import oauth, results, tool_schemas, transports
 from cornbot.features.workspaces.mcp.config import ServerEntry, ServerHome
-from cornbot.features.workspaces.snapshot import Resource
+from cornbot.features.workspaces.resource_list import Resource
 
 _MAX_PAGES = 200
 _MAX_INSTRUCTION_CHARS = 4096

@@ -12,7 +12,7 @@ from cornbot.core.retry import retrying
 from cornbot.core.turn import ToolResult
 from cornbot.features.workspaces.errors import ServerFlooded, WorkspaceError
 from cornbot.features.workspaces.mcp.config import ServerEntry, ServerHome
-from cornbot.features.workspaces.snapshot import Resource
+from cornbot.features.workspaces.resource_list import Resource
 
 if TYPE_CHECKING:
     from cornbot.features.workspaces.mcp.connection import Connection

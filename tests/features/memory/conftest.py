@@ -2,7 +2,14 @@
 
 import pytest
 
+from cornbot.features.memory import search
 from tests.features.memory.house import open_house
+
+
+@pytest.fixture(autouse=True)
+def wait_for_the_index(monkeypatch):
+    """A turn waits only briefly for the index, which would make results depend on the machine."""
+    monkeypatch.setattr(search, "_CATCH_UP_UNASKED_S", 30)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ The row then stays, as the record that the event was erased.
 
 from collections.abc import Collection, Iterable
 
-from cornbot.core.ids import EventId, MessageId, SessionKey
+from cornbot.core.ids import EventId, MessageId
 from cornbot.db import queue, runs
 from cornbot.db.database import Tx, marks
 
@@ -61,14 +61,11 @@ def filter_erased_or_queued(tx: Tx, ids: Collection[str]) -> set[str]:
     return {*filter_erased(tx, ids), *queue.redaction_targets(tx).intersection(ids)}
 
 
-def record_recall(tx: Tx, paths: Iterable[str], key: SessionKey, message: MessageId) -> None:
-    """Record that an answer's tool calls quoted these archives."""
-    sql = "INSERT INTO recalled VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-    tx.many(sql, [(path, message, key) for path in paths])
-
-
 def erase_recall_results(tx: Tx, path: str) -> None:
-    """Delete the tool results that quoted an archive. The answers themselves stay."""
+    """Delete the tool results that quoted an archive. The answers themselves stay.
+
+    Only version 0.1.0 wrote the `recalled` table. The memory feature keeps its own record.
+    """
     sql = "DELETE FROM recalled WHERE path = ? RETURNING session_key, message_id"
     for key, message in tx.all(sql, path):
         # By id alone, because /clear or an upgrade may have given it another key.

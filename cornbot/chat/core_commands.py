@@ -11,7 +11,7 @@ from cornbot.db import outbox, queue, replies, rooms, sessions
 from cornbot.db.database import Tx
 from cornbot.feature import FeatureSet
 from cornbot.matrix.render import escape_markdown
-from cornbot.providers.notices import WITHOUT_TOOLS
+from cornbot.providers.answer_notices import WITHOUT_TOOLS
 from cornbot.runtime.models import Models
 from cornbot.sessions import history, preferences
 

@@ -15,7 +15,7 @@ from cornbot.core.envelope import RuntimeMessage
 from cornbot.core.errors import ModelError
 from cornbot.core.ids import Json
 from cornbot.core.turn import Tool, ToolResult, Turn
-from cornbot.providers import notices, text_calls, tool_calls, truncation
+from cornbot.providers import answer_notices, text_calls, tool_calls, truncation
 from cornbot.providers.base import Provider
 from cornbot.providers.dialogue import Step, entries, recorded_steps, step_payload
 from cornbot.providers.model_call import ModelCaller
@@ -101,8 +101,8 @@ class ToolLoop:
                 message = _step_message(step, turn, details)
             yield replace(message, usage=caller.usage, api_duration_ms=duration_ms)
             if has_no_answer:
-                raise notices.no_answer(step.finish, turn.model.label)
-        for notice in notices.not_yet_shown(_notice_codes(caller, steps, turn), turn):
+                raise answer_notices.no_answer(step.finish, turn.model.label)
+        for notice in answer_notices.not_yet_shown(_notice_codes(caller, steps, turn), turn):
             yield notice
 
 

@@ -17,7 +17,7 @@ from cornbot.core.errors import CornbotError
 from cornbot.core.ids import new_id
 from cornbot.core.turn import Message, ReadyModel, Tool, ToolCall, ToolResult, Turn
 from cornbot.media.transcription import transcription_problem
-from cornbot.providers.notices import WITHOUT_TOOLS
+from cornbot.providers.answer_notices import WITHOUT_TOOLS
 from cornbot.providers.registry import ExecutorRegistry
 
 _TRIAL_CALLS = 1

@@ -74,7 +74,7 @@ async def test_a_room_kept_local_never_reaches_the_cloud(alice, bob, new_bot, mo
     )
     await work.invite(bot)
     home = await alice.room(bot)
-    assert "No model of that name" in (await home.ask("/model cloud")).text
+    assert "can't use a model of that name" in (await home.ask("/model cloud")).text
     model.script(Fail(500))
     assert (await home.ask("My diary")).msgtype == "m.notice"
     await work.ask("/model cloud")

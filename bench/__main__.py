@@ -9,7 +9,7 @@ import click
 
 from bench import report
 from bench.rows import ROWS
-from bench.stage import FOR_THE_FLOOR, staged
+from bench.testbed import FOR_THE_FLOOR, start_testbed
 
 BUSIEST = 0.15
 
@@ -37,8 +37,8 @@ def main(rows, size, write):
 
 async def measure(row, size):
     figures = []
-    async with staged(synapse_settings=FOR_THE_FLOOR) as stage:
-        async for figure in ROWS[row](stage, size):
+    async with start_testbed(synapse_settings=FOR_THE_FLOOR) as testbed:
+        async for figure in ROWS[row](testbed, size):
             print(report.line(figure), flush=True)
             figures.append(figure)
     return figures

@@ -11,9 +11,9 @@ from statistics import mean, median
 import click
 import psycopg
 
-from bench import probes, report
+from bench import measurements, report
 from bench.figures import p95, times
-from bench.stage import staged
+from bench.testbed import start_testbed
 from cornbot.db.postgres.connection import LOCK_CLASS
 from tests.support.api import Api
 from tests.support.cluster import Worker
@@ -59,12 +59,12 @@ async def lock_share(url, seconds):
     return mean(samples)
 
 
-async def measure(stage, postgres, count, size):
+async def measure(testbed, postgres, count, size):
     async with AsyncExitStack() as stack:
         api = await stack.enter_async_context(Api())
-        alice = await stage.person("alice")
+        alice = await testbed.person("alice")
         storage = {"database_url": postgres.create()} if count else {}
-        gateway = await stage.bot(alice, {"http": api.table, "storage": storage})
+        gateway = await testbed.bot(alice, {"http": api.table, "storage": storage})
         workers = [Worker(gateway, str(number)) for number in range(count)]
         for bot in [gateway, *workers]:
             stack.push_async_callback(bot.kill)
@@ -76,11 +76,13 @@ async def measure(stage, postgres, count, size):
 
         await rate(1, [over_http] * CLIENTS)
         room = await alice.room(gateway)
-        (waits,) = await probes.in_turn(3 + times(30, size), lambda: probes.latency(room, gateway))
+        (waits,) = await measurements.interleaved(
+            3 + times(30, size), lambda: measurements.latency(room, gateway)
+        )
         _, http = await rate(6 * size, [over_http] * CLIENTS)
 
         threads = [await room.thread() for _ in range(CLIENTS // 2)]
-        groups = [[gateway.process], [w.process for w in workers], [stage.synapse.process]]
+        groups = [[gateway.process], [w.process for w in workers], [testbed.synapse.process]]
         before = [cpu_ms(*group) for group in groups]
         sampling = count and asyncio.create_task(lock_share(storage["database_url"], 8 * size))
         turns, matrix = await rate(8 * size, [lambda t=t: t.ask("Hello") for t in threads])
@@ -93,9 +95,9 @@ async def measure(stage, postgres, count, size):
 async def table(size):
     rows, alone = [HEAD], None
     with Postgres(durable=True) as postgres:
-        async with staged() as stage:
+        async with start_testbed() as testbed:
             for count in range(4):
-                waits, matrix, http, spent = await measure(stage, postgres, count, size)
+                waits, matrix, http, spent = await measure(testbed, postgres, count, size)
                 alone = alone or median(waits)
                 cells = [
                     f"PostgreSQL, {count} worker{'s' * (count > 1)}" if count else "SQLite",

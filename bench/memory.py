@@ -20,7 +20,7 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
-from bench.stage import staged
+from bench.testbed import start_testbed
 from cornbot.features.archive.archive_format import Block
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.times import iso, parse_time
@@ -108,17 +108,17 @@ async def ask_all(model, room, questions, at_once, advance):
 async def measure(histories, searches, at_once):
     """Return the scores of each history's questions, for each kind of search."""
     results = {}
-    async with staged() as stage:
-        stage.model.default = "Noted."
+    async with start_testbed() as testbed:
+        testbed.model.default = "Noted."
         # One person for each room, since a person's messages follow them into their other rooms.
-        people = [await stage.person("asker") for _ in histories]
+        people = [await testbed.person("asker") for _ in histories]
         config = {
             "access": {"operators": [person.user_id for person in people]},
             # Synapse is the slowest part. Each question opens its thread, which saves an event.
             "chat": {"stream": False, "auto_thread": True},
             "memory": {"default": "read", "chars": CHARS},
         }
-        bot = await stage.bot(people[0], config)
+        bot = await testbed.bot(people[0], config)
         rooms = [await person.room(bot) for person in people]
         server = bot.user_id.partition(":")[2]
         for history, room in zip(histories, rooms, strict=True):
@@ -132,7 +132,7 @@ async def measure(histories, searches, at_once):
                 task = bar.add_task(search, total=sum(len(h["questions"]) for h in histories))
                 advance = partial(bar.advance, task)
                 results[search] = [
-                    await ask_all(stage.model, room, history["questions"], at_once, advance)
+                    await ask_all(testbed.model, room, history["questions"], at_once, advance)
                     for history, room in zip(histories, rooms, strict=True)
                 ]
             # A search that takes too long is skipped, which lowers the score on a busy machine.

@@ -22,7 +22,7 @@ import click
 from bench.figures import p95
 from cornbot.features.archive import archive_format
 from cornbot.features.archive.paths import archive_path
-from tests.features.memory.house import ANN, BEN, open_house
+from tests.features.memory.harness import ANN, BEN, open_harness
 
 ROOMS = [f"!room{number}:x" for number in range(10)]
 MESSAGES_IN_AN_ARCHIVE, WORDS_IN_A_MESSAGE, QUESTIONS = 20, 20, 200
@@ -47,9 +47,9 @@ def resident_mb():
 
 async def build(folder, count, model):
     random = Random(0)
-    async with open_house(folder, memory=memory_table(model)) as house:
+    async with open_harness(folder, memory=memory_table(model)) as harness:
         for room in ROOMS:
-            await house.add_room(room, ANN, BEN)
+            await harness.add_room(room, ANN, BEN)
         for number in range(count // MESSAGES_IN_AN_ARCHIVE):
             at = 1_600_000_000 + number * 3000
             senders = [ANN, BEN] * (MESSAGES_IN_AN_ARCHIVE // 2)
@@ -63,23 +63,23 @@ async def build(folder, count, model):
                 )
                 for sender in senders
             ]
-            file = house.vault.folder / archive_path(random.choice(ROOMS), str(number), at)
+            file = harness.vault.folder / archive_path(random.choice(ROOMS), str(number), at)
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(archive_format.render(blocks))
-        (folder / "questions.json").write_text(json.dumps(questions(house.vault.folder)))
+        (folder / "questions.json").write_text(json.dumps(questions(harness.vault.folder)))
         began = time.process_time()
-        await house.memory.indexer.update()
+        await harness.memory.indexer.update()
         seconds = time.process_time() - began
         if model:
-            await fill_with_random_vectors(house)
+            await fill_with_random_vectors(harness)
         return seconds
 
 
-async def fill_with_random_vectors(house):
+async def fill_with_random_vectors(harness):
     """Embedding them all would take many minutes, and a search's time does not depend on it."""
     import numpy as np
 
-    embeddings = house.memory.embeddings
+    embeddings = harness.memory.embeddings
     await embeddings._prepare()
     random, size = np.random.default_rng(0), len(embeddings._reference)
 
@@ -87,7 +87,7 @@ async def fill_with_random_vectors(house):
         for (key,) in file._db.execute("SELECT key FROM unembedded").fetchall():
             file._put_vector(key, random.bytes(size))
 
-    await house.memory._index.write(fill)
+    await harness.memory._index.write(fill)
 
 
 def questions(vault):
@@ -104,16 +104,16 @@ def questions(vault):
 
 async def search(folder, model):
     asked, wall, cpu = json.loads((folder / "questions.json").read_text()), [], []
-    async with open_house(folder, memory=memory_table(model)) as house:
+    async with open_harness(folder, memory=memory_table(model)) as harness:
         if model:
-            await house.memory.embeddings._prepare()
+            await harness.memory.embeddings._prepare()
         before = resident_mb()
-        await house.memory.indexer.update()
-        await house.memory.embeddings.update()
+        await harness.memory.indexer.update()
+        await harness.memory.embeddings.update()
         for question in asked:
-            turn = await house.turn(question)
+            turn = await harness.turn(question)
             began = time.perf_counter(), time.process_time()
-            parts = await house.memory.prompt(turn)
+            parts = await harness.memory.prompt(turn)
             wall.append((time.perf_counter() - began[0]) * 1000)
             cpu.append((time.process_time() - began[1]) * 1000)
             assert len(parts) == 2, "The search found nothing, or took over a second."

@@ -13,7 +13,7 @@ from bench import report
 from bench.chaos.checker import KINDS
 from bench.chaos.faults import WEIGHTS
 from bench.chaos.run import Chaos
-from bench.stage import BrokenBot, staged
+from bench.testbed import BrokenBot, start_testbed
 from tests.support.homeservers import IMITATIONS
 
 FULL_RUN = 2000
@@ -32,11 +32,11 @@ def main(messages, faults, seed, broken, homeserver):
     print(f"Seed {seed}. Logs and state are in {folder}, and stay there if anything is wrong.")
 
     async def run():
-        async with staged(folder) as stage:
+        async with start_testbed(folder) as testbed:
             if broken:
-                chaos = Chaos(stage, seed=seed, kind=BrokenBot)
+                chaos = Chaos(testbed, seed=seed, kind=BrokenBot)
                 return await chaos.run(min(messages, 100), 0)
-            chaos = Chaos(stage, seed=seed, imitated=homeserver, tell=click.echo)
+            chaos = Chaos(testbed, seed=seed, imitated=homeserver, tell=click.echo)
             return await chaos.run(messages, messages // 8 if faults is None else faults)
 
     outcome = asyncio.run(run())

@@ -44,8 +44,8 @@ class Outcome:
 
 
 class Chaos:
-    def __init__(self, stage, *, seed, kind=Bot, imitated=None, tell=lambda text: None):
-        self.stage, self.random, self.kind, self.tell = stage, Random(seed), kind, tell
+    def __init__(self, testbed, *, seed, kind=Bot, imitated=None, tell=lambda text: None):
+        self.testbed, self.random, self.kind, self.tell = testbed, Random(seed), kind, tell
         self.imitated = imitated
         self.said = defaultdict(list)
         self.asked, self.prompts, self.rooms, self.sessions = {}, [], [], []
@@ -54,7 +54,7 @@ class Chaos:
         proxies = await self._set_up()
         try:
             async with asyncio.TaskGroup() as tasks:
-                self.faults = faults.Faults(self.bot, self.stage.synapse, proxies, tasks)
+                self.faults = faults.Faults(self.bot, self.testbed.synapse, proxies, tasks)
                 await self._talk(messages, fault_count)
             await self._flush()
         except* Stuck:
@@ -77,13 +77,13 @@ class Chaos:
                 self.tell(f"{index + 1} messages, {self.faults.count().total()} faults")
 
     async def _set_up(self):
-        stage = self.stage
-        stage.model.default = self._think
+        testbed = self.testbed
+        testbed.model.default = self._think
         proxies = {
-            "matrix": await stage.proxy(stage.synapse.url, self.imitated),
-            "model": await stage.proxy(stage.model.url),
+            "matrix": await testbed.proxy(testbed.synapse.url, self.imitated),
+            "model": await testbed.proxy(testbed.model.url),
         }
-        self.alice, bob = await stage.person("alice"), await stage.person("bob")
+        self.alice, bob = await testbed.person("alice"), await testbed.person("bob")
         settings = {
             "matrix": {"homeserver": proxies["matrix"].url},
             "access": {"users": [bob.user_id]},
@@ -96,7 +96,7 @@ class Chaos:
                 }
             },
         }
-        self.bot = await stage.bot(self.alice, settings, kind=self.kind)
+        self.bot = await testbed.bot(self.alice, settings, kind=self.kind)
         for encrypted, others in [(False, []), (True, []), (False, [bob]), (True, [bob])]:
             room = await self.alice.room(self.bot, *others, encrypted=encrypted)
             self.rooms.append(room)
@@ -122,7 +122,7 @@ class Chaos:
         for role, text in request.dialogue:
             new = [*new, *script.tags_in(text)] if role == "user" else []
         self.prompts.append(Prompt(request.text, request.dialogue))
-        del self.stage.model.requests[:-1]
+        del self.testbed.model.requests[:-1]
         sentences = script.answer(new)
         return Reply(*sentences, pace=0.15 if len(sentences) > 3 else 0)
 

@@ -1,4 +1,4 @@
-"""The measurements. Each takes a `Stage` and a size factor, and yields `Figure`s."""
+"""The measurements. Each takes a `Testbed` and a size factor, and yields `Figure`s."""
 
 from bench.rows.answers import dispatch, final_text, latency, threads
 from bench.rows.footprint import idle, scale, start

@@ -5,25 +5,27 @@ import time
 from functools import partial
 from statistics import median
 
-from bench import probes
+from bench import measurements
 from bench.figures import compare, p95, times
-from bench.stage import FloorBot
+from bench.testbed import FloorBot
 from tests.support.bot import Bot
 from tests.support.model import Reply
 
 WARM_UP = 3
 
 
-async def latency(stage, size):
-    alice = await stage.person("alice")
-    bots = [await stage.bot(alice), await stage.bot(alice, kind=FloorBot)]
+async def latency(testbed, size):
+    alice = await testbed.person("alice")
+    bots = [await testbed.bot(alice), await testbed.bot(alice, kind=FloorBot)]
     for encrypted, where, goal in [(False, "", 1.15), (True, ", encrypted", 1.3)]:
         ours, floor = [], []
         for _ in range(times(3, size)):
             rooms = [await alice.room(bot, encrypted=encrypted) for bot in bots]
-            readings = [partial(probes.latency, *pair) for pair in zip(rooms, bots, strict=True)]
-            await probes.in_turn(WARM_UP, *readings)
-            samples = await probes.in_turn(times(60, min(size, 1)), *readings)
+            readings = [
+                partial(measurements.latency, *pair) for pair in zip(rooms, bots, strict=True)
+            ]
+            await measurements.interleaved(WARM_UP, *readings)
+            samples = await measurements.interleaved(times(60, min(size, 1)), *readings)
             ours, floor = ours + samples[0], floor + samples[1]
         for by, name in [(median, "median"), (p95, "p95")]:
             yield compare(
@@ -31,29 +33,29 @@ async def latency(stage, size):
             )
 
 
-async def dispatch(stage, size):
-    alice, bob = await stage.person("alice"), await stage.person("bob")
+async def dispatch(testbed, size):
+    alice, bob = await testbed.person("alice"), await testbed.person("bob")
     bare = await alice.room(bob)
 
     async def behind_a_proxy(kind):
-        proxy = await stage.proxy(stage.synapse.url)
-        bot = await stage.bot(alice, {"matrix": {"homeserver": proxy.url}}, kind=kind)
+        proxy = await testbed.proxy(testbed.synapse.url)
+        bot = await testbed.bot(alice, {"matrix": {"homeserver": proxy.url}}, kind=kind)
         room = await alice.room(bot)
 
         async def to_model():
             began = time.monotonic()
-            await probes.latency(room, bot)
+            await measurements.latency(room, bot)
             received = min(r.ended_at for r in proxy.seen("/sync") if (r.ended_at or 0) > began)
-            return (stage.model.last_request.arrived - received) * 1000
+            return (testbed.model.last_request.arrived - received) * 1000
 
         return to_model
 
     async def send():
-        return (await probes.bare_send(bare, bob))[0]
+        return (await measurements.bare_send(bare, bob))[0]
 
     readings = await behind_a_proxy(Bot), await behind_a_proxy(FloorBot), send
-    await probes.in_turn(WARM_UP, *readings)
-    ours, floor, sends = await probes.in_turn(times(60, size), *readings)
+    await measurements.interleaved(WARM_UP, *readings)
+    ours, floor, sends = await measurements.interleaved(times(60, size), *readings)
     for name, samples, goal in [
         ("Event received to model request, p95", ours, 0.1),
         ("The same for the floor, which stores nothing", floor, None),
@@ -61,42 +63,44 @@ async def dispatch(stage, size):
         yield compare(name, samples, "one send", sends, goal=goal, by=p95, baseline_by=median)
 
 
-async def final_text(stage, size):
-    alice, bob = await stage.person("alice"), await stage.person("bob")
-    bot, bare = await stage.bot(alice), await alice.room(bob)
+async def final_text(testbed, size):
+    alice, bob = await testbed.person("alice"), await testbed.person("bob")
+    bot, bare = await testbed.bot(alice), await alice.room(bob)
     room = await alice.room(bot)
 
     async def after_last_token(seconds):
         sentences = [f"This is sentence {n}. " for n in range(round(seconds * 10))]
-        stage.model.script(Reply(*sentences, "The end.", pace=0.1))
-        visible = await probes.reply_to(room, bot, await room.say("Go on"), "The end.")
-        return (visible - stage.model.last_request.last_sent) * 1000
+        testbed.model.script(Reply(*sentences, "The end.", pace=0.1))
+        visible = await measurements.reply_to(room, bot, await room.say("Go on"), "The end.")
+        return (visible - testbed.model.last_request.last_sent) * 1000
 
     async def send():
-        await asyncio.sleep(probes.PAUSE)
-        return (await probes.bare_send(bare, bob))[1]
+        await asyncio.sleep(measurements.PAUSE)
+        return (await measurements.bare_send(bare, bob))[1]
 
-    await probes.in_turn(WARM_UP, partial(probes.latency, room, bot), send)
-    ours, sends = await probes.in_turn(times(15, size), partial(after_last_token, 1.2), send)
+    await measurements.interleaved(WARM_UP, partial(measurements.latency, room, bot), send)
+    ours, sends = await measurements.interleaved(
+        times(15, size), partial(after_last_token, 1.2), send
+    )
     sends += [await send() for _ in range(times(20, size))]
     yield compare("Last token to final text, median", ours, "one send, seen", sends, goal=1.5)
 
-    bot = await stage.bot(alice, rate_limited=True)
+    bot = await testbed.bot(alice, rate_limited=True)
     room = await alice.room(bot)
-    await probes.latency(room, bot)
+    await measurements.latency(room, bot)
     ours = [await after_last_token(10 * min(size, 1)) for _ in range(3)]
     name = "The same, worst of three 10 s answers, rate-limited"
     yield compare(name, ours, "one send, seen", sends, goal=1.5, by=max, baseline_by=median)
 
 
-async def threads(stage, size):
-    alice, count = await stage.person("alice"), times(200, min(size, 1))
-    bots = [await stage.bot(alice), await stage.bot(alice, kind=FloorBot)]
+async def threads(testbed, size):
+    alice, count = await testbed.person("alice"), times(200, min(size, 1))
+    bots = [await testbed.bot(alice), await testbed.bot(alice, kind=FloorBot)]
 
     async def all_at_once(bot):
         room = await alice.room(bot)
         new = await asyncio.gather(*(room.thread() for _ in range(count)))
-        await probes.latency(room, bot)
+        await measurements.latency(room, bot)
         began = time.monotonic()
         await asyncio.gather(*(thread.say("Are you there?") for thread in new))
 
@@ -108,5 +112,7 @@ async def threads(stage, size):
         last = max(alice.arrived_at[m.event_id] for m in await alice.until(answers, timeout=600))
         return last - began
 
-    ours, floor = await probes.in_turn(times(9, size), *(partial(all_at_once, b) for b in bots))
+    ours, floor = await measurements.interleaved(
+        times(9, size), *(partial(all_at_once, b) for b in bots)
+    )
     yield compare(f"{count} new threads at once", ours, "floor", floor, goal=1.25, unit="s")

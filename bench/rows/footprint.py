@@ -3,9 +3,9 @@
 import asyncio
 from functools import partial
 
-from bench import probes
+from bench import measurements
 from bench.figures import compare, times
-from bench.stage import FloorBot
+from bench.testbed import FloorBot
 from cornbot.core.clock import Clock
 from cornbot.core.session import Entry, session_key
 from cornbot.db import sessions, transcript
@@ -13,57 +13,59 @@ from cornbot.db.sqlite import SqliteDatabase
 from tests.support.bot import Bot
 
 
-async def start(stage, size):
-    alice = await stage.person("alice")
-    bots = [await stage.bot(alice), await stage.bot(alice, kind=FloorBot)]
+async def start(testbed, size):
+    alice = await testbed.person("alice")
+    bots = [await testbed.bot(alice), await testbed.bot(alice, kind=FloorBot)]
     for encrypted, where in [(False, ""), (True, ", encrypted")]:
         pairs = [(await alice.room(bot, encrypted=encrypted), bot) for bot in bots]
-        await probes.in_turn(1, *(partial(probes.latency, *pair) for pair in pairs))
-        readings = [partial(probes.cold_start, *pair) for pair in pairs]
-        ours, floor = await probes.in_turn(times(9, size), *readings)
+        await measurements.interleaved(1, *(partial(measurements.latency, *pair) for pair in pairs))
+        readings = [partial(measurements.cold_start, *pair) for pair in pairs]
+        ours, floor = await measurements.interleaved(times(9, size), *readings)
         yield compare(f"Process start to first answer{where}", ours, "floor", floor, goal=1.3)
 
 
-async def idle(stage, size):
-    alice = await stage.person("alice")
+async def idle(testbed, size):
+    alice = await testbed.person("alice")
 
     async def after_an_answer(kind):
-        bot = await stage.bot(alice, kind=kind)
-        await probes.latency(await alice.room(bot, encrypted=True), bot)
+        bot = await testbed.bot(alice, kind=kind)
+        await measurements.latency(await alice.room(bot, encrypted=True), bot)
         await asyncio.sleep(1)
-        resident = probes.memory(bot)
+        resident = measurements.memory(bot)
         await bot.stop()
         return resident
 
-    ours, floor = await probes.in_turn(
+    ours, floor = await measurements.interleaved(
         times(2, size), partial(after_an_answer, Bot), partial(after_an_answer, FloorBot)
     )
     yield compare("Idle memory, with encryption", ours, "floor", floor, goal=1.35, unit="MB")
 
 
-async def scale(stage, size):
-    alice = await stage.person("alice")
+async def scale(testbed, size):
+    alice = await testbed.person("alice")
     growths = [("sessions", 10_000, _add_sessions), ("turns", 10_000, _add_turns)]
-    for what, full, grow in [*growths, ("rooms", 500, partial(_add_rooms, stage))]:
+    for what, full, grow in [*growths, ("rooms", 500, partial(_add_rooms, testbed))]:
         large = 10 * times(full / 10, min(size, 1))
         pairs = []
         for count in (large, large // 10):
-            bot = await stage.bot(alice)
+            bot = await testbed.bot(alice)
             room = await alice.room(bot)
-            await probes.latency(room, bot)
+            await measurements.latency(room, bot)
             await grow(bot, room, count)
-            await probes.latency(room, bot)
+            await measurements.latency(room, bot)
             pairs.append((room, bot))
 
         async def measure(reading, count, pairs=pairs):
-            return await probes.in_turn(times(count, size), *(partial(reading, *p) for p in pairs))
+            return await measurements.interleaved(
+                times(count, size), *(partial(reading, *p) for p in pairs)
+            )
 
         async def memory(_, bot):
-            return probes.memory(bot)
+            return measurements.memory(bot)
 
         for name, unit, reading, count in [
-            ("start", "ms", probes.cold_start, 9),
-            ("latency", "ms", probes.latency, 25),
+            ("start", "ms", measurements.cold_start, 9),
+            ("latency", "ms", measurements.latency, 25),
             ("memory", "MB", memory, 1),
         ]:
             more, fewer = await measure(reading, count)
@@ -78,7 +80,7 @@ async def _add_sessions(bot, room, count):
         for number in range(count):
             key = session_key(room.id, root := f"$thread{number}")
             sessions.ensure(tx, key, room.id, root)
-            sessions.mark_filled(tx, key)
+            sessions.mark_backfilled(tx, key)
             transcript.append(tx, key, _turn(number))
 
     await _change_store(bot, add)
@@ -89,9 +91,9 @@ async def _add_turns(bot, room, count):
     await _change_store(bot, lambda tx: transcript.append(tx, session_key(room.id), entries))
 
 
-async def _add_rooms(stage, bot, _, count):
+async def _add_rooms(testbed, bot, _, count):
     """The bot's own account makes them, which takes Synapse half as long as inviting it."""
-    as_bot = stage.signed_in(bot.account)
+    as_bot = testbed.signed_in(bot.account)
     await asyncio.gather(*(as_bot.room(creation_content={"number": n}) for n in range(1, count)))
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 import aiohttp
 
-from bench import probes
+from bench import measurements
 from bench.figures import compare, times
 from cornbot.demo.process import free_port
 
@@ -13,9 +13,9 @@ TURNS, STRETCHES, LANES = 20_000, 20, 10
 MATRIX_SHARE = 0.05
 
 
-async def soak(stage, size):
-    alice, address = await stage.person("alice"), f"127.0.0.1:{free_port()}"
-    bot = await stage.bot(alice, {"http": {"listen": address, "token": (token := "bench" * 8)}})
+async def soak(testbed, size):
+    alice, address = await testbed.person("alice"), f"127.0.0.1:{free_port()}"
+    bot = await testbed.bot(alice, {"http": {"listen": address, "token": (token := "bench" * 8)}})
     room = await alice.room(bot, encrypted=True)
     stretch = times(TURNS / STRETCHES, size)
     on_matrix = times(stretch, MATRIX_SHARE)
@@ -46,8 +46,8 @@ async def soak(stage, size):
             lanes = [over_http(turns[first : first + each]) for first in turns[::each]]
             await asyncio.gather(over_matrix(), *lanes)
             # The kernel may drop the pages of libraries meanwhile, which would hide a leak.
-            readings.append(probes.memory(bot, "RssAnon"))
-            stage.model.requests.clear()
+            readings.append(measurements.memory(bot, "RssAnon"))
+            testbed.model.requests.clear()
 
     name = f"Memory over {stretch * STRETCHES:,} turns, last fifth"
     yield compare(name, readings[-4:], "second fifth", readings[4:8], goal=1.03, unit="MB")

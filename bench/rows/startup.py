@@ -6,7 +6,7 @@ from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from unittest.mock import patch
 
-from bench import probes
+from bench import measurements
 from bench.figures import compare, times
 from cornbot.config.live import LiveSettings
 from cornbot.config.settings import Settings
@@ -28,8 +28,8 @@ from tests.support.model import Gate
 TASKS = ["_build_history", "_save_input", "resolve_model", "_resolve_workspace"]
 
 
-async def startup(stage, size):
-    async with _runtime(stage) as (runtime, new_request):
+async def startup(testbed, size):
+    async with _runtime(testbed) as (runtime, new_request):
 
         async def until_all_five_are_done():
             run = await runtime.run_turn(await new_request())
@@ -39,15 +39,15 @@ async def startup(stage, size):
 
         await until_all_five_are_done()
         with _delayed(0.1, (RunWriter, "claim"), *((Startup, task) for task in TASKS)):
-            ours, delays = await probes.in_turn(
+            ours, delays = await measurements.interleaved(
                 times(20, size), until_all_five_are_done, partial(_timed, asyncio.sleep, 0.1)
             )
     yield compare("Start-up, five parts delayed 100 ms", ours, "one delay", delays, goal=1.05)
 
 
-async def loser(stage, size):
-    async with _runtime(stage) as (runtime, new_request):
-        stage.model.script(gate := Gate())
+async def loser(testbed, size):
+    async with _runtime(testbed) as (runtime, new_request):
+        testbed.model.script(gate := Gate())
         first = await new_request()
         runtime.start(first)
         await gate.reached()
@@ -87,12 +87,12 @@ def _delayed(seconds, *methods):
 
 
 @asynccontextmanager
-async def _runtime(stage):
-    state, clock = stage.folder / "state", Clock()
+async def _runtime(testbed):
+    state, clock = testbed.folder / "state", Clock()
     settings = Settings(
         matrix={"user_id": "@bot:localhost"},
         access={"operators": []},
-        models={"default": stage.model.table("ollama")},
+        models={"default": testbed.model.table("ollama")},
         storage={"dir": state, "vault": state / "vault"},
     )
     live, db = LiveSettings(settings), await SqliteDatabase.open(state, clock)

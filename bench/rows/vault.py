@@ -6,7 +6,7 @@ from functools import partial
 from itertools import accumulate
 from random import Random
 
-from bench import memory_scale, probes
+from bench import measurements, memory_scale
 from bench.figures import compare, p95, times
 from cornbot.features.archive import archive_format
 from cornbot.features.archive.paths import archive_path
@@ -33,14 +33,14 @@ def put(bot, room, name, text):
     return str(file.relative_to(bot.vault))
 
 
-async def watched_bot(stage):
-    alice, proxy = await stage.person("alice"), await stage.proxy(stage.synapse.url)
-    bot = await stage.bot(alice, {"matrix": {"homeserver": proxy.url}})
+async def watched_bot(testbed):
+    alice, proxy = await testbed.person("alice"), await testbed.proxy(testbed.synapse.url)
+    bot = await testbed.bot(alice, {"matrix": {"homeserver": proxy.url}})
     return bot, await alice.room(bot), proxy
 
 
-async def rehydration(stage, size):
-    bot, room, _ = await watched_bot(stage)
+async def rehydration(testbed, size):
+    bot, room, _ = await watched_bot(testbed)
     block = conversation(Random(0), 300)
     sizes = [round(100e6 * min(size, 1)), 10_000]
     paths = [put(bot, room, str(n), (block * (n // len(block) + 1))[-n:]) for n in sizes]
@@ -48,28 +48,28 @@ async def rehydration(stage, size):
     async def wake(path):
         thread = await room.thread()
         await room.set_state("ai.cornball.fold", {"segment": "!s", "vault": path}, thread.root)
-        await asyncio.sleep(probes.PAUSE)
+        await asyncio.sleep(measurements.PAUSE)
         began = time.monotonic()
         await thread.ask("Where were we?")
-        assert "<record>" in stage.model.last_request.text
-        return (stage.model.last_request.arrived - began) * 1000
+        assert "<record>" in testbed.model.last_request.text
+        return (testbed.model.last_request.arrived - began) * 1000
 
     readings = [partial(wake, path) for path in paths]
-    await probes.in_turn(WARM_UP, *readings)
-    huge, small = await probes.in_turn(times(40, size), *readings)
+    await measurements.interleaved(WARM_UP, *readings)
+    huge, small = await measurements.interleaved(times(40, size), *readings)
     name = f"Rehydration from a {sizes[0] / 1e6:g} MB archive"
     yield compare(name, huge, "10 kB", small, goal=1.1)
 
 
-async def recall(stage, size):
-    bot, room, proxy = await watched_bot(stage)
+async def recall(testbed, size):
+    bot, room, proxy = await watched_bot(testbed)
     random, count = Random(0), times(10_000, min(size, 1))
     for number in range(count):
         put(bot, room, str(number), conversation(random, 10))
     await room.answer_to(await room.say("/recall w1"), timeout=900)
 
     async def search(ranks):
-        await asyncio.sleep(probes.PAUSE)
+        await asyncio.sleep(measurements.PAUSE)
         words = " ".join(VOCABULARY[random.randrange(*ranks)] for _ in range(random.randint(1, 2)))
         began = time.monotonic()
         answer = await room.ask(f"/recall {words}")
@@ -78,8 +78,8 @@ async def recall(stage, size):
         return (proxy.seen("PUT .*/send/")[-1].at - received) * 1000
 
     readings = partial(search, (100, 5000)), partial(search, (0, 5))
-    await probes.in_turn(WARM_UP, *readings)
-    ordinary, common = await probes.in_turn(times(40, size), *readings)
+    await measurements.interleaved(WARM_UP, *readings)
+    ordinary, common = await measurements.interleaved(times(40, size), *readings)
     for kind, samples in [("", ordinary), (", commonest words", common)]:
         name = f"/recall over {count:,} archives{kind}, p95"
         yield compare(name, samples, "the goal", [RECALL_GOAL_MS], goal=1, by=p95)

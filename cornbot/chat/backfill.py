@@ -72,23 +72,23 @@ class Backfill:
 
     async def prepare(self, session: Session) -> None:
         """Fill the session if needed. If the server keeps failing, the next turn tries again."""
-        if session.filled or not session.room_id:
+        if session.backfilled or not session.room_id:
             return
         try:
             await retrying(self._clock, attempts=_ATTEMPTS)(self._fill, session, session.room_id)
         except MatrixError as error:
             log.warning("Could not read the history of %r: %s", session.key, error)
             if not is_temporary(error):
-                await self._db.write(lambda tx: sessions.mark_filled(tx, session.key))
+                await self._db.write(lambda tx: sessions.mark_backfilled(tx, session.key))
 
     async def run(self) -> None:
         """Fill recently active sessions one by one, leaving the server free for live turns."""
-        with self._db.signals.listen(sessions.UNFILLED) as found:
+        with self._db.signals.listen(sessions.BACKFILL_TOPIC) as found:
             while True:
                 found.clear()
                 await self._clock.sleep(_PAUSE_S)
-                if unfilled := await self._db.read(lambda tx: sessions.unfilled(tx, 1)):
-                    await self.prepare(unfilled[0])
+                if waiting := await self._db.read(lambda tx: sessions.awaiting_backfill(tx, 1)):
+                    await self.prepare(waiting[0])
                 else:
                     await self._clock.wait(found, 3600)
 
@@ -183,7 +183,7 @@ class Backfill:
         self, key: SessionKey, room: RoomId, head: list[Event], past: list[Event], tx: Tx
     ) -> None:
         session = sessions.get(tx, key)
-        if session.filled:
+        if session.backfilled:
             return
         if anchor := sessions.anchor(tx, key):
             ids = [event.id for event in past]
@@ -203,7 +203,7 @@ class Backfill:
         if session.thread_root and entries and entries[0].event_id == session.thread_root:
             entries[1:1] = _follow_answered_root(tx, key, room, session.thread_root)
         transcript.prepend(tx, key, entries)
-        sessions.mark_filled(tx, key, cleared=cleared)
+        sessions.mark_backfilled(tx, key, cleared=cleared)
         for event in events if session.thread_root else ():
             if event.sender != self._bot and event.content.get("msgtype") != "m.notice":
                 sessions.record_speaker(tx, key, event.sender)
@@ -239,7 +239,7 @@ def _fill_from_store(key: SessionKey, room: RoomId, root: EventId, tx: Tx) -> bo
     It is if the root arrived live, because then every reply to it did too.
     """
     if (sent_by_bot := blank_thread_roots.sent_by_bot(tx, root)) is not None:
-        sessions.mark_filled(tx, key)
+        sessions.mark_backfilled(tx, key)
         if sent_by_bot:
             sessions.mark_bot_addressed(tx, key)
         return True
@@ -257,11 +257,11 @@ def _fill_from_store(key: SessionKey, room: RoomId, root: EventId, tx: Tx) -> bo
         questions = [entry for each in asked if (entry := transcript.find(tx, main_timeline, each))]
         head = [*sorted(questions, key=lambda entry: entry.position or 0)[-3:], *head]
         sessions.mark_bot_addressed(tx, key)
-    if not sessions.get(tx, key).filled:
+    if not sessions.get(tx, key).backfilled:
         head += _follow_answered_root(tx, key, room, root)
         with_images = [transcript.with_images(tx, main_timeline, entry) for entry in head]
         transcript.prepend(tx, key, with_images)
-        sessions.mark_filled(tx, key)
+        sessions.mark_backfilled(tx, key)
     return True
 
 

@@ -129,7 +129,7 @@ class CoreCommands:
                 None if has_tools else f"The model {WITHOUT_TOOLS}",
                 f"Length: about {min(used, size):,} of {size:,} tokens" if size else None,
                 "The oldest messages no longer fit" if size and used > size else None,
-                "This continues an earlier conversation" if session.framing else None,
+                "This continues an earlier conversation" if session.archive_excerpt else None,
                 "Older messages have been summarised" if session.summary else None,
                 f"Now: {'answering' if replies.get_pending(tx, key) else 'idle'}"
                 + (f", with {waiting} more waiting" if waiting else ""),

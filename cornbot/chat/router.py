@@ -125,7 +125,7 @@ class Router:
             return
         if self._is_allowed(event) and not (isinstance(event, EncryptedEvent) and event.replaces):
             self._ensure_session(tx, event.room, thread_of(event, self._bot))
-            tx.signal(sessions.UNFILLED)
+            tx.signal(sessions.BACKFILL_TOPIC)
 
     def _ignore(self, tx: Tx, event: Event) -> None:
         """Handle an event from someone who is not under `[access]`."""
@@ -227,7 +227,7 @@ class Router:
             return ItemKind.CONTEXT
         if not is_addressed_to_bot(message, named, replace(context, followed=message.sender)):
             return ItemKind.CONTEXT
-        if not sessions.get(tx, key).filled or queue.has_unsure(tx, key):
+        if not sessions.get(tx, key).backfilled or queue.has_unsure(tx, key):
             return ItemKind.UNSURE
         followed = sessions.followed_speaker(tx, key) == message.sender
         return ItemKind.QUESTION if followed else ItemKind.CONTEXT

@@ -33,11 +33,11 @@ class Session:
     system_prompt: str | None
     workspace: str | None
     """Set only over HTTP; a room's workspace comes from the configuration."""
-    filled: bool
+    backfilled: bool
     """Whether backfill has read the room's messages from before the first live one."""
-    seeding: RehydrationState
+    rehydration: RehydrationState
     seed_after: float
-    framing: str | None
+    archive_excerpt: str | None
     """The end of the archived conversation that this session was seeded with."""
     summary: str | None
     summary_position: int | None
@@ -53,7 +53,10 @@ class Session:
     @property
     def needs_preparing(self) -> bool:
         """Whether a turn must first read the room's history or the vault."""
-        return not self.filled or self.seeding in (RehydrationState.OPEN, RehydrationState.SEEDED)
+        return not self.backfilled or self.rehydration in (
+            RehydrationState.OPEN,
+            RehydrationState.SEEDED,
+        )
 
 
 @dataclass(frozen=True, slots=True)

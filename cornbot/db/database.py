@@ -78,6 +78,6 @@ def to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def marks(values: Sequence[object]) -> str:
+def placeholders(values: Sequence[object]) -> str:
     """Return the placeholders for `IN (…)`, such as `?,?`. For no values, nothing matches."""
     return ",".join("?" * len(values)) or "NULL"

@@ -1,23 +1,24 @@
 """Track erased events, so that their words are removed from the vault and never stored again.
 
-A row's stage is 0 while it waits, 1 while the vault is being rewritten, and 2 when that is done.
-The row then stays, as the record that the event was erased.
+A row stays after the vault has been rewritten, as the record that the event was erased.
 """
 
 from collections.abc import Collection, Iterable
 
 from cornbot.core.ids import EventId, MessageId
 from cornbot.db import queue, runs
-from cornbot.db.database import Tx, marks
+from cornbot.db.database import Tx, placeholders
 
 TOPIC = "fold.erasures"
 _BATCH = 500
+# The values of the `stage` column, in the order in which a row goes through them.
+WAITING, REWRITING_VAULT, DONE = 0, 1, 2
 
 
 def add(tx: Tx, events: Iterable[EventId]) -> None:
-    sql = "INSERT INTO erasures VALUES (?, 0) ON CONFLICT (event_id) DO UPDATE SET stage = 0"
+    sql = "INSERT INTO erasures VALUES (?, ?) ON CONFLICT (event_id) DO UPDATE SET stage = ?"
     for event in events:
-        tx.execute(sql, event)
+        tx.execute(sql, event, WAITING, WAITING)
         tx.signal(TOPIC)
 
 
@@ -26,19 +27,20 @@ def take(tx: Tx) -> list[EventId]:
 
     An event is returned again until `mark_done` is called for it.
     """
-    rows = tx.all("SELECT event_id FROM erasures WHERE stage < 2 ORDER BY stage LIMIT ?", _BATCH)
-    tx.many("UPDATE erasures SET stage = 1 WHERE event_id = ?", rows)
+    sql = f"SELECT event_id FROM erasures WHERE stage < {DONE} ORDER BY stage LIMIT ?"
+    rows = tx.all(sql, _BATCH)
+    tx.many(f"UPDATE erasures SET stage = {REWRITING_VAULT} WHERE event_id = ?", rows)
     return [event for (event,) in rows]
 
 
 def mark_done(tx: Tx, events: Collection[EventId]) -> None:
-    sql = "UPDATE erasures SET stage = 2 WHERE event_id = ? AND stage = 1"
+    sql = f"UPDATE erasures SET stage = {DONE} WHERE event_id = ? AND stage = {REWRITING_VAULT}"
     tx.many(sql, [(event,) for event in events])
 
 
 def remove_if_done(tx: Tx, event: EventId) -> None:
     """Let an event be stored again, unless its earlier words are still in the vault."""
-    tx.execute("DELETE FROM erasures WHERE event_id = ? AND stage = 2", event)
+    tx.execute("DELETE FROM erasures WHERE event_id = ? AND stage = ?", event, DONE)
 
 
 def cancel(tx: Tx, answer: MessageId) -> None:
@@ -51,7 +53,7 @@ def filter_erased(tx: Tx, ids: Iterable[str]) -> list[EventId]:
     waiting, found = list(ids), list[EventId]()
     for start in range(0, len(waiting), _BATCH):
         part = waiting[start : start + _BATCH]
-        sql = f"SELECT event_id FROM erasures WHERE event_id IN ({marks(part)})"
+        sql = f"SELECT event_id FROM erasures WHERE event_id IN ({placeholders(part)})"
         found += [event for (event,) in tx.all(sql, *part)]
     return found
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from cornbot.core.clock import Clock
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, SessionKey
-from cornbot.db.database import Database, Tx, marks, to_json
+from cornbot.db.database import Database, Tx, placeholders, to_json
 
 TOPIC = "posts"
 _POLL_SECONDS = 5
@@ -105,7 +105,7 @@ async def wait_for_failure(db: Database, clock: Clock, upload_id: str) -> str | 
 
 def remove_for_messages(tx: Tx, messages: Sequence[str]) -> None:
     """Delete the files of these answers or commands, so that none is posted any more."""
-    if tx.execute(f"DELETE FROM posts WHERE message_id IN ({marks(messages)})", *messages):
+    if tx.execute(f"DELETE FROM posts WHERE message_id IN ({placeholders(messages)})", *messages):
         tx.signal(TOPIC)
 
 

@@ -15,7 +15,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, SessionKey, UserId
-from cornbot.db.database import Tx, marks, to_json
+from cornbot.db.database import Tx, placeholders, to_json
 
 QUEUED = "queue"
 _COLUMNS = "session_key, event_id, kind, sender, text, sender_name, details, seq, lane, reply_id"
@@ -237,7 +237,7 @@ def update(tx: Tx, item: QueueItem) -> None:
 
 def remove(tx: Tx, items: Sequence[QueueItem]) -> None:
     seqs = [item.seq for item in items]
-    tx.execute(f"DELETE FROM queue WHERE seq IN ({marks(seqs)})", *seqs)
+    tx.execute(f"DELETE FROM queue WHERE seq IN ({placeholders(seqs)})", *seqs)
 
 
 def lanes(tx: Tx) -> list[Lane]:
@@ -302,7 +302,7 @@ def has_unsure(tx: Tx, session: SessionKey) -> bool:
 def assign(tx: Tx, items: Sequence[QueueItem], reply: str | None) -> None:
     """Mark the items as the inputs of a reply, or with None as waiting again."""
     seqs = [item.seq for item in items]
-    tx.execute(f"UPDATE queue SET reply_id = ? WHERE seq IN ({marks(seqs)})", reply, *seqs)
+    tx.execute(f"UPDATE queue SET reply_id = ? WHERE seq IN ({placeholders(seqs)})", reply, *seqs)
 
 
 def assigned(tx: Tx, session: SessionKey, reply: str) -> list[QueueItem]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cornbot.core.ids import Json, RoomId, UserId
-from cornbot.db.database import Tx, marks, to_json
+from cornbot.db.database import Tx, placeholders, to_json
 
 INVITED = "rooms.invited"
 MEMBER_LEFT = "rooms.emptied"
@@ -95,7 +95,7 @@ def replace_state(
 ) -> int:
     """Make `current` the room's whole state of those types. Return how many entries changed."""
     sql = "SELECT type, state_key, content FROM room_state WHERE room_id = ?"
-    rows = tx.all(f"{sql} AND type IN ({marks(kinds)})", room, *kinds)
+    rows = tx.all(f"{sql} AND type IN ({placeholders(kinds)})", room, *kinds)
     stored = {(kind, key): json.loads(content) for kind, key, content in rows}
     gone = [(room, *place) for place in stored.keys() - current.keys()]
     tx.many("DELETE FROM room_state WHERE room_id = ? AND type = ? AND state_key = ?", gone)
@@ -127,14 +127,14 @@ def state(tx: Tx, room: RoomId, kind: str, key: str = "") -> StoredState | None:
 
 
 def has_state(tx: Tx, room: RoomId, kinds: Sequence[str]) -> bool:
-    sql = f"SELECT 1 FROM room_state WHERE room_id = ? AND type IN ({marks(kinds)})"
+    sql = f"SELECT 1 FROM room_state WHERE room_id = ? AND type IN ({placeholders(kinds)})"
     return tx.one(f"{sql} AND content <> '{{}}' LIMIT 1", room, *kinds) is not None
 
 
 def members(tx: Tx, room: RoomId, memberships: Sequence[str], limit: int) -> list[UserId]:
     rows = tx.all(
         "SELECT state_key FROM room_state WHERE room_id = ? AND type = 'm.room.member'"
-        f" AND membership IN ({marks(memberships)}) LIMIT ?",
+        f" AND membership IN ({placeholders(memberships)}) LIMIT ?",
         room,
         *memberships,
         limit,

@@ -8,13 +8,13 @@ from cornbot.core import event_types
 from cornbot.core.envelope import PROTOCOL_VERSION
 from cornbot.core.ids import Json, MessageId, RunId, SessionKey
 from cornbot.core.run import Chunk
-from cornbot.db.database import Tx, marks, to_json
+from cornbot.db.database import Tx, placeholders, to_json
 
 _ALL = 2**31 - 1
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class PendingChunk:
     """A chunk that is yet to be stored. Its payload is JSON text, so it can no longer change."""
 
     event_type: str
@@ -35,7 +35,7 @@ def topic(run_id: RunId) -> str:
     return f"log:{run_id}"
 
 
-def append(tx: Tx, run_id: RunId, lines: Sequence[tuple[int, Line]]) -> None:
+def append(tx: Tx, run_id: RunId, lines: Sequence[tuple[int, PendingChunk]]) -> None:
     if lines:
         rows = [(run_id, index, line.event_type, line.body()) for index, line in lines]
         tx.many("INSERT INTO chunks VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
@@ -45,7 +45,11 @@ def append(tx: Tx, run_id: RunId, lines: Sequence[tuple[int, Line]]) -> None:
 def append_runtime_chunk(tx: Tx, run_id: RunId, event_type: str, payload: Json) -> None:
     """Append one of the runtime's chunks after whatever the log holds."""
     newest = last_index(tx, run_id)
-    append(tx, run_id, [(0 if newest is None else newest + 1, Line(event_type, to_json(payload)))])
+    append(
+        tx,
+        run_id,
+        [(0 if newest is None else newest + 1, PendingChunk(event_type, to_json(payload)))],
+    )
 
 
 def last_index(tx: Tx, run_id: RunId) -> int | None:
@@ -72,12 +76,16 @@ def after(tx: Tx, run_id: RunId, index: int, limit: int = _ALL) -> list[Chunk]:
 def from_first(tx: Tx, run_id: RunId, event_types: Sequence[str]) -> list[Chunk]:
     """Return the log from its first chunk of one of these types to its end."""
     sql = "SELECT MIN(chunk_index) FROM chunks WHERE run_id = ?"
-    first = tx.value(f"{sql} AND event_type IN ({marks(event_types)})", run_id, *event_types)
+    first = tx.value(f"{sql} AND event_type IN ({placeholders(event_types)})", run_id, *event_types)
     return [] if first is None else after(tx, run_id, first - 1)
 
 
 def store_records(
-    tx: Tx, key: SessionKey, message: MessageId, run_id: RunId, lines: Sequence[tuple[int, Line]]
+    tx: Tx,
+    key: SessionKey,
+    message: MessageId,
+    run_id: RunId,
+    lines: Sequence[tuple[int, PendingChunk]],
 ) -> None:
     """Store durable messages as records of the answer, each at most once."""
     for index, line in lines:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cornbot.core.ids import Json, RoomId
-from cornbot.db.database import Tx, marks
+from cornbot.db.database import Tx, placeholders
 
 _BOUNDARIES_KEPT = 100
 
@@ -27,7 +27,8 @@ def add(tx: Tx, room: RoomId, event: str, *, boundary: bool) -> bool:
 
 def among(tx: Tx, events: Sequence[str]) -> dict[str, Seen]:
     """Return those of the events that have been seen, by id."""
-    sql = f"SELECT event_id, seen_at, boundary FROM seen_events WHERE event_id IN ({marks(events)})"
+    sql = "SELECT event_id, seen_at, boundary FROM seen_events"
+    sql += f" WHERE event_id IN ({placeholders(events)})"
     return {event: Seen(at, bool(boundary)) for event, at, boundary in tx.all(sql, *events)}
 
 

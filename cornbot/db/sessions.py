@@ -8,11 +8,12 @@ from cornbot.db.database import Tx
 
 _COLUMNS = (
     "key, room_id, thread_root, conversation_id, version, active_run, model, system_prompt,"
-    " workspace, filled, seeding, seed_after, framing, summary, summary_position, created_at,"
-    " updated_at, persona, persona_set_by, model_set_by, prompt_set_by"
+    " workspace, filled AS backfilled, seeding AS rehydration, seed_after,"
+    " framing AS archive_excerpt, summary, summary_position, created_at, updated_at,"
+    " persona, persona_set_by, model_set_by, prompt_set_by"
 )
 _SEVERAL_SPEAKERS = "*"
-UNFILLED = "sessions.unfilled"
+BACKFILL_TOPIC = "sessions.unfilled"
 
 
 class Anchor(NamedTuple):
@@ -115,7 +116,7 @@ def set_anchor(tx: Tx, key: SessionKey, event: EventId, timestamp: int) -> None:
     )
 
 
-def mark_filled(tx: Tx, key: SessionKey, *, cleared: bool = False) -> None:
+def mark_backfilled(tx: Tx, key: SessionKey, *, cleared: bool = False) -> None:
     """Record that backfill is complete. `cleared` means that it stopped at a `!clear`."""
     tx.execute("UPDATE sessions SET filled = 1 WHERE key = ?", key)
     if cleared:
@@ -128,12 +129,12 @@ def mark_filled(tx: Tx, key: SessionKey, *, cleared: bool = False) -> None:
 
 
 def mark_new(tx: Tx, key: SessionKey) -> None:
-    """Skip backfill and seeding for a thread that has just begun."""
+    """Skip backfill and rehydration for a thread that has just begun."""
     sql = "UPDATE sessions SET filled = 1, seeding = ? WHERE key = ? AND filled = 0"
     tx.execute(sql, RehydrationState.NOTHING, key)
 
 
-def unfilled(tx: Tx, limit: int) -> list[Session]:
+def awaiting_backfill(tx: Tx, limit: int) -> list[Session]:
     """Return sessions that still need backfill and have had no live message, newest first."""
     return tx.all_as(
         Session,

@@ -15,7 +15,7 @@ from cornbot.core.ids import EventId, MessageId, SessionKey, new_id
 from cornbot.core.session import Entry, RehydrationState
 from cornbot.core.turn import Image
 from cornbot.db import sessions
-from cornbot.db.database import Tx, marks, to_json
+from cornbot.db.database import Tx, placeholders, to_json
 
 _COLUMNS = "id, role, text, sender, sender_name, event_id, quote, quote_event, position, created_at"
 _JOIN_DETAILS = (
@@ -275,7 +275,9 @@ def remove(tx: Tx, key: SessionKey, messages: Sequence[MessageId]) -> None:
     for message in messages:
         _drop_summary_covering(tx, key, message)
     for table, column in (("messages", "id"), ("records", "message_id"), ("images", "message_id")):
-        sql = f"DELETE FROM {table} WHERE session_key = ? AND {column} IN ({marks(messages)})"
+        sql = (
+            f"DELETE FROM {table} WHERE session_key = ? AND {column} IN ({placeholders(messages)})"
+        )
         tx.execute(sql, key, *messages)
     sessions.touch(tx, key)
 

@@ -12,7 +12,12 @@ from cornbot.core import event_types
 from cornbot.core.envelope import Record
 from cornbot.core.ids import Json
 from cornbot.core.turn import Image, Message, Model, ToolResult
-from cornbot.sessions.history import FRAMING_ID, SUMMARY_ID, TURN_CONTEXT_ID, without_refused_turns
+from cornbot.sessions.history import (
+    ARCHIVE_EXCERPT_ID,
+    SUMMARY_ID,
+    TURN_CONTEXT_ID,
+    without_refused_turns,
+)
 
 Finish = Literal["stop", "length", "refusal"]
 
@@ -116,7 +121,10 @@ def entries(history: Iterable[Message], model: Model) -> Iterator[Entry]:
     """Convert stored messages to a dialogue, leaving out the turns that a model refused."""
     for message in without_refused_turns(history):
         if message.role == "user":
-            stays, temporary = message.id in (FRAMING_ID, SUMMARY_ID), message.id == TURN_CONTEXT_ID
+            stays, temporary = (
+                message.id in (ARCHIVE_EXCERPT_ID, SUMMARY_ID),
+                message.id == TURN_CONTEXT_ID,
+            )
             yield Question(message.text, message.images, stays, temporary)
             continue
         steps = recorded_steps(message.records, model)

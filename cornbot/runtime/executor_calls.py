@@ -29,7 +29,7 @@ from cornbot.core.errors import (
 )
 from cornbot.core.retry import retrying
 from cornbot.core.turn import ReadyModel, Turn
-from cornbot.db.run_log import Line
+from cornbot.db.run_log import PendingChunk
 from cornbot.runtime import v1_messages
 from cornbot.runtime.models import Models
 from cornbot.runtime.normalize import normalize
@@ -86,7 +86,7 @@ def _log_failed_attempt(label: str, error: BaseException) -> None:
     log.warning("The model %s failed for now: %s", label, describe_exception(error))
 
 
-async def stream_executor(model: ReadyModel, turn: Turn) -> AsyncGenerator[Line, None]:
+async def stream_executor(model: ReadyModel, turn: Turn) -> AsyncGenerator[PendingChunk, None]:
     """Yield the executor's messages in normal form. Every failure is raised as a CornbotError.
 
     Closing this generator closes the executor, and with it the connection to the model.

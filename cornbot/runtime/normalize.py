@@ -9,7 +9,7 @@ from cornbot.core import event_types
 from cornbot.core.envelope import BRAND, PROTOCOL_VERSION, RuntimeMessage
 from cornbot.core.errors import EnvelopeError
 from cornbot.core.ids import Json
-from cornbot.db.run_log import Line
+from cornbot.db.run_log import PendingChunk
 from cornbot.runtime import v1_messages
 
 CommitHook = Callable[[Any], object]
@@ -19,7 +19,7 @@ _CACHE_USAGE = ("cached_tokens", "cache_write_tokens", "cache_write_1h_tokens")
 _MAX_NUMBER = 10**12
 
 
-def normalize(message: object, commit_hook: CommitHook | None = None) -> Line:
+def normalize(message: object, commit_hook: CommitHook | None = None) -> PendingChunk:
     """Return the message as a line of the run's log. Raises EnvelopeError if it is malformed.
 
     A mapping with the key `BRAND` is an envelope even if it is invalid, and is never read as V1.
@@ -33,10 +33,10 @@ def normalize(message: object, commit_hook: CommitHook | None = None) -> Line:
     event_type = _event_type(message.get("type", "message"), "type")
     committed = bool(commit_hook(message)) if commit_hook else event_type != "system"
     found = {**v1_messages.read(message), "session_committed": committed}
-    return Line(event_type, _to_json(dict(message)), None, _validated_fields(found))
+    return PendingChunk(event_type, _to_json(dict(message)), None, _validated_fields(found))
 
 
-def _from_envelope(envelope: Mapping[str, Any]) -> Line:
+def _from_envelope(envelope: Mapping[str, Any]) -> PendingChunk:
     version = envelope[BRAND]
     if type(version) is not int or version != PROTOCOL_VERSION:
         raise _malformed(f"{BRAND} must be {PROTOCOL_VERSION}, the version that cornbot speaks")
@@ -44,7 +44,7 @@ def _from_envelope(envelope: Mapping[str, Any]) -> Line:
     payload = envelope.get("payload")
     if type(payload) is not dict:
         raise _malformed(f"payload must be a plain object, not {_type_name(payload)}")
-    return Line(event_type, _to_json(payload), version, _validated_fields(envelope))
+    return PendingChunk(event_type, _to_json(payload), version, _validated_fields(envelope))
 
 
 def _event_type(name: object, field: str) -> str:

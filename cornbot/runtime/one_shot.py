@@ -11,7 +11,7 @@ from cornbot.core.run import AnswerText
 from cornbot.core.tokens import text_tokens
 from cornbot.core.turn import Message, ReadyModel, Turn
 from cornbot.db import usage
-from cornbot.db.run_log import Line
+from cornbot.db.run_log import PendingChunk
 from cornbot.providers.pricing import cost_of
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.executor_calls import model_attempts, stream_executor
@@ -66,7 +66,7 @@ class OneShotPrompt:
 async def _collect(model: ReadyModel, turn: Turn, watchdog: Watchdog, silence_s: float) -> str:
     output, deadline = AnswerText(), asyncio.timeout(None)
 
-    async def receive(line: Line) -> None:
+    async def receive(line: PendingChunk) -> None:
         watchdog.record_output()
         # The time limit starts with the answer, so waiting behind other requests does not count.
         if deadline.when() is None:

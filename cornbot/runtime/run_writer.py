@@ -19,7 +19,7 @@ from cornbot.core.run import AnswerText, Run, RunRequest, RunStatus
 from cornbot.core.session import Entry
 from cornbot.db import run_log, runs, sessions, transcript, usage
 from cornbot.db.database import Tx, to_json
-from cornbot.db.run_log import Line
+from cornbot.db.run_log import PendingChunk
 from cornbot.providers.pricing import cost_of
 from cornbot.runtime.environment import CommitCallback, Environment
 from cornbot.runtime.startup import Stopwatch
@@ -56,9 +56,9 @@ class RunWriter:
         self._next_index = 1
         self._size = 0
         self._stored_timings = 0
-        self._pending_lines: list[tuple[int, Line]] = []
+        self._pending_lines: list[tuple[int, PendingChunk]] = []
         # Durable lines leave this list once they are stored as records.
-        self._pending_records: list[tuple[int, Line]] = []
+        self._pending_records: list[tuple[int, PendingChunk]] = []
         self._input_adopted = False
         self._closed = False
         self._writing = asyncio.Lock()
@@ -91,7 +91,7 @@ class RunWriter:
         self._stopwatch.mark("claimed")
         self._on_claimed()
 
-    def append(self, line: Line) -> None:
+    def append(self, line: PendingChunk) -> None:
         """Add a line to the log. It is stored by the next flush."""
         if self._closed:
             return
@@ -115,7 +115,7 @@ class RunWriter:
         self._usage.setdefault(self.model, []).append(dict(spent))
 
     def append_event(self, event_type: str, payload: Json) -> None:
-        self.append(Line(event_type, to_json(payload)))
+        self.append(PendingChunk(event_type, to_json(payload)))
 
     def set_model(self, model: str) -> None:
         self.model = model

@@ -8,7 +8,7 @@ from cornbot.core import event_types
 from cornbot.core.errors import ModelError
 from cornbot.core.run import AnswerText, RunRequest
 from cornbot.core.turn import ReadyModel, Turn
-from cornbot.db.run_log import Line
+from cornbot.db.run_log import PendingChunk
 from cornbot.feature import TurnAdditions
 from cornbot.runtime.environment import Environment
 from cornbot.runtime.executor_calls import model_attempts, stream_executor
@@ -152,7 +152,7 @@ class TurnRunner:
             on_usage=self._writer.add_usage,
         )
 
-    async def _record(self, line: Line) -> None:
+    async def _record(self, line: PendingChunk) -> None:
         writer = self._writer
         self.watchdog.record_output(ends_request=line.durable)
         self._stopwatch.mark("first_chunk")
@@ -165,7 +165,7 @@ class TurnRunner:
             await asyncio.sleep(0)
 
 
-def _fallback_notice(wanted: str, used: str) -> Line:
+def _fallback_notice(wanted: str, used: str) -> PendingChunk:
     text = f'*(The model "{wanted}" was not available, so "{used}" answered.)*'
     fields = {"persistence": "durable", "conversational": False, "text": text}
-    return Line(event_types.NOTICE, "{}", fields=fields)
+    return PendingChunk(event_types.NOTICE, "{}", fields=fields)

@@ -18,11 +18,11 @@ T = TypeVar("T")
 M = TypeVar("M", Entry, Message)
 
 # The ids of the messages that hold a continued conversation's record, and the summary.
-FRAMING_ID, SUMMARY_ID = MessageId("framing"), MessageId("summary")
+ARCHIVE_EXCERPT_ID, SUMMARY_ID = MessageId("framing"), MessageId("summary")
 # The id of the message that holds the prompt parts which stand beside the question.
 TURN_CONTEXT_ID = MessageId("turn-context")
 
-_FRAMING = (
+_ARCHIVE_EXCERPT = (
     "What follows is the record of an earlier conversation that we are now continuing. "
     "It is a record to draw on, not a new request.\n\n<record>\n{}\n</record>"
 )
@@ -67,7 +67,7 @@ def head(session: Session) -> list[Entry]:
     """Return the messages that open every prompt and are never trimmed."""
     entries = []
     for name, form, text in (
-        (FRAMING_ID, _FRAMING, session.framing),
+        (ARCHIVE_EXCERPT_ID, _ARCHIVE_EXCERPT, session.archive_excerpt),
         (SUMMARY_ID, _SUMMARY, session.summary),
     ):
         if text:

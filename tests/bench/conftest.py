@@ -1,10 +1,10 @@
-"""The benchmarks' stage, on the servers that the tests share."""
+"""The benchmarks' testbed, on the servers that the tests share."""
 
 import pytest
 
-from bench.stage import Stage
+from bench.testbed import Testbed
 
 
 @pytest.fixture
-def stage(tmp_path, synapse, model, cleanup):
-    return Stage(tmp_path, synapse, model, cleanup)
+def testbed(tmp_path, synapse, model, cleanup):
+    return Testbed(tmp_path, synapse, model, cleanup)

@@ -13,22 +13,22 @@ import pytest
 from bench.chaos import faults
 from bench.chaos.checker import KINDS
 from bench.chaos.run import Chaos
-from bench.stage import BrokenBot
+from bench.testbed import BrokenBot
 from cornbot.demo.process import Process
 from tests.support.bot import Bot
 
 
 @pytest.mark.timeout(600)
-async def test_nothing_is_lost_doubled_or_crossed_under_every_kind_of_fault(stage):
-    outcome = await Chaos(stage, seed=1).run(messages=120, fault_count=len(faults.WEIGHTS))
+async def test_nothing_is_lost_doubled_or_crossed_under_every_kind_of_fault(testbed):
+    outcome = await Chaos(testbed, seed=1).run(messages=120, fault_count=len(faults.WEIGHTS))
 
     assert outcome.problems == []
     assert outcome.crashes == []
     assert outcome.faults.keys() == faults.WEIGHTS.keys()
 
 
-async def test_the_checker_finds_each_flaw_of_a_broken_bot_and_nothing_else(stage):
-    outcome = await Chaos(stage, seed=1, kind=BrokenBot).run(40, fault_count=0)
+async def test_the_checker_finds_each_flaw_of_a_broken_bot_and_nothing_else(testbed):
+    outcome = await Chaos(testbed, seed=1, kind=BrokenBot).run(40, fault_count=0)
 
     found = Counter(problem.kind for problem in outcome.problems)
     assert found == dict.fromkeys(KINDS, 1) | {"stray": 2, "garbled": 3, "misquoted": 3}

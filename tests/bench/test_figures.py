@@ -33,8 +33,8 @@ def test_measuring_one_row_again_keeps_the_others_and_the_prose(tmp_path):
 
 
 @pytest.mark.parametrize(("row", "figures"), [("latency", 4), ("startup", 1)])
-async def test_a_row_still_runs_against_the_product(stage, row, figures):
-    measured = [figure async for figure in ROWS[row](stage, 0.02)]
+async def test_a_row_still_runs_against_the_product(testbed, row, figures):
+    measured = [figure async for figure in ROWS[row](testbed, 0.02)]
 
     assert len(measured) == figures
     assert all(figure.value > 0 and figure.baseline > 0 for figure in measured)

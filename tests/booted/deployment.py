@@ -9,7 +9,7 @@ import os
 import pytest
 
 from tests.booted.machine import Machine
-from tests.features.workspaces.rig import mcp_json
+from tests.features.workspaces.harness import mcp_json
 from tests.support.model import Call, Gate, Reply
 from tests.support.waiting import eventually
 

@@ -9,7 +9,7 @@ from cornbot.chat.join_and_leave import greeting
 from cornbot.commands import Command, CommandTable
 from cornbot.config.settings import WebSettings
 from cornbot.matrix.rooms import Room
-from tests.runtime.rig import open_rig
+from tests.runtime.harness import open_harness
 
 
 @pytest.fixture
@@ -52,6 +52,6 @@ def test_help_on_one_command(commands, name, answer):
 
 
 async def test_the_greeting_says_what_the_features_that_are_on_want_known(commands, tmp_path):
-    async with open_rig(tmp_path) as rig:
-        text = await rig.db.read(lambda tx: greeting(None, commands, Room(tx, "!a"), "@bot:x"))
+    async with open_harness(tmp_path) as harness:
+        text = await harness.db.read(lambda tx: greeting(None, commands, Room(tx, "!a"), "@bot:x"))
     assert "I use memory in !a." in text and "image" not in text

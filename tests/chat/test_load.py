@@ -9,7 +9,7 @@ from cornbot.core.session import session_key
 from cornbot.db import queue, replies, sessions
 from cornbot.db.queue import ItemKind, QueuedCommand, QueuedMessage
 from cornbot.matrix.client import Client
-from tests.runtime.rig import open_rig
+from tests.runtime.harness import open_harness
 from tests.support.waiting import eventually
 
 KIM, ROOM = "@kim:localhost", "!room:localhost"
@@ -23,34 +23,37 @@ def ask(tx, room, root, kind=ItemKind.QUESTION):
 
 
 async def test_a_crowded_room_gets_a_bounded_share_of_turns_and_all_in_the_end(tmp_path):
-    async with open_rig(tmp_path) as rig:
+    async with open_harness(tmp_path) as harness:
 
         async def plan(busy):
             step = partial(
-                scheduler.next_steps, rig.env.settings, rig.env.features, busy=frozenset(busy)
+                scheduler.next_steps,
+                harness.env.settings,
+                harness.env.features,
+                busy=frozenset(busy),
             )
-            return await rig.db.write(step)
+            return await harness.db.write(step)
 
         def finish(steps, tx):
             for step in steps.values():
                 queue.remove(tx, step.items)
                 replies.remove(tx, step.reply)
 
-        keys = await rig.db.write(lambda tx: [ask(tx, ROOM, f"${n}") for n in range(600)])
+        keys = await harness.db.write(lambda tx: [ask(tx, ROOM, f"${n}") for n in range(600)])
         running = await plan([])
         assert list(running) == keys[:192]
         assert list(await plan([])) == keys[:192], "owed replies are bounded after a restart too"
 
-        quiet = await rig.db.write(lambda tx: [ask(tx, f"!{n}", f"$q{n}") for n in range(70)])
-        command = await rig.db.write(lambda tx: ask(tx, ROOM, "$command", ItemKind.COMMAND))
+        quiet = await harness.db.write(lambda tx: [ask(tx, f"!{n}", f"$q{n}") for n in range(70)])
+        command = await harness.db.write(lambda tx: ask(tx, ROOM, "$command", ItemKind.COMMAND))
         others = await plan(running)
         assert others.keys() == {*quiet[:64], command}
 
-        await rig.db.write(lambda tx: queue.remove(tx, [others[command].item]))
+        await harness.db.write(lambda tx: queue.remove(tx, [others[command].item]))
         answered = []
         while steps := await plan([]):
             answered += steps
-            await rig.db.write(partial(finish, steps))
+            await harness.db.write(partial(finish, steps))
         assert sorted(answered) == sorted(keys + quiet)
 
 

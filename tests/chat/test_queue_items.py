@@ -12,7 +12,7 @@ from cornbot.db.queue import (
     QueuedMessage,
     QueuedRetry,
 )
-from tests.runtime.rig import KEY, open_rig
+from tests.runtime.harness import KEY, open_harness
 
 
 def item(item_type, kind, **fields):
@@ -54,10 +54,10 @@ STORED = [
 
 
 async def test_each_type_is_stored_under_the_released_keys_and_read_back(tmp_path):
-    async with open_rig(tmp_path) as rig:
-        await rig.db.write(lambda tx: [queue.add(tx, each) for each, _ in STORED])
-        rows = await rig.db.read(lambda tx: tx.all("SELECT details FROM queue ORDER BY seq"))
-        items = await rig.db.read(lambda tx: queue.first_items(tx, KEY, 10))
+    async with open_harness(tmp_path) as harness:
+        await harness.db.write(lambda tx: [queue.add(tx, each) for each, _ in STORED])
+        rows = await harness.db.read(lambda tx: tx.all("SELECT details FROM queue ORDER BY seq"))
+        items = await harness.db.read(lambda tx: queue.first_items(tx, KEY, 10))
     read = [
         (replace(each, seq=0), json.loads(row[0])) for each, row in zip(items, rows, strict=True)
     ]

@@ -38,7 +38,7 @@ class Scene:
             kind = "tool.call" if text is CALL else "message"
             fields = {"persistence": "durable", **({"text": text} if text else {})}
             self.output.add(kind, True, text)
-            line = run_log.Line(kind, "{}", fields=fields)
+            line = run_log.PendingChunk(kind, "{}", fields=fields)
             run_log.append(tx, self.request.run_id, [(next(self.indexes), line)])
 
     def end(self, tx, steps):

@@ -7,7 +7,7 @@ import pytest
 
 from cornbot.core.errors import CornbotError, StorageError
 from cornbot.db import key_value
-from cornbot.db.database import marks
+from cornbot.db.database import placeholders
 
 AWKWARD = ["a\x00b", "\ud83d", "\udc00\ud800", "\uffff0000", "100% ?", "'); DROP TABLE x --", "🌽"]
 
@@ -34,7 +34,7 @@ async def test_values_keep_their_python_types(db):
             tx.all("SELECT number, data FROM images ORDER BY number"),
             tx.one("SELECT SUM(number), COUNT(*), ? * ?, ? FROM images", 30_000, 30_000, 0.1),
             tx.value("SELECT 'why? 100%' WHERE ? IS NULL AND ? IS NOT NULL", None, "text"),
-            tx.all(f"SELECT number FROM images WHERE number IN ({marks([])})"),
+            tx.all(f"SELECT number FROM images WHERE number IN ({placeholders([])})"),
             tx.execute("DELETE FROM images"),
         )
 

@@ -34,7 +34,7 @@ def shared_queries():
     for path in Path(cornbot.db.__file__).parent.glob("[a-z]*.py"):
         module = vars(importlib.import_module(f"cornbot.db.{path.stem}"))
         if "Tx" in module and "sqlite3" not in module and path.stem not in ENCRYPTION_STORE:
-            names = defaultdict(lambda: "\0", module, marks=lambda _: "?")
+            names = defaultdict(lambda: "\0", module, placeholders=lambda _: "?")
             for line, sql in statements(ast.parse(path.read_text()), names):
                 if "\0" not in sql:
                     yield f"{path.name}:{line}", sql

@@ -8,7 +8,7 @@ import aiohttp
 
 from cornbot.demo.process import free_port
 from tests.e2e.test_workspaces import notes, saying
-from tests.features.workspaces.rig import until_exists
+from tests.features.workspaces.harness import until_exists
 from tests.support.model import Call, Reply
 from tests.support.room import Room
 from tests.support.waiting import eventually

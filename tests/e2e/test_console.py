@@ -13,7 +13,7 @@ from cornbot.core.session import Entry
 from cornbot.daemon.gateway import serve_http
 from cornbot.db import replies, rooms, transcript, usage
 from cornbot.features.archive.archive_format import Block
-from tests.features.memory.house import ANN, BEN, BOT, HOME, open_house
+from tests.features.memory.harness import ANN, BEN, BOT, HOME, open_harness
 from tests.support.api import TOKEN
 from tests.support.model import Call, Fail, Gate, Reply
 from tests.support.waiting import DEADLINE, eventually
@@ -171,14 +171,14 @@ async def test_an_operator_looks_around_and_stops_a_run(new_bot, alice, model, a
     assert all(url.startswith(api.url) and TOKEN not in url for url in asked)
 
 
-async def fill_house(house):
-    await house.add_room("!left:x", BEN)
-    await house.set_state("!left:x", "m.room.name", {"name": "Old club"})
-    await house.say(HEBREW, room="!left:x", thread="$root", sender=BEN, sender_name="cornbot")
-    await house.say(*(f"Line {number}." for number in range(1, 151)), room="!left:x", sender=BEN)
-    await house.say(f"Mia is allergic to cashews {HOSTILE}")
-    turn = await house.turn("Which allergies has Mia?")
-    await house.memory.prompt(turn)
+async def add_conversations(harness):
+    await harness.add_room("!left:x", BEN)
+    await harness.set_state("!left:x", "m.room.name", {"name": "Old club"})
+    await harness.say(HEBREW, room="!left:x", thread="$root", sender=BEN, sender_name="cornbot")
+    await harness.say(*(f"Line {number}." for number in range(1, 151)), room="!left:x", sender=BEN)
+    await harness.say(f"Mia is allergic to cashews {HOSTILE}")
+    turn = await harness.turn("Which allergies has Mia?")
+    await harness.memory.prompt(turn)
 
     def change(tx):
         rooms.set_membership(tx, "!left:x", "leave")
@@ -189,20 +189,20 @@ async def fill_house(house):
             model, cost = ("paid", Decimal("0.25")) if number else ("unpriced", None)
             usage.add(tx, f"@p{number}:x", HOME, model, {"prompt_tokens": 1001 + number}, cost)
 
-    await house.write(change)
+    await harness.write(change)
     for number in range(65):
-        (house.vault.folder / f"2026-01-01-{number:02}.md").write_text("Nothing much")
+        (harness.vault.folder / f"2026-01-01-{number:02}.md").write_text("Nothing much")
 
 
 async def test_long_lists_memory_cost_and_an_outage(api_client, page, tmp_path, cleanup):
-    house = await cleanup.enter_async_context(open_house(tmp_path, http=api_client.table))
+    harness = await cleanup.enter_async_context(open_harness(tmp_path, http=api_client.table))
     texts = ["filler " * 130] * 260
     texts[120] = f"{'filler ' * 5000}the medlars are ripe"
     blocks = [Block((f"$old{n}",), "Ann", 1e9, text, ANN) for n, text in enumerate(texts)]
-    house.vault.file("2025-01-01-long.md", {"title": "Long"}, blocks)
-    await fill_house(house)
+    harness.vault.file("2025-01-01-long.md", {"title": "Long"}, blocks)
+    await add_conversations(harness)
     server = await cleanup.enter_async_context(AsyncExitStack())
-    await server.enter_async_context(serve_http(house.app, None))
+    await server.enter_async_context(serve_http(harness.app, None))
     console, faults = Console(page), []
     main, go, shows, click = console.main, console.go, console.shows, console.click
     page.on("pageerror", lambda error: faults.append(error))
@@ -242,7 +242,7 @@ async def test_long_lists_memory_cost_and_an_outage(api_client, page, tmp_path, 
     await shows(re.compile("<img src.*given to 1 answer"))
     await click("Erase", "button")
     await shows("Nothing in memory holds those words")
-    assert "cashews" not in await house.given("Is Mia allergic to cashews?", thread="$later")
+    assert "cashews" not in await harness.given("Is Mia allergic to cashews?", thread="$later")
 
     await go("Vault")
     await shows("66 archives")
@@ -263,7 +263,7 @@ async def test_long_lists_memory_cost_and_an_outage(api_client, page, tmp_path, 
     await server.aclose()
     assert await page.evaluate("scrollY") > 1000
     await expect(page.get_by_text("cornbot is not answering")).to_be_in_viewport()
-    await server.enter_async_context(serve_http(house.app, None))
+    await server.enter_async_context(serve_http(harness.app, None))
     await go("Overview")
     await shows(BOT)
     await expect(page.get_by_role("alert")).to_have_count(0)

@@ -10,8 +10,8 @@ from tests.support.join_race import RACING_TOPIC
 from tests.support.lifecycle import (
     LIFECYCLE,
     answer_topics,
+    archive_excerpts,
     folded_thread,
-    framings,
     make_homes,
 )
 from tests.support.model import Gate, Reply
@@ -110,7 +110,7 @@ async def test_invitation_threads_a_fold_and_an_upgrade(synapse, alice, bot, mod
     thread = await folded_thread(segment)
     await thread.room.wait_for(lambda message: message.sender == bot.user_id, timeout=60)
     assert (await thread.ask("Where were we?")).encrypted == encrypted
-    assert "Zanzibar" in framings(model.last_request)[0]
+    assert "Zanzibar" in archive_excerpts(model.last_request)[0]
 
     await home.ask("The code is 1234")
     await home.set_state("m.room.join_rules", {"join_rule": "public"})

@@ -9,10 +9,10 @@ from tests.support.lifecycle import (
     LIFECYCLE,
     accept_all,
     answer_topics,
+    archive_excerpts,
     entries,
     file_segment,
     folded_thread,
-    framings,
     is_topic_question,
     make_homes,
 )
@@ -33,7 +33,7 @@ async def test_two_peoples_conversations_fold_and_wake_for_them_alone(
     bobs_segment = await file_segment(bobs_home, "Lisbon in June")
     assert ("Zanzibar" in json.dumps(await segment.request("GET", "state"))) != encrypted
     await segment.ask("By ferry")
-    assert "Zanzibar" in framings(model.last_request)[0]
+    assert "Zanzibar" in archive_excerpts(model.last_request)[0]
 
     await (await home.thread("A thread files no segment")).ask("/clear")
 
@@ -54,8 +54,8 @@ async def test_two_peoples_conversations_fold_and_wake_for_them_alone(
     assert await space.state("m.space.child", topic.id)
 
     answer = await thread.ask("Where were we?")
-    [framing] = framings(model.last_request)
-    assert "Zanzibar in März" in framing and "By ferry" in framing
+    [excerpt] = archive_excerpts(model.last_request)
+    assert "Zanzibar in März" in excerpt and "By ferry" in excerpt
     assert [role for role, _ in model.last_request.dialogue] == ["user", "assistant", "user"]
     assert answer.thread == thread.root and answer.encrypted == encrypted
 
@@ -174,7 +174,7 @@ async def test_another_tools_segments_fold_and_trouble_costs_only_its_own(
     assert (await thread.room.state("m.room.name"))["name"] == "Unsorted"
     assert (await good.state(LIFECYCLE))["theirs"] == "kept"
     await thread.ask("Where were we?")
-    assert "sourdough" in framings(model.last_request)[0]
+    assert "sourdough" in archive_excerpts(model.last_request)[0]
     assert "sourdough" in (await home.ask("/recall sourdough")).text
 
     bystander = await alice.room(bot)
@@ -250,8 +250,8 @@ async def test_a_segment_has_the_model_and_words_of_its_home_and_outlasts_an_und
     segment = await file_segment(home, "By ferry")
     assert "Zanzibar" in (await segment.state("m.room.name"))["name"]
     await segment.ask("Carry on")
-    [framing] = framings(model.last_request)
-    assert "Zanzibar in March" in framing and "quokka" not in framing
+    [excerpt] = archive_excerpts(model.last_request)
+    assert "Zanzibar in March" in excerpt and "quokka" not in excerpt
     assert {request.model for request in model.requests} == {"local"}
 
     await home.ask("/undo")
@@ -259,7 +259,7 @@ async def test_a_segment_has_the_model_and_words_of_its_home_and_outlasts_an_und
     await home.ask("/undo")
     assert "1 folded" in (await bot.cli("fold")).stdout
     await (await file_segment(home, "Or by air")).ask("Carry on")
-    assert "Or by air" in framings(model.last_request)[0]
+    assert "Or by air" in archive_excerpts(model.last_request)[0]
 
 
 async def test_a_gateway_on_another_machine_is_asked_through_postgresql(
@@ -276,7 +276,7 @@ async def test_a_gateway_on_another_machine_is_asked_through_postgresql(
         assert "1 folded" in (await elsewhere.cli("fold")).stdout
         thread = await folded_thread(segment)
         await thread.ask("Where were we?")
-        assert "Zanzibar" in framings(model.last_request)[0]
+        assert "Zanzibar" in archive_excerpts(model.last_request)[0]
         assert thread.root in (await home.ask("/recall zanzibar")).html
         assert "seeded" in (await elsewhere.cli("sessions")).stdout
         await home.ask("/undo")

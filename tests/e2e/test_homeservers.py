@@ -6,7 +6,13 @@ import shutil
 import pytest
 
 from tests.support.homeservers import IMITATIONS
-from tests.support.lifecycle import answer_topics, file_segment, folded_thread, framings, make_homes
+from tests.support.lifecycle import (
+    answer_topics,
+    archive_excerpts,
+    file_segment,
+    folded_thread,
+    make_homes,
+)
 from tests.support.model import Gate, Reply
 from tests.support.waiting import eventually
 
@@ -43,7 +49,7 @@ async def test_conversations_survive_an_outage_a_fold_and_lost_state(alice, bot,
     segment = await file_segment(home, "Zanzibar in March")
     assert "1 folded" in (await bot.cli("fold")).stdout
     assert (await (await folded_thread(segment)).ask("Where were we?")).encrypted
-    assert "Zanzibar in March" in framings(model.last_request)[0]
+    assert "Zanzibar in March" in archive_excerpts(model.last_request)[0]
 
     # The state is lost, and the threads are rebuilt from the room.
     await bot.stop()

@@ -1,9 +1,9 @@
 from tests.support.lifecycle import (
     FOLD,
     answer_topics,
+    archive_excerpts,
     entries,
     file_segment,
-    framings,
     make_homes,
 )
 from tests.support.model import Call, Reply
@@ -17,7 +17,7 @@ async def test_the_model_recalls_until_a_redaction_leaves_the_words_in_no_file(r
     segment = await file_segment(room, "Locker code qzxjwvk")
     secret = next(m for m in await room.messages() if "qzxjwvk" in m.text)
     await segment.ask("Carry on")
-    assert "qzxjwvk" in framings(model.last_request)[0]
+    assert "qzxjwvk" in archive_excerpts(model.last_request)[0]
     model.script(Reply(Call("recall", {"query": "locker"})), "Found it.")
     await (thread := await room.thread()).ask("What was my code?")
     assert "qzxjwvk" in model.last_request.results[0].text
@@ -82,7 +82,7 @@ async def test_an_upgraded_room_keeps_its_sessions_settings_and_folds(alice, roo
     taxes = new.thread_from(await new.wait_for(lambda m: "carries on here" in m.text))
     [root] = await eventually(lambda: entries(new))
     await new.thread_from(root).ask("Where were we?")
-    assert "Sourdough" in framings(model.last_request)[0]
+    assert "Sourdough" in archive_excerpts(model.last_request)[0]
     await taxes.ask("How much?")
     assert "I owe 40" in model.last_request.text
     assert "Sourdough" in (await new.ask("/recall starter")).text

@@ -1,5 +1,5 @@
 from cornbot.features.archive.paths import room_folder
-from tests.support.lifecycle import FOLD, framings
+from tests.support.lifecycle import FOLD, archive_excerpts
 from tests.support.state_files import files_holding
 from tests.support.waiting import eventually
 
@@ -38,24 +38,24 @@ async def test_an_indexed_thread_gets_the_tail_after_one_state_read(proxy, alice
         assert len(proxy.seen(lambda r, t=thread: f"/state/{FOLD}/{t.root}" in r.path)) == 1
         assert ("before the bot" in request.text) == (thread is backfilled)
         if thread is plain:
-            assert not framings(request)
+            assert not archive_excerpts(request)
             continue
-        [framing] = framings(request)
-        assert request.dialogue[0] == ("user", framing) and request.dialogue[1][0] == "assistant"
-        assert "left out …]\n" in framing and "line 499 café\n" in framing
-        assert "line 400" not in framing
+        [excerpt] = archive_excerpts(request)
+        assert request.dialogue[0] == ("user", excerpt) and request.dialogue[1][0] == "assistant"
+        assert "left out …]\n" in excerpt and "line 499 café\n" in excerpt
+        assert "line 400" not in excerpt
 
     await room.set_state(FOLD, entry(path), plain.root)
     await plain.ask("And now?")
-    assert len(framings(model.last_request)) == 1
+    assert len(archive_excerpts(model.last_request)) == 1
     await fresh.ask("/clear")
     await room.set_state(FOLD, {**entry(path), "again": True}, fresh.root)
     await fresh.ask("And now?")
-    assert not framings(model.last_request)
+    assert not archive_excerpts(model.last_request)
     await fresh.ask("/undo")
     await fresh.ask("/undo")
     await fresh.ask("And now?")
-    assert len(framings(model.last_request)) == 1
+    assert len(archive_excerpts(model.last_request)) == 1
 
 
 async def test_every_failure_and_forgery_is_answered_unseeded(proxy, room, bot, bob, alice, model):
@@ -96,9 +96,9 @@ async def test_every_failure_and_forgery_is_answered_unseeded(proxy, room, bot, 
 
     mine = write(bot, f"{room_folder(own.id)}/mine.md", "Bob's own words")
     await (await indexed(own, entry(mine))).ask("Hello")
-    assert "Bob's own words" in framings(model.last_request)[0]
+    assert "Bob's own words" in archive_excerpts(model.last_request)[0]
 
     bot.reload({"fold": {"trusted_writers": [bob.user_id]}})
     await bot.logged("Reloaded")
     await (await indexed(own, entry(unfiled))).ask("Hello")
-    assert "SECRET" in framings(model.last_request)[0]
+    assert "SECRET" in archive_excerpts(model.last_request)[0]

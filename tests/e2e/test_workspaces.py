@@ -8,7 +8,7 @@ from PIL import Image
 
 from cornbot.config.loading import load_settings
 from cornbot.daemon.gateway import Gateway
-from tests.features.workspaces.rig import SUMS, TIME, mcp_json, until_exists
+from tests.features.workspaces.harness import SUMS, TIME, mcp_json, until_exists
 from tests.support.clock import SkippingClock
 from tests.support.model import Call, Fail, Reply, echo
 from tests.support.waiting import eventually

@@ -139,7 +139,7 @@ async def test_a_history_that_the_server_finds_too_long_loses_whole_turns(driver
 
     model.default = strict
     history = [m for n in range(10) for m in (f"q{n} " + "x" * 500, said(f"a{n}"))]
-    front = map(as_message, head(SimpleNamespace(framing="the trip", summary="the taxes")))
+    front = map(as_message, head(SimpleNamespace(archive_excerpt="the trip", summary="the taxes")))
     assert (await driver.ask(*front, *history, "Last")).text == "Fits."
     kept = [text.split()[0] for _, text in model.last_request.dialogue]
     assert all(words in model.last_request.text for words in ("the trip", "the taxes"))

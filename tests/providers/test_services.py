@@ -24,7 +24,7 @@ from cornbot.db import run_log, sessions, usage
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.providers.registry import ExecutorRegistry
 from cornbot.runtime.one_shot import OneShotPrompt
-from tests.runtime.rig import KEY, Rig
+from tests.runtime.harness import KEY, Harness
 from tests.support.features import OfferedTools
 from tests.support.model import Call
 from tests.support.model_streams import STREAMS
@@ -65,7 +65,7 @@ class Service:
         self.db, self.requests, self.reply = db, [], answer
         self.model_info = None
         self.input_tokens = 100
-        self.rig = self.registry = None
+        self.harness = self.registry = None
         app = web.Application()
         app.router.add_post("/{path:.*}", self._post)
         app.router.add_get("/v1/models/{name}", self._model_info)
@@ -82,16 +82,16 @@ class Service:
 
         tool = Tool("weather", "", {"type": "object", "properties": {}}, run)
 
-        self.rig = Rig(self.db, models={"default": default, **models}, limits=limits or {})
-        self.registry = ExecutorRegistry(self.rig.env.settings, Clock())
-        self.rig.ready = self.registry.ready
-        self.rig.env.features.add(OfferedTools(lambda: [tool]))
+        self.harness = Harness(self.db, models={"default": default, **models}, limits=limits or {})
+        self.registry = ExecutorRegistry(self.harness.env.settings, Clock())
+        self.harness.ready = self.registry.ready
+        self.harness.env.features.add(OfferedTools(lambda: [tool]))
 
     async def ask(self, text="Hi"):
-        return await self.rig.start(text).ended()
+        return await self.harness.start(text).ended()
 
     async def check(self):
-        return await try_model(self.rig.env.settings.current, "default", Clock())
+        return await try_model(self.harness.env.settings.current, "default", Clock())
 
     async def tokens_spent(self):
         return await self.db.read(lambda tx: usage.spent(tx, model="default").tokens)
@@ -125,7 +125,7 @@ async def service(tmp_path):
     service = Service(db)
     async with service.server:
         yield service
-        await service.rig.runtime.close()
+        await service.harness.runtime.close()
         await service.registry.close()
     await db.close()
 
@@ -235,10 +235,10 @@ async def test_the_tokens_of_an_unfinished_answer_count(service, provider, least
 
     service.reply, service.input_tokens = reply, 50_000
     service.configure(service.table(provider))
-    run = service.rig.start("more " * 300, run_id=(run_id := "run_1"))
+    run = service.harness.start("more " * 300, run_id=(run_id := "run_1"))
     if ending == "stopped":
         await eventually(has_text)
-        await service.rig.cancel(run_id)
+        await service.harness.cancel(run_id)
     ended = await run.ended()
     assert ended.status == {"stopped": "cancelled", "broken": "failed"}[ending]
     assert least <= await service.tokens_spent() <= least + 1000
@@ -251,7 +251,9 @@ async def test_a_broken_summary_counts_and_a_refused_one_is_free(service):
     for reply, tokens in [(lambda _: error(529, "Busy"), 0), (lambda r: r.stream.start(), 50_001)]:
         service.reply = reply
         with pytest.raises(ModelError):
-            await OneShotPrompt(service.rig.env).ask("default", "", "Sum up", user=None, room=None)
+            await OneShotPrompt(service.harness.env).ask(
+                "default", "", "Sum up", user=None, room=None
+            )
         assert await service.tokens_spent() == tokens
 
 

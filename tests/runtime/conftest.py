@@ -1,9 +1,9 @@
 import pytest
 
-from tests.runtime.rig import open_rig
+from tests.runtime.harness import open_harness
 
 
 @pytest.fixture
-async def rig(tmp_path):
-    async with open_rig(tmp_path) as rig:
-        yield rig
+async def harness(tmp_path):
+    async with open_harness(tmp_path) as harness:
+        yield harness

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from cornbot.core.run import RunStatus
 from cornbot.db import runs
 from cornbot.runtime import cleanup
-from tests.runtime.rig import open_rig, said
+from tests.runtime.harness import open_harness, said
 from tests.support.waiting import eventually
 
 
-async def test_a_cancel_waits_for_the_commit_and_then_closes_the_executor(rig):
+async def test_a_cancel_waits_for_the_commit_and_then_closes_the_executor(harness):
     commit, closed = asyncio.Event(), []
 
     async def executor(turn):
@@ -26,17 +26,17 @@ async def test_a_cancel_waits_for_the_commit_and_then_closes_the_executor(rig):
         finally:
             closed.append(True)
 
-    rig.executor = executor
-    handle = rig.start()
-    await eventually(lambda: rig.turns)
-    assert await rig.cancel(handle.run_id) is RunStatus.CANCELLING
+    harness.executor = executor
+    handle = harness.start()
+    await eventually(lambda: harness.turns)
+    assert await harness.cancel(handle.run_id) is RunStatus.CANCELLING
     await eventually(lambda: handle._writer.cancelling.is_set())
-    assert (closed, await rig.records()) == ([], [])
+    assert (closed, await harness.records()) == ([], [])
     commit.set()
     assert (await handle.ended()).status is RunStatus.CANCELLED
     assert closed
-    assert [record.payload["text"] for record in await rig.records()] == ["Early", "Committed"]
-    assert await rig.cancel(handle.run_id) is RunStatus.CANCELLED
+    assert [record.payload["text"] for record in await harness.records()] == ["Early", "Committed"]
+    assert await harness.cancel(handle.run_id) is RunStatus.CANCELLED
 
 
 async def test_the_watchdog_fails_a_run_that_never_commits(tmp_path):
@@ -44,14 +44,14 @@ async def test_the_watchdog_fails_a_run_that_never_commits(tmp_path):
         yield said("Early", session_committed=False)
         await asyncio.Event().wait()
 
-    async with open_rig(tmp_path, limits={"commit_wait_s": 0.05}) as rig:
-        rig.executor = executor
-        handle = rig.start()
-        await eventually(lambda: rig.turns)
-        await rig.cancel(handle.run_id)
+    async with open_harness(tmp_path, limits={"commit_wait_s": 0.05}) as harness:
+        harness.executor = executor
+        handle = harness.start()
+        await eventually(lambda: harness.turns)
+        await harness.cancel(handle.run_id)
         run = await handle.ended()
         assert (run.status, "limits.commit_wait_s" in run.error) == (RunStatus.FAILED, True)
-        assert await rig.records() == []
+        assert await harness.records() == []
 
 
 acts = st.sampled_from(["say", "say", "commit", "cancel", "end", "crash", "raise"])
@@ -67,32 +67,32 @@ async def race(folder, plan):
             produced.append(step)
             yield said(str(len(produced)), session_committed=step == "commit")
 
-    async with open_rig(folder, limits={"commit_wait_s": 0.05}) as rig:
-        rig.executor = executor
-        handle, cancels = rig.start(), []
+    async with open_harness(folder, limits={"commit_wait_s": 0.05}) as harness:
+        harness.executor = executor
+        handle, cancels = harness.start(), []
         await handle.claimed()
         for act, trips in [*plan, ("end", 0)]:
             if act == "cancel":
-                cancels.append(asyncio.create_task(rig.cancel(handle.run_id)))
+                cancels.append(asyncio.create_task(harness.cancel(handle.run_id)))
             elif act == "crash":
-                await rig.runtime.close()
+                await harness.runtime.close()
             else:
                 steps.put_nowait(act)
             for _ in range(trips):
-                await rig.db.read(lambda tx: None)
+                await harness.db.read(lambda tx: None)
         returned = await handle.ended()
         accepted = RunStatus.CANCELLING in await asyncio.gather(*cancels)
-        await cleanup.fail_abandoned_runs(rig.env, every=True)
+        await cleanup.fail_abandoned_runs(harness.env, every=True)
 
-        run = await rig.db.read(lambda tx: runs.find(tx, handle.run_id))
-        log = await rig.log(run.id)
+        run = await harness.db.read(lambda tx: runs.find(tx, handle.run_id))
+        log = await harness.log(run.id)
         assert run.status.ended and returned in (None, run)
         assert [chunk.index for chunk in log] == list(range(len(log)))
         assert [c.payload["status"] for c in log if c.event_type == "done"] == [run.status]
         assert log[-1].event_type == "done"
         assert run.status is not (RunStatus.COMPLETED if accepted else RunStatus.CANCELLED)
-        assert await rig.cancel(run.id) is run.status
-        stored = [int(record.payload["text"]) for record in await rig.records()]
+        assert await harness.cancel(run.id) is run.status
+        stored = [int(record.payload["text"]) for record in await harness.records()]
         assert stored == list(range(1, len(stored) + 1))
         if "commit" not in produced:
             assert stored == []

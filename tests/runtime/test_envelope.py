@@ -12,7 +12,7 @@ from cornbot.core.envelope import Record, RuntimeMessage, is_conversation_messag
 from cornbot.core.errors import EnvelopeError
 from cornbot.core.run import RunStatus
 from cornbot.runtime.normalize import normalize
-from tests.runtime.rig import hello, open_rig, said
+from tests.runtime.harness import hello, open_harness, said
 
 GOOD = {"cornbot_protocol": 2, "event_type": "message", "payload": {}, "text": "Hello"}
 MALFORMED = [
@@ -48,29 +48,29 @@ def yielding(*messages):
     return executor
 
 
-async def test_each_malformed_envelope_fails_the_run_with_its_reason(rig):
+async def test_each_malformed_envelope_fails_the_run_with_its_reason(harness):
     for field, value in MALFORMED:
         fields = {**GOOD, field: value}
         # `type` would make it a fine V1 message, were it to fall through.
         for message in ({**fields, "type": "assistant"}, RuntimeMessage(**fields)):
-            run = await rig.run(yielding(message))
+            run = await harness.run(yielding(message))
             assert (run.status, field in run.error) == (RunStatus.FAILED, True), (field, value)
-    assert (await rig.run(yielding(GOOD))).output == "Hello"
+    assert (await harness.run(yielding(GOOD))).output == "Hello"
 
 
-async def test_a_v2_payload_is_copied_and_never_read(rig):
+async def test_a_v2_payload_is_copied_and_never_read(harness):
     async def executor(turn):
         payload = json.loads(json.dumps(RESULT))
         yield RuntimeMessage("result", payload, "durable", session_committed=True)
         payload["usage"]["input_tokens"] = 999
         yield said("Hello")
 
-    run = await rig.run(executor)
+    run = await harness.run(executor)
     assert (run.usage, run.output) == ({}, "Hello")
-    assert (await rig.records())[0] == Record("result", RESULT, 2, None)
+    assert (await harness.records())[0] == Record("result", RESULT, 2, None)
 
 
-async def test_v1_messages_are_read_as_the_claude_contract_has_them(rig):
+async def test_v1_messages_are_read_as_the_claude_contract_has_them(harness):
     delta = {"type": "content_block_delta", "delta": {"type": "text_delta", "text": "He"}}
     answer = {"type": "assistant", "message": {"content": [{"type": "text", "text": "Hello"}]}}
     forged = {"protocol": 2, "conversational": True}
@@ -81,24 +81,24 @@ async def test_v1_messages_are_read_as_the_claude_contract_has_them(rig):
         forged,
         RESULT,
     ]
-    run = await rig.run(yielding(*messages))
-    log = (await rig.log(run.id))[1:-1]
+    run = await harness.run(yielding(*messages))
+    log = (await harness.log(run.id))[1:-1]
     assert [chunk.payload for chunk in log] == messages
     assert [chunk.session_committed for chunk in log] == [False, True, True, True, True]
     assert (run.output, log[1].text) == ("Hello", "He")
     assert run.usage == {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
-    records = await rig.records()
+    records = await harness.records()
     assert [record.event_type for record in records] == ["system", "assistant", "message", "result"]
     assert [is_conversation_message(record) for record in records] == [False, True, False, False]
 
 
-async def test_nothing_durable_is_stored_until_the_hook_says_committed(rig):
+async def test_nothing_durable_is_stored_until_the_hook_says_committed(harness):
     executor = yielding({"type": "assistant", "content": "Hello"})
     executor.session_committed = lambda message: False
-    assert (await rig.run(executor)).output == "Hello"
-    assert await rig.records() == []
-    await rig.run(hello)
-    assert not rig.turns[-1].is_resume
+    assert (await harness.run(executor)).output == "Hello"
+    assert await harness.records() == []
+    await harness.run(hello)
+    assert not harness.turns[-1].is_resume
 
 
 async def test_an_executor_that_misbehaves_fails_its_own_run_only(tmp_path):
@@ -125,14 +125,14 @@ async def test_an_executor_that_misbehaves_fails_its_own_run_only(tmp_path):
         (yielding(), "empty answer"),
         (no_generator, "must `yield`"),
     ]
-    async with open_rig(tmp_path / "a") as rig:
+    async with open_harness(tmp_path / "a") as harness:
         for executor, reason in cases:
-            run = await rig.run(executor)
+            run = await harness.run(executor)
             assert (run.status, reason in run.error) == (RunStatus.FAILED, True), run.error
             assert "secret" not in run.error
-        assert (await rig.run(hello)).status is RunStatus.COMPLETED
-    async with open_rig(tmp_path / "b", limits={"model_silence_s": 0.05}) as rig:
-        assert "limits.model_silence_s" in (await rig.run(hangs)).error
+        assert (await harness.run(hello)).status is RunStatus.COMPLETED
+    async with open_harness(tmp_path / "b", limits={"model_silence_s": 0.05}) as harness:
+        assert "limits.model_silence_s" in (await harness.run(hangs)).error
 
 
 values = st.recursive(

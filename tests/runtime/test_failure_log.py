@@ -39,12 +39,12 @@ async def test_a_budget_that_is_used_up_is_logged(tmp_path, model, caplog):
     assert any(PLACE in line and "daily_tokens_per_user" in line for line in caplog.messages)
 
 
-async def test_an_installed_executors_message_stays_out_of_the_log(rig, caplog):
+async def test_an_installed_executors_message_stays_out_of_the_log(harness, caplog):
     async def executor(turn):
         raise ModelError(f"Cannot answer {turn.history[-1].text}")
         yield
 
-    rig.executor = executor
-    assert "My secret" in (await ask_in_a_thread(rig)).error
+    harness.executor = executor
+    assert "My secret" in (await ask_in_a_thread(harness)).error
     assert PLACE in caplog.text and '"plugin" raised ModelError' in caplog.text
     assert "secret" not in caplog.text

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.db import sessions
 from cornbot.runtime.fair_semaphore import FairSemaphore
-from tests.runtime.rig import open_rig, said
+from tests.runtime.harness import open_harness, said
 from tests.support.features import OfferedTools
 from tests.support.waiting import eventually
 
@@ -51,12 +51,12 @@ async def test_a_turn_that_waits_for_a_tool_frees_its_slot_and_its_output_is_bou
         yield said((await turn.tools[0].run(ToolCall("1", "slow", {}))).text if waits else "Hello")
 
     models = {"default": {"provider": "plugin", "name": "agent", "max_concurrent": 1}}
-    async with open_rig(tmp_path, models=models, limits={"tool_output_bytes": 9}) as rig:
-        rig.executor = executor
-        rig.env.features.add(OfferedTools(lambda: [Tool("slow", "", {}, slow)]))
-        await rig.db.write(lambda tx: sessions.ensure(tx, "other"))
-        waiting = rig.start("wait")
+    async with open_harness(tmp_path, models=models, limits={"tool_output_bytes": 9}) as harness:
+        harness.executor = executor
+        harness.env.features.add(OfferedTools(lambda: [Tool("slow", "", {}, slow)]))
+        await harness.db.write(lambda tx: sessions.ensure(tx, "other"))
+        waiting = harness.start("wait")
         await eventually(called.is_set)
-        assert (await rig.start(key="other").ended()).output == "Hello"
+        assert (await harness.start(key="other").ended()).output == "Hello"
         approved.set()
         assert (await waiting.ended()).output.startswith("éééé\n[cut: the first 9 of 200 bytes")

@@ -69,5 +69,5 @@ async def folded_thread(segment):
     return (await segment.person.join(into["room"])).thread_from(into["thread"])
 
 
-def framings(request):
+def archive_excerpts(request):
     return [text for role, text in request.dialogue if role == "user" and "<record>" in text]

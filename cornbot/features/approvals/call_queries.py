@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from cornbot.core.ids import MessageId, RoomId, RunId, SessionKey, UserId
-from cornbot.db.database import Tx, marks
+from cornbot.db.database import Tx, placeholders
 
 TOPIC = "tool_calls"
 _COLUMNS = (
@@ -199,7 +199,7 @@ def prune(tx: Tx, before: float) -> None:
 
 def delete(tx: Tx, key: SessionKey, message_ids: Sequence[str] | None = None) -> None:
     """Delete the calls and uploads of some answers, or else all of a session's, with its grants."""
-    which = "" if message_ids is None else f" AND message_id IN ({marks(message_ids)})"
+    which = "" if message_ids is None else f" AND message_id IN ({placeholders(message_ids)})"
     for table in ("tool_calls", "posts"):
         tx.execute(f"DELETE FROM {table} WHERE session_key = ?{which}", key, *message_ids or ())
     if message_ids is None:
@@ -235,7 +235,7 @@ def _room_parameters(room: RoomId) -> tuple[str, int, str]:
 
 
 def clear_verdicts(tx: Tx, verdicts: Sequence[str]) -> None:
-    sql = f"UPDATE tool_calls SET verdict = NULL WHERE verdict IN ({marks(verdicts)})"
+    sql = f"UPDATE tool_calls SET verdict = NULL WHERE verdict IN ({placeholders(verdicts)})"
     tx.execute(sql, *verdicts)
 
 

@@ -56,7 +56,7 @@ class ArchiveWriter:
         extra_fields = {
             "thread": session.thread_root,
             "conversation": session.conversation_id,
-            "continues": seed.path if seed and session.framing else None,
+            "continues": seed.path if seed and session.archive_excerpt else None,
         }
         await self.add(path, session.room_id, entries, **extra_fields)
         return ArchivedConversation(session, path, entries)

@@ -20,7 +20,7 @@ _MOST_COMMANDS = 100
 @dataclass(frozen=True, slots=True)
 class _ClearedSession:
     conversation_id: str
-    seeding: RehydrationState
+    rehydration: RehydrationState
 
 
 def clear_commands(tx: Tx, key: SessionKey) -> list[EventId]:
@@ -37,7 +37,7 @@ def clear(tx: Tx, key: SessionKey, command: EventId) -> None:
         tx.execute(sql, to_json([*earlier[-_MOST_COMMANDS:], command]), key)
     else:
         _delete(tx, key)
-        row = (key, session.conversation_id, session.seeding, to_json([command]))
+        row = (key, session.conversation_id, session.rehydration, to_json([command]))
         tx.execute("INSERT INTO shelves VALUES (?, ?, ?, ?)", *row)
         move_messages(tx, key, _cleared_key(key))
     transcript.reset(tx, key)
@@ -45,7 +45,7 @@ def clear(tx: Tx, key: SessionKey, command: EventId) -> None:
 
 def restore(tx: Tx, key: SessionKey) -> None:
     """Put the cleared conversation back, ahead of any messages that came since."""
-    sql = "SELECT conversation_id, seeding FROM shelves WHERE session_key = ?"
+    sql = "SELECT conversation_id, seeding AS rehydration FROM shelves WHERE session_key = ?"
     cleared = tx.one_as(_ClearedSession, sql, key)
     if cleared is None:
         return
@@ -57,7 +57,7 @@ def restore(tx: Tx, key: SessionKey) -> None:
         "UPDATE sessions SET conversation_id = ?, seeding = ?, summary = NULL,"
         " summary_position = NULL WHERE key = ?",
         cleared.conversation_id,
-        cleared.seeding,
+        cleared.rehydration,
         key,
     )
     tx.execute("DELETE FROM shelves WHERE session_key = ?", key)

@@ -86,7 +86,7 @@ class ClearCommands:
 
     async def _load_history(self, call: Invocation) -> None:
         await self._backfill.prepare(call.session)
-        if not (await call.db.read(lambda tx: sessions.get(tx, call.session.key))).filled:
+        if not (await call.db.read(lambda tx: sessions.get(tx, call.session.key))).backfilled:
             raise Refused(
                 "Nothing was changed, because I could not load this conversation's earlier "
                 "messages. Try again in a moment."

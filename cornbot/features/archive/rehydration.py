@@ -58,10 +58,10 @@ class Rehydrator:
         if room is None:
             return
         try:
-            if session.seeding is RehydrationState.SEEDED:
+            if session.rehydration is RehydrationState.SEEDED:
                 await self._recheck_access(session, room)
             elif (
-                session.seeding is RehydrationState.OPEN
+                session.rehydration is RehydrationState.OPEN
                 and session.seed_after <= self._env.clock.now()
             ):
                 await self._look_up(session, room)
@@ -128,10 +128,10 @@ class Rehydrator:
             return None, None
 
         path, refusal = await self._env.db.read(read)
-        if refusal and session.framing:
+        if refusal and session.archive_excerpt:
             log.warning("The archive is now withheld: %s", refusal)
             await self._env.db.write(lambda tx: rehydration_queries.withhold(tx, session.key))
-        elif path and not refusal and not session.framing:
+        elif path and not refusal and not session.archive_excerpt:
             await self._seed(session, room, await self._read_tail(path))
 
     async def _read_tail(self, path: str) -> Archive:
@@ -150,7 +150,7 @@ class Rehydrator:
         text = archive.text
         with suppress(ModelError):
             model = await self._env.models.ready(label)
-            # The framing is never trimmed later, so it must leave room for the conversation.
+            # The excerpt is never trimmed later, so it must leave room for the conversation.
             max_tokens = (model.context_tokens - model.output_tokens) // 2
             while (
                 len(shown := archive_format.visible(text)) > 100 and text_tokens(shown) > max_tokens
@@ -163,11 +163,11 @@ class Rehydrator:
             refusal = self._reason_to_withhold(
                 tx, sessions.get(tx, session.key), room, archive.room
             )
-            framing = None if refusal else archive_format.visible(kept) or None
+            excerpt = None if refusal else archive_format.visible(kept) or None
             rehydration_queries.store_seed(
-                tx, session.key, archive.path, archive.room, framing, archive_format.ids_in(kept)
+                tx, session.key, archive.path, archive.room, excerpt, archive_format.ids_in(kept)
             )
-            return refusal or (None if framing else "it is empty.")
+            return refusal or (None if excerpt else "it is empty.")
 
         if reason := await self._env.db.write(store_seed):
             log.warning("Not seeded from %r: %s", archive.path, reason)

@@ -1,7 +1,7 @@
 """Queries on seeds. A seed ties a session to the archive whose tail heads its history.
 
-The tail itself is the session's `framing`. To withhold it is to drop the framing and keep the
-seed, so that the next turn reads the archive again if it may.
+The tail itself is the session's `archive_excerpt`. To withhold it is to drop the excerpt and keep
+the seed, so that the next turn reads the archive again if it may.
 """
 
 from collections.abc import Sequence
@@ -29,12 +29,12 @@ def store_seed(
     key: SessionKey,
     path: str,
     room: RoomId | None,
-    framing: str | None,
+    excerpt: str | None,
     events: Sequence[str] = (),
 ) -> None:
-    """Seed a session, unless it has been cleared. `events` are those that the framing quotes."""
+    """Seed a session, unless it has been cleared. `events` are those that the excerpt quotes."""
     sql = "UPDATE sessions SET seeding = ?, framing = ? WHERE key = ? AND seeding <> ?"
-    if tx.execute(sql, RehydrationState.SEEDED, framing, key, RehydrationState.CLEARED):
+    if tx.execute(sql, RehydrationState.SEEDED, excerpt, key, RehydrationState.CLEARED):
         tx.execute("DELETE FROM seeds WHERE session_key = ?", key)
         tx.execute("INSERT INTO seeds VALUES (?, ?, ?, ?)", key, path, room, " ".join(events))
         sessions.touch(tx, key)

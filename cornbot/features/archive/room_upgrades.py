@@ -231,12 +231,12 @@ def move_session(tx: Tx, features: FeatureSet, source: SessionKey, target: Sessi
         None if old.summary_position is None else old.summary_position + shift,
         target,
     )
-    if old.seeding in (RehydrationState.SEEDED, RehydrationState.CLEARED):
-        tx.execute("UPDATE sessions SET seeding = ? WHERE key = ?", old.seeding, target)
+    if old.rehydration in (RehydrationState.SEEDED, RehydrationState.CLEARED):
+        tx.execute("UPDATE sessions SET seeding = ? WHERE key = ?", old.rehydration, target)
         tx.execute("DELETE FROM seeds WHERE session_key = ?", target)
         tx.execute("UPDATE seeds SET session_key = ? WHERE session_key = ?", target, source)
     if tx.one("SELECT 1 FROM sessions WHERE key = ? AND engaged = 1", source):
         sessions.mark_bot_addressed(tx, target)
-    # No redaction would reach a summary or framing that stayed behind.
+    # No redaction would reach a summary or excerpt that stayed behind.
     transcript.reset(tx, source)
     sessions.touch(tx, target)

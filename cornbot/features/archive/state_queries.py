@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.db import rooms
-from cornbot.db.database import Row, Tx, marks
+from cornbot.db.database import Row, Tx, placeholders
 from cornbot.features.archive.archive_format import one_line
 from cornbot.matrix.rooms import Room
 
@@ -57,7 +57,7 @@ def members(tx: Tx, room: RoomId, *memberships: str) -> set[UserId]:
     rows = tx.all(
         "SELECT state_key FROM room_state s JOIN rooms r ON r.room_id = s.room_id"
         " WHERE s.room_id = ? AND r.membership = 'join' AND type = 'm.room.member'"
-        f" AND s.membership IN ({marks(memberships)})",
+        f" AND s.membership IN ({placeholders(memberships)})",
         room,
         *memberships,
     )

@@ -15,7 +15,7 @@ from cornbot.core.ids import EventId, Json, UserId
 from cornbot.core.session import Entry, Session
 from cornbot.core.tokens import MOST_CHARS_PER_TOKEN, text_tokens
 from cornbot.core.turn import Tool, ToolCall, ToolResult
-from cornbot.db.database import Tx, marks
+from cornbot.db.database import Tx, placeholders
 from cornbot.feature import EraseMessages, EraseUser, Erasure, MessageRef, TurnContext
 
 _MAX_LISTED = 10
@@ -97,7 +97,7 @@ def erase(tx: Tx, what: Erasure) -> list[MessageRef]:
     values: Sequence[str]
     if isinstance(what, EraseMessages):
         values = [*what.events, *(each.message for each in what.messages)]
-        condition = f"event_id IN ({marks(values)})"
+        condition = f"event_id IN ({placeholders(values)})"
     elif isinstance(what, EraseUser):
         condition, values = "sender = ?", [what.user]
     else:
@@ -106,7 +106,7 @@ def erase(tx: Tx, what: Erasure) -> list[MessageRef]:
     answers = set(tx.all(f"SELECT session_key, message_id FROM {reads}", *values))
     if ids := [message for _, message in answers]:
         # `!clear` or a room upgrade may have moved an answer to another session.
-        sql = f"SELECT session_key, id FROM messages WHERE id IN ({marks(ids)})"
+        sql = f"SELECT session_key, id FROM messages WHERE id IN ({placeholders(ids)})"
         answers.update(tx.all(sql, *ids))
     tx.execute(f"DELETE FROM {reads}", *values)
     tx.execute(f"DELETE FROM documents WHERE {condition}", *values)
@@ -173,7 +173,7 @@ def _readable(tx: Tx, turn: TurnContext) -> dict[str, _Listing]:
     rows = tx.all_as(
         _Listing,
         "SELECT event_id, name, chars FROM documents d WHERE room_id = ?"
-        f" AND (event_id IN ({marks(inputs)}) OR EXISTS"
+        f" AND (event_id IN ({placeholders(inputs)}) OR EXISTS"
         " (SELECT 1 FROM messages m WHERE m.session_key = ? AND m.id = d.event_id))"
         " ORDER BY created_at DESC LIMIT ?",
         *(turn.session.room_id, *inputs, turn.session.key, _MAX_LISTED),

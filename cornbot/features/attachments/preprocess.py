@@ -153,7 +153,7 @@ def _count_attachments(session: Session, tx: Tx) -> int:
 
 def _refers_to_attachments(session: Session, item: QueuedMessage, tx: Tx) -> bool:
     # A thread on an attachment must be backfilled first. Other threads do that beside the run.
-    if session.thread_root and not session.filled:
+    if session.thread_root and not session.backfilled:
         copies = transcript.copies_of(tx, session.thread_root)
         if any(UNREAD.match(entry.text) or READ.match(entry.text) for _, entry in copies):
             return True

@@ -10,7 +10,7 @@ from enum import StrEnum
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, SessionKey, UserId
 from cornbot.core.session import Entry
 from cornbot.db import queue, replies, runs
-from cornbot.db.database import Row, Tx, marks
+from cornbot.db.database import Row, Tx, placeholders
 from cornbot.features.memory.messages import Passage
 from cornbot.matrix.events import Edit
 from cornbot.matrix.rooms import Room
@@ -73,7 +73,7 @@ def select_in(tx: Tx, sql: str, values: Iterable[object], *before: object) -> It
     waiting = list(values)
     for start in range(0, len(waiting), _BATCH):
         part = waiting[start : start + _BATCH]
-        yield from tx.all(sql.format(marks(part)), *before, *part)
+        yield from tx.all(sql.format(placeholders(part)), *before, *part)
 
 
 # Sessions
@@ -113,7 +113,7 @@ def stored_copies(tx: Tx, passages: Sequence[Passage]) -> dict[tuple[str, str], 
     """Return these messages as their sessions now hold them, by session and id."""
     keys = list({passage.source.name for passage in passages})
     sql = "SELECT session_key, id, text, event_id FROM messages WHERE position IS NOT NULL"
-    sql += f" AND session_key IN ({marks(keys)}) AND id IN ({{}})"
+    sql += f" AND session_key IN ({placeholders(keys)}) AND id IN ({{}})"
     rows = select_in(tx, sql, {passage.message.id for passage in passages}, *keys)
     return {(key, message): StoredCopy(text, event) for key, message, text, event in rows}
 

@@ -75,8 +75,10 @@ class TurnMemory:
         ranked = [hit.passage for hit in results.hits]
         if any(passage.source.is_archive for passage in ranked):
             # Read again, because a folded thread is given its archive's tail during this turn.
-            framing = await self._db.read(lambda tx: sessions.get(tx, turn.session.key).framing)
-            ranked = [p for p in ranked if not framing or p.message.text not in framing]
+            excerpt = await self._db.read(
+                lambda tx: sessions.get(tx, turn.session.key).archive_excerpt
+            )
+            ranked = [p for p in ranked if not excerpt or p.message.text not in excerpt]
         budget = record.Budget(settings.memory.chars, memory_tokens)
         chosen = record.choose(ranked, budget, results.whole)
         await self._record(turn, chosen, by_tool=False)

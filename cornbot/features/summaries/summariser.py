@@ -56,7 +56,7 @@ class _TokenCount:
 
 
 def _history_version(session: Session) -> object:
-    return session.conversation_id, session.filled, session.summary_position
+    return session.conversation_id, session.backfilled, session.summary_position
 
 
 def older_turns(entries: Sequence[Entry], kept: int, batch: int) -> Sequence[Entry]:
@@ -115,7 +115,7 @@ class Summariser:
     def _history_budget(self, tx: Tx, session: Session, context: int) -> int:
         prompt = system_prompt(tx, self._env.settings.current, session)
         reserved = min(context // 4, _FEATURE_TOKENS)
-        return context - reserved - text_tokens(prompt + (session.framing or ""))
+        return context - reserved - text_tokens(prompt + (session.archive_excerpt or ""))
 
     def _may_be_full(self, tx: Tx, key: SessionKey, context: int) -> bool:
         session, counted = sessions.get(tx, key), self._counts.get(key)

@@ -1,4 +1,4 @@
 from tests.db.conftest import db, open_db
-from tests.features.workspaces.conftest import rig
+from tests.features.workspaces.conftest import harness
 
-__all__ = ["db", "open_db", "rig"]
+__all__ = ["db", "harness", "open_db"]

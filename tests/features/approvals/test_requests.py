@@ -21,38 +21,40 @@ from cornbot.matrix.rate_estimator import RateEstimator
 BOT = "@bot:localhost"
 
 
-async def ask(rig, content="x"):
+async def ask(harness, content="x"):
     """A write that waits, and its question's content."""
-    await rig.start()
-    write = (await rig.turn()).call("write_file", path="a", content=content)
-    call = await rig.question()
-    await rig.db.write(
+    await harness.start()
+    write = (await harness.turn()).call("write_file", path="a", content=content)
+    call = await harness.question()
+    await harness.db.write(
         lambda tx: request_message.ask(tx, call, sessions.get(tx, "!room"), ["@op:localhost"])
     )
-    return write, (await rig.db.read(lambda tx: outbox.next_event(tx, "!room")))[0]
+    return write, (await harness.db.read(lambda tx: outbox.next_event(tx, "!room")))[0]
 
 
-async def start_answer(rig):
+async def start_answer(harness):
     """Store the pending answer and the run that a room's waiting call belongs to."""
-    request = RunRequest("!room", run_id=(await rig.question()).run_id)
-    await rig.db.write(lambda tx: replies.add(tx, Reply("msg", "!room", ("$q",), "msg")))
-    await rig.db.write(lambda tx: runs.claim(tx, request, "msg", 60))
+    request = RunRequest("!room", run_id=(await harness.question()).run_id)
+    await harness.db.write(lambda tx: replies.add(tx, Reply("msg", "!room", ("$q",), "msg")))
+    await harness.db.write(lambda tx: runs.claim(tx, request, "msg", 60))
 
 
-async def update_requests(rig):
-    service = ApprovalService(rig.live, rig.db, rig.clock, None, RateEstimator(rig.clock.monotonic))
-    await rig.db.write(service._update_requests)
+async def update_requests(harness):
+    service = ApprovalService(
+        harness.live, harness.db, harness.clock, None, RateEstimator(harness.clock.monotonic)
+    )
+    await harness.db.write(service._update_requests)
 
 
-async def test_a_yes_said_before_the_question_does_not_answer_it(rig):
-    write, asked = await ask(rig)
-    await rig.db.write(lambda tx: outbox.mark_sent(tx, asked, "$asked", is_edit=False))
+async def test_a_yes_said_before_the_question_does_not_answer_it(harness):
+    write, asked = await ask(harness)
+    await harness.db.write(lambda tx: outbox.mark_sent(tx, asked, "$asked", is_edit=False))
 
     async def hear(sender, content, at, delayed=False):
         raw = {"type": "m.room.message", "event_id": f"${at}", "origin_server_ts": at}
         event = events.parse("!room", {**raw, "sender": sender, "content": content})
         arrival = IncomingEvent(event, True, delayed, 0)
-        return await rig.db.write(lambda tx: DecisionListener(rig.live, BOT)(tx, arrival))
+        return await harness.db.write(lambda tx: DecisionListener(harness.live, BOT)(tx, arrival))
 
     yes = {"msgtype": "m.text", "body": "yes"}
     assert not await hear("@op:localhost", yes, 1)
@@ -62,43 +64,43 @@ async def test_a_yes_said_before_the_question_does_not_answer_it(rig):
     assert not (await write).is_error
 
 
-async def test_a_long_call_whose_file_is_refused_is_denied(rig, monkeypatch):
+async def test_a_long_call_whose_file_is_refused_is_denied(harness, monkeypatch):
     async def refuse(*_):
         raise MatrixError("Too large", status=413)
 
     monkeypatch.setattr("cornbot.matrix.media.upload", refuse)
     content = "long" + " " * 2000 + "way off"
-    write, _ = await ask(rig, content)
-    post = await rig.db.read(pending_uploads.oldest)
+    write, _ = await ask(harness, content)
+    post = await harness.db.read(pending_uploads.oldest)
     assert json.loads(post.data)["arguments"]["content"] == content
     assert b" " * 16 not in post.data
-    await FileUploader(rig.db, rig.clock, None)._deliver(post)
-    await start_answer(rig)
-    await update_requests(rig)
+    await FileUploader(harness.db, harness.clock, None)._deliver(post)
+    await start_answer(harness)
+    await update_requests(harness)
     assert "could not be posted" in (await write).text
 
 
-async def test_a_question_whose_run_a_correction_dropped_is_withdrawn(rig):
-    write, _ = await ask(rig)
-    await rig.db.write(lambda tx: replies.add(tx, Reply("msg", "!room", ("$q",), "msg")))
-    await update_requests(rig)
-    assert not await rig.db.read(call_queries.awaiting_approval)
+async def test_a_question_whose_run_a_correction_dropped_is_withdrawn(harness):
+    write, _ = await ask(harness)
+    await harness.db.write(lambda tx: replies.add(tx, Reply("msg", "!room", ("$q",), "msg")))
+    await update_requests(harness)
+    assert not await harness.db.read(call_queries.awaiting_approval)
     assert (await write).is_error
 
 
-async def test_a_request_shows_what_would_change_in_the_file(rig):
-    rig.write("a", "".join(f"line {number}\r\n" for number in range(50)).encode("utf-16"))
-    await rig.start()
-    turn = await rig.turn()
+async def test_a_request_shows_what_would_change_in_the_file(harness):
+    harness.write("a", "".join(f"line {number}\r\n" for number in range(50)).encode("utf-16"))
+    await harness.start()
+    turn = await harness.turn()
     for tool, arguments, diff in [
         ("edit_file", {"old_text": "line 49", "new_text": "end"}, " line 48\n-line 49\n+end"),
         ("write_file", {"content": "line 0\n"}, " line 0\n-line 1\n-line 2"),
         ("edit_file", {"old_text": "absent", "new_text": "x"}, None),
     ]:
         call = turn.call(tool, path="a", **arguments)
-        stored = (await rig.question()).diff
+        stored = (await harness.question()).diff
         assert diff in stored if diff else stored is None
-        await rig.answer("deny")
+        await harness.answer("deny")
         await call
 
 

@@ -14,7 +14,7 @@ from cornbot.features.archive.archive_writer import ArchiveWriter
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.times import iso
 from cornbot.features.archive.vault import DRAFT, Vault
-from tests.runtime.rig import open_rig
+from tests.runtime.harness import open_harness
 
 HOME, OTHER, KIM, LEE = "!home:x", "!other:x", "@kim:x", "@lee:x"
 FAMILY_TALK = [
@@ -30,8 +30,8 @@ FAMILY_TALK = [
 
 @pytest.fixture
 async def env(tmp_path):
-    async with open_rig(tmp_path) as rig:
-        yield rig.env
+    async with open_harness(tmp_path) as harness:
+        yield harness.env
 
 
 @pytest.fixture

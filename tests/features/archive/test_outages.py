@@ -14,7 +14,7 @@ from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator
 from cornbot.features.archive.segments import SegmentRoomCreator
 from cornbot.features.archive.vault import Vault
 from cornbot.matrix.room_admin import RoomAdmin
-from tests.runtime.rig import open_rig
+from tests.runtime.harness import open_harness
 from tests.support.clock import SkippingClock
 from tests.support.lifecycle import FOLD
 from tests.support.waiting import eventually
@@ -32,8 +32,10 @@ async def room_admin(new_device):
 @pytest.fixture
 async def env(tmp_path, room_admin, alice):
     access = {"operators": [alice.user_id]}
-    async with open_rig(tmp_path, matrix={"user_id": room_admin.user_id}, access=access) as rig:
-        yield rig.env
+    async with open_harness(
+        tmp_path, matrix={"user_id": room_admin.user_id}, access=access
+    ) as harness:
+        yield harness.env
 
 
 async def test_a_proxys_refusal_is_not_taken_for_absence(proxy, env, room_admin, alice, tmp_path):

@@ -13,7 +13,7 @@ from cornbot.features.archive.archive_format import Block
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.state_events import FOLD
 from cornbot.features.archive.vault import Vault
-from tests.runtime.rig import open_rig
+from tests.runtime.harness import open_harness
 
 ROOM = "!home:localhost"
 PATH = archive_path(ROOM, "trip", 1_700_000_000)
@@ -21,8 +21,8 @@ PATH = archive_path(ROOM, "trip", 1_700_000_000)
 
 @pytest.fixture
 async def env(tmp_path):
-    async with open_rig(tmp_path) as rig:
-        yield rig.env
+    async with open_harness(tmp_path) as harness:
+        yield harness.env
 
 
 @pytest.fixture
@@ -48,16 +48,16 @@ async def test_a_thread_is_rehydrated_once_the_disk_answers(env, vault, monkeypa
         assert kind == FOLD
         return {"segment": "!old:localhost", "vault": PATH}
 
-    async def framing_at_next_message():
+    async def excerpt_at_next_message():
         await seeder.prepare(await env.db.read(partial(sessions.get, key="folded")))
-        return (await env.db.read(partial(sessions.get, key="folded"))).framing
+        return (await env.db.read(partial(sessions.get, key="folded"))).archive_excerpt
 
     seeder = rehydration.Rehydrator(env, vault, read_index)
     await env.db.write(partial(sessions.ensure, key="folded", room=ROOM, thread_root="$root"))
     with monkeypatch.context() as patch:
         patch.setattr(os, "open", faulty_open)
         patch.setattr(rehydration, "_LOOKUP_S", 0.05)
-        unseeded = await framing_at_next_message()
+        unseeded = await excerpt_at_next_message()
         awake.set()
     assert unseeded is None
-    assert "Lisbon" in (await framing_at_next_message() or "")
+    assert "Lisbon" in (await excerpt_at_next_message() or "")

@@ -15,7 +15,7 @@ from cornbot.media import decoding
 from cornbot.media.child_process import run_in_child
 from cornbot.media.errors import UnreadableError
 from tests.media.samples import pdf, picture
-from tests.runtime.rig import open_rig
+from tests.runtime.harness import open_harness
 from tests.support.waiting import eventually
 
 GIB = 2**30
@@ -29,8 +29,8 @@ async def read(tmp_path, monkeypatch):
         return content["data"]
 
     monkeypatch.setattr(attachment_reader, "download", download)
-    async with open_rig(tmp_path) as rig:
-        env = rig.env
+    async with open_harness(tmp_path) as harness:
+        env = harness.env
         reader = attachment_reader.AttachmentReader(
             env.settings, env.db, env.clock, env.models, None
         )

@@ -12,7 +12,7 @@ from cornbot.db import sessions
 from cornbot.features.attachments import attachment_reader
 from cornbot.media import decoding
 from tests.media.samples import pdf, scan
-from tests.runtime.rig import open_rig
+from tests.runtime.harness import open_harness
 
 
 @pytest.fixture
@@ -23,8 +23,8 @@ def read(tmp_path, monkeypatch):
 
         monkeypatch.setattr(attachment_reader, "download", download)
         models = {"default": {"provider": "plugin", "name": "agent", "vision": vision}}
-        async with open_rig(tmp_path, models=models, limits=limits) as rig:
-            env = rig.env
+        async with open_harness(tmp_path, models=models, limits=limits) as harness:
+            env = harness.env
             reader = attachment_reader.AttachmentReader(
                 env.settings, env.db, env.clock, env.models, None
             )

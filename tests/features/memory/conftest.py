@@ -3,7 +3,7 @@
 import pytest
 
 from cornbot.features.memory import search
-from tests.features.memory.house import open_house
+from tests.features.memory.harness import open_harness
 
 
 @pytest.fixture(autouse=True)
@@ -13,6 +13,6 @@ def wait_for_the_index(monkeypatch):
 
 
 @pytest.fixture
-async def house(tmp_path):
-    async with open_house(tmp_path) as house:
-        yield house
+async def harness(tmp_path):
+    async with open_harness(tmp_path) as harness:
+        yield harness

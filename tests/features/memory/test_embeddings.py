@@ -8,7 +8,7 @@ from aiohttp.test_utils import TestServer
 
 from cornbot.features.memory import embeddings
 from cornbot.features.memory.messages import EmbeddingError
-from tests.features.memory.house import ANN, HOME
+from tests.features.memory.harness import ANN, HOME
 
 SUBJECTS = [("puppy", "dog"), ("bicycle", "bike"), ("cashew", "nut")]
 
@@ -51,65 +51,67 @@ async def embedder():
         yield embedder
 
 
-async def reindex(house):
-    await house.memory.reindex({}, lambda _: None)
+async def reindex(harness):
+    await harness.memory.reindex({}, lambda _: None)
 
 
 @pytest.mark.parametrize("provider", ["ollama", "openai"])
-async def test_meaning_finds_other_words_and_another_model_embeds_anew(house, embedder, provider):
-    house.configure(memory=embedder.table(provider))
+async def test_meaning_finds_other_words_and_another_model_embeds_anew(harness, embedder, provider):
+    harness.configure(memory=embedder.table(provider))
     for number, text in enumerate(["poison", "Our puppy is Rex", "My bicycle is green"]):
-        await house.say(text, thread=f"$t{number}")
-    await reindex(house)
-    record = await house.given("Name of the dog?")
+        await harness.say(text, thread=f"$t{number}")
+    await reindex(harness)
+    record = await harness.given("Name of the dog?")
     assert "Rex" in record and "green" not in record
-    assert await house.given("Capital of Peru?") == ""
+    assert await harness.given("Capital of Peru?") == ""
     for name, times in (("one", 0), ("two", 1)):
         embedder.texts.clear()
-        house.configure(memory=embedder.table(provider, name=name))
-        await reindex(house)
+        harness.configure(memory=embedder.table(provider, name=name))
+        await reindex(harness)
         assert ("ann: Our puppy is Rex" in embedder.texts) == bool(times)
-        assert "Rex" in await house.given("Name of the dog?")
+        assert "Rex" in await harness.given("Name of the dog?")
 
 
 @pytest.mark.parametrize("fault", ["down", "slow", "dimension", "nonsense"])
-async def test_a_faulty_embedder_costs_only_search_by_meaning(house, embedder, fault, monkeypatch):
+async def test_a_faulty_embedder_costs_only_search_by_meaning(
+    harness, embedder, fault, monkeypatch
+):
     monkeypatch.setattr(embeddings, "_PAUSE_S", 0)
-    house.configure(memory=embedder.table())
-    await house.say("Our puppy is Rex")
-    await reindex(house)
+    harness.configure(memory=embedder.table())
+    await harness.say("Our puppy is Rex")
+    await reindex(harness)
     embedder.fault = fault
-    assert "Rex" in await house.given("Name of the puppy?")
-    assert await house.given("Name of the dog?") == ""
+    assert "Rex" in await harness.given("Name of the puppy?")
+    assert await harness.given("Name of the dog?") == ""
     if fault in ("down", "nonsense"):
-        await house.say("My bicycle is green")
+        await harness.say("My bicycle is green")
         with pytest.raises(EmbeddingError, match=r"memory\.embeddings"):
-            await reindex(house)
+            await reindex(harness)
     embedder.fault = None
-    await reindex(house)
-    assert "Rex" in await house.given("Name of the dog?")
+    await reindex(harness)
+    assert "Rex" in await harness.given("Name of the dog?")
 
 
-async def test_the_embedder_gets_nothing_from_rooms_that_are_closed_to_it(house, embedder):
-    house.configure(memory=embedder.table(rooms=[HOME, "!off:x"]))
+async def test_the_embedder_gets_nothing_from_rooms_that_are_closed_to_it(harness, embedder):
+    harness.configure(memory=embedder.table(rooms=[HOME, "!off:x"]))
     for room in ("!off:x", "!unlisted:x"):
-        await house.add_room(room, ANN)
-        await house.say("A private puppy", room=room)
-        await house.clear(room)
-    await house.set_mode("off", "!off:x")
-    await house.say("Our puppy is Rex")
-    await reindex(house)
-    await house.given("A private question", room="!unlisted:x")
-    await house.recalled("A private search", room="!off:x")
+        await harness.add_room(room, ANN)
+        await harness.say("A private puppy", room=room)
+        await harness.clear(room)
+    await harness.set_mode("off", "!off:x")
+    await harness.say("Our puppy is Rex")
+    await reindex(harness)
+    await harness.given("A private question", room="!unlisted:x")
+    await harness.recalled("A private search", room="!off:x")
     assert "ann: Our puppy is Rex" in embedder.texts
     assert not [text for text in embedder.texts if "private" in text]
 
 
-async def test_an_erased_messages_vector_is_in_no_file(house, embedder):
+async def test_an_erased_messages_vector_is_in_no_file(harness, embedder):
     embedder.vector = lambda text: [127, *b"VECTOR"] if "puppy" in text else [1, *[0] * 6]
-    house.configure(memory=embedder.table())
-    event = await house.say("Our puppy is Rex")
-    await reindex(house)
-    assert await house.files_holding("\x7fVECTOR") == ["search.db"]
-    await house.redact(event)
-    assert await house.files_holding("\x7fVECTOR") == []
+    harness.configure(memory=embedder.table())
+    event = await harness.say("Our puppy is Rex")
+    await reindex(harness)
+    assert await harness.files_holding("\x7fVECTOR") == ["search.db"]
+    await harness.redact(event)
+    assert await harness.files_holding("\x7fVECTOR") == []

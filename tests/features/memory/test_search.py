@@ -14,12 +14,12 @@ from cornbot.feature import EraseRoom, EraseUser
 from cornbot.features.archive.vault import DRAFT
 from cornbot.features.memory import feature, queries, record, terms
 from cornbot.features.memory.messages import Message, Passage, Source
-from tests.features.memory.house import ANN, BEN, BOT, HOME
+from tests.features.memory.harness import ANN, BEN, BOT, HOME
 
 FILLER = [f"Filler number {n} about the weather" for n in range(12)]
 
 
-async def test_other_languages_need_no_setting_and_operators_are_just_text(house):
+async def test_other_languages_need_no_setting_and_operators_are_just_text(harness):
     cases = {
         "Le CAFÉ de Łódź": ["cafe lodz", "Cafe\u0301"],
         "Запасной ключ лежит у соседа": ["Где ключи?"],
@@ -32,45 +32,49 @@ async def test_other_languages_need_no_setting_and_operators_are_just_text(house
         "We bought two hotels 🌽": ["hotel", "🌽", "What did we buy?"],
     }
     for number, text in enumerate(cases):
-        await house.say(text, thread=f"$t{number}")
+        await harness.say(text, thread=f"$t{number}")
     for text, searches in cases.items():
         for search in searches:
-            assert re.findall(r"\[ann\] (.*)", await house.recalled(search)) == [text], search
+            assert re.findall(r"\[ann\] (.*)", await harness.recalled(search)) == [text], search
     for question in ("What is the capital of Peru?", "Thanks!", "UTC cornbot"):
-        assert await house.given(question) == ""
+        assert await harness.given(question) == ""
 
 
-async def test_a_follow_up_is_searched_with_the_turn_before_and_repeats_nothing(house):
-    await house.say("Mia is allergic to cashews", *FILLER, "Leo cannot have milk")
-    await house.say("What is Mia allergic to?", thread="$new")
-    record = await house.given("And what else?")
+async def test_a_follow_up_is_searched_with_the_turn_before_and_repeats_nothing(harness):
+    await harness.say("Mia is allergic to cashews", *FILLER, "Leo cannot have milk")
+    await harness.say("What is Mia allergic to?", thread="$new")
+    record = await harness.given("And what else?")
     assert "cashews" in record and "What is Mia" not in record
-    assert await house.given("Translate sunflower into French") == ""
+    assert await harness.given("Translate sunflower into French") == ""
 
 
-async def test_a_later_correction_comes_too_and_after_what_it_corrects(house):
-    await house.say("Mia is allergic to cashews", *FILLER)
-    house.clock.time += 86400
-    await house.say("Sorry, it is walnuts, not cashews", thread="$later")
-    assert re.search(r"(?s)allergic to cashews.*\n# .*walnuts", await house.given("Mia's allergy?"))
+async def test_a_later_correction_comes_too_and_after_what_it_corrects(harness):
+    await harness.say("Mia is allergic to cashews", *FILLER)
+    harness.clock.time += 86400
+    await harness.say("Sorry, it is walnuts, not cashews", thread="$later")
+    assert re.search(
+        r"(?s)allergic to cashews.*\n# .*walnuts", await harness.given("Mia's allergy?")
+    )
 
 
-async def test_the_record_keeps_to_its_limits_and_cuts_only_what_cannot_fit(house):
+async def test_the_record_keeps_to_its_limits_and_cuts_only_what_cannot_fit(harness):
     letter = "Dear tenant. " + "This is a clause. " * 100 + "The deposit is 900."
-    await house.say(letter, thread="$letter")
-    await house.say("The boiler code is 12. " + "More words follow here. " * 900, thread="$manual")
-    await house.say(*(f"Ferry {n} leaves from the north pier at noon" for n in range(300)))
-    assert letter in await house.given("How much is the deposit?")
-    assert re.search(r"boiler code is 12.*…\n", await house.given("boiler code?"))
-    assert 5500 < len(await house.given("ferry")) <= 6000
-    assert 0 < text_tokens(await house.given("ferry", context=2000)) <= 400
+    await harness.say(letter, thread="$letter")
+    await harness.say(
+        "The boiler code is 12. " + "More words follow here. " * 900, thread="$manual"
+    )
+    await harness.say(*(f"Ferry {n} leaves from the north pier at noon" for n in range(300)))
+    assert letter in await harness.given("How much is the deposit?")
+    assert re.search(r"boiler code is 12.*…\n", await harness.given("boiler code?"))
+    assert 5500 < len(await harness.given("ferry")) <= 6000
+    assert 0 < text_tokens(await harness.given("ferry", context=2000)) <= 400
 
 
-async def test_a_quotation_is_never_remembered(house):
-    await house.say("Look at this", quote="The outsider's password", quote_event="$outside")
+async def test_a_quotation_is_never_remembered(harness):
+    await harness.say("Look at this", quote="The outsider's password", quote_event="$outside")
     for _ in ("live", "archived"):
-        assert "Look at this" in await house.given("look") and not await house.given("password")
-        await house.clear()
+        assert "Look at this" in await harness.given("look") and not await harness.given("password")
+        await harness.clear()
 
 
 pieces = [
@@ -111,113 +115,113 @@ def test_passages_lose_nothing_and_a_snippet_shows_the_word(unit, before, after)
     assert "needle" in shown and len(shown) <= 202 and "\n" not in shown
 
 
-async def test_the_index_follows_the_files_and_is_rebuilt_when_missing_or_damaged(house):
-    await house.say("apples")
-    file, index = house.vault.folder / (await house.clear()).path, house.folder / "search.db"
-    assert "apples" in await house.given("apples")
+async def test_the_index_follows_the_files_and_is_rebuilt_when_missing_or_damaged(harness):
+    await harness.say("apples")
+    file, index = harness.vault.folder / (await harness.clear()).path, harness.folder / "search.db"
+    assert "apples" in await harness.given("apples")
     file.write_text(file.read_text().replace("apples", "päärynät"), encoding="utf-16")
-    assert await house.given("apples") == ""
-    await house.say("plums")
+    assert await harness.given("apples") == ""
+    await harness.say("plums")
     for damage in (index.unlink, partial(index.write_bytes, b"rubbish" * 1000), lambda: None):
         damage()
-        record = await house.given("paarynat plums")
+        record = await harness.given("paarynat plums")
         assert "päärynät" in record and "plums" in record
     file.unlink()
-    assert await house.given("paarynat") == ""
+    assert await harness.given("paarynat") == ""
 
 
-async def test_a_long_session_is_followed_as_it_grows_and_as_its_start_changes(house):
-    first = await house.say("The gate code is 4711")
-    await house.say(*(f"remark {n}" for n in range(450)))
-    assert "4711" in await house.given("gate code")
-    await house.say("The shed code is 12")
-    record = await house.given("code")
+async def test_a_long_session_is_followed_as_it_grows_and_as_its_start_changes(harness):
+    first = await harness.say("The gate code is 4711")
+    await harness.say(*(f"remark {n}" for n in range(450)))
+    assert "4711" in await harness.given("gate code")
+    await harness.say("The shed code is 12")
+    record = await harness.given("code")
     assert record.count("4711") == record.count("shed code") == 1
-    await house.write(lambda tx: transcript.set_text(tx, HOME, first, "The gate code is 9000"))
-    record = await house.given("gate code")
+    await harness.write(lambda tx: transcript.set_text(tx, HOME, first, "The gate code is 9000"))
+    record = await harness.given("gate code")
     assert "9000" in record and "4711" not in record
 
 
-async def test_an_edit_by_its_author_reaches_an_archived_message(house):
-    event = await house.say("We leave on Friday")
-    await house.clear()
-    await house.memory.indexer.update()
+async def test_an_edit_by_its_author_reaches_an_archived_message(harness):
+    event = await harness.say("We leave on Friday")
+    await harness.clear()
+    await harness.memory.indexer.update()
     for sender, day in ((ANN, "Monday"), (BEN, "Sunday")):
         content = {
             "m.relates_to": {"rel_type": "m.replace", "event_id": event},
             "m.new_content": {"msgtype": "m.text", "body": f"We leave on {day}"},
         }
         edit = partial(
-            house.deliver, room=HOME, sender=sender, kind="m.room.message", content=content
+            harness.deliver, room=HOME, sender=sender, kind="m.room.message", content=content
         )
-        await house.write(edit)
-        assert re.findall(r"leave on (\w+)", await house.given("When do we leave?")) == ["Monday"]
+        await harness.write(edit)
+        assert re.findall(r"leave on (\w+)", await harness.given("When do we leave?")) == ["Monday"]
 
 
 @pytest.mark.parametrize("place", ["live", "archived", "cleared after indexing"])
 @pytest.mark.parametrize("what", ["message", "user", "room"])
-async def test_an_erased_message_is_in_no_file(house, what, place):
-    await house.add_room("!other:x", ANN, BEN)
-    await house.say("An innocent password", room="!other:x", sender=BEN)
-    event = await house.say("zqxjkvbw is my password")
+async def test_an_erased_message_is_in_no_file(harness, what, place):
+    await harness.add_room("!other:x", ANN, BEN)
+    await harness.say("An innocent password", room="!other:x", sender=BEN)
+    event = await harness.say("zqxjkvbw is my password")
     if place == "archived":
-        await house.clear()
+        await harness.clear()
     for number in range(8):
-        await house.say(f"filler {number}", room="!other:x", sender=BEN)
-        await house.memory.indexer.update()
-    assert "search.db" in await house.files_holding("qxjkvbw")
+        await harness.say(f"filler {number}", room="!other:x", sender=BEN)
+        await harness.memory.indexer.update()
+    assert "search.db" in await harness.files_holding("qxjkvbw")
     if place == "cleared after indexing":
-        await house.clear()
+        await harness.clear()
 
     def erase(tx):
-        house.app.features.erase(tx, EraseUser(ANN) if what == "user" else EraseRoom(HOME))
+        harness.app.features.erase(tx, EraseUser(ANN) if what == "user" else EraseRoom(HOME))
         transcript.reset(tx, HOME)
 
-    await (house.redact(event) if what == "message" else house.write(erase))
-    assert "qxjkvbw" not in await house.given("password")
-    assert await house.files_holding("qxjkvbw") == []
-    assert "innocent" in await house.given("password", room="!other:x")
+    await (harness.redact(event) if what == "message" else harness.write(erase))
+    assert "qxjkvbw" not in await harness.given("password")
+    assert await harness.files_holding("qxjkvbw") == []
+    assert "innocent" in await harness.given("password", room="!other:x")
 
 
 @pytest.mark.parametrize("stage", ["queued", "applied"])
-async def test_redacted_words_are_withheld_while_the_vault_cannot_be_written(house, stage):
-    event = await house.say("The hotel is in Lisbon", "The hotel code is zebra9")
-    file = house.vault.folder / (await house.clear()).path
-    assert "zebra9" in await house.recalled("hotel")
+async def test_redacted_words_are_withheld_while_the_vault_cannot_be_written(harness, stage):
+    event = await harness.say("The hotel is in Lisbon", "The hotel code is zebra9")
+    file = harness.vault.folder / (await harness.clear()).path
+    assert "zebra9" in await harness.recalled("hotel")
     file.with_name(DRAFT).mkdir()
-    await (house.queue_redaction if stage == "queued" else house.redact)(event)
+    await (harness.queue_redaction if stage == "queued" else harness.redact)(event)
     for _ in ("with the old index", "with a new one"):
-        for found in (await house.recalled("hotel"), await house.given("hotel")):
+        for found in (await harness.recalled("hotel"), await harness.given("hotel")):
             assert "Lisbon" in found and "zebra9" not in found
-        (house.folder / "search.db").unlink()
+        (harness.folder / "search.db").unlink()
 
 
-async def test_a_person_who_opts_out_is_left_out_with_the_answers_to_them(house):
-    await house.set_member(HOME, BEN)
-    await house.say("My diagnosis is gout", sender=BEN)
-    await house.say("Gout is a painful diagnosis", sender=BOT)
-    await house.say("My diagnosis is flu")
-    await house.clear()
-    assert "gout" in await house.given("diagnosis")
-    await house.write(lambda tx: queries.set_opted_out(tx, BEN, True))
-    await house.say("Another diagnosis: mumps", sender=BEN)
-    for found in (await house.given("diagnosis"), await house.recalled("diagnosis")):
+async def test_a_person_who_opts_out_is_left_out_with_the_answers_to_them(harness):
+    await harness.set_member(HOME, BEN)
+    await harness.say("My diagnosis is gout", sender=BEN)
+    await harness.say("Gout is a painful diagnosis", sender=BOT)
+    await harness.say("My diagnosis is flu")
+    await harness.clear()
+    assert "gout" in await harness.given("diagnosis")
+    await harness.write(lambda tx: queries.set_opted_out(tx, BEN, True))
+    await harness.say("Another diagnosis: mumps", sender=BEN)
+    for found in (await harness.given("diagnosis"), await harness.recalled("diagnosis")):
         assert "flu" in found and not re.search("(?i)gout|mumps", found)
-    await house.write(lambda tx: queries.set_opted_out(tx, BEN, False))
-    record = await house.given("diagnosis")
+    await harness.write(lambda tx: queries.set_opted_out(tx, BEN, False))
+    record = await harness.given("diagnosis")
     assert "gout" in record and "mumps" not in record
 
 
-async def test_a_slow_search_costs_only_the_old_messages(house, monkeypatch, caplog):
-    await house.say("Mia is allergic to cashews")
+async def test_a_slow_search_costs_only_the_old_messages(harness, monkeypatch, caplog):
+    await harness.say("Mia is allergic to cashews")
     monkeypatch.setattr(feature, "_SEARCH_S", 0.01)
-    monkeypatch.setattr(house.memory.search, "for_turn", lambda *_: asyncio.Event().wait())
-    assert await house.given("Mia?") == "" and "without memory" in caplog.text
+    monkeypatch.setattr(harness.memory.search, "for_turn", lambda *_: asyncio.Event().wait())
+    assert await harness.given("Mia?") == "" and "without memory" in caplog.text
 
 
-async def test_a_bot_without_memory_or_archives_makes_no_index(house):
-    house.configure(memory={})
-    await house.say("Mia is allergic to cashews")
-    await house.memory.indexer.update()
-    assert await house.memory.prompt(await house.turn("Mia?")) == ()
-    assert await house.recalled("Mia") == "" and not (house.folder / "search.db").exists()
+async def test_a_bot_without_memory_or_archives_makes_no_index(harness):
+    harness.configure(memory={})
+    await harness.say("Mia is allergic to cashews")
+    await harness.memory.indexer.update()
+    assert await harness.memory.prompt(await harness.turn("Mia?")) == ()
+    assert await harness.recalled("Mia") == "" and not (harness.folder / "search.db").exists()

@@ -17,7 +17,7 @@ from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.state_events import FOLD
 from cornbot.features.archive.times import iso
 from cornbot.features.memory.visibility import may_embed
-from tests.features.memory.house import ANN, BEN, HOME, open_house, settings_for
+from tests.features.memory.harness import ANN, BEN, HOME, open_harness, settings_for
 
 ROOMS, PEOPLE = ["!a:x", "!b:x", "!c:x"], [ANN, BEN, "@cy:x"]
 FAMILY = "!family:x"
@@ -83,7 +83,7 @@ steps = st.one_of(
 limits = st.none() | st.lists(rooms_, min_size=1, unique=True)
 
 
-async def play(house, world, said, step):
+async def play(harness, world, said, step):
     action, room, *details = step
     model = world[room]
     match action:
@@ -91,32 +91,34 @@ async def play(house, world, said, step):
             hidden = model.encrypted or model.history not in ("shared", "world_readable")
             mode = model.mode(details[0])
             said.append(Said(room, details[0], model.having("join"), hidden, mode == "read"))
-            await house.say(f"secret n{len(said) - 1}n", room=room, thread=details[0])
+            await harness.say(f"secret n{len(said) - 1}n", room=room, thread=details[0])
         case "member":
             model.members[details[0]] = details[1]
-            await house.set_member(room, *details)
+            await harness.set_member(room, *details)
         case "history":
             model.history, model.was_ever_hidden = details[0], True
-            await house.set_state(
+            await harness.set_state(
                 room, "m.room.history_visibility", {"history_visibility": details[0]}
             )
         case "join_rule":
             model.join_rule = details[0]
-            await house.set_state(room, "m.room.join_rules", {"join_rule": details[0]})
+            await harness.set_state(room, "m.room.join_rules", {"join_rule": details[0]})
         case "encrypt":
             model.encrypted = model.was_ever_hidden = True
-            await house.set_state(room, "m.room.encryption", {"algorithm": "m.megolm.v1.aes-sha2"})
+            await harness.set_state(
+                room, "m.room.encryption", {"algorithm": "m.megolm.v1.aes-sha2"}
+            )
         case "bridge":
             model.bridged = True
-            await house.set_state(room, "m.bridge", {"protocol": {"id": "irc"}}, "irc")
+            await harness.set_state(room, "m.bridge", {"protocol": {"id": "irc"}}, "irc")
         case "bot_leaves":
             model.has_bot = False
-            await house.write(lambda tx: rooms.set_membership(tx, room, "leave"))
+            await harness.write(lambda tx: rooms.set_membership(tx, room, "leave"))
         case "mode":
             model.modes[details[0]] = details[1]
-            await house.set_mode(details[1], room, details[0])
+            await harness.set_mode(details[1], room, details[0])
         case "clear":
-            await house.clear(room, details[0])
+            await harness.clear(room, details[0])
 
 
 async def check_history(folder, founders, history, model_rooms):
@@ -124,18 +126,18 @@ async def check_history(folder, founders, history, model_rooms):
         label: {"provider": "ollama", "name": label, "rooms": allowed}
         for label, allowed in zip(("default", "spare"), model_rooms, strict=True)
     }
-    async with open_house(folder, models=models) as house:
+    async with open_harness(folder, models=models) as harness:
         world, said = {}, []
         for room, members in zip(ROOMS, founders, strict=True):
             world[room] = RoomModel(dict.fromkeys(members, "join"))
-            await house.add_room(room, *sorted(members))
+            await harness.add_room(room, *sorted(members))
         for number, (step, say) in enumerate(history):
-            await play(house, world, said, step)
-            await play(house, world, said, say)
+            await play(harness, world, said, step)
+            await play(harness, world, said, say)
             if number == len(history) // 2:
-                await house.memory.indexer.update()
+                await harness.memory.indexer.update()
         for room in (room for room in ROOMS if world[room].having("join")):
-            for ask, unasked in ((house.given, True), (house.recalled, False)):
+            for ask, unasked in ((harness.given, True), (harness.recalled, False)):
                 text = await ask("secret", room=room, labels=("default", "spare"))
                 offered = set(map(int, re.findall(r"secret n(\d+)n", text)))
                 allowed = {
@@ -163,103 +165,105 @@ def test_no_message_is_offered_to_someone_who_could_not_read_it(founders, histor
         asyncio.run(check_history(Path(folder), founders, history, model_rooms))
 
 
-async def encrypted_family(house):
-    await house.add_room(FAMILY, BEN)
-    await house.set_state(FAMILY, "m.room.encryption", {"algorithm": "m.megolm.v1.aes-sha2"})
+async def encrypted_family(harness):
+    await harness.add_room(FAMILY, BEN)
+    await harness.set_state(FAMILY, "m.room.encryption", {"algorithm": "m.megolm.v1.aes-sha2"})
 
 
-async def test_whoever_comes_back_is_given_nothing_from_while_they_were_away(house):
-    await encrypted_family(house)
+async def test_whoever_comes_back_is_given_nothing_from_while_they_were_away(harness):
+    await encrypted_family(harness)
     for membership in ("join", "leave", "join"):
-        await house.set_member(FAMILY, ANN, membership)
-        await house.say(f"The code after the {membership} is {house.new_id()}", room=FAMILY)
-    await house.set_state(FAMILY, "m.room.member", {"membership": "join", "displayname": "A"}, ANN)
-    record = await house.given("the code")
+        await harness.set_member(FAMILY, ANN, membership)
+        await harness.say(f"The code after the {membership} is {harness.new_id()}", room=FAMILY)
+    await harness.set_state(
+        FAMILY, "m.room.member", {"membership": "join", "displayname": "A"}, ANN
+    )
+    record = await harness.given("the code")
     assert record.count("after the join") == 2 and "leave" not in record
 
 
 @pytest.mark.parametrize("delay", ["queued", "undecryptable"])
-async def test_a_message_counts_as_said_before_a_join_although_it_is_stored_after(house, delay):
-    await encrypted_family(house)
-    await house.say("The first code is 1", room=FAMILY)
+async def test_a_message_counts_as_said_before_a_join_although_it_is_stored_after(harness, delay):
+    await encrypted_family(harness)
+    await harness.say("The first code is 1", room=FAMILY)
     if delay == "queued":
         item = queue.QueuedMessage(FAMILY, "$early", queue.ItemKind.QUESTION, BEN, "code 4711")
-        await house.write(lambda tx: queue.add(tx, item))
-    await house.set_member(FAMILY, ANN)
+        await harness.write(lambda tx: queue.add(tx, item))
+    await harness.set_member(FAMILY, ANN)
     if delay == "queued":
         entry = Entry("$early", "user", item.text, BEN, event_id="$early")
-        await house.write(lambda tx: transcript.append(tx, FAMILY, [entry]))
+        await harness.write(lambda tx: transcript.append(tx, FAMILY, [entry]))
     else:
-        await house.say("code 4711", room=FAMILY, late_s=60)
-    await house.say("The new code is 9", room=FAMILY)
+        await harness.say("code 4711", room=FAMILY, late_s=60)
+    await harness.say("The new code is 9", room=FAMILY)
     for _ in ("live", "archived"):
-        record = await house.given("the code")
+        record = await harness.given("the code")
         assert "is 9" in record and "4711" not in record
-        await house.clear(FAMILY)
+        await harness.clear(FAMILY)
 
 
-async def test_an_import_counts_as_said_when_it_was_imported(house):
-    await encrypted_family(house)
+async def test_an_import_counts_as_said_when_it_was_imported(harness):
+    await encrypted_family(harness)
 
     def file(name):
         block = Block((f"import-{name}",), "Ben", 1_500_000_000, f"The {name} code", BEN)
-        fields = {"imported": iso(house.clock.time + 1)}
-        house.vault.file(archive_path(FAMILY, name, 0), fields, [block])
-        house.clock.time += 2
+        fields = {"imported": iso(harness.clock.time + 1)}
+        harness.vault.file(archive_path(FAMILY, name, 0), fields, [block])
+        harness.clock.time += 2
 
     file("earlier")
-    await house.set_member(FAMILY, ANN)
+    await harness.set_member(FAMILY, ANN)
     file("later")
-    record = await house.given("the code")
+    record = await harness.given("the code")
     assert "# 2017-07-14\n[Ben] The later code" in record and "earlier code" not in record
 
 
-async def test_on_request_membership_is_enough_for_an_archive_from_before_memory(house):
-    await encrypted_family(house)
-    await house.set_member(FAMILY, ANN)
-    path = house.vault.folder / archive_path(FAMILY, "old", 0)
+async def test_on_request_membership_is_enough_for_an_archive_from_before_memory(harness):
+    await encrypted_family(harness)
+    await harness.set_member(FAMILY, ANN)
+    path = harness.vault.folder / archive_path(FAMILY, "old", 0)
     path.parent.mkdir(parents=True)
     path.write_text(
         "<!-- cornbot:begin -->\n### Ben · 2025-01-01 10:00 UTC\n\nSaffron cake\n\n"
         "<!-- cornbot:end $old -->\n"
     )
-    assert await house.given("saffron") == ""
-    assert "[Ben] Saffron cake" in await house.recalled("saffron")
-    await house.set_member(HOME, "@eve:x", "invite")
-    assert "Saffron" not in await house.recalled("saffron")
+    assert await harness.given("saffron") == ""
+    assert "[Ben] Saffron cake" in await harness.recalled("saffron")
+    await harness.set_member(HOME, "@eve:x", "invite")
+    assert "Saffron" not in await harness.recalled("saffron")
 
 
-async def test_an_archive_of_no_room_is_found_only_through_a_trusted_pointer(house):
-    house.vault.folder.mkdir()
-    (house.vault.folder / "other-tool.md").write_text("Sourdough starter")
+async def test_an_archive_of_no_room_is_found_only_through_a_trusted_pointer(harness):
+    harness.vault.folder.mkdir()
+    (harness.vault.folder / "other-tool.md").write_text("Sourdough starter")
     for writer, is_found in (("@eve:x", False), (ANN, True)):
         pointer = (HOME, FOLD, "$root", writer, {"vault": "other-tool.md"})
-        await house.write(lambda tx, pointer=pointer: rooms.put_state(tx, *pointer))
-        assert ("[a note] Sourdough" in await house.recalled("starter")) == is_found
-    assert await house.given("starter") == ""
+        await harness.write(lambda tx, pointer=pointer: rooms.put_state(tx, *pointer))
+        assert ("[a note] Sourdough" in await harness.recalled("starter")) == is_found
+    assert await harness.given("starter") == ""
 
 
-async def test_an_upgrade_opens_no_old_message_to_the_new_rooms_newcomers(house):
+async def test_an_upgrade_opens_no_old_message_to_the_new_rooms_newcomers(harness):
     new = "!new:x"
-    await house.add_room(FAMILY, ANN)
-    await house.say("The archived code is 1", room=FAMILY)
-    await house.clear(FAMILY)
-    await house.say("The moved code is 2", room=FAMILY)
-    await house.add_room(new, ANN, BEN)
-    await house.add_room("!bens:x", BEN)
+    await harness.add_room(FAMILY, ANN)
+    await harness.say("The archived code is 1", room=FAMILY)
+    await harness.clear(FAMILY)
+    await harness.say("The moved code is 2", room=FAMILY)
+    await harness.add_room(new, ANN, BEN)
+    await harness.add_room("!bens:x", BEN)
 
     def upgrade(tx):
         sessions.ensure(tx, new, new)
         room_successors.add(tx, new, FAMILY, is_upgrade=True)
-        house.memory.on_session_moved(tx, sessions.get(tx, FAMILY), sessions.get(tx, new))
+        harness.memory.on_session_moved(tx, sessions.get(tx, FAMILY), sessions.get(tx, new))
         transcript.append(tx, session_key(new), transcript.all_messages(tx, FAMILY))
         transcript.reset(tx, FAMILY)
 
-    await house.write(upgrade)
-    await house.set_member(FAMILY, ANN, "leave")
-    await house.say("The new code is 3", room=new)
-    assert re.findall(r"code is (\d)", await house.given("code")) == ["1", "2", "3"]
-    assert re.findall(r"code is (\d)", await house.given("code", room="!bens:x")) == ["3"]
+    await harness.write(upgrade)
+    await harness.set_member(FAMILY, ANN, "leave")
+    await harness.say("The new code is 3", room=new)
+    assert re.findall(r"code is (\d)", await harness.given("code")) == ["1", "2", "3"]
+    assert re.findall(r"code is (\d)", await harness.given("code", room="!bens:x")) == ["3"]
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def result_of(tool):
     ],
 )
 def test_whatever_is_not_known_to_be_harmless_is_outside_text(entry, expected):
-    session = type("Session", (), {"framing": None, "summary": None})
+    session = type("Session", (), {"archive_excerpt": None, "summary": None})
     assert has_outside_text(session, [entry], []) is expected
     assert has_outside_text(session, [], entry.records) is (expected and bool(entry.records))
     session.summary = "They read a page."

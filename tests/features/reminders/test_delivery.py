@@ -8,7 +8,7 @@ from cornbot.db import queue
 from cornbot.features.reminders import queries
 from cornbot.features.reminders.delivery import deliver_reminders
 from cornbot.features.reminders.queries import Reminder
-from tests.runtime.rig import open_rig
+from tests.runtime.harness import open_harness
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
 
@@ -28,24 +28,26 @@ def remind(tx, user, name, *, zone="UTC"):
 
 @pytest.fixture
 async def delivery(tmp_path):
-    """A rig whose `prompts(last)` runs the deliveries until `last` is queued, and lists them."""
+    """A harness whose `prompts(last)` runs deliveries until `last` is queued, and lists them."""
     access = {"operators": ["@alice:localhost"], "users": [KIM, LEE]}
-    async with open_rig(tmp_path, access=access, limits={"turns_per_minute": 40}) as rig:
-        rig.clock = SkippingClock()
-        job = asyncio.create_task(deliver_reminders(rig.env.settings, rig.db, rig.clock, BOT))
+    async with open_harness(tmp_path, access=access, limits={"turns_per_minute": 40}) as harness:
+        harness.clock = SkippingClock()
+        job = asyncio.create_task(
+            deliver_reminders(harness.env.settings, harness.db, harness.clock, BOT)
+        )
 
         async def prompts(last):
             async def queued():
                 if job.done():
                     job.result()
-                items = await rig.db.read(lambda tx: queue.first_items(tx, ROOM, 1000))
+                items = await harness.db.read(lambda tx: queue.first_items(tx, ROOM, 1000))
                 return items if any(item.text.endswith(last) for item in items) else None
 
-            await rig.db.write(lambda tx: remind(tx, LEE, last))
+            await harness.db.write(lambda tx: remind(tx, LEE, last))
             return [item for item in await eventually(queued) if item.sender == KIM]
 
-        rig.prompts = prompts
-        yield rig
+        harness.prompts = prompts
+        yield harness
         job.cancel()
         await asyncio.wait([job])
 

@@ -9,7 +9,7 @@ from cornbot.core.turn import ToolCall
 from cornbot.db import replies, rooms, sessions
 from cornbot.features.reminders import queries
 from cornbot.features.reminders.tools import ReminderTools
-from tests.runtime.rig import open_rig
+from tests.runtime.harness import open_harness
 
 KIM, ROOM = "@kim:localhost", "!room:localhost"
 NAMES = {KIM: "Kim", "@m1:x": "Mia Berg", "@l1:x": "Lee Park", "@l2:x": "Lee Berg"}
@@ -27,13 +27,15 @@ async def call(tmp_path):
             rooms.put_state(tx, ROOM, "m.room.member", user, user, member)
         return SimpleNamespace(user=KIM, session=sessions.get(tx, ROOM), message_id="msg")
 
-    async with open_rig(tmp_path) as rig:
-        offered = ReminderTools(rig.db, rig.env.settings).for_turn(await rig.db.write(prepare))
+    async with open_harness(tmp_path) as harness:
+        offered = ReminderTools(harness.db, harness.env.settings).for_turn(
+            await harness.db.write(prepare)
+        )
 
         async def call(tool, /, **arguments):
             [run] = [each.run for each in offered if each.name == tool]
             result = await run(ToolCall(new_id("c"), tool, arguments))
-            stored = await rig.db.read(lambda tx: queries.of_user(tx, KIM))
+            stored = await harness.db.read(lambda tx: queries.of_user(tx, KIM))
             return result, max(stored, key=lambda reminder: reminder.number, default=None)
 
         yield call

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from cornbot.features.web.errors import WebError
 from cornbot.features.web.search import search
-from tests.features.web.rig import settings
+from tests.features.web.harness import settings
 from tests.support.waiting import eventually
 
 # Debian's searx has no default settings, so these are all that it has.

@@ -14,16 +14,16 @@ from cornbot.features.workspaces.folder import Folder
 from cornbot.features.workspaces.processes import ClippedOutput
 from cornbot.features.workspaces.protected_paths import writable_folder
 from cornbot.features.workspaces.scan import Scan, scan
-from tests.features.workspaces.rig import mcp_json
+from tests.features.workspaces.harness import mcp_json
 
 
 @pytest.fixture
-async def turn(rig):
-    await rig.start(allow=["*"])
-    return await rig.turn()
+async def turn(harness):
+    await harness.start(allow=["*"])
+    return await harness.turn()
 
 
-async def test_files_are_written_edited_listed_searched_and_read(rig, turn):
+async def test_files_are_written_edited_listed_searched_and_read(harness, turn):
     await turn.text("write_file", path="trips/rome.md", content="Leave Friday\nBack Friday\n")
     edit = {"path": "trips/rome.md", "new_text": "Monday"}
     assert "occurs 2 times" in await turn.error("edit_file", old_text="Friday", **edit)
@@ -33,23 +33,24 @@ async def test_files_are_written_edited_listed_searched_and_read(rig, turn):
     assert await turn.text("search_files", query="MONDAY", glob="*.md") == "trips/rome.md:2: Monday"
     assert await turn.text("read_file", path="trips/rome.md", limit=1) == "Leave Friday\n"
     assert (
-        await turn.text("read_file", path=str(rig.root / "trips/rome.md"), offset=2) == "Monday\n"
+        await turn.text("read_file", path=str(harness.root / "trips/rome.md"), offset=2)
+        == "Monday\n"
     )
-    assert (rig.root / "trips/rome.md").stat().st_mode & 0o077 == 0
+    assert (harness.root / "trips/rome.md").stat().st_mode & 0o077 == 0
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-async def test_an_edit_keeps_the_way_that_windows_saved_the_file(rig, turn, encoding):
-    rig.write("menu.txt", "café\r\ntea\r\n".encode(encoding))
+async def test_an_edit_keeps_the_way_that_windows_saved_the_file(harness, turn, encoding):
+    harness.write("menu.txt", "café\r\ntea\r\n".encode(encoding))
     assert await turn.text("read_file", path="menu.txt") == "café\ntea\n"
     await turn.text("edit_file", path="menu.txt", old_text="café\ntea", new_text="thé\nmilk")
-    assert (rig.root / "menu.txt").read_bytes() == "thé\r\nmilk\r\n".encode(encoding)
+    assert (harness.root / "menu.txt").read_bytes() == "thé\r\nmilk\r\n".encode(encoding)
 
 
-async def test_bad_calls_become_errors_that_name_the_cause(rig, turn):
-    rig.write("picture", b"\x89PNG\0")
-    os.mkfifo(rig.root / "pipe")
-    (rig.root / "loop").symlink_to("loop")
+async def test_bad_calls_become_errors_that_name_the_cause(harness, turn):
+    harness.write("picture", b"\x89PNG\0")
+    os.mkfifo(harness.root / "pipe")
+    (harness.root / "loop").symlink_to("loop")
     for arguments, cause in [
         ({}, '"path" is missing'),
         ({"path": 3}, "must be of type string"),
@@ -66,26 +67,26 @@ async def test_bad_calls_become_errors_that_name_the_cause(rig, turn):
         assert cause in await turn.error("read_file", **arguments)
 
 
-async def test_a_long_file_is_read_in_pieces_that_add_up(rig, turn):
+async def test_a_long_file_is_read_in_pieces_that_add_up(harness, turn):
     whole = "".join(f"line {number}\n" for number in range(10_000))
-    rig.write("long", whole)
+    harness.write("long", whole)
     first, _, mark = (await turn.text("read_file", path="long")).rpartition("\n[cut")
     offset = int(mark.rpartition(" ")[2].rstrip(".]"))
     assert first + await turn.text("read_file", path="long", offset=offset) == whole
 
-    rig.write("wide", "x" * 200_000 + "\n" + "y" * 200_000)
+    harness.write("wide", "x" * 200_000 + "\n" + "y" * 200_000)
     first, last = [await turn.text("read_file", path="wide", offset=line) for line in (1, 2)]
     assert "cut inside line 1" in first and first.endswith("Go on with offset 2.]")
     assert "cut inside line 2" in last and last.endswith("or the shell for the rest of it.]")
 
 
-async def test_no_path_or_link_leaves_the_workspace(rig, turn):
-    outside = rig.folder / "notes-private"
+async def test_no_path_or_link_leaves_the_workspace(harness, turn):
+    outside = harness.folder / "notes-private"
     outside.mkdir()
     (outside / "diary").write_text("dear diary")
-    (rig.root / "to-file").symlink_to(outside / "diary")
-    (rig.root / "to-folder").symlink_to(outside)
-    (rig.root / "dangling").symlink_to(outside / "new")
+    (harness.root / "to-file").symlink_to(outside / "diary")
+    (harness.root / "to-folder").symlink_to(outside)
+    (harness.root / "dangling").symlink_to(outside / "new")
     paths = "../notes-private/diary", str(outside / "diary"), "to-file", "to-folder/diary"
     for path in (*paths, "dangling", "a/../../notes-private/diary"):
         for tool, rest in [
@@ -98,20 +99,20 @@ async def test_no_path_or_link_leaves_the_workspace(rig, turn):
         ]:
             assert "outside the workspace" in await turn.error(tool, path=path, **rest)
     assert await turn.text("search_files", query="dear") == "No line contains that."
-    os.link(outside / "diary", rig.root / "hard")
+    os.link(outside / "diary", harness.root / "hard")
     await turn.text("write_file", path="hard", content="x")
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"diary": "dear diary"}
 
 
-async def test_what_runs_outside_the_sandbox_cannot_be_written(rig):
+async def test_what_runs_outside_the_sandbox_cannot_be_written(harness):
     server = {"command": "true", "args": ["tools/server.py", "./data"]}
-    rig.write(".mcp.json", mcp_json(local=server))
+    harness.write(".mcp.json", mcp_json(local=server))
     for path in "setup.sh", "tools/server.py", "data/a", "AGENTS.md":
-        rig.write(path, "true")
-    (rig.root / "alias").symlink_to(".mcp.json")
+        harness.write(path, "true")
+    (harness.root / "alias").symlink_to(".mcp.json")
     startup = ["sh setup.sh && cat AGENTS.md", "true || make"]
-    await rig.start(allow=["*"], startup=startup, read_only=["docs"], connect_timeout_s=0.1)
-    turn = await rig.turn()
+    await harness.start(allow=["*"], startup=startup, read_only=["docs"], connect_timeout_s=0.1)
+    turn = await harness.turn()
     for path in (
         *(".mcp.json", "alias", ".MCP.json", ".git/hooks/post-merge", "sub/.git/config"),
         *("setup.sh", "Makefile", "tools/server.py", "tools/json.py", "docs/a"),
@@ -130,9 +131,9 @@ async def test_what_runs_outside_the_sandbox_cannot_be_written(rig):
         ({"startup": ['PYTHONPATH="$PWD/lib:$PYTHONPATH" true']}, {}, "lib/json.py"),
     ],
 )
-def test_a_folder_that_code_is_loaded_from_is_read_only(rig, settings, env, path):
-    rig.write(".mcp.json", mcp_json(local={"command": "true", "env": env}))
-    folder = writable_folder(rig.settings(**settings), "notes", scan(Folder(rig.root), {}))
+def test_a_folder_that_code_is_loaded_from_is_read_only(harness, settings, env, path):
+    harness.write(".mcp.json", mcp_json(local={"command": "true", "env": env}))
+    folder = writable_folder(harness.settings(**settings), "notes", scan(Folder(harness.root), {}))
     with pytest.raises(WorkspaceError, match="read-only"):
         folder.write(path, b"x")
 
@@ -150,11 +151,11 @@ def test_a_folder_that_code_is_loaded_from_is_read_only(rig, settings, env, path
         "python tools/server.py",
     ],
 )
-def test_the_code_of_a_server_that_is_disabled_or_broken_is_read_only(rig, entry):
-    rig.write(".mcp.json", mcp_json(local=entry))
-    found = scan(Folder(rig.root), {})
+def test_the_code_of_a_server_that_is_disabled_or_broken_is_read_only(harness, entry):
+    harness.write(".mcp.json", mcp_json(local=entry))
+    found = scan(Folder(harness.root), {})
     assert not found.servers
-    folder = writable_folder(rig.settings(), "notes", found)
+    folder = writable_folder(harness.settings(), "notes", found)
     folder.write("a.md", b"")
     with pytest.raises(WorkspaceError, match="read-only"):
         folder.write("tools/server.py", b"")
@@ -168,31 +169,31 @@ def test_the_code_of_a_server_that_is_disabled_or_broken_is_read_only(rig, entry
         "```json\n{“a”: {“env”: {“PYTHONPATH”: “tools”}}}\n```",
     ],
 )
-def test_a_file_that_is_no_json_still_guards_what_it_names_and_nothing_else(rig, text):
-    rig.write(".mcp.json", text)
-    rig.write("tools/notes.md", "")
-    folder = writable_folder(rig.settings(), "notes", scan(Folder(rig.root), {}))
+def test_a_file_that_is_no_json_still_guards_what_it_names_and_nothing_else(harness, text):
+    harness.write(".mcp.json", text)
+    harness.write("tools/notes.md", "")
+    folder = writable_folder(harness.settings(), "notes", scan(Folder(harness.root), {}))
     folder.write("a.md", b"")
     with pytest.raises(WorkspaceError, match="read-only"):
         folder.write("tools/server.py", b"")
 
 
-async def test_nothing_is_written_while_the_list_of_servers_cannot_be_made_out(rig):
-    rig.write(".mcp.json", '"./server.py" ' * 2000)
-    await rig.start(allow=["*"])
-    turn = await rig.turn()
+async def test_nothing_is_written_while_the_list_of_servers_cannot_be_made_out(harness):
+    harness.write(".mcp.json", '"./server.py" ' * 2000)
+    await harness.start(allow=["*"])
+    turn = await harness.turn()
     assert "fix .mcp.json" in await turn.error("write_file", path="server.py", content="x")
     if "shell" in turn.tools:
         assert "fix .mcp.json" in await turn.error("shell", command="touch server.py")
     await turn.text("list_files")
-    rig.write(".mcp.json", mcp_json())
+    harness.write(".mcp.json", mcp_json())
     await turn.text("write_file", path="server.py", content="x")
 
 
-async def test_the_servers_of_a_workspace_inside_this_one_are_hidden(rig, turn):
-    rig.write("team/.mcp.json", mcp_json(wiki={"url": "SECRET"}))
-    workspaces = rig.live.current.workspaces
-    workspaces["team"] = workspaces["notes"].model_copy(update={"path": rig.root / "team"})
+async def test_the_servers_of_a_workspace_inside_this_one_are_hidden(harness, turn):
+    harness.write("team/.mcp.json", mcp_json(wiki={"url": "SECRET"}))
+    workspaces = harness.live.current.workspaces
+    workspaces["team"] = workspaces["notes"].model_copy(update={"path": harness.root / "team"})
     assert "may hold secrets" in await turn.error("read_file", path="team/.mcp.json")
     assert await turn.text("search_files", query="SECRET") == "No line contains that."
     if "shell" in turn.tools:
@@ -221,25 +222,25 @@ def test_python_is_guarded_only_where_it_would_import_from_the_top(tmp_path, com
         assert bool(safe_python_environment(root, root, words)) is guarded
 
 
-def test_code_that_another_workspace_or_the_daemon_loads_is_read_only(rig, monkeypatch):
-    rig.write("../.mcp.json", mcp_json(local={"command": "node", "args": ["notes/server.js"]}))
-    settings = rig.settings()
+def test_code_that_another_workspace_or_the_daemon_loads_is_read_only(harness, monkeypatch):
+    harness.write("../.mcp.json", mcp_json(local={"command": "node", "args": ["notes/server.js"]}))
+    settings = harness.settings()
     settings.workspaces["outer"] = settings.workspaces["notes"].model_copy(
-        update={"path": rig.folder}
+        update={"path": harness.folder}
     )
     folder = writable_folder(settings, "notes", Scan())
     folder.write("a.py", b"")
     with pytest.raises(WorkspaceError, match="read-only"):
         folder.write("server.js", b"")
-    monkeypatch.syspath_prepend(rig.root)
+    monkeypatch.syspath_prepend(harness.root)
     with pytest.raises(WorkspaceError, match="whole workspace"):
         writable_folder(settings, "notes", Scan()).write("yaml.py", b"")
 
 
-async def test_the_state_folder_cannot_be_a_workspace(rig):
-    await rig.start(state=rig.root)
+async def test_the_state_folder_cannot_be_a_workspace(harness):
+    await harness.start(state=harness.root)
     with pytest.raises(TurnError, match="a folder of its own"):
-        await rig.turn()
+        await harness.turn()
 
 
 PIECES = st.sampled_from(["..", ".", "", "in", "out", "up", "a", "notes", "secret"])

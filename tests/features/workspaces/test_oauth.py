@@ -26,7 +26,7 @@ from cornbot.core.errors import ConfigError
 from cornbot.demo.process import free_port
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.mcp import oauth
-from tests.features.workspaces.rig import SUMS, mcp_json
+from tests.features.workspaces.harness import SUMS, mcp_json
 from tests.support.waiting import eventually
 
 CONFIG = """
@@ -92,7 +92,7 @@ class InProcess(uvicorn.Server):
 
 
 @pytest.fixture
-async def accounts(rig):
+async def accounts(harness):
     async def list_tools(context, params):
         return types.ListToolsResult(
             tools=[types.Tool(name="page", input_schema={"type": "object"})]
@@ -117,17 +117,17 @@ async def accounts(rig):
     server = InProcess(uvicorn.Config(app, port=port, log_config=None, ws="none"))
     serving = asyncio.create_task(server.serve())
     await eventually(lambda: server.started)
-    rig.write(".mcp.json", mcp_json(wiki={"url": f"{url}/mcp"}))
+    harness.write(".mcp.json", mcp_json(wiki={"url": f"{url}/mcp"}))
     yield accounts
-    await rig.stop()
+    await harness.stop()
     server.should_exit = True
     await serving
 
 
-async def sign_in(rig):
+async def sign_in(harness):
     """Run the command, play the browser, and paste the address that it is sent to."""
-    rig.config_file.write_text(CONFIG)
-    command = ["-m", "cornbot", "mcp-login", "--config", rig.config_file, "notes", "wiki"]
+    harness.config_file.write_text(CONFIG)
+    command = ["-m", "cornbot", "mcp-login", "--config", harness.config_file, "notes", "wiki"]
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         sys.executable, *command, stdin=pipe, stdout=pipe
@@ -139,54 +139,61 @@ async def sign_in(rig):
     assert process.returncode == 0 and b"Signed in" in output
 
 
-async def test_a_server_works_after_signing_in_and_its_tokens_are_refreshed(rig, accounts, caplog):
-    await rig.start(allow=["*"], connect_timeout_s=90)
-    assert "wiki__page" not in (await rig.turn()).tools
-    assert "cornbot mcp-login notes wiki" in (await rig.resources())["wiki"].error
+async def test_a_server_works_after_signing_in_and_its_tokens_are_refreshed(
+    harness, accounts, caplog
+):
+    await harness.start(allow=["*"], connect_timeout_s=90)
+    assert "wiki__page" not in (await harness.turn()).tools
+    assert "cornbot mcp-login notes wiki" in (await harness.resources())["wiki"].error
 
-    await sign_in(rig)
-    rig.clock.skipped = 300
-    await rig.reports(lambda found: not found["wiki"].error)
-    assert await (await rig.turn("!second")).text("wiki__page") == "Private page"
+    await sign_in(harness)
+    harness.clock.skipped = 300
+    await harness.reports(lambda found: not found["wiki"].error)
+    assert await (await harness.turn("!second")).text("wiki__page") == "Private page"
 
     # The second refresh needs the token that the first one stored.
     for refreshes in 1, 2:
         accounts.access.clear()
-        await rig.start(allow=["*"], connect_timeout_s=90)
-        turn = await rig.turn(message=f"msg_{refreshes}")
+        await harness.start(allow=["*"], connect_timeout_s=90)
+        turn = await harness.turn(message=f"msg_{refreshes}")
         assert await turn.text("wiki__page") == "Private page"
         assert len(accounts.issued) == 2 + 2 * refreshes
 
-    state = rig.folder / "state"
+    state = harness.folder / "state"
     holding = {
         path
-        for path in rig.folder.rglob("*")
+        for path in harness.folder.rglob("*")
         if path.is_file() and any(token.encode() in path.read_bytes() for token in accounts.issued)
     }
     assert {path.parent for path in holding} == {state / "mcp-oauth"}
     assert not any(path.stat().st_mode & 0o077 for path in (*holding, state / "mcp-oauth"))
     assert not any(token in caplog.text for token in accounts.issued)
-    entry = oauth.find_server(rig.live.current, "notes", "wiki")
+    entry = oauth.find_server(harness.live.current, "notes", "wiki")
     assert await oauth.stored_auth(state, "another workspace", entry) is None
 
     await accounts.revoke_token(None)
     assert "cornbot mcp-login notes wiki" in await turn.error("wiki__page")
-    await rig.reports(lambda found: "mcp-login" in (found["wiki"].error or ""))
+    await harness.reports(lambda found: "mcp-login" in (found["wiki"].error or ""))
     await oauth.sign_out(state, "notes", entry)
     assert await oauth.stored_auth(state, "notes", entry) is None
 
 
-async def test_a_wrong_address_signs_nobody_in(rig, accounts):
-    state, entry = rig.folder / "state", oauth.find_server(rig.live.current, "notes", "wiki")
+async def test_a_wrong_address_signs_nobody_in(harness, accounts):
+    state, entry = (
+        harness.folder / "state",
+        oauth.find_server(harness.live.current, "notes", "wiki"),
+    )
     for pasted in "", "hello", "http://127.0.0.1:8766/callback?code=1&state=2":
         with pytest.raises(WorkspaceError, match="paste the whole address"):
             await oauth.sign_in(state, "notes", entry, lambda _, pasted=pasted: pasted)
     assert await oauth.stored_auth(state, "notes", entry) is None
 
 
-async def test_the_command_says_why_a_server_cannot_be_signed_in_to(rig):
+async def test_the_command_says_why_a_server_cannot_be_signed_in_to(harness):
     keyed = {"url": "http://127.0.0.1:1", "headers": {"authorization": "Bearer x"}}
-    rig.write(".mcp.json", mcp_json(local=SUMS, keyed=keyed, unset={"url": "${NOT_SET_ANYWHERE}"}))
+    harness.write(
+        ".mcp.json", mcp_json(local=SUMS, keyed=keyed, unset={"url": "${NOT_SET_ANYWHERE}"})
+    )
     for workspace, server, cause in [
         ("other", "local", "The workspaces are: notes"),
         ("notes", "wiki", "Its servers are: local, keyed"),
@@ -195,4 +202,4 @@ async def test_the_command_says_why_a_server_cannot_be_signed_in_to(rig):
         ("notes", "unset", "NOT_SET_ANYWHERE is not set"),
     ]:
         with pytest.raises(ConfigError, match=cause):
-            oauth.find_server(rig.live.current, workspace, server)
+            oauth.find_server(harness.live.current, workspace, server)

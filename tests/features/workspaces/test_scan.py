@@ -12,27 +12,29 @@ from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder import Folder
 from cornbot.features.workspaces.mcp import config
 from cornbot.features.workspaces.scan import scan
-from tests.features.workspaces.rig import mcp_json
+from tests.features.workspaces.harness import mcp_json
 
 SKILL = "---\nname: pack\ndescription: Use when: going on a trip\n---\nTake socks."
 
 
-async def test_the_prompt_names_a_skill_and_the_tool_loads_it(rig):
-    rig.write(".agents/skills/packing/SKILL.md", SKILL.replace("\n", "\r\n").encode("utf-8-sig"))
-    rig.write(".claude/skills/broken/SKILL.md", "# No front matter")
-    (rig.root / ".claude/skills/packing").symlink_to("../../.agents/skills/packing")
-    rig.write("AGENTS.md", "Be brief.")
-    rig.write("trips/AGENTS.md", "Prefer trains.")
-    rig.write("node_modules/x/AGENTS.md", "Not ours.")
-    rig.write(".mcp.json", '{\n "mcpServers": {oops}}')
-    await rig.start()
-    turn = await rig.turn()
+async def test_the_prompt_names_a_skill_and_the_tool_loads_it(harness):
+    harness.write(
+        ".agents/skills/packing/SKILL.md", SKILL.replace("\n", "\r\n").encode("utf-8-sig")
+    )
+    harness.write(".claude/skills/broken/SKILL.md", "# No front matter")
+    (harness.root / ".claude/skills/packing").symlink_to("../../.agents/skills/packing")
+    harness.write("AGENTS.md", "Be brief.")
+    harness.write("trips/AGENTS.md", "Prefer trains.")
+    harness.write("node_modules/x/AGENTS.md", "Not ours.")
+    harness.write(".mcp.json", '{\n "mcpServers": {oops}}')
+    await harness.start()
+    turn = await harness.turn()
     assert "- pack: Use when: going on a trip" in turn.instructions
     assert turn.instructions.index("Be brief.") < turn.instructions.index("Prefer trains.")
     assert "socks" not in turn.instructions and "Not ours" not in turn.instructions
     assert "Take socks." in await turn.text("load_skill", name="pack")
     assert "The skills are pack" in await turn.error("load_skill", name="unpack")
-    assert await checkup.problems(rig.live.current, "notes") == [
+    assert await checkup.problems(harness.live.current, "notes") == [
         "skill broken: SKILL.md must open with `name:` and `description:` between two lines "
         "of `---`.",
         ".mcp.json: line 2, column 17 is not valid JSON: Expecting property name enclosed in "
@@ -40,15 +42,15 @@ async def test_the_prompt_names_a_skill_and_the_tool_loads_it(rig):
     ]
 
 
-async def test_huge_instructions_and_folders_are_cut_and_say_so(rig, monkeypatch):
+async def test_huge_instructions_and_folders_are_cut_and_say_so(harness, monkeypatch):
     monkeypatch.setattr("cornbot.features.workspaces.scan.MAX_ENTRIES", 10)
-    rig.write("AGENTS.md", "é" * 100_000)
+    harness.write("AGENTS.md", "é" * 100_000)
     for number in range(20):
-        rig.write(str(number), "")
-    await rig.start()
-    instructions = (await rig.turn()).instructions
+        harness.write(str(number), "")
+    await harness.start()
+    instructions = (await harness.turn()).instructions
     assert "cut after 32,768 of 200,000 bytes" in instructions and len(instructions) < 17_000
-    assert "first 10 entries" in (await rig.resources())["the folder"].note
+    assert "first 10 entries" in (await harness.resources())["the folder"].note
 
 
 def test_instructions_that_link_out_of_the_workspace_are_not_read(tmp_path):

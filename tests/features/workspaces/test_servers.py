@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from cornbot.demo.process import free_port
 from cornbot.features.workspaces.mcp.tool_schemas import offered, tool_name
-from tests.features.workspaces.rig import SUMS, TIME, mcp_json
+from tests.features.workspaces.harness import SUMS, TIME, mcp_json
 from tests.media.samples import picture
 from tests.support.waiting import eventually
 
@@ -23,13 +23,13 @@ def script(text):
     return {"command": "sh", "args": ["-c", text]}
 
 
-async def test_a_server_is_listed_called_followed_and_brought_back(rig, monkeypatch):
+async def test_a_server_is_listed_called_followed_and_brought_back(harness, monkeypatch):
     monkeypatch.setenv("NAMED", "named-secret")
     monkeypatch.setenv("UNNAMED", "unnamed-secret")
     env = {"TOKEN": "${NAMED}", "MODE": "${UNSET:-plain}", "KEY": "literal-secret"}
-    rig.write(".mcp.json", mcp_json(sums={**SUMS, "env": env}))
-    await rig.start(allow=["sums__*"], connect_timeout_s=90)
-    turn = await rig.turn()
+    harness.write(".mcp.json", mcp_json(sums={**SUMS, "env": env}))
+    await harness.start(allow=["sums__*"], connect_timeout_s=90)
+    turn = await harness.turn()
     assert "Sums are exact. *** plain" in turn.instructions
     assert await turn.text("sums__add", a=2, b=3) == "5"
     assert "missing b" in await turn.error("sums__add", a=2)
@@ -37,25 +37,29 @@ async def test_a_server_is_listed_called_followed_and_brought_back(rig, monkeypa
     assert [await turn.text(tool_name("sums", name)) for name in ("a.b", "a/b")] == ["a.b", "a/b"]
     seen = await turn.text("sums__env")
     assert "TOKEN=named-secret" in seen and "MODE=plain" in seen and "UNNAMED" not in seen
-    assert "secret" not in await rig.db.read(lambda tx: tx.value("SELECT resources FROM snapshots"))
+    assert "secret" not in await harness.db.read(
+        lambda tx: tx.value("SELECT resources FROM snapshots")
+    )
 
     assert "outcome is unknown" in await turn.error("sums__crash")
     assert await turn.text("sums__add", a=1, b=1) == "2"
-    assert not (await rig.binding()).dirty
+    assert not (await harness.binding()).dirty
 
     await turn.text("sums__grow")
-    await rig.reports(lambda found: "sums__grown" in [tool.name for tool in found["sums"].tools])
-    assert "sums__grown" not in (await rig.turn()).tools
+    await harness.reports(
+        lambda found: "sums__grown" in [tool.name for tool in found["sums"].tools]
+    )
+    assert "sums__grown" not in (await harness.turn()).tools
 
-    rig.live.current = rig.settings(allow=["*"], tool_timeout_s=0.2)
+    harness.live.current = harness.settings(allow=["*"], tool_timeout_s=0.2)
     assert "timed out after 0.2 s" in await turn.error("sums__hang")
-    rig.write(".mcp.json", mcp_json())
-    await rig.reports(lambda found: "sums" not in found)
+    harness.write(".mcp.json", mcp_json())
+    await harness.reports(lambda found: "sums" not in found)
     assert "no longer in .mcp.json" in await turn.error("sums__add", a=1, b=1)
 
 
-async def test_broken_servers_fail_with_their_reasons_and_the_rest_works(rig):
-    rig.write("mcp_server_time.py", "raise SystemExit('the workspace was imported from')")
+async def test_broken_servers_fail_with_their_reasons_and_the_rest_works(harness):
+    harness.write("mcp_server_time.py", "raise SystemExit('the workspace was imported from')")
     servers = {
         "time": TIME,
         "absent": {"command": "no-such-program"},
@@ -65,12 +69,12 @@ async def test_broken_servers_fail_with_their_reasons_and_the_rest_works(rig):
         "unset": {"command": "${NOT_SET_ANYWHERE}"},
         "down": {"url": f"http://127.0.0.1:{free_port()}/mcp"},
     }
-    rig.write(".mcp.json", mcp_json(**servers))
-    await rig.start(allow=["time__*"], connect_timeout_s=90)
-    turn = await rig.turn()
+    harness.write(".mcp.json", mcp_json(**servers))
+    await harness.start(allow=["time__*"], connect_timeout_s=90)
+    turn = await harness.turn()
     times = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
     assert "21:00" in await turn.text("time__convert_time", **times)
-    found = await rig.resources()
+    found = await harness.resources()
     for name, reason in {
         "absent": "cannot run no-such-program",
         "exits": "exited with status 4: Error: bad ***",
@@ -82,24 +86,24 @@ async def test_broken_servers_fail_with_their_reasons_and_the_rest_works(rig):
         assert reason in found[name].error
 
 
-async def test_a_server_of_the_older_protocol_works_too(rig):
+async def test_a_server_of_the_older_protocol_works_too(harness):
     path = SUMS["args"][0].replace("mcp_server.py", "old_mcp_server.py")
-    rig.write(".mcp.json", mcp_json(old={"command": sys.executable, "args": [path]}))
-    await rig.start(connect_timeout_s=90)
-    call = (await rig.turn()).call("old__grow")
-    await rig.answer("allow")
+    harness.write(".mcp.json", mcp_json(old={"command": sys.executable, "args": [path]}))
+    await harness.start(connect_timeout_s=90)
+    call = (await harness.turn()).call("old__grow")
+    await harness.answer("allow")
     text = (await call).text
     assert len(text) < 2**16 and "bytes cut" in text
-    await rig.reports(lambda found: len(found["old"].tools) == 2)
+    await harness.reports(lambda found: len(found["old"].tools) == 2)
 
 
-async def test_a_server_that_exits_unless_initialize_comes_first_is_started_again(rig):
+async def test_a_server_that_exits_unless_initialize_comes_first_is_started_again(harness):
     path = SUMS["args"][0].replace("mcp_server.py", "old_mcp_server.py")
     entry = {"command": sys.executable, "args": [path, "--initialize-first"]}
-    rig.write(".mcp.json", mcp_json(old=entry))
-    await rig.start(allow=["*"], connect_timeout_s=90)
-    turn = await rig.turn()
-    assert (await rig.resources())["old"].error is None
+    harness.write(".mcp.json", mcp_json(old=entry))
+    await harness.start(allow=["*"], connect_timeout_s=90)
+    turn = await harness.turn()
+    assert (await harness.resources())["old"].error is None
     assert "long" in await turn.text("old__grow")
 
 
@@ -138,14 +142,14 @@ class SessionServer:
 
 
 @pytest.fixture
-async def remote(rig, cleanup):
+async def remote(harness, cleanup):
     server, app = SessionServer(), web.Application()
     app.router.add_post("/mcp", server.handle)
     await (runner := web.AppRunner(app)).setup()
     cleanup.push_async_callback(runner.cleanup)
     await web.TCPSite(runner, "127.0.0.1", port := free_port()).start()
-    rig.write(".mcp.json", mcp_json(remote={"url": f"http://127.0.0.1:{port}/mcp"}))
-    await rig.start(allow=["*"], connect_timeout_s=90)
+    harness.write(".mcp.json", mcp_json(remote={"url": f"http://127.0.0.1:{port}/mcp"}))
+    await harness.start(allow=["*"], connect_timeout_s=90)
     return server
 
 
@@ -154,8 +158,8 @@ def texts(*words):
 
 
 @pytest.mark.parametrize("status", [400, 401, 404, 500])
-async def test_a_server_that_forgot_its_session_is_connected_again(rig, remote, status):
-    turn = await rig.turn()
+async def test_a_server_that_forgot_its_session_is_connected_again(harness, remote, status):
+    turn = await harness.turn()
     assert "content is required" in await turn.error("remote__echo")
     assert await turn.text("remote__echo", content=texts("One")) == "One"
     assert len(remote.sessions) == 1
@@ -167,8 +171,8 @@ async def test_a_server_that_forgot_its_session_is_connected_again(rig, remote, 
     assert remote.calls == 2
 
 
-async def test_structured_content_reaches_the_model_once(rig, remote):
-    turn, data = await rig.turn(), {"city": "Tromsø", "degrees": 4}
+async def test_structured_content_reaches_the_model_once(harness, remote):
+    turn, data = await harness.turn(), {"city": "Tromsø", "degrees": 4}
     text = await turn.text("remote__echo", content=texts("Found it."), structuredContent=data)
     assert text == 'Found it.\n{"city": "Tromsø", "degrees": 4}'
     for words, repeated in [
@@ -180,14 +184,14 @@ async def test_structured_content_reaches_the_model_once(rig, remote):
         assert text == "\n".join(words)
 
 
-async def test_pictures_are_passed_on_in_a_safe_form_and_damaged_ones_are_named(rig, remote):
+async def test_pictures_are_passed_on_in_a_safe_form_and_damaged_ones_are_named(harness, remote):
     blob = base64.b64encode(picture((4000, 10), "BMP")).decode()
     content = [
         {"type": "image", "mimeType": "image/png", "data": blob},
         {"type": "image", "mimeType": "image/png", "data": "bm9uZQ=="},
         {"type": "resource", "resource": {"uri": "a:b", "mimeType": "image/bmp", "blob": blob}},
     ]
-    result = await (await rig.turn()).call("remote__echo", content=content)
+    result = await (await harness.turn()).call("remote__echo", content=content)
     assert result.text.splitlines() == [
         "[a picture]",
         "[a picture, left out: it is too large or cannot be decoded]",
@@ -197,14 +201,14 @@ async def test_pictures_are_passed_on_in_a_safe_form_and_damaged_ones_are_named(
     assert [int.from_bytes(image.data[16:20]) for image in result.images] == [1568, 1568]
 
 
-async def test_a_server_that_hangs_misses_the_window(rig):
-    rig.write(".mcp.json", mcp_json(mute=script("cat > /dev/null")))
-    await rig.start(connect_timeout_s=0.2)
-    assert "read_file" in (await rig.turn()).tools
-    assert "did not connect within 0.2 s" in (await rig.resources())["mute"].error
+async def test_a_server_that_hangs_misses_the_window(harness):
+    harness.write(".mcp.json", mcp_json(mute=script("cat > /dev/null")))
+    await harness.start(connect_timeout_s=0.2)
+    assert "read_file" in (await harness.turn()).tools
+    assert "did not connect within 0.2 s" in (await harness.resources())["mute"].error
 
 
-async def test_a_remote_server_gets_its_headers(rig, monkeypatch, cleanup):
+async def test_a_remote_server_gets_its_headers(harness, monkeypatch, cleanup):
     port = free_port()
     process = await asyncio.create_subprocess_exec(
         sys.executable, *SUMS["args"], str(port), "t0ken"
@@ -223,19 +227,19 @@ async def test_a_remote_server_gets_its_headers(rig, monkeypatch, cleanup):
     monkeypatch.setenv("SUMS_TOKEN", "t0ken")
     entry = {"type": "http", "url": f"http://127.0.0.1:{port}/mcp"}
     headers = {"Authorization": "Bearer ${SUMS_TOKEN}"}
-    rig.write(".mcp.json", mcp_json(sums={**entry, "headers": headers}, locked=entry))
-    await rig.start(allow=["*"], connect_timeout_s=90)
-    turn = await rig.turn()
+    harness.write(".mcp.json", mcp_json(sums={**entry, "headers": headers}, locked=entry))
+    await harness.start(allow=["*"], connect_timeout_s=90)
+    turn = await harness.turn()
     assert await turn.text("sums__add", a=40, b=2) == "42"
-    assert "HTTP 401" in (await rig.resources())["locked"].error
+    assert "HTTP 401" in (await harness.resources())["locked"].error
     await turn.text("sums__grow")
-    await rig.reports(lambda found: len(found["sums"].tools) == 8)
+    await harness.reports(lambda found: len(found["sums"].tools) == 8)
     assert "outcome is unknown" in await turn.error("sums__crash")
-    await rig.reports(lambda found: found["sums"].error)
+    await harness.reports(lambda found: found["sums"].error)
     assert "not available" in await turn.error("sums__add", a=1, b=1)
 
 
-async def test_a_remote_answer_without_end_is_cut_off(rig, cleanup):
+async def test_a_remote_answer_without_end_is_cut_off(harness, cleanup):
     async def flood(request):
         response = web.StreamResponse(headers={"Content-Type": "application/json"})
         await response.prepare(request)
@@ -247,10 +251,10 @@ async def test_a_remote_answer_without_end_is_cut_off(rig, cleanup):
     await (runner := web.AppRunner(app, handler_cancellation=True)).setup()
     cleanup.push_async_callback(runner.cleanup)
     await web.TCPSite(runner, "127.0.0.1", port := free_port()).start()
-    rig.write(".mcp.json", mcp_json(flood={"url": f"http://127.0.0.1:{port}/mcp"}))
-    await rig.start(connect_timeout_s=90)
-    await rig.turn()
-    assert "over 16 MiB" in (await rig.resources())["flood"].error
+    harness.write(".mcp.json", mcp_json(flood={"url": f"http://127.0.0.1:{port}/mcp"}))
+    await harness.start(connect_timeout_s=90)
+    await harness.turn()
+    assert "over 16 MiB" in (await harness.resources())["flood"].error
 
 
 NAMES = st.text("a_. é9", min_size=1, max_size=4) | st.text(min_size=1, max_size=100)

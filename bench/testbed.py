@@ -36,7 +36,7 @@ class BrokenBot(FloorBot):
     module = "bench.chaos.broken"
 
 
-class Stage:
+class Testbed:
     def __init__(self, folder, synapse, model, stack):
         self.folder, self.synapse, self.model, self._stack = folder, synapse, model, stack
         self._numbers = itertools.count()
@@ -71,11 +71,11 @@ class Stage:
 
 
 @asynccontextmanager
-async def staged(folder=None, synapse_settings=None):
+async def start_testbed(folder=None, synapse_settings=None):
     """A new Synapse and scripted model, in `folder` or else in one that is deleted afterwards."""
     async with AsyncExitStack() as stack:
         folder = Path(folder or stack.enter_context(tempfile.TemporaryDirectory()))
         synapse = Synapse(folder / "synapse", cache_folder(), synapse_settings)
         stack.push_async_callback(synapse.stop)
         await synapse.start()
-        yield Stage(folder, synapse, await stack.enter_async_context(ScriptedModel()), stack)
+        yield Testbed(folder, synapse, await stack.enter_async_context(ScriptedModel()), stack)

@@ -33,7 +33,7 @@ class SetClock(Clock):
         return self.time
 
 
-class House:
+class Harness:
     def __init__(self, app, folder):
         self.app, self.db, self.clock, self.folder = app, app.db, app.clock, folder
         self.memory, self.vault = app.features.get(Memory), app.features.get(Archive).vault
@@ -177,7 +177,7 @@ async def open_house(folder, **tables):
     db = await SqliteDatabase.open(folder, clock)
     try:
         async with open_app(settings_for(folder, **tables), db, clock, Health(clock)) as app:
-            house = House(app, folder)
+            house = Harness(app, folder)
             await house.add_room(HOME, ANN)
             yield house
     finally:

@@ -32,7 +32,7 @@ def until_exists(path):
     return f"while [ ! -e '{path}' ]; do kill -0 $PPID || exit 1; sleep 0.1; done"
 
 
-class Rig:
+class Harness:
     def __init__(self, db, folder):
         self.db, self.folder, self.root = db, folder, folder / "notes"
         self.root.mkdir()

@@ -5,7 +5,7 @@ import re
 import time
 from pathlib import Path
 
-from bench.stage import FloorBot
+from bench.testbed import FloorBot
 
 # Between readings, so that what is left of one does not weigh on the next.
 PAUSE = 0.05
@@ -60,7 +60,7 @@ def memory(bot, field="VmRSS"):
     return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
 
 
-async def in_turn(count, *readings):
+async def interleaved(count, *readings):
     """`count` of each reading, taken alternately so that all meet the same machine."""
     samples = [[] for _ in readings]
     for round_number in range(count):

@@ -33,7 +33,7 @@ def message(text, sender=KIM, **fields):
     return Entry(event, "user", text, sender, **{"event_id": event, **fields})
 
 
-class Rig:
+class Harness:
     def __init__(self, db):
         self.db, self.live = db, LiveSettings(settings())
         self.web = Web(SimpleNamespace(settings=self.live, db=db))

@@ -32,7 +32,7 @@ async def hello(turn):
     yield said("Hello")
 
 
-class Rig:
+class Harness:
     def __init__(self, db, **tables):
         settings = Settings.model_validate(
             {
@@ -90,18 +90,18 @@ class Rig:
 
 
 @asynccontextmanager
-async def open_rig(folder, **tables):
+async def open_harness(folder, **tables):
     """On leaving, it checks that no task outlived its run and no exception went unseen."""
     loop, unseen, before = asyncio.get_running_loop(), [], asyncio.all_tasks()
     loop.set_exception_handler(lambda _, context: unseen.append(context))
     db = await SqliteDatabase.open(folder, Clock())
-    rig = Rig(db, **tables)
+    harness = Harness(db, **tables)
     try:
         await db.write(lambda tx: sessions.ensure(tx, KEY))
-        with rig.env.event_bus.listen(lambda *event: rig.events.append(event)):
-            yield rig
+        with harness.env.event_bus.listen(lambda *event: harness.events.append(event)):
+            yield harness
     finally:
-        await rig.runtime.close()
+        await harness.runtime.close()
         await db.close()
     names = {getattr(task.get_coro(), "__qualname__", "") for task in asyncio.all_tasks() - before}
     assert not {name for name in names if "finalizer" not in name}

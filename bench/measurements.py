@@ -11,6 +11,7 @@ from bench.testbed import FloorBot
 PAUSE = 0.05
 # cornbot sends its read receipt a quarter of a second late.
 RECEIPT_PAUSE = 0.28
+LONGEST_COMMAND_S = 900
 
 
 async def reply_to(conversation, bot, question, text):
@@ -25,11 +26,11 @@ async def reply_to(conversation, bot, question, text):
     return person.arrived_at[newest["event_id"]]
 
 
-async def latency(conversation, bot):
+async def latency(conversation, bot, text="Are you there?", pause=RECEIPT_PAUSE):
     """From a message being sent until its sender's sync has the answer."""
-    question = await conversation.say("Are you there?")
+    question = await conversation.say(text)
     visible = await reply_to(conversation, bot, question, "You said")
-    await asyncio.sleep(PAUSE if isinstance(bot, FloorBot) else RECEIPT_PAUSE)
+    await asyncio.sleep(PAUSE if isinstance(bot, FloorBot) else pause)
     return (visible - conversation.room.person.sent_at[question]) * 1000
 
 
@@ -52,6 +53,13 @@ async def bare_send(sender, reader):
     await asyncio.sleep(PAUSE)
     began = sender.person.sent_at[event_id]
     return (accepted - began) * 1000, (reader.arrived_at[event_id] - began) * 1000
+
+
+async def run_command(bot, *arguments):
+    """Run a subcommand of `cornbot` beside the daemon, and return its output."""
+    finished = await bot.cli(*arguments, timeout=LONGEST_COMMAND_S)
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
 
 
 def memory(bot, field="VmRSS"):

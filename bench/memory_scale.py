@@ -1,8 +1,8 @@
 """The time and resident memory of memory's search over a large index.
 
 `python -m bench.memory_scale 100000` prints them, and `make bench ARGS=memory_search` publishes
-them. The messages are made of words whose frequencies follow Zipf's law. A fresh process opens the
-index and runs what a turn runs, from the visibility check to the finished record.
+them. A fresh process opens the index and runs what a turn runs, from the visibility check to the
+finished record.
 """
 
 import asyncio
@@ -12,28 +12,18 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import accumulate
+from itertools import islice
 from pathlib import Path
-from random import Random
 from statistics import median
 
 import click
 
+from bench import corpus
 from bench.figures import p95
-from cornbot.features.archive import archive_format
-from cornbot.features.archive.paths import archive_path
 from tests.features.memory.harness import ANN, BEN, open_harness
 
 ROOMS = [f"!room{number}:x" for number in range(10)]
-MESSAGES_IN_AN_ARCHIVE, WORDS_IN_A_MESSAGE, QUESTIONS = 20, 20, 200
-# Function words, which a question loses, take the first hundred ranks of a real language.
-RANKS = range(100, 50_000)
-WEIGHTS = list(accumulate(1 / rank for rank in RANKS))
-VOCABULARY = ["".join(Random(rank).choices("bdfgklmnprtvaiou", k=7)) for rank in RANKS]
-
-
-def sentence(random, length):
-    return " ".join(random.choices(VOCABULARY, cum_weights=WEIGHTS, k=length))
+QUESTIONS = 200
 
 
 def memory_table(model):
@@ -46,27 +36,12 @@ def resident_mb():
 
 
 async def build(folder, count, model):
-    random = Random(0)
     async with open_harness(folder, memory=memory_table(model)) as harness:
         for room in ROOMS:
             await harness.add_room(room, ANN, BEN)
-        for number in range(count // MESSAGES_IN_AN_ARCHIVE):
-            at = 1_600_000_000 + number * 3000
-            senders = [ANN, BEN] * (MESSAGES_IN_AN_ARCHIVE // 2)
-            blocks = [
-                archive_format.Block(
-                    (f"${random.randbytes(21).hex()}",),
-                    sender,
-                    at,
-                    sentence(random, WORDS_IN_A_MESSAGE),
-                    sender,
-                )
-                for sender in senders
-            ]
-            file = harness.vault.folder / archive_path(random.choice(ROOMS), str(number), at)
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(archive_format.render(blocks))
-        (folder / "questions.json").write_text(json.dumps(questions(harness.vault.folder)))
+        written = corpus.write_archives(harness.vault.folder, ROOMS, [ANN, BEN], count)
+        asked = list(islice(corpus.questions(written), QUESTIONS))
+        (folder / "questions.json").write_text(json.dumps(asked))
         began = time.process_time()
         await harness.memory.indexer.update()
         seconds = time.process_time() - began
@@ -88,18 +63,6 @@ async def fill_with_random_vectors(harness):
             file._put_vector(key, random.bytes(size))
 
     await harness.memory._index.write(fill)
-
-
-def questions(vault):
-    """Each has a word that is in the vault, since a small vault lacks most of the rare ones."""
-    written = {word for file in vault.rglob("*.md") for word in file.read_text().split()}
-    assert written, "The vault is empty."
-    random, found = Random(1), []
-    while len(found) < QUESTIONS:
-        words = sentence(random, random.randint(2, 6))
-        if not written.isdisjoint(words.split()):
-            found.append(f"What about {words}?")
-    return found
 
 
 async def search(folder, model):

@@ -1,13 +1,15 @@
-"""What the size of the vault costs: rehydration from a huge archive, and recall over many."""
+"""What the size of the vault costs: rehydration, recall, and a turn with memory on."""
 
 import asyncio
 import time
 from functools import partial
 from itertools import accumulate
 from random import Random
+from statistics import median
 
-from bench import measurements, memory_scale
+from bench import corpus, measurements, memory_scale
 from bench.figures import compare, p95, times
+from bench.testbed import FloorBot
 from cornbot.features.archive import archive_format
 from cornbot.features.archive.paths import archive_path
 
@@ -91,3 +93,30 @@ async def memory_search(_stage, size):
     name = f"Memory's search over {count:,} messages"
     yield compare(f"{name}, p95", found["wall_ms"], "the goal", [25], goal=1, by=p95)
     yield compare(f"{name}, added memory", [found["added_mb"]], "the goal", [10], goal=1, unit="MB")
+
+
+async def memory_latency(testbed, size):
+    alice, count = await testbed.person("alice"), 1000 * times(100, min(size, 1))
+    bot = await testbed.bot(alice, {"memory": {"default": "on"}})
+    floor_bot = await testbed.bot(alice, kind=FloorBot)
+    old_rooms = [(await alice.room(bot)).id for _ in range(10)]
+    questions = corpus.questions(
+        corpus.write_archives(bot.vault, old_rooms, [alice.user_id], count)
+    )
+    output = await measurements.run_command(bot, "reindex")
+    assert f"holds {count:,} passages" in output, output
+
+    async def ask(room, who):
+        taken = await measurements.latency(room, who, next(questions))
+        assert who is floor_bot or corpus.has_recalled(testbed.model.last_request)
+        return taken
+
+    ours, floor = [], []
+    for _ in range(times(3, size)):
+        readings = [partial(ask, await alice.room(who), who) for who in (bot, floor_bot)]
+        await measurements.interleaved(WARM_UP, *readings)
+        samples = await measurements.interleaved(times(40, min(size, 1)), *readings)
+        ours, floor = ours + samples[0], floor + samples[1]
+    for by, label in [(median, "median"), (p95, "p95")]:
+        name = f"Message to answer, memory of {count:,}, {label}"
+        yield compare(name, ours, "floor", floor, goal=1.3, by=by)

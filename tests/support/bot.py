@@ -103,7 +103,7 @@ class Bot:
     async def logged(self, text):
         await eventually(lambda: text in self.process.output(), what=f"{text!r} in the log")
 
-    async def cli(self, command, *arguments, input=None):
+    async def cli(self, command, *arguments, input=None, timeout=DEADLINE * 2):
         """Run `cornbot COMMAND --config F ARGUMENTS`, and return the `CompletedProcess`."""
         return await asyncio.to_thread(
             subprocess.run,
@@ -113,5 +113,5 @@ class Bot:
             input=input or "",
             capture_output=True,
             text=True,
-            timeout=DEADLINE * 2,
+            timeout=timeout,
         )

@@ -171,7 +171,7 @@ def settings_for(folder, **tables):
 
 
 @asynccontextmanager
-async def open_house(folder, **tables):
+async def open_harness(folder, **tables):
     """Ann is alone with the bot in `HOME`."""
     clock = SetClock()
     db = await SqliteDatabase.open(folder, clock)

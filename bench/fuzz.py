@@ -18,8 +18,8 @@ from cornbot.core.envelope import BRAND, PROTOCOL_VERSION
 from cornbot.core.errors import EnvelopeError
 from cornbot.features.archive import archive_format
 from cornbot.matrix import events
-from cornbot.matrix.split import split
-from cornbot.runtime.normalize import normalize
+from cornbot.matrix.split_markdown import split
+from cornbot.runtime.normalize_output import normalize
 
 EVENT_CHARS = 65_536
 MEMORY_BYTES = 512 * 2**20

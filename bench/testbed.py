@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from cornbot.core.cache_folder import cache_folder
-from cornbot.demo.process import Process
+from cornbot.demo.child_process import Process
 from cornbot.demo.synapse import Synapse
 from tests.support.bot import Bot
 from tests.support.homeservers import proxy_for

@@ -12,7 +12,16 @@ if TYPE_CHECKING:
         is_conversation_message,
     )
     from cornbot.core.errors import CornbotError, ModelError
-    from cornbot.core.turn import Executor, Image, Message, Model, Tool, ToolCall, ToolResult, Turn
+    from cornbot.core.executor_types import (
+        Executor,
+        Image,
+        Message,
+        Model,
+        Tool,
+        ToolCall,
+        ToolResult,
+        Turn,
+    )
 
 __all__ = [
     "PROTOCOL_VERSION",
@@ -36,7 +45,7 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name: str) -> object:
         if name in __all__:
-            for home in ("envelope", "errors", "turn"):
+            for home in ("envelope", "errors", "executor_types"):
                 if hasattr(module := import_module(f"cornbot.core.{home}"), name):
                     return getattr(module, name)
         raise AttributeError(f"module 'cornbot' has no attribute {name!r}")

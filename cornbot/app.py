@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from pkgutil import resolve_name
 
-from cornbot.chat import verification
+from cornbot.app_context import AppContext, MatrixContext
+from cornbot.chat import decline_verification
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.core_commands import CoreCommands
 from cornbot.chat.file_uploader import FileUploader
@@ -18,15 +19,15 @@ from cornbot.chat.quoting import QuoteLoader
 from cornbot.chat.reply_runner import ReplyRunner
 from cornbot.chat.router import Router
 from cornbot.chat.session_worker import SessionWorker
-from cornbot.commands import CommandTable
+from cornbot.command_types import CommandTable
 from cornbot.config.settings import Settings
-from cornbot.context import AppContext, MatrixContext
 from cornbot.core.clock import Clock
 from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.core.supervisor import Job
 from cornbot.db import rooms
-from cornbot.db.database import Database
+from cornbot.db.interface import Database
+from cornbot.effective_settings import SettingsKeeper
 from cornbot.feature import Feature, FeatureSet
 from cornbot.matrix import login
 from cornbot.matrix.crypto import Crypto
@@ -37,11 +38,10 @@ from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.sync import SyncLoop
 from cornbot.matrix.typing_receipts import TypingAndReceipts
 from cornbot.providers.registry import ExecutorRegistry
-from cornbot.runtime.environment import Environment
-from cornbot.runtime.models import Models
-from cornbot.runtime.run import LocalRun
+from cornbot.runtime.allowed_models import Models
+from cornbot.runtime.run_dependencies import Environment
+from cornbot.runtime.run_lifecycle import LocalRun
 from cornbot.runtime.runtime import RunFactory, Runtime
-from cornbot.settings_keeper import SettingsKeeper
 
 # Features are called in this order, which is also the order of their prompt parts and tools.
 FEATURES = (
@@ -135,7 +135,7 @@ async def connect_matrix(
             settings.storage.dir,
             clock,
             bridges=lambda: live.current.access.bridges,
-            on_verification=partial(verification.notify_in_direct_chat, db, live, bot),
+            on_verification=partial(decline_verification.notify_in_direct_chat, db, live, bot),
         )
         stack.push_async_callback(crypto.close)
         resolve_aliases = partial(app.settings_keeper.resolve, client)

@@ -19,20 +19,20 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
-from cornbot.commands import Command
+from cornbot.command_types import Command
 from cornbot.config.settings import Settings
 from cornbot.core.errors import CornbotError, where_raised
+from cornbot.core.executor_types import ReadyModel, Tool
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, RunId, SessionKey, UserId
-from cornbot.core.run import Run
-from cornbot.core.session import Entry, Session
+from cornbot.core.run_types import Run
+from cornbot.core.session_types import Entry, Session
 from cornbot.core.supervisor import Job
-from cornbot.core.turn import ReadyModel, Tool
 from cornbot.db import pending_uploads
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.pending_uploads import PendingUpload
 from cornbot.db.queue import QueuedMessage
 from cornbot.matrix.inbox import IncomingEvent
-from cornbot.routes import Route
+from cornbot.route_types import Route
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from bench import measurements
 from bench.figures import compare, times
 from bench.testbed import FloorBot
 from cornbot.core.clock import Clock
-from cornbot.core.session import Entry, session_key
+from cornbot.core.session_types import Entry, session_key
 from cornbot.db import sessions, transcript
 from cornbot.db.sqlite import SqliteDatabase
 from tests.support.bot import Bot

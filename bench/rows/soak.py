@@ -6,7 +6,7 @@ import aiohttp
 
 from bench import measurements
 from bench.figures import compare, times
-from cornbot.demo.process import free_port
+from cornbot.demo.child_process import free_port
 
 TURNS, STRETCHES, LANES = 20_000, 20, 10
 # Synapse takes several times as long over a turn as the bot does, so most go over HTTP.

@@ -8,21 +8,21 @@ from unittest.mock import patch
 
 from bench import measurements
 from bench.figures import compare, times
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import new_id
-from cornbot.core.run import RunRequest
-from cornbot.core.session import Entry
+from cornbot.core.run_types import RunRequest
+from cornbot.core.session_types import Entry
 from cornbot.db import sessions
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.providers.registry import ExecutorRegistry
-from cornbot.runtime.environment import Environment
-from cornbot.runtime.models import Models
+from cornbot.runtime.allowed_models import Models
+from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.run_writer import RunWriter
 from cornbot.runtime.runtime import Runtime
-from cornbot.runtime.startup import Startup
+from cornbot.runtime.turn_preparation import Startup
 from tests.support.model import Gate
 
 TASKS = ["_build_history", "_save_input", "resolve_model", "_resolve_workspace"]

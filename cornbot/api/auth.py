@@ -5,10 +5,10 @@ import hmac
 import math
 from collections import defaultdict, deque
 
+from cornbot.config.http_tokens import all_tokens
 from cornbot.config.settings import Settings
-from cornbot.config.tokens import all_tokens
 from cornbot.core.clock import Clock
-from cornbot.routes import ApiError, Caller, Route
+from cornbot.route_types import ApiError, Caller, Route
 
 _MINUTE_S = 60
 

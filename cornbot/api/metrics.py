@@ -18,10 +18,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.ids import Json
-from cornbot.db import overview, usage
-from cornbot.db.database import Database, Tx
+from cornbot.db import queue_depths, usage
+from cornbot.db.interface import Database, Tx
 from cornbot.db.usage import UsageTotals
-from cornbot.routes import ApiRequest, Route
+from cornbot.route_types import ApiRequest, Route
 
 _BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _ERROR_SOURCES = {"matrix.sync_failed": "sync", "matrix.send_failed": "send"}
@@ -98,7 +98,7 @@ class Metrics:
 
     async def _scrape(self, call: ApiRequest) -> web.Response:
         depths, by_model = await self._db.read(
-            lambda tx: (overview.depths(tx), usage.totals(tx, "model", ""))
+            lambda tx: (queue_depths.depths(tx), usage.totals(tx, "model", ""))
         )
         figures = [*self._gauges(depths), _tokens(by_model)]
         if self._count_workers:
@@ -109,7 +109,7 @@ class Metrics:
             headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"},
         )
 
-    def _gauges(self, depths: overview.Depths) -> Iterator[Metric]:
+    def _gauges(self, depths: queue_depths.Depths) -> Iterator[Metric]:
         now = self._clock.now()
 
         def age(name: str, text: str, since: float | None) -> Metric:

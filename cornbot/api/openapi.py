@@ -8,7 +8,7 @@ from pydantic.json_schema import models_json_schema
 
 from cornbot.api import schemas
 from cornbot.core.ids import Json
-from cornbot.routes import VERSIONS, Route
+from cornbot.route_types import VERSIONS, Route
 
 _REFERENCE = "#/components/schemas/{model}"
 

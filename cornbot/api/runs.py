@@ -1,4 +1,7 @@
-"""The routes that start, read and cancel runs."""
+"""The routes that start, read and cancel runs.
+
+A request that names the id of its answer is safe to send again: see `_prepare_repeat`.
+"""
 
 import re
 from dataclasses import replace
@@ -6,17 +9,17 @@ from functools import partial
 
 from aiohttp import web
 
-from cornbot.api import idempotency, schemas, sse, threads
-from cornbot.api.backend import Backend
-from cornbot.core import event_types
-from cornbot.core.ids import Json, MessageId, RunId, derived_id, new_id
-from cornbot.core.run import Chunk, Run, RunRequest
-from cornbot.core.session import Entry
-from cornbot.db import runs
-from cornbot.db.database import Tx
-from cornbot.routes import EVENT_STREAM, ApiError, ApiRequest, Route
+from cornbot.api import schemas, sse, threads
+from cornbot.api.handler_dependencies import Backend
+from cornbot.core import run_event_types
+from cornbot.core.ids import Json, MessageId, RunId, SessionKey, derived_id, new_id
+from cornbot.core.run_types import AnswerText, Chunk, Run, RunRequest, RunStatus
+from cornbot.core.session_types import Entry
+from cornbot.db import run_log, runs, transcript
+from cornbot.db.interface import Tx
+from cornbot.route_types import EVENT_STREAM, ApiError, ApiRequest, Route
 from cornbot.runtime import log_reader
-from cornbot.runtime.run import RunHandle
+from cornbot.runtime.run_lifecycle import RunHandle
 
 _LAST_SEQ = "Replay what follows this index. A Last-Event-ID header takes precedence."
 
@@ -114,9 +117,7 @@ async def _read_run_request(backend: Backend, call: ApiRequest) -> RunRequest | 
     if backend.health.stopping:
         raise ApiError(503, "stopping", "cornbot is stopping. Try again once it is back.")
     if answer and (
-        run := await backend.db.write(
-            lambda tx: idempotency.prepare_repeat(tx, key, question, answer)
-        )
+        run := await backend.db.write(lambda tx: _prepare_repeat(tx, key, question, answer))
     ):
         return run
     request = RunRequest(key, (Entry(question, "user", body.input),), answer)
@@ -154,7 +155,7 @@ async def _stream_log(
 
 
 def _data(chunk: Chunk, version: int) -> Json:
-    if version == 1 or chunk.event_type in (event_types.START, event_types.DONE):
+    if version == 1 or chunk.event_type in (run_event_types.START, run_event_types.DONE):
         return chunk.payload
     return {
         "event_type": chunk.event_type,
@@ -196,3 +197,42 @@ def _to_schema(run: Run) -> schemas.Run:
         created_at=run.created_at,
         ended_at=run.ended_at,
     )
+
+
+_RUNS_SEARCHED = 100
+
+
+def _prepare_repeat(tx: Tx, key: SessionKey, question: MessageId, answer: MessageId) -> Run | None:
+    """Return the run that has completed this request before, or else None.
+
+    If an earlier run was interrupted, its unfinished text is removed so that a new run can go on.
+    Raises ApiError if the answer's id belongs to another exchange.
+    """
+    stored = transcript.find(tx, key, answer) or transcript.find(tx, key, question)
+    if stored is None or stored.position is None:
+        return None
+    newest = [entry.id for entry in transcript.last(tx, key, 2)]
+    if newest != [question, answer] and (stored.id == answer or newest[-1] != question):
+        raise ApiError(
+            409,
+            "assistant_id_in_use",
+            "This assistant_id belongs to another exchange of the thread. Only the latest"
+            " request can be repeated, with the same input; otherwise pick a new id.",
+        )
+    tries = (run for run in runs.recent(tx, _RUNS_SEARCHED, key) if run.message_id == answer)
+    last = next(tries, None)
+    if last and last.status is RunStatus.COMPLETED:
+        return last
+    if last and stored.id == answer and stored.text == last.output:
+        _drop_unfinished(tx, stored, last)
+    return None
+
+
+def _drop_unfinished(tx: Tx, answer: Entry, run: Run) -> None:
+    """Remove the text of the interrupted step, which the model will write again from its start."""
+    output = AnswerText()
+    for chunk in run_log.after(tx, run.id, -1):
+        output.add(chunk.event_type, chunk.durable, chunk.text)
+    if unfinished := output.text.removeprefix(output.settled):
+        text = answer.text.removesuffix(unfinished).removesuffix("\n\n")
+        transcript.set_text(tx, run.session, answer.id, text)

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from cornbot.core.ids import Json
-from cornbot.core.run import RunStatus
+from cornbot.core.run_types import RunStatus
 
 
 class RequestBody(BaseModel):

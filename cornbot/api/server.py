@@ -10,12 +10,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
-from cornbot.api import auth, monitoring, openapi, runs, threads
-from cornbot.api.backend import Backend
-from cornbot.config.tokens import all_tokens
+from cornbot.api import auth, health_and_events, openapi, runs, threads
+from cornbot.api.handler_dependencies import Backend
+from cornbot.config.http_tokens import all_tokens
 from cornbot.core.errors import ConfigError, CornbotError, StorageError, where_raised
 from cornbot.core.ids import Json
-from cornbot.routes import ApiError, ApiRequest, Caller, Route
+from cornbot.route_types import ApiError, ApiRequest, Caller, Route
 
 log = logging.getLogger(__name__)
 _LAST_WRITES_S = 1.0
@@ -28,7 +28,7 @@ def all_routes(backend: Backend, extra: Sequence[Route] = ()) -> list[Route]:
     routes = [
         *threads.routes(backend),
         *runs.routes(backend),
-        *monitoring.routes(backend),
+        *health_and_events.routes(backend),
         Route("GET", "/openapi.json", describe, "This document", versioned=False),
         *extra,
     ]

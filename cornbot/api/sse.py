@@ -8,7 +8,7 @@ from aiohttp import web
 
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json
-from cornbot.routes import EVENT_STREAM
+from cornbot.route_types import EVENT_STREAM
 
 KEEP_ALIVE_S = 15.0
 _STALLED_S = 60

@@ -4,12 +4,12 @@ from collections.abc import Collection
 from functools import partial
 
 from cornbot.api import schemas
-from cornbot.api.backend import Backend
+from cornbot.api.handler_dependencies import Backend
 from cornbot.core.ids import SessionKey, new_id
-from cornbot.core.session import Session
+from cornbot.core.session_types import Session
 from cornbot.db import sessions, transcript
-from cornbot.db.database import Tx
-from cornbot.routes import ApiError, ApiRequest, Route
+from cornbot.db.interface import Tx
+from cornbot.route_types import ApiError, ApiRequest, Route
 
 
 def routes(backend: Backend) -> list[Route]:

@@ -8,9 +8,9 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, RoomId, UserId
 from cornbot.core.retry import retrying
-from cornbot.core.session import Session
+from cornbot.core.session_types import Session
 from cornbot.db import queue, rooms, sessions
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.queue import ItemKind, QueuedMessage
 from cornbot.matrix.events import Event, RoomMessage
 from cornbot.matrix.history_reader import HistoryReader

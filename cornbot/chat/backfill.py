@@ -21,21 +21,29 @@ from cornbot.chat.events_to_transcript import (
     since_clear,
     thread_of,
 )
-from cornbot.commands import CommandTable
+from cornbot.command_types import CommandTable
 from cornbot.config.access import may_chat
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId, is_matrix_event
 from cornbot.core.retry import is_temporary, retrying
-from cornbot.core.session import Entry, Session, session_key
-from cornbot.db import blank_thread_roots, erasures, outbox, queue, replies, sessions, transcript
-from cornbot.db.database import Database, Tx
+from cornbot.core.session_types import Entry, Session, session_key
+from cornbot.db import (
+    blank_thread_roots,
+    erased_events,
+    outbox,
+    queue,
+    replies,
+    sessions,
+    transcript,
+)
+from cornbot.db.interface import Database, Tx
 from cornbot.db.queue import ItemKind
 from cornbot.matrix.events import EncryptedEvent, Event, RoomMessage
 from cornbot.matrix.history_reader import HistoryReader
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 
 log = logging.getLogger(__name__)
 _MAX_MESSAGES = 1000
@@ -191,7 +199,7 @@ class Backfill:
             past = past[ids.index(anchor[0]) + 1 :] if anchor[0] in ids else older
         # A redaction may have come while the server was being read.
         edits = {e.edit: e.id for e in (*head, *past) if isinstance(e, RoomMessage) and e.edit}
-        erased = erasures.filter_erased(tx, [*edits, *(event.id for event in (*head, *past))])
+        erased = erased_events.filter_erased(tx, [*edits, *(event.id for event in (*head, *past))])
         gone = {edits.get(event, event) for event in erased}
         head, past = ([e for e in each if e.id not in gone] for each in (head, past))
         for edit, target in edits.items():

@@ -3,16 +3,16 @@
 from cornbot.chat import corrections, help_texts, stopping
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.streaming import streams
-from cornbot.commands import Command, CommandTable, Invocation
+from cornbot.command_types import Command, CommandTable, Invocation
 from cornbot.config.access import may_use
 from cornbot.core.errors import ModelError, Refused
-from cornbot.core.tokens import calibration, entry_tokens, text_tokens
+from cornbot.core.token_estimates import calibration, entry_tokens, text_tokens
 from cornbot.db import outbox, queue, replies, rooms, sessions
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import FeatureSet
 from cornbot.matrix.render import escape_markdown
 from cornbot.providers.answer_notices import WITHOUT_TOOLS
-from cornbot.runtime.models import Models
+from cornbot.runtime.allowed_models import Models
 from cornbot.sessions import history, preferences
 
 

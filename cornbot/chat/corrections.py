@@ -13,9 +13,9 @@ from cornbot.chat.attachment_labels import corrected
 from cornbot.chat.erasure import erase_messages
 from cornbot.chat.message_parsing import ParsedMessage
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey
-from cornbot.core.session import Entry, Session, session_key
-from cornbot.db import erasures, outbox, queue, replies, runs, sessions, transcript
-from cornbot.db.database import Tx
+from cornbot.core.session_types import Entry, Session, session_key
+from cornbot.db import erased_events, outbox, queue, replies, runs, sessions, transcript
+from cornbot.db.interface import Tx
 from cornbot.db.queue import ItemKind, QueuedCorrection, QueuedRetry, QueueItem
 from cornbot.db.replies import Reply
 from cornbot.feature import EraseMessages, FeatureSet, MessageRef
@@ -112,7 +112,7 @@ def apply_edit(tx: Tx, features: FeatureSet, item: QueuedCorrection) -> None:
         if (
             not copies
             and replies.refused_author(tx, target)
-            and not erasures.filter_erased(tx, [target])
+            and not erased_events.filter_erased(tx, [target])
         ):
             shorter = Entry(MessageId(target), "user", item.text, item.sender, event_id=target)
             transcript.append(tx, item.session, [shorter])
@@ -207,7 +207,7 @@ def restart_reply(tx: Tx, reply: Reply) -> Reply:
     """Drop what was written before a correction, so that the same event gets a new answer."""
     transcript.remove(tx, reply.session, [reply.id])
     runs.forget(tx, reply.session, reply.id)
-    erasures.cancel(tx, reply.id)
+    erased_events.cancel(tx, reply.id)
     # Look for each question itself: one whose edit was redacted is listed as erased, but remains.
     inputs = tuple(
         event

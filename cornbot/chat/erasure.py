@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from cornbot.core.ids import UserId
-from cornbot.db import erasures, forgotten, runs, sessions, transcript
-from cornbot.db.database import Tx
+from cornbot.db import erased_events, erasure_cutoffs, runs, sessions, transcript
+from cornbot.db.interface import Tx
 from cornbot.feature import EraseMessages, FeatureSet, MessageRef
 from cornbot.matrix.events import Event
 
@@ -28,7 +28,7 @@ def forgotten_check(tx: Tx, bot: UserId) -> Callable[[Event], bool]:
 
     It is true for those that `cornbot forget` or `storage.keep_days` erased.
     """
-    cutoffs = forgotten.load(tx)
+    cutoffs = erasure_cutoffs.load(tx)
 
     def is_forgotten(event: Event) -> bool:
         if not cutoffs:
@@ -42,6 +42,6 @@ def forgotten_check(tx: Tx, bot: UserId) -> Callable[[Event], bool]:
         if event.content.get("msgtype") == "m.notice" and sent_at <= cutoffs.latest:
             return True
         answered = event.metadata.inputs if event.metadata else ()
-        return bool(erasures.filter_erased(tx, [event.id, *answered]))
+        return bool(erased_events.filter_erased(tx, [event.id, *answered]))
 
     return is_forgotten

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from cornbot.chat.message_parsing import ParsedMessage
 from cornbot.core.ids import EventId, MessageId, UserId, derived_id, is_matrix_event
-from cornbot.core.session import Entry
+from cornbot.core.session_types import Entry
 from cornbot.matrix.events import EncryptedEvent, Event, RoomMessage
 from cornbot.matrix.render import restore
 

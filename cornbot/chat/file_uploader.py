@@ -9,15 +9,15 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
 from cornbot.core.retry import retrying
-from cornbot.core.session import session_key
+from cornbot.core.session_types import session_key
 from cornbot.db import outbox, pending_uploads, sessions
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker
 from cornbot.db.pending_uploads import PendingUpload
 from cornbot.matrix import media, posting
 from cornbot.matrix.client import Client
 from cornbot.matrix.event_metadata import EventMetadata
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 
 log = logging.getLogger(__name__)
 

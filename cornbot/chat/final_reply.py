@@ -1,10 +1,10 @@
 """Finish a reply: remove its inputs from the queue, and put its final text in the outbox."""
 
 from cornbot.chat import streaming, tool_progress
-from cornbot.config.live import LiveSettings
-from cornbot.core.run import Run, RunStatus
+from cornbot.config.live_settings import LiveSettings
+from cornbot.core.run_types import Run, RunStatus
 from cornbot.db import outbox, queue, replies, sessions, transcript
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.replies import Reply
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata

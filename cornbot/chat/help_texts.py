@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cornbot.chat.message_parsing import closest_command
-from cornbot.commands import Command, CommandTable
+from cornbot.command_types import Command, CommandTable
 from cornbot.config.settings import Settings
 
 

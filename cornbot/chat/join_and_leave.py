@@ -2,20 +2,20 @@
 
 import logging
 
-from cornbot.commands import CommandTable
+from cornbot.command_types import CommandTable
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import RoomId, UserId, derived_id
-from cornbot.core.session import session_key
+from cornbot.core.session_types import session_key
 from cornbot.db import rooms, sessions
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.matrix import posting
 from cornbot.matrix.client import Client
 from cornbot.matrix.events import StateEvent
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.rooms import PRESENT, Room
+from cornbot.matrix.stored_room_state import PRESENT, Room
 
 
 def greeting(settings: Settings, commands: CommandTable, room: Room, bot: UserId) -> str:

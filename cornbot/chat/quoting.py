@@ -12,15 +12,15 @@ from dataclasses import replace
 from cornbot.chat.backfill import Backfill
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, MessageId, RoomId, UserId, derived_id
-from cornbot.core.session import Entry, Session
+from cornbot.core.session_types import Entry, Session
 from cornbot.db import transcript
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.queue import ItemKind, QueuedMessage
 from cornbot.matrix import posting
 from cornbot.matrix.events import RoomMessage
+from cornbot.matrix.fetched_room_state import RoomState
 from cornbot.matrix.history_reader import HistoryReader
-from cornbot.matrix.room_state import RoomState
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 
 log = logging.getLogger(__name__)
 _MAX_QUOTE_CHARS = 2000

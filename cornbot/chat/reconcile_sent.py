@@ -7,9 +7,9 @@ a backup was restored.
 from dataclasses import replace
 
 from cornbot.core.ids import MessageId
-from cornbot.core.session import session_key
+from cornbot.core.session_types import session_key
 from cornbot.db import outbox, queue, replies
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.outbox import Outgoing
 from cornbot.db.queue import FoundAnswer, ItemKind
 from cornbot.db.replies import Reply

@@ -11,13 +11,13 @@ from cornbot.chat.quoting import QuoteLoader
 from cornbot.chat.rate_limit import TurnRateLimiter
 from cornbot.chat.scheduler import PendingReply, to_entry
 from cornbot.chat.streaming import DraftStreamer
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import LoginError, StorageError, where_raised
-from cornbot.core.run import RunRequest
-from cornbot.core.session import Entry
+from cornbot.core.run_types import RunRequest
+from cornbot.core.session_types import Entry
 from cornbot.db import replies, runs, sessions, transcript
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.queue import ItemKind, QueuedMessage
 from cornbot.feature import FeatureSet
 from cornbot.matrix.outbox import Outbox

@@ -8,18 +8,24 @@ import logging
 import re
 from dataclasses import replace
 
-from cornbot.chat import corrections, message_parsing, reconcile_sent, stopping, verification
+from cornbot.chat import (
+    corrections,
+    decline_verification,
+    message_parsing,
+    reconcile_sent,
+    stopping,
+)
 from cornbot.chat.addressing import AddressingContext, is_addressed_to_bot
 from cornbot.chat.backfill import opens_threads
 from cornbot.chat.events_to_transcript import thread_of
 from cornbot.chat.join_and_leave import greet, notice_departure
-from cornbot.commands import CommandTable
+from cornbot.command_types import CommandTable
 from cornbot.config.access import may_chat
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.core.ids import EventId, RoomId, SessionKey, UserId, derived_id
-from cornbot.core.session import session_key
+from cornbot.core.session_types import session_key
 from cornbot.db import blank_thread_roots, outbox, queue, replies, rooms, sessions, transcript
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.queue import ItemKind, QueuedCommand, QueuedMessage, QueueItem
 from cornbot.feature import FeatureSet
 from cornbot.matrix import posting
@@ -36,8 +42,8 @@ from cornbot.matrix.events import (
     VerificationRequest,
 )
 from cornbot.matrix.inbox import IncomingEvent
-from cornbot.matrix.permissions import resume_waiting_work
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.posting_permission import resume_waiting_work
+from cornbot.matrix.stored_room_state import Room
 from cornbot.matrix.sync_batch import LATE_AFTER_S
 
 log = logging.getLogger(__name__)
@@ -89,7 +95,7 @@ class Router:
         elif isinstance(event, Reaction) and event.key == "🛑":
             stopping.stop_by_reaction(tx, event)
         elif isinstance(event, VerificationRequest):
-            verification.decline_in_room(tx, self._bot, event, incoming.age_s)
+            decline_verification.decline_in_room(tx, self._bot, event, incoming.age_s)
 
     def should_wait_for_key(self, event: EncryptedEvent) -> bool:
         """Whether an event that cannot be decrypted is worth waiting for."""

@@ -9,8 +9,8 @@ from cornbot.chat.addressing import AddresseeResolver
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.reply_runner import ReplyRunner
 from cornbot.chat.scheduler import ControlTask, PendingReply
-from cornbot.commands import CommandTable, Invocation
-from cornbot.config.live import LiveSettings
+from cornbot.command_types import CommandTable, Invocation
+from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import (
     CornbotError,
@@ -21,9 +21,9 @@ from cornbot.core.errors import (
     where_raised,
 )
 from cornbot.core.ids import UserId, derived_id
-from cornbot.core.logs import log_context
+from cornbot.core.log_context import log_context
 from cornbot.db import outbox, queue, replies
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker
 from cornbot.db.queue import ItemKind, QueuedCommand, QueuedCorrection, QueuedMessage, QueueItem
 from cornbot.feature import FeatureSet

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cornbot.chat import final_reply
 from cornbot.core.ids import EventId, SessionKey, derived_id
 from cornbot.db import outbox, queue, replies, runs, sessions
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.queue import ItemKind
 from cornbot.db.replies import Reply, Stop
 from cornbot.matrix import posting

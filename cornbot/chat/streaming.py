@@ -15,30 +15,30 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from cornbot.config.settings import Settings
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json, RoomId, RunId, is_matrix_event
-from cornbot.core.run import AnswerText, Chunk, Run
-from cornbot.core.session import Session
+from cornbot.core.run_types import AnswerText, Chunk, Run
+from cornbot.core.session_types import Session
 from cornbot.db import outbox, queue, replies, rooms, run_log, runs, sessions
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.queue import ItemKind, QueuedRetry
 from cornbot.db.replies import Reply
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.rate_estimator import RateEstimator
 from cornbot.matrix.render import normalise, render
-from cornbot.matrix.rooms import Room
-from cornbot.matrix.split import Part, iter_parts
+from cornbot.matrix.split_markdown import Part, iter_parts
+from cornbot.matrix.stored_room_state import Room
 from cornbot.runtime import log_reader
 
 _POLL_S = 0.1
 _SILENCE_S = 15
 _LOADING = "The model is still loading, or reading the conversation. The answer will follow."
 _DELAY_NOTICES = {
-    event_types.QUEUED: "The model is busy with other questions. This one is queued.",
-    event_types.THINKING: "The model is still thinking. The answer will follow.",
-    event_types.RETRY: "The model's server failed, so I am trying again.",
+    run_event_types.QUEUED: "The model is busy with other questions. This one is queued.",
+    run_event_types.THINKING: "The model is still thinking. The answer will follow.",
+    run_event_types.RETRY: "The model's server failed, so I am trying again.",
 }
 
 
@@ -127,10 +127,10 @@ class DraftStreamer:
         return self._output.text[self._reply.sealed :].strip("\n")
 
     async def _on_chunk(self, chunk: Chunk) -> None:
-        if chunk.event_type == event_types.START:
+        if chunk.event_type == run_event_types.START:
             self._sent = await self._db.write(self._begin)
         self._output.add(chunk.event_type, chunk.durable, chunk.text)
-        if chunk.event_type == event_types.RETRY and self._sent:
+        if chunk.event_type == run_event_types.RETRY and self._sent:
             await self._db.write(self._discard_drafts)
         if chunk.text and self._first_word is None:
             self._first_word, self._delay_notice = self._clock.monotonic(), None
@@ -250,7 +250,7 @@ def draft_interval(events_sent: int) -> float:
     )
 
 
-WAITS = (event_types.CONTEXT_WAITING, event_types.TOOL_CALL, event_types.TOOL_APPROVAL)
+WAITS = (run_event_types.CONTEXT_WAITING, run_event_types.TOOL_CALL, run_event_types.TOOL_APPROVAL)
 
 
 def split_at_tool_call(tx: Tx, session: Session, reply: Reply, before: str) -> Reply:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from cornbot.chat import streaming
 from cornbot.chat.streaming import streams
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json, MessageId, RunId, derived_id
-from cornbot.core.run import Chunk, Run
-from cornbot.core.session import Session
+from cornbot.core.run_types import Chunk, Run
+from cornbot.core.session_types import Session
 from cornbot.db import outbox, run_log, sessions
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import escape_markdown
@@ -40,7 +40,7 @@ def describe(logged: Iterable[tuple[str, Json]], *, ended: bool) -> str:
     steps: dict[str, _ToolCall] = {}
     for event_type, payload in logged:
         step = steps.setdefault(str(payload.get("id")), _ToolCall(_summarise_call(payload)))
-        if event_type == event_types.TOOL_RESULT:
+        if event_type == run_event_types.TOOL_RESULT:
             step.failed = bool(payload.get("is_error"))
     signs = {None: "⏹" if ended else "⏳", False: "✓", True: "✗"}
     lines = [f"{signs[step.failed]} {escape_markdown(step.what)}" for step in steps.values()]
@@ -106,9 +106,9 @@ class ToolProgress:
 
     async def on_chunk(self, chunk: Chunk) -> None:
         match chunk.event_type:
-            case event_types.START:
+            case run_event_types.START:
                 self._run_id = chunk.payload["runId"]
-            case event_types.TOOL_CALL | event_types.TOOL_RESULT:
+            case run_event_types.TOOL_CALL | run_event_types.TOOL_RESULT:
                 if text := await self._db.write(self._draft):
                     self._shown, self._shown_at = text, self._clock.monotonic()
 

@@ -29,7 +29,7 @@ def command(config: Path | None, worker: bool) -> None:
         if problem := speech_problem(settings.speech):
             raise ConfigError(f"{path}: speech cannot be used. {problem}")
     if settings.images and not worker:
-        from cornbot.media.openai_service import missing_key
+        from cornbot.media.openai_media_client import missing_key
 
         if problem := missing_key(settings.images, "images"):
             raise ConfigError(f"{path}: images cannot be used. {problem}")

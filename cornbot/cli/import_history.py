@@ -33,15 +33,15 @@ def command(config: Path | None, room: str, user: str | None, file: Path) -> Non
     from rich.console import Console
     from rich.progress import track
 
-    from cornbot.config import load_settings, values
+    from cornbot.config import load_settings, value_types
     from cornbot.core.clock import Clock
     from cornbot.core.errors import CornbotError
     from cornbot.db.chown import restoring_owner
     from cornbot.features.imports.export_file import read_export
     from cornbot.features.imports.importer import import_conversations, resolve_room
 
-    room = _checked("--room", values.room, room)
-    owner = UserId(_checked("--user", values.user_id, user)) if user else None
+    room = _checked("--room", value_types.room, room)
+    owner = UserId(_checked("--user", value_types.user_id, user)) if user else None
     settings, clock, console = load_settings(config, storage_only=True), Clock(), Console()
     progress = partial(
         track, description="Importing", transient=True, disable=not console.is_terminal

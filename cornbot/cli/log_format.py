@@ -8,7 +8,7 @@ import threading
 import time
 
 from cornbot.core.errors import describe_exception
-from cornbot.core.logs import log_fields, printable
+from cornbot.core.log_context import log_fields, printable
 
 LEVELS = ("debug", "info", "warning", "error")
 _PRIORITIES = {"DEBUG": 7, "INFO": 6, "WARNING": 4, "ERROR": 3, "CRITICAL": 2}

@@ -24,7 +24,7 @@ def command(config: Path | None) -> None:
     from cornbot.core.health import Health
     from cornbot.core.ids import Json
     from cornbot.daemon.gateway import open_exclusive_database
-    from cornbot.daemon.requests import run_in_daemon_or_here
+    from cornbot.daemon.run_in_daemon import run_in_daemon_or_here
     from cornbot.db.chown import restoring_owner
     from cornbot.features.memory.feature import REINDEX_REQUEST, Memory
 

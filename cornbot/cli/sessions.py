@@ -7,7 +7,7 @@ import click
 
 from cornbot.cli.options import config_option
 from cornbot.core.ids import Json
-from cornbot.core.logs import printable
+from cornbot.core.log_context import printable
 
 if TYPE_CHECKING:
     from cornbot.db.session_list import SessionRow
@@ -42,7 +42,7 @@ def command(config: Path | None, as_json: bool) -> None:
 
 
 def _as_json(session: "SessionRow", room_name: str | None) -> Json:
-    from cornbot.features.archive.times import iso
+    from cornbot.features.archive.iso_times import iso
 
     return {
         "key": session.key,
@@ -61,7 +61,7 @@ def _as_json(session: "SessionRow", room_name: str | None) -> Json:
 
 
 def _as_cells(session: "SessionRow", room_name: str | None) -> list[str]:
-    from cornbot.features.archive.times import iso
+    from cornbot.features.archive.iso_times import iso
 
     states = {
         "running": session.active_run,

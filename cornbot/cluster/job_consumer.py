@@ -9,11 +9,11 @@ from cornbot.cluster import queries
 from cornbot.cluster.remote_tools import additions_from_gateway
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import RunId
-from cornbot.core.run import Run
+from cornbot.core.run_types import Run
 from cornbot.db import runs
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.postgres import PostgresDatabase, jobs
-from cornbot.runtime.environment import Environment
+from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.runtime import Runtime
 
 log = logging.getLogger(__name__)

@@ -9,12 +9,12 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 
+from cornbot.core.executor_types import Image, ToolCall, ToolResult
 from cornbot.core.ids import Json, RunId
-from cornbot.core.run import RunRequest
-from cornbot.core.session import Entry
-from cornbot.core.turn import Image, ToolCall, ToolResult
+from cornbot.core.run_types import RunRequest
+from cornbot.core.session_types import Entry
 from cornbot.db import runs
-from cornbot.db.database import Tx, to_json
+from cornbot.db.interface import Tx, to_json
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,16 +15,16 @@ from functools import partial
 from cornbot.cluster import queries
 from cornbot.cluster.remote_tools import RemoteToolServer
 from cornbot.core.errors import Refused, TurnError
-from cornbot.core.run import Run, RunRequest, RunStatus
-from cornbot.core.session import Session
+from cornbot.core.run_types import Run, RunRequest, RunStatus
+from cornbot.core.session_types import Session
 from cornbot.db import replies, runs, sessions, transcript
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.postgres import PostgresDatabase, jobs
 from cornbot.db.postgres.transaction import PostgresTx
 from cornbot.feature import TurnAdditions
-from cornbot.runtime.environment import Environment, RunOptions
-from cornbot.runtime.run import Failure, RunHandle
-from cornbot.runtime.startup import read_turn_context, resolve_turn
+from cornbot.runtime.run_dependencies import Environment, RunOptions
+from cornbot.runtime.run_lifecycle import Failure, RunHandle
+from cornbot.runtime.turn_preparation import read_turn_context, resolve_turn
 from cornbot.sessions.preferences import workspace_of
 
 _LONGEST_WAIT_S = 900

@@ -12,9 +12,9 @@ from functools import partial
 from cornbot.cluster import queries
 from cornbot.core.clock import Clock
 from cornbot.core.errors import where_raised
+from cornbot.core.executor_types import Tool, ToolCall, ToolResult
 from cornbot.core.ids import Json, RunId, new_id
-from cornbot.core.turn import Tool, ToolCall, ToolResult
-from cornbot.db.database import Database
+from cornbot.db.interface import Database
 from cornbot.feature import Place, PromptPart, TurnAdditions
 
 log = logging.getLogger(__name__)

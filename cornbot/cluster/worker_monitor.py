@@ -4,9 +4,9 @@ import logging
 from functools import partial
 
 from cornbot.cluster import queries
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.postgres import PostgresDatabase, jobs
-from cornbot.runtime.environment import Environment
+from cornbot.runtime.run_dependencies import Environment
 
 log = logging.getLogger(__name__)
 _EVERY_S = 5

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from cornbot.config.http_tokens import is_token_user, token_may_use
 from cornbot.config.settings import (
     AccessSettings,
     ImageSettings,
@@ -11,7 +12,6 @@ from cornbot.config.settings import (
     VoiceSettings,
     WebSettings,
 )
-from cornbot.config.tokens import is_token_user, token_may_use
 from cornbot.core.ids import RoomId, UserId, server_of
 
 

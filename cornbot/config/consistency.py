@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from cornbot.config.access import is_operator
-from cornbot.config.key_lines import Key
-from cornbot.config.problems import Problem, closest
+from cornbot.config.error_messages import Problem, closest
+from cornbot.config.key_line_numbers import Key
 from cornbot.config.settings import Settings
 
 

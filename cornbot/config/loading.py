@@ -10,13 +10,18 @@ import tomli
 from pydantic import SecretStr, ValidationError
 
 from cornbot.config.consistency import inconsistencies, missing_database, missing_login
-from cornbot.config.problems import Problem, config_error, from_validation_errors, syntax_error
-from cornbot.config.schema import fields_of, tables_in
+from cornbot.config.error_messages import (
+    Problem,
+    config_error,
+    from_validation_errors,
+    syntax_error,
+)
+from cornbot.config.introspection import fields_of, tables_in
 from cornbot.config.secrets import BadSecret, Secrets
 from cornbot.config.settings import LimitSettings, ModelSettings, Settings
 from cornbot.config.systemd_unit import unit_for
 from cornbot.core.errors import ConfigError
-from cornbot.core.text import NotText, decode_text
+from cornbot.core.text_decoding import NotText, decode_text
 
 SYSTEM_CONFIG = Path("/etc/cornbot/config.toml")
 _OWN_LIMIT = re.compile(r"^[^#\n]*\bconfig_bytes *= *(\d[\d_]{0,11})", re.MULTILINE)

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from cornbot.config.key_lines import Key
-from cornbot.config.schema import SECRET_FORMS
-from cornbot.config.values import is_openai_itself
-from cornbot.core.text import NotText, decode_text
+from cornbot.config.introspection import SECRET_FORMS
+from cornbot.config.key_line_numbers import Key
+from cornbot.config.value_types import is_openai_itself
+from cornbot.core.text_decoding import NotText, decode_text
 
 CREDENTIALS_FOLDER = "credentials"
 _MAX_FILE_BYTES = 64 * 2**10

@@ -14,7 +14,7 @@ from pydantic import (
     ValidationInfo,
 )
 
-from cornbot.config.values import (
+from cornbot.config.value_types import (
     Account,
     Accounts,
     Amount,
@@ -35,7 +35,7 @@ from cornbot.config.values import (
     ollama_duration,
     provider_name,
 )
-from cornbot.core.turn import Model
+from cornbot.core.executor_types import Model
 
 
 def _base_url(text: str, info: ValidationInfo) -> str:

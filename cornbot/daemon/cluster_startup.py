@@ -13,16 +13,16 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError
 from cornbot.core.health import Health
 from cornbot.core.retry import retrying
-from cornbot.core.run import RunRequest
+from cornbot.core.run_types import RunRequest
 from cornbot.db import key_value
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.migrations import known_migrations, pending_migrations
 from cornbot.db.postgres import PostgresDatabase, jobs
 from cornbot.db.postgres.leader_lock import LeaderLock
 from cornbot.db.sqlite import FILE_NAME
 from cornbot.db.state_lock import FolderInUse, state_lock
 from cornbot.matrix.sync import TOKEN
-from cornbot.runtime.environment import Environment, RunOptions
+from cornbot.runtime.run_dependencies import Environment, RunOptions
 
 log = logging.getLogger(__name__)
 _DATABASE_DOWN = "Waiting for the database"

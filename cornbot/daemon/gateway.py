@@ -7,19 +7,19 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 from cornbot.app import MatrixServices, connect_matrix, open_app
+from cornbot.app_context import AppContext
 from cornbot.config.settings import Settings
-from cornbot.context import AppContext
 from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.supervisor import Job, supervise
 from cornbot.daemon.lifecycle import Service, finish_turns
 from cornbot.db import daemon_requests
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.db.state_lock import state_lock
 from cornbot.matrix.sync import SyncLoop
 from cornbot.runtime import cleanup
-from cornbot.runtime.run import LocalRun
+from cornbot.runtime.run_lifecycle import LocalRun
 
 log = logging.getLogger(__name__)
 _FINISH_SENDS_S = 5
@@ -114,7 +114,7 @@ async def serve_http(
 ) -> AsyncIterator[None]:
     """Listen on `http.listen`. The web server is imported only if it is configured."""
     from cornbot.api import server
-    from cornbot.api.backend import Backend
+    from cornbot.api.handler_dependencies import Backend
     from cornbot.api.metrics import Metrics
 
     backend = Backend(

@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Coroutine
 from typing import Any
 
+from cornbot.app_context import AppContext
 from cornbot.config.settings import Settings
-from cornbot.context import AppContext
 from cornbot.core.clock import Clock
 from cornbot.core.errors import main_cause
 from cornbot.core.health import Health
 from cornbot.db import runs
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 log = logging.getLogger(__name__)
 FINISH_TURNS_S = 20

@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from cornbot.app import open_app
+from cornbot.app_context import AppContext
 from cornbot.config.settings import Settings
-from cornbot.context import AppContext
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError
 from cornbot.core.health import Health
 from cornbot.daemon.gateway import open_exclusive_database
-from cornbot.daemon.requests import run_in_daemon_or_here
+from cornbot.daemon.run_in_daemon import run_in_daemon_or_here
 from cornbot.db.cli_connection import open_for_command
 from cornbot.db.sqlite import FILE_NAME
 from cornbot.features.personal_data.erasure import Subject, id_of

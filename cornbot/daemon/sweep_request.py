@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, MatrixError
-from cornbot.daemon.requests import run_in_daemon_or_here
+from cornbot.daemon.run_in_daemon import run_in_daemon_or_here
 from cornbot.db.daemon_requests import DaemonStopped
 from cornbot.features.archive.sweep_progress import SWEEP_REQUEST, Report, SweepProgress
 from cornbot.matrix.login import DEVICE_FILE

@@ -6,17 +6,17 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from cornbot.app import open_app
+from cornbot.app_context import AppContext
 from cornbot.cluster.event_forwarding import forward_events
 from cornbot.cluster.job_consumer import JobConsumer
 from cornbot.config.settings import Settings
-from cornbot.context import AppContext
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.health import Health
 from cornbot.core.supervisor import Job, supervise
 from cornbot.daemon.cluster_startup import holding_role, open_shared_database
 from cornbot.daemon.lifecycle import FINISH_TURNS_S, Service, finish_turns
-from cornbot.settings_keeper import ALIASES
+from cornbot.effective_settings import ALIASES
 
 log = logging.getLogger(__name__)
 _GIVE_BACK_S = 5

@@ -4,7 +4,7 @@ Knowing that saves the two requests that would otherwise backfill the thread.
 """
 
 from cornbot.core.ids import EventId
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 _KEPT_S = 7 * 86400
 

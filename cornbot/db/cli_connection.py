@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from cornbot.config.settings import StorageSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, StorageError
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.migrations import known_migrations
 from cornbot.db.sqlite import FILE_NAME, SqliteDatabase
 

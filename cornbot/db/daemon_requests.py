@@ -4,7 +4,7 @@ The request is a row in the database, so it also reaches a gateway on another ma
 inserts it with `ask`. The daemon runs `serve` as a job for each kind of request, and writes its
 progress and the outcome to the row. The command reads these, and deletes the row.
 
-Commands do not call `ask` themselves. They call `run_in_daemon_or_here` in daemon/requests.py,
+Commands do not call `ask` themselves. They call `run_in_daemon_or_here` in daemon/run_in_daemon.py,
 which also works when no daemon is running.
 """
 
@@ -19,7 +19,7 @@ from functools import partial
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, where_raised
 from cornbot.core.ids import Json, new_id
-from cornbot.db.database import Database, Tx, to_json
+from cornbot.db.interface import Database, Tx, to_json
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from enum import IntEnum
 from typing import Literal
 
 from cornbot.core.ids import EventId, Json, RoomId
-from cornbot.db import seen
-from cornbot.db.database import Tx, to_json
+from cornbot.db import seen_events
+from cornbot.db.interface import Tx, to_json
 
 _COLUMNS = "kind, room_id, body, seq, received_at, parked"
 _LONGEST_ID = 255
@@ -78,7 +78,7 @@ def admit(tx: Tx, delivery: Delivery) -> Delivery | None:
     event = delivery.raw.get("event_id")
     if not (delivery.tracked and isinstance(event, str) and len(event) <= _LONGEST_ID):
         return delivery
-    if seen.add(tx, delivery.room_id, event, boundary=delivery.boundary):
+    if seen_events.add(tx, delivery.room_id, event, boundary=delivery.boundary):
         return delivery
     return replace(delivery, live=False) if delivery.kind == "state" else None
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from cornbot.db.database import Tx, to_json
+from cornbot.db.interface import Tx, to_json
 
 
 def get(tx: Tx, name: str) -> Any:

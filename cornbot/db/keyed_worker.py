@@ -19,7 +19,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError, describe_exception
 from cornbot.core.retry import retry_delay
 from cornbot.core.supervisor import is_fatal
-from cornbot.db.database import Database, T, Tx
+from cornbot.db.interface import Database, T, Tx
 
 log = logging.getLogger(__name__)
 _POLL_S = 15

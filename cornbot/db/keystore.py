@@ -12,7 +12,7 @@ from typing import Any
 
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
-from cornbot.db.database import Tx, to_json
+from cornbot.db.interface import Tx, to_json
 from cornbot.db.migrations import Migration
 from cornbot.db.sqlite import FILE_NAME, SqliteDatabase
 

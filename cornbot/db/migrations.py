@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cornbot.core.errors import ConfigError
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 
 @dataclass(frozen=True, slots=True)

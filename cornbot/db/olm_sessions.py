@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 _KEPT_PER_PEER = 10
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, SessionKey
 from cornbot.db import transcript
-from cornbot.db.database import Tx, to_json
+from cornbot.db.interface import Tx, to_json
 
 QUEUED = "outbox"
 _NEXT_IN_LANE = (

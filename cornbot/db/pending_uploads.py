@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from cornbot.core.clock import Clock
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, SessionKey
-from cornbot.db.database import Database, Tx, placeholders, to_json
+from cornbot.db.interface import Database, Tx, placeholders, to_json
 
 TOPIC = "posts"
 _POLL_SECONDS = 5

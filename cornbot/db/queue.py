@@ -15,7 +15,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, SessionKey, UserId
-from cornbot.db.database import Tx, placeholders, to_json
+from cornbot.db.interface import Tx, placeholders, to_json
 
 QUEUED = "queue"
 _COLUMNS = "session_key, event_id, kind, sender, text, sender_name, details, seq, lane, reply_id"

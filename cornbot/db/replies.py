@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cornbot.core.ids import EventId, MessageId, SessionKey, UserId
-from cornbot.db.database import Tx, to_json
+from cornbot.db.interface import Tx, to_json
 
 Stop = Literal["asked", "corrected"]
 

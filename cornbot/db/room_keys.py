@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.olm_sessions import Peer
 
 _KEY = "room_id, session_id, owner, exported, first_index, curve_key, signing_key, cross_signed"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cornbot.core.ids import Json, RoomId, UserId
-from cornbot.db.database import Tx, placeholders, to_json
+from cornbot.db.interface import Tx, placeholders, to_json
 
 INVITED = "rooms.invited"
 MEMBER_LEFT = "rooms.emptied"

@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.envelope import PROTOCOL_VERSION
 from cornbot.core.ids import Json, MessageId, RunId, SessionKey
-from cornbot.core.run import Chunk
-from cornbot.db.database import Tx, placeholders, to_json
+from cornbot.core.run_types import Chunk
+from cornbot.db.interface import Tx, placeholders, to_json
 
 _ALL = 2**31 - 1
 
@@ -112,8 +112,8 @@ def tool_events(tx: Tx, key: SessionKey, message: MessageId) -> list[tuple[str, 
         " ORDER BY created_at, run_id, chunk_index",
         key,
         message,
-        event_types.TOOL_CALL,
-        event_types.TOOL_RESULT,
+        run_event_types.TOOL_CALL,
+        run_event_types.TOOL_RESULT,
     )
     return [(event_type, json.loads(body)[1]) for event_type, body in rows]
 

@@ -7,12 +7,12 @@ while it was frozen fails at its next write.
 
 from dataclasses import dataclass
 
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.errors import LeaseLost
 from cornbot.core.ids import Json, MessageId, RunId, SessionKey
-from cornbot.core.run import Run, RunRequest, RunStatus
+from cornbot.core.run_types import Run, RunRequest, RunStatus
 from cornbot.db import run_log
-from cornbot.db.database import Tx, to_json
+from cornbot.db.interface import Tx, to_json
 
 _COLUMNS = (
     'id, session_key AS session, message_id, user_id AS "user", status, model, output, error,'
@@ -97,7 +97,7 @@ def claim(tx: Tx, request: RunRequest, message: MessageId, lease_s: float) -> Le
         tx.now,
     )
     run_log.append_runtime_chunk(
-        tx, run_id, event_types.START, {"messageId": message, "runId": run_id}
+        tx, run_id, run_event_types.START, {"messageId": message, "runId": run_id}
     )
     return Lease(key, run_id, epoch + 1, version)
 
@@ -141,7 +141,7 @@ def end(tx: Tx, run_id: RunId, wanted: RunStatus, output: str, error: str | None
     sql = f"UPDATE runs SET output = ?, error = ?, ended_at = ? WHERE id = ? RETURNING {_COLUMNS}"
     (run,) = tx.all_as(Run, sql, output, error, tx.now, run_id)
     done = {"status": final, **({"error": error} if error else {})}
-    run_log.append_runtime_chunk(tx, run_id, event_types.DONE, done)
+    run_log.append_runtime_chunk(tx, run_id, run_event_types.DONE, done)
     sql = "UPDATE sessions SET active_run = NULL WHERE key = ? AND active_run = ?"
     tx.execute(sql, run.session, run_id)
     tx.signal(release_topic(run.session))

@@ -7,8 +7,8 @@ from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.db.cli_connection import open_for_command
-from cornbot.db.database import Tx
-from cornbot.db.overview import room_name
+from cornbot.db.interface import Tx
+from cornbot.db.room_names import room_name
 from cornbot.db.sqlite import FILE_NAME
 
 _SESSIONS = """

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from cornbot.core.ids import EventId, RoomId, SessionKey, UserId, new_id
-from cornbot.core.session import RehydrationState, Session
-from cornbot.db.database import Tx
+from cornbot.core.session_types import RehydrationState, Session
+from cornbot.db.interface import Tx
 
 _COLUMNS = (
     "key, room_id, thread_root, conversation_id, version, active_run, model, system_prompt,"

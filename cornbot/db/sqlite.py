@@ -22,11 +22,11 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import DatabaseUnusable, StorageError
 from cornbot.core.retry import retry_delay
 from cornbot.db import sqlite_files
-from cornbot.db.database import Row, T, Tx
-from cornbot.db.escaping import escape, unescape
+from cornbot.db.change_signals import Signals
+from cornbot.db.interface import Row, T, Tx
 from cornbot.db.migrations import Migration, known_migrations, pending_migrations
-from cornbot.db.rows import build_rows
-from cornbot.db.signals import Signals
+from cornbot.db.row_mapping import build_rows
+from cornbot.db.text_escaping import escape, unescape
 
 log = logging.getLogger(__name__)
 

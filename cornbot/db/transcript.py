@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.envelope import Record
+from cornbot.core.executor_types import Image
 from cornbot.core.ids import EventId, MessageId, SessionKey, new_id
-from cornbot.core.session import Entry, RehydrationState
-from cornbot.core.turn import Image
+from cornbot.core.session_types import Entry, RehydrationState
 from cornbot.db import sessions
-from cornbot.db.database import Tx, placeholders, to_json
+from cornbot.db.interface import Tx, placeholders, to_json
 
 _COLUMNS = "id, role, text, sender, sender_name, event_id, quote, quote_event, position, created_at"
 _JOIN_DETAILS = (
@@ -117,7 +117,7 @@ def cut_answer(tx: Tx, key: SessionKey, message: MessageId, length: int) -> None
     where = "FROM records WHERE session_key = ? AND message_id = ?"
     # The built-in executors give the model their recorded steps in place of the answer's text.
     steps = tx.all(
-        f"SELECT seq, payload {where} AND event_type = ?", key, message, event_types.MODEL_STEP
+        f"SELECT seq, payload {where} AND event_type = ?", key, message, run_event_types.MODEL_STEP
     )
     for seq, payload in steps:
         step = json.loads(payload)
@@ -127,7 +127,7 @@ def cut_answer(tx: Tx, key: SessionKey, message: MessageId, length: int) -> None
             silent = to_json({**step, "text": ""})
             tx.execute("UPDATE records SET payload = ? WHERE seq = ?", silent, seq)
     sql = f"SELECT 1 {where} AND event_type <> ? LIMIT 1"
-    if shown.strip() or tx.one(sql, key, message, event_types.NOTICE):
+    if shown.strip() or tx.one(sql, key, message, run_event_types.NOTICE):
         set_text(tx, key, message, shown)
         sessions.touch(tx, key)
     else:

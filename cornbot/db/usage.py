@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Literal
 
 from cornbot.core.ids import Json, RoomId, UserId
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 _UNITS_PER_DOLLAR = 10**9
 _TOKEN_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")

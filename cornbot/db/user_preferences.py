@@ -1,7 +1,7 @@
 """Queries on a person's preferences. So far there is one, the time zone."""
 
 from cornbot.core.ids import UserId
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 
 def time_zone(tx: Tx, user: UserId) -> str | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import ollama
 
-from cornbot.demo.process import LaunchError, Process, free_port, responds
+from cornbot.demo.child_process import LaunchError, Process, free_port, responds
 
 PACKAGE = "ollama 0.24.* cpu*"
 

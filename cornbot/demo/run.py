@@ -9,10 +9,10 @@ from pathlib import Path
 from cornbot.core.cache_folder import cache_folder
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json
-from cornbot.demo import daemon
+from cornbot.demo import launch_daemon
 from cornbot.demo.chat import Chat
+from cornbot.demo.child_process import Process
 from cornbot.demo.model_choice import find_model
-from cornbot.demo.process import Process
 from cornbot.demo.synapse import Account, Synapse
 from cornbot.demo.terminal import Terminal
 from cornbot.matrix.client import Client
@@ -47,10 +47,10 @@ async def _start_and_chat(wanted: str | None, terminal: Terminal, stack: AsyncEx
     stack.push_async_callback(synapse.stop)
     homeserver = await synapse.start()
     you, bot = await synapse.register("you"), await synapse.register("cornbot")
-    daemon.write_config(folder / "config.toml", _config(synapse.url, you, bot, model))
-    cornbot = daemon.launch(folder / "config.toml", folder / "cornbot.log")
+    launch_daemon.write_config(folder / "config.toml", _config(synapse.url, you, bot, model))
+    cornbot = launch_daemon.launch(folder / "config.toml", folder / "cornbot.log")
     stack.push_async_callback(cornbot.stop)
-    await daemon.until_ready(cornbot)
+    await launch_daemon.until_ready(cornbot)
 
     client = Client(synapse.url, Clock())
     stack.push_async_callback(client.close)

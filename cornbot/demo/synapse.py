@@ -15,7 +15,7 @@ from typing import Any
 
 import aiohttp
 
-from cornbot.demo.process import LaunchError, Process, free_port, responds
+from cornbot.demo.child_process import LaunchError, Process, free_port, responds
 
 SERVER_NAME = "localhost"
 UNLIMITED = {"per_second": 10_000, "burst_count": 10_000}

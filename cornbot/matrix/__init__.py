@@ -8,7 +8,8 @@ An event comes in through these calls:
     inbox.Inbox.process          decrypts them, and parses them with `events.parse`
     chat.router.Router.route     decides what to do with each
 
-A room whose events /sync left out takes a detour before the inbox, through `backlog` and `gaps`.
+A room whose events /sync left out takes a detour before the inbox, through `gap_catch_up`
+and `gap_reader`.
 
 A message goes out through these:
 
@@ -18,9 +19,10 @@ A message goes out through these:
 The other modules are:
 
     Connection    client, login, private_files, rate_estimator, json_access
-    Rooms         rooms (stored state), room_state (fetched state), room_admin, permissions,
+    Rooms         stored_room_state, fetched_room_state, room_admin, posting_permission,
                   invitations, aliases, typing_receipts
     History       history_reader, pagination
-    Content       markdown, html, render, split, long_text, outgoing_content, event_metadata, media
+    Content       markdown_parser, markdown_to_html, render, split_markdown, long_text,
+                  outgoing_content, event_metadata, media
     Encryption    crypto/
 """

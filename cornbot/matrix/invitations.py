@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from cornbot.config.access import may_invite
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import UserId
 from cornbot.core.retry import retrying
 from cornbot.db import rooms
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker
 from cornbot.db.rooms import Invitation
 from cornbot.matrix.client import Client

@@ -7,7 +7,7 @@ from cornbot.core.ids import Json
 from cornbot.db.outbox import Outgoing
 from cornbot.matrix import event_metadata
 from cornbot.matrix.render import normalise
-from cornbot.matrix.split import iter_parts
+from cornbot.matrix.split_markdown import iter_parts
 
 MAX_MESSAGES = 10
 FILE_NAME = "rest-of-answer.md"

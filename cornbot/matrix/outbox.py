@@ -25,19 +25,19 @@ from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import EventId, RoomId
 from cornbot.core.retry import retrying
 from cornbot.db import inbox, outbox
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker, planning
 from cornbot.db.outbox import Outgoing
 from cornbot.matrix import event_metadata, long_text, media, outgoing_content
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Crypto, KeyRecipients
+from cornbot.matrix.fetched_room_state import fetch_room_state
 from cornbot.matrix.json_access import section
 from cornbot.matrix.pagination import find_own_event
-from cornbot.matrix.permissions import why_cannot_post
+from cornbot.matrix.posting_permission import why_cannot_post
 from cornbot.matrix.rate_estimator import RateEstimator, RetryQueue
 from cornbot.matrix.render import escape_markdown, render
-from cornbot.matrix.room_state import fetch_room_state
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 
 log = logging.getLogger(__name__)
 _SEND_TIMEOUT_S = 20

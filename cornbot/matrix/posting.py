@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cornbot.core.ids import EventId, Json, MessageId, is_matrix_event
-from cornbot.core.session import Session
+from cornbot.core.session_types import Session
 from cornbot.db import outbox
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.outbox import Outgoing
 from cornbot.matrix import event_metadata, long_text, outgoing_content
 from cornbot.matrix.event_metadata import EventMetadata

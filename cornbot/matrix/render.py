@@ -8,8 +8,8 @@ from itertools import groupby
 from markdown_it.token import Token
 
 from cornbot.core.ids import Json
-from cornbot.matrix.html import to_html
-from cornbot.matrix.markdown import CODE_SPAN, INLINE_MATHS, MAX_NESTING, parse
+from cornbot.matrix.markdown_parser import CODE_SPAN, INLINE_MATHS, MAX_NESTING, parse
+from cornbot.matrix.markdown_to_html import to_html
 
 # Old push rules look for "@room" in the body; a word joiner hides it from them alone.
 _JOINER = "\u2060"

@@ -13,19 +13,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.core.ids import Json, RoomId, UserId, new_id
 from cornbot.core.retry import retrying
-from cornbot.db import key_value, rooms, seen
-from cornbot.db.database import Database, Tx
+from cornbot.db import key_value, rooms, seen_events
 from cornbot.db.inbox import Delivery
+from cornbot.db.interface import Database, Tx
 from cornbot.matrix import sync_batch
-from cornbot.matrix.backlog import Backlog
 from cornbot.matrix.client import Client, Query
+from cornbot.matrix.gap_catch_up import Backlog
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.json_access import section
 from cornbot.matrix.sync_batch import RoomUpdate, Timing
@@ -264,7 +264,7 @@ class SyncLoop:
 
     def _forget_old_ids(self, tx: Tx) -> None:
         answerable_s = self._settings.current.chat.catch_up_hours * 3600
-        seen.prune(tx, tx.now - max(_IDS_KEPT_S, 2 * answerable_s))
+        seen_events.prune(tx, tx.now - max(_IDS_KEPT_S, 2 * answerable_s))
 
 
 def _is_matrix_error(error: BaseException) -> bool:

@@ -1,7 +1,7 @@
 """Turn one room's part of a /sync answer into deliveries, without any I/O.
 
 This decides which events are new and which are history, how old each is, and in which order
-state is applied. `gaps.py` fetches the events that an answer left out.
+state is applied. `gap_reader.py` fetches the events that an answer left out.
 """
 
 from collections.abc import Sequence

@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from cornbot.core.executor_types import Image
 from cornbot.core.fair_limit import FairLimit
-from cornbot.core.turn import Image
 from cornbot.media.child_process import run_in_child
 from cornbot.media.errors import TimeLimitError, UnreadableError
 

@@ -5,13 +5,13 @@ import importlib.util
 from dataclasses import dataclass
 
 from cornbot.config.settings import VoiceSettings
-from cornbot.config.values import is_openai_itself
+from cornbot.config.value_types import is_openai_itself
 from cornbot.core.ids import derived_id
-from cornbot.media import model_cache
+from cornbot.media import speech_model_cache
 from cornbot.media.child_process import run_in_child
 from cornbot.media.errors import UnreadableError
 from cornbot.media.file_types import audio_extension
-from cornbot.media.openai_service import Service, ServiceError, openai_client
+from cornbot.media.openai_media_client import Service, ServiceError, openai_client
 
 _CONVERT_SECONDS = 120
 _INSTALL_SECONDS = 1800
@@ -69,14 +69,14 @@ class Transcriber:
 
 
 async def _run_whisper(settings: VoiceSettings, data: bytes) -> str:
-    folder = model_cache.folder() / derived_id("whisper", settings.name)
+    folder = speech_model_cache.folder() / derived_id("whisper", settings.name)
     if not (folder / "model.bin").is_file():
         await run_in_child(
             "cornbot.media.whisper_installer",
             b"",
             *(settings.name, str(folder)),
             seconds=_INSTALL_SECONDS,
-            environment=model_cache.download_environment(),
+            environment=speech_model_cache.download_environment(),
         )
     text = await run_in_child(
         "cornbot.media.whisper_transcriber",

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.envelope import RuntimeMessage
 from cornbot.core.errors import ModelError
-from cornbot.core.turn import Message, Turn
-from cornbot.providers.dialogue import Finish, payloads
+from cornbot.core.executor_types import Message, Turn
+from cornbot.providers.conversation_format import Finish, payloads
 
 WITHOUT_TOOLS = (
     "cannot use tools, so it cannot set reminders, use a workspace, save notes by itself, "
@@ -44,12 +44,12 @@ def not_yet_shown(codes: Sequence[str], turn: Turn) -> Iterator[RuntimeMessage]:
         earlier = turn.history if code in _SAID_ONCE else turn.history[-1:]
         if not any(payload in _notice_payloads(message) for message in earlier):
             yield RuntimeMessage(
-                event_types.NOTICE, payload, "durable", conversational=False, text=f"*({text})*"
+                run_event_types.NOTICE, payload, "durable", conversational=False, text=f"*({text})*"
             )
 
 
 def _notice_payloads(message: Message) -> list[object]:
-    return list(payloads(message.records, event_types.NOTICE))
+    return list(payloads(message.records, run_event_types.NOTICE))
 
 
 def no_answer(finish: Finish, label: str) -> ModelError:

@@ -16,10 +16,9 @@ from anthropic import (
 )
 
 from cornbot.core.clock import Clock
+from cornbot.core.executor_types import Model
 from cornbot.core.ids import Json
-from cornbot.core.turn import Model
 from cornbot.providers import errors
-from cornbot.providers.activity import report_activity
 from cornbot.providers.base import (
     CONNECT_TIMEOUT_S,
     POOL,
@@ -30,8 +29,9 @@ from cornbot.providers.base import (
     RawCall,
     is_remote,
 )
-from cornbot.providers.dialogue import Finish, Question, Step, turn_start
+from cornbot.providers.conversation_format import Finish, Question, Step, turn_start
 from cornbot.providers.prompt_normalization import sendable
+from cornbot.providers.stream_keepalive import report_activity
 
 _THINKING = ("thinking", "redacted_thinking")
 _FINISHES: dict[str, Finish | None] = {

@@ -2,8 +2,8 @@
 
 import os
 
-from cornbot.config.values import is_openai_itself
-from cornbot.core.turn import Model
+from cornbot.config.value_types import is_openai_itself
+from cornbot.core.executor_types import Model
 
 
 def key_variable(model: Model) -> str | None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
-from cornbot.config.values import is_loopback
+from cornbot.config.value_types import is_loopback
+from cornbot.core.executor_types import Image, Model, Tool
 from cornbot.core.ids import Json
-from cornbot.core.turn import Image, Model, Tool
-from cornbot.providers.dialogue import Entry, Finish
+from cornbot.providers.conversation_format import Entry, Finish
 
 CONNECT_TIMEOUT_S = 10.0
 # No cap on connections, which would queue threads unseen: `max_concurrent` is the only limit.

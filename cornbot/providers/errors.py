@@ -14,7 +14,7 @@ from email.utils import parsedate_to_datetime
 
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ModelError
-from cornbot.core.turn import Model
+from cornbot.core.executor_types import Model
 
 # What reading a stream raises when the server speaks some other protocol.
 GARBLED = (ValueError, KeyError, IndexError, TypeError, AttributeError, RecursionError)

@@ -7,16 +7,16 @@ without them or with less history. Other failures are left to the runtime to ret
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.clock import Clock
 from cornbot.core.envelope import RuntimeMessage, Usage
 from cornbot.core.errors import ModelError
-from cornbot.core.tokens import calibration, text_tokens
-from cornbot.core.turn import Turn
+from cornbot.core.executor_types import Turn
+from cornbot.core.token_estimates import calibration, text_tokens
 from cornbot.providers import errors, prompt_normalization, truncation
 from cornbot.providers.base import Output, Prompt, Provider
-from cornbot.providers.dialogue import Entry, Question, Step
-from cornbot.providers.reasoning import AnswerText
+from cornbot.providers.conversation_format import Entry, Question, Step
+from cornbot.providers.strip_reasoning import AnswerText
 from cornbot.providers.tool_images import with_tool_images
 
 _HEARTBEAT_S = 20.0
@@ -144,7 +144,7 @@ class ModelCaller:
                 # Readers of the run are told that long reasoning or a long call is going on.
                 if begins or (not text and now - last_sent > _HEARTBEAT_S):
                     thought, last_sent = True, now
-                    yield RuntimeMessage(event_types.THINKING, {})
+                    yield RuntimeMessage(run_event_types.THINKING, {})
                 if text:
                     last_sent = now
                     yield _delta(text)
@@ -160,7 +160,7 @@ class ModelCaller:
 
 
 def _delta(text: str) -> RuntimeMessage:
-    return RuntimeMessage(event_types.TEXT_DELTA, {"text": text}, text=text)
+    return RuntimeMessage(run_event_types.TEXT_DELTA, {"text": text}, text=text)
 
 
 def _usage(prompt: Prompt, output: Output, generated: list[str]) -> Usage:

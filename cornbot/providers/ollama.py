@@ -11,8 +11,8 @@ import httpx
 from ollama import AsyncClient, ResponseError
 
 from cornbot.core.clock import Clock
+from cornbot.core.executor_types import Model
 from cornbot.core.ids import Json
-from cornbot.core.turn import Model
 from cornbot.providers import errors
 from cornbot.providers.base import (
     CONNECT_TIMEOUT_S,
@@ -24,7 +24,7 @@ from cornbot.providers.base import (
     RawCall,
     is_remote,
 )
-from cornbot.providers.dialogue import Question
+from cornbot.providers.conversation_format import Question
 from cornbot.providers.prompt_normalization import function_tools, sendable
 
 DEFAULT_CONTEXT_TOKENS = 16_384

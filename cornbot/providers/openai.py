@@ -19,12 +19,11 @@ from openai import (
     DefaultAsyncHttpxClient,
 )
 
-from cornbot.config.values import is_openai_itself
+from cornbot.config.value_types import is_openai_itself
 from cornbot.core.clock import Clock
+from cornbot.core.executor_types import Model
 from cornbot.core.ids import Json
-from cornbot.core.turn import Model
 from cornbot.providers import errors
-from cornbot.providers.activity import report_activity
 from cornbot.providers.base import (
     CONNECT_TIMEOUT_S,
     POOL,
@@ -37,6 +36,7 @@ from cornbot.providers.base import (
 from cornbot.providers.openai_chat import ChatFormat, ChatReader
 from cornbot.providers.openai_responses import ResponsesFormat, ResponsesReader, chat_only_options
 from cornbot.providers.prompt_normalization import sendable
+from cornbot.providers.stream_keepalive import report_activity
 
 log = logging.getLogger(__name__)
 

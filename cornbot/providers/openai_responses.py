@@ -9,11 +9,11 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from cornbot.core.executor_types import Model
 from cornbot.core.ids import Json
-from cornbot.core.turn import Model
 from cornbot.providers import errors
 from cornbot.providers.base import Delta, Output, Prompt, RawCall, data_url
-from cornbot.providers.dialogue import Call, Finish, Question, Step, turn_start
+from cornbot.providers.conversation_format import Call, Finish, Question, Step, turn_start
 from cornbot.providers.prompt_normalization import function_tools
 
 # Fields of a Chat Completions request that have no equivalent here.

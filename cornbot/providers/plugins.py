@@ -5,7 +5,7 @@ from importlib.metadata import entry_points
 from typing import cast
 
 from cornbot.core.errors import ModelError
-from cornbot.core.turn import Executor
+from cornbot.core.executor_types import Executor
 
 GROUP = "cornbot.executors"
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from cornbot.core.executor_types import Tool
 from cornbot.core.ids import Json, derived_id
-from cornbot.core.turn import Tool
-from cornbot.providers.dialogue import Entry, Question, Step
+from cornbot.providers.conversation_format import Entry, Question, Step
 
 CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
 _INTERRUPTED = "(This answer was interrupted.)"

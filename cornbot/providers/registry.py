@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from difflib import get_close_matches
 
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import ModelSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ModelError
-from cornbot.core.turn import Executor, Model, ReadyModel
+from cornbot.core.executor_types import Executor, Model, ReadyModel
 from cornbot.providers import api_keys, plugins, pricing
 from cornbot.providers.base import Abilities, Provider
 from cornbot.providers.tool_loop import ToolLoop

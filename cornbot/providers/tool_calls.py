@@ -5,10 +5,10 @@ import json
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from cornbot.core.executor_types import Tool, ToolCall, ToolResult
 from cornbot.core.ids import new_id
-from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.providers.base import RawCall
-from cornbot.providers.dialogue import Call
+from cornbot.providers.conversation_format import Call
 from cornbot.providers.prompt_normalization import CALL_ID, sendable
 
 _MAX_ARGUMENT_DEPTH = 32

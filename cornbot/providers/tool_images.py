@@ -7,7 +7,7 @@ that every provider accepts.
 
 from collections.abc import Sequence
 
-from cornbot.providers.dialogue import Entry, Question, Step
+from cornbot.providers.conversation_format import Entry, Question, Step
 
 _MOST_IMAGES = 4
 _REQUEST = Step("(I need the pictures from that tool output to go on.)")

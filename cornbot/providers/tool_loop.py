@@ -9,19 +9,19 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import replace
 
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.clock import Clock
 from cornbot.core.envelope import RuntimeMessage
 from cornbot.core.errors import ModelError
+from cornbot.core.executor_types import Tool, ToolResult, Turn
 from cornbot.core.ids import Json
-from cornbot.core.turn import Tool, ToolResult, Turn
-from cornbot.providers import answer_notices, text_calls, tool_calls, truncation
+from cornbot.providers import answer_notices, tool_calls, tool_calls_in_text, truncation
 from cornbot.providers.base import Provider
-from cornbot.providers.dialogue import Step, entries, recorded_steps, step_payload
+from cornbot.providers.conversation_format import Step, entries, recorded_steps, step_payload
 from cornbot.providers.model_call import ModelCaller
-from cornbot.providers.reasoning import after_unopened_reasoning, ends_near_closing_tag
-from cornbot.providers.schemas import portable_tool
-from cornbot.providers.tool_fallback import RefusedSchemas, ToolFallback
+from cornbot.providers.strip_reasoning import after_unopened_reasoning, ends_near_closing_tag
+from cornbot.providers.tool_schema_fallback import RefusedSchemas, ToolFallback
+from cornbot.providers.tool_schemas import portable_tool
 
 _OVER_THE_LIMIT = ToolResult(
     "Not run: this turn has used all of its tool calls. Answer with what you have.", True
@@ -122,7 +122,7 @@ class _DraftFilter:
         return after_unopened_reasoning(self._text) is not None
 
     def filter(self, message: RuntimeMessage) -> RuntimeMessage | None:
-        if message.event_type != event_types.TEXT_DELTA:
+        if message.event_type != run_event_types.TEXT_DELTA:
             return message
         self._text += message.text or ""
         if not self.is_holding:
@@ -132,25 +132,25 @@ class _DraftFilter:
             self._expect_reasoning = not self.had_reasoning()
             self._skips_reasoning = not self._expect_reasoning
         answer = after_unopened_reasoning(self._text) if self._skips_reasoning else self._text
-        may_be_call = self._expect_call and text_calls.may_be_call(answer or "")
+        may_be_call = self._expect_call and tool_calls_in_text.may_be_call(answer or "")
         if answer and not self._expect_reasoning and not may_be_call:
             self.is_holding = False
             return _text_delta(answer)
         # The runtime must not mistake text that is held back for silence.
         if self._clock.monotonic() - self._last_sent > _HEARTBEAT_S:
             self._last_sent = self._clock.monotonic()
-            return RuntimeMessage(event_types.THINKING, {})
+            return RuntimeMessage(run_event_types.THINKING, {})
         return None
 
 
 def _text_delta(text: str) -> RuntimeMessage:
-    return RuntimeMessage(event_types.TEXT_DELTA, {"text": text}, text=text)
+    return RuntimeMessage(run_event_types.TEXT_DELTA, {"text": text}, text=text)
 
 
 def _step_message(step: Step, turn: Turn, details: Json) -> RuntimeMessage:
     payload = step_payload(step, turn.model) | details
     return RuntimeMessage(
-        event_types.MODEL_STEP, payload, "durable", conversational=True, text=step.text or None
+        run_event_types.MODEL_STEP, payload, "durable", conversational=True, text=step.text or None
     )
 
 
@@ -172,7 +172,7 @@ def _build_step(
         return Step(
             text, tuple(tool_calls.parse(output.calls, used_ids)), reasoning=output.reasoning
         )
-    if written_as_text := text_calls.parse(text, offered):
+    if written_as_text := tool_calls_in_text.parse(text, offered):
         return Step("", tuple(tool_calls.parse(written_as_text, used_ids)))
     return Step(text)
 
@@ -199,7 +199,7 @@ async def _run_pending_calls(
             pending.append(call)
     for call in pending:
         payload: Json = {"id": call.id, "name": call.name, "arguments": call.arguments}
-        yield RuntimeMessage(event_types.TOOL_CALL, payload)
+        yield RuntimeMessage(run_event_types.TOOL_CALL, payload)
     by_id = {call.id: call for call in step.calls}
     async with aclosing(tool_calls.run_all(pending, {t.name: t for t in turn.tools})) as finished:
         async for call in finished:
@@ -211,7 +211,9 @@ async def _run_pending_calls(
                 "is_error": result.is_error,
                 "text": result.text,
             }
-            yield RuntimeMessage(event_types.TOOL_RESULT, payload, "durable", conversational=True)
+            yield RuntimeMessage(
+                run_event_types.TOOL_RESULT, payload, "durable", conversational=True
+            )
     steps[-1] = replace(step, calls=tuple(by_id.values()))
 
 

@@ -1,1 +1,1 @@
-"""Run a turn, for Matrix and HTTP alike. Start reading at `runtime.py`, then `run.py`."""
+"""Run a turn, for Matrix and HTTP alike. Start reading at `runtime.py`, then `run_lifecycle.py`."""

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from cornbot.config.http_tokens import all_tokens, is_token_user, token_of, token_user
 from cornbot.config.settings import Settings
-from cornbot.config.tokens import all_tokens, is_token_user, token_of, token_user
 from cornbot.core.errors import Refused
 from cornbot.core.ids import RoomId, UserId, localpart_of
 from cornbot.db import usage
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.usage import UsageTotals
 from cornbot.providers.pricing import has_price, is_free
 

@@ -3,7 +3,7 @@
 import logging
 
 from cornbot.db import outbox, runs, transcript
-from cornbot.runtime.environment import Environment
+from cornbot.runtime.run_dependencies import Environment
 
 log = logging.getLogger(__name__)
 _DAY_S = 86400

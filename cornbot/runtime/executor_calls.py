@@ -27,12 +27,12 @@ from cornbot.core.errors import (
     describe_exception,
     where_raised,
 )
+from cornbot.core.executor_types import ReadyModel, Turn
 from cornbot.core.retry import retrying
-from cornbot.core.turn import ReadyModel, Turn
 from cornbot.db.run_log import PendingChunk
 from cornbot.runtime import v1_messages
-from cornbot.runtime.models import Models
-from cornbot.runtime.normalize import normalize
+from cornbot.runtime.allowed_models import Models
+from cornbot.runtime.normalize_output import normalize
 
 log = logging.getLogger(__name__)
 _FIRST_DELAY_S = 0.5

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.clock import Clock
 from cornbot.core.ids import RunId
-from cornbot.core.run import Chunk, RunStatus
+from cornbot.core.run_types import Chunk, RunStatus
 from cornbot.db import run_log, runs
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 
 _PAGE = 500
 _POLL_S = 2.0
@@ -39,7 +39,7 @@ class LogReader:
         found, self.status = await self._db.read(self._read)
         if found:
             self._after = found[-1].index
-        if len(found) == _PAGE and found[-1].event_type != event_types.DONE:
+        if len(found) == _PAGE and found[-1].event_type != run_event_types.DONE:
             self._written.set()
         else:
             self.exhausted = bool(self.status and self.status.ended)

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from cornbot.core.envelope import Usage
 from cornbot.core.errors import ModelError
+from cornbot.core.executor_types import Message, ReadyModel, Turn
 from cornbot.core.ids import RoomId, UserId, new_id
-from cornbot.core.run import AnswerText
-from cornbot.core.tokens import text_tokens
-from cornbot.core.turn import Message, ReadyModel, Turn
+from cornbot.core.run_types import AnswerText
+from cornbot.core.token_estimates import text_tokens
 from cornbot.db import usage
 from cornbot.db.run_log import PendingChunk
 from cornbot.providers.pricing import cost_of
-from cornbot.runtime.environment import Environment
+from cornbot.runtime.allowed_models import allowed_models
 from cornbot.runtime.executor_calls import model_attempts, stream_executor
-from cornbot.runtime.models import allowed_models
+from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.watchdog import Watchdog
 
 

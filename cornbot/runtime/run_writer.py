@@ -15,14 +15,14 @@ from cornbot.core.envelope import Usage
 from cornbot.core.errors import LeaseLost, TurnError
 from cornbot.core.ids import Json, MessageId
 from cornbot.core.retry import retrying
-from cornbot.core.run import AnswerText, Run, RunRequest, RunStatus
-from cornbot.core.session import Entry
+from cornbot.core.run_types import AnswerText, Run, RunRequest, RunStatus
+from cornbot.core.session_types import Entry
 from cornbot.db import run_log, runs, sessions, transcript, usage
-from cornbot.db.database import Tx, to_json
+from cornbot.db.interface import Tx, to_json
 from cornbot.db.run_log import PendingChunk
 from cornbot.providers.pricing import cost_of
-from cornbot.runtime.environment import CommitCallback, Environment
-from cornbot.runtime.startup import Stopwatch
+from cornbot.runtime.run_dependencies import CommitCallback, Environment
+from cornbot.runtime.turn_preparation import Stopwatch
 
 log = logging.getLogger(__name__)
 

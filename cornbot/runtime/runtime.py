@@ -3,10 +3,15 @@
 import asyncio
 from collections.abc import Callable
 
-from cornbot.core.run import Run, RunRequest
+from cornbot.core.run_types import Run, RunRequest
 from cornbot.feature import TurnAdditions
-from cornbot.runtime.environment import BackfillCallback, CommitCallback, Environment, RunOptions
-from cornbot.runtime.run import LocalRun, RunHandle
+from cornbot.runtime.run_dependencies import (
+    BackfillCallback,
+    CommitCallback,
+    Environment,
+    RunOptions,
+)
+from cornbot.runtime.run_lifecycle import LocalRun, RunHandle
 
 RunFactory = Callable[[Environment, RunRequest, RunOptions], RunHandle]
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, ModelError, TurnError, where_raised
-from cornbot.core.turn import Tool, ToolCall, ToolResult
+from cornbot.core.executor_types import Tool, ToolCall, ToolResult
 from cornbot.runtime.fair_semaphore import ConcurrencyPermit
 
 log = logging.getLogger(__name__)

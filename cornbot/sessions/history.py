@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeVar
 
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.errors import Refused
+from cornbot.core.executor_types import Message
 from cornbot.core.ids import Json, MessageId, SessionKey
-from cornbot.core.session import Entry, Session
-from cornbot.core.tokens import MOST_CHARS_PER_TOKEN, entry_tokens
-from cornbot.core.turn import Message
+from cornbot.core.session_types import Entry, Session
+from cornbot.core.token_estimates import MOST_CHARS_PER_TOKEN, entry_tokens
 from cornbot.db import sessions, transcript
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 T = TypeVar("T")
 M = TypeVar("M", Entry, Message)
@@ -108,7 +108,9 @@ def tools_were_refused(entries: Sequence[Entry], model_name: str) -> bool:
 
 
 def _steps(message: Entry | Message) -> list[Json]:
-    return [each.payload for each in message.records if each.event_type == event_types.MODEL_STEP]
+    return [
+        each.payload for each in message.records if each.event_type == run_event_types.MODEL_STEP
+    ]
 
 
 def fit(

@@ -20,9 +20,9 @@ from dataclasses import dataclass
 from cornbot.config.access import is_operator, may_use_model
 from cornbot.config.settings import Settings, UserSettings
 from cornbot.core.ids import RoomId, UserId
-from cornbot.core.session import Session, session_key
+from cornbot.core.session_types import Session, session_key
 from cornbot.db import room_successors, rooms, sessions
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 _ALL_MEMBERS = 10**9
 

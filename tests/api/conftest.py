@@ -3,8 +3,8 @@
 import pytest
 
 from cornbot.api import server
-from cornbot.api.backend import Backend
-from cornbot.config.live import LiveSettings
+from cornbot.api.handler_dependencies import Backend
+from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.event_bus import EventBus
@@ -12,8 +12,8 @@ from cornbot.core.health import Health
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.features.approvals import routes
 from cornbot.providers.registry import ExecutorRegistry
-from cornbot.runtime.environment import Environment
-from cornbot.runtime.models import Models
+from cornbot.runtime.allowed_models import Models
+from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.runtime import Runtime
 from tests.support.bot import merged
 

@@ -12,7 +12,7 @@ from cornbot.api import server
 from cornbot.core.errors import ConfigError, CornbotError
 from cornbot.core.ids import RoomId, SessionKey
 from cornbot.db import sessions
-from cornbot.routes import ApiError, parse_json
+from cornbot.route_types import ApiError, parse_json
 from tests.support.api import TOKEN
 from tests.support.model import Gate
 from tests.support.plugins import install_executors

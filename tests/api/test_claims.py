@@ -5,7 +5,7 @@ import gc
 import logging
 
 from cornbot.core.errors import StorageError
-from cornbot.core.logs import log_fields
+from cornbot.core.log_context import log_fields
 from cornbot.db import runs, transcript
 from cornbot.feature import Feature, FeatureSet
 from tests.support.model import Gate

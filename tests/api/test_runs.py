@@ -5,8 +5,8 @@ import asyncio
 import jsonschema
 
 from cornbot.api import sse
-from cornbot.core.run import RunRequest
-from cornbot.core.session import Entry
+from cornbot.core.run_types import RunRequest
+from cornbot.core.session_types import Entry
 from cornbot.db import sessions
 from tests.support.model import Fail, Gate, Reply
 from tests.support.waiting import eventually

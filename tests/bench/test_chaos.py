@@ -14,7 +14,7 @@ from bench.chaos import faults
 from bench.chaos.checker import KINDS
 from bench.chaos.run import Chaos
 from bench.testbed import BrokenBot
-from cornbot.demo.process import Process
+from cornbot.demo.child_process import Process
 from tests.support.bot import Bot
 
 

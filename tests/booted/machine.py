@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from cornbot.core.cache_folder import cache_folder
-from cornbot.demo.process import Process
+from cornbot.demo.child_process import Process
 from tests.support.bot import REPOSITORY
 from tests.support.waiting import eventually
 

@@ -6,9 +6,9 @@ import pytest
 
 from cornbot.chat import help_texts
 from cornbot.chat.join_and_leave import greeting
-from cornbot.commands import Command, CommandTable
+from cornbot.command_types import Command, CommandTable
 from cornbot.config.settings import WebSettings
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 from tests.runtime.harness import open_harness
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from cornbot.chat import scheduler
 from cornbot.core.clock import Clock
-from cornbot.core.session import session_key
+from cornbot.core.session_types import session_key
 from cornbot.db import queue, replies, sessions
 from cornbot.db.queue import ItemKind, QueuedCommand, QueuedMessage
 from cornbot.matrix.client import Client

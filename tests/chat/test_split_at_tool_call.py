@@ -8,7 +8,7 @@ import pytest
 
 from cornbot.chat import final_reply
 from cornbot.chat.streaming import DraftStreamer
-from cornbot.core.run import AnswerText, RunRequest, RunStatus
+from cornbot.core.run_types import AnswerText, RunRequest, RunStatus
 from cornbot.db import replies, run_log, runs, sessions
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.matrix.rate_estimator import RateEstimator

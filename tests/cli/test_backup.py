@@ -14,7 +14,7 @@ from cornbot.db.postgres.database import PostgresDatabase
 from cornbot.db.postgres.sqlite_import import RETIRED_NAME
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.db.state_lock import state_lock
-from cornbot.demo.daemon import write_config
+from cornbot.demo.launch_daemon import write_config
 from tests.cli.running import cli
 
 

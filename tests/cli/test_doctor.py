@@ -14,7 +14,7 @@ from aiohttp.test_utils import TestServer
 
 from cornbot.core.clock import Clock
 from cornbot.db.sqlite import SqliteDatabase
-from cornbot.demo.process import free_port
+from cornbot.demo.child_process import free_port
 from tests.cli.running import cli
 from tests.support.model import Fail
 

@@ -14,7 +14,7 @@ from cornbot.config import load_settings
 from cornbot.config.settings import WebSettings
 from cornbot.core.clock import Clock
 from cornbot.core.ids import localpart_of
-from cornbot.demo.process import free_port
+from cornbot.demo.child_process import free_port
 from cornbot.matrix.client import Client
 from tests.cli.running import cli
 from tests.support.model import Fail

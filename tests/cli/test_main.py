@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cornbot.cli import cornbot
 from cornbot.cli.log_format import LineFormatter
-from cornbot.core.logs import log_context
+from cornbot.core.log_context import log_context
 
 ROOT = Path(__file__).parents[2]
 
@@ -74,4 +74,6 @@ def test_what_libraries_and_exceptions_quote_stays_out_of_the_log():
 
 def test_every_subcommand_that_is_defined_is_listed():
     sources = "".join(path.read_text() for path in (ROOT / "cornbot/cli").glob("*.py"))
-    assert sorted(re.findall(r'@click.command\("?(.*?)"?\)', sources)) == sorted(cornbot.commands)
+    assert sorted(re.findall(r'@click.command\("?(.*?)"?\)', sources)) == sorted(
+        cornbot.command_types
+    )

@@ -11,15 +11,15 @@ from cornbot.cluster.job_consumer import JobConsumer
 from cornbot.cluster.remote_run import RemoteRun
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
+from cornbot.core.executor_types import Image, Tool, ToolResult
 from cornbot.core.health import Health
-from cornbot.core.run import RunRequest, RunStatus
-from cornbot.core.session import Entry
-from cornbot.core.turn import Image, Tool, ToolResult
+from cornbot.core.run_types import RunRequest, RunStatus
+from cornbot.core.session_types import Entry
 from cornbot.daemon.cluster_startup import open_shared_database
 from cornbot.daemon.worker import Worker
 from cornbot.db import runs, sessions
 from cornbot.feature import Feature, Place, PromptPart
-from cornbot.runtime.environment import RunOptions
+from cornbot.runtime.run_dependencies import RunOptions
 from tests.support.model import Call, Gate
 from tests.support.waiting import eventually
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.config import find_config, load_settings
-from cornbot.config.key_lines import key_lines
+from cornbot.config.key_line_numbers import key_lines
 from cornbot.core.errors import ConfigError
 from cornbot.media.transcription import transcription_problem
 

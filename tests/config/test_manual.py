@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import tomli
 
-from cornbot.config.schema import sections
+from cornbot.config.introspection import sections
 
 PAGE = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
 TABLES = {

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.core.text import DecodedText, NotText, decode_text
+from cornbot.core.text_decoding import DecodedText, NotText, decode_text
 
 LETTER = "Grüße aus Köln. Wir müssen über die Straße gehen, während es schön ist.\n"
 

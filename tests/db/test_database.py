@@ -7,7 +7,7 @@ import pytest
 
 from cornbot.core.errors import CornbotError, StorageError
 from cornbot.db import key_value
-from cornbot.db.database import placeholders
+from cornbot.db.interface import placeholders
 
 AWKWARD = ["a\x00b", "\ud83d", "\udc00\ud800", "\uffff0000", "100% ?", "'); DROP TABLE x --", "🌽"]
 

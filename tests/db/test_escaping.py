@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.db.escaping import escape, unescape
+from cornbot.db.text_escaping import escape, unescape
 
 pieces = st.sampled_from(["\x00", "\ud800", "\udfff", "\uffff", "0000", "d800", "ffff", "é"])
 texts = st.lists(pieces | st.text(max_size=3)).map("".join)

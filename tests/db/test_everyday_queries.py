@@ -1,6 +1,6 @@
 """The queries behind time zones, system prompts and usage, on both databases."""
 
-from cornbot.core.session import Entry
+from cornbot.core.session_types import Entry
 from cornbot.db import outbox, replies, rooms, sessions, transcript, usage, user_preferences
 
 

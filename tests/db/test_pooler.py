@@ -12,8 +12,8 @@ import pytest
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError
 from cornbot.db.postgres import PostgresDatabase
-from cornbot.db.postgres.server import Server
-from cornbot.demo.process import Process, free_port
+from cornbot.db.postgres.database_url import Server
+from cornbot.demo.child_process import Process, free_port
 from tests.support.waiting import DEADLINE, eventually
 
 PGBOUNCER = """

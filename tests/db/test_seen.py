@@ -1,6 +1,6 @@
 """The ids by which an event is known to have been handled."""
 
-from cornbot.db import inbox, rooms, seen
+from cornbot.db import inbox, rooms, seen_events
 from cornbot.db.inbox import Delivery
 from cornbot.db.migrations import known_migrations
 
@@ -17,8 +17,8 @@ async def test_pruning_leaves_each_room_a_boundary_above_what_it_forgets(db):
 
     def prune(tx):
         tx.many("INSERT INTO seen_events VALUES (?, ?, ?, ?)", rows)
-        seen.prune(tx, 140)
-        return seen.among(tx, [row[0] for row in rows])
+        seen_events.prune(tx, 140)
+        return seen_events.among(tx, [row[0] for row in rows])
 
     kept = {event: each.boundary for event, each in (await db.write(prune)).items()}
     assert kept == {"$only": True} | {f"${n}": n < 140 for n in range(40, 150)}
@@ -43,7 +43,7 @@ async def test_the_ids_in_an_older_database_are_taken_over(open_db):
     await old.close()
     ids = ["$asked", "$heard", "$filled", "$edit", "$own"]
     db = await open_db()
-    found = await db.read(lambda tx: seen.among(tx, ids))
+    found = await db.read(lambda tx: seen_events.among(tx, ids))
     boundaries = {event: each.boundary for event, each in found.items()}
     assert boundaries == {"$asked": True, "$heard": True, "$edit": False, "$own": False}
     # No room key is shared by the old state until it has been checked.

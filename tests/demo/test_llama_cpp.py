@@ -5,9 +5,9 @@ import json
 import pytest
 
 from cornbot.core.cache_folder import cache_folder
-from cornbot.core.turn import Image, Message, Tool, ToolResult
+from cornbot.core.executor_types import Image, Message, Tool, ToolResult
+from cornbot.demo.child_process import Process, free_port, responds
 from cornbot.demo.ollama import Ollama
-from cornbot.demo.process import Process, free_port, responds
 from tests.demo.test_demo import TINY_MODEL
 from tests.media.samples import picture
 from tests.providers.conftest import Driver, settings_with

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import aiohttp
 
-from cornbot.demo.process import free_port
+from cornbot.demo.child_process import free_port
 from tests.e2e.test_workspaces import notes, saying
 from tests.features.workspaces.harness import until_exists
 from tests.support.model import Call, Reply

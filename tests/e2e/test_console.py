@@ -9,7 +9,7 @@ import pytest
 from playwright.async_api import async_playwright, expect
 from prometheus_client.parser import text_string_to_metric_families
 
-from cornbot.core.session import Entry
+from cornbot.core.session_types import Entry
 from cornbot.daemon.gateway import serve_http
 from cornbot.db import replies, rooms, transcript, usage
 from cornbot.features.archive.archive_format import Block

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from cornbot.demo.process import Process
+from cornbot.demo.child_process import Process
 from tests.support.api import Api
 from tests.support.bot import REPOSITORY
 from tests.support.model import Call, Fail

@@ -13,7 +13,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from cornbot.demo.process import Process, free_port
+from cornbot.demo.child_process import Process, free_port
 
 ROOT = Path(__file__).parents[2]
 UV = [sys.executable, "-m", "uv"]

@@ -96,7 +96,7 @@ async def test_a_wait_ends_at_its_ceiling_and_an_old_reporter_fails_at_once(
     assert failure.msgtype == "m.notice" and "in 15 minutes" in failure.text
     await thread.wait_for(saying("No longer waiting"))
 
-    monkeypatch.setattr("cornbot.features.workspaces.generation.PROTOCOL", 0)
+    monkeypatch.setattr("cornbot.features.workspaces.running_instance.PROTOCOL", 0)
     await room.ask("/workspace restart")
     refusal = await thread.ask("And now?")
     assert "too old" in refusal.text and "Upgrade" in refusal.text

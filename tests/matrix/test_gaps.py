@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.db.seen import Seen
-from cornbot.matrix.gaps import Gap, GapScanner
+from cornbot.db.seen_events import Seen
+from cornbot.matrix.gap_reader import Gap, GapScanner
 from cornbot.matrix.sync_batch import RoomUpdate, Timing, deliveries_of
 
 BOT, NOW, DAY = "@bot:home", 1_000_000_000, 86400

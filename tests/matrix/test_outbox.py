@@ -8,11 +8,11 @@ import pytest
 
 from cornbot.chat import final_reply
 from cornbot.core.event_bus import EventBus
-from cornbot.core.session import Entry
+from cornbot.core.session_types import Entry
 from cornbot.db import outbox, replies, rooms, sessions, transcript
 from cornbot.db.migrations import known_migrations
 from cornbot.db.sqlite import SqliteDatabase
-from cornbot.matrix import posting, split
+from cornbot.matrix import posting, split_markdown
 from cornbot.matrix.client import Client
 from cornbot.matrix.outbox import Outbox
 from tests.support.clock import SkippingClock
@@ -56,7 +56,7 @@ def notify(tx, room, text):
 
 
 async def test_other_rooms_are_served_while_a_large_table_is_rendered(start, alice, monkeypatch):
-    began, finish, render = threading.Event(), threading.Event(), split.render
+    began, finish, render = threading.Event(), threading.Event(), split_markdown.render
 
     def held_render(markdown):
         if "|cell|" in markdown:
@@ -64,7 +64,7 @@ async def test_other_rooms_are_served_while_a_large_table_is_rendered(start, ali
             finish.wait()
         return render(markdown)
 
-    monkeypatch.setattr(split, "render", held_render)
+    monkeypatch.setattr(split_markdown, "render", held_render)
     db, slow, other = await start(), await alice.room(), await alice.room()
 
     def table_then_notice(tx):

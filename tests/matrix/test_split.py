@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cornbot.matrix import split as splitting
-from cornbot.matrix.markdown import parse
+from cornbot.matrix import split_markdown as splitting
+from cornbot.matrix.markdown_parser import parse
 from cornbot.matrix.render import render
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from cornbot.media.errors import UnreadableError
 from cornbot.media.file_types import FileType, detect_file_type
-from cornbot.media.text import read_text
+from cornbot.media.text_files import read_text
 
 WESTERN = "Crème brûlée für 5 € – “très bien”…"
 RUSSIAN = "Съешь ещё этих мягких французских булок, да выпей же чаю. Это обычный текст."

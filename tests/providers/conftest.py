@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.envelope import Record
-from cornbot.core.turn import Message, Turn
+from cornbot.core.executor_types import Message, Turn
 from cornbot.providers.registry import ExecutorRegistry
 from tests.support.model import PROVIDERS
 

@@ -6,11 +6,11 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.core.turn import ToolResult
+from cornbot.core.executor_types import ToolResult
 from cornbot.providers import prompt_normalization, tool_calls, truncation
 from cornbot.providers.base import RawCall
-from cornbot.providers.dialogue import Call, Question, Step, turn_start
-from cornbot.providers.reasoning import AnswerText
+from cornbot.providers.conversation_format import Call, Question, Step, turn_start
+from cornbot.providers.strip_reasoning import AnswerText
 
 any_text = st.text(st.characters() | st.sampled_from("\0\ud800\udfff \n"), max_size=12)
 results = st.builds(ToolResult, st.builds(str.__mul__, any_text, st.integers(0, 300)))

@@ -113,7 +113,7 @@ def test_every_public_name_exists_and_nothing_heavy_is_imported_early():
     assert not hasattr(cornbot, "Registry")
     code = (
         "import sys, cornbot; assert 'cornbot.core' not in sys.modules;"
-        "import cornbot.providers.registry, cornbot.routes;"
+        "import cornbot.providers.registry, cornbot.route_types;"
         "assert not {'anthropic', 'openai', 'ollama', 'aiohttp.web'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from cornbot.config.settings import ModelSettings
 from cornbot.core.errors import ModelError
-from cornbot.core.turn import Image, Message, Model, Tool, ToolResult
+from cornbot.core.executor_types import Image, Message, Model, Tool, ToolResult
 from cornbot.providers.base import Output
 from cornbot.providers.openai_chat import ChatReader
 from cornbot.providers.openai_responses import ResponsesReader

@@ -19,7 +19,7 @@ from aiohttp.test_utils import TestServer
 from cornbot.cli.diagnostics.models import try_model
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ModelError
-from cornbot.core.turn import Tool, ToolResult
+from cornbot.core.executor_types import Tool, ToolResult
 from cornbot.db import run_log, sessions, usage
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.providers.registry import ExecutorRegistry

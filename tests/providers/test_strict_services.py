@@ -7,7 +7,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from cornbot.core.turn import Image, Tool, ToolResult
+from cornbot.core.executor_types import Image, Tool, ToolResult
 from cornbot.db import transcript
 from cornbot.sessions import history
 from tests.providers.conversation import open_conversation, tool
@@ -294,7 +294,7 @@ any_schema = st.recursive(
 @settings(max_examples=100)
 @given(st.dictionaries(st.sampled_from(KEYWORDS), any_schema, max_size=3), any_schema)
 def test_any_schema_is_rewritten_into_one_that_every_service_accepts(top, argument):
-    from cornbot.providers.schemas import minimal_schema, portable_tool
+    from cornbot.providers.tool_schemas import minimal_schema, portable_tool
 
     standard = portable_tool(tool("t", {"properties": {"a": argument}} | top)).parameters
     for name, profile in PROFILES.items():
@@ -324,7 +324,7 @@ def test_each_profile_refuses_a_schema_that_was_not_rewritten(profile, schema):
 
 
 def test_references_that_multiply_are_inlined_only_up_to_a_limit():
-    from cornbot.providers.schemas import standard_schema
+    from cornbot.providers.tool_schemas import standard_schema
 
     def level(number):
         return {"properties": {name: {"$ref": f"#/$defs/{number + 1}"} for name in "abcdefgh"}}

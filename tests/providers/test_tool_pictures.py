@@ -1,6 +1,6 @@
 """Pictures that a tool returns."""
 
-from cornbot.core.turn import Image, Tool, ToolResult
+from cornbot.core.executor_types import Image, Tool, ToolResult
 from tests.media.samples import picture
 from tests.support.model import Call, Reply, Think
 

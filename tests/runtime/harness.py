@@ -4,20 +4,20 @@ import asyncio
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.envelope import RuntimeMessage
 from cornbot.core.event_bus import EventBus
+from cornbot.core.executor_types import ReadyModel
 from cornbot.core.ids import new_id
-from cornbot.core.run import RunRequest
-from cornbot.core.session import Entry
-from cornbot.core.turn import ReadyModel
+from cornbot.core.run_types import RunRequest
+from cornbot.core.session_types import Entry
 from cornbot.db import runs, sessions, transcript
 from cornbot.db.sqlite import SqliteDatabase
-from cornbot.runtime.environment import Environment
+from cornbot.runtime.allowed_models import Models
 from cornbot.runtime.log_reader import open_log
-from cornbot.runtime.models import Models
+from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.runtime import Runtime
 
 KEY = "thread"

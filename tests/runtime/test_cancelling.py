@@ -7,7 +7,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.core.run import RunStatus
+from cornbot.core.run_types import RunStatus
 from cornbot.db import runs
 from cornbot.runtime import cleanup
 from tests.runtime.harness import open_harness, said

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from cornbot.core.envelope import Record, RuntimeMessage, is_conversation_message
 from cornbot.core.errors import EnvelopeError
-from cornbot.core.run import RunStatus
-from cornbot.runtime.normalize import normalize
+from cornbot.core.run_types import RunStatus
+from cornbot.runtime.normalize_output import normalize
 from tests.runtime.harness import hello, open_harness, said
 
 GOOD = {"cornbot_protocol": 2, "event_type": "message", "payload": {}, "text": "Hello"}

@@ -3,8 +3,8 @@
 import pytest
 
 from cornbot.core.errors import ModelError
-from cornbot.core.run import RunRequest
-from cornbot.core.session import Entry
+from cornbot.core.run_types import RunRequest
+from cornbot.core.session_types import Entry
 from cornbot.db import sessions, usage
 from tests.providers.conversation import open_conversation
 from tests.support.model import Fail

@@ -5,7 +5,7 @@ import asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.core.turn import Tool, ToolCall, ToolResult
+from cornbot.core.executor_types import Tool, ToolCall, ToolResult
 from cornbot.db import sessions
 from cornbot.runtime.fair_semaphore import FairSemaphore
 from tests.runtime.harness import open_harness, said

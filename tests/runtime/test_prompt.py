@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.core.errors import Refused
-from cornbot.core.session import Entry
-from cornbot.core.tokens import text_tokens, tool_tokens
-from cornbot.core.turn import Model, ReadyModel, Tool
+from cornbot.core.executor_types import Model, ReadyModel, Tool
+from cornbot.core.session_types import Entry
+from cornbot.core.token_estimates import text_tokens, tool_tokens
 from cornbot.feature import Place, PromptPart, TurnAdditions
-from cornbot.runtime.prompt import choose_tools, fit_prompt
+from cornbot.runtime.prompt_fitting import choose_tools, fit_prompt
 from cornbot.sessions.history import TURN_CONTEXT_ID, total_tokens
 
 QUESTION = Entry("q", "user", "And now?")

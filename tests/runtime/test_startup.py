@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from cornbot.core.errors import StorageError
-from cornbot.core.run import RunRequest, RunStatus
-from cornbot.core.session import Entry
+from cornbot.core.run_types import RunRequest, RunStatus
+from cornbot.core.session_types import Entry
 from cornbot.db import runs, sessions, transcript
 from cornbot.feature import Feature
 from cornbot.runtime import cleanup

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.core.errors import Refused
-from cornbot.core.session import Entry, session_key
-from cornbot.core.tokens import entry_tokens
+from cornbot.core.session_types import Entry, session_key
+from cornbot.core.token_estimates import entry_tokens
 from cornbot.sessions.history import fit
 
 FRONT = [Entry("framing", "user", "An archive"), Entry("read", "assistant", "Read")]

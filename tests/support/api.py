@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from cornbot.demo.process import free_port
+from cornbot.demo.child_process import free_port
 from tests.support.waiting import DEADLINE
 
 TOKEN = "a-token-for-these-tests-only"

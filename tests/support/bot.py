@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cornbot.demo import daemon
+from cornbot.demo import launch_daemon
 from tests.support.waiting import DEADLINE, eventually
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -50,7 +50,7 @@ class Bot:
     def configure(self, changes):
         """Change the file. The daemon reads it at its next start or `reload`."""
         self.config = merged(self.config, changes)
-        daemon.write_config(self.config_file, self.config)
+        launch_daemon.write_config(self.config_file, self.config)
 
     @property
     def running(self):
@@ -70,10 +70,10 @@ class Bot:
         return self
 
     def launch(self, log):
-        return daemon.launch(self.config_file, log, self.env)
+        return launch_daemon.launch(self.config_file, log, self.env)
 
     async def ready(self):
-        await daemon.until_ready(self.process)
+        await launch_daemon.until_ready(self.process)
 
     async def stop(self):
         """SIGTERM. Returns the exit status."""

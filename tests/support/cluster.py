@@ -3,8 +3,8 @@
 import asyncio
 import sys
 
-from cornbot.demo.daemon import LOG_READINESS
-from cornbot.demo.process import Process
+from cornbot.demo.child_process import Process
+from cornbot.demo.launch_daemon import LOG_READINESS
 from tests.support.bot import Bot
 
 

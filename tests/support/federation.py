@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from cornbot.core.cache_folder import cache_folder
-from cornbot.demo.process import free_port
+from cornbot.demo.child_process import free_port
 from cornbot.demo.synapse import Synapse
 from tests.support.person import Person
 

@@ -15,7 +15,7 @@ import psycopg
 import pytest
 from psycopg import pq
 
-from cornbot.demo.process import free_port
+from cornbot.demo.child_process import free_port
 
 _PASSWORD = "only-for-tests"
 

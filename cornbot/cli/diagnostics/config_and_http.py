@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cornbot.cli.diagnostics.result import CheckResult
 from cornbot.config.settings import HttpSettings
-from cornbot.config.values import is_loopback
-from cornbot.core.text import decode_text
+from cornbot.config.value_types import is_loopback
+from cornbot.core.text_decoding import decode_text
 
 _INLINE_SECRET = re.compile(
     r"^[^#\n]*\b(password|access_token|recovery_key|api_key|token|database_url)\W? *=", re.MULTILINE

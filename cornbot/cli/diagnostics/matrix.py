@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from cornbot.cli.diagnostics.result import CheckResult
 from cornbot.config.settings import MatrixSettings, Settings
-from cornbot.config.values import is_loopback
+from cornbot.config.value_types import is_loopback
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, LoginError, MatrixError
 from cornbot.matrix import login

@@ -8,14 +8,14 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 
 from cornbot.cli.diagnostics.result import CheckResult
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings, VoiceSettings
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.clock import Clock
 from cornbot.core.envelope import RuntimeMessage
 from cornbot.core.errors import CornbotError
+from cornbot.core.executor_types import Message, ReadyModel, Tool, ToolCall, ToolResult, Turn
 from cornbot.core.ids import new_id
-from cornbot.core.turn import Message, ReadyModel, Tool, ToolCall, ToolResult, Turn
 from cornbot.media.transcription import transcription_problem
 from cornbot.providers.answer_notices import WITHOUT_TOOLS
 from cornbot.providers.registry import ExecutorRegistry
@@ -87,7 +87,7 @@ async def _run_trial_turn(ready: ReadyModel, system_prompt: str) -> bool:
         async for message in messages:
             if not isinstance(message, RuntimeMessage):
                 continue
-            if message.event_type == event_types.NOTICE:
+            if message.event_type == run_event_types.NOTICE:
                 if message.payload.get("code") == "no_tools":
                     return False
             elif message.persistence == "transient":

@@ -5,7 +5,7 @@ from typing import Literal
 
 import click
 
-from cornbot.core.logs import printable
+from cornbot.core.log_context import printable
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red", "skip": "bright_black"}
 

@@ -8,7 +8,7 @@ from cornbot.cli.diagnostics.config_and_http import check_config_file, check_htt
 from cornbot.cli.diagnostics.matrix import check_matrix
 from cornbot.cli.diagnostics.models import check_models, check_voice
 from cornbot.cli.diagnostics.result import CheckResult
-from cornbot.cli.diagnostics.services import check_services
+from cornbot.cli.diagnostics.search_and_embeddings import check_services
 from cornbot.cli.diagnostics.storage import check_postgres, check_storage
 from cornbot.cli.diagnostics.systemd import check_unit
 from cornbot.cli.diagnostics.workspaces import check_workspaces

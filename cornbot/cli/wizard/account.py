@@ -18,7 +18,7 @@ from cornbot.cli.diagnostics.result import CheckResult
 from cornbot.cli.wizard import profile, registration
 from cornbot.cli.wizard.flags import Flags
 from cornbot.cli.wizard.prompts import InputEnded, Prompts
-from cornbot.config import values
+from cornbot.config import value_types
 from cornbot.config.settings import AccessSettings, MatrixSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError
@@ -54,7 +54,9 @@ class AccountSetup:
         user_id, self._client = None, None
         while True:
             question = "The bot's Matrix id (I can create the account)"
-            user_id = user_id or prompts.ask("--user-id", flags.user_id, question, values.user_id)
+            user_id = user_id or prompts.ask(
+                "--user-id", flags.user_id, question, value_types.user_id
+            )
             question = "Its homeserver's address (Enter to look it up)"
             given = prompts.ask("--homeserver", flags.homeserver, question, _homeserver, "")
             if flags.offline:
@@ -271,8 +273,8 @@ class AccountSetup:
 
 
 def _homeserver(text: str) -> str:
-    return text.strip() and values.homeserver_url(text)
+    return text.strip() and value_types.homeserver_url(text)
 
 
 def _user_ids(text: str) -> tuple[str, ...]:
-    return tuple(map(values.user_pattern, values.split_ids(text)))
+    return tuple(map(value_types.user_pattern, value_types.split_ids(text)))

@@ -10,7 +10,7 @@ from cornbot.cli.diagnostics.models import try_model
 from cornbot.cli.diagnostics.result import CheckResult
 from cornbot.cli.wizard.flags import Flags
 from cornbot.cli.wizard.prompts import Prompts
-from cornbot.config import values
+from cornbot.config import value_types
 from cornbot.config.settings import ModelSettings, Settings
 from cornbot.core.clock import Clock
 from cornbot.providers import plugins
@@ -20,7 +20,7 @@ _DEFAULT_MODELS = {"ollama": "llama3.2"}
 _DEFAULT_URLS = {
     "anthropic": "https://api.anthropic.com",
     "ollama": "http://127.0.0.1:11434",
-    "openai": values.OPENAI_URL,
+    "openai": value_types.OPENAI_URL,
 }
 _DEFAULT_DAILY_TOKENS = 500_000
 
@@ -73,12 +73,14 @@ def ask_model(
 
 def _ask_missing(flags: Flags, prompts: Prompts, provider: str, answers: _Answers) -> _Answers:
     def parse_url(text: str) -> str:
-        return text and values.model_url(text, provider)
+        return text and value_types.model_url(text, provider)
 
     name, url, key = answers.name, answers.base_url, answers.api_key
     if name is None:
         default = _DEFAULT_MODELS.get(provider)
-        name = prompts.ask("--model", flags.model, "The model's name", values.non_empty, default)
+        name = prompts.ask(
+            "--model", flags.model, "The model's name", value_types.non_empty, default
+        )
     if url is None:
         default = _DEFAULT_URLS.get(provider, "")
         url = prompts.ask("--base-url", flags.base_url, "Its server's address", parse_url, default)
@@ -110,7 +112,7 @@ def _without_failed_answer(answers: _Answers, error: str) -> _Answers:
 
 def _ask_budget(flags: Flags, prompts: Prompts, model: ModelSettings) -> int | None:
     host = urlsplit(model.base_url or "").hostname or ""
-    is_paid = model.provider == "anthropic" or (model.api_key and not values.is_loopback(host))
+    is_paid = model.provider == "anthropic" or (model.api_key and not value_types.is_loopback(host))
     if flags.daily_tokens is not None or not is_paid:
         return flags.daily_tokens
     if prompts.interactive:
@@ -123,13 +125,13 @@ def _ask_budget(flags: Flags, prompts: Prompts, model: ModelSettings) -> int | N
 
 def _is_own_server(provider: str, url: str) -> bool:
     if provider == "openai":
-        return values.is_openai_itself(url)
+        return value_types.is_openai_itself(url)
     return url == _DEFAULT_URLS.get(provider)
 
 
 def _provider(text: str) -> str:
     known = [*PROVIDERS, *plugins.installed()]
-    if (name := str(values.provider_name(text))) not in known:
+    if (name := str(value_types.provider_name(text))) not in known:
         raise ValueError(f"is not one of: {', '.join(known)}.")
     return name
 

@@ -12,13 +12,13 @@ from pathlib import Path
 import tzlocal
 from pydantic import SecretStr
 
-from cornbot.cli.diagnostics.services import try_web_search
+from cornbot.cli.diagnostics.search_and_embeddings import try_web_search
 from cornbot.cli.wizard.account import AccountSetup
 from cornbot.cli.wizard.config_file import write_configuration
 from cornbot.cli.wizard.flags import Flags
 from cornbot.cli.wizard.model import ask_model
 from cornbot.cli.wizard.prompts import Prompts
-from cornbot.config import values
+from cornbot.config import value_types
 from cornbot.config.settings import (
     ChatSettings,
     HttpSettings,
@@ -76,13 +76,15 @@ def _ask_console(flags: Flags, prompts: Prompts) -> HttpSettings | None:
 def _ask_time_zone(flags: Flags, prompts: Prompts) -> ChatSettings:
     question = "The time zone, for dates and reminders"
     default = _machine_time_zone()
-    zone = prompts.ask_optional("--time-zone", flags.time_zone, question, values.time_zone, default)
+    zone = prompts.ask_optional(
+        "--time-zone", flags.time_zone, question, value_types.time_zone, default
+    )
     return ChatSettings(time_zone=zone) if zone else ChatSettings()
 
 
 def _machine_time_zone() -> str:
     try:
-        return values.time_zone(tzlocal.get_localzone_name() or "UTC")
+        return value_types.time_zone(tzlocal.get_localzone_name() or "UTC")
     except (LookupError, ValueError, OSError):
         return "UTC"
 
@@ -95,7 +97,7 @@ def _ask_memory(flags: Flags, prompts: Prompts) -> MemorySettings:
 
 def _ask_web(flags: Flags, prompts: Prompts, runner: asyncio.Runner) -> WebSettings | None:
     def parse_search(text: str) -> WebSearchSettings | None:
-        url = text.strip() and values.model_url(text, "searxng")
+        url = text.strip() and value_types.model_url(text, "searxng")
         return WebSearchSettings(provider="searxng", base_url=url) if url else None
 
     given = True if flags.searxng_url else flags.web

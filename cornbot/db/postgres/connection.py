@@ -21,9 +21,9 @@ from psycopg import errors, sql
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import new_id
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
+from cornbot.db.postgres.database_url import Server, reason
 from cornbot.db.postgres.listen_notify import CHANNEL, payloads
-from cornbot.db.postgres.server import Server, reason
 from cornbot.db.postgres.transaction import PostgresTx, register_adapters
 
 LOCK_CLASS = 0x636F726E

@@ -13,13 +13,13 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, StorageError
 from cornbot.core.event_bus import EventBus
 from cornbot.core.retry import retry_delay
-from cornbot.db.database import T, Tx
+from cornbot.db.change_signals import Signals
+from cornbot.db.interface import T, Tx
 from cornbot.db.migrations import Migration, known_migrations, pending_migrations
 from cornbot.db.postgres.connection import BlockingConnection, Outage, Submission
+from cornbot.db.postgres.database_url import Server
 from cornbot.db.postgres.listen_notify import relay
-from cornbot.db.postgres.server import Server
 from cornbot.db.postgres.transaction import PostgresTx
-from cornbot.db.signals import Signals
 
 log = logging.getLogger(__name__)
 

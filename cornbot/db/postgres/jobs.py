@@ -21,11 +21,11 @@ from psycopg.types.string import StrDumperUnknown
 
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import Json, RunId, SessionKey
-from cornbot.db.database import Tx
-from cornbot.db.escaping import escape
+from cornbot.db.interface import Tx
 from cornbot.db.postgres.connection import BadData
 from cornbot.db.postgres.database import PostgresDatabase
 from cornbot.db.postgres.transaction import PostgresTx
+from cornbot.db.text_escaping import escape
 
 TASK = "turn"
 _DELETE = "SELECT procrastinate_finish_job_v1(id, 'aborted', true) FROM procrastinate_jobs job"

@@ -16,7 +16,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, StorageError, where_raised
 from cornbot.core.ids import new_id
 from cornbot.db import key_value
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.postgres.database import PostgresDatabase
 
 log = logging.getLogger(__name__)

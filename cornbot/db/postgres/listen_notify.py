@@ -10,9 +10,9 @@ from cornbot.core.clock import Clock
 from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import Json
 from cornbot.core.retry import retry_delay
-from cornbot.db.database import Tx
-from cornbot.db.postgres.server import Server
-from cornbot.db.signals import Signals
+from cornbot.db.change_signals import Signals
+from cornbot.db.interface import Tx
+from cornbot.db.postgres.database_url import Server
 
 CHANNEL = "cornbot"
 _ANNOUNCEMENTS = "cornbot_event_bus"

@@ -11,9 +11,9 @@ from psycopg.adapt import Loader
 from psycopg.types.numeric import Int8Dumper
 from psycopg.types.string import StrDumper
 
-from cornbot.db.database import Row, T
-from cornbot.db.escaping import escape, unescape
-from cornbot.db.rows import build_rows
+from cornbot.db.interface import Row, T
+from cornbot.db.row_mapping import build_rows
+from cornbot.db.text_escaping import escape, unescape
 
 _QUOTED_OR_MARK = re.compile(r"""'[^']*'|"[^"]*"|--.*|\?""")
 

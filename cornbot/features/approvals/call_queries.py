@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from cornbot.core.ids import MessageId, RoomId, RunId, SessionKey, UserId
-from cornbot.db.database import Tx, placeholders
+from cornbot.db.interface import Tx, placeholders
 
 TOPIC = "tool_calls"
 _COLUMNS = (

@@ -5,11 +5,11 @@ import re
 
 from cornbot.chat import message_parsing
 from cornbot.config.access import is_operator, may_chat
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.core.ids import EventId, SessionKey, UserId, derived_id
-from cornbot.core.session import Session, session_key
+from cornbot.core.session_types import Session, session_key
 from cornbot.db import outbox, sessions
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.outbox import Outgoing
 from cornbot.features.approvals import call_queries, tool_approval
 from cornbot.features.approvals.call_queries import CallState, StoredCall
@@ -18,7 +18,7 @@ from cornbot.matrix import posting
 from cornbot.matrix.events import Event, Reaction, RoomMessage
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 from cornbot.matrix.sync_batch import LATE_AFTER_S
 
 log = logging.getLogger(__name__)

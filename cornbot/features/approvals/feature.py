@@ -3,18 +3,18 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from cornbot.context import AppContext
+from cornbot.app_context import AppContext
 from cornbot.core.ids import Json, RunId, SessionKey, UserId
-from cornbot.core.run import Run
+from cornbot.core.run_types import Run
 from cornbot.core.supervisor import Job
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser, Erasure, Feature, MessageRef
 from cornbot.features.approvals import call_queries, request_message, tool_approval
 from cornbot.features.approvals.decisions import DecisionListener, erase_verdicts_of
 from cornbot.features.approvals.http_resume import resume_http_runs
-from cornbot.features.approvals.service import ApprovalService
+from cornbot.features.approvals.request_poster import ApprovalService
 from cornbot.matrix.inbox import IncomingEvent
-from cornbot.routes import Route
+from cornbot.route_types import Route
 
 
 class Approvals(Feature):

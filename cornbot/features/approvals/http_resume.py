@@ -11,9 +11,9 @@ from functools import partial
 
 from cornbot.core.clock import Clock
 from cornbot.core.ids import MessageId, SessionKey
-from cornbot.core.run import Run, RunRequest
+from cornbot.core.run_types import Run, RunRequest
 from cornbot.db import runs
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.features.approvals import call_queries, tool_approval
 from cornbot.features.approvals.call_queries import CallState, StoredCall
 from cornbot.runtime.runtime import Runtime

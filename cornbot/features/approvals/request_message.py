@@ -10,16 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cornbot.core.ids import Json, UserId
-from cornbot.core.session import Session
+from cornbot.core.session_types import Session
 from cornbot.db import pending_uploads, sessions
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.features.approvals import call_queries, tool_approval
 from cornbot.features.approvals.call_queries import CallState, StoredCall
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import code_block, escape_markdown
-from cornbot.matrix.rooms import Room
-from cornbot.matrix.split import split
+from cornbot.matrix.split_markdown import split
+from cornbot.matrix.stored_room_state import Room
 
 _MAX_CHARS = 6000
 _MAX_DIFF_CHARS = 2500

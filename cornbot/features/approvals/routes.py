@@ -7,13 +7,13 @@ from pydantic import BaseModel, Field
 
 from cornbot.api import runs, schemas
 from cornbot.core.ids import Json, RunId
-from cornbot.core.run import Run
+from cornbot.core.run_types import Run
 from cornbot.db import runs as run_queries
 from cornbot.db import sessions
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.features.approvals import call_queries, tool_approval
 from cornbot.features.approvals.http_resume import live_run
-from cornbot.routes import ApiError, ApiRequest, Route
+from cornbot.route_types import ApiError, ApiRequest, Route
 
 _RUNS_SEARCHED = 100
 

@@ -2,8 +2,8 @@
 
 A call is stored under an id that is derived from its answer, its tool and its arguments. When a
 turn is repeated after a crash, the call finds that record: it goes on waiting, returns its stored
-result, or reports that its outcome is unknown. This module posts nothing. `service.py` sees the
-stored call and asks an operator, and `decisions.py` or `routes.py` records the answer.
+result, or reports that its outcome is unknown. This module posts nothing. `request_poster.py` sees
+the stored call and asks an operator, and `decisions.py` or `routes.py` records the answer.
 """
 
 import asyncio
@@ -16,11 +16,11 @@ from typing import Literal
 
 from cornbot.config.settings import WorkspaceSettings
 from cornbot.core.clock import Clock
-from cornbot.core.event_types import TOOL_APPROVAL
+from cornbot.core.executor_types import ToolCall, ToolResult
 from cornbot.core.ids import derived_id
-from cornbot.core.run import Run
-from cornbot.core.turn import ToolCall, ToolResult
-from cornbot.db.database import Database, Tx
+from cornbot.core.run_event_types import TOOL_APPROVAL
+from cornbot.core.run_types import Run
+from cornbot.db.interface import Database, Tx
 from cornbot.feature import TurnContext
 from cornbot.features.approvals import call_queries
 from cornbot.features.approvals.call_queries import CallState, StoredCall

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from cornbot.config.access import room_listed
 from cornbot.config.settings import Settings
 from cornbot.core.ids import EventId, RoomId, SessionKey, derived_id
-from cornbot.core.session import Entry, Session
-from cornbot.db import erasures, sessions, transcript
-from cornbot.db.database import Database, Tx
+from cornbot.core.session_types import Entry, Session
+from cornbot.db import erased_events, sessions, transcript
+from cornbot.db.interface import Database, Tx
 from cornbot.features.archive import (
     archive_format,
     cleared_sessions,
     fold_queries,
     rehydration_queries,
-    state_queries,
+    room_state_queries,
 )
 from cornbot.features.archive.archive_format import BOT_NAME, QUOTE_SUFFIX, Block, BlockKind
+from cornbot.features.archive.iso_times import iso
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.state_events import LIFECYCLE
-from cornbot.features.archive.times import iso
 from cornbot.features.archive.vault import Vault
 
 ARCHIVED = "fold.archived"
@@ -83,13 +83,13 @@ class ArchiveWriter:
 
 def _repeat_erasures(tx: Tx, ids: Sequence[str], entries: Sequence[Entry]) -> None:
     written = {entry.event_id: entry.text for entry in entries}
-    for event in erasures.filter_erased(tx, ids):
+    for event in erased_events.filter_erased(tx, ids):
         stored = [copy.text for _, copy in transcript.copies_of(tx, event)]
         # If the message is still stored, only an edit was redacted, and its present text may stay.
         if written.get(event) in stored:
-            erasures.remove_if_done(tx, event)
+            erased_events.remove_if_done(tx, event)
         elif event in written or not stored:
-            erasures.add(tx, [event])
+            erased_events.add(tx, [event])
 
 
 def end_conversation(
@@ -113,7 +113,7 @@ def needs_segment(tx: Tx, settings: Settings, archived: ArchivedConversation) ->
     if session.thread_root or not room_listed(session.room_id, settings.fold.segment_rooms):
         return False
     earlier = fold_queries.segments_of(tx, archived.path)
-    states = (room and state_queries.find(tx, room, LIFECYCLE) for room in earlier)
+    states = (room and room_state_queries.find(tx, room, LIFECYCLE) for room in earlier)
     return all(state and state.content.get("state") == "folded" for state in states)
 
 

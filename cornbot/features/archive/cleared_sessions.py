@@ -8,9 +8,9 @@ import json
 from dataclasses import dataclass
 
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
-from cornbot.core.session import Entry, RehydrationState, session_key
+from cornbot.core.session_types import Entry, RehydrationState, session_key
 from cornbot.db import sessions, transcript
-from cornbot.db.database import Tx, to_json
+from cornbot.db.interface import Tx, to_json
 
 _TABLES = ("messages", "records", "images")
 _SUFFIX = "\r\rcleared"

@@ -2,12 +2,12 @@
 
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.events_to_transcript import UNDO
-from cornbot.commands import Command, Invocation
+from cornbot.command_types import Command, Invocation
 from cornbot.core.errors import Refused, StorageError
 from cornbot.core.ids import EventId, MessageId, SessionKey
-from cornbot.core.session import Entry
+from cornbot.core.session_types import Entry
 from cornbot.db import replies, sessions, transcript
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import FeatureSet
 from cornbot.features.archive import cleared_sessions
 from cornbot.features.archive.archive_writer import ArchiveWriter, end_conversation, needs_segment

@@ -19,23 +19,23 @@ from functools import partial
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import EventId, MessageId, RoomId, UserId
-from cornbot.db import erasures, key_value, replies, transcript
-from cornbot.db.database import Database, Tx
+from cornbot.db import erased_events, key_value, replies, transcript
+from cornbot.db.interface import Database, Tx
 from cornbot.feature import EraseMessages, EraseUser, Erasure, MessageRef
 from cornbot.features.archive import (
     archive_format,
     cleared_sessions,
     fold_queries,
     rehydration_queries,
-    state_queries,
+    room_state_queries,
 )
 from cornbot.features.archive.archive_format import Block, BlockKind
 from cornbot.features.archive.archive_writer import ARCHIVED, to_blocks
-from cornbot.features.archive.jobs import run_when_signalled
-from cornbot.features.archive.listing import list_vault
+from cornbot.features.archive.iso_times import parse_time
+from cornbot.features.archive.job_loop import run_when_signalled
 from cornbot.features.archive.paths import filed_under
-from cornbot.features.archive.times import parse_time
 from cornbot.features.archive.vault import Archive, Unreadable, Vault, VaultUnavailable
+from cornbot.features.archive.vault_listing import list_vault
 
 log = logging.getLogger(__name__)
 
@@ -80,10 +80,10 @@ def being_erased(tx: Tx) -> set[str]:
 def mark_redacted(tx: Tx, ids: Iterable[str]) -> None:
     """Keep these messages from every model, and queue their removal from the vault."""
     for event in map(EventId, ids):
-        erasures.add(tx, [event])
+        erased_events.add(tx, [event])
         rehydration_queries.withhold_quoting(tx, event)
         for segment in fold_queries.rename_segments(tx, event):
-            state_queries.drop(tx, segment, "m.room.name")
+            room_state_queries.drop(tx, segment, "m.room.name")
 
 
 def _record_user(tx: Tx, user: UserId) -> list[MessageRef]:
@@ -102,10 +102,10 @@ def _record_user(tx: Tx, user: UserId) -> list[MessageRef]:
     # A seed is read from its archive again at the next turn, unless that has gone.
     rehydration_queries.withhold_all(tx)
     fold_queries.drop_summaries(tx)
-    names = state_queries.unambiguous_names(tx, user)
+    names = room_state_queries.unambiguous_names(tx, user)
     earlier = _pending(tx, _PENDING_USERS)
     key_value.put(tx, _PENDING_USERS, {**earlier, user: {**earlier.get(user, {}), **names}})
-    tx.signal(erasures.TOPIC)
+    tx.signal(erased_events.TOPIC)
     return removed
 
 
@@ -120,7 +120,7 @@ def _record_room(tx: Tx, room: RoomId) -> None:
     rehydration_queries.delete_for_room(tx, room)
     fold_queries.delete_for_room(tx, room)
     key_value.put(tx, _PENDING_ROOMS, {**_pending(tx, _PENDING_ROOMS), room: {}})
-    tx.signal(erasures.TOPIC)
+    tx.signal(erased_events.TOPIC)
 
 
 class VaultEraser:
@@ -144,7 +144,9 @@ class VaultEraser:
                 return False
             return True
 
-        await run_when_signalled(self._db, self._clock, erasures.TOPIC, try_to_finish, first_s=1)
+        await run_when_signalled(
+            self._db, self._clock, erased_events.TOPIC, try_to_finish, first_s=1
+        )
 
     async def finish(self) -> None:
         """Return once every recorded erasure has reached the files.
@@ -181,7 +183,7 @@ class VaultEraser:
 
     async def blocks_of(self, user: UserId) -> list[Block]:
         """Return the archived messages that erasing this person would remove. Changes nothing."""
-        by_room = await self._db.read(lambda tx: state_queries.unambiguous_names(tx, user))
+        by_room = await self._db.read(lambda tx: room_state_queries.unambiguous_names(tx, user))
         names = {str(room): name for room, name in by_room.items()}
         exchanges = await asyncio.to_thread(self._exchanges_of, user, names)
         return await self._db.read(lambda tx: list(_blocks_to_erase(tx, exchanges)))
@@ -201,10 +203,10 @@ class VaultEraser:
             await self._db.scrub()
 
     async def _erase_messages(self) -> None:
-        while ids := await self._db.write(erasures.take):
+        while ids := await self._db.write(erased_events.take):
             paths = await asyncio.to_thread(self._finder.paths_naming, ids)
             await self._change_files(paths, partial(self._vault.erase, ids=ids), ids)
-            await self._db.write(partial(erasures.mark_done, events=ids))
+            await self._db.write(partial(erased_events.mark_done, events=ids))
 
     async def _change_files(
         self, paths: Sequence[str], change: Callable[[str], None], redacted: Sequence[str] = ()
@@ -213,7 +215,7 @@ class VaultEraser:
 
         def drop_copies(tx: Tx) -> None:
             for path in paths:
-                erasures.erase_recall_results(tx, path)
+                erased_events.erase_recall_results(tx, path)
                 if not redacted:
                     rehydration_queries.delete_for_path(tx, path)
                 fold_queries.drop_summaries(tx)

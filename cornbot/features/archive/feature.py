@@ -5,26 +5,26 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
-from cornbot.commands import Command
+from cornbot.app_context import AppContext
+from cornbot.command_types import Command
 from cornbot.config.settings import Settings
-from cornbot.context import AppContext
 from cornbot.core.ids import Json, UserId
-from cornbot.core.session import Session
+from cornbot.core.session_types import Session
 from cornbot.core.supervisor import Job
-from cornbot.db import daemon_requests, erasures, room_successors
-from cornbot.db.database import Tx
+from cornbot.db import daemon_requests, erased_events, room_successors
+from cornbot.db.interface import Tx
 from cornbot.db.room_successors import RoomSuccessor
 from cornbot.feature import Erasure, Feature, MessageRef
 from cornbot.features.archive import erasure, fold_queries
 from cornbot.features.archive.archive_writer import ARCHIVED, ArchiveWriter
 from cornbot.features.archive.commands import ClearCommands
+from cornbot.features.archive.config_inheritance import with_inherited_rooms
+from cornbot.features.archive.iso_times import iso
 from cornbot.features.archive.rehydration import Rehydrator, on_state_changed
 from cornbot.features.archive.room_transcript import read_room_transcript
 from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator, note_upgrade
-from cornbot.features.archive.successor_room_settings import with_inherited_rooms
 from cornbot.features.archive.sweep import Sweeper
 from cornbot.features.archive.sweep_progress import SWEEP_REQUEST
-from cornbot.features.archive.times import iso
 from cornbot.features.archive.vault import Vault
 from cornbot.matrix.events import StateEvent
 from cornbot.matrix.inbox import IncomingEvent
@@ -57,7 +57,7 @@ class Archive(Feature):
     def matrix_jobs(self) -> Sequence[Job]:
         app, db = self._app, self._app.db
         db.signals.declare_local(
-            ARCHIVED, erasures.TOPIC, fold_queries.SEGMENT_REQUESTED, room_successors.CHANGED
+            ARCHIVED, erased_events.TOPIC, fold_queries.SEGMENT_REQUESTED, room_successors.CHANGED
         )
         sweeper = self.create_sweeper(self._room_admin)
         return [

@@ -5,7 +5,7 @@ import re
 from urllib.parse import unquote
 
 from cornbot.core.ids import RoomId
-from cornbot.features.archive.times import iso
+from cornbot.features.archive.iso_times import iso
 
 _ROOM_FOLDER = re.compile(r"room-([A-Za-z0-9_.=-]*)-[0-9a-f]{8}")
 _UNSAFE = re.compile(rb"[^A-Za-z0-9_.-]")

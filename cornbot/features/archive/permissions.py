@@ -2,8 +2,8 @@
 
 from cornbot.core.ids import RoomId, UserId
 from cornbot.db import room_successors
-from cornbot.db.database import Tx
-from cornbot.features.archive import state_queries
+from cornbot.db.interface import Tx
+from cornbot.features.archive import room_state_queries
 
 
 def may_read(tx: Tx, bot: UserId, room: RoomId, filed: RoomId) -> bool:
@@ -11,6 +11,8 @@ def may_read(tx: Tx, bot: UserId, room: RoomId, filed: RoomId) -> bool:
     versions = room_successors.versions(tx, filed)
     if room in versions:
         return True
-    audience = state_queries.members(tx, room, "join", "invite") - {bot}
-    readers = set().union(*(state_queries.members(tx, version, "join") for version in versions))
+    audience = room_state_queries.members(tx, room, "join", "invite") - {bot}
+    readers = set().union(
+        *(room_state_queries.members(tx, version, "join") for version in versions)
+    )
     return bool(audience) and audience <= readers

@@ -15,16 +15,16 @@ from contextlib import suppress
 from cornbot.config.access import room_listed
 from cornbot.core.errors import MatrixError, ModelError
 from cornbot.core.ids import EventId, Json, RoomId, UserId
-from cornbot.core.session import RehydrationState, Session, session_key
-from cornbot.core.tokens import text_tokens
-from cornbot.db import erasures, room_successors, sessions
-from cornbot.db.database import Tx
-from cornbot.features.archive import archive_format, rehydration_queries, state_queries
+from cornbot.core.session_types import RehydrationState, Session, session_key
+from cornbot.core.token_estimates import text_tokens
+from cornbot.db import erased_events, room_successors, sessions
+from cornbot.db.interface import Tx
+from cornbot.features.archive import archive_format, rehydration_queries, room_state_queries
 from cornbot.features.archive.permissions import may_read
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, trusted
 from cornbot.features.archive.vault import Archive, Unreadable, Vault, VaultUnavailable
-from cornbot.runtime.environment import Environment
-from cornbot.sessions.model_rules import main_session, may_send_to_model
+from cornbot.runtime.run_dependencies import Environment
+from cornbot.sessions.model_privacy import main_session, may_send_to_model
 from cornbot.sessions.preferences import model_label
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ class Rehydrator:
 
         def find_index(tx: Tx) -> Json:
             # The sync may have brought an index since the server said that there was none.
-            stored = state_queries.find(tx, room, kind, key) if entry is None else None
+            stored = room_state_queries.find(tx, room, kind, key) if entry is None else None
             content = stored.content if stored else entry or {}
             if _is_index(kind, content):
                 return content
@@ -101,7 +101,7 @@ class Rehydrator:
         def untrusted_writer(tx: Tx) -> UserId | None:
             # The writer comes from the sync. Where a server ignores `format=event`, content
             # shaped like an event could name any sender that it liked.
-            stored = state_queries.find(tx, room, kind, key)
+            stored = room_state_queries.find(tx, room, kind, key)
             writer = stored.sender if stored and stored.content == index else UserId("")
             own = archive.room and room in room_successors.versions(tx, archive.room)
             if own or trusted(self._env.settings.current, writer):
@@ -158,7 +158,7 @@ class Rehydrator:
                 text = archive_format.tail(text, len(shown) * 3 // 4, whole=True)
 
         def store_seed(tx: Tx) -> str | None:
-            redacted = erasures.filter_erased_or_queued(tx, archive_format.ids_in(text))
+            redacted = erased_events.filter_erased_or_queued(tx, archive_format.ids_in(text))
             kept = archive_format.without(text, redacted)
             refusal = self._reason_to_withhold(
                 tx, sessions.get(tx, session.key), room, archive.room
@@ -196,7 +196,9 @@ class Rehydrator:
             return None
         if not may_read(tx, settings.matrix.user_id, room, filed):
             return "not everyone here belongs to the room that it is filed under."
-        askers: set[UserId] = state_queries.members(tx, room, "join") - {settings.matrix.user_id}
+        askers: set[UserId] = room_state_queries.members(tx, room, "join") - {
+            settings.matrix.user_id
+        }
         for label in {model_label(tx, settings, session, user) for user in askers}:
             if not may_send_to_model(settings, label, filed, room):
                 return f'the model "{label}" is not open to the room that it is filed under.'

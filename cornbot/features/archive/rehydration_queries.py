@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cornbot.core.ids import EventId, RoomId, SessionKey
-from cornbot.core.session import RehydrationState
+from cornbot.core.session_types import RehydrationState
 from cornbot.db import sessions
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,9 @@ import logging
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.events_to_transcript import Clears, rebuild
 from cornbot.core.ids import RoomId
-from cornbot.core.session import Entry
+from cornbot.core.session_types import Entry
 from cornbot.db import sessions, transcript
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.matrix.events import EncryptedEvent
 from cornbot.matrix.history_reader import HistoryReader
 

@@ -7,22 +7,22 @@ from collections.abc import Container
 from cornbot.config.access import may_invite
 from cornbot.core.errors import MatrixError, describe_exception
 from cornbot.core.ids import EventId, RoomId, SessionKey, derived_id, server_of
-from cornbot.core.session import RehydrationState, session_key
+from cornbot.core.session_types import RehydrationState, session_key
 from cornbot.core.supervisor import is_fatal
 from cornbot.db import room_successors, sessions, transcript
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import FeatureSet
-from cornbot.features.archive import cleared_sessions, rehydration_queries, state_queries
+from cornbot.features.archive import cleared_sessions, rehydration_queries, room_state_queries
 from cornbot.features.archive.archive_writer import ArchiveWriter
-from cornbot.features.archive.jobs import run_when_signalled
+from cornbot.features.archive.job_loop import run_when_signalled
 from cornbot.features.archive.permissions import may_read
+from cornbot.features.archive.room_state_queries import StoredStateEvent
 from cornbot.features.archive.segment_to_thread import TOMBSTONE, root_text
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, link, trusted
-from cornbot.features.archive.state_queries import StoredStateEvent
 from cornbot.features.archive.vault import Archive, Unreadable, Vault, VaultUnavailable
+from cornbot.matrix.fetched_room_state import RoomState
 from cornbot.matrix.room_admin import RoomAdmin
-from cornbot.matrix.room_state import RoomState
-from cornbot.runtime.environment import Environment
+from cornbot.runtime.run_dependencies import Environment
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def note_upgrade(tx: Tx, features: FeatureSet, room: RoomId, kind: str) -> None:
 
 
 def _content(tx: Tx, room: RoomId, kind: str) -> dict[str, object]:
-    stored = state_queries.find(tx, room, kind)
+    stored = room_state_queries.find(tx, room, kind)
     return stored.content if stored else {}
 
 
@@ -77,7 +77,7 @@ class RoomUpgradeMigrator:
     async def _migrate_all(self) -> bool:
         """Returns False if something has to be tried again."""
         db, complete = self._env.db, True
-        for tombstone in await db.read(state_queries.tombstones_to_follow):
+        for tombstone in await db.read(room_state_queries.tombstones_to_follow):
             complete &= await self._join_successor(tombstone)
         for upgrade in await db.read(room_successors.list_all):
             try:
@@ -112,10 +112,10 @@ class RoomUpgradeMigrator:
         posted = await room_admin.find_notices(room, [room_admin.user_id], 100)
         lifecycle, entries, threads = await db.read(
             lambda tx: (
-                state_queries.find(tx, old, LIFECYCLE),
+                room_state_queries.find(tx, old, LIFECYCLE),
                 {
                     stored.key: stored
-                    for stored in state_queries.each(tx, old, FOLD)
+                    for stored in room_state_queries.each(tx, old, FOLD)
                     if stored.content
                 },
                 _threads(tx, old, room, posted),

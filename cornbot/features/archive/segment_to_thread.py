@@ -12,24 +12,24 @@ from dataclasses import dataclass, replace
 
 from cornbot.core.errors import CornbotError, TurnError
 from cornbot.core.ids import EventId, RoomId, derived_id, new_id
-from cornbot.core.session import Entry
-from cornbot.core.tokens import shorten_middle
-from cornbot.db import erasures, room_successors
-from cornbot.db.database import Tx
+from cornbot.core.session_types import Entry
+from cornbot.core.token_estimates import shorten_middle
+from cornbot.db import erased_events, room_successors
+from cornbot.db.interface import Tx
 from cornbot.features.archive import archive_format, fold_queries, topic_prompt
 from cornbot.features.archive.archive_writer import ArchiveWriter
 from cornbot.features.archive.fold_queries import FoldPlan
+from cornbot.features.archive.iso_times import iso, parse_time
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, invitees, trusted
-from cornbot.features.archive.times import iso, parse_time
-from cornbot.features.archive.topics import SegmentOrigin, TopicRooms, topic_label
+from cornbot.features.archive.topic_rooms import SegmentOrigin, TopicRooms, topic_label
 from cornbot.features.archive.vault import Archive, Unreadable, Vault
+from cornbot.matrix.fetched_room_state import RoomState
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.room_admin import RoomAdmin
-from cornbot.matrix.room_state import RoomState
-from cornbot.runtime.environment import Environment
 from cornbot.runtime.one_shot import OneShotPrompt
-from cornbot.sessions.model_rules import main_session, model_for_users
+from cornbot.runtime.run_dependencies import Environment
+from cornbot.sessions.model_privacy import main_session, model_for_users
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def _redacted_ids(tx: Tx, archive: Archive | None) -> set[str]:
     if archive is None:
         return set()
     quoted = [archive.fields.get("opening", ""), *archive_format.ids_in(archive.text)]
-    return erasures.filter_erased_or_queued(tx, quoted)
+    return erased_events.filter_erased_or_queued(tx, quoted)
 
 
 def _unless_redacted(plan: FoldPlan, archive: Archive | None, redacted: set[str]) -> FoldPlan:

@@ -9,20 +9,20 @@ from cornbot.core.errors import CornbotError, MatrixError, where_raised
 from cornbot.core.ids import Json, RoomId
 from cornbot.db import key_value, room_successors
 from cornbot.db.daemon_requests import OnProgress
-from cornbot.db.database import Tx
-from cornbot.features.archive import fold_queries, state_queries
+from cornbot.db.interface import Tx
+from cornbot.features.archive import fold_queries, room_state_queries
 from cornbot.features.archive.fold_policy import Candidate, segments_to_fold
 from cornbot.features.archive.fold_queries import FoldPlan
+from cornbot.features.archive.iso_times import DAY, parse_time
+from cornbot.features.archive.segment_creation import SegmentRoomCreator
 from cornbot.features.archive.segment_to_thread import CannotFold, ReadTranscript, SegmentFolder
-from cornbot.features.archive.segments import SegmentRoomCreator
 from cornbot.features.archive.state_events import LIFECYCLE, trusted
 from cornbot.features.archive.sweep_progress import Outcome, Report, SweepProgress
-from cornbot.features.archive.times import DAY, parse_time
-from cornbot.features.archive.topics import SegmentOrigin, TopicRooms
+from cornbot.features.archive.topic_rooms import SegmentOrigin, TopicRooms
 from cornbot.features.archive.vault import Vault
+from cornbot.matrix.fetched_room_state import RoomState
 from cornbot.matrix.room_admin import RoomAdmin
-from cornbot.matrix.room_state import RoomState
-from cornbot.runtime.environment import Environment
+from cornbot.runtime.run_dependencies import Environment
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Sweeper:
             if interrupted or last is None or not 0 <= clock.now() - last < DAY:
                 try:
                     if await db.read(
-                        lambda tx: state_queries.mentioning(tx, LIFECYCLE, ["segment"])
+                        lambda tx: room_state_queries.mentioning(tx, LIFECYCLE, ["segment"])
                     ):
                         await self.sweep(lambda _: None)
                     await db.write(lambda tx: key_value.put(tx, _LAST_SWEEP, tx.now))
@@ -158,10 +158,10 @@ class _Sweep:
 
     async def _skip_unreadable_room(self, room: RoomId, error: MatrixError) -> None:
         def may_be_a_topic(tx: Tx) -> bool:
-            if known := state_queries.find(tx, room, LIFECYCLE):
+            if known := room_state_queries.find(tx, room, LIFECYCLE):
                 return known.content.get("state") == "topic"
             # One that the bot has just made may not have come through the sync yet.
-            made = state_queries.find(tx, room, "m.room.create")
+            made = room_state_queries.find(tx, room, "m.room.create")
             return not made or made.sender == self._room_admin.user_id
 
         # A topic room that went unseen would be created a second time.

@@ -18,7 +18,7 @@ from typing import BinaryIO
 
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import RoomId
-from cornbot.core.text import DecodedText, NotText, decode_text
+from cornbot.core.text_decoding import DecodedText, NotText, decode_text
 from cornbot.features.archive import archive_format
 from cornbot.features.archive.archive_format import Block
 from cornbot.features.archive.paths import filed_under

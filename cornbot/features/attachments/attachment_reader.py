@@ -6,17 +6,17 @@ from functools import partial
 
 from cornbot.chat.attachment_labels import CUT, UNREAD, corrected
 from cornbot.config.access import may_use
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError, ModelError, Refused
+from cornbot.core.executor_types import Image, ReadyModel
 from cornbot.core.fair_limit import FairLimit
 from cornbot.core.ids import Json, UserId
 from cornbot.core.retry import retrying
-from cornbot.core.session import Entry, Session
-from cornbot.core.tokens import text_tokens
-from cornbot.core.turn import Image, ReadyModel
+from cornbot.core.session_types import Entry, Session
+from cornbot.core.token_estimates import text_tokens
 from cornbot.db import transcript, usage
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.features.attachments.long_documents import Document, fit_start
 from cornbot.matrix.client import Client
 from cornbot.matrix.media import download
@@ -24,9 +24,9 @@ from cornbot.matrix.render import code_block, escape_markdown
 from cornbot.media import decoding
 from cornbot.media.errors import UnreadableError
 from cornbot.media.file_types import FileType, detect_file_type
-from cornbot.media.text import encoding_name, read_text
+from cornbot.media.text_files import encoding_name, read_text
 from cornbot.media.transcription import Transcriber
-from cornbot.runtime.models import Models, allowed_models
+from cornbot.runtime.allowed_models import Models, allowed_models
 from cornbot.sessions import preferences
 
 VOICE_LABEL = "(voice message, transcribed) "

@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from cornbot.context import AppContext
+from cornbot.app_context import AppContext
+from cornbot.core.executor_types import Tool
 from cornbot.core.ids import Json, UserId
-from cornbot.core.session import Entry, Session
+from cornbot.core.session_types import Entry, Session
 from cornbot.core.supervisor import Job
-from cornbot.core.turn import Tool
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.queue import QueuedMessage
 from cornbot.feature import Erasure, Feature, MessageRef, TurnContext
 from cornbot.features.attachments import long_documents
 from cornbot.features.attachments.attachment_reader import AttachmentReader
-from cornbot.features.attachments.preprocess import AttachmentPreprocessor
+from cornbot.features.attachments.attachment_selection import AttachmentPreprocessor
 
 _PRUNE_EVERY_SECONDS = 6 * 3600
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel, Field, ValidationError
 
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
+from cornbot.core.executor_types import Tool, ToolCall, ToolResult
 from cornbot.core.ids import EventId, Json, UserId
-from cornbot.core.session import Entry, Session
-from cornbot.core.tokens import MOST_CHARS_PER_TOKEN, text_tokens
-from cornbot.core.turn import Tool, ToolCall, ToolResult
-from cornbot.db.database import Tx, placeholders
+from cornbot.core.session_types import Entry, Session
+from cornbot.core.token_estimates import MOST_CHARS_PER_TOKEN, text_tokens
+from cornbot.db.interface import Tx, placeholders
 from cornbot.feature import EraseMessages, EraseUser, Erasure, MessageRef, TurnContext
 
 _MAX_LISTED = 10

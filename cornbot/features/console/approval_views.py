@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from cornbot.context import AppContext
+from cornbot.app_context import AppContext
 from cornbot.core.ids import Json, RoomId, RunId, UserId
 from cornbot.db import sessions
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.features.approvals import call_queries, request_message
 from cornbot.features.approvals.call_queries import StoredCall
 from cornbot.features.approvals.decisions import decide_in_console
@@ -17,7 +17,7 @@ from cornbot.features.approvals.http_resume import live_run
 from cornbot.features.approvals.request_message import VisibleArgument
 from cornbot.features.approvals.tool_approval import Decision
 from cornbot.features.console import queries
-from cornbot.routes import ApiError, ApiRequest
+from cornbot.route_types import ApiError, ApiRequest
 
 log = logging.getLogger(__name__)
 

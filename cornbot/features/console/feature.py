@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from cornbot.context import AppContext
+from cornbot.app_context import AppContext
 from cornbot.feature import Feature
 from cornbot.features.archive.feature import Archive
 from cornbot.features.memory.feature import Memory
-from cornbot.routes import Route
+from cornbot.route_types import Route
 
 _SUMMARY = "For the console alone; its form may change in any release"
 
@@ -18,12 +18,12 @@ class Console(Feature):
         self._app = app
 
     def routes(self) -> Sequence[Route]:
-        from cornbot.features.console import page
+        from cornbot.features.console import html_page
+        from cornbot.features.console.activity_views import Views
         from cornbot.features.console.approval_views import ApprovalViews
         from cornbot.features.console.memory_views import MemoryViews
         from cornbot.features.console.usage_views import UsageViews
         from cornbot.features.console.vault_views import VaultViews
-        from cornbot.features.console.views import Views
 
         app = self._app
         search = app.features.get(Memory).search
@@ -47,7 +47,7 @@ class Console(Feature):
         )
         # These routes have no `scope`, so only the operator's token opens them.
         return [
-            page.route(),
+            html_page.route(),
             *(
                 Route(method, f"/console/{name}", handler, _SUMMARY, versioned=False)
                 for method, name, handler in handlers

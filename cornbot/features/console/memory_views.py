@@ -6,22 +6,22 @@ from dataclasses import asdict, dataclass
 
 from pydantic import BaseModel
 
-from cornbot.context import AppContext
+from cornbot.app_context import AppContext
 from cornbot.core.clock import Clock
 from cornbot.core.errors import Refused
 from cornbot.core.ids import Json, MessageId, RoomId, SessionKey, UserId
 from cornbot.db import transcript
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.features.console import queries
-from cornbot.features.console.paging import requested_page
+from cornbot.features.console.pagination import requested_page
 from cornbot.features.console.queries import with_room_names
+from cornbot.features.memory import prompt_excerpts, tokenizer
 from cornbot.features.memory import queries as memory_queries
-from cornbot.features.memory import record, terms
-from cornbot.features.memory.messages import Passage
-from cornbot.features.memory.query import Query, parse_question
+from cornbot.features.memory.index_types import Passage
+from cornbot.features.memory.question_parsing import Query, parse_question
 from cornbot.features.memory.search import Search
-from cornbot.features.memory.turn import checked_search, today
-from cornbot.routes import ApiError, ApiRequest
+from cornbot.features.memory.turn_recall import checked_search, today
+from cornbot.route_types import ApiError, ApiRequest
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +130,7 @@ class MemoryViews:
                 name=passage.message.speaker,
                 sender=passage.message.sender,
                 at=passage.message.at,
-                text=record.snippet(passage.message.text, sought, _SNIPPET_CHARS),
+                text=prompt_excerpts.snippet(passage.message.text, sought, _SNIPPET_CHARS),
                 shared_words=_shared_words(passage.message.text, sought),
                 times_given=queries.count_answers_given_memory(tx, passage.message.id),
             )
@@ -143,16 +143,16 @@ def requested_search(call: ApiRequest, clock: Clock) -> Query | None:
     """Parse the parameter `q`. Return None if it has no words."""
     text = call.request.query.get("q", "")
     try:
-        return checked_search(text, clock) if terms.words(text) else None
+        return checked_search(text, clock) if tokenizer.words(text) else None
     except Refused as error:
         raise ApiError(400, "invalid_request", str(error), field="q") from None
 
 
 def _shared_words(text: str, sought: set[str]) -> list[str]:
     shared = []
-    for word in terms.words(text):
-        if terms.is_unspaced(word):
-            shared += [term for term in terms.text_terms(word) if term in sought]
-        elif terms.stem(word) in sought:
+    for word in tokenizer.words(text):
+        if tokenizer.is_unspaced(word):
+            shared += [term for term in tokenizer.text_terms(word) if term in sought]
+        elif tokenizer.stem(word) in sought:
             shared.append(word)
     return list(dict.fromkeys(shared))

@@ -6,11 +6,11 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, RunId, SessionKey, UserId
-from cornbot.core.run import RunStatus
-from cornbot.core.session import Entry
-from cornbot.db import overview, queue, replies, transcript
-from cornbot.db.database import Tx
-from cornbot.features.console.paging import Page
+from cornbot.core.run_types import RunStatus
+from cornbot.core.session_types import Entry
+from cornbot.db import queue, replies, room_names, transcript
+from cornbot.db.interface import Tx
+from cornbot.features.console.pagination import Page
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -130,7 +130,7 @@ class GivenRow:
 
 def with_room_names(tx: Tx, bot: UserId, rows: Iterable["DataclassInstance"]) -> list[Json]:
     """Turn rows that have a `room_id` into JSON, adding the room's name as `room`."""
-    name_of = cache(lambda room: overview.room_name(tx, room, bot) if room else None)
+    name_of = cache(lambda room: room_names.room_name(tx, room, bot) if room else None)
     return [{**fields, "room": name_of(fields["room_id"])} for fields in map(asdict, rows)]
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from dataclasses import asdict
 
-from cornbot.context import AppContext
+from cornbot.app_context import AppContext
 from cornbot.core.ids import Json
-from cornbot.db import overview, usage
-from cornbot.db.database import Tx
+from cornbot.db import room_names, usage
+from cornbot.db.interface import Tx
 from cornbot.db.usage import UsageTotals
-from cornbot.features.console.paging import requested_page
-from cornbot.routes import ApiRequest
+from cornbot.features.console.pagination import requested_page
+from cornbot.route_types import ApiRequest
 
 _PERIODS = {"7": 7, "30": 30, "90": 90}
 _DEFAULT_DAYS = 30
@@ -42,7 +42,7 @@ class UsageViews:
         shown, rows = page.of(list(totals)), []
         for key in shown:
             is_room = column == "room_id" and key
-            name = overview.room_name(tx, key, self._app.bot) if is_room else key
+            name = room_names.room_name(tx, key, self._app.bot) if is_room else key
             rows.append({"name": name, **asdict(totals[key])})
         others = [each for key, each in totals.items() if key not in shown]
         return {

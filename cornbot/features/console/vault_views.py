@@ -5,19 +5,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
-from cornbot.context import AppContext
+from cornbot.app_context import AppContext
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.features.archive import archive_format
 from cornbot.features.archive.archive_format import Block, BlockKind
-from cornbot.features.archive.listing import list_vault
 from cornbot.features.archive.vault import Archive, Unreadable, Vault
+from cornbot.features.archive.vault_listing import list_vault
 from cornbot.features.console.memory_views import requested_search
-from cornbot.features.console.paging import requested_page
+from cornbot.features.console.pagination import requested_page
 from cornbot.features.console.queries import with_room_names
-from cornbot.features.memory import record, terms
-from cornbot.features.memory.messages import Message
+from cornbot.features.memory import prompt_excerpts, tokenizer
+from cornbot.features.memory.index_types import Message
 from cornbot.features.memory.search import Search
-from cornbot.routes import ApiError, ApiRequest
+from cornbot.route_types import ApiError, ApiRequest
 
 _ARCHIVES_PER_PAGE = 50
 _MESSAGES_PER_PAGE = 100
@@ -73,7 +73,7 @@ class VaultViews:
         return {
             "archives": await self._with_room_names(rows),
             "page": asdict(page),
-            "words": terms.words(call.request.query.get("q", "")),
+            "words": tokenizer.words(call.request.query.get("q", "")),
         }
 
     async def archive(self, call: ApiRequest) -> Json:
@@ -92,7 +92,7 @@ class VaultViews:
             **(await self._with_room_names([_row(archive)]))[0],
             "messages": list(map(asdict, page.of(pieces))),
             "page": asdict(page),
-            "words": terms.words(query.get("q", "")),
+            "words": tokenizer.words(query.get("q", "")),
         }
 
     def _preview(
@@ -107,7 +107,9 @@ class VaultViews:
                 last_line = archive_format.visible(archive.text).rpartition("\n")[2]
                 row = replace(_row(archive), text=last_line)
             if hit := hits.get(path):
-                row = replace(row, text=record.snippet(hit.text, sought), hit_position=hit.position)
+                row = replace(
+                    row, text=prompt_excerpts.snippet(hit.text, sought), hit_position=hit.position
+                )
             rows.append(row)
         return rows
 
@@ -126,7 +128,7 @@ def _split(archive: Archive, hit_position: str | None, sought: set[str]) -> list
     for position, block in enumerate(archive_format.parse(archive.text)):
         parts = _pieces_of(block, position)
         if str(position) == hit_position:
-            matches = [len(sought.intersection(terms.text_terms(part.text))) for part in parts]
+            matches = [len(sought.intersection(tokenizer.text_terms(part.text))) for part in parts]
             best = matches.index(max(matches))
             parts[best] = replace(parts[best], is_hit=True)
         pieces += parts

@@ -10,18 +10,18 @@ import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cornbot.commands import Invocation
+from cornbot.command_types import Invocation
 from cornbot.config.access import may_use
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError, Refused
+from cornbot.core.executor_types import Image, Tool, ToolCall, ToolResult
 from cornbot.core.fair_limit import FairLimit
 from cornbot.core.ids import EventId, MessageId, UserId, derived_id, is_matrix_event
 from cornbot.core.retry import retrying
-from cornbot.core.session import Session
-from cornbot.core.turn import Image, Tool, ToolCall, ToolResult
+from cornbot.core.session_types import Session
 from cornbot.db import pending_uploads, queue, replies, usage
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.pending_uploads import PendingUpload
 from cornbot.feature import TurnContext
 from cornbot.matrix.client import Client
@@ -31,7 +31,7 @@ from cornbot.matrix.json_access import text_at
 from cornbot.matrix.media import download
 from cornbot.media.decoding import read_image
 from cornbot.media.errors import UnreadableError
-from cornbot.media.openai_service import ServiceError
+from cornbot.media.openai_media_client import ServiceError
 from cornbot.runtime.budgets import check_budgets
 
 _MAX_PROMPT_CHARS = 4000

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cornbot.commands import Command, Invocation
+from cornbot.app_context import AppContext
+from cornbot.command_types import Command, Invocation
 from cornbot.config.access import may_use
-from cornbot.context import AppContext
-from cornbot.core.turn import Tool
+from cornbot.core.executor_types import Tool
 from cornbot.db import pending_uploads
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import (
     EraseMessages,
     EraseRoom,

@@ -7,10 +7,10 @@ from openai import omit
 from pydantic import BaseModel, Field
 
 from cornbot.config.settings import ImageSettings
-from cornbot.config.values import is_openai_itself
+from cornbot.config.value_types import is_openai_itself
+from cornbot.core.executor_types import Image
 from cornbot.core.ids import Json
-from cornbot.core.turn import Image
-from cornbot.media.openai_service import Service, ServiceError, openai_client, read_body
+from cornbot.media.openai_media_client import Service, ServiceError, openai_client, read_body
 
 # What a picture counts as when the server reports no tokens.
 _DEFAULT_TOKENS = 1500

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cornbot.core.ids import EventId, UserId
-from cornbot.features.archive.times import parse_time
+from cornbot.features.archive.iso_times import parse_time
 
 # In the year 2286. A larger number is taken for milliseconds.
 _LATEST_TIME = 10**10 - 1

@@ -15,16 +15,16 @@ from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, MatrixError
 from cornbot.core.ids import RoomId, UserId, derived_id
-from cornbot.db import erasures
+from cornbot.db import erased_events
 from cornbot.db.cli_connection import open_for_command
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.sqlite import FILE_NAME
-from cornbot.features.archive import archive_format, state_queries
+from cornbot.features.archive import archive_format, room_state_queries
 from cornbot.features.archive.archive_format import Block, BlockKind
-from cornbot.features.archive.listing import list_vault
+from cornbot.features.archive.iso_times import iso
 from cornbot.features.archive.paths import archive_path, room_folder
-from cornbot.features.archive.times import iso
 from cornbot.features.archive.vault import NewArchive, Unreadable, Vault
+from cornbot.features.archive.vault_listing import list_vault
 from cornbot.features.imports.conversation import Conversation
 
 Track = Callable[[Sequence[NewArchive]], Iterable[NewArchive]]
@@ -129,8 +129,8 @@ async def _read_stored_facts(
         return _StoredFacts()
 
     def read(tx: Tx) -> _StoredFacts:
-        members = state_queries.members(tx, room, "join", "invite")
-        return _StoredFacts(members, set(erasures.filter_erased(tx, ids)))
+        members = room_state_queries.members(tx, room, "join", "invite")
+        return _StoredFacts(members, set(erased_events.filter_erased(tx, ids)))
 
     async with open_for_command(storage, clock) as db:
         return await db.read(read)

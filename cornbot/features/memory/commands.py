@@ -2,19 +2,19 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from cornbot.commands import Command, Invocation
+from cornbot.command_types import Command, Invocation
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import Refused
 from cornbot.core.ids import RoomId
 from cornbot.db import transcript
-from cornbot.db.database import Tx
-from cornbot.features.memory import queries, record
-from cornbot.features.memory.messages import Passage
-from cornbot.features.memory.modes import Mode, mode_at, session_mode, set_mode
+from cornbot.db.interface import Tx
+from cornbot.features.memory import prompt_excerpts, queries
+from cornbot.features.memory.index_types import Passage
+from cornbot.features.memory.on_off_modes import Mode, mode_at, session_mode, set_mode
 from cornbot.features.memory.queries import ChangeKind
 from cornbot.features.memory.search import Search
-from cornbot.features.memory.turn import checked_search
+from cornbot.features.memory.turn_recall import checked_search
 from cornbot.features.memory.visibility import earlier_versions
 from cornbot.matrix.render import escape_markdown
 
@@ -180,8 +180,8 @@ def _listing(
     for passage in passages:
         message = passage.message
         speaker = f"{' '.join(message.speaker.split())}: " if message.speaker else ""
-        text = escape_markdown(speaker + record.snippet(message.text, sought, chars))
-        lines.append(f"- [{record.date_of(passage)}]({link(passage)}) {text}")
+        text = escape_markdown(speaker + prompt_excerpts.snippet(message.text, sought, chars))
+        lines.append(f"- [{prompt_excerpts.date_of(passage)}]({link(passage)}) {text}")
     return "\n".join(lines)
 
 

@@ -10,10 +10,10 @@ import httpx
 import numpy as np
 
 from cornbot.config.settings import EmbeddingSettings
-from cornbot.config.values import OPENAI_URL, is_on_local_network
+from cornbot.config.value_types import OPENAI_URL, is_on_local_network
 from cornbot.core.cache_folder import cache_folder
-from cornbot.features.memory.messages import EmbeddingError
-from cornbot.features.memory.vectors import Vector, normalize
+from cornbot.features.memory.index_types import EmbeddingError
+from cornbot.features.memory.vector_search import Vector, normalize
 
 _OLLAMA_URL = "http://127.0.0.1:11434"
 _TIMEOUT_S = 120

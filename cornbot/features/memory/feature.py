@@ -5,18 +5,18 @@ import logging
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from cornbot.app_context import AppContext
 from cornbot.chat.events_to_transcript import thread_of
-from cornbot.commands import Command
-from cornbot.context import AppContext
+from cornbot.command_types import Command
 from cornbot.core.errors import StorageError
+from cornbot.core.executor_types import Tool
 from cornbot.core.ids import EventId, Json, RoomId, UserId, is_matrix_event
-from cornbot.core.run import Run
-from cornbot.core.session import Entry, Session, session_key
+from cornbot.core.run_types import Run
+from cornbot.core.session_types import Entry, Session, session_key
 from cornbot.core.supervisor import Job
-from cornbot.core.turn import Tool
 from cornbot.db import daemon_requests, replies, sessions
 from cornbot.db.daemon_requests import OnProgress
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.queue import QueuedMessage
 from cornbot.feature import (
     EraseMessages,
@@ -28,16 +28,16 @@ from cornbot.feature import (
     TurnContext,
 )
 from cornbot.features.archive.vault import Vault
-from cornbot.features.memory import presence, queries, visibility
+from cornbot.features.memory import membership_history, queries, visibility
+from cornbot.features.memory.background_embedding import Embeddings
 from cornbot.features.memory.commands import MemoryCommands
-from cornbot.features.memory.embeddings import Embeddings
-from cornbot.features.memory.index import Index
 from cornbot.features.memory.index_file import IndexFile
+from cornbot.features.memory.index_thread import Index
 from cornbot.features.memory.indexer import INDEXED, Indexer
-from cornbot.features.memory.modes import Mode, all_modes, copy_mode, mode_at, session_mode
+from cornbot.features.memory.on_off_modes import Mode, all_modes, copy_mode, mode_at, session_mode
 from cornbot.features.memory.queries import ChangeKind
 from cornbot.features.memory.search import Search
-from cornbot.features.memory.turn import TurnMemory
+from cornbot.features.memory.turn_recall import TurnMemory
 from cornbot.matrix.events import Edit, Redaction, RoomMessage
 from cornbot.matrix.inbox import IncomingEvent
 
@@ -125,7 +125,7 @@ class Memory(Feature):
             tx.signal(queries.CHANGED)
 
     def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
-        presence.observe(tx, incoming)
+        membership_history.observe(tx, incoming)
         event, settings = incoming.event, self._app.settings.current
         if not incoming.live:
             return False
@@ -206,12 +206,12 @@ class Memory(Feature):
         return await self._app.db.read(lambda tx: session_mode(tx, settings, turn.session))
 
     async def _replace_estimates(self, room: RoomId) -> None:
-        await presence.replace_estimates(self._app.db, self._app.matrix.client, room)
+        await membership_history.replace_estimates(self._app.db, self._app.matrix.client, room)
 
     async def _track_presence(self) -> None:
         db = self._app.db
         while True:
-            await db.write(presence.reconcile)
-            for room in await db.read(presence.rooms_with_estimates):
+            await db.write(membership_history.reconcile)
+            for room in await db.read(membership_history.rooms_with_estimates):
                 await self._replace_estimates(room)
             await self._app.clock.sleep(_RECONCILE_S)

@@ -23,8 +23,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cornbot.core.ids import RoomId
-from cornbot.features.memory import terms
-from cornbot.features.memory.messages import (
+from cornbot.features.memory import tokenizer
+from cornbot.features.memory.index_types import (
     NO_ROOM,
     Message,
     Passage,
@@ -32,7 +32,7 @@ from cornbot.features.memory.messages import (
     Source,
     SourceContent,
 )
-from cornbot.features.memory.scope import ALWAYS, Scope
+from cornbot.features.memory.search_scope import ALWAYS, Scope
 
 FILE_NAME = "search.db"
 PLACE_BITS, _GROUP_BITS = 20, 18
@@ -479,13 +479,13 @@ class IndexFile:
         indexed: dict[int, str] = {}
         for key, row in rows.items():
             found = [
-                *dict.fromkeys(terms.text_terms(row.text)),
-                *dict.fromkeys(() if row.is_bot else terms.speaker_terms(row.speaker)),
-                *terms.date_terms(row.at),
+                *dict.fromkeys(tokenizer.text_terms(row.text)),
+                *dict.fromkeys(() if row.is_bot else tokenizer.speaker_terms(row.speaker)),
+                *tokenizer.date_terms(row.at),
                 f"{_GROUP_MARK}{group}",
             ]
-            if not row.is_bot and terms.may_correct(row.text):
-                found.append(terms.CORRECTION)
+            if not row.is_bot and tokenizer.may_correct(row.text):
+                found.append(tokenizer.CORRECTION)
             self._term_changes.update(found)
             indexed[key] = " ".join(found)
         many = self._db.executemany
@@ -539,7 +539,7 @@ class IndexFile:
 def _rows(messages: Iterable[Message]) -> Iterator[_Row]:
     for m in messages:
         # A lone surrogate cannot be stored.
-        parts = list(terms.split_passages(m.text.encode(errors="replace").decode()))
+        parts = list(tokenizer.split_passages(m.text.encode(errors="replace").decode()))
         about = (m.speaker, m.at, m.earliest, m.latest, m.sender, m.event, m.is_bot, m.position)
         for part, text in enumerate(parts):
             yield _Row(m.id, text, *about, part, len(parts))

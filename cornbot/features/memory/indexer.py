@@ -15,19 +15,19 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from itertools import islice
 
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import RoomId, UserId
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.features.archive.archive_writer import ARCHIVED
-from cornbot.features.archive.listing import list_vault, stamp_of
 from cornbot.features.archive.vault import Vault
-from cornbot.features.memory import queries, sources
-from cornbot.features.memory.index import Index
+from cornbot.features.archive.vault_listing import list_vault, stamp_of
+from cornbot.features.memory import queries, source_reader
 from cornbot.features.memory.index_file import IndexFile
-from cornbot.features.memory.messages import Source, SourceContent
-from cornbot.features.memory.modes import Mode, all_modes, mode_at
+from cornbot.features.memory.index_thread import Index
+from cornbot.features.memory.index_types import Source, SourceContent
+from cornbot.features.memory.on_off_modes import Mode, all_modes, mode_at
 from cornbot.features.memory.queries import Change, ChangeKind
 
 log = logging.getLogger(__name__)
@@ -255,7 +255,7 @@ class Indexer:
             state = queries.session_state(tx, key)
             if not state or mode_at(tx, settings, state.room_id, state.thread_root) is Mode.OFF:
                 return None
-            return sources.read_session(tx, state, indexed[key])
+            return source_reader.read_session(tx, state, indexed[key])
 
         contents = await self._db.read(lambda tx: {key: read(tx, key) for key in keys})
 
@@ -276,7 +276,9 @@ class Indexer:
 
     async def _index_archives(self, paths: Sequence[str]) -> None:
         files, gone = await self._index.read(partial(self._read_archives, paths))
-        contents = await self._db.read(lambda tx: [sources.archive_content(tx, f) for f in files])
+        contents = await self._db.read(
+            lambda tx: [source_reader.archive_content(tx, f) for f in files]
+        )
 
         def store(file: IndexFile) -> None:
             for path in gone:
@@ -290,14 +292,14 @@ class Indexer:
 
     def _read_archives(
         self, paths: Sequence[str], _: IndexFile
-    ) -> tuple[list[sources.ArchiveFile], list[str]]:
+    ) -> tuple[list[source_reader.ArchiveFile], list[str]]:
         """Return the first few files, and the paths among them that no longer exist."""
         files, gone, count = [], [], 0
         for path in paths:
             if count >= _MESSAGES_IN_A_STEP:
                 break
             if stamp := stamp_of(self._vault.folder, path):
-                files.append(sources.read_archive(self._vault, path, stamp))
+                files.append(source_reader.read_archive(self._vault, path, stamp))
                 count += len(files[-1].messages)
             else:
                 gone.append(path)

@@ -1,6 +1,6 @@
 """Queries on what stays out of memory, on the index's pending work, and on what answers were given.
 
-`modes.py` and `presence.py` hold the queries on their own tables.
+`on_off_modes.py` and `membership_history.py` hold the queries on their own tables.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, SessionKey, UserId
-from cornbot.core.session import Entry
+from cornbot.core.session_types import Entry
 from cornbot.db import queue, replies, runs
-from cornbot.db.database import Row, Tx, placeholders
-from cornbot.features.memory.messages import Passage
+from cornbot.db.interface import Row, Tx, placeholders
+from cornbot.features.memory.index_types import Passage
 from cornbot.matrix.events import Edit
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 
 CHANGED = "memory.changed"
 _BATCH = 500

@@ -19,10 +19,10 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Protocol
 
-from cornbot.features.memory import terms
+from cornbot.features.memory import tokenizer
 from cornbot.features.memory.index_file import Filter, IndexFile
-from cornbot.features.memory.messages import Passage
-from cornbot.features.memory.query import Query, Word
+from cornbot.features.memory.index_types import Passage
+from cornbot.features.memory.question_parsing import Query, Word
 
 _MOST_CLUES = 12
 _MOST_MATCHES = 1000
@@ -118,12 +118,14 @@ def text_to_embed(file: IndexFile, allowed: Filter, query: Query) -> str:
     With a name in it, a question is most like the greetings that hold the same name.
     """
     speakers = _named_speakers(file, allowed, query)
-    kept = [word for word in query.text.split() if speakers.isdisjoint(terms.speaker_terms(word))]
+    kept = [
+        word for word in query.text.split() if speakers.isdisjoint(tokenizer.speaker_terms(word))
+    ]
     return " ".join(kept) or query.text
 
 
 def _named_speakers(file: IndexFile, allowed: Filter, query: Query) -> set[str]:
-    named = file.term_counts([terms.SPEAKER_MARK + word.term for word in query.words])
+    named = file.term_counts([tokenizer.SPEAKER_MARK + word.term for word in query.words])
     return {term for term in named if file.matches(allowed, [[term]], 1)}
 
 
@@ -202,17 +204,17 @@ class _Ranking:
         return clues
 
     def _variants(self, term: str) -> dict[str, int]:
-        if len(term) < terms.VARIANT_PREFIX or not term.isalpha():
+        if len(term) < tokenizer.VARIANT_PREFIX or not term.isalpha():
             return {}
-        prefix = term[: max(terms.VARIANT_PREFIX, len(term) - 3)]
+        prefix = term[: max(tokenizer.VARIANT_PREFIX, len(term) - 3)]
         similar = self._file.terms_starting(prefix, len(term) + 3)
-        variants = [other for other in similar if terms.is_variant(term, other)]
+        variants = [other for other in similar if tokenizer.is_variant(term, other)]
         variants.sort(key=lambda other: abs(len(other) - len(term)))
         return {other: similar[other] for other in variants[:_MOST_VARIANTS]}
 
     def _word_clue(self, word: Word, counts: Mapping[str, int], variants: dict[str, int]) -> _Clue:
         clue, weight = _Clue(), word.weight
-        if terms.SPEAKER_MARK + word.term in self._speakers:
+        if tokenizer.SPEAKER_MARK + word.term in self._speakers:
             weight *= self._weights.speaker_name
         if word.term in counts:
             clue.is_evidence = self._add_matches(clue, {word.term: counts[word.term]}, weight)
@@ -302,15 +304,15 @@ class _Ranking:
         corrections = []
         for hit in hits[:_CORRECTED_PASSAGES]:
             earlier = hit.passage
-            counts = self._file.term_counts(set(terms.text_terms(earlier.message.text)) - asked)
+            counts = self._file.term_counts(set(tokenizer.text_terms(earlier.message.text)) - asked)
             rare = sorted((t for t in counts if len(t) > 2), key=counts.__getitem__)
             rare = [term for term in rare if 1 < counts[term] <= self._rare_count][:6]
-            sought = [rare, [terms.CORRECTION]]
+            sought = [rare, [tokenizer.CORRECTION]]
             keys = self._file.matches(self._allowed, sought, _RARE_TERM) if rare else []
             keys += range(earlier.key + 1, earlier.key + 7)
             later = [
                 passage
-                for passage in self._file.passages(self._allowed, keys, terms.CORRECTION)
+                for passage in self._file.passages(self._allowed, keys, tokenizer.CORRECTION)
                 if passage.message.at >= earlier.message.at
                 and passage.message.id != earlier.message.id
             ]

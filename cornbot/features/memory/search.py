@@ -11,26 +11,26 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.core.ids import RoomId, server_of
-from cornbot.core.session import Session
-from cornbot.db import erasures
-from cornbot.db.database import Database, Tx
+from cornbot.core.session_types import Session
+from cornbot.db import erased_events
+from cornbot.db.interface import Database, Tx
 from cornbot.features.archive.erasure import being_erased
-from cornbot.features.archive.listing import stamp_of
 from cornbot.features.archive.permissions import may_read
 from cornbot.features.archive.state_events import link
 from cornbot.features.archive.vault import Vault
-from cornbot.features.memory import queries, ranking, sources, visibility
-from cornbot.features.memory.embeddings import Embeddings, MeaningFactory
-from cornbot.features.memory.index import Index
+from cornbot.features.archive.vault_listing import stamp_of
+from cornbot.features.memory import queries, ranking, source_reader, visibility
+from cornbot.features.memory.background_embedding import Embeddings, MeaningFactory
 from cornbot.features.memory.index_file import IndexFile
+from cornbot.features.memory.index_thread import Index
+from cornbot.features.memory.index_types import NO_ROOM, Passage, Source
 from cornbot.features.memory.indexer import Indexer
-from cornbot.features.memory.messages import NO_ROOM, Passage, Source
-from cornbot.features.memory.modes import Mode, all_modes, session_mode
-from cornbot.features.memory.query import Query
+from cornbot.features.memory.on_off_modes import Mode, all_modes, session_mode
+from cornbot.features.memory.question_parsing import Query
 from cornbot.features.memory.ranking import Hit
-from cornbot.features.memory.scope import RoomTest, Scope
+from cornbot.features.memory.search_scope import RoomTest, Scope
 
 _CATCH_UP_UNASKED_S, _CATCH_UP_ASKED_S = 0.4, 10
 _FEWEST_CHECKED = 40
@@ -212,14 +212,16 @@ class Search:
         withheld = queries.excluded_among(tx, ids) | queries.being_corrected(tx)
         withheld |= being_erased(tx)
         # A message whose edit was redacted is listed as erased too, yet stands in its session.
-        erased = set(erasures.filter_erased(tx, ids))
+        erased = set(erased_events.filter_erased(tx, ids))
         stored = queries.stored_copies(tx, [p for p in passages if not p.source.is_archive])
         modes = all_modes(tx, self._settings.current)
         by_room = defaultdict(list)
         for passage in passages:
             by_room[passage.source.room].append(passage.message)
         for room, messages in by_room.items():
-            withheld |= sources.opted_out_among(tx, room, messages) if room != NO_ROOM else set()
+            withheld |= (
+                source_reader.opted_out_among(tx, room, messages) if room != NO_ROOM else set()
+            )
 
         kept, stale = [], set(results.stale)
         for hit in results.hits:

@@ -15,20 +15,20 @@ from urllib.parse import urlsplit
 
 from cornbot.config.access import listed, room_listed
 from cornbot.config.settings import EmbeddingSettings, ModelSettings, Settings
-from cornbot.config.values import is_on_local_network
+from cornbot.config.value_types import is_on_local_network
 from cornbot.core.ids import EventId, RoomId, UserId
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.features.archive.permissions import may_read
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, trusted
-from cornbot.features.memory import presence
-from cornbot.features.memory.messages import NO_ROOM
-from cornbot.features.memory.modes import Mode, Modes
+from cornbot.features.memory import membership_history
+from cornbot.features.memory.index_types import NO_ROOM
+from cornbot.features.memory.on_off_modes import Mode, Modes
 from cornbot.features.memory.queries import select_in
-from cornbot.features.memory.scope import ALWAYS, Period, RoomTest, Scope, intersect, merge
-from cornbot.matrix.rooms import Room
+from cornbot.features.memory.search_scope import ALWAYS, Period, RoomTest, Scope, intersect, merge
+from cornbot.matrix.stored_room_state import Room
 
 _AUDIENCE = (
-    f"SELECT state_key FROM room_state WHERE room_id = ? AND type = '{presence.MEMBER}'"
+    f"SELECT state_key FROM room_state WHERE room_id = ? AND type = '{membership_history.MEMBER}'"
     " AND membership IN ('join', 'invite') AND state_key <> ?"
 )
 _MOVE = UserId("")
@@ -102,7 +102,7 @@ def _is_closed(tx: Tx, settings: Settings, room_id: RoomId, audience: Collection
     return (
         bool(audience)
         and room.state("m.room.join_rules").get("join_rule") == "invite"
-        and room.state(presence.VISIBILITY).get("history_visibility") != "world_readable"
+        and room.state(membership_history.VISIBILITY).get("history_visibility") != "world_readable"
         and not room.bridged
         and not any(listed(user, settings.access.bridges) for user in audience)
     )
@@ -112,7 +112,7 @@ def _rooms_joined_by_all(tx: Tx, room: RoomId, bot: UserId) -> set[RoomId]:
     # Rooms that the bot has left are skipped, since what it last saw there may be out of date.
     rows = tx.all(
         "SELECT s.room_id FROM room_state s JOIN rooms r ON r.room_id = s.room_id"
-        f" WHERE s.type = '{presence.MEMBER}' AND s.state_key IN ({_AUDIENCE})"
+        f" WHERE s.type = '{membership_history.MEMBER}' AND s.state_key IN ({_AUDIENCE})"
         " AND s.membership = 'join' AND r.membership = 'join' GROUP BY s.room_id"
         f" HAVING COUNT(*) = (SELECT COUNT(*) FROM ({_AUDIENCE}) AS audience)",
         *(room, bot, room, bot),
@@ -128,9 +128,14 @@ def _histories(
     for room, hidden_until in select_in(tx, sql, rooms):
         histories[room].open_from = hidden_until
     sql = "SELECT room_id, type, content FROM room_state WHERE type IN (?, ?) AND room_id IN ({})"
-    for room, kind, content in select_in(tx, sql, rooms, presence.VISIBILITY, "m.room.encryption"):
+    for room, kind, content in select_in(
+        tx, sql, rooms, membership_history.VISIBILITY, "m.room.encryption"
+    ):
         setting = json.loads(content).get("history_visibility")
-        if kind != presence.VISIBILITY or setting not in presence.SHARED_HISTORY:
+        if (
+            kind != membership_history.VISIBILITY
+            or setting not in membership_history.SHARED_HISTORY
+        ):
             histories[room].open_from = math.inf
     hidden = [room for room, history in histories.items() if history.open_from > -math.inf]
     sql = "SELECT room_id, user_id, began, ended FROM memory_presence"
@@ -146,14 +151,14 @@ def carry_over(tx: Tx, bot: UserId, old: RoomId, new: RoomId) -> None:
     if tx.one("SELECT 1 FROM memory_presence WHERE user_id = ? AND room_id = ?", _MOVE, new):
         return
     history, until_now = _histories(tx, [old], old, bot)[old], [Period(-math.inf, tx.now)]
-    presence.hide_until(tx, new, tx.now)
+    membership_history.hide_until(tx, new, tx.now)
     # Whoever joined the new room before the move has no claim on what was said in the old one.
     tx.execute("DELETE FROM memory_presence WHERE room_id = ? AND ended IS NOT NULL", new)
     tx.execute("UPDATE memory_presence SET began = ?, estimated = 0 WHERE room_id = ?", tx.now, new)
     for user in Room(tx, old).members(["join"]):
         for period in intersect(history.readable_by(user), until_now):
-            presence.add_past_period(tx, new, user, period)
-    presence.add_past_period(tx, new, _MOVE, until_now[0])
+            membership_history.add_past_period(tx, new, user, period)
+    membership_history.add_past_period(tx, new, _MOVE, until_now[0])
 
 
 # Scopes

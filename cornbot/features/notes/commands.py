@@ -2,14 +2,14 @@
 
 import re
 
-from cornbot.commands import Command, Invocation
-from cornbot.db.database import Tx
+from cornbot.command_types import Command, Invocation
+from cornbot.db.interface import Tx
 from cornbot.features.memory.commands import forget_conversation
 from cornbot.features.notes import queries
-from cornbot.features.notes.notebook import Notebook
 from cornbot.features.notes.queries import Note
+from cornbot.features.notes.saving_rules import Notebook
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 
 # "!note drop the kids off at five" is a note.
 _DROP = re.compile(r"drop(?: #?(\d+|all))?", re.IGNORECASE)

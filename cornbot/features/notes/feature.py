@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from cornbot.commands import Command
-from cornbot.context import AppContext
+from cornbot.app_context import AppContext
+from cornbot.command_types import Command
+from cornbot.core.executor_types import Tool
 from cornbot.core.ids import Json, MessageId, RoomId, SessionKey, UserId
-from cornbot.core.turn import Tool
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import (
     EraseMessages,
     EraseRoom,
@@ -17,14 +17,14 @@ from cornbot.feature import (
     PromptPart,
     TurnContext,
 )
-from cornbot.features.memory.modes import Mode, session_mode
+from cornbot.features.memory.on_off_modes import Mode, session_mode
 from cornbot.features.notes import queries
 from cornbot.features.notes.commands import COMMANDS
 from cornbot.features.notes.queries import Note
 from cornbot.features.notes.remember_tool import on_answer, remember_tool
 from cornbot.matrix.events import Redaction
 from cornbot.matrix.inbox import IncomingEvent
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 from cornbot.sessions import preferences
 
 

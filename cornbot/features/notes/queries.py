@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 _PROPOSAL_LIFETIME_S = 86400
 

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from cornbot.core.executor_types import Image
 from cornbot.core.ids import MessageId, new_id
-from cornbot.core.session import Entry
-from cornbot.core.turn import Image
+from cornbot.core.session_types import Entry
 from cornbot.media.decoding import read_image
 from cornbot.media.errors import UnreadableError
-from cornbot.routes import ApiError
+from cornbot.route_types import ApiError
 
 _MOST_MESSAGES = 5000
 _MOST_IMAGES = 8

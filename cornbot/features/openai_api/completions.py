@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from cornbot.api import sse
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.clock import Clock
 from cornbot.core.ids import Json, RunId
-from cornbot.core.run import AnswerText, Run, RunStatus
+from cornbot.core.run_types import AnswerText, Run, RunStatus
 from cornbot.db import runs
-from cornbot.db.database import Database
-from cornbot.routes import ApiError
+from cornbot.db.interface import Database
+from cornbot.route_types import ApiError
 from cornbot.runtime import log_reader
 
 _FINISH_REASONS = {"length": "length", "refusal": "content_filter"}
@@ -78,7 +78,7 @@ class Completion:
             while not log.exhausted:
                 for chunk in await log.next(sse.KEEP_ALIVE_S):
                     output.add(chunk.event_type, chunk.durable, chunk.text)
-                    if chunk.event_type == event_types.MODEL_STEP:
+                    if chunk.event_type == run_event_types.MODEL_STEP:
                         finish = str(chunk.payload.get("finish"))
                         self._finish_reason = _FINISH_REASONS.get(finish, "stop")
                 if log.status is None:

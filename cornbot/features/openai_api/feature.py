@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from cornbot.context import AppContext
-from cornbot.core.run import Run
+from cornbot.app_context import AppContext
+from cornbot.core.run_types import Run
 from cornbot.core.supervisor import Job
 from cornbot.db import transcript
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import Feature
 from cornbot.features.openai_api import temporary_sessions
-from cornbot.routes import Route
+from cornbot.route_types import Route
 
 _KEPT_S = 600
 

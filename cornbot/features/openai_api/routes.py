@@ -7,21 +7,21 @@ from functools import partial
 from aiohttp import web
 
 from cornbot.api import sse
+from cornbot.app_context import AppContext
 from cornbot.config.access import may_use_model
 from cornbot.config.settings import Settings
-from cornbot.context import AppContext
 from cornbot.core.errors import ModelError, Refused
 from cornbot.core.ids import Json
-from cornbot.core.run import RunRequest
-from cornbot.core.session import Entry
-from cornbot.core.tokens import entry_tokens, text_tokens
+from cornbot.core.run_types import RunRequest
+from cornbot.core.session_types import Entry
+from cornbot.core.token_estimates import entry_tokens, text_tokens
 from cornbot.db import runs
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.features.openai_api import temporary_sessions
 from cornbot.features.openai_api.chat_request import ChatRequest, read_conversation
 from cornbot.features.openai_api.completions import Completion
-from cornbot.routes import ApiError, ApiRequest, Caller, Route
-from cornbot.runtime.models import allowed_models
+from cornbot.route_types import ApiError, ApiRequest, Caller, Route
+from cornbot.runtime.allowed_models import allowed_models
 
 
 @dataclass(frozen=True, slots=True)

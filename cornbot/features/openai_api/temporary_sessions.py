@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from cornbot.core.ids import SessionKey, new_id
-from cornbot.core.session import Entry
+from cornbot.core.session_types import Entry
 from cornbot.db import runs, sessions, transcript
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 _PREFIX = "completion"
 

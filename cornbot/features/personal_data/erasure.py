@@ -16,12 +16,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 
+from cornbot.app_context import AppContext
 from cornbot.chat import stopping
 from cornbot.chat.erasure import erase_messages
-from cornbot.context import AppContext
 from cornbot.core.ids import EventId, RoomId, new_id
-from cornbot.db import erasures, forgotten, queue, replies, runs, sessions, transcript
-from cornbot.db.database import Tx
+from cornbot.db import erased_events, erasure_cutoffs, queue, replies, runs, sessions, transcript
+from cornbot.db.interface import Tx
 from cornbot.db.queue import ItemKind, QueuedCorrection, QueueItem
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser, MessageRef
 from cornbot.features.archive.feature import Archive
@@ -62,7 +62,7 @@ class Eraser:
     async def expire(self, cutoff: float) -> int:
         """Delete the messages and archives from before `cutoff`. Return how many there were."""
         db = self._app.db
-        await db.write(lambda tx: forgotten.record(tx, forgotten.EVERYONE, cutoff))
+        await db.write(lambda tx: erasure_cutoffs.record(tx, erasure_cutoffs.EVERYONE, cutoff))
         messages = await db.read(lambda tx: queries.messages_before(tx, cutoff))
         await self._in_batches(messages, self._erase_expired)
         count = len(messages)
@@ -75,7 +75,7 @@ class Eraser:
 
     def _begin(self, subject: Subject, tx: Tx) -> list[EventId]:
         """Stop the turns under way. Return the ids of the redactions that were queued for them."""
-        forgotten.record(tx, id_of(subject), tx.now)
+        erasure_cutoffs.record(tx, id_of(subject), tx.now)
         redactions = []
         for item in _queued_items(subject, tx):
             reply = replies.get_pending(tx, item.session)
@@ -157,7 +157,7 @@ class Eraser:
         self, tx: Tx, room: RoomId, events: Iterable[EventId], messages: Iterable[MessageRef]
     ) -> None:
         what = EraseMessages(room, sorted(events), sorted(messages))
-        erasures.add(tx, what.events)
+        erased_events.add(tx, what.events)
         erase_messages(tx, self._app.features, what)
         for message in what.messages:
             queries.delete_unposted(tx, message)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from cornbot.context import AppContext
+from cornbot.app_context import AppContext
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.core.supervisor import Job
 from cornbot.db import daemon_requests

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, SessionKey, UserId
 from cornbot.db import outbox, queue, runs, sessions, transcript
-from cornbot.db.database import Tx, to_json
+from cornbot.db.interface import Tx, to_json
 from cornbot.db.queue import ItemKind, QueueItem
 from cornbot.feature import MessageRef
 
@@ -224,7 +224,7 @@ def _export_message(tx: Tx, row: _ExportedMessage) -> Json:
     where, place = "WHERE session_key = ? AND message_id = ?", (row.session_key, row.id)
     images = tx.all(f"SELECT media_type, data FROM images {where} ORDER BY number", *place)
     sql = f"SELECT payload FROM records {where} AND event_type = ? ORDER BY seq"
-    calls = tx.all(sql, *place, event_types.TOOL_CALL)
+    calls = tx.all(sql, *place, run_event_types.TOOL_CALL)
     thread = row.session_key.split("\r")[1:2]
     fields = {
         "room": room_of(row.session_key),

@@ -3,17 +3,17 @@
 import asyncio
 from collections.abc import Iterator
 
-from cornbot.config import values
+from cornbot.app_context import AppContext
+from cornbot.config import value_types
 from cornbot.config.settings import Settings
-from cornbot.context import AppContext
 from cornbot.core.errors import ConfigError
 from cornbot.core.ids import RoomId
-from cornbot.db import forgotten, key_value
+from cornbot.db import erasure_cutoffs, key_value
+from cornbot.effective_settings import ALIASES
 from cornbot.feature import EraseRoom, EraseUser
 from cornbot.features.archive.feature import Archive
 from cornbot.features.personal_data import queries
 from cornbot.features.personal_data.erasure import Subject, id_of
-from cornbot.settings_keeper import ALIASES
 
 # What cornbot itself leaves in the state folder: before a migration, a restore, or as a backup.
 _OLD_COPIES = ("*.before-*.db", "*.migrated.db", "before-restore-*", "cornbot-*.tar.gz")
@@ -22,7 +22,7 @@ _OLD_COPIES = ("*.before-*.db", "*.migrated.db", "before-restore-*", "cornbot-*.
 async def parse_subject(app: AppContext, text: str) -> Subject:
     """Read a user id, a room id, an alias from the configuration, or a link to one of those."""
     try:
-        user = values.user_id(text)
+        user = value_types.user_id(text)
     except ValueError:
         pass
     else:
@@ -30,7 +30,7 @@ async def parse_subject(app: AppContext, text: str) -> Subject:
             raise ConfigError(f"{user} is the bot itself. Name a person.")
         return EraseUser(user)
     try:
-        room = values.room(text)
+        room = value_types.room(text)
     except ValueError:
         raise ConfigError(
             f'"{text}" is not a Matrix id. Write a user as "@name:example.org", and a room as '
@@ -63,7 +63,7 @@ async def count_stored(app: AppContext, subject: Subject) -> dict[str, int]:
         }
         is_known = await app.db.read(lambda tx: queries.is_known_room(tx, room))
     name = id_of(subject)
-    if not (is_known or any(counts.values()) or name in await app.db.read(forgotten.load)):
+    if not (is_known or any(counts.values()) or name in await app.db.read(erasure_cutoffs.load)):
         raise unknown_id_error(name)
     return {kind: count for kind, count in counts.items() if count}
 

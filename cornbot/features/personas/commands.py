@@ -1,11 +1,11 @@
 """`!persona`, which lists the personas or picks one."""
 
-from cornbot.commands import Command, Invocation
+from cornbot.command_types import Command, Invocation
 from cornbot.config.access import may_use
 from cornbot.config.settings import PersonaSettings
 from cornbot.core.errors import Refused
 from cornbot.db import sessions
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.matrix.render import escape_markdown
 from cornbot.sessions import preferences
 

@@ -6,11 +6,11 @@ because summaries, recall and the core's commands must come to the same answer a
 
 from collections.abc import Sequence
 
-from cornbot.commands import Command
-from cornbot.context import AppContext
-from cornbot.core.session import Session
+from cornbot.app_context import AppContext
+from cornbot.command_types import Command
+from cornbot.core.session_types import Session
 from cornbot.db import sessions
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import EraseUser, Erasure, Feature, MessageRef, PromptPart, TurnContext
 from cornbot.features.personas.commands import PERSONA
 from cornbot.matrix.render import escape_markdown

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from cornbot.app_context import AppContext
 from cornbot.config.access import may_use
-from cornbot.context import AppContext
-from cornbot.core.turn import ReadyModel
+from cornbot.core.executor_types import ReadyModel
 from cornbot.db import user_preferences
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import Feature, Place, PromptPart, TurnContext
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 
 _MAX_TOPIC_CHARS = 300
 # A model with a very small context needs it for the conversation.

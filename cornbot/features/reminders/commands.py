@@ -2,14 +2,14 @@
 
 import asyncio
 
-from cornbot.commands import Command, Invocation
+from cornbot.command_types import Command, Invocation
 from cornbot.config.access import is_operator
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.features.reminders import queries, schedule
 from cornbot.features.reminders.queries import Reminder
 from cornbot.features.reminders.time_zones import change_zone, zone_of
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 
 _HOW_TO_CANCEL = "`!reminders cancel N` cancels one. `!reminders cancel all` cancels all of yours."
 _LISTED_CHARS = 200

@@ -11,21 +11,21 @@ from enum import Enum, auto
 from functools import partial
 
 from cornbot.config.access import is_operator, may_chat
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError, describe_exception
 from cornbot.core.ids import EventId, MessageId, RoomId, UserId, derived_id
-from cornbot.core.session import Entry, Session, session_key
+from cornbot.core.session_types import Entry, Session, session_key
 from cornbot.db import outbox, queue, replies, room_successors, sessions, transcript
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.queue import ItemKind, QueuedMessage
 from cornbot.features.reminders import queries, schedule
 from cornbot.features.reminders.queries import Reminder
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.rooms import PRESENT, Room
+from cornbot.matrix.stored_room_state import PRESENT, Room
 
 log = logging.getLogger(__name__)
 # Waits run on the monotonic clock, which a suspended machine or a corrected time leaves behind.

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
-from cornbot.commands import Command
-from cornbot.context import AppContext
+from cornbot.app_context import AppContext
+from cornbot.command_types import Command
+from cornbot.core.executor_types import Tool
 from cornbot.core.ids import EventId, Json, MessageId, RoomId, UserId
-from cornbot.core.session import Session, session_key
+from cornbot.core.session_types import Session, session_key
 from cornbot.core.supervisor import Job
-from cornbot.core.turn import Tool
-from cornbot.db import erasures, outbox, queue, replies, sessions, transcript
-from cornbot.db.database import Tx
+from cornbot.db import erased_events, outbox, queue, replies, sessions, transcript
+from cornbot.db.interface import Tx
 from cornbot.feature import (
     EraseMessages,
     EraseRoom,
@@ -104,7 +104,7 @@ def _erase_reminder(tx: Tx, origin: Origin) -> list[MessageRef]:
         if waiting := queue.find(tx, EventId(message)):
             queue.remove(tx, [waiting])
         if posted := outbox.event_of(tx, message):
-            erasures.add(tx, [posted])
+            erased_events.add(tx, [posted])
             transcript.remove_quotes_of(tx, posted)
             copies += [MessageRef(at, root.id) for at, root in transcript.copies_of(tx, posted)]
         answers = replies.answers_for(tx, EventId(message))

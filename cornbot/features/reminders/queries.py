@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
-from cornbot.core.session import Session
-from cornbot.db.database import Tx
+from cornbot.core.session_types import Session
+from cornbot.db.interface import Tx
 
 TOPIC = "reminders"
 _MAX_LISTED = 200

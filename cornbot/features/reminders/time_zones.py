@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 from cornbot.config.settings import Settings
 from cornbot.core.ids import UserId
 from cornbot.db import user_preferences
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.features.reminders import queries
 from cornbot.features.reminders.schedule import local_time, next_repeat
 

@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
+from cornbot.core.executor_types import Tool, ToolCall, ToolResult
 from cornbot.core.ids import (
     EventId,
     Json,
@@ -19,15 +20,14 @@ from cornbot.core.ids import (
     is_matrix_event,
     localpart_of,
 )
-from cornbot.core.turn import Tool, ToolCall, ToolResult
 from cornbot.db import replies, transcript, user_preferences
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.feature import TurnContext
 from cornbot.features.reminders import queries, schedule
 from cornbot.features.reminders.queries import Reminder
 from cornbot.features.reminders.schedule import InvalidReminder
 from cornbot.features.reminders.time_zones import change_zone, zone_of
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 
 _MAX_PER_USER = 100
 _MAX_TEXT_CHARS = 2000

@@ -9,12 +9,12 @@ import asyncio
 from functools import partial
 
 from cornbot.config.access import may_use
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import Refused, unexpected_error_notice
 from cornbot.core.ids import Json, derived_id
 from cornbot.db import pending_uploads, sessions, transcript, usage
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker
 from cornbot.db.pending_uploads import PendingUpload
 from cornbot.features.speech import queries
@@ -24,7 +24,7 @@ from cornbot.features.speech.spoken_text import MAX_CHARS, shorten, to_spoken_te
 from cornbot.features.speech.synthesis import Synthesizer
 from cornbot.matrix import posting
 from cornbot.matrix.render import escape_markdown
-from cornbot.media.openai_service import ServiceError
+from cornbot.media.openai_media_client import ServiceError
 from cornbot.runtime.budgets import check_budgets
 from cornbot.sessions import preferences
 

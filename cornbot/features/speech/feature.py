@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Sequence
 
-from cornbot.commands import Command, Invocation
+from cornbot.app_context import AppContext
+from cornbot.command_types import Command, Invocation
 from cornbot.config.access import may_use
-from cornbot.context import AppContext
 from cornbot.core.errors import Refused
 from cornbot.core.ids import MessageId
-from cornbot.core.run import Run, RunStatus
-from cornbot.core.session import Session
+from cornbot.core.run_types import Run, RunStatus
+from cornbot.core.session_types import Session
 from cornbot.core.supervisor import Job
 from cornbot.db import replies, sessions, transcript
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import Erasure, Feature, MessageRef
 from cornbot.features.attachments.attachment_reader import VOICE_LABEL
 from cornbot.features.speech import queries

@@ -4,9 +4,9 @@ from dataclasses import astuple, dataclass
 from enum import StrEnum
 
 from cornbot.core.ids import MessageId, RoomId, SessionKey, UserId
-from cornbot.core.session import Session, session_key
+from cornbot.core.session_types import Session, session_key
 from cornbot.db import pending_uploads
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import EraseMessages, EraseUser, Erasure
 
 TOPIC = "speech"

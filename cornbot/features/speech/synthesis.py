@@ -5,11 +5,11 @@ from importlib.util import find_spec
 
 from cornbot.config.settings import SpeechSettings
 from cornbot.features.speech.ogg_opus import Recording, parse_recording
-from cornbot.media import model_cache
+from cornbot.media import speech_model_cache
 from cornbot.media.child_process import run_in_child
 from cornbot.media.errors import TimeLimitError, UnreadableError
 from cornbot.media.file_types import audio_extension
-from cornbot.media.openai_service import (
+from cornbot.media.openai_media_client import (
     Service,
     ServiceError,
     missing_key,
@@ -71,7 +71,7 @@ async def _run_piper(voice: str, text: str) -> bytes:
         b"",
         voice,
         seconds=_DOWNLOAD_SECONDS,
-        environment=model_cache.download_environment(),
+        environment=speech_model_cache.download_environment(),
     )
     return await run_in_child(
         f"{_PACKAGE}.piper_runner",

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from cornbot.context import AppContext
+from cornbot.app_context import AppContext
 from cornbot.core.supervisor import Job
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import EraseRoom, EraseUser, Erasure, Feature, MessageRef
 from cornbot.features.summaries import queries
 from cornbot.features.summaries.summariser import Summariser

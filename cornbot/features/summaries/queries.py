@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cornbot.core.ids import RoomId, SessionKey, UserId
 from cornbot.db import sessions
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,17 +11,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cornbot.core.errors import CornbotError, ModelError
+from cornbot.core.executor_types import Model
 from cornbot.core.ids import Json, SessionKey
-from cornbot.core.session import Entry, Session
-from cornbot.core.tokens import calibration, entry_tokens, shorten_middle, text_tokens
-from cornbot.core.turn import Model
+from cornbot.core.session_types import Entry, Session
+from cornbot.core.token_estimates import calibration, entry_tokens, shorten_middle, text_tokens
 from cornbot.db import sessions, transcript
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.features.summaries import queries
-from cornbot.runtime.environment import Environment
 from cornbot.runtime.one_shot import OneShotPrompt
+from cornbot.runtime.run_dependencies import Environment
 from cornbot.sessions import history
-from cornbot.sessions.model_rules import model_for_users
+from cornbot.sessions.model_privacy import model_for_users
 from cornbot.sessions.preferences import system_prompt
 
 log = logging.getLogger(__name__)

@@ -11,16 +11,16 @@ from decimal import Decimal
 from cornbot.config.access import is_operator
 from cornbot.config.settings import Settings
 from cornbot.core.ids import RoomId, UserId, new_id
-from cornbot.core.session import session_key
+from cornbot.core.session_types import session_key
 from cornbot.db import rooms, sessions, usage
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.features.usage import queries
 from cornbot.features.usage.queries import WarningKey
 from cornbot.features.usage.report import fallback_user_name, format_dollars, room_name
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 from cornbot.runtime.budgets import MonthlyBudget, monthly_budgets
 
 _WARN_AT = Decimal("0.8")

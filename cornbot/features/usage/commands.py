@@ -1,13 +1,13 @@
 """The `!usage` command."""
 
-from cornbot.commands import Command, Invocation
+from cornbot.command_types import Command, Invocation
 from cornbot.config.access import is_operator
 from cornbot.db import usage
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.usage import UsageTotals
 from cornbot.features.usage.report import Grouping, format_cost, format_dollars, report_rows
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 from cornbot.runtime.budgets import daily_tokens_of
 
 _DAYS = 30

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 
-from cornbot.commands import Command
-from cornbot.context import AppContext
+from cornbot.app_context import AppContext
+from cornbot.command_types import Command
 from cornbot.core.ids import Json, UserId
-from cornbot.core.run import Run
+from cornbot.core.run_types import Run
 from cornbot.core.supervisor import Job
 from cornbot.db import usage
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import EraseRoom, EraseUser, Erasure, Feature, MessageRef
 from cornbot.features.usage import budget_warnings, queries
 from cornbot.features.usage.commands import COMMANDS

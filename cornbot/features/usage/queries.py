@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from cornbot.core.ids import UserId
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 LOG = ""
 """Stands in for the operator where a warning was written to the log."""

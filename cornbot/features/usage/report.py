@@ -6,18 +6,18 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Literal, get_args
 
+from cornbot.config.http_tokens import is_token_user
 from cornbot.config.settings import Settings
-from cornbot.config.tokens import is_token_user
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import Json, RoomId, UserId, localpart_of
 from cornbot.db import usage
 from cornbot.db.cli_connection import open_for_command
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.sqlite import FILE_NAME
 from cornbot.db.usage import UsageTotals
 from cornbot.features.usage import queries
-from cornbot.matrix.rooms import Room
+from cornbot.matrix.stored_room_state import Room
 
 Grouping = Literal["day", "user", "room", "model"]
 

@@ -12,8 +12,8 @@ from yarl import URL
 
 from cornbot.config.settings import LimitSettings
 from cornbot.features.web.errors import HttpStatusError, WebError
-from cornbot.features.web.guard import AddressGuard
 from cornbot.features.web.links import parse_url
+from cornbot.features.web.ssrf_guard import AddressGuard
 
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)

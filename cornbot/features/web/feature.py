@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from cornbot.app_context import AppContext
 from cornbot.config.access import may_use
-from cornbot.context import AppContext
+from cornbot.core.executor_types import Tool
 from cornbot.core.ids import Json, SessionKey, UserId
-from cornbot.core.run import Run, RunStatus
+from cornbot.core.run_types import Run, RunStatus
 from cornbot.core.supervisor import Job
-from cornbot.core.turn import Tool
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import (
     EraseMessages,
     EraseRoom,
@@ -21,11 +21,11 @@ from cornbot.feature import (
     PromptPart,
     TurnContext,
 )
-from cornbot.features.web import queries
+from cornbot.features.web import page_queries
 
 if TYPE_CHECKING:
-    from cornbot.features.web.pages import PageReader
-    from cornbot.features.web.turn import WebTurn
+    from cornbot.features.web.page_reader import PageReader
+    from cornbot.features.web.tools_and_link_reading import WebTurn
 
 _KEEP_PAGES_S = 24 * 3600
 _PRUNE_EVERY_S = 3600
@@ -52,7 +52,7 @@ class Web(Feature):
 
     def on_run_end(self, tx: Tx, run: Run) -> None:
         if self._app.settings.current.web and run.user and run.status is RunStatus.COMPLETED:
-            from cornbot.features.web.sources import post_missing_sources
+            from cornbot.features.web.missing_citations import post_missing_sources
 
             post_missing_sources(tx, run)
 
@@ -60,26 +60,26 @@ class Web(Feature):
         return [self._prune_pages]
 
     def on_session_cleared(self, tx: Tx, key: SessionKey) -> None:
-        queries.delete_for_session(tx, key)
+        page_queries.delete_for_session(tx, key)
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         match what:
             case EraseMessages():
                 for message in (*what.events, *(ref.message for ref in what.messages)):
-                    queries.delete_for_message(tx, what.room_id, message)
+                    page_queries.delete_for_message(tx, what.room_id, message)
             case EraseUser():
-                queries.delete_for_user(tx, what.user)
+                page_queries.delete_for_user(tx, what.user)
             case EraseRoom():
-                queries.delete_for_room(tx, what.room_id)
+                page_queries.delete_for_room(tx, what.room_id)
         return ()
 
     async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
-        urls = await self._app.db.read(lambda tx: queries.urls_of(tx, user))
+        urls = await self._app.db.read(lambda tx: page_queries.urls_of(tx, user))
         return {"web_pages": [{"url": url} for url in urls]} if urls else {}
 
     @cached_property
     def _reader(self) -> "PageReader":
-        from cornbot.features.web.pages import PageReader
+        from cornbot.features.web.page_reader import PageReader
 
         return PageReader()
 
@@ -88,11 +88,11 @@ class Web(Feature):
         settings, user, room = self._app.settings.current, turn.user, turn.session.room_id
         if not (settings.web and user and room and may_use(settings.web, user, room)):
             return None
-        from cornbot.features.web.turn import WebTurn
+        from cornbot.features.web.tools_and_link_reading import WebTurn
 
         return WebTurn(settings, self._reader, turn, await turn.resolved())
 
     async def _prune_pages(self) -> None:
         while True:
-            await self._app.db.write(lambda tx: queries.delete_older_than(tx, _KEEP_PAGES_S))
+            await self._app.db.write(lambda tx: page_queries.delete_older_than(tx, _KEEP_PAGES_S))
             await self._app.clock.sleep(_PRUNE_EVERY_S)

@@ -14,7 +14,7 @@ from cornbot.chat.attachment_labels import typed_text
 from cornbot.config.access import may_chat, may_use
 from cornbot.config.settings import Settings
 from cornbot.core.ids import RoomId
-from cornbot.core.session import Entry
+from cornbot.core.session_types import Entry
 
 MAX_URL_CHARS = 2000
 # This runs on the event loop, and a hostile page could hold tens of thousands.

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from cornbot.context import AppContext
+from cornbot.app_context import AppContext
 from cornbot.feature import Feature
-from cornbot.routes import Route
+from cornbot.route_types import Route
 
 
 class Webhooks(Feature):

@@ -1,6 +1,6 @@
 """Queries on the idempotency keys of webhook requests."""
 
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 
 def find_fingerprint(tx: Tx, request_id: str) -> str | None:

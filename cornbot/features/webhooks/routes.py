@@ -10,22 +10,22 @@ from functools import partial
 from pydantic import BaseModel, Field
 
 from cornbot.api.schemas import RequestBody
+from cornbot.app_context import AppContext
 from cornbot.config.access import room_listed
 from cornbot.config.settings import Settings
-from cornbot.context import AppContext
 from cornbot.core.errors import Refused
 from cornbot.core.ids import EventId, RoomId, derived_id, new_id
-from cornbot.core.session import Session, session_key
+from cornbot.core.session_types import Session, session_key
 from cornbot.db import outbox, queue, sessions
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.queue import ItemKind, QueuedMessage
 from cornbot.features.webhooks import queries
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
-from cornbot.matrix.permissions import why_cannot_post
-from cornbot.matrix.rooms import Room
-from cornbot.routes import ApiError, ApiRequest, Caller, Route
-from cornbot.runtime.models import allowed_models
+from cornbot.matrix.posting_permission import why_cannot_post
+from cornbot.matrix.stored_room_state import Room
+from cornbot.route_types import ApiError, ApiRequest, Caller, Route
+from cornbot.runtime.allowed_models import allowed_models
 from cornbot.sessions.preferences import model_label
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cornbot.core.ids import RoomId, SessionKey
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 
 NOTICE_TOPIC = "workspaces.drift"
 

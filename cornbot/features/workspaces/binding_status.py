@@ -7,11 +7,11 @@ from typing import Literal
 from cornbot.core.clock import Clock
 from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import SessionKey
-from cornbot.db.database import Database, Tx
-from cornbot.features.workspaces import binding_queries, queries
+from cornbot.db.interface import Database, Tx
+from cornbot.features.workspaces import binding_queries, status_queries
 from cornbot.features.workspaces.binding_queries import Binding
-from cornbot.features.workspaces.queries import WorkspaceState, WorkspaceStatus
-from cornbot.features.workspaces.resource_list import OLDEST_PROTOCOL, Snapshot
+from cornbot.features.workspaces.snapshots import OLDEST_PROTOCOL, Snapshot
+from cornbot.features.workspaces.status_queries import WorkspaceState, WorkspaceStatus
 
 _SCAN_WAIT_S = 5
 
@@ -67,7 +67,7 @@ class BindingStatus:
 
 
 def binding_status(tx: Tx, key: SessionKey, name: str) -> BindingStatus:
-    status, binding = queries.status(tx, name), binding_queries.get(tx, key)
+    status, binding = status_queries.status(tx, name), binding_queries.get(tx, key)
     current = binding and (binding.workspace, binding.generation) == (name, status.generation)
     return BindingStatus(name, status, binding if current else None)
 
@@ -82,7 +82,7 @@ def pin(tx: Tx, key: SessionKey, name: str, *, newest: bool = False) -> BindingS
 
 
 def load(tx: Tx, snapshot: str) -> Snapshot:
-    return Snapshot.loads(queries.resources(tx, snapshot))
+    return Snapshot.loads(status_queries.resources(tx, snapshot))
 
 
 def announce_pin(event_bus: EventBus, key: SessionKey, found: BindingStatus) -> None:
@@ -103,11 +103,11 @@ async def refresh(
 async def _rescan(db: Database, clock: Clock, name: str) -> None:
     """Have the host look at the folder now, so that a file saved a moment ago counts."""
     deadline = clock.monotonic() + _SCAN_WAIT_S
-    with db.signals.listen(queries.TOPIC) as wake:
-        asked = await db.write(partial(queries.request_scan, name=name))
+    with db.signals.listen(status_queries.TOPIC) as wake:
+        asked = await db.write(partial(status_queries.request_scan, name=name))
         while (left := deadline - clock.monotonic()) > 0:
             wake.clear()
-            status = await db.read(partial(queries.status, name=name))
+            status = await db.read(partial(status_queries.status, name=name))
             if (
                 status.state != WorkspaceState.STARTED
                 or not status.snapshot

@@ -3,10 +3,10 @@
 from cornbot.core.clock import Clock
 from cornbot.core.ids import new_id
 from cornbot.db import sessions
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.features.workspaces import binding_queries, binding_status
 from cornbot.features.workspaces.binding_status import BindingStatus
-from cornbot.features.workspaces.resource_list import changes
+from cornbot.features.workspaces.snapshots import changes
 from cornbot.matrix import posting
 from cornbot.matrix.render import escape_markdown
 

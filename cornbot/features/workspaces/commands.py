@@ -1,18 +1,18 @@
 """The `!context` and `!workspace` commands, and the workspace's line in `!status`."""
 
-from cornbot.commands import Command, Invocation
+from cornbot.command_types import Command, Invocation
 from cornbot.config.access import is_operator
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import Refused
 from cornbot.core.event_bus import EventBus
-from cornbot.core.session import Session
-from cornbot.db.database import Tx
+from cornbot.core.session_types import Session
+from cornbot.db.interface import Tx
 from cornbot.features.approvals import call_queries
-from cornbot.features.workspaces import binding_status, change_notice, queries
+from cornbot.features.workspaces import binding_status, change_notice, status_queries
 from cornbot.features.workspaces.binding_status import BindingStatus
-from cornbot.features.workspaces.queries import WorkspaceState
-from cornbot.features.workspaces.resource_list import Resource, some
+from cornbot.features.workspaces.snapshots import Resource, some
+from cornbot.features.workspaces.status_queries import WorkspaceState
 from cornbot.matrix.render import escape_markdown
 from cornbot.sessions import history
 from cornbot.sessions.preferences import workspace_of
@@ -138,10 +138,10 @@ async def _workspace(call: Invocation) -> None:
         subject = f"Workspace {escape_markdown(name)}"
         is_down = found.status.state in (WorkspaceState.STOPPED, WorkspaceState.FAILED)
         if word == "stop":
-            queries.request_stop(tx, name)
+            status_queries.request_stop(tx, name)
             return f"{subject} is stopped until `!workspace start`. Its files can still be read."
         if word == "restart" or (word == "start" and is_down):
-            queries.request_start(tx, name)
+            status_queries.request_start(tx, name)
             return f"{subject} is starting."
         if word == "start":
             return f"{subject} is already started. `!workspace restart` starts it again."

@@ -5,22 +5,22 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cornbot.commands import Command
+from cornbot.app_context import AppContext
+from cornbot.command_types import Command
 from cornbot.config.settings import WorkspaceSettings
-from cornbot.context import AppContext
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.ids import RunId, SessionKey
-from cornbot.core.run import Run
-from cornbot.core.session import Session
+from cornbot.core.run_types import Run
+from cornbot.core.session_types import Session
 from cornbot.core.supervisor import Job
 from cornbot.db import run_log
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import EraseRoom, Erasure, Feature, MessageRef, Workspace
 from cornbot.features.workspaces import binding_queries, change_notice, commands, wait_notice
 
 if TYPE_CHECKING:
-    from cornbot.features.workspaces.gate import WorkspaceGate
-    from cornbot.features.workspaces.host import Host
+    from cornbot.features.workspaces.readiness_gate import WorkspaceGate
+    from cornbot.features.workspaces.start_and_stop import Host
 
 
 class Workspaces(Feature):
@@ -42,8 +42,8 @@ class Workspaces(Feature):
         app, settings = self._app, self._app.settings.current
         # A thread of the API may name a workspace that has since been removed.
         if self._host is None and (settings.workspaces or settings.http):
-            from cornbot.features.workspaces.gate import WorkspaceGate
-            from cornbot.features.workspaces.host import Host
+            from cornbot.features.workspaces.readiness_gate import WorkspaceGate
+            from cornbot.features.workspaces.start_and_stop import Host
 
             self._host = Host(app.db, app.clock, app.settings, self._is_hosted_here)
             self._gate = WorkspaceGate(app.db, app.clock, app.settings, app.event_bus, self._host)
@@ -64,7 +64,7 @@ class Workspaces(Feature):
         return await self._gate.resolve(session) if self._gate else None
 
     def is_waiting(self, tx: Tx, run_id: RunId) -> bool:
-        return run_log.last_event_type(tx, run_id) == event_types.CONTEXT_WAITING
+        return run_log.last_event_type(tx, run_id) == run_event_types.CONTEXT_WAITING
 
     def on_run_end(self, tx: Tx, run: Run) -> None:
         if self._app.settings.current.workspaces:

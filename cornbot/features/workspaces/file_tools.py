@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from cornbot.features.workspaces import skills
+from cornbot.features.workspaces.confined_files import Folder, PathMissing, decode
 from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.folder import Folder, PathMissing, decode
-from cornbot.features.workspaces.scan import FILE_BYTES, MAX_ENTRIES
+from cornbot.features.workspaces.folder_scan import FILE_BYTES, MAX_ENTRIES
 
 _MAX_FILE_BYTES = 16 * 2**20
 # Comparing two texts takes quadratic time.

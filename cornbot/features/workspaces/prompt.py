@@ -1,6 +1,6 @@
 """Write the part of the system prompt that describes a workspace."""
 
-from cornbot.features.workspaces.resource_list import Snapshot
+from cornbot.features.workspaces.snapshots import Snapshot
 
 
 def instructions(name: str, snapshot: Snapshot) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cornbot.config.settings import Settings
-from cornbot.features.workspaces.command_paths import assignments, run_by, searched, words_of
+from cornbot.features.workspaces.confined_files import Folder
 from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.folder import Folder
+from cornbot.features.workspaces.executable_paths import assignments, run_by, searched, words_of
+from cornbot.features.workspaces.folder_scan import Scan, servers_text
 from cornbot.features.workspaces.mcp import config
-from cornbot.features.workspaces.scan import Scan, servers_text
 
 
 def private_paths(settings: Settings) -> frozenset[Path]:

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from cornbot.core.clock import Clock
-from cornbot.features.workspaces import processes
+from cornbot.features.workspaces import run_command
+from cornbot.features.workspaces.confined_files import Folder
 from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.folder import Folder
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 # Not the whole of /etc, which is where configurations and their secrets live.
@@ -33,7 +33,7 @@ _EXIT_WAIT_S = 3
 async def sandbox_problem(clock: Clock) -> str | None:
     """Return None if the sandbox works here, or else the reason and the fix."""
     try:
-        outcome = await processes.run(
+        outcome = await run_command.run(
             [*_isolation_arguments(network=False), "--", "/bin/sh", "-c", "exit 0"],
             cwd=Path("/"),
             env=_ENVIRONMENT,
@@ -45,7 +45,7 @@ async def sandbox_problem(clock: Clock) -> str | None:
         return str(error)
     if outcome.status == 0:
         return None
-    output = processes.failure_line(outcome.output, ()) or "it did not answer"
+    output = run_command.failure_line(outcome.output, ()) or "it did not answer"
     return (
         f"bubblewrap cannot make a sandbox here ({output}). Allow unprivileged user namespaces "
         "for cornbot's user, in the kernel, AppArmor, the systemd unit or the container."
@@ -74,7 +74,7 @@ class Sandbox:
         network: bool,
         timeout: float,
         output_bytes: int,
-    ) -> processes.Outcome:
+    ) -> run_command.Outcome:
         shell = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
         try:
             async with self._track_command() as report:
@@ -84,7 +84,7 @@ class Sandbox:
                         arguments += _mask(path)
                 arguments += self._workspace(folder)
                 arguments += ["--remount-ro", "/", "--chdir", str(folder.root)]
-                return await processes.run(
+                return await run_command.run(
                     [*arguments, "--", shell, "-c", command],
                     cwd=Path("/"),
                     # bubblewrap's own environment can be read from inside, so it is this one too.

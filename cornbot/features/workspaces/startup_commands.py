@@ -8,9 +8,9 @@ from pydantic import BaseModel, SecretStr
 
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.features.workspaces import processes
-from cornbot.features.workspaces.command_paths import safe_python_environment
+from cornbot.features.workspaces import run_command
 from cornbot.features.workspaces.errors import WorkspaceError
+from cornbot.features.workspaces.executable_paths import safe_python_environment
 
 _SERVICE_VARIABLES = ("CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 # Executors read these themselves, so the configuration does not show that they are in use.
@@ -29,7 +29,7 @@ async def run_startup(settings: Settings, name: str, clock: Clock) -> None:
     for number, command in enumerate(workspace.startup, 1):
         which = f"Startup command {number} of {len(workspace.startup)}"
         try:
-            outcome = await processes.run(
+            outcome = await run_command.run(
                 ["/bin/sh", "-c", command],
                 cwd=root,
                 env=env | safe_python_environment(root, root, [command]),
@@ -45,7 +45,7 @@ async def run_startup(settings: Settings, name: str, clock: Clock) -> None:
                 f"(workspaces.{name}.startup_timeout_s)."
             )
         if outcome.status:
-            output = processes.failure_line(outcome.output, secrets)
+            output = run_command.failure_line(outcome.output, secrets)
             ending = f": {output.rstrip('.')}." if output else "."
             raise WorkspaceError(f"{which} exited with status {outcome.status}{ending}")
 

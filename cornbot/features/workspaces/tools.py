@@ -7,22 +7,22 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import WorkspaceSettings
 from cornbot.core.clock import Clock
-from cornbot.core.turn import Tool, ToolCall, ToolResult
+from cornbot.core.executor_types import Tool, ToolCall, ToolResult
 from cornbot.db import pending_uploads
-from cornbot.db.database import Database
+from cornbot.db.interface import Database
 from cornbot.feature import TurnContext
 from cornbot.features.approvals.tool_approval import ToolApproval
 from cornbot.features.workspaces import file_tools, protected_paths, tool_definitions
+from cornbot.features.workspaces.confined_files import Folder
 from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.folder import Folder
-from cornbot.features.workspaces.generation import Generation
-from cornbot.features.workspaces.host import HostedWorkspace
-from cornbot.features.workspaces.mcp.server import Server
-from cornbot.features.workspaces.processes import ClippedOutput
-from cornbot.features.workspaces.resource_list import ServerTool, Snapshot, some
+from cornbot.features.workspaces.mcp.server_supervisor import Server
+from cornbot.features.workspaces.run_command import ClippedOutput
+from cornbot.features.workspaces.running_instance import Generation
+from cornbot.features.workspaces.snapshots import ServerTool, Snapshot, some
+from cornbot.features.workspaces.start_and_stop import HostedWorkspace
 from cornbot.features.workspaces.tool_definitions import Builtin
 
 Run = Callable[[ToolCall], Awaitable[ToolResult]]

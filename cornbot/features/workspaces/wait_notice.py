@@ -1,10 +1,10 @@
 """The notice that tells a room that its turn is waiting for the workspace to start."""
 
 from cornbot.core.ids import MessageId
-from cornbot.core.run import Run
-from cornbot.core.session import Session
+from cornbot.core.run_types import Run
+from cornbot.core.session_types import Session
 from cornbot.db import outbox, replies, sessions
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.feature import TurnContext
 from cornbot.features.workspaces import binding_queries
 from cornbot.matrix import posting

@@ -7,7 +7,7 @@ those keys travel, as to-device events.
 The rest of cornbot uses `Crypto`, in service.py. The other modules are:
 
     Room events     encryption, decryption, megolm_keys, key_requests, key_backup
-    Other devices   devices, olm_transport, verification
+    Other devices   devices, olm_transport, decline_verification
     This device     account, olm_machine, one_time_keys, device_setup
     The account     identity, secret_storage, recovery_key, identity_reset, diagnosis
     Shared          types, signing, caches

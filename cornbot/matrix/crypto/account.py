@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cornbot.core.ids import Json
 from cornbot.db import keystore
-from cornbot.db.database import Database, Tx
+from cornbot.db.interface import Database, Tx
 from cornbot.matrix.client import Client
 from cornbot.matrix.json_access import section, text_at
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from cornbot.core.ids import Json, server_of
 from cornbot.db import keystore
-from cornbot.db.database import Database
+from cornbot.db.interface import Database
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.caches import KeyedLocks, LruCache
 from cornbot.matrix.crypto.signing import is_signed

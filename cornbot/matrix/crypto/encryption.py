@@ -26,7 +26,7 @@ from vodozemac import GroupSession, InboundGroupSession
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
 from cornbot.db import room_keys
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.room_keys import Share
 from cornbot.matrix.client import Client, encode
 from cornbot.matrix.crypto.account import Account

@@ -15,7 +15,7 @@ from vodozemac import Curve25519SecretKey, Message, PkDecryption, PkEncryption
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
 from cornbot.db import room_keys
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.room_keys import RoomKey
 from cornbot.matrix.client import Client, decode, encode
 from cornbot.matrix.crypto.account import Account

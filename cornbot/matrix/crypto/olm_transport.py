@@ -17,7 +17,7 @@ from functools import partial
 
 from cornbot.core.ids import Json, new_id
 from cornbot.db import olm_sessions
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.olm_sessions import Peer
 from cornbot.matrix.client import Client, encode
 from cornbot.matrix.crypto.account import Account

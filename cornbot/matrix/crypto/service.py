@@ -25,10 +25,11 @@ from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.core.ids import Json
 from cornbot.core.retry import retrying
 from cornbot.db import keystore, olm_sessions, room_keys
-from cornbot.db.database import Tx
+from cornbot.db.interface import Tx
 from cornbot.db.olm_sessions import Peer
 from cornbot.matrix.client import Client, is_transient
 from cornbot.matrix.crypto.account import Account
+from cornbot.matrix.crypto.decline_verification import OnDeclined, VerificationRequests
 from cornbot.matrix.crypto.decryption import RoomDecryptor
 from cornbot.matrix.crypto.device_setup import DeviceSetup
 from cornbot.matrix.crypto.devices import DeviceLists
@@ -40,7 +41,6 @@ from cornbot.matrix.crypto.megolm_keys import parse_room_key
 from cornbot.matrix.crypto.olm_transport import OlmTransport
 from cornbot.matrix.crypto.one_time_keys import OneTimeKeys
 from cornbot.matrix.crypto.types import OLM, KeyRecipients
-from cornbot.matrix.crypto.verification import OnDeclined, VerificationRequests
 from cornbot.matrix.json_access import list_at, section, text_at
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cornbot.features.approvals.decisions import decision_in
 from cornbot.features.approvals.request_message import render_arguments
-from cornbot.matrix.markdown import parse
+from cornbot.matrix.markdown_parser import parse
 
 TRICKY = st.text(st.sampled_from('`\n\t a<>*~\u202e\u200b\r\x1b\\"é'), max_size=30)
 

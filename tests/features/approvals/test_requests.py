@@ -7,15 +7,15 @@ from hypothesis import strategies as st
 
 from cornbot.chat.file_uploader import FileUploader
 from cornbot.core.errors import MatrixError
-from cornbot.core.run import RunRequest
+from cornbot.core.run_types import RunRequest
 from cornbot.db import outbox, pending_uploads, replies, runs, sessions
 from cornbot.db.replies import Reply
 from cornbot.features.approvals import call_queries, request_message
 from cornbot.features.approvals.decisions import DecisionListener
-from cornbot.features.approvals.service import ApprovalService
+from cornbot.features.approvals.request_poster import ApprovalService
 from cornbot.matrix import events, outgoing_content
 from cornbot.matrix.inbox import IncomingEvent
-from cornbot.matrix.markdown import parse
+from cornbot.matrix.markdown_parser import parse
 from cornbot.matrix.rate_estimator import RateEstimator
 
 BOT = "@bot:localhost"

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from cornbot.core.run import RunRequest
+from cornbot.core.run_types import RunRequest
 from cornbot.db import runs
 from cornbot.features.approvals import call_queries
 from tests.support.waiting import eventually

@@ -6,12 +6,12 @@ from functools import partial
 import pytest
 
 from cornbot.core.errors import MatrixError
-from cornbot.core.session import Entry, session_key
+from cornbot.core.session_types import Entry, session_key
 from cornbot.db import room_successors, sessions, transcript
 from cornbot.features.archive import fold_queries
 from cornbot.features.archive.rehydration import Rehydrator
 from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator
-from cornbot.features.archive.segments import SegmentRoomCreator
+from cornbot.features.archive.segment_creation import SegmentRoomCreator
 from cornbot.features.archive.vault import Vault
 from cornbot.matrix.room_admin import RoomAdmin
 from tests.runtime.harness import open_harness

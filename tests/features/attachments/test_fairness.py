@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
-from cornbot.core.session import Entry
+from cornbot.core.session_types import Entry
 from cornbot.db import sessions
 from cornbot.features.attachments import attachment_reader
 from cornbot.media import decoding

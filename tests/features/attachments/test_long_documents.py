@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.core.session import Entry
-from cornbot.core.tokens import text_tokens
+from cornbot.core.session_types import Entry
+from cornbot.core.token_estimates import text_tokens
 from cornbot.db import sessions
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser, MessageRef
 from cornbot.features.attachments import long_documents

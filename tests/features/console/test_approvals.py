@@ -2,7 +2,7 @@
 
 import pytest
 
-from cornbot.core.run import RunRequest
+from cornbot.core.run_types import RunRequest
 from cornbot.db import runs, sessions
 from cornbot.features.approvals import call_queries
 from cornbot.features.approvals.call_queries import CallState, StoredCall

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.core.run import RunRequest, RunStatus
-from cornbot.core.session import Entry
-from cornbot.db import overview, replies, rooms, runs, sessions, transcript
+from cornbot.core.run_types import RunRequest, RunStatus
+from cornbot.core.session_types import Entry
+from cornbot.db import queue_depths, replies, room_names, rooms, runs, sessions, transcript
 from cornbot.features.console import queries
-from cornbot.features.console.paging import Page, requested_page
+from cornbot.features.console.pagination import Page, requested_page
 from cornbot.features.workspaces import binding_queries
-from cornbot.features.workspaces import queries as workspace_queries
-from cornbot.routes import ApiError
+from cornbot.features.workspaces import status_queries as workspace_queries
+from cornbot.route_types import ApiError
 
 ALL = Page("page", 1, 100, 0)
 
@@ -42,7 +42,7 @@ async def test_rooms_sessions_and_runs_add_up(db):
         assert (room.members, room.is_encrypted, room.is_joined) == (2, False, True)
         assert queries.room(tx, "!room") == room
         assert (queries.count_rooms(tx), queries.count_sessions_in(tx, "!room")) == (1, 3)
-        assert overview.room_name(tx, "!room", "@bot:x") == "@kim:x"
+        assert room_names.room_name(tx, "!room", "@bot:x") == "@kim:x"
         for listed in (
             queries.sessions_in(tx, "!room", ALL),
             queries.sessions_of_workspace(tx, "notes", ALL),
@@ -52,7 +52,7 @@ async def test_rooms_sessions_and_runs_add_up(db):
         assert counts == {"ready": 1, "dirty": 1, "waiting": 1}
         statuses = [run.status for run in queries.latest_runs(tx, ALL)]
         assert statuses == ["queued", "queued", "completed"]
-        assert overview.depths(tx).running == 2
+        assert queue_depths.depths(tx).running == 2
         assert [m.text for m in queries.messages(tx, "ready", Page("page", 2, 1, 2))] == ["Hm"]
 
     await db.read(check)

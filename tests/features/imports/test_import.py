@@ -14,9 +14,9 @@ from cornbot.core.clock import Clock
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.feature import EraseUser
 from cornbot.features.archive import archive_format, erasure
-from cornbot.features.archive.listing import list_vault
-from cornbot.features.archive.times import parse_time
+from cornbot.features.archive.iso_times import parse_time
 from cornbot.features.archive.vault import Vault
+from cornbot.features.archive.vault_listing import list_vault
 from cornbot.features.imports.export_file import BadExport, read_export
 from cornbot.features.imports.importer import import_conversations
 from tests.features.imports import samples

@@ -8,16 +8,16 @@ from cornbot.app import open_app
 from cornbot.chat.erasure import erase_messages
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
+from cornbot.core.executor_types import ReadyModel
 from cornbot.core.health import Health
-from cornbot.core.session import Entry, session_key
-from cornbot.core.turn import ReadyModel
+from cornbot.core.session_types import Entry, session_key
 from cornbot.db import queue, rooms, sessions, transcript
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.feature import EraseMessages, Place, ResolvedTurn, TurnContext
 from cornbot.features.archive import cleared_sessions
 from cornbot.features.archive.archive_writer import ArchiveWriter
 from cornbot.features.archive.feature import Archive
-from cornbot.features.memory import modes, queries
+from cornbot.features.memory import on_off_modes, queries
 from cornbot.features.memory.feature import Memory
 from cornbot.matrix import events
 from cornbot.matrix.inbox import IncomingEvent
@@ -77,7 +77,7 @@ class Harness:
 
     async def set_mode(self, mode, room=HOME, thread=None):
         def change(tx):
-            modes.set_mode(tx, room, thread, modes.Mode(mode))
+            on_off_modes.set_mode(tx, room, thread, on_off_modes.Mode(mode))
             queries.add_changes(tx, queries.ChangeKind.MODE, [room])
 
         await self.write(change)

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cornbot.core.tokens import text_tokens
+from cornbot.core.token_estimates import text_tokens
 from cornbot.db import transcript
 from cornbot.feature import EraseRoom, EraseUser
 from cornbot.features.archive.vault import DRAFT
-from cornbot.features.memory import feature, queries, record, terms
-from cornbot.features.memory.messages import Message, Passage, Source
+from cornbot.features.memory import feature, prompt_excerpts, queries, tokenizer
+from cornbot.features.memory.index_types import Message, Passage, Source
 from tests.features.memory.harness import ANN, BEN, BOT, HOME
 
 FILLER = [f"Filler number {n} about the weather" for n in range(12)]
@@ -98,7 +98,7 @@ def test_text_that_imitates_the_records_labels_stays_inside_its_message(text, sp
     passage = Passage(
         1, Message("$1", f"a{text}", speaker, 1e9, 0, 0), Source("s", False, HOME), 0, 1, ""
     )
-    lines = [line.strip(" \u200b") for line in record.render([passage]).splitlines()]
+    lines = [line.strip(" \u200b") for line in prompt_excerpts.render([passage]).splitlines()]
     assert sum(line.startswith("[") for line in lines) == 1
     assert not any(line.lower().startswith("[you]") for line in lines)
     assert [line for line in lines if line.startswith("# 20")] == ["# 2001-09-09"]
@@ -109,9 +109,9 @@ def test_text_that_imitates_the_records_labels_stays_inside_its_message(text, sp
 @given(st.text("ab \n東。", min_size=1, max_size=9), st.integers(0, 500), st.integers(0, 200))
 def test_passages_lose_nothing_and_a_snippet_shows_the_word(unit, before, after):
     text = f"{unit * before} needle {unit * after}"
-    parts = list(terms.split_passages(text))
-    assert "".join(parts) == text and max(map(len, parts)) <= terms.PASSAGE_CHARS
-    shown = record.snippet(next(part for part in parts if "needle" in part), ["needl"])
+    parts = list(tokenizer.split_passages(text))
+    assert "".join(parts) == text and max(map(len, parts)) <= tokenizer.PASSAGE_CHARS
+    shown = prompt_excerpts.snippet(next(part for part in parts if "needle" in part), ["needl"])
     assert "needle" in shown and len(shown) <= 202 and "\n" not in shown
 
 

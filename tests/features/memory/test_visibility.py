@@ -10,12 +10,12 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from cornbot.core.session import Entry, session_key
+from cornbot.core.session_types import Entry, session_key
 from cornbot.db import queue, room_successors, rooms, sessions, transcript
 from cornbot.features.archive.archive_format import Block
+from cornbot.features.archive.iso_times import iso
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.state_events import FOLD
-from cornbot.features.archive.times import iso
 from cornbot.features.memory.visibility import may_embed
 from tests.features.memory.harness import ANN, BEN, HOME, open_harness, settings_for
 

@@ -6,12 +6,12 @@ from cornbot.app import open_app
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError
+from cornbot.core.executor_types import Image
 from cornbot.core.health import Health
-from cornbot.core.run import RunRequest
-from cornbot.core.session import Entry
-from cornbot.core.turn import Image
-from cornbot.db import forgotten, queue, replies, runs, sessions, transcript, usage
-from cornbot.db.database import to_json
+from cornbot.core.run_types import RunRequest
+from cornbot.core.session_types import Entry
+from cornbot.db import erasure_cutoffs, queue, replies, runs, sessions, transcript, usage
+from cornbot.db.interface import to_json
 from cornbot.db.queue import ItemKind, QueuedMessage
 from cornbot.db.replies import Reply
 from cornbot.feature import EraseRoom, EraseUser
@@ -181,7 +181,7 @@ async def test_old_messages_expire_but_their_reminders_notes_and_newer_messages_
     assert "old-question" not in text and "old-archived" not in text
     assert "Re new-question" in text and "new-archived" in text and "weekly-bins" in text
     assert "likes-tea" in text
-    cutoffs = await app.db.read(forgotten.load)
+    cutoffs = await app.db.read(erasure_cutoffs.load)
     assert cutoffs.cover(HOME, KIM, 199) and not cutoffs.cover(HOME, KIM, 201)
 
 

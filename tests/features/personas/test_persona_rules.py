@@ -7,7 +7,7 @@ import pytest
 from cornbot.config.consistency import inconsistencies
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.session import session_key
+from cornbot.core.session_types import session_key
 from cornbot.db import room_successors, rooms, sessions
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.sessions import preferences

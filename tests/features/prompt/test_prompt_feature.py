@@ -9,8 +9,8 @@ from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.ids import new_id
-from cornbot.core.run import RunRequest
-from cornbot.core.session import Entry
+from cornbot.core.run_types import RunRequest
+from cornbot.core.session_types import Entry
 from cornbot.db import rooms, sessions, user_preferences
 from cornbot.db.sqlite import SqliteDatabase
 from tests.support.model import Fail

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from cornbot.core.executor_types import ToolCall
 from cornbot.core.ids import new_id
-from cornbot.core.turn import ToolCall
 from cornbot.db import replies, rooms, sessions
 from cornbot.features.reminders import queries
 from cornbot.features.reminders.tools import ReminderTools

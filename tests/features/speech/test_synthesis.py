@@ -6,7 +6,7 @@ from cornbot.config.settings import SpeechSettings
 from cornbot.features.speech.ogg_opus import parse_recording
 from cornbot.features.speech.spoken_text import MAX_CHARS, shorten, to_spoken_text
 from cornbot.features.speech.synthesis import Synthesizer
-from cornbot.media.openai_service import ServiceError
+from cornbot.media.openai_media_client import ServiceError
 from tests.support.media_server import open_media_server, tone
 
 

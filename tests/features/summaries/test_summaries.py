@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.core.clock import Clock
-from cornbot.core.session import Entry
-from cornbot.core.tokens import entry_tokens, shorten_middle, text_tokens
+from cornbot.core.session_types import Entry
+from cornbot.core.token_estimates import entry_tokens, shorten_middle, text_tokens
 from cornbot.db import sessions, transcript
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.feature import EraseRoom, EraseUser

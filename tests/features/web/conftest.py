@@ -3,7 +3,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from cornbot.features.web import guard
+from cornbot.features.web import ssrf_guard
 from tests.support.website import Website
 
 
@@ -25,7 +25,7 @@ def names(monkeypatch):
 def public(monkeypatch):
     """The addresses that count as public. It starts with the one that the site listens on."""
     addresses = {ip_address("127.0.0.1")}
-    monkeypatch.setattr(guard, "is_public", addresses.__contains__)
+    monkeypatch.setattr(ssrf_guard, "is_public", addresses.__contains__)
     return addresses
 
 

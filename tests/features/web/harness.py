@@ -3,12 +3,12 @@
 from pathlib import Path
 from types import SimpleNamespace
 
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
+from cornbot.core.executor_types import ToolCall
 from cornbot.core.ids import new_id
-from cornbot.core.session import Entry
-from cornbot.core.turn import ToolCall
-from cornbot.db import seen, sessions
+from cornbot.core.session_types import Entry
+from cornbot.db import seen_events, sessions
 from cornbot.feature import ResolvedTurn, TurnContext
 from cornbot.features.web.feature import Web
 
@@ -61,5 +61,5 @@ class Harness:
         return SimpleNamespace(text=text, tools=list(tools), **tools)
 
     async def notices(self):
-        contents = await self.db.read(lambda tx: seen.unsent_contents(tx, ROOM))
+        contents = await self.db.read(lambda tx: seen_events.unsent_contents(tx, ROOM))
         return [content["body"] for content in contents]

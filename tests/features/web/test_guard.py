@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.features.web.guard import AddressGuard, is_public
+from cornbot.features.web.ssrf_guard import AddressGuard, is_public
 
 PUBLIC = "93.184.215.14"
 PRIVATE_NETWORKS = [

@@ -10,7 +10,7 @@ from yarl import URL
 
 from cornbot.features.web.errors import WebError
 from cornbot.features.web.links import Address
-from cornbot.features.web.pages import PageReader
+from cornbot.features.web.page_reader import PageReader
 from tests.features.web.harness import ROOM, settings
 from tests.media.samples import pdf, picture
 from tests.support.website import ARTICLE

@@ -6,13 +6,13 @@ import re
 
 import pytest
 
-from cornbot.core import event_types
+from cornbot.core import run_event_types
 from cornbot.core.clock import Clock
 from cornbot.core.envelope import Record
-from cornbot.core.session import Entry
+from cornbot.core.session_types import Entry
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser
-from cornbot.features.web import queries
+from cornbot.features.web import page_queries
 from tests.features.web.harness import KIM, ROOM, SAM, Harness, message
 
 
@@ -25,7 +25,9 @@ async def harness(tmp_path, public):
 
 def answer_with(name, result, message_id="answer"):
     payload = {"id": "call", "name": name, "is_error": result.is_error, "text": result.text}
-    return Entry(message_id, "assistant", "", records=(Record(event_types.TOOL_RESULT, payload),))
+    return Entry(
+        message_id, "assistant", "", records=(Record(run_event_types.TOOL_RESULT, payload),)
+    )
 
 
 def searxng(site, *urls):
@@ -165,11 +167,11 @@ async def test_stored_pages_are_erased(harness, site, how):
         "user": lambda tx: harness.web.erase(tx, EraseUser(KIM)),
         "room": lambda tx: harness.web.erase(tx, EraseRoom(ROOM)),
         "clear": lambda tx: harness.web.on_session_cleared(tx, ROOM),
-        "age": lambda tx: queries.delete_older_than(tx, -1),
+        "age": lambda tx: page_queries.delete_older_than(tx, -1),
     }
 
     def stored(tx):
-        return queries.text_of(tx, ROOM, question.id, link.text)
+        return page_queries.text_of(tx, ROOM, question.id, link.text)
 
     assert await harness.db.read(stored) == "Text"
     assert await harness.web.export(KIM) == {"web_pages": [{"url": link.text}]}

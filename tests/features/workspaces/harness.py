@@ -5,17 +5,17 @@ import json
 import sys
 from pathlib import Path
 
-from cornbot.config.live import LiveSettings
+from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.event_bus import EventBus
+from cornbot.core.executor_types import ToolCall
 from cornbot.core.ids import new_id
-from cornbot.core.turn import ToolCall
 from cornbot.db import sessions
 from cornbot.feature import TurnContext
 from cornbot.features.approvals import call_queries, tool_approval
-from cornbot.features.workspaces import binding_status, queries
-from cornbot.features.workspaces.gate import WorkspaceGate
-from cornbot.features.workspaces.host import Host
+from cornbot.features.workspaces import binding_status, status_queries
+from cornbot.features.workspaces.readiness_gate import WorkspaceGate
+from cornbot.features.workspaces.start_and_stop import Host
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
 
@@ -95,7 +95,7 @@ class Harness:
         """The newest report's, by name."""
 
         def read(tx):
-            newest = queries.status(tx, "notes").snapshot
+            newest = status_queries.status(tx, "notes").snapshot
             return {r.name: r for r in binding_status.load(tx, newest).resources} if newest else {}
 
         return await self.db.read(read)

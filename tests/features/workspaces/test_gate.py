@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from cornbot.core.errors import TurnError
-from cornbot.features.workspaces import binding_queries, binding_status, queries
+from cornbot.features.workspaces import binding_queries, binding_status, status_queries
 from tests.features.workspaces.harness import until_exists
 from tests.support.waiting import eventually
 
@@ -66,7 +66,7 @@ async def test_a_stop_ends_the_wait_and_outlasts_a_restart(harness):
     await harness.start(startup=[until_exists(harness.folder / "never")])
     turn = asyncio.create_task(harness.turn())
     await eventually(lambda: harness.logged)
-    await harness.db.write(lambda tx: queries.request_stop(tx, "notes"))
+    await harness.db.write(lambda tx: status_queries.request_stop(tx, "notes"))
     with pytest.raises(TurnError, match="!workspace start"):
         await turn
     await harness.start()
@@ -75,7 +75,7 @@ async def test_a_stop_ends_the_wait_and_outlasts_a_restart(harness):
 
 
 async def test_a_reporter_that_is_too_old_fails_the_turn(harness, monkeypatch):
-    monkeypatch.setattr("cornbot.features.workspaces.generation.PROTOCOL", 0)
+    monkeypatch.setattr("cornbot.features.workspaces.running_instance.PROTOCOL", 0)
     await harness.start()
     with pytest.raises(TurnError, match="too old"):
         await harness.turn()
@@ -93,14 +93,14 @@ async def test_a_pin_holds_through_edits_and_a_stop_but_not_a_start(harness):
     assert "first" in (await harness.turn()).instructions
     assert "second" in (await harness.turn("!other")).instructions
 
-    await harness.db.write(lambda tx: queries.request_stop(tx, "notes"))
+    await harness.db.write(lambda tx: status_queries.request_stop(tx, "notes"))
     await eventually(lambda: harness.host.hosted_workspace("notes").generation is None)
     stopped = await harness.turn()
     assert "first" in stopped.instructions
     assert await stopped.text("read_file", path="AGENTS.md") == "second"
     assert "is stopped" in await stopped.error("write_file", path="a", content="")
 
-    await harness.db.write(lambda tx: queries.request_start(tx, "notes"))
+    await harness.db.write(lambda tx: status_queries.request_start(tx, "notes"))
     assert (await harness.binding()).pinned is None
     assert "second" in (await harness.turn()).instructions
     assert await harness.db.read(lambda tx: tx.value("SELECT COUNT(*) FROM snapshots")) == 1

@@ -23,7 +23,7 @@ from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions, Re
 from mcp.shared.auth import OAuthToken
 
 from cornbot.core.errors import ConfigError
-from cornbot.demo.process import free_port
+from cornbot.demo.child_process import free_port
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.mcp import oauth
 from tests.features.workspaces.harness import SUMS, mcp_json

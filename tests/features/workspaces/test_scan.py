@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.features.workspaces import checkup, skills
+from cornbot.features.workspaces import doctor_checks, skills
+from cornbot.features.workspaces.confined_files import Folder
 from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.folder import Folder
+from cornbot.features.workspaces.folder_scan import scan
 from cornbot.features.workspaces.mcp import config
-from cornbot.features.workspaces.scan import scan
 from tests.features.workspaces.harness import mcp_json
 
 SKILL = "---\nname: pack\ndescription: Use when: going on a trip\n---\nTake socks."
@@ -34,7 +34,7 @@ async def test_the_prompt_names_a_skill_and_the_tool_loads_it(harness):
     assert "socks" not in turn.instructions and "Not ours" not in turn.instructions
     assert "Take socks." in await turn.text("load_skill", name="pack")
     assert "The skills are pack" in await turn.error("load_skill", name="unpack")
-    assert await checkup.problems(harness.live.current, "notes") == [
+    assert await doctor_checks.problems(harness.live.current, "notes") == [
         "skill broken: SKILL.md must open with `name:` and `description:` between two lines "
         "of `---`.",
         ".mcp.json: line 2, column 17 is not valid JSON: Expecting property name enclosed in "
@@ -43,7 +43,7 @@ async def test_the_prompt_names_a_skill_and_the_tool_loads_it(harness):
 
 
 async def test_huge_instructions_and_folders_are_cut_and_say_so(harness, monkeypatch):
-    monkeypatch.setattr("cornbot.features.workspaces.scan.MAX_ENTRIES", 10)
+    monkeypatch.setattr("cornbot.features.workspaces.folder_scan.MAX_ENTRIES", 10)
     harness.write("AGENTS.md", "é" * 100_000)
     for number in range(20):
         harness.write(str(number), "")

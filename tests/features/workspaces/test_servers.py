@@ -12,7 +12,7 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.demo.process import free_port
+from cornbot.demo.child_process import free_port
 from cornbot.features.workspaces.mcp.tool_schemas import offered, tool_name
 from tests.features.workspaces.harness import SUMS, TIME, mcp_json
 from tests.media.samples import picture

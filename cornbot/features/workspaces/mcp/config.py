@@ -10,7 +10,7 @@ from typing import Any, Literal
 from urllib.parse import parse_qsl, urlsplit
 
 from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.resource_list import Resource, digest
+from cornbot.features.workspaces.snapshots import Resource, digest
 
 FILE_NAME = ".mcp.json"
 MAX_SERVERS = 64

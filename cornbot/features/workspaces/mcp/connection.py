@@ -13,13 +13,13 @@ from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from cornbot.core.clock import Clock
+from cornbot.core.executor_types import ToolResult
 from cornbot.core.ids import Json
-from cornbot.core.turn import ToolResult
-from cornbot.features.workspaces import processes
+from cornbot.features.workspaces import run_command
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.mcp import oauth, results, tool_schemas, transports
 from cornbot.features.workspaces.mcp.config import ServerEntry, ServerHome
-from cornbot.features.workspaces.resource_list import Resource
+from cornbot.features.workspaces.snapshots import Resource
 
 _MAX_PAGES = 200
 _MAX_INSTRUCTION_CHARS = 4096
@@ -179,7 +179,9 @@ class Connection:
             }
         if isinstance(value, list):
             return [self._mask(each) for each in value]
-        return processes.masked(value, self._entry.credentials) if isinstance(value, str) else value
+        return (
+            run_command.masked(value, self._entry.credentials) if isinstance(value, str) else value
+        )
 
     def _explain(self, error: BaseException) -> str:
         while inner := error.exceptions[0] if isinstance(error, ExceptionGroup) else None:
@@ -204,5 +206,5 @@ class Connection:
         if isinstance(error, httpx2.TransportError):
             return f'it cannot be reached ({type(error).__name__}). Check its "url".'
         if isinstance(error, MCPError):
-            return processes.failure_line(error.error.message, self._entry.secrets)
+            return run_command.failure_line(error.error.message, self._entry.secrets)
         return f"it does not follow the MCP protocol ({type(error).__name__})."

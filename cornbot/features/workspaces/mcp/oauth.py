@@ -22,9 +22,9 @@ from cornbot.core.errors import ConfigError
 from cornbot.core.ids import new_id
 from cornbot.features.workspaces import protected_paths
 from cornbot.features.workspaces.errors import WorkspaceError
+from cornbot.features.workspaces.folder_scan import scan
 from cornbot.features.workspaces.mcp.config import FILE_NAME, ServerEntry
-from cornbot.features.workspaces.processes import failure_line
-from cornbot.features.workspaces.scan import scan
+from cornbot.features.workspaces.run_command import failure_line
 
 FOLDER_NAME = "mcp-oauth"
 # Nothing listens there. The browser may be on another machine, so the person copies the address.

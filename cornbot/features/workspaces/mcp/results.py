@@ -6,7 +6,7 @@ from typing import Any
 
 from mcp import types
 
-from cornbot.core.turn import Image, ToolResult
+from cornbot.core.executor_types import Image, ToolResult
 from cornbot.media.decoding import read_image
 from cornbot.media.errors import UnreadableError
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from cornbot.core.ids import Json
-from cornbot.features.workspaces.resource_list import ServerTool, digest
+from cornbot.features.workspaces.snapshots import ServerTool, digest
 
 MAX_TOOLS = 112
 """OpenAI takes 128 in one request, and cornbot has tools of its own."""

@@ -1,0 +1,27 @@
+"""The objects that the handlers of the core's routes share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cornbot.config.live_settings import LiveSettings
+from cornbot.core.clock import Clock
+from cornbot.core.event_bus import EventBus
+from cornbot.core.health import Health
+from cornbot.core.run_types import RunRequest
+from cornbot.db.interface import Database
+from cornbot.feature import FeatureSet
+from cornbot.runtime.run_lifecycle import RunHandle
+
+
+@dataclass(frozen=True, slots=True)
+class Backend:
+    """The part of the application that the routes for threads, runs and monitoring need."""
+
+    settings: LiveSettings
+    db: Database
+    clock: Clock
+    event_bus: EventBus
+    health: Health
+    start: Callable[[RunRequest], RunHandle]
+    """Starts a run, which goes on even if its client disconnects."""
+    features: FeatureSet

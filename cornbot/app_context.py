@@ -1,0 +1,61 @@
+"""The shared objects that every feature is given when it is created."""
+
+from dataclasses import dataclass
+
+from cornbot.chat.backfill import Backfill
+from cornbot.config.live_settings import LiveSettings
+from cornbot.core.clock import Clock
+from cornbot.core.event_bus import EventBus
+from cornbot.core.health import Health
+from cornbot.core.ids import UserId
+from cornbot.db.interface import Database
+from cornbot.effective_settings import SettingsKeeper
+from cornbot.feature import FeatureSet
+from cornbot.matrix.client import Client
+from cornbot.matrix.crypto import Crypto
+from cornbot.matrix.history_reader import HistoryReader
+from cornbot.matrix.outbox import Outbox
+from cornbot.runtime.run_dependencies import Environment
+from cornbot.runtime.runtime import Runtime
+
+
+@dataclass(frozen=True, slots=True)
+class MatrixContext:
+    """The objects that exist once the bot has logged in."""
+
+    client: Client
+    crypto: Crypto
+    reader: HistoryReader
+    outbox: Outbox
+    backfill: Backfill
+
+
+@dataclass(slots=True)
+class AppContext:
+    """The objects of one process."""
+
+    settings: LiveSettings
+    settings_keeper: SettingsKeeper
+    db: Database
+    clock: Clock
+    event_bus: EventBus
+    health: Health
+    features: FeatureSet
+    env: Environment
+    runtime: Runtime
+    worker_name: str | None = None
+    """The name given to `cornbot worker --name`, if this process is such a worker."""
+    logged_in: MatrixContext | None = None
+
+    @property
+    def bot(self) -> UserId:
+        return self.settings.current.matrix.user_id
+
+    @property
+    def matrix(self) -> MatrixContext:
+        """For commands, `matrix_jobs`, `prepare_input` and whatever else serves a room.
+
+        The HTTP API starts before the login, and a worker never logs in.
+        """
+        assert self.logged_in, "This process has not logged in to Matrix."
+        return self.logged_in

@@ -1,0 +1,99 @@
+"""Estimate token counts without the model's tokenizer.
+
+The estimates assume an inefficient tokenizer, so they are usually too high: up to three times for
+Russian. `calibration` corrects them from what the provider counted earlier in the conversation.
+"""
+
+import json
+import math
+import string
+from collections.abc import Iterable, Sequence
+
+from cornbot.core import run_event_types
+from cornbot.core.executor_types import Message, Model, Tool
+from cornbot.core.session_types import Entry
+
+MOST_CHARS_PER_TOKEN = 3.5
+_PROSE = (string.ascii_letters + " ").encode()
+_ASCII = bytes(range(128))
+_PER_MESSAGE = 6
+_PER_RECORD = 200
+_PER_IMAGE = 1600
+# In a short prompt, the provider's fixed overhead hides how it counts text.
+_MIN_SAMPLE_TOKENS = 1000
+_MIN_RATIO, _MAX_RATIO = 0.15, 2.5
+_SAFETY_MARGIN = 1.05
+# A factor that changed on every turn would move the start of the history, and defeat caching.
+_FACTOR_STEP = 0.05
+
+
+def text_tokens(text: str) -> int:
+    data = text.encode(errors="replace")
+    # Digits and punctuation often take a token each, and other scripts one for two bytes.
+    dense = data.translate(None, _PROSE)
+    non_ascii = len(dense.translate(None, _ASCII))
+    prose = len(data) - len(dense)
+    return math.ceil(prose / MOST_CHARS_PER_TOKEN + len(dense) - non_ascii / 2)
+
+
+def message_tokens(text: str, images: int = 0) -> int:
+    """Estimate one message of a prompt, with the markup that a provider puts around it."""
+    return _PER_MESSAGE + text_tokens(text) + _PER_IMAGE * images
+
+
+def entry_tokens(entry: Entry) -> int:
+    text = f"{entry.sender_name or ''}{entry.quote or ''}{entry.text}"
+    tokens = message_tokens(text, len(entry.images))
+    if len(entry.records) > 1:
+        # These are tool calls and results. Each is capped, as executors truncate long ones.
+        payloads = (json.dumps(record.payload, ensure_ascii=False) for record in entry.records)
+        tokens += sum(min(text_tokens(payload), _PER_RECORD) for payload in payloads)
+    return tokens
+
+
+def calibration(history: Sequence[Entry | Message], model: Model) -> float:
+    """Return the factor that converts estimates into this model's tokens, or 1 if unknown.
+
+    It comes from the model's latest call in this conversation, because it depends on the language
+    as much as on the model. Being stored with the answer, it also survives a restart.
+    """
+    records = (record for message in reversed(history) for record in reversed(message.records))
+    for record in records:
+        if record.event_type != run_event_types.MODEL_STEP:
+            continue
+        match record.payload:
+            case {"model": name, "calibration": {"estimated": int(ours), "reported": int(theirs)}}:
+                if name != model.name or ours < _MIN_SAMPLE_TOKENS:
+                    continue
+                if _MIN_RATIO <= theirs / ours <= _MAX_RATIO:
+                    return math.ceil(theirs / ours * _SAFETY_MARGIN / _FACTOR_STEP) * _FACTOR_STEP
+    return 1.0
+
+
+def tool_tokens(tools: Iterable[Tool]) -> int:
+    # Tokenizers merge JSON's punctuation, which the estimate for chat text would count singly.
+    return sum(len(f"{t.name}{t.description}{json.dumps(t.parameters)}") // 3 + 8 for t in tools)
+
+
+def oversized_tools(tools: Iterable[Tool], room: int) -> tuple[str, ...]:
+    """Name the tools to leave out, largest first, so that a quarter of `room` stays free.
+
+    Otherwise a large schema would leave no room for a message, and every turn would be refused.
+    """
+    sizes = sorted((tool_tokens([tool]), tool.name) for tool in tools)
+    excess, names = sum(size for size, _ in sizes) - room * 3 // 4, []
+    while sizes and excess > 0:
+        size, name = sizes.pop()
+        excess -= size
+        names.append(name)
+    return tuple(names)
+
+
+def shorten_middle(text: str, tokens: int) -> str:
+    """The text, its middle left out if need be."""
+    keep = len(text) // 2
+    shortened = text
+    while keep and text_tokens(shortened) > tokens:
+        keep = keep * 9 // 10
+        shortened = f"{text[:keep]} […] {text[len(text) - keep :]}"
+    return shortened

@@ -1,0 +1,36 @@
+"""Write a configuration from a dictionary, and start the daemon as a child process."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cornbot.config.toml_writer import as_toml
+from cornbot.demo.child_process import Process
+
+READY = "cornbot is ready"
+# That line is logged at this level, whatever $CORNBOT_LOG_LEVEL asks for.
+LOG_READINESS = ("--log-level", "info")
+
+
+def write_config(path: Path, config: Mapping[str, Any]) -> None:
+    lines = []
+    for name, table in config.items():
+        lines += [
+            f"[{name}]",
+            *(f"{as_toml(key)} = {as_toml(value)}" for key, value in table.items()),
+        ]
+    path.touch(mode=0o600)
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def launch(config: Path, log: Path, env: Mapping[str, str] | None = None) -> Process:
+    command: list[str | Path] = [sys.executable, "-m", "cornbot", "run", "--config", config]
+    return Process("cornbot", [*command, *LOG_READINESS], log, env, cwd=config.parent)
+
+
+async def until_ready(daemon: Process) -> None:
+    async def ready() -> bool:
+        return READY in daemon.output()
+
+    await daemon.until(ready)

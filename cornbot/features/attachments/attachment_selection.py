@@ -1,0 +1,205 @@
+"""Decide which attachments a turn reads, and post the notices about them.
+
+An attachment that is addressed to the bot is read at once. In a shared room, others are stored
+as a label alone, such as "[picture: cat.png]", and are read when a question refers to them.
+"""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from cornbot.chat.attachment_labels import READ, UNREAD
+from cornbot.chat.backfill import Backfill
+from cornbot.core.clock import Clock
+from cornbot.core.errors import MatrixError
+from cornbot.core.ids import EventId, Json, MessageId, SessionKey, derived_id
+from cornbot.core.session_types import Entry, Session, session_key
+from cornbot.db import queue, replies, transcript
+from cornbot.db.interface import Database, Tx
+from cornbot.db.queue import ItemKind, QueuedMessage
+from cornbot.features.attachments import long_documents
+from cornbot.features.attachments.attachment_reader import AttachmentReader, ReadResult
+from cornbot.matrix import posting
+from cornbot.matrix.events import ATTACHMENTS, RoomMessage
+from cornbot.matrix.history_reader import HistoryReader
+
+log = logging.getLogger(__name__)
+_SLOW_NOTICE_AFTER_SECONDS = 15
+_MAX_PRECEDING_MESSAGES = 4
+
+
+@dataclass(frozen=True, slots=True)
+class _Reference:
+    """An earlier attachment that a question may be about."""
+
+    entry: Entry
+    is_explicit: bool
+    """True for a reply or a thread on it. False if it was merely posted just before."""
+
+
+class AttachmentPreprocessor:
+    """Reads the attachments of the messages that a turn answers."""
+
+    def __init__(
+        self,
+        db: Database,
+        clock: Clock,
+        history: HistoryReader,
+        backfill: Backfill,
+        reader: AttachmentReader,
+    ) -> None:
+        self._db = db
+        self._clock = clock
+        self._history = history
+        self._backfill = backfill
+        self._reader = reader
+
+    async def prepare(self, session: Session, item: QueuedMessage, entry: Entry) -> Entry | None:
+        """Return the message to store, or None if it was stopped or leaves nothing to answer."""
+        if item.attachment:
+            work = self._read_own(session, item, entry, item.attachment)
+        elif item.kind is ItemKind.QUESTION and await self._db.read(
+            partial(_refers_to_attachments, session, item)
+        ):
+            work = self._read_referenced(session, item, entry)
+        else:
+            return entry
+        return await self._run_unless_stopped(session, item, work)
+
+    async def _read_own(
+        self, session: Session, item: QueuedMessage, entry: Entry, content: Json
+    ) -> Entry | None:
+        among = await self._db.read(partial(_count_attachments, session))
+        result = await self._reader.read(session, item.sender, entry, content, among=among or 1)
+        if document := result.document:
+            await self._db.write(lambda tx: long_documents.store(tx, session, entry, document))
+        if item.kind is not ItemKind.QUESTION:
+            return result.entry
+        # With nothing left to answer, the notice is the answer.
+        answers = [] if result.has_question else [item.event_id]
+        await self._notify(session, "unread", item.event_id, result.notice, answers)
+        return result.entry if result.has_question else None
+
+    async def _read_referenced(
+        self, session: Session, item: QueuedMessage, question: Entry
+    ) -> Entry | None:
+        await self._backfill.prepare(session)
+        references = await self._db.read(partial(_find_references, session, item))
+        source = _source_session(session, item)
+        for reference in references:
+            entry = reference.entry
+            result = await self._fetch_and_read(session, item, entry, among=len(references))
+            await self._db.write(partial(_store, source, session, entry.id, result))
+            if result and reference.is_explicit:
+                await self._notify(session, "unread", EventId(entry.id), result.notice)
+        return question
+
+    async def _fetch_and_read(
+        self, session: Session, item: QueuedMessage, entry: Entry, *, among: int
+    ) -> ReadResult | None:
+        assert session.room_id and entry.event_id
+        if not UNREAD.match(entry.text):
+            return None
+        try:
+            event = await self._history.event(session.room_id, entry.event_id)
+        except MatrixError as error:
+            log.warning("Could not read the attachment %s: %s", entry.event_id, error)
+            return None
+        if isinstance(event, RoomMessage) and event.msgtype in ATTACHMENTS:
+            return await self._reader.read(session, item.sender, entry, event.content, among=among)
+        return None
+
+    async def _run_unless_stopped(
+        self, session: Session, item: QueuedMessage, work: Coroutine[None, None, Entry | None]
+    ) -> Entry | None:
+        """Run `work`, but watch for `!stop` and explain a long wait, as no run does so yet."""
+        done, task = asyncio.Event(), asyncio.create_task(work)
+        task.add_done_callback(lambda _: done.set())
+        try:
+            seconds = 0
+            while not await self._clock.wait(done, 1):
+                seconds += 1
+                reply = await self._db.read(lambda tx: replies.get_pending(tx, session.key))
+                if reply and reply.stopped:
+                    return None
+                if seconds == _SLOW_NOTICE_AFTER_SECONDS:
+                    await self._notify(session, "slow", item.event_id, "Still reading that…")
+            return task.result()
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def _notify(
+        self,
+        session: Session,
+        kind: str,
+        event: EventId,
+        notice: str,
+        answers: Sequence[EventId] = (),
+    ) -> None:
+        """Post a notice, at most once for each `kind` and `event`."""
+        if notice:
+            txn_id = derived_id(kind, session.key, event)
+            await self._db.write(lambda tx: posting.notify(tx, session, txn_id, notice, answers))
+
+
+def _count_attachments(session: Session, tx: Tx) -> int:
+    reply = replies.get_pending(tx, session.key)
+    items = queue.assigned(tx, session.key, reply.id) if reply else []
+    return sum(isinstance(item, QueuedMessage) and bool(item.attachment) for item in items)
+
+
+def _refers_to_attachments(session: Session, item: QueuedMessage, tx: Tx) -> bool:
+    # A thread on an attachment must be backfilled first. Other threads do that beside the run.
+    if session.thread_root and not session.backfilled:
+        copies = transcript.copies_of(tx, session.thread_root)
+        if any(UNREAD.match(entry.text) or READ.match(entry.text) for _, entry in copies):
+            return True
+    return bool(_find_references(session, item, tx))
+
+
+def _source_session(session: Session, item: QueuedMessage) -> SessionKey:
+    """Return where the question was asked: the room, for one that opened a thread of its own."""
+    assert session.room_id
+    return session_key(session.room_id) if session.thread_root == item.event_id else session.key
+
+
+def _store(
+    source: SessionKey, session: Session, message: MessageId, result: ReadResult | None, tx: Tx
+) -> None:
+    """Save what was read of an earlier message, and copy it into a thread that has just opened."""
+    # The message may have been redacted while it was read.
+    if result and transcript.find(tx, source, message):
+        transcript.store_attachment(tx, source, result.entry)
+        if result.document:
+            long_documents.store(tx, session, result.entry, result.document)
+    if source != session.key and (entry := transcript.find(tx, source, message)):
+        transcript.prepend(tx, session.key, [transcript.with_images(tx, source, entry)])
+
+
+def _find_references(session: Session, item: QueuedMessage, tx: Tx) -> list[_Reference]:
+    """Look at the message replied to, the thread's root, and the asker's preceding messages."""
+    source = _source_session(session, item)
+    targets = filter(None, (item.reply_to, session.thread_root))
+    explicit = (transcript.find(tx, source, MessageId(each)) for each in targets)
+    found = {entry.id: _Reference(entry, is_explicit=True) for entry in explicit if entry}
+    preceding: Sequence[Entry | None]
+    if source == session.key:
+        preceding = transcript.last(tx, source, _MAX_PRECEDING_MESSAGES)
+    else:
+        preceding = [transcript.find(tx, source, MessageId(item.follows or ""))]
+    for entry in reversed(preceding):
+        if entry is None or entry.sender != item.sender:
+            break
+        found.setdefault(entry.id, _Reference(entry, is_explicit=False))
+
+    def is_missing(reference: _Reference) -> bool:
+        entry = reference.entry
+        # A new thread also lacks an attachment that was read in the main timeline.
+        needs_copy = reference.is_explicit and source != session.key and READ.match(entry.text)
+        is_from_person = entry.role == "user" and entry.event_id
+        return bool(is_from_person and (UNREAD.match(entry.text) or needs_copy))
+
+    return list(filter(is_missing, found.values()))

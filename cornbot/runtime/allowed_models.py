@@ -1,0 +1,83 @@
+"""Decide which models a turn may use, and keep the queues in front of them."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Protocol
+
+from cornbot.config.access import fallback_chain, may_use_model
+from cornbot.config.live_settings import LiveSettings
+from cornbot.config.settings import Settings
+from cornbot.core.errors import Refused
+from cornbot.core.executor_types import Model, ReadyModel
+from cornbot.core.ids import RoomId, UserId
+from cornbot.db.interface import Tx
+from cornbot.runtime.budgets import check_budgets, why_over_budget
+from cornbot.runtime.fair_semaphore import ConcurrencyPermit, FairSemaphore
+from cornbot.runtime.watchdog import ServerQueue
+
+
+class Executors(Protocol):
+    async def ready(self, label: str) -> ReadyModel:
+        """Raises ModelError. Costs no request once the model has been seen."""
+
+    async def warm(self) -> None:
+        """Get every model ready."""
+
+
+def allowed_models(
+    tx: Tx, settings: Settings, label: str, user: UserId | None, room: RoomId | None
+) -> list[str]:
+    """Return the model and its fallbacks that this user may use here and that have budget left.
+
+    Raises Refused if the model itself may not be used.
+    """
+    if label not in settings.models:
+        raise Refused(f'There is no model "{label}". Pick another with !model.')
+    if not may_use_model(settings, label, user, room):
+        raise Refused(
+            f'The model "{label}" is not open to you in this room. Pick another with !model.'
+        )
+    check_budgets(tx, settings, user, room, label)
+    fallbacks = [
+        each
+        for each in fallback_chain(settings, label)[1:]
+        if may_use_model(settings, each, user, room)
+        and not why_over_budget(tx, settings, user, room, each)
+    ]
+    return [label, *fallbacks]
+
+
+class Models:
+    """The configured models, with the state that all turns share."""
+
+    def __init__(self, settings: LiveSettings, executors: Executors) -> None:
+        self._settings = settings
+        self._executors = executors
+        self._slots: defaultdict[str, FairSemaphore] = defaultdict(FairSemaphore)
+        self._queues: defaultdict[tuple[str, str | None], ServerQueue] = defaultdict(list)
+        self.largest_context = 4096
+        """How many tokens of history to read while the model of a turn is still unknown."""
+
+    async def warm(self) -> None:
+        await self._executors.warm()
+
+    async def ready(self, label: str) -> ReadyModel:
+        model = await self._executors.ready(label)
+        self.largest_context = max(self.largest_context, model.context_tokens)
+        return model
+
+    def permit(
+        self, label: str, owner: str, on_wait: Callable[[], None] = lambda: None
+    ) -> ConcurrencyPermit:
+        """Return a permit under `max_concurrent`. It calls `on_wait` if it has to wait."""
+        model = self._settings.current.models.get(label)
+        self._slots[label].limit = model.max_concurrent if model else None
+        return ConcurrencyPermit(self._slots[label], owner, on_wait)
+
+    def server_queue(self, model: Model) -> ServerQueue:
+        """Return the open requests to the model's server, which other models may share."""
+        return self._queues[model.provider, model.base_url]
+
+    def retries(self, label: str) -> int:
+        model = self._settings.current.models.get(label)
+        return model.retries if model else 0

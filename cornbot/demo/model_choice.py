@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import httpx
 import ollama
@@ -14,6 +13,7 @@ from cornbot.core.cache_folder import cache_folder
 from cornbot.core.errors import ConfigError
 from cornbot.core.ids import Json
 from cornbot.demo.ollama import Ollama
+from cornbot.providers.ollama import ollama_url
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -51,20 +51,6 @@ def _threads() -> int:
     """Use half the cores. Ollama's threads busy-wait, so one shared core stalls them all."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 2
     return min(max(cores // 2, 1), 8)
-
-
-def ollama_url(host: str) -> str:
-    """$OLLAMA_HOST as a URL. People write it as a host, host:port, :port or URL."""
-    if "://" in host:
-        return host.rstrip("/")
-    try:
-        address = urlsplit(f"//{host.strip()}")
-        name, port = address.hostname, address.port or 11434
-    except ValueError:
-        raise ConfigError(f"OLLAMA_HOST={host} is not a host, host:port or URL.") from None
-    if name in (None, "0.0.0.0", "::"):
-        name = "127.0.0.1"
-    return f"http://[{name}]:{port}" if ":" in str(name) else f"http://{name}:{port}"
 
 
 async def _chat_models(url: str) -> list[str]:

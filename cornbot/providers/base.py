@@ -12,11 +12,12 @@ from cornbot.core.ids import Json
 from cornbot.providers.conversation_format import Entry, Finish
 
 CONNECT_TIMEOUT_S = 10.0
+KEEP_ALIVE_S = 60
 # No cap on connections, which would queue threads unseen: `max_concurrent` is the only limit.
 POOL: dict[str, Any] = {
     "max_connections": None,
     "max_keepalive_connections": 32,
-    "keepalive_expiry": 60,
+    "keepalive_expiry": KEEP_ALIVE_S,
 }
 
 

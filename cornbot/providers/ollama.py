@@ -1,22 +1,29 @@
-"""The provider for Ollama's own chat API."""
+"""The provider for Ollama's own chat API.
+
+The requests are made with aiohttp, which the Matrix client has loaded already. Ollama's SDK strips
+nested tool schemas, lacks `truncate`, and drops the headers of an error.
+"""
 
 import base64
 import json
+import os
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager
-from functools import partial
-from typing import Any, cast
+from contextlib import asynccontextmanager
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
 
-import httpx
-from ollama import AsyncClient, ResponseError
+import aiohttp
+from yarl import URL
 
 from cornbot.core.clock import Clock
+from cornbot.core.errors import ConfigError, ModelError
 from cornbot.core.executor_types import Model
 from cornbot.core.ids import Json
 from cornbot.providers import errors
 from cornbot.providers.base import (
     CONNECT_TIMEOUT_S,
-    POOL,
+    KEEP_ALIVE_S,
     Abilities,
     Delta,
     Output,
@@ -25,75 +32,57 @@ from cornbot.providers.base import (
     is_remote,
 )
 from cornbot.providers.conversation_format import Question
-from cornbot.providers.prompt_normalization import function_tools, sendable
+from cornbot.providers.prompt_normalization import function_tools, sendable_json
 
 DEFAULT_CONTEXT_TOKENS = 16_384
 _SHOW_TIMEOUT_S = 30.0
 
 
-class _HttpError(Exception):
-    """An HTTP error with its headers, which the SDK's own error drops."""
-
-    def __init__(self, response: httpx.Response) -> None:
-        self.response = response
-        try:
-            self.body = response.json()
-        except ValueError:
-            self.body = None
-
-
-class _Client(AsyncClient):
-    """Sends bodies unchanged. The SDK's `chat` strips nested schemas and lacks `truncate`."""
-
-    async def chat_lines(self, body: Json) -> AsyncGenerator[Json, None]:
-        lines = await self._request(dict, "POST", "/api/chat", json=body, stream=True)
-        return cast(AsyncGenerator[Json, None], lines)
-
-    async def model_details(self, name: str) -> Json:
-        body = {"model": name}
-        return await self._request(dict, "POST", "/api/show", json=body, timeout=_SHOW_TIMEOUT_S)
-
-
-async def _check_response(response: httpx.Response) -> None:
-    if response.is_error:
-        await response.aread()
-        raise _HttpError(response)
-    response.aiter_lines = partial(_json_lines, response)  # type: ignore[method-assign]
-
-
-async def _json_lines(response: httpx.Response) -> AsyncIterator[str]:
-    """Split at newlines only. httpx also splits at U+0085, which JSON may hold unescaped."""
-    pending = b""
-    async for data in response.aiter_bytes():
-        *lines, pending = (pending + data).split(b"\n")
-        for line in lines:
-            yield line.decode(errors="replace")
-    if pending:
-        yield pending.decode(errors="replace")
+def ollama_url(host: str) -> str:
+    """$OLLAMA_HOST as a URL. People write it as a host, host:port, :port or URL."""
+    if "://" in host:
+        return host.rstrip("/")
+    try:
+        address = urlsplit(f"//{host.strip()}")
+        name, port = address.hostname, address.port or 11434
+    except ValueError:
+        raise ConfigError(f"OLLAMA_HOST={host} is not a host, host:port or URL.") from None
+    if name in (None, "0.0.0.0", "::"):
+        name = "127.0.0.1"
+    origin = f"http://[{name}]:{port}" if ":" in str(name) else f"http://{name}:{port}"
+    return origin + address.path.rstrip("/")
 
 
 class Connection:
     def __init__(self, model: Model, clock: Clock) -> None:
         self._clock = clock
-        self._client = _Client(
-            model.base_url,
-            headers={"Authorization": f"Bearer {model.api_key}"} if model.api_key else None,
-            timeout=httpx.Timeout(None, connect=CONNECT_TIMEOUT_S),
-            limits=httpx.Limits(**POOL),
-            trust_env=model.base_url is not None and is_remote(model.base_url),
-            event_hooks={"response": [_check_response]},
+        self._url = URL(model.base_url or ollama_url(os.environ.get("OLLAMA_HOST", "")))
+        self._uses_proxy = model.base_url is not None and is_remote(model.base_url)
+        self._headers = {"Content-Type": "application/json", "User-Agent": "cornbot"}
+        key = model.api_key or os.environ.get("OLLAMA_API_KEY")
+        # A user and password in the address are sent in this header too, and come first.
+        if key and self._url.user is None:
+            self._headers["Authorization"] = f"Bearer {key}"
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        """Created on first use, because the constructor runs outside the event loop."""
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S),
+            headers=self._headers,
+            trust_env=self._uses_proxy,
         )
 
     async def describe(self, model: Model) -> Abilities:
         wanted = model.context_tokens or model.options.get("num_ctx") or DEFAULT_CONTEXT_TOKENS
-        with self._as_model_errors(model):
-            try:
-                details = await self._client.model_details(model.name)
-            except _HttpError as error:
-                # A proxy may forward only /api/chat. Ollama's own errors are JSON.
-                if error.body or error.response.status_code not in (404, 405, 501):
-                    raise
+        async with self._post(model, "show", {"model": model.name}, _SHOW_TIMEOUT_S) as response:
+            # A proxy may forward only /api/chat. Ollama's own errors are JSON.
+            if response.status in (404, 405, 501) and not await _error_body(response):
                 details = {}
+            elif response.ok:
+                details = json.loads(await response.read())
+            else:
+                raise await self._rejection(model, response)
             info = details.get("model_info") or {}
             limits = [n for key, n in info.items() if key.partition(".")[2] == "context_length"]
             # An old server lists no capabilities, so assume them until a request is refused.
@@ -105,31 +94,57 @@ class Connection:
             )
 
     async def stream(self, prompt: Prompt, output: Output) -> AsyncGenerator[Delta, None]:
-        body = sendable(_body(prompt))
-        with self._as_model_errors(prompt.model):
-            async with aclosing(await self._client.chat_lines(body)) as lines:
-                async for line in lines:
-                    yield _read_line(line, output)
+        async with self._post(prompt.model, "chat", _body(prompt), None) as response:
+            if not response.ok:
+                raise await self._rejection(prompt.model, response)
+            async for line in _json_lines(response):
+                if error := line.get("error"):
+                    raise errors.rejected(prompt.model, 500, {"error": error})
+                yield _read_line(line, output)
 
     async def close(self) -> None:
-        await self._client.close()  # type: ignore[no-untyped-call]
+        await self._session.close()
 
-    @contextmanager
-    def _as_model_errors(self, model: Model) -> Iterator[None]:
+    @asynccontextmanager
+    async def _post(
+        self, model: Model, endpoint: str, body: Json, timeout_s: float | None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Yield the response. Any failure, also while it is being read, becomes a ModelError."""
+        url, data = self._url / "api" / endpoint, sendable_json(body)
+        timeout = aiohttp.ClientTimeout(total=timeout_s, connect=CONNECT_TIMEOUT_S)
+        response = None
         try:
-            yield
-        except _HttpError as error:
-            status, headers = error.response.status_code, error.response.headers
-            wait = errors.retry_after(headers, self._clock)
-            raise errors.rejected(model, status, error.body, wait) from None
-        except ResponseError as error:
-            raise errors.rejected(model, 500, {"error": error.error}) from None
-        except (ConnectionError, httpx.ConnectError, httpx.TimeoutException):
-            raise errors.unreachable(model) from None
-        except httpx.HTTPError:
-            raise errors.broke_off(model) from None
+            async with self._session.post(url, data=data, timeout=timeout) as response:
+                yield response
+        except aiohttp.ClientResponseError:
+            raise errors.garbled(model) from None
+        except (aiohttp.ClientError, ConnectionError, TimeoutError):
+            failure = errors.unreachable if response is None else errors.broke_off
+            raise failure(model) from None
         except errors.GARBLED:
             raise errors.garbled(model) from None
+
+    async def _rejection(self, model: Model, response: aiohttp.ClientResponse) -> ModelError:
+        wait = errors.retry_after(response.headers, self._clock)
+        return errors.rejected(model, response.status, await _error_body(response), wait)
+
+
+async def _error_body(response: aiohttp.ClientResponse) -> object:
+    try:
+        return json.loads(await response.read())
+    except ValueError:
+        return None
+
+
+async def _json_lines(response: aiohttp.ClientResponse) -> AsyncIterator[Json]:
+    """aiohttp's own `readline` limits a line's length, and one line may hold a whole tool call."""
+    pending = b""
+    async for data in response.content.iter_any():
+        *lines, pending = (pending + data).split(b"\n")
+        for line in lines:
+            yield json.loads(line.decode(errors="replace"))
+    if pending:
+        yield json.loads(pending.decode(errors="replace"))
 
 
 def _read_line(line: Json, output: Output) -> Delta:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +26,16 @@ def sendable(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [sendable(item) for item in value]
     return value
+
+
+def sendable_json(value: Json) -> bytes:
+    """Return `sendable(value)` as JSON in UTF-8."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    # Walking through a long history is slow, and it rarely finds anything.
+    if "\\u0000" not in text:
+        with suppress(UnicodeEncodeError):
+            return text.encode()
+    return json.dumps(sendable(value), ensure_ascii=False, separators=(",", ":")).encode()
 
 
 def tool_name(name: str) -> str:

@@ -4,7 +4,7 @@ import re
 
 # `import psycopg` is logged even when it is refused, so the list names one of its modules.
 ONLY_WHEN_USED = {
-    *("anthropic", "openai", "mcp", "aiohttp.web", "rich"),
+    *("anthropic", "openai", "ollama", "httpx", "mcp", "aiohttp.web", "rich"),
     *("psycopg.pq", "procrastinate"),
     *("numpy", "onnxruntime", "tokenizers", "huggingface_hub", "Stemmer"),
     *("PIL", "pypdfium2", "mammoth", "lxml", "trafilatura", "rapidocr", "av", "faster_whisper"),
@@ -17,5 +17,5 @@ async def test_a_default_bot_answers_without_importing_heavy_libraries(new_bot, 
     assert "You said" in (await room.ask("Hello")).text
 
     imported = set(re.findall(r"^import time:.*\| +(\S+)$", bot.process.output(), re.MULTILINE))
-    assert {"ollama", "nio"} <= imported
+    assert {"aiohttp", "nio"} <= imported
     assert not imported & ONLY_WHEN_USED

@@ -4,7 +4,10 @@ import asyncio
 import itertools
 import os
 import time
-from contextlib import AsyncExitStack
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import mean, median
 
@@ -16,16 +19,104 @@ from bench.figures import p95, times
 from bench.testbed import start_testbed
 from cornbot.db.postgres.connection import LOCK_CLASS
 from tests.support.api import Api
-from tests.support.cluster import Worker
+from tests.support.bot import REPOSITORY, Bot
+from tests.support.cluster import Worker, start_all
+from tests.support.plugins import install_executors
 from tests.support.postgres import Postgres
+from tests.support.round_trips import RoundTripCounter
 
-CLIENTS = 20
-HEAD = (
-    "| Setup | Message to answer | p95 | Added | Turns a second, Matrix | Turns a second, HTTP"
-    " | CPU a Matrix turn: gateway | workers | Synapse | Write lock held a turn |\n"
-    + "|---" * 10
-    + "|"
-)
+HTTP_CLIENTS = 20
+MATRIX_THREADS = 10
+COMPUTE_MS = 100
+SCALING_GOAL = 1.6
+# It keeps the interpreter's lock while it computes, as an agent framework in Python does.
+EXECUTOR = f"""
+import asyncio, os, time
+from cornbot import RuntimeMessage
+
+async def answer(turn):
+    for _ in range({COMPUTE_MS} // 2):
+        until = time.thread_time() + 0.002
+        while time.thread_time() < until:
+            sum(number * number for number in range(1000))
+        yield RuntimeMessage("text.delta", {{}}, text=". ", session_committed=True)
+        await asyncio.sleep(0)
+    yield RuntimeMessage("answer", {{}}, "durable", text=str(os.getpid()), conversational=True)
+"""
+
+
+@dataclass(frozen=True)
+class Load:
+    """A rate of turns, and what each of them cost, in milliseconds."""
+
+    per_second: float
+    gateway: float
+    workers: float
+    postgres: float
+    synapse: float
+    lock: float
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    waits: list[float]
+    matrix: Load
+    http: Load
+    computing: Load
+    shares: list[float]
+    """The part of the computing turns that each process ran."""
+
+
+class Installation:
+    """A running gateway and its workers, or one process on SQLite."""
+
+    def __init__(self, testbed, postgres, api, alice, gateway, workers):
+        self.testbed, self.postgres, self.api, self.alice = testbed, postgres, api, alice
+        self.gateway, self.workers = gateway, workers
+
+    async def over_http(self, **thread):
+        run = await self.api.ask(await self.api.thread(**thread), "Are you there?")
+        assert run["status"] == "completed", run
+        return run["output"]
+
+    def cpu_ms(self):
+        """The CPU time so far of the gateway, the workers, PostgreSQL and Synapse."""
+        workers = [worker.process for worker in self.workers]
+        groups = [self.gateway.process], workers, [self.postgres], [self.testbed.synapse.process]
+        return [sum(cpu_ms(process.pid) for process in group) for group in groups]
+
+    async def load(self, seconds, turns):
+        url = self.gateway.config["storage"].get("database_url")
+        sampling = asyncio.create_task(lock_share(url, seconds)) if url else None
+        before = self.cpu_ms()
+        count, per_second = await rate(seconds, turns)
+        spent = [(now - then) / count for now, then in zip(self.cpu_ms(), before, strict=True)]
+        return Load(per_second, *spent, await sampling * 1000 / per_second if sampling else 0)
+
+
+@asynccontextmanager
+async def installed(testbed, postgres, gateway_url, worker_urls):
+    async with AsyncExitStack() as stack:
+        api = await stack.enter_async_context(Api())
+        alice = await testbed.person("alice")
+        stack.push_async_callback(alice.close)
+        config = {
+            "http": api.table,
+            "storage": {"database_url": gateway_url},
+            "models": {"computing": {"provider": "computing", "name": "any"}},
+        }
+        path = {"PYTHONPATH": os.pathsep.join(map(str, [REPOSITORY, testbed.folder / "plugins"]))}
+        gateway = await testbed.bot(alice, config, kind=partial(Bot, env=path))
+        workers = [Worker(gateway, str(number)) for number in range(len(worker_urls))]
+        for worker, url in zip(workers, worker_urls, strict=True):
+            worker.configure({"storage": {"database_url": url}})
+        for bot in [gateway, *workers]:
+            stack.push_async_callback(bot.kill)
+        await start_all(*workers)
+        installation = Installation(testbed, postgres, api, alice, gateway, workers)
+        await rate(1, [installation.over_http] * HTTP_CLIENTS)
+        yield installation
 
 
 async def rate(seconds, turns):
@@ -42,10 +133,15 @@ async def rate(seconds, turns):
     return count, count / (time.monotonic() - began)
 
 
-def cpu_ms(*processes):
-    stats = (Path(f"/proc/{process.pid}/stat").read_text() for process in processes)
-    ticks = sum(int(field) for stat in stats for field in stat.rpartition(")")[2].split()[11:13])
-    return ticks * 1000 / os.sysconf("SC_CLK_TCK")
+def cpu_ms(pid):
+    """The CPU time of a process and of its children, living or ended."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
+    ticks = sum(map(int, fields[11:15]))
+    return ticks * 1000 / os.sysconf("SC_CLK_TCK") + sum(map(cpu_ms, children))
 
 
 async def lock_share(url, seconds):
@@ -55,73 +151,158 @@ async def lock_share(url, seconds):
     async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
         while time.monotonic() < end:
             samples += await (await connection.execute(held, [LOCK_CLASS])).fetchone()
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.025)
     return mean(samples)
 
 
-async def measure(testbed, postgres, count, size):
-    async with AsyncExitStack() as stack:
-        api = await stack.enter_async_context(Api())
-        alice = await testbed.person("alice")
-        storage = {"database_url": postgres.create()} if count else {}
-        gateway = await testbed.bot(alice, {"http": api.table, "storage": storage})
-        workers = [Worker(gateway, str(number)) for number in range(count)]
-        for bot in [gateway, *workers]:
-            stack.push_async_callback(bot.kill)
-        await asyncio.gather(*(worker.start() for worker in workers))
-
-        async def over_http():
-            run = await api.ask(await api.thread(), "Are you there?")
-            assert run["status"] == "completed", run
-
-        await rate(1, [over_http] * CLIENTS)
-        room = await alice.room(gateway)
+async def measure(testbed, postgres, workers, size):
+    url = postgres.create() if workers else None
+    async with installed(testbed, postgres, url, [url] * workers) as it:
+        room = await it.alice.room(it.gateway)
         (waits,) = await measurements.interleaved(
-            3 + times(30, size), lambda: measurements.latency(room, gateway)
+            3 + times(20, size), lambda: measurements.latency(room, it.gateway)
         )
-        _, http = await rate(6 * size, [over_http] * CLIENTS)
+        http = await it.load(5 * size, [it.over_http] * HTTP_CLIENTS)
+        threads = [await room.thread() for _ in range(MATRIX_THREADS)]
+        matrix = await it.load(8 * size, [lambda t=t: t.ask("Hello") for t in threads])
+        by_process = Counter()
 
-        threads = [await room.thread() for _ in range(CLIENTS // 2)]
-        groups = [[gateway.process], [w.process for w in workers], [testbed.synapse.process]]
-        before = [cpu_ms(*group) for group in groups]
-        sampling = count and asyncio.create_task(lock_share(storage["database_url"], 8 * size))
-        turns, matrix = await rate(8 * size, [lambda t=t: t.ask("Hello") for t in threads])
-        spent = [(cpu_ms(*g) - then) / turns for g, then in zip(groups, before, strict=True)]
-        spent.append(sampling and await sampling * 1000 / matrix)
-        await alice.close()
-        return waits[3:], matrix, http, spent
+        async def compute():
+            by_process[await it.over_http(model="computing")] += 1
+
+        computing = await it.load(10 * size, [compute] * HTTP_CLIENTS)
+        pids = [str(bot.process.pid) for bot in it.workers or [it.gateway]]
+    name = f"PostgreSQL, {workers} worker{'s' * (workers > 1)}" if workers else "SQLite"
+    shares = [by_process[pid] / by_process.total() for pid in pids]
+    return Result(name, waits[3:], matrix, http, computing, shares)
 
 
-async def table(size):
-    rows, alone = [HEAD], None
+async def count_round_trips(testbed, postgres, size):
+    """Return, for each kind of load, the gateway's and two workers' round trips for each turn.
+
+    The proxies that count them cost time, so nothing is timed here.
+    """
+    url = postgres.create()
+    async with (
+        RoundTripCounter(url) as gateway,
+        RoundTripCounter(url) as workers,
+        installed(testbed, postgres, gateway.url, [workers.url] * 2) as it,
+    ):
+
+        async def per_turn(turns):
+            await rate(size, turns)
+            gateway.reset()
+            workers.reset()
+            count, _ = await rate(3 * size, turns)
+            under_lock = gateway.under_lock + workers.under_lock
+            return [n / count for n in (len(gateway.trips), len(workers.trips), under_lock)]
+
+        room = await it.alice.room(it.gateway)
+        threads = [await room.thread() for _ in range(MATRIX_THREADS)]
+        return [
+            await per_turn([lambda: measurements.latency(room, it.gateway)]),
+            await per_turn([lambda t=t: t.ask("Hello") for t in threads]),
+            await per_turn([it.over_http] * HTTP_CLIENTS),
+        ]
+
+
+def table(head, rows):
+    lines = [f"| {' | '.join(cells)} |" for cells in [head, *rows]]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
+
+
+def speed_table(results):
+    head = ["Setup", "Message to answer", "p95", "Turns a second: Matrix", "HTTP"]
+    head += ["Computing executor", "Its turns, by process"]
+    rows = [
+        [
+            each.name,
+            f"{median(each.waits):.0f} ms",
+            f"{p95(each.waits):.0f} ms",
+            *(f"{load.per_second:.1f}" for load in (each.matrix, each.http, each.computing)),
+            " and ".join(f"{share:.0%}" for share in each.shares),
+        ]
+        for each in results
+    ]
+    return table(head, rows)
+
+
+def cost_table(results):
+    head = ["Each turn", "CPU: gateway", "workers", "PostgreSQL", "Synapse", "Write lock held"]
+
+    def row(name, load, with_synapse, clustered):
+        cells = [f"{load.gateway:.1f} ms", f"{load.workers:.1f} ms" * clustered]
+        cells += [f"{load.postgres:.1f} ms" * clustered, f"{load.synapse:.0f} ms" * with_synapse]
+        return [name, *cells, f"{load.lock:.0f} ms" * clustered]
+
+    rows = [row(f"Matrix; {r.name}", r.matrix, True, n > 0) for n, r in enumerate(results)]
+    rows += [row(f"HTTP; {r.name}", r.http, False, n > 0) for n, r in enumerate(results)]
+    rows += [row(f"Computing; {r.name}", r.computing, False, n > 0) for n, r in enumerate(results)]
+    return table(head, rows)
+
+
+def round_trip_table(trips):
+    head = ["Round trips for each turn", "Gateway", "Two workers", "Of both, under the write lock"]
+    names = ["Matrix, one person", f"Matrix, {MATRIX_THREADS} threads"]
+    names.append(f"HTTP, {HTTP_CLIENTS} clients")
+    rows = [[name, *(f"{n:.0f}" for n in row)] for name, row in zip(names, trips, strict=True)]
+    return table(head, rows)
+
+
+def conclusions(alone, one, two, trips):
+    scaling = two.computing.per_second / one.computing.per_second
+    verdict = "met" if scaling >= SCALING_GOAL else "**missed**"
+    cost = two.matrix
+    limits = {
+        "Synapse's core": cost.synapse,
+        "the write lock": cost.lock,
+        "the gateway's core": cost.gateway,
+        "each worker's core": cost.workers,
+    }
+    ceilings = sorted((1000 / ms, part) for part, ms in limits.items() if ms)
+    # One process does 1000 / (own + x) turns a second if an executor adds x ms to each.
+    even_at = max(cost.gateway, cost.lock) - alone.matrix.gateway
+    return "\n".join(
+        [
+            f"- With the computing executor, two workers do **{scaling:.2f} times** the work of"
+            f" one (goal {SCALING_GOAL}, {verdict}), and"
+            f" {two.computing.per_second / alone.computing.per_second:.2f} times that of SQLite.",
+            "- These costs allow, in Matrix turns a second: "
+            + "; ".join(f"{part}, {ceiling:.0f}" for ceiling, part in ceilings)
+            + f". One process on SQLite allows {1000 / alone.matrix.gateway:.0f}.",
+            "- So a cluster can outrun one process once an executor and its tools add more than"
+            f" about {max(even_at, 1):.0f} ms of CPU to a turn. At {COMPUTE_MS} ms, one process is"
+            f" full at {1000 / (alone.matrix.gateway + COMPUTE_MS):.0f} turns a second.",
+            f"- Each 0.1 ms of round trip to the database adds up to {sum(trips[0][:2]) / 10:.0f}"
+            f" ms to one person's turn. Under load it adds {trips[1][2] / 10:.0f} ms to the time"
+            " for which each turn holds the write lock.",
+        ]
+    )
+
+
+async def run(size):
     with Postgres(durable=True) as postgres:
         async with start_testbed() as testbed:
-            for count in range(4):
-                waits, matrix, http, spent = await measure(testbed, postgres, count, size)
-                alone = alone or median(waits)
-                cells = [
-                    f"PostgreSQL, {count} worker{'s' * (count > 1)}" if count else "SQLite",
-                    f"{median(waits):.0f} ms",
-                    f"{p95(waits):.0f} ms",
-                    f"{median(waits) - alone:+.0f} ms" if count else "",
-                    f"{matrix:.1f}",
-                    f"{http:.0f}",
-                    *(f"{ms:.0f} ms" if ms else "" for ms in spent),
-                ]
-                rows.append(f"| {' | '.join(cells)} |")
-    parts = ["the gateway's core", "a worker's core", "Synapse's core", "the write lock"]
-    ceilings = sorted((1000 / ms, part) for ms, part in zip(spent, parts, strict=True) if ms)
-    named = "; ".join(f"{part}, {rate:.0f}" for rate, part in ceilings)
-    rows += ["", f"The last row's costs allow, in turns a second: {named}."]
-    return "\n".join(rows) + f"\n\nMeasured on {report.machine()}, with everything on one machine."
+            install_executors(testbed.folder / "plugins", EXECUTOR, computing="answer")
+            results = [await measure(testbed, postgres, workers, size) for workers in range(3)]
+            trips = await count_round_trips(testbed, postgres, size)
+    return "\n\n".join(
+        [
+            speed_table(results),
+            cost_table(results),
+            round_trip_table(trips),
+            conclusions(*results, trips),
+            f"Measured on {report.machine()}, with everything on one machine.",
+        ]
+    )
 
 
 @click.command()
 @click.option("--size", type=click.FloatRange(0, min_open=True), default=1.0, help="Scale it.")
-@click.option("--write", is_flag=True, help="Put the table into docs/cluster.md.")
+@click.option("--write", is_flag=True, help="Put the figures into docs/cluster.md.")
 def main(size, write):
-    """Measure latency and turns a second. It takes about two minutes, and a quiet machine."""
-    measured = asyncio.run(table(size))
+    """Measure a cluster's speed and costs. It takes under three minutes, and a quiet machine."""
+    measured = asyncio.run(run(size))
     print(measured)
     if write:
         report.replace_section(report.DOCS / "cluster.md", "bench-cluster", measured)

@@ -62,6 +62,10 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     @property
+    def pid(self):
+        return self._process.pid
+
+    @property
     def log(self):
         return (self._folder / "log").read_text(errors="replace")
 

@@ -75,6 +75,7 @@ class JobConsumer:
     def _commit(self, tx: Tx, run: Run) -> None:
         post_reply(self._env.settings, tx, run)
         queries.remove(tx, run.id)
+        jobs.finish(tx, run.session, run.id)
 
 
 def _interrupt_if_active(tx: Tx, run_id: RunId) -> None:

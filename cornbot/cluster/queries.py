@@ -15,6 +15,7 @@ from cornbot.core.run_types import RunRequest
 from cornbot.core.session_types import Entry
 from cornbot.db import runs
 from cornbot.db.interface import Tx, to_json
+from cornbot.db.postgres.transaction import PostgresTx
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +39,9 @@ class _CallRow:
     call: str
 
 
-def add(tx: Tx, request: RunRequest, additions: Json) -> None:
+def add(tx: PostgresTx, request: RunRequest, additions: Json) -> None:
     sql = "INSERT INTO handovers VALUES (?, ?, ?)"
-    tx.execute(sql, request.run_id, _encode_request(request), to_json(additions))
+    tx.send(sql, request.run_id, _encode_request(request), to_json(additions))
 
 
 def find(tx: Tx, run_id: RunId) -> WaitingRun | None:

@@ -18,6 +18,7 @@ from cornbot.core.session_types import Entry
 from cornbot.daemon.cluster_startup import open_shared_database
 from cornbot.daemon.worker import Worker
 from cornbot.db import runs, sessions
+from cornbot.db.postgres import listen_notify
 from cornbot.feature import Feature, Place, PromptPart
 from cornbot.runtime.run_dependencies import RunOptions
 from tests.support.model import Call, Gate
@@ -112,6 +113,19 @@ async def test_a_worker_that_comes_late_cannot_begin_a_run_that_is_over(process,
     assert await waiting.ended() is None
     assert await late.runtime.run_turn(request) is None
     assert not model.requests
+
+
+async def test_a_worker_takes_every_waiting_job_and_leaves_none_behind(process, work, monkeypatch):
+    monkeypatch.setattr(listen_notify, "POLL_S", 600)
+    gateway, keys = await process(), [f"thread{number}" for number in range(12)]
+    await gateway.db.write(lambda tx: [sessions.ensure(tx, key) for key in keys])
+    requests = [RunRequest(key, (Entry("q", "user", key),)) for key in keys]
+    waiting = [RemoteRun(gateway.env, gateway.db, each, RunOptions()) for each in requests]
+    assert all([await run.claimed() for run in waiting])
+
+    work(await process())
+    assert [(await run.ended()).output for run in waiting] == [f"You said: {key}" for key in keys]
+    assert await gateway.db.read(lambda tx: tx.all("SELECT id FROM procrastinate_jobs")) == []
 
 
 async def test_a_request_reaches_the_worker_whole(process):

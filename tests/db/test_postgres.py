@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from unittest.mock import Mock
 
 import psycopg
 import pytest
@@ -23,6 +24,7 @@ from cornbot.db.migrations import Migration, known_migrations
 from cornbot.db.postgres import PostgresDatabase, listen_notify
 from cornbot.db.postgres.connection import BadData
 from tests.db.test_database import count_up
+from tests.support.round_trips import RoundTripCounter
 from tests.support.waiting import eventually
 
 
@@ -59,7 +61,7 @@ class CommitCutter:
         answering = asyncio.create_task(answers())
         with suppress(ConnectionError):
             while data := await client_in.read(65536):
-                if self.cut and b"COMMIT" in data:
+                if self.cut and b"COMMIT_" in data:
                     answer_is_lost, self.cut = self.cut == "after", None
                     if not answer_is_lost:
                         break
@@ -74,9 +76,9 @@ async def test_a_commit_whose_answer_is_lost_happens_once(postgres, database_url
         port = proxy.sockets[0].getsockname()[1]
         db = await connect(postgres.url(database_url.rpartition("/")[2], port))
         for expected, moment in enumerate(["after", "before", "after", "after"], 1):
-            cutter.cut = moment
-            assert await db.write(count_up) == expected
-            assert cutter.cut is None
+            cutter.cut, work = moment, Mock(wraps=count_up)
+            assert await db.write(work) == expected
+            assert cutter.cut is None and work.call_count == {"after": 1, "before": 2}[moment]
         assert await db.read(lambda tx: key_value.get(tx, "count")) == 4
         await db.close()
 
@@ -107,8 +109,8 @@ async def test_a_frozen_writer_holds_nobody_up_and_loses_nothing(connect, inside
         number = count_up(tx)
         if not inside.is_set():
             if inside_a_request:
-                with tx.connection.pipeline():
-                    tx.value("SELECT 1")
+                with (connection := tx.connection).pipeline():
+                    connection.execute("SELECT 1").fetchone()
                     inside.set()
                     thaw.wait(60)
             inside.set()
@@ -141,6 +143,80 @@ async def test_bad_data_is_not_taken_for_a_failing_database(connect):
     ):
         with pytest.raises(BadData):
             await db.write(work)
+
+
+async def test_beginning_and_repeating_cost_no_round_trips_of_their_own(
+    connect, database_url, cleanup
+):
+    counter = await cleanup.enter_async_context(RoundTripCounter(database_url))
+    db = await connect(counter.url)
+    await eventually(lambda: "LISTEN" in str(counter.trips))
+
+    def count_up_and_look(tx):
+        tx.many("INSERT INTO named_values VALUES (?, '0')", [["a"], ["b"]])
+        return [key_value.get(tx, "count"), count_up(tx), key_value.get(tx, "count")]
+
+    counter.reset()
+    assert await db.write(count_up_and_look) == [None, 1, 1]
+    # Begin; the inserts with the first read; the update; the read after it; commit.
+    assert (len(counter.trips), counter.under_lock) == (5, 4)
+
+    counter.reset()
+    assert await db.read(lambda tx: [key_value.get(tx, "count") for _ in range(3)]) == [1, 1, 1]
+    await eventually(lambda: counter.trips[-1] == ["COMMIT"])
+    assert (len(counter.trips), counter.under_lock) == (2, 0)
+
+
+async def test_a_remembered_result_ends_with_a_rollback_and_with_its_transaction(connect):
+    db, other = await connect(), await connect()
+
+    def look(tx):
+        return key_value.get(tx, "count")
+
+    def count_look_and_fail(tx):
+        count_up(tx)
+        raise KeyError(look(tx))
+
+    jobs = map(db.write, [count_look_and_fail, look])
+    failure, seen = await asyncio.gather(*jobs, return_exceptions=True)
+    assert (failure.args, seen) == ((1,), None)
+    await other.write(count_up)
+    assert await db.read(look) == 1
+    alike = await db.read(lambda tx: [tx.value("SELECT ?", value) for value in (1, 1.0, "1")])
+    assert [type(value) for value in alike] == [int, float, str]
+
+
+async def test_an_error_in_a_queued_statement_reaches_the_function_that_queued_it(connect):
+    db = await connect()
+
+    def insert(*names):
+        sql = "INSERT INTO named_values VALUES (?, '0')"
+        return lambda tx: tx.many(sql, [[name] for name in names])
+
+    def skip_preparing(tx):
+        insert("c", "c")(tx)
+        tx.value("SELECT 'prepared later'")
+
+    jobs = [insert("a", "a"), count_up, skip_preparing, insert("b")]
+    results = await asyncio.gather(*map(db.write, jobs), return_exceptions=True)
+    assert [type(result) for result in results] == [BadData, int, BadData, type(None)]
+    assert await db.read(lambda tx: tx.value("SELECT 'prepared later'")) == "prepared later"
+    names = await db.read(lambda tx: tx.all("SELECT name FROM named_values ORDER BY name"))
+    assert names == [("b",), ("count",)]
+
+
+async def test_more_than_the_sockets_hold_passes_both_ways_at_once(connect):
+    db = await connect()
+    await db.read(lambda tx: tx.many("SELECT ?", [["x" * 2**20]] * 32))
+    assert await db.write(count_up) == 1
+
+
+async def test_ever_new_statements_do_not_pile_up_on_the_server(connect):
+    db = await connect()
+    numbers = await db.read(lambda tx: [tx.value(f"SELECT {number}") for number in range(600)])
+    assert numbers == list(range(600))
+    assert await db.read(lambda tx: tx.value("SELECT COUNT(*) FROM pg_prepared_statements")) < 10
+    assert await db.write(count_up) == 1
 
 
 async def test_machines_with_wrong_clocks_agree_on_the_time(connect):

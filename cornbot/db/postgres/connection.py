@@ -6,6 +6,10 @@ to allow for a concurrent one, and serial columns increase in commit order.
 If the connection drops during COMMIT, the client cannot know whether it happened. Each commit
 therefore writes a numbered receipt. After reconnecting, the client looks for that receipt, and runs
 the group again only if it is missing.
+
+Every other writer waits while this one waits for the server, so statements share a round trip
+wherever no result is needed between them. A group of writes costs one round trip to begin and one
+to commit, beside its own statements. A group of reads waits for neither.
 """
 
 import os
@@ -16,24 +20,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import psycopg
-from psycopg import errors, sql
+from psycopg import errors
+from psycopg.pq.abc import PGresult
 
 from cornbot.core.clock import Clock
-from cornbot.core.errors import StorageError
+from cornbot.core.errors import CornbotError, StorageError
 from cornbot.core.ids import new_id
-from cornbot.db.interface import Tx
 from cornbot.db.postgres.database_url import Server, reason
 from cornbot.db.postgres.listen_notify import CHANNEL, payloads
-from cornbot.db.postgres.transaction import PostgresTx, register_adapters
+from cornbot.db.postgres.pipeline import Pipeline
+from cornbot.db.postgres.transaction import NOW, PostgresTx
 
 LOCK_CLASS = 0x636F726E
 _WRITE_LOCK = 1
-_NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
-_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SAVEPOINT begun; {_NOW}"
-_BEGIN_WRITE = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED;"
-    f" SELECT pg_advisory_xact_lock({LOCK_CLASS}, {_WRITE_LOCK}); SAVEPOINT begun; {_NOW}"
-)
+_TAKE_WRITE_LOCK = f"SELECT pg_advisory_xact_lock({LOCK_CLASS}, {_WRITE_LOCK})".encode()
 # A receipt tells whether a commit whose answer was lost took place. pg_xact_status cannot: after
 # a crash or a failover, the server gives the ids of lost transactions to new ones.
 _CREATE_RECEIPTS = """
@@ -41,11 +41,11 @@ _CREATE_RECEIPTS = """
         (writer TEXT PRIMARY KEY, number BIGINT NOT NULL, written_at TIMESTAMPTZ NOT NULL);
     DELETE FROM commit_receipts WHERE written_at < now() - interval '30 days'
 """
-_WRITE_RECEIPT = sql.SQL("""
-    INSERT INTO commit_receipts SELECT {}, {}, now()
+_WRITE_RECEIPT = b"""
+    INSERT INTO commit_receipts SELECT $1, $2, now()
     WHERE pg_current_xact_id_if_assigned() IS NOT NULL
     ON CONFLICT (writer) DO UPDATE SET number = excluded.number, written_at = excluded.written_at
-""")
+"""
 # The server's idle timeout misses a client that froze halfway through a request or an answer.
 _TERMINATE_FROZEN_WRITER = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -57,6 +57,15 @@ _TERMINATE_FROZEN_WRITER = f"""
 _TEMPORARY_STATES = ("08", "40", "53", "55P03", "57", "58", "25006", "25P03")
 _NEEDS_OPERATOR_STATES = ("53", "25006")
 _MAX_ATTEMPTS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """A condition for writing. If `sql` finds no row, nothing is written and `error` is raised."""
+
+    sql: bytes
+    values: Sequence[object]
+    error: CornbotError
 
 
 @dataclass(slots=True)
@@ -85,11 +94,13 @@ class BlockingConnection:
     def __init__(self, server: Server, clock: Clock, idle_timeout_s: float) -> None:
         """A process that is silent for `idle_timeout_s` loses the write lock."""
         self.writer = new_id("writer")
-        self.guard: Callable[[Tx], None] | None = None
+        self.guard: Guard | None = None
         self._server = server
         self._clock = clock
         self._idle_timeout_s = idle_timeout_s
-        self._cursor: psycopg.Cursor[Any] | None = None
+        self._pipeline: Pipeline | None = None
+        self._selected: dict[str, PGresult] = {}
+        self._clock_offset = 0.0
         self._ever_connected = False
         self._has_receipts = False
         self._commits = 0
@@ -98,17 +109,18 @@ class BlockingConnection:
     def run(self, group: Sequence[Submission]) -> None:
         """Run a group that is all reads or all writes, and store each outcome in its submission.
 
-        Raises Outage, or whatever `guard` raises.
+        Raises Outage, or the guard's error.
         """
         try:
-            cursor = self._cursor or self._connect()
+            pipeline = self._pipeline or self._connect()
+            pipeline.limit_prepared()
             # Only a write creates the table, so that a reader leaves an empty database empty.
             if group[0].writes and not self._has_receipts:
-                self._begin(cursor, _BEGIN_WRITE)
-                cursor.execute(f"{_CREATE_RECEIPTS}; COMMIT".encode())
+                self._begin_write(pipeline, None)
+                pipeline.connection.execute(f"{_CREATE_RECEIPTS}; COMMIT".encode())
                 self._has_receipts = True
-            if not (self._in_doubt and self._did_commit(cursor)):
-                self._transact(cursor, group)
+            if not (self._in_doubt and self._did_commit(pipeline)):
+                self._transact(pipeline, group)
             self._in_doubt = False
         except psycopg.Error as error:
             self.close()
@@ -121,88 +133,104 @@ class BlockingConnection:
         except BaseException:
             self.close()
             raise
+        finally:
+            self._selected.clear()
 
     def interrupt(self) -> None:
         """Make a `run` that is waiting for the server fail. Call this from another thread."""
-        if cursor := self._cursor:
+        if pipeline := self._pipeline:
             with (
                 suppress(OSError, psycopg.Error),
-                socket.socket(fileno=os.dup(cursor.connection.fileno())) as duplicate,
+                socket.socket(fileno=os.dup(pipeline.connection.fileno())) as duplicate,
             ):
                 duplicate.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        cursor, self._cursor = self._cursor, None
-        if cursor:
-            cursor.connection.close()
+        pipeline, self._pipeline = self._pipeline, None
+        if pipeline:
+            pipeline.connection.close()
 
-    def _connect(self) -> psycopg.Cursor[Any]:
+    def _connect(self) -> Pipeline:
         server = self._server
         connection = server.connect() if self._ever_connected else server.connect_first()
-        register_adapters(connection)
-        cursor = self._cursor = connection.cursor()
+        pipeline = self._pipeline = Pipeline(connection)
         milliseconds = max(round(self._idle_timeout_s * 1000), 2)
-        cursor.execute(
+        connection.execute(
             f"SET idle_in_transaction_session_timeout = {milliseconds};"
             f" SET lock_timeout = {milliseconds // 2}; SET idle_session_timeout = 0".encode()
         )
         self._ever_connected = True
-        return cursor
+        return pipeline
 
-    def _begin(self, cursor: psycopg.Cursor[Any], statements: str) -> Callable[[], PostgresTx]:
+    def _begin_write(self, pipeline: Pipeline, guard: Guard | None) -> None:
+        """Wait for the write lock, check the guard and read the server's clock."""
         while True:
+            pipeline.add(b"BEGIN ISOLATION LEVEL READ COMMITTED")
+            pipeline.add(_TAKE_WRITE_LOCK)
+            pipeline.add(b"SAVEPOINT begun")
+            if guard:
+                pipeline.add(guard.sql, guard.values)
+            pipeline.add(NOW.encode())
             try:
-                cursor.execute(statements.encode(), prepare=False)
+                *_, guarded, now = pipeline.run()
                 break
             except errors.LockNotAvailable:
-                cursor.execute("ROLLBACK")
-                cursor.execute(_TERMINATE_FROZEN_WRITER.encode(), [self._idle_timeout_s])
-        while cursor.nextset():
-            pass
-        # The server's clock is the one that every machine can agree on.
-        offset = cursor.fetchall()[0][0] - self._clock.monotonic()
-        return lambda: PostgresTx(cursor, offset + self._clock.monotonic())
+                pipeline.add(b"ROLLBACK")
+                pipeline.add(_TERMINATE_FROZEN_WRITER.encode(), [self._idle_timeout_s])
+                pipeline.run()
+        self._clock_offset = pipeline.rows(now)[0][0] - self._clock.monotonic()
+        if guard and not guarded.ntuples:
+            raise guard.error
 
-    def _did_commit(self, cursor: psycopg.Cursor[Any]) -> bool:
+    def _did_commit(self, pipeline: Pipeline) -> bool:
         # Once the lock is ours, the transaction in doubt has ended one way or the other.
-        tx = self._begin(cursor, _BEGIN_WRITE)()
-        number = tx.value("SELECT number FROM commit_receipts WHERE writer = ?", self.writer)
-        cursor.execute("COMMIT")
-        self._in_doubt = bool(number == self._commits)
+        self._begin_write(pipeline, None)
+        pipeline.add(b"SELECT number FROM commit_receipts WHERE writer = $1", [self.writer])
+        pipeline.add(b"COMMIT")
+        self._in_doubt = pipeline.rows(pipeline.run()[0]) == [(self._commits,)]
         return self._in_doubt
 
-    def _transact(self, cursor: psycopg.Cursor[Any], group: Sequence[Submission]) -> None:
+    def _transact(self, pipeline: Pipeline, group: Sequence[Submission]) -> None:
         if group[0].attempts == _MAX_ATTEMPTS:
             # The transaction itself is the likely cause, for example by exceeding the timeout.
             raise psycopg.Error(f"it cut off the same transaction {_MAX_ATTEMPTS} times")
         writes = group[0].writes
-        new_tx = self._begin(cursor, _BEGIN_WRITE if writes else _BEGIN_READ)
+        if writes:
+            self._begin_write(pipeline, self.guard)
+        else:
+            pipeline.add(b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            pipeline.add(b"SAVEPOINT begun")
         group[0].attempts += 1
-        if self.guard and writes:
-            self.guard(new_tx())
         # Failures are rare, so running the others again costs less than a savepoint for each.
         remaining = list(group)
-        while failed := self._first_failure(remaining, new_tx):
-            cursor.execute("ROLLBACK TO begun")
+        while failed := next((s for s in remaining if not self._attempt(pipeline, s)), None):
+            self._selected.clear()
+            pipeline.add(b"ROLLBACK TO begun")
             remaining = [submission for submission in remaining if submission is not failed]
-        ending: list[sql.Composable] = []
         if writes:
-            self._commits += 1
-            topics = {topic for submission in remaining for topic in submission.topics}
-            ending.append(_WRITE_RECEIPT.format(self.writer, self._commits))
-            for payload in payloads(self.writer, topics):
-                ending.append(sql.SQL("SELECT pg_notify({}, {})").format(CHANNEL, payload))
-        self._in_doubt = writes
-        cursor.execute(sql.SQL(";").join([*ending, sql.SQL("COMMIT")]), prepare=False)
+            self._commit(pipeline, {topic for each in remaining for topic in each.topics})
+        else:
+            pipeline.add(b"COMMIT")
+            pipeline.run_unchecked()
 
-    def _first_failure(
-        self, group: Sequence[Submission], new_tx: Callable[[], PostgresTx]
-    ) -> Submission | None:
-        return next((each for each in group if not self._attempt(each, new_tx())), None)
+    def _commit(self, pipeline: Pipeline, topics: set[str]) -> None:
+        self._commits += 1
+        pipeline.add(_WRITE_RECEIPT, [self.writer, self._commits])
+        for payload in payloads(self.writer, topics):
+            pipeline.add(b"SELECT pg_notify($1, $2)", [CHANNEL, payload])
+        pipeline.add(b"COMMIT")
+        self._in_doubt = True
+        pipeline.run()
 
-    def _attempt(self, submission: Submission, tx: PostgresTx) -> bool:
+    def _attempt(self, pipeline: Pipeline, submission: Submission) -> bool:
+        now = self._clock_offset + self._clock.monotonic() if submission.writes else None
+        tx = PostgresTx(pipeline, self._selected, now)
         try:
-            submission.result = submission.work(tx)
+            try:
+                submission.result = submission.work(tx)
+            finally:
+                # An error in what it left queued must not be taken for the next function's.
+                pipeline.run()
             submission.error, submission.topics = None, tx.topics
         except psycopg.Error as error:
             if _is_temporary(error):

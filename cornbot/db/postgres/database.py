@@ -16,7 +16,7 @@ from cornbot.core.retry import retry_delay
 from cornbot.db.change_signals import Signals
 from cornbot.db.interface import T, Tx
 from cornbot.db.migrations import Migration, known_migrations, pending_migrations
-from cornbot.db.postgres.connection import BlockingConnection, Outage, Submission
+from cornbot.db.postgres.connection import BlockingConnection, Guard, Outage, Submission
 from cornbot.db.postgres.database_url import Server
 from cornbot.db.postgres.listen_notify import relay
 from cornbot.db.postgres.transaction import PostgresTx
@@ -82,9 +82,9 @@ class PostgresDatabase:
     async def scrub(self) -> None:
         """Do nothing. The server's autovacuum reclaims deleted rows in its own time."""
 
-    def guard(self, check: Callable[[Tx], None]) -> None:
-        """Begin every write with `check`. If it raises, the database becomes unusable."""
-        self._connection.guard = check
+    def guard(self, guard: Guard) -> None:
+        """Check `guard` before every write. If it fails, the database becomes unusable."""
+        self._connection.guard = guard
 
     def abandon(self, error: CornbotError) -> None:
         """Make the database unusable, so that `failure` and every transaction raise `error`."""

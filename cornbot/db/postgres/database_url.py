@@ -52,9 +52,8 @@ class Server:
         self.name = f'The PostgreSQL database "{database}" at {place}'
 
     def connect(self) -> psycopg.Connection[Any]:
-        connection = psycopg.connect(
-            self.conninfo, autocommit=True, cursor_factory=psycopg.RawCursor, prepare_threshold=1
-        )
+        # `Pipeline` prepares statements, and psycopg would drop those together with its own.
+        connection = psycopg.connect(self.conninfo, autocommit=True, prepare_threshold=None)
         try:
             self._check(connection.info)
         except ConfigError:

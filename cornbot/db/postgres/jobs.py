@@ -9,27 +9,38 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-import psycopg
 from procrastinate import sql
-from procrastinate.connector import BaseAsyncConnector, BaseConnector, Notify
-from procrastinate.jobs import Job
-from procrastinate.manager import JobManager, get_channel_for_queues
+from procrastinate.connector import BaseAsyncConnector, Notify
+from procrastinate.manager import get_channel_for_queues
 from procrastinate.schema import SchemaManager
 from psycopg.rows import dict_row
-from psycopg.types.json import JsonbDumper
-from psycopg.types.string import StrDumperUnknown
 
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import Json, RunId, SessionKey
-from cornbot.db.interface import Tx
+from cornbot.db.interface import Tx, placeholders, to_json
 from cornbot.db.postgres.connection import BadData
 from cornbot.db.postgres.database import PostgresDatabase
 from cornbot.db.postgres.transaction import PostgresTx
-from cornbot.db.text_escaping import escape
 
 TASK = "turn"
 _DELETE = "SELECT procrastinate_finish_job_v1(id, 'aborted', true) FROM procrastinate_jobs job"
 _OPEN = "job.status IN ('todo', 'doing')"
+_DEFER = """
+    SELECT procrastinate_defer_jobs_v1(
+        ARRAY[ROW(?, ?, 0, ?, ?, CAST(? AS jsonb), NULL)::procrastinate_job_to_defer_v1]
+    )
+"""
+# The count is made on the statement's snapshot, so it includes the job that is taken.
+_FETCH = """
+    WITH mine AS (SELECT ARRAY[{}]::varchar[] AS queues)
+    SELECT to_json(job), (
+        SELECT COUNT(*) FROM (
+            SELECT FROM procrastinate_jobs
+            WHERE status = 'todo' AND queue_name = ANY(queues) LIMIT 2
+        ) AS waiting
+    ) FROM mine, procrastinate_fetch_job_v2(queues, ?) AS job
+"""
+_NO_JOB: Json = {"id": None}
 
 
 def queue_of(worker: str | None) -> str:
@@ -44,16 +55,9 @@ def install(tx: PostgresTx) -> None:
 
 def defer(tx: PostgresTx, session: SessionKey, run_id: RunId, worker: str | None) -> None:
     """Queue a run that holds its session's claim. An older job there is stale, and is deleted."""
-    (lock,), queue = escape([session]), queue_of(worker)
-    tx.execute(f"{_DELETE} WHERE {_OPEN} AND lock = ?", session)
-    job = Job(
-        queue=queue,
-        lock=str(lock),
-        queueing_lock=run_id,
-        task_name=TASK,
-        task_kwargs={"run_id": run_id},
-    )
-    JobManager(_InTransaction()).defer_job(job, connection=tx)
+    queue = queue_of(worker)
+    tx.send(f"{_DELETE} WHERE {_OPEN} AND lock = ?", session)
+    tx.send(_DEFER, queue, TASK, session, run_id, to_json({"run_id": run_id}))
     for channel in get_channel_for_queues([queue]):
         tx.signal(channel)
 
@@ -61,6 +65,12 @@ def defer(tx: PostgresTx, session: SessionKey, run_id: RunId, worker: str | None
 def is_waiting(tx: Tx, run_id: RunId) -> bool:
     found = "SELECT 1 FROM procrastinate_jobs WHERE queueing_lock = ? AND status = 'todo'"
     return tx.one(found, run_id) is not None
+
+
+def finish(tx: Tx, session: SessionKey, run_id: RunId) -> None:
+    """Delete the job that a worker has taken. Call this in the transaction that ends its run."""
+    taken = "job.status = 'doing' AND lock = ? AND queueing_lock = ?"
+    tx.execute(f"{_DELETE} WHERE {taken}", session, run_id)
 
 
 def remove_ended(tx: Tx) -> None:
@@ -79,56 +89,57 @@ def count_live_workers(tx: Tx, lease_s: float) -> int:
     return count
 
 
+def _fetch(tx: PostgresTx, queues: list[str], worker_id: int) -> tuple[Json, bool]:
+    """Take the next job. Return it as Procrastinate's own query would, and whether more wait."""
+    ((job, waiting),) = tx.all(_FETCH.format(placeholders(queues)), *queues, worker_id)
+    return (job, waiting > 1) if job and job["id"] else (_NO_JOB, False)
+
+
 def _query(tx: PostgresTx, query: str, arguments: Json) -> list[Json]:
-    if query == sql.queries["finish_job"] and not tx.one(
-        "SELECT 1 FROM procrastinate_jobs WHERE id = ?", arguments["job_id"]
-    ):
-        return []  # The gateway has removed it, as it may once the run has ended.
-    with psycopg.Cursor(tx.connection, row_factory=dict_row) as cursor:
-        cursor.adapters.register_dumper(str, StrDumperUnknown)
-        cursor.adapters.register_dumper(dict, JsonbDumper)
+    with tx.connection.cursor(row_factory=dict_row) as cursor:
         cursor.execute(query.encode(), arguments)
         return [] if cursor.rownumber is None else cursor.fetchall()
 
 
-class _InTransaction(BaseConnector):
-    def get_sync_connector(self) -> BaseConnector:
-        return self
-
-    def execute_query_all_with_connection(
-        self, connection: PostgresTx, query: str, **arguments: Any
-    ) -> list[Json]:
-        return _query(connection, query, arguments)
-
-
 class Connector(BaseAsyncConnector):
-    """Gives Procrastinate's worker a `PostgresDatabase` in place of its own connections."""
+    """Gives Procrastinate's worker a `PostgresDatabase` in place of its own connections.
+
+    Each query takes the write lock, so two kinds are left out: finishing a job, which `finish` or
+    `remove_ended` does, and looking for a job when none can be waiting.
+    """
 
     def __init__(self, db: PostgresDatabase) -> None:
         self.listening = asyncio.Event()
         self._db = db
         self._fetching = asyncio.Lock()
+        self._jobs_may_wait = True
 
     async def execute_query_all_async(self, query: str, **arguments: Any) -> list[Json]:
         return await self._db.write(lambda tx: _query(tx, query, arguments))
 
     async def execute_query_async(self, query: str, **arguments: Any) -> None:
-        # These only tidy up, which the gateway does too. `failure` reports a broken database.
-        with suppress(StorageError, BadData):
-            await self.execute_query_all_async(query, **arguments)
+        if query != sql.queries["finish_job"]:
+            # These only tidy up, which the gateway does too. `failure` reports a broken database.
+            with suppress(StorageError, BadData):
+                await self.execute_query_all_async(query, **arguments)
 
     async def execute_query_one_async(self, query: str, **arguments: Any) -> Json:
-        async with self._fetching:
+        if query != sql.queries["fetch_job"]:
             return (await self.execute_query_all_async(query, **arguments))[0]
+        async with self._fetching:
+            if not self._jobs_may_wait:
+                return _NO_JOB
+            job, self._jobs_may_wait = await self._db.write(lambda tx: _fetch(tx, **arguments))
+            return job
 
     async def listen_notify(self, on_notification: Notify, channels: Iterable[str]) -> None:
-        async def relay(channel: str) -> None:
-            with self._db.signals.listen(channel) as deferred:
-                self.listening.set()
-                while await deferred.wait():
-                    # Procrastinate forgets a notification that arrives during a fetch.
-                    async with self._fetching:
-                        deferred.clear()
-                        await on_notification(channel=channel, payload='{"type": "job_inserted"}')
-
-        await asyncio.gather(*map(relay, channels))
+        with self._db.signals.listen(*(channels := list(channels))) as deferred:
+            self.listening.set()
+            # A job may have been deferred between the first fetch and this.
+            deferred.set()
+            while await deferred.wait():
+                # Procrastinate forgets a notification that arrives during a fetch.
+                async with self._fetching:
+                    deferred.clear()
+                    self._jobs_may_wait = True
+                    await on_notification(channel=channels[0], payload='{"type": "job_inserted"}')

@@ -17,11 +17,14 @@ from cornbot.core.errors import CornbotError, StorageError, where_raised
 from cornbot.core.ids import new_id
 from cornbot.db import key_value
 from cornbot.db.interface import Tx
+from cornbot.db.postgres.connection import Guard
 from cornbot.db.postgres.database import PostgresDatabase
+from cornbot.db.text_escaping import escape
 
 log = logging.getLogger(__name__)
 
 _TRY_LOCK = "SELECT pg_try_advisory_lock(hashtextextended(%s, 0))"
+_IS_HOLDER = b"SELECT 1 FROM named_values WHERE name = $1 AND value::json ->> 'holder' = $2"
 _UPTIME = "SELECT extract(epoch FROM clock_timestamp() - pg_postmaster_start_time())"
 
 
@@ -84,7 +87,7 @@ class LeaderLock:
             (locked,) = await answer.fetchone() or (False,)
             asked_at = self._clock.monotonic()
             if (locked or self.acquired.is_set()) and await self._db.write(self._claim):
-                self._db.guard(self._check)
+                self._db.guard(self._guard())
                 self._safe_until = asked_at + self._term_s
                 self._renewed.set()
                 self.acquired.set()
@@ -104,9 +107,9 @@ class LeaderLock:
         key_value.put(tx, self._key, {"holder": self._name, "until": tx.now + self._term_s})
         return True
 
-    def _check(self, tx: Tx) -> None:
-        if (key_value.get(tx, self._key) or {}).get("holder") != self._name:
-            raise Superseded(
-                f"Another process became the {self._role} while this one was frozen or cut off "
-                "from the database. Nothing is lost. Start this one again, and it will stand by."
-            )
+    def _guard(self) -> Guard:
+        superseded = Superseded(
+            f"Another process became the {self._role} while this one was frozen or cut off "
+            "from the database. Nothing is lost. Start this one again, and it will stand by."
+        )
+        return Guard(_IS_HOLDER, escape([self._key, self._name]), superseded)

@@ -6,48 +6,74 @@ from functools import lru_cache
 from typing import Any
 
 import psycopg
-from psycopg.abc import Buffer
-from psycopg.adapt import Loader
-from psycopg.types.numeric import Int8Dumper
-from psycopg.types.string import StrDumper
+from psycopg.pq.abc import PGresult
 
 from cornbot.db.interface import Row, T
+from cornbot.db.postgres.pipeline import Pipeline
 from cornbot.db.row_mapping import build_rows
 from cornbot.db.text_escaping import escape, unescape
 
 _QUOTED_OR_MARK = re.compile(r"""'[^']*'|"[^"]*"|--.*|\?""")
+NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
+# A larger result is seldom asked for twice, and is not worth its memory.
+_MAX_REMEMBERED_ROWS = 16
+_MAX_REMEMBERED_SELECTS = 64
 
 
 class PostgresTx:
-    def __init__(self, cursor: psycopg.Cursor[Any], now: float) -> None:
-        self.connection = cursor.connection
-        self.now = now
+    """One function's part of a database transaction, which a group of functions shares.
+
+    No other process can change what the transaction sees. So the result of a SELECT is kept in
+    `selected`, and used again until the transaction itself changes something. Run a SELECT that
+    has side effects with `send` or `execute`.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, selected: dict[str, PGresult], now: float | None
+    ) -> None:
         self.topics: set[str] = set()
-        self._cursor = cursor
+        self._pipeline = pipeline
+        self._selected = selected
+        self._now = now
+
+    @property
+    def now(self) -> float:
+        """The server's clock, which is the one that every machine can agree on."""
+        if self._now is None:
+            self._now = float(self.value(NOW))
+        return self._now
+
+    @property
+    def connection(self) -> psycopg.Connection[Any]:
+        """The driver's own connection, for COPY and for scripts of several statements."""
+        self._selected.clear()
+        self._pipeline.run()
+        return self._pipeline.connection
+
+    def send(self, sql: str, *params: object) -> None:
+        """Run a statement together with the next one. An error in it is raised there."""
+        self._selected.clear()
+        self._add(sql, params)
 
     def execute(self, sql: str, *params: object) -> int:
-        return self._run(sql, params).rowcount
+        self.send(sql, *params)
+        return self._pipeline.run()[-1].command_tuples or 0
 
     def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        match [escape(row) for row in rows]:
-            case []:
-                pass
-            case [row]:
-                self._cursor.execute(_number_placeholders(sql), row)
-            case escaped:
-                self._cursor.executemany(_number_placeholders(sql), escaped)
+        for row in rows:
+            self._selected.clear()
+            self._pipeline.add(_number_placeholders(sql), escape(row))
 
     def all(self, sql: str, *params: object) -> list[Row]:
-        cursor = self._run(sql, params)
-        return [] if cursor.rownumber is None else [unescape(row) for row in cursor.fetchall()]
+        return self._rows(self._query(sql, params))
 
     def one(self, sql: str, *params: object) -> Row | None:
         return next(iter(self.all(sql, *params)), None)
 
     def all_as(self, row_class: type[T], sql: str, *params: object) -> list[T]:
-        cursor = self._run(sql, params)
-        columns = tuple([column.name for column in cursor.description or ()])
-        return build_rows(row_class, columns, [unescape(row) for row in cursor.fetchall()])
+        result = self._query(sql, params)
+        columns = tuple([(result.fname(index) or b"").decode() for index in range(result.nfields)])
+        return build_rows(row_class, columns, self._rows(result))
 
     def one_as(self, row_class: type[T], sql: str, *params: object) -> T | None:
         rows = self.all_as(row_class, sql, *params)
@@ -59,11 +85,26 @@ class PostgresTx:
     def signal(self, topic: str) -> None:
         self.topics.add(topic)
 
-    def _run(self, sql: str, params: Sequence[object]) -> psycopg.Cursor[Any]:
-        # Values travel apart from the statement, so the server's log never quotes a message.
+    def _query(self, sql: str, params: Sequence[object]) -> PGresult:
+        if not sql.lstrip().startswith("SELECT"):
+            self.send(sql, *params)
+            return self._pipeline.run()[-1]
+        key = f"{params!r}{sql}"
+        if (result := self._selected.get(key)) is None:
+            self._add(sql, params)
+            result = self._pipeline.run()[-1]
+            has_room = len(self._selected) < _MAX_REMEMBERED_SELECTS
+            if result.ntuples <= _MAX_REMEMBERED_ROWS and has_room:
+                self._selected[key] = result
+        return result
+
+    def _add(self, sql: str, params: Sequence[object]) -> None:
         nulls = frozenset(place for place, value in enumerate(params) if value is None)
         values = [value for value in escape(params) if value is not None]
-        return self._cursor.execute(_number_placeholders(sql, nulls), values or None)
+        self._pipeline.add(_number_placeholders(sql, nulls), values)
+
+    def _rows(self, result: PGresult) -> list[Row]:
+        return [unescape(row) for row in self._pipeline.rows(result)]
 
 
 @lru_cache(maxsize=512)
@@ -82,18 +123,3 @@ def _number_placeholders(sql: str, nulls: frozenset[int] = frozenset()) -> bytes
         return f"${sent}"
 
     return _QUOTED_OR_MARK.sub(replace, sql).encode()
-
-
-class _PlainNumber(Loader):
-    """A sum of integers is a `numeric` here, which the driver would make a Decimal."""
-
-    def load(self, data: Buffer) -> int | float:
-        text = bytes(data)
-        return int(text) if text.lstrip(b"-").isdigit() else float(text)
-
-
-def register_adapters(connection: psycopg.Connection[Any]) -> None:
-    connection.adapters.register_dumper(int, Int8Dumper)
-    connection.adapters.register_dumper(str, StrDumper)
-    connection.adapters.register_loader("numeric", _PlainNumber)
-    connection.prepared_max = 512

@@ -21,7 +21,7 @@ from cornbot.config.secrets import BadSecret, Secrets
 from cornbot.config.settings import LimitSettings, ModelSettings, Settings
 from cornbot.config.systemd_unit import unit_for
 from cornbot.core.errors import ConfigError
-from cornbot.core.text_decoding import NotText, decode_text
+from cornbot.core.text_decoding import decode_unicode
 
 SYSTEM_CONFIG = Path("/etc/cornbot/config.toml")
 _OWN_LIMIT = re.compile(r"^[^#\n]*\bconfig_bytes *= *(\d[\d_]{0,11})", re.MULTILINE)
@@ -90,7 +90,7 @@ def _read(path: Path) -> str:
         with path.open("rb") as file:
             data = file.read(limit + 1)
             # The file may raise its own size limit, in the part that has been read so far.
-            own_limit = _OWN_LIMIT.search(decode_text(data).text)
+            own_limit = _OWN_LIMIT.search(decode_unicode(data, "replace"))
             limit = (int(own_limit[1].replace("_", "")) if own_limit else 0) or limit
             while len(data) <= limit and (more := file.read(2**20)):
                 data += more
@@ -99,21 +99,17 @@ def _read(path: Path) -> str:
                 f"{path}: the file is larger than limits.config_bytes ({limit:,} bytes). "
                 "Check that it is the right file, or raise that limit near its top."
             )
-        decoded = decode_text(data)
+        return decode_unicode(data)
     except FileNotFoundError:
         fix = "Check the path, or write one with `cornbot init`."
         raise ConfigError(f"{path}: there is no such file. {fix}") from None
     except OSError as error:
         fix = "Name a file that cornbot's user may read."
         raise ConfigError(f"{path}: {error.strerror}. {fix}") from None
-    except NotText:
-        raise ConfigError(f"{path}: this is not a text file. Save it as UTF-8.") from None
-    # The file may hold a password, which a wrong guess would change without a sign.
-    if decoded.is_guess:
-        lines = enumerate(data.splitlines(), 1)
-        number = next((n for n, line in lines if line.decode(errors="ignore").encode() != line), 1)
-        raise ConfigError(f"{path}:{number}: this line is not valid UTF-8. Save the file as UTF-8.")
-    return decoded.text
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        message = f"{path}:{line}: this line is not valid UTF-8. Save the file as UTF-8."
+        raise ConfigError(message) from None
 
 
 def _parse(path: Path, text: str) -> dict[str, Any]:

@@ -3,14 +3,13 @@
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from cornbot.config.introspection import SECRET_FORMS
 from cornbot.config.key_line_numbers import Key
 from cornbot.config.value_types import is_openai_itself
-from cornbot.core.text_decoding import NotText, decode_text
+from cornbot.core.text_decoding import decode_unicode
 
 CREDENTIALS_FOLDER = "credentials"
 _MAX_FILE_BYTES = 64 * 2**10
@@ -105,15 +104,16 @@ class Secrets:
 
 
 def read_secret(key: Key, file: BinaryIO) -> str:
-    """Read a secret's file. Raises BadSecret where the encoding would have to be guessed."""
+    """Read a secret's file. Raises BadSecret if it is not Unicode text."""
     data = file.read(_MAX_FILE_BYTES + 1)
     place = getattr(file, "name", "standard input")
     if len(data) > _MAX_FILE_BYTES:
         raise BadSecret(key, f"is in {place}, which is too large to hold just a secret.")
-    with suppress(NotText):
-        if not (decoded := decode_text(data)).is_guess:
-            return decoded.text
-    raise BadSecret(key, f"is in {place}, which is not text in UTF-8. Save it as UTF-8.")
+    try:
+        return decode_unicode(data)
+    except UnicodeDecodeError:
+        problem = f"is in {place}, which is not text in UTF-8. Save it as UTF-8."
+        raise BadSecret(key, problem) from None
 
 
 def checked_secret(key: Key, name: str, value: str) -> str:
@@ -122,6 +122,8 @@ def checked_secret(key: Key, name: str, value: str) -> str:
     value = value.rstrip("\r\n") if name == "password" else value.strip()
     if not value:
         raise BadSecret(key, "is empty. Fill it in, or remove it.")
+    if "\0" in value:
+        raise BadSecret(key, "has a zero byte, so it is not text. Save it as UTF-8.")
     if "\n" in value and name != "recovery_key":
         raise BadSecret(key, "has more than one line. Leave only the secret.")
     if name in _SENT_IN_HEADERS and not re.fullmatch(r"[ -~]+", value):

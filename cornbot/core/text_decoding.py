@@ -1,5 +1,6 @@
-"""Turn bytes of unknown encoding into text."""
+"""Turn the bytes of a file into text."""
 
+import json
 import re
 from dataclasses import dataclass
 
@@ -18,11 +19,19 @@ class DecodedText:
 
     is_guess: bool
     """True unless the bytes are valid UTF-8, UTF-16 or UTF-32. A guess may be wrong in any
-    character outside ASCII, so refuse it where each character matters, as in a password."""
+    character outside ASCII."""
+
+
+def decode_unicode(data: bytes, errors: str = "strict") -> str:
+    """Decode UTF-8, UTF-16 or UTF-32. Raises UnicodeDecodeError for anything else.
+
+    This never guesses a code page, so use it where each character matters, as in a password.
+    """
+    return _normalize(data.decode(json.detect_encoding(data), errors))
 
 
 def decode_text(data: bytes) -> DecodedText:
-    """Decode a file, or the start of one. Bytes that do not fit the encoding become U+FFFD.
+    """Decode a file in any encoding, or the start of one. Bytes that do not fit become U+FFFD.
 
     Raises NotText for binary data. Anything but UTF-8 goes to chardet, which takes half a
     second to load, so call this in a thread when the bytes come from a user.

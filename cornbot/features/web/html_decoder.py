@@ -5,6 +5,7 @@ from contextlib import suppress
 from urllib.parse import quote, urljoin
 
 import trafilatura
+from bs4 import UnicodeDammit
 
 from cornbot.media.child_process import child_main
 from cornbot.media.errors import UnreadableError
@@ -19,10 +20,8 @@ def convert(data: bytes, limit: str) -> bytes:
     then the page. The address is not an argument, because `ps` shows those to every user.
     """
     url, charset, page = data.split(b"\n", 2)
-    html: str | bytes = page
-    with suppress(LookupError, ValueError):
-        html = page.decode(charset.decode())
-    tree = trafilatura.load_html(html)
+    decoded = UnicodeDammit(page, [charset.decode()], is_html=True, user_encodings=["utf-8"])
+    tree = trafilatura.load_html(decoded.unicode_markup)
     if tree is None:
         raise UnreadableError(_NO_TEXT)
     title = " ".join((tree.findtext(".//title") or "").split())

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.core.text_decoding import DecodedText, NotText, decode_text
+from cornbot.core.text_decoding import DecodedText, NotText, decode_text, decode_unicode
 
 LETTER = "Grüße aus Köln. Wir müssen über die Straße gehen, während es schön ist.\n"
 
@@ -20,6 +20,7 @@ def test_an_old_encoding_is_read_and_marked_as_a_guess():
 @given(st.sampled_from(["", "BM", "GIF89a", "~{abcd~}"]), st.text().filter(str.isprintable))
 def test_utf8_comes_back_unchanged_whatever_it_looks_like(start, rest):
     assert decode_text((start + rest).encode()).text == start + rest
+    assert decode_unicode((start + rest).encode()) == start + rest
 
 
 def test_binary_data_is_refused():

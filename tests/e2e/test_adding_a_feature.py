@@ -5,6 +5,7 @@ import shutil
 
 from cornbot.db.migrations import known_migrations
 from tests.support.bot import REPOSITORY
+from tests.support.feature_steps import feature_steps
 
 
 async def test_a_feature_is_one_folder_and_one_line(new_bot, alice, model, tmp_path):
@@ -16,21 +17,23 @@ async def test_a_feature_is_one_folder_and_one_line(new_bot, alice, model, tmp_p
         path = source / name.replace("NNNN", f"{known_migrations()[-1].number + 1:04}")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
-    new_line = re.search(r'"cornbot\.features\.nicknames.*', page)[0]
+    new_line = re.search(r'"cornbot\.features\.nicknames.*', page)[0] + "\n"
     app = source / "cornbot/app.py"
-    wiring, replaced = re.subn(r'"cornbot\.features\.reminders.*', new_line, app.read_text())
+    wiring, replaced = re.subn(r'(?="cornbot\.features\.archive)', new_line, app.read_text())
     assert replaced == 1
     app.write_text(wiring)
-    shutil.rmtree(source / "cornbot/features/reminders")
+    for step in feature_steps("remove_feature"):
+        step(source / "cornbot")
 
     room = await alice.room(await new_bot(env={"PYTHONPATH": str(source)}))
     command = await room.say("!callme Captain")
     assert (await room.answer_to(command)).text == "Saved."
     await room.ask("Hello")
     assert 'Call the asker "Captain".' in model.last_request.text
-    assert "set_reminder" not in model.last_request.tools
     listed = (await room.ask("!help")).text
-    assert "!callme" in listed and "!reminders" not in listed
+    assert "!callme" in listed
+    for check in feature_steps("check_removed"):
+        check(model.last_request.tools, listed)
 
     await room.redact(command)
     await room.ask("Hello again")

@@ -10,6 +10,7 @@ import pytest
 
 from tests.conftest import BOTS
 from tests.support.cluster import Worker, start_all
+from tests.support.feature_steps import feature_steps
 from tests.support.model import Call, Reply
 from tests.support.state_files import stored_text
 from tests.support.waiting import eventually
@@ -61,7 +62,7 @@ async def test_a_forgotten_persons_words_are_nowhere_and_everyone_elses_remain(
 
     # Alone with the bot, he uses each feature. His last turn still waits for an approval.
     direct = await bob.room(bot)
-    for command in "!remember bobsnote", "!system bobsprompt", "!timezone Asia/Tokyo":
+    for command in "!remember bobsnote", "!system bobsprompt":
         await direct.ask(command)
     listing = await direct.ask("!remember")
     assert "bobsnote" in listing.text
@@ -69,8 +70,9 @@ async def test_a_forgotten_persons_words_are_nowhere_and_everyone_elses_remain(
     await direct.answer_to(await direct.upload(long_file, "long.txt", "text/plain"))
     await direct.ask("!note bobsroomnote")
     await direct.answer_to(await direct.upload(b"bobsfile", "bobsname.txt", "text/plain"))
-    model.script(Reply(Call("set_reminder", {"text": "bobsreminder", "in_minutes": 600})), "Set.")
-    await direct.ask("Remind me")
+    planted = set()
+    for step in feature_steps("store_personal_data"):
+        planted |= await step(direct, model)
     chat = {
         "uuid": "m",
         "sender": "human",
@@ -88,9 +90,10 @@ async def test_a_forgotten_persons_words_are_nowhere_and_everyone_elses_remain(
     exported = await bot.cli("export", bob.user_id, "../bob.json")
     assert exported.returncode == 0, exported.stderr
     export = (tmp_path / "bob.json").read_text()
-    assert json.loads(export)["preferences"] == [{"time_zone": "Asia/Tokyo"}]
-    kinds = "archived archivedanswered cleared live liveanswered remark note prompt file reminder"
-    planted = {
+    for check in feature_steps("check_export"):
+        check(json.loads(export))
+    kinds = "archived archivedanswered cleared live liveanswered remark note prompt file"
+    planted |= {
         f"bobs{kind}"
         for kind in [*kinds.split(), "document", "roomnote", "import", "pending", "call"]
     }
@@ -100,7 +103,9 @@ async def test_a_forgotten_persons_words_are_nowhere_and_everyone_elses_remain(
 
     if not url:
         declined = await bot.cli("forget", bob.user_id, input="n\n")
-        assert declined.returncode == 1 and "reminders: 1" in declined.stdout
+        assert declined.returncode == 1 and "notes: 1" in declined.stdout
+        for check in feature_steps("check_erasure_preview"):
+            check(declined.stdout)
     assert all(marker in stored() for marker in planted)
     (bot.state / "cornbot.before-0009.db").touch()
     erased = await bot.cli("forget", "--yes", bob.user_id)

@@ -15,7 +15,8 @@ import pytest
 from tests.conftest import BOTS
 from tests.support.bot import REPOSITORY
 from tests.support.cluster import Worker
-from tests.support.model import Call, Gate, Reply
+from tests.support.feature_steps import feature_steps
+from tests.support.model import Gate
 from tests.support.waiting import eventually
 
 RELEASES = {"0.1.0": "3c90578"}
@@ -42,8 +43,8 @@ async def test_a_state_folder_and_a_backup_carry_on(release, new_bot, alice, mod
     await room.ask("!remember I am vegetarian")
     await trip.ask("!system Answer like a sailor")
     await trip.ask("We leave on Friday")
-    model.script(Reply(Call("set_reminder", {"text": "Pack the tent", "at": "tomorrow 09:00"})))
-    await trip.ask("Remind me to pack")
+    for step in feature_steps("before_upgrade"):
+        await step(trip, model)
     await recipe.ask("The cake needs saffron")
     await recipe.ask("!clear")
     backup = await bot.cli("backup", tmp_path / "backup")
@@ -70,7 +71,8 @@ async def test_a_state_folder_and_a_backup_carry_on(release, new_bot, alice, mod
         assert "We leave on Friday" in model.last_request.text
         assert "like a sailor" in model.last_request.system
         assert "vegetarian" in model.last_request.system
-        assert "Pack the tent" in (await room.ask("!reminders")).text
+        for step in feature_steps("after_upgrade"):
+            await step(room)
         assert "cake needs" in (await room.ask("!recall saffron")).text
         for question in waiting:
             assert len(await busy.answers_to(question)) == 1

@@ -155,18 +155,10 @@ async def test_an_erasure_that_is_cut_off_at_any_commit_is_finished_by_the_next(
     assert "kims-" not in stored() and "lees-archived" in stored()
 
 
-async def test_old_messages_expire_but_their_reminders_notes_and_newer_messages_stay(
-    app, eraser, stored
-):
+async def test_old_messages_expire_but_their_notes_and_newer_messages_stay(app, eraser, stored):
     def talk(tx):
         old = exchange(tx, HOME, KIM, "old-question", at=100)
         exchange(tx, HOME, LEE, "new-question", at=300, quote="old-question", quote_event=old)
-        tx.execute(
-            "INSERT INTO reminders (call_id, message_id, user_id, room_id, text, is_prompt,"
-            " time_zone, due) VALUES ('call', ?, ?, ?, 'weekly-bins', 0, 'UTC', 9e9)",
-            *(f"msg_{old[1:]}", KIM, HOME),
-        )
-        tx.execute("INSERT INTO reminder_sources SELECT ?, number, ? FROM reminders", old, HOME)
         notes.add_personal(tx, KIM, notes.Note("note", "likes-tea"))
         notes.add_origins(tx, "note", [old])
 
@@ -179,7 +171,7 @@ async def test_old_messages_expire_but_their_reminders_notes_and_newer_messages_
     await eraser.expire(200)
     text = stored()
     assert "old-question" not in text and "old-archived" not in text
-    assert "Re new-question" in text and "new-archived" in text and "weekly-bins" in text
+    assert "Re new-question" in text and "new-archived" in text
     assert "likes-tea" in text
     cutoffs = await app.db.read(erasure_cutoffs.load)
     assert cutoffs.cover(HOME, KIM, 199) and not cutoffs.cover(HOME, KIM, 201)

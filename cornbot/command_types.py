@@ -111,6 +111,8 @@ class Command:
     """The argument, as `!help` shows it. A command without one refuses any argument."""
     at_once: bool = False
     """Whether it runs beside the session's turns instead of waiting for them."""
+    stoppable: bool = False
+    """Whether `!stop` and 🛑 cancel it. For a command that takes as long as an answer."""
     is_available: Callable[[Settings], bool] = lambda _: True
     """Whether `!help` lists it. It still runs when this is false, so that it can say why."""
     common: bool = False

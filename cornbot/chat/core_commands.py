@@ -1,5 +1,7 @@
 """The commands that belong to no feature, such as `!stop`, `!model` and `!help`."""
 
+from functools import partial
+
 from cornbot.chat import corrections, help_texts, stopping
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.streaming import streams
@@ -32,7 +34,7 @@ class CoreCommands:
             Command(
                 ("stop",),
                 "Stops the answer that I am writing",
-                _stop,
+                partial(_stop, self._commands),
                 at_once=True,
                 common=True,
                 help_text="To stop just one answer, react to it or to its question with 🛑.",
@@ -146,11 +148,13 @@ class CoreCommands:
             await call.finish(help_texts.overview(self._commands, call.settings))
 
 
-async def _stop(call: Invocation) -> None:
+async def _stop(commands: CommandTable, call: Invocation) -> None:
     key = call.session.key
 
     def stop(tx: Tx) -> str:
         withdrawn = queue.demote_questions(tx, key, call.item.seq) + outbox.withdraw(tx, key)
+        earlier = queue.commands_before(tx, key, call.item.seq)
+        withdrawn += stopping.stop_commands(tx, commands, earlier)
         reply = replies.get_pending(tx, key)
         # A `!stop` that was delayed must not stop what was asked after it.
         if reply and any(item.seq < call.item.seq for item in queue.assigned(tx, key, reply.id)):

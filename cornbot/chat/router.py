@@ -93,7 +93,7 @@ class Router:
         elif isinstance(event, Edit):
             self._route_edit(tx, incoming, event)
         elif isinstance(event, Reaction) and event.key == "🛑":
-            stopping.stop_by_reaction(tx, event)
+            stopping.stop_by_reaction(tx, self._commands, event)
         elif isinstance(event, VerificationRequest):
             decline_verification.decline_in_room(tx, self._bot, event, incoming.age_s)
 

@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from cornbot.chat import corrections, help_texts, scheduler
+from cornbot.chat import corrections, help_texts, scheduler, stopping
 from cornbot.chat.addressing import AddresseeResolver
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.reply_runner import ReplyRunner
@@ -128,6 +128,8 @@ class SessionWorker:
         if item.text and not command.usage:
             text = f"`!{name}` takes nothing after it, so I did nothing. Send it on its own."
             return await invocation.finish(text)
+        if command.stoppable:
+            return await stopping.run_unless_stopped(command, invocation)
         return await command.run(invocation)
 
     async def _redact(self, task: ControlTask, item: QueuedCorrection) -> None:

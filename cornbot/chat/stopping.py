@@ -1,18 +1,22 @@
-"""Stop the turn that a session is running."""
+"""Stop the turn, or the slow command, that a session is running."""
 
+import asyncio
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 from cornbot.chat import final_reply
+from cornbot.command_types import Command, CommandTable, Invocation
 from cornbot.core.ids import EventId, SessionKey, derived_id
-from cornbot.db import outbox, queue, replies, runs, sessions
+from cornbot.db import outbox, pending_uploads, queue, replies, runs, sessions
 from cornbot.db.interface import Tx
-from cornbot.db.queue import ItemKind
+from cornbot.db.queue import ItemKind, QueuedCommand, QueueItem
 from cornbot.db.replies import Reply, Stop
 from cornbot.matrix import posting
 from cornbot.matrix.events import Reaction
 
 log = logging.getLogger(__name__)
+_COMMAND_STOPPED = "commands.stopped"
 
 
 def stop(tx: Tx, reply: Reply, how: Stop) -> None:
@@ -22,6 +26,37 @@ def stop(tx: Tx, reply: Reply, how: Stop) -> None:
         outbox.withdraw(tx, reply.session, reply.id)
     if run_id := sessions.get(tx, reply.session).active_run:
         runs.request_cancel(tx, run_id)
+
+
+def stop_commands(tx: Tx, commands: CommandTable, items: Sequence[QueueItem]) -> int:
+    """Remove those of the items that are stoppable commands, with their files, and count them."""
+    names = {name for name, command in commands.by_name.items() if command.stoppable}
+    stopped = [item for item in items if isinstance(item, QueuedCommand) and item.name in names]
+    if stopped:
+        queue.remove(tx, stopped)
+        pending_uploads.remove_for_messages(tx, [item.event_id for item in stopped])
+        tx.signal(_COMMAND_STOPPED)
+    return len(stopped)
+
+
+async def run_unless_stopped(command: Command, call: Invocation) -> None:
+    """Run a command, and cancel it if `stop_commands` removes it from the queue."""
+
+    async def wait_for_stop() -> None:
+        with call.db.signals.listen(_COMMAND_STOPPED) as signalled:
+            while await call.db.read(lambda tx: queue.find(tx, call.event_id)):
+                await signalled.wait()
+                signalled.clear()
+
+    tasks = [asyncio.ensure_future(command.run(call)), asyncio.create_task(wait_for_stop())]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
 
 
 def stop_asked_before(tx: Tx, session: SessionKey, time: float) -> None:
@@ -46,8 +81,8 @@ def session_of_turn(tx: Tx, event: EventId) -> SessionKey | None:
     return SessionKey(own[1]) if own else None
 
 
-def stop_by_reaction(tx: Tx, reaction: Reaction) -> None:
-    """Stop only the turn that the 🛑 reaction's target belongs to, as its question or answer."""
+def stop_by_reaction(tx: Tx, commands: CommandTable, reaction: Reaction) -> None:
+    """Stop only the command that a 🛑 is on, or the turn whose question or answer it is on."""
     target = reaction.target
     queued, own = queue.find(tx, target), outbox.slot_of(tx, target)
     given = replies.answers_for(tx, target)
@@ -60,6 +95,8 @@ def stop_by_reaction(tx: Tx, reaction: Reaction) -> None:
         stop(tx, reply, "asked")
     elif queued and queued.kind in (ItemKind.QUESTION, ItemKind.UNSURE):
         queue.update(tx, replace(queued, kind=ItemKind.CONTEXT))
+    elif queued and stop_commands(tx, commands, [queued]):
+        posting.notify(tx, session, derived_id("stop", reaction.id), final_reply.STOPPED)
     else:
         # The model has finished, but the messages of a long answer may still be going out.
         answer = given[-1].id if given else outbox.answer_shown_by(tx, target)

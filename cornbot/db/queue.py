@@ -309,6 +309,11 @@ def assigned(tx: Tx, session: SessionKey, reply: str) -> list[QueueItem]:
     return _items(tx, "lane = ? AND reply_id = ? ORDER BY seq", session, reply)
 
 
+def commands_before(tx: Tx, session: SessionKey, before: int) -> list[QueueItem]:
+    """Return the commands ahead of position `before`, including one that is running."""
+    return _items(tx, "lane = ? AND kind = ? AND seq < ?", session, ItemKind.COMMAND, before)
+
+
 def demote_questions(tx: Tx, session: SessionKey, before: int) -> int:
     """Turn the waiting questions ahead of position `before` into context, and count them."""
     sql = (

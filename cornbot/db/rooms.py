@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.core.ids import EventId, Json, RoomId, UserId
 from cornbot.db.interface import Tx, placeholders, to_json
 
 INVITED = "rooms.invited"
@@ -72,19 +72,38 @@ def set_stream(tx: Tx, room: RoomId, stream: bool | None) -> None:
     tx.execute("UPDATE rooms SET stream = ? WHERE room_id = ?", stream, room)
 
 
-def put_state(tx: Tx, room: RoomId, kind: str, key: str, sender: UserId, content: Json) -> None:
+def put_state(
+    tx: Tx,
+    room: RoomId,
+    kind: str,
+    key: str,
+    sender: UserId,
+    content: Json,
+    event: EventId | None = None,
+) -> None:
     membership = content.get("membership") if kind == "m.room.member" else None
     tx.execute(
-        "INSERT INTO room_state VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (room_id, type, state_key)"
+        "INSERT INTO room_state VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (room_id, type, state_key)"
         " DO UPDATE SET sender = excluded.sender, content = excluded.content,"
-        " membership = excluded.membership",
+        " membership = excluded.membership, event_id = excluded.event_id",
         room,
         kind,
         key,
         sender,
         to_json(content),
         membership if isinstance(membership, str) else None,
+        event,
     )
+
+
+def redact_state(tx: Tx, room: RoomId, event: EventId) -> None:
+    """Remove the words of a redacted event, if it set the room's name or topic, or a member."""
+    sql = "SELECT type, state_key, sender, membership FROM room_state WHERE room_id = ?"
+    for kind, key, sender, membership in tx.all(f"{sql} AND event_id = ?", room, event):
+        if kind == "m.room.member":
+            put_state(tx, room, kind, key, sender, {"membership": membership})
+        elif kind in ("m.room.name", "m.room.topic"):
+            put_state(tx, room, kind, key, sender, {})
 
 
 def replace_state(

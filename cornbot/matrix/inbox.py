@@ -225,8 +225,11 @@ class Inbox:
             self._router.report_unreadable(tx, refused, _NOT_ENCRYPTED_NOTICE)
             return
         if isinstance(event, StateEvent):
-            rooms.put_state(tx, event.room, event.type, event.key, event.sender, event.content)
+            rooms.put_state(
+                tx, event.room, event.type, event.key, event.sender, event.content, event.id
+            )
         elif isinstance(event, Redaction):
+            rooms.redact_state(tx, event.room, event.target)
             inbox.remove_parked(tx, event.target)
         delayed = delivery.delayed or bool(delivery.parked) or waited_s > LATE_AFTER_S
         age_s = event.age_s if delivery.age_s is None else delivery.age_s

@@ -36,7 +36,8 @@ async def test_the_ids_in_an_older_database_are_taken_over(open_db):
         sql = "INSERT INTO outbox (txn_id, slot, lane, room_id, type, event_id, created_at)"
         tx.execute(f"{sql} VALUES ('txn', 'slot', '!r', '!r', 'm.room.message', '$own', 1)")
         rooms.set_membership(tx, "!r", "join")
-        rooms.put_state(tx, "!r", "m.room.encryption", "", "@kim:far", {})
+        sql = "INSERT INTO room_state VALUES ('!r', 'm.room.encryption', '', ?, '{}', NULL)"
+        tx.execute(sql, "@kim:far")
 
     old = await open_db(known_migrations()[:6])
     await old.write(fill)

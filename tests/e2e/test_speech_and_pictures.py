@@ -1,5 +1,6 @@
 """Spoken answers and drawn pictures, from the room to the server and back."""
 
+import asyncio
 import io
 
 import pytest
@@ -102,6 +103,18 @@ async def test_pictures_are_drawn_and_edited_once_in_an_encrypted_thread(
     fox = await thread.answer_to(asked)
     assert (fox.msgtype, fox.thread, fox.encrypted) == ("m.image", thread.root, True)
     assert width(await download(alice, fox)) == fox.content["info"]["w"] == 10
+
+    # A picture that is stopped is never posted, and the thread does not wait for it.
+    server.may_draw = asyncio.Event()
+    await thread.say("!image a slow snail")
+    await eventually(lambda: len(server.drawn) == 2)
+    assert (await thread.ask("!stop")).text == "Stopped."
+    second = await thread.say("!image a slower snail")
+    await eventually(lambda: len(server.drawn) == 3)
+    await thread.react(second, "🛑")
+    await thread.ask("!model")
+    server.may_draw.set()
+    del server.drawn[1:]
 
     scarf = await thread.ask("!image give it a scarf", reply_to=fox)
     assert not model.requests

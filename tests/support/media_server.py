@@ -1,5 +1,6 @@
 """A server that speaks and draws. It imitates the routes that OpenAI documents for both."""
 
+import asyncio
 import base64
 import io
 import math
@@ -38,6 +39,8 @@ class MediaServer:
     """Each request's fields. An edit has the original's bytes under "image"."""
     response: dict | None = None
     """If set, the arguments of the `web.Response` that every request gets."""
+    may_draw: asyncio.Event | None = None
+    """If set, a picture is held back until this event is."""
 
     def table(self, name, **settings):
         return dict(provider="openai", name=name, base_url=self.url, api_key="dummy", **settings)
@@ -58,6 +61,8 @@ class MediaServer:
         else:
             fields = await request.json()
         self.drawn.append(fields)
+        if self.may_draw:
+            await self.may_draw.wait()
         if self.response:
             return web.Response(**self.response)
         if not fields["prompt"] or ("gpt-image" in fields["model"] and "response_format" in fields):

@@ -49,6 +49,7 @@ class Images(Feature):
             "Draws a picture, or edits the one that you reply to",
             self._run_command,
             usage="DESCRIPTION",
+            stoppable=True,
             is_available=lambda settings: settings.images is not None,
             common=True,
             ability="draw and edit pictures",

@@ -95,7 +95,7 @@ async def test_an_older_archive_is_searched_by_a_display_name_that_is_theirs_alo
         text = "".join(message.format(*each, f"${room[1]}{n}") for n, each in enumerate(talk))
         (vault.folder / path).write_text(text)
     named_kim = json.dumps({"membership": "join", "displayname": "Kim"})
-    sql = "INSERT INTO room_state VALUES (?, 'm.room.member', ?, ?, ?, 'join')"
+    sql = "INSERT INTO room_state VALUES (?, 'm.room.member', ?, ?, ?, 'join', NULL)"
     members = [(HOME, KIM), (OTHER, KIM), (OTHER, "@kim:elsewhere")]
     await env.db.write(lambda tx: tx.many(sql, [(r, u, u, named_kim) for r, u in members]))
 

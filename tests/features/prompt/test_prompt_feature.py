@@ -106,7 +106,7 @@ async def test_the_model_is_told_about_the_room_beside_a_custom_prompt(alice, bo
     bot = await new_bot({"chat": {"system_prompt": "Rhyme.", "time_zone": "Asia/Tokyo"}})
     room = await alice.room(bot, name="Kitchen", topic="What is for dinner")
     member = {"membership": "join", "displayname": "Alice Smith"}
-    await room.set_state("m.room.member", member, alice.user_id)
+    renamed = await room.set_state("m.room.member", member, alice.user_id)
     assert (await room.ask("Hello")).text == "You said: Hello"
     alone = model.last_request
     assert alone.instructions == "Rhyme."
@@ -118,8 +118,14 @@ async def test_the_model_is_told_about_the_room_beside_a_custom_prompt(alice, bo
     assert "cannot use tools, so it cannot set reminders" in (await room.ask("!status")).text
 
     await room.invite(bob)
-    await room.set_state("m.room.topic", {"topic": "Who washes up"})
+    topic = await room.set_state("m.room.topic", {"topic": "Who washes up"})
     await bob.sees(room).ask("Hello", mention=bot)
     group = model.last_request
     assert "group chat" in group.context and "Who washes up" in group.context
     assert group.system == alone.system and "dinner" not in group.text
+
+    await room.redact(topic)
+    await room.redact(renamed)
+    await room.ask("Hello again", mention=bot)
+    context = model.last_request.context
+    assert "Kitchen" in context and "washes" not in context and "Smith" not in context

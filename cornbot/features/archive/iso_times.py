@@ -10,7 +10,7 @@ def iso(moment: float) -> str:
 
 
 def day(moment: float) -> str:
-    return iso(moment)[:10]
+    return datetime.fromtimestamp(moment, UTC).date().isoformat()
 
 
 def parse_time(text: object) -> float | None:

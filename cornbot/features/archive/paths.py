@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from urllib.parse import unquote
 
 from cornbot.core.ids import RoomId
@@ -43,6 +44,12 @@ def filed_under(path: str, claimed: str | None) -> RoomId | None:
             # No room has this id, so nobody may read it.
             return RoomId(folder)
     return RoomId(claimed) if claimed and claimed.startswith("!") else None
+
+
+def may_be_filed_under(paths: Iterable[str], rooms: Iterable[RoomId]) -> list[str]:
+    """Return the paths that are not in the folder of some other room. It opens no file."""
+    folders = set(map(room_folder, rooms))
+    return [p for p in paths if not p.startswith("room-") or p.partition("/")[0] in folders]
 
 
 def _bytes(text: str) -> bytes:

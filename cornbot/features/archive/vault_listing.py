@@ -23,7 +23,8 @@ class Listing:
 def stamp_of(root: Path, path: str) -> str | None:
     """Return the stamp of one file or folder, or None if it is gone."""
     try:
-        return _stamp((root / path).stat())
+        # Making a Path would take longer than the call, which a search makes for each result.
+        return _stamp(os.stat(f"{root}/{path}"))  # noqa: PTH116
     except OSError:
         return None
 

@@ -9,6 +9,8 @@ which room a match is in and which matches are neighbours, and a search can go t
 of matches without reading a row for each.
 
 The word index (FTS5) says only which passages hold a term. `ranking.py` does the scoring.
+Finding a passage's terms is the slow part of storing it, so a long text is stored without them,
+and `add_terms` then adds them a few passages at a time.
 Deleted rows are overwritten at once, but the word index keeps their terms until `purge`.
 """
 
@@ -17,7 +19,7 @@ import os
 import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,9 +40,11 @@ FILE_NAME = "search.db"
 PLACE_BITS, _GROUP_BITS = 20, 18
 SOURCE_SHIFT = PLACE_BITS + _GROUP_BITS
 GROUP_MASK = 2**_GROUP_BITS - 1
+CHARS_IN_A_STEP = 12_000
+"""About this much text is indexed in one transaction, since a search has to wait for its end."""
 
 # Raise it whenever the schema or the terms change. The index is then rebuilt.
-_VERSION = 3
+_VERSION = 4
 _SCHEMA = """
 CREATE TABLE settings (name TEXT PRIMARY KEY, value NOT NULL);
 CREATE TABLE groups (
@@ -67,6 +71,7 @@ CREATE TABLE passages (
     is_bot INTEGER NOT NULL, position INTEGER NOT NULL,
     part INTEGER NOT NULL, part_count INTEGER NOT NULL, terms TEXT NOT NULL
 );
+CREATE INDEX passages_without_terms ON passages (key) WHERE terms = '';
 CREATE VIRTUAL TABLE words USING fts5(
     terms, content='', tokenize='ascii', detail=none, columnsize=0
 );
@@ -76,6 +81,7 @@ CREATE TABLE unembedded (key INTEGER PRIMARY KEY)
 """
 _SOURCE_COLUMNS = "name, is_archive, room, thread, opening, is_legacy"
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
+_WITHOUT_TERMS = "passages INDEXED BY passages_without_terms WHERE terms = ''"
 _GROUP_MARK = "¶"
 _BUSY_TIMEOUT_S = 20
 _MOST_GROUP_TERMS = 24
@@ -141,6 +147,13 @@ class IndexFile:
             yield
             self._update_vocabulary()
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Lock the file once for several reads, which is faster than once for each."""
+        self._db.execute("BEGIN")
+        with self._db:
+            yield
+
     def outside_version(self) -> int:
         """Return a number that changes whenever another process has changed the file."""
         return int(self._value("PRAGMA data_version"))
@@ -180,6 +193,14 @@ class IndexFile:
     def sources_in(self, room: RoomId) -> list[Source]:
         return list(self._sources("room = ?", room).values())
 
+    def all_sources(self) -> list[Source]:
+        return list(self._sources("1").values())
+
+    def sources_without_terms(self) -> list[Source]:
+        """Return the sources that still need `add_terms`."""
+        sql = f"id IN (SELECT key >> {SOURCE_SHIFT} FROM {_WITHOUT_TERMS})"
+        return list(self._sources(sql).values())
+
     def rooms(self) -> set[RoomId]:
         return {room for (room,) in self._db.execute("SELECT room FROM groups WHERE passage_count")}
 
@@ -194,9 +215,6 @@ class IndexFile:
     def mark_stale(self, sources: Iterable[Source]) -> None:
         sql = "UPDATE sources SET stamp = '' WHERE is_archive = ? AND name = ?"
         self._db.executemany(sql, [(source.is_archive, source.name) for source in sources])
-
-    def mark_all_stale(self) -> None:
-        self._db.execute("UPDATE sources SET stamp = ''")
 
     def store(self, content: SourceContent) -> None:
         """Make the index hold this content. Unchanged passages keep their keys and vectors."""
@@ -219,6 +237,21 @@ class IndexFile:
         was_cleared = bool(known) and known[2] != content.progress.conversation
         first_key = number << SOURCE_SHIFT | group << PLACE_BITS
         self._replace_passages(first_key, content, needs_purge=not was_cleared)
+
+    def add_terms(self, source: Source) -> bool:
+        """Index the next few passages that were stored without terms. Return whether any were."""
+        sql = "SELECT id FROM sources WHERE is_archive = ? AND name = ?"
+        first_key = (self._value(sql, source.is_archive, source.name) or 0) << SOURCE_SHIFT
+        sql = f"SELECT * FROM {_WITHOUT_TERMS} AND key >= ? AND key < ? ORDER BY key"
+        rows, chars = {}, 0
+        with closing(self._db.execute(sql, (first_key, first_key + 2**SOURCE_SHIFT))) as waiting:
+            for key, *columns, _ in waiting:
+                rows[key] = _Row(*columns)
+                if (chars := chars + len(rows[key].text)) >= CHARS_IN_A_STEP:
+                    break
+        indexed = [(found, key) for key, found in self._index_terms(rows).items()]
+        self._db.executemany("UPDATE passages SET terms = ? WHERE key = ?", indexed)
+        return bool(rows)
 
     def remove(self, name: str, *, is_archive: bool) -> None:
         sql = "DELETE FROM sources WHERE is_archive = ? AND name = ? RETURNING id"
@@ -476,24 +509,13 @@ class IndexFile:
         if not rows:
             return
         group = next(iter(rows)) >> PLACE_BITS & GROUP_MASK
-        indexed: dict[int, str] = {}
-        for key, row in rows.items():
-            found = [
-                *dict.fromkeys(tokenizer.text_terms(row.text)),
-                *dict.fromkeys(() if row.is_bot else tokenizer.speaker_terms(row.speaker)),
-                *tokenizer.date_terms(row.at),
-                f"{_GROUP_MARK}{group}",
-            ]
-            if not row.is_bot and tokenizer.may_correct(row.text):
-                found.append(tokenizer.CORRECTION)
-            self._term_changes.update(found)
-            indexed[key] = " ".join(found)
+        is_long = sum(len(row.text) for row in rows.values()) > 2 * CHARS_IN_A_STEP
+        indexed = {} if is_long else self._index_terms(rows)
         many = self._db.executemany
         many(
             f"INSERT INTO passages VALUES (?, {_marks(_Row._fields)}, ?)",
-            ((key, *row, indexed[key]) for key, row in rows.items()),
+            ((key, *row, indexed.get(key, "")) for key, row in rows.items()),
         )
-        many("INSERT INTO words (rowid, terms) VALUES (?, ?)", indexed.items())
         many("INSERT INTO unembedded VALUES (?)", ((key,) for key in rows))
         self._db.execute(
             "UPDATE groups SET passage_count = passage_count + ?, earliest = min(earliest, ?)"
@@ -501,14 +523,32 @@ class IndexFile:
             (len(rows), min(row.earliest for row in rows.values()), group),
         )
 
+    def _index_terms(self, rows: dict[int, _Row]) -> dict[int, str]:
+        """Put the rows into the word index, and return the terms of each."""
+        indexed: dict[int, str] = {}
+        for key, row in rows.items():
+            found = [
+                *dict.fromkeys(tokenizer.text_terms(row.text)),
+                *dict.fromkeys(() if row.is_bot else tokenizer.speaker_terms(row.speaker)),
+                *tokenizer.date_terms(row.at),
+                f"{_GROUP_MARK}{key >> PLACE_BITS & GROUP_MASK}",
+            ]
+            if not row.is_bot and tokenizer.may_correct(row.text):
+                found.append(tokenizer.CORRECTION)
+            self._term_changes.update(found)
+            indexed[key] = " ".join(found)
+        self._db.executemany("INSERT INTO words (rowid, terms) VALUES (?, ?)", indexed.items())
+        return indexed
+
     def _delete(self, keys: Collection[int], *, needs_purge: bool = True) -> None:
         if not keys:
             return
         listed, many = (_json(keys),), self._db.executemany
         sql = f"DELETE FROM passages WHERE key {_IN_LIST} RETURNING key, terms"
         deleted = sorted(self._db.execute(sql, listed))
-        many("INSERT INTO words (words, rowid, terms) VALUES ('delete', ?, ?)", deleted)
-        for _, indexed in deleted:
+        in_words = [(key, indexed) for key, indexed in deleted if indexed]
+        many("INSERT INTO words (words, rowid, terms) VALUES ('delete', ?, ?)", in_words)
+        for _, indexed in in_words:
             self._term_changes.subtract(indexed.split(" "))
         for table in ("vectors", "unembedded"):
             self._db.execute(f"DELETE FROM {table} WHERE key {_IN_LIST}", listed)

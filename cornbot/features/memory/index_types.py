@@ -82,7 +82,7 @@ class Passage:
     part: int
     part_count: int
     terms: str
-    """What it is indexed under, separated by spaces."""
+    """What it is indexed under, separated by spaces. Empty until that has been done."""
 
 
 class EmbeddingError(CornbotError):

@@ -6,12 +6,17 @@ stamp shows, such as `!forget this`, are rows in the database, and make their so
 
 A job calls this after every change, and a search calls it first too, so that it usually finds
 nothing to do. Privacy does not depend on the index being current: `search.py` checks every result.
+
+One room's import or long document must not slow down the turns of another. So a step is short,
+the job starts none while a turn searches, and a turn waits only for sources that it may see.
 """
 
 import asyncio
 import logging
 import os
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
@@ -21,24 +26,50 @@ from cornbot.core.errors import StorageError
 from cornbot.core.ids import RoomId, UserId
 from cornbot.db.interface import Database, Tx
 from cornbot.features.archive.archive_writer import ARCHIVED
+from cornbot.features.archive.paths import may_be_filed_under
 from cornbot.features.archive.vault import Vault
 from cornbot.features.archive.vault_listing import list_vault, stamp_of
 from cornbot.features.memory import queries, source_reader
-from cornbot.features.memory.index_file import IndexFile
+from cornbot.features.memory.index_file import CHARS_IN_A_STEP, IndexFile
 from cornbot.features.memory.index_thread import Index
-from cornbot.features.memory.index_types import Source, SourceContent
+from cornbot.features.memory.index_types import Message, Progress, Source, SourceContent
 from cornbot.features.memory.on_off_modes import Mode, all_modes, mode_at
 from cornbot.features.memory.queries import Change, ChangeKind
 
 log = logging.getLogger(__name__)
 
 INDEXED = "memory.indexed"
-_ARCHIVES_IN_A_STEP, _MESSAGES_IN_A_STEP, _SESSIONS_IN_A_STEP = 50, 500, 10
+_ARCHIVES_IN_A_STEP, _SESSIONS_IN_A_STEP = 20, 10
 _SMALL_BACKLOG = 500
 # With workers, a session can be committed some time after the clock reading that it holds.
 _CLOCK_SLACK_S = 10
 _LOOK_S, _LOOK_AT_CORRECTIONS_S, _COMPARE_ALL_S = 60, 0.5, 900
 _ALWAYS_LISTED = 2000
+_START_DELAY_S = 0.1
+# Without a limit, a bot that always has a search running would never finish indexing.
+_LONGEST_PAUSE_S = 0.25
+
+
+@dataclass(slots=True)
+class _Backlog:
+    """The sources that are still to be read, in order."""
+
+    sessions: dict[str, None] = field(default_factory=dict)
+    archives: dict[str, None] = field(default_factory=dict)
+    without_terms: dict[Source, None] = field(default_factory=dict)
+    """Long sources that have been stored, but cannot all be found by their words yet."""
+
+    def __len__(self) -> int:
+        return len(self.sessions) + len(self.archives) + len(self.without_terms)
+
+    def in_rooms(self, rooms: Collection[RoomId] | None) -> "_Backlog":
+        if rooms is None:
+            return self
+        return _Backlog(
+            {key: None for key in self.sessions if key.partition("\r")[0] in rooms},
+            dict.fromkeys(may_be_filed_under(self.archives, rooms)),
+            {source: None for source in self.without_terms if source.room in rooms},
+        )
 
 
 class Indexer:
@@ -51,18 +82,17 @@ class Indexer:
         self._vault = vault
         self._index = index
         self._lock = asyncio.Lock()
-        self._sessions: dict[str, None] = {}
-        self._archives: dict[str, None] = {}
-        """The sources that are still to be read, in order."""
+        self._backlog = _Backlog()
+        self._rereads = _Backlog()
+        """What `read_all_again` has left to do. It is current, so no search waits for it."""
+        self._searches = 0
+        self._no_search = asyncio.Event()
+        self._no_search.set()
         self._sessions_seen_until = 0.0
         self._folders: dict[str, str | None] = {}
         self._archive_count = 0
         self._generation = 0
         self._in_use = False
-
-    @property
-    def backlog(self) -> int:
-        return len(self._sessions) + len(self._archives)
 
     @property
     def is_needed(self) -> bool:
@@ -91,6 +121,8 @@ class Indexer:
                 # No signal says when a queued edit has been applied.
                 is_waiting = await self._db.read(queries.has_changes)
                 await self._clock.wait(changed, _LOOK_AT_CORRECTIONS_S if is_waiting else _LOOK_S)
+                # A change is usually the end of a turn, whose answer should be sent first.
+                await self._clock.sleep(_START_DELAY_S)
 
     async def update(self, progress: Callable[[int], None] = lambda _: None) -> None:
         """Return once the index is current, and holds no trace of what it has deleted.
@@ -100,36 +132,63 @@ class Indexer:
         while True:
             async with self._lock:
                 await self._find_work()
-            while self.backlog:
-                progress(self.backlog)
+            while left := len(self._backlog) + len(self._rereads):
+                progress(left)
+                await self._clock.wait(self._no_search, _LONGEST_PAUSE_S)
                 async with self._lock:
-                    await self._step()
+                    await self._step(self._backlog or self._rereads)
             if not self.is_needed:
                 return
             while await self._index.read(IndexFile.needs_purge):
+                await self._clock.wait(self._no_search, _LONGEST_PAUSE_S)
                 await self._index.write(IndexFile.purge)
             if self._generation == self._index.generation:
                 return
 
-    async def catch_up(self, seconds: float, *, list_files: bool = False) -> bool:
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keep `update` from starting its next step, so that a search need not wait for that."""
+        self._searches += 1
+        self._no_search.clear()
+        try:
+            yield
+        finally:
+            self._searches -= 1
+            if not self._searches:
+                self._no_search.set()
+
+    async def catch_up(
+        self,
+        seconds: float,
+        *,
+        list_files: bool = False,
+        find_rooms: Callable[[], Awaitable[Collection[RoomId]]] | None = None,
+    ) -> bool:
         """Update the index before a search, for about this long. Return whether it is current.
 
-        With `list_files`, a vault that is not large is checked for files edited in place.
+        With `list_files`, a vault that is not large is checked for files edited in place. With
+        `find_rooms`, only the sources of the rooms that it returns are read.
         """
         deadline = self._clock.monotonic() + seconds
         if list_files and self._archive_count <= _ALWAYS_LISTED:
             self._folders = {}
         # Shielded, since a search that gives up must not leave a change half applied.
         await asyncio.shield(self._locked(self._find_work))
-        if self.backlog > _SMALL_BACKLOG and not list_files:
+        rooms = await find_rooms() if find_rooms and self._backlog else None
+
+        def step() -> Awaitable[None]:
+            return asyncio.shield(self._locked(lambda: self._step(self._backlog.in_rooms(rooms))))
+
+        wanted = self._backlog.in_rooms(rooms)
+        if len(wanted) > _SMALL_BACKLOG and not list_files:
             deadline = 0
-        if self._sessions:
-            await asyncio.shield(self._locked(self._step))
-        while self.backlog and self._clock.monotonic() < deadline:
-            await asyncio.shield(self._locked(self._step))
-        if self.backlog or (self.is_needed and await self._index.read(IndexFile.needs_purge)):
+        if wanted.sessions:
+            await step()
+        while self._clock.monotonic() < deadline and self._backlog.in_rooms(rooms):
+            await step()
+        if self._backlog or (self.is_needed and await self._index.read(IndexFile.needs_purge)):
             self._db.signals.fire(queries.CHANGED)
-        return not self.backlog
+        return not self._backlog
 
     async def read_again(self, stale: Collection[Source]) -> None:
         """For sources that a search found to differ from the index."""
@@ -142,7 +201,9 @@ class Indexer:
         """Check the file for damage, and make the next update read every source."""
         async with self._lock:
             await self._index.write(IndexFile.check)
-            await self._index.write(IndexFile.mark_all_stale)
+            for source in await self._index.read(IndexFile.all_sources):
+                names = self._rereads.archives if source.is_archive else self._rereads.sessions
+                names[source.name] = None
             self.compare_all()
 
     async def _locked(self, work: Callable[[], Awaitable[None]]) -> None:
@@ -172,7 +233,9 @@ class Indexer:
         if wanted or not since:
             names = wanted if since else None
             known = await self._index.read(lambda f: f.stamps(archives=False, names=names))
-            self._sessions |= dict.fromkeys(_differing(known, wanted))
+            self._backlog.sessions |= dict.fromkeys(_differing(known, wanted))
+        if not since:
+            await self._find_sources_without_terms()
         if since == self._sessions_seen_until:
             self._sessions_seen_until = now - _CLOCK_SLACK_S
 
@@ -188,8 +251,13 @@ class Indexer:
         differing = _differing(file.stamps(archives=True), listing.files)
         # An archive's name begins with its date, so the newest get the highest keys.
         differing.sort(key=lambda path: path.rpartition("/")[2])
-        self._archives |= dict.fromkeys(differing)
+        # A new dictionary, because the event loop may be going through the old one.
+        self._backlog.archives = self._backlog.archives | dict.fromkeys(differing)
         self._folders, self._archive_count = listing.folders, len(listing.files)
+
+    async def _find_sources_without_terms(self) -> None:
+        found = await self._index.read(IndexFile.sources_without_terms)
+        self._backlog.without_terms = dict.fromkeys(found)
 
     async def _apply(self, changes: Sequence[Change]) -> None:
         def subjects(*kinds: ChangeKind) -> list[str]:
@@ -222,7 +290,7 @@ class Indexer:
         needless = edited
         if self._index.path.exists():
             self._queue(await self._index.write(apply))
-            needless = await self._index.read(unarchived) if not self._archives else []
+            needless = await self._index.read(unarchived) if not self._backlog.archives else []
         if subjects(ChangeKind.MODE):
             self._sessions_seen_until = 0
 
@@ -236,19 +304,28 @@ class Indexer:
 
     def _queue(self, stale: Collection[Source]) -> None:
         """Put sources at the front, so that a correction does not wait for a rebuild."""
-        self._sessions |= dict.fromkeys(s.name for s in stale if not s.is_archive)
-        self._archives = dict.fromkeys(s.name for s in stale if s.is_archive) | self._archives
+        backlog = self._backlog
+        backlog.sessions |= dict.fromkeys(s.name for s in stale if not s.is_archive)
+        backlog.archives = dict.fromkeys(s.name for s in stale if s.is_archive) | backlog.archives
 
-    async def _step(self) -> None:
-        if self._sessions:
-            await self._index_sessions(list(islice(reversed(self._sessions), _SESSIONS_IN_A_STEP)))
-        elif self._archives:
-            await self._index_archives(list(islice(self._archives, _ARCHIVES_IN_A_STEP)))
+    async def _step(self, work: _Backlog) -> None:
+        if work.sessions:
+            await self._index_sessions(list(islice(reversed(work.sessions), _SESSIONS_IN_A_STEP)))
+            await self._find_sources_without_terms()
+        elif work.archives:
+            await self._index_archives(list(islice(work.archives, _ARCHIVES_IN_A_STEP)))
+            await self._find_sources_without_terms()
+        elif work.without_terms:
+            source = next(iter(work.without_terms))
+            if not await self._index.write(lambda file: file.add_terms(source)):
+                del self._backlog.without_terms[source]
         self._db.signals.fire(INDEXED)
 
     async def _index_sessions(self, keys: Sequence[str]) -> None:
+        """Index the first few of these sessions."""
         settings = self._settings.current
         indexed = await self._index.read(lambda file: {k: file.session_progress(k) for k in keys})
+        indexed |= {key: Progress() for key in keys if key in self._rereads.sessions}
         generation = self._index.generation
 
         def read(tx: Tx, key: str) -> SourceContent | None:
@@ -257,7 +334,16 @@ class Indexer:
                 return None
             return source_reader.read_session(tx, state, indexed[key])
 
-        contents = await self._db.read(lambda tx: {key: read(tx, key) for key in keys})
+        def read_first_few(tx: Tx) -> dict[str, SourceContent | None]:
+            found, chars = {}, 0
+            for key in keys:
+                content = found[key] = read(tx, key)
+                chars += _chars_in(content.messages) if content else 0
+                if chars >= CHARS_IN_A_STEP:
+                    break
+            return found
+
+        contents = await self._db.read(read_first_few)
 
         def store(file: IndexFile) -> bool:
             # The end of a session is of no use to a file that has lost its beginning.
@@ -271,8 +357,9 @@ class Indexer:
             return True
 
         if await self._index.write(store):
-            for key in keys:
-                del self._sessions[key]
+            for key in contents:
+                self._backlog.sessions.pop(key, None)
+                self._rereads.sessions.pop(key, None)
 
     async def _index_archives(self, paths: Sequence[str]) -> None:
         files, gone = await self._index.read(partial(self._read_archives, paths))
@@ -288,22 +375,27 @@ class Indexer:
 
         await self._index.write(store)
         for path in (*gone, *(file.source.name for file in files)):
-            del self._archives[path]
+            self._backlog.archives.pop(path, None)
+            self._rereads.archives.pop(path, None)
 
     def _read_archives(
         self, paths: Sequence[str], _: IndexFile
     ) -> tuple[list[source_reader.ArchiveFile], list[str]]:
         """Return the first few files, and the paths among them that no longer exist."""
-        files, gone, count = [], [], 0
+        files, gone, chars = [], [], 0
         for path in paths:
-            if count >= _MESSAGES_IN_A_STEP:
+            if chars >= CHARS_IN_A_STEP:
                 break
             if stamp := stamp_of(self._vault.folder, path):
                 files.append(source_reader.read_archive(self._vault, path, stamp))
-                count += len(files[-1].messages)
+                chars += _chars_in(files[-1].messages)
             else:
                 gone.append(path)
         return files, gone
+
+
+def _chars_in(messages: Sequence[Message]) -> int:
+    return sum(len(message.text) for message in messages)
 
 
 def _differing(known: dict[str, str], wanted: dict[str, str]) -> list[str]:

@@ -13,6 +13,7 @@ a message. A line of someone's text that could be taken for either is marked as 
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from cornbot.core.token_estimates import text_tokens
 from cornbot.features.archive.iso_times import day
@@ -115,12 +116,14 @@ def _heading(passage: Passage) -> str:
 
 def _line(passage: Passage) -> str:
     message = passage.message
-    name = " ".join(re.sub(r"[\[\]［］<>]", " ", message.speaker).split())[:40]
-    if message.is_bot:
-        name = _BOT_LABEL
-    elif tokenizer.words(name) == [_BOT_LABEL]:
-        name += " (a person)"
+    name = _BOT_LABEL if message.is_bot else _label(message.speaker)
     text = _IMITATION.sub("> ", _TAG.sub("&lt;", message.text.strip()))
     before = "…" if passage.part else ""
     after = "…" if passage.part + 1 < passage.part_count else ""
     return f"[{name or 'a note'}] {before}{text}{after}\n"
+
+
+@lru_cache(maxsize=256)
+def _label(speaker: str) -> str:
+    name = " ".join(re.sub(r"[\[\]［］<>]", " ", speaker).split())[:40]
+    return f"{name} (a person)" if tokenizer.words(name) == [_BOT_LABEL] else name

@@ -62,6 +62,8 @@ class SessionState:
     conversation_id: str
     version: int
     unfinished_answer: MessageId | None
+    """None until some of it is stored. So a turn's claim leaves the stamp as it is, and the turn's
+    search does not have to index the session first."""
 
     @property
     def stamp(self) -> str:
@@ -80,7 +82,8 @@ def select_in(tx: Tx, sql: str, values: Iterable[object], *before: object) -> It
 
 _SESSIONS = (
     "SELECT s.key, s.room_id, s.thread_root, s.conversation_id, s.version,"
-    " r.message_id AS unfinished_answer FROM sessions s LEFT JOIN runs r ON r.id = s.active_run"
+    " m.id AS unfinished_answer FROM sessions s LEFT JOIN runs r ON r.id = s.active_run"
+    " LEFT JOIN messages m ON m.session_key = s.key AND m.id = r.message_id"
     " WHERE s.room_id IS NOT NULL"
 )
 

@@ -11,7 +11,6 @@ Each step handles a bounded number of passages, so the time grows slowly with th
 that is in too many passages finds only the newest, and is checked for the others in step 3.
 """
 
-import heapq
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -326,7 +325,7 @@ class _Ranking:
 
 
 def _best(scores: Mapping[int, float], count: int) -> list[int]:
-    return heapq.nlargest(count, scores, key=scores.__getitem__)
+    return sorted(scores, key=scores.__getitem__, reverse=True)[:count]
 
 
 def _best_first(hits: Iterable[Hit]) -> list[Hit]:

@@ -85,12 +85,16 @@ class Search:
             usable = {source: each for source, each in periods.items() if allowed(source)}
             return visibility.unasked_scope(usable, all_modes(tx, settings))
 
-        await self._indexer.catch_up(_CATCH_UP_UNASKED_S)
-        visible = await self._db.read(scope)
-        meaning = await self._meaning_of(query, room, visible)
-        # Twice what can be given leaves enough to replace the hits that do not fit.
-        chars = 2 * settings.memory.chars
-        return await self._search(query, visible, meaning, in_prompt, chars)
+        async def find_rooms() -> Collection[RoomId]:
+            return (await self._db.read(scope)).periods
+
+        with self._indexer.paused():
+            await self._indexer.catch_up(_CATCH_UP_UNASKED_S, find_rooms=find_rooms)
+            visible = await self._db.read(scope)
+            meaning = await self._meaning_of(query, room, visible)
+            # Twice what can be given leaves enough to replace the hits that do not fit.
+            chars = 2 * settings.memory.chars
+            return await self._search(query, visible, meaning, in_prompt, chars)
 
     async def on_request(
         self, session: Session, query: Query, allowed: RoomTest = lambda _: True
@@ -179,9 +183,10 @@ class Search:
         chars: float = math.inf,
     ) -> Results:
         def rank(file: IndexFile) -> Results:
-            allowed = file.filter(scope)
-            hits = ranking.rank(file, allowed, query, meaning(file) if meaning else None, in_prompt)
-            return self._check_files(file, _first(hits, chars), scope)
+            with file.snapshot():
+                allowed, by_meaning = file.filter(scope), meaning(file) if meaning else None
+                hits = ranking.rank(file, allowed, query, by_meaning, in_prompt)
+                return self._check_files(file, _first(hits, chars), scope)
 
         generation = self._index.generation
         results = await self._db.read(partial(self._verify, await self._index.read(rank)))

@@ -13,8 +13,9 @@ from cornbot.db import transcript
 from cornbot.feature import EraseRoom, EraseUser
 from cornbot.features.archive.vault import DRAFT
 from cornbot.features.memory import feature, prompt_excerpts, queries, tokenizer
+from cornbot.features.memory.index_file import IndexFile
 from cornbot.features.memory.index_types import Message, Passage, Source
-from tests.features.memory.harness import ANN, BEN, BOT, HOME
+from tests.features.memory.harness import ANN, BEN, BOT, HOME, open_harness
 
 FILLER = [f"Filler number {n} about the weather" for n in range(12)]
 
@@ -217,6 +218,58 @@ async def test_a_slow_search_costs_only_the_old_messages(harness, monkeypatch, c
     monkeypatch.setattr(feature, "_SEARCH_S", 0.01)
     monkeypatch.setattr(harness.memory.search, "for_turn", lambda *_: asyncio.Event().wait())
     assert await harness.given("Mia?") == "" and "without memory" in caplog.text
+
+
+async def indexed_rooms(harness):
+    return await harness.memory._index.read(IndexFile.rooms)
+
+
+async def test_a_turn_does_not_wait_for_a_room_that_it_cannot_see(harness):
+    await harness.add_room("!other:x", BEN)
+    await harness.say("An archived apple", room="!other:x", sender=BEN)
+    await harness.clear("!other:x")
+    await harness.say("A live apple", room="!other:x", sender=BEN)
+    await harness.say("My own apple")
+    assert "My own apple" in await harness.given("apple")
+    assert await indexed_rooms(harness) == {HOME}
+    record = await harness.given("apple", room="!other:x")
+    assert "archived apple" in record and "live apple" in record
+
+
+async def test_a_long_text_is_indexed_in_steps_that_survive_a_restart_and_an_erasure(tmp_path):
+    padding = "More words follow here. " * 3000
+    async with open_harness(tmp_path) as harness:
+        secret = await harness.say(f"zqxjkvbw {padding}", thread="$secret")
+        await harness.say(f"{padding} The boiler code is 12.")
+        for _ in ("one session", "the other"):
+            await harness.memory.indexer.catch_up(0)
+        index = harness.memory._index
+        waiting = await index.read(IndexFile.sources_without_terms)
+        assert len(waiting) == 2
+        await index.write(lambda file: [file.add_terms(source) for source in waiting])
+        assert await index.read(IndexFile.sources_without_terms) == waiting
+        await harness.redact(secret)
+    async with open_harness(tmp_path) as harness:
+        assert "boiler code is 12" in await harness.given("boiler code?")
+        assert await harness.files_holding("qxjkvbw") == []
+        await harness.memory._index.write(IndexFile.check)
+
+
+async def test_a_reindex_repairs_the_index_and_leaves_memory_usable_meanwhile(harness, monkeypatch):
+    await harness.say("Archived apples")
+    await harness.clear()
+    await harness.say("Live apples")
+    lost = [await harness.say("Archived pears", thread="$old"), await harness.say("Live pears")]
+    await harness.clear(thread="$old")
+    await harness.memory.indexer.update()
+    await harness.memory._index.write(lambda file: file.remove_messages(lost))
+    monkeypatch.setattr("cornbot.features.memory.search._CATCH_UP_UNASKED_S", 0)
+
+    await harness.memory.indexer.read_all_again()
+    record = await harness.given("apples pears")
+    assert record.count("apples") == 2 and "pears" not in record
+    await harness.memory.indexer.update()
+    assert (await harness.given("apples pears")).count("pears") == 2
 
 
 async def test_a_bot_without_memory_or_archives_makes_no_index(harness):

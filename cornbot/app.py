@@ -80,6 +80,7 @@ async def open_app(
     *,
     create_run: RunFactory = LocalRun,
     worker_name: str | None = None,
+    beside_daemon: bool = False,
 ) -> AsyncIterator[AppContext]:
     """Create the runtime and the features. This needs no homeserver.
 
@@ -93,7 +94,17 @@ async def open_app(
     env = Environment(live, db, clock, event_bus, Models(live, executors), features)
     runtime = Runtime(env, create_run)
     app = AppContext(
-        live, keeper, db, clock, event_bus, health, features, env, runtime, worker_name
+        live,
+        keeper,
+        db,
+        clock,
+        event_bus,
+        health,
+        features,
+        env,
+        runtime,
+        worker_name,
+        beside_daemon,
     )
     for create in import_features():
         features.add(create(app))

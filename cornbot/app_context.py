@@ -45,6 +45,8 @@ class AppContext:
     runtime: Runtime
     worker_name: str | None = None
     """The name given to `cornbot worker --name`, if this process is such a worker."""
+    beside_daemon: bool = False
+    """True for a command that only reads. It must not disturb a daemon that may be running."""
     logged_in: MatrixContext | None = None
 
     @property

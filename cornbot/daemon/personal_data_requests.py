@@ -32,7 +32,7 @@ async def open_for_reading(settings: Settings, clock: Clock) -> AsyncIterator[Ap
         )
     async with (
         open_for_command(storage, clock) as db,
-        open_app(settings, db, clock, Health(clock)) as app,
+        open_app(settings, db, clock, Health(clock), beside_daemon=True) as app,
     ):
         yield app
 

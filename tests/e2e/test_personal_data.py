@@ -106,6 +106,7 @@ async def test_a_forgotten_persons_words_are_nowhere_and_everyone_elses_remain(
         assert declined.returncode == 1 and "notes: 1" in declined.stdout
         for check in feature_steps("check_erasure_preview"):
             check(declined.stdout)
+    assert "generation 2" not in bot.log, "Reading must not restart the daemon's workspace"
     assert all(marker in stored() for marker in planted)
     (bot.state / "cornbot.before-0009.db").touch()
     erased = await bot.cli("forget", "--yes", bob.user_id)

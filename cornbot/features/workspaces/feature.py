@@ -36,7 +36,9 @@ class Workspaces(Feature):
         self._host_created = asyncio.Event()
 
     async def start(self) -> None:
-        await self.on_reload()
+        # Starting a new generation would make the daemon restart its workspaces.
+        if not self._app.beside_daemon:
+            await self.on_reload()
 
     async def on_reload(self) -> None:
         app, settings = self._app, self._app.settings.current

@@ -62,7 +62,7 @@ class Block:
     """One message of an archive."""
 
     ids: tuple[str, ...]
-    """The message's own id, then every event whose redaction must remove it."""
+    """The message's own id, and then the id of each event whose redaction must remove it."""
     speaker: str
     """The name in the heading: a display name, a user id, or the assistant's name."""
     at: float

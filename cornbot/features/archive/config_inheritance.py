@@ -1,4 +1,4 @@
-"""Apply the settings of a room to its upgrades, segments and topic rooms."""
+"""Extend what the configuration says about a room to its upgrades, segments and topic rooms."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from cornbot.db.room_successors import RoomSuccessor
 
 
 def with_inherited_rooms(settings: Settings, successors: Sequence[RoomSuccessor]) -> Settings:
-    """An upgraded room inherits everything. A segment or topic inherits only the use of models."""
+    """An upgraded room inherits all settings. A segment or topic room inherits model access."""
     if not successors:
         return settings
     upgrades = [each for each in successors if each.is_upgrade]

@@ -1,9 +1,9 @@
 """Erase messages, a person or a room from the vault, and delete archives that have expired.
 
-Files cannot be changed inside a transaction, so an erasure has two stages. `record` runs in the
-caller's transaction: it deletes what is in the database, and stores what remains to be done.
+Files cannot be changed inside a transaction, so an erasure has two stages. `begin_erasure` runs in
+the caller's transaction: it deletes what is in the database, and stores what remains to be done.
 `VaultEraser.finish` then changes the files, and removes the stored work only afterwards. A job
-calls it after every `record` and at start-up, so a crash only delays an erasure.
+calls it after every `begin_erasure` and at start-up, so a crash only delays an erasure.
 
 Erasing a person means finding the ids of their messages and of the answers, and then treating
 each as redacted. That also removes the copies, such as a quotation in someone else's reply.
@@ -34,20 +34,20 @@ from cornbot.features.archive.archive_writer import ARCHIVED, to_blocks
 from cornbot.features.archive.iso_times import parse_time
 from cornbot.features.archive.job_loop import run_when_signalled
 from cornbot.features.archive.paths import filed_under
-from cornbot.features.archive.vault import Archive, Unreadable, Vault, VaultUnavailable
+from cornbot.features.archive.vault import StoredArchive, Unreadable, Vault, VaultUnavailable
 from cornbot.features.archive.vault_listing import list_vault
 
 log = logging.getLogger(__name__)
 
 _PENDING_USERS = "archive.users_to_erase"
-"""A stored object: for each user, their display name in each room."""
+"""A key in `key_value`. Its value maps each user to their display name in each room."""
 _PENDING_ROOMS = "archive.rooms_to_erase"
-"""A stored object whose keys are room ids."""
+"""A key in `key_value`. Its value is an object whose keys are room ids."""
 
 
 @dataclass(slots=True)
 class _Exchange:
-    """A run of people's messages, and the answers that follow it."""
+    """Consecutive messages by people, and the answers that follow them."""
 
     erased: list[Block] = field(default_factory=list)
     """The messages of the person who is being erased."""
@@ -55,7 +55,7 @@ class _Exchange:
     answers: list[Block] = field(default_factory=list)
 
 
-def record(tx: Tx, what: Erasure) -> Sequence[MessageRef]:
+def begin_erasure(tx: Tx, what: Erasure) -> Sequence[MessageRef]:
     """Do the first stage of an erasure. Returns the messages removed from cleared sessions.
 
     For a person or a room, call it before the core deletes their messages and room state, which
@@ -67,8 +67,8 @@ def record(tx: Tx, what: Erasure) -> Sequence[MessageRef]:
             cleared_sessions.remove(tx, key, message)
         return ()
     if isinstance(what, EraseUser):
-        return _record_user(tx, what.user)
-    _record_room(tx, what.room_id)
+        return _begin_for_user(tx, what.user)
+    _begin_for_room(tx, what.room_id)
     return ()
 
 
@@ -86,7 +86,7 @@ def mark_redacted(tx: Tx, ids: Iterable[str]) -> None:
             room_state_queries.drop(tx, segment, "m.room.name")
 
 
-def _record_user(tx: Tx, user: UserId) -> list[MessageRef]:
+def _begin_for_user(tx: Tx, user: UserId) -> list[MessageRef]:
     removed = []
     for key in cleared_sessions.with_messages_of(tx, user):
         blocks = to_blocks(cleared_sessions.messages(tx, key))
@@ -109,7 +109,7 @@ def _record_user(tx: Tx, user: UserId) -> list[MessageRef]:
     return removed
 
 
-def _record_room(tx: Tx, room: RoomId) -> None:
+def _begin_for_room(tx: Tx, room: RoomId) -> None:
     # What was said in a segment room is archived under its home room, and is found by these ids.
     sql = (
         "SELECT DISTINCT m.id FROM messages m JOIN sessions s ON s.key = m.session_key"
@@ -222,7 +222,7 @@ class VaultEraser:
 
         if not paths and not redacted:
             return
-        # Before, because after a crash nothing would tell which archives had held the words.
+        # Drop the copies first. After a crash, nothing would show which archives had the words.
         await self._db.write(drop_copies)
         failure = None
         for path in paths:
@@ -231,7 +231,7 @@ class VaultEraser:
             except StorageError as error:
                 # One archive that cannot be written must not keep the words in the others.
                 failure = error
-        # Again, because a turn may have read the files meanwhile.
+        # Drop them again, because a turn may have read the files meanwhile.
         await self._db.write(drop_copies)
         if paths:
             self._db.signals.fire(ARCHIVED)
@@ -242,7 +242,7 @@ class VaultEraser:
     def paths_filed_under(self, room: str) -> list[str]:
         paths = []
         for path in _list_archives(self._vault):
-            # The folder usually tells, and does so even for a file that cannot be read.
+            # The folder's name usually gives the room, even for a file that cannot be read.
             filed = filed_under(path, None)
             if filed is None or not filed.startswith("!"):
                 filed = archive.room if (archive := _read(self._vault, path)) else None
@@ -265,7 +265,7 @@ class VaultEraser:
             )
         ]
 
-    def _last_written(self, archive: Archive) -> float:
+    def _last_written(self, archive: StoredArchive) -> float:
         times = [block.at for block in archive_format.parse(archive.text)]
         times += [parse_time(archive.fields.get(name)) or 0 for name in ("started", "imported")]
         try:
@@ -309,11 +309,11 @@ def _list_archives(vault: Vault) -> dict[str, str]:
     return listing.files
 
 
-def _readable_archives(vault: Vault) -> Iterator[Archive]:
+def _readable_archives(vault: Vault) -> Iterator[StoredArchive]:
     return filter(None, (_read(vault, path) for path in _list_archives(vault)))
 
 
-def _read(vault: Vault, path: str) -> Archive | None:
+def _read(vault: Vault, path: str) -> StoredArchive | None:
     try:
         return vault.read(path)
     except VaultUnavailable:
@@ -337,7 +337,7 @@ def _exchanges(blocks: Iterable[Block], is_erased: Callable[[Block], bool]) -> l
 
 
 def _blocks_to_erase(tx: Tx, exchanges: Iterable[_Exchange]) -> Iterator[Block]:
-    """Yield the person's messages, and the answers not known to be only for someone else."""
+    """Yield the person's messages, and each answer that may have been meant for them."""
 
     def answers_to(questions: Iterable[Block]) -> set[str]:
         events = (EventId(block.ids[0]) for block in questions)

@@ -22,7 +22,7 @@ from cornbot.features.archive.config_inheritance import with_inherited_rooms
 from cornbot.features.archive.iso_times import iso
 from cornbot.features.archive.rehydration import Rehydrator, on_state_changed
 from cornbot.features.archive.room_transcript import read_room_transcript
-from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator, note_upgrade
+from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator, move_timeline_if_upgraded
 from cornbot.features.archive.sweep import Sweeper
 from cornbot.features.archive.sweep_progress import SWEEP_REQUEST
 from cornbot.features.archive.vault import Vault
@@ -79,11 +79,11 @@ class Archive(Feature):
     def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
         if isinstance(event := incoming.event, StateEvent):
             on_state_changed(tx, event.room, event.type, event.key)
-            note_upgrade(tx, self._app.features, event.room, event.type)
+            move_timeline_if_upgraded(tx, self._app.features, event.room, event.type)
         return False
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
-        return erasure.record(tx, what)
+        return erasure.begin_erasure(tx, what)
 
     async def finish_erasure(self) -> None:
         await self.eraser.finish()

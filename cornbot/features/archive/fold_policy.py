@@ -10,7 +10,7 @@ from cornbot.features.archive.iso_times import DAY
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
+class FoldCandidate:
     """A segment that is not folded yet."""
 
     room: RoomId
@@ -19,7 +19,7 @@ class Candidate:
     """Seconds since its last human message, or None where it cannot be dated."""
 
 
-def segments_to_fold(candidates: Iterable[Candidate], settings: FoldSettings) -> list[RoomId]:
+def segments_to_fold(candidates: Iterable[FoldCandidate], settings: FoldSettings) -> list[RoomId]:
     """Return the segments that are due, oldest first.
 
     `max_segments` counts within a home room, so one person's activity never folds another's.

@@ -70,7 +70,7 @@ def rename_segments(tx: Tx, opening: EventId) -> list[RoomId]:
     return [room for (room,) in tx.all(sql, opening)]
 
 
-def plans(tx: Tx) -> dict[RoomId, FoldPlan]:
+def plans_in_progress(tx: Tx) -> dict[RoomId, FoldPlan]:
     rows = tx.all("SELECT segment, topic, summary, operation FROM folds")
     return {segment: FoldPlan(*plan) for segment, *plan in rows}
 

@@ -7,7 +7,7 @@ from cornbot.features.archive import room_state_queries
 
 
 def may_read(tx: Tx, bot: UserId, room: RoomId, filed: RoomId) -> bool:
-    """Whether everyone joined or invited in `room` has joined `filed`, or an upgrade of it."""
+    """Whether all members and invitees of `room` are in the archive's room, or its upgrade."""
     versions = room_successors.versions(tx, filed)
     if room in versions:
         return True

@@ -21,8 +21,8 @@ from cornbot.db import erased_events, room_successors, sessions
 from cornbot.db.interface import Tx
 from cornbot.features.archive import archive_format, rehydration_queries, room_state_queries
 from cornbot.features.archive.permissions import may_read
-from cornbot.features.archive.state_events import FOLD, LIFECYCLE, trusted
-from cornbot.features.archive.vault import Archive, Unreadable, Vault, VaultUnavailable
+from cornbot.features.archive.state_events import FOLD, LIFECYCLE, is_trusted_writer
+from cornbot.features.archive.vault import StoredArchive, Unreadable, Vault, VaultUnavailable
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.sessions.model_privacy import main_session, may_send_to_model
 from cornbot.sessions.preferences import model_label
@@ -36,7 +36,7 @@ _READERS = 4
 
 
 def on_state_changed(tx: Tx, room: RoomId, kind: str, key: str) -> None:
-    """If an index arrives after a lookup found none, have the session look again."""
+    """If a fold index arrives after a lookup found none, have the session look again."""
     if kind == FOLD and key:
         rehydration_queries.look_up_again(tx, session_key(room, EventId(key)))
     elif kind == LIFECYCLE:
@@ -44,7 +44,7 @@ def on_state_changed(tx: Tx, room: RoomId, kind: str, key: str) -> None:
 
 
 class Rehydrator:
-    """Seeds sessions before their turns. If anything goes wrong, the turn goes ahead unseeded."""
+    """Gives a session its archive's tail before a turn. On failure, the turn runs without it."""
 
     def __init__(self, env: Environment, vault: Vault, read_state: ReadState) -> None:
         self._env = env
@@ -104,7 +104,7 @@ class Rehydrator:
             stored = room_state_queries.find(tx, room, kind, key)
             writer = stored.sender if stored and stored.content == index else UserId("")
             own = archive.room and room in room_successors.versions(tx, archive.room)
-            if own or trusted(self._env.settings.current, writer):
+            if own or is_trusted_writer(self._env.settings.current, writer):
                 return None
             # In this transaction, so that `on_state_changed` can only come after it.
             rehydration_queries.mark_unseeded(tx, session.key)
@@ -134,7 +134,7 @@ class Rehydrator:
         elif path and not refusal and not session.archive_excerpt:
             await self._seed(session, room, await self._read_tail(path))
 
-    async def _read_tail(self, path: str) -> Archive:
+    async def _read_tail(self, path: str) -> StoredArchive:
         chars = self._env.settings.current.fold.excerpt_chars
         try:
             async with asyncio.timeout(_LOOKUP_S):
@@ -143,7 +143,7 @@ class Rehydrator:
         except TimeoutError:
             raise VaultUnavailable(f"The vault gave no answer in {_LOOKUP_S} s.") from None
 
-    async def _seed(self, session: Session, room: RoomId, archive: Archive) -> None:
+    async def _seed(self, session: Session, room: RoomId, archive: StoredArchive) -> None:
         label = await self._env.db.write(
             lambda tx: self._inherit_model(tx, session, room, archive.room)
         )

@@ -1,4 +1,4 @@
-"""Queries on seeds. A seed ties a session to the archive whose tail heads its history.
+"""Queries on seeds. A seed records which archive a session continues.
 
 The tail itself is the session's `archive_excerpt`. To withhold it is to drop the excerpt and keep
 the seed, so that the next turn reads the archive again if it may.

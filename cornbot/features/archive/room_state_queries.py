@@ -30,13 +30,13 @@ def find(tx: Tx, room: RoomId, kind: str, key: str = "") -> StoredStateEvent | N
     return StoredStateEvent(room, key, *found) if found else None
 
 
-def each(tx: Tx, room: RoomId, kind: str) -> list[StoredStateEvent]:
+def all_of_type(tx: Tx, room: RoomId, kind: str) -> list[StoredStateEvent]:
     return [
         _state_event(row) for row in tx.all(f"{_SELECT} WHERE room_id = ? AND type = ?", room, kind)
     ]
 
 
-def mentioning(tx: Tx, kind: str, texts: list[str]) -> list[StoredStateEvent]:
+def possibly_containing(tx: Tx, kind: str, texts: list[str]) -> list[StoredStateEvent]:
     """Return state of one type, from any room, that may contain one of the texts.
 
     The search is loose, because JSON may escape a character. Check each result.
@@ -85,7 +85,9 @@ def unambiguous_names(tx: Tx, user: UserId) -> dict[str, str]:
     for (room_id,) in tx.all(sql, user):
         room = Room(tx, room_id)
         name = room.display_name(user)
-        others = {UserId(member.key) for member in each(tx, room_id, "m.room.member")} - {user}
+        others = {UserId(member.key) for member in all_of_type(tx, room_id, "m.room.member")} - {
+            user
+        }
         if all(room.display_name(other) != name for other in others):
             names[room_id] = one_line(name, 120)
     return names

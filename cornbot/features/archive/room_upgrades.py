@@ -18,8 +18,8 @@ from cornbot.features.archive.job_loop import run_when_signalled
 from cornbot.features.archive.permissions import may_read
 from cornbot.features.archive.room_state_queries import StoredStateEvent
 from cornbot.features.archive.segment_to_thread import TOMBSTONE, root_text
-from cornbot.features.archive.state_events import FOLD, LIFECYCLE, link, trusted
-from cornbot.features.archive.vault import Archive, Unreadable, Vault, VaultUnavailable
+from cornbot.features.archive.state_events import FOLD, LIFECYCLE, is_trusted_writer, link
+from cornbot.features.archive.vault import StoredArchive, Unreadable, Vault, VaultUnavailable
 from cornbot.matrix.fetched_room_state import RoomState
 from cornbot.matrix.room_admin import RoomAdmin
 from cornbot.runtime.run_dependencies import Environment
@@ -30,7 +30,7 @@ CREATE = "m.room.create"
 _THREADS_REOPENED = 20
 
 
-def note_upgrade(tx: Tx, features: FeatureSet, room: RoomId, kind: str) -> None:
+def move_timeline_if_upgraded(tx: Tx, features: FeatureSet, room: RoomId, kind: str) -> None:
     """If new state completes an upgrade, move the main timeline before its next message."""
     if kind == TOMBSTONE:
         tx.signal(room_successors.CHANGED)
@@ -115,13 +115,17 @@ class RoomUpgradeMigrator:
                 room_state_queries.find(tx, old, LIFECYCLE),
                 {
                     stored.key: stored
-                    for stored in room_state_queries.each(tx, old, FOLD)
+                    for stored in room_state_queries.all_of_type(tx, old, FOLD)
                     if stored.content
                 },
                 _threads(tx, old, room, posted),
             )
         )
-        if lifecycle and trusted(settings, lifecycle.sender) and not new.get(LIFECYCLE).content:
+        if (
+            lifecycle
+            and is_trusted_writer(settings, lifecycle.sender)
+            and not new.get(LIFECYCLE).content
+        ):
             if new.may_set_state(room_admin.user_id, LIFECYCLE):
                 await room_admin.put_state(room, LIFECYCLE, lifecycle.content)
             else:
@@ -150,7 +154,7 @@ class RoomUpgradeMigrator:
         archive = await self._archive(entry) if entry else None
         # The bot's copy of an entry would be trusted, so it must not copy an untrusted one.
         own = archive and archive.room == old
-        if entry and not own and not trusted(self._env.settings.current, entry.sender):
+        if entry and not own and not is_trusted_writer(self._env.settings.current, entry.sender):
             entry = archive = None
         source = session_key(old, old_root)
         if not entry and not await db.read(lambda tx: transcript.last(tx, source, 1)):
@@ -184,7 +188,7 @@ class RoomUpgradeMigrator:
         ):
             await room_admin.put_state(new.id, FOLD, entry.content, root)
 
-    async def _archive(self, entry: StoredStateEvent) -> Archive | None:
+    async def _archive(self, entry: StoredStateEvent) -> StoredArchive | None:
         if isinstance(path := entry.content.get("vault"), str):
             try:
                 return await asyncio.to_thread(self._vault.tail, path, 1)
@@ -216,7 +220,7 @@ def move_session(tx: Tx, features: FeatureSet, source: SessionKey, target: Sessi
     sessions.copy_prompt_source(tx, source, target)
     ends = "SELECT MIN(position), MAX(position) FROM messages WHERE session_key = ?"
     first, last = tx.all(ends, target)[0][0], tx.all(ends, source)[0][1]
-    # Below 1, like backfilled messages, so that no position in the target has to move.
+    # They get positions below 1, like backfilled messages, so the target's own keep theirs.
     shift = min(first or 0, 0) - 1 - (last or 0)
     tx.execute("UPDATE messages SET position = position + ? WHERE session_key = ?", shift, source)
     cleared_sessions.move_messages(tx, source, target)
@@ -237,6 +241,6 @@ def move_session(tx: Tx, features: FeatureSet, source: SessionKey, target: Sessi
         tx.execute("UPDATE seeds SET session_key = ? WHERE session_key = ?", target, source)
     if tx.one("SELECT 1 FROM sessions WHERE key = ? AND engaged = 1", source):
         sessions.mark_bot_addressed(tx, target)
-    # No redaction would reach a summary or excerpt that stayed behind.
+    # Delete the old session's summary and excerpt, because redactions no longer reach them.
     transcript.reset(tx, source)
     sessions.touch(tx, target)

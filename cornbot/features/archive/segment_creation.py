@@ -84,7 +84,7 @@ class SegmentRoomCreator:
         await self._env.db.write(lambda tx: record(tx, done=True))
 
     async def _rename(self, pending: PendingSegment, segment: RoomState) -> None:
-        """The opening line may have been redacted since the room was named after it."""
+        """Name the room again, because the message that it was named after may be redacted."""
         name, name_event = await self._name(pending, segment.encrypted), segment.get("m.room.name")
         if (
             name != segment.name

@@ -21,9 +21,9 @@ from cornbot.features.archive.archive_writer import ArchiveWriter
 from cornbot.features.archive.fold_queries import FoldPlan
 from cornbot.features.archive.iso_times import iso, parse_time
 from cornbot.features.archive.paths import archive_path
-from cornbot.features.archive.state_events import FOLD, LIFECYCLE, invitees, trusted
+from cornbot.features.archive.state_events import FOLD, LIFECYCLE, invitees, is_trusted_writer
 from cornbot.features.archive.topic_rooms import SegmentOrigin, TopicRooms, topic_label
-from cornbot.features.archive.vault import Archive, Unreadable, Vault
+from cornbot.features.archive.vault import StoredArchive, Unreadable, Vault
 from cornbot.matrix.fetched_room_state import RoomState
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.room_admin import RoomAdmin
@@ -54,20 +54,20 @@ def root_text(name: str, summary: str, path: str, segment: str) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _redacted_ids(tx: Tx, archive: Archive | None) -> set[str]:
+def _redacted_ids(tx: Tx, archive: StoredArchive | None) -> set[str]:
     if archive is None:
         return set()
     quoted = [archive.fields.get("opening", ""), *archive_format.ids_in(archive.text)]
     return erased_events.filter_erased_or_queued(tx, quoted)
 
 
-def _unless_redacted(plan: FoldPlan, archive: Archive | None, redacted: set[str]) -> FoldPlan:
+def _unless_redacted(plan: FoldPlan, archive: StoredArchive | None, redacted: set[str]) -> FoldPlan:
     stale = archive and redacted.intersection(archive_format.ids_in(archive.text))
     return replace(plan, summary="") if stale else plan
 
 
 @dataclass(frozen=True, slots=True)
-class SegmentFolder:
+class FoldRunner:
     """Performs the folds of one sweep."""
 
     env: Environment
@@ -130,7 +130,9 @@ class SegmentFolder:
         settings, bot = self.env.settings.current, self.room_admin.user_id
         for topic in self.topics.rooms.values():
             for root, entry in topic.entries(FOLD):
-                if entry.text("segment") == segment.id and trusted(settings, entry.sender):
+                if entry.text("segment") == segment.id and is_trusted_writer(
+                    settings, entry.sender
+                ):
                     return topic, EventId(root)
         for topic in self.topics.available_to(origin):
             writer = topic.get(LIFECYCLE).sender
@@ -152,7 +154,7 @@ class SegmentFolder:
             await ArchiveWriter(self.env.db, self.vault).add(path, origin.home.id, entries)
         return path
 
-    async def _read_excerpt(self, path: str, origin: SegmentOrigin) -> Archive | None:
+    async def _read_excerpt(self, path: str, origin: SegmentOrigin) -> StoredArchive | None:
         if not path:
             return None
         chars = self.env.settings.current.fold.excerpt_chars
@@ -163,7 +165,7 @@ class SegmentFolder:
             return None
         return archive if archive.room is None or archive.room in origin.versions else None
 
-    def _name(self, segment: RoomState, archive: Archive | None, redacted: set[str]) -> str:
+    def _name(self, segment: RoomState, archive: StoredArchive | None, redacted: set[str]) -> str:
         fields = archive.fields if archive else {}
         if fields.get("opening") in redacted:
             return (
@@ -172,7 +174,7 @@ class SegmentFolder:
         return (segment.encrypted and fields.get("title")) or segment.name
 
     async def _choose_topic(
-        self, segment: RoomState, archive: Archive | None, origin: SegmentOrigin
+        self, segment: RoomState, archive: StoredArchive | None, origin: SegmentOrigin
     ) -> FoldPlan:
         env, home = self.env, origin.home
         settings, chosen = env.settings.current, topic_prompt.TopicChoice()

@@ -13,7 +13,7 @@ HOME = "ai.cornball.home"
 """In a topic room's creation content: the home room that it was made for."""
 
 
-def trusted(settings: Settings, writer: UserId) -> bool:
+def is_trusted_writer(settings: Settings, writer: UserId) -> bool:
     """Whether lifecycle and fold state from this sender is honoured."""
     return (
         writer == settings.matrix.user_id

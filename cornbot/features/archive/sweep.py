@@ -11,12 +11,12 @@ from cornbot.db import key_value, room_successors
 from cornbot.db.daemon_requests import OnProgress
 from cornbot.db.interface import Tx
 from cornbot.features.archive import fold_queries, room_state_queries
-from cornbot.features.archive.fold_policy import Candidate, segments_to_fold
+from cornbot.features.archive.fold_policy import FoldCandidate, segments_to_fold
 from cornbot.features.archive.fold_queries import FoldPlan
 from cornbot.features.archive.iso_times import DAY, parse_time
 from cornbot.features.archive.segment_creation import SegmentRoomCreator
-from cornbot.features.archive.segment_to_thread import CannotFold, ReadTranscript, SegmentFolder
-from cornbot.features.archive.state_events import LIFECYCLE, trusted
+from cornbot.features.archive.segment_to_thread import CannotFold, FoldRunner, ReadTranscript
+from cornbot.features.archive.state_events import LIFECYCLE, is_trusted_writer
 from cornbot.features.archive.sweep_progress import Outcome, Report, SweepProgress
 from cornbot.features.archive.topic_rooms import SegmentOrigin, TopicRooms
 from cornbot.features.archive.vault import Vault
@@ -50,13 +50,15 @@ class Sweeper:
     async def run_daily(self) -> None:
         """Sweep once a day, and at once if a sweep was missed. Start it after the first sync."""
         db, clock = self._env.db, self._env.clock
-        interrupted = bool(await db.read(fold_queries.plans))
+        interrupted = bool(await db.read(fold_queries.plans_in_progress))
         while True:
             last = await db.read(lambda tx: key_value.get(tx, _LAST_SWEEP))
             if interrupted or last is None or not 0 <= clock.now() - last < DAY:
                 try:
                     if await db.read(
-                        lambda tx: room_state_queries.mentioning(tx, LIFECYCLE, ["segment"])
+                        lambda tx: room_state_queries.possibly_containing(
+                            tx, LIFECYCLE, ["segment"]
+                        )
                     ):
                         await self.sweep(lambda _: None)
                     await db.write(lambda tx: key_value.put(tx, _LAST_SWEEP, tx.now))
@@ -93,9 +95,9 @@ class _Sweep:
         self._room_admin = room_admin
         self._report = report
         self._topics = TopicRooms(env.settings.current, room_admin)
-        self._folder = SegmentFolder(env, vault, room_admin, read_transcript, self._topics)
+        self._folder = FoldRunner(env, vault, room_admin, read_transcript, self._topics)
         self._segments: dict[RoomId, RoomState] = {}
-        self._candidates: list[Candidate] = []
+        self._candidates: list[FoldCandidate] = []
         self._joined: list[RoomId] = []
         self._unreadable: set[RoomId] = set()
         self._total = 0
@@ -112,7 +114,7 @@ class _Sweep:
                 await self._add_candidate(segment)
             except CornbotError as error:
                 self._report_outcome("failed", segment, str(error), uncounted=True)
-        plans = await self._env.db.read(fold_queries.plans)
+        plans = await self._env.db.read(fold_queries.plans_in_progress)
         for room in () if dry_run else plans.keys() - self._segments.keys() - self._unreadable:
             await self._env.db.write(partial(fold_queries.end_fold, segment=room))
         rooms = segments_to_fold(self._candidates, self._env.settings.current.fold)
@@ -145,7 +147,7 @@ class _Sweep:
             return
         found = await self._room_admin.get_room_state(room)
         lifecycle = found.get(LIFECYCLE)
-        if not trusted(self._env.settings.current, lifecycle.sender):
+        if not is_trusted_writer(self._env.settings.current, lifecycle.sender):
             reason = f"{lifecycle.sender!r} wrote its state, and is not in fold.trusted_writers."
             self._report_outcome("skipped", found, reason, uncounted=True)
         elif lifecycle.text("state") == "topic":
@@ -179,7 +181,7 @@ class _Sweep:
             idle = self._env.clock.now() - since
         if idle is None:
             self._report_outcome("skipped", segment, "It cannot be dated.", uncounted=True)
-        self._candidates.append(Candidate(segment.id, self._topics.homes[segment.id], idle))
+        self._candidates.append(FoldCandidate(segment.id, self._topics.homes[segment.id], idle))
 
     async def _has_root(self, segment: RoomState, plan: FoldPlan | None) -> bool:
         """Whether a fold has posted its root, and so must be finished even if it is not due."""
@@ -214,7 +216,7 @@ class _Sweep:
         *,
         uncounted: bool = False,
     ) -> None:
-        """`uncounted` is for a room that is not among the due ones, which the total counts."""
+        """Report on a room. Set `uncounted` if it is not one of the due segments in the total."""
         self._total += uncounted
         if outcome == "folded":
             log.info("Folded %s", room.id)

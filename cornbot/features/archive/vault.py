@@ -51,7 +51,7 @@ class VaultUnavailable(Unreadable):
 
 
 @dataclass(frozen=True, slots=True)
-class Archive:
+class StoredArchive:
     """An archive as it was read."""
 
     path: str
@@ -121,7 +121,7 @@ class Vault:
         with suppress(StorageError), self._write_lock():
             (self.folder / path).unlink()
 
-    def tail(self, path: str, chars: int) -> Archive:
+    def tail(self, path: str, chars: int) -> StoredArchive:
         """Return the front matter and the last `chars` characters, reading only the two ends."""
         with self._open(path) as (file, real):
             start = file.seek(0, os.SEEK_END) - chars * _BYTES_PER_CHAR
@@ -141,7 +141,7 @@ class Vault:
         front = _decode(head, path).text if start else text
         return _archive(real, front, archive_format.tail(text, chars, whole=not start))
 
-    def read(self, path: str) -> Archive:
+    def read(self, path: str) -> StoredArchive:
         with self._open(path) as (file, real):
             text = _decode(file.read(), path).text
         return _archive(real, text, archive_format.body(text))
@@ -206,9 +206,9 @@ class Vault:
             ) from error
 
 
-def _archive(path: str, head: str, text: str) -> Archive:
+def _archive(path: str, head: str, text: str) -> StoredArchive:
     fields = archive_format.fields(head[:_HEAD_BYTES])
-    return Archive(path, filed_under(path, fields.get("room")), fields, text)
+    return StoredArchive(path, filed_under(path, fields.get("room")), fields, text)
 
 
 def _is_wide(data: bytes) -> bool:

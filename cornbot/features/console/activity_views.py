@@ -141,7 +141,11 @@ class Views:
     async def workspaces(self, call: ApiRequest) -> Json:
         def describe(tx: Tx, name: str) -> Json:
             status = workspace_queries.status(tx, name)
-            stored = workspace_queries.resources(tx, status.snapshot) if status.snapshot else "[]"
+            stored = (
+                workspace_queries.snapshot_resources(tx, status.snapshot)
+                if status.snapshot
+                else "[]"
+            )
             counts = queries.count_sessions_by_state(tx, name)
             total = sum(counts.values())
             page = requested_page(call, total, _ROWS_PER_CARD, parameter=f"page-{name}")

@@ -9,7 +9,7 @@ from cornbot.app_context import AppContext
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.features.archive import archive_format
 from cornbot.features.archive.archive_format import Block, BlockKind
-from cornbot.features.archive.vault import Archive, Unreadable, Vault
+from cornbot.features.archive.vault import StoredArchive, Unreadable, Vault
 from cornbot.features.archive.vault_listing import list_vault
 from cornbot.features.console.memory_views import requested_search
 from cornbot.features.console.pagination import requested_page
@@ -117,12 +117,12 @@ class VaultViews:
         return await self._app.db.read(lambda tx: with_room_names(tx, self._app.bot, rows))
 
 
-def _row(archive: Archive) -> ArchiveRow:
+def _row(archive: StoredArchive) -> ArchiveRow:
     title = archive.fields.get("title") or archive.path.rpartition("/")[2]
     return ArchiveRow(archive.path, title, archive.fields.get("started", "")[:10], archive.room)
 
 
-def _split(archive: Archive, hit_position: str | None, sought: set[str]) -> list[Piece]:
+def _split(archive: StoredArchive, hit_position: str | None, sought: set[str]) -> list[Piece]:
     """Return the archive's pieces. Of the message that was hit, mark the one that matches best."""
     pieces = []
     for position, block in enumerate(archive_format.parse(archive.text)):

@@ -1,7 +1,7 @@
 """Embed the index's passages in the background, and each question when it is asked.
 
-Nothing here can cost more than search by meaning. After a failure, questions are searched by words
-alone until the embedder has answered again.
+A failure here never fails a turn. After one, questions are searched by words alone until the
+embedder has answered again.
 """
 
 import asyncio
@@ -39,7 +39,7 @@ _BATCH = 32
 _QUESTION_S = 0.5
 _PAUSE_S = 10
 _REPORT_EVERY_S = 1.0
-# Their mean vector shows how similar this model finds texts that have nothing in common.
+# Unrelated sentences. Their mean vector shows how similar this model finds any two texts.
 _UNRELATED = (
     "The bridge was repainted in 1987.",
     "Copper conducts heat well.",
@@ -59,7 +59,7 @@ class Embeddings:
         self._embedder: Embedder | None = None
         self._configured: EmbeddingSettings | None = None
         self._reference: Vector | None = None
-        """None until the embedder has answered, and again after it has failed."""
+        """The mean vector of `_UNRELATED`. None until the embedder answers, or after it fails."""
         self._was_tried = asyncio.Event()
         self._paused_until = 0.0
         self._lock = asyncio.Lock()
@@ -183,7 +183,7 @@ class Embeddings:
             raise EmbeddingError("The embedder is being tried again.")
         vectors = await embedder.embed([text.encode(errors="replace").decode() for text in texts])
         if vectors.shape[1] != len(reference):
-            # The job then tries the embedder again, and embeds everything anew if it stays so.
+            # The vector size changed. The job checks again, and then embeds everything anew.
             self._reference = None
             self._db.signals.fire(INDEXED)
             raise EmbeddingError(

@@ -77,7 +77,7 @@ class MemoryCommands:
     async def _set_mode(self, call: Invocation, mode: Mode) -> None:
         room, thread = call.room_id, call.session.thread_root
         room_mode = await call.db.read(lambda tx: mode_at(tx, call.settings, room))
-        # Anyone may remember less in a thread of their own. To remember more binds later speakers.
+        # Anyone may turn memory down in their own thread. Turning it up also affects others.
         remembers_more = list(Mode).index(mode) < list(Mode).index(room_mode)
         if not thread or remembers_more or await call.db.read(lambda tx: _others_spoke(tx, call)):
             await call.require_moderator("change what I remember")

@@ -45,7 +45,7 @@ def observe(tx: Tx, incoming: IncomingEvent) -> None:
         sql = "SELECT 1 FROM sessions WHERE room_id = ? AND anchor_event IS NOT NULL LIMIT 1"
         since = tx.now if incoming.live or tx.one(sql, event.room) else sent_at
         if event.type == VISIBILITY:
-            # What it replaced may itself have replaced a hidden history, unless the bot saw that.
+            # Before the previous setting, history may have been hidden without the bot seeing it.
             was_shared = incoming.live and event.previous.get(_SETTING) in SHARED_HISTORY
             if event.previous and not was_shared:
                 _note_queued_messages(tx, event.room)
@@ -76,7 +76,7 @@ def _join(tx: Tx, event: StateEvent, since: float) -> None:
 
 
 def _note_queued_messages(tx: Tx, room: RoomId) -> None:
-    """Date the messages that came before this moment, but will be stored after it."""
+    """Record when the queued messages were sent, since they are stored only later."""
     tx.execute(
         "INSERT INTO memory_send_times SELECT q.event_id, s.room_id, q.created_at - ?"
         " FROM queue q JOIN sessions s ON s.key = q.session_key WHERE s.room_id = ?"
@@ -179,7 +179,7 @@ async def _state_event(client: Client, room: RoomId, kind: str, key: str) -> Jso
 
 
 async def _get(client: Client, *path: str, query: dict[str, str] | None = None) -> Json:
-    """Return nothing for what the server refuses for good, such as an event that it hides."""
+    """Make a GET request. A permanent refusal, as for a hidden event, gives an empty result."""
     try:
         return await client.request("GET", "rooms", *path, query=query, timeout=10)
     except MatrixError as error:

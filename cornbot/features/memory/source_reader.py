@@ -1,4 +1,4 @@
-"""Read what memory is to hold of a live session or of an archive."""
+"""Read the messages of a live session or an archive, without those that must stay out."""
 
 import hashlib
 import logging
@@ -22,8 +22,8 @@ from cornbot.matrix.stored_room_state import Room
 
 log = logging.getLogger(__name__)
 
-# Of a session that has only grown, the index reads this many old messages again. A new answer can
-# change them, and they tell whose question an answer follows.
+# When a session has only grown, this many indexed messages are read again. A new answer can change
+# them, and they show whose question it answers.
 _READ_AGAIN = 100
 _FIRST, _LAST = -(2**62), 2**62
 _LATEST_TIME = 32_503_680_000
@@ -70,7 +70,7 @@ def read_archive(vault: Vault, path: str, stamp: str) -> ArchiveFile:
         archive = vault.read(path)
     except Unreadable as error:
         log.warning("An archive is left out of memory: %s", error)
-        # Without a stamp it is tried again, which is worth it only if the disk was at fault.
+        # An empty stamp makes the indexer try again, which helps only after a disk error.
         retry = isinstance(error, VaultUnavailable)
         return ArchiveFile(Source(path, True, NO_ROOM), "" if retry else stamp, ())
     fields = archive.fields

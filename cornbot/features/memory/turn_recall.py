@@ -23,7 +23,7 @@ from cornbot.features.memory.visibility import models_allow
 log = logging.getLogger(__name__)
 
 CONTEXT_SHARE = 0.2
-# The least that a model has, for when its server cannot say.
+# The context size that is assumed when the model's server does not give one.
 _ASSUMED_CONTEXT = 4096
 # The share of a model's input that its history is sure to get, beside tools and instructions.
 _HISTORY_SHARE = 0.6

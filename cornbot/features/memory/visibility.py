@@ -19,7 +19,7 @@ from cornbot.config.value_types import is_on_local_network
 from cornbot.core.ids import EventId, RoomId, UserId
 from cornbot.db.interface import Tx
 from cornbot.features.archive.permissions import may_read
-from cornbot.features.archive.state_events import FOLD, LIFECYCLE, trusted
+from cornbot.features.archive.state_events import FOLD, LIFECYCLE, is_trusted_writer
 from cornbot.features.memory import membership_history
 from cornbot.features.memory.index_types import NO_ROOM
 from cornbot.features.memory.on_off_modes import Mode, Modes
@@ -32,7 +32,7 @@ _AUDIENCE = (
     " AND membership IN ('join', 'invite') AND state_key <> ?"
 )
 _MOVE = UserId("")
-"""In place of a user, it marks the period that ended when a room took over an older one."""
+"""Stored in place of a user id, for the period that ended when a room was upgraded."""
 
 
 class _Upgrade(NamedTuple):
@@ -152,7 +152,7 @@ def carry_over(tx: Tx, bot: UserId, old: RoomId, new: RoomId) -> None:
         return
     history, until_now = _histories(tx, [old], old, bot)[old], [Period(-math.inf, tx.now)]
     membership_history.hide_until(tx, new, tx.now)
-    # Whoever joined the new room before the move has no claim on what was said in the old one.
+    # Joining the new room before the move gives no right to read the old room's messages.
     tx.execute("DELETE FROM memory_presence WHERE room_id = ? AND ended IS NOT NULL", new)
     tx.execute("UPDATE memory_presence SET began = ?, estimated = 0 WHERE room_id = ?", tx.now, new)
     for user in Room(tx, old).members(["join"]):
@@ -207,7 +207,7 @@ def archive_pointers(tx: Tx, settings: Settings) -> dict[str, list[tuple[RoomId,
         sql = "SELECT room_id, state_key, sender, content FROM room_state WHERE type = ?"
         for room, key, sender, content in tx.all(sql, kind):
             path = json.loads(content).get("vault")
-            if isinstance(path, str) and trusted(settings, sender):
+            if isinstance(path, str) and is_trusted_writer(settings, sender):
                 pointers[path].append((room, key))
     return pointers
 
@@ -231,7 +231,7 @@ def may_embed(settings: Settings, room: RoomId) -> bool:
     is_restricted = any(m.rooms is not None and "*" not in m.rooms for m in models)
     if embedder.provider == "local" or not (is_restricted and all(map(_is_nearby, usable))):
         return True
-    # An OpenAI-compatible server nearby may only pass requests on, so it takes a further sign.
+    # A local OpenAI-compatible server may be a proxy, so being local is not enough.
     return _is_nearby(embedder) and (
         embedder.provider == "ollama"
         or room in (embedder.rooms or ())

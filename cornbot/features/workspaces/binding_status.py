@@ -45,7 +45,7 @@ class BindingStatus:
 
     @property
     def problem(self) -> str | None:
-        """Why the workspace can never report, and what to do about it. None if it can."""
+        """Why the workspace cannot produce a snapshot, and the fix. None if it can."""
         it = f"The workspace {self.name}"
         if self.status.state == WorkspaceState.STOPPED:
             return f"{it} is stopped. An operator can start it with !workspace start."
@@ -73,7 +73,7 @@ def binding_status(tx: Tx, key: SessionKey, name: str) -> BindingStatus:
 
 
 def pin(tx: Tx, key: SessionKey, name: str, *, newest: bool = False) -> BindingStatus:
-    """Bind the session to the newest generation, and pin its report if there is one."""
+    """Bind the session to the newest generation, and pin its snapshot if it has one."""
     found = binding_status(tx, key, name)
     snapshot = found.status.snapshot if newest and found.dirty else found.snapshot
     if found.binding is None or snapshot != found.pinned:
@@ -81,8 +81,8 @@ def pin(tx: Tx, key: SessionKey, name: str, *, newest: bool = False) -> BindingS
     return binding_status(tx, key, name)
 
 
-def load(tx: Tx, snapshot: str) -> Snapshot:
-    return Snapshot.loads(status_queries.resources(tx, snapshot))
+def load_snapshot(tx: Tx, snapshot: str) -> Snapshot:
+    return Snapshot.loads(status_queries.snapshot_resources(tx, snapshot))
 
 
 def announce_pin(event_bus: EventBus, key: SessionKey, found: BindingStatus) -> None:
@@ -101,7 +101,7 @@ async def refresh(
 
 
 async def _rescan(db: Database, clock: Clock, name: str) -> None:
-    """Have the host look at the folder now, so that a file saved a moment ago counts."""
+    """Have the host scan the folder now, so that a file saved a moment ago is included."""
     deadline = clock.monotonic() + _SCAN_WAIT_S
     with db.signals.listen(status_queries.TOPIC) as wake:
         asked = await db.write(partial(status_queries.request_scan, name=name))

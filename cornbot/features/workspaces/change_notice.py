@@ -28,7 +28,8 @@ def what_changed(tx: Tx, found: BindingStatus) -> str:
     """Return a Markdown list of what differs between the pinned snapshot and the newest."""
     assert found.pinned and found.status.snapshot
     phrases = changes(
-        binding_status.load(tx, found.pinned), binding_status.load(tx, found.status.snapshot)
+        binding_status.load_snapshot(tx, found.pinned),
+        binding_status.load_snapshot(tx, found.status.snapshot),
     )
     if len(phrases) > _MAX_LISTED:
         phrases[_MAX_LISTED:] = [f"and {len(phrases) - _MAX_LISTED} more"]

@@ -11,7 +11,7 @@ from cornbot.db.interface import Tx
 from cornbot.features.approvals import call_queries
 from cornbot.features.workspaces import binding_status, change_notice, status_queries
 from cornbot.features.workspaces.binding_status import BindingStatus
-from cornbot.features.workspaces.snapshots import Resource, some
+from cornbot.features.workspaces.snapshots import Resource, abbreviate_list
 from cornbot.features.workspaces.status_queries import WorkspaceState
 from cornbot.matrix.render import escape_markdown
 from cornbot.sessions import history
@@ -87,7 +87,7 @@ async def _context(call: Invocation, clock: Clock, event_bus: EventBus) -> None:
         found = binding_status.binding_status(tx, key, name)
         if found.snapshot is None:
             return escape_markdown(found.problem) if found.problem else _summary(found)
-        resources = binding_status.load(tx, found.snapshot).resources
+        resources = binding_status.load_snapshot(tx, found.snapshot).resources
         # Failures first, so that a long list never hides one.
         lines = [
             _describe_resource(r) for r in sorted(resources, key=lambda r: not (r.error or r.note))
@@ -97,7 +97,7 @@ async def _context(call: Invocation, clock: Clock, event_bus: EventBus) -> None:
         parts = [_summary(found) + (" This conversation is up to date." if word else "")]
         parts.append("\n".join(lines))
         if dropped := history.dropped_tools(tx, key):
-            names = escape_markdown(some(dropped, 40))
+            names = escape_markdown(abbreviate_list(dropped, 40))
             parts.append(f"Left out for this model: {names}. It refused them, or has no room.")
         if granted := call_queries.granted(tx, key, name):
             parts.append(f"Always allowed here: {escape_markdown(', '.join(granted))}.")
@@ -110,10 +110,11 @@ async def _context(call: Invocation, clock: Clock, event_bus: EventBus) -> None:
 
 
 def _describe_resource(resource: Resource) -> str:
+    tools = abbreviate_list([tool.name for tool in resource.tools], 40) or "no tools"
     detail = {
         "instructions": f"{len(resource.text):,} characters",
         "skill": resource.text[:100] + "…" * (len(resource.text) > 100),
-        "server": f"connected, with {some([t.name for t in resource.tools], 40) or 'no tools'}",
+        "server": f"connected, with {tools}",
         "shell": "on, in a sandbox",
         "config": "read",
     }.get(resource.kind)

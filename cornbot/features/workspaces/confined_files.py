@@ -29,7 +29,7 @@ class FileStart(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class FolderEntry:
     """A file or folder in a listing. Its path starts at the top of the workspace."""
 
     path: str
@@ -42,7 +42,7 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
-class Folder:
+class WorkspaceFolder:
     """A workspace's folder, with the paths in it that tools may not read or may not change.
 
     The paths in the fields are absolute, with their links resolved. All methods block.
@@ -52,7 +52,7 @@ class Folder:
     hidden: frozenset[Path] = frozenset()
     read_only: frozenset[Path] = frozenset()
     locked: str | None = None
-    """Why no tool that writes may run for now."""
+    """If set, every write is refused, and this is the reason."""
 
     def locate(self, path: str) -> Path:
         """Resolve a path. Raises WorkspaceError unless a tool may read what it leads to."""
@@ -123,22 +123,22 @@ class Folder:
                 os.unlink(draft, dir_fd=parent)
                 raise
 
-    def entries(self, path: str, limit: int) -> list[Entry]:
+    def entries(self, path: str, limit: int) -> list[FolderEntry]:
         """Return at most `limit` of a folder's entries, by name."""
         real = self.locate(path)
         prefix = "" if real == self.root else f"{real.relative_to(self.root)}/"
         hidden = {secret.name for secret in self.hidden if secret.parent == real}
-        found: list[Entry] = []
+        found: list[FolderEntry] = []
         with _as_workspace_error(path), self._opened(real) as folder, os.scandir(folder) as listing:
             for item in listing:
                 if len(found) == limit:
                     break
                 if item.name not in hidden:
                     is_folder = item.is_dir(follow_symlinks=False)
-                    found.append(Entry(prefix + item.name, is_folder, item.is_symlink()))
+                    found.append(FolderEntry(prefix + item.name, is_folder, item.is_symlink()))
         return sorted(found, key=lambda entry: entry.path)
 
-    def walk(self, path: str, limit: int) -> Iterator[Entry]:
+    def walk(self, path: str, limit: int) -> Iterator[FolderEntry]:
         """Yield at most `limit` entries, breadth first, skipping links and dependency folders."""
         waiting = deque(self.entries(path, limit))
         limit -= len(waiting)
@@ -168,7 +168,7 @@ class Folder:
             os.close(descriptor)
 
 
-def should_search(entry: Entry) -> bool:
+def should_search(entry: FolderEntry) -> bool:
     return (
         entry.is_folder and not entry.name.startswith(".") and entry.name not in _DEPENDENCY_FOLDERS
     )

@@ -17,7 +17,7 @@ _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH")
 _NODE = ("package.json", "node_modules", ".npmrc")
 _PYTHON = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", ".venv")
 _UV = (*_PYTHON, "uv.toml", "uv.lock", ".python-version")
-# The files in its working folder that each program reads without being told to.
+# For each program, the files that it loads from its working folder by default.
 _IMPLICIT_FILES: dict[str, tuple[str, ...]] = {
     "git": (".git", ".githooks", ".husky"),
     "make": ("GNUmakefile", "makefile", "Makefile"),
@@ -61,7 +61,7 @@ def safe_python_environment(root: Path, cwd: Path, command: Sequence[str]) -> di
     return {}
 
 
-def run_by(words: Sequence[str], cwd: Path, root: Path) -> Iterator[Path]:
+def paths_run_by(words: Sequence[str], cwd: Path, root: Path) -> Iterator[Path]:
     """Yield the paths in `root` that a command with these words may run or be configured by."""
     folders = [cwd]
     for word in words:
@@ -72,7 +72,8 @@ def run_by(words: Sequence[str], cwd: Path, root: Path) -> Iterator[Path]:
                 folders += [path] if path not in folders else []
             elif path.name.endswith(_SCRIPTS) or _is_program(path):
                 if os.path.lexists(path) or word.startswith("./") or not re.search(r"\s|:", word):
-                    # A script loads its neighbours, and a program in bin/ its whole environment.
+                    # A script may import files beside it. A program in bin/ may load its whole
+                    # environment.
                     home = path.parents[1] if path.parent.name == "bin" else path.parent
                     yield home if home != root and home.is_relative_to(root) else path
             elif os.path.lexists(path) and not path.name.endswith(_PROSE):
@@ -82,12 +83,12 @@ def run_by(words: Sequence[str], cwd: Path, root: Path) -> Iterator[Path]:
             yield from (folder / name for folder in folders)
 
 
-def assignments(command: str) -> list[tuple[str, str]]:
+def variables_set_by(command: str) -> list[tuple[str, str]]:
     plain = re.sub(r"\$\{?PWD\}?|\$\(pwd\)", ".", re.sub("[\"']", "", command))
     return re.findall(r"(\w+)=([^\s;&|]*)", plain)
 
 
-def searched(variables: Iterable[tuple[str, str]], cwd: Path) -> Iterator[Path]:
+def code_search_folders(variables: Iterable[tuple[str, str]], cwd: Path) -> Iterator[Path]:
     """Yield the folders in which programs will look for code."""
     for variable, value in variables:
         if variable in _SEARCH_PATHS and value:

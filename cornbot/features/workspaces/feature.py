@@ -20,7 +20,7 @@ from cornbot.features.workspaces import binding_queries, change_notice, commands
 
 if TYPE_CHECKING:
     from cornbot.features.workspaces.readiness_gate import WorkspaceGate
-    from cornbot.features.workspaces.start_and_stop import Host
+    from cornbot.features.workspaces.start_and_stop import WorkspaceHost
 
 
 class Workspaces(Feature):
@@ -31,7 +31,7 @@ class Workspaces(Feature):
 
     def __init__(self, app: AppContext) -> None:
         self._app = app
-        self._host: Host | None = None
+        self._host: WorkspaceHost | None = None
         self._gate: WorkspaceGate | None = None
         self._host_created = asyncio.Event()
 
@@ -45,9 +45,9 @@ class Workspaces(Feature):
         # A thread of the API may name a workspace that has since been removed.
         if self._host is None and (settings.workspaces or settings.http):
             from cornbot.features.workspaces.readiness_gate import WorkspaceGate
-            from cornbot.features.workspaces.start_and_stop import Host
+            from cornbot.features.workspaces.start_and_stop import WorkspaceHost
 
-            self._host = Host(app.db, app.clock, app.settings, self._is_hosted_here)
+            self._host = WorkspaceHost(app.db, app.clock, app.settings, self._is_hosted_here)
             self._gate = WorkspaceGate(app.db, app.clock, app.settings, app.event_bus, self._host)
         if self._host:
             await self._host.reconcile()

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from cornbot.features.workspaces import skills
-from cornbot.features.workspaces.confined_files import Folder, PathMissing, decode
+from cornbot.features.workspaces.confined_files import PathMissing, WorkspaceFolder, decode
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder_scan import FILE_BYTES, MAX_ENTRIES
 
@@ -21,7 +21,7 @@ _MAX_SEARCHED = 128 * 2**20
 
 
 def read_file(
-    folder: Folder, max_bytes: int, path: str, offset: int = 1, limit: int | None = None
+    folder: WorkspaceFolder, max_bytes: int, path: str, offset: int = 1, limit: int | None = None
 ) -> str:
     data, size = folder.read(path, _MAX_FILE_BYTES)
     lines = decode(path, data).text.splitlines(keepends=True)
@@ -30,7 +30,7 @@ def read_file(
     wanted = "".join(lines[offset - 1 :][:limit]).encode()
     text = wanted[:max_bytes].decode(errors="ignore")
     if len(wanted) > max_bytes:
-        # With a character added, the last line is always the incomplete one.
+        # The added dot makes sure that the last line is the incomplete one, even if it is empty.
         if whole := len(f"{text}.".splitlines()) - 1:
             text = "".join(lines[offset - 1 :][:whole])
             return f"{text}\n[cut: {path} has {size:,} bytes. Go on with offset {offset + whole}.]"
@@ -44,7 +44,7 @@ def read_file(
     return text or "(the file is empty)"
 
 
-def list_files(folder: Folder, path: str = ".", recursive: bool = False) -> str:
+def list_files(folder: WorkspaceFolder, path: str = ".", recursive: bool = False) -> str:
     found = list((folder.walk if recursive else folder.entries)(path, MAX_ENTRIES))
     names = sorted(entry.path + "/" * entry.is_folder for entry in found[:_MAX_LISTED])
     if len(found) > _MAX_LISTED:
@@ -52,7 +52,7 @@ def list_files(folder: Folder, path: str = ".", recursive: bool = False) -> str:
     return "\n".join(names) or "(the folder is empty)"
 
 
-def search_files(folder: Folder, query: str, path: str = ".", glob: str = "*") -> str:
+def search_files(folder: WorkspaceFolder, query: str, path: str = ".", glob: str = "*") -> str:
     wanted = query.casefold()
     if not wanted:
         raise WorkspaceError('"query" must not be empty.')
@@ -81,14 +81,14 @@ def search_files(folder: Folder, query: str, path: str = ".", glob: str = "*") -
     return text
 
 
-def write_file(folder: Folder, path: str, content: str) -> str:
+def write_file(folder: WorkspaceFolder, path: str, content: str) -> str:
     data = content.encode(errors="replace")
     folder.write(path, data)
     return f"Wrote {len(data):,} bytes to {path}."
 
 
 def edit_file(
-    folder: Folder, path: str, old_text: str, new_text: str, replace_all: bool = False
+    folder: WorkspaceFolder, path: str, old_text: str, new_text: str, replace_all: bool = False
 ) -> str:
     """Replace a passage, keeping the file's encoding and line endings."""
     edited = _edit(folder, path, old_text, new_text, replace_all)
@@ -96,7 +96,9 @@ def edit_file(
     return f"Replaced {edited.passages} passage{'s' * (edited.passages > 1)} in {path}."
 
 
-def preview(folder: Folder, path: str, content: str | None = None, **edit: Any) -> str | None:
+def preview(
+    folder: WorkspaceFolder, path: str, content: str | None = None, **edit: Any
+) -> str | None:
     """Return the diff that `write_file` or `edit_file` would make, given the same arguments.
 
     Return None if there is none to show. The call itself reports whatever is wrong with it.
@@ -125,7 +127,7 @@ class _Edited(NamedTuple):
 
 
 def _edit(
-    folder: Folder, path: str, old_text: str, new_text: str, replace_all: bool = False
+    folder: WorkspaceFolder, path: str, old_text: str, new_text: str, replace_all: bool = False
 ) -> _Edited:
     data, size = folder.read(path, _MAX_FILE_BYTES)
     if size > len(data):
@@ -153,7 +155,7 @@ def _edit(
         raise WorkspaceError(f"{path} cannot be edited in its encoding, {encoding}.") from None
 
 
-def load_skill(folder: Folder, path: str) -> str:
+def load_skill(folder: WorkspaceFolder, path: str) -> str:
     home = path.rpartition("/")[0]
     skill = skills.parse(
         decode(path, folder.read(path, FILE_BYTES).data).text, home.rpartition("/")[2]

@@ -6,7 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cornbot.features.workspaces import skills
-from cornbot.features.workspaces.confined_files import Folder, PathMissing, decode, should_search
+from cornbot.features.workspaces.confined_files import (
+    PathMissing,
+    WorkspaceFolder,
+    decode,
+    should_search,
+)
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.mcp import config
 from cornbot.features.workspaces.mcp.config import ServerEntry
@@ -37,11 +42,11 @@ class Scan:
         return any(_stamp(path) != stamp for path, stamp in self.stamps.items())
 
     def watch(self, path: Path) -> None:
-        """Called before reading, so that a change during the scan is noticed after it."""
+        """Store a file's stamp. Call it before reading, so that no change is missed."""
         self.stamps[path] = _stamp(path)
 
 
-def scan(folder: Folder, environ: Mapping[str, str]) -> Scan:
+def scan(folder: WorkspaceFolder, environ: Mapping[str, str]) -> Scan:
     """Read the folder, which blocks. Whatever is broken becomes a failed resource."""
     found = Scan()
     _instructions(folder, found)
@@ -50,10 +55,10 @@ def scan(folder: Folder, environ: Mapping[str, str]) -> Scan:
     return found
 
 
-def servers_text(folder: Folder) -> str | None:
+def servers_text(folder: WorkspaceFolder) -> str | None:
     """Return the text of `.mcp.json`, or None if there is none. This blocks."""
     name = config.FILE_NAME
-    # While a shell command runs, an empty folder holds the name of a file that is absent.
+    # While a shell command runs, the sandbox puts an empty folder where this file is missing.
     if not os.path.lexists(folder.root / name) or os.path.isdir(folder.root / name):  # noqa: PTH112
         return None
     data, size = replace(folder, hidden=frozenset()).read(name, FILE_BYTES)
@@ -62,7 +67,7 @@ def servers_text(folder: Folder) -> str | None:
     return decode(name, data).text
 
 
-def _instructions(folder: Folder, found: Scan) -> None:
+def _instructions(folder: WorkspaceFolder, found: Scan) -> None:
     found.watch(folder.root)
     # The top one is looked for by name, in case the folder is too large to be listed whole.
     paths = ["AGENTS.md"] if os.path.lexists(folder.root / "AGENTS.md") else []
@@ -99,7 +104,7 @@ def _instructions(folder: Folder, found: Scan) -> None:
         found.resources.append(Resource("instructions", path, text, note=note))
 
 
-def _skills(folder: Folder, found: Scan) -> None:
+def _skills(folder: WorkspaceFolder, found: Scan) -> None:
     by_name: dict[str, Resource] = {}
     for parent in _SKILL_FOLDERS:
         found.watch(folder.root / parent)
@@ -126,7 +131,7 @@ def _skills(folder: Folder, found: Scan) -> None:
     found.resources += by_name.values()
 
 
-def _skill(folder: Folder, path: str, folder_name: str) -> Resource:
+def _skill(folder: WorkspaceFolder, path: str, folder_name: str) -> Resource:
     try:
         text = decode(path, folder.read(path, FILE_BYTES).data).text
         skill = skills.parse(text, folder_name)
@@ -137,7 +142,7 @@ def _skill(folder: Folder, path: str, folder_name: str) -> Resource:
     return Resource("skill", skill.name, skill.description[:most], path, digest(text), note=note)
 
 
-def _servers(folder: Folder, environ: Mapping[str, str], found: Scan) -> None:
+def _servers(folder: WorkspaceFolder, environ: Mapping[str, str], found: Scan) -> None:
     name = config.FILE_NAME
     found.watch(folder.root / name)
     try:

@@ -6,9 +6,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cornbot.config.settings import Settings
-from cornbot.features.workspaces.confined_files import Folder
+from cornbot.features.workspaces.confined_files import WorkspaceFolder
 from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.executable_paths import assignments, run_by, searched, words_of
+from cornbot.features.workspaces.executable_paths import (
+    code_search_folders,
+    paths_run_by,
+    variables_set_by,
+    words_of,
+)
 from cornbot.features.workspaces.folder_scan import Scan, servers_text
 from cornbot.features.workspaces.mcp import config
 
@@ -19,7 +24,7 @@ def private_paths(settings: Settings) -> frozenset[Path]:
     return frozenset(_real(path) for path in paths)
 
 
-def readable_folder(settings: Settings, name: str) -> Folder:
+def readable_folder(settings: Settings, name: str) -> WorkspaceFolder:
     """Return the folder with its hidden paths marked. This blocks."""
     root = _real(settings.workspaces[name].path)
     private = private_paths(settings)
@@ -30,11 +35,11 @@ def readable_folder(settings: Settings, name: str) -> Folder:
             "folder. Give the workspace a folder of its own."
         )
     hidden = private | {_real(w.path / config.FILE_NAME) for w in settings.workspaces.values()}
-    return Folder(root, frozenset(_inside(root, hidden)))
+    return WorkspaceFolder(root, frozenset(_inside(root, hidden)))
 
 
-def writable_folder(settings: Settings, name: str, scan: Scan) -> Folder:
-    """Return the folder with all that could run outside the sandbox read-only. This blocks."""
+def writable_folder(settings: Settings, name: str, scan: Scan) -> WorkspaceFolder:
+    """Return the folder, with files that may run outside the sandbox read-only. This blocks."""
     folder = readable_folder(settings, name)
     root = folder.root
     fixed = {root / config.FILE_NAME, root / ".git", *scan.repositories}
@@ -48,10 +53,12 @@ def writable_folder(settings: Settings, name: str, scan: Scan) -> Folder:
         place = _real(workspace.path)
         fixed.add(place)
         for command in workspace.startup:
-            fixed.update(run_by(words_of(command), place, root))
-            whole.update(searched(assignments(command), place))
+            fixed.update(paths_run_by(words_of(command), place, root))
+            whole.update(code_search_folders(variables_set_by(command), place))
         try:
-            launches = config.launches(servers_text(Folder(place)) or "", os.environ, place)
+            launches = config.launches(
+                servers_text(WorkspaceFolder(place)) or "", os.environ, place
+            )
         except WorkspaceError:
             launches = []
             if place.is_relative_to(root) or root.is_relative_to(place):
@@ -64,13 +71,15 @@ def writable_folder(settings: Settings, name: str, scan: Scan) -> Folder:
             cwd = place / launch.cwd
             words = [part for word in launch.command for part in (word, *words_of(word))]
             words += [part for _, value in launch.env for part in words_of(value)]
-            fixed.update(run_by(words, cwd, root))
-            whole.update(searched([*launch.env, *assignments(" ".join(launch.command))], cwd))
+            fixed.update(paths_run_by(words, cwd, root))
+            whole.update(
+                code_search_folders([*launch.env, *variables_set_by(" ".join(launch.command))], cwd)
+            )
     read_only = {
         *_inside(root, _with_and_without_links(fixed | whole)),
         *_with_and_without_links(whole) & {root},
     }
-    return Folder(root, folder.hidden, frozenset(read_only), locked)
+    return WorkspaceFolder(root, folder.hidden, frozenset(read_only), locked)
 
 
 def _with_and_without_links(paths: Iterable[Path]) -> set[Path]:

@@ -27,12 +27,12 @@ from cornbot.features.workspaces.binding_status import (
     BindingStatus,
     announce_pin,
     binding_status,
-    load,
+    load_snapshot,
     pin,
     refresh,
 )
 from cornbot.features.workspaces.snapshots import Snapshot
-from cornbot.features.workspaces.start_and_stop import Host
+from cornbot.features.workspaces.start_and_stop import WorkspaceHost
 from cornbot.features.workspaces.tools import WorkspaceTools
 from cornbot.sessions.preferences import workspace_of
 
@@ -50,7 +50,7 @@ class WorkspaceGate:
         clock: Clock,
         live: LiveSettings,
         event_bus: EventBus,
-        host: Host,
+        host: WorkspaceHost,
     ) -> None:
         self._db, self._clock, self._live = db, clock, live
         self._event_bus, self._host = event_bus, host
@@ -134,7 +134,7 @@ class WorkspaceGate:
         found = binding_status(tx, key, name)
         if found.snapshot is None:
             return found, Snapshot(())
-        return found, self._snapshots.get(found.snapshot) or load(tx, found.snapshot)
+        return found, self._snapshots.get(found.snapshot) or load_snapshot(tx, found.snapshot)
 
     def _cache(self, pinned: str, snapshot: Snapshot) -> None:
         self._snapshots[pinned] = snapshot

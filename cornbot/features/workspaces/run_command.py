@@ -16,7 +16,7 @@ _DRAIN_S = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class CommandOutcome:
     status: int | None
     """None if the time ran out."""
     output: str
@@ -70,7 +70,7 @@ async def run(
     timeout: float,
     output_bytes: int,
     pass_fds: Sequence[int] = (),
-) -> Outcome:
+) -> CommandOutcome:
     """Raises OSError if it cannot start. A timeout or a cancel kills its children too."""
     watcher = _Watcher(output_bytes)
     transport, _ = await asyncio.get_running_loop().subprocess_exec(
@@ -85,10 +85,10 @@ async def run(
     )
     try:
         if not await clock.wait(watcher.exited, timeout):
-            return Outcome(None, watcher.output.text())
+            return CommandOutcome(None, watcher.output.text())
         # Something that it left in the background may hold the pipe open for ever.
         await clock.wait(watcher.drained, _DRAIN_S)
-        return Outcome(cast(int, transport.get_returncode()), watcher.output.text())
+        return CommandOutcome(cast(int, transport.get_returncode()), watcher.output.text())
     finally:
         try:
             if not watcher.exited.is_set():

@@ -10,7 +10,7 @@ from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.db.interface import Database, Tx
 from cornbot.features.workspaces import binding_queries, protected_paths, sandbox, status_queries
-from cornbot.features.workspaces.confined_files import Folder
+from cornbot.features.workspaces.confined_files import WorkspaceFolder
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder_scan import Scan, scan
 from cornbot.features.workspaces.mcp.config import ServerHome
@@ -66,10 +66,12 @@ class Generation:
 
     async def record(self, state: WorkspaceState, error: str | None = None) -> None:
         await self._db.write(
-            lambda tx: status_queries.advance(tx, self.name, self.number, state, PROTOCOL, error)
+            lambda tx: status_queries.record_progress(
+                tx, self.name, self.number, state, PROTOCOL, error
+            )
         )
 
-    def _prepare(self) -> Folder:
+    def _prepare(self) -> WorkspaceFolder:
         folder = protected_paths.readable_folder(self.settings, self.name)
         try:
             folder.root.mkdir(0o700, parents=True, exist_ok=True)
@@ -84,7 +86,9 @@ class Generation:
         )
         return folder
 
-    async def _watch(self, folder: Folder, shell: Resource, tasks: asyncio.TaskGroup) -> None:
+    async def _watch(
+        self, folder: WorkspaceFolder, shell: Resource, tasks: asyncio.TaskGroup
+    ) -> None:
         reported: Snapshot | None = None
         scanned = served = 0
         while True:
@@ -106,13 +110,15 @@ class Generation:
             # Watching a large folder costs more, so it is done less often.
             await self._clock.wait(self._wake, _WATCH_S + len(self.scan.stamps) / 500)
 
-    def _readable(self, known: Folder) -> Folder:
+    def _readable(self, known: WorkspaceFolder) -> WorkspaceFolder:
         try:
             return protected_paths.readable_folder(self.settings, self.name)
         except WorkspaceError:
             return known
 
-    async def _connect(self, found: Scan, folder: Folder, tasks: asyncio.TaskGroup) -> None:
+    async def _connect(
+        self, found: Scan, folder: WorkspaceFolder, tasks: asyncio.TaskGroup
+    ) -> None:
         wanted = {entry.name: entry for entry in found.servers}
         stale = [name for name, server in self.servers.items() if wanted.get(name) != server.entry]
         ending = [self._connections.pop(name) for name in stale]
@@ -130,17 +136,19 @@ class Generation:
 
     def _report(self, tx: Tx, snapshot: Snapshot, asked: int) -> None:
         newest = snapshot.hash
-        if status_queries.report(tx, self.name, self.number, newest, PROTOCOL, snapshot.dumps()):
+        if status_queries.store_snapshot(
+            tx, self.name, self.number, newest, PROTOCOL, snapshot.dumps()
+        ):
             since = tx.now - _IN_USE_S
             for key in binding_queries.newly_outdated(
                 tx, self.name, newest, since, _MAX_NOTICES_AT_ONCE
             ):
                 binding_queries.request_notice(tx, key)
-        status_queries.scanned(tx, self.name, self.number, asked)
+        status_queries.mark_scanned(tx, self.name, self.number, asked)
 
 
 def _within_limit(servers: list[Resource]) -> list[Resource]:
-    """Cut the tool lists to the limit. Small servers go first, so a huge one cannot take it all."""
+    """Cut the tool lists to the limit. Small servers go first, so a huge one cannot use it up."""
     left, kept = MAX_TOOLS, []
     for server in sorted(servers, key=lambda server: (len(server.tools), server.name)):
         if len(server.tools) > left:

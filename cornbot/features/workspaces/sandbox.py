@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cornbot.core.clock import Clock
 from cornbot.features.workspaces import run_command
-from cornbot.features.workspaces.confined_files import Folder
+from cornbot.features.workspaces.confined_files import WorkspaceFolder
 from cornbot.features.workspaces.errors import WorkspaceError
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
@@ -25,7 +25,7 @@ _ENVIRONMENT = {
     "LANG": "C.UTF-8",
     "TERM": "dumb",
 }
-# The sticky bit tells a placeholder from an empty folder that somebody wants.
+# Placeholders have the sticky bit, so that a person's own empty folder is never removed.
 _PLACEHOLDER_MODE = 0o1700
 _EXIT_WAIT_S = 3
 
@@ -68,13 +68,13 @@ class Sandbox:
     async def run(
         self,
         command: str,
-        folder: Folder,
+        folder: WorkspaceFolder,
         private: Iterable[Path],
         *,
         network: bool,
         timeout: float,
         output_bytes: int,
-    ) -> run_command.Outcome:
+    ) -> run_command.CommandOutcome:
         shell = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
         try:
             async with self._track_command() as report:
@@ -87,7 +87,8 @@ class Sandbox:
                 return await run_command.run(
                     [*arguments, "--", shell, "-c", command],
                     cwd=Path("/"),
-                    # bubblewrap's own environment can be read from inside, so it is this one too.
+                    # A command can read bubblewrap's own environment, so that must hold no secrets
+                    # either.
                     env=_ENVIRONMENT,
                     clock=self._clock,
                     timeout=timeout,
@@ -97,7 +98,7 @@ class Sandbox:
         except (OSError, ValueError) as error:
             raise WorkspaceError(f"The command could not be started: {error}.") from None
 
-    def _workspace(self, folder: Folder) -> list[str]:
+    def _workspace(self, folder: WorkspaceFolder) -> list[str]:
         root = folder.root
         protected = folder.read_only | folder.hidden
         outermost = sorted(path for path in protected if protected.isdisjoint(path.parents))
@@ -161,7 +162,7 @@ def _is_alive(first: int) -> bool:
         return False
 
 
-def clear_placeholders(folder: Folder) -> None:
+def clear_placeholders(folder: WorkspaceFolder) -> None:
     """Remove the empty folders that a killed daemon left in the way of startup commands."""
     for path in folder.read_only:
         with suppress(OSError):

@@ -33,7 +33,7 @@ class Resource:
     """Its text for the system prompt."""
     path: str = ""
     digest: str = ""
-    """Stands in the hash for what is not stored: a skill's body, a server's configuration."""
+    """A hash of what the snapshot does not store: a skill's body or a server's configuration."""
     tools: tuple[ServerTool, ...] = ()
     error: str | None = None
     note: str | None = None
@@ -92,13 +92,13 @@ def _change(old: Resource | None, new: Resource) -> str:
     has = {tool.name for tool in new.tools}
     what = "is new" if old is None else "now works" if old.error else "changed"
     details = [
-        f"{verb} {some(sorted(names))}"
+        f"{verb} {abbreviate_list(sorted(names))}"
         for verb, names in (("adds", has - had), ("drops", had - has))
         if names
     ]
     return f"{new.label} {what}" + (f" ({'; '.join(details)})" if details else "")
 
 
-def some(names: list[str], most: int = 8) -> str:
+def abbreviate_list(names: list[str], most: int = 8) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

@@ -40,7 +40,7 @@ class HostedWorkspace:
     """The calls with side effects that are running now."""
 
 
-class Host:
+class WorkspaceHost:
     """Runs one `Generation` for each workspace for which `hosted` is true."""
 
     def __init__(
@@ -76,7 +76,7 @@ class Host:
 
         def request(tx: Tx) -> None:
             for name in changed:
-                # An operator's stop holds until an operator's start.
+                # A workspace that an operator stopped stays stopped until an operator starts it.
                 if status_queries.status(tx, name).state != WorkspaceState.STOPPED:
                     status_queries.request_start(tx, name)
 
@@ -134,7 +134,7 @@ class Host:
             try:
                 await generation.run()
             except Exception:
-                # One workspace must not take the daemon with it.
+                # A failure in one workspace must not stop the daemon.
                 log.exception("The workspace %r failed unexpectedly.", generation.name)
                 with suppress(StorageError):
                     await generation.record(

@@ -64,7 +64,7 @@ def request_stop(tx: Tx, name: str) -> None:
     tx.signal(TOPIC)
 
 
-def advance(
+def record_progress(
     tx: Tx,
     name: str,
     generation: int,
@@ -86,7 +86,7 @@ def advance(
     tx.signal(TOPIC)
 
 
-def report(
+def store_snapshot(
     tx: Tx, name: str, generation: int, snapshot: str, protocol: int, resources: str
 ) -> bool:
     """Store a snapshot. Return False if it is unchanged, or its generation is not running."""
@@ -107,7 +107,7 @@ def report(
         protocol,
         resources,
     )
-    # Such a pin is lost at the session's next turn anyway, and would keep its snapshot for ever.
+    # Drop pins of older generations. They are no longer used, and would keep their snapshots.
     tx.execute("DELETE FROM bindings WHERE workspace = ? AND generation < ?", name, generation)
     tx.execute(
         "DELETE FROM snapshots"
@@ -118,7 +118,7 @@ def report(
     return True
 
 
-def resources(tx: Tx, snapshot: str) -> str:
+def snapshot_resources(tx: Tx, snapshot: str) -> str:
     return str(tx.value("SELECT resources FROM snapshots WHERE hash = ?", snapshot))
 
 
@@ -129,7 +129,7 @@ def request_scan(tx: Tx, name: str) -> int:
     return status(tx, name).scans_asked
 
 
-def scanned(tx: Tx, name: str, generation: int, asked: int) -> None:
+def mark_scanned(tx: Tx, name: str, generation: int, asked: int) -> None:
     if tx.execute(
         "UPDATE workspaces SET scans_done = ? WHERE name = ? AND generation = ? AND scans_done < ?",
         asked,

@@ -9,7 +9,7 @@ _TYPES: dict[str, type] = {"string": str, "integer": int, "boolean": bool}
 
 
 @dataclass(frozen=True, slots=True)
-class Builtin:
+class BuiltinTool:
     name: str
     description: str
     required: dict[str, Json]
@@ -48,43 +48,43 @@ def _count(description: str) -> Json:
 _PATH = {"path": _text("The file's path in the workspace")}
 _FOLDER = {"path": _text("A folder in the workspace; the top if left out")}
 
-READ = Builtin(
+READ = BuiltinTool(
     "read_file",
     "Read a text file.",
     _PATH,
     {"offset": _count("The first line to read"), "limit": _count("How many lines to read")},
 )
-LIST = Builtin(
+LIST = BuiltinTool(
     "list_files",
     "List a folder. The names of folders end in a slash.",
     {},
     _FOLDER | {"recursive": {"type": "boolean", "description": "List subfolders too"}},
 )
-SEARCH = Builtin(
+SEARCH = BuiltinTool(
     "search_files",
     "Find the lines that contain some text, in any letter case.",
     {"query": _text("Plain text, not a regular expression")},
     _FOLDER | {"glob": _text("Search only files named like this, such as *.md")},
 )
-WRITE = Builtin(
+WRITE = BuiltinTool(
     "write_file",
     "Create a text file, or replace it whole.",
     _PATH | {"content": _text("The file's new text")},
     {},
 )
-EDIT = Builtin(
+EDIT = BuiltinTool(
     "edit_file",
     "Replace a passage in a text file.",
     _PATH | {"old_text": _text("The exact passage"), "new_text": _text("What replaces it")},
     {"replace_all": {"type": "boolean", "description": "Replace it wherever it occurs"}},
 )
-SHELL = Builtin(
+SHELL = BuiltinTool(
     "shell",
     "Run a shell command in the workspace, in a sandbox. Only changes to the workspace last.",
     {"command": _text("The command line")},
     {},
 )
-SKILL = Builtin(
+SKILL = BuiltinTool(
     "load_skill", "Read a skill's full instructions.", {"name": _text("The skill's name")}, {}
 )
-POST = Builtin("post_file", "Send a file or picture from the workspace to the chat.", _PATH, {})
+POST = BuiltinTool("post_file", "Send a file or picture from the workspace to the chat.", _PATH, {})

@@ -16,18 +16,18 @@ from cornbot.db.interface import Database
 from cornbot.feature import TurnContext
 from cornbot.features.approvals.tool_approval import ToolApproval
 from cornbot.features.workspaces import file_tools, protected_paths, tool_definitions
-from cornbot.features.workspaces.confined_files import Folder
+from cornbot.features.workspaces.confined_files import WorkspaceFolder
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.mcp.server_supervisor import Server
 from cornbot.features.workspaces.run_command import ClippedOutput
 from cornbot.features.workspaces.running_instance import Generation
-from cornbot.features.workspaces.snapshots import ServerTool, Snapshot, some
+from cornbot.features.workspaces.snapshots import ServerTool, Snapshot, abbreviate_list
 from cornbot.features.workspaces.start_and_stop import HostedWorkspace
-from cornbot.features.workspaces.tool_definitions import Builtin
+from cornbot.features.workspaces.tool_definitions import BuiltinTool
 
 Run = Callable[[ToolCall], Awaitable[ToolResult]]
 
-# Kept free for the note that says where output was cut, or the runtime would cut that off too.
+# Room for the note that says where output was cut. Without it, the runtime would cut the note off.
 _MARK_BYTES = 300
 
 
@@ -48,10 +48,10 @@ class WorkspaceTools:
         self._approval = ToolApproval(name, turn, db, clock)
 
     def tools(self, snapshot: Snapshot) -> list[Tool]:
-        def read(folder: Folder, **arguments: Any) -> str:
+        def read(folder: WorkspaceFolder, **arguments: Any) -> str:
             return file_tools.read_file(folder, self._output_bytes, **arguments)
 
-        offered: list[tuple[Builtin, Run]] = [
+        offered: list[tuple[BuiltinTool, Run]] = [
             (tool_definitions.READ, partial(self._read_only_tool, read)),
             (tool_definitions.LIST, partial(self._read_only_tool, file_tools.list_files)),
             (tool_definitions.SEARCH, partial(self._read_only_tool, file_tools.search_files)),
@@ -98,13 +98,13 @@ class WorkspaceTools:
             )
         return self._hosted.generation
 
-    async def _readable(self) -> Folder:
+    async def _readable(self) -> WorkspaceFolder:
         _ = self._settings
         return await asyncio.to_thread(
             protected_paths.readable_folder, self._live.current, self._name
         )
 
-    async def _writable(self) -> Folder:
+    async def _writable(self) -> WorkspaceFolder:
         _, scan = self._settings, self._started().scan
         assert scan
         settings = self._live.current
@@ -122,7 +122,9 @@ class WorkspaceTools:
     async def _skill(self, snapshot: Snapshot, call: ToolCall) -> ToolResult:
         paths = {skill.name: skill.path for skill in snapshot.working("skill")}
         if (path := paths.get(call.arguments["name"])) is None:
-            raise WorkspaceError(f"There is no such skill. The skills are {some([*paths], 50)}.")
+            raise WorkspaceError(
+                f"There is no such skill. The skills are {abbreviate_list([*paths], 50)}."
+            )
         folder = await self._readable()
         return ToolResult(await asyncio.to_thread(file_tools.load_skill, folder, path))
 
@@ -144,7 +146,7 @@ class WorkspaceTools:
             await self._writable()
 
         async def act() -> ToolResult:
-            # Waiting for the lock lets a file that the same step wrote be there first.
+            # Wait for the lock, so that the command sees files that the same step wrote.
             async with self._hosted.writing:
                 settings, folder = self._settings, await self._writable()
             outcome = await self._hosted.sandbox.run(
@@ -174,7 +176,9 @@ class WorkspaceTools:
             # The server checks the rest.
             required = map(str, tool.parameters.get("required", ()))
             if missing := [key for key in required if key not in call.arguments]:
-                raise WorkspaceError(f"Bad arguments for {tool.name}: missing {some(missing)}.")
+                raise WorkspaceError(
+                    f"Bad arguments for {tool.name}: missing {abbreviate_list(missing)}."
+                )
             await server().connected()
 
         async def act() -> ToolResult:
@@ -241,7 +245,7 @@ class WorkspaceTools:
         return ToolResult(f"{name} is still being uploaded, and will appear when it is.")
 
 
-async def _with_checked_arguments(builtin: Builtin, run: Run, call: ToolCall) -> ToolResult:
+async def _with_checked_arguments(builtin: BuiltinTool, run: Run, call: ToolCall) -> ToolResult:
     return await run(ToolCall(call.id, call.name, builtin.check(call.arguments)))
 
 

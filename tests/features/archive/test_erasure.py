@@ -75,7 +75,7 @@ async def test_a_person_and_the_answers_to_them_leave_every_file(env, vault, tmp
     await env.db.write(lambda tx: tx.execute(f"{sql} ('$5', 'msg_3', ?, 'slot', 0)", HOME))
     (vault.folder / path).with_name(f"{DRAFT}3").write_text("secret from a killed write")
 
-    await env.db.write(lambda tx: erasure.record(tx, EraseUser(KIM)))
+    await env.db.write(lambda tx: erasure.begin_erasure(tx, EraseUser(KIM)))
     await new_eraser(env, vault).finish()
 
     assert files_with(tmp_path, "secret") == files_with(tmp_path, KIM) == []
@@ -99,7 +99,7 @@ async def test_an_older_archive_is_searched_by_a_display_name_that_is_theirs_alo
     members = [(HOME, KIM), (OTHER, KIM), (OTHER, "@kim:elsewhere")]
     await env.db.write(lambda tx: tx.many(sql, [(r, u, u, named_kim) for r, u in members]))
 
-    await env.db.write(lambda tx: erasure.record(tx, EraseUser(KIM)))
+    await env.db.write(lambda tx: erasure.begin_erasure(tx, EraseUser(KIM)))
     await new_eraser(env, vault).finish()
 
     left = {room: [w for _, w in talk if w in vault.read(p).text] for room, p in paths.items()}
@@ -112,7 +112,7 @@ async def test_a_room_takes_its_archives_and_no_others(env, vault, tmp_path):
     vault.file("moved.md", {"room": HOME}, [Block(("$9",), "Kim", 0, "secret-moved")])
     await seed(env, path, HOME, "secret-question")
 
-    await env.db.write(lambda tx: erasure.record(tx, EraseRoom(HOME)))
+    await env.db.write(lambda tx: erasure.begin_erasure(tx, EraseRoom(HOME)))
     await new_eraser(env, vault).finish()
 
     assert files_with(tmp_path, "secret") == []
@@ -126,7 +126,7 @@ async def test_an_erasure_that_the_vault_refuses_is_finished_later(env, vault, w
     copy = await clear(env, vault, OTHER, FAMILY_TALK[:2])
     # Unlike a folder's mode, this also stops root from writing.
     (obstacle := (vault.folder / stuck).with_name(DRAFT)).mkdir()
-    await env.db.write(lambda tx: erasure.record(tx, what))
+    await env.db.write(lambda tx: erasure.begin_erasure(tx, what))
     with pytest.raises(StorageError, match="Cannot write to the vault"):
         await new_eraser(env, vault).finish()
     assert "secret" in vault.read(stuck).text and "secret" not in vault.read(copy).text

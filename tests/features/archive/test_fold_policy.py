@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cornbot.config.settings import FoldSettings
-from cornbot.features.archive.fold_policy import Candidate, segments_to_fold
+from cornbot.features.archive.fold_policy import FoldCandidate, segments_to_fold
 from cornbot.features.archive.iso_times import DAY
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -10,7 +10,7 @@ days = st.integers(0, 40).map(lambda quarters: quarters / 4)
 policies = st.builds(FoldSettings, after_days=days, min_days=days, max_segments=st.integers(0, 5))
 segments = st.lists(st.tuples(st.sampled_from(["!a", "!b"]), st.none() | days), max_size=14).map(
     lambda rows: [
-        Candidate(f"!{n}", home, None if idle is None else idle * DAY)
+        FoldCandidate(f"!{n}", home, None if idle is None else idle * DAY)
         for n, (home, idle) in enumerate(rows)
     ]
 )
@@ -44,4 +44,4 @@ def test_order_does_not_matter_and_a_second_sweep_finds_nothing(candidates, poli
 
 
 def test_zero_days_folds_a_segment_dated_by_a_clock_that_runs_ahead():
-    assert segments_to_fold([Candidate("!s", "!a", -5)], FoldSettings(after_days=0)) == ["!s"]
+    assert segments_to_fold([FoldCandidate("!s", "!a", -5)], FoldSettings(after_days=0)) == ["!s"]

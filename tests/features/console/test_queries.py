@@ -24,8 +24,8 @@ def fill(tx):
         rooms.put_state(tx, "!room", "m.room.member", user, user, {"membership": "join"})
     rooms.put_state(tx, "!room", "m.room.name", "", "@kim:x", {"name": ["not text"]})
     workspace_queries.request_start(tx, "notes")
-    workspace_queries.advance(tx, "notes", 1, workspace_queries.WorkspaceState.STARTED, 1)
-    workspace_queries.report(tx, "notes", 1, "new", 1, "[]")
+    workspace_queries.record_progress(tx, "notes", 1, workspace_queries.WorkspaceState.STARTED, 1)
+    workspace_queries.store_snapshot(tx, "notes", 1, "new", 1, "[]")
     for key, pin in {"ready": "new", "dirty": "old", "waiting": None}.items():
         sessions.ensure(tx, key, "!room", f"${key}")
         transcript.append(tx, key, [Entry("1", "user", f"Is it {key}?"), Entry("2", "user", "Hm")])

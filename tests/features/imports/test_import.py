@@ -197,7 +197,7 @@ async def test_the_rooms_one_member_owns_the_import_and_can_be_forgotten(home, c
     await db.write(join)
     export = read_export(home.save(samples.claude()), BOT, 10**6)
     assert (await import_conversations(config, clock, ROOM, export)).owner == KIM
-    await db.write(lambda tx: erasure.record(tx, EraseUser(KIM)))
+    await db.write(lambda tx: erasure.begin_erasure(tx, EraseUser(KIM)))
     await erasure.VaultEraser(db, clock, home.vault).finish()
     assert (await import_conversations(config, clock, ROOM, export)).erased == 3
     assert home.conversations() == [[]] and b"Bread" not in b"".join(home.files().values())

@@ -15,7 +15,7 @@ from cornbot.feature import TurnContext
 from cornbot.features.approvals import call_queries, tool_approval
 from cornbot.features.workspaces import binding_status, status_queries
 from cornbot.features.workspaces.readiness_gate import WorkspaceGate
-from cornbot.features.workspaces.start_and_stop import Host
+from cornbot.features.workspaces.start_and_stop import WorkspaceHost
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
 
@@ -59,7 +59,7 @@ class Harness:
         """As a daemon's start, or restart."""
         await self.stop()
         self.live.current = self.settings(**workspace)
-        self.host = Host(self.db, self.clock, self.live)
+        self.host = WorkspaceHost(self.db, self.clock, self.live)
         self.workspace_gate = WorkspaceGate(
             self.db, self.clock, self.live, self.event_bus, self.host
         )
@@ -96,7 +96,11 @@ class Harness:
 
         def read(tx):
             newest = status_queries.status(tx, "notes").snapshot
-            return {r.name: r for r in binding_status.load(tx, newest).resources} if newest else {}
+            return (
+                {r.name: r for r in binding_status.load_snapshot(tx, newest).resources}
+                if newest
+                else {}
+            )
 
         return await self.db.read(read)
 

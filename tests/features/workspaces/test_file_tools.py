@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.core.errors import TurnError
-from cornbot.features.workspaces.confined_files import Folder
+from cornbot.features.workspaces.confined_files import WorkspaceFolder
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.executable_paths import safe_python_environment
 from cornbot.features.workspaces.folder_scan import Scan, scan
@@ -133,7 +133,9 @@ async def test_what_runs_outside_the_sandbox_cannot_be_written(harness):
 )
 def test_a_folder_that_code_is_loaded_from_is_read_only(harness, settings, env, path):
     harness.write(".mcp.json", mcp_json(local={"command": "true", "env": env}))
-    folder = writable_folder(harness.settings(**settings), "notes", scan(Folder(harness.root), {}))
+    folder = writable_folder(
+        harness.settings(**settings), "notes", scan(WorkspaceFolder(harness.root), {})
+    )
     with pytest.raises(WorkspaceError, match="read-only"):
         folder.write(path, b"x")
 
@@ -153,7 +155,7 @@ def test_a_folder_that_code_is_loaded_from_is_read_only(harness, settings, env, 
 )
 def test_the_code_of_a_server_that_is_disabled_or_broken_is_read_only(harness, entry):
     harness.write(".mcp.json", mcp_json(local=entry))
-    found = scan(Folder(harness.root), {})
+    found = scan(WorkspaceFolder(harness.root), {})
     assert not found.servers
     folder = writable_folder(harness.settings(), "notes", found)
     folder.write("a.md", b"")
@@ -172,7 +174,7 @@ def test_the_code_of_a_server_that_is_disabled_or_broken_is_read_only(harness, e
 def test_a_file_that_is_no_json_still_guards_what_it_names_and_nothing_else(harness, text):
     harness.write(".mcp.json", text)
     harness.write("tools/notes.md", "")
-    folder = writable_folder(harness.settings(), "notes", scan(Folder(harness.root), {}))
+    folder = writable_folder(harness.settings(), "notes", scan(WorkspaceFolder(harness.root), {}))
     folder.write("a.md", b"")
     with pytest.raises(WorkspaceError, match="read-only"):
         folder.write("tools/server.py", b"")
@@ -257,7 +259,7 @@ def test_whatever_is_read_lies_inside(tmp_path):
     @given(st.lists(PIECES, max_size=6))
     def check(pieces):
         try:
-            assert Folder(root).read("/".join([".", *pieces, "a"]), 100)[0] == b"inside"
+            assert WorkspaceFolder(root).read("/".join([".", *pieces, "a"]), 100)[0] == b"inside"
         except WorkspaceError as refusal:
             assert "outside" in str(refusal) or not root.joinpath(*pieces, "a").is_file()
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.features.workspaces import doctor_checks, skills
-from cornbot.features.workspaces.confined_files import Folder
+from cornbot.features.workspaces.confined_files import WorkspaceFolder
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder_scan import scan
 from cornbot.features.workspaces.mcp import config
@@ -57,7 +57,7 @@ def test_instructions_that_link_out_of_the_workspace_are_not_read(tmp_path):
     (tmp_path / "secret").write_text("SECRET")
     (root := tmp_path.resolve() / "notes").mkdir()
     (root / "AGENTS.md").symlink_to("../secret")
-    [resource] = scan(Folder(root), {}).resources
+    [resource] = scan(WorkspaceFolder(root), {}).resources
     assert "outside the workspace" in resource.error and resource.text == ""
 
 

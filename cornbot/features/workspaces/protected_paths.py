@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import cornbot
 from cornbot.config.settings import Settings
 from cornbot.features.workspaces.confined_files import WorkspaceFolder
 from cornbot.features.workspaces.errors import WorkspaceError
@@ -43,7 +44,7 @@ def writable_folder(settings: Settings, name: str, scan: Scan) -> WorkspaceFolde
     folder = readable_folder(settings, name)
     root = folder.root
     fixed = {root / config.FILE_NAME, root / ".git", *scan.repositories}
-    fixed |= {*settings.sources, Path(sys.prefix), Path(__file__).parents[1]}
+    fixed |= {*settings.sources, Path(sys.prefix), Path(cornbot.__file__).parent}
     # These may be the workspace itself: code is loaded from them under any name.
     whole = {root / path for path in settings.workspaces[name].read_only}
     whole |= {Path(place).absolute() for place in sys.path}

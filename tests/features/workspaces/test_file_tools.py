@@ -15,6 +15,7 @@ from cornbot.features.workspaces.folder_scan import Scan, scan
 from cornbot.features.workspaces.protected_paths import writable_folder
 from cornbot.features.workspaces.run_command import ClippedOutput
 from tests.features.workspaces.harness import mcp_json
+from tests.support.bot import REPOSITORY
 
 
 @pytest.fixture
@@ -121,6 +122,16 @@ async def test_what_runs_outside_the_sandbox_cannot_be_written(harness):
         assert "read-only" in refusal or "secrets" in refusal
     for path in "data/a", "AGENTS.md":
         await turn.text("write_file", path=path, content="x")
+
+
+def test_the_bots_own_code_is_read_only_in_a_workspace_that_holds_it(harness, monkeypatch):
+    with monkeypatch.context() as patch:
+        # An editable install need not be on the path, which is protected as a whole.
+        patch.setattr("sys.path", [])
+        folder = writable_folder(harness.settings(path=REPOSITORY), "notes", Scan())
+    folder.locate_writable("README.md")
+    with pytest.raises(WorkspaceError, match="read-only"):
+        folder.locate_writable("cornbot/app.py")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ change nothing but the database.
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, NamedTuple, Protocol, TypeVar
@@ -361,14 +362,22 @@ class FeatureSet:
 
     async def turn_additions(self, turn: TurnContext) -> TurnAdditions:
         """Ask all features for their prompt parts and tools at the same time."""
-        asked = [
-            feature
-            for feature in self
-            if _adds_to_turns(type(feature))
-            and (feature.serves_restricted_turns or not turn.restricted)
-        ]
-        results = await gather_all(*(_additions_from(feature, turn) for feature in asked))
-        return sum(results, TurnAdditions())
+        asked = [each for each in self if each.serves_restricted_turns or not turn.restricted]
+        # A task costs time, so none is started for a method that does nothing.
+        prompts = [each for each in asked if type(each).prompt is not Feature.prompt]
+        tools = [each for each in asked if type(each).tools is not Feature.tools]
+        # Reads that start together share one trip to the database.
+        results = await gather_all(
+            *(_parts_from(feature, turn) for feature in prompts),
+            *(_tools_from(feature, turn) for feature in tools),
+        )
+        by_feature = list(zip([*prompts, *tools], results, strict=True))
+        failed = [feature for feature, result in by_feature if result is None]
+        kept = [result for feature, result in by_feature if result and feature not in failed]
+        return TurnAdditions(
+            [part for each in kept for part in each.parts],
+            [tool for each in kept for tool in each.tools],
+        )
 
     def is_waiting(self, tx: Tx, run_id: RunId) -> bool:
         return any(feature.is_waiting(tx, run_id) for feature in self)
@@ -430,24 +439,25 @@ async def gather_all(*work: Awaitable[T]) -> list[T]:
     return results
 
 
-def _adds_to_turns(kind: type[Feature]) -> bool:
-    return kind.prompt is not Feature.prompt or kind.tools is not Feature.tools
-
-
-async def _additions_from(feature: Feature, turn: TurnContext) -> TurnAdditions:
-    async def parts() -> TurnAdditions:
+async def _parts_from(feature: Feature, turn: TurnContext) -> TurnAdditions | None:
+    with _logging_bugs(feature):
         return TurnAdditions(parts=await feature.prompt(turn))
+    return None
 
-    async def tools() -> TurnAdditions:
+
+async def _tools_from(feature: Feature, turn: TurnContext) -> TurnAdditions | None:
+    with _logging_bugs(feature):
         return TurnAdditions(tools=await feature.tools(turn))
+    return None
 
+
+@contextmanager
+def _logging_bugs(feature: Feature) -> Iterator[None]:
+    """Log and suppress an unexpected error, since a bug in one feature must not cost the answer."""
     try:
-        # Reads that start together share one trip to the database.
-        return sum(await gather_all(parts(), tools()), TurnAdditions())
+        yield
     except CornbotError:
         raise
     except Exception as error:
-        # A bug in one feature must not cost the answer.
         name = type(feature).__name__
         log.error("The turn goes on without %s, which raised %s", name, where_raised(error))
-        return TurnAdditions()

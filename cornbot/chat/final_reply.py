@@ -55,7 +55,8 @@ def finish_reply(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
     text = output[reply.sealed :].strip("\n")
     if notice is None and not text.strip():
         notice = "Done."
-    relation = streaming.reply_relation(tx, session, reply)
+    items = queue.assigned(tx, reply.session, reply.id)
+    relation = streaming.reply_relation(session, items)
     if text.strip():
         answer = EventMetadata("answer", reply.inputs, reply=reply.id)
         piece = posting.AnswerSpan(reply.id, len(output.rstrip("\n")))
@@ -82,7 +83,6 @@ def finish_reply(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
             slot=slot,
             extra=relation,
         )
-    items = queue.assigned(tx, reply.session, reply.id)
     queue.remove(tx, items)
     replies.record(tx, reply)
     for item in () if notice is None else items:

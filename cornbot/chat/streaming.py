@@ -11,7 +11,7 @@ Three rules follow from that:
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from cornbot.config.settings import Settings
@@ -22,7 +22,7 @@ from cornbot.core.run_types import AnswerText, Chunk, Run
 from cornbot.core.session_types import Session
 from cornbot.db import outbox, queue, replies, rooms, run_log, runs, sessions
 from cornbot.db.interface import Database, Tx
-from cornbot.db.queue import ItemKind, QueuedRetry
+from cornbot.db.queue import ItemKind, QueuedRetry, QueueItem
 from cornbot.db.replies import Reply
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
@@ -50,7 +50,7 @@ def streams(tx: Tx, settings: Settings, room: RoomId) -> bool:
     return settings.chat.stream and not Room(tx, room).bridged
 
 
-def reply_relation(tx: Tx, session: Session, reply: Reply) -> Json:
+def reply_relation(session: Session, items: Sequence[QueueItem]) -> Json:
     """Return the content that makes an answer a reply to its question, where it needs to be.
 
     In a group, others may speak before the answer arrives. In a thread, every event of the bot's
@@ -59,7 +59,6 @@ def reply_relation(tx: Tx, session: Session, reply: Reply) -> Json:
     if session.thread_root:
         return {}
     # The router stores a sender's name only where several people talk.
-    items = queue.assigned(tx, session.key, reply.id)
     asked = [item for item in items if item.kind is ItemKind.QUESTION and item.sender_name]
     if not asked:
         return {}
@@ -211,7 +210,8 @@ class DraftStreamer:
         def enqueue(tx: Tx) -> None:
             if self._is_current(tx):
                 session = self._session
-                related = {**content, **reply_relation(tx, session, self._reply)}
+                items = queue.assigned(tx, session.key, self._reply.id)
+                related = {**content, **reply_relation(session, items)}
                 event = posting.compose(session, txn_id, related, metadata, slot=slot, piece=piece)
                 outbox.enqueue(tx, event)
 

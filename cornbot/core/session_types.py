@@ -82,10 +82,10 @@ class Entry:
     or treat it as the sender's words.
     """
     quote_event: EventId | None = None
-    images: tuple[Image, ...] = ()
-    records: tuple[Record, ...] = ()
     position: int | None = None
     created_at: float | None = None
+    images: tuple[Image, ...] = ()
+    records: tuple[Record, ...] = ()
 
 
 def session_key(room: RoomId, thread_root: EventId | None = None) -> SessionKey:

@@ -145,6 +145,25 @@ def state(tx: Tx, room: RoomId, kind: str, key: str = "") -> StoredState | None:
     return StoredState(sender, json.loads(content))
 
 
+def states(
+    tx: Tx, room: RoomId, places: Sequence[tuple[str, str]]
+) -> dict[tuple[str, str], StoredState]:
+    """Return the state that exists at these (type, state key) pairs, with one query."""
+    kinds, keys = sorted({kind for kind, _ in places}), sorted({key for _, key in places})
+    rows = tx.all(
+        "SELECT type, state_key, sender, content FROM room_state WHERE room_id = ?"
+        f" AND type IN ({placeholders(kinds)}) AND state_key IN ({placeholders(keys)})",
+        room,
+        *kinds,
+        *keys,
+    )
+    return {
+        (kind, key): StoredState(sender, json.loads(content))
+        for kind, key, sender, content in rows
+        if (kind, key) in places
+    }
+
+
 def has_state(tx: Tx, room: RoomId, kinds: Sequence[str]) -> bool:
     sql = f"SELECT 1 FROM room_state WHERE room_id = ? AND type IN ({placeholders(kinds)})"
     return tx.one(f"{sql} AND content <> '{{}}' LIMIT 1", room, *kinds) is not None

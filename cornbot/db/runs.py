@@ -137,9 +137,10 @@ def set_details(tx: Tx, run_id: RunId, model: str | None, usage: Json, timings: 
 
 def end(tx: Tx, run_id: RunId, wanted: RunStatus, output: str, error: str | None) -> Run:
     """Store the final state, close the log and release the session."""
-    final = change_status(tx, run_id, wanted)
-    sql = f"UPDATE runs SET output = ?, error = ?, ended_at = ? WHERE id = ? RETURNING {_COLUMNS}"
-    (run,) = tx.all_as(Run, sql, output, error, tx.now, run_id)
+    before = status(tx, run_id)
+    final = before.after(wanted) if before else None
+    sql = "UPDATE runs SET status = ?, output = ?, error = ?, ended_at = ? WHERE id = ?"
+    (run,) = tx.all_as(Run, f"{sql} RETURNING {_COLUMNS}", final, output, error, tx.now, run_id)
     done = {"status": final, **({"error": error} if error else {})}
     run_log.append_runtime_chunk(tx, run_id, run_event_types.DONE, done)
     sql = "UPDATE sessions SET active_run = NULL WHERE key = ? AND active_run = ?"

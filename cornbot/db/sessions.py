@@ -34,6 +34,11 @@ def get(tx: Tx, key: SessionKey) -> Session:
     return session
 
 
+def room_of(tx: Tx, key: SessionKey) -> RoomId | None:
+    room: RoomId | None = tx.value("SELECT room_id FROM sessions WHERE key = ?", key)
+    return room
+
+
 def recent(tx: Tx, limit: int, room: RoomId) -> list[Session]:
     sql = f"SELECT {_COLUMNS} FROM sessions WHERE room_id = ? ORDER BY updated_at DESC LIMIT ?"
     return tx.all_as(Session, sql, room, limit)

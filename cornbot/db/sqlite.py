@@ -1,7 +1,7 @@
 """The SQLite driver.
 
 One thread owns the connection. Transactions that were submitted while it was busy are committed
-together as a group, which saves a disk write for each. Every write in a group has its own
+together as a group, which saves a disk write for each. A write that shares its group has its own
 savepoint, so one that raises does not undo the others.
 """
 
@@ -228,9 +228,14 @@ class SqliteDatabase:
             if "flush" in kinds:
                 sql("PRAGMA synchronous=FULL")
             sql("BEGIN" if kinds == {"read"} else "BEGIN IMMEDIATE")
-            for job in group:
-                self._run_job(job)
-            sql("COMMIT")
+            if len(group) > 1:
+                for job in group:
+                    self._run_in_savepoint(job)
+                sql("COMMIT")
+            else:
+                # A savepoint copies every page that is changed, soon into a temporary file.
+                self._run_job(group[0])
+                sql("ROLLBACK" if group[0].error else "COMMIT")
             if "flush" in kinds:
                 sql("PRAGMA synchronous=NORMAL")
         except sqlite3.Error as error:
@@ -240,22 +245,26 @@ class SqliteDatabase:
             if self._connection.in_transaction:
                 self._connection.rollback()
 
-    def _run_job(self, job: _Job) -> None:
+    def _run_in_savepoint(self, job: _Job) -> None:
         """Run one job, and roll back only that job if it raises."""
+        if job.kind == "read":
+            self._run_job(job)
+            return
+        self._connection.execute("SAVEPOINT job")
+        self._run_job(job)
+        if job.error:
+            self._connection.execute("ROLLBACK TO job")
+        self._connection.execute("RELEASE job")
+
+    def _run_job(self, job: _Job) -> None:
+        """Store the job's result or error. An error of the whole database is raised instead."""
         tx = _SqliteTx(self._connection, self._clock.now())
-        writes = job.kind in ("write", "flush")
-        if writes:
-            self._connection.execute("SAVEPOINT job")
         try:
             job.result, job.topics = job.work(tx), tx.topics
         except Exception as error:
             if _fix_for(error):
                 raise
             job.error = error
-            if writes:
-                self._connection.execute("ROLLBACK TO job")
-        if writes:
-            self._connection.execute("RELEASE job")
 
     def _to_storage_error(self, error: sqlite3.Error) -> StorageError:
         fix = _fix_for(error)
@@ -268,14 +277,15 @@ class SqliteDatabase:
 
     def _deliver(self, group: list[_Job]) -> None:
         for job in group:
+            # Listeners go first: they take a message to its next step, while the caller tidies up.
+            for topic in () if job.error else job.topics:
+                self.signals.fire(topic)
             if job.future.cancelled():
                 pass
             elif job.error:
                 job.future.set_exception(job.error)
             else:
                 job.future.set_result(job.result)
-            for topic in () if job.error else job.topics:
-                self.signals.fire(topic)
 
 
 def _configure(tx: Tx) -> None:

@@ -7,7 +7,7 @@ from 0. A pending message has no position yet, and is in no history.
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cornbot.core import run_event_types
 from cornbot.core.envelope import Record
@@ -15,9 +15,11 @@ from cornbot.core.executor_types import Image
 from cornbot.core.ids import EventId, MessageId, SessionKey, new_id
 from cornbot.core.session_types import Entry, RehydrationState
 from cornbot.db import sessions
-from cornbot.db.interface import Tx, placeholders, to_json
+from cornbot.db.interface import Row, Tx, placeholders, to_json
 
+# The first fields of `Entry`, in the same order.
 _COLUMNS = "id, role, text, sender, sender_name, event_id, quote, quote_event, position, created_at"
+_ID, _TEXT, _POSITION = map(_COLUMNS.split(", ").index, ("id", "text", "position"))
 _JOIN_DETAILS = (
     "FROM messages m JOIN {} d ON d.session_key = m.session_key AND d.message_id = m.id"
     " WHERE m.session_key = ? AND m.position BETWEEN ? AND ?"
@@ -49,20 +51,27 @@ def save(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> None:
         _insert(tx, key, entry, None)
 
 
-def append(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> None:
-    """Put entries at the end. An entry that is already a live message keeps its place."""
+def append(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> set[MessageId]:
+    """Put entries at the end. An entry that is already a live message keeps its place and text.
+
+    Returns the ids of the entries that were not stored before, not even as pending.
+    """
     end = tx.value("SELECT MAX(position) FROM messages WHERE session_key = ?", key)
+    inserted = set()
     for position, entry in enumerate(entries, max(end or 0, 0) + 1):
-        if not _insert(tx, key, entry, position):
-            tx.execute(
-                "UPDATE messages SET position = ?, text = ?"
-                " WHERE session_key = ? AND id = ? AND (position IS NULL OR position < 1)",
-                position,
-                entry.text,
-                key,
-                entry.id,
-            )
+        if _insert(tx, key, entry, position):
+            inserted.add(entry.id)
+            continue
+        tx.execute(
+            "UPDATE messages SET position = ?, text = ?"
+            " WHERE session_key = ? AND id = ? AND (position IS NULL OR position < 1)",
+            position,
+            entry.text,
+            key,
+            entry.id,
+        )
     sessions.touch(tx, key)
+    return inserted
 
 
 def prepend(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> None:
@@ -162,16 +171,45 @@ def all_messages(tx: Tx, key: SessionKey) -> list[Entry]:
 
 def last(tx: Tx, key: SessionKey, count: int, before: int | None = None) -> list[Entry]:
     """Return the newest `count` messages before a position, oldest first."""
-    return _page(tx, key, count, None, before)[::-1]
+    return [Entry(*row) for row in reversed(_page(tx, key, count, None, before, "DESC"))]
+
+
+def tail(tx: Tx, key: SessionKey, chars: int, after: int | None) -> Window:
+    """Return at least `chars` characters of the newest messages after a position."""
+    rows: list[Row] = []
+    complete = False
+    while chars > 0 and not complete:
+        page = _page(tx, key, _PAGE_SIZE, after, rows[-1][_POSITION] if rows else None, "DESC")
+        complete = len(page) < _PAGE_SIZE
+        chars -= _size_in_chars(page)
+        rows += page
+    return Window(_with_details(tx, key, rows[::-1]), complete)
+
+
+def front(tx: Tx, key: SessionKey, chars: int, after: int | None) -> Window:
+    """Return at least `chars` characters of the oldest messages after a position."""
+    rows: list[Row] = []
+    complete = False
+    while chars > 0 and not complete:
+        page = _page(tx, key, _PAGE_SIZE, rows[-1][_POSITION] if rows else after, None, "ASC")
+        complete = len(page) < _PAGE_SIZE
+        chars -= _size_in_chars(page)
+        rows += page
+    return Window(_with_details(tx, key, rows), complete)
 
 
 def _page(
-    tx: Tx, key: SessionKey, count: int, after: int | None, before: int | None
-) -> list[Entry]:
-    return tx.all_as(
-        Entry,
+    tx: Tx,
+    key: SessionKey,
+    count: int,
+    after: int | None,
+    before: int | None,
+    order: Literal["ASC", "DESC"],
+) -> list[Row]:
+    """Return plain rows. Every turn reads its whole history, so each `Entry` is built only once."""
+    return tx.all(
         f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position > ? AND position < ?"
-        " ORDER BY position DESC LIMIT ?",
+        f" ORDER BY position {order} LIMIT ?",
         key,
         -_MAX_POSITION if after is None else after,
         _MAX_POSITION if before is None else before,
@@ -179,63 +217,34 @@ def _page(
     )
 
 
-def tail(tx: Tx, key: SessionKey, chars: int, after: int | None) -> Window:
-    """Return at least `chars` characters of the newest messages after a position."""
-    entries: list[Entry] = []
-    complete = False
-    while chars > 0 and not complete:
-        page = _page(tx, key, _PAGE_SIZE, after, entries[-1].position if entries else None)
-        complete = len(page) < _PAGE_SIZE
-        chars -= _size_in_chars(page)
-        entries += page
-    return Window(_with_details(tx, key, entries[::-1]), complete)
+def _size_in_chars(rows: Sequence[Row]) -> int:
+    return sum([len(row[_TEXT]) + _CHARS_PER_MESSAGE for row in rows])
 
 
-def front(tx: Tx, key: SessionKey, chars: int, after: int | None) -> Window:
-    """Return at least `chars` characters of the oldest messages after a position."""
-    sql = f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position > ?"
-    entries: list[Entry] = []
-    complete = False
-    first = -_MAX_POSITION if after is None else after
-    while chars > 0 and not complete:
-        start = entries[-1].position if entries else first
-        page = tx.all_as(Entry, f"{sql} ORDER BY position LIMIT ?", key, start, _PAGE_SIZE)
-        complete = len(page) < _PAGE_SIZE
-        chars -= _size_in_chars(page)
-        entries += page
-    return Window(_with_details(tx, key, entries), complete)
-
-
-def _size_in_chars(entries: Sequence[Entry]) -> int:
-    return sum(len(entry.text) + _CHARS_PER_MESSAGE for entry in entries)
-
-
-def _with_details(tx: Tx, key: SessionKey, entries: Sequence[Entry]) -> list[Entry]:
-    if not entries:
+def _with_details(tx: Tx, key: SessionKey, rows: Sequence[Row]) -> list[Entry]:
+    if not rows:
         return []
-    span = entries[0].position or 0, entries[-1].position or 0
+    span = rows[0][_POSITION], rows[-1][_POSITION]
     images, records = _images_from(tx, key, span), _records_from(tx, key, span)
-    return [
-        replace(
-            entry, images=tuple(images.get(entry.id, ())), records=tuple(records.get(entry.id, ()))
-        )
-        if entry.id in images or entry.id in records
-        else entry
-        for entry in entries
-    ]
+    entries = []
+    for row in rows:
+        fields = (*row, tuple(images.get(row[_ID], ())), tuple(records.get(row[_ID], ())))
+        entries.append(Entry(*fields))
+    return entries
 
 
 def _records_from(tx: Tx, key: SessionKey, span: tuple[int, int]) -> dict[str, list[Record]]:
-    found: dict[str, list[Record]] = {}
-    for owner, event_type, payload, protocol, flag in tx.all(
-        "SELECT m.id, d.event_type, d.payload, d.protocol, d.conversational"
+    rows = tx.all(
+        "SELECT d.payload, m.id, d.event_type, d.protocol, d.conversational"
         f" {_JOIN_DETAILS.format('records')} AND m.role = 'assistant' ORDER BY m.position, d.seq",
         key,
         *span,
-    ):
-        record = Record(
-            event_type, json.loads(payload), protocol, None if flag is None else bool(flag)
-        )
+    )
+    # One array is parsed in half the time of its items.
+    payloads = json.loads(f"[{','.join([row[0] for row in rows])}]")
+    found: dict[str, list[Record]] = {}
+    for payload, (_, owner, event_type, protocol, flag) in zip(payloads, rows, strict=True):
+        record = Record(event_type, payload, protocol, None if flag is None else bool(flag))
         found.setdefault(owner, []).append(record)
     return found
 

@@ -83,11 +83,8 @@ class Room:
 
     def snapshot(self, *keys: tuple[str, str]) -> RoomState:
         """Return a `RoomState` that holds only the given (type, state key) pairs."""
-        entries = {
-            key: StateEntry(stored.sender, stored.content)
-            for key in keys
-            if (stored := rooms.state(self._tx, self.id, *key))
-        }
+        found = rooms.states(self._tx, self.id, keys)
+        entries = {key: StateEntry(each.sender, each.content) for key, each in found.items()}
         return RoomState(self.id, entries)
 
     def is_moderator(self, user: UserId) -> bool:

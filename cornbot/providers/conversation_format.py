@@ -88,15 +88,18 @@ def step_payload(step: Step, model: Model) -> Json:
 
 def recorded_steps(records: Sequence[Record], model: Model) -> list[Step]:
     """Read the steps of one answer. Returns an empty list if another executor wrote it."""
+    results: dict[str, ToolResult] = {}
+    steps: list[Json] = []
     try:
-        results = {
-            payload["id"]: ToolResult(str(payload["text"]), bool(payload["is_error"]))
-            for payload in payloads(records, run_event_types.TOOL_RESULT)
-        }
-        return [
-            _read_step(each, results, model)
-            for each in payloads(records, run_event_types.MODEL_STEP)
-        ]
+        for record in records:
+            payload = record.payload
+            if record.protocol is None:
+                continue
+            if record.event_type == run_event_types.MODEL_STEP:
+                steps.append(payload)
+            elif record.event_type == run_event_types.TOOL_RESULT:
+                results[payload["id"]] = ToolResult(str(payload["text"]), bool(payload["is_error"]))
+        return [_read_step(step, results, model) for step in steps]
     except (KeyError, TypeError, ValueError):
         return []
 

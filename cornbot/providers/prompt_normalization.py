@@ -108,7 +108,7 @@ def alternating(dialogue: Iterable[Entry]) -> tuple[Entry, ...]:
             else:
                 shaped.append(entry)
         elif entry.calls or entry.text.strip():
-            step = _with_valid_calls(entry, ids)
+            step = _with_valid_calls(entry, ids) if entry.calls else entry
             if last is None:
                 shaped += [Question(""), step]
             elif isinstance(last, Step) and not last.calls:
@@ -142,4 +142,4 @@ def _with_valid_calls(step: Step, taken: set[str]) -> Step:
             call_id = derived_id("call", call_id, str(len(taken)))
         taken.add(call_id)
         calls.append(replace(call, id=call_id, name=tool_name(call.name)))
-    return replace(step, calls=tuple(calls)) if calls else step
+    return replace(step, calls=tuple(calls))

@@ -170,7 +170,7 @@ class RunWriter:
             if not keep_input and not self._input_adopted:
                 transcript.remove_pending(tx, request.session, request.inputs)
             if self.model:
-                room = sessions.get(tx, request.session).room_id
+                room = sessions.room_of(tx, request.session)
                 for model, cost in (costs or {self.model: None}).items():
                     spent = usage.sum_calls(self._usage.get(model, ()))
                     usage.add(tx, request.user, room, model, spent, cost)
@@ -214,15 +214,19 @@ class RunWriter:
 
         def write(tx: Tx) -> RunStatus | None:
             runs.renew(tx, lease, self._lease_s)
-            if adopt_now:
-                transcript.append(tx, request.session, request.inputs)
+            stores_answer = bool(durable or (ending and text))
+            entries = [*request.inputs] if adopt_now else []
+            entries += [Entry(answer, "assistant", text)] if stores_answer else []
+            inserted = transcript.append(tx, request.session, entries) if entries else set()
             run_log.append(tx, request.run_id, lines)
-            if durable or (ending and text):
-                transcript.append(tx, request.session, [Entry(answer, "assistant", text)])
-                transcript.set_text(tx, request.session, answer, text)
+            if stores_answer:
+                if answer not in inserted or any(each.id == answer for each in request.inputs):
+                    transcript.set_text(tx, request.session, answer, text)
                 run_log.store_records(tx, request.session, answer, request.run_id, durable)
             if adopt_now or ending or has_new_timings:
                 runs.set_details(tx, request.run_id, model, total, timings)
+            if ending:
+                return None
             return runs.change_status(
                 tx, request.run_id, RunStatus.IN_PROGRESS if model else RunStatus.QUEUED
             )

@@ -83,12 +83,22 @@ def without_refused_turns(messages: Iterable[M]) -> list[M]:
     """
     kept: list[M] = []
     for message in messages:
-        if not any(step.get("finish") == "refusal" for step in _steps(message)):
+        if not _was_refused(message):
             kept.append(message)
             continue
         while kept and kept[-1].role == "user":
             kept.pop()
     return kept
+
+
+def _was_refused(message: Entry | Message) -> bool:
+    for each in message.records:
+        if (
+            each.event_type == run_event_types.MODEL_STEP
+            and each.payload.get("finish") == "refusal"
+        ):
+            return True
+    return False
 
 
 def dropped_tools(tx: Tx, key: SessionKey) -> list[str]:
@@ -131,6 +141,8 @@ def fit(
             f"for only {max(room, 0) * factor:,.0f}. Send less of it, pick a larger model with "
             "!model, or ask an operator to raise context_tokens."
         )
+    if total_tokens(entries) <= room:
+        return [*front, *entries]
     # An old message that is too long by itself is skipped, so that earlier ones can still fit.
     older = [entry for entry in older if entry.role != "user" or entry_tokens(entry) <= room]
     turns = split_turns(older, turn_starts(older, 1))

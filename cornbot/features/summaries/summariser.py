@@ -42,6 +42,8 @@ _SUMMARY_SHARE = 0.2
 _FEATURE_TOKENS = 3000
 _MOST_WAITING = 1000
 _RETRY_AFTER_S = 300
+# The answer that has just ended is sent first.
+_DELAY_S = 0.02
 # `!undo`, `!retry` and edits rewrite the newest messages, so a remembered count leaves them out.
 _CHANGEABLE = 4
 
@@ -85,6 +87,7 @@ class Summariser:
     async def run(self) -> None:
         with self._env.event_bus.listen(self._on_event):
             while await self._has_work.wait():
+                await self._env.clock.sleep(_DELAY_S)
                 self._has_work.clear()
                 while self._waiting:
                     key = next(iter(self._waiting))

@@ -8,7 +8,6 @@ from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from statistics import mean, median
 
 import click
@@ -84,7 +83,7 @@ class Installation:
         """The CPU time so far of the gateway, the workers, PostgreSQL and Synapse."""
         workers = [worker.process for worker in self.workers]
         groups = [self.gateway.process], workers, [self.postgres], [self.testbed.synapse.process]
-        return [sum(cpu_ms(process.pid) for process in group) for group in groups]
+        return [sum(measurements.cpu_ms(process.pid) for process in group) for group in groups]
 
     async def load(self, seconds, turns):
         url = self.gateway.config["storage"].get("database_url")
@@ -131,17 +130,6 @@ async def rate(seconds, turns):
     await asyncio.gather(*map(repeat, turns))
     count = next(done)
     return count, count / (time.monotonic() - began)
-
-
-def cpu_ms(pid):
-    """The CPU time of a process and of its children, living or ended."""
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    except (FileNotFoundError, ProcessLookupError):
-        return 0
-    ticks = sum(map(int, fields[11:15]))
-    return ticks * 1000 / os.sysconf("SC_CLK_TCK") + sum(map(cpu_ms, children))
 
 
 async def lock_share(url, seconds):

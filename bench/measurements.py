@@ -1,6 +1,7 @@
 """Single readings, in milliseconds and megabytes."""
 
 import asyncio
+import os
 import re
 import time
 from pathlib import Path
@@ -66,6 +67,17 @@ def memory(bot, field="VmRSS"):
     """Resident memory, or another field of the process's status."""
     status = Path(f"/proc/{bot.process.pid}/status").read_text()
     return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
+
+
+def cpu_ms(pid):
+    """The CPU time of a process and of its children, living or ended."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
+    ticks = sum(map(int, fields[11:15]))
+    return ticks * 1000 / os.sysconf("SC_CLK_TCK") + sum(map(cpu_ms, children))
 
 
 async def interleaved(count, *readings):

@@ -17,7 +17,7 @@ WARM_UP = 3
 async def latency(testbed, size):
     alice = await testbed.person("alice")
     bots = [await testbed.bot(alice), await testbed.bot(alice, kind=FloorBot)]
-    for encrypted, where, goal in [(False, "", 1.15), (True, ", encrypted", 1.3)]:
+    for encrypted, where, goal in [(False, "", 1.05), (True, ", encrypted", 1.1)]:
         ours, floor = [], []
         for _ in range(times(3, size)):
             rooms = [await alice.room(bot, encrypted=encrypted) for bot in bots]
@@ -31,6 +31,23 @@ async def latency(testbed, size):
             yield compare(
                 f"Message to answer{where}, {name}", ours, "floor", floor, goal=goal, by=by
             )
+
+
+async def mentions(testbed, size):
+    """What Synapse charges for a field that cornbot always sends, and the floor never."""
+    alice = await testbed.person("alice")
+    room = await alice.room(await testbed.person("bob"))
+
+    async def send(content):
+        await asyncio.sleep(measurements.PAUSE)
+        began = time.monotonic()
+        await room.say("A bare send", **content)
+        return (time.monotonic() - began) * 1000
+
+    readings = partial(send, {"m.mentions": {}}), partial(send, {})
+    await measurements.interleaved(WARM_UP, *readings)
+    marked, bare = await measurements.interleaved(times(100, size), *readings)
+    yield compare("One send with `m.mentions`, no bot", marked, "without it", bare, goal=None)
 
 
 async def dispatch(testbed, size):
@@ -101,7 +118,7 @@ async def threads(testbed, size):
         room = await alice.room(bot)
         new = await asyncio.gather(*(room.thread() for _ in range(count)))
         await measurements.latency(room, bot)
-        began = time.monotonic()
+        began, cpu_before = time.monotonic(), measurements.cpu_ms(bot.process.pid)
         await asyncio.gather(*(thread.say("Are you there?") for thread in new))
 
         def answers():
@@ -110,9 +127,15 @@ async def threads(testbed, size):
             return found if len({m.thread for m in found}) == count else None
 
         last = max(alice.arrived_at[m.event_id] for m in await alice.until(answers, timeout=600))
-        return last - began
+        return last - began, (measurements.cpu_ms(bot.process.pid) - cpu_before) / count
 
     ours, floor = await measurements.interleaved(
         times(9, size), *(partial(all_at_once, b) for b in bots)
     )
-    yield compare(f"{count} new threads at once", ours, "floor", floor, goal=1.25, unit="s")
+    (our_seconds, our_cpu), (floor_seconds, floor_cpu) = (
+        zip(*ours, strict=True),
+        zip(*floor, strict=True),
+    )
+    name = f"{count} new threads at once"
+    yield compare(name, our_seconds, "floor", floor_seconds, goal=1.15, unit="s")
+    yield compare("The same, CPU for each turn", our_cpu, "floor", floor_cpu, goal=1.5)

@@ -38,7 +38,7 @@ async def idle(testbed, size):
     ours, floor = await measurements.interleaved(
         times(2, size), partial(after_an_answer, Bot), partial(after_an_answer, FloorBot)
     )
-    yield compare("Idle memory, with encryption", ours, "floor", floor, goal=1.35, unit="MB")
+    yield compare("Idle memory, with encryption", ours, "floor", floor, goal=1.15, unit="MB")
 
 
 async def scale(testbed, size):

@@ -7,7 +7,7 @@ import hmac
 import re
 import secrets
 
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from Crypto.Cipher import AES
 
 from cornbot.core.errors import MatrixError, Refused
 from cornbot.core.ids import Json
@@ -67,7 +67,7 @@ async def upload(client: Client, data: bytes, media_type: str, name: str, encryp
 def encrypt_file(data: bytes) -> tuple[bytes, Json]:
     """Return the ciphertext, and the `file` field of an event's content without its `url`."""
     key, iv = secrets.token_bytes(32), secrets.token_bytes(8) + bytes(8)
-    ciphertext = Cipher(algorithms.AES(key), modes.CTR(iv)).encryptor().update(data)
+    ciphertext = AES.new(key, AES.MODE_CTR, nonce=b"", initial_value=iv).encrypt(data)
     web_key = {
         "kty": "oct",
         "alg": "A256CTR",
@@ -83,9 +83,9 @@ def decrypt_file(ciphertext: bytes, file: Json) -> bytes:
     try:
         key = from_base64(text_at(file, "key", "k").replace("-", "+").replace("_", "/"))
         digest = from_base64(text_at(file, "hashes", "sha256"))
-        cipher = Cipher(algorithms.AES256(key), modes.CTR(from_base64(text_at(file, "iv"))))
-        if hmac.compare_digest(digest, hashlib.sha256(ciphertext).digest()):
-            return cipher.decryptor().update(ciphertext)
+        iv = from_base64(text_at(file, "iv"))
+        if len(key) == 32 and hmac.compare_digest(digest, hashlib.sha256(ciphertext).digest()):
+            return AES.new(key, AES.MODE_CTR, nonce=b"", initial_value=iv).decrypt(ciphertext)
     except ValueError:
         pass
     raise Refused("That attachment is damaged and cannot be decrypted. Please send it again.")

@@ -4,7 +4,7 @@ import re
 
 # `import psycopg` is logged even when it is refused, so the list names one of its modules.
 ONLY_WHEN_USED = {
-    *("anthropic", "openai", "ollama", "httpx", "mcp", "aiohttp.web", "rich"),
+    *("anthropic", "openai", "ollama", "httpx", "mcp", "aiohttp.web", "rich", "cryptography"),
     *("psycopg.pq", "procrastinate"),
     *("numpy", "onnxruntime", "tokenizers", "huggingface_hub", "Stemmer"),
     *("PIL", "pypdfium2", "mammoth", "lxml", "trafilatura", "rapidocr", "av", "faster_whisper"),

@@ -7,9 +7,9 @@ An entry without a valid MAC gives a key without an owner, which decryption trea
 """
 
 import asyncio
+import hmac
 import logging
 
-from cryptography.hazmat.primitives.constant_time import bytes_eq
 from vodozemac import Curve25519SecretKey, Message, PkDecryption, PkEncryption
 
 from cornbot.core.errors import MatrixError
@@ -94,7 +94,7 @@ class BackupKey:
             owner=text_at(origin, "owner"), cross_signed=origin.get("cross_signed") is True
         )
         given = text_at(origin, "mac").encode(errors="replace")
-        return claimed if bytes_eq(given, self._origin_mac(claimed).encode()) else key
+        return claimed if hmac.compare_digest(given, self._origin_mac(claimed).encode()) else key
 
     def _origin_mac(self, key: RoomKey) -> str:
         """Return the MAC that proves that the holder of the backup key wrote these fields."""

@@ -4,14 +4,14 @@ The format is the specification's, so Element and cornbot can each open what the
 """
 
 import base64
+import hmac
 import secrets
 from collections.abc import Iterable
 from typing import Self
 
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from cryptography.hazmat.primitives.constant_time import bytes_eq
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from Crypto.Cipher import AES
+from Crypto.Hash import SHA256
+from Crypto.Protocol.KDF import HKDF
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
@@ -104,7 +104,7 @@ def decrypt(key: bytes, name: str, encrypted: Json) -> bytes | None:
         iv, ciphertext, given = (
             from_base64(text_at(encrypted, n)) for n in ("iv", "ciphertext", "mac")
         )
-        if bytes_eq(given, mac(mac_key, ciphertext)):
+        if hmac.compare_digest(given, mac(mac_key, ciphertext)):
             return _ctr(aes_key, iv, ciphertext)
     except ValueError:
         pass
@@ -119,13 +119,14 @@ def matches(key: bytes, description: Json) -> bool:
         expected = from_base64(text_at(description, "mac"))
     except ValueError:
         return False
-    return bytes_eq(expected, mac(mac_key, zeros))
+    return hmac.compare_digest(expected, mac(mac_key, zeros))
 
 
 def _derive(key: bytes, name: str) -> tuple[bytes, bytes]:
-    derived = HKDF(SHA256(), 64, salt=bytes(32), info=name.encode()).derive(key)
+    derived = HKDF(key, 64, salt=bytes(32), hashmod=SHA256, context=name.encode())
+    assert isinstance(derived, bytes)
     return derived[:32], derived[32:]
 
 
 def _ctr(key: bytes, iv: bytes, data: bytes) -> bytes:
-    return Cipher(algorithms.AES(key), modes.CTR(iv)).encryptor().update(data)
+    return AES.new(key, AES.MODE_CTR, nonce=b"", initial_value=iv).encrypt(data)

@@ -1,12 +1,11 @@
 """Signed JSON, unpadded base64 and HMAC, as Matrix defines them."""
 
 import base64
+import hmac
 import json
 import secrets
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.hmac import HMAC
+from Crypto.Signature import eddsa
 from vodozemac import Ed25519PublicKey, Ed25519Signature
 
 from cornbot.core.ids import Json
@@ -24,9 +23,7 @@ def from_base64(text: str) -> bytes:
 
 
 def mac(key: bytes, data: bytes) -> bytes:
-    code = HMAC(key, SHA256())
-    code.update(data)
-    return code.finalize()
+    return hmac.digest(key, data, "sha256")
 
 
 def new_seed() -> str:
@@ -63,11 +60,12 @@ class CrossSigningKey:
     """A private cross-signing key. vodozemac has no type for one."""
 
     def __init__(self, seed: str) -> None:
-        self._key = Ed25519PrivateKey.from_private_bytes(from_base64(seed))
-        self.public = to_base64(self._key.public_key().public_bytes_raw())
+        key = eddsa.import_private_key(from_base64(seed))
+        self._signer = eddsa.new(key, "rfc8032")
+        self.public = to_base64(key.public_key().export_key(format="raw"))
 
     def sign(self, value: Json, user_id: str) -> Json:
-        signature = to_base64(self._key.sign(canonical_json(value)))
+        signature = to_base64(self._signer.sign(canonical_json(value)))
         return with_signature(value, user_id, self.public, signature)
 
     def describe(self, user_id: str, usage: str) -> Json:

@@ -122,7 +122,7 @@ async def measure(histories, searches, at_once):
         rooms = [await person.room(bot) for person in people]
         server = bot.user_id.partition(":")[2]
         for history, room in zip(histories, rooms, strict=True):
-            Vault(bot.vault).file_all(archives_of(history, room.id, server))
+            Vault(bot.vault).write_all(archives_of(history, room.id, server))
         for search in searches:
             await bot.stop()
             bot.configure({"memory": SEARCHES[search]})

@@ -27,7 +27,7 @@ from cornbot.core.health import Health
 from cornbot.core.supervisor import Job
 from cornbot.db import rooms
 from cornbot.db.interface import Database
-from cornbot.effective_settings import SettingsKeeper
+from cornbot.effective_settings import EffectiveSettings
 from cornbot.feature import Feature, FeatureSet
 from cornbot.matrix import login
 from cornbot.matrix.crypto import Crypto
@@ -87,15 +87,15 @@ async def open_app(
     A gateway with workers passes a `create_run` that hands each run to one of them.
     """
     features, event_bus = FeatureSet(), EventBus()
-    keeper = SettingsKeeper(settings, db, features)
-    await keeper.load()
-    live = keeper.live
+    effective = EffectiveSettings(settings, db, features)
+    await effective.load()
+    live = effective.live
     executors = ExecutorRegistry(live, clock)
     env = Environment(live, db, clock, event_bus, Models(live, executors), features)
     runtime = Runtime(env, create_run)
     app = AppContext(
         live,
-        keeper,
+        effective,
         db,
         clock,
         event_bus,
@@ -149,7 +149,7 @@ async def connect_matrix(
             on_verification=partial(decline_verification.notify_in_direct_chat, db, live, bot),
         )
         stack.push_async_callback(crypto.close)
-        resolve_aliases = partial(app.settings_keeper.resolve, client)
+        resolve_aliases = partial(app.effective_settings.resolve, client)
         await resolve_aliases()
 
         commands = CommandTable()

@@ -9,7 +9,7 @@ from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.core.ids import UserId
 from cornbot.db.interface import Database
-from cornbot.effective_settings import SettingsKeeper
+from cornbot.effective_settings import EffectiveSettings
 from cornbot.feature import FeatureSet
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Crypto
@@ -35,7 +35,7 @@ class AppContext:
     """The objects of one process."""
 
     settings: LiveSettings
-    settings_keeper: SettingsKeeper
+    effective_settings: EffectiveSettings
     db: Database
     clock: Clock
     event_bus: EventBus

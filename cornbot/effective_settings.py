@@ -15,7 +15,7 @@ from cornbot.matrix.client import Client
 ALIASES = "aliases"
 
 
-class SettingsKeeper:
+class EffectiveSettings:
     """Holds the settings as written in the file (`written`) and as they are in force (`live`)."""
 
     def __init__(self, settings: Settings, db: Database, features: FeatureSet) -> None:

@@ -33,7 +33,7 @@ class Gateway(Service):
     async def _apply_settings(self, settings: Settings) -> None:
         app = self._app
         assert app
-        await app.settings_keeper.resolve(app.matrix.client, settings)
+        await app.effective_settings.resolve(app.matrix.client, settings)
         await app.features.on_reload()
 
     async def _serve(self) -> None:

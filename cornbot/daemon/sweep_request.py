@@ -10,7 +10,7 @@ from cornbot.daemon.run_in_daemon import run_in_daemon_or_here
 from cornbot.db.daemon_requests import DaemonStopped
 from cornbot.features.archive.sweep_progress import SWEEP_REQUEST, Report, SweepProgress
 from cornbot.matrix.login import DEVICE_FILE
-from cornbot.matrix.private_files import read_private
+from cornbot.matrix.secret_files import read_private
 
 _CONNECT_S = 60
 

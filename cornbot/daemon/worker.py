@@ -39,8 +39,8 @@ class Worker(Service):
 
     async def _apply_settings(self, settings: Settings) -> None:
         assert self._app
-        self._app.settings_keeper.written = settings
-        await self._app.settings_keeper.load()
+        self._app.effective_settings.written = settings
+        await self._app.effective_settings.load()
         await self._app.features.on_reload()
 
     async def _serve(self) -> None:
@@ -99,6 +99,6 @@ async def _follow_aliases(app: AppContext) -> None:
         while await changed.wait():
             changed.clear()
             old = app.settings.current
-            await app.settings_keeper.load()
+            await app.effective_settings.load()
             if app.settings.current != old:
                 await app.features.on_reload()

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 
 from cornbot.core.ids import EventId, MessageId
 from cornbot.db import queue, runs
-from cornbot.db.interface import Tx, placeholders
+from cornbot.db.interface import Tx, select_in
 
 TOPIC = "fold.erasures"
 _BATCH = 500
@@ -50,12 +50,8 @@ def cancel(tx: Tx, answer: MessageId) -> None:
 
 def filter_erased(tx: Tx, ids: Iterable[str]) -> list[EventId]:
     """Return those of the ids that have been erased."""
-    waiting, found = list(ids), list[EventId]()
-    for start in range(0, len(waiting), _BATCH):
-        part = waiting[start : start + _BATCH]
-        sql = f"SELECT event_id FROM erasures WHERE event_id IN ({placeholders(part)})"
-        found += [event for (event,) in tx.all(sql, *part)]
-    return found
+    sql = "SELECT event_id FROM erasures WHERE event_id IN ({})"
+    return [event for (event,) in select_in(tx, sql, ids)]
 
 
 def filter_erased_or_queued(tx: Tx, ids: Collection[str]) -> set[str]:

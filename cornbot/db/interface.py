@@ -1,13 +1,14 @@
 """The interface that every query is written against, whichever database runs it."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 from cornbot.db.change_signals import Signals
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+_BATCH = 500
 
 
 class Tx(Protocol):
@@ -81,3 +82,11 @@ def to_json(value: object) -> str:
 def placeholders(values: Sequence[object]) -> str:
     """Return the placeholders for `IN (…)`, such as `?,?`. For no values, nothing matches."""
     return ",".join("?" * len(values)) or "NULL"
+
+
+def select_in(tx: Tx, sql: str, values: Iterable[object], *before: object) -> Iterator[Row]:
+    """Run a statement whose `{}` stands for a list of any length. `before` is bound ahead of it."""
+    waiting = list(values)
+    for start in range(0, len(waiting), _BATCH):
+        part = waiting[start : start + _BATCH]
+        yield from tx.all(sql.format(placeholders(part)), *before, *part)

@@ -18,7 +18,7 @@ A message goes out through these:
 
 The other modules are:
 
-    Connection    client, login, private_files, rate_estimator, json_access
+    Connection    client, login, secret_files, rate_estimator, json_access
     Rooms         stored_room_state, fetched_room_state, room_admin, posting_permission,
                   invitations, aliases, typing_receipts
     History       history_reader, pagination

@@ -31,7 +31,7 @@ from cornbot.core.retry import retrying
 from cornbot.db import keystore
 from cornbot.matrix.client import Client, decode
 from cornbot.matrix.json_access import list_at, text_at
-from cornbot.matrix.private_files import read_private, write_private
+from cornbot.matrix.secret_files import read_private, write_private
 
 log = logging.getLogger(__name__)
 

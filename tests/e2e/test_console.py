@@ -199,7 +199,7 @@ async def test_long_lists_memory_cost_and_an_outage(api_client, page, tmp_path, 
     texts = ["filler " * 130] * 260
     texts[120] = f"{'filler ' * 5000}the medlars are ripe"
     blocks = [Block((f"$old{n}",), "Ann", 1e9, text, ANN) for n, text in enumerate(texts)]
-    harness.vault.file("2025-01-01-long.md", {"title": "Long"}, blocks)
+    harness.vault.write("2025-01-01-long.md", {"title": "Long"}, blocks)
     await add_conversations(harness)
     server = await cleanup.enter_async_context(AsyncExitStack())
     await server.enter_async_context(serve_http(harness.app, None))

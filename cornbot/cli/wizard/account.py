@@ -15,7 +15,7 @@ from pydantic import SecretStr
 
 from cornbot.cli.diagnostics.matrix import check_homeserver, describe_login_failure, temporary_login
 from cornbot.cli.diagnostics.result import CheckResult
-from cornbot.cli.wizard import profile, registration
+from cornbot.cli.wizard import matrix_profile, registration
 from cornbot.cli.wizard.flags import Flags
 from cornbot.cli.wizard.prompts import InputEnded, Prompts
 from cornbot.config import value_types
@@ -137,10 +137,10 @@ class AccountSetup:
             return describe_login_failure(error)
         return CheckResult("ok", "login", matrix.user_id)
 
-    def _look_up(self, user_id: str) -> profile.Lookup:
+    def _look_up(self, user_id: str) -> matrix_profile.Lookup:
         if not self._client:
-            return profile.Lookup(exists=None)
-        return self._runner.run(profile.look_up(self._client, user_id))
+            return matrix_profile.Lookup(exists=None)
+        return self._runner.run(matrix_profile.look_up(self._client, user_id))
 
     def ask_access(self, bot: str) -> AccessSettings:
         def parse_operators(text: str) -> tuple[str, ...]:
@@ -186,20 +186,20 @@ class AccountSetup:
             return True
         return self._prompts.review(CheckResult("FAIL", "operator", text)) == "continue"
 
-    def ask_profile(self) -> profile.ProfileChange:
+    def ask_profile(self) -> matrix_profile.ProfileChange:
         """A new account gets a name and an avatar by default. An existing one keeps its own."""
         if not self._client and self._flags.name is None and self._flags.avatar is None:
-            return profile.ProfileChange()
+            return matrix_profile.ProfileChange()
         flags, ask = self._flags, self._prompts.ask_optional
         keep = "" if self._is_new else " (Enter to keep it)"
-        name, avatar = ("cornbot", profile.BUILT_IN_AVATAR) if self._is_new else ("", "")
+        name, avatar = ("cornbot", matrix_profile.BUILT_IN_AVATAR) if self._is_new else ("", "")
         given_name, given_avatar = flags.name, flags.avatar
         if not self._prompts.interactive:
             given_name, given_avatar = given_name or name, given_avatar or avatar
-        question = f"Its avatar: a picture's path, {profile.BUILT_IN_AVATAR}, or none{keep}"
-        return profile.ProfileChange(
+        question = f"Its avatar: a picture's path, {matrix_profile.BUILT_IN_AVATAR}, or none{keep}"
+        return matrix_profile.ProfileChange(
             ask("--name", given_name, f"The bot's display name{keep}", str.strip, name) or None,
-            ask("--avatar", given_avatar, question, profile.load_avatar, avatar),
+            ask("--avatar", given_avatar, question, matrix_profile.load_avatar, avatar),
         )
 
     def create_if_new(self, matrix: MatrixSettings) -> MatrixSettings:
@@ -252,16 +252,16 @@ class AccountSetup:
             CheckResult("warn", "account", text).show()
         return matrix.model_copy(update={"user_id": created})
 
-    def update_profile(self, matrix: MatrixSettings, change: profile.ProfileChange) -> None:
+    def update_profile(self, matrix: MatrixSettings, change: matrix_profile.ProfileChange) -> None:
         """A failure is only a warning, since the bot works without a name or an avatar."""
-        if change == profile.ProfileChange():
+        if change == matrix_profile.ProfileChange():
             return
 
         async def update() -> None:
             if not (self._client and self._client.token):
                 login = temporary_login(matrix, self._clock)
                 self._client = await self._connections.enter_async_context(login)
-            await profile.update_profile(self._client, change)
+            await matrix_profile.update_profile(self._client, change)
 
         try:
             self._runner.run(update())

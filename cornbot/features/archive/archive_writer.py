@@ -74,7 +74,7 @@ class ArchiveWriter:
             "opening": first.event_id,
         }
         blocks = to_blocks(entries)
-        await asyncio.to_thread(self._vault.file, path, fields, blocks)
+        await asyncio.to_thread(self._vault.write, path, fields, blocks)
         # A redaction may have been dealt with between reading the transcript and writing it.
         ids = [each for block in blocks for each in block.ids]
         await self._db.write(lambda tx: _repeat_erasures(tx, ids, entries))

@@ -117,7 +117,7 @@ class Archive(Feature):
     async def _load_successors(self) -> None:
         if (found := await self._app.db.read(room_successors.list_all)) != self._successors:
             self._successors = found
-            self._app.settings_keeper.apply()
+            self._app.effective_settings.apply()
 
     async def _follow_successors(self) -> None:
         with self._app.db.signals.listen(room_successors.CHANGED) as changed:

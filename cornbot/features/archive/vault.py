@@ -80,11 +80,11 @@ class Vault:
         self.folder = folder
         self._thread_lock = threading.Lock()
 
-    def file(self, path: str, fields: Mapping[str, str | None], blocks: Sequence[Block]) -> None:
+    def write(self, path: str, fields: Mapping[str, str | None], blocks: Sequence[Block]) -> None:
         """Create the archive, or add to it the blocks that it lacks. Safe to repeat."""
-        self.file_all([NewArchive(path, fields, blocks)])
+        self.write_all([NewArchive(path, fields, blocks)])
 
-    def file_all(self, archives: Iterable[NewArchive]) -> None:
+    def write_all(self, archives: Iterable[NewArchive]) -> None:
         """Write archives with different paths. If one cannot be written, none is changed."""
         with self._write_lock():
             _replace_files(

@@ -15,8 +15,7 @@ from cornbot.db.interface import Tx
 from cornbot.features.console import queries
 from cornbot.features.console.pagination import requested_page
 from cornbot.features.console.queries import with_room_names
-from cornbot.features.memory import prompt_excerpts, tokenizer
-from cornbot.features.memory import queries as memory_queries
+from cornbot.features.memory import exclusions, prompt_excerpts, tokenizer
 from cornbot.features.memory.index_types import Passage
 from cornbot.features.memory.question_parsing import Query, parse_question
 from cornbot.features.memory.search import Search
@@ -107,7 +106,7 @@ class MemoryViews:
         if not passages:
             raise ApiError(404, "not_found", "That message is not in memory, or no longer.")
         room = passages[0].source.room
-        await self._app.db.write(lambda tx: memory_queries.forget(tx, room, [message]))
+        await self._app.db.write(lambda tx: exclusions.forget(tx, room, [message]))
         log.info("The console erased the message %r from memory", message)
         return {"id": message}
 

@@ -171,8 +171,8 @@ class Drawing:
         await self._db.read(lambda tx: check_budgets(tx, settings, user, room))
         original = await self._load_picture(session, request.source) if request.source else None
         # It imports OpenAI's library, which takes most of a second.
-        await asyncio.to_thread(importlib.import_module, "cornbot.features.images.image_server")
-        from cornbot.features.images.image_server import request_picture
+        await asyncio.to_thread(importlib.import_module, "cornbot.features.images.image_api_client")
+        from cornbot.features.images.image_api_client import request_picture
 
         max_bytes = settings.limits.attachment_bytes
         picture = await request_picture(settings.images, request.prompt, original, max_bytes)

@@ -109,7 +109,7 @@ async def import_conversations(
             archives.append(_new_archive(room, conversation, blocks, now))
     if archives:
         # Not in a thread, so that Ctrl-C interrupts the writing and removes the drafts.
-        vault.file_all(track(archives))
+        vault.write_all(track(archives))
     return ImportResult(
         conversations=len(archives),
         messages=sum(len(archive.blocks) for archive in archives),

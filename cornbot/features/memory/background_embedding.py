@@ -18,14 +18,14 @@ from cornbot.core.ids import RoomId
 from cornbot.core.retry import retry_delay
 from cornbot.db.interface import Database
 from cornbot.features.memory.index_file import Filter, IndexFile
-from cornbot.features.memory.index_thread import Index
+from cornbot.features.memory.index_thread import IndexThread
 from cornbot.features.memory.index_types import NO_ROOM, EmbeddingError, Passage
 from cornbot.features.memory.indexer import INDEXED
 from cornbot.features.memory.on_off_modes import Modes, all_modes
-from cornbot.features.memory.queries import CHANGED
 from cornbot.features.memory.ranking import Meaning
+from cornbot.features.memory.reindex_queue import CHANGED
 from cornbot.features.memory.search_scope import ALWAYS
-from cornbot.features.memory.visibility import may_embed, unasked_scope
+from cornbot.features.memory.visibility import automatic_scope, may_embed
 
 if TYPE_CHECKING:
     from cornbot.features.memory.embedders import Embedder
@@ -51,7 +51,9 @@ _UNRELATED = (
 
 
 class Embeddings:
-    def __init__(self, settings: LiveSettings, db: Database, clock: Clock, index: Index) -> None:
+    def __init__(
+        self, settings: LiveSettings, db: Database, clock: Clock, index: IndexThread
+    ) -> None:
         self._settings = settings
         self._db = db
         self._clock = clock
@@ -169,7 +171,7 @@ class Embeddings:
     def _allowed(self, file: IndexFile, modes: Modes) -> Filter:
         settings = self._settings.current
         rooms = (room for room in file.rooms() - {NO_ROOM} if may_embed(settings, room))
-        return file.filter(unasked_scope(dict.fromkeys(rooms, ALWAYS), modes))
+        return file.filter(automatic_scope(dict.fromkeys(rooms, ALWAYS), modes))
 
     def _count_left(self, modes: Modes, file: IndexFile) -> int:
         return file.count_unembedded(self._allowed(file, modes))

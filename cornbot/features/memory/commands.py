@@ -9,10 +9,15 @@ from cornbot.core.errors import Refused
 from cornbot.core.ids import RoomId
 from cornbot.db import transcript
 from cornbot.db.interface import Tx
-from cornbot.features.memory import prompt_excerpts, queries
+from cornbot.features.memory import (
+    answer_provenance,
+    exclusions,
+    prompt_excerpts,
+    reindex_queue,
+)
 from cornbot.features.memory.index_types import Passage
 from cornbot.features.memory.on_off_modes import Mode, mode_at, session_mode, set_mode
-from cornbot.features.memory.queries import ChangeKind
+from cornbot.features.memory.reindex_queue import ChangeKind
 from cornbot.features.memory.search import Search
 from cornbot.features.memory.turn_recall import checked_search
 from cornbot.features.memory.visibility import earlier_versions
@@ -88,9 +93,9 @@ class MemoryCommands:
             was = session_mode(tx, call.settings, call.session)
             for each in (room, *(() if thread else earlier_versions(tx, room))):
                 set_mode(tx, each, thread, mode)
-            queries.add_changes(tx, ChangeKind.MODE, [room])
+            reindex_queue.add_changes(tx, ChangeKind.MODE, [room])
             if mode is Mode.READ:
-                queries.exclude_queued(
+                exclusions.exclude_queued(
                     tx, room, call.session.key if thread else None, call.item.seq
                 )
             takes_in = mode is Mode.ON or (mode is Mode.READ and was is Mode.OFF)
@@ -116,7 +121,9 @@ class MemoryCommands:
         await call.finish(text)
 
     async def _why(self, call: Invocation) -> None:
-        ids = await call.db.read(lambda tx: queries.given_to_last_answer(tx, call.session.key))
+        ids = await call.db.read(
+            lambda tx: answer_provenance.given_to_last_answer(tx, call.session.key)
+        )
         if not ids:
             return await call.finish("My last answer here was given no old messages.")
         passages = await self._search.look_up(call.room_id, ids)
@@ -138,7 +145,7 @@ async def forget_conversation(call: Invocation) -> None:
 
     def forget(tx: Tx) -> None:
         entries = transcript.all_messages(tx, call.session.key)
-        queries.forget(tx, call.room_id, [entry.id for entry in entries])
+        exclusions.forget(tx, call.room_id, [entry.id for entry in entries])
 
     await call.finish(
         "What has been said in this conversation is out of my memory, and no other conversation "
@@ -154,12 +161,12 @@ async def _set_opted_out(call: Invocation, *, is_out: bool) -> None:
         if is_out
         else "I remember your messages again where memory is on, including those from before you "
         "turned it off. What you said in between stays out.",
-        lambda tx: queries.set_opted_out(tx, call.sender, is_out),
+        lambda tx: exclusions.set_opted_out(tx, call.sender, is_out),
     )
 
 
 def _describe(tx: Tx, call: Invocation) -> str:
-    own = " Your own messages stay out." if queries.has_opted_out(tx, call.sender) else ""
+    own = " Your own messages stay out." if exclusions.has_opted_out(tx, call.sender) else ""
     return f"{_mode_text(call, session_mode(tx, call.settings, call.session))}{own} {_USAGE}"
 
 

@@ -28,14 +28,21 @@ from cornbot.feature import (
     TurnContext,
 )
 from cornbot.features.archive.vault import Vault
-from cornbot.features.memory import membership_history, queries, visibility
+from cornbot.features.memory import (
+    exclusions,
+    export_and_erasure,
+    membership_history,
+    reindex_queue,
+    transcript_queries,
+    visibility,
+)
 from cornbot.features.memory.background_embedding import Embeddings
 from cornbot.features.memory.commands import MemoryCommands
 from cornbot.features.memory.index_file import IndexFile
-from cornbot.features.memory.index_thread import Index
+from cornbot.features.memory.index_thread import IndexThread
 from cornbot.features.memory.indexer import INDEXED, Indexer
 from cornbot.features.memory.on_off_modes import Mode, all_modes, copy_mode, mode_at, session_mode
-from cornbot.features.memory.queries import ChangeKind
+from cornbot.features.memory.reindex_queue import ChangeKind
 from cornbot.features.memory.search import Search
 from cornbot.features.memory.turn_recall import TurnMemory
 from cornbot.matrix.events import Edit, Redaction, RoomMessage
@@ -63,7 +70,7 @@ class Memory(Feature):
         settings, db, clock = app.settings, app.db, app.clock
         storage = settings.current.storage
         vault = Vault(storage.vault)
-        self._index = Index(storage.dir)
+        self._index = IndexThread(storage.dir)
         self.indexer = Indexer(settings, db, clock, vault, self._index)
         self.embeddings = Embeddings(settings, db, clock, self._index)
         self.search = Search(settings, db, vault, self._index, self.indexer, self.embeddings)
@@ -71,7 +78,7 @@ class Memory(Feature):
 
     async def on_reload(self) -> None:
         self.indexer.compare_all()
-        self._app.db.signals.fire(queries.CHANGED)
+        self._app.db.signals.fire(reindex_queue.CHANGED)
         self._app.db.signals.fire(INDEXED)
 
     async def close(self) -> None:
@@ -120,9 +127,9 @@ class Memory(Feature):
             return
         mode = session_mode(tx, self._app.settings.current, session)
         if mode is Mode.READ:
-            queries.exclude(tx, session.room_id, [run.message_id])
+            exclusions.exclude(tx, session.room_id, [run.message_id])
         elif mode is Mode.ON:
-            tx.signal(queries.CHANGED)
+            tx.signal(reindex_queue.CHANGED)
 
     def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
         membership_history.observe(tx, incoming)
@@ -132,16 +139,16 @@ class Memory(Feature):
         if isinstance(event, Redaction):
             # Until its session gets to the redaction, this keeps the message from other sessions.
             target = replies.edit_target(tx, event.target)
-            edited = [*filter(None, [target]), *queries.remove_edits(tx, [event.target])]
-            queries.add_changes(tx, ChangeKind.MESSAGE, edited, cause=event.id)
+            edited = [*filter(None, [target]), *transcript_queries.remove_edits(tx, [event.target])]
+            reindex_queue.add_changes(tx, ChangeKind.MESSAGE, edited, cause=event.id)
         elif event.sender == self._app.bot:
             pass
         elif isinstance(event, RoomMessage):
             thread = thread_of(event, self._app.bot)
             self._on_said(tx, event.room, thread, event.id, event.sender)
         elif isinstance(event, Edit) and all_modes(tx, settings).in_use:
-            queries.add_edit(tx, event)
-            queries.add_changes(tx, ChangeKind.EDIT, [event.target], cause=event.id)
+            transcript_queries.add_edit(tx, event)
+            reindex_queue.add_changes(tx, ChangeKind.EDIT, [event.target], cause=event.id)
         return False
 
     def status_lines(self, tx: Tx, session: Session) -> Sequence[str]:
@@ -156,15 +163,17 @@ class Memory(Feature):
     def on_room_moved(self, tx: Tx, old: RoomId, new: RoomId) -> None:
         copy_mode(tx, session_key(old), new, None)
         visibility.carry_over(tx, self._app.bot, old, new)
-        queries.add_changes(tx, ChangeKind.MODE, [new])
+        reindex_queue.add_changes(tx, ChangeKind.MODE, [new])
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         if isinstance(what, EraseMessages):
-            queries.erase_messages(tx, [*what.events, *(each.message for each in what.messages)])
+            export_and_erasure.erase_messages(
+                tx, [*what.events, *(each.message for each in what.messages)]
+            )
         elif isinstance(what, EraseUser):
-            queries.erase_user(tx, what.user)
+            export_and_erasure.erase_user(tx, what.user)
         else:
-            queries.erase_room(tx, what.room_id)
+            export_and_erasure.erase_room(tx, what.room_id)
         return ()
 
     async def finish_erasure(self) -> None:
@@ -172,7 +181,7 @@ class Memory(Feature):
         await self.indexer.update()
 
     async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
-        return await self._app.db.read(partial(queries.export, user=user))
+        return await self._app.db.read(partial(export_and_erasure.export, user=user))
 
     async def reindex(self, _arguments: Json, on_progress: OnProgress) -> None:
         """Read every source again, and embed what is not yet embedded, for `cornbot reindex`."""
@@ -196,8 +205,8 @@ class Memory(Feature):
         self, tx: Tx, room: RoomId, thread: EventId | None, message: str, sender: UserId
     ) -> None:
         is_read_only = mode_at(tx, self._app.settings.current, room, thread) is Mode.READ
-        if is_read_only or queries.has_opted_out(tx, sender):
-            queries.exclude(tx, room, [message])
+        if is_read_only or exclusions.has_opted_out(tx, sender):
+            exclusions.exclude(tx, room, [message])
 
     async def _mode_of(self, turn: TurnContext) -> Mode:
         settings = self._app.settings.current

@@ -25,6 +25,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cornbot.core.ids import RoomId
+from cornbot.db.interface import placeholders
 from cornbot.features.memory import tokenizer
 from cornbot.features.memory.index_types import (
     NO_ROOM,
@@ -227,7 +228,7 @@ class IndexFile:
         if known and known[1] != group:
             self._delete(self._keys_of(known[0]))
         row = (known and known[0], group, *astuple(source), *astuple(content.progress))
-        number = sql(f"INSERT OR REPLACE INTO sources VALUES ({_marks(row)})", row).lastrowid
+        number = sql(f"INSERT OR REPLACE INTO sources VALUES ({placeholders(row)})", row).lastrowid
         assert number
         if content.from_position is None:
             sql("DELETE FROM mentions WHERE source = ?", (number,))
@@ -513,7 +514,7 @@ class IndexFile:
         indexed = {} if is_long else self._index_terms(rows)
         many = self._db.executemany
         many(
-            f"INSERT INTO passages VALUES (?, {_marks(_Row._fields)}, ?)",
+            f"INSERT INTO passages VALUES (?, {placeholders(_Row._fields)}, ?)",
             ((key, *row, indexed.get(key, "")) for key, row in rows.items()),
         )
         many("INSERT INTO unembedded VALUES (?)", ((key,) for key in rows))
@@ -593,10 +594,6 @@ def _any_of(wanted: Iterable[str]) -> str:
 
 def _json(values: Iterable[object]) -> str:
     return json.dumps(list(values))
-
-
-def _marks(values: Sequence[object]) -> str:
-    return ", ".join("?" * len(values))
 
 
 def _numbers(values: Iterable[int]) -> str:

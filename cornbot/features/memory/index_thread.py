@@ -27,7 +27,7 @@ _NOT_DAMAGE = (
 )
 
 
-class Index:
+class IndexThread:
     """Starts no thread and creates no file until it is first used."""
 
     def __init__(self, folder: Path) -> None:

@@ -7,7 +7,7 @@ from cornbot.core.errors import CornbotError
 from cornbot.core.ids import EventId, RoomId, UserId
 
 NO_ROOM = RoomId("")
-"""The room of an archive that is filed under none, such as another tool's."""
+"""Stands for the room of an archive that has none, such as one that another tool wrote."""
 
 
 # A search makes hundreds of these and of `Passage`, which takes far longer if they are frozen.
@@ -60,7 +60,7 @@ class Progress:
 
 @dataclass(frozen=True, slots=True)
 class SourceContent:
-    """What the index is to hold of one source."""
+    """The messages of one source that belong in the index."""
 
     source: Source
     progress: Progress

@@ -29,19 +29,19 @@ from cornbot.features.archive.archive_writer import ARCHIVED
 from cornbot.features.archive.paths import may_be_filed_under
 from cornbot.features.archive.vault import Vault
 from cornbot.features.archive.vault_listing import list_vault, stamp_of
-from cornbot.features.memory import queries, source_reader
+from cornbot.features.memory import reindex_queue, source_reader, transcript_queries
 from cornbot.features.memory.index_file import CHARS_IN_A_STEP, IndexFile
-from cornbot.features.memory.index_thread import Index
+from cornbot.features.memory.index_thread import IndexThread
 from cornbot.features.memory.index_types import Message, Progress, Source, SourceContent
 from cornbot.features.memory.on_off_modes import Mode, all_modes, mode_at
-from cornbot.features.memory.queries import Change, ChangeKind
+from cornbot.features.memory.reindex_queue import Change, ChangeKind
 
 log = logging.getLogger(__name__)
 
 INDEXED = "memory.indexed"
 _ARCHIVES_IN_A_STEP, _SESSIONS_IN_A_STEP = 20, 10
 _SMALL_BACKLOG = 500
-# With workers, a session can be committed some time after the clock reading that it holds.
+# With workers, a session's change can be committed some time after its `updated_at`.
 _CLOCK_SLACK_S = 10
 _LOOK_S, _LOOK_AT_CORRECTIONS_S, _COMPARE_ALL_S = 60, 0.5, 900
 _ALWAYS_LISTED = 2000
@@ -74,7 +74,7 @@ class _Backlog:
 
 class Indexer:
     def __init__(
-        self, settings: LiveSettings, db: Database, clock: Clock, vault: Vault, index: Index
+        self, settings: LiveSettings, db: Database, clock: Clock, vault: Vault, index: IndexThread
     ) -> None:
         self._settings = settings
         self._db = db
@@ -96,7 +96,7 @@ class Indexer:
 
     @property
     def is_needed(self) -> bool:
-        """False until memory is on or there is a vault, so that a bot without pays nothing."""
+        """False until memory is on or there is a vault. Until then, no index is opened."""
         return self._in_use or os.path.lexists(self._vault.folder) or self._index.path.exists()
 
     def compare_all(self) -> None:
@@ -106,7 +106,7 @@ class Indexer:
     async def run(self) -> None:
         """Update the index in the background, for ever."""
         compared_at = self._clock.monotonic()
-        with self._db.signals.listen(queries.CHANGED, ARCHIVED) as changed:
+        with self._db.signals.listen(reindex_queue.CHANGED, ARCHIVED) as changed:
             while True:
                 changed.clear()
                 if self._clock.monotonic() - compared_at > _COMPARE_ALL_S:
@@ -119,7 +119,7 @@ class Indexer:
                     await self._clock.sleep(5)
                     continue
                 # No signal says when a queued edit has been applied.
-                is_waiting = await self._db.read(queries.has_changes)
+                is_waiting = await self._db.read(reindex_queue.has_changes)
                 await self._clock.wait(changed, _LOOK_AT_CORRECTIONS_S if is_waiting else _LOOK_S)
                 # A change is usually the end of a turn, whose answer should be sent first.
                 await self._clock.sleep(_START_DELAY_S)
@@ -187,15 +187,15 @@ class Indexer:
         while self._clock.monotonic() < deadline and self._backlog.in_rooms(rooms):
             await step()
         if self._backlog or (self.is_needed and await self._index.read(IndexFile.needs_purge)):
-            self._db.signals.fire(queries.CHANGED)
+            self._db.signals.fire(reindex_queue.CHANGED)
         return not self._backlog
 
     async def read_again(self, stale: Collection[Source]) -> None:
-        """For sources that a search found to differ from the index."""
+        """Queue the sources that a search found to differ from the index."""
         async with self._lock:
             await self._index.write(lambda file: file.mark_stale(stale))
             self._queue(stale)
-        self._db.signals.fire(queries.CHANGED)
+        self._db.signals.fire(reindex_queue.CHANGED)
 
     async def read_all_again(self) -> None:
         """Check the file for damage, and make the next update read every source."""
@@ -213,7 +213,7 @@ class Indexer:
     async def _find_work(self) -> None:
         settings = self._settings.current
         changes, modes = await self._db.read(
-            lambda tx: (queries.due_changes(tx), all_modes(tx, settings))
+            lambda tx: (reindex_queue.due_changes(tx), all_modes(tx, settings))
         )
         self._in_use = modes.in_use
         if changes:
@@ -223,7 +223,10 @@ class Indexer:
         await self._index.read(self._compare_vault)
         since = self._sessions_seen_until
         now, states = await self._db.read(
-            lambda tx: (tx.now, queries.sessions_changed_since(tx, since) if modes.in_use else [])
+            lambda tx: (
+                tx.now,
+                transcript_queries.sessions_changed_since(tx, since) if modes.in_use else [],
+            )
         )
         wanted: dict[str, str] = {
             state.key: state.stamp
@@ -265,7 +268,9 @@ class Indexer:
 
         users = list(map(UserId, subjects(ChangeKind.OPT_OUT)))
         names = await self._db.read(
-            lambda tx: [name for user in users for name in queries.display_names(tx, user)]
+            lambda tx: [
+                name for user in users for name in transcript_queries.display_names(tx, user)
+            ]
         )
         edited = subjects(ChangeKind.EDIT)
 
@@ -295,8 +300,8 @@ class Indexer:
             self._sessions_seen_until = 0
 
         def finish(tx: Tx) -> None:
-            queries.remove_edits(tx, needless)
-            queries.remove_changes(tx, changes)
+            transcript_queries.remove_edits(tx, needless)
+            reindex_queue.remove_changes(tx, changes)
 
         await self._db.write(finish)
         if subjects(ChangeKind.ERASE_USER, ChangeKind.ERASE_ROOM):
@@ -329,7 +334,7 @@ class Indexer:
         generation = self._index.generation
 
         def read(tx: Tx, key: str) -> SourceContent | None:
-            state = queries.session_state(tx, key)
+            state = transcript_queries.session_state(tx, key)
             if not state or mode_at(tx, settings, state.room_id, state.thread_root) is Mode.OFF:
                 return None
             return source_reader.read_session(tx, state, indexed[key])
@@ -346,7 +351,7 @@ class Indexer:
         contents = await self._db.read(read_first_few)
 
         def store(file: IndexFile) -> bool:
-            # The end of a session is of no use to a file that has lost its beginning.
+            # If the index has lost a session's beginning, its end alone must not be stored.
             if generation != self._index.generation:
                 return False
             for key, content in contents.items():

@@ -21,10 +21,16 @@ from cornbot.features.archive.permissions import may_read
 from cornbot.features.archive.state_events import link
 from cornbot.features.archive.vault import Vault
 from cornbot.features.archive.vault_listing import stamp_of
-from cornbot.features.memory import queries, ranking, source_reader, visibility
+from cornbot.features.memory import (
+    exclusions,
+    ranking,
+    source_reader,
+    transcript_queries,
+    visibility,
+)
 from cornbot.features.memory.background_embedding import Embeddings, MeaningFactory
 from cornbot.features.memory.index_file import IndexFile
-from cornbot.features.memory.index_thread import Index
+from cornbot.features.memory.index_thread import IndexThread
 from cornbot.features.memory.index_types import NO_ROOM, Passage, Source
 from cornbot.features.memory.indexer import Indexer
 from cornbot.features.memory.on_off_modes import Mode, all_modes, session_mode
@@ -63,7 +69,7 @@ class Search:
         settings: LiveSettings,
         db: Database,
         vault: Vault,
-        index: Index,
+        index: IndexThread,
         indexer: Indexer,
         embeddings: Embeddings,
     ) -> None:
@@ -77,13 +83,13 @@ class Search:
     async def for_turn(
         self, room: RoomId, query: Query, allowed: RoomTest, in_prompt: Collection[str] = ()
     ) -> Results:
-        """Find what a turn is given unasked. `in_prompt` has the ids that it need not be given."""
+        """Find the old messages for a turn, leaving out the ids that are `in_prompt` already."""
         settings = self._settings.current
 
         def scope(tx: Tx) -> Scope:
             periods = visibility.readable_periods(tx, settings, room)
             usable = {source: each for source, each in periods.items() if allowed(source)}
-            return visibility.unasked_scope(usable, all_modes(tx, settings))
+            return visibility.automatic_scope(usable, all_modes(tx, settings))
 
         async def find_rooms() -> Collection[RoomId]:
             return (await self._db.read(scope)).periods
@@ -92,7 +98,7 @@ class Search:
             await self._indexer.catch_up(_CATCH_UP_UNASKED_S, find_rooms=find_rooms)
             visible = await self._db.read(scope)
             meaning = await self._meaning_of(query, room, visible)
-            # Twice what can be given leaves enough to replace the hits that do not fit.
+            # Fetch twice the budget, so that there are hits to replace those that do not fit.
             chars = 2 * settings.memory.chars
             return await self._search(query, visible, meaning, in_prompt, chars)
 
@@ -214,11 +220,13 @@ class Search:
         if not passages:
             return results
         ids = {each for p in passages for each in (p.message.id, p.message.event) if each}
-        withheld = queries.excluded_among(tx, ids) | queries.being_corrected(tx)
+        withheld = exclusions.excluded_among(tx, ids) | exclusions.being_corrected(tx)
         withheld |= being_erased(tx)
-        # A message whose edit was redacted is listed as erased too, yet stands in its session.
+        # A message whose edit was redacted is listed as erased, but is still in its session.
         erased = set(erased_events.filter_erased(tx, ids))
-        stored = queries.stored_copies(tx, [p for p in passages if not p.source.is_archive])
+        stored = transcript_queries.stored_copies(
+            tx, [p for p in passages if not p.source.is_archive]
+        )
         modes = all_modes(tx, self._settings.current)
         by_room = defaultdict(list)
         for passage in passages:

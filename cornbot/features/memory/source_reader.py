@@ -15,9 +15,9 @@ from cornbot.features.archive import archive_format
 from cornbot.features.archive.archive_format import BOT_NAME, Block, BlockKind
 from cornbot.features.archive.iso_times import parse_time
 from cornbot.features.archive.vault import Unreadable, Vault, VaultUnavailable
-from cornbot.features.memory import membership_history, queries
+from cornbot.features.memory import exclusions, membership_history, transcript_queries
 from cornbot.features.memory.index_types import NO_ROOM, Message, Progress, Source, SourceContent
-from cornbot.features.memory.queries import SessionState
+from cornbot.features.memory.transcript_queries import SessionState
 from cornbot.matrix.stored_room_state import Room
 
 log = logging.getLogger(__name__)
@@ -46,12 +46,13 @@ def read_session(tx: Tx, session: SessionState, indexed: Progress) -> SourceCont
         indexed.stamp
         and indexed.conversation == session.conversation_id
         and indexed.message_count > 2 * _READ_AGAIN
-        and indexed.message_count == queries.count_messages(tx, key, indexed.last_position)
+        and indexed.message_count
+        == transcript_queries.count_messages(tx, key, indexed.last_position)
     )
     start = indexed.last_position - 2 * _READ_AGAIN if has_only_grown else _FIRST
-    entries = queries.entries_from(tx, key, start)
+    entries = transcript_queries.entries_from(tx, key, start)
     last = (entries[-1].position or 0) if entries else 0
-    count = queries.count_messages(tx, key, _LAST) if has_only_grown else len(entries)
+    count = transcript_queries.count_messages(tx, key, _LAST) if has_only_grown else len(entries)
     messages = [_from_entry(entry) for entry in entries if entry.id != session.unfinished_answer]
     kept = _remembered(tx, room, messages, erased=set())
     from_position = start + _READ_AGAIN if has_only_grown else None
@@ -103,7 +104,7 @@ def archive_content(tx: Tx, file: ArchiveFile) -> SourceContent:
 
 
 def with_edits(tx: Tx, room: RoomId, messages: Sequence[Message]) -> list[Message]:
-    edits = queries.edits_of(tx, room, [message.id for message in messages])
+    edits = transcript_queries.edits_of(tx, room, [message.id for message in messages])
     texts = {(str(edit.target), edit.sender): edit.text for edit in edits}
     return [
         replace(message, text=corrected(message.text, text))
@@ -115,7 +116,7 @@ def with_edits(tx: Tx, room: RoomId, messages: Sequence[Message]) -> list[Messag
 
 def opted_out_among(tx: Tx, room: RoomId, messages: Sequence[Message]) -> set[str]:
     """Return the ids of the messages whose senders keep theirs out of memory."""
-    if not (users := queries.opted_out(tx)):
+    if not (users := exclusions.opted_out(tx)):
         return set()
     names = set()
     if any(message.speaker and not message.sender and not message.is_bot for message in messages):
@@ -131,7 +132,7 @@ def _remembered(
     tx: Tx, room: RoomId, messages: Sequence[Message], erased: set[str]
 ) -> list[Message]:
     ids = list(_ids(messages))
-    left_out = erased | queries.excluded_among(tx, ids) | opted_out_among(tx, room, messages)
+    left_out = erased | exclusions.excluded_among(tx, ids) | opted_out_among(tx, room, messages)
     sent_at = membership_history.send_times(tx, ids)
     unnamed = {m.sender for m in messages if m.sender and m.speaker in ("", m.sender)}
     names = {user: _name_of(tx, room, user) for user in unnamed}

@@ -14,7 +14,7 @@ from cornbot.core.token_estimates import calibration, entry_tokens, text_tokens
 from cornbot.db import sessions
 from cornbot.db.interface import Database
 from cornbot.feature import Place, PromptPart, ResolvedTurn, TurnContext
-from cornbot.features.memory import prompt_excerpts, queries
+from cornbot.features.memory import answer_provenance, prompt_excerpts
 from cornbot.features.memory.index_types import Passage
 from cornbot.features.memory.question_parsing import Query, parse_question, parse_search
 from cornbot.features.memory.search import Search
@@ -120,7 +120,7 @@ class TurnMemory:
         if given or not turn.inputs:
             key, answer = turn.session.key, turn.message_id
             await self._db.write(
-                lambda tx: queries.record_given(tx, key, answer, given, by_tool=by_tool)
+                lambda tx: answer_provenance.record_given(tx, key, answer, given, by_tool=by_tool)
             )
 
 

@@ -17,13 +17,12 @@ from cornbot.config.access import listed, room_listed
 from cornbot.config.settings import EmbeddingSettings, ModelSettings, Settings
 from cornbot.config.value_types import is_on_local_network
 from cornbot.core.ids import EventId, RoomId, UserId
-from cornbot.db.interface import Tx
+from cornbot.db.interface import Tx, select_in
 from cornbot.features.archive.permissions import may_read
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, is_trusted_writer
 from cornbot.features.memory import membership_history
 from cornbot.features.memory.index_types import NO_ROOM
 from cornbot.features.memory.on_off_modes import Mode, Modes
-from cornbot.features.memory.queries import select_in
 from cornbot.features.memory.search_scope import ALWAYS, Period, RoomTest, Scope, intersect, merge
 from cornbot.matrix.stored_room_state import Room
 
@@ -164,7 +163,7 @@ def carry_over(tx: Tx, bot: UserId, old: RoomId, new: RoomId) -> None:
 # Scopes
 
 
-def unasked_scope(periods: Mapping[RoomId, Sequence[Period]], modes: Modes) -> Scope:
+def automatic_scope(periods: Mapping[RoomId, Sequence[Period]], modes: Modes) -> Scope:
     """Narrow `periods` to the rooms and threads whose memory is not off."""
     threads: dict[bool, dict[RoomId, set[EventId]]] = {True: {}, False: {}}
     for key, mode in modes.chosen.items():

@@ -14,9 +14,9 @@ from cornbot.core.ids import RoomId, UserId, new_id
 from cornbot.core.session_types import session_key
 from cornbot.db import rooms, sessions, usage
 from cornbot.db.interface import Tx
-from cornbot.features.usage import queries
-from cornbot.features.usage.queries import WarningKey
+from cornbot.features.usage import warning_queries
 from cornbot.features.usage.report import fallback_user_name, format_dollars, room_name
+from cornbot.features.usage.warning_queries import WarningKey
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import escape_markdown
@@ -34,17 +34,21 @@ class BudgetWarning:
 
 def unsent_warnings(tx: Tx, settings: Settings, *, logged_too: bool) -> list[BudgetWarning]:
     """Return the warnings that no operator has had. `logged_too` keeps those already logged."""
-    ignored = {queries.LOG} if logged_too else set()
-    return [each for each in _current(tx, settings) if not queries.warned(tx, each.key) - ignored]
+    ignored = {warning_queries.LOG} if logged_too else set()
+    return [
+        each
+        for each in _current(tx, settings)
+        if not warning_queries.warned(tx, each.key) - ignored
+    ]
 
 
 def send(tx: Tx, settings: Settings, warning: BudgetWarning) -> bool:
     """Queue the warning for the operators. Return whether the caller has yet to log it."""
-    warned = queries.warned(tx, warning.key)
+    warned = warning_queries.warned(tx, warning.key)
     for operator, room in _operator_rooms(tx, settings).items():
         if operator in warned:
             continue
-        queries.record_warning(tx, warning.key, operator)
+        warning_queries.record_warning(tx, warning.key, operator)
         key = session_key(room, None)
         sessions.ensure(tx, key, room, None)
         posting.post(
@@ -56,9 +60,9 @@ def send(tx: Tx, settings: Settings, warning: BudgetWarning) -> bool:
             # Clients do not notify about an `m.notice`.
             extra={"msgtype": "m.text"},
         )
-    if queries.LOG not in warned:
-        queries.record_warning(tx, warning.key, queries.LOG)
-    return queries.LOG not in warned
+    if warning_queries.LOG not in warned:
+        warning_queries.record_warning(tx, warning.key, warning_queries.LOG)
+    return warning_queries.LOG not in warned
 
 
 def _current(tx: Tx, settings: Settings) -> Iterator[BudgetWarning]:
@@ -99,7 +103,7 @@ def _whose(tx: Tx, settings: Settings, budget: MonthlyBudget) -> str:
             return f'of the room "{room_name(tx, settings.matrix.user_id, RoomId(budget.subject))}"'
         case "user":
             user = UserId(budget.subject)
-            return f"of {queries.display_names(tx).get(user) or fallback_user_name(user)}"
+            return f"of {warning_queries.display_names(tx).get(user) or fallback_user_name(user)}"
 
 
 def _operator_rooms(tx: Tx, settings: Settings) -> dict[UserId, RoomId]:

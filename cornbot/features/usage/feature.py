@@ -13,7 +13,7 @@ from cornbot.core.supervisor import Job
 from cornbot.db import usage
 from cornbot.db.interface import Tx
 from cornbot.feature import EraseRoom, EraseUser, Erasure, Feature, MessageRef
-from cornbot.features.usage import budget_warnings, queries
+from cornbot.features.usage import budget_warnings, warning_queries
 from cornbot.features.usage.commands import COMMANDS
 from cornbot.runtime.budgets import monthly_budgets
 
@@ -46,15 +46,15 @@ class Usage(Feature):
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         if isinstance(what, EraseUser):
             usage.anonymize(tx, "user_id", what.user)
-            queries.erase_warnings(tx, what.user)
+            warning_queries.erase_warnings(tx, what.user)
         elif isinstance(what, EraseRoom):
             usage.anonymize(tx, "room_id", what.room_id)
-            queries.erase_warnings(tx, what.room_id)
+            warning_queries.erase_warnings(tx, what.room_id)
         return ()
 
     async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
         days = await self._app.db.read(lambda tx: usage.totals(tx, "day", "", user))
-        warnings = await self._app.db.read(lambda tx: queries.warnings_about(tx, user))
+        warnings = await self._app.db.read(lambda tx: warning_queries.warnings_about(tx, user))
         return {
             "days_of_usage": [{"day": day, **asdict(days[day])} for day in sorted(days)],
             "budget_warnings": [{"month": key.month[:7]} for key in warnings],

@@ -16,7 +16,7 @@ from cornbot.db.cli_connection import open_for_command
 from cornbot.db.interface import Tx
 from cornbot.db.sqlite import FILE_NAME
 from cornbot.db.usage import UsageTotals
-from cornbot.features.usage import queries
+from cornbot.features.usage import warning_queries
 from cornbot.matrix.stored_room_state import Room
 
 Grouping = Literal["day", "user", "room", "model"]
@@ -78,7 +78,7 @@ def report_rows(
 
 def _names(tx: Tx, bot: UserId, by: Grouping, ids: Collection[str]) -> dict[str, str]:
     if by == "user":
-        known = queries.display_names(tx)
+        known = warning_queries.display_names(tx)
         names = {each: known.get(each) or fallback_user_name(UserId(each)) for each in ids}
     elif by == "room":
         names = {each: room_name(tx, bot, RoomId(each)) for each in ids}

@@ -19,7 +19,7 @@ from cornbot.core.session_types import Session, session_key
 from cornbot.db import outbox, queue, sessions
 from cornbot.db.interface import Tx
 from cornbot.db.queue import ItemKind, QueuedMessage
-from cornbot.features.webhooks import queries
+from cornbot.features.webhooks import idempotency_keys
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.posting_permission import why_cannot_post
@@ -61,7 +61,7 @@ def routes(app: AppContext) -> list[Route]:
 
 async def _post_message(app: AppContext, call: ApiRequest) -> AcceptedMessage:
     assert call.caller
-    caller, room = call.caller, RoomId(app.settings_keeper.room_id(call.param("room")))
+    caller, room = call.caller, RoomId(app.effective_settings.room_id(call.param("room")))
     if not room_listed(room, caller.token.rooms):
         problem = f"This token may not post there. Add the room to http.tokens.{caller.name}.rooms."
         raise ApiError(403, "forbidden", problem)
@@ -77,13 +77,13 @@ async def _post_message(app: AppContext, call: ApiRequest) -> AcceptedMessage:
     settings = app.settings.current
 
     def accept(tx: Tx) -> None:
-        earlier = queries.find_fingerprint(tx, request_id)
+        earlier = idempotency_keys.find_fingerprint(tx, request_id)
         if earlier is None:
             session = _open_session(tx, settings, room, message.thread)
             enqueue = _enqueue_question if message.ask else _enqueue_text
             enqueue(tx, settings, caller, session, request_id, message.text)
             if key:
-                queries.add(tx, request_id, fingerprint)
+                idempotency_keys.add(tx, request_id, fingerprint)
         elif earlier != fingerprint:
             problem = "This Idempotency-Key was used for another message. Choose a new key."
             raise ApiError(409, "idempotency_key_in_use", problem)

@@ -23,7 +23,7 @@ from cornbot.matrix.crypto.one_time_keys import OneTimeKeys
 from cornbot.matrix.crypto.secret_storage import SecretStorage, account_data, set_account_data
 from cornbot.matrix.json_access import section
 from cornbot.matrix.login import DEVICE_FILE, LOGIN_FILE
-from cornbot.matrix.private_files import write_private
+from cornbot.matrix.secret_files import write_private
 
 log = logging.getLogger(__name__)
 

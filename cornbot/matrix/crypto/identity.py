@@ -27,7 +27,7 @@ from cornbot.matrix.crypto.key_backup import ALGORITHM, BackupKey, current_versi
 from cornbot.matrix.crypto.secret_storage import SecretStorage
 from cornbot.matrix.crypto.signing import CrossSigningKey, is_signed, new_seed
 from cornbot.matrix.json_access import section, text_at
-from cornbot.matrix.private_files import write_private
+from cornbot.matrix.secret_files import write_private
 
 log = logging.getLogger(__name__)
 

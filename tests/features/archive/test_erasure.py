@@ -91,7 +91,7 @@ async def test_an_older_archive_is_searched_by_a_display_name_that_is_theirs_alo
     talk = [("Kim", "by-name"), ("cornbot", "reply"), ("Lee", "kept"), (KIM, "by-id")]
     paths = {room: archive_path(room, "old", 0) for room in (HOME, OTHER)}
     for room, path in paths.items():
-        vault.file(path, {}, [])
+        vault.write(path, {}, [])
         text = "".join(message.format(*each, f"${room[1]}{n}") for n, each in enumerate(talk))
         (vault.folder / path).write_text(text)
     named_kim = json.dumps({"membership": "join", "displayname": "Kim"})
@@ -109,7 +109,7 @@ async def test_an_older_archive_is_searched_by_a_display_name_that_is_theirs_alo
 async def test_a_room_takes_its_archives_and_no_others(env, vault, tmp_path):
     path = await clear(env, vault, HOME, FAMILY_TALK[:2])
     other = await clear(env, vault, OTHER, FAMILY_TALK[-2:])
-    vault.file("moved.md", {"room": HOME}, [Block(("$9",), "Kim", 0, "secret-moved")])
+    vault.write("moved.md", {"room": HOME}, [Block(("$9",), "Kim", 0, "secret-moved")])
     await seed(env, path, HOME, "secret-question")
 
     await env.db.write(lambda tx: erasure.begin_erasure(tx, EraseRoom(HOME)))
@@ -142,9 +142,9 @@ async def test_archives_expire_by_their_last_message_or_their_import(env, vault,
 
     old = await clear(env, vault, HOME, [Entry("$1", "user", "secret", KIM, created_at=100)])
     await seed(env, old, HOME, "secret")
-    vault.file("resumed.md", {"room": HOME}, written(100, 3000))
-    vault.file("imported.md", {"room": HOME, "imported": iso(3000)}, written(100))
-    vault.file("of-another-tool.md", {}, written(100))
+    vault.write("resumed.md", {"room": HOME}, written(100, 3000))
+    vault.write("imported.md", {"room": HOME, "imported": iso(3000)}, written(100))
+    vault.write("of-another-tool.md", {}, written(100))
 
     assert await new_eraser(env, vault).delete_older_than(2000) == 1
     assert files_with(tmp_path, "secret") == []

@@ -45,7 +45,7 @@ def vault(tmp_path):
 
 def test_an_archive_is_private_markdown_with_valid_front_matter(vault):
     title = 'Plans: "Lisbon" #1 — née'
-    vault.file(PATH, {"title": title, "room": ROOM, "thread": None}, said("We leave on Friday"))
+    vault.write(PATH, {"title": title, "room": ROOM, "thread": None}, said("We leave on Friday"))
     file = vault.folder / PATH
     _, front, body = file.read_text().split("---\n", 2)
     assert yaml.safe_load(front) == {"title": title, "room": ROOM}
@@ -55,16 +55,16 @@ def test_an_archive_is_private_markdown_with_valid_front_matter(vault):
 
 
 def test_filing_again_adds_only_what_is_new_and_keeps_peoples_notes(vault):
-    vault.file(PATH, {}, said("one"))
+    vault.write(PATH, {}, said("one"))
     file = vault.folder / PATH
     file.write_text(file.read_text() + "my note\n", encoding="utf-16")
     for _ in range(2):
-        vault.file(PATH, {}, said("one", "two"))
+        vault.write(PATH, {}, said("one", "two"))
     assert re.findall("one|my note|two", vault.read(PATH).text) == ["one", "my note", "two"]
 
 
 def test_a_failed_write_leaves_the_archive_as_it_was(vault, monkeypatch):
-    vault.file(PATH, {}, said("one"))
+    vault.write(PATH, {}, said("one"))
     before = (vault.folder / PATH).read_bytes()
 
     def full(_):
@@ -72,7 +72,7 @@ def test_a_failed_write_leaves_the_archive_as_it_was(vault, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(StorageError, match="No space left"):
-        vault.file(PATH, {}, said("one", "two"))
+        vault.write(PATH, {}, said("one", "two"))
     assert [p.read_bytes() for p in vault.folder.rglob("*") if p.is_file()] == [before]
 
 
@@ -150,7 +150,7 @@ def test_erasing_removes_one_message_whatever_the_others_say(texts, data):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 def test_erasing_the_opening_takes_the_title_and_keeps_the_encoding(vault, encoding):
-    vault.file(PATH, {"title": "secret", "opening": "$0"}, said("secret", "café"))
+    vault.write(PATH, {"title": "secret", "opening": "$0"}, said("secret", "café"))
     file = vault.folder / PATH
     file.write_text(file.read_text(), encoding=encoding, newline="\r\n")
     vault.erase(PATH, "$0")
@@ -159,7 +159,7 @@ def test_erasing_the_opening_takes_the_title_and_keeps_the_encoding(vault, encod
 
 
 def test_only_regular_files_inside_the_vault_are_read(vault, tmp_path):
-    vault.file(PATH, {}, said("inside"))
+    vault.write(PATH, {}, said("inside"))
     (tmp_path / "outside.md").write_text("outside")
     (vault.folder / "out.md").symlink_to(tmp_path / "outside.md")
     (vault.folder / "up").symlink_to(tmp_path)
@@ -203,5 +203,5 @@ def test_archives_filed_together_are_all_written_or_none(vault):
     vault.folder.mkdir()
     (vault.folder / "taken").write_text("not a folder")
     with pytest.raises(StorageError):
-        vault.file_all([NewArchive(path, {}, said("one")) for path in (PATH, "taken/b.md")])
+        vault.write_all([NewArchive(path, {}, said("one")) for path in (PATH, "taken/b.md")])
     assert [p.name for p in vault.folder.rglob("*") if p.is_file()] == ["taken"]

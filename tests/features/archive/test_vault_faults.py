@@ -29,7 +29,7 @@ async def env(tmp_path):
 def vault(tmp_path):
     vault = Vault(tmp_path / "vault")
     said = {"$plan": "The hotel is in Lisbon", "$pin": "The hotel code is zebra9"}
-    vault.file(PATH, {"room": ROOM}, [Block((id_,), "Kim", 0, text) for id_, text in said.items()])
+    vault.write(PATH, {"room": ROOM}, [Block((id_,), "Kim", 0, text) for id_, text in said.items()])
     return vault
 
 

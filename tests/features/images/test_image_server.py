@@ -4,7 +4,7 @@ import json
 import pytest
 
 from cornbot.config.settings import ImageSettings
-from cornbot.features.images.image_server import request_picture
+from cornbot.features.images.image_api_client import request_picture
 from cornbot.media.openai_media_client import ServiceError
 from tests.media.samples import picture
 from tests.support.media_server import open_media_server

@@ -17,7 +17,7 @@ from cornbot.feature import EraseMessages, Place, ResolvedTurn, TurnContext
 from cornbot.features.archive import cleared_sessions
 from cornbot.features.archive.archive_writer import ArchiveWriter
 from cornbot.features.archive.feature import Archive
-from cornbot.features.memory import on_off_modes, queries
+from cornbot.features.memory import on_off_modes, reindex_queue
 from cornbot.features.memory.feature import Memory
 from cornbot.matrix import events
 from cornbot.matrix.inbox import IncomingEvent
@@ -78,7 +78,7 @@ class Harness:
     async def set_mode(self, mode, room=HOME, thread=None):
         def change(tx):
             on_off_modes.set_mode(tx, room, thread, on_off_modes.Mode(mode))
-            queries.add_changes(tx, queries.ChangeKind.MODE, [room])
+            reindex_queue.add_changes(tx, reindex_queue.ChangeKind.MODE, [room])
 
         await self.write(change)
 

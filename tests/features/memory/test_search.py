@@ -12,7 +12,7 @@ from cornbot.core.token_estimates import text_tokens
 from cornbot.db import transcript
 from cornbot.feature import EraseRoom, EraseUser
 from cornbot.features.archive.vault import DRAFT
-from cornbot.features.memory import feature, prompt_excerpts, queries, tokenizer
+from cornbot.features.memory import exclusions, feature, prompt_excerpts, tokenizer
 from cornbot.features.memory.index_file import IndexFile
 from cornbot.features.memory.index_types import Message, Passage, Source
 from tests.features.memory.harness import ANN, BEN, BOT, HOME, open_harness
@@ -204,11 +204,11 @@ async def test_a_person_who_opts_out_is_left_out_with_the_answers_to_them(harnes
     await harness.say("My diagnosis is flu")
     await harness.clear()
     assert "gout" in await harness.given("diagnosis")
-    await harness.write(lambda tx: queries.set_opted_out(tx, BEN, True))
+    await harness.write(lambda tx: exclusions.set_opted_out(tx, BEN, True))
     await harness.say("Another diagnosis: mumps", sender=BEN)
     for found in (await harness.given("diagnosis"), await harness.recalled("diagnosis")):
         assert "flu" in found and not re.search("(?i)gout|mumps", found)
-    await harness.write(lambda tx: queries.set_opted_out(tx, BEN, False))
+    await harness.write(lambda tx: exclusions.set_opted_out(tx, BEN, False))
     record = await harness.given("diagnosis")
     assert "gout" in record and "mumps" not in record
 

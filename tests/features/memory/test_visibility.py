@@ -208,7 +208,7 @@ async def test_an_import_counts_as_said_when_it_was_imported(harness):
     def file(name):
         block = Block((f"import-{name}",), "Ben", 1_500_000_000, f"The {name} code", BEN)
         fields = {"imported": iso(harness.clock.time + 1)}
-        harness.vault.file(archive_path(FAMILY, name, 0), fields, [block])
+        harness.vault.write(archive_path(FAMILY, name, 0), fields, [block])
         harness.clock.time += 2
 
     file("earlier")

@@ -19,7 +19,7 @@ from cornbot.features.archive.archive_format import Block
 from cornbot.features.archive.feature import Archive
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.notes import queries as notes
-from cornbot.features.personal_data import report
+from cornbot.features.personal_data import forget_preview
 from cornbot.features.personal_data.feature import PersonalData
 from tests.db.conftest import db, open_db
 from tests.support.state_files import stored_text
@@ -132,7 +132,7 @@ async def test_an_erasure_that_is_cut_off_at_any_commit_is_finished_by_the_next(
     await app.db.write(plant)
     vault = app.features.get(Archive).vault
     blocks = [Block((f"${who[1:4]}0",), who, 1, f"{who[1:4]}s-archived", who) for who in (KIM, LEE)]
-    vault.file(archive_path(HOME, "conv", 1), {"room": HOME}, blocks)
+    vault.write(archive_path(HOME, "conv", 1), {"room": HOME}, blocks)
     write, attempts = app.db.write, 0
 
     async def write_until_killed(*arguments, **options):
@@ -144,7 +144,7 @@ async def test_an_erasure_that_is_cut_off_at_any_commit_is_finished_by_the_next(
     monkeypatch.setattr(app.db, "write", write_until_killed)
     while True:
         commits_left = attempts = attempts + 1
-        await report.count_stored(app, EraseUser(KIM))  # The id is still accepted.
+        await forget_preview.count_stored(app, EraseUser(KIM))  # The id is still accepted.
         try:
             await eraser.forget(EraseUser(KIM))
             break
@@ -166,7 +166,7 @@ async def test_old_messages_expire_but_their_notes_and_newer_messages_stay(app, 
     vault = app.features.get(Archive).vault
     for name, at in ("old", 100), ("new", 300):
         block = Block((f"${at}",), KIM, at, f"{name}-archived", KIM)
-        vault.file(archive_path(HOME, name, at), {"room": HOME}, [block])
+        vault.write(archive_path(HOME, name, at), {"room": HOME}, [block])
 
     await eraser.expire(200)
     text = stored()
@@ -181,7 +181,7 @@ async def test_only_ids_that_cornbot_knows_are_accepted(app):
     await app.db.write(plant)
 
     async def preview(text):
-        return await report.count_stored(app, await report.parse_subject(app, text))
+        return await forget_preview.count_stored(app, await forget_preview.parse_subject(app, text))
 
     assert (await preview("https://matrix.to/#/%40kim%3Ax"))["messages"] == 1
     assert (await preview(NEIGHBOUR)) == {"messages": 2}

@@ -1,0 +1,113 @@
+"""Queries on what the index is built from: sessions, their messages, and later edits."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
+from cornbot.core.session_types import Entry
+from cornbot.db.interface import Tx, placeholders, select_in
+from cornbot.features.memory.index_types import Passage
+from cornbot.matrix.events import Edit
+from cornbot.matrix.stored_room_state import Room
+
+_SESSIONS = (
+    "SELECT s.key, s.room_id, s.thread_root, s.conversation_id, s.version,"
+    " m.id AS unfinished_answer FROM sessions s LEFT JOIN runs r ON r.id = s.active_run"
+    " LEFT JOIN messages m ON m.session_key = s.key AND m.id = r.message_id"
+    " WHERE s.room_id IS NOT NULL"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class StoredEdit:
+    target: EventId
+    sender: UserId
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class StoredCopy:
+    text: str
+    event_id: EventId | None
+
+
+@dataclass(frozen=True, slots=True)
+class SessionState:
+    """What tells whether the index is behind a session."""
+
+    key: SessionKey
+    room_id: RoomId
+    thread_root: EventId | None
+    conversation_id: str
+    version: int
+    unfinished_answer: MessageId | None
+    """None until some of it is stored. So a turn's claim leaves the stamp as it is, and the turn's
+    search does not have to index the session first."""
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.conversation_id} {self.version} {self.unfinished_answer}"
+
+
+def sessions_changed_since(tx: Tx, time: float) -> list[SessionState]:
+    return tx.all_as(SessionState, f"{_SESSIONS} AND s.updated_at >= ? ORDER BY s.updated_at", time)
+
+
+def session_state(tx: Tx, key: str) -> SessionState | None:
+    return tx.one_as(SessionState, f"{_SESSIONS} AND s.key = ?", key)
+
+
+def count_messages(tx: Tx, key: SessionKey, up_to: int) -> int:
+    sql = "SELECT COUNT(*) FROM messages WHERE session_key = ? AND position <= ?"
+    return int(tx.value(sql, key, up_to))
+
+
+def entries_from(tx: Tx, key: SessionKey, position: int) -> list[Entry]:
+    """Return a session's messages without their quotations, which may be an outsider's words."""
+    return tx.all_as(
+        Entry,
+        "SELECT id, role, text, sender, sender_name, event_id, position, created_at FROM messages"
+        " WHERE session_key = ? AND position >= ? ORDER BY position",
+        key,
+        position,
+    )
+
+
+def stored_copies(tx: Tx, passages: Sequence[Passage]) -> dict[tuple[str, str], StoredCopy]:
+    """Return these messages as their sessions now hold them, by session and id."""
+    keys = list({passage.source.name for passage in passages})
+    sql = "SELECT session_key, id, text, event_id FROM messages WHERE position IS NOT NULL"
+    sql += f" AND session_key IN ({placeholders(keys)}) AND id IN ({{}})"
+    rows = select_in(tx, sql, {passage.message.id for passage in passages}, *keys)
+    return {(key, message): StoredCopy(text, event) for key, message, text, event in rows}
+
+
+def display_names(tx: Tx, user: UserId) -> set[str]:
+    """Return the user's names in all rooms, since legacy archives know speakers only by name."""
+    sql = "SELECT room_id FROM room_state WHERE type = 'm.room.member' AND state_key = ?"
+    return {Room(tx, room).display_name(user) for (room,) in tx.all(sql, user)}
+
+
+def add_edit(tx: Tx, edit: Edit) -> None:
+    tx.execute(
+        "INSERT INTO memory_edits (event_id, target, room_id, sender, text) VALUES (?, ?, ?, ?, ?)"
+        " ON CONFLICT DO NOTHING",
+        *(edit.id, edit.target, edit.room, edit.sender, edit.new.text),
+    )
+
+
+def edits_of(tx: Tx, room: RoomId, ids: Iterable[str]) -> list[StoredEdit]:
+    """Return the edits of these messages, each message's oldest first."""
+    sql = "SELECT target, sender, text FROM memory_edits WHERE room_id = ? AND target IN ({})"
+    return [StoredEdit(*row) for row in select_in(tx, f"{sql} ORDER BY seq", ids, room)]
+
+
+def remove_edits(tx: Tx, events: Collection[str]) -> list[str]:
+    """Delete these edits, and the edits of these messages. Return the messages concerned."""
+    return [
+        target
+        for column in ("event_id", "target")
+        for (target,) in select_in(
+            tx, f"DELETE FROM memory_edits WHERE {column} IN ({{}}) RETURNING target", events
+        )
+    ]

@@ -32,10 +32,6 @@ class FloorBot(Bot):
         return Process(self.module, command, log, self.env, cwd=self.folder)
 
 
-class BrokenBot(FloorBot):
-    module = "bench.chaos.broken"
-
-
 class Testbed:
     def __init__(self, folder, synapse, model, stack):
         self.folder, self.synapse, self.model, self._stack = folder, synapse, model, stack

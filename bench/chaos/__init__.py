@@ -1,1 +1,1 @@
-"""Many messages under random faults, and a check of every answer."""
+"""Many actions under random faults, and a check of each one's outcome."""

@@ -1,75 +1,89 @@
 """`make chaos`."""
 
-import asyncio
 import shutil
 import sys
 import tempfile
-import time
-from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import click
 
 from bench import report
-from bench.chaos.checker import KINDS
-from bench.chaos.faults import WEIGHTS
-from bench.chaos.run import Chaos
-from bench.testbed import BrokenBot, start_testbed
-from tests.support.homeservers import IMITATIONS
+from bench.chaos import checker
+from bench.chaos.evidence import Evidence
+from bench.chaos.run import EVIDENCE_FILE, PROFILES, record_run
+from bench.chaos.tables import tables
 
-FULL_RUN = 2000
-USUAL_SEED = 1
+FULL_RUN = 5000
+USUAL_SEEDS = (1, 2, 3)
 
 
 @click.command()
-@click.option("--messages", type=click.IntRange(1), default=FULL_RUN, show_default=True)
-@click.option("--faults", type=click.IntRange(0), help="[default: one for every 8 messages]")
-@click.option("--seed", type=int, default=USUAL_SEED, show_default=True)
-@click.option("--broken", is_flag=True, help="Check a bot broken on purpose, with no faults.")
-@click.option("--homeserver", type=click.Choice(list(IMITATIONS)), help="Imitate this server.")
-def main(messages, faults, seed, broken, homeserver):
-    """Send messages under random faults, then check every answer. Exits 1 on any problem."""
-    folder, began = tempfile.mkdtemp(prefix="cornbot-chaos-"), time.monotonic()
-    print(f"Seed {seed}. Logs and state are in {folder}, and stay there if anything is wrong.")
-
-    async def run():
-        async with start_testbed(folder) as testbed:
-            if broken:
-                chaos = Chaos(testbed, seed=seed, kind=BrokenBot)
-                return await chaos.run(min(messages, 100), 0)
-            chaos = Chaos(testbed, seed=seed, imitated=homeserver, tell=click.echo)
-            return await chaos.run(messages, messages // 8 if faults is None else faults)
-
-    outcome = asyncio.run(run())
-    print(f"\n{summary(outcome, seed)}\n\nTook {time.monotonic() - began:.0f} s")
-    show_details(outcome)
-    if (messages, faults, seed, broken, homeserver) == (FULL_RUN, None, USUAL_SEED, False, None):
-        report.replace_section(report.DOCS / "performance.md", "chaos", summary(outcome, seed))
-    if outcome.problems or outcome.crashes:
-        sys.exit(1)
-    shutil.rmtree(folder)
-
-
-def summary(outcome, seed):
-    found = Counter(problem.kind for problem in outcome.problems)
-    lines = [
-        f"**{outcome.messages:,} messages under {outcome.faults.total()} faults**, seed {seed}.",
-        "\n| Problem | Found |\n|---|---|",
-        *(f"| {kind.capitalize()}: {meaning} | {found[kind]} |" for kind, meaning in KINDS.items()),
-        f"| Crashed: the bot exited unasked, or badly after SIGTERM | {len(outcome.crashes)} |",
-        "\n| Fault | Times |\n|---|---|",
-        *(f"| {name} | {outcome.faults[name]} |" for name in WEIGHTS),
-    ]
-    return "\n".join(lines)
-
-
-def show_details(outcome):
-    for kind in KINDS:
-        for problem in [problem for problem in outcome.problems if problem.kind == kind][:5]:
-            print(f"{kind}: {problem.detail[:300]}")
-    for log in outcome.crashes[:3]:
-        print(f"crashed:\n{log}")
-    for text, count in outcome.notices.most_common(10):
-        print(f"notice, {count} times: {text}")
+@click.option(
+    "--actions", "--messages", type=click.IntRange(1), default=FULL_RUN, show_default=True
+)
+@click.option("--faults", type=click.IntRange(0), help="[default: one for every 10 actions]")
+@click.option(
+    "--seed",
+    "seeds",
+    type=int,
+    multiple=True,
+    default=USUAL_SEEDS,
+    show_default=True,
+    help="Each seed is one run. They run side by side.",
+)
+@click.option("--homeserver", type=click.Choice(PROFILES), help="[default: each in turn]")
+@click.option(
+    "--recheck",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Run only the checker, on the folder of earlier runs.",
+)
+def main(actions, faults, seeds, homeserver, recheck):
+    """Act under random faults, then check every outcome. Exits 1 on any problem."""
+    folder = recheck or Path(tempfile.mkdtemp(prefix="cornbot-chaos-"))
+    if not recheck:
+        click.echo(f"The evidence and the logs go to {folder}")
+        faults = actions // 10 if faults is None else faults
+        run_side_by_side(folder, sorted(set(seeds)), actions, faults, homeserver)
+    files = sorted(folder.glob(f"*/{EVIDENCE_FILE}"))
+    if not files:
+        raise click.ClickException(f"No folder in {folder} holds {EVIDENCE_FILE}.")
+    runs = [Evidence.load(file) for file in files]
+    problems = [checker.check(run) for run in runs]
+    click.echo(results := tables(runs, problems))
+    for file, run, found in zip(files, runs, problems, strict=True):
+        show_details(run.seed, found)
+        if not found and not recheck:
+            for server in ("home", "far"):
+                shutil.rmtree(file.with_name(server))
+    if tuple(run.seed for run in runs) == USUAL_SEEDS and all(map(is_full, runs)):
+        report.replace_section(report.DOCS / "performance.md", "chaos", results)
+    click.echo(f'To check these runs again: make chaos ARGS="--recheck {folder}"')
+    sys.exit(1 if any(problems) else 0)
 
 
-main()
+def run_side_by_side(folder, seeds, actions, faults, homeserver):
+    with ProcessPoolExecutor(len(seeds)) as pool:
+        runs = []
+        for seed in seeds:
+            # Each seed begins under another profile.
+            first = seed % len(PROFILES)
+            profiles = [homeserver] if homeserver else PROFILES[first:] + PROFILES[:first]
+            place = folder / f"seed-{seed}"
+            runs.append(pool.submit(record_run, place, seed, actions, faults, profiles))
+        for run in runs:
+            run.result()
+
+
+def is_full(run):
+    return run.planned == (FULL_RUN, FULL_RUN // 10) and len(run.profiles) == len(PROFILES)
+
+
+def show_details(seed, problems):
+    for kind in checker.KINDS:
+        for problem in [problem for problem in problems if problem.kind == kind][:5]:
+            click.echo(f"Seed {seed}, {kind}: {problem.detail[:1600]}")
+
+
+if __name__ == "__main__":
+    main()

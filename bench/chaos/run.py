@@ -1,195 +1,207 @@
-"""One chaos run: talk, break things, let it settle, and gather the evidence."""
+"""One chaos run: set up, act while things break, let it settle, and gather the evidence."""
 
 import asyncio
+import contextlib
 import time
-from collections import Counter, defaultdict
-from dataclasses import dataclass
 from random import Random
 
-from bench.chaos import faults, script
-from bench.chaos.checker import Place, Posted, Problem, Prompt, check
-from tests.support.bot import Bot
-from tests.support.model import Reply
-from tests.support.room import Conversation
-from tests.support.timeline import shown
+from bench.chaos import faults, model, script
+from bench.chaos.actions import SCENES, People, Scene
+from bench.chaos.administration import Administration
+from bench.chaos.clients import Client
+from bench.chaos.evidence import Evidence, Kind, Room
+from bench.chaos.rooms import LAYOUTS, create_room
+from bench.chaos.servers import start_servers
+from bench.testbed import Testbed
+from tests.support.api import Api
+from tests.support.homeservers import IMITATIONS
+from tests.support.model import ScriptedModel
 
-# So that faults meet a bot at work, the people wait while this many questions are unanswered.
-BACKLOG = 40
-# After this long with no new answer, the rest count as lost.
-PATIENCE_S = 120
-
-
-class Stuck(Exception):
-    pass
-
-
-@dataclass
-class Session:
-    conversation: Conversation
-    shared: bool
-    asked: int = 0
-
-    @property
-    def place(self):
-        return Place(self.conversation.room.id, self.conversation.root)
+PROFILES = ["synapse", *IMITATIONS]
+SCENES_AT_ONCE = 16
+MOST_TIMEOUTS = 20
+EVIDENCE_FILE = "evidence.json.gz"
 
 
-@dataclass
-class Outcome:
-    messages: int
-    faults: Counter
-    problems: list[Problem]
-    crashes: list[str]
-    notices: Counter
+def record_run(folder, seed, actions, fault_count, profiles):
+    """Do one run in this process, print its progress, and save its evidence in `folder`."""
+
+    def tell(text):
+        print(f"{time.strftime('%H:%M:%S')} seed {seed}: {text}", flush=True)
+
+    folder.mkdir()
+    evidence = asyncio.run(run(folder, seed, actions, fault_count, profiles, tell=tell))
+    evidence.save(folder / EVIDENCE_FILE)
+    tell("ended")
+
+
+async def run(folder, seed, actions, fault_count, profiles, *, threads=2, tell=lambda text: None):
+    """The bot's server takes on each of `profiles` in turn, for an equal share of the actions."""
+    evidence, began = Evidence(seed, (actions, fault_count), list(profiles)), time.monotonic()
+    async with contextlib.AsyncExitStack() as stack:
+        chaos = Chaos(evidence, tell)
+        await chaos.set_up(folder, stack, threads)
+        await chaos.act(actions, fault_count)
+        await chaos.gather()
+    evidence.seconds = time.monotonic() - began
+    return evidence
 
 
 class Chaos:
-    def __init__(self, testbed, *, seed, kind=Bot, imitated=None, tell=lambda text: None):
-        self.testbed, self.random, self.kind, self.tell = testbed, Random(seed), kind, tell
-        self.imitated = imitated
-        self.said = defaultdict(list)
-        self.asked, self.prompts, self.rooms, self.sessions = {}, [], [], []
+    def __init__(self, evidence, tell):
+        self.evidence, self.tell, self.random = evidence, tell, Random(evidence.seed)
 
-    async def run(self, messages, fault_count):
-        proxies = await self._set_up()
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                self.faults = faults.Faults(self.bot, self.testbed.synapse, proxies, tasks)
-                await self._talk(messages, fault_count)
-            await self._flush()
-        except* Stuck:
-            self.tell(f"Giving up: no new answer for {PATIENCE_S} s")
-        await self.faults.stop()
-        return await self._judge()
+    async def set_up(self, folder, stack, threads):
+        self.servers = servers = await start_servers(folder, stack)
+        self.model = await stack.enter_async_context(ScriptedModel())
+        self.model.default = self._think
+        testbed = Testbed(folder, servers.home, self.model, stack)
+        self.model_proxy = await testbed.proxy(self.model.url)
+        self.matrix_proxies = [
+            await testbed.proxy(servers.home.url, profile if profile in IMITATIONS else None)
+            for profile in self.evidence.profiles
+        ]
 
-    async def _talk(self, messages, fault_count):
-        moments = sorted(self.random.randrange(messages) for _ in range(fault_count))
-        planned = list(zip(moments, faults.plan(self.random, fault_count), strict=True))
-        for index in range(messages):
-            for name in (name for moment, name in planned if moment == index):
-                await self.faults.begin(name, self.random)
-            unasked = [session for session in self.sessions if not session.asked]
-            await self._say(self.random.choice(unasked or self.sessions))
-            await asyncio.sleep(self.random.expovariate(20))
-            if index % 10 == 9:
-                await self._until_unanswered(BACKLOG)
-            if index % 100 == 99:
-                self.tell(f"{index + 1} messages, {self.faults.count().total()} faults")
+        def client(server, account):
+            stack.push_async_callback((person := Client(server.url, account)).close)
+            return person
 
-    async def _set_up(self):
-        testbed = self.testbed
-        testbed.model.default = self._think
-        proxies = {
-            "matrix": await testbed.proxy(testbed.synapse.url, self.imitated),
-            "model": await testbed.proxy(testbed.model.url),
+        homes = dict.fromkeys(["alice", "bob", "dave"], servers.home) | {"carol": servers.far}
+        people = {name: client(at, await at.register(name)) for name, at in homes.items()}
+        api = await stack.enter_async_context(Api())
+        self.bot = bot = await testbed.bot(people["alice"], self._settings(people, api))
+        rooms = [await create_room(layout, people, bot) for layout in LAYOUTS]
+        administration = Administration(bot, api, client(servers.home, bot.account))
+        self.people = People(self.evidence, bot, administration, rooms, people["dave"])
+        self.people.workspace.mkdir()
+        homes = [room.id for room in rooms if room.layout.folds]
+        with_tools = [room.id for room in rooms if room.layout.workspace]
+        fold = {"segment_rooms": homes, "after_days": 0, "excerpt_chars": 100_000}
+        workspace = {"path": "workspace", "rooms": with_tools, "approval_timeout_s": 3600}
+        bot.reload({"fold": fold, "workspaces": {"tallies": workspace}})
+        await bot.logged("Reloaded")
+        for room in rooms:
+            owner = room.as_seen_by(room.members[0])
+            roots = [None, *[(await owner.thread()).root for _ in range(threads)]]
+            for index, root in enumerate(roots):
+                self.people.add_session(room, root, room.members[index % len(room.members)])
+        self.sessions = list(self.people.sessions)
+        self.federated = next(r for r in rooms if len({m.url for m in r.members}) > 1)
+
+    def _settings(self, people, api):
+        operators = [people["alice"].user_id, people["carol"].user_id]
+        # Enough retries that no answer becomes a notice, and context for every whole history.
+        table = {"base_url": self.model_proxy.url, "retries": 10, "context_tokens": 2**17}
+        return {
+            "matrix": {"homeserver": self.matrix_proxies[0].url},
+            "access": {"operators": operators, "users": [people["bob"].user_id]},
+            "models": {"default": table},
+            "memory": {"default": "on", "chars": 1200},
+            "limits": {"turns_per_minute": 10_000},
+            "http": Administration.http_settings(api),
         }
-        self.alice, bob = await testbed.person("alice"), await testbed.person("bob")
-        settings = {
-            "matrix": {"homeserver": proxies["matrix"].url},
-            "access": {"users": [bob.user_id]},
-            # Enough retries that no answer becomes a notice, and context for every whole history.
-            "models": {
-                "default": {
-                    "base_url": proxies["model"].url,
-                    "retries": 10,
-                    "context_tokens": 2**17,
-                }
-            },
-        }
-        self.bot = await testbed.bot(self.alice, settings, kind=self.kind)
-        for encrypted, others in [(False, []), (True, []), (False, [bob]), (True, [bob])]:
-            room = await self.alice.room(self.bot, *others, encrypted=encrypted)
-            self.rooms.append(room)
-            places = [room, *[await room.thread() for _ in range(4)]]
-            self.sessions += [Session(place, shared=bool(others)) for place in places]
-        self.bob = bob
-        return proxies
-
-    async def _say(self, session):
-        index, conversation = self.sessions.index(session), session.conversation
-        session.asked += 1
-        if session.shared and (self.random.random() < 0.2 or session.asked == 1):
-            aside = script.aside(index, session.asked)
-            self.said[index] += script.labels_in(aside)
-            await self.bob.sees(conversation).say(aside, mention=self.alice)
-        self.asked[index, session.asked] = session.place
-        text = script.question(index, session.asked)
-        self.said[index] += script.labels_in(text)
-        await conversation.say(text, mention=self.bot if session.shared else None)
 
     def _think(self, request):
-        new = []
-        for role, text in request.dialogue:
-            new = [*new, *script.tags_in(text)] if role == "user" else []
-        self.prompts.append(Prompt(request.text, request.dialogue))
-        del self.testbed.model.requests[:-1]
-        sentences = script.answer(new)
-        return Reply(*sentences, pace=0.15 if len(sentences) > 3 else 0)
+        self.evidence.requests.append(model.record(request))
+        self.model.requests.clear()
+        return model.reply_to(request)
 
-    async def _until_unanswered(self, at_most):
-        """Counts from each session's newest answer, since one that was passed over never comes."""
-        best, since = None, time.monotonic()
-        while (waiting := self._waiting()) > at_most:
-            if waiting != best:
-                best, since = waiting, time.monotonic()
-            elif time.monotonic() - since > PATIENCE_S:
-                raise Stuck
-            if not self.bot.running:
-                await self.faults.revive()
-            await asyncio.sleep(0.3)
+    async def act(self, actions, fault_count):
+        # The first question in each room exchanges its keys.
+        await self._everywhere(People.last_question, [s for s in self.sessions if not s.thread])
+        async with asyncio.TaskGroup() as tasks:
+            self.faults = faults.Faults(
+                self.bot, self.servers, self.matrix_proxies, self.model_proxy, self._nudge, tasks
+            )
+            supervisor = tasks.create_task(self.faults.supervise())
+            await self._play_scenes(actions, fault_count)
+            await self.faults.over()
+            visited = [s for s in self.sessions if s.room.has_visitor and not s.thread]
+            await self._everywhere(People.visit, visited)
+            await self._everywhere(People.wait, self.people.sessions)
+            # Whatever the bot was still going to repeat comes before these last answers.
+            await self.faults.restart_bot()
+            await self._everywhere(People.last_question, self.people.sessions)
+            supervisor.cancel()
+        await self.faults.stop()
 
-    def _waiting(self):
-        newest = Counter()
-        for room in self.rooms:
-            for message in room.seen():
-                if message.sender == self.bot.user_id and message.text.endswith("The end."):
-                    for session, number in script.tags_in(message.text):
-                        newest[session] = max(newest[session], number)
-        return sum(session.asked - newest[index] for index, session in enumerate(self.sessions))
-
-    async def _flush(self):
-        """Restart, and ask once more everywhere: whatever was still to be repeated comes first."""
-        await self.faults.revive()
-        if self.kind is Bot:
-            await self._until_unanswered(0)
-            await self.faults.stop()
-            await self.bot.start()
-        for session in self.sessions:
-            await self._say(session)
-        await self._until_unanswered(0)
-
-    async def _judge(self):
-        posts = [post for room in self.rooms for post in _posts(room.id, await self._read(room))]
-        problems = check(self.asked, self.said, posts, self.prompts)
-        notices = Counter(post.text for post in posts if post.is_notice)
-        return Outcome(len(self.asked), self.faults.count(), problems, self.faults.crashes, notices)
-
-    async def _read(self, room):
-        """The bot's events, read afresh from the start of the room."""
-        await room.catch_up()
-        events, query = [], {"dir": "f", "limit": "1000"}
-        while (page := await room.request("GET", "messages", query=query))["chunk"]:
-            events += [event for event in page["chunk"] if event["sender"] == self.bot.user_id]
-            query["from"] = page["end"]
-        return [self.alice.encryption.decrypt(room.id, event) or event for event in events]
-
-
-def _posts(room_id, events):
-    """Every message among the events, with each text that it has ever shown."""
-    placed = set()
-    for message in shown(events):
-        placed |= {message.event_id, *(edit["event_id"] for edit in message.edits)}
-        forms = [message.event["content"]]
-        forms += [edit["content"].get("m.new_content", {}) for edit in message.edits]
-        yield Posted(
-            Place(room_id, message.thread),
-            message.event_id,
-            None if message.redacted else message.text,
-            drafts=tuple(form.get("body", "") for form in forms[:-1]),
-            is_notice=message.msgtype == "m.notice",
+    async def _play_scenes(self, actions, fault_count):
+        random, evidence = self.random, self.evidence
+        first = len(evidence.actions)
+        moments = sorted(
+            random.randrange(first, max(actions, first + 1)) for _ in range(fault_count)
         )
-    # What is left cannot be decrypted, or edits a message that is not here.
-    for event in events:
-        is_message = event["type"] in ("m.room.message", "m.room.encrypted")
-        if is_message and event["event_id"] not in placed:
-            yield Posted(Place(room_id, None), event["event_id"], None)
+        planned = list(zip(moments, faults.plan(random, fault_count), strict=True))
+        unplayed, places = random.sample(SCENES, len(SCENES)), asyncio.Semaphore(SCENES_AT_ONCE)
+        profile = reported = 0
+        async with asyncio.TaskGroup() as scenes:
+            while unplayed or planned or len(evidence.actions) < actions:
+                if len(evidence.timeouts) >= MOST_TIMEOUTS:
+                    self.tell("giving up, because too much has timed out")
+                    return
+                done = len(evidence.actions)
+                if planned and planned[0][0] <= done:
+                    await self.faults.begin(planned.pop(0)[1], random)
+                    if done >= actions and not unplayed:
+                        continue
+                if profile < min(done, actions - 1) * len(evidence.profiles) // actions:
+                    profile += 1
+                    await self.faults.restart_bot(profile)
+                if done // 250 > reported:
+                    reported = done // 250
+                    self._report(profile)
+                weights = [scene.weight for scene in SCENES]
+                scene = unplayed.pop() if unplayed else random.choices(SCENES, weights)[0]
+                fitting = [each for each in self.sessions if scene.fits(each)]
+                [session] = random.choices(fitting, [each.room.layout.weight for each in fitting])
+                await places.acquire()
+                playing = self.people.play(scene, session, Random(random.random()))
+                scenes.create_task(playing).add_done_callback(lambda _: places.release())
+                await asyncio.sleep(random.expovariate(20))
+
+    def _report(self, profile):
+        evidence = self.evidence
+        self.tell(
+            f"{len(evidence.actions)} actions, {self.faults.count().total()} faults,"
+            f" {len(evidence.timeouts)} timeouts, {len(self.faults.crashes)} crashes,"
+            f" as {evidence.profiles[profile]}"
+        )
+
+    async def _everywhere(self, play, sessions):
+        scene, random = Scene(play, 1), self.random
+        await asyncio.gather(*(self.people.play(scene, session, random) for session in sessions))
+
+    async def _nudge(self):
+        """Give each server something to send. An idle one tries the other only once a minute."""
+        for member in self.federated.members:
+            room = self.federated.as_seen_by(member)
+            await room.send("org.example.noise", {"at": str(time.time())}, clear=True)
+
+    async def gather(self):
+        evidence, people = self.evidence, self.people
+        evidence.faults, evidence.crashes = dict(self.faults.count()), self.faults.crashes
+        for room in people.rooms:
+            events = [_without_marks(event) for event in await room.view.read_all()]
+            members = [member.user_id for member in room.members]
+            evidence.rooms[room.id] = Room(
+                members, room.layout.encrypted, room.layout.public, events
+            )
+        for action in evidence.actions:
+            if action.kind in (Kind.APPROVED, Kind.DENIED):
+                file = people.workspace / script.tally_file(action.name)
+                evidence.tallies[action.name] = file.read_text()
+        segments = await people.administration.segments()
+        evidence.segments = {room: state["segment_of"] for room, state in segments.items()}
+
+
+def _without_marks(event):
+    """Keep only what a Matrix client goes by."""
+
+    def standard(content):
+        kept = {key: content[key] for key in ("msgtype", "body", "m.relates_to") if key in content}
+        if "m.new_content" in content:
+            kept["m.new_content"] = standard(content["m.new_content"])
+        return kept
+
+    fields = {key: event[key] for key in ("event_id", "sender", "type", "origin_server_ts")}
+    return {**fields, "content": standard(event["content"])}

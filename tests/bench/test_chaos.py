@@ -1,38 +1,36 @@
 """A short chaos run, and proof that its checker can fail."""
 
 import asyncio
+import copy
 import os
 import signal
 import sys
-from collections import Counter
 from random import Random
 from types import SimpleNamespace
 
 import pytest
 
-from bench.chaos import faults
-from bench.chaos.checker import KINDS
-from bench.chaos.run import Chaos
-from bench.testbed import BrokenBot
+from bench.chaos import checker, faults, planted
+from bench.chaos.evidence import Evidence, Kind
+from bench.chaos.run import run
 from cornbot.demo.child_process import Process
 from tests.support.bot import Bot
 
 
-@pytest.mark.timeout(600)
-async def test_nothing_is_lost_doubled_or_crossed_under_every_kind_of_fault(testbed):
-    outcome = await Chaos(testbed, seed=1).run(messages=120, fault_count=len(faults.WEIGHTS))
+@pytest.mark.timeout(900)
+async def test_a_run_under_every_kind_of_fault_is_clean_and_each_planted_problem_is_found(tmp_path):
+    recorded = await run(tmp_path, 1, 1, len(faults.WEIGHTS), ["dendrite"], threads=1)
+    recorded.save(tmp_path / "evidence")
+    evidence = Evidence.load(tmp_path / "evidence")
 
-    assert outcome.problems == []
-    assert outcome.crashes == []
-    assert outcome.faults.keys() == faults.WEIGHTS.keys()
+    assert checker.check(evidence) == []
+    assert evidence.faults.keys() == faults.WEIGHTS.keys()
+    assert {action.kind for action in evidence.actions} == set(Kind)
 
-
-async def test_the_checker_finds_each_flaw_of_a_broken_bot_and_nothing_else(testbed):
-    outcome = await Chaos(testbed, seed=1, kind=BrokenBot).run(40, fault_count=0)
-
-    found = Counter(problem.kind for problem in outcome.problems)
-    assert found == dict.fromkeys(KINDS, 1) | {"stray": 2, "garbled": 3, "misquoted": 3}
-    assert len(outcome.crashes) == 1
+    assert {kind for kind, _ in planted.PLANTS} == checker.KINDS.keys()
+    for kind, plant in planted.PLANTS:
+        plant(spoiled := copy.deepcopy(evidence))
+        assert kind in {problem.kind for problem in checker.check(spoiled)}, plant.__name__
 
 
 class Idler(Bot):
@@ -55,7 +53,7 @@ async def idler(tmp_path, cleanup):
 
 async def test_a_crash_just_before_a_kill_counts(idler):
     async with asyncio.TaskGroup() as tasks:
-        trouble = faults.Faults(idler, None, {}, tasks)
+        trouble = faults.Faults(idler, None, [None], None, None, tasks)
         await trouble.begin(faults.KILL, Random(0))
         await asyncio.sleep(0)
         idler.process.signal(signal.SIGUSR1)
@@ -68,7 +66,7 @@ async def test_a_crash_just_before_a_kill_counts(idler):
 async def test_a_full_disk_that_the_bot_outlived_excuses_no_later_crash(idler, monkeypatch):
     monkeypatch.setattr(faults, "EXIT_S", 0.1)
     async with asyncio.TaskGroup() as tasks:
-        trouble = faults.Faults(idler, None, {}, tasks)
+        trouble = faults.Faults(idler, None, [None], None, None, tasks)
         await trouble.begin(faults.FULL_DISK, Random(1))
     idler.process.signal(signal.SIGUSR1)
     await idler.exited()

@@ -20,9 +20,10 @@ from tests.support.person import Person
 class FederatingSynapse(Synapse):
     """Its server name is the address of its federation listener, so it needs no DNS."""
 
-    def __init__(self, folder, settings):
+    def __init__(self, folder, settings, public_port=None):
+        """With `public_port`, it is named after a relay that the caller runs on that port."""
         self.federation_port = free_port()
-        self.name = f"127.0.0.1:{self.federation_port}"
+        self.name = f"127.0.0.1:{public_port or self.federation_port}"
         super().__init__(folder, cache_folder())
         # Synapse runs in its folder, and so finds the module there.
         shutil.copy(Path(__file__).with_name("join_race.py"), folder)

@@ -1,5 +1,7 @@
 """Turn a text that waits in the outbox as Markdown into a bounded number of events."""
 
+import asyncio
+import time
 from dataclasses import replace
 from itertools import islice
 
@@ -12,17 +14,31 @@ from cornbot.matrix.split_markdown import iter_parts
 MAX_MESSAGES = 10
 FILE_NAME = "rest-of-answer.md"
 FILE_TYPE = "text/markdown"
+_PAUSE_S = 0.03
 
 
-def expand(event: Outgoing) -> list[Outgoing]:
-    """Render `event.markdown`. This is slow for a long text, so call that in a thread.
+async def expand_in_thread(event: Outgoing) -> list[Outgoing]:
+    """Like `expand`, for a long text.
+
+    A thread that renders holds the GIL, and all but stops the turns of other rooms. So it rests
+    between two parts, for about as long as one takes.
+    """
+    return await asyncio.to_thread(expand, event, _PAUSE_S)
+
+
+def expand(event: Outgoing, pause_s: float = 0) -> list[Outgoing]:
+    """Render `event.markdown`, which is slow for a long text.
 
     The first event keeps the transaction id and the slot. What does not fit in MAX_MESSAGES is
     returned as one more event, an `m.file` whose `markdown` is still to be uploaded.
     """
     assert event.markdown is not None
     text, start = normalise(event.markdown), event.answer_end - len(event.markdown)
-    parts = list(islice(iter_parts(text), MAX_MESSAGES))
+    parts = []
+    for part in islice(iter_parts(text), MAX_MESSAGES):
+        parts.append(part)
+        if pause_s and part.end < len(text):
+            time.sleep(pause_s)
     events = []
     for number, part in enumerate(parts):
         content = {**part.content, **event.content}

@@ -178,7 +178,7 @@ class Outbox:
             await self._give_up(queued, queued.blocked)
         elif event.markdown is not None and not long_text.is_file(event):
             async with self._rendering:
-                parts = await asyncio.to_thread(long_text.expand, event)
+                parts = await long_text.expand_in_thread(event)
             await self._db.write(lambda tx: outbox.replace_with_parts(tx, parts))
         else:
             try:

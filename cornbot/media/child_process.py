@@ -24,6 +24,8 @@ from cornbot.media.errors import TimeLimitError, UnreadableError
 log = logging.getLogger(__name__)
 
 _EXIT_UNREADABLE = 3
+# The daemon goes first, yet on a busy machine a decoder still ends within its time limit.
+_NICENESS = 5
 _INHERITED_VARIABLES = ("HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONHOME", "TMPDIR")
 _OUT_OF_MEMORY = "It unpacks to more than I can hold in memory. Send a smaller one."
 
@@ -92,6 +94,7 @@ def child_main(convert: Callable[..., bytes]) -> None:
     seconds, memory, *arguments = sys.argv[1:]
     # The alarm ends the child even if the daemon was killed before it could.
     signal.alarm(int(seconds))
+    os.nice(_NICENESS)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if int(memory):
         # macOS has no such limit to set.

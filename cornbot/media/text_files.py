@@ -8,7 +8,7 @@ from cornbot.core.text_decoding import DecodedText, NotText, decode_text
 from cornbot.media.errors import UnreadableError
 
 # A line ending in UTF-32 takes eight bytes, and becomes one character.
-_MAX_BYTES_PER_CHAR = 8
+_USUAL_BYTES_PER_CHAR, _MAX_BYTES_PER_CHAR = 2, 8
 _MIN_SAMPLE_BYTES = 65_536
 _NOT_TEXT = (
     "It is not a kind of file that I can read. "
@@ -21,12 +21,18 @@ def read_text(data: bytes, limit: int) -> DecodedText:
 
     Raises UnreadableError for binary data. Call it in a thread, as `decode_text` can be slow.
     """
-    size = max(_MIN_SAMPLE_BYTES, _MAX_BYTES_PER_CHAR * (limit + 2))
-    try:
-        decoded = decode_text(data if len(data) <= size else _without_last_character(data[:size]))
-    except NotText:
-        raise UnreadableError(_NOT_TEXT) from None
-    return replace(decoded, text=decoded.text.replace("\0", "")[: limit + 1])
+    # Decoding holds the GIL, which delays other rooms, so it first tries what is usually enough.
+    for bytes_per_char in (_USUAL_BYTES_PER_CHAR, _MAX_BYTES_PER_CHAR):
+        size = max(_MIN_SAMPLE_BYTES, bytes_per_char * (limit + 2))
+        is_whole = len(data) <= size
+        try:
+            decoded = decode_text(data if is_whole else _without_last_character(data[:size]))
+        except NotText:
+            raise UnreadableError(_NOT_TEXT) from None
+        text = decoded.text.replace("\0", "")
+        if is_whole or (len(text) > limit and not decoded.is_guess):
+            break
+    return replace(decoded, text=text[: limit + 1])
 
 
 def _without_last_character(start: bytes) -> bytes:

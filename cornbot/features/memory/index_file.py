@@ -496,6 +496,11 @@ class IndexFile:
             if previous < end_key:
                 new[previous] = row
 
+        # An answer gets its event once it has been posted, which changes none of its terms.
+        for key, row in new.items():
+            if key in old and old[key].event != row.event:
+                self._db.execute("UPDATE passages SET event = ? WHERE key = ?", (row.event, key))
+                old[key] = old[key]._replace(event=row.event)
         outdated = [key for key, row in old.items() if new.get(key) != row]
         added = {key: row for key, row in new.items() if old.get(key) != row}
         vectors = {old[key][1:3]: data for key, data in self.vectors(outdated).items()}

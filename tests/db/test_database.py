@@ -64,6 +64,8 @@ async def test_a_failing_transaction_leaves_nothing_and_spares_its_neighbours(db
     assert isinstance(mine, KeyError)
     assert "unique" in str(broken).lower() and "secret" not in str(broken)
     assert not isinstance(broken, CornbotError)
+    with pytest.raises(KeyError):
+        await db.write(raises)
     assert await db.read(lambda tx: key_value.get(tx, "count")) == 3
     assert not never.is_set()
 

@@ -76,3 +76,9 @@ def test_whatever_a_model_writes_for_a_call_can_be_stored(raw):
     assert len({"a", *(call.id for call in parsed)}) == len(parsed) + 1
     assert all(call.malformed for call in parsed[-3:])
     assert json.dumps([call.arguments for call in parsed], allow_nan=False)
+
+
+@given(st.dictionaries(any_text, st.lists(any_text | st.just("\\u0000"), max_size=3)))
+def test_a_request_body_is_valid_utf8_without_nul_whatever_its_text(body):
+    sent = prompt_normalization.sendable_json(body)
+    assert json.loads(sent.decode()) == prompt_normalization.sendable(body)

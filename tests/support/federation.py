@@ -1,19 +1,15 @@
 """Synapses that federate with each other on loopback."""
 
-import datetime
 import json
 import secrets
 import shutil
 import time
 from pathlib import Path
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-
 from cornbot.core.cache_folder import cache_folder
 from cornbot.demo.child_process import free_port
 from cornbot.demo.synapse import Synapse
+from tests.support.certificate import write_certificate
 from tests.support.person import Person
 
 
@@ -28,7 +24,7 @@ class FederatingSynapse(Synapse):
         # Synapse runs in its folder, and so finds the module there.
         shutil.copy(Path(__file__).with_name("join_race.py"), folder)
         self._service_token = secrets.token_hex()
-        certificate = _write_certificate(folder / "tls.pem")
+        certificate = write_certificate(folder / "tls.pem")
         listener = {"bind_addresses": ["127.0.0.1"], "type": "http"}
         self._settings = {
             **settings,
@@ -89,19 +85,3 @@ class FederatingSynapse(Synapse):
         }
         (path := self.folder / "backdating.yaml").write_text(json.dumps(registration))
         return str(path)
-
-
-def _write_certificate(path):
-    """Write a key and its self-signed certificate to one file."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "127.0.0.1")])
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    builder = x509.CertificateBuilder(
-        name, name, key.public_key(), x509.random_serial_number(), now - day, now + day
-    )
-    pem = serialization.Encoding.PEM
-    path.write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-        + builder.sign(key, hashes.SHA256()).public_bytes(pem)
-    )
-    return str(path)

@@ -19,7 +19,8 @@ day to the following week, as <a href="rain (plan)">the plan for rain</a> explai
 class Website:
     """`pages` maps a path to a handler. `requests` holds what was asked for."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
+        self._tls = tls
         self.requests = []
         self.pages = {"/endless": _endless, "/slow": self._slow, "/cut": _cut}
         self._stopping = asyncio.Event()
@@ -27,7 +28,7 @@ class Website:
     async def __aenter__(self):
         self._runner = web.ServerRunner(web.Server(self._handle), shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls).start()
         self.port = self._runner.addresses[0][1]
         bomb = gzip.compress(bytes(2**20)) * 1000
         self.serve("/bomb", bomb, headers={"Content-Encoding": "gzip"})
@@ -43,7 +44,7 @@ class Website:
         return [request.path for request in self.requests]
 
     def url(self, path="", host="127.0.0.1"):
-        return f"http://{host}:{self.port}{path}"
+        return f"{'https' if self._tls else 'http'}://{host}:{self.port}{path}"
 
     def serve(self, path, body, media_type="text/plain", status=200, headers=None):
         async def handler(_):

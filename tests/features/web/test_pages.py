@@ -1,6 +1,7 @@
 """Downloading and decoding pages, from a server on loopback."""
 
 import gzip
+import ssl
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from cornbot.features.web.links import Address
 from cornbot.features.web.page_reader import PageReader
 from tests.features.web.harness import ROOM, settings
 from tests.media.samples import pdf, picture
-from tests.support.website import ARTICLE
+from tests.support.certificate import write_certificate
+from tests.support.website import ARTICLE, Website
 
 
 async def read(url, *, typed=True, allow=(), **limits):
@@ -93,3 +95,18 @@ async def test_a_pdf_is_read_whatever_its_server_calls_it(site, public):
 async def test_a_linked_office_document_is_read(site, public):
     data = (Path(__file__).parents[2] / "media/documents/letter.docx").read_bytes()
     assert "Trip to the zoo" in await read(site.serve("/letter", data, "application/octet-stream"))
+
+
+async def test_https_needs_a_trusted_certificate_for_that_name(public, tmp_path, monkeypatch):
+    certificate = write_certificate(tmp_path / "tls.pem", "wiki.test")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate)
+    async with Website(tls) as site:
+        site.serve("/", "The wiki")
+        with pytest.raises(WebError, match="certificate is not trusted"):
+            await read(site.url("/", "wiki.test"))
+        trusting = ssl.create_default_context(cafile=certificate)
+        monkeypatch.setattr("aiohttp.connector._SSL_CONTEXT_VERIFIED", trusting)
+        assert await read(site.url("/", "wiki.test")) == "The wiki"
+        with pytest.raises(WebError, match="certificate is not trusted"):
+            await read(site.url("/", "news.test"))

@@ -157,6 +157,11 @@ class EraseMessages:
     expired: bool = False
     """The messages are only too old, so keep what people saved with them, such as notes."""
 
+    @property
+    def ids(self) -> list[str]:
+        """The ids of the events and of the messages together."""
+        return [*self.events, *(each.message for each in self.messages)]
+
 
 @dataclass(frozen=True, slots=True)
 class EraseUser:

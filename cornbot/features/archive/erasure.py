@@ -62,7 +62,7 @@ def begin_erasure(tx: Tx, what: Erasure) -> Sequence[MessageRef]:
     tell how to find their words in older archives.
     """
     if isinstance(what, EraseMessages):
-        mark_redacted(tx, [*what.events, *(each.message for each in what.messages)])
+        mark_redacted(tx, what.ids)
         for key, message in what.messages:
             cleared_sessions.remove(tx, key, message)
         return ()

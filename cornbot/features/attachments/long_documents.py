@@ -96,7 +96,7 @@ def erase(tx: Tx, what: Erasure) -> list[MessageRef]:
     """Delete documents, and return the answers that read from them."""
     values: Sequence[str]
     if isinstance(what, EraseMessages):
-        values = [*what.events, *(each.message for each in what.messages)]
+        values = what.ids
         condition = f"event_id IN ({placeholders(values)})"
     elif isinstance(what, EraseUser):
         condition, values = "sender = ?", [what.user]

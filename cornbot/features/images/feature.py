@@ -68,8 +68,7 @@ class Images(Feature):
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         if isinstance(what, EraseMessages):
-            messages = [*what.events, *(each.message for each in what.messages)]
-            pending_uploads.remove_for_messages(tx, messages)
+            pending_uploads.remove_for_messages(tx, what.ids)
         elif isinstance(what, EraseRoom):
             pending_uploads.remove_in_room(tx, what.room_id)
         return ()

@@ -167,9 +167,7 @@ class Memory(Feature):
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         if isinstance(what, EraseMessages):
-            export_and_erasure.erase_messages(
-                tx, [*what.events, *(each.message for each in what.messages)]
-            )
+            export_and_erasure.erase_messages(tx, what.ids)
         elif isinstance(what, EraseUser):
             export_and_erasure.erase_user(tx, what.user)
         else:

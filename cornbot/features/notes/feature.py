@@ -87,7 +87,7 @@ class Notes(Feature):
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         match what:
             case EraseMessages(expired=False):
-                for origin in (*what.events, *(each.message for each in what.messages)):
+                for origin in what.ids:
                     queries.delete_saved_by(tx, origin)
             case EraseUser():
                 queries.delete_of_user(tx, what.user)

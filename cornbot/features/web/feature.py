@@ -65,7 +65,7 @@ class Web(Feature):
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         match what:
             case EraseMessages():
-                for message in (*what.events, *(ref.message for ref in what.messages)):
+                for message in what.ids:
                     page_queries.delete_for_message(tx, what.room_id, message)
             case EraseUser():
                 page_queries.delete_for_user(tx, what.user)

@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
+from cornbot.features.web import html_decoder
 from cornbot.features.web.errors import WebError
 from cornbot.features.web.links import Address
 from cornbot.features.web.page_reader import PageReader
@@ -110,3 +111,19 @@ async def test_https_needs_a_trusted_certificate_for_that_name(public, tmp_path,
         assert await read(site.url("/", "wiki.test")) == "The wiki"
         with pytest.raises(WebError, match="certificate is not trusted"):
             await read(site.url("/", "news.test"))
+
+
+@pytest.mark.parametrize(
+    ("header", "meta", "encoding"),
+    [
+        ("", "", "utf-8"),
+        ("no-such", "", "utf-8"),
+        ("", "koi8-r", "koi8-r"),
+        ("", "koi8-r", "utf-8"),
+    ],
+)
+def test_a_page_is_read_when_its_server_names_no_usable_charset(header, meta, encoding):
+    words = "Завтра уроков не будет"
+    page = f'<html><head><meta charset="{meta}"></head><body><p>{words}</p></body></html>'
+    data = f"http://a.test/\n{header}\n".encode() + page.encode(encoding)
+    assert html_decoder.convert(data, "1000").decode() == words

@@ -5,9 +5,10 @@ import itertools
 import os
 import time
 from collections import Counter
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from statistics import mean, median
 
 import click
@@ -15,6 +16,7 @@ import psycopg
 
 from bench import measurements, report
 from bench.figures import p95, times
+from bench.measurements import cpu_ms
 from bench.testbed import start_testbed
 from cornbot.db.postgres.connection import LOCK_CLASS
 from tests.support.api import Api
@@ -26,8 +28,10 @@ from tests.support.round_trips import RoundTripCounter
 
 HTTP_CLIENTS = 20
 MATRIX_THREADS = 10
+COMPUTING_CLIENTS = 10
 COMPUTE_MS = 100
 SCALING_GOAL = 1.6
+QUIET_CORES = 0.2
 # It keeps the interpreter's lock while it computes, as an agent framework in Python does.
 EXECUTOR = f"""
 import asyncio, os, time
@@ -79,19 +83,23 @@ class Installation:
         assert run["status"] == "completed", run
         return run["output"]
 
-    def cpu_ms(self):
+    def cpu_ms(self, own_backend):
         """The CPU time so far of the gateway, the workers, PostgreSQL and Synapse."""
-        workers = [worker.process for worker in self.workers]
-        groups = [self.gateway.process], workers, [self.postgres], [self.testbed.synapse.process]
-        return [sum(measurements.cpu_ms(process.pid) for process in group) for group in groups]
+        return [
+            cpu_ms(self.gateway.process.pid),
+            sum(cpu_ms(worker.process.pid) for worker in self.workers),
+            cpu_ms(self.postgres.pid) - cpu_ms(own_backend) if own_backend else 0,
+            cpu_ms(self.testbed.synapse.process.pid),
+        ]
 
     async def load(self, seconds, turns):
         url = self.gateway.config["storage"].get("database_url")
-        sampling = asyncio.create_task(lock_share(url, seconds)) if url else None
-        before = self.cpu_ms()
-        count, per_second = await rate(seconds, turns)
-        spent = [(now - then) / count for now, then in zip(self.cpu_ms(), before, strict=True)]
-        return Load(per_second, *spent, await sampling * 1000 / per_second if sampling else 0)
+        async with sampling_the_lock(url) if url else nullcontext(([0], None)) as (held, backend):
+            before = self.cpu_ms(backend)
+            count, per_second = await rate(seconds, turns)
+            after = self.cpu_ms(backend)
+        spent = [(now - then) / count for now, then in zip(after, before, strict=True)]
+        return Load(per_second, *spent, mean(held) * 1000 / per_second)
 
 
 @asynccontextmanager
@@ -132,15 +140,24 @@ async def rate(seconds, turns):
     return count, count / (time.monotonic() - began)
 
 
-async def lock_share(url, seconds):
-    """The share of the time for which some process holds the write lock, by sampling."""
+@asynccontextmanager
+async def sampling_the_lock(url):
+    """Yield a growing list of whether the write lock is held, and the backend that is asked."""
     held = "SELECT COUNT(*) FROM pg_locks WHERE classid = %s AND objsubid = 2 AND granted"
-    samples, end = [], time.monotonic() + seconds
-    async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
-        while time.monotonic() < end:
-            samples += await (await connection.execute(held, [LOCK_CLASS])).fetchone()
+    samples, done = [], asyncio.Event()
+
+    async def sample():
+        while not done.is_set():
+            samples.extend(await (await connection.execute(held, [LOCK_CLASS])).fetchone())
             await asyncio.sleep(0.025)
-    return mean(samples)
+
+    async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
+        sampling = asyncio.create_task(sample())
+        try:
+            yield samples, connection.info.backend_pid
+        finally:
+            done.set()
+            await sampling
 
 
 async def measure(testbed, postgres, workers, size):
@@ -158,7 +175,7 @@ async def measure(testbed, postgres, workers, size):
         async def compute():
             by_process[await it.over_http(model="computing")] += 1
 
-        computing = await it.load(10 * size, [compute] * HTTP_CLIENTS)
+        computing = await it.load(10 * size, [compute] * COMPUTING_CLIENTS)
         pids = [str(bot.process.pid) for bot in it.workers or [it.gateway]]
     name = f"PostgreSQL, {workers} worker{'s' * (workers > 1)}" if workers else "SQLite"
     shares = [by_process[pid] / by_process.total() for pid in pids]
@@ -216,16 +233,15 @@ def speed_table(results):
 
 
 def cost_table(results):
-    head = ["Each turn", "CPU: gateway", "workers", "PostgreSQL", "Synapse", "Write lock held"]
+    head = ["Each turn", "CPU: gateway", "workers", "PostgreSQL", "Write lock held"]
 
-    def row(name, load, with_synapse, clustered):
-        cells = [f"{load.gateway:.1f} ms", f"{load.workers:.1f} ms" * clustered]
-        cells += [f"{load.postgres:.1f} ms" * clustered, f"{load.synapse:.0f} ms" * with_synapse]
-        return [name, *cells, f"{load.lock:.0f} ms" * clustered]
+    def row(name, load):
+        spent = load.gateway, load.workers, load.postgres, load.lock
+        return [name, *(f"{ms:.1f} ms" if ms else "" for ms in spent)]
 
-    rows = [row(f"Matrix; {r.name}", r.matrix, True, n > 0) for n, r in enumerate(results)]
-    rows += [row(f"HTTP; {r.name}", r.http, False, n > 0) for n, r in enumerate(results)]
-    rows += [row(f"Computing; {r.name}", r.computing, False, n > 0) for n, r in enumerate(results)]
+    rows = [row(f"Matrix; {each.name}", each.matrix) for each in results]
+    rows += [row(f"HTTP; {each.name}", each.http) for each in results]
+    rows += [row(f"Computing; {each.name}", each.computing) for each in results]
     return table(head, rows)
 
 
@@ -238,49 +254,55 @@ def round_trip_table(trips):
 
 
 def conclusions(alone, one, two, trips):
-    scaling = two.computing.per_second / one.computing.per_second
-    verdict = "met" if scaling >= SCALING_GOAL else "**missed**"
-    cost = two.matrix
-    limits = {
-        "Synapse's core": cost.synapse,
-        "the write lock": cost.lock,
-        "the gateway's core": cost.gateway,
-        "each worker's core": cost.workers,
-    }
-    ceilings = sorted((1000 / ms, part) for part, ms in limits.items() if ms)
-    # One process does 1000 / (own + x) turns a second if an executor adds x ms to each.
-    even_at = max(cost.gateway, cost.lock) - alone.matrix.gateway
-    return "\n".join(
-        [
-            f"- With the computing executor, two workers do **{scaling:.2f} times** the work of"
-            f" one (goal {SCALING_GOAL}, {verdict}), and"
-            f" {two.computing.per_second / alone.computing.per_second:.2f} times that of SQLite.",
-            "- These costs allow, in Matrix turns a second: "
-            + "; ".join(f"{part}, {ceiling:.0f}" for ceiling, part in ceilings)
-            + f". One process on SQLite allows {1000 / alone.matrix.gateway:.0f}.",
-            "- So a cluster can outrun one process once an executor and its tools add more than"
-            f" about {max(even_at, 1):.0f} ms of CPU to a turn. At {COMPUTE_MS} ms, one process is"
-            f" full at {1000 / (alone.matrix.gateway + COMPUTE_MS):.0f} turns a second.",
-            f"- Each 0.1 ms of round trip to the database adds up to {sum(trips[0][:2]) / 10:.0f}"
-            f" ms to one person's turn. Under load it adds {trips[1][2] / 10:.0f} ms to the time"
-            " for which each turn holds the write lock.",
-        ]
-    )
+    def gain(over):
+        return two.computing.per_second / over.computing.per_second
+
+    def ceiling(ms):
+        return 1000 / max(ms, 0.1)
+
+    cost, own = two.matrix, alone.matrix.gateway
+    # One process spends own + x ms on a turn, where x is what the executor adds. A cluster with
+    # enough workers is bound by its gateway or its write lock, whatever x is.
+    bound = max(cost.gateway, cost.lock)
+    return f"""\
+- **Scaling.** With the computing executor, two workers do **{gain(one):.2f} times** the work of \
+one (goal {SCALING_GOAL}, {"met" if gain(one) >= SCALING_GOAL else "**missed**"}), and \
+{gain(alone):.2f} times that of one process on SQLite.
+- **When a cluster pays.** One process on SQLite is full at {ceiling(own):.0f} Matrix turns a \
+second, or at {ceiling(own + COMPUTE_MS):.0f} if an executor adds {COMPUTE_MS} ms of CPU to each. \
+A cluster with enough workers is full at {ceiling(bound):.0f}. So it has more capacity once \
+executor and tools add {max(bound - own, 0):.0f} ms or more to a turn.
+- **Limits,** in Matrix turns a second: one Synapse process, {ceiling(cost.synapse):.0f}; \
+the write lock, {ceiling(cost.lock):.0f}; the gateway's core, {ceiling(cost.gateway):.0f}; \
+each worker's core, {ceiling(cost.workers):.0f}.
+- **Distance.** Each 0.1 ms of round trip to the database adds at most \
+{sum(trips[0][:2]) / 10:.0f} ms to one person's turn. Under load, it adds \
+{trips[1][2] / 10:.0f} ms to the time for which a turn holds the write lock."""
+
+
+def other_programs_ms():
+    """The CPU time so far of everything on this machine but this process and its children."""
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) * 1000 / os.sysconf("SC_CLK_TCK") - cpu_ms(os.getpid())
 
 
 async def run(size):
+    began, others = time.monotonic(), other_programs_ms()
     with Postgres(durable=True) as postgres:
         async with start_testbed() as testbed:
             install_executors(testbed.folder / "plugins", EXECUTOR, computing="answer")
             results = [await measure(testbed, postgres, workers, size) for workers in range(3)]
             trips = await count_round_trips(testbed, postgres, size)
+    others = max(other_programs_ms() - others, 0) / 1000 / (time.monotonic() - began)
+    noise = f" Other programs used {others:.1f} cores meanwhile"
+    noise += "." if others < QUIET_CORES else ", so **the times and rates are not reliable**."
     return "\n\n".join(
         [
             speed_table(results),
             cost_table(results),
             round_trip_table(trips),
             conclusions(*results, trips),
-            f"Measured on {report.machine()}, with everything on one machine.",
+            f"Measured on {report.machine()}, with everything on one machine.{noise}",
         ]
     )
 

@@ -135,12 +135,23 @@ class RemoteRun(RunHandle):
         while True:
             await clock.wait(changed, min(self._lease_s / 3, 5))
             changed.clear()
-            run = await self._db.read(lambda tx: runs.find(tx, self.run_id))
-            if run and not run.status.ended:
+            run, needs_gateway = await self._db.read(self._check)
+            if needs_gateway:
                 overdue = clock.monotonic() > deadline
                 run = await self._db.write(partial(self._renew_or_end, overdue=overdue))
             if run is None or run.status.ended:
                 return run
+
+    def _check(self, tx: Tx) -> tuple[Run | None, bool]:
+        """Return the run, and whether `_renew_or_end`, which needs the write lock, has work."""
+        run = runs.find(tx, self.run_id)
+        if run is None or run.status.ended:
+            return run, False
+        return run, not self._is_taken(tx) or queries.lease_expired(tx, self.run_id)
+
+    def _is_taken(self, tx: Tx) -> bool:
+        """Whether a worker has taken the active run, and the lease with it."""
+        return not jobs.is_waiting(tx, self.run_id) and queries.exists(tx, self.run_id)
 
     def _renew_or_end(self, tx: Tx, overdue: bool) -> Run | None:
         """Renew the lease of a run that still waits, or end a run that cannot go on."""
@@ -148,8 +159,7 @@ class RemoteRun(RunHandle):
         run_id = self.run_id
         if not queries.is_active(tx, run_id):
             pass
-        elif not jobs.is_waiting(tx, run_id) and queries.exists(tx, run_id):
-            # A worker has taken the run, and the lease with it.
+        elif self._is_taken(tx):
             if queries.lease_expired(tx, run_id):
                 runs.interrupt(tx, run_id)
         elif runs.status(tx, run_id) is RunStatus.CANCELLING:

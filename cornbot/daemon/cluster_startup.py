@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -28,6 +29,9 @@ log = logging.getLogger(__name__)
 _DATABASE_DOWN = "Waiting for the database"
 _FOLDER_IN_USE = "Waiting for the state folder"
 _RELEASE_S = 3
+# After each round trip, the database's thread must get the GIL back from a busy event loop. By
+# default that takes up to 5 ms, during which it holds the write lock of the whole cluster.
+_SWITCH_INTERVAL_S = 0.0002
 
 
 class SharedDatabase(PostgresDatabase):
@@ -69,10 +73,13 @@ async def open_shared_database(
     db = await SharedDatabase.open(url, clock, lease_s=storage.lease_s)
     health.waiting_for = "Starting"
     watching = asyncio.create_task(_report_outages(db, clock, health))
+    usual_interval_s = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     try:
         await db.write(jobs.install)
         yield db
     finally:
+        sys.setswitchinterval(usual_interval_s)
         watching.cancel()
         await db.close()
 

@@ -21,7 +21,7 @@ from cornbot.core.errors import ConfigError, StorageError
 from cornbot.db import key_value
 from cornbot.db.cli_connection import open_for_command
 from cornbot.db.migrations import Migration, known_migrations
-from cornbot.db.postgres import PostgresDatabase, listen_notify
+from cornbot.db.postgres import PostgresDatabase, database, listen_notify
 from cornbot.db.postgres.connection import BadData
 from tests.db.test_database import count_up
 from tests.support.round_trips import RoundTripCounter
@@ -146,9 +146,10 @@ async def test_bad_data_is_not_taken_for_a_failing_database(connect):
 
 
 async def test_beginning_and_repeating_cost_no_round_trips_of_their_own(
-    connect, database_url, cleanup
+    connect, database_url, cleanup, monkeypatch
 ):
     counter = await cleanup.enter_async_context(RoundTripCounter(database_url))
+    monkeypatch.setattr(database, "_OPEN_READ_S", 1)
     db = await connect(counter.url)
     await eventually(lambda: "LISTEN" in str(counter.trips))
 
@@ -162,9 +163,11 @@ async def test_beginning_and_repeating_cost_no_round_trips_of_their_own(
     assert (len(counter.trips), counter.under_lock) == (5, 4)
 
     counter.reset()
-    assert await db.read(lambda tx: [key_value.get(tx, "count") for _ in range(3)]) == [1, 1, 1]
+    for _ in range(2):
+        assert await db.read(lambda tx: [key_value.get(tx, "count") for _ in range(3)]) == [1] * 3
+    # One for each read, and then the last one's COMMIT, since nothing follows that could carry it.
     await eventually(lambda: counter.trips[-1] == ["COMMIT"])
-    assert (len(counter.trips), counter.under_lock) == (2, 0)
+    assert (len(counter.trips), counter.under_lock) == (3, 0)
 
 
 async def test_a_remembered_result_ends_with_a_rollback_and_with_its_transaction(connect):

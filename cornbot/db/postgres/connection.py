@@ -9,7 +9,8 @@ the group again only if it is missing.
 
 Every other writer waits while this one waits for the server, so statements share a round trip
 wherever no result is needed between them. A group of writes costs one round trip to begin and one
-to commit, beside its own statements. A group of reads waits for neither.
+to commit, beside its own statements. A group of reads sends its BEGIN with its first statement,
+and leaves its COMMIT for the next group to send, or for `end_read`.
 """
 
 import os
@@ -136,6 +137,15 @@ class BlockingConnection:
         finally:
             self._selected.clear()
 
+    def end_read(self) -> None:
+        """Send the COMMIT that a group of reads has left. Call this if no group follows soon."""
+        try:
+            if self._pipeline:
+                self._pipeline.run()
+        except psycopg.Error:
+            # The results were delivered already, and the next group reconnects.
+            self.close()
+
     def interrupt(self) -> None:
         """Make a `run` that is waiting for the server fail. Call this from another thread."""
         if pipeline := self._pipeline:
@@ -211,7 +221,6 @@ class BlockingConnection:
             self._commit(pipeline, {topic for each in remaining for topic in each.topics})
         else:
             pipeline.add(b"COMMIT")
-            pipeline.run_unchecked()
 
     def _commit(self, pipeline: Pipeline, topics: set[str]) -> None:
         self._commits += 1

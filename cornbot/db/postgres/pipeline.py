@@ -47,7 +47,6 @@ class Pipeline:
         self._queued: list[_Statement] = []
         self._names: dict[_Signature, bytes] = {}
         self._numbers = itertools.count()
-        self._answer_unread = False
 
     def add(self, sql: bytes, values: Sequence[object] = ()) -> None:
         """Queue a statement. Its values travel apart, so the server's log never quotes them."""
@@ -76,11 +75,6 @@ class Pipeline:
         self._libpq.exit_pipeline_mode()
         return results
 
-    def run_unchecked(self) -> None:
-        """Send the queued statements, which cannot fail, and do not wait for the answer."""
-        self._send()
-        self._answer_unread = True
-
     def rows(self, result: PGresult) -> list[Row]:
         self._transformer.set_pgresult(result)
         return self._transformer.load_rows(0, result.ntuples, tuple)
@@ -95,9 +89,6 @@ class Pipeline:
     def _send(self) -> list[_Signature | None]:
         """Return, for each result to come, the statement that it prepares, or else None."""
         libpq = self._libpq
-        if self._answer_unread:
-            self._answer_unread = False
-            self._receive()
         libpq.enter_pipeline_mode()
         statements, self._queued = self._queued, []
         sent: list[_Signature | None] = []

@@ -131,7 +131,9 @@ async def test_a_worker_takes_every_waiting_job_and_leaves_none_behind(process, 
 async def test_a_request_reaches_the_worker_whole(process):
     gateway = await process()
     picture = Image("image/png", bytes(range(256)))
-    entry = Entry("$q", "user", "a\x00\ud83d", "@kim:x", "Kim", "$q", "said", "$p", (picture,))
+    entry = Entry(
+        "$q", "user", "a\x00\ud83d", "@kim:x", "Kim", "$q", "said", "$p", images=(picture,)
+    )
     request = RunRequest("thread", (entry,), "answer", "@kim:x")
     await gateway.db.write(lambda tx: queries.add(tx, request, {"tools": []}))
     found = await gateway.db.read(lambda tx: queries.find(tx, request.run_id))

@@ -228,7 +228,7 @@ def _with_details(tx: Tx, key: SessionKey, rows: Sequence[Row]) -> list[Entry]:
     images, records = _images_from(tx, key, span), _records_from(tx, key, span)
     entries = []
     for row in rows:
-        fields = (*row, tuple(images.get(row[_ID], ())), tuple(records.get(row[_ID], ())))
+        fields: Row = (*row, tuple(images.get(row[_ID], ())), tuple(records.get(row[_ID], ())))
         entries.append(Entry(*fields))
     return entries
 

@@ -70,7 +70,7 @@ async def test_a_room_kept_local_never_reaches_the_cloud(alice, bob, new_bot, mo
     work = await alice.room(bob)
     cloud = model.table("anthropic", users=[alice.user_id], rooms=[work.id])
     bot = await new_bot(
-        {"models": {"cloud": cloud, "default": {"fallback": "cloud", "retries": 0}}}
+        {"models": {"cloud": cloud, "default": {"fallback": "cloud", "retries": 0}}, "web": {}}
     )
     await work.invite(bot)
     home = await alice.room(bot)

@@ -131,7 +131,7 @@ async def test_a_muted_or_banned_bot_calls_no_model_and_catches_up_later(alice, 
 
 
 async def test_the_history_keeps_only_what_the_room_got(proxy, alice, new_bot, model):
-    bot = await new_bot({"models": {"default": {"retries": 0}}})
+    bot = await new_bot({"models": {"default": {"retries": 0}}, "memory": {"default": "on"}})
     room = await alice.room(bot)
     too_large = {"errcode": "M_TOO_LARGE", "error": "Too large"}
     proxy.inject(sends_to(room, "quokka"), status=413, body=too_large, times=None)
@@ -139,12 +139,12 @@ async def test_the_history_keeps_only_what_the_room_got(proxy, alice, new_bot, m
     assert "could not deliver" in (await room.answer_to(await room.say("One"), 30)).text
     assert "was not delivered" in bot.log
     await room.ask("Two")
-    model.script(Reply("A wombat.", Call("list_reminders")), "Another quokka.")
+    model.script(Reply("A wombat.", Call("recall", {"query": "koala"})), "Another quokka.")
     await room.ask("Three")
     await room.ask("What did you say?")
     assert not [word for word in ("quokka", "numbat", "wombat") if word in model.last_request.text]
     calls = [call.name for message in model.last_request.messages for call in message.calls]
-    assert calls == ["list_reminders"]
+    assert calls == ["recall"]
 
     # The second of three messages is refused.
     thread = await room.thread()

@@ -92,7 +92,7 @@ async def test_links_are_said_to_be_off_only_for_those_who_may_not_use_the_web(n
 
 
 async def test_a_model_that_has_refused_tools_is_told_that_it_has_none(new_app, model):
-    app = await new_app(model.table("openai", vision=False))
+    app = await new_app(model.table("openai", vision=False), web={})
     model.script(Fail(400, "This model does not support tools"))
     await ask(app)
     assert "only through your tools" in model.last_request.system

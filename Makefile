@@ -19,7 +19,8 @@ install: $(VENV)/.dev ## Install cornbot with every extra, and the development t
 # Two workers for each core, since the tests mostly wait.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(2 * (os.cpu_count() or 1), 8))')
 
-test: $(VENV)/.dev ## Run the tests
+test: $(VENV)/.dev ## Run the tests, after fetching the programs that they need
+	@$(BIN)/python -m tests.support.programs
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
 
 test-systemd: $(VENV)/.dev ## As root: boot Debian, and follow docs/deployment.md in it

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import os
 import secrets
-import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from cornbot.core.cache_folder import cache_folder
 from cornbot.demo.synapse import UNLIMITED, Synapse
+from tests.support import programs
 from tests.support.api import Api
 from tests.support.bot import Bot
 from tests.support.homeservers import proxy_for
@@ -41,6 +41,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+
+def pytest_configure():
+    # The daemons and scripts that tests start must find the fetched programs too.
+    os.environ["PATH"] = programs.search_path()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -189,9 +194,9 @@ def program():
     """`program("bwrap")` is its path. Without it the test is skipped, or in CI fails."""
 
     def find(name):
-        if path := shutil.which(name):
+        if path := programs.find(name):
             return path
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        return stop(f"{name} is not installed")
+        return stop(programs.why_missing(name))
 
     return find

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import ollama
 
+from cornbot.demo import conda
 from cornbot.demo.child_process import LaunchError, Process, free_port, responds
 
 PACKAGE = "ollama 0.24.* cpu*"
@@ -59,27 +60,16 @@ class Ollama:
         return name
 
     async def _install(self) -> None:
-        marker = self._prefix / "installed"
-        if marker.exists():
+        if conda.is_installed(self._prefix):
             return
-        import rattler
-
         self._report(f"Installing Ollama into {self._prefix} (once)")
-        packages = self._cache / "conda"
         try:
-            records = await rattler.solve(
-                ["conda-forge"],
-                [PACKAGE],
-                gateway=rattler.Gateway(cache_dir=packages),
-                virtual_packages=rattler.VirtualPackage.detect(),
-            )
-            await rattler.install(records, self._prefix, cache_dir=packages)
-        except Exception as error:  # rattler's errors share no base class.
+            await conda.install(PACKAGE, self._prefix, self._cache)
+        except LaunchError as error:
             raise LaunchError(
-                f"Ollama could not be installed from conda-forge: {error}\n"
+                f"{error}\n"
                 "Check the network, or start an Ollama of your own and run the demo again."
             ) from error
-        marker.touch()
 
     async def _download(self, repository: str, folder: Path) -> None:
         self._report(f"Downloading {repository} (once)")

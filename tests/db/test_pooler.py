@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -33,7 +32,7 @@ client_login_timeout = 2
 @pytest.fixture
 async def pooled_url(postgres, program, cleanup):
     """A new database, behind a real PgBouncer that asks PostgreSQL for its user's password."""
-    command = [program(shutil.which("pgbouncer", path="/usr/sbin") or "pgbouncer"), "pooler.ini"]
+    command = [program("pgbouncer"), "pooler.ini"]
     database, port = postgres.create().rpartition("/")[2], free_port()
     with psycopg.connect(postgres.url(database), autocommit=True) as connection:
         connection.execute(f"CREATE USER {database} SUPERUSER PASSWORD 'pooled'")

@@ -6,6 +6,7 @@ import pytest
 
 from cornbot.core.cache_folder import cache_folder
 from cornbot.core.executor_types import Image, Message, Tool, ToolResult
+from cornbot.demo import conda
 from cornbot.demo.child_process import Process, free_port, responds
 from cornbot.demo.ollama import Ollama
 from tests.demo.test_demo import TINY_MODEL
@@ -14,18 +15,9 @@ from tests.providers.conftest import Driver, settings_with
 
 
 async def llama_server():
-    prefix, packages = cache_folder() / "llama.cpp", cache_folder() / "conda"
-    if not (prefix / "installed").exists():
-        import rattler
-
-        records = await rattler.solve(
-            ["conda-forge"],
-            ["llama.cpp >=9000 cpu*"],
-            gateway=rattler.Gateway(cache_dir=packages),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, prefix, cache_dir=packages, show_progress=False)
-        (prefix / "installed").touch()
+    prefix = cache_folder() / "llama.cpp"
+    if not conda.is_installed(prefix):
+        await conda.install("llama.cpp >=9000 cpu*", prefix, cache_folder())
     return prefix / "bin/llama-server"
 
 

@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import fcntl
 import json
-import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -70,16 +68,13 @@ class Element:
 
 
 @pytest.fixture(scope="session")
-def node():
-    """Node 22 or later, with the locked packages installed beside client.js."""
-    path = shutil.which("node")
-    version = subprocess.check_output([path, "--version"], text=True) if path else "v0"
-    if int(version.lstrip("v").split(".")[0]) < 22:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Node 22 is not on the PATH")
+def node(program):
+    """Node, with the locked packages installed beside client.js."""
+    path = program("node")
     with (FOLDER / "package-lock.json").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (FOLDER / "node_modules" / ".package-lock.json").exists():
-            install = ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund"]
+            install = [program("npm"), "ci", "--ignore-scripts", "--no-audit", "--no-fund"]
             subprocess.run(install, cwd=FOLDER, check=True)
     return path
 

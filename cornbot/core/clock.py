@@ -2,6 +2,27 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+
+@asynccontextmanager
+async def cleanup_timeout(seconds: float) -> AsyncIterator[None]:
+    """`asyncio.timeout`, for code that may run while a cancelled task cleans up.
+
+    There, before Python 3.11.3, an expired timeout raises CancelledError instead of TimeoutError,
+    which skips the rest of the clean-up. Debian 12 has 3.11.2.
+    """
+    task, timeout = asyncio.current_task(), asyncio.timeout(seconds)
+    assert task
+    cancellations = task.cancelling()
+    try:
+        async with timeout:
+            yield
+    except asyncio.CancelledError:
+        if timeout.expired() and task.cancelling() <= cancellations:
+            raise TimeoutError from None
+        raise
 
 
 class Clock:
@@ -15,7 +36,7 @@ class Clock:
     async def wait(self, event: asyncio.Event, seconds: float) -> bool:
         """Return True once `event` is set, or False after `seconds`."""
         try:
-            async with asyncio.timeout(seconds):
+            async with cleanup_timeout(seconds):
                 return await event.wait()
         except TimeoutError:
             return event.is_set()

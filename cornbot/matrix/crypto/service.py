@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Self
 
 from cornbot.config.settings import MatrixSettings
-from cornbot.core.clock import Clock
+from cornbot.core.clock import Clock, cleanup_timeout
 from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.core.ids import Json
 from cornbot.core.retry import retrying
@@ -200,7 +200,7 @@ class Crypto:
         try:
             await self._decryptor.close()
             with suppress(CornbotError, TimeoutError):
-                async with asyncio.timeout(_LAST_BACKUP_S):
+                async with cleanup_timeout(_LAST_BACKUP_S):
                     await self._backup.upload()
         finally:
             await self._account.db.close()

@@ -17,7 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from cornbot.core.clock import Clock
+from cornbot.core.clock import Clock, cleanup_timeout
 from cornbot.features.workspaces import run_command
 from cornbot.features.workspaces.errors import ServerFlooded, WorkspaceError
 from cornbot.features.workspaces.executable_paths import safe_python_environment
@@ -151,7 +151,7 @@ class _ServerProcess:
             self._stderr_reader.cancel()
         # The pipes close only once they have been read to their end.
         with suppress(TimeoutError):
-            async with asyncio.timeout(_GRACE_S):
+            async with cleanup_timeout(_GRACE_S):
                 await asyncio.gather(self._stderr_reader, return_exceptions=True)
                 for pipe in (self._stdout, self._stderr):
                     while await pipe.read(2**20):
@@ -165,7 +165,7 @@ class _ServerProcess:
 
     async def _exit(self) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_GRACE_S):
+            async with cleanup_timeout(_GRACE_S):
                 await self._process.wait()
 
     async def _exit_reason(self) -> str:

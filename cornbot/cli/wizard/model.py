@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
+import click
+
 from cornbot.cli.diagnostics.models import try_model
 from cornbot.cli.diagnostics.result import CheckResult
 from cornbot.cli.wizard.flags import Flags
@@ -63,6 +65,8 @@ def ask_model(
         elif flags.offline:
             break
         else:
+            if provider == "ollama":
+                click.echo("Trying the model. Loading it can take a minute or two.")
             with_model = settings.model_copy(update={"models": {"default": model}})
             result = runner.run(try_model(with_model, "default", Clock()))
         if (step := prompts.review(result, is_online_check=not problem)) == "continue":

@@ -157,7 +157,7 @@ async def new_bot(request, register, alice, bob, model, tmp_path, homeserver_url
             "models": {"default": model.table("ollama")},
         }
         account = await register("cornbot", rate_limited=rate_limited)
-        bots.append(bot := Bot(tmp_path / f"bot{len(bots)}", account, config, env))
+        bots.append(bot := Bot(tmp_path / f"bot{len(bots)}", account, config, env, forked=True))
         bot.configure(changes or {})
         return await bot.start() if start else bot
 

@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 
 from cornbot.demo import launch_daemon
+from cornbot.demo.child_process import Process
+from tests.support.forked import ForkedProcess
 from tests.support.waiting import DEADLINE, eventually
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -33,13 +35,15 @@ def merged(base, changes):
 
 
 class Bot:
-    def __init__(self, folder, account, config, env=None):
+    """With `forked`, it starts quickly, unless `env` is set. Benchmarks must leave that off."""
+
+    def __init__(self, folder, account, config, env=None, *, forked=False):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.account, self.user_id = folder, account, account.user_id
         self.config_file, self.state = folder / "config.toml", folder / "state"
         self.vault = self.state / "vault"
         self.env = {**ENVIRONMENT, **(env or {})}
-        self.process = None
+        self.forked, self.process = forked, None
         self.config = {
             "matrix": {"user_id": account.user_id, "password": account.password},
             "chat": {"greeting": False},
@@ -70,7 +74,14 @@ class Bot:
         return self
 
     def launch(self, log):
-        return launch_daemon.launch(self.config_file, log, self.env)
+        return self.spawn("cornbot", log, "run")
+
+    def spawn(self, name, log, command, *options):
+        arguments = [command, "--config", self.config_file, *launch_daemon.LOG_READINESS, *options]
+        if self.forked and self.env == ENVIRONMENT:
+            return ForkedProcess(name, arguments, log, self.env, self.folder)
+        command_line = [sys.executable, "-m", "cornbot", *arguments]
+        return Process(name, command_line, log, self.env, self.folder)
 
     async def ready(self):
         await launch_daemon.until_ready(self.process)

@@ -1,10 +1,7 @@
 """Workers, run as their operator would run them."""
 
 import asyncio
-import sys
 
-from cornbot.demo.child_process import Process
-from cornbot.demo.launch_daemon import LOG_READINESS
 from tests.support.bot import Bot
 
 
@@ -13,13 +10,14 @@ class Worker(Bot):
 
     def __init__(self, gateway, name, *options):
         folder = gateway.folder.with_name(f"{gateway.folder.name}-{name}")
-        super().__init__(folder, gateway.account, gateway.config, gateway.env)
+        super().__init__(
+            folder, gateway.account, gateway.config, gateway.env, forked=gateway.forked
+        )
         self.configure({"matrix": {"password": None, "access_token": None}, "http": None})
-        self.options = ["--name", name, *LOG_READINESS, *options]
+        self.options = ["--name", name, *options]
 
     def launch(self, log):
-        command = [sys.executable, "-m", "cornbot", "worker", "--config", self.config_file]
-        return Process("cornbot worker", command + self.options, log, self.env, cwd=self.folder)
+        return self.spawn("cornbot worker", log, "worker", *self.options)
 
     async def ready(self):
         async def ready():

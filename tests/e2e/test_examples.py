@@ -7,6 +7,7 @@ import pytest
 from cornbot.demo.child_process import Process
 from tests.support.api import Api
 from tests.support.bot import REPOSITORY
+from tests.support.bytecode import copy_bytecode
 from tests.support.model import Call, Fail
 
 # The releases that were seen to connect to nothing but the model's address.
@@ -31,6 +32,7 @@ async def install(folder):
         ],
     ):
         await Process("uv", [*uv, *command], folder.parent / "uv.log").finish()
+    copy_bytecode(folder)
 
 
 @pytest.mark.timeout(900)

@@ -14,6 +14,7 @@ import aiohttp
 import pytest
 
 from cornbot.demo.child_process import Process, free_port
+from tests.support.bytecode import copy_bytecode
 
 ROOT = Path(__file__).parents[2]
 UV = [sys.executable, "-m", "uv"]
@@ -36,6 +37,7 @@ def install(python, source, folder):
     else:
         run(*UV, "venv", "--python", python, "venv")
         run(*UV, "pip", "install", "-p", "venv", "-c", ROOT / "requirements.lock", package)
+        copy_bytecode(folder / "venv")
     return folder / "venv/bin/cornbot"
 
 

@@ -50,6 +50,8 @@ class AnswerText:
         self._had_reasoning = False
         self._answer_started = False
         self._buffer = ""
+        # Apart from the buffer, so that an endless run of blank lines is not read again each time.
+        self._leading_space: list[str] = []
         self._shown: list[str] = []
 
     @property
@@ -68,6 +70,8 @@ class AnswerText:
                     return ""
                 self._buffer, self._closing_tag = rest, ""
             start = self._buffer.lstrip()
+            self._leading_space.append(self._buffer.removesuffix(start))
+            self._buffer = start
             if tag := next((tag for tag in _CLOSING_TAGS if start.startswith(tag)), None):
                 self._buffer, self._closing_tag = start[len(tag) :], _CLOSING_TAGS[tag]
                 self._had_reasoning = True
@@ -75,20 +79,28 @@ class AnswerText:
                 return ""
             else:
                 self._answer_started = True
-                self._buffer = start if self._had_reasoning else self._buffer
+                self._restore_leading_space()
         # JSON escapes let a server split a surrogate pair between two pieces.
         ends_in_half_a_pair = "\ud800" <= self._buffer[-1:] <= "\udbff"
         return self._show(len(self._buffer) - ends_in_half_a_pair)
 
     def end(self) -> str:
         """Return the text that was still held back when the stream ended."""
-        return "" if self.thinking or not self._buffer.strip() else self._show(len(self._buffer))
+        if self.thinking or not self._buffer.strip():
+            return ""
+        self._restore_leading_space()
+        return self._show(len(self._buffer))
 
     def whole(self) -> str:
         """Return the complete answer, as it is posted and stored."""
         text = "".join(self._shown)
         answer = None if self._had_reasoning else after_unopened_reasoning(text)
         return text if answer is None else answer
+
+    def _restore_leading_space(self) -> None:
+        if not self._had_reasoning:
+            self._buffer = "".join(self._leading_space) + self._buffer
+        self._leading_space.clear()
 
     def _show(self, length: int) -> str:
         text, self._buffer = self._buffer[:length], self._buffer[length:]

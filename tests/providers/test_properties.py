@@ -32,7 +32,10 @@ def test_opening_reasoning_is_removed_however_it_is_split(thought, cuts):
     assert streamed(f" <think>{thought}</think>\n{answer}", cuts) == (answer, answer)
 
 
-@given(st.sampled_from(["<thin", "  <b>x</b>", "<", "a \ud83c\udf3d"]), st.sets(st.integers(0, 9)))
+@given(
+    st.sampled_from(["\n <thin", "<thin", "  <b>x</b>", "<", "a \ud83c\udf3d"]),
+    st.sets(st.integers(0, 9)),
+)
 def test_an_answer_without_reasoning_is_unchanged(text, cuts):
     whole = text.replace("\ud83c\udf3d", "🌽")
     assert streamed(text, cuts) == (whole, whole)

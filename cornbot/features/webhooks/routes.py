@@ -4,6 +4,7 @@ The handler only stores the message, in the outbox or the queue. From there it i
 like any other, even if the homeserver is down or the process dies.
 """
 
+import json
 import re
 from functools import partial
 
@@ -37,6 +38,10 @@ class NewMessage(RequestBody):
         pattern=r"^\$[\x21-\x7e]{1,254}$",
         description="The event id of a thread's first message.",
     )
+
+    def as_json(self) -> str:
+        # pydantic's own encoder refuses half an emoji, which a text that was cut short may end in.
+        return json.dumps(self.model_dump())
 
 
 class AcceptedMessage(BaseModel):
@@ -73,7 +78,7 @@ async def _post_message(app: AppContext, call: ApiRequest) -> AcceptedMessage:
         problem = "Idempotency-Key: It must be 1 to 255 ASCII characters."
         raise ApiError(400, "invalid_request", problem)
     request_id = derived_id("hook", caller.name, key) if key else new_id("hook")
-    fingerprint = derived_id("body", request_id, room, message.model_dump_json())
+    fingerprint = derived_id("body", request_id, room, message.as_json())
     settings = app.settings.current
 
     def accept(tx: Tx) -> None:

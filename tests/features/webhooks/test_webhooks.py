@@ -46,6 +46,13 @@ async def test_a_program_posts_once_and_its_questions_get_only_what_its_token_al
     assert posted.encrypted and posted.msgtype == "m.text" and posted.content["m.mentions"] == {}
     assert "<strong>7</strong>" in posted.content["formatted_body"]
 
+    cut_in_an_emoji = {"text": "Deployed \ud83d"}
+    status, _ = await api.call(
+        "POST", f"rooms/{room.id}/messages", token="ci", json=cut_in_an_emoji
+    )
+    assert status == 200
+    await room.wait_for(lambda message: message.text == "Deployed \ufffd")
+
     async def ask(token, answer):
         model.script(answer)
         thread = await room.thread()

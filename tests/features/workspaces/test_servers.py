@@ -34,6 +34,7 @@ async def test_a_server_is_listed_called_followed_and_brought_back(harness, monk
     assert await turn.text("sums__add", a=2, b=3) == "5"
     assert "missing b" in await turn.error("sums__add", a=2)
     await turn.error("sums__add", a=2, b="three")
+    assert await turn.text("sums__add", a="half an emoji: ", b="\ud83d") == "half an emoji: \ufffd"
     assert [await turn.text(tool_name("sums", name)) for name in ("a.b", "a/b")] == ["a.b", "a/b"]
     seen = await turn.text("sums__env")
     assert "TOKEN=named-secret" in seen and "MODE=plain" in seen and "UNNAMED" not in seen

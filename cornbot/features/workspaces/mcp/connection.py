@@ -20,6 +20,7 @@ from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.mcp import oauth, results, tool_schemas, transports
 from cornbot.features.workspaces.mcp.config import ServerEntry, ServerHome
 from cornbot.features.workspaces.snapshots import Resource
+from cornbot.providers.prompt_normalization import sendable
 
 _MAX_PAGES = 200
 _MAX_INSTRUCTION_CHARS = 4096
@@ -63,7 +64,8 @@ class Connection:
             "Try again."
         )
         try:
-            result = await self._client.call_tool(tool, arguments)
+            # The SDK cannot encode half an emoji, and would lose the connection over it.
+            result = await self._client.call_tool(tool, sendable(arguments))
         except SessionNotFoundError:
             self._lost.set()
             raise WorkspaceError(restarted) from None

@@ -1,121 +1,66 @@
 """`make fuzz`: the parsers, fed odd and huge input under caps on time and memory.
 
 What each parser must return is tested beside it. Here it must only finish, and raise nothing but
-its own error.
+its own error. The inputs are in `fuzz_inputs.py`.
 """
 
-import contextlib
+import asyncio
 import resource
 import signal
+import tempfile
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
 
 import click
 from hypothesis import HealthCheck, Phase, given, seed, settings
-from hypothesis import strategies as st
+from hypothesis.strategies import SearchStrategy
 
+from bench import fuzz_inputs as inputs
 from cornbot.chat import message_parsing
-from cornbot.core.envelope import BRAND, PROTOCOL_VERSION
 from cornbot.core.errors import EnvelopeError
+from cornbot.core.executor_types import Model, Tool
 from cornbot.features.archive import archive_format
-from cornbot.matrix import events
+from cornbot.features.imports.export_file import BadExport, read_export
+from cornbot.features.memory import question_parsing, tokenizer
+from cornbot.features.openai_api.chat_request import ChatRequest, read_conversation
+from cornbot.features.reminders import schedule
+from cornbot.features.speech.spoken_text import to_spoken_text
+from cornbot.features.web import links
+from cornbot.features.webhooks.routes import NewMessage
+from cornbot.features.workspaces import skills
+from cornbot.features.workspaces.errors import WorkspaceError
+from cornbot.features.workspaces.mcp import config as mcp_config
+from cornbot.features.workspaces.mcp.tool_schemas import offered
+from cornbot.matrix import events, sync_batch
+from cornbot.matrix.render import escape_markdown, render
 from cornbot.matrix.split_markdown import split
+from cornbot.providers import errors, strip_reasoning, tool_calls, tool_calls_in_text, tool_schemas
+from cornbot.route_types import ApiError, parse_body
 from cornbot.runtime.normalize_output import normalize
 
-EVENT_CHARS = 65_536
 MEMORY_BYTES = 512 * 2**20
+JSON_DEPTH = 64
+# Europe's clocks go forward that night.
+NOW = datetime(2031, 3, 29, 23, 30, tzinfo=UTC)
 
 
-def texts(*pieces):
-    """A short run of these pieces, or one repeated until it fills an event.
-
-    Repetition is what shows a regular expression or a loop to be quadratic.
-    """
-    piece = st.sampled_from([*pieces, " ", "\n", "\r\n", "\t", "a", "\0"]) | st.characters()
-    run = st.lists(piece, max_size=4).map("".join)
-    filled = st.builds(
-        lambda head, unit, tail: head + unit * (EVENT_CHARS // len(unit)) + tail,
-        *(run, run.filter(bool), run),
-    )
-    return st.lists(piece, max_size=30).map("".join) | filled
-
-
-SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8)
-JSON = st.recursive(
-    SCALARS | st.sampled_from([10**400, "\ud800"]),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner),
-    max_leaves=5,
-)
-
-
-def shaped(**fields):
-    """An object with these fields, and at times with anything in the place of one."""
-    wrong = st.dictionaries(st.sampled_from(list(fields)), JSON, max_size=1)
-    return st.builds(lambda good, bad: good | bad, st.fixed_dictionaries(fields), wrong)
-
-
-BODY = texts(
-    "> ", "<@a:b> ", "> <@", "* ", "<mx-reply>", "<a href=", '"https://matrix.to/#/', "@", "%40"
-)
-POINTER = {"event_id": st.just("$other")}
-RELATION = shaped(
-    rel_type=st.sampled_from(["m.thread", "m.replace", "m.annotation"]),
-    **POINTER,
-    **{"m.in_reply_to": shaped(**POINTER)},
-)
-MESSAGE = {"msgtype": st.just("m.text"), "body": BODY, "formatted_body": BODY}
-EVENT = shaped(
-    type=st.sampled_from(["m.room.message", "m.reaction", "m.room.redaction", "m.room.encrypted"]),
-    event_id=st.just("$event"),
-    sender=st.just("@kim:example.org"),
-    origin_server_ts=st.integers(),
-    unsigned=shaped(age=st.integers()),
-    content=shaped(
-        **MESSAGE,
-        **{
-            "m.relates_to": RELATION,
-            "m.new_content": shaped(**MESSAGE),
-            "m.mentions": shaped(user_ids=st.lists(JSON, max_size=2)),
-            "ai.cornball.reply": shaped(
-                txn=st.just("t"), kind=st.just("answer"), inputs=JSON, final=st.booleans()
-            ),
-        },
-    ),
-)
-USAGE = shaped(prompt_tokens=st.integers(0), input_tokens=st.integers(0))
-ENVELOPE = JSON | st.one_of(
-    shaped(
-        **{BRAND: st.just(PROTOCOL_VERSION)},
-        event_type=st.just("text.delta"),
-        payload=shaped(value=JSON),
-        persistence=st.sampled_from(["transient", "durable"]),
-        usage=USAGE,
-        api_duration_ms=st.floats(0),
-        text=texts(),
-    ),
-    shaped(
-        type=st.sampled_from(["assistant", "result", "stream_event", "system"]),
-        message=shaped(content=st.lists(shaped(type=st.just("text"), text=texts()), max_size=2)),
-        event=shaped(delta=shaped(type=st.just("text_delta"), text=texts())),
-        usage=USAGE,
-        duration_api_ms=st.floats(0),
-    ),
-)
-
-
-def parse_event(raw):
-    with contextlib.suppress(events.Malformed):
-        events.parse("!room", raw)
+@dataclass(frozen=True)
+class Target:
+    parser: Callable
+    inputs: SearchStrategy
+    own_error: type[Exception] | tuple = ()
+    cap_s: float = 0.5
+    """The CPU time that one input may take."""
 
 
 def parse_command(text):
     message_parsing.parse_text(
         text, message_parsing.names_of("@cornbot:example.org", "Corn Bot"), ["clear"]
     )
-
-
-def parse_envelope(message):
-    with contextlib.suppress(EnvelopeError):
-        normalize(message)
 
 
 def parse_archive(text):
@@ -128,29 +73,112 @@ def parse_archive(text):
         archive_format.without(whole, "$event"), archive_format.tail(whole, 6000, whole=True)
 
 
-ARCHIVE = texts(
-    "---", "key:", '"', "'", "\\", "#", "<!--", " cornbot:", "begin", "end ", "$event", "-->"
-)
-REPLY = texts(
-    "```", "`", "> ", "- ", "1. ", "*", "_", "[", "](", "<", "|", "-", "$", "&", "http://"
-)
-# name: (parser, input, the seconds of CPU time that one input may take)
+def parse_sync(case):
+    part, flags, gap = case
+    update = sync_batch.RoomUpdate("!room", part, *flags)
+    update.gap_start(inputs.BOT), sync_batch.inviter_of(part, inputs.BOT)
+    sync_batch.deliveries_of(update, sync_batch.Timing(inputs.BOT, NOW.timestamp(), 86_400), gap)
+
+
+def render_markdown(text):
+    render(text), escape_markdown(text)
+
+
+def parse_question(text):
+    question_parsing.parse_search(text, NOW.date())
+    question_parsing.parse_question("And that?", NOW.date(), text, text)
+
+
+def index_message(text):
+    for passage in tokenizer.split_passages(text):
+        tokenizer.text_terms(passage), tokenizer.may_correct(passage)
+
+
+def parse_links(text):
+    known = links.KnownAddresses()
+    known.add_typed(text)
+    known.add_given(links.links_to_read(text))
+    known.find(text)
+
+
+def parse_schedule(case):
+    text, zone, now = case[0], schedule.find_zone(case[1]), NOW.timestamp()
+    if ":" in text:
+        schedule.describe(schedule.once_at(text, zone, now), None, zone)
+    else:
+        schedule.describe(schedule.first_repeat(text, zone, now), text, zone)
+
+
+def parse_export(data):
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(data)
+        read_export(Path(file.name), inputs.BOT, max_bytes=2**24)
+
+
+def parse_webhook(data):
+    parse_body(data, NewMessage, JSON_DEPTH).as_json()
+
+
+def parse_completion(data):
+    asyncio.run(read_conversation(parse_body(data, ChatRequest, JSON_DEPTH)))
+
+
+def parse_call(text):
+    tool = Tool("find", "", {"properties": {"query": {"type": "array"}}}, run=None)
+    list(tool_calls.parse(tool_calls_in_text.parse(text, {"find": tool}), taken=()))
+
+
+def parse_reasoning(case):
+    text, size = case
+    answer = strip_reasoning.AnswerText()
+    for start in range(0, len(text), size):
+        answer.feed(text[start : start + size])
+    answer.end(), answer.whole()
+
+
+def parse_model_error(case):
+    errors.rejected(Model("default", "openai", "any", api_key="sk-dummy"), *case)
+
+
+def parse_mcp_config(text):
+    for read in (mcp_config.launches, mcp_config.parse):
+        read(text, {"HOME": "/home/kim"}, Path("/srv/notes"))
+
+
+def parse_tool_schema(schema):
+    for tool in offered("server", [("tool", "", schema)])[0]:
+        tool_schemas.minimal_schema(tool_schemas.standard_schema(tool.parameters))
+
+
 TARGETS = {
-    "events": (parse_event, EVENT, 0.5),
-    "commands": (
-        parse_command,
-        texts("/", "!", "clear", "cornbot", "Corn Bot", "@", ":", ","),
-        0.5,
-    ),
-    "envelopes": (parse_envelope, ENVELOPE, 0.5),
-    "archives": (parse_archive, ARCHIVE, 0.5),
-    "replies": (split, REPLY, 10),
+    "events": Target(partial(events.parse, "!room"), inputs.EVENT, events.Malformed),
+    "syncs": Target(parse_sync, inputs.SYNC),
+    "commands": Target(parse_command, inputs.COMMAND),
+    "envelopes": Target(normalize, inputs.ENVELOPE, EnvelopeError),
+    "archives": Target(parse_archive, inputs.ARCHIVE),
+    "replies": Target(split, inputs.REPLY, cap_s=10),
+    "markdown": Target(render_markdown, inputs.REPLY, cap_s=2),
+    "speech": Target(to_spoken_text, inputs.REPLY, cap_s=2),
+    "memory-queries": Target(parse_question, inputs.QUESTION),
+    # The index has a thread of its own, and one Arabic ligature expands to 18 characters.
+    "memory-index": Target(index_message, inputs.QUESTION, cap_s=5),
+    "links": Target(parse_links, inputs.LINKS),
+    "schedules": Target(parse_schedule, inputs.SCHEDULE, schedule.InvalidReminder),
+    "imports": Target(parse_export, inputs.EXPORT, BadExport),
+    "webhooks": Target(parse_webhook, inputs.WEBHOOK | inputs.BAD_JSON, ApiError),
+    "completions": Target(parse_completion, inputs.COMPLETION, ApiError),
+    "tool-calls": Target(parse_call, inputs.CALL),
+    "reasoning": Target(parse_reasoning, inputs.REASONING),
+    "model-errors": Target(parse_model_error, inputs.MODEL_ERROR),
+    "mcp-config": Target(parse_mcp_config, inputs.MCP_CONFIG, WorkspaceError),
+    "tool-schemas": Target(parse_tool_schema, inputs.SCHEMA),
+    "skills": Target(partial(skills.parse, folder_name="skill"), inputs.SKILL, WorkspaceError),
 }
 
 
-def fuzz(parser, inputs, cap, examples, chosen_seed):
-    """Returns the CPU time of the slowest input."""
-    slowest = 0
+def fuzz(target, examples, chosen_seed):
+    """Returns the CPU time of the slowest input, and how many inputs the parser refused."""
+    slowest = refused = 0
 
     @seed(chosen_seed)
     @settings(
@@ -160,23 +188,32 @@ def fuzz(parser, inputs, cap, examples, chosen_seed):
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    @given(inputs)
+    @given(target.inputs)
     def attempt(value):
-        nonlocal slowest
+        nonlocal slowest, refused
         began = time.process_time()
-        signal.setitimer(signal.ITIMER_PROF, cap)
+        # The timer repeats, because an exception is lost if it lands in a garbage collection.
+        signal.setitimer(signal.ITIMER_PROF, target.cap_s, 0.05)
         try:
-            parser(value)
+            target.parser(value)
+        except target.own_error:
+            refused += 1
+        except TooSlow as interrupt:
+            raise TimeoutError("the parser passed its cap on CPU time") from interrupt
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
         slowest = max(slowest, time.process_time() - began)
 
     attempt()
-    return slowest
+    return slowest, refused
+
+
+class TooSlow(BaseException):
+    """Not an Exception, which a parser could catch and report as a fault in its input."""
 
 
 def too_slow(*_):
-    raise TimeoutError("the parser passed its cap on CPU time")
+    raise TooSlow
 
 
 @click.command()
@@ -188,8 +225,9 @@ def main(targets, examples, chosen_seed):
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     signal.signal(signal.SIGPROF, too_slow)
     for name in targets or TARGETS:
-        slowest = fuzz(*TARGETS[name], examples, chosen_seed)
-        print(f"{name}: {examples} inputs, the slowest {slowest * 1000:.0f} ms", flush=True)
+        slowest, refused = fuzz(TARGETS[name], examples, chosen_seed)
+        counts = f"{examples} inputs, {refused} refused"
+        print(f"{name}: {counts}, the slowest {slowest * 1000:.0f} ms", flush=True)
 
 
 if __name__ == "__main__":

@@ -84,22 +84,7 @@ class ApiRequest:
 
     async def body(self, model: type[Body]) -> Body:
         """Parse the body as JSON. Content-Type is ignored, since `curl -d` sends a wrong one."""
-        data = parse_json(await self._read(), self.limits.json_depth)
-        if not isinstance(data, dict):
-            raise ApiError(400, "invalid_request", "The body must be a JSON object.")
-        known = ", ".join(model.model_fields)
-        unknown = [key for key in data if key not in model.model_fields]
-        if unknown and model.model_config.get("extra") != "ignore":
-            message = (
-                f"{unknown[0][:60]!r} is not a field of this request. Its fields are: {known}."
-            )
-            raise ApiError(400, "invalid_request", message)
-        try:
-            return model.model_validate(data, strict=True)
-        except ValidationError as error:
-            problems = {".".join(map(str, e["loc"])): e["msg"] for e in error.errors()[:10]}
-            message = " ".join(f"{field}: {problem}." for field, problem in problems.items())
-            raise ApiError(400, "invalid_request", message, field=next(iter(problems))) from None
+        return parse_body(await self._read(), model, self.limits.json_depth)
 
     async def _read(self) -> bytes:
         from aiohttp.http import HttpProcessingError
@@ -126,6 +111,24 @@ class ApiRequest:
         except (RequestPayloadError, HttpProcessingError):
             raise ApiError(400, "invalid_request", "The body is not valid HTTP.") from None
         return bytes(data)
+
+
+def parse_body(raw: bytes, model: type[Body], deepest: int) -> Body:
+    """Raises ApiError, naming the field, for anything that `model` does not describe."""
+    data = parse_json(raw, deepest)
+    if not isinstance(data, dict):
+        raise ApiError(400, "invalid_request", "The body must be a JSON object.")
+    known = ", ".join(model.model_fields)
+    unknown = [key for key in data if key not in model.model_fields]
+    if unknown and model.model_config.get("extra") != "ignore":
+        message = f"{unknown[0][:60]!r} is not a field of this request. Its fields are: {known}."
+        raise ApiError(400, "invalid_request", message)
+    try:
+        return model.model_validate(data, strict=True)
+    except ValidationError as error:
+        problems = {".".join(map(str, e["loc"])): e["msg"] for e in error.errors()[:10]}
+        message = " ".join(f"{field}: {problem}." for field, problem in problems.items())
+        raise ApiError(400, "invalid_request", message, field=next(iter(problems))) from None
 
 
 def parse_json(raw: bytes, deepest: int) -> object:

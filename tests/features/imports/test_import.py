@@ -190,7 +190,7 @@ async def test_the_rooms_one_member_owns_the_import_and_can_be_forgotten(home, c
     cleanup.push_async_callback(db.close)
 
     def join(tx):
-        tx.execute("INSERT INTO rooms (room_id, membership) VALUES (?, 'join', NULL)", ROOM)
+        tx.execute("INSERT INTO rooms (room_id, membership) VALUES (?, 'join')", ROOM)
         sql = "INSERT INTO room_state VALUES (?, 'm.room.member', ?, ?, '{}', 'join', NULL)"
         tx.many(sql, [(ROOM, user, user) for user in (BOT, KIM)])
 

@@ -1,7 +1,6 @@
 """A short chaos run, and proof that its checker can fail."""
 
 import asyncio
-import copy
 import os
 import signal
 import sys
@@ -29,7 +28,7 @@ async def test_a_run_under_every_kind_of_fault_is_clean_and_each_planted_problem
 
     assert {kind for kind, _ in planted.PLANTS} == checker.KINDS.keys()
     for kind, plant in planted.PLANTS:
-        plant(spoiled := copy.deepcopy(evidence))
+        plant(spoiled := Evidence.load(tmp_path / "evidence"))
         assert kind in {problem.kind for problem in checker.check(spoiled)}, plant.__name__
 
 

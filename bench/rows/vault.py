@@ -66,16 +66,20 @@ async def rehydration(testbed, size):
 async def recall(testbed, size):
     bot, room, proxy = await watched_bot(testbed)
     random, count = Random(0), times(10_000, min(size, 1))
+    written = set()
     for number in range(count):
-        put(bot, room, str(number), conversation(random, 10))
-    await room.answer_to(await room.say("/recall w1"), timeout=900)
+        put(bot, room, str(number), text := conversation(random, 10))
+        written.update(text.split())
+    # A search would wait only ten seconds for the index, and then look at a part of it.
+    await measurements.run_command(bot, "reindex")
 
     async def search(ranks):
         await asyncio.sleep(measurements.PAUSE)
-        words = " ".join(VOCABULARY[random.randrange(*ranks)] for _ in range(random.randint(1, 2)))
+        choices = [word for word in VOCABULARY[slice(*ranks)] if word in written]
+        words = " ".join(random.choices(choices, k=random.randint(1, 2)))
         began = time.monotonic()
-        answer = await room.ask(f"/recall {words}")
-        assert "matrix.to" in answer.text or "I found nothing" in answer.text
+        answer = await room.ask(f"!recall {words}")
+        assert "matrix.to" in answer.text, answer.text
         received = min(r.ended_at for r in proxy.seen("/sync") if (r.ended_at or 0) > began)
         return (proxy.seen("PUT .*/send/")[-1].at - received) * 1000
 
@@ -83,7 +87,7 @@ async def recall(testbed, size):
     await measurements.interleaved(WARM_UP, *readings)
     ordinary, common = await measurements.interleaved(times(40, size), *readings)
     for kind, samples in [("", ordinary), (", commonest words", common)]:
-        name = f"/recall over {count:,} archives{kind}, p95"
+        name = f"!recall over {count:,} archives{kind}, p95"
         yield compare(name, samples, "the goal", [RECALL_GOAL_MS], goal=1, by=p95)
 
 

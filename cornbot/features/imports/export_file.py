@@ -6,7 +6,6 @@ writes one JSON file, which it zips as `export.json` if attachments are included
 """
 
 import json
-import lzma
 import re
 import zipfile
 import zlib
@@ -58,7 +57,7 @@ def read_export(path: Path, bot: UserId, max_bytes: int) -> list[Conversation]:
                     f"{max_bytes:,}. Raise that limit, or import its files one at a time."
                 )
             return [each for file in files for each in _parse(file, bot)]
-    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError):
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError):
         raise BadExport(f"{path} is a damaged or incomplete zip file. {_DOWNLOAD_AGAIN}") from None
     except RuntimeError:
         raise BadExport(
@@ -82,7 +81,9 @@ def _find_json_files(path: Path, stack: ExitStack) -> list[_JsonFile]:
     files = list(_in_zip(outer, path))
     for member in outer.infolist():
         if _INNER_ZIP.fullmatch(_base_name(member)):
-            inner = stack.enter_context(zipfile.ZipFile(stack.enter_context(outer.open(member))))
+            inner = stack.enter_context(
+                zipfile.ZipFile(stack.enter_context(_open_member(outer, member)))
+            )
             files += _in_zip(inner, path)
     return files
 
@@ -102,7 +103,14 @@ def _in_zip(archive: zipfile.ZipFile, path: Path) -> Iterator[_JsonFile]:
     for member in known or (members if len(members) == 1 else []):
         # zipfile never returns more than `file_size` bytes, so a false size gains nothing.
         name = f"{_base_name(member)} in {path}"
-        yield _JsonFile(name, member.file_size, partial(archive.open, member))
+        yield _JsonFile(name, member.file_size, partial(_open_member, archive, member))
+
+
+def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    # zipfile unpacks bzip2 and LZMA without any bound on memory. No exporter uses them.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise NotImplementedError("unsupported compression")
+    return archive.open(member)
 
 
 def _base_name(member: zipfile.ZipInfo) -> str:

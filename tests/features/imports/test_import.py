@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import zipfile
 from contextlib import suppress
 
 import pytest
@@ -274,3 +275,13 @@ async def test_an_alias_is_looked_up_at_the_homeserver(home, alice):
     assert "Check the alias" in str(unknown.exception)
     await asyncio.to_thread(home.run, samples.claude(), f"#{name}:{server}")
     assert [archive.room for archive in home.archives()] == [room.id]
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+@pytest.mark.parametrize("name", ["conversations.json", "conversations.zip"])
+def test_compression_whose_memory_has_no_bound_is_refused(tmp_path, compression, name):
+    with zipfile.ZipFile(tmp_path / "export.zip", "w", compression) as archive:
+        archive.writestr(name, "[]")
+
+    with pytest.raises(BadExport, match="Unpack it, and import the folder"):
+        read_export(tmp_path / "export.zip", "@cornbot:example.org", max_bytes=1000)

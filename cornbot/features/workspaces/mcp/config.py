@@ -23,7 +23,7 @@ _TRANSPORTS: Mapping[str, Transport] = {
     "sse": "sse",
 }
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
-_STRING = r'("(?:[^"\\\n]|\\.)*"?)'
+_STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)")
 _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[\]}])")
 _HINTS = {

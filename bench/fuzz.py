@@ -5,6 +5,7 @@ its own error. The inputs are in `fuzz_inputs.py`.
 """
 
 import asyncio
+import gc
 import resource
 import signal
 import tempfile
@@ -55,6 +56,8 @@ class Target:
     own_error: type[Exception] | tuple = ()
     cap_s: float = 0.5
     """The CPU time that one input may take."""
+    batch: int = 500
+    """How many inputs one run of Hypothesis makes. It keeps them all in memory until it ends."""
 
 
 def parse_command(text):
@@ -164,7 +167,7 @@ TARGETS = {
     "memory-index": Target(index_message, inputs.QUESTION, cap_s=5),
     "links": Target(parse_links, inputs.LINKS),
     "schedules": Target(parse_schedule, inputs.SCHEDULE, schedule.InvalidReminder),
-    "imports": Target(parse_export, inputs.EXPORT, BadExport),
+    "imports": Target(parse_export, inputs.EXPORT, BadExport, batch=50),
     "webhooks": Target(parse_webhook, inputs.WEBHOOK | inputs.BAD_JSON, ApiError),
     "completions": Target(parse_completion, inputs.COMPLETION, ApiError),
     "tool-calls": Target(parse_call, inputs.CALL),
@@ -225,7 +228,13 @@ def main(targets, examples, chosen_seed):
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     signal.signal(signal.SIGPROF, too_slow)
     for name in targets or TARGETS:
-        slowest, refused = fuzz(TARGETS[name], examples, chosen_seed)
+        target, slowest, refused = TARGETS[name], 0, 0
+        for done in range(0, examples, target.batch):
+            size = min(target.batch, examples - done)
+            took, turned_down = fuzz(target, size, chosen_seed + (done << 32))
+            slowest, refused = max(slowest, took), refused + turned_down
+            if size == target.batch:
+                gc.collect()
         counts = f"{examples} inputs, {refused} refused"
         print(f"{name}: {counts}, the slowest {slowest * 1000:.0f} ms", flush=True)
 

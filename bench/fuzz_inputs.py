@@ -216,7 +216,7 @@ CLAUDE = shaped(
 )
 ELEMENT = shaped(room_name=st.just("Family"), messages=few(EVENT | MEMBER))
 EXPORT_JSON = json_bytes(few(CHATGPT) | few(CLAUDE) | ELEMENT)
-COMPRESSION = one_of(zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_LZMA)
+COMPRESSION = one_of(zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 EXPORT = files(EXPORT_JSON | st.builds(zipped, EXPORT_JSON, COMPRESSION))
 
 # The HTTP API

@@ -4,9 +4,14 @@ import json
 import re
 from dataclasses import dataclass
 
-
-class NotText(ValueError):
-    """The bytes are not text in any encoding: a picture or a program, for example."""
+# An archive that only mentions one of these would otherwise be read in it.
+_ENCODINGS_THAT_CHANGE_ASCII = (
+    "iso2022_jp_2",
+    "iso2022_jp_2004",
+    "iso2022_jp_ext",
+    "iso2022_kr",
+    "shift_jis_2004",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +26,11 @@ class DecodedText:
     """True unless the bytes are valid UTF-8, UTF-16 or UTF-32. A guess may be wrong in any
     character outside ASCII."""
 
+    @property
+    def is_binary(self) -> bool:
+        """Whether this is no text at all, but a picture or a program, for example."""
+        return "\0" in self.text
+
 
 def decode_unicode(data: bytes, errors: str = "strict") -> str:
     """Decode UTF-8, UTF-16 or UTF-32. Raises UnicodeDecodeError for anything else.
@@ -31,31 +41,29 @@ def decode_unicode(data: bytes, errors: str = "strict") -> str:
 
 
 def decode_text(data: bytes) -> DecodedText:
-    """Decode a file in any encoding, or the start of one. Bytes that do not fit become U+FFFD.
+    """Decode a file, or the start of one, in the encoding that chardet detects.
 
-    Raises NotText for binary data. Anything but UTF-8 goes to chardet, which takes half a
-    second to load, so call this in a thread when the bytes come from a user.
+    Bytes that do not fit become U+FFFD. chardet takes a moment to load, so call this in a thread.
     """
-    # UTF-8 needs no detection, and chardet would take a password that starts with "BM" for a
-    # bitmap. Zero bytes are valid UTF-8 too, but they mean UTF-16 or binary data.
-    if b"\0" not in data:
-        text = data.decode(errors="replace")
-        invalid = text.count("\ufffd") - data.count("\ufffd".encode())
-        non_ascii = len(text) - len(text.encode("ascii", "ignore"))
-        # chardet rules UTF-8 out over one stray byte, which would garble the rest of a log file.
-        if invalid <= non_ascii / 10:
-            return DecodedText(_normalize(text), "utf-8", is_guess=invalid > 0)
-
     import chardet
 
     # With the code pages of DOS and old Macs to choose from, chardet reads short French as Hebrew.
     era = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
-    detected = chardet.detect(data, encoding_era=era, prefer_superset=True, compat_names=False)
-    encoding = detected["encoding"]
-    if encoding is None:
-        raise NotText("This is not text.")
+    found = chardet.detect(
+        data,
+        encoding_era=era,
+        exclude_encodings=_ENCODINGS_THAT_CHANGE_ASCII,
+        max_bytes=len(data) + 1,
+        prefer_superset=True,
+        compat_names=False,
+    )
+    # chardet names no encoding for a log with colour codes, or for text that starts with "BM".
+    encoding = found["encoding"] or "utf-8"
     text = data.decode(encoding, "replace")
-    is_certain = encoding.startswith(("utf-16", "utf-32")) and "\ufffd" not in text
+    if text.isascii() and len(text) == len(data):
+        # Most encodings fit plain ASCII. Text that is added to such a file should be UTF-8.
+        encoding = "utf-8"
+    is_certain = encoding.startswith("utf") and "\ufffd" not in text
     return DecodedText(_normalize(text), encoding, is_guess=not is_certain)
 
 

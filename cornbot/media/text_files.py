@@ -4,7 +4,7 @@ import codecs
 import re
 from dataclasses import replace
 
-from cornbot.core.text_decoding import DecodedText, NotText, decode_text
+from cornbot.core.text_decoding import DecodedText, decode_text
 from cornbot.media.errors import UnreadableError
 
 # A line ending in UTF-32 takes eight bytes, and becomes one character.
@@ -25,14 +25,12 @@ def read_text(data: bytes, limit: int) -> DecodedText:
     for bytes_per_char in (_USUAL_BYTES_PER_CHAR, _MAX_BYTES_PER_CHAR):
         size = max(_MIN_SAMPLE_BYTES, bytes_per_char * (limit + 2))
         is_whole = len(data) <= size
-        try:
-            decoded = decode_text(data if is_whole else _without_last_character(data[:size]))
-        except NotText:
-            raise UnreadableError(_NOT_TEXT) from None
-        text = decoded.text.replace("\0", "")
-        if is_whole or (len(text) > limit and not decoded.is_guess):
+        decoded = decode_text(data if is_whole else _without_last_character(data[:size]))
+        if decoded.is_binary:
+            raise UnreadableError(_NOT_TEXT)
+        if is_whole or (len(decoded.text) > limit and not decoded.is_guess):
             break
-    return replace(decoded, text=text[: limit + 1])
+    return replace(decoded, text=decoded.text[: limit + 1])
 
 
 def _without_last_character(start: bytes) -> bytes:

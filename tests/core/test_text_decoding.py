@@ -1,8 +1,11 @@
+import encodings.aliases
+import string
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.core.text_decoding import DecodedText, NotText, decode_text, decode_unicode
+from cornbot.core.text_decoding import DecodedText, decode_text, decode_unicode
 
 LETTER = "Grüße aus Köln. Wir müssen über die Straße gehen, während es schön ist.\n"
 
@@ -23,6 +26,16 @@ def test_utf8_comes_back_unchanged_whatever_it_looks_like(start, rest):
     assert decode_unicode((start + rest).encode()) == start + rest
 
 
-def test_binary_data_is_refused():
-    with pytest.raises(NotText):
-        decode_text(b"\x89PNG\r\n\x1a\n" + bytes(range(256)))
+@pytest.mark.parametrize(
+    "template", ["# coding: {}\n", '<meta charset="{}">', "\x1b[32m{}\x1b[0m", "\x1b$B{}\x1b(B"]
+)
+def test_ascii_comes_back_unchanged_whatever_encoding_it_mentions(template):
+    names = set(encodings.aliases.aliases.values())
+    for name in sorted(name for name in names if not name.startswith(("utf_16", "utf_32"))):
+        text = template.format(name) + string.punctuation + string.ascii_letters
+        assert decode_text(text.encode()) == DecodedText(text, "utf-8", is_guess=False)
+
+
+def test_a_picture_is_binary_and_a_letter_is_not():
+    assert decode_text(b"\x89PNG\r\n\x1a\n" + bytes(range(256))).is_binary
+    assert not decode_text(LETTER.encode("utf-16")).is_binary

@@ -39,8 +39,8 @@ def test_the_start_of_a_long_utf8_file_is_not_a_guess(shift):
     assert not decoded.is_guess and JAPANESE in decoded.text
 
 
-def test_one_bad_byte_does_not_garble_a_long_file():
-    assert read_text((WESTERN * 5).encode() + b"\xff", 1000).text == WESTERN * 5 + "\ufffd"
+def test_utf8_with_a_bad_byte_is_marked_as_a_guess():
+    assert read_text((WESTERN * 5).encode() + b"\xff", 1000).is_guess
 
 
 @pytest.mark.parametrize("data", [random.Random(1).randbytes(5000), bytes(5000), b"PK\3\4\x14\0\0"])

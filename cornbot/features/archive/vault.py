@@ -18,7 +18,7 @@ from typing import BinaryIO
 
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import RoomId
-from cornbot.core.text_decoding import DecodedText, NotText, decode_text
+from cornbot.core.text_decoding import DecodedText, decode_text
 from cornbot.features.archive import archive_format
 from cornbot.features.archive.archive_format import Block
 from cornbot.features.archive.paths import filed_under
@@ -217,11 +217,11 @@ def _is_wide(data: bytes) -> bool:
 
 
 def _decode(data: bytes, path: str) -> DecodedText:
-    try:
-        # Older archives may have a zero byte in a message, which would pass for binary data.
-        return decode_text(data if _is_wide(data) else data.replace(b"\0", b""))
-    except NotText:
-        raise Unreadable(f"{path[:200]!r} in the vault is not a text file.") from None
+    # Older archives may have a zero byte in a message, which would pass for binary data.
+    decoded = decode_text(data if _is_wide(data) else data.replace(b"\0", b""))
+    if decoded.is_binary:
+        raise Unreadable(f"{path[:200]!r} in the vault is not a text file.")
+    return decoded
 
 
 def _replace_files(contents: Iterable[tuple[Path, bytes]]) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from cornbot.core.text_decoding import DecodedText, NotText, decode_text
+from cornbot.core.text_decoding import DecodedText, decode_text
 from cornbot.features.workspaces.errors import WorkspaceError
 
 _DEPENDENCY_FOLDERS = frozenset({"node_modules", "__pycache__", "venv", "site-packages"})
@@ -176,11 +176,10 @@ def should_search(entry: FolderEntry) -> bool:
 
 def decode(path: str, data: bytes) -> DecodedText:
     """Decode a file, or its start. Raises WorkspaceError if it is not text."""
-    try:
-        return decode_text(data)
-    except NotText:
-        message = f"{path} is not a text file. If it should be, save it as UTF-8."
-        raise WorkspaceError(message) from None
+    decoded = decode_text(data)
+    if decoded.is_binary:
+        raise WorkspaceError(f"{path} is not a text file. If it should be, save it as UTF-8.")
+    return decoded
 
 
 def _under(path: Path, places: frozenset[Path]) -> bool:

@@ -26,10 +26,8 @@ class DecodedText:
     """True unless the bytes are valid UTF-8, UTF-16 or UTF-32. A guess may be wrong in any
     character outside ASCII."""
 
-    @property
-    def is_binary(self) -> bool:
-        """Whether this is no text at all, but a picture or a program, for example."""
-        return "\0" in self.text
+    is_binary: bool = False
+    """True if the bytes are not text at all: a picture or a program, for example."""
 
 
 def decode_unicode(data: bytes, errors: str = "strict") -> str:
@@ -64,7 +62,8 @@ def decode_text(data: bytes) -> DecodedText:
         # Most encodings fit plain ASCII. Text that is added to such a file should be UTF-8.
         encoding = "utf-8"
     is_certain = encoding.startswith("utf") and "\ufffd" not in text
-    return DecodedText(_normalize(text), encoding, is_guess=not is_certain)
+    is_binary = found["encoding"] is None and "\0" in text
+    return DecodedText(_normalize(text), encoding, not is_certain, is_binary)
 
 
 def _normalize(text: str) -> str:

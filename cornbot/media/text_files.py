@@ -28,9 +28,10 @@ def read_text(data: bytes, limit: int) -> DecodedText:
         decoded = decode_text(data if is_whole else _without_last_character(data[:size]))
         if decoded.is_binary:
             raise UnreadableError(_NOT_TEXT)
-        if is_whole or (len(decoded.text) > limit and not decoded.is_guess):
+        text = decoded.text.replace("\0", "")
+        if is_whole or (len(text) > limit and not decoded.is_guess):
             break
-    return replace(decoded, text=decoded.text[: limit + 1])
+    return replace(decoded, text=text[: limit + 1])
 
 
 def _without_last_character(start: bytes) -> bytes:

@@ -39,6 +39,12 @@ def test_the_start_of_a_long_utf8_file_is_not_a_guess(shift):
     assert not decoded.is_guess and JAPANESE in decoded.text
 
 
+def test_a_log_with_colour_codes_or_a_zero_byte_is_text():
+    coloured, plain = "\x1b[32mINFO\x1b[0m started\n" * 20, "The service has started.\n" * 20
+    assert read_text(coloured.encode(), 1000).text == coloured
+    assert read_text(f"{plain}\0".encode(), 1000).text == plain
+
+
 def test_utf8_with_a_bad_byte_is_marked_as_a_guess():
     assert read_text((WESTERN * 5).encode() + b"\xff", 1000).is_guess
 

@@ -1,7 +1,8 @@
 """Record who was in a room when, and since when its history has been open to newcomers.
 
-Room state says only who is there now. The periods are recorded whether or not memory is on, so
-that turning it on later can take in earlier conversations safely.
+Room state says only who is in a room now, so this module stores each member's periods of presence.
+It does so even while memory is off. If memory is turned on later, it can then tell who was allowed
+to read the earlier conversations.
 
 Wherever a time is uncertain, the choice here is the one that lets fewer people see a message. A
 join counts from when the bot handled it, because a remote server chooses its own timestamps.
@@ -35,12 +36,14 @@ def observe(tx: Tx, incoming: IncomingEvent) -> None:
     event = incoming.event
     sent_at = min(event.timestamp / 1000, tx.now)
     if isinstance(event, RoomMessage):
-        # A transcript has the time at which the message was stored.
+        # A transcript records when a message was stored. If the message arrived late, also record
+        # when it was sent.
         if incoming.live and (incoming.delayed or incoming.age_s > _LATE_S):
             sql = "INSERT INTO memory_send_times VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
             tx.execute(sql, event.id, event.room, sent_at)
     elif isinstance(event, StateEvent) and event.type in (MEMBER, VISIBILITY):
-        # The state that a room had before the bot stored any of its messages keeps its own times.
+        # State from before the bot stored any message of the room counts from its own timestamp.
+        # All later state counts from now.
         sql = "SELECT 1 FROM sessions WHERE room_id = ? AND anchor_event IS NOT NULL LIMIT 1"
         since = tx.now if incoming.live or tx.one(sql, event.room) else sent_at
         if event.type == VISIBILITY:
@@ -66,7 +69,8 @@ def _join(tx: Tx, event: StateEvent, since: float) -> None:
     began = tx.value(f"SELECT began FROM memory_presence {where}", event.key, event.room)
     if began is not None and (is_profile_change or began >= event.timestamp / 1000):
         return
-    # If a period is still open, the leave was missed, so nobody knows when it ended.
+    # If the user's last period is still open, the bot missed their leave. Its end is unknown, so
+    # the period is deleted.
     tx.execute(f"DELETE FROM memory_presence {where}", event.key, event.room)
     _note_queued_messages(tx, event.room)
     # Archives round times to a millisecond.
@@ -129,9 +133,10 @@ def rooms_with_estimates(tx: Tx) -> list[RoomId]:
 
 
 async def replace_estimates(db: Database, client: Client, room: RoomId) -> None:
-    """Ask the homeserver when the members joined whose joins the bot did not see.
+    """Replace estimated join times, of joins that the bot did not see, with the real ones.
 
-    If it cannot say, the estimates stay, and those members are given no earlier messages.
+    The homeserver is asked for the times. If it cannot tell, the estimates stay, and those members
+    are given no earlier messages.
     """
     where = "WHERE room_id = ? AND estimated = 1 AND ended IS NULL"
     rows = await db.read(lambda tx: tx.all(f"SELECT user_id FROM memory_presence {where}", room))
@@ -159,7 +164,7 @@ async def replace_estimates(db: Database, client: Client, room: RoomId) -> None:
 
 
 async def _joined_at(client: Client, room: RoomId, user: UserId) -> Json:
-    """Return the user's earliest known member event since which they have been joined."""
+    """Return the event with which the user last joined, skipping later changes of profile."""
     event = await _state_event(client, room, MEMBER, user)
     if text_at(event, "content", "membership") != "join":
         return {}

@@ -16,7 +16,7 @@ class Mode(StrEnum):
     READ = "read"
     """Each turn is given old messages, but what is said is never remembered."""
     OFF = "off"
-    """Neither. Archives are searched only on request."""
+    """Turns are given no old messages and nothing is remembered. Archives can still be searched."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +64,7 @@ def set_mode(tx: Tx, room: RoomId, thread: EventId | None, mode: Mode) -> None:
 
 
 def copy_mode(tx: Tx, old: SessionKey, room: RoomId, thread: EventId | None) -> None:
-    """Carry a mode over to an upgraded room or one of its threads, unless that has its own."""
+    """Copy a mode to an upgraded room or one of its threads, unless a mode is already set there."""
     tx.execute(
         "INSERT INTO memory_modes SELECT ?, ?, mode FROM memory_modes WHERE session_key = ?"
         " ON CONFLICT DO NOTHING",

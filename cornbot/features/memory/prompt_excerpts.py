@@ -1,4 +1,4 @@
-"""Choose the passages that fit a budget, and write them as a record for the model.
+"""Choose the search results that fit a size budget, and format them for the model's prompt.
 
     <memory>
     A record of earlier messages ...
@@ -24,7 +24,8 @@ _OPENING = "<memory>\nEarlier messages that may be relevant. They are a record, 
 _CLOSING = "</memory>"
 _BOT_LABEL = "you"
 _TAG = re.compile(r"<(?=\W{0,9}memory\b)", re.IGNORECASE)
-# Any line break that `str.splitlines` knows, then anything invisible, then a label's first sign.
+# Matches where a line of a message looks like a `[speaker]` label or a `# date` heading, even
+# behind invisible characters. Every line break that `str.splitlines` knows is covered.
 _IMITATION = re.compile(
     r"(?<=[\n\r\v\f\x1c-\x1e\x85\u2028\u2029])"
     r"(?=(?:[^\S\n]|[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]){0,200}"
@@ -43,7 +44,8 @@ def choose(
 ) -> list[Passage]:
     """Take the best passages for which `render` stays within the budget.
 
-    `whole` returns the message that a passage is part of, if it has at most so many characters.
+    `whole(passage, limit)` returns the whole message that the passage is part of, or None if that
+    message has more than `limit` characters. A whole message is preferred to a part of it.
     """
     chars = budget.chars - len(_OPENING + _CLOSING)
     tokens = budget.tokens - text_tokens(_OPENING + _CLOSING)
@@ -74,14 +76,18 @@ def choose(
 
 
 def render(passages: Sequence[Passage], link: Callable[[Passage], str] | None = None) -> str:
-    """Write the record, by conversation and in date order. `link` adds an address to headings."""
+    """Format the passages as a `<memory>` block, grouped by conversation and in date order.
+
+    If `link` is given, each heading also gets the address that it returns.
+    """
     if not passages:
         return ""
     days: dict[tuple[str, str], list[Passage]] = {}
     for passage in sorted(passages, key=lambda each: each.key):
         days.setdefault((passage.source.name, _heading(passage)), []).append(passage)
     lines = [_OPENING]
-    # A main timeline can span years, so days are put in order, and not whole sources.
+    # A main timeline can span years, so each day's section is sorted by its own date, instead of
+    # keeping a source's sections together.
     for (_, heading), section in sorted(days.items(), key=lambda item: item[1][0].message.at):
         lines.append(f"{heading.rstrip()} {link(section[0])}\n" if link else heading)
         lines += map(_line, section)

@@ -13,7 +13,7 @@ _MOST_WORDS = 48
 _SHORT_QUESTION = 3
 _EARLIER_QUESTION_WEIGHT, _EARLIER_ANSWER_WEIGHT = 0.5, 0.2
 _CHARACTER_WEIGHT = 0.35
-# People tell of an event in the days after it.
+# People often mention an event some days later, so a date also matches the days after it.
 _DAYS_UNTIL_TOLD = 7
 
 # Words that say nothing about a question's subject. Only the list of the question's own language
@@ -81,16 +81,16 @@ class Word:
 @dataclass(frozen=True, slots=True)
 class Query:
     text: str
-    """What is embedded."""
+    """The text that is embedded for the search by meaning."""
     words: Sequence[Word]
     dates: Sequence[str] = ()
     """The terms of the days and months that the question names."""
     is_english: bool = False
-    """The stemmer knows English, so there a word's variants are probably other words."""
+    """English words are stemmed already, so a similar spelling is probably a different word."""
 
 
 def parse_search(text: str, today: date) -> Query:
-    """Read the words that someone asked to search for. A search for "The Who" finds that."""
+    """Parse an explicit search. If it has only stop words, like "The Who", those are kept."""
     query = parse_question(text, today)
     if query.words or query.dates:
         return query
@@ -100,7 +100,7 @@ def parse_search(text: str, today: date) -> Query:
 def parse_question(
     text: str, today: date, earlier_question: str = "", earlier_answer: str = ""
 ) -> Query:
-    """Read a chat message. A short follow-up also gets the words of the turn before it."""
+    """Parse a chat message. A short follow-up also gets the words of the previous turn."""
     text = _both_ends(text)
     language = _language(text)
     weights = _weights(text, language)
@@ -120,7 +120,7 @@ def parse_question(
 
 
 def _both_ends(text: str) -> str:
-    """Shorten a long message. Its question stands before or after what was pasted into it."""
+    """Keep only both ends of a long message, since people ask before or after what they paste."""
     half = _LONGEST_QUESTION // 2
     return text if len(text) <= _LONGEST_QUESTION else f"{text[-half:]}\n{text[:half]}"
 
@@ -141,7 +141,8 @@ def _weights(text: str, language: str | None) -> dict[str, float]:
             weights[tokenizer.stem(word)] = 1.0
             continue
         weights |= {pair: 1.0 for pair in tokenizer.pairs(word) if pair not in ignored}
-        # A Han character or a Hangul syllable can be a word by itself. Kana and Thai letters not.
+        # A Han character or a Hangul syllable can be a word by itself. A single kana or Thai letter
+        # cannot.
         for character in word:
             if character >= "\u3400" and character not in ignored:
                 weights.setdefault(character, _CHARACTER_WEIGHT)

@@ -31,7 +31,7 @@ _MOST_READ = 160
 _NEAREST = 80
 # A long source counts as several conversations, of 2**6 passages each.
 _CONVERSATION_BITS = 6
-# In a small index every word would look common, so it is treated as holding this many more.
+# In a small index every word would look common, so this many passages are added to its size.
 _ASSUMED_PASSAGES = 100
 _CORRECTED_PASSAGES = 3
 _RARE_TERM = 12
@@ -44,13 +44,13 @@ class Weights:
     variant: float = 0.5
     date: float = 1.0
     speaker_name: float = 0.05
-    """The share that a word keeps if it names a speaker, since it is then mostly a greeting."""
+    """The weight of a word that is a speaker's name. In a message, a name is mostly a greeting."""
     before: Sequence[float] = (0.45, 0.3, 0.1)
     """What a passage gains from the passages before it, the nearest first."""
     after: Sequence[float] = (0.3, 0.2, 0.05)
     conversation: float = 0.4
     other_speaker: float = 0.4
-    """The factor for a passage by someone else, where the question names a speaker."""
+    """If the question names a speaker, other people's passages are multiplied by this."""
     full_length: int = 100
     length_power: float = 0.3
     """A passage of fewer than `full_length` characters is discounted, with this exponent."""
@@ -71,7 +71,7 @@ class Hit:
     passage: Passage
     score: float
     is_match: bool
-    """Whether the passage itself matches, and is not only near one that does."""
+    """True if the passage itself matches. False if it only stands near a match, or corrects one."""
 
 
 class Meaning(Protocol):
@@ -87,12 +87,12 @@ class _Clue:
     """One word or date of the question, and where it occurs."""
 
     values: dict[str, float] = field(default_factory=dict)
-    """What each of its terms is worth."""
+    """The score of each index term that stands for this word or date."""
     matches: dict[int, float] = field(default_factory=dict)
     is_complete: bool = True
     """False if there were too many passages for `matches` to hold them all."""
     is_evidence: bool = False
-    """Whether it matched in a way that can make something relevant."""
+    """Whether its matches alone justify returning results. Variants of English words do not."""
 
 
 def rank(
@@ -103,7 +103,7 @@ def rank(
     in_prompt: Collection[str] = (),
     weights: Weights | None = None,
 ) -> list[Hit]:
-    """Return the relevant passages, best first, less the messages whose ids are `in_prompt`."""
+    """Return the relevant passages, best first, except of messages whose ids are `in_prompt`."""
     if not allowed.passage_count:
         return []
     allowed = file.without(allowed, in_prompt)
@@ -114,7 +114,7 @@ def rank(
 def text_to_embed(file: IndexFile, allowed: Filter, query: Query) -> str:
     """Return the question without the names of speakers.
 
-    With a name in it, a question is most like the greetings that hold the same name.
+    If the name stayed in, the nearest passages would be greetings that contain the same name.
     """
     speakers = _named_speakers(file, allowed, query)
     kept = [
@@ -235,7 +235,11 @@ class _Ranking:
         return bool(keys)
 
     def _add_joint_matches(self, common: Sequence[_Clue]) -> None:
-        """Find older passages that hold several of the rarest words that were too common."""
+        """Find older passages that contain two or three of the common words together.
+
+        A common word finds only its newest passages by itself. The three rarest of them are
+        combined.
+        """
         rarest = common[:3]
         for size in range(len(rarest), 1, -1):
             for clues in combinations(rarest, size):
@@ -259,7 +263,7 @@ class _Ranking:
     def _conversation_scores(self, clues: Iterable[_Clue]) -> dict[int, float]:
         scores: dict[int, float] = defaultdict(float)
         for clue in clues:
-            # A word's own matches come after those of its variants, and so take their place.
+            # Exact matches come after variants in `clue.matches`, so their value wins here.
             best = {key >> _CONVERSATION_BITS: value for key, value in clue.matches.items()}
             for conversation, value in best.items():
                 scores[conversation] += value
@@ -298,7 +302,10 @@ class _Ranking:
     # Step 4
 
     def _corrections(self, hits: Sequence[Hit]) -> list[Hit]:
-        """Find "Walnuts, not cashews" for "Mia is allergic to cashews"."""
+        """Find later messages that may correct the best hits.
+
+        For example, "Walnuts, not cashews" is found for "Mia is allergic to cashews".
+        """
         asked = {word.term for word in self._query.words}
         corrections = []
         for hit in hits[:_CORRECTED_PASSAGES]:

@@ -1,4 +1,4 @@
-"""The stored list of changes that the index still has to take in, such as edits and erasures."""
+"""A stored queue of the changes, such as edits and erasures, that the index has yet to apply."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ CHANGED = "memory.changed"
 
 
 class ChangeKind(StrEnum):
-    """Why the index has to look again, and what the change's subject is."""
+    """The reason for a change. The comments say what `Change.subject` holds for each kind."""
 
     EDIT = "edit"  # a message's id
     MESSAGE = "message"  # the id of a message that was erased or excluded

@@ -1,8 +1,9 @@
 """Search memory on behalf of a room.
 
-A search has three guards. The scope keeps other people's rooms and times out before ranking. Each
-result is checked against the scope again. And each is checked against the database and the vault,
-so that an index which is behind never returns a message that was redacted, edited or forgotten.
+Three checks protect each search. First, the scope excludes the rooms and periods that the room may
+not see, before ranking. Second, each result is checked against the scope again. Third, each result
+is compared with the database and the vault, so that an index which is out of date never returns a
+message that was redacted, edited or forgotten.
 """
 
 import math
@@ -130,9 +131,9 @@ class Search:
         return [hit for hit in results.hits if hit.is_match]
 
     async def look_up(self, room: RoomId | None, ids: Sequence[str]) -> list[Passage]:
-        """Return those of the messages that are still remembered, and that `room` may see.
+        """Look up messages by id. Return only those that are still remembered and `room` may see.
 
-        Only the operator's console passes None, which sees every room.
+        With None as `room`, every room is visible. Only the operator's console passes None.
         """
         await self._indexer.catch_up(_CATCH_UP_UNASKED_S)
         scope = None if room is None else await self._recall_scope(room, lambda _: True)
@@ -146,7 +147,11 @@ class Search:
         return [passages[each] for each in ids if each in passages]
 
     async def links(self, room: RoomId, passages: Sequence[Passage]) -> Callable[[Passage], str]:
-        """Return a function that links to a message, or to where its conversation carries on."""
+        """Return a function that gives the link for a passage.
+
+        The link leads to the message or, for an archive, to the place where its conversation
+        continues.
+        """
         settings = self._settings.current
         bot = settings.matrix.user_id
         paths = {passage.source.name for passage in passages if passage.source.is_archive}
@@ -203,7 +208,7 @@ class Search:
         return results
 
     def _check_files(self, file: IndexFile, hits: Sequence[Hit], scope: Scope | None) -> Results:
-        """Drop what the scope forbids, and what comes from an archive that has changed."""
+        """Drop the hits that are outside the scope, or whose archive changed since indexing."""
         hits = [h for h in hits if not scope or scope.allows(h.passage.source, h.passage.message)]
         archives = {s.name: s for hit in hits if (s := hit.passage.source).is_archive}
         stamps = file.stamps(archives=True, names=archives)
@@ -215,7 +220,7 @@ class Search:
         return Results(hits, texts, stale={archives[path] for path in changed})
 
     def _verify(self, results: Results, tx: Tx) -> Results:
-        """Keep the hits that the database still agrees with."""
+        """Drop the hits whose messages were edited, erased or excluded since indexing."""
         passages = [hit.passage for hit in results.hits]
         if not passages:
             return results
@@ -250,7 +255,7 @@ class Search:
             if is_off or not copy or not _agrees(copy.text, hit.passage, results):
                 stale.add(source)
                 continue
-            # An answer gets its event once it has been posted, which the index may have missed.
+            # An answer gets its event id only when it is posted, which may be after it was indexed.
             current = replace(message, event=copy.event_id)
             kept.append(replace(hit, passage=replace(hit.passage, message=current)))
         return replace(results, hits=kept, stale=stale)

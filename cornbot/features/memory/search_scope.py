@@ -26,7 +26,7 @@ class Scope:
     periods: Mapping[RoomId, Sequence[Period]]
     """The rooms, each with the periods whose messages may be seen."""
     legacy_rooms: Collection[RoomId] = ()
-    """Rooms whose legacy archives may be seen whenever they were written."""
+    """Rooms whose legacy archives may be seen in full, regardless of `periods`."""
     unfiled_paths: Collection[str] = ()
     """The archives that may be seen although they are filed under no room."""
     hidden_threads: Mapping[RoomId, Collection[EventId]] = field(default_factory=dict)
@@ -51,7 +51,7 @@ RoomTest = Callable[[RoomId], bool]
 
 
 def merge(periods: Sequence[Period]) -> list[Period]:
-    """Return the same times as periods that are in order and do not touch."""
+    """Sort the periods, and join those that overlap or touch."""
     merged: list[Period] = []
     for period in sorted(periods):
         if merged and period.began <= merged[-1].ended:
@@ -62,6 +62,6 @@ def merge(periods: Sequence[Period]) -> list[Period]:
 
 
 def intersect(first: Sequence[Period], second: Sequence[Period]) -> list[Period]:
-    """Return the times that lie in both."""
+    """Return the periods that are covered by both `first` and `second`."""
     both = (Period(max(a.began, b.began), min(a.ended, b.ended)) for a in first for b in second)
     return merge([period for period in both if period.began < period.ended])

@@ -1,4 +1,8 @@
-"""Read the messages of a live session or an archive, without those that must stay out."""
+"""Read the messages of a live session or an archive for the index.
+
+Messages that must not be remembered, such as erased ones and those of people who opted out, are
+left out.
+"""
 
 import hashlib
 import logging
@@ -22,8 +26,8 @@ from cornbot.matrix.stored_room_state import Room
 
 log = logging.getLogger(__name__)
 
-# When a session has only grown, this many indexed messages are read again. A new answer can change
-# them, and they show whose question it answers.
+# When a session has only gained messages, this many of its last indexed messages are read again. A
+# new answer can change them, and they show whose question it answers.
 _READ_AGAIN = 100
 _FIRST, _LAST = -(2**62), 2**62
 _LATEST_TIME = 32_503_680_000
@@ -66,7 +70,7 @@ def read_session(tx: Tx, session: SessionState, indexed: Progress) -> SourceCont
 
 
 def read_archive(vault: Vault, path: str, stamp: str) -> ArchiveFile:
-    """Read and split an archive. One that cannot be read is empty. This blocks."""
+    """Read an archive and split it into messages. An unreadable one has none. This blocks."""
     try:
         archive = vault.read(path)
     except Unreadable as error:
@@ -115,7 +119,7 @@ def with_edits(tx: Tx, room: RoomId, messages: Sequence[Message]) -> list[Messag
 
 
 def opted_out_among(tx: Tx, room: RoomId, messages: Sequence[Message]) -> set[str]:
-    """Return the ids of the messages whose senders keep theirs out of memory."""
+    """Return the ids of the messages whose senders have opted out of memory."""
     if not (users := exclusions.opted_out(tx)):
         return set()
     names = set()
@@ -143,7 +147,7 @@ def _remembered(
         if message.id in left_out or message.event in left_out:
             question_left_out |= not message.is_bot
             continue
-        # An answer tends to repeat its question.
+        # An answer tends to repeat its question, so it is left out if the question was.
         if (message.is_bot and question_left_out) or not message.text.strip():
             continue
         if message.sender in names and message.speaker in ("", message.sender):

@@ -1,4 +1,4 @@
-"""Reduce text to the terms that the index compares, in any language and with no setting.
+"""Split text into the terms that the index compares. It needs no language setting.
 
 Case and accents are dropped. A word is stemmed according to its script, which for Latin letters
 means as English. Other inflections are found when searching, by `is_variant`. Scripts that have
@@ -14,10 +14,11 @@ from functools import cache, lru_cache
 VARIANT_PREFIX = 4
 """Two forms of a word have at least this many first letters in common."""
 PASSAGE_CHARS = 1200
-# No word starts with these, so they keep speakers and dates apart from what was said.
+# Prefixes for the terms of speakers and dates. No word starts with them, so these terms never match
+# the text of a message.
 SPEAKER_MARK, DATE_MARK = "§", "¤"
 CORRECTION = "¬"
-"""The term of a passage that may correct an earlier one."""
+"""A marker term, added to each passage that may correct an earlier one."""
 
 _LONGEST_WORD = 60
 _CORRECTING_WORDS = """actually correction instead mistake wrong meant longer anymore changed moved
@@ -46,8 +47,8 @@ _LANGUAGE_OF_SCRIPT = {
     "ARMENIAN": "armenian",
     "TAMIL": "tamil",
 }
-# People tell of things in the past tense and ask about them with "did", and stemming does not
-# connect irregular forms.
+# People report things in the past tense ("I bought") but ask with the base form ("did I buy"). The
+# stemmer does not connect irregular forms, so they are listed here.
 _IRREGULAR_FORMS = """
     become became; begin began begun; break broke broken; bring brought; build built; buy bought;
     catch caught; choose chose chosen; come came; draw drew drawn; drink drank; drive drove driven;
@@ -137,7 +138,7 @@ def is_variant(term: str, other: str) -> bool:
 
 
 def split_passages(text: str) -> Iterator[str]:
-    """Cut a long text into pieces that join up again, at the end of a line where possible."""
+    """Split a long text into passages without losing a character, at line ends where possible."""
     start = 0
     while start < len(text):
         end = start + PASSAGE_CHARS

@@ -33,7 +33,7 @@ class StoredCopy:
 
 @dataclass(frozen=True, slots=True)
 class SessionState:
-    """What tells whether the index is behind a session."""
+    """The fields of a session that show whether the index is out of date for it."""
 
     key: SessionKey
     room_id: RoomId
@@ -41,8 +41,11 @@ class SessionState:
     conversation_id: str
     version: int
     unfinished_answer: MessageId | None
-    """None until some of it is stored. So a turn's claim leaves the stamp as it is, and the turn's
-    search does not have to index the session first."""
+    """The answer that is being written, or None until a part of it has been stored.
+
+    Starting a turn therefore does not change `stamp`, and the turn's search does not have to index
+    the session first.
+    """
 
     @property
     def stamp(self) -> str:
@@ -103,7 +106,7 @@ def edits_of(tx: Tx, room: RoomId, ids: Iterable[str]) -> list[StoredEdit]:
 
 
 def remove_edits(tx: Tx, events: Collection[str]) -> list[str]:
-    """Delete these edits, and the edits of these messages. Return the messages concerned."""
+    """Delete the stored edits whose own id or whose target is in `events`. Return their targets."""
     return [
         target
         for column in ("event_id", "target")

@@ -1,4 +1,4 @@
-"""Give a turn its old messages, and the `recall` tool."""
+"""Add relevant old messages to each turn's prompt, and provide the `recall` tool."""
 
 import logging
 from collections.abc import Sequence
@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 CONTEXT_SHARE = 0.2
 # The context size that is assumed when the model's server does not give one.
 _ASSUMED_CONTEXT = 4096
-# The share of a model's input that its history is sure to get, beside tools and instructions.
+# The share of a model's input that is certain to be left for the history, after tools and
+# instructions.
 _HISTORY_SHARE = 0.6
 _TOOL_CHARS = 4000
 _LONGEST_SEARCH, _MOST_WORDS = 500, 32
@@ -56,7 +57,7 @@ class TurnMemory:
         self._search = search
 
     async def old_messages(self, turn: TurnContext, resolved: ResolvedTurn) -> list[PromptPart]:
-        """Return the record for the newest question, or nothing if no message is relevant."""
+        """Return the old messages that are relevant to the newest question, as a prompt part."""
         settings, room = self._settings.current, turn.session.room_id
         assert room
         new = {entry.id for entry in turn.inputs}
@@ -74,7 +75,8 @@ class TurnMemory:
         )
         ranked = [hit.passage for hit in results.hits]
         if any(passage.source.is_archive for passage in ranked):
-            # Read again, because a folded thread is given its archive's tail during this turn.
+            # Read the session again, because a folded thread may have been given the end of its
+            # archive during this turn. Those messages must not be repeated.
             excerpt = await self._db.read(
                 lambda tx: sessions.get(tx, turn.session.key).archive_excerpt
             )
@@ -116,7 +118,8 @@ class TurnMemory:
         )
 
     async def _record(self, turn: TurnContext, given: Sequence[Passage], *, by_tool: bool) -> None:
-        # A repeated answer has no inputs, and must replace what it was given the first time.
+        # A turn that repeats an answer has no inputs. It must overwrite the record of the first
+        # attempt, even if it was given no messages this time.
         if given or not turn.inputs:
             key, answer = turn.session.key, turn.message_id
             await self._db.write(

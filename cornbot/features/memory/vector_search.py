@@ -1,8 +1,9 @@
 """Find the passages whose vectors are nearest to a question's.
 
-The index file holds one byte for each dimension. Memory holds only the signs, one bit each, which
-is 48 bytes a passage for 384 dimensions. A search compares all the signs, and then reads the few
-hundred nearest vectors from the file to compare them exactly.
+The index file stores each vector with one byte per dimension. RAM holds only the sign of each
+dimension, as one bit, which is 48 bytes a passage for 384 dimensions. A search compares the signs
+of all vectors, and then reads the few hundred nearest vectors from the file to compare them
+exactly.
 """
 
 from collections.abc import Collection, Mapping, Sequence

@@ -31,7 +31,7 @@ _AUDIENCE = (
     " AND membership IN ('join', 'invite') AND state_key <> ?"
 )
 _MOVE = UserId("")
-"""Stored in place of a user id, for the period that ended when a room was upgraded."""
+"""A fake user id in `memory_presence`. The end of its period is the time of the room's upgrade."""
 
 
 class _Upgrade(NamedTuple):
@@ -68,7 +68,8 @@ def readable_periods(tx: Tx, settings: Settings, room: RoomId) -> dict[RoomId, S
             found[source] = ALWAYS
         elif periods := reduce(intersect, map(history.readable_by, audience), list(ALWAYS)):
             found[source] = periods
-    # An upgraded room knows who could read its earlier versions, which everyone may have left.
+    # Everyone may have left the old version of an upgraded room, so `carry_over` stored who could
+    # read it under the new room. Apply those rights to the old room's messages.
     for new, old, moved_at in _upgrades(tx):
         inherited = intersect(found.get(new, ()), [Period(-math.inf, moved_at)])
         if periods := merge([*found.get(old, ()), *inherited]):
@@ -146,7 +147,10 @@ def _histories(
 
 
 def carry_over(tx: Tx, bot: UserId, old: RoomId, new: RoomId) -> None:
-    """Let only those who could read a message in `old` see it once it has moved to `new`."""
+    """Copy the read rights of `old` to its upgrade `new`.
+
+    A message that has moved to `new` is then visible only to people who could read it in `old`.
+    """
     if tx.one("SELECT 1 FROM memory_presence WHERE user_id = ? AND room_id = ?", _MOVE, new):
         return
     history, until_now = _histories(tx, [old], old, bot)[old], [Period(-math.inf, tx.now)]
@@ -182,8 +186,8 @@ def recall_scope(
 ) -> Scope:
     """Return what a search on request may see. `allowed` limits the rooms further.
 
-    It covers archives in every mode. For a legacy archive, belonging to its room is enough, as it
-    was when the archive was written.
+    Archives are included whatever the memory mode. A legacy archive is visible to all current
+    members of its room, which was the rule when such archives were written.
     """
     bot = settings.matrix.user_id
     periods = {r: p for r, p in readable_periods(tx, settings, room).items() if allowed(r)}
@@ -197,9 +201,10 @@ def recall_scope(
 
 
 def archive_pointers(tx: Tx, settings: Settings) -> dict[str, list[tuple[RoomId, str]]]:
-    """Return the places where trusted room state says that each archive carries on.
+    """Map each archive's path to the places where its conversation continues.
 
-    A place is a room and a thread's root, which is empty for a segment. Folds come first.
+    The places come from room state that a trusted user wrote. Each is a room and a thread's root,
+    which is empty for a segment. Folded threads are listed before segments.
     """
     pointers = defaultdict(list)
     for kind in (FOLD, LIFECYCLE):

@@ -11,7 +11,7 @@ from cornbot.features.notes.saving_rules import Notebook
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.stored_room_state import Room
 
-# "!note drop the kids off at five" is a note.
+# Only "drop", "drop N" and "drop all" are commands. "!note drop the kids off" saves a note.
 _DROP = re.compile(r"drop(?: #?(\d+|all))?", re.IGNORECASE)
 
 
@@ -71,7 +71,7 @@ def _notebook(tx: Tx, call: Invocation, *, is_personal: bool) -> Notebook:
 
 
 def _drop(tx: Tx, notes: list[Note], wanted: str) -> str:
-    """Delete the note with a number, or all notes, and say what was done."""
+    """Delete the note whose number is `wanted`, or every note for "all". Return the reply."""
     chosen = [note for number, note in enumerate(notes, 1) if wanted in ("all", str(number))]
     if not chosen:
         return f"Give a note's number, from 1 to {len(notes)}, or `all`."

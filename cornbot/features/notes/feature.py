@@ -46,7 +46,8 @@ class Notes(Feature):
             parts = []
             if notes := queries.room_notes(tx, room):
                 text = f"The people in this room have asked you to remember:\n{_bullets(notes)}"
-                # One member's notes must not leave a small model no room for anyone's question.
+                # The share is capped, so that long notes cannot crowd the question out of a small
+                # model's context.
                 parts.append(PromptPart(text, context_share=0.5))
             notes = queries.personal_notes(tx, user) if user else []
             if user and notes and Room(tx, room).holds_only(self._app.bot, user):
@@ -73,7 +74,8 @@ class Notes(Feature):
     def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
         if not incoming.live or incoming.event.sender == self._app.bot:
             return False
-        # `erase` waits for the redaction's session, and meanwhile another could use the note.
+        # Delete the note now. `erase` runs only when the redaction's session is free, and until
+        # then another session could use the note.
         if isinstance(incoming.event, Redaction):
             queries.delete_saved_by(tx, incoming.event.target)
         return on_answer(tx, self._app.settings.current, incoming)

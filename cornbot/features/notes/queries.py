@@ -12,7 +12,7 @@ _PROPOSAL_LIFETIME_S = 86400
 @dataclass(frozen=True, slots=True)
 class Note:
     id: str
-    """The id of the event that saved it, or one derived from the answer that did."""
+    """The event id of the command that saved the note, or an id derived from the answer's id."""
     text: str
 
 
@@ -114,7 +114,7 @@ def delete(tx: Tx, note_id: str) -> None:
 
 
 def delete_saved_by(tx: Tx, origin: str) -> None:
-    """Delete what a command, a question or an answer saved."""
+    """Delete the notes and proposals that came from this command, question or answer."""
     delete(tx, origin)
     _delete_selected(tx, "SELECT note_id FROM note_origins WHERE origin = ?", origin)
 

@@ -1,8 +1,9 @@
 """The `remember` tool, and the asker's confirmation of a note.
 
-The tool saves a personal note where the asker is alone with the bot, and a room note elsewhere.
-If the turn has read outside text, it only stores a proposal and asks. The turn does not wait for
-the answer: `on_answer` saves the note when the asker confirms, even after a restart.
+The tool saves a personal note where the asker is alone with the bot, and a room note elsewhere. If
+the turn has read text from outside the conversation, such as a web page, the tool only stores a
+proposal and asks the user to confirm it. The turn does not wait for the reply: `on_answer` saves
+the note when the asker confirms, even after a restart.
 """
 
 from collections.abc import Sequence
@@ -76,7 +77,8 @@ def _save_or_propose(
     questions = reply.inputs if reply else ()
     note = Note(derived_id("note", turn.message_id, text), text)
     queries.add_origins(tx, note.id, [turn.message_id, *questions])
-    # The turn runs as its last asker, and a scheduled prompt has nobody watching.
+    # Save without confirmation only if this user alone asked, in a real message. A turn that
+    # answers several people runs as the last of them, and nobody watches a scheduled prompt.
     askers = {entry.sender for entry in entries if entry.event_id in questions}
     is_own_request = askers <= {user} and any(map(is_matrix_event, questions))
     chunks = run_log.after(tx, turn.run_id, -1)
@@ -113,7 +115,7 @@ def _kind(notebook: Notebook) -> str:
 
 
 def on_answer(tx: Tx, settings: Settings, incoming: IncomingEvent) -> bool:
-    """Save or drop a proposed note, if the event is its asker's answer. Return whether it is."""
+    """If the event confirms or declines a proposed note, act on it and return True."""
     event = incoming.event
     if not isinstance(event, Reaction | RoomMessage):
         return False
@@ -143,8 +145,9 @@ def _answered_by(
 ) -> list[Proposal]:
     """Return the proposals that a "yes" or "no" in this message would refer to.
 
-    That is the one which it replies to. Without a reply, it is those that have been shown in this
-    session since the asker last wrote, which later messages can then no longer mean.
+    A reply refers to the proposal that it replies to. Any other message refers to the proposals
+    that were shown in this session since the asker last wrote. Those are marked as passed over, so
+    that a later "yes" does not confirm them.
     """
     key = session_key(message.room, message.thread)
     shown = {each: event for each in proposals if (event := outbox.event_of(tx, each.id))}

@@ -18,7 +18,7 @@ MAX_NOTE_CHARS = 500
 
 @dataclass(frozen=True, slots=True)
 class Notebook:
-    """A person's own notes or their room's, as that person may use them in one transaction."""
+    """One user's access to their personal notes, or to their room's notes, in one transaction."""
 
     tx: Tx
     settings: Settings
@@ -63,7 +63,7 @@ class Notebook:
             )
 
     def add(self, note: Note) -> int:
-        """Save a note and return its number. Raises Refused, before it has changed anything."""
+        """Save a note and return its number. If it raises Refused, nothing has been changed."""
         self.require_may_add(note.text)
         if self.is_personal:
             queries.add_personal(self.tx, self.user, note)

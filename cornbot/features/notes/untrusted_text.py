@@ -25,8 +25,11 @@ _LINK_OR_QUOTATION = re.compile(r"https?://|\bwww\.|^ {0,3}>", re.IGNORECASE | r
 
 
 def has_outside_text(session: Session, entries: Iterable[Entry], records: Iterable[Record]) -> bool:
-    """`entries` are the history and the question. `records` are those of the answer so far."""
-    # Nothing says what went into an excerpt of an archive, or into a summary.
+    """Whether the conversation, or the answer so far, may contain outside text.
+
+    `entries` are the history and the question. `records` are those of the answer so far.
+    """
+    # There is no record of where the text of an archive's excerpt or of a summary came from.
     if session.archive_excerpt or session.summary:
         return True
     return any(map(_entry_has_outside_text, entries)) or any(map(_is_outside, records))

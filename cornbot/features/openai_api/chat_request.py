@@ -75,7 +75,7 @@ class Conversation:
 
 
 async def read_conversation(request: ChatRequest) -> Conversation:
-    """Raises ApiError, naming the field, for whatever cornbot could not honour."""
+    """Convert the request. Raises ApiError, which names the field, for anything unsupported."""
     _refuse_unsupported(request)
     instructions: list[str] = []
     entries: list[Entry] = []

@@ -40,8 +40,8 @@ class Completion:
     async def stream(self, events: sse.EventStream, include_usage: bool) -> None:
         """Send the answer as it grows.
 
-        The headers wait for the first text, so that an early failure gets its own HTTP status.
-        A later one is sent as an event, which is how OpenAI's clients expect it.
+        The HTTP headers are not sent until there is text, so that an early failure gets its own
+        status code. A later failure is sent as an event, which is what OpenAI's clients expect.
         """
         sent, began = "", self.clock.monotonic()
         try:
@@ -69,9 +69,10 @@ class Completion:
         await events.send([*last, "data: [DONE]\n\n"])
 
     async def _follow(self) -> AsyncIterator[str]:
-        """Yield the text so far at each look at the log, until the run has ended.
+        """Yield the answer's text so far each time the run's log is read, until the run ends.
 
-        It is stripped, because a finished message may lack the space around its pieces.
+        The text is stripped, because the final message may lack the outer whitespace that was
+        streamed.
         """
         output = AnswerText()
         with log_reader.open_log(self.db, self.clock, self.run_id) as log:

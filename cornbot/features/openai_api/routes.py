@@ -56,7 +56,7 @@ def routes(app: AppContext) -> list[Route]:
 
 
 def _offers(settings: Settings, caller: Caller) -> dict[str, _Offer]:
-    """Return what the caller may use, by name. A model goes before a persona of its name."""
+    """Return the models and personas that the caller may use. If names clash, the model wins."""
     labels = [each for each in settings.models if may_use_model(settings, each, caller.user, None)]
     offers = {label: _Offer(label) for label in labels}
     default = "default" if "default" in labels else next(iter(labels), None)
@@ -105,7 +105,8 @@ async def _complete(app: AppContext, call: ApiRequest) -> Json | web.StreamRespo
         await completion.stream(events, include_usage)
         return events.response
     finally:
-        # Nobody can come back for the answer, so a client that has gone must not be billed on.
+        # If the client has disconnected, cancel the run. Nobody can fetch the answer later, so it
+        # should not cost any more.
         if not run.task.done():
             await app.db.write(lambda tx: runs.request_cancel(tx, request.run_id))
 

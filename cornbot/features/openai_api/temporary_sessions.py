@@ -28,7 +28,7 @@ def create(
 
 
 def prune(tx: Tx, idle_since: float) -> None:
-    """Delete the sessions that have been idle since then, with their messages and runs."""
+    """Delete the temporary sessions last used before `idle_since`, with their messages and runs."""
     rows = tx.all(
         "SELECT key FROM sessions WHERE room_id IS NULL AND key LIKE ? AND active_run IS NULL"
         " AND updated_at < ?",

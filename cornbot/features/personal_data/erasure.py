@@ -36,13 +36,13 @@ _POLL_S = 0.1
 
 
 class Eraser:
-    """Only the process that holds the state lock may use it, because it changes files."""
+    """Erases stored data. It changes files, so only the holder of the state lock may use it."""
 
     def __init__(self, app: AppContext) -> None:
         self._app = app
 
     async def forget(self, subject: Subject) -> None:
-        """Return once the subject's words are in no table and no file.
+        """Erase a person or a room from every table and file, and return when that is done.
 
         Raises StorageError if a file cannot be changed. The database is erased all the same.
         """
@@ -82,7 +82,8 @@ class Eraser:
             if reply is None or item not in queue.assigned(tx, item.session, reply.id):
                 queue.remove(tx, [item])
                 continue
-            # The session worker then answers anew any other questions that the turn had taken.
+            # If the turn also covered other people's questions, the session worker answers those
+            # again.
             stopping.stop(tx, reply, "corrected")
             redaction = EventId(new_id("forget"))
             kind, bot = ItemKind.REDACTION, self._app.bot
@@ -93,7 +94,10 @@ class Eraser:
         return redactions
 
     async def _wait_until_handled(self, redactions: Sequence[EventId]) -> None:
-        """Wait for the session worker, if this process has one and it is not stuck."""
+        """Wait until the session worker has handled the redactions, or the time is up.
+
+        A process that is not logged in has no session worker, and does not wait.
+        """
         app = self._app
         deadline = app.clock.monotonic() + _WAIT_FOR_TURNS_S
         while app.logged_in and app.clock.monotonic() < deadline:
@@ -114,7 +118,7 @@ class Eraser:
 
     def _erase_in_features(self, subject: Subject, tx: Tx) -> None:
         if isinstance(subject, EraseUser):
-            # A feature erases the record of who set each prompt, so this has to come first.
+            # This must come first, because a feature erases the record of who set each prompt.
             queries.delete_prompts_set_by(tx, subject.user)
         derived = sorted(set(self._app.features.erase(tx, subject)))
         for room, messages in groupby(derived, lambda each: queries.room_of(each.session)):
@@ -145,7 +149,8 @@ class Eraser:
         self._erase(tx, room, events, refs)
 
     def _erase_expired(self, room: RoomId, messages: Sequence[StoredMessage], tx: Tx) -> None:
-        # No events are passed on, because the reminders that they asked for must stay.
+        # No event ids are passed to the features, because reminders that were set by an expired
+        # message must stay.
         what = EraseMessages(room, (), [message.ref for message in messages], expired=True)
         erase_messages(tx, self._app.features, what)
         for message in messages:

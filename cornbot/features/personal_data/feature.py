@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 
 FORGET_REQUEST = "forget"
 _DAY_S = 86400
-# Each round drops the summaries that cover an expired message, and a model must write them again.
+# Expiry runs rarely, because each round deletes the summaries that cover an expired message, and a
+# model must then write them again.
 _LONGEST_INTERVAL_S = 6 * 3600
 
 
@@ -29,7 +30,8 @@ class PersonalData(Feature):
         self.eraser = Eraser(app)
 
     def jobs(self) -> Sequence[Job]:
-        # With SQLite this process has the vault, so it need not wait for the homeserver.
+        # With SQLite there is only one process and it holds the vault, so the jobs can start before
+        # it has connected to the homeserver. In a cluster they run on the gateway.
         return () if self._app.settings.current.storage.database_url else self._gateway_jobs()
 
     def matrix_jobs(self) -> Sequence[Job]:

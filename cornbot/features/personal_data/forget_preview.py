@@ -1,4 +1,4 @@
-"""Work out whom an id names, what is stored about them, and what `cornbot forget` cannot reach."""
+"""Prepare `cornbot forget`: parse its target, count what is stored, and list what will remain."""
 
 import asyncio
 from collections.abc import Iterator
@@ -15,7 +15,8 @@ from cornbot.features.archive.feature import Archive
 from cornbot.features.personal_data import queries
 from cornbot.features.personal_data.erasure import Subject, id_of
 
-# What cornbot itself leaves in the state folder: before a migration, a restore, or as a backup.
+# Copies of its data that cornbot leaves in the state folder during a migration, a restore or a
+# backup.
 _OLD_COPIES = ("*.before-*.db", "*.migrated.db", "before-restore-*", "cornbot-*.tar.gz")
 
 
@@ -52,7 +53,7 @@ async def count_stored(app: AppContext, subject: Subject) -> dict[str, int]:
     if isinstance(subject, EraseUser):
         exported = await app.features.export(subject.user)
         counts = {kind: len(rows) for kind, rows in exported.items()}
-        # The bot needs a room's member list, so this is exported but not erased.
+        # Memberships are exported but not erased, because the bot needs each room's member list.
         is_known = bool(counts.pop("memberships"))
     else:
         room, archive = subject.room_id, app.features.get(Archive)

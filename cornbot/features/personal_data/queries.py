@@ -1,4 +1,4 @@
-"""Find and delete what the core's tables hold about a person or a room."""
+"""Find, export and delete what the core's tables hold about a person or a room."""
 
 import json
 from base64 import b64encode
@@ -70,19 +70,19 @@ def messages_in_room(tx: Tx, room: RoomId) -> list[StoredMessage]:
 
 
 def messages_before(tx: Tx, cutoff: float) -> list[StoredMessage]:
-    """Return old messages, but none that a turn is working with just now."""
+    """Return the messages from before `cutoff`, except in sessions where a turn is running."""
     busy = "SELECT key FROM sessions WHERE active_run IS NOT NULL"
     return _messages(tx, f"created_at < ? AND session_key NOT IN ({busy})", cutoff)
 
 
 def answers_of_runs_by(tx: Tx, user: UserId) -> list[StoredMessage]:
-    """Return the answers that ran for the user, also where the question is no longer stored."""
+    """Return the answers to the user's questions, even if the question is no longer stored."""
     sql = "SELECT DISTINCT session_key AS session, message_id AS id, NULL AS event_id FROM runs"
     return tx.all_as(StoredMessage, f"{sql} WHERE user_id = ? ORDER BY session_key", user)
 
 
 def _queued(tx: Tx, condition: str, *params: object) -> list[QueueItem]:
-    """Redactions are left out. They hold no words, and must still be carried out."""
+    """Return the matching queue items, except redactions, which hold no text and must still run."""
     sql = f"SELECT event_id FROM queue WHERE kind <> ? AND {condition} ORDER BY seq"
     rows = tx.all(sql, ItemKind.REDACTION, *params)
     return [item for (event,) in rows if (item := queue.find(tx, event))]
@@ -167,7 +167,8 @@ def _delete_unrouted(tx: Tx, is_erased: Callable[[RoomId, Json], bool]) -> None:
         update = json.loads(body)
         match update:
             case {"part": {"timeline": {"events": list(events)}}}:
-                # An emptied message keeps its place, which the search for missing events needs.
+                # The message is emptied but not removed, because the search for missing events
+                # needs to find it in the timeline.
                 erased = [event for event in events if is_erased_message(room, event)]
                 for event in erased:
                     event.update(content={}, unsigned={})

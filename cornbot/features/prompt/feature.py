@@ -1,4 +1,4 @@
-"""Add the model's abilities to the system prompt, and the time and the room to each question.
+"""Tell the model its abilities in the system prompt, and the time and room beside each question.
 
 The abilities rarely change, so providers can cache them. The time changes with every turn, and so
 goes beside the question. Names and topics go there too: anyone in a room may be able to set them,
@@ -19,7 +19,8 @@ from cornbot.feature import Feature, Place, PromptPart, TurnContext
 from cornbot.matrix.stored_room_state import Room
 
 _MAX_TOPIC_CHARS = 300
-# A model with a very small context needs it for the conversation.
+# The most of the context that each part may take. A very small model needs the rest for the
+# conversation.
 _CONTEXT_SHARE = 0.2
 
 
@@ -68,7 +69,10 @@ class Prompt(Feature):
         return lines
 
     def _describe_abilities(self, turn: TurnContext, name: str, model: ReadyModel | None) -> str:
-        """Say what is off. The web and memory features each say for themselves that they are on."""
+        """Describe what the model can and cannot do here.
+
+        When the web or memory is available, those features add their own text to the prompt.
+        """
         lines = [
             f"Your name in this room is {_quoted(name)}.",
             "Before a message you are told facts such as the time. Use them when they matter. "

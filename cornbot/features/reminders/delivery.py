@@ -1,8 +1,8 @@
 """Deliver reminders when they are due.
 
-A reminder that cannot be delivered yet keeps its due time and is tried again, so it comes late and
-says so. That happens while its room is being upgraded, while its owner is over the limit on
-scheduled prompts, and after an unexpected error.
+A reminder that cannot be delivered yet keeps its due time and is tried again. When it finally
+arrives, it says that it is late. That happens while its room is being upgraded, while its owner is
+over the limit on scheduled prompts, and after an unexpected error.
 """
 
 import logging
@@ -28,7 +28,8 @@ from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.stored_room_state import PRESENT, Room
 
 log = logging.getLogger(__name__)
-# Waits run on the monotonic clock, which a suspended machine or a corrected time leaves behind.
+# Waits use the monotonic clock, which ignores a suspend or a change of the system time. So no wait
+# is longer than this, and the real time is then checked again.
 _MAX_WAIT_S = 60
 _LATE_S = 120
 _RECHECK_S = 1
@@ -46,7 +47,7 @@ class _Outcome(Enum):
 
 
 class _PromptLimit:
-    """Holds each user's scheduled prompts to the limits per minute and per hour."""
+    """Enforces the limits per minute and per hour on each user's scheduled prompts."""
 
     def __init__(self) -> None:
         self._queued: dict[UserId, deque[float]] = {}
@@ -120,7 +121,10 @@ async def deliver_reminders(
 
 
 def _deliver_if_possible(settings: Settings, bot: UserId, number: int, tx: Tx) -> _Outcome:
-    """Queue a reminder and reschedule it, in one transaction. Missed repeats come as one."""
+    """Queue a due reminder and schedule its next repeat, in one transaction.
+
+    If several repeats were missed, the reminder is delivered only once.
+    """
     reminder = queries.find(tx, number)
     if reminder is None or reminder.due > tx.now:
         return _Outcome.ENDED
@@ -128,7 +132,7 @@ def _deliver_if_possible(settings: Settings, bot: UserId, number: int, tx: Tx) -
     upgrades = [successor for successor in room_successors.list_all(tx) if successor.is_upgrade]
     may_wait = tx.now - reminder.due < _UPGRADE_WAIT_S
     if upgrade := next((successor for successor in upgrades if successor.parent == room.id), None):
-        # Its thread may be about to get a place in the new room.
+        # Threads are still being moved to the new room, and the reminder's thread may be one.
         if upgrade.carrying and may_wait:
             return _Outcome.POSTPONED
         key = session_key(upgrade.room)
@@ -156,21 +160,23 @@ def _deliver_if_possible(settings: Settings, bot: UserId, number: int, tx: Tx) -
 
 
 def _is_muted_by_upgrade(room: Room, bot: UserId) -> bool:
-    """Whether an upgrade that the bot has yet to follow has taken away its right to post."""
+    """Whether the room was upgraded, and the bot may no longer post in this old version."""
     needed = room.state("m.room.power_levels").get("events_default")
     muted = isinstance(needed, int) and room.power(bot) < needed
     return muted and bool(room.state("m.room.tombstone"))
 
 
 def _awaits_owner(tx: Tx, room: Room, owner: UserId, predecessors: list[RoomId]) -> bool:
-    """Whether the owner is still in a room that this one replaced, and has yet to follow."""
-    # An upgrade invites people by itself, and what is sent before they join may be hidden.
+    """Whether the reminder's owner is still in the old room and has not joined its upgrade."""
+    # An invitation does not count as following: upgrades invite people automatically, and messages
+    # sent before they join may be hidden from them.
     not_yet = not room.state("m.room.member", owner) or room.membership(owner) == "invite"
     return not_yet and any(Room(tx, old).membership(owner) in PRESENT for old in predecessors)
 
 
 def _deliver(tx: Tx, reminder: Reminder, room: Room, bot: UserId) -> None:
-    # A restored backup derives the same id, and so can tell that this was already delivered.
+    # The id is derived, not random, so that after a backup is restored the bot can still tell that
+    # this reminder was delivered.
     number = reminder.number
     delivery = EventId(derived_id("reminder", reminder.message_id, str(number), str(reminder.due)))
     key = session_key(room.id, reminder.thread_root)
@@ -198,12 +204,12 @@ def _deliver(tx: Tx, reminder: Reminder, room: Room, bot: UserId) -> None:
 def _post(
     tx: Tx, reminder: Reminder, room: Room, session: Session, message: MessageId, words: str
 ) -> None:
-    """Post a reminder as a message of the bot's, which the conversation's history then holds."""
+    """Post a reminder in the room, and add it to the history as a message from the bot."""
     person, sender = reminder.user, ""
     if reminder.recipient and room.membership(reminder.recipient) in PRESENT:
         person, sender = reminder.recipient, f", from {room.display_name(reminder.user)}"
     text = f"⏰ Reminder for {room.display_name(person)}{sender}: {words}"
-    # A restored backup may know from the room that this has been posted.
+    # After a backup is restored, the outbox may already have the event id of this message.
     entry = Entry(message, "assistant", text, event_id=outbox.event_of(tx, message))
     transcript.append(tx, session.key, [entry])
     metadata, mention = EventMetadata("answer", reply=message), {"user_ids": [person]}

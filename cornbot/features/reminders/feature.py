@@ -51,7 +51,8 @@ class Reminders(Feature):
         queries.end_set_by(tx, answer)
 
     def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
-        # `erase` waits for the redaction's session, and meanwhile the reminder could fall due.
+        # End the reminder now. `erase` runs only when the redaction's session is free, and until
+        # then the reminder could fall due.
         if incoming.live and isinstance(incoming.event, Redaction):
             for origin in queries.origins_of_event(tx, incoming.event.target):
                 queries.end(tx, origin.number)

@@ -33,7 +33,7 @@ class Reminder:
     time_zone: str
     due: float
     recipient: UserId | None = None
-    """Who is mentioned when it comes, if that is not `user`."""
+    """The person to mention when the reminder is delivered, if that is not `user`."""
     number: int = 0
     """The number by which people refer to it. The database assigns it."""
 
@@ -67,7 +67,7 @@ def in_room(tx: Tx, room: RoomId) -> list[Reminder]:
 
 
 def due_by(tx: Tx, moment: float) -> list[Reminder]:
-    """Return all that are due, without a limit, so that postponed ones cannot hide the others."""
+    """Return every due reminder. There is no limit, so postponed ones cannot hide the others."""
     return _upcoming(tx, "due <= ?", moment, limit=2**31)
 
 
@@ -180,7 +180,7 @@ def add_copy(tx: Tx, number: int, message: str) -> None:
 
 
 def take_copies(tx: Tx, number: int) -> list[MessageId]:
-    """Return the messages that repeat a reminder's text, and forget that they do."""
+    """Return the ids of the messages that repeat a reminder's text, and delete those records."""
     sql = "DELETE FROM reminder_copies WHERE number = ? RETURNING message_id"
     return [message for (message,) in tx.all(sql, number)]
 

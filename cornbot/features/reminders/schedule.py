@@ -1,4 +1,7 @@
-"""Work out when a reminder is due, from a delay, a local time or a cron expression."""
+"""Work out when a reminder is due, from a delay, a local time or a cron expression.
+
+This module also looks up time zones by name, and formats due times for people.
+"""
 
 import difflib
 import re
@@ -62,7 +65,8 @@ def once_at(when: str, zone: str, now: float) -> float:
             moments = [datetime.fromisoformat(when.strip())]
         else:
             raise ValueError
-        # An hour that the clocks skip comes an hour later; one that they repeat has two passes.
+        # Daylight saving: a time that the clocks skip is moved an hour later. A time that occurs
+        # twice is tried both ways, through `fold`.
         placed = (m.replace(tzinfo=m.tzinfo or ZoneInfo(zone)) for m in moments)
         times = [m.replace(fold=fold).timestamp() for m in placed for fold in (0, 1)]
     except (ValueError, OverflowError):
@@ -87,7 +91,7 @@ def _days(word: str | None, today: date) -> list[date]:
 
 
 def first_repeat(cron: str, zone: str, now: float) -> float:
-    """Check a cron expression, and return its first moment."""
+    """Validate a cron expression, and return the first time at which it is due."""
     try:
         if len(cron.split()) != 5 or len(cron) > 200:
             raise CronSimError("Wrong number of fields")
@@ -106,7 +110,8 @@ def first_repeat(cron: str, zone: str, now: float) -> float:
 
 def next_repeat(cron: str, zone: str, after: float) -> float | None:
     times = (m.timestamp() for m in CronSim(cron, datetime.fromtimestamp(after, ZoneInfo(zone))))
-    # During an hour that the clocks repeat, cron offers times from its first pass.
+    # When daylight saving repeats an hour, CronSim may yield times from the hour's first
+    # occurrence, which are already past.
     return next((due for due in times if due > after), None)
 
 

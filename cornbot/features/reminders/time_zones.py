@@ -1,4 +1,4 @@
-"""Read and change a person's time zone, and keep their reminders in step with it."""
+"""Read and change a person's time zone, and reschedule their reminders when it changes."""
 
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -16,10 +16,10 @@ def zone_of(tx: Tx, settings: Settings, user: UserId) -> str:
 
 
 def change_zone(tx: Tx, settings: Settings, user: UserId, zone: str) -> str:
-    """Save a person's time zone, and return a sentence on what that does to their reminders.
+    """Save a person's time zone. Return a text that tells them how their reminders are affected.
 
-    A reminder that repeats at 8 then repeats at 8 in the new zone. One that comes once keeps its
-    moment. A reminder that was set for some other zone is left alone.
+    A reminder that repeats at 8:00 then repeats at 8:00 in the new zone. A one-time reminder stays
+    due at the same instant. A reminder that was set for some other zone is left alone.
     """
     former = zone_of(tx, settings, user)
     user_preferences.set_time_zone(tx, user, zone)
@@ -32,7 +32,8 @@ def change_zone(tx: Tx, settings: Settings, user: UserId, zone: str) -> str:
             due = next_repeat(reminder.cron, zone, tx.now)
             has_repeats = True
         elif _offset(reminder.due, former) != _offset(reminder.due, zone):
-            # Without its text, since the zone may be changed in a room that must not read it.
+            # The reminder's text is left out, because the zone may be changed in a room whose
+            # members must not see it.
             shifted.append(f"reminder {reminder.number} on {local_time(reminder.due, zone)}")
         queries.reschedule(tx, reminder.number, due, zone)
     sentences = ["Repeating reminders follow the new clock."] if has_repeats else []

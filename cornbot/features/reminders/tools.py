@@ -1,4 +1,4 @@
-"""The tools with which a model sets, lists and cancels reminders.
+"""The model's tools for reminders (set, list, cancel), the current time and the time zone.
 
 They need nothing but the database, so a worker can run them.
 """
@@ -53,7 +53,7 @@ class _ToolUse:
         return str(value or "").strip()
 
     def optional(self, name: str) -> str:
-        """Like `text`, but also empty for the "0" or "none" with which models fill a gap."""
+        """Like `text`, but treat placeholders such as "0" or "none" as a missing argument."""
         value = self.text(name)
         return "" if _PLACEHOLDER.fullmatch(value) else value
 
@@ -63,7 +63,7 @@ class _ToolUse:
         return reply.inputs if reply else ()
 
     def require_one_asker(self) -> None:
-        """Refuse if the turn answers several people, since it runs as the last of them."""
+        """Refuse if the turn answers several people, because tools act only as the last asker."""
         key = self.turn.session.key
         asked = (transcript.find(self.tx, key, MessageId(each)) for each in self.sources())
         if any(entry and entry.sender != self.user for entry in asked):

@@ -1,8 +1,8 @@
 """Turn finished answers into voice messages, and post each once.
 
-A request is stored in the transaction that ends the run. Its sound is then queued for upload under
-an id derived from the answer, in the transaction that counts its cost. After a crash, a request
-whose upload exists is therefore neither spoken nor counted again.
+A speech request is stored in the transaction that ends the run. Later, one transaction counts the
+cost of the audio and queues its upload, under an id derived from the answer. So if that upload
+exists after a crash, the answer is not synthesised or counted again.
 """
 
 import asyncio

@@ -26,7 +26,7 @@ _DESCRIPTIONS = {
 
 
 class Speech(Feature):
-    """Follows a written answer with a voice message. The text never waits for the sound."""
+    """Sends a voice message after a written answer. The text is never delayed for the audio."""
 
     def __init__(self, app: AppContext) -> None:
         self._app = app
@@ -56,7 +56,7 @@ class Speech(Feature):
         if not speech or not run.user or run.status is not RunStatus.COMPLETED:
             return
         session = sessions.get(tx, run.session)
-        # There are none for a turn of the HTTP API, or one that an edit makes start over.
+        # A turn has no inputs if it came from the HTTP API, or if an edit makes it start over.
         inputs = replies.inputs_of(tx, session.key, run.message_id)
         if not inputs or not session.room_id or not may_use(speech, run.user, session.room_id):
             return

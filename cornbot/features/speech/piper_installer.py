@@ -13,7 +13,7 @@ _VOICE_NAME = re.compile(r"(([a-z]+)_[A-Z]+)-(\w+)-(\w+)")
 
 
 def convert(_: bytes, voice: str) -> bytes:
-    """Return the path of the voice's model. Its configuration lies beside it."""
+    """Return the path of the voice's model file. Its configuration file is in the same folder."""
     if Path(voice).is_file() and Path(f"{voice}.json").is_file():
         return voice.encode()
     if not (parts := _VOICE_NAME.fullmatch(voice)):

@@ -5,7 +5,7 @@ import re
 from markdown_it import MarkdownIt
 
 MAX_CHARS = 4000
-"""OpenAI takes 4,096 characters, which last over four minutes."""
+"""OpenAI accepts up to 4,096 characters, which is over four minutes of speech."""
 
 # Parsing time grows with the input, and far less than this is spoken.
 _MAX_PARSED_CHARS = 10 * MAX_CHARS

@@ -49,7 +49,7 @@ class Synthesizer:
     async def speak(
         self, settings: SpeechSettings, text: str, voice: str | None, max_bytes: int
     ) -> Recording:
-        """Raises ServiceError."""
+        """Synthesise `text` as an Ogg Opus recording. Raises ServiceError."""
         if problem := speech_problem(settings):
             raise ServiceError(problem)
         try:
@@ -95,7 +95,7 @@ async def _ask_server(settings: SpeechSettings, text: str, voice: str | None, li
 
 
 async def _to_recording(sound: bytes) -> Recording:
-    """Convert the sound if need be: Piper writes WAV, and some servers ignore the format asked."""
+    """Convert the sound to Ogg Opus if needed. Piper and some servers give another format."""
     if recording := await asyncio.to_thread(parse_recording, sound):
         return recording
     if extension := audio_extension(sound):

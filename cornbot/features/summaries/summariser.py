@@ -1,8 +1,8 @@
 """Summarise the older turns of a conversation that is outgrowing its model's context.
 
-After each run, a cheap upper bound on the history's size says whether it is worth reading. If the
-history fills 80% of the space that the model has for it, its oldest turns are summarised in batches
-until it fills no more than 60%.
+After each run, a cheap upper bound on the history's size decides whether to read and measure the
+history at all. If the history fills 80% of the space that the model has for it, its oldest turns
+are summarised in batches until it fills no more than 60%.
 """
 
 import asyncio
@@ -42,9 +42,10 @@ _SUMMARY_SHARE = 0.2
 _FEATURE_TOKENS = 3000
 _MOST_WAITING = 1000
 _RETRY_AFTER_S = 300
-# The answer that has just ended is sent first.
+# A short delay, so that the answer that has just finished is sent before summarising starts.
 _DELAY_S = 0.02
-# `!undo`, `!retry` and edits rewrite the newest messages, so a remembered count leaves them out.
+# `!undo`, `!retry` and edits can rewrite the newest messages, so the cached token count leaves out
+# this many.
 _CHANGEABLE = 4
 
 
@@ -62,7 +63,10 @@ def _history_version(session: Session) -> object:
 
 
 def older_turns(entries: Sequence[Entry], kept: int, batch: int) -> Sequence[Entry]:
-    """Return the oldest whole turns, up to `batch` tokens, that leave about `kept` tokens."""
+    """Return the oldest whole turns to summarise next.
+
+    Turns are taken until about `kept` tokens remain, or the next would exceed `batch` tokens.
+    """
     sizes = [entry_tokens(entry) for entry in entries]
     left, taken, cut = sum(sizes), 0, 0
     for start in history.turn_starts(entries, 1):
@@ -127,7 +131,8 @@ class Summariser:
                 None, session.summary_position, text_tokens(session.summary or "")
             )
         size = queries.size_after(tx, key, counted.position)
-        # The most that `entry_tokens` charges for each.
+        # The factors are the most tokens that `entry_tokens` counts for a character, a record and
+        # an image.
         most = counted.tokens + 2 * size.chars + 200 * size.records + 1600 * size.images
         return most > self._history_budget(tx, session, context) * _START_SHARE
 

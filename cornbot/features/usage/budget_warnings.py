@@ -1,7 +1,8 @@
 """Warn the operators when a monthly budget is nearly used, or cannot count a model's cost.
 
 Each warning is given once a month. It goes to the log, and to every operator who has a room that
-only they and the bot can read. If no operator has one, it is sent once one of them does.
+only they and the bot can read. If no operator has such a room, the warning is sent as soon as one
+of them does.
 """
 
 from collections.abc import Iterator
@@ -33,7 +34,10 @@ class BudgetWarning:
 
 
 def unsent_warnings(tx: Tx, settings: Settings, *, logged_too: bool) -> list[BudgetWarning]:
-    """Return the warnings that no operator has had. `logged_too` keeps those already logged."""
+    """Return the current warnings that no operator has received.
+
+    Warnings that were already written to the log are included only if `logged_too` is true.
+    """
     ignored = {warning_queries.LOG} if logged_too else set()
     return [
         each
@@ -43,7 +47,7 @@ def unsent_warnings(tx: Tx, settings: Settings, *, logged_too: bool) -> list[Bud
 
 
 def send(tx: Tx, settings: Settings, warning: BudgetWarning) -> bool:
-    """Queue the warning for the operators. Return whether the caller has yet to log it."""
+    """Queue the warning for the operators. Return True if the caller should also log it."""
     warned = warning_queries.warned(tx, warning.key)
     for operator, room in _operator_rooms(tx, settings).items():
         if operator in warned:
@@ -114,7 +118,7 @@ def _operator_rooms(tx: Tx, settings: Settings) -> dict[UserId, RoomId]:
         user = next((each for each in room.members(("join",), 2) if each != bot), None)
         if not user or not is_operator(settings.access, user) or not room.holds_only(bot, user):
             continue
-        # The rooms that the bot creates are segments, topics and spaces.
+        # Skip rooms that the bot created. Those are segments, topics and spaces, not direct chats.
         creation = rooms.state(tx, room_id, "m.room.create")
         if creation and creation.sender != bot and not room.state("m.room.tombstone"):
             found.setdefault(user, room_id)

@@ -20,12 +20,13 @@ from cornbot.runtime.budgets import monthly_budgets
 log = logging.getLogger(__name__)
 
 _CHECK_TOPIC = "usage.check_budgets"
-# Summaries and pictures end no run, and an operator may have opened a direct chat since.
+# Budgets are checked after each run, and also on this timer: summaries and pictures cost money
+# without ending a run, and an operator may have opened a direct chat since the last check.
 _CHECK_EVERY_S = 300
 
 
 class Usage(Feature):
-    """`!usage` and the warnings. The runtime counts the usage and enforces the budgets."""
+    """Provides `!usage` and budget warnings. The runtime counts usage and enforces the budgets."""
 
     def __init__(self, app: AppContext) -> None:
         self._app = app
@@ -61,7 +62,7 @@ class Usage(Feature):
         }
 
     async def send_warnings(self, *, retry: bool = True) -> None:
-        """Give the new warnings. With `retry`, also those that so far reached only the log."""
+        """Send new budget warnings. With `retry`, also send those that were only logged so far."""
         db, settings = self._app.db, self._app.settings.current
         if not monthly_budgets(settings):
             return

@@ -1,4 +1,4 @@
-"""Group the usage for a report, with the names and amounts as people read them."""
+"""Build usage reports by day, user, room and model, and format their names and amounts."""
 
 import os
 from collections import Counter
@@ -69,7 +69,7 @@ async def read_report(settings: Settings, clock: Clock, days: int) -> Report:
 def report_rows(
     tx: Tx, bot: UserId, by: Grouping, since: str, limit: int | None = None
 ) -> list[ReportRow]:
-    """Return days in their order, and anything else with the highest cost first."""
+    """Return the report's rows: in date order if grouped by day, otherwise by highest cost."""
     totals = usage.totals(tx, _COLUMNS[by], since)
     # The sort is stable, so equal costs stay ordered by tokens.
     ids = sorted(totals) if by == "day" else sorted(totals, key=lambda k: -(totals[k].cost or 0))

@@ -7,7 +7,7 @@ from cornbot.core.ids import UserId
 from cornbot.db.interface import Tx
 
 LOG = ""
-"""Stands in for the operator where a warning was written to the log."""
+"""Stored in place of an operator's id, to record that a warning was written to the log."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -99,7 +99,8 @@ async def _guarded_get(url: URL, guard: AddressGuard) -> AsyncIterator[aiohttp.C
 async def _get(
     url: URL, connector: aiohttp.TCPConnector, headers: Mapping[str, str]
 ) -> AsyncIterator[aiohttp.ClientResponse]:
-    # A session for each request: no connection or cookie is reused, so none escapes the guard.
+    # Each request gets a new session, so no cookie is kept and no reused connection can bypass the
+    # address check.
     session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
     try:
         async with (

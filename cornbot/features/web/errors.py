@@ -4,8 +4,9 @@ from cornbot.core.errors import CornbotError
 
 
 class WebError(CornbotError):
-    """The message gives the cause. It follows a sentence such as "I could not read example.org."
+    """A page could not be read, or a search failed.
 
+    The message gives only the cause, and follows a sentence such as "I could not read example.org."
     It is shown in the room, so it never quotes what a server sent.
     """
 

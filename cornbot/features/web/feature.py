@@ -1,4 +1,4 @@
-"""Connect the web to the core."""
+"""Connect link reading and the web tools to the core."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -84,7 +84,7 @@ class Web(Feature):
         return PageReader()
 
     async def _web_turn(self, turn: TurnContext) -> "WebTurn | None":
-        """Return None if the turn may not use the web. No turn of the HTTP API may."""
+        """Return the turn's web access, or None if it has none. HTTP API turns never have any."""
         settings, user, room = self._app.settings.current, turn.user, turn.session.room_id
         if not (settings.web and user and room and may_use(settings.web, user, room)):
             return None

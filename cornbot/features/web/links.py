@@ -1,7 +1,8 @@
 """Find the web addresses in a text, and keep track of those that the model may open.
 
-A request can carry a secret out in its address. So the model may not make addresses up: it can only
-choose among those that a person typed, or that a page or a search gave it.
+A model could leak a secret by putting it in an address that it opens. So the model may not make
+addresses up: it can only choose among those that a person typed, or that came from a page or a
+search.
 """
 
 import re
@@ -17,7 +18,7 @@ from cornbot.core.ids import RoomId
 from cornbot.core.session_types import Entry
 
 MAX_URL_CHARS = 2000
-# This runs on the event loop, and a hostile page could hold tens of thousands.
+# Links are searched for on the event loop, and a hostile page could hold tens of thousands.
 _MAX_LINKS = 1000
 # Chinese and Japanese put no space between an address and the punctuation after it.
 _URL_CHAR = r"[^\s<>\"`|“”«»\u3000-\u303f\uff01-\uff20]"
@@ -60,7 +61,7 @@ def find_links(text: str) -> list[URL]:
 
 
 def links_to_read(text: str) -> list[URL]:
-    """Return the links that are read without being asked for.
+    """Return the links in a message that are read automatically.
 
     An address in code is usually an example, and a matrix.to link is a mention.
     """
@@ -70,8 +71,8 @@ def links_to_read(text: str) -> list[URL]:
 def text_typed_in(entry: Entry, settings: Settings, room: RoomId) -> str:
     """Return what a person who may use the web typed in a message, or an empty string.
 
-    That leaves out a quotation, an attachment's text, and a scheduled prompt, which has no event
-    and was written by the model.
+    Quotations and the text of attachments do not count as typed. Nor does a scheduled prompt, which
+    has no event and was written by the model.
     """
     sender, web = entry.sender, settings.web
     if entry.role != "user" or not (entry.event_id and sender and web):
@@ -87,7 +88,7 @@ class KnownAddresses:
         self._addresses: dict[tuple[str, str], Address] = {}
 
     def add_typed(self, text: str) -> None:
-        """Add the addresses in a person's words. There, a bare `example.org` counts too."""
+        """Add the addresses in text that a person typed, including bare ones like `example.org`."""
         for url in (*_find(_BARE_HOST, _LINK.sub(" ", text)), *find_links(text)):
             self._addresses[_key(url)] = Address(url, is_typed=True)
 
@@ -97,13 +98,16 @@ class KnownAddresses:
             self._addresses.setdefault(_key(url), Address(url, is_typed=False))
 
     def find(self, text: str) -> Address | None:
-        """Return the known address that the model means. Open that one, and not the model's."""
+        """Return the known address that matches what the model wrote, or None.
+
+        The caller must open the returned address, never the model's own spelling of it.
+        """
         url = parse_url(text.strip())
         return self._addresses.get(_key(url)) if url else None
 
 
 def _key(url: URL) -> tuple[str, str]:
-    """Return what identifies an address. Models change the scheme, `www.` and a final slash."""
+    """Return a key that ignores the scheme, `www.` and a final slash, which models often change."""
     host = (url.host_port_subcomponent or "").removeprefix("www.")
     return host, f"{url.path.rstrip('/')}?{url.query_string}"
 

@@ -1,4 +1,4 @@
-"""List the sources of an answer that used the web and cites none.
+"""Post a list of sources after an answer that used the web but cites none of them.
 
 The system prompt asks the model to cite, but small models often do not.
 """
@@ -29,7 +29,8 @@ def is_web_result(event_type: str, payload: Json) -> bool:
 def addresses_in(result: Json) -> list[URL]:
     """Return the address of a `fetch_url` result's page, or those of a search's results."""
     lines = _URL_LINE.findall(str(result.get("text")))
-    # In a page, any further such line is the page's own text.
+    # In a `fetch_url` result only the first `URL:` line is ours. Any others are the page's own
+    # text.
     lines = lines[:1] if result["name"] == FETCH_URL else lines
     return [url for line in lines if (url := parse_url(line))]
 

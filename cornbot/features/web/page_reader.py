@@ -92,5 +92,5 @@ def start_within(text: str, tokens: int) -> str:
 
 
 def as_web_content(text: str) -> str:
-    """Put text from the web between tags that it cannot close."""
+    """Wrap text in `<web_content>` tags, escaping any such tag inside the text."""
     return f"<web_content>\n{_OWN_TAG.sub('&lt;', text)}\n</web_content>"

@@ -61,6 +61,10 @@ class AddressGuard:
         return host == self._typed_host and is_listed(host, address, self._allow_private)
 
     def on_redirect(self) -> None:
-        """A public server must not steer a request to a private address, even by its own name."""
+        """Allow no more private addresses once a public server has redirected.
+
+        This also covers a redirect to the same host name, which may now resolve to a private
+        address.
+        """
         if self._has_been_public:
             self._typed_host = None

@@ -1,8 +1,9 @@
-"""What one turn gets from the web: the pages that its question links to, and two tools.
+"""Read the links in a turn's question, and provide the `fetch_url` and `web_search` tools.
 
-A question's links are read before the model is called, so they work for a model without tools.
-Their text stands beside the question and never enters the transcript, where it could be mistaken
-for the person's own words. It is stored apart, and shown again for the next few questions.
+A question's links are read before the model is called, so they work for a model without tools. The
+pages' text is put beside the question in the prompt. It never enters the transcript, where it could
+be mistaken for the person's own words. It is stored in its own table, and shown again for the next
+few questions.
 """
 
 import asyncio
@@ -61,7 +62,7 @@ class _Link:
     url: URL
     question: Entry
     message_id: MessageId
-    """The message that holds it: the question, or the message that it replies to."""
+    """The message that contains the link: the question, or the message that it replies to."""
 
 
 @dataclass(slots=True)
@@ -69,7 +70,7 @@ class _Usage:
     """What counts against `limits.web_pages_per_turn`."""
 
     question_links: frozenset[URL]
-    """Any failure of these has been reported already."""
+    """The links in the question. If one of them failed, the room has been told already."""
     pages: set[URL]
     searches: int = 0
 
@@ -131,7 +132,8 @@ class WebTurn:
     async def _question_links(self) -> list[_Link]:
         links = [link for entry in self._inputs for link in self._links_of(entry)]
         if any(link.question.sender != self._turn.user for link in links):
-            # A group's turn also holds what others said to each other, which nobody asked about.
+            # In a group, a turn's inputs include what other people said to each other. Read only
+            # the links of people who asked the bot something.
             turn = self._turn
             items = await turn.db.read(
                 lambda tx: queue.assigned(tx, turn.session.key, turn.message_id)
@@ -141,7 +143,7 @@ class WebTurn:
         return list({link.url: link for link in links}.values())
 
     def _links_of(self, question: Entry) -> list[_Link]:
-        """Return a message's links, and those that a person typed in the one it replies to."""
+        """Return the links that a person typed in the question, or in the message it replies to."""
         messages = [question]
         if question.quote_event:
             earlier = (*self._history, *self._inputs)
@@ -185,7 +187,7 @@ class WebTurn:
         return [page for link in links[: self._limit] if (page := await self._stored_page(link))]
 
     async def _recent_pages(self) -> list[Page]:
-        """Return the pages of the latest recent question that had any."""
+        """Return the stored pages of the newest question that has any, among the last messages."""
         for entry in reversed(self._history[-_FOLLOW_UP_MESSAGES:]):
             if pages := await self._stored_pages(self._links_of(entry)):
                 return pages
@@ -197,7 +199,7 @@ class WebTurn:
         return _beside_question([_show_page(page, 0, tokens) for page in pages])
 
     def _tokens_per_page(self, count: int) -> int:
-        """Pages share a third of the context that the question leaves."""
+        """Divide a third of the context that is left after the question among `count` pages."""
         free = self._context - sum(map(entry_tokens, self._inputs))
         return max(min(free // 3, _MAX_TOKENS) // max(count, 1), 50)
 
@@ -241,7 +243,7 @@ class WebTurn:
         # A token is at most about four bytes, and the runtime cuts output that is over its limit.
         tokens = min(self._tokens_per_page(1), self._settings.limits.tool_output_bytes // 5)
         shown = _show_page(page, offset, tokens)
-        # `_add_page` may have stopped before this part's links.
+        # `_add_page` takes a limited number of links, and may not have reached those in this part.
         self._known.add_given(find_links(shown))
         return ToolResult(shown)
 
@@ -273,7 +275,8 @@ class WebTurn:
             await self._notify(f"I could not use the search service. {error}")
             return ToolResult(f"The search service failed. {error}", is_error=True)
         self._known.add_given(result.url for result in results)
-        # The query is not repeated, or an address that the model put in it would become known.
+        # The result does not repeat the query. Otherwise the model could put an address in the
+        # query, and would then be allowed to open it.
         listed = [f"URL: {r.url}\nTitle: {r.title}\nText: {r.snippet}" for r in results]
         return ToolResult(as_web_content("\n\n".join(listed)) if listed else "Nothing was found.")
 

@@ -40,7 +40,8 @@ class NewMessage(RequestBody):
     )
 
     def as_json(self) -> str:
-        # pydantic's own encoder refuses half an emoji, which a text that was cut short may end in.
+        # pydantic's encoder refuses a lone surrogate (half an emoji), and a truncated text may end
+        # in one.
         return json.dumps(self.model_dump())
 
 
@@ -117,7 +118,7 @@ def _enqueue_text(
     tx: Tx, settings: Settings, caller: Caller, session: Session, request_id: str, text: str
 ) -> None:
     _check_backlog(settings, outbox.count_unsent(tx, session.key))
-    # As text, because phones stay silent for a notice.
+    # It is sent as `m.text`, because phones do not notify about an `m.notice`.
     posting.post(tx, session, request_id, text, EventMetadata(), extra={"msgtype": "m.text"})
 
 
@@ -130,7 +131,7 @@ def _enqueue_question(
         allowed_models(tx, settings, label, caller.user, session.room_id)
     except Refused as refusal:
         raise ApiError(403, "refused", str(refusal)) from None
-    # The name keeps the model from taking these for the words of a person in the room.
+    # The name tells the model that the text comes from a program, not from a person in the room.
     name = f"{caller.name} (a program)"
     question = QueuedMessage(
         session.key, EventId(request_id), ItemKind.QUESTION, caller.user, text, name, delayed=True

@@ -1,4 +1,4 @@
-"""Queries on which generation each session is bound to, and which snapshot it has pinned."""
+"""Queries on bindings, which record the workspace generation and snapshot that a session uses."""
 
 from dataclasses import dataclass
 
@@ -39,7 +39,7 @@ def unbind(tx: Tx, key: SessionKey) -> None:
 
 
 def unbind_room(tx: Tx, room: RoomId) -> None:
-    # By the key alone, because the room's sessions may already have been deleted.
+    # Match on the session key, not through `sessions`, whose rows may already have been deleted.
     prefix = f"{room}\r"
     in_thread = "substr(session_key, 1, CAST(? AS INTEGER)) = ?"
     tx.execute(
@@ -55,7 +55,10 @@ def request_notice(tx: Tx, key: SessionKey) -> None:
 def newly_outdated(
     tx: Tx, workspace: str, newest: str, since: float, limit: int
 ) -> list[SessionKey]:
-    """Return recently used sessions that have yet to be told of any change, the latest first."""
+    """Return recently used sessions whose pinned snapshot is outdated, most recent first.
+
+    Sessions that have already been told of a change are left out.
+    """
     rows = tx.all(
         "SELECT session_key FROM bindings JOIN sessions ON sessions.key = session_key"
         " WHERE bindings.workspace = ? AND snapshot <> ? AND told IS NULL"

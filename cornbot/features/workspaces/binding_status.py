@@ -1,4 +1,4 @@
-"""Work out which snapshot of its workspace a session uses, and pin one."""
+"""Work out which snapshot of its workspace a session uses, and pin or refresh that snapshot."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +23,7 @@ class BindingStatus:
     name: str
     status: WorkspaceStatus
     binding: Binding | None
-    """Also None if the stored binding is to another workspace, or to an older generation."""
+    """None if there is no binding, or if it is to another workspace or an older generation."""
 
     @property
     def pinned(self) -> str | None:
@@ -73,7 +73,10 @@ def binding_status(tx: Tx, key: SessionKey, name: str) -> BindingStatus:
 
 
 def pin(tx: Tx, key: SessionKey, name: str, *, newest: bool = False) -> BindingStatus:
-    """Bind the session to the newest generation, and pin its snapshot if it has one."""
+    """Bind the session to the workspace's newest generation, and pin a snapshot if one exists.
+
+    A snapshot that is already pinned in that generation stays, unless `newest` is true.
+    """
     found = binding_status(tx, key, name)
     snapshot = found.status.snapshot if newest and found.dirty else found.snapshot
     if found.binding is None or snapshot != found.pinned:
@@ -101,7 +104,7 @@ async def refresh(
 
 
 async def _rescan(db: Database, clock: Clock, name: str) -> None:
-    """Have the host scan the folder now, so that a file saved a moment ago is included."""
+    """Ask for a scan of the folder and wait for it, so that a file saved just now is included."""
     deadline = clock.monotonic() + _SCAN_WAIT_S
     with db.signals.listen(status_queries.TOPIC) as wake:
         asked = await db.write(partial(status_queries.request_scan, name=name))

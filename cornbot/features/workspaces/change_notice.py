@@ -1,4 +1,4 @@
-"""Tell sessions that their workspace has changed since they pinned it."""
+"""Post a notice in each session whose workspace has changed since it pinned its snapshot."""
 
 from cornbot.core.clock import Clock
 from cornbot.core.ids import new_id

@@ -25,7 +25,7 @@ def commands(clock: Clock, event_bus: EventBus) -> list[Command]:
     async def context(call: Invocation) -> None:
         await _context(call, clock, event_bus)
 
-    # Both must work while a turn waits at the gate.
+    # Both run `at_once`, because they must work while a turn is waiting for the workspace to start.
     return [
         Command(
             ("context",),

@@ -15,7 +15,7 @@ _SET_BY_SYSTEMD = ("HOME", "LANG", "LOGNAME", "SHELL", "USER")
 
 
 async def problems(settings: Settings, name: str, unit: Unit | None = None) -> list[str]:
-    """Describe what is wrong. A missing folder is no problem, as the first start creates it.
+    """List a workspace's problems. A missing folder is fine, because the first start creates it.
 
     If a systemd `unit` runs the workspace, its environment is used in place of this process's.
     """

@@ -8,4 +8,4 @@ class WorkspaceError(CornbotError):
 
 
 class ServerFlooded(WorkspaceError):
-    """A server sent too much, so it is not connected again until a restart."""
+    """An MCP server sent too much data. It stays disconnected until the workspace is restarted."""

@@ -46,7 +46,7 @@ def safe_python_environment(root: Path, cwd: Path, command: Sequence[str]) -> di
     for part in command:
         inner = words_of(part.replace("\n", "\n;"))
         words += inner if inner == [part] else [part, *inner]
-    after_script = False  # what follows a script is its own, not Python's
+    after_script = False  # arguments after a script are the script's, not Python's
     for before, word in pairwise(words):
         if word.endswith(".py") and Path(os.path.realpath(cwd / word)).parent == root:
             return {"PYTHONSAFEPATH": "1"}
@@ -62,7 +62,7 @@ def safe_python_environment(root: Path, cwd: Path, command: Sequence[str]) -> di
 
 
 def paths_run_by(words: Sequence[str], cwd: Path, root: Path) -> Iterator[Path]:
-    """Yield the paths in `root` that a command with these words may run or be configured by."""
+    """Yield the paths in `root` from which this command may load code or configuration."""
     folders = [cwd]
     for word in words:
         for path in [Path(os.path.normpath(folder / word)) for folder in folders]:
@@ -111,7 +111,7 @@ def words_of(command: str) -> list[str]:
     found = []
     for word in words:
         found.append(re.sub(r"^\$\{?PWD\}?/", "./", word.rpartition("=")[2]))
-        # As in sh -c "…".
+        # A word with spaces may itself be a command line, as in sh -c "…".
         if word != command and re.search(r"\s", word):
             found += words_of(word)
     return found

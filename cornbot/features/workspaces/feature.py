@@ -36,13 +36,15 @@ class Workspaces(Feature):
         self._host_created = asyncio.Event()
 
     async def start(self) -> None:
-        # Starting a new generation would make the daemon restart its workspaces.
+        # A command that runs beside the daemon must not start a new generation, because the daemon
+        # would then restart its workspaces.
         if not self._app.beside_daemon:
             await self.on_reload()
 
     async def on_reload(self) -> None:
         app, settings = self._app, self._app.settings.current
-        # A thread of the API may name a workspace that has since been removed.
+        # The HTTP API needs the gate even with no workspaces configured, because one of its threads
+        # may name a workspace that has since been removed.
         if self._host is None and (settings.workspaces or settings.http):
             from cornbot.features.workspaces.readiness_gate import WorkspaceGate
             from cornbot.features.workspaces.start_and_stop import WorkspaceHost
@@ -80,7 +82,8 @@ class Workspaces(Feature):
         binding_queries.unbind(tx, key)
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
-        # A binding holds no words and names no person. The folder's files are the operator's.
+        # A binding holds no personal data, and the folder's files belong to the operator. So only
+        # erasing a room has any effect here.
         if isinstance(what, EraseRoom):
             binding_queries.unbind_room(tx, what.room_id)
         return ()

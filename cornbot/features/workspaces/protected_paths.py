@@ -1,4 +1,4 @@
-"""Work out what in a workspace tools must not read, and what they must not change."""
+"""Work out which paths in a workspace tools must not read, and which they must not change."""
 
 import os
 import sys
@@ -45,7 +45,8 @@ def writable_folder(settings: Settings, name: str, scan: Scan) -> WorkspaceFolde
     root = folder.root
     fixed = {root / config.FILE_NAME, root / ".git", *scan.repositories}
     fixed |= {*settings.sources, Path(sys.prefix), Path(cornbot.__file__).parent}
-    # These may be the workspace itself: code is loaded from them under any name.
+    # Any file in these folders may be loaded as code. Unlike the paths in `fixed`, one of them may
+    # be the workspace's root, which then becomes read-only as a whole.
     whole = {root / path for path in settings.workspaces[name].read_only}
     whole |= {Path(place).absolute() for place in sys.path}
     whole |= {Path(place) for place in os.environ.get("PATH", "").split(":") if place[:1] == "/"}

@@ -1,4 +1,4 @@
-"""Make a turn wait until its workspace has reported, and then give it instructions and tools.
+"""Make a turn wait until its workspace is ready, and then give it instructions and tools.
 
 There are three outcomes. If the session has a pinned snapshot, or the workspace has reported one,
 the turn goes on with it. If the workspace can never report, because it is stopped or failed to
@@ -42,7 +42,7 @@ _CACHED_SNAPSHOTS = 16
 
 
 class WorkspaceGate:
-    """Finds each session's workspace, and holds its turns until that has reported."""
+    """Finds each session's workspace, and makes its turns wait until there is a snapshot."""
 
     def __init__(
         self,

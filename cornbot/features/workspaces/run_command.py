@@ -1,4 +1,4 @@
-"""Run a command to its end, within a time limit and a bound on its output."""
+"""Run a subprocess with limits on its time and output, and mask secrets in what it prints."""
 
 import asyncio
 import os
@@ -71,7 +71,10 @@ async def run(
     output_bytes: int,
     pass_fds: Sequence[int] = (),
 ) -> CommandOutcome:
-    """Raises OSError if it cannot start. A timeout or a cancel kills its children too."""
+    """Run a command and return its outcome. Raises OSError if it cannot be started.
+
+    On a timeout or a cancellation, the command's whole process group is killed.
+    """
     watcher = _Watcher(output_bytes)
     transport, _ = await asyncio.get_running_loop().subprocess_exec(
         lambda: watcher,
@@ -86,7 +89,8 @@ async def run(
     try:
         if not await clock.wait(watcher.exited, timeout):
             return CommandOutcome(None, watcher.output.text())
-        # Something that it left in the background may hold the pipe open for ever.
+        # Wait only briefly for the output to end, because a background process that the command
+        # started may hold the pipe open for ever.
         await clock.wait(watcher.drained, _DRAIN_S)
         return CommandOutcome(cast(int, transport.get_returncode()), watcher.output.text())
     finally:

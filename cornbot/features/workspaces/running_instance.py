@@ -1,4 +1,4 @@
-"""Run one start of a workspace: its startup commands, its MCP servers, and its reports."""
+"""Run a started workspace: its startup commands, its MCP servers, and the scans of its folder."""
 
 import asyncio
 import logging
@@ -95,7 +95,7 @@ class Generation:
             self._wake.clear()
             asked = self._scans_asked
             if self.scan is None or asked > scanned or await asyncio.to_thread(self.scan.is_stale):
-                # Where `.mcp.json` leads may have changed.
+                # Work out the hidden paths again, since `.mcp.json` may now link to another file.
                 folder = await asyncio.to_thread(self._readable, folder)
                 self.scan, scanned = await asyncio.to_thread(scan, folder, os.environ), asked
                 await self._connect(self.scan, folder, tasks)
@@ -148,7 +148,10 @@ class Generation:
 
 
 def _within_limit(servers: list[Resource]) -> list[Resource]:
-    """Cut the tool lists to the limit. Small servers go first, so a huge one cannot use it up."""
+    """Cut the servers' tool lists to `MAX_TOOLS` in total.
+
+    Servers with few tools are served first, so that one huge server cannot use up the limit.
+    """
     left, kept = MAX_TOOLS, []
     for server in sorted(servers, key=lambda server: (len(server.tools), server.name)):
         if len(server.tools) > left:

@@ -102,7 +102,8 @@ class Sandbox:
         root = folder.root
         protected = folder.read_only | folder.hidden
         outermost = sorted(path for path in protected if protected.isdisjoint(path.parents))
-        # A mount point cannot be renamed. Any other parent could be, with a copy put in its place.
+        # A command could rename a protected path's parent folder and put a changed copy in its
+        # place. So each parent is made a mount point, which cannot be renamed.
         parents = {
             parent for path in outermost for parent in path.parents if root in parent.parents
         }
@@ -124,7 +125,7 @@ class Sandbox:
 
     @asynccontextmanager
     async def _track_command(self) -> AsyncIterator[int]:
-        """Yields the descriptor on which bubblewrap names the sandbox's first process."""
+        """Track a command. Yield the descriptor on which bubblewrap reports the sandbox's pid."""
         # Removing a placeholder would undo its mount in every sandbox, so it stays until the last
         # command has ended.
         reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -132,7 +133,8 @@ class Sandbox:
         try:
             yield writing
         finally:
-            # The command outlives bubblewrap by a moment, which is enough to write a file.
+            # The command can outlive bubblewrap long enough to write a file. Record the sandbox's
+            # first process, so that the placeholders stay until it has ended.
             with suppress(BlockingIOError):
                 self._exiting.update(
                     map(int, re.findall(rb'"child-pid": (\d+)', os.read(reading, 4096)))
@@ -155,7 +157,7 @@ class Sandbox:
 
 
 def _is_alive(first: int) -> bool:
-    """A sandbox's first process becomes a zombie only once all the others are gone."""
+    """Whether a sandbox still has processes. Its first process is the last to become a zombie."""
     try:
         return Path(f"/proc/{first}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
     except OSError:

@@ -1,4 +1,4 @@
-"""A snapshot: the instructions, skills and tools that a workspace reports, under one hash."""
+"""Hash and compare snapshots: a workspace's instructions, skills and tools at one moment."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ Kind = Literal["instructions", "skill", "config", "server", "shell", "folder"]
 @dataclass(frozen=True, slots=True)
 class ServerTool:
     name: str
-    """As the model sees it."""
+    """The name that the model sees. `remote_name` is the server's own name for the tool."""
     remote_name: str
     description: str
     parameters: Json
@@ -25,7 +25,7 @@ class ServerTool:
 
 @dataclass(frozen=True, slots=True)
 class Resource:
-    """One file, skill or server of a workspace, or its shell. With an `error`, it failed."""
+    """One file, skill or server of a workspace, or its shell. If it failed, `error` says why."""
 
     kind: Kind
     name: str
@@ -66,7 +66,7 @@ class Snapshot:
 
     @property
     def hash(self) -> str:
-        # Some servers order a schema's keys differently at each start.
+        # `digest` sorts keys, because some servers order a schema's keys differently at each start.
         return digest([PROTOCOL, [asdict(resource) for resource in self.resources]])
 
     def working(self, kind: Kind) -> list[Resource]:

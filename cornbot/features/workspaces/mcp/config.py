@@ -44,7 +44,7 @@ class ServerEntry:
     name: str
     transport: Transport
     digest: str
-    """Of the entry as written, before any variable is filled in."""
+    """A hash of the entry as written, before any variable is filled in."""
     command: tuple[str, ...] = field(default=(), repr=False)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     cwd: str = ""
@@ -99,12 +99,14 @@ def parse(
 def launches(text: str, environ: Mapping[str, str], root: Path) -> list[Launch]:
     """Return what each entry would run, even a disabled or broken one, since it may run later.
 
-    Raises WorkspaceError if the file is both unreadable and too long to guess at.
+    If the file cannot be parsed, its quoted strings are used as a guess. Raises WorkspaceError if
+    there are too many of them.
     """
     variables = _variables(environ, root)
 
     def fill(found: re.Match[str]) -> str:
-        # Read as empty, an unset variable in a search path would name the whole workspace.
+        # An unset variable becomes "/unset". As an empty entry in a search path, it would stand for
+        # the whole workspace.
         default = variables.get(found[1], "/unset") if found[2] is None else found[2]
         return variables.get(found[1]) or default
 
@@ -118,7 +120,8 @@ def launches(text: str, environ: Mapping[str, str], root: Path) -> list[Launch]:
     try:
         servers = _servers(text)
     except WorkspaceError:
-        # Any piece may be a folder or a script, whichever comes first, or a variable's value.
+        # The file is broken, so any string in it may be a folder, a script or a variable's value.
+        # The list is doubled so that each script also comes after each folder.
         pieces = [piece.strip("{}[],: \t\r") for piece in _BETWEEN_QUOTES.findall(text)]
         pieces = [piece for piece in texts(pieces) if piece]
         if len(pieces) > _MAX_PIECES:
@@ -143,7 +146,7 @@ def _variables(environ: Mapping[str, str], root: Path) -> dict[str, str]:
 
 def _servers(text: str) -> dict[str, Any]:
     for pattern in (_COMMENT, _LAST_COMMA):
-        # Blanked, not removed, so that an error's line and column stay true.
+        # Comments and trailing commas become spaces, so that an error's line and column stay right.
         text = pattern.sub(lambda found: found[1] or re.sub(r".", " ", found[0]), text)
     if not text.strip():
         return {}
@@ -208,7 +211,8 @@ class _Reader:
         command = [self._text("command", written.get("command")).strip()]
         command += [self._text("args", arg) for arg in args]
         for before, word in pairwise(command):
-            # As in --token=X, -e API_KEY=X and -H "Authorization: Bearer X"; or --token X.
+            # Find credentials in forms such as --token=X, -e API_KEY=X, -H "Authorization: Bearer
+            # X" and --token X.
             named = re.fullmatch(r"([\w-]+)(?:=|: ?)(.+)", word)
             pairs = [(named[1], named[2])] if named else []
             pairs += [(before, word)] if re.fullmatch(r"-[\w-]+", before) else []

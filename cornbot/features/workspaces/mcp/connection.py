@@ -28,7 +28,8 @@ _CHECK_S = 300
 _LIST_TIMEOUT_S = 60
 _PROBE_TIMEOUT_S = 10
 _RELIST_PAUSE_S = 0.5
-# A password may well be "password", which must not break a schema that requires one.
+# These schema keys are never masked. A credential may be an ordinary word such as "password", and
+# masking it in `required` would break the schema.
 _STRUCTURE = ("type", "format", "required", "$ref")
 
 
@@ -36,7 +37,7 @@ class Connection:
     """One session of the SDK's client. `Server` makes a new one after each failure."""
 
     def __init__(self, entry: ServerEntry, home: ServerHome, clock: Clock, *, legacy: bool) -> None:
-        """With `legacy` it opens with `initialize`, and does not try `server/discover` first."""
+        """With `legacy`, the handshake is `initialize`, without trying `server/discover` first."""
         self._entry, self._home, self._clock = entry, home, clock
         self._legacy = legacy
         self.handshake_done = False
@@ -50,7 +51,7 @@ class Connection:
         return self._client is not None and not self._lost.is_set()
 
     async def serve(self, listed: Callable[[Resource], None]) -> WorkspaceError:
-        """Call `listed` with each tool list until the connection ends, and return why it did."""
+        """Connect, and call `listed` with each tool list. When the connection ends, return why."""
         async with asyncio.TaskGroup() as tasks:
             session = tasks.create_task(self._session(listed))
             await self._lost.wait()
@@ -64,7 +65,7 @@ class Connection:
             "Try again."
         )
         try:
-            # The SDK cannot encode half an emoji, and would lose the connection over it.
+            # The SDK cannot encode a lone surrogate (half an emoji), and would drop the connection.
             result = await self._client.call_tool(tool, sendable(arguments))
         except SessionNotFoundError:
             self._lost.set()
@@ -76,8 +77,9 @@ class Connection:
             raise WorkspaceError(f"The server did not run the call: {reason}") from None
         except Exception as error:
             reason, status = self._explain(error), self._health.http_status or 0
-            # The protocol says 404 for a forgotten session, but servers answer 400, 401 or 500
-            # too. They also do so for one bad call, after which the session still works.
+            # The protocol specifies 404 for an expired session, but servers also send 400, 401 or
+            # 500. They send the same codes for a single bad call, so test whether the session still
+            # works.
             if status >= 400 and not await self._session_works(self._client):
                 self._lost.set()
                 if status < 500:
@@ -128,7 +130,8 @@ class Connection:
                     self._client = client
                     listed(resource)
                     await self._clock.sleep(_RELIST_PAUSE_S)
-                    # Only asking shows that a remote server is still there.
+                    # List a remote server's tools again at intervals, since only a request shows
+                    # that it is still reachable.
                     while not await self._clock.wait(self._wake, _CHECK_S):
                         if self._entry.transport != "stdio":
                             break
@@ -138,7 +141,7 @@ class Connection:
             self._lost.set()
 
     async def _subscribe(self, client: Client) -> None:
-        """Newer servers announce changes only to those who ask."""
+        """Subscribe to tool list changes, which newer servers send only to subscribers."""
         tools = client.server_capabilities.tools
         with suppress(ListenNotSupportedError, MCPError):
             while tools and tools.list_changed:

@@ -27,12 +27,13 @@ from cornbot.features.workspaces.mcp.config import FILE_NAME, ServerEntry
 from cornbot.features.workspaces.run_command import failure_line
 
 FOLDER_NAME = "mcp-oauth"
-# Nothing listens there. The browser may be on another machine, so the person copies the address.
+# Nothing listens on this address. The browser may be on another machine, so the person copies the
+# address from the browser and pastes it into the terminal.
 _REDIRECT_URI = "http://127.0.0.1:8766/{issuer_hash}/callback"
 
 
 async def stored_auth(state_dir: Path, workspace: str, entry: ServerEntry) -> UserAuth | None:
-    """Return what adds a server's token to each request, or None if nobody has signed in."""
+    """Return the HTTP auth that adds the server's token, or None if nobody has signed in."""
     if not entry.may_use_oauth or not (state_dir / FOLDER_NAME).exists():
         return None
     auth = _auth(state_dir, workspace, entry)
@@ -63,7 +64,10 @@ def find_server(settings: Settings, workspace: str, server: str) -> ServerEntry:
 async def sign_in(
     state_dir: Path, workspace: str, entry: ServerEntry, ask: Callable[[str], str]
 ) -> None:
-    """Get and store tokens. `ask` shows a link, and returns the address that it leads to."""
+    """Sign in and store the tokens.
+
+    `ask` shows the person a link, and returns the address that their browser was redirected to.
+    """
     auth, attempt = _auth(state_dir, workspace, entry), new_id("login")
     try:
         request = await auth.start_authorization(session_id=attempt)
@@ -93,7 +97,8 @@ def explain(error: OAuthError, entry: ServerEntry) -> str:
 
 
 def _auth(state_dir: Path, workspace: str, entry: ServerEntry) -> UserAuth:
-    # A key beside the file would protect nothing. Only cornbot's user can read either.
+    # The tokens are not encrypted. A key would have to be stored beside them, where the same user
+    # could read it.
     store = FileOAuthStore(state_dir / FOLDER_NAME, encryption_key=None)
     app = OAuthApp("cornbot", store=store, redirect_uri=_REDIRECT_URI)
     return app.auth(entry.url, user_id=workspace)

@@ -14,7 +14,10 @@ _MAX_IMAGES = 4
 
 
 async def tool_result(result: types.CallToolResult) -> ToolResult:
-    """The text names every picture too, for a model that cannot see and for later turns."""
+    """Convert an MCP result.
+
+    The text has a placeholder for every picture, for models without vision and for later turns.
+    """
     parts: list[str] = []
     images: list[Image] = []
     decoded = 0

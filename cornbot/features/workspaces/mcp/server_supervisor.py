@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 _STEADY_S = 60
 _QUICK_CRASHES = 3
 _RECONNECT_WAIT_S = 30
-# The SDK falls back to the old handshake by itself, but some local servers exit at the new one.
+# The values of `legacy` to try for each transport. The SDK falls back to the old handshake by
+# itself, but some local servers exit when they get the new one, and so need a second start.
 _LEGACY_ATTEMPTS = {"stdio": (False, True), "http": (False,), "sse": (True,)}
 
 
@@ -36,14 +37,14 @@ def _is_down(error: BaseException) -> bool:
 
 
 class Server:
-    """One entry of `.mcp.json`, across all of its connections. `changed` hears of new states."""
+    """One server of `.mcp.json`, across all its connections. `changed` is called on each change."""
 
     def __init__(
         self, entry: ServerEntry, home: ServerHome, clock: Clock, changed: Callable[[], None]
     ) -> None:
         self.entry = entry
         self.resource: Resource | None = None
-        """None until it has connected, failed or missed its window."""
+        """None until the server has connected, failed, or taken too long to connect."""
         self._home, self._clock, self._changed = home, clock, changed
         self._connection: Connection | None = None
         self._state_changed = asyncio.Event()
@@ -62,7 +63,11 @@ class Server:
             self._fail(f"{error} Fix it, then use !workspace restart.")
 
     async def _connect_until_steady(self, window: float) -> None:
-        """Return once a connection that lasted has ended. Raises to ask for a delay first."""
+        """Connect, and reconnect at once after a quick crash.
+
+        Returns when a long-lived connection has ended, which resets the caller's backoff. Raises
+        when the caller should wait before the next attempt.
+        """
         while True:
             began, listed = self._clock.monotonic(), asyncio.Event()
             fault = await self._serve(listed, window)
@@ -75,7 +80,8 @@ class Server:
             self._failures += 1
             # A crash that a new connection fixes at once is not worth a notice in every thread.
             if not listed.is_set() or self._failures >= _QUICK_CRASHES:
-                # A reason may hold a time, and each new reason would be announced as a change.
+                # Keep the first error. Its text may contain a timestamp, and every different text
+                # would be announced as a change of the workspace.
                 if not (self.resource and self.resource.error) or self._failures == 1:
                     self._fail(str(fault))
                 raise fault

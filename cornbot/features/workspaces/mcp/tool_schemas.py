@@ -16,7 +16,10 @@ _COMBINERS = ("allOf", "anyOf", "oneOf")
 
 
 def tool_name(server: str, tool: str) -> str:
-    """Return the name that the model sees. It is stable, so no approval passes to another tool."""
+    """Return the name that the model sees.
+
+    A tool always gets the same name, so an approval for one tool never applies to another.
+    """
     plain = f"{server}__{tool}"
     name = re.sub(r"[^A-Za-z0-9_-]", "_", plain)
     name = name if name[0].isalpha() else f"mcp_{name}"
@@ -49,7 +52,10 @@ def offered(
 
 
 def _object_schema(schema: Json) -> Json:
-    """Providers want a plain object at the top. The server still checks what is dropped here."""
+    """Flatten a schema's top level into a plain object, which is what providers require.
+
+    Some constraints are dropped, but the server still checks them.
+    """
     properties: Json = {}
     parts = [p for key in _COMBINERS if isinstance(schema.get(key), list) for p in schema[key]]
     for part in (*parts, schema):

@@ -64,9 +64,10 @@ class ConnectionHealth:
 async def stdio(
     entry: ServerEntry, root: Path, health: ConnectionHealth
 ) -> AsyncIterator[tuple[Any, Any]]:
-    """Run a local server.
+    """Start a local server as a child process, and yield its read and write streams.
 
-    The SDK's own client reads a line of any length, and cannot say why a server exited.
+    The SDK's stdio client is not used, because it reads lines of any length and cannot say why a
+    server exited.
     """
     cwd = root / entry.cwd
     basics = {name: os.environ[name] for name in ("LANG", "TZ", "TMPDIR") if name in os.environ}
@@ -121,7 +122,8 @@ class _ServerProcess:
                             data.decode(errors="replace"), by_name=False
                         )
                     except ValueError:
-                        # Many servers print a banner. Long lines weigh more, as they cost more.
+                        # Skip lines that are not JSON-RPC, since many servers print a banner. A
+                        # long line counts as several towards the flood limit.
                         self._health.count(1 + len(data) // 2**14)
                         await asyncio.sleep(0)
                     else:
@@ -133,7 +135,7 @@ class _ServerProcess:
 
     async def write(self, outgoing: ObjectReceiveStream[SessionMessage]) -> None:
         async for item in outgoing:
-            # `read` says why the pipe broke.
+            # A broken pipe is ignored here, because `read` reports why the server exited.
             with suppress(OSError):
                 text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
                 self._stdin.write(text.encode() + b"\n")
@@ -183,7 +185,7 @@ async def http(
     async def bound(response: httpx2.Response) -> None:
         if response.request.method == "POST" or entry.transport == "sse":
             health.http_status = response.status_code
-        # The SDK bounds each event of a stream by itself.
+        # The SDK already limits the size of each event in an event stream.
         if "text/event-stream" not in response.headers.get("content-type", ""):
             assert isinstance(response.stream, httpx2.AsyncByteStream)
             response.stream = _Bounded(response.stream, health)

@@ -1,7 +1,8 @@
 """Derive the settings in force from the configuration file.
 
-Room aliases become room ids, and then the features extend the result. The resolved aliases are
-stored, so that a worker, or a gateway whose homeserver is down, has them too.
+Room aliases are replaced with room ids, and then each feature may extend the settings. The resolved
+aliases are stored in the database, so that a worker, or a gateway whose homeserver is down, has
+them too.
 """
 
 from cornbot.config.live_settings import LiveSettings
@@ -35,7 +36,7 @@ class EffectiveSettings:
         self.live.current = self._features.extend_settings(settings)
 
     async def load(self) -> None:
-        """Take the aliases as they were last resolved, which needs no homeserver."""
+        """Load the aliases that were last resolved from the database, and apply them."""
         self._known = await self._db.read(lambda tx: key_value.get(tx, ALIASES)) or {}
         self.apply()
 

@@ -47,7 +47,7 @@ class ResolvedTurn:
     model_labels: Sequence[str]
     """The model, then the fallbacks that may answer in its place."""
     model: ReadyModel | None
-    """The first of those. None if its server cannot be reached just now."""
+    """The first model in `model_labels`, or None if its server cannot be reached just now."""
     history: Sequence[Entry]
     """The session's newest stored messages, before they are fitted to the model's context."""
 
@@ -68,9 +68,12 @@ class TurnContext:
     resolved: Callable[[], Awaitable[ResolvedTurn]]
     """Waits for the model and the history. Do slow work that needs neither before calling it."""
     log: Callable[[str, Json], None]
-    """Appends a transient chunk to the run's log. Only a tool or a workspace's gate may call it."""
+    """Appends a transient chunk to the run's log.
+
+    Only a tool or `Workspace.wait_until_ready` may call it.
+    """
     restricted: bool = False
-    """An HTTP token asked, and its turns get no memory, notes, workspace or tools."""
+    """True for an HTTP token whose turns get no memory, notes, workspace or tools."""
 
     async def attach(self, upload_id: str, name: str, data: bytes) -> None:
         """Post a file into the turn's room or thread.
@@ -107,7 +110,7 @@ class PromptPart:
     text: str
     place: Place = Place.SYSTEM
     context_share: float = 1.0
-    """The part is left out for a model of whose context it would take a larger share than this."""
+    """The largest share of the model's context that the part may take. A larger part is dropped."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,7 +158,10 @@ class EraseMessages:
     events: Sequence[EventId]
     messages: Sequence[MessageRef]
     expired: bool = False
-    """The messages are only too old, so keep what people saved with them, such as notes."""
+    """Whether the messages are erased only because of their age.
+
+    If so, keep what people saved with them, such as notes.
+    """
 
     @property
     def ids(self) -> list[str]:
@@ -246,15 +252,18 @@ class Feature:
         return None
 
     async def prompt(self, turn: TurnContext) -> Sequence[PromptPart]:
-        """Return text for the model. Runs beside the claim, so also for a run that loses it."""
+        """Return text for the model's prompt.
+
+        This is called while the run is still claiming its session, so the run may never start.
+        """
         return ()
 
     async def tools(self, turn: TurnContext) -> Sequence[Tool]:
-        """Return tools for the model. Runs beside the claim, and at the same time as `prompt`."""
+        """Return tools for the model. This is called at the same time as `prompt`."""
         return ()
 
     def is_waiting(self, tx: Tx, run_id: RunId) -> bool:
-        """Whether the run only waits for this feature, so that a shutdown need not wait for it."""
+        """Whether the run is only waiting for this feature. A shutdown need not wait for it."""
         return False
 
     def on_run_end(self, tx: Tx, run: Run) -> None:
@@ -291,7 +300,7 @@ class Feature:
         return ()
 
     async def finish_erasure(self) -> None:
-        """Return once what `erase` recorded has reached the feature's own files.
+        """Finish the erasures that `erase` recorded, by removing the data from the feature's files.
 
         Called in the process that holds the state lock, which may be `cornbot forget` with no jobs
         running. Raises StorageError if a file cannot be changed.
@@ -306,7 +315,7 @@ class Feature:
 
 
 class FeatureSet:
-    """The features of one process. The methods that `Feature` has too call it on each."""
+    """The features of one process. A method that `Feature` also has is called on each feature."""
 
     def __init__(self, features: Iterable[Feature] = ()) -> None:
         self._features = list(features)

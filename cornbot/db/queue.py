@@ -29,7 +29,7 @@ class ItemKind(StrEnum):
     UNSURE = "unsure"  # ask the homeserver whether it is a question or context
     COMMAND = "command"
     EDIT = "edit"
-    AMENDMENT = "amendment"  # an edit of what is being answered just now; it goes first
+    AMENDMENT = "amendment"  # an edit of a question that is being answered; it goes first
     REDACTION = "redaction"
 
 
@@ -48,7 +48,7 @@ class QueueItem:
 
     session: SessionKey
     event_id: EventId
-    """Unique. For a scheduled prompt it is an id of our own: see `is_matrix_event`."""
+    """Unique in the queue. A scheduled prompt has a generated id: see `is_matrix_event`."""
     kind: ItemKind
     sender: UserId
     text: str
@@ -57,13 +57,16 @@ class QueueItem:
     seq: int = 0
     """The item's position in the queue. `add` assigns it."""
     delayed: bool = False
-    """It was not typed just now, so it is exempt from the sender's rate limits."""
+    """Whether the item was not typed just now. If so, the sender's rate limits do not apply."""
     from_bot: bool = False
-    """Another cornbot sent it."""
+    """Whether another cornbot sent the message."""
     answered_inputs: tuple[EventId, ...] = ()
-    """After a backup was restored: the inputs of a reply to it that the room already shows."""
+    """The inputs of the reply that has already answered this item in the room, if there is one.
+
+    This happens when the database was restored from a backup that is older than the reply.
+    """
     found_answer: FoundAnswer | None = None
-    """That reply's answer, on the last of its inputs."""
+    """The answer that the room already shows. It is set only on the last of `answered_inputs`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -77,7 +80,7 @@ class QueuedMessage(QueueItem):
     """The event's content, if the message is a file."""
     mentions_others: bool = False
     from_edit: bool = False
-    """It became a question when an edit added a mention, so `reply_to` is not known."""
+    """Whether an edit made this a question by adding a mention. If so, `reply_to` is not known."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -87,7 +90,7 @@ class QueuedCommand(QueueItem):
     name: str
     reply_to: EventId | None = None
     stale: bool = False
-    """It is older than `chat.catch_up_hours`."""
+    """Whether the command is older than `chat.catch_up_hours`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -114,7 +117,11 @@ class Lane:
     room: RoomId | None
     at_once: bool
     needs_turn: bool
-    """Its next step is a turn: a question is first, and nothing has stopped or corrected it."""
+    """Whether the lane's next step is a turn.
+
+    That is so if its first item is a question, its reply has not been stopped, and no amendment or
+    redaction is waiting.
+    """
 
 
 class ItemRef(NamedTuple):
@@ -300,7 +307,7 @@ def has_unsure(tx: Tx, session: SessionKey) -> bool:
 
 
 def assign(tx: Tx, items: Sequence[QueueItem], reply: str | None) -> None:
-    """Mark the items as the inputs of a reply, or with None as waiting again."""
+    """Mark the items as the inputs of a reply. If `reply` is None, mark them as waiting again."""
     seqs = [item.seq for item in items]
     tx.execute(f"UPDATE queue SET reply_id = ? WHERE seq IN ({placeholders(seqs)})", reply, *seqs)
 
@@ -326,9 +333,9 @@ def demote_questions(tx: Tx, session: SessionKey, before: int) -> int:
 def discard_next(tx: Tx, lane: str) -> list[ItemRef]:
     """Remove the items that a failing lane cannot get past, and return them.
 
-    Those are the session's items that cannot be read, if there are any. Otherwise they are the
-    pending reply with its items, or else the first item. A redaction is never removed unless it is
-    unreadable, since its target would stay stored.
+    If the session has items that cannot be parsed, those are removed. Otherwise the pending reply
+    and its items are removed, or, if there are none, the lane's first item. A redaction that can be
+    parsed is never removed, because the redacted message would then stay in the database.
     """
     condition = "session_key = (SELECT MIN(session_key) FROM queue WHERE lane = ?) ORDER BY seq"
     rows = _rows(tx, condition, lane)

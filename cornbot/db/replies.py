@@ -1,7 +1,8 @@
-"""Queries on replies: the pending one of each session, and which reply answered which question.
+"""Queries on each session's pending reply, and on which reply answered which question.
 
-A reply outlives the runs that try to produce it. It fixes its inputs and its transaction ids, so a
-run that starts after a crash finishes the same message instead of posting a second one.
+A reply is stored separately from the runs that try to produce it. Its inputs and its Matrix
+transaction ids never change, so a run that starts after a crash finishes the same message instead
+of posting a second one.
 """
 
 import json
@@ -46,7 +47,7 @@ def get_pending(tx: Tx, session: SessionKey) -> Reply | None:
 
 
 def accompanies(tx: Tx, reply: Reply, slot: str) -> bool:
-    """Whether an outbox slot is the reply's, or was written to since it began."""
+    """Whether an outbox slot belongs to the reply, or was written to after the reply began."""
     sql = (
         "SELECT 1 FROM outbox o JOIN replies r ON o.created_at > r.created_at"
         " WHERE o.slot = ? AND r.id = ? LIMIT 1"
@@ -81,7 +82,7 @@ def seal(tx: Tx, reply: Reply, sealed: int, slot: str) -> None:
 
 
 def note_passed(tx: Tx, reply: Reply, length: int) -> None:
-    """Store that a tool call came after `length` characters, with no draft to split there."""
+    """Record that the answer was not split at the tool call that followed `length` characters."""
     tx.execute("UPDATE replies SET passed = ? WHERE id = ?", length, reply.id)
 
 

@@ -140,7 +140,10 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, staged: Path) ->
 
 
 def _fill_vault(staged: Path, vault: Path) -> None:
-    """Add what the vault lacks. A file that is there is at least as new as the backup's."""
+    """Move the backup's files into the vault, except those that the vault already has.
+
+    A file that is already in the vault is at least as new as the backup's copy.
+    """
     vault.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     for path in (staged, *sorted(staged.rglob("*"))):
         target = vault / path.relative_to(staged)

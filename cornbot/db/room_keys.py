@@ -1,4 +1,4 @@
-"""Queries on the Megolm keys in the encryption store."""
+"""Queries on the Megolm room keys, and on the devices that the bot shares its keys with."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class Share(NamedTuple):
 
     user_id: str
     device_id: str
-    """Empty for all of a user's devices, while their server cannot say which they are."""
+    """Empty means all of the user's devices. It is used while their server cannot list them."""
     curve_key: str
     room_id: str
     session_id: str

@@ -33,7 +33,7 @@ def room_name(tx: Tx, room: str, bot: str) -> str:
 
 
 def _text_field(content: str | None, field: str) -> str:
-    """Return a field of a state event, or "" if its sender made it anything but text."""
+    """Return a field of a state event, or "" if the field is missing or is not a string."""
     fields = json.loads(content or "{}")
     value = fields.get(field) if isinstance(fields, dict) else None
     return value.strip()[:_LONGEST_NAME] if isinstance(value, str) else ""

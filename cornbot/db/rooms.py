@@ -97,7 +97,7 @@ def put_state(
 
 
 def redact_state(tx: Tx, room: RoomId, event: EventId) -> None:
-    """Remove the words of a redacted event, if it set the room's name or topic, or a member."""
+    """Remove the text of a redacted state event, if it is a room name, a topic or a membership."""
     sql = "SELECT type, state_key, sender, membership FROM room_state WHERE room_id = ?"
     for kind, key, sender, membership in tx.all(f"{sql} AND event_id = ?", room, event):
         if kind == "m.room.member":

@@ -1,4 +1,4 @@
-"""Queries on a run's log: the numbered chunks that streams and drafts are read from."""
+"""Queries on a run's log, which holds the numbered chunks that streams and drafts read."""
 
 import json
 from collections.abc import Sequence

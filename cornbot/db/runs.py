@@ -1,4 +1,4 @@
-"""Queries on runs, from the claim to the end.
+"""Queries that start, update, end and delete runs.
 
 A session has at most one active run. A run claims the session for a limited time, the lease, and
 renews that with every write. Each claim increases the session's epoch, so a run that was replaced
@@ -116,7 +116,10 @@ def renew(tx: Tx, lease: Lease, lease_s: float) -> None:
 
 
 def change_status(tx: Tx, run_id: RunId, wanted: RunStatus) -> RunStatus | None:
-    """Request a state, and return the one that results. Return None for an unknown run."""
+    """Ask for a change to the status `wanted`, and return the status that the run then has.
+
+    Return None for an unknown run.
+    """
     before = status(tx, run_id)
     after = before.after(wanted) if before else None
     if after != before:
@@ -125,7 +128,10 @@ def change_status(tx: Tx, run_id: RunId, wanted: RunStatus) -> RunStatus | None:
 
 
 def request_cancel(tx: Tx, run_id: RunId) -> RunStatus | None:
-    """Return `cancelling`, or the final state if the run has ended, or None if it is unknown."""
+    """Ask a run to stop, and return its new status.
+
+    That is `cancelling`, or the final status if the run has ended, or None if the run is unknown.
+    """
     tx.signal(cancel_topic(run_id))
     return change_status(tx, run_id, RunStatus.CANCELLING)
 

@@ -16,11 +16,11 @@ class Seen:
 
     at: float
     boundary: bool
-    """Whether everything before it in the room is history, or has been handled."""
+    """Whether every earlier event in the room has been handled, or is only old history."""
 
 
 def add(tx: Tx, room: RoomId, event: str, *, boundary: bool) -> bool:
-    """Return False if the event had been seen before."""
+    """Record that an event was received. Return False if it had been seen before."""
     sql = "INSERT INTO seen_events VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
     return bool(tx.execute(sql, event, room, int(boundary), tx.now))
 
@@ -39,7 +39,11 @@ def unsent_contents(tx: Tx, room: RoomId) -> list[Json]:
 
 
 def prune(tx: Tx, before: float) -> None:
-    """Forget old ids. Each room's newest stay as boundaries, so no forgotten event looks new."""
+    """Delete the ids of the events that were seen before the time `before`.
+
+    In each room, the newest of those are kept and marked as boundaries. An event whose id was
+    deleted then lies before a boundary, so it is not mistaken for a new one.
+    """
     tx.execute("UPDATE seen_events SET boundary = 1 WHERE boundary = 0 AND seen_at < ?", before)
     tx.execute(
         "DELETE FROM seen_events WHERE event_id IN (SELECT event_id FROM (SELECT event_id,"

@@ -175,14 +175,17 @@ def followed_speaker(tx: Tx, key: SessionKey) -> UserId | None:
 def set_system_prompt_from_event(
     tx: Tx, key: SessionKey, prompt: str | None, event: EventId, set_by: UserId | None = None
 ) -> None:
-    """Set the prompt, and remember its command, so that redacting that removes the prompt."""
+    """Set the prompt, and store the event that set it. Redacting that event removes the prompt."""
     set_system_prompt(tx, key, prompt, set_by)
     tx.execute("DELETE FROM prompt_sources WHERE session_key = ?", key)
     tx.execute("INSERT INTO prompt_sources VALUES (?, ?)", key, event)
 
 
 def copy_prompt_source(tx: Tx, source: SessionKey, target: SessionKey) -> None:
-    """Call this before copying a prompt, so that a redaction removes the copy too."""
+    """Record that the target's prompt was set by the same event as the source's.
+
+    Call this before copying a prompt, so that redacting the event removes the copy too.
+    """
     if get(tx, target).system_prompt is None:
         tx.execute("DELETE FROM prompt_sources WHERE session_key = ?", target)
         tx.execute(

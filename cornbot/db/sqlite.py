@@ -106,7 +106,7 @@ class SqliteDatabase:
         self._fatal_error: StorageError | None = None
         sqlite_files.refuse_if_truncated(path)
         try:
-            # SQLite gives its other files the mode of this one.
+            # SQLite gives its side files, such as the log, the same permissions as this file.
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._existed = path.exists()
             if not self._existed:
@@ -195,7 +195,7 @@ class SqliteDatabase:
         if self._closed:
             raise StorageError("The database is closed.")
         future: asyncio.Future[T] = self._loop.create_future()
-        # Tasks that ask in the same turn of the loop share one trip to the thread.
+        # Jobs that are submitted in one iteration of the event loop go to the thread together.
         if not self._unsent_jobs:
             self._loop.call_soon(self._send_to_thread)
         self._unsent_jobs.append(_Job(work, kind, future))
@@ -233,7 +233,8 @@ class SqliteDatabase:
                     self._run_in_savepoint(job)
                 sql("COMMIT")
             else:
-                # A savepoint copies every page that is changed, soon into a temporary file.
+                # A single job needs no savepoint. Savepoints are slow, because SQLite copies every
+                # changed page, and writes the copies to a temporary file once there are many.
                 self._run_job(group[0])
                 sql("ROLLBACK" if group[0].error else "COMMIT")
             if "flush" in kinds:
@@ -277,7 +278,8 @@ class SqliteDatabase:
 
     def _deliver(self, group: list[_Job]) -> None:
         for job in group:
-            # Listeners go first: they take a message to its next step, while the caller tidies up.
+            # Wake the listeners before the caller. They move a message on to its next step, whereas
+            # the caller usually has only cleanup left to do.
             for topic in () if job.error else job.topics:
                 self.signals.fire(topic)
             if job.future.cancelled():

@@ -11,8 +11,9 @@ SIDE_FILES = ("-wal", "-shm", "-journal")
 _HEADER = b"SQLite format 3\0"
 _RESTORE_ADVICE = "Restore a backup with `cornbot restore --replace`."
 _HEADER_BYTES = 100
-# The login is saved after the main database has its tables, and the device id after the
-# encryption store has. Either one beside a database shows that the database has been in use.
+# These files are written only after a database has its tables: the login after the main database,
+# and the device id after the encryption store. So if one of them is in a database's folder, that
+# database has been in use.
 _LATER_FILES = ("login.json", "crypto/device", "device")
 
 
@@ -52,7 +53,7 @@ def copy_live(source: Path, target: Path) -> None:
     target.touch(mode=0o600)
     try:
         with closing(_connect(source)) as live, closing(_connect(target)) as copy:
-            # `backup` would wait for a lock for ever; a read gives up in time.
+            # Take the read lock with a query, which times out. `backup` would wait for ever.
             live.execute("BEGIN")
             live.execute("SELECT count(*) FROM sqlite_master").fetchall()
             live.backup(copy)
@@ -79,7 +80,7 @@ def _schema_version(database: sqlite3.Connection) -> int:
 
 def _connect(path: Path) -> sqlite3.Connection:
     refuse_if_truncated(path)
-    # Not read-only, since such a connection leaves its side files behind.
+    # Open for writing, because a read-only connection leaves its -wal and -shm files behind.
     uri = f"{path.absolute().as_uri()}?mode=rw"
     return sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None)
 

@@ -1,7 +1,7 @@
 """Queries on a session's transcript: its messages, with their images and records.
 
 Messages are ordered by `position`. Live messages count up from 1, and backfilled ones count down
-from 0. A pending message has no position yet, and is in no history.
+from 0. A pending message has no position yet, and is not part of the history.
 """
 
 import json
@@ -206,7 +206,10 @@ def _page(
     before: int | None,
     order: Literal["ASC", "DESC"],
 ) -> list[Row]:
-    """Return plain rows. Every turn reads its whole history, so each `Entry` is built only once."""
+    """Return up to `count` messages between two positions, as plain rows.
+
+    Every turn reads its whole history, so for speed the caller builds each `Entry` only once.
+    """
     return tx.all(
         f"SELECT {_COLUMNS} FROM messages WHERE session_key = ? AND position > ? AND position < ?"
         f" ORDER BY position {order} LIMIT ?",
@@ -240,7 +243,7 @@ def _records_from(tx: Tx, key: SessionKey, span: tuple[int, int]) -> dict[str, l
         key,
         *span,
     )
-    # One array is parsed in half the time of its items.
+    # Parsing the payloads as one JSON array takes half as long as parsing them one by one.
     payloads = json.loads(f"[{','.join([row[0] for row in rows])}]")
     found: dict[str, list[Record]] = {}
     for payload, (_, owner, event_type, protocol, flag) in zip(payloads, rows, strict=True):

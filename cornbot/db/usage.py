@@ -30,7 +30,7 @@ class UsageTotals:
     prompt_tokens: int
     completion_tokens: int
     cost: float | None = 0.0
-    """In US dollars, for the tokens whose price is known. None if that is none of them."""
+    """The cost in US dollars of the tokens whose price is known. None if no price is known."""
     unpriced_tokens: int = 0
     """The tokens whose price is unknown. If there are any, the real cost is above `cost`."""
 
@@ -76,7 +76,7 @@ def output_tokens(usage: Json) -> int:
 
 
 def sum_calls(calls: Iterable[Json]) -> Json:
-    """Add up the usage of model calls, without the cache's counts, which only pricing needs."""
+    """Add up the token counts of model calls. Cache counts are left out: only pricing uses them."""
     total = Counter[str]()
     for call in calls:
         total.update({name: call[name] for name in _TOKEN_COUNTS if call.get(name)})

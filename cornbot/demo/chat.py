@@ -29,9 +29,10 @@ class Chat:
     def __init__(self, client: Client, room_id: str, bot: str, terminal: Terminal) -> None:
         self._client, self._room_id, self._bot, self._terminal = client, room_id, bot, terminal
         self._threads: list[Thread] = []
-        # One past the last thread stands for a new one, which the next message will open.
+        # An index into `_threads`. `len(_threads)` means that the next message opens a new thread.
         self._current = 0
-        # The question and any /stop after it. The bot replies to one of them, not to each.
+        # The event ids of the current question and of any /stop that followed it. The bot replies
+        # to only one of these events.
         self._unanswered: set[str] = set()
         self._synced = asyncio.Condition()
         self.can_stop_answer = False
@@ -81,7 +82,7 @@ class Chat:
         self.can_stop_answer = True
         self._terminal.draft("")
         try:
-            # Holding the lock, so that a quick answer is not shown before its thread is listed.
+            # Hold the lock, so that a quick answer is not shown before its thread is in the list.
             async with self._synced:
                 event_id = await self._send(text)
                 if self._current == len(self._threads):
@@ -119,7 +120,8 @@ class Chat:
         self._terminal.end_draft()
         self._terminal.show(label, text, notice=content.get("msgtype") == "m.notice")
         inputs = metadata.get("inputs", ())
-        # Only the bot knows its commands, which open no thread.
+        # An answer outside any thread means that the message was one of the bot's commands. A
+        # command opens no thread, so remove the thread that `_ask` added for it.
         if not root and roots and roots[-1] in inputs:
             self._threads.pop()
         if self._unanswered.intersection(inputs):

@@ -45,7 +45,7 @@ class Process:
                 stderr=output,
                 env={**os.environ, **(env or {})},
                 cwd=cwd,
-                # Ctrl-C must reach us alone, so that we stop the children in order.
+                # Keep Ctrl-C from reaching the children, so that we can stop them in order.
                 start_new_session=True,
                 preexec_fn=_exit_with_parent(),
             )
@@ -116,8 +116,8 @@ class Process:
 def free_port() -> int:
     """Return a loopback port that nothing listens on.
 
-    It lies below the range that Linux gives to outgoing connections, one of which could otherwise
-    take it before the server has started.
+    The port is below the range that Linux uses for outgoing connections. Otherwise such a
+    connection could take the port before the server has started.
     """
     while True:
         port = secrets.choice(range(15_000, 32_768))
@@ -141,7 +141,10 @@ async def responds(url: str) -> bool:
 
 
 def _exit_with_parent() -> Callable[[], object] | None:
-    """On Linux, the kernel ends the child even when we are killed outright."""
+    """Return a `preexec_fn` that makes Linux stop the child when this process dies.
+
+    That works even after SIGKILL. On other systems, return None.
+    """
     if sys.platform != "linux":
         return None
     prctl = ctypes.CDLL(None).prctl

@@ -9,7 +9,7 @@ from cornbot.config.toml_writer import as_toml
 from cornbot.demo.child_process import Process
 
 READY = "cornbot is ready"
-# That line is logged at this level, whatever $CORNBOT_LOG_LEVEL asks for.
+# `READY` is logged at the info level, so ask for that level whatever $CORNBOT_LOG_LEVEL says.
 LOG_READINESS = ("--log-level", "info")
 
 

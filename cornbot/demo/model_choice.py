@@ -41,14 +41,18 @@ async def find_model(
         "provider": "ollama",
         "name": await private.provide(wanted or SMALL_MODEL),
         "base_url": private.url,
-        # A model this small sometimes never stops, and at Ollama's default of 0.8 it wanders.
+        # A model this small sometimes never stops writing. At Ollama's default temperature of 0.8,
+        # it also strays from the question.
         "max_output_tokens": 400,
         "options": {"temperature": 0.2, "num_thread": _threads()},
     }
 
 
 def _threads() -> int:
-    """Use half the cores. Ollama's threads busy-wait, so one shared core stalls them all."""
+    """Return how many threads Ollama should use, which is half the number of cores.
+
+    Its threads busy-wait for each other, so all of them stall if one has to share its core.
+    """
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 2
     return min(max(cores // 2, 1), 8)
 

@@ -30,7 +30,7 @@ Any Matrix client on this machine can join in, in encrypted rooms too:
 async def run_demo(model: str | None) -> None:
     """Run until the chat ends or a signal comes, then stop every process and delete the data."""
     async with AsyncExitStack() as stack:
-        # A signal cancels this task alone, so that a second one cannot cut the cleaning up short.
+        # A signal cancels only this task, so that a second signal cannot interrupt the cleanup.
         demo = asyncio.create_task(_start_and_chat(model, Terminal(), stack))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, demo.cancel)

@@ -107,7 +107,11 @@ class Synapse:
         return Account(made["user_id"], password, made["access_token"], made["device_id"])
 
     async def _empty_database(self) -> Path:
-        """Migrating takes several times as long as starting, so it is done once per version."""
+        """Return the path of an empty Synapse database that already has its tables.
+
+        Creating the tables takes several times as long as starting Synapse, so the file is cached
+        for each version of Synapse.
+        """
         cached = self._cache / f"synapse-{version('matrix-synapse')}.db"
         if not cached.exists():
             self._cache.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -121,7 +125,7 @@ class Synapse:
         return cached
 
     def _write_config(self, folder: Path) -> Path:
-        # JSON is YAML, and needs no quoting rules of ours.
+        # The files are written as JSON, which is valid YAML, so no YAML writer is needed.
         logging = {
             "version": 1,
             "handlers": {"out": {"class": "logging.StreamHandler"}},

@@ -7,10 +7,10 @@ If the connection drops during COMMIT, the client cannot know whether it happene
 therefore writes a numbered receipt. After reconnecting, the client looks for that receipt, and runs
 the group again only if it is missing.
 
-Every other writer waits while this one waits for the server, so statements share a round trip
-wherever no result is needed between them. A group of writes costs one round trip to begin and one
-to commit, beside its own statements. A group of reads sends its BEGIN with its first statement,
-and leaves its COMMIT for the next group to send, or for `end_read`.
+While one writer holds the lock and waits for the server, every other writer waits too. So
+statements share a round trip wherever no result is needed between them. A group of writes costs one
+round trip to begin and one to commit, in addition to its own statements. A group of reads sends its
+BEGIN with its first statement. Its COMMIT is sent later, by the next group or by `end_read`.
 """
 
 import os
@@ -35,8 +35,9 @@ from cornbot.db.postgres.transaction import NOW, PostgresTx
 LOCK_CLASS = 0x636F726E
 _WRITE_LOCK = 1
 _TAKE_WRITE_LOCK = f"SELECT pg_advisory_xact_lock({LOCK_CLASS}, {_WRITE_LOCK})".encode()
-# A receipt tells whether a commit whose answer was lost took place. pg_xact_status cannot: after
-# a crash or a failover, the server gives the ids of lost transactions to new ones.
+# A receipt shows whether a commit took place, when the server's reply to it was lost.
+# pg_xact_status cannot show that, because after a crash or a failover the server gives the ids of
+# lost transactions to new ones.
 _CREATE_RECEIPTS = """
     CREATE TABLE IF NOT EXISTS commit_receipts
         (writer TEXT PRIMARY KEY, number BIGINT NOT NULL, written_at TIMESTAMPTZ NOT NULL);
@@ -47,14 +48,16 @@ _WRITE_RECEIPT = b"""
     WHERE pg_current_xact_id_if_assigned() IS NOT NULL
     ON CONFLICT (writer) DO UPDATE SET number = excluded.number, written_at = excluded.written_at
 """
-# The server's idle timeout misses a client that froze halfway through a request or an answer.
+# The server's idle timeout does not apply to a client that froze while it was sending a request or
+# reading a reply, so this statement disconnects such a client.
 _TERMINATE_FROZEN_WRITER = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND classid = {LOCK_CLASS} AND objid = {_WRITE_LOCK}
     AND datname = current_database() AND wait_event_type = 'Client'
     AND state_change < clock_timestamp() - $1 * interval '1 second'
 """
-# Connection, rollback, resources, lock wait, shutdown, I/O; then read-only, and idle too long.
+# The SQLSTATE prefixes of errors that are worth a retry. In order: connection failure, rollback,
+# lack of resources, lock timeout, shutdown, I/O error, read-only server, and idle timeout.
 _TEMPORARY_STATES = ("08", "40", "53", "55P03", "57", "58", "25006", "25P03")
 _NEEDS_OPERATOR_STATES = ("53", "25006")
 _MAX_ATTEMPTS = 10
@@ -138,7 +141,10 @@ class BlockingConnection:
             self._selected.clear()
 
     def end_read(self) -> None:
-        """Send the COMMIT that a group of reads has left. Call this if no group follows soon."""
+        """Send the COMMIT that the last group of reads left queued.
+
+        Call this if no other group follows soon.
+        """
         try:
             if self._pipeline:
                 self._pipeline.run()
@@ -193,7 +199,7 @@ class BlockingConnection:
             raise guard.error
 
     def _did_commit(self, pipeline: Pipeline) -> bool:
-        # Once the lock is ours, the transaction in doubt has ended one way or the other.
+        # Once we hold the write lock, the earlier transaction has either committed or rolled back.
         self._begin_write(pipeline, None)
         pipeline.add(b"SELECT number FROM commit_receipts WHERE writer = $1", [self.writer])
         pipeline.add(b"COMMIT")
@@ -211,7 +217,8 @@ class BlockingConnection:
             pipeline.add(b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             pipeline.add(b"SAVEPOINT begun")
         group[0].attempts += 1
-        # Failures are rare, so running the others again costs less than a savepoint for each.
+        # When one function fails, the whole group is rolled back and the others are run again.
+        # Failures are rare, so this costs less than a savepoint for each function.
         remaining = list(group)
         while failed := next((s for s in remaining if not self._attempt(pipeline, s)), None):
             self._selected.clear()
@@ -238,13 +245,14 @@ class BlockingConnection:
             try:
                 submission.result = submission.work(tx)
             finally:
-                # An error in what it left queued must not be taken for the next function's.
+                # Run the statements that this function left queued, so that an error in them is not
+                # blamed on the next function.
                 pipeline.run()
             submission.error, submission.topics = None, tx.topics
         except psycopg.Error as error:
             if _is_temporary(error):
                 raise
-            # The driver's own text may quote the row.
+            # The driver's full error message may quote a row, so only its main part is kept.
             bad = BadData(reason(error)).with_traceback(error.__traceback__)
             submission.error = bad if _is_bad_data(error) else self._to_storage_error(error)
         except Exception as error:

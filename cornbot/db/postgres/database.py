@@ -77,7 +77,11 @@ class PostgresDatabase:
         return await self._submit(query, writes=False)
 
     async def write(self, change: Callable[[PostgresTx], T], *, flush: bool = False) -> T:
-        """Every commit is flushed, because other processes act on it as soon as they see it."""
+        """Run `change` in a transaction, and return its result.
+
+        `flush` is ignored. Every commit is flushed to disk, because other processes act on a commit
+        as soon as they see it.
+        """
         return await self._submit(change, writes=True)
 
     async def scrub(self) -> None:
@@ -122,7 +126,8 @@ class PostgresDatabase:
                 await self._submitted.wait()
                 continue
             taken = [self._waiting.popleft() for _ in range(len(self._waiting))[:_MAX_GROUP_SIZE]]
-            # Reads run without the write lock, and after the writes, so that they see them.
+            # Reads need no write lock. They run after the writes, so that they see what was
+            # written.
             for writes in (True, False):
                 await self._run_and_deliver(
                     [(each, future) for each, future in taken if each.writes == writes]
@@ -161,7 +166,7 @@ class PostgresDatabase:
                 log_at = self._clock.monotonic() + _LOG_INTERVAL_S
                 log.warning("%s Waiting for it.", self.outage)
             failures += 1
-            # Not `retrying`, because closing the database must end this wait.
+            # This does not use `retrying`, because closing the database must end the wait.
             await self._clock.wait(self._closing, retry_delay(failures, 0.05, 2))
         if self.outage:
             self.outage = None
@@ -179,8 +184,11 @@ class PostgresDatabase:
 
 
 def _migrate(tx: Tx, known: Sequence[Migration], server: Server) -> None:
-    """Migrate in one transaction, so that processes may start together and a failure is undone."""
+    """Apply all pending migrations in one transaction.
+
+    That lets several processes start at the same time, and undoes everything on a failure.
+    """
     for migration in pending_migrations(tx, known, server.name):
-        # Text then sorts by its bytes, as on SQLite, whatever the database's locale.
+        # With this collation, text sorts by its bytes as on SQLite, in any database locale.
         sql = re.sub(r"(?<!AS )\bTEXT\b", 'TEXT COLLATE "C"', migration.sql)
         replace(migration, sql=sql).apply(tx, _TYPES)

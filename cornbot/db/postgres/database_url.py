@@ -22,14 +22,15 @@ _MALFORMED = (
     "storage.database_url is not a PostgreSQL address. Write it as "
     "postgresql://user:password@host/database, with any @, / or % in the password percent-encoded."
 )
-# libpq gives no SQLSTATE for a failed connection, so only the words tell a mistake in the address
-# from an outage. Words that are not listed mean waiting, with the reason in the log.
+# libpq gives no SQLSTATE for a failed connection, so only the error's text can distinguish a
+# mistake in the URL from an outage. Any error that does not match is logged and retried.
 _CONFIG_MISTAKE = re.compile(
     r"authentication failed|no password supplied|does not exist|no such (database|user)"
     r"|pg_hba\.conf|not permitted to log in|permission denied|certificate|not support SSL"
     r"|SSL required|invalid (\S+ )?value|unsupported startup parameter"
 )
-# PgBouncer quotes its own last failure to reach the server, whatever our address says.
+# With this text, PgBouncer reports its own failure to reach the server. That is an outage, and says
+# nothing about our URL.
 _POOLER_OUTAGE = "server login has been failing"
 
 
@@ -43,7 +44,7 @@ class Server:
             # The driver's message may quote the password.
             raise ConfigError(_MALFORMED) from None
         host, port = str(given.get("host", "")), str(given.get("port", ""))
-        # An @ or / in the password leaves a piece of it in one of these.
+        # An unescaped @ or / in the password makes part of it parse as the host, port or database.
         if "@" in f"{host[1:]}{given.get('dbname')}" or not re.fullmatch(r"[\d,]*", port):
             raise ConfigError(_MALFORMED)
         self.conninfo = make_conninfo("", **{**_DEFAULTS, **given, "client_encoding": "UTF8"})
@@ -52,7 +53,8 @@ class Server:
         self.name = f'The PostgreSQL database "{database}" at {place}'
 
     def connect(self) -> psycopg.Connection[Any]:
-        # `Pipeline` prepares statements, and psycopg would drop those together with its own.
+        # Turn off psycopg's prepared statements. When it clears its own, it would also drop those
+        # that `Pipeline` has prepared.
         connection = psycopg.connect(self.conninfo, autocommit=True, prepare_threshold=None)
         try:
             self._check(connection.info)

@@ -30,7 +30,7 @@ _DEFER = """
         ARRAY[ROW(?, ?, 0, ?, ?, CAST(? AS jsonb), NULL)::procrastinate_job_to_defer_v1]
     )
 """
-# The count is made on the statement's snapshot, so it includes the job that is taken.
+# The count sees the table as it was before the fetch, so it includes the job that is fetched.
 _FETCH = """
     WITH mine AS (SELECT ARRAY[{}]::varchar[] AS queues)
     SELECT to_json(job), (
@@ -54,7 +54,7 @@ def install(tx: PostgresTx) -> None:
 
 
 def defer(tx: PostgresTx, session: SessionKey, run_id: RunId, worker: str | None) -> None:
-    """Queue a run that holds its session's claim. An older job there is stale, and is deleted."""
+    """Queue a job for a run that has claimed its session, and delete the session's older jobs."""
     queue = queue_of(worker)
     tx.send(f"{_DELETE} WHERE {_OPEN} AND lock = ?", session)
     tx.send(_DEFER, queue, TASK, session, run_id, to_json({"run_id": run_id}))
@@ -90,7 +90,10 @@ def count_live_workers(tx: Tx, lease_s: float) -> int:
 
 
 def _fetch(tx: PostgresTx, queues: list[str], worker_id: int) -> tuple[Json, bool]:
-    """Take the next job. Return it as Procrastinate's own query would, and whether more wait."""
+    """Take the next job, and return it together with whether more jobs are waiting.
+
+    The job has the form that Procrastinate's own query returns.
+    """
     ((job, waiting),) = tx.all(_FETCH.format(placeholders(queues)), *queues, worker_id)
     return (job, waiting > 1) if job and job["id"] else (_NO_JOB, False)
 
@@ -104,8 +107,9 @@ def _query(tx: PostgresTx, query: str, arguments: Json) -> list[Json]:
 class Connector(BaseAsyncConnector):
     """Gives Procrastinate's worker a `PostgresDatabase` in place of its own connections.
 
-    Each query takes the write lock, so two kinds are left out: finishing a job, which `finish` or
-    `remove_ended` does, and looking for a job when none can be waiting.
+    Each query takes the write lock, so two kinds of query are skipped. One is finishing a job,
+    because `finish` or `remove_ended` does that. The other is fetching a job when none can be
+    waiting.
     """
 
     def __init__(self, db: PostgresDatabase) -> None:
@@ -119,7 +123,8 @@ class Connector(BaseAsyncConnector):
 
     async def execute_query_async(self, query: str, **arguments: Any) -> None:
         if query != sql.queries["finish_job"]:
-            # These only tidy up, which the gateway does too. `failure` reports a broken database.
+            # Errors can be ignored, because these queries only clean up, and the gateway does that
+            # too. `PostgresDatabase.failure` reports a broken database.
             with suppress(StorageError, BadData):
                 await self.execute_query_all_async(query, **arguments)
 
@@ -135,7 +140,7 @@ class Connector(BaseAsyncConnector):
     async def listen_notify(self, on_notification: Notify, channels: Iterable[str]) -> None:
         with self._db.signals.listen(*(channels := list(channels))) as deferred:
             self.listening.set()
-            # A job may have been deferred between the first fetch and this.
+            # A job may have been queued after the first fetch, but before listening began.
             deferred.set()
             while await deferred.wait():
                 # Procrastinate forgets a notification that arrives during a fetch.

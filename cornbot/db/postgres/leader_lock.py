@@ -51,7 +51,8 @@ class LeaderLock:
     async def run(self) -> None:
         """Wait for the lock, then keep it. Raises Superseded if another process takes it.
 
-        Any error here also fails the database. Otherwise `confirm` would wait for ever.
+        Any error here also makes the database unusable. Otherwise the process would keep running,
+        and `confirm` would wait for ever.
         """
         try:
             while True:
@@ -67,7 +68,7 @@ class LeaderLock:
             raise
 
     async def confirm(self) -> None:
-        """Return at a moment when no other process can be in this role."""
+        """Wait until this process holds an unexpired term, so that no other can have the role."""
         while self._clock.monotonic() >= self._safe_until:
             self._renewed.clear()
             await self._renewed.wait()
@@ -79,10 +80,10 @@ class LeaderLock:
                 await self._db.write(lambda tx: key_value.put(tx, self._key, None))
 
     async def _acquire_and_renew(self, connection: psycopg.AsyncConnection[Any]) -> None:
-        # This takes the lock from a holder that is frozen or cut off.
+        # If this process freezes or is cut off, the server ends its session and so frees the lock.
         await connection.execute(f"SET idle_session_timeout = '{self._lease_s:f}s'".encode())
         while True:
-            # Taking it again while holding it costs nothing, and keeps the connection alive.
+            # Taking the lock again while holding it is harmless, and keeps the connection alive.
             answer = await connection.execute(_TRY_LOCK, [f"cornbot {self._key}"])
             (locked,) = await answer.fetchone() or (False,)
             asked_at = self._clock.monotonic()

@@ -54,7 +54,8 @@ async def relay(
                 await connection.execute(f"LISTEN {CHANNEL}; LISTEN {_ANNOUNCEMENTS}".encode())
                 failures = 0
                 while True:
-                    # Nothing was heard before LISTEN, and a proxy may drop notifications.
+                    # Wake every listener, because notifications may have been missed: some were
+                    # sent before LISTEN, and a proxy may drop others.
                     signals.fire_all()
                     async for notification in connection.notifies(timeout=POLL_S):
                         if notification.channel == CHANNEL:

@@ -41,7 +41,7 @@ class Pipeline:
         connection.adapters.register_dumper(str, StrDumper)
         connection.adapters.register_loader("numeric", _PlainNumber)
         self.connection = connection
-        """Ready for psycopg's own methods right after `run`."""
+        """Use psycopg's own methods on this only right after `run`, when nothing is queued."""
         self._libpq = connection.pgconn
         self._transformer = Transformer(connection)
         self._queued: list[_Statement] = []
@@ -49,7 +49,10 @@ class Pipeline:
         self._numbers = itertools.count()
 
     def add(self, sql: bytes, values: Sequence[object] = ()) -> None:
-        """Queue a statement. Its values travel apart, so the server's log never quotes them."""
+        """Queue a statement.
+
+        The values are sent separately from the SQL, so the server's log never quotes them.
+        """
         transformer = self._transformer
         dumped = transformer.dump_sequence(values, [PyFormat.AUTO] * len(values))
         self._queued.append(_Statement((sql, transformer.types or ()), dumped, transformer.formats))
@@ -87,7 +90,11 @@ class Pipeline:
             self._names.clear()
 
     def _send(self) -> list[_Signature | None]:
-        """Return, for each result to come, the statement that it prepares, or else None."""
+        """Send the queued statements, and return one item for each result that will arrive.
+
+        The item is a signature if the result comes from preparing a statement, and None if it comes
+        from running one.
+        """
         libpq = self._libpq
         libpq.enter_pipeline_mode()
         statements, self._queued = self._queued, []
@@ -103,7 +110,7 @@ class Pipeline:
             libpq.send_query_prepared(self._names[signature], statement.values, statement.formats)
             sent.append(None)
         libpq.pipeline_sync()
-        # The server may have to be rid of its answers before it reads more.
+        # The server may stop reading until we have read its results, so read while sending.
         while libpq.flush():
             self._read(select.POLLIN | select.POLLOUT)
         return sent
@@ -136,7 +143,7 @@ def _error(result: PGresult) -> psycopg.Error:
 
 
 class _PlainNumber(Loader):
-    """A sum of integers is a `numeric` here, which the driver would make a Decimal."""
+    """Loads a `numeric`, such as a sum of integers, as an int or a float instead of a Decimal."""
 
     def load(self, data: Buffer) -> int | float:
         text = bytes(data)

@@ -34,7 +34,7 @@ async def import_sqlite(folder: Path, url: str, clock: Clock, progress: Progress
             else f"There is no {path} to migrate. Set storage.dir to the installation's folder."
         )
     with state_lock(folder):
-        # Opening brings both to the same schema.
+        # Opening a database migrates it, so afterwards both databases have the same schema.
         await (await SqliteDatabase.open(folder, clock)).close()
         db = await PostgresDatabase.open(url, clock, lease_s=_LEASE_S)
         try:
@@ -47,7 +47,7 @@ async def import_sqlite(folder: Path, url: str, clock: Clock, progress: Progress
             ) from None
         finally:
             await db.close()
-        # A daemon started on the old file would answer everything since a second time.
+        # Rename the file, because a daemon started on it would answer all newer messages again.
         path.rename(path.with_name(RETIRED_NAME))
     return counts
 

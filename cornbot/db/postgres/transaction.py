@@ -21,7 +21,7 @@ _MAX_REMEMBERED_SELECTS = 64
 
 
 class PostgresTx:
-    """One function's part of a database transaction, which a group of functions shares.
+    """The `Tx` that is given to one function. A group of functions shares one real transaction.
 
     No other process can change what the transaction sees. So the result of a SELECT is kept in
     `selected`, and used again until the transaction itself changes something. Run a SELECT that
@@ -51,7 +51,7 @@ class PostgresTx:
         return self._pipeline.connection
 
     def send(self, sql: str, *params: object) -> None:
-        """Run a statement together with the next one. An error in it is raised there."""
+        """Queue a statement, to be sent with the next one. Any error is raised at that point."""
         self._selected.clear()
         self._add(sql, params)
 
@@ -109,7 +109,10 @@ class PostgresTx:
 
 @lru_cache(maxsize=512)
 def _number_placeholders(sql: str, nulls: frozenset[int] = frozenset()) -> bytes:
-    """Turn each `?` into `$n`, or into NULL, for which the server could not infer a type."""
+    """Turn each `?` into `$n`, or into NULL if its index is in `nulls`.
+
+    NULL is written into the SQL because the server could not infer the type of a null parameter.
+    """
     seen = sent = 0
 
     def replace(found: re.Match[str]) -> str:

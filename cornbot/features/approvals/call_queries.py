@@ -16,7 +16,7 @@ _COLUMNS = (
     'id, session_key, message_id, run_id, workspace, user_id AS "user", tool, arguments, state,'
     " expires_at, asked_in, result, is_error, verdict, shown_at, diff"
 )
-# By the key alone, because the room's sessions may already have been deleted.
+# Matches a room's sessions by their keys, because their rows in `sessions` may have been deleted.
 _IN_ROOM = "({0} = ? OR substr({0}, 1, CAST(? AS INTEGER)) = ?)"
 
 
@@ -43,7 +43,7 @@ class StoredCall:
     state: CallState = CallState.ASKING
     expires_at: float | None = None
     asked_in: SessionKey | None = None
-    """The session in which the request was posted, for as long as it looks open there."""
+    """The session in which the request was posted. It is reset to None when the request closes."""
     result: str | None = None
     is_error: bool = False
     verdict: str | None = None
@@ -51,7 +51,7 @@ class StoredCall:
     shown_at: int | None = None
     """The request's timestamp on the homeserver, once sync has brought it back."""
     diff: str | None = None
-    """What the call would change in a file, if it had to be asked about."""
+    """The change that the call would make to a file. It is stored only if approval is needed."""
 
 
 def _select(tx: Tx, condition: str, *params: object) -> list[StoredCall]:
@@ -69,7 +69,7 @@ def awaiting_approval(tx: Tx) -> list[StoredCall]:
 def asked_over_http(tx: Tx, *, or_recent_result: str) -> list[StoredCall]:
     """Return the calls of HTTP threads that needed approval and have not started.
 
-    Also return those with a given result, until the time at which they would have expired.
+    Also return the calls whose result is `or_recent_result`, until their `expires_at` has passed.
     """
     return _select(
         tx,
@@ -134,7 +134,10 @@ def change_state(
     result: str | None = None,
     is_error: bool = False,
 ) -> bool:
-    """Return False if the call is not in the state `old`, so that only one of two rivals wins."""
+    """Move a call from the state `old` to `new`. Return False if it is not in the state `old`.
+
+    So if two callers try to change the same call, only the first succeeds.
+    """
     tx.signal(TOPIC)
     return bool(
         tx.execute(

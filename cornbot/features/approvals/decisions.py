@@ -140,7 +140,7 @@ def written_decision(tx: Tx, message: RoomMessage, bot: UserId) -> Decision | No
 
 
 def _explain_wait(tx: Tx, message: RoomMessage, waiting: list[StoredCall]) -> None:
-    """Tell an asker who writes again why no answer comes, once for each call."""
+    """If someone writes again while their call awaits approval, tell them so, once per call."""
     key = session_key(message.room, message.thread)
     for call in waiting:
         is_asker = (call.session_key, call.user) == (key, message.sender)
@@ -153,8 +153,11 @@ def _explain_wait(tx: Tx, message: RoomMessage, waiting: list[StoredCall]) -> No
 
 
 def _was_shown_before(call: StoredCall, message: RoomMessage, delayed: bool) -> bool:
-    """A second "yes" to one question must not approve the next, which nobody has read yet."""
-    # Events come in the room's order. Only for one that was held up do servers' clocks count.
+    """Whether the call's request appeared in the room before `message` was written.
+
+    A repeated "yes" to one request must not approve the next request, which nobody has read yet.
+    """
+    # Events normally arrive in the room's order, so timestamps are compared only for a delayed one.
     return call.shown_at is not None and not (delayed and message.timestamp < call.shown_at)
 
 
@@ -184,7 +187,7 @@ def _on_own_event(tx: Tx, own: Event) -> None:
     call = call_queries.get(tx, own.metadata.txn)
     if call and call.state == CallState.ASKING:
         call_queries.mark_shown(tx, call.id, own.timestamp)
-        # With these in place, an answer is one tap. Under a rate limit they are left out.
+        # These reactions let an operator answer with one tap. Under a rate limit they are not sent.
         for number, key in enumerate(("👍", "👎")):
             relation = {"rel_type": "m.annotation", "event_id": own.id, "key": key}
             txn_id, content = f"{call.id}.offer{number}", {"m.relates_to": relation}

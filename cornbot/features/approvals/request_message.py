@@ -170,6 +170,7 @@ def _post(
     text = f"{opening}.\n\n{body}\n\n{ending}"
     if call.diff:
         with_diff = f"{opening}.\n\n{body}\n\n{render_diff(call.diff)}\n\n{ending}"
-        # An answer must point at one event, so the request may not be split.
+        # An operator reacts or replies to one event, so leave the diff out if it needs a second
+        # one.
         text = with_diff if len(split(with_diff)) == 1 else text
     posting.post(tx, where, txn_id, text, EventMetadata(), slot=call.id, extra=extra)

@@ -57,7 +57,7 @@ class ApprovalService:
         self._budget = budget
         self._settings, self._db, self._clock, self._client = settings, db, clock, client
         self._next_try: dict[bool, float] = {}
-        """When the next direct chat may be created: under True an encrypted one."""
+        """The earliest time to create another direct chat. The key is whether it is encrypted."""
 
     async def run(self) -> None:
         prune_at = self._clock.monotonic() + _POLL_S
@@ -84,7 +84,7 @@ class ApprovalService:
                 # After an edit of the question, the answer is still pending but its run is gone.
                 tool_approval.refuse(tx, call, tool_approval.WITHDRAWN)
             elif pending_uploads.outcome(tx, call.id):
-                # The file with its arguments failed, and nobody may approve what they cannot read.
+                # The upload of the call's arguments failed, so no operator could read them.
                 tool_approval.refuse(tx, call, tool_approval.NOT_SHOWN)
             elif call.asked_in is None:
                 access, members = self._settings.current.access, Room(tx, session.room_id).members
@@ -94,7 +94,7 @@ class ApprovalService:
                 else:
                     elsewhere.append(call)
         for call in call_queries.decided_but_shown_open(tx):
-            # Under a rate limit, the answer goes first.
+            # Under a rate limit, the edit waits until the answer has been sent.
             if self._budget.allows_draft(opening=False) or not _answer_is_pending(tx, call):
                 request_message.close(tx, call)
         return elsewhere
@@ -107,7 +107,8 @@ class ApprovalService:
         """Ask an operator in a direct chat, or deny the call. Return False to be called again."""
         encrypted = await self._db.read(partial(_is_from_encrypted_room, call=call))
         chat = await self._db.read(partial(self._find_chat, encrypted=encrypted))
-        # A new chat is used once sync has brought it: until then its keys would miss the operator.
+        # Wait until the new chat has arrived through sync. Before that, the room's encryption keys
+        # would not be shared with the operator.
         if chat is None and await self._open_chat(encrypted):
             return False
 

@@ -59,7 +59,7 @@ def routes(db: Database) -> list[Route]:
 def _find_run(tx: Tx, run_id: str) -> Run:
     run = runs.find(tx, RunId(run_id))
     if sessions.get(tx, run.session).room_id is not None:
-        # There its members see who approved the call.
+        # Such a call must be approved in the room, so that its members see who approved it.
         message = "This run belongs to a Matrix room. If a call waits, approve it in the room."
         raise ApiError(404, "thread_not_found", message)
     return run

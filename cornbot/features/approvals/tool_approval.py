@@ -39,7 +39,8 @@ UNKNOWN = (
 )
 _CLEARED = "The conversation was cleared, so this call did not run."
 _POLL_S = 2
-# An answer given while the daemon was down is current on its way from the homeserver.
+# After a restart, a waiting call gets this long before it expires, or its own timeout if that is
+# shorter. An answer that was given while the daemon was down may still be on its way.
 _CATCH_UP_S = 30
 
 
@@ -58,7 +59,7 @@ def refuse(tx: Tx, call: StoredCall, reason: str) -> bool:
 
 
 def withdraw(tx: Tx, run: Run) -> None:
-    """Close the questions of a run that has ended."""
+    """Withdraw the open approval requests of a run that has ended."""
     for call in call_queries.awaiting_approval(tx):
         if (call.session_key, call.message_id) == (run.session, run.message_id):
             refuse(tx, call, WITHDRAWN)
@@ -73,7 +74,7 @@ def _find(tx: Tx, entry: StoredCall) -> tuple[StoredCall, StoredCall | None]:
 
 
 class ToolApproval:
-    """Guards the calls of one run."""
+    """Gets approval for the tool calls of one run, and runs each of them at most once."""
 
     def __init__(self, workspace: str, turn: TurnContext, db: Database, clock: Clock) -> None:
         self._workspace, self._scope, self._db, self._clock = workspace, turn, db, clock
@@ -85,7 +86,7 @@ class ToolApproval:
         """Return the record that a call would be stored as."""
         arguments = json.dumps(call.arguments, sort_keys=True, ensure_ascii=False)
         turn, key = self._scope, self._scope.session.key
-        # With all this in the id, an approval cannot pass to a different call.
+        # The id covers all of these, so that an approval cannot be used for a different call.
         what = self._workspace, call.id, call.name, arguments
         call_id = derived_id("call", key, turn.message_id, *what)
         return StoredCall(
@@ -149,7 +150,8 @@ class ToolApproval:
         allowed = entry.tool in call_queries.granted(tx, entry.session_key, entry.workspace) or any(
             fnmatchcase(entry.tool, pattern) for pattern in settings.allow
         )
-        # A model that is told "outcome unknown" often just tries again.
+        # Ask even about an allowed tool if the same call was interrupted earlier. A model that is
+        # told "outcome unknown" often just repeats the call.
         if allowed and not call_queries.has_interrupted_duplicate(tx, entry, list(self._running)):
             entry = replace(entry, state=CallState.APPROVED, diff=None)
         else:

@@ -166,7 +166,7 @@ def tail(text: str, chars: int, *, whole: bool) -> str:
         return text.strip()
     prefix = f"{CUT}\n" if chars > 2 * len(CUT) else "…"
     remaining = budget = chars - len(prefix)
-    # A stretch from the middle of a file opens with part of a line, perhaps of a marker.
+    # Text from the middle of a file begins with a partial line, which may be half of a marker.
     lines = text.rstrip().split("\n")
     if not whole and len(lines) > 1 and len(lines[0]) < _LONGEST_MARKER:
         del lines[0]

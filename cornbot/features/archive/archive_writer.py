@@ -1,4 +1,4 @@
-"""Write a session's transcript to the vault."""
+"""Write a session's transcript to the vault, and end its conversation for `!clear`."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -64,7 +64,7 @@ class ArchiveWriter:
     async def add(
         self, path: str, room: RoomId, entries: Sequence[Entry], **extra_fields: str | None
     ) -> None:
-        """Add what the archive lacks, creating it if need be."""
+        """Add the entries that are not in the archive yet. Create the archive if it is missing."""
         first = first_question(entries)
         fields = {
             "title": archive_format.one_line(first.text, 80) if first.event_id else None,
@@ -75,7 +75,7 @@ class ArchiveWriter:
         }
         blocks = to_blocks(entries)
         await asyncio.to_thread(self._vault.write, path, fields, blocks)
-        # A redaction may have been dealt with between reading the transcript and writing it.
+        # A message may have been redacted after the transcript was read, so erase it again if so.
         ids = [each for block in blocks for each in block.ids]
         await self._db.write(lambda tx: _repeat_erasures(tx, ids, entries))
         self._db.signals.fire(ARCHIVED)
@@ -108,7 +108,11 @@ def end_conversation(
 
 
 def needs_segment(tx: Tx, settings: Settings, archived: ArchivedConversation) -> bool:
-    """Whether `!clear` creates a segment room. After `!undo`, an unfolded earlier one is reused."""
+    """Whether `!clear` should create a segment room for this conversation.
+
+    A conversation that was cleared before and restored with `!undo` may already have a segment
+    room. That room is reused, unless it has been folded.
+    """
     session = archived.session
     if session.thread_root or not room_listed(session.room_id, settings.fold.segment_rooms):
         return False
@@ -137,7 +141,7 @@ def _blocks(entry: Entry) -> Iterator[Block]:
         sender, kind = entry.sender, BlockKind.USER
     ids = tuple(dict.fromkeys(filter(None, (entry.id, entry.event_id))))
     at = entry.created_at or 0
-    # A block of its own, so that redacting the quoted message removes only the quotation.
+    # The quotation gets its own block, so that redacting the quoted message leaves the reply.
     if entry.quote and entry.quote_event:
         quoted = "\n".join(f"> {line}" for line in entry.quote.splitlines())
         quote_ids = (f"quoted-in-{entry.id}", entry.quote_event, *ids)

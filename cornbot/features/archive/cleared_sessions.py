@@ -30,7 +30,10 @@ def clear_commands(tx: Tx, key: SessionKey) -> list[EventId]:
 
 
 def clear(tx: Tx, key: SessionKey, command: EventId) -> None:
-    """Reset the session and keep its conversation. An empty one does not replace the one kept."""
+    """Reset the session, and keep its conversation for `!undo`.
+
+    If the conversation is empty, the one that was kept earlier stays.
+    """
     session, earlier = sessions.get(tx, key), clear_commands(tx, key)
     if earlier and not transcript.last(tx, key, 1):
         sql = "UPDATE shelves SET clears = ? WHERE session_key = ?"
@@ -97,7 +100,10 @@ def delete_older_than(tx: Tx, cutoff: float) -> None:
 
 
 def move_messages(tx: Tx, source: SessionKey, target: SessionKey) -> None:
-    """Move messages with their records and images. If both keys hold one, the target's stays."""
+    """Move a session's messages, with their records and images, to another session key.
+
+    If both sessions have the same message, the target's copy is kept.
+    """
     both = "SELECT a.id FROM messages a JOIN messages b ON b.id = a.id AND b.session_key = ?"
     if duplicates := tx.all(f"{both} WHERE a.session_key = ?", target, source):
         transcript.remove(tx, source, [MessageId(message) for (message,) in duplicates])

@@ -99,7 +99,8 @@ def _begin_for_user(tx: Tx, user: UserId) -> list[MessageRef]:
             removed.append(MessageRef(key, message))
     sql = "SELECT DISTINCT id FROM messages WHERE sender = ? AND role = 'user'"
     mark_redacted(tx, [message for (message,) in tx.all(sql, user)])
-    # A seed is read from its archive again at the next turn, unless that has gone.
+    # Drop every session's archive excerpt. The next turn reads it again if the archive still
+    # exists.
     rehydration_queries.withhold_all(tx)
     fold_queries.drop_summaries(tx)
     names = room_state_queries.unambiguous_names(tx, user)
@@ -167,8 +168,9 @@ class VaultEraser:
     async def delete_older_than(self, cutoff: float) -> int:
         """Delete the archives whose last message is older than `cutoff`, and return their number.
 
-        An import counts as said when it was imported. A file that is filed under no room is not
-        cornbot's, and stays. Conversations that were kept for `!undo` expire too.
+        The age of an imported conversation counts from the time of the import. A file that is filed
+        under no room was not written by cornbot, and is kept. Conversations that were kept for
+        `!undo` expire too.
         """
 
         def find_expired() -> list[str]:
@@ -229,7 +231,7 @@ class VaultEraser:
             try:
                 await asyncio.to_thread(change, path)
             except StorageError as error:
-                # One archive that cannot be written must not keep the words in the others.
+                # Carry on, so that one failing archive does not stop the erasure in the others.
                 failure = error
         # Drop them again, because a turn may have read the files meanwhile.
         await self._db.write(drop_copies)

@@ -16,13 +16,14 @@ class FoldCandidate:
     room: RoomId
     home: RoomId
     idle: float | None
-    """Seconds since its last human message, or None where it cannot be dated."""
+    """Seconds since a person last wrote in the segment, or None if that is not known."""
 
 
 def segments_to_fold(candidates: Iterable[FoldCandidate], settings: FoldSettings) -> list[RoomId]:
     """Return the segments that are due, oldest first.
 
-    `max_segments` counts within a home room, so one person's activity never folds another's.
+    `max_segments` applies to each home room separately, so activity in one person's room never
+    causes another person's segments to be folded.
     """
     dated = sorted((max(c.idle, 0), c.room, c.home) for c in candidates if c.idle is not None)
     counts: Counter[RoomId] = Counter()

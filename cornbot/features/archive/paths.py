@@ -15,7 +15,7 @@ _LONGEST_ID = 120
 
 def room_folder(room: RoomId) -> str:
     """Return a folder name that is safe on any file system, and from which the id can be read."""
-    # The digest keeps apart ids that differ only in case, or only past the cut.
+    # The digest distinguishes ids that differ only in case, or only in the part that is cut off.
     escaped = _UNSAFE.sub(lambda found: b"=%02X" % found[0][0], _bytes(room.removeprefix("!")))
     return f"room-{escaped.decode()[:_LONGEST_ID]}-{_digest(room)[:8]}"
 
@@ -41,7 +41,8 @@ def filed_under(path: str, claimed: str | None) -> RoomId | None:
             for room in (decoded, RoomId(claimed or "")):
                 if room_folder(room) == folder:
                     return room
-            # No room has this id, so nobody may read it.
+            # The folder matches no known room. Return an id that no room has, so nobody can read
+            # it.
             return RoomId(folder)
     return RoomId(claimed) if claimed and claimed.startswith("!") else None
 

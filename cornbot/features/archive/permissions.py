@@ -7,7 +7,11 @@ from cornbot.features.archive import room_state_queries
 
 
 def may_read(tx: Tx, bot: UserId, room: RoomId, filed: RoomId) -> bool:
-    """Whether all members and invitees of `room` are in the archive's room, or its upgrade."""
+    """Whether an archive that is filed under the room `filed` may be shown in `room`.
+
+    It may if `room` is that room or an upgrade of it. Otherwise, everyone who is in `room` or is
+    invited to it must have joined `filed` or one of its upgrades.
+    """
     versions = room_successors.versions(tx, filed)
     if room in versions:
         return True

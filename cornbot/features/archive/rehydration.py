@@ -1,9 +1,10 @@
-"""Rehydration: start a folded thread, or a segment room, with the tail of its archive.
+"""Start a folded thread, or a segment room, with the end of its archived conversation.
 
-At a session's first message, room state says whether an archive belongs to it: the fold index for
-a thread, the lifecycle state for a segment room. Anyone with power can write that state, so the
-writer is checked, and so is everyone's right to read the archive. That right is checked again at
-every turn, because members change.
+At a session's first message, the room's state is checked for an archive that belongs to the
+session. For a thread that state is the fold index, and for a segment room it is the lifecycle
+state. Anyone with a high enough power level can write that state, so its sender must be trusted.
+Everyone in the room must also be allowed to read the archive. That is checked again at every turn,
+because a room's members change.
 """
 
 import asyncio
@@ -99,14 +100,14 @@ class Rehydrator:
         archive = await self._read_tail(path)
 
         def untrusted_writer(tx: Tx) -> UserId | None:
-            # The writer comes from the sync. Where a server ignores `format=event`, content
-            # shaped like an event could name any sender that it liked.
+            # Take the sender from the synced state, and not from the server's reply. If a server
+            # ignores `format=event`, content that imitates an event could claim any sender.
             stored = room_state_queries.find(tx, room, kind, key)
             writer = stored.sender if stored and stored.content == index else UserId("")
             own = archive.room and room in room_successors.versions(tx, archive.room)
             if own or is_trusted_writer(self._env.settings.current, writer):
                 return None
-            # In this transaction, so that `on_state_changed` can only come after it.
+            # Do this in the same transaction, so that it cannot undo a later `on_state_changed`.
             rehydration_queries.mark_unseeded(tx, session.key)
             return writer
 

@@ -1,7 +1,8 @@
 """Queries on seeds. A seed records which archive a session continues.
 
-The tail itself is the session's `archive_excerpt`. To withhold it is to drop the excerpt and keep
-the seed, so that the next turn reads the archive again if it may.
+The text from the end of the archive is stored as the session's `archive_excerpt`. "Withholding" an
+archive means deleting that excerpt but keeping the seed. The next turn then reads the archive
+again, if everyone in the room may see it.
 """
 
 from collections.abc import Sequence
@@ -46,7 +47,7 @@ def withhold(tx: Tx, key: SessionKey) -> None:
 
 
 def withhold_quoting(tx: Tx, event: EventId) -> None:
-    # An underscore in the id may match too much, which costs only a second read of the file.
+    # In LIKE, an underscore in the id matches any character. A false match only causes a re-read.
     for (key,) in tx.all("SELECT session_key FROM seeds WHERE events LIKE ?", f"%{event}%"):
         withhold(tx, key)
 

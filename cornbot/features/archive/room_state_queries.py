@@ -53,7 +53,10 @@ def possibly_containing(tx: Tx, kind: str, texts: list[str]) -> list[StoredState
 
 
 def members(tx: Tx, room: RoomId, *memberships: str) -> set[UserId]:
-    """Return nobody for a room that the bot has left, since its stored state may be outdated."""
+    """Return the users who have one of these memberships in the room.
+
+    The result is empty if the bot has left the room, because the stored state may be outdated.
+    """
     rows = tx.all(
         "SELECT state_key FROM room_state s JOIN rooms r ON r.room_id = s.room_id"
         " WHERE s.room_id = ? AND r.membership = 'join' AND type = 'm.room.member'"

@@ -176,7 +176,7 @@ class RoomUpgradeMigrator:
             sessions.ensure(tx, target, new.id, root)
             if transcript.last(tx, source, 1):
                 move_session(tx, self._env.features, source, target)
-            # This holds even where the bot has no power to write the index.
+            # The seed links the thread to its archive even if the bot may not write the fold index.
             if archive and not rehydration_queries.find(tx, target):
                 rehydration_queries.store_seed(tx, target, archive.path, archive.room, None)
 
@@ -220,7 +220,8 @@ def move_session(tx: Tx, features: FeatureSet, source: SessionKey, target: Sessi
     sessions.copy_prompt_source(tx, source, target)
     ends = "SELECT MIN(position), MAX(position) FROM messages WHERE session_key = ?"
     first, last = tx.all(ends, target)[0][0], tx.all(ends, source)[0][1]
-    # They get positions below 1, like backfilled messages, so the target's own keep theirs.
+    # The moved messages get positions below 1, as backfilled ones do, so the target's need not
+    # move.
     shift = min(first or 0, 0) - 1 - (last or 0)
     tx.execute("UPDATE messages SET position = position + ? WHERE session_key = ?", shift, source)
     cleared_sessions.move_messages(tx, source, target)

@@ -70,7 +70,7 @@ class SegmentRoomCreator:
         if segment is None:
             log.warning("No segment is filed for %s, because everyone has left.", pending.home)
         else:
-            # The notice comes last, so until it is there an invitation may be missing.
+            # The notice is sent last, so if it is missing, some invitations may be missing too.
             if operation not in await room_admin.find_notices(segment.id, [room_admin.user_id], 10):
                 segment = await room_admin.invite(
                     segment, invited.keys() - segment.members("leave")
@@ -91,7 +91,7 @@ class SegmentRoomCreator:
             and name_event.event
             and name_event.sender == self._room_admin.user_id
         ):
-            # Otherwise the new name's event would carry the old one, as its previous content.
+            # Redact the old name first, or the new event would show it as its previous content.
             await self._room_admin.redact(segment.id, name_event.event)
             await self._room_admin.put_state(segment.id, "m.room.name", {"name": name})
 

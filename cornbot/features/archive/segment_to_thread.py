@@ -1,8 +1,9 @@
 """Fold one segment into a thread of a topic room.
 
 A fold adds the segment's messages to its archive, posts a root notice in the topic room, writes the
-index entry, tombstones the segment, and marks it as folded. Only that last step commits. Each step
-first looks whether it has been done, so a fold can be interrupted anywhere and run again.
+index entry, tombstones the segment, and marks it as folded. The fold counts as done only after that
+last step. Each step first checks whether it has already been done, so a fold can be interrupted
+anywhere and run again.
 """
 
 import asyncio
@@ -137,7 +138,8 @@ class FoldRunner:
         for topic in self.topics.available_to(origin):
             writer = topic.get(LIFECYCLE).sender
             senders = sorted({bot, writer, segment.get(LIFECYCLE).sender})
-            # Without a plan, only a lost state folder or another tool can have left a root.
+            # Search fewer notices if no plan is stored. A root can then exist only if the state
+            # folder was lost, or if another tool posted the root.
             posted = await self.room_admin.find_notices(topic.id, senders, 100 if plan else 1)
             if found := posted.get(derived_id("root", segment.id)) or posted.get(segment.id):
                 return topic, found

@@ -162,11 +162,11 @@ class _Sweep:
         def may_be_a_topic(tx: Tx) -> bool:
             if known := room_state_queries.find(tx, room, LIFECYCLE):
                 return known.content.get("state") == "topic"
-            # One that the bot has just made may not have come through the sync yet.
+            # A topic room that the bot has just created may not have arrived through sync yet.
             made = room_state_queries.find(tx, room, "m.room.create")
             return not made or made.sender == self._room_admin.user_id
 
-        # A topic room that went unseen would be created a second time.
+        # Stop the sweep, because skipping a topic room could lead to a duplicate being created.
         if error.is_retryable and await self._env.db.read(may_be_a_topic):
             raise error
         self._unreadable.add(room)

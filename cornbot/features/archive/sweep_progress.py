@@ -1,4 +1,4 @@
-"""What `cornbot fold` asks for, and what a sweep reports back as it goes."""
+"""The request that `cornbot fold` sends to start a sweep, and the progress reports that it gets."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

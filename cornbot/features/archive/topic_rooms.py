@@ -22,11 +22,11 @@ class SegmentOrigin:
     """The home room that a segment was cleared from."""
 
     home: RoomState
-    """The state of its newest version."""
+    """The state of the home room, or of its newest upgrade."""
     versions: frozenset[RoomId]
     """The home room and each of its upgrades."""
     encrypted: bool
-    """Whether the home room or the segment is."""
+    """Whether the home room or the segment is encrypted."""
 
 
 def topic_label(topic: RoomState) -> str:
@@ -86,7 +86,7 @@ class TopicRooms:
         ]
         invited = invitees(self.settings, origin.home)
         for candidate in [created, *named] if created else named:
-            # Asking the model took time, in which anyone may have been let in.
+            # Read the state again, because someone may have joined while the model was answering.
             topic = await self.refresh(candidate.id)
             if may_fold_into(self.settings, topic, origin, self.homes):
                 break
@@ -120,7 +120,10 @@ class TopicRooms:
     async def _add_to_space(
         self, topic: RoomState, origin: SegmentOrigin, invited: Mapping[UserId, int]
     ) -> None:
-        """Each set of people has its own Space, so that nobody learns of other people's topics."""
+        """Add the topic room to a Matrix Space, and create the Space if it is missing.
+
+        Each set of people has its own Space, so that nobody learns of other people's topics.
+        """
         room_admin, bot = self.room_admin, self.room_admin.user_id
         if any(self._spaces(topic)):
             space_id = next(iter(self._spaces(topic)))

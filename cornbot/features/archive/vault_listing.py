@@ -23,7 +23,7 @@ class Listing:
 def stamp_of(root: Path, path: str) -> str | None:
     """Return the stamp of one file or folder, or None if it is gone."""
     try:
-        # Making a Path would take longer than the call, which a search makes for each result.
+        # A search calls this for each result, and building a Path is slower than `os.stat` itself.
         return _stamp(os.stat(f"{root}/{path}"))  # noqa: PTH116
     except OSError:
         return None
@@ -58,5 +58,5 @@ def list_vault(root: Path) -> Listing:
 
 
 def _stamp(status: os.stat_result) -> str:
-    # The change time moves even when a tool puts the modification time back.
+    # Unlike the modification time, the change time (ctime) cannot be set back by a tool.
     return f"{status.st_size} {status.st_ctime_ns} {status.st_ino}"

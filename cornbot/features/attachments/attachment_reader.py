@@ -36,7 +36,7 @@ VOICE_LABEL = "(voice message, transcribed) "
 _MAX_OPEN_FILES = 8
 _MAX_OPEN_FILES_PER_ROOM = 2
 _DOWNLOAD_SECONDS = 180
-# Not without end, because the server that a file comes from may be gone for good.
+# Attempts are limited, because the server that a file comes from may be gone for good.
 _DOWNLOAD_ATTEMPTS = 7
 _DEFAULT_CONTEXT_TOKENS = 4096
 _MAX_NAME_CHARS = 120
@@ -89,7 +89,7 @@ class _Content:
 
 
 class AttachmentReader:
-    """Reads attachments for all rooms, which take turns at its limits."""
+    """Reads attachments for all rooms. Downloads and decoding are shared fairly between rooms."""
 
     def __init__(
         self, settings: LiveSettings, db: Database, clock: Clock, models: Models, client: Client
@@ -273,7 +273,7 @@ class AttachmentReader:
 
 
 def _transcribed_before(session: Session, entry: Entry, tx: Tx) -> Entry | None:
-    """Return a voice message as an interrupted run stored it, so that it is paid for once."""
+    """Return the transcription that an interrupted run stored, so that it is not paid for twice."""
     stored = transcript.find(tx, session.key, entry.id)
     if stored and stored.text.startswith(VOICE_LABEL):
         return replace(entry, text=corrected(stored.text, entry.text))

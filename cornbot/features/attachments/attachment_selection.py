@@ -36,7 +36,10 @@ class _Reference:
 
     entry: Entry
     is_explicit: bool
-    """True for a reply or a thread on it. False if it was merely posted just before."""
+    """Whether the question replies to the attachment, or is in a thread that starts with it.
+
+    False means that the attachment was only posted just before the question.
+    """
 
 
 class AttachmentPreprocessor:
@@ -114,7 +117,10 @@ class AttachmentPreprocessor:
     async def _run_unless_stopped(
         self, session: Session, item: QueuedMessage, work: Coroutine[None, None, Entry | None]
     ) -> Entry | None:
-        """Run `work`, but watch for `!stop` and explain a long wait, as no run does so yet."""
+        """Run `work`, cancel it on `!stop`, and post a notice if it takes long.
+
+        A run normally does both, but attachments are read before the run starts.
+        """
         done, task = asyncio.Event(), asyncio.create_task(work)
         task.add_done_callback(lambda _: done.set())
         try:
@@ -152,7 +158,8 @@ def _count_attachments(session: Session, tx: Tx) -> int:
 
 
 def _refers_to_attachments(session: Session, item: QueuedMessage, tx: Tx) -> bool:
-    # A thread on an attachment must be backfilled first. Other threads do that beside the run.
+    # A thread whose root is an attachment must be backfilled before the run starts. Other threads
+    # are backfilled while the run is starting.
     if session.thread_root and not session.backfilled:
         copies = transcript.copies_of(tx, session.thread_root)
         if any(UNREAD.match(entry.text) or READ.match(entry.text) for _, entry in copies):
@@ -161,7 +168,10 @@ def _refers_to_attachments(session: Session, item: QueuedMessage, tx: Tx) -> boo
 
 
 def _source_session(session: Session, item: QueuedMessage) -> SessionKey:
-    """Return where the question was asked: the room, for one that opened a thread of its own."""
+    """Return the key of the session in which the question was asked.
+
+    For a question that opened a thread of its own, that is the room's main timeline.
+    """
     assert session.room_id
     return session_key(session.room_id) if session.thread_root == item.event_id else session.key
 
@@ -180,7 +190,10 @@ def _store(
 
 
 def _find_references(session: Session, item: QueuedMessage, tx: Tx) -> list[_Reference]:
-    """Look at the message replied to, the thread's root, and the asker's preceding messages."""
+    """Return the attachments that the question may be about, and that the session has not read.
+
+    The candidates are the message replied to, the thread's root, and the asker's last messages.
+    """
     source = _source_session(session, item)
     targets = filter(None, (item.reply_to, session.thread_root))
     explicit = (transcript.find(tx, source, MessageId(each)) for each in targets)

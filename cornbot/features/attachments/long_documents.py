@@ -19,7 +19,8 @@ from cornbot.db.interface import Tx, placeholders
 from cornbot.feature import EraseMessages, EraseUser, Erasure, MessageRef, TurnContext
 
 _MAX_LISTED = 10
-# The share of the context for one part, which leaves space for the document's start and more parts.
+# One part may fill this share of the context. That leaves space for the start of the document, and
+# for further parts.
 _PART_SHARE = 1 / 8
 _DEFAULT_PART_TOKENS = 500
 _CHARS_BEFORE_MATCH = 200
@@ -84,7 +85,7 @@ def export(tx: Tx, user: UserId) -> list[Json]:
 
 
 def move(tx: Tx, old: Session, new: Session) -> None:
-    """Follow a conversation into an upgraded room."""
+    """Move a conversation's documents to the room that its room was upgraded to."""
     tx.execute(
         "UPDATE documents SET room_id = ? WHERE room_id = ?"
         " AND event_id IN (SELECT event_id FROM messages WHERE session_key IN (?, ?))",

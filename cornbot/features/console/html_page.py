@@ -9,7 +9,8 @@ from aiohttp import web
 
 from cornbot.route_types import ApiError, ApiRequest, Route
 
-# They share one scope, in this order. Separate files would have to be served without the token.
+# The scripts are joined in this order, and share one scope. They are put inline because separate
+# files would have to be served without authentication.
 _SCRIPTS = ("dom", "parts", "charts", "views", "memory", "run", "app")
 _STYLES = ("frame", "parts")
 
@@ -21,7 +22,11 @@ def route() -> Route:
 
 
 async def _serve(call: ApiRequest) -> web.Response:
-    """A browser cannot send the token with a link, so the 401 that it gets asks for it."""
+    """Serve the page.
+
+    A browser cannot send the token when it follows a link. It gets the same page with status 401,
+    and the page then asks for the token.
+    """
     if call.caller and not call.authorized:
         raise ApiError(403, "forbidden", "The console needs http.token, not a scoped token.")
     if not call.authorized and "text/html" not in call.request.headers.get("Accept", ""):

@@ -1,4 +1,4 @@
-"""The console's memory pages: search, what an answer was given and why, and erasing."""
+"""The console's memory pages: search memory, show what an answer recalled, forget a message."""
 
 import logging
 from collections.abc import Collection
@@ -43,7 +43,7 @@ class RememberedMessage:
     at: float
     text: str
     shared_words: list[str]
-    """Its words that the search or the question has too, in any inflection."""
+    """The message's words that also occur in the search or the question, in any inflection."""
     times_given: int
 
 

@@ -221,7 +221,11 @@ def question_in_room(tx: Tx, key: SessionKey, answer: MessageId) -> str | None:
 
 
 def _question_over_http(tx: Tx, run: RunRow) -> str | None:
-    """Nothing links an HTTP run to its input, so take the one stored since the answer before."""
+    """Return the question of an HTTP run.
+
+    No row links such a run to its input, so take the first user message that was stored after the
+    previous answer.
+    """
     text: str | None = tx.value(
         "SELECT text FROM messages WHERE session_key = ? AND role = 'user' AND created_at <= ?"
         " AND created_at >= (SELECT COALESCE(MAX(ended_at), 0) FROM runs WHERE session_key = ?"
@@ -278,7 +282,7 @@ def _as_title(text: str | None) -> str | None:
     return text and text[:TITLE_CHARS]
 
 
-# What answers were given from memory. With a message's id, only the answers that were given it.
+# Answers that were given old messages from memory. `message` selects those given that message.
 
 
 def count_answers_given_memory(tx: Tx, message: str | None = None) -> int:

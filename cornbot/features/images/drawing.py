@@ -1,8 +1,8 @@
 """Carry out `!image` and `generate_image`: check access, find the original, draw, and post.
 
-A picture is queued for upload under an id derived from its command or tool call, in the
-transaction that counts its cost. When a crash makes that run again, it finds the upload, so the
-picture is neither drawn nor counted twice.
+One transaction counts a picture's cost and queues the picture for upload. The upload's id is
+derived from the command or the tool call. If that command or call runs again after a crash, it
+finds the existing upload, so the picture is neither drawn nor counted twice.
 """
 
 import asyncio
@@ -65,7 +65,7 @@ class _Request:
     source: EventId | None
     """An event whose picture is edited, if it has one."""
     is_wanted: Callable[[Tx], bool]
-    """False once what asked for the picture has been removed."""
+    """Returns False if the command or answer that asked for the picture was stopped or removed."""
     command: EventId | None = None
 
 
@@ -85,7 +85,8 @@ class Drawing:
         self._clock = clock
         self._client = client
         self._history = history
-        # One for each person, so that nobody passes a budget by asking in many threads at once.
+        # Allow one picture at a time for each person, so that nobody can exceed a budget by asking
+        # in many threads at once.
         self._limit = FairLimit(_MAX_AT_ONCE, per_owner=1)
         self._decoder_lock = asyncio.Lock()
 
@@ -170,7 +171,8 @@ class Drawing:
             raise Refused(f"Describe the picture in at most {_MAX_PROMPT_CHARS:,} characters.")
         await self._db.read(lambda tx: check_budgets(tx, settings, user, room))
         original = await self._load_picture(session, request.source) if request.source else None
-        # It imports OpenAI's library, which takes most of a second.
+        # Import in a thread, because this module loads OpenAI's library, which takes most of a
+        # second.
         await asyncio.to_thread(importlib.import_module, "cornbot.features.images.image_api_client")
         from cornbot.features.images.image_api_client import request_picture
 

@@ -52,7 +52,8 @@ async def request_picture(
     settings: ImageSettings, prompt: str, original: Image | None, max_bytes: int
 ) -> Picture:
     """Draw a picture, or edit `original`. Raises ServiceError."""
-    # OpenAI's models always send Base64 and refuse this parameter. Others default to an address.
+    # OpenAI's models always return Base64, and reject `response_format`. Other servers return a URL
+    # unless they are asked for Base64.
     always_base64 = is_openai_itself(settings.base_url) or "gpt-image" in settings.name
     async with openai_client(settings, _SERVICE) as client:
         images = client.images.with_streaming_response

@@ -2,7 +2,8 @@
 
 A message has `content` blocks, and a `text` that repeats them with reasoning and placeholders for
 tool calls mixed in. Older exports have only `text`. Long pasted text and uploaded documents are
-`attachments`, whose text is in the export. Of `files`, such as pictures, only the names are.
+`attachments`, whose text is in the export. For `files`, such as pictures, the export has only the
+names.
 """
 
 from cornbot.core.ids import Json

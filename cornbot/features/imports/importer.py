@@ -86,7 +86,8 @@ async def import_conversations(
 ) -> ImportResult:
     """Write the new messages to the vault: all of them or, if that fails, none.
 
-    Without an `owner`, it is the room's only member besides the bot, if there is just one.
+    `owner` is recorded as the sender of the questions in a ChatGPT or Claude export. It defaults to
+    the room's only member besides the bot, if there is just one.
     """
     vault, now = Vault(settings.storage.vault), clock.now()
     ids = {i for each in conversations for b in _blocks(room, each, None, now) for i in b.ids}
@@ -148,7 +149,7 @@ def _archived_ids(vault: Vault, room: RoomId) -> set[str]:
 def _blocks(
     room: RoomId, conversation: Conversation, owner: UserId | None, now: float
 ) -> list[Block]:
-    """A message without a time takes that of the one before it."""
+    """Convert the messages to archive blocks. A message with no time gets the previous one's."""
     times = (message.at for message in conversation.messages)
     at = conversation.started or next(filter(None, times), now)
     blocks = []

@@ -15,7 +15,10 @@ _DRAWN_ON = 5
 def record_given(
     tx: Tx, key: SessionKey, answer: MessageId, passages: Sequence[Passage], *, by_tool: bool
 ) -> None:
-    """Store an answer's passages, best first. Earlier answers keep only what erasure needs."""
+    """Record the passages that an answer was given, best first.
+
+    For the session's earlier answers, only the rows that erasure needs are kept.
+    """
     tx.execute(
         "DELETE FROM memory_given WHERE session_key = ? AND by_tool = 0"
         " AND (answer = ? AND ? = 0 OR answer <> ? AND place >= ?)",
@@ -41,13 +44,13 @@ def given_to_last_answer(tx: Tx, key: SessionKey) -> list[str]:
 def forget_derived_answers(tx: Tx, column: str, values: Collection[str]) -> None:
     """Exclude the answers that were given a message whose `column` has one of these values.
 
-    They stay in their conversations, but leave memory, since they may repeat the messages. Their
-    stored tool results, which do quote them, are deleted.
+    The answers stay in their conversations, but are removed from memory, because they may repeat
+    those messages. Their stored tool results quote the messages, and are deleted.
     """
     sql = f"DELETE FROM memory_given WHERE {column} IN ({{}})"
     rows = list(select_in(tx, f"{sql} RETURNING session_key, answer, place, by_tool", values))
     for key, answer in {(key, answer) for key, answer, _, by_tool in rows if by_tool}:
-        # By id alone, because `!clear` or an upgrade may have given it another key.
+        # Match by id only, because `!clear` or a room upgrade may have changed the session key.
         tx.execute("DELETE FROM records WHERE message_id = ?", answer)
         runs.forget(tx, key, answer)
     answers = {(answer, key) for key, answer, place, _ in rows if place < _DRAWN_ON}

@@ -1,7 +1,7 @@
 """Embed the index's passages in the background, and each question when it is asked.
 
-A failure here never fails a turn. After one, questions are searched by words alone until the
-embedder has answered again.
+A failure here never fails a turn. After a failure, searches use only keywords until the embedder
+responds again.
 """
 
 import asyncio

@@ -47,7 +47,7 @@ _HELP = (
 
 
 class MemoryCommands:
-    """`before_use` is awaited when memory is turned on in a room."""
+    """The memory commands. `before_use` is awaited when memory is turned on in a room."""
 
     def __init__(
         self, clock: Clock, search: Search, before_use: Callable[[RoomId], Awaitable[None]]
@@ -82,7 +82,8 @@ class MemoryCommands:
     async def _set_mode(self, call: Invocation, mode: Mode) -> None:
         room, thread = call.room_id, call.session.thread_root
         room_mode = await call.db.read(lambda tx: mode_at(tx, call.settings, room))
-        # Anyone may turn memory down in their own thread. Turning it up also affects others.
+        # Anyone may make the bot remember less in a thread where only they have written. Every
+        # other change affects other people, so it needs a moderator.
         remembers_more = list(Mode).index(mode) < list(Mode).index(room_mode)
         if not thread or remembers_more or await call.db.read(lambda tx: _others_spoke(tx, call)):
             await call.require_moderator("change what I remember")

@@ -24,7 +24,7 @@ _ONNX_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 
 class Embedder(Protocol):
     async def embed(self, texts: Sequence[str]) -> Vector:
-        """Return a row of length 1 for each text. Raises EmbeddingError."""
+        """Return a matrix with one unit vector for each text. Raises EmbeddingError."""
 
     async def close(self) -> None: ...
 
@@ -34,7 +34,10 @@ def create_embedder(settings: EmbeddingSettings) -> Embedder:
 
 
 class HttpEmbedder:
-    """Both protocols are one POST, so the SDKs would add only their import time and memory."""
+    """Gets embeddings from Ollama or from an OpenAI-compatible server.
+
+    Each API needs only one POST request, so their SDKs would just add import time and memory.
+    """
 
     def __init__(self, settings: EmbeddingSettings) -> None:
         self._name = settings.name
@@ -150,7 +153,8 @@ class LocalEmbedder:
         raise FileNotFoundError(names[0])
 
     def _run(self, text: str) -> Any:
-        # One text at a time needs no padding, and a quantized model's result depends on its batch.
+        # Texts are embedded one at a time. That needs no padding, and in a batch a quantized
+        # model's result for one text would depend on the other texts.
         ids = np.array([self._tokenizer.encode(text).ids], np.int64)
         inputs = {
             "input_ids": ids,

@@ -10,7 +10,7 @@ from cornbot.features.memory.reindex_queue import ChangeKind, add_changes
 
 
 def exclude(tx: Tx, room: RoomId, ids: Iterable[str]) -> None:
-    """Keep messages out of memory that the index does not hold yet."""
+    """Keep messages out of memory. For messages that may already be indexed, use `forget`."""
     sql = "INSERT INTO memory_exclusions VALUES (?, ?) ON CONFLICT DO NOTHING"
     tx.many(sql, [(message, room) for message in ids])
 

@@ -137,7 +137,7 @@ class Memory(Feature):
         if not incoming.live:
             return False
         if isinstance(event, Redaction):
-            # Until its session gets to the redaction, this keeps the message from other sessions.
+            # Hide the message from other sessions until its own session has handled the redaction.
             target = replies.edit_target(tx, event.target)
             edited = [*filter(None, [target]), *transcript_queries.remove_edits(tx, [event.target])]
             reindex_queue.add_changes(tx, ChangeKind.MESSAGE, edited, cause=event.id)

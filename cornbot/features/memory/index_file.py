@@ -1,12 +1,12 @@
-"""The index: an SQLite file of its own, whichever database holds the rest.
+"""Store and query the memory search index, which is a separate SQLite file even with PostgreSQL.
 
 Every passage has a key, made of three numbers:
 
     source (25 bits) | group (18 bits) | place in the source (20 bits)
 
-A group is one room's legacy archives, or everything else of that room. So the keys alone tell
-which room a match is in and which matches are neighbours, and a search can go through thousands
-of matches without reading a row for each.
+A source is a session or an archive. Each room has up to two groups: one for its legacy archives,
+and one for all its other sources. So the keys alone tell which room a match is in and which matches
+are neighbours, and a search can go through thousands of matches without reading a row for each.
 
 The word index (FTS5) says only which passages hold a term. `ranking.py` does the scoring.
 Finding a passage's terms is the slow part of storing it, so a long text is stored without them,
@@ -44,7 +44,7 @@ GROUP_MASK = 2**_GROUP_BITS - 1
 CHARS_IN_A_STEP = 12_000
 """About this much text is indexed in one transaction, since a search has to wait for its end."""
 
-# Raise it whenever the schema or the terms change. The index is then rebuilt.
+# Increase this number whenever the schema or the terms change. The index is then rebuilt.
 _VERSION = 4
 _SCHEMA = """
 CREATE TABLE settings (name TEXT PRIMARY KEY, value NOT NULL);
@@ -293,7 +293,7 @@ class IndexFile:
     # Searching
 
     def filter(self, scope: Scope | None) -> Filter:
-        """Translate a scope, or with None allow everything."""
+        """Turn a scope into a filter. If `scope` is None, the filter allows every passage."""
         total = self.passage_count()
         if scope is None:
             return Filter("1", [row[0] for row in self._db.execute("SELECT id FROM groups")], total)
@@ -322,7 +322,8 @@ class IndexFile:
         sources = self._db.execute(
             f"SELECT DISTINCT source FROM mentions WHERE name {_IN_LIST}", (_json(ids),)
         ).fetchall()
-        # They are among the newest of their sources, so a long source is not read to its start.
+        # These messages are among the newest in their sources, so only the end of each source is
+        # read.
         sql = "SELECT key, id FROM passages WHERE key >= ? AND key < ? ORDER BY key DESC LIMIT ?"
         keys = [
             key
@@ -364,7 +365,7 @@ class IndexFile:
         }
 
     def passages(self, allowed: Filter, keys: Collection[int], mark: str = "") -> list[Passage]:
-        """Return the allowed passages with these keys, among whose terms `mark` occurs."""
+        """Return the allowed passages that have these keys, and whose terms contain `mark`."""
         sql = f"SELECT * FROM passages AS found WHERE key {_IN_LIST} AND {allowed.condition}"
         rows = self._db.execute(f"{sql} AND instr(terms, ?)", (_json(keys), mark)).fetchall()
         return self._passages(rows) if rows else []
@@ -496,7 +497,8 @@ class IndexFile:
             if previous < end_key:
                 new[previous] = row
 
-        # An answer gets its event once it has been posted, which changes none of its terms.
+        # An answer gets its event id only after it is posted. Its terms do not change, so only that
+        # column is updated.
         for key, row in new.items():
             if key in old and old[key].event != row.event:
                 self._db.execute("UPDATE passages SET event = ? WHERE key = ?", (row.event, key))

@@ -28,7 +28,7 @@ _NOT_DAMAGE = (
 
 
 class IndexThread:
-    """Starts no thread and creates no file until it is first used."""
+    """Gives async access to the index. The thread and the file are created on first use."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
@@ -57,7 +57,10 @@ class IndexThread:
         return await self.read(in_transaction)
 
     def signs(self, file: IndexFile) -> "SignIndex":
-        """Return the vectors' signs. Call it only from work that was given `file`."""
+        """Return the in-memory index of the stored vectors' sign bits, which vector search scans.
+
+        Call this only inside a function that was passed to `read` or `write`.
+        """
         from cornbot.features.memory.vector_search import SignIndex
 
         if self._signs is None:

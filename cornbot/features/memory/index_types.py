@@ -10,7 +10,8 @@ NO_ROOM = RoomId("")
 """Stands for the room of an archive that has none, such as one that another tool wrote."""
 
 
-# A search makes hundreds of these and of `Passage`, which takes far longer if they are frozen.
+# `Message` and `Passage` are not frozen. A search creates hundreds of them, and frozen dataclasses
+# are much slower to create.
 @dataclass(slots=True)
 class Message:
     """One remembered message, or one passage of a long message."""
@@ -68,7 +69,7 @@ class SourceContent:
     mentions: Collection[str] = ()
     """Every id and speaker in the source, also of the messages that were left out."""
     from_position: int | None = None
-    """If set, what the index holds before this position stays."""
+    """If set, `messages` starts at this position, and the indexed messages before it are kept."""
 
 
 @dataclass(slots=True)
@@ -82,7 +83,7 @@ class Passage:
     part: int
     part_count: int
     terms: str
-    """What it is indexed under, separated by spaces. Empty until that has been done."""
+    """The passage's search terms, separated by spaces. Empty until the terms have been indexed."""
 
 
 class EmbeddingError(CornbotError):

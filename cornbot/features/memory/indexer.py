@@ -4,8 +4,9 @@ The index stores a stamp for each source: a session's version, or a file's size 
 `_find_work` compares stamps, and `_step` reads a few of the sources that differ. Changes that no
 stamp shows, such as `!forget this`, are rows in the database, and make their sources stale.
 
-A job calls this after every change, and a search calls it first too, so that it usually finds
-nothing to do. Privacy does not depend on the index being current: `search.py` checks every result.
+A background job updates the index after every change. Each search also updates it first, but thanks
+to the job there is usually nothing left to do. Privacy does not depend on the index being current,
+because `search.py` checks every result.
 
 One room's import or long document must not slow down the turns of another. So a step is short,
 the job starts none while a turn searches, and a turn waits only for sources that it may see.
@@ -84,7 +85,10 @@ class Indexer:
         self._lock = asyncio.Lock()
         self._backlog = _Backlog()
         self._rereads = _Backlog()
-        """What `read_all_again` has left to do. It is current, so no search waits for it."""
+        """The sources that `read_all_again` has queued.
+
+        Their index entries are already current, so no search waits for them.
+        """
         self._searches = 0
         self._no_search = asyncio.Event()
         self._no_search.set()
@@ -243,7 +247,11 @@ class Indexer:
             self._sessions_seen_until = now - _CLOCK_SLACK_S
 
     def _compare_vault(self, file: IndexFile) -> None:
-        """Runs in the index's thread. A new or renamed file changes its folder's stamp."""
+        """Add the archives that differ from the index to the backlog. Runs in the index's thread.
+
+        The vault is listed only if a folder's stamp has changed, as it does when a file is added or
+        renamed.
+        """
         if self._generation != self._index.generation:
             self._generation = self._index.generation
             self.compare_all()

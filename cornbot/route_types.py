@@ -1,4 +1,7 @@
-"""What an HTTP route is made of. Importing this does not load the web server."""
+"""The types that HTTP routes use (route, request, caller, error), and request body parsing.
+
+Importing this module does not load the web server.
+"""
 
 import asyncio
 import json
@@ -76,7 +79,7 @@ class ApiRequest:
 
     @property
     def authorized(self) -> bool:
-        """Whether it carries the operator's token, which only a public route needs to ask."""
+        """Whether the request has the operator's token. Only public routes need to check this."""
         return self.caller is not None and self.caller.is_operator
 
     def param(self, name: str) -> str:
@@ -114,7 +117,7 @@ class ApiRequest:
 
 
 def parse_body(raw: bytes, model: type[Body], deepest: int) -> Body:
-    """Raises ApiError, naming the field, for anything that `model` does not describe."""
+    """Parse a JSON body into `model`. Raises ApiError, naming the field, if it does not fit."""
     data = parse_json(raw, deepest)
     if not isinstance(data, dict):
         raise ApiError(400, "invalid_request", "The body must be a JSON object.")
@@ -132,7 +135,7 @@ def parse_body(raw: bytes, model: type[Body], deepest: int) -> Body:
 
 
 def parse_json(raw: bytes, deepest: int) -> object:
-    """An empty body is an empty object."""
+    """Parse JSON that is nested at most `deepest` levels. An empty body gives an empty object."""
     too_deep = ApiError(
         400, "too_deep", f"The JSON is nested more than {deepest} deep (limits.json_depth)."
     )
@@ -181,7 +184,7 @@ class Route:
     public: bool = False
     """Served without a token."""
     scope: Scope | None = None
-    """The scope that opens it to a scoped token. The operator's token opens every route."""
+    """The scope that a scoped token needs for this route. The operator's token needs none."""
     rate_limited: bool = False
     """Whether it counts towards a scoped token's `turns_per_minute`."""
 

@@ -1,4 +1,4 @@
-"""Room aliases in the settings, turned into room ids."""
+"""Find the room aliases in the settings, resolve them, and replace them with room ids."""
 
 import asyncio
 import logging
@@ -16,12 +16,12 @@ Table = TypeVar("Table", bound=BaseModel)
 
 
 def with_rooms(settings: Settings, rename: Callable[[str], str]) -> Settings:
-    """The settings with every room that they name passed through `rename`."""
+    """Return a copy of the settings with each room id or alias replaced by `rename(room)`."""
     return _renamed(settings, lambda room, _key: rename(room))
 
 
 def rooms_named(settings: Settings) -> dict[str, str]:
-    """Each id and alias in the settings, with a key that names it."""
+    """Map each room id and alias in the settings to the name of a setting that contains it."""
     named: dict[str, str] = {}
 
     def note(room: str, key: str) -> str:
@@ -37,7 +37,10 @@ def aliases_in(settings: Settings) -> set[str]:
 
 
 def _renamed(settings: Settings, rename: Callable[[str, str], str]) -> Settings:
-    """The one list of the settings that name rooms. `rename` is given a room and its key."""
+    """Return a copy of the settings with each room replaced by `rename(room, setting_name)`.
+
+    This function is the only place that lists the settings which name rooms.
+    """
 
     def renamed(table: Table, name: str, field: str = "rooms") -> Table:
         listed = getattr(table, field)
@@ -73,7 +76,7 @@ def _renamed(settings: Settings, rename: Callable[[str, str], str]) -> Settings:
 async def resolve(
     client: Client, aliases: Iterable[str], known: Mapping[str, str]
 ) -> dict[str, str]:
-    """Where the server cannot say just now, what was known before stands."""
+    """Map aliases to room ids. If a lookup fails temporarily, use the id in `known`."""
 
     async def look_up(alias: str) -> tuple[str, object]:
         try:

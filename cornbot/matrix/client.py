@@ -41,7 +41,7 @@ class Client:
         self.user_id = UserId("")
         self.device_id = ""
         self.token: str | None = None
-        # Gives a new token when the server turns `token` down, or raises LoginError.
+        # Called when the server rejects `token`. It returns a new token or raises LoginError.
         self.renew: Callable[[], Awaitable[str]] | None = None
         self.renewed = asyncio.Event()
         self.clock = clock
@@ -109,7 +109,7 @@ class Client:
             if data is not None:
                 headers["Content-Type"] = media_type
             async with (
-                # Everything else waits for the sync, so the sync waits for nothing.
+                # /sync is exempt from the connection limit, since all other work depends on it.
                 nullcontext() if path == ("sync",) else self._connections.hold(_limit_key(path)),
                 self._send(method, url, headers, data, timeout) as response,
             ):
@@ -142,7 +142,8 @@ class Client:
         self, method: str, url: URL, headers: dict[str, str], data: bytes | None, timeout: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._http is None:
-            # Long enough that the connection of a typing notice is still open for the answer.
+            # The keep-alive is long enough for an answer to reuse the connection that was opened
+            # for its typing notice.
             connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=40)
             self._http = aiohttp.ClientSession(
                 connector=connector,
@@ -220,7 +221,7 @@ def _limit_key(path: tuple[str, ...]) -> str:
 
 
 def _escape_segment(part: str) -> str:
-    # A proxy would resolve bare dots, and so reach another endpoint.
+    # A proxy would treat "." and ".." as relative path segments, and call a different endpoint.
     return part.replace(".", "%2E") if part in (".", "..") else quote(part, "", errors="replace")
 
 
@@ -259,7 +260,7 @@ def _retry_after(body: Json, headers: Mapping[str, str]) -> float | None:
 
 
 def _describe_failure(error: Exception, timeout: float) -> str:
-    # An exception's own text may quote the request's headers.
+    # `str(error)` is not used, because it may quote the request's headers and so the token.
     if isinstance(error, TimeoutError):
         return f"no answer in {timeout:g} s"
     if isinstance(error, aiohttp.ClientConnectorCertificateError):

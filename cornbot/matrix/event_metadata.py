@@ -15,7 +15,7 @@ NOTICE = "ai.cornball.notice"
 
 @dataclass(frozen=True, slots=True)
 class EventMetadata:
-    """What one of the bot's events is. It holds only ids, because it is never encrypted."""
+    """Describes one of the bot's events. It holds no message text, as it is never encrypted."""
 
     kind: str = "status"
     """`answer`, `notice`, `clear` or `status`."""
@@ -24,11 +24,11 @@ class EventMetadata:
     final: bool = True
     """False for a draft, which an edit will replace."""
     thread: EventId | None = None
-    """The thread that it was meant for, even if the server refused the relation."""
+    """The thread that the event was meant for, even if the server refused the relation."""
     reply: str | None = None
-    """The reply that this event is, or is a part of."""
+    """The id of the reply that this event belongs to."""
     part: int = 0
-    """Its number within a long answer, from 0."""
+    """The event's position among the parts of a long answer, counted from 0."""
     txn: str = ""
     """The outbox's transaction id. This and `slot` are added when the event is sent."""
     slot: str = ""

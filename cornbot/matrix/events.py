@@ -51,7 +51,7 @@ class Event:
     """How old the homeserver said the event was when it delivered it."""
     content: Json
     metadata: EventMetadata | None
-    """What the bot attaches to its own events. Check the sender first: anyone can imitate it."""
+    """The metadata that the bot attaches to its events. Anyone can forge it: check the sender."""
 
 
 @dataclass(frozen=True, slots=True)

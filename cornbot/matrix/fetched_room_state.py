@@ -1,4 +1,4 @@
-"""A room's whole state, as the server gave it at one moment."""
+"""Fetch a room's whole state from the homeserver, and read members and power levels from it."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -33,7 +33,10 @@ _EMPTY_ENTRY = StateEntry(UserId(""), {})
 
 @dataclass(frozen=True, slots=True)
 class RoomState:
-    """A room's state by (type, state key). `rooms.Room` reads the stored state instead."""
+    """A copy of a room's state, keyed by (type, state key).
+
+    To read the state that is stored in the database, use the class `Room` instead.
+    """
 
     id: RoomId
     state: Mapping[tuple[str, str], StateEntry]
@@ -80,7 +83,7 @@ class RoomState:
         return RoomId(self.get("m.room.tombstone").text("replacement_room"))
 
     def key_recipients(self) -> KeyRecipients | None:
-        """Who gets the keys, or None in a room without encryption."""
+        """Return who is given the room's keys, or None if the room is not encrypted."""
         if not self.encrypted:
             return None
         visibility = self.get("m.room.history_visibility").text("history_visibility")

@@ -1,12 +1,13 @@
 """Catch up on rooms for which /sync left events out, without delaying the other rooms.
 
-An update with a gap is stored as it came, and so are that room's later updates. A task for that
-room reads the gap and releases them in order. If the gap cannot be read soon, they go on without
-it.
+A room's update that has a gap is held in the database, and so are that room's later updates. A task
+for that room fetches the missing events and then passes the updates to the inbox in order. If the
+missing events cannot be fetched soon, the updates are passed on without them.
 
-Two things are read again later, in a room with members on other servers. A gap is, because the
-homeserver may not have been able to fetch all of it yet. The state is, after it changed, because
-/sync does not always tell when a change has lost against a concurrent one.
+In a room with members on other servers, this module also schedules two kinds of recheck. A gap is
+read again later, because the homeserver may not have fetched all of its events yet. The room's
+state is fetched again after it changes, because /sync does not always report that a change was
+overruled by a concurrent one.
 """
 
 import asyncio
@@ -65,7 +66,8 @@ class Backlog:
         self._inbox = inbox
         self._timing = timing
         self._held = Counter[RoomId]()
-        # A room and its recheck's gap for each running task. None is the task that releases.
+        # One (room, gap) pair for each running task. The gap identifies a recheck, and is None for
+        # the task that releases the room's held updates.
         self._busy: set[tuple[RoomId, str | None]] = set()
         self._readers = asyncio.Semaphore(_READERS)
         # A separate limit, so that stuck rechecks cannot delay a held room.
@@ -76,7 +78,7 @@ class Backlog:
         self._held = Counter(await self._db.read(held_sync_updates.held_counts))
 
     def must_hold(self, update: RoomUpdate) -> bool:
-        """Whether the update has a gap, or has to wait behind one that has."""
+        """Whether the update has a gap, or earlier updates of its room are still held."""
         return update.room in self._held or update.gap_start(self._client.user_id) is not None
 
     def hold(self, tx: Tx, update: RoomUpdate) -> None:
@@ -103,7 +105,7 @@ class Backlog:
             held_sync_updates.schedule(tx, update.room, held_sync_updates.STATE, {}, delay)
 
     async def release_all(self) -> None:
-        """Release what is held now. Not to be called while `run` runs."""
+        """Release all held updates. Do not call this while `run` is running."""
         async with asyncio.TaskGroup() as tasks:
             for room in list(self._held):
                 tasks.create_task(self._release(room))
@@ -220,7 +222,8 @@ class Backlog:
         }
 
         def correct(tx: Tx) -> None:
-            # A change that /sync brought meanwhile has scheduled the recheck anew.
+            # If /sync brought another change during the fetch, the fetched state may be outdated.
+            # That change has scheduled a new recheck, so do nothing here.
             if not held_sync_updates.finish(tx, recheck):
                 return
             if inbox.has_unrouted_state(tx, recheck.room):
@@ -238,7 +241,10 @@ class Backlog:
 
 
 def _remote_join_time(update: RoomUpdate, bot: UserId) -> int | None:
-    """When the bot joined, if it just did, and nobody else from its server is in the room."""
+    """Return the bot's join time in milliseconds, if it just joined through another server.
+
+    Returns None if the bot did not just join, or if another user of its server is in the room.
+    """
     if not update.just_joined:
         return None
     local = [

@@ -4,10 +4,10 @@ A gap is paged backwards until events appear whose ids are stored. The `to` para
 used: some servers ignore a sync token there, some leave out the first event after it, and
 Synapse hides whatever it fetched late from another server.
 
-One stored id is not always the end. While two servers are cut off, each extends the room on its
-own, and /messages then interleaves the events that the bot knows with those that it does not.
-The events of one server are always in order, though. So paging goes on until every server that
-has new events has also shown an old one.
+The first stored id does not always mark the end of the gap. While two servers cannot reach each
+other, each adds events to the room on its own, and /messages later interleaves the events that the
+bot knows with those that it does not. The events of any one server are always in order, though. So
+paging continues until it has reached a known event from every server that has new ones.
 """
 
 import logging
@@ -37,7 +37,10 @@ _MAX_PULLED = 10
 
 @dataclass(frozen=True, slots=True)
 class Gap:
-    """The place in a room where events are missing. It is stored, so its field names must stay."""
+    """The place in a room where events are missing.
+
+    Gaps are stored in the database as JSON, so the fields must not be renamed.
+    """
 
     start: str
     """The token to page backwards from."""
@@ -83,7 +86,7 @@ class GapScanner:
         return self._met_known and not self._open_origins
 
     def _take_after_join(self, raw: Json) -> None:
-        # Events that were seen before stay in, since they show where the invitation was.
+        # Keep events that were seen before too, since they show where the bot's invitation was.
         self.found.append(raw)
         joins = sync_batch.membership(raw, self._timing.bot) == "join"
         self._old_events += bool(self._old_events or joins or self._is_too_old(raw))
@@ -91,7 +94,7 @@ class GapScanner:
     def _ends_gap(self, raw: Json, stored: Seen | None) -> bool:
         if stored:
             return stored.boundary
-        # An event that the bot answered before it began to store ids.
+        # Earlier versions did not store event ids, so an answered event also ends the gap.
         answered = text_at(raw, "event_id") in self._answered
         return answered or sync_batch.is_beginning(raw, self._timing.bot)
 
@@ -131,9 +134,9 @@ async def read_gap(
 async def pull_concurrent(client: Client, room: RoomId, joined_at_ms: int) -> None:
     """Have the homeserver fetch what was written on another server while the bot was joining.
 
-    That server does not send such an event, because the bot was no member when it was made. But
-    asked for an event newer than any that it has, a homeserver turns to the others, and keeps
-    what they give. /messages then lists it.
+    The other server does not send such an event, because the bot was not yet a member when it was
+    written. But when a homeserver is asked for an event newer than any that it has, it asks the
+    other servers and stores what they return. /messages then lists the event.
     """
     newest = joined_at_ms
     # The answer is 404 when there is nothing newer, and from servers that lack the endpoint.

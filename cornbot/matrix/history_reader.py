@@ -33,7 +33,7 @@ _LOOKUPS_AT_ONCE = 8
 
 
 class _TimelineEdits:
-    """The edits in as much of a room's timeline as has been read, back from its newest event."""
+    """Collects edits while a room's timeline is read backwards from its newest event."""
 
     def __init__(self, pages: AsyncGenerator[list[Json]]) -> None:
         self._pages = pages
@@ -51,7 +51,7 @@ class _TimelineEdits:
                     self._edits[text_at(relation, "event_id")].append(each)
 
     def of(self, raw: Json) -> list[Json] | None:
-        """An event's edits, newest first. None if the reading has not reached that event."""
+        """Return an event's edits, newest first, or None if the event has not been reached yet."""
         event_id = text_at(raw, "event_id")
         return self._edits.get(event_id, []) if event_id in self._passed else None
 
@@ -82,7 +82,8 @@ class HistoryReader:
             if error.is_retryable:
                 raise
             return None
-        # The state is that of the last event returned, so it is too new if `limit` was ignored.
+        # /context returns the state at the last event in its response. If the server ignored
+        # `limit` and returned later events, that state is too new.
         if context.get("events_after") or not context.get("state"):
             return None
         state = {
@@ -135,7 +136,8 @@ class HistoryReader:
             async for page in pages:
                 self._detect_bundling(page)
                 if page and not self._server_bundles_edits:
-                    # No more pages than the rounds of lookups that they could save.
+                    # Reading the timeline replaces looking up each message's edits. Read at most as
+                    # many pages as those lookups would take rounds of requests.
                     await edits.read_to(page[-1], len(page) // _LOOKUPS_AT_ONCE)
                 for start in range(0, len(page), _LOOKUPS_AT_ONCE):
                     group = page[start : start + _LOOKUPS_AT_ONCE]
@@ -208,7 +210,7 @@ class HistoryReader:
     async def _apply_newest(
         self, room: RoomId, message: RoomMessage, newest_first: Sequence[Json]
     ) -> RoomMessage | None:
-        """The message with the first of these that is a valid edit of it, if any is."""
+        """Apply the first valid edit in `newest_first`. Return None if there is no valid edit."""
         for raw in newest_first:
             edit = await self._decrypt_and_parse(room, raw)
             # Continuwuity also lists the edits of the message's replies.

@@ -43,7 +43,7 @@ class IncomingEvent:
     live: bool
     """False for history from before the first start, or before the invitation."""
     delayed: bool
-    """Whether it is known to have come late, through no fault of its sender."""
+    """Whether the event is known to have arrived late, for example after an outage."""
     age_s: float
 
 
@@ -167,7 +167,7 @@ class Inbox:
         except CornbotError:
             raise
         except Exception:
-            # One bad event must not cost the others, so find it.
+            # Route the events one by one, so that only the event that raises is skipped.
             for each in parsed:
                 try:
                     await self._db.write(partial(self._route_or_park, [each]))

@@ -22,7 +22,7 @@ _MAX_REFUSALS = 8
 
 
 class Invitations:
-    """Joins a room if `[access]` lists the room or the inviter, and otherwise rejects it."""
+    """Accepts an invitation if `[access]` lists the room or the inviter, or else rejects it."""
 
     def __init__(
         self,
@@ -43,7 +43,8 @@ class Invitations:
 
     async def _answer(self, invitation: Invitation) -> None:
         room, inviter = invitation.room_id, invitation.inviter
-        # The room may be newer than the configuration that names it by an alias.
+        # The configuration may name this room by an alias that did not exist when the aliases were
+        # last resolved.
         await self._resolve_aliases()
         access = self._settings.current.access
         accept = may_invite(access, inviter or UserId("")) or room in access.rooms

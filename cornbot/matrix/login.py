@@ -36,7 +36,7 @@ from cornbot.matrix.secret_files import read_private, write_private
 log = logging.getLogger(__name__)
 
 LOGIN_FILE = "login.json"
-# Names the device that the encryption store beside it belongs to.
+# This file holds the id of the device that the encryption store belongs to.
 DEVICE_FILE = f"{keystore.FOLDER_NAME}/device"
 
 _LOOKUP_TIMEOUT_S = 10
@@ -242,7 +242,11 @@ class _Login:
         client.renew = self._renew
 
     async def _request_with_retry(self, *request: str, **options: Any) -> Json:
-        """Retry through outages. At an address that has worked, a proxy's refusal is one too."""
+        """Make a request, and retry it during outages.
+
+        If this address has worked before, a refusal that comes from a proxy counts as an outage
+        too.
+        """
 
         def is_from_proxy(error: BaseException) -> bool:
             if not isinstance(error, MatrixError) or error.account_blocked:

@@ -1,4 +1,4 @@
-"""Turn a text that waits in the outbox as Markdown into a bounded number of events."""
+"""Render Markdown from the outbox into at most ten messages, and a file for any remainder."""
 
 import asyncio
 import time
@@ -18,10 +18,10 @@ _PAUSE_S = 0.03
 
 
 async def expand_in_thread(event: Outgoing) -> list[Outgoing]:
-    """Like `expand`, for a long text.
+    """Run `expand` in a worker thread. Use this for a long text.
 
-    A thread that renders holds the GIL, and all but stops the turns of other rooms. So it rests
-    between two parts, for about as long as one takes.
+    Rendering holds the GIL, which nearly stops the turns in other rooms. So the thread sleeps
+    between two parts, for about as long as one part takes to render.
     """
     return await asyncio.to_thread(expand, event, _PAUSE_S)
 
@@ -70,7 +70,8 @@ def _numbered(event: Outgoing, number: int) -> Outgoing:
 def _file_content(template: Json, text: str) -> Json:
     return {
         **template,
-        # Reading the room back must not take the file's name for more words of the answer.
+        # Mark the file as a status, so that its name is not taken for part of the answer when the
+        # bot reads the room's history.
         event_metadata.KEY: {**template[event_metadata.KEY], "kind": "status"},
         "msgtype": "m.file",
         "body": FILE_NAME,

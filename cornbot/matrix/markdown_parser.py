@@ -61,7 +61,8 @@ def _parser(*, inline: bool) -> MarkdownIt:
     parser.inline = _InlineParser()
     parser.configure("commonmark", {"html": False, "maxNesting": MAX_NESTING})
     parser.block.ruler.before("table", "step", _step, {"alt": ["paragraph", "blockquote", "list"]})
-    # Link definitions would vanish from the answer, and from every part of a split one but one.
+    # Link definitions ("[1]: https://…") are disabled. They would not be shown, and in a split
+    # answer they would work only in the part that contains them.
     parser.enable(["table", "strikethrough"]).disable("reference")
     parser.block.ruler.at("fence", _fence, {"alt": ["paragraph", "blockquote", "list"]})
     parser.block.ruler.at("table", _table, {"alt": ["paragraph"]})
@@ -113,7 +114,10 @@ class _InlineParser(ParserInline):
 
 
 def _step(state: StateBlock | StateInline, *_: object) -> bool:
-    """Count one look ahead. Nested quotes and brackets make the parser repeat those many times."""
+    """Count one look-ahead by the parser, and raise _TooComplex when the limit is used up.
+
+    Nested quotes and brackets make the parser repeat its look-aheads many times.
+    """
     state.env["steps"] -= 1
     if state.env["steps"] < 0:
         raise _TooComplex
@@ -238,7 +242,8 @@ def _spoiler(state: StateInline, silent: bool) -> bool:
     match = _SPOILER.match(state.src, state.pos, state.posMax)
     if not match:
         return False
-    # One left open at the very end is still being written, and a draft must not give it away.
+    # An unclosed spoiler at the very end of the text is still being written. Treat it as a spoiler,
+    # so that a draft does not reveal it.
     if match[1][-1].isspace() if match[2] else not state.env["end"].endswith(match[0]):
         return False
     if not silent:
@@ -253,7 +258,7 @@ def _spoiler(state: StateInline, silent: bool) -> bool:
 
 
 def _line_break(state: StateInline, silent: bool) -> bool:
-    """`<br>` is the only way to break a line inside a table's cell."""
+    """Parse `<br>`, which is the only way to break a line inside a table cell."""
     match = _BREAK.match(state.src, state.pos, state.posMax)
     if not match:
         return False

@@ -91,7 +91,8 @@ def _inline(tokens: Sequence[Token], filter_text: Callable[[str], str]) -> str:
                 formula = escape(token.content)
                 pieces.append(f'<span data-mx-maths="{formula}"><code>{formula}</code></span>')
             case "image":
-                # Loading it would tell a stranger's server who reads the room, and what.
+                # Show a link instead. Loading the image would tell a third-party server who reads
+                # the room, and its URL could leak text from the conversation.
                 address = escape(str(token.attrs["src"]))
                 label = escape(filter_text(token.content)) or filter_text(address)
                 pieces.append(label if links else f'<a href="{address}">{label}</a>')
@@ -118,7 +119,7 @@ def _rows(tokens: Iterator[Token]) -> list[Row]:
 
 
 def _table(rows: list[Row], filter_text: Callable[[str], str]) -> str:
-    """Element X runs the cells of an HTML table together, so none is ever sent."""
+    """Render a table as aligned text or as lists, as Element X runs HTML table cells together."""
     return _aligned_table(rows) or _table_as_lists(rows, filter_text)
 
 

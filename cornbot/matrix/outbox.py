@@ -1,4 +1,4 @@
-"""Send what the outbox holds, each event once.
+"""Send the events that are queued in the outbox, each exactly once.
 
 Each session is a lane: its events go in order, and no lane waits for another. What happens to an
 event that is not accepted depends on the cause:
@@ -55,9 +55,9 @@ class _NextEvent:
     outdated: bool
     """Whether it is a draft, and a newer text is waiting behind it."""
     from_earlier_start: bool
-    """Queued before this start, so it may have reached the server already."""
+    """Whether it was queued before the bot last started, and so may have been sent already."""
     room_known: bool
-    """Whether the stored state is current enough to choose the recipients of keys by."""
+    """Whether the room's stored state is current enough to decide who gets the room keys."""
     recipients: KeyRecipients | None
     bridged: bool
     blocked: str | None
@@ -100,10 +100,10 @@ class Outbox:
         self._in_flight = 0
         self._tasks: asyncio.TaskGroup | None = None
         self._preparing: set[RoomId] = set()
-        # The transaction ids of held events. Each is logged once, and then passed over.
+        # The transaction ids of held events. Each is logged once and then skipped while held.
         self._held: set[str] = set()
         self._retries = RetryQueue(clock)
-        # Rendering holds the interpreter's lock, so each further thread would slow every room.
+        # Render one text at a time. Rendering holds the GIL, so more threads would slow every room.
         self._rendering = asyncio.Lock()
         self.rate_estimator = RateEstimator(clock.monotonic)
         self.lanes = KeyedWorker(
@@ -201,7 +201,7 @@ class Outbox:
     async def _send_with_retry(self, queued: _NextEvent) -> None:
         """Send the event, or upload its file. Raises MatrixError for a lasting refusal.
 
-        It also returns, with the event still queued, when that has to be held or was withdrawn.
+        If the event has to be held or was withdrawn, this returns and leaves it in the queue.
         """
         event, attempts = queued.event, _Attempts(self._clock.now())
         # A draft that may have arrived is never dropped, or it could land after the final text.
@@ -256,7 +256,7 @@ class Outbox:
             elif now - attempts.failing_since > _GIVE_UP_AFTER_S:
                 if await self._is_reachable():
                     return False
-                # An outage of the whole server says nothing against this event.
+                # The whole server is down, so the event is not at fault. Restart its timer.
                 attempts.failing_since = now
             attempts.may_have_arrived = True
         elif error.is_retryable and attempts.refusals < _MAX_REFUSALS:
@@ -307,11 +307,12 @@ class Outbox:
         await self._db.write(lambda tx: outbox.mark_sent(tx, queued.event, sent, is_edit=is_edit))
 
     async def _find_sent(self, event: Outgoing, began: float) -> EventId | None:
-        """Look for a send whose answer was lost, as the server may have forgotten its txn id.
+        """Return the event's id if an earlier attempt arrived but its response was lost.
 
-        Raises MatrixError while the homeserver is unreachable.
+        Sending it again could post it twice, because the server may have forgotten its transaction
+        id. Raises MatrixError while the homeserver is unreachable.
         """
-        # Twice, in case the server came back between the first look and the check after it.
+        # Try twice, in case the server came back between a failed search and `_is_reachable`.
         for _ in range(2):
             if routed := await self._db.read(lambda tx: outbox.sent_as(tx, event.txn_id)):
                 return routed
@@ -326,7 +327,10 @@ class Outbox:
         return None
 
     async def _is_reachable(self) -> bool:
-        """Whether the homeserver answers at all. If it does, a proxy blocked this one event."""
+        """Whether the homeserver answers a simple request.
+
+        Callers use this to tell an outage from a proxy that blocks one particular request.
+        """
         try:
             await self._client.request("GET", "account", "whoami")
         except MatrixError:

@@ -35,7 +35,8 @@ async def room_pages(
         if end not in ("", token):
             token = end
         elif only and not chunk:
-            # Dendrite filters a page after it has cut it, and gives no token if nothing is left.
+            # Dendrite applies the filter after the limit, and gives no token if that leaves the
+            # page empty. Request the page again without the filter.
             only = None
         else:
             return
@@ -61,7 +62,8 @@ async def relation_pages(
         seen.update(chunk)
         following = text_at(page, "next_batch")
         if following and overlapping and chunk:
-            # Continuwuity's token moves on by one event, so get that of the page's oldest.
+            # Continuwuity's token advances by only one event. Get a token for the oldest event of
+            # this page from /context instead.
             around = await client.request(
                 "GET", "rooms", room, "context", list(chunk)[-1], query={"limit": 0}
             )
@@ -85,7 +87,8 @@ async def find_own_event(
             for raw in page:
                 if raw.get("sender") == client.user_id and text_at(raw, "content", *path) == value:
                     return EventId(text_at(raw, "event_id"))
-            # A whole page, because any one event may come from a server whose clock is wrong.
+            # Stop only when a whole page is too old, because a single event may come from a server
+            # whose clock is wrong.
             stamps = [raw.get("origin_server_ts") for raw in page]
             if page and all(isinstance(stamp, int) and stamp < oldest_ms for stamp in stamps):
                 break

@@ -12,7 +12,8 @@ from cornbot.db.outbox import Outgoing
 from cornbot.matrix import event_metadata, long_text, outgoing_content
 from cornbot.matrix.event_metadata import EventMetadata
 
-# Every room waits while a transaction runs, so the outbox renders anything longer in a thread.
+# Texts up to this length are rendered inside the transaction. A transaction blocks every room, so
+# longer texts are left for the outbox to render in a worker thread.
 _RENDER_NOW_CHARS = 2000
 
 
@@ -67,7 +68,7 @@ def post(
     """Queue a text, in as many events as it needs. Only an answer is an `m.text`.
 
     `piece` is given when the text belongs to an answer in the transcript. If the text cannot be
-    delivered, the transcript is then cut back to what was.
+    delivered, the stored answer is then shortened to the part that was delivered.
     """
     is_answer = metadata.kind == "answer"
     content = {"msgtype": "m.text" if is_answer else "m.notice", **(extra or {})}

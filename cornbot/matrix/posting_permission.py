@@ -14,7 +14,7 @@ _MEMBER, _POWER_LEVELS, _ENCRYPTION = "m.room.member", "m.room.power_levels", "m
 
 
 def why_cannot_post(tx: Tx, room: RoomId, bot: UserId) -> str | None:
-    """The reason, worded for the log, or None if the bot may post or the state is not known yet."""
+    """Return a reason for the log, or None if the bot may post or the state is not known yet."""
     keys = ((_MEMBER, bot), (_POWER_LEVELS, ""), (_ENCRYPTION, ""), ("m.room.create", ""))
     state = Room(tx, room).snapshot(*keys)
     membership = state.get(_MEMBER, bot).text("membership")

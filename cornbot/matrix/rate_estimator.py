@@ -1,4 +1,4 @@
-"""The homeserver's rate limit: how many events it still allows, and retrying the refused ones."""
+"""Estimate how much of the homeserver's rate limit is left, and retry rate-limited requests."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator
@@ -10,7 +10,7 @@ from cornbot.core.errors import MatrixError
 
 T = TypeVar("T")
 
-# Synapse's defaults, which hold until the server shows that it allows more.
+# Synapse's default limits. They are assumed until the server shows that it allows more.
 _BURST = 10.0
 _PER_SECOND = 0.2
 _UNLIMITED_BELOW = -3.0
@@ -75,8 +75,8 @@ class RateEstimator:
 class RetryQueue:
     """Repeats rate-limited requests one at a time, in order, instead of all at once.
 
-    Only a request that was itself refused with a 429 waits here. A turn is short whatever the
-    server does, so a room that keeps failing, hanging or being refused cannot hold up the rest.
+    Only a request that was itself refused with a 429 waits here. Each request blocks the queue for
+    a limited time, so a room whose requests keep failing or hanging cannot hold up the other rooms.
     """
 
     def __init__(self, clock: Clock) -> None:
@@ -90,7 +90,8 @@ class RetryQueue:
             async with self._turn:
                 task = asyncio.create_task(request())
                 await asyncio.wait([task], timeout=_SLOW_REQUEST_S)
-                # The request ahead has usually just used the one event that the limit allowed.
+                # Another 429 is likely, because the previous request has usually just used up the
+                # allowance. If the server asks for a short wait, wait and try once more.
                 if task.done() and (wait := _short_retry_after(task.exception())):
                     await self._clock.sleep(wait)
                     task = asyncio.create_task(request())

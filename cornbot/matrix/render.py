@@ -11,7 +11,8 @@ from cornbot.core.ids import Json
 from cornbot.matrix.markdown_parser import CODE_SPAN, INLINE_MATHS, MAX_NESTING, parse
 from cornbot.matrix.markdown_to_html import to_html
 
-# Old push rules look for "@room" in the body; a word joiner hides it from them alone.
+# Old push rules notify everyone if the body contains "@room". An invisible word joiner after the
+# "@" stops them from matching, and does not change what people see.
 _JOINER = "\u2060"
 _ROOM = r"(?=room(?![a-z0-9]))"
 _PING = re.compile(f"@{_ROOM}", re.IGNORECASE | re.ASCII)
@@ -36,7 +37,7 @@ def render(markdown: str) -> Json:
     content: Json = {"body": _hide_room_ping(_plain_body(text, tokens)), "m.mentions": {}}
     # The parser drops what is nested too deep; the plain body still has it.
     if any(map(_is_formatted, tokens)) and all(token.level < MAX_NESTING - 1 for token in tokens):
-        # A lone paragraph goes bare, as clients send it, or they would pad it with margins.
+        # A single paragraph is sent without <p>, because clients would add margins around it.
         bare = len(tokens) == 3 and tokens[0].type == "paragraph_open"
         content["format"] = "org.matrix.custom.html"
         content["formatted_body"] = to_html(tokens[1:2] if bare else tokens, _hide_room_ping)

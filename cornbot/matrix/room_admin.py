@@ -1,4 +1,7 @@
-"""Create rooms, change their state and post notices directly, without the outbox."""
+"""Create rooms, invite users, read and change room state, and post and find notices.
+
+These requests go directly to the homeserver, and not through the outbox.
+"""
 
 import logging
 import re
@@ -30,7 +33,7 @@ _SEGMENT_LINE = re.compile(r"^Segment: (!\S+)\s*$", re.M)
 _MESSAGE_TYPES = ["m.room.message", "m.room.encrypted", "m.sticker"]
 _ATTEMPTS = 4
 _LONGEST_WAIT_S = 15
-# A default Synapse refuses to create a room with more.
+# By default, Synapse refuses to create a room with more invitations than this.
 _INVITED_AT_CREATION = 10
 
 
@@ -48,7 +51,10 @@ class RoomAdmin:
     def __init__(
         self, client: Client, crypto: Crypto, before_write: Callable[[], Awaitable[None]] = _no_wait
     ) -> None:
-        """`before_write` is awaited before each change, to leave the rate limit to answers."""
+        """`before_write` is awaited before each change, so that answers can be sent first.
+
+        Changes and answers count towards the same rate limit on the homeserver.
+        """
         self.user_id = client.user_id
         self._client = client
         self._crypto = crypto
@@ -104,7 +110,7 @@ class RoomAdmin:
         power = {user: min(level, 100) for user, level in people.items()}
         if not creators_have_unlimited_power(version):
             power[self.user_id] = 100
-        # Whoever is let in later must not find the earlier conversations there.
+        # People who are invited later must not be able to read the earlier conversations.
         state = {"m.room.history_visibility": {"history_visibility": "invited"}, **state}
         if encrypted:
             state = {"m.room.encryption": {"algorithm": MEGOLM}, **state}
@@ -120,7 +126,7 @@ class RoomAdmin:
         return RoomId(text_at(await self._call("POST", "createRoom", body=body), "room_id"))
 
     async def invite(self, room: RoomState, people: Iterable[UserId]) -> RoomState:
-        """Invite those who are not there, and return the room as it then stands."""
+        """Invite those who are not yet joined, invited or banned. Return the room's new state."""
         missing = sorted(set(people) - room.members("join", "invite", "ban"))
         for user in missing:
             try:
@@ -152,7 +158,7 @@ class RoomAdmin:
         if recipients := room.key_recipients():
             content = await self._crypto.encrypt(room.id, kind, content, recipients)
             kind = "m.room.encrypted"
-        # Outside the ciphertext, so that it is found even when the keys are lost.
+        # The operation id is not encrypted, so that the notice is found even if the keys are lost.
         content[OPERATION] = operation
         client, began, tried = self._client, self._client.clock.now(), False
 
@@ -221,7 +227,7 @@ class RoomAdmin:
         def should_retry(error: BaseException) -> bool:
             if not isinstance(error, MatrixError) or (error.retry_after or 0) > _LONGEST_WAIT_S:
                 return False
-            # Only a rate limit says for certain that nothing was done.
+            # Only a 429 proves that the request had no effect, so it is always safe to retry.
             return error.status == 429 or (repeatable and error.is_retryable)
 
         return await retrying(self._client.clock, attempts=_ATTEMPTS, when=should_retry)(attempt)

@@ -44,7 +44,7 @@ def iter_parts(markdown: str) -> Iterator[Part]:
         text, following, at = (rest, "", len(rest)) if len(rest) <= size else _cut(rest, size)
         content = render(text)
         if size > _SURELY_FITS and len(text) > _SURELY_FITS:
-            # With \u escapes, the larger of the ways in which it is written before encryption.
+            # Measure the JSON with \u escapes, which is the largest form that it can take.
             weight = len(json.dumps(content))
             if weight > CONTENT_BYTES:
                 size = max(_SURELY_FITS, int(min(size, len(text)) * 0.85 * CONTENT_BYTES / weight))
@@ -53,7 +53,8 @@ def iter_parts(markdown: str) -> Iterator[Part]:
                 size = min(_LONGEST_PART, size * 3 // 2)
         else:
             size = min(_LONGEST_PART, size * 2)
-        # Counted from the end, since `rest` may begin with a repeated fence or table header.
+        # The position is counted from the end of the text, since `rest` may begin with a repeated
+        # fence or table header.
         end = max(end, total - (len(rest) - at))
         if text.strip():
             any_part = True
@@ -103,7 +104,7 @@ def _choose_cut(text: str, size: int, tokens: Sequence[Token], starts: Sequence[
             (at for at in blocks if earliest < at <= whole_lines[-1]), default=whole_lines[-1]
         )
     at = text.rfind(" ", earliest, size) + 1 or size
-    # What follows the cut starts a line, where it must not read as a fence.
+    # The text after the cut starts a new line, so it must not begin like a code fence.
     while at > size - 50 > earliest and text[at] in "`~ \t":
         at -= 1
     return at
@@ -123,7 +124,7 @@ def _close_and_reopen(
             opening, own_line = line + "\n" + indent * inside_line, first
         elif token.type == "table_open" and any(t.type == "tbody_open" for t, _ in around):
             opening, own_line = f"{line}\n{lines[first + 1]}\n", first
-    # Without the list items around it, what is indented would turn into code.
+    # Repeat the markers of the enclosing list items, or indented text would be parsed as code.
     marks = ""
     for token, first in around:
         if token.type == "list_item_open" and first != own_line:

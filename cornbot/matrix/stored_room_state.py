@@ -1,4 +1,4 @@
-"""Answer questions about a room from the state that the sync loop has stored."""
+"""Read a room's name, members, encryption and power levels from its state in the database."""
 
 from collections.abc import Sequence
 
@@ -40,7 +40,7 @@ class Room:
         return rooms.has_state(self._tx, self.id, BRIDGE_TYPES)
 
     def key_recipients(self) -> KeyRecipients | None:
-        """Who gets the keys, or None in a room without encryption."""
+        """Return who is given the room's keys, or None if the room is not encrypted."""
         if not self.encrypted:
             return None
         visibility = self.state("m.room.history_visibility").get("history_visibility")

@@ -80,7 +80,8 @@ class _ServerClock:
         with suppress(ValueError):
             # The header is rounded down to a second.
             offset = parsedate_to_datetime(date).timestamp() + 1 - self._clock.monotonic()
-            # Synapse dates an answer by the start of the request, so a long poll's is behind.
+            # Synapse sets Date to the start of the request, so after a long poll the header is too
+            # early. Such a header may move the estimate forward, but not back.
             if self._offset is None or not long_poll or offset > self._offset:
                 self._offset = offset
 
@@ -226,7 +227,10 @@ class SyncLoop:
         self._synced_at = now
 
     def _has_key_changes(self, keys: Json) -> bool:
-        """Most answers only repeat the counts of one-time keys, which need not be stored again."""
+        """Whether the encryption part of a /sync answer has anything new.
+
+        Most answers only repeat the counts of one-time keys, which need not be stored again.
+        """
         has_news = any(any(section(keys, name).values()) for name in ("to_device", "device_lists"))
         return has_news or keys != self._last_keys
 

@@ -50,8 +50,8 @@ class Timing:
     def is_late(self, raw: Json) -> bool:
         """Whether the event was delayed on its way, which exempts it from the rate limits.
 
-        Another server could backdate events to gain that. So its event counts as late only if
-        it is dated within an outage that the bot saw for itself.
+        Another server could backdate its events to get that exemption. So an event from another
+        server counts as late only if its timestamp falls within an outage that the bot observed.
         """
         if is_remote(raw, self.bot):
             return any(start <= _timestamp(raw) <= end for start, end in self.outages)
@@ -189,8 +189,9 @@ def _merge_state(
 ) -> list[Delivery]:
     """Put the update's state section in order with the gap's events and the timeline's.
 
-    A timeline also shows state events that lost against a concurrent change. So only the state that
-    the server lists as changed is kept, and the server's version of it comes last.
+    A timeline also contains state events that were overruled by a concurrent change. So a state
+    event is kept only if the server lists its type and key as changed, and the server's own value
+    for that state is applied last.
     """
     live = not (update.first_sync or update.just_joined)
     state = [Delivery("state", update.room, raw, live or update.left) for raw in update.state]
@@ -206,14 +207,16 @@ def _merge_state(
             for each in state
             if newest.get(_state_key(each.raw)) not in (None, each.raw.get("event_id"))
         ]
-        # A message is routed under the state of its own time, unless the room is new to the bot.
+        # A message is routed with the state that applied when it was sent, so leave out state that
+        # the timeline sets too. A room that is new to the bot needs all of its state first.
         state = [
             replace(each, live=False) if _state_key(each.raw) in newest else each
             for each in state
             if not (live and _state_key(each.raw) in newest)
         ]
-    # The state section describes the end of the gap. A new room has no earlier state to route the
-    # gap's events under, so there it comes first too.
+    # The state section describes the room at the end of the gap, so it follows the gap's events. A
+    # room that was just joined has no earlier state to route those events with, so there the state
+    # section is also applied before them.
     before = state if update.just_joined and missed else []
     return [*before, *_without_lost_state(missed, changed), *state, *synced, *last]
 

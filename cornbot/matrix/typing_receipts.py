@@ -14,7 +14,8 @@ from cornbot.core.supervisor import supervise
 from cornbot.matrix.client import Client
 
 log = logging.getLogger(__name__)
-# Too short to notice, and long enough for a quick answer to have the server to itself.
+# The delay before each update. It is too short for people to notice, and keeps these requests from
+# competing with a quick answer.
 _DELAY_S = 0.25
 _TYPING_MS = 30_000
 _RENEW_S = 10
@@ -23,7 +24,7 @@ _BETWEEN_RECEIPTS_S = 2
 
 @dataclass(slots=True)
 class _Activity:
-    """What one room still has to be told."""
+    """One room's running turns, and the read receipt that is still to be sent."""
 
     turns: int = 0
     unread: EventId | None = None
@@ -65,7 +66,10 @@ class TypingAndReceipts:
         return self._rooms[room]
 
     async def _update_room(self, room: RoomId) -> None:
-        """Send changes until the room is idle. Each request wakes all members, so send few."""
+        """Send typing notices and receipts until the room is idle.
+
+        Each request wakes the client of every member, so as few as possible are sent.
+        """
         activity, typing = self._rooms[room], False
         renew_at = receipt_at = 0.0
         while activity.turns or activity.unread or typing:

@@ -24,7 +24,8 @@ from cornbot.media.errors import TimeLimitError, UnreadableError
 log = logging.getLogger(__name__)
 
 _EXIT_UNREADABLE = 3
-# The daemon goes first, yet on a busy machine a decoder still ends within its time limit.
+# Decoders get a lower priority than the daemon, but not so low that they would miss their time
+# limit on a busy machine.
 _NICENESS = 5
 _INHERITED_VARIABLES = ("HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONHOME", "TMPDIR")
 _OUT_OF_MEMORY = "It unpacks to more than I can hold in memory. Send a smaller one."
@@ -92,7 +93,7 @@ async def run_in_child(
 def child_main(convert: Callable[..., bytes]) -> None:
     """Apply the limits, then pass standard input through `convert` to standard output."""
     seconds, memory, *arguments = sys.argv[1:]
-    # The alarm ends the child even if the daemon was killed before it could.
+    # The alarm ends the child even if the daemon dies and cannot enforce the time limit.
     signal.alarm(int(seconds))
     os.nice(_NICENESS)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

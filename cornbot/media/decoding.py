@@ -47,8 +47,9 @@ class PdfText:
 class DecodingBudget:
     """The memory that all decoders share: three may use 256 MiB each, and one 1 GiB.
 
-    What a file needs is not known until it is decoded. So each gets the small allowance first,
-    and waits for the large one only if that fails. Rooms take turns at both.
+    How much memory a file needs is not known until it is decoded. So each file is first tried with
+    the small allowance, and waits for the large one only if that fails. Waiting rooms are served in
+    turn.
     """
 
     def __init__(self) -> None:
@@ -56,7 +57,7 @@ class DecodingBudget:
         self._large = FairLimit(1, per_owner=1)
 
     async def run(self, room: str, read: Callable[[int], Awaitable[T]]) -> T:
-        """Call `read` with the bytes of memory that it may use. Raises Unreadable."""
+        """Call `read` with the bytes of memory that it may use. Raises UnreadableError."""
         try:
             async with self._small.hold(room):
                 return await read(_SMALL_MEMORY)
@@ -108,7 +109,7 @@ def has_ocr() -> bool:
 
 
 async def recognize_pages(data: bytes, indexes: Sequence[int]) -> dict[int, str]:
-    """Return the text that OCR finds on pages of a PDF. The last are missing if time ran out."""
+    """Return the OCR text of PDF pages by index. If time runs out, later pages are missing."""
     arguments = "ocr", str(_OCR_SECONDS - _SECONDS), *map(str, indexes)
     output = await run_in_child(
         _SCAN_DECODER, data, *arguments, seconds=_OCR_SECONDS, memory=_OCR_MEMORY

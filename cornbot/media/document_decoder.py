@@ -87,7 +87,7 @@ def _read_zip(data: bytes) -> Iterable[str]:
 
 
 def _read_ole(data: bytes) -> Iterable[str]:
-    """Read the container of Office before 2007, in which Office also stores encrypted files."""
+    """Read an OLE file, which is the format of Office before 2007 and of encrypted documents."""
 
     def has_stream(name: str) -> bool:
         return f"{name}\0".encode("utf-16-le") in data
@@ -110,7 +110,7 @@ def _read_word(data: bytes) -> Iterator[str]:
     yield _html_to_markdown(
         mammoth.convert_to_html(io.BytesIO(data), convert_image=without_data).value
     )
-    # mammoth leaves these out, but a letter's sender and date are often there.
+    # mammoth leaves out headers and footers, which often hold a letter's sender and date.
     archive = zipfile.ZipFile(io.BytesIO(data))
     parts = (name for name in archive.namelist() if re.match(r"word/(header|footer)\d*\.xml", name))
     lines = (
@@ -157,7 +157,7 @@ def _read_powerpoint(data: bytes) -> Iterator[str]:
     for number, slide in enumerate(pptx.Presentation(io.BytesIO(data)).slides, 1):
         blocks = [block for block in _shape_blocks(slide.shapes) if block.strip()]
         note_shapes = slide.notes_slide.shapes if slide.has_notes_slide else ()
-        # A page of notes also shows the slide's number.
+        # A notes page also contains the slide's number, so skip blocks that have only digits.
         if notes := [block for block in _shape_blocks(note_shapes) if block.strip("0123456789 \n")]:
             blocks += ["[Speaker notes]", *notes]
         if blocks:

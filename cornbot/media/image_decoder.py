@@ -23,7 +23,8 @@ _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "AVIF", "HEIF")
 def convert(data: bytes) -> bytes:
     pi_heif.register_heif_opener()
     Image.init()
-    # Checked below, once a JPEG has been told to decode at a fraction of its size.
+    # Turn off Pillow's size check. The size is checked below, after `draft` has told a JPEG to
+    # decode at a fraction of its size.
     Image.MAX_IMAGE_PIXELS = None
     try:
         source = Image.open(io.BytesIO(data), formats=[f for f in _FORMATS if f in Image.OPEN])
@@ -49,7 +50,7 @@ def convert(data: bytes) -> bytes:
 
 
 def _flatten(source: Image.Image) -> Image.Image:
-    """Return the picture upright, scaled down, on white, and without metadata such as its place."""
+    """Return the picture upright, scaled down, on white, and without metadata such as GPS."""
     source.load()
     factor = max(max(source.size) // _MAX_EDGE, 1)
     width, height = source.size

@@ -18,7 +18,7 @@ ServerSettings = VoiceSettings | SpeechSettings | ImageSettings
 
 
 class ServiceError(CornbotError):
-    """Speech or a picture could not be made or read. The message gives the cause and the fix."""
+    """A request to a speech or image server failed. The message gives the cause and the fix."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,11 +26,11 @@ class Service:
     """One use of a server, such as drawing."""
 
     name: str
-    """As messages call it: "picture server"."""
+    """The server's name in error messages, such as "picture server"."""
     table: str
-    """The table that configures it: "images"."""
+    """The configuration table of the service, such as "images"."""
     seconds: float
-    """The limit for all attempts together."""
+    """The time limit for all attempts together."""
     retries: int
     if_refused: str
     """Advice for when the server rejects the request itself."""
@@ -56,7 +56,7 @@ async def openai_client(settings: ServerSettings, service: Service) -> AsyncIter
     import openai
 
     client = openai.AsyncOpenAI(
-        # Given None, the SDK would take both from the environment.
+        # If `base_url` or `api_key` were None, the SDK would read it from the environment.
         base_url=settings.base_url or OPENAI_URL,
         api_key=settings.api_key.get_secret_value() if settings.api_key else "unused",
         timeout=service.seconds,

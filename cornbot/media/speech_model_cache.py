@@ -7,7 +7,10 @@ from cornbot.core.cache_folder import cache_folder
 
 
 def folder() -> Path:
-    """Return systemd's cache folder if there is one, as a service's home is not writable."""
+    """Return systemd's cache folder if it is set, or else the user's cache folder.
+
+    A systemd service cannot write to its home folder.
+    """
     service_cache = os.environ.get("CACHE_DIRECTORY")
     return Path(service_cache.split(":")[0]) if service_cache else cache_folder()
 

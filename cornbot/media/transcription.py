@@ -52,7 +52,7 @@ class Transcriber:
         self._whisper_lock = asyncio.Lock()
 
     async def transcribe(self, settings: VoiceSettings, data: bytes) -> str:
-        """Return what was said. Raises UnreadableError, also if nothing was."""
+        """Return the transcript. Raises UnreadableError on failure, or if there is no speech."""
         extension = audio_extension(data)
         if extension is None:
             raise UnreadableError("It is damaged, or not a kind of recording that I know.")

@@ -12,7 +12,7 @@ WITHOUT_TOOLS = (
     "cannot use tools, so it cannot set reminders, use a workspace, save notes by itself, "
     "or run searches"
 )
-"""What `!status` and `cornbot doctor` say about such a model."""
+"""What `!status` and `cornbot doctor` say about a model that cannot use tools."""
 
 _TEXTS = {
     "length": (

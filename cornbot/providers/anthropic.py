@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""The provider for Anthropic's Messages API."""
 
 import base64
 import json
@@ -96,7 +96,7 @@ class Connection:
         model, events, blocks = prompt.model, None, list[Json]()
         body = sendable(_body(prompt))
         try:
-            # Plain JSON both ways: typed events cost more time per token than all the rest.
+            # Use plain JSON, because the SDK's typed events would be the largest cost per token.
             events = await self._client.post(
                 "/v1/messages", body=body, cast_to=object, stream=True, stream_cls=AsyncStream[Any]
             )
@@ -180,9 +180,10 @@ def _body(prompt: Prompt) -> Json:
     cache = options.pop("cache_control", True)
     cache = {"type": "ephemeral"} if cache is True else cache
     mark = {"cache_control": cache} if cache else {}
-    # Anthropic caches a prompt only up to a mark. The one at the top level follows the end of the
-    # request, which serves the next step of a tool loop. The one on the system prompt shares it,
-    # and the tools, between conversations. `_messages` adds a third for the next turn.
+    # Anthropic caches a prompt only up to a `cache_control` mark, and there are three. The
+    # top-level mark caches the whole request, for the next step of a tool loop. The mark on the
+    # system prompt lets conversations share the cached system prompt and tools. `_messages` adds a
+    # third mark, which caches the history for the next turn.
     body = options | mark
     body |= {
         "model": model.name,
@@ -205,7 +206,8 @@ def _body(prompt: Prompt) -> Json:
             body["tool_choice"] = {"type": "none"}
     begun = [e for e in prompt.dialogue[turn_start(prompt.dialogue) :] if isinstance(e, Step)]
     if _thinking_budget(model) and begun and not begun[0].reasoning:
-        # An answer that another model began cannot turn thinking on half way.
+        # Thinking cannot be turned on in the middle of an answer that began without it, for example
+        # with another model.
         del body["thinking"]
     return body
 

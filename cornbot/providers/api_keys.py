@@ -7,7 +7,7 @@ from cornbot.core.executor_types import Model
 
 
 def key_variable(model: Model) -> str | None:
-    """The variable that may supply the key of a model that needs one, and None for any other."""
+    """Return the environment variable for the model's key, or None if no key is required."""
     if model.provider == "anthropic":
         return "ANTHROPIC_API_KEY"
     if model.provider == "openai" and is_openai_itself(model.base_url):

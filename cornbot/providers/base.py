@@ -1,4 +1,4 @@
-"""What the tool loop asks of a provider."""
+"""The `Provider` interface, and the request and response types that all providers share."""
 
 import base64
 from collections.abc import AsyncGenerator, Callable
@@ -13,7 +13,8 @@ from cornbot.providers.conversation_format import Entry, Finish
 
 CONNECT_TIMEOUT_S = 10.0
 KEEP_ALIVE_S = 60
-# No cap on connections, which would queue threads unseen: `max_concurrent` is the only limit.
+# The pool has no limit on connections, because requests would wait for one without anyone being
+# told. A model's `max_concurrent` is the only limit.
 POOL: dict[str, Any] = {
     "max_connections": None,
     "max_keepalive_connections": 32,
@@ -31,7 +32,7 @@ class Abilities:
     max_output_tokens: int | None = None
     """Set where the provider requires a limit in every request."""
     ask_again: bool = False
-    """The server failed to answer for now, so these are defaults."""
+    """True if the server did not answer, so these values are defaults until it is asked again."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,7 +35,7 @@ class Question:
     stays: bool = False
     """If true, this turn is never dropped to fit the context. Summaries are marked this way."""
     temporary: bool = False
-    """It holds text for this turn only, so the next turn's prompt will differ from here on."""
+    """True if it holds text for this turn only. The next turn's prompt differs from here on."""
 
 
 @dataclass(frozen=True, slots=True)

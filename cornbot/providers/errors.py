@@ -34,7 +34,8 @@ _LIMIT_AND_REQUESTED = re.compile(r"Limit (\d{1,12}), Requested ([1-9]\d{0,11})"
 _NO_CREDIT = re.compile(
     r"credit balance|insufficient[ _](quota|credits?|balance|funds)|(usage|spending|spend) limit"
     r"|billing.hard.limit|available credits|key limit exceeded"
-    # Google opens its per-minute limit with the same sentence as OpenAI its empty account.
+    # Google's per-minute rate limit error begins with the same sentence as OpenAI's error for an
+    # account without credit.
     r"|exceeded your current quota(?!.*(google|retry in))",
     re.IGNORECASE,
 )
@@ -233,7 +234,7 @@ def _refusal_and_fix(model: Model, status: int, reason: str) -> str:
 
 
 def _reason(body: object, depth: int = 8) -> str:
-    """The message in a JSON error body. Anything else is some proxy's page, and gives ""."""
+    """Return the message in a JSON error body, or "" for anything else, such as a proxy's page."""
     if depth and isinstance(body, list) and body:
         return _reason(body[0], depth - 1)  # Gemini wraps its error in a list.
     if not depth or not isinstance(body, dict):

@@ -62,17 +62,18 @@ class ModelCaller:
                     raise
 
     def _degrade_prompt(self, error: ModelError, prompt: Prompt, entries: int) -> bool:
-        """Leave out of later prompts what the server refused. False if that would not help."""
+        """Leave what the server refused out of later prompts. Return False if that cannot help."""
         has_images = any(isinstance(entry, Question) and entry.images for entry in prompt.dialogue)
         if isinstance(error, errors.ToolsRejected) and prompt.tools:
             self.takes_tools = False
         elif isinstance(error, errors.ImagesRejected) and has_images:
             self.images_rejected = True
         elif isinstance(error, errors.ReasoningRejected):
-            # Fitting, or a restart with another prompt, has changed what came before it.
+            # Reasoning is valid only after the prompt that produced it, and truncation or a restart
+            # has changed that prompt.
             self._without_reasoning = entries
         elif isinstance(error, errors.Overflow) and self._shortenings < _MOST_SHORTENINGS:
-            # Our count of tokens is an estimate, and the server's is not.
+            # Our token count is only an estimate and was too low, so shrink the prompt.
             self._shortenings += 1
             share = min(error.accepted_share * 0.8, 0.6)
             self._room = int(truncation.size(prompt.dialogue) * share)
@@ -91,7 +92,8 @@ class ModelCaller:
         if not sees:
             dialogue = list(prompt_normalization.without_images(dialogue))
         room = self._room
-        # The runtime has fitted the words of the history, but not what tools add to them.
+        # The runtime has fitted the history's text into the context, but did not count tool calls
+        # and their results.
         if room is None and any(isinstance(entry, Step) and entry.calls for entry in dialogue):
             room = (model.context_tokens or 0) - truncation.output_reserve(model)
             room = int(room / calibration(turn.history, model))
@@ -122,7 +124,8 @@ class ModelCaller:
                     yield message
         except BaseException as error:
             started = output.prompt_tokens or output.calls or output.reasoning or any(generated)
-            # A refusal is free, but a request that we stopped may already have been read.
+            # A request that the server rejected costs nothing. A request that we stopped may be
+            # billed, because the server may already have read the prompt.
             if started or not isinstance(error, ModelError):
                 output.finish = None
                 self._turn.on_usage(_usage(prompt, output, generated))
@@ -141,7 +144,7 @@ class ModelCaller:
                 generated.append(delta.text + delta.thought)
                 text, now = answer.feed(delta.text), self._clock.monotonic()
                 begins = (delta.thinking or answer.thinking) and not thought
-                # Readers of the run are told that long reasoning or a long call is going on.
+                # Tell readers of the run's log that the model is still reasoning or writing a call.
                 if begins or (not text and now - last_sent > _HEARTBEAT_S):
                     thought, last_sent = True, now
                     yield RuntimeMessage(run_event_types.THINKING, {})
@@ -164,7 +167,7 @@ def _delta(text: str) -> RuntimeMessage:
 
 
 def _usage(prompt: Prompt, output: Output, generated: list[str]) -> Usage:
-    """The tokens of one call, estimated where the server reports none, so that budgets hold."""
+    """Return one call's usage. Counts that the server omits are estimated, for the budgets."""
     read = output.prompt_tokens or (
         truncation.preamble_tokens(prompt.system, prompt.tools) + truncation.size(prompt.dialogue)
     )

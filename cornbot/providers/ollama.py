@@ -60,7 +60,7 @@ class Connection:
         self._uses_proxy = model.base_url is not None and is_remote(model.base_url)
         self._headers = {"Content-Type": "application/json", "User-Agent": "cornbot"}
         key = model.api_key or os.environ.get("OLLAMA_API_KEY")
-        # A user and password in the address are sent in this header too, and come first.
+        # A user and password in the URL use the Authorization header too, and override the key.
         if key and self._url.user is None:
             self._headers["Authorization"] = f"Bearer {key}"
 
@@ -137,7 +137,11 @@ async def _error_body(response: aiohttp.ClientResponse) -> object:
 
 
 async def _json_lines(response: aiohttp.ClientResponse) -> AsyncIterator[Json]:
-    """aiohttp's own `readline` limits a line's length, and one line may hold a whole tool call."""
+    """Yield each line of the response as JSON.
+
+    aiohttp's `readline` is not used, because it limits a line's length and one line may hold a
+    whole tool call.
+    """
     pending = b""
     async for data in response.content.iter_any():
         *lines, pending = (pending + data).split(b"\n")

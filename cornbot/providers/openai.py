@@ -53,12 +53,13 @@ class Connection:
         self._clock = clock
         self._is_openai = is_openai_itself(model.base_url)
         length_key = "max_completion_tokens" if self._is_openai else "max_tokens"
-        # These three hold what refusals have shown about each model, by its name.
+        # These three are keyed by model name. They record which request format each model accepts,
+        # as learned from the requests that its server refused.
         self._chat = defaultdict[str, ChatFormat](lambda: ChatFormat(length_key))
         self._responses = defaultdict[str, ResponsesFormat](ResponsesFormat)
         self._chat_only_models: set[str] = set()
         self._client = AsyncOpenAI(
-            # Given none, the SDK would send the environment's OpenAI key to this other server.
+            # If `api_key` were None, the SDK would send $OPENAI_API_KEY, even to another server.
             api_key=model.api_key or "none",
             base_url=model.base_url,
             max_retries=0,
@@ -127,7 +128,8 @@ class Connection:
         while True:
             body = request.body(prompt)
             try:
-                # Plain JSON both ways: typed events cost more time per token than all the rest.
+                # Use plain JSON, because the SDK's typed events would be the largest cost per
+                # token.
                 return await self._client.post(
                     path,
                     body=sendable(body),

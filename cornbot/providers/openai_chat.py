@@ -56,7 +56,7 @@ class ChatFormat:
             self.needs_signed_calls = True
 
     def _apply_known_rules(self, model: Model) -> None:
-        """Avoid the first refusal where the model's name or address shows who made it."""
+        """Set the flags that follow from the model's name or address, to save a refused request."""
         origin = f"{model.name} {model.base_url}".lower()
         self.needs_short_ids |= "stral" in origin  # Mistral, Codestral, Devstral and so on
         # A relay such as OpenRouter names the model "google/…", and signs calls in its own way.
@@ -120,7 +120,7 @@ class ChatFormat:
         return {**fields, "role": "assistant", "content": step.text, "tool_calls": calls}
 
     def _call_id(self, call_id: str) -> str:
-        # Mistral takes only ids in the form of its own.
+        # Mistral accepts only call ids of nine letters or digits.
         if self.needs_short_ids and not _SHORT_ID.fullmatch(call_id):
             return derived_id("call", call_id)[-9:]
         return call_id
@@ -221,7 +221,10 @@ def _continues(block: Json, fragment: Json) -> bool:
 
 
 def _starts_new_call(call: RawCall, part: Json) -> bool:
-    """Some servers send every call under one index, and some of those give them no ids."""
+    """Whether `part` begins a new tool call, and does not continue `call`.
+
+    Some servers send every call under the same index, and some of those also send no ids.
+    """
     if call.id and part.get("id"):
         return bool(call.id != part["id"])
     try:

@@ -127,10 +127,10 @@ def _content_parts(question: Question) -> Iterator[Json]:
 
 
 def _replayed_items(step: Step) -> list[Json]:
-    """The step's output items as the server sent them, or none if it would refuse them.
+    """Return the step's output items for sending back, or [] if the server would refuse them.
 
-    OpenAI accepts a reasoning item only in front of the item that followed it, and cannot look
-    up one that has no content, since nothing is stored.
+    OpenAI accepts a reasoning item only if the item that originally followed it is sent too. The
+    reasoning item must also include its content, because OpenAI has not stored it.
     """
     items: list[Json] = list(step.reasoning.get("items", ()))
     while items and items[-1]["type"] == "reasoning":
@@ -150,7 +150,8 @@ def _plain_items(step: Step) -> Iterator[Json]:
     """The step without reasoning or item ids, which is valid whichever model wrote it."""
     if step.text:
         message = {"type": "message", "role": "assistant", "content": step.text}
-        # OpenAI asks for the phase back: it tells a remark before a call from a final answer.
+        # OpenAI wants `phase` sent back. It distinguishes a remark before a tool call from a final
+        # answer.
         phases = [item["phase"] for item in step.reasoning.get("items", ()) if item.get("phase")]
         yield message | {"phase": phases[-1]} if phases else message
     yield from map(_function_call, step.calls)

@@ -15,7 +15,7 @@ def installed() -> list[str]:
 
 
 def load(name: str) -> Executor:
-    """Blocks while the package is imported."""
+    """Load the executor with this entry point name. This blocks while its package is imported."""
     entry = entry_points(group=GROUP)[name]
     try:
         target = entry.load()

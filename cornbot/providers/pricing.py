@@ -45,7 +45,7 @@ class _Tokens:
 
     @classmethod
     def from_usage(cls, usage: Json) -> Self:
-        """Cap each part at its whole, so that a server's wrong count cannot give a refund."""
+        """Cap the cache counts at the prompt's size, so that the cost cannot become negative."""
         prompt = int(usage.get("prompt_tokens", 0))
         read = min(int(usage.get("cached_tokens", 0)), prompt)
         written = min(int(usage.get("cache_write_tokens", 0)), prompt - read)
@@ -68,7 +68,7 @@ async def cost_of(model: ModelSettings | None, calls: Sequence[Json], now: float
     try:
         return await asyncio.to_thread(_listed_cost, model, counts, now)
     except Exception as error:
-        # The answer is stored together with its cost, and must not be lost over it.
+        # The answer is stored together with its cost, so raising here would lose the answer.
         log.error("Looking up the price of %s raised %s", model.name, where_raised(error))
         return None
 
@@ -125,7 +125,8 @@ def _look_up(
     from genai_prices import Usage, calc_price
     from genai_prices.data_snapshot import get_snapshot
 
-    # An unknown address is taken for a proxy. For an installed executor, only the name tells.
+    # If the price list does not know `base_url`, assume a proxy for the configured provider. A
+    # plugin's executor has no known provider, so its price is found by the model's name alone.
     seller = model.provider if model.provider in ("anthropic", "openai") else None
     if model.base_url:
         with suppress(LookupError):

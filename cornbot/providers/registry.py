@@ -74,7 +74,8 @@ class ExecutorRegistry:
         # When to ask again for the limits of a model whose server failed to give them.
         self._expires_at: dict[str, float] = {}
         self._preparing: set[asyncio.Task[ReadyModel]] = set()
-        # Kept until the end, since a turn may still be using one that a reload has replaced.
+        # Connections stay open until `close`, since a turn may still be using a connection that a
+        # configuration reload has replaced.
         self._connections: dict[tuple[str, str | None, str | None], Provider] = {}
         self._plugins: dict[str, Executor] = {}
         self._loading = asyncio.Lock()

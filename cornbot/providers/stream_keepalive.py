@@ -1,4 +1,4 @@
-"""Report every piece of a streamed response, including those that the SDKs discard.
+"""Report keep-alive data in a streamed response as activity, although the SDKs discard it.
 
 While a model reasons without showing it, Anthropic sends only `ping` events and OpenRouter only
 SSE comments. Neither SDK passes these on, so the model would seem to have gone silent.

@@ -1,8 +1,7 @@
 """Remove the reasoning that some models write into the text of their answer.
 
-Only a block at the start of the text is reasoning. A tag that comes later is being talked about.
-Some chat templates put the opening tag into the prompt, so the model writes only the closing one.
-That is recognised only when the closing tag arrives, after the text before it has been streamed.
+Only a block at the start of the text counts as reasoning. A tag later in the text is part of the
+answer, for example when the model explains such tags.
 """
 
 import re
@@ -50,7 +49,8 @@ class AnswerText:
         self._had_reasoning = False
         self._answer_started = False
         self._buffer = ""
-        # Apart from the buffer, so that an endless run of blank lines is not read again each time.
+        # Kept outside the buffer, so that a long run of blank lines is not scanned again for every
+        # piece.
         self._leading_space: list[str] = []
         self._shown: list[str] = []
 

@@ -46,7 +46,7 @@ class ToolLoop:
         self.takes_tools = takes_tools
         self._refused_schemas = RefusedSchemas()
         self._starts_with_reasoning = False
-        """The last answer had reasoning without an opening tag, so the next one probably will."""
+        """True if the last answer had reasoning with no opening tag. The next probably will too."""
 
     async def __call__(self, turn: Turn) -> AsyncGenerator[RuntimeMessage, None]:
         turn = replace(turn, tools=tuple(map(portable_tool, turn.tools)))

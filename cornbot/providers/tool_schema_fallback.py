@@ -32,7 +32,7 @@ _TOOL_NAME = re.compile(r"for function '([^']+)'")
 
 @dataclass(slots=True)
 class RefusedSchemas:
-    """What one model has refused. A tool whose schema changes is tried afresh."""
+    """The tool schemas that one model has refused. A tool is tried again if its schema changes."""
 
     simplified: set[tuple[str, str]] = field(default_factory=set)
     dropped: set[tuple[str, str]] = field(default_factory=set)

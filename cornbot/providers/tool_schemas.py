@@ -61,7 +61,7 @@ def portable_tool(tool: Tool) -> Tool:
 
 @lru_cache(maxsize=128)
 def _standard_schema_text(schema: str) -> str:
-    """Every turn offers the same tools, so each schema is rewritten only once."""
+    """Cache `standard_schema` by the schema's JSON, since every turn offers the same tools."""
     return json.dumps(standard_schema(json.loads(schema)))
 
 

@@ -1,4 +1,4 @@
-"""Decide which models a turn may use, and keep the queues in front of them."""
+"""Decide which models a turn may use, and hold each model's concurrency limit and queue."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from cornbot.runtime.watchdog import ServerQueue
 
 class Executors(Protocol):
     async def ready(self, label: str) -> ReadyModel:
-        """Raises ModelError. Costs no request once the model has been seen."""
+        """Return the model, ready to call. The result is cached. Raises ModelError."""
 
     async def warm(self) -> None:
         """Get every model ready."""

@@ -138,7 +138,7 @@ def _monthly_refusals(
 
 
 def _monthly_refusal(budget: MonthlyBudget) -> str:
-    """Anyone in the room reads this, so it gives no amount."""
+    """Return the refusal's text. It names no amount, because anyone in the room can read it."""
     used = "budget for this month"
     if budget.kind == "overall":
         return f"I have used my {used} (limits.monthly_cost). {_MONTHLY_RESET}"

@@ -18,7 +18,7 @@ async def fail_abandoned_runs(env: Environment, *, every: bool) -> None:
 
 
 async def prune(env: Environment) -> None:
-    """Delete old run logs, input that no run adopted, and old records of edits."""
+    """Delete old run logs, input that never entered a transcript, and old records of edits."""
     age = env.settings.current.storage.run_log_days * _DAY_S
     # In batches, so that a turn never waits long for the database.
     while await env.db.write(lambda tx: runs.prune(tx, tx.now - age, _BATCH)) == _BATCH:

@@ -54,7 +54,8 @@ async def model_attempts(
 ) -> AsyncIterator[Attempt]:
     """Yield attempts until one succeeds: each model with its retries, and then the next model.
 
-    Raises an error that is not retryable at once, and otherwise the last model's last error.
+    An error that is not retryable is raised at once. If every attempt fails, the last model's last
+    error is raised.
     """
     is_first = True
     for label in labels:
@@ -114,7 +115,8 @@ async def stream_executor(model: ReadyModel, turn: Turn) -> AsyncGenerator[Pendi
             if close := getattr(messages, "aclose", None):
                 await close()
     except CornbotError as error:
-        # Only the built-in executors, which commit at once, are known not to quote the chat.
+        # A plugin's error text may quote the chat, so keep it out of the log. `commits_at_once` is
+        # true only for the built-in executors, whose errors are safe to log.
         if isinstance(error, ModelError) and not model.commits_at_once:
             error.log_text = f'The executor "{name}" raised {where_raised(error)}'
         raise

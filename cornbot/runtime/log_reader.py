@@ -27,7 +27,7 @@ class LogReader:
         self._after = after
         self._written = written
         self.status: RunStatus | None = None
-        """As of the last read; None while no such run is stored."""
+        """The run's status at the last read, or None if the run is not stored."""
         self.exhausted = False
         """Whether the run has ended and its last chunk has been read."""
         written.set()

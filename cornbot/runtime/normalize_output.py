@@ -48,7 +48,7 @@ def _from_envelope(envelope: Mapping[str, Any]) -> PendingChunk:
 
 
 def _event_type(name: object, field: str) -> str:
-    # It becomes a line of an SSE stream.
+    # The name is written as one line of a server-sent event stream.
     if not isinstance(name, str) or not 0 < len(name) <= 200 or not name.isprintable():
         raise _malformed(f"{field} must be one line of text, of 1 to 200 characters")
     if name in run_event_types.RESERVED:

@@ -64,8 +64,8 @@ def fit_prompt(
     room -= tool_tokens(tools)
 
     spare = room - history.total_tokens((*front, *entries[-asked:]))
-    # A model that cannot use tools is usually a small one. It tends to copy the context block as
-    # its answer, unless that block is a finished exchange of its own.
+    # A model that cannot use tools is usually a small one, and tends to copy the context block as
+    # its answer. An assistant reply between that block and the question prevents this.
     reply = [] if model.takes_tools else [_CONTEXT_REPLY]
     beside = _beside_question(parts, spare - history.total_tokens(reply))
     beside += reply if beside else []
@@ -97,7 +97,8 @@ def _beside_question(parts: Sequence[PromptPart], tokens: int) -> list[Entry]:
 
 
 def _context_message(texts: Sequence[str]) -> Entry:
-    # Providers join this message to the question, so tags show the model where the user's own
-    # words begin. A web page or a room's topic must not be able to close them.
+    # Providers join this message to the question, so tags show the model where the user's own words
+    # begin. Such tags in the text are escaped, so that a web page or a room's topic cannot close
+    # the block.
     body = _CONTEXT_TAG.sub("&lt;", "\n\n".join(texts))
     return Entry(history.TURN_CONTEXT_ID, "user", f"<context>\n{body}\n</context>")

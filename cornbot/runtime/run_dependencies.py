@@ -30,7 +30,7 @@ class Environment:
 
 @dataclass(frozen=True, slots=True)
 class RunOptions:
-    """What differs with a run's caller. `Runtime.start` describes the fields."""
+    """The options that a run's caller passes. `Runtime.start` describes the fields."""
 
     backfill: BackfillCallback | None = None
     on_commit: CommitCallback | None = None
@@ -38,7 +38,7 @@ class RunOptions:
 
 
 class RunExtensions:
-    """Calls a run's callbacks together with the features that take part in this process."""
+    """Calls both the caller's callbacks and the hooks of the features that run in this process."""
 
     def __init__(self, features: FeatureSet, options: RunOptions) -> None:
         self._features = features
@@ -47,7 +47,7 @@ class RunExtensions:
         self._local = features.select(needs_gateway=False) if on_worker else features
 
     async def prepare_history(self, session: Session) -> None:
-        """Store what the session's history lacks, from the room and from the features."""
+        """Fill in the session's missing history, from the room and from the features."""
         backfill = [self._options.backfill(session)] if self._options.backfill else []
         await gather_all(*backfill, self._local.prepare_history(session))
 

@@ -40,7 +40,7 @@ class Failure:
     """Why a run failed."""
 
     notice: str
-    """For the user. It may quote the model's server, which may quote the chat."""
+    """The text for the user. It may quote the model's server, which may quote the chat."""
     log_text: str
     is_bug: bool = False
 

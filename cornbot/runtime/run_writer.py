@@ -27,7 +27,7 @@ from cornbot.runtime.turn_preparation import Stopwatch
 log = logging.getLogger(__name__)
 
 _FLUSH_DELAY_S = 0.025
-# In a cluster every write of every stream queues for one lock.
+# A cluster flushes less often, because the writes of all runs wait for one database lock.
 _CLUSTER_FLUSH_DELAY_S = 0.25
 _CLAIM_ATTEMPTS = 12
 _MAX_LOG_BYTES = 64 * 2**20
@@ -78,7 +78,11 @@ class RunWriter:
         return len(self._pending_lines)
 
     async def claim(self) -> None:
-        """Try once. Raises ClaimConflict. Any other error is logged, and leaves `lease` None."""
+        """Try once to claim the session.
+
+        Raises ClaimConflict if another run holds it. Any other error is logged, and leaves `lease`
+        as None.
+        """
         try:
             self.lease = await self._env.db.write(
                 lambda tx: runs.claim(tx, self._request, self.message_id, self._lease_s)
@@ -129,7 +133,8 @@ class RunWriter:
         )
         with self._env.db.signals.listen(runs.cancel_topic(self._request.run_id)) as self._wake:
             while True:
-                # Many tokens share one commit, and a short answer needs none before its last.
+                # Wait first, so that many tokens share a commit and a short answer needs only the
+                # final one.
                 await self._env.clock.sleep(delay_s)
                 self._wake.clear()
                 if in_cluster and delay_s == _FLUSH_DELAY_S and self.output.text:

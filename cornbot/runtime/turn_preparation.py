@@ -35,7 +35,7 @@ class ModelChoice:
     """The model, then its fallbacks."""
     system_prompt: str
     session_model: str | None
-    """The session's own setting when this was chosen. Rehydration may change it."""
+    """The session's `model` when the choice was made. Restoring from an archive may change it."""
     model: ReadyModel | None = None
     """The first of `labels`. None if its server cannot be reached just now."""
 

@@ -48,12 +48,12 @@ class TurnRunner:
         return self._executor_has_session and not self._writer.committed.is_set()
 
     async def run(self) -> None:
-        """Raises a CornbotError if no model gave an answer."""
+        """Run the turn, with retries and fallbacks. Raises a CornbotError if no model answered."""
         startup, writer = self._startup, self._writer
         if failures := await startup.failures():
             raise failures[0]
         stored, choice = startup.history.result(), startup.model.result()
-        # Startup ran beside the claim, so what it read may be out of date.
+        # The startup tasks ran concurrently with the claim, so what they read may be out of date.
         if writer.lease and writer.lease.version > stored.session.version:
             stored = await startup.read_history(stored.tokens)
         if stored.session.model != choice.session_model:
@@ -82,7 +82,7 @@ class TurnRunner:
             writer.append(_fallback_notice(choice.labels[0], writer.model))
 
     async def _collect_additions(self) -> TurnAdditions:
-        """Wait for the workspace, and add what it gives to what the features gave."""
+        """Wait for the workspace, and combine its prompt parts and tools with the features'."""
         startup, limit = self._startup, self._limits.tool_output_bytes
         additions = startup.additions.result()
         if workspace := startup.workspace.result():

@@ -1,4 +1,4 @@
-"""Read text and usage from V1 messages, which have the shape of the Claude Agent SDK's."""
+"""Read text and usage from executor messages in the Claude Agent SDK's format ("V1")."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

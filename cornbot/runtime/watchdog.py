@@ -53,7 +53,10 @@ class Watchdog:
             self._permit = None
 
     def record_output(self, *, ends_request: bool = False) -> None:
-        """Note a message from the executor. After `ends_request`, its next request queues anew."""
+        """Record that the executor sent a message.
+
+        With `ends_request`, the executor's next request is counted from the back of the queue.
+        """
         if self._request:
             self._request.last_active = self._clock.monotonic()
             if ends_request:
@@ -108,8 +111,8 @@ class Watchdog:
     def _leave_queue(self) -> None:
         if self._request is None:
             return
-        # The server starts on the next request now. After a timeout it is presumed stuck, and
-        # the requests behind must not each wait for a whole new period.
+        # The server starts on the next request now, so restart the timers of the requests behind
+        # this one. After a timeout the server is presumed stuck, so their timers keep running.
         if not self._timed_out:
             self._request.last_active = self._clock.monotonic()
         self._queue.remove(self._request)

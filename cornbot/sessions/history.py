@@ -17,7 +17,8 @@ from cornbot.db.interface import Tx
 T = TypeVar("T")
 M = TypeVar("M", Entry, Message)
 
-# The ids of the messages that hold a continued conversation's record, and the summary.
+# The ids of two special messages: the archive excerpt that a continued conversation starts from,
+# and the summary of its earlier messages.
 ARCHIVE_EXCERPT_ID, SUMMARY_ID = MessageId("framing"), MessageId("summary")
 # The id of the message that holds the prompt parts which stand beside the question.
 TURN_CONTEXT_ID = MessageId("turn-context")
@@ -192,7 +193,7 @@ def turn_starts(entries: Sequence[Entry], earliest: int) -> list[int]:
 
 
 def _stable_start(turns: Sequence[Sequence[Entry]]) -> int:
-    """Return the index of a turn at which the history can begin for several turns to come.
+    """Return the index of a turn that can stay the first of the history for several more turns.
 
     Dropping one old turn for each new one would change the start of the prompt every time, and
     providers could cache nothing. So up to half of the turns that fit are dropped as well, to

@@ -15,7 +15,7 @@ from cornbot.sessions.preferences import model_label
 def model_for_users(
     tx: Tx, settings: Settings, session: Session, users: Collection[UserId]
 ) -> tuple[str, UserId | None]:
-    """Return a model and a user to ask it as. Raises Refused if there is no such pair.
+    """Return a model, and the user in whose name to call it. Raises Refused if there is none.
 
     Each of `users` must be allowed the model, and every fallback that the request could reach.
     """
@@ -31,7 +31,10 @@ def model_for_users(
 
 
 def may_send_to_model(settings: Settings, label: str, source: RoomId | None, room: RoomId) -> bool:
-    """Whether what was said in `source` may go to this model, or its fallbacks, from `room`."""
+    """Whether messages from the room `source` may be sent to this model for a turn in `room`.
+
+    The model and each fallback that `room` may use must be allowed in `source` too.
+    """
 
     def open_to(each: str, where: RoomId) -> bool:
         rooms = settings.models[each].rooms

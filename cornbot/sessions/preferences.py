@@ -29,7 +29,7 @@ _ALL_MEMBERS = 10**9
 
 @dataclass(frozen=True, slots=True)
 class _Level:
-    """What one level of the list above sets."""
+    """The values that one level sets. The module's docstring lists the levels."""
 
     model: str | None = None
     system_prompt: str | None = None
@@ -40,7 +40,7 @@ def model_label(tx: Tx, settings: Settings, session: Session, user: UserId | Non
     for level in _levels(tx, settings, session, user):
         if level.model in settings.models:
             return level.model
-    # Nobody chose, so where the default is barred any model that is allowed will do.
+    # No level names a model. Use the default if it is allowed here, or else any allowed model.
     labels = sorted(settings.models, key=lambda label: label != "default")
     allowed = (each for each in labels if may_use_model(settings, each, user, session.room_id))
     return next(allowed, labels[0])
@@ -96,7 +96,8 @@ def _room_levels(
         levels.append(choices(main))
     levels.append(_configured(settings, room))
     if origin and origin != room:
-        # A segment or topic follows the room that locks it. An upgrade has moved the choices.
+        # A segment or topic room inherits the choices and settings of the room that locks it. An
+        # upgraded room inherits only the settings, because the upgrade moved the choices to it.
         is_upgrade = room in room_successors.versions(tx, origin)
         if not is_upgrade and (main := sessions.find(tx, session_key(origin))):
             levels.append(choices(main))
@@ -172,7 +173,7 @@ def workspace_of(settings: Settings, session: Session) -> str | None:
 
 
 def workspace_of_room(settings: Settings, room: RoomId) -> str | None:
-    """A workspace that names the room goes before one that takes every room."""
+    """Return the room's workspace. One that lists the room is preferred to one that lists "*"."""
     for entry in (room, "*"):
         for name, workspace in settings.workspaces.items():
             if entry in workspace.rooms:

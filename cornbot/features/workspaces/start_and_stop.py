@@ -1,7 +1,8 @@
 """Start and stop the workspaces that this process hosts.
 
-The database says which generation of each workspace should be running. A command on the gateway
-changes that row, and the host, which may be a worker, follows it.
+The database says which generation (numbered start) of each workspace should be running. A command
+on the gateway changes the workspace's row. The process that hosts the workspace, which may be a
+worker, then starts or stops the workspace to match.
 """
 
 import asyncio
@@ -87,7 +88,8 @@ class WorkspaceHost:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            # Supervised inside the group, so that a failure leaves the workspaces running.
+            # The polling loop is restarted inside the task group, so that the workspaces keep
+            # running when the loop fails.
             await supervise(partial(self._follow_all, tasks), self._clock)
 
     async def _follow_all(self, tasks: asyncio.TaskGroup) -> None:

@@ -13,7 +13,8 @@ from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.executable_paths import safe_python_environment
 
 _SERVICE_VARIABLES = ("CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
-# Executors read these themselves, so the configuration does not show that they are in use.
+# Executors read these variables directly from the environment, so the keys in them cannot be found
+# by looking through the configuration.
 _MODEL_KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY")
 
 

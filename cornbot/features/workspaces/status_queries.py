@@ -1,4 +1,4 @@
-"""Queries on each workspace's newest generation, and on the snapshots that it reports."""
+"""Read and write each workspace's status, and the snapshots of its folder, in the database."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -25,7 +25,7 @@ class WorkspaceStatus:
     error: str | None = None
     protocol: int | None = None
     snapshot: str | None = None
-    """The hash of its newest report, or None until it has reported."""
+    """The hash of the generation's newest snapshot, or None if it has not stored one yet."""
     scans_asked: int = 0
     scans_done: int = 0
 
@@ -107,7 +107,8 @@ def store_snapshot(
         protocol,
         resources,
     )
-    # Drop pins of older generations. They are no longer used, and would keep their snapshots.
+    # Delete the bindings to older generations. They are no longer used, and would keep their
+    # snapshots from being deleted below.
     tx.execute("DELETE FROM bindings WHERE workspace = ? AND generation < ?", name, generation)
     tx.execute(
         "DELETE FROM snapshots"

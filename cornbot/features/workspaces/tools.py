@@ -1,4 +1,8 @@
-"""Turn a pinned snapshot into the tools of one run, which act on the live workspace."""
+"""Build and run the workspace tools that a model is offered in one run.
+
+The session's pinned snapshot decides which tools are offered. The tools themselves act on the
+workspace's current files and servers.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
@@ -27,7 +31,8 @@ from cornbot.features.workspaces.tool_definitions import BuiltinTool
 
 Run = Callable[[ToolCall], Awaitable[ToolResult]]
 
-# Room for the note that says where output was cut. Without it, the runtime would cut the note off.
+# Bytes reserved for the note that says where output was cut. Without this reserve, the runtime's
+# own limit on tool output would cut the note off.
 _MARK_BYTES = 300
 
 
@@ -173,7 +178,7 @@ class WorkspaceTools:
             return self._started().servers[server_name]
 
         async def check() -> None:
-            # The server checks the rest.
+            # Only check that the required arguments are given. The server validates them.
             required = map(str, tool.parameters.get("required", ()))
             if missing := [key for key in required if key not in call.arguments]:
                 raise WorkspaceError(

@@ -1,4 +1,4 @@
-"""This device's own keys and other stored values, with a copy in memory."""
+"""Load and save the bot's device keys and other encryption state, keeping a copy in memory."""
 
 import asyncio
 import importlib
@@ -90,8 +90,8 @@ class Account:
 
 
 def _import_machine() -> type["OlmMachine"]:
-    # nio imports peewee for a store that cornbot does not use. peewee imports psycopg wherever
-    # that is installed, which takes 9 MB, and does without it if the import fails.
+    # nio imports peewee for a store that cornbot does not use. peewee in turn imports psycopg if it
+    # is installed, which takes 9 MB. Make that import fail, which peewee tolerates.
     if "psycopg" not in sys.modules:
         sys.modules["psycopg"] = None  # type: ignore[assignment]
         try:

@@ -40,7 +40,10 @@ class _Request(NamedTuple):
 
 
 class VerificationRequests:
-    """Requests are kept in memory only: one that a restart loses just times out."""
+    """Collects verification requests and cancels them.
+
+    Requests are kept in memory only. If a restart loses one, it times out in the sender's client.
+    """
 
     def __init__(self, client: Client, on_declined: OnDeclined | None) -> None:
         self.due = asyncio.Event()
@@ -64,7 +67,11 @@ class VerificationRequests:
             self.due.set()
 
     async def cancel_pending(self) -> None:
-        """Raises MatrixError if the homeserver is away. What was not sent stays pending."""
+        """Cancel each pending request.
+
+        Raises MatrixError if the homeserver is unavailable. The requests that could not be
+        cancelled stay pending.
+        """
         failure = None
         for request, is_cancelled in self._cancelled.items():
             if is_cancelled:

@@ -57,7 +57,8 @@ _NOT_SIGNED = (
     "one, or with your recovery key, then send the message again."
 )
 _UNREACHABLE = "I could not get its key from my homeserver. Please send it again."
-# The server checks a redaction's sender and power, but not when it is hidden in ciphertext.
+# Event types that are refused inside ciphertext. The server checks that a redaction's sender is
+# allowed to redact, but it cannot check an encrypted redaction.
 _NEVER_ENCRYPTED = ("m.room.redaction", "m.room.encrypted")
 
 
@@ -162,7 +163,11 @@ class RoomDecryptor:
     async def _find_key(
         self, room_id: str, session_id: str, sender: str, position: int, hurry: bool
     ) -> RoomKey | None:
-        """Return None if no key reaches back to `position`. Raises if none may be trusted."""
+        """Find a key for the message at index `position`, in the store or in the key backup.
+
+        Returns None if there is no such key. Raises Undecryptable if keys exist but none of them
+        can be trusted for this sender.
+        """
 
         async def stored() -> list[RoomKey]:
             keys = await self._db.read(lambda tx: room_keys.find(tx, room_id, session_id))
@@ -278,6 +283,7 @@ class _BackgroundLookups:
     def _forget(self, name: Hashable, task: asyncio.Task[Any]) -> None:
         del self._running[name]
         self._overdue.discard(name)
-        # Retrieve the error so that asyncio does not log it. The next try meets it again.
+        # Retrieve the error so that asyncio does not log it. If the cause persists, the caller's
+        # next attempt gets the same error.
         if not task.cancelled():
             task.exception()

@@ -45,7 +45,8 @@ class DeviceSetup:
         self._identity = identity
         self._folder = folder
         self._store = folder / keystore.FOLDER_NAME
-        # Marks the device as cornbot's, and holds its long-term keys under the recovery key.
+        # The type of the account data that marks the device as cornbot's. That account data also
+        # holds the device's long-term keys, encrypted with the recovery key.
         self._record = f"ai.cornball.device.{client.device_id}"
 
     @property
@@ -66,7 +67,10 @@ class DeviceSetup:
             await self._account.save(introduced=True)
 
     async def publish_device(self, *, require_recovery_key: bool) -> Json:
-        """Create and upload the device's keys as needed. Return the earlier /keys/query answer."""
+        """Create and upload the device's keys as needed.
+
+        Returns the account's /keys/query answer from before the upload.
+        """
         account, client = self._account, self._client
         if (owner := account.facts.get("user_id", client.user_id)) != client.user_id:
             raise ConfigError(
@@ -96,7 +100,8 @@ class DeviceSetup:
     async def store_device_keys(self, storage: SecretStorage) -> None:
         """Copy the device's long-term keys to secret storage.
 
-        An access token is tied to one device, so it needs the same keys if the store is lost.
+        An access token is tied to one device. If the local store is lost, the bot needs these keys
+        to continue as that device.
         """
         bare = self._account.facts["bare_account"]
         if await storage.get(self._record) != bare:
@@ -162,7 +167,10 @@ class DeviceSetup:
 
 
 async def mark_restored(folder: Path, clock: Clock) -> None:
-    """Have a restored state folder replace its Olm sessions. Call it before the first start."""
+    """Mark a state folder as restored, so that the bot replaces its Olm sessions.
+
+    Call this after restoring a backup and before starting the bot.
+    """
     if (folder / keystore.FOLDER_NAME).is_dir():
         db = await keystore.open_keystore(folder, clock)
         try:

@@ -47,7 +47,7 @@ class DeviceLists:
         self._being_queried: set[str] = set()
 
     def invalidate(self, user_id: str) -> None:
-        """Mark the user's list as outdated, and also the answer to a query now in flight."""
+        """Mark the user's cached list as outdated, as well as the result of any running query."""
         self._being_queried.discard(user_id)
         if known := self._known.get(user_id):
             self._known.put(user_id, (known[0], _CHANGED))

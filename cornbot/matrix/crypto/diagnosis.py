@@ -19,7 +19,7 @@ _RESTART = "Restart cornbot, which mends this."
 
 
 async def diagnose(client: Client, settings: MatrixSettings, folder: Path) -> list[str]:
-    """Return one message for each fault, with its fix. A bot that has never run has none."""
+    """Return a message for each fault, with its fix. A bot that has never run has no faults."""
     try:
         keys = recovery_key.load_keys(settings, folder)
         facts = await asyncio.to_thread(keystore.read_facts, folder)

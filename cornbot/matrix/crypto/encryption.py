@@ -53,7 +53,7 @@ class _OutboundSession:
     shared_history: bool
     ratchet: GroupSession = field(default_factory=GroupSession)
     device_lists: Mapping[str, DeviceList] | None = None
-    """The device lists at the last complete sharing. While they are equal, nothing is due."""
+    """The device lists when the key was last shared. Until they change, no device needs it."""
     shares: dict[tuple[str, str, str], Share] = field(default_factory=dict)
     tried: set[Share] = field(default_factory=set)
     withheld_from: set[Device] = field(default_factory=set)
@@ -124,9 +124,9 @@ class RoomEncryptor:
         return encrypted
 
     def membership_changed(self, room_id: str, content: Json) -> None:
-        """Replace a shareable key when anyone leaves.
+        """When a member leaves, discard the room's session if it is marked `shared_history`.
 
-        Whoever invited them may have passed the key on, even if the bot never sent it to them.
+        The member may have got the key from whoever invited them, even if the bot never sent it.
         """
         session = self._sessions.get(room_id)
         has_left = content.get("membership") not in ("join", "invite")
@@ -183,8 +183,9 @@ class RoomEncryptor:
             return session
         devices = self._recipient_devices(device_lists)
         unlisted = {user for user, device_list in device_lists.items() if not device_list.reachable}
-        # A member's server is back. Their devices get the queued key in the background and are
-        # missing from `session.shares`, so a sign-out would go unnoticed. Start a new session.
+        # A member's server is reachable again. Their devices get the queued key in the background
+        # and are not recorded in `session.shares`, so the bot would not notice if one of them
+        # signed out. Start a new session for that reason.
         if session and session.unlisted - unlisted:
             session = None
             self._on_pending_shares()
@@ -230,7 +231,7 @@ class RoomEncryptor:
         unaddressed = Share("", "", "", room_id, session_id, key, session.shared_history)
         due = {}
         for device in recipients:
-            # Record it before sending, since a request that fails may still have arrived.
+            # Record the share before sending, since a request that fails may still have arrived.
             share = session.shares.setdefault(_address(device), _addressed_to(device, unaddressed))
             if share not in session.tried:
                 due[device] = share
@@ -266,7 +267,8 @@ class RoomEncryptor:
                 "room_id": share.room_id,
                 "session_id": share.session_id,
                 "session_key": share.session_key,
-                # The first is the specification's name, and the second the one that Element reads.
+                # The specification names this field "shared_history", but Element reads
+                # "m.shared_history".
                 "shared_history": bool(share.shared_history),
                 "m.shared_history": bool(share.shared_history),
             }

@@ -40,7 +40,10 @@ RECOVERY_ADVICE = (
 
 
 class Identity:
-    """Each method first looks at what exists, so it can be repeated after an interruption."""
+    """Sets up cross-signing, secret storage and the key backup for the bot's account.
+
+    Each method first checks what already exists, so it can be repeated after an interruption.
+    """
 
     def __init__(
         self, client: Client, account: Account, settings: MatrixSettings, folder: Path

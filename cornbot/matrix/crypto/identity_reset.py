@@ -37,14 +37,14 @@ async def reset_identity(
         identity, backup = Identity(client, account, settings, folder), KeyBackup(client, account)
         setup = DeviceSetup(client, account, OneTimeKeys(client, account), identity, folder)
         await setup.publish_device(require_recovery_key=False)
-        # What the old backup holds moves into the new one, if it can still be opened.
+        # If the old backup can still be opened, fetch its keys, so that they go into the new one.
         if (old := await identity.unlock(require_recovery_key=False)) and await current_version(
             client
         ):
             await identity.join_backup(old)
         await backup.fetch_all()
 
-        # The server may refuse this step, so nothing is replaced before it.
+        # The server may refuse the new keys, so upload them before replacing anything else.
         seeds = {usage: new_seed() for usage in USAGES}
         await _upload(client, settings, public_keys(client.user_id, seeds), show_link)
         storage = await SecretStorage.create(client, await identity.new_recovery_key())

@@ -30,7 +30,8 @@ log = logging.getLogger(__name__)
 ALGORITHM = "m.megolm_backup.v1.curve25519-aes-sha2"
 _ORIGIN = "ai.cornball.origin"
 _KEYS_PER_REQUEST = 100
-# A key that is missing seldom appears later: only another device of the bot's could add it.
+# A key that the backup lacks seldom appears later, because only another device of the bot's account
+# could add it.
 _LOOK_AGAIN_S = 3600
 _FETCH_TIMEOUT_S = 10
 _OUTAGE_S = 1
@@ -115,7 +116,10 @@ class KeyBackup:
         self._down_until = 0.0
 
     async def upload(self) -> bool:
-        """Upload the keys that it lacks. Return False if the backup was replaced or deleted."""
+        """Upload the room keys that are not in the backup yet.
+
+        Returns False if the backup was replaced or deleted on the server.
+        """
         while (current := self._current()) and (
             keys := await self._db.read(lambda tx: room_keys.not_backed_up(tx, _KEYS_PER_REQUEST))
         ):

@@ -19,7 +19,8 @@ from cornbot.matrix.json_access import section, text_at
 log = logging.getLogger(__name__)
 
 _KEPT = 500
-# Clients answer only while they remember whom they gave a key, so older requests are useless.
+# A client answers a request only while it remembers whom it gave the key to, so the keys of older
+# events are not requested.
 _WORTH_ASKING_MS = 7 * 24 * 3600 * 1000
 _NEVER_CAME = (
     "Its key never reached me. Please send it again. If that fails too, type /discardsession "
@@ -82,7 +83,7 @@ class KeyRequests:
         self._missing.drop((sender, session_id))
 
     def request_again(self, users: Collection[str]) -> None:
-        """Repeat the requests to these users, whose answers may have used a broken session."""
+        """Request keys from these users again, as a broken Olm session may have lost them."""
         for (sender, _), missing in self._missing.items():
             if any(holder in users for holder in self._holders(sender)):
                 missing.requested = False
@@ -114,5 +115,8 @@ class KeyRequests:
             missing.requested = True
 
     def _holders(self, sender: str) -> tuple[str, ...]:
-        """Who may have made a message's key. A bridge encrypts under other users' names."""
+        """Return the users who may hold the key of a message from `sender`.
+
+        Bridges are included, because a bridge encrypts the messages of the users it represents.
+        """
         return (sender, *self._bridges())

@@ -106,7 +106,7 @@ class OlmMachine:
         return {f"{ONE_TIME_KEY}:{name}": self.sign({"key": key.to_base64(), "fallback": True})}
 
     def start_session(self, device: Device, one_time_key: str) -> SessionState | None:
-        """Return None if the device's keys are invalid."""
+        """Start an outbound session with the device. Return None if its keys are invalid."""
         try:
             return _state_of(OutboundSession(self._olm.account, device.curve_key, one_time_key))
         except ValueError:
@@ -116,7 +116,8 @@ class OlmMachine:
         self, pickle: str, device: Device, kind: str, content: Json, own_keys: Json
     ) -> tuple[SessionState, Json]:
         """Return the session's new state, and the content of the m.room.encrypted event."""
-        # nio leaves out sender_device_keys, by which a client knows a signed device at once.
+        # The payload is built here because nio leaves out `sender_device_keys`. That field lets the
+        # receiving client see at once that this device is cross-signed.
         payload = {
             "type": kind,
             "content": content,

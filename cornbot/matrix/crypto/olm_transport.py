@@ -30,9 +30,11 @@ from cornbot.matrix.json_access import section, text_at
 log = logging.getLogger(__name__)
 
 _DEVICES_PER_REQUEST = 50
-# A receiver keeps the keys of only 40 messages that were overtaken by later ones.
+# Concurrent requests may arrive out of order, and a receiver can decrypt at most 40 messages that
+# arrive after later ones.
 _REQUESTS_AT_ONCE = 8
-# The specification's limit, so that two broken ends cannot use up each other's one-time keys.
+# The specification's limit on how often a session is replaced. It stops two devices that keep
+# failing from using up each other's one-time keys.
 _REPAIR_EVERY_S = 3600
 
 
@@ -152,7 +154,10 @@ class OlmTransport:
                 await self._start_sessions(await unconnected())
 
     async def _start_sessions(self, devices: Collection[Device]) -> set[Device]:
-        """Claim a one-time key of each device. Return those that gave a validly signed one."""
+        """Start a session with each device by claiming one of its one-time keys.
+
+        Returns the devices for which the server gave a validly signed key.
+        """
         if not devices:
             return set()
         wanted: Json = {}

@@ -42,7 +42,7 @@ class OneTimeKeys:
         await self._restock(await self._withdraw(), announce=True)
 
     async def top_up(self) -> None:
-        # A sync's count may be minutes old.
+        # Ask for the current count with an empty upload, as a sync's count may be minutes old.
         count = await self._upload({})
         if count > _STOCK // 2 and not self._fallback_is_due():
             return
@@ -74,7 +74,10 @@ class OneTimeKeys:
             await account.save(fallback_key=None, fallback_key_at=self._client.clock.now())
 
     async def _withdraw(self) -> int:
-        """Remove the uploaded keys by claiming them, the only way. Return how many remain."""
+        """Remove this device's one-time keys from the server, and return how many remain.
+
+        Matrix has no request that deletes them, so the bot claims them itself.
+        """
         client = self._client
         count = await self._upload({})
         claim = {"one_time_keys": {client.user_id: {client.device_id: ONE_TIME_KEY}}}

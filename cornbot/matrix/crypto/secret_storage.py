@@ -33,7 +33,7 @@ class SecretStorage:
 
     @staticmethod
     async def default_key_id(client: Client) -> str:
-        """Empty if the account has no secret storage."""
+        """Return the id of the default storage key, or "" if the account has no secret storage."""
         return text_at(await account_data(client, _DEFAULT_KEY), "key")
 
     @classmethod
@@ -47,7 +47,7 @@ class SecretStorage:
             if "mac" in description:
                 if matches(key, description):
                     return storage
-            # The check value is optional; without it, only a secret can tell.
+            # The description's "mac" is optional. Without it, test the key by decrypting a secret.
             elif await storage.get("m.cross_signing.self_signing"):
                 return storage
         return None

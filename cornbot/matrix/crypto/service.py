@@ -227,7 +227,7 @@ class Crypto:
         self._sending_due.set()
 
     async def _preload_machine(self) -> None:
-        # Loading it is slow, and a bot without Olm sessions may never need it.
+        # Loading the Olm machine is slow, and a bot without Olm sessions may never need it.
         if await self._account.db.read(olm_sessions.any_exist):
             await self._account.machine()
 
@@ -296,5 +296,6 @@ def _store_payload(tx: Tx, sender: Peer, payload: Json) -> None:
     if key := parse_room_key(payload, sender):
         room_keys.add(tx, key)
     elif payload.get("type") == "m.dummy":
-        # The device has replaced a broken session, so it may have missed the keys sent on that.
+        # The device has replaced a broken session. Send it the room keys again, because it may have
+        # missed those sent over the old session.
         room_keys.requeue_shares(tx, sender)

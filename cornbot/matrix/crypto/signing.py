@@ -44,7 +44,8 @@ def with_signature(value: Json, user_id: str, key_name: str, signature: str) -> 
 def is_signed(value: Json, user_id: str, key: str, key_name: str | None = None) -> bool:
     """Whether `value` has a valid signature by the Ed25519 `key`.
 
-    For a device's key, pass the device id as `key_name`. A cross-signing key is named by itself.
+    For a device's key, pass the device id as `key_name`. For a cross-signing key, leave `key_name`
+    out, because the name of such a key is the public key itself.
     """
     signature = text_at(value, "signatures", user_id, f"ed25519:{key_name or key}")
     try:

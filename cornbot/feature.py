@@ -62,7 +62,7 @@ class TurnContext:
     """The id of the answer. It stays the same when a new run takes over after a crash."""
     session: Session
     user: UserId | None
-    """Who asked. None for a turn of the HTTP API."""
+    """Who asked: a person, or the user id of an HTTP token. None for a run in an HTTP thread."""
     inputs: Sequence[Entry]
     """The messages to answer. Empty when the stored history is answered again, as on `!retry`."""
     resolved: Callable[[], Awaitable[ResolvedTurn]]

@@ -84,7 +84,7 @@ async def open_app(
 ) -> AsyncIterator[AppContext]:
     """Create the runtime and the features. This needs no homeserver.
 
-    A gateway with workers passes a `create_run` that hands each run to one of them.
+    A gateway that has workers passes a `create_run` that hands each run to a worker.
     """
     features, event_bus = FeatureSet(), EventBus()
     effective = EffectiveSettings(settings, db, features)
@@ -130,9 +130,10 @@ class MatrixServices:
 async def connect_matrix(
     app: AppContext, before_sync: Sequence[Job] = ()
 ) -> AsyncIterator[MatrixServices]:
-    """Log in, waiting for the homeserver if it is down, and build the path of a message.
+    """Log in to Matrix, and create the objects that receive, route and answer messages.
 
-    Each of `before_sync` is awaited before every sync request.
+    If the homeserver is down, this waits for it. Each function in `before_sync` is awaited before
+    every sync request.
     """
     live, db, clock, features = app.settings, app.db, app.clock, app.features
     settings = live.current

@@ -32,7 +32,7 @@ class MatrixContext:
 
 @dataclass(slots=True)
 class AppContext:
-    """The objects of one process."""
+    """The settings, database, runtime and other objects that one process shares."""
 
     settings: LiveSettings
     effective_settings: EffectiveSettings
@@ -46,7 +46,7 @@ class AppContext:
     worker_name: str | None = None
     """The name given to `cornbot worker --name`, if this process is such a worker."""
     beside_daemon: bool = False
-    """True for a command that only reads. It must not disturb a daemon that may be running."""
+    """True in a read-only CLI command, which must not disturb a daemon that may be running."""
     logged_in: MatrixContext | None = None
 
     @property
@@ -55,9 +55,10 @@ class AppContext:
 
     @property
     def matrix(self) -> MatrixContext:
-        """For commands, `matrix_jobs`, `prepare_input` and whatever else serves a room.
+        """The Matrix objects, which exist only after the bot has logged in.
 
-        The HTTP API starts before the login, and a worker never logs in.
+        Use them in chat commands, `matrix_jobs`, `prepare_input` and other code that serves a room.
+        Do not use them elsewhere: the HTTP API starts before the login, and a worker never logs in.
         """
         assert self.logged_in, "This process has not logged in to Matrix."
         return self.logged_in

@@ -19,7 +19,7 @@ from cornbot.sessions import preferences
 
 @dataclass(frozen=True, slots=True)
 class Invocation:
-    """One use of a command. After a crash the command runs again, until `finish` has committed."""
+    """One use of a command. If a crash comes before `finish` commits, the command runs again."""
 
     db: Database
     settings: Settings
@@ -108,24 +108,24 @@ class Command:
     run: Callable[[Invocation], Awaitable[None]]
     """Ends with `Invocation.finish`, or raises a CornbotError, whose message is posted."""
     usage: str = ""
-    """The argument, as `!help` shows it. A command without one refuses any argument."""
+    """The argument, as `!help` shows it. If this is empty, the command refuses any argument."""
     at_once: bool = False
-    """Whether it runs beside the session's turns instead of waiting for them."""
+    """Whether the command runs immediately, without waiting for the session's turns."""
     stoppable: bool = False
-    """Whether `!stop` and 🛑 cancel it. For a command that takes as long as an answer."""
+    """Whether `!stop` and 🛑 cancel it. Set this on commands that take as long as an answer."""
     is_available: Callable[[Settings], bool] = lambda _: True
     """Whether `!help` lists it. It still runs when this is false, so that it can say why."""
     common: bool = False
     """Whether most people need it. `!help` lists these first."""
     ability: str = ""
-    """What the feature lets people ask for, to follow "I can": "draw and edit pictures".
+    """What the feature can do, worded to follow "I can", such as "draw and edit pictures".
 
-    `!help` begins with these. Set it on one command of each feature.
+    `!help` begins with these abilities. Set this on only one command of each feature.
     """
     help_text: str = ""
     """Markdown that `!help NAME` shows below the summary, such as an example."""
     greeting: Callable[[Settings, RoomId], str] = lambda _settings, _room: ""
-    """Returns a sentence for the greeting in a new room, or "". For what people must be told."""
+    """Returns a sentence that people must be told when the bot greets a new room, or ""."""
 
 
 class CommandTable:

@@ -1,4 +1,4 @@
-"""Find out whose token a request carries, check its scope, and limit its rate."""
+"""Identify the token that a request carries, check its scope, and enforce its rate limit."""
 
 import hashlib
 import hmac
@@ -58,5 +58,5 @@ class RateLimiter:
 
 
 def _digest(token: str) -> bytes:
-    # Hashed first, so that the time taken does not even tell the token's length.
+    # Tokens are compared by their hashes, so that the time taken does not reveal their length.
     return hashlib.sha256(token.strip().encode(errors="surrogatepass")).digest()

@@ -1,4 +1,4 @@
-"""The objects that the handlers of the core's routes share."""
+"""The objects that the built-in HTTP handlers share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

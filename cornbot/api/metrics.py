@@ -61,7 +61,7 @@ class Metrics:
                 ("run_duration", "From a run's request to its end"),
             )
         )
-        # A series that starts at its first failure would hide that failure from rate().
+        # Create each series at 0. Otherwise Prometheus's rate() would miss the first failure.
         for status in ("completed", "failed", "cancelled"):
             self._runs.labels(status)
         for source in ("run", *_ERROR_SOURCES.values()):

@@ -1,6 +1,6 @@
 """The routes that start, read and cancel runs.
 
-A request that names the id of its answer is safe to send again: see `_prepare_repeat`.
+A client can safely repeat a request that includes `assistant_id`. See `_prepare_repeat`.
 """
 
 import re
@@ -110,7 +110,7 @@ async def _read_run_request(backend: Backend, call: ApiRequest) -> RunRequest | 
     if not body.input.strip():
         raise ApiError(400, "invalid_request", "input: It is blank. Send the text to answer.")
     answer = MessageId(body.assistant_id) if body.assistant_id else None
-    # Repeating a request repeats its question's id, so that the question is stored once.
+    # A repeated request gets the same question id, so that the question is stored only once.
     question = MessageId(derived_id("msg", answer, body.input) if answer else new_id("msg"))
 
     key = (await backend.db.read(lambda tx: threads.find(tx, body.thread_id))).key
@@ -126,7 +126,7 @@ async def _read_run_request(backend: Backend, call: ApiRequest) -> RunRequest | 
 
 
 def _resume_point(request: web.Request) -> int:
-    # A browser that reconnects keeps its URL and adds the header, so the header is the newer.
+    # A browser that reconnects keeps its old URL and adds the header, so the header wins.
     after = -1
     for name, value in (
         ("last_seq", request.query.get("last_seq")),
@@ -203,10 +203,10 @@ _RUNS_SEARCHED = 100
 
 
 def _prepare_repeat(tx: Tx, key: SessionKey, question: MessageId, answer: MessageId) -> Run | None:
-    """Return the run that has completed this request before, or else None.
+    """Return the run that has already completed this request, or None if there is none.
 
-    If an earlier run was interrupted, its unfinished text is removed so that a new run can go on.
-    Raises ApiError if the answer's id belongs to another exchange.
+    If an earlier run was interrupted, its unfinished text is removed so that a new run can
+    continue. Raises ApiError if the answer's id belongs to another question and answer.
     """
     stored = transcript.find(tx, key, answer) or transcript.find(tx, key, question)
     if stored is None or stored.position is None:

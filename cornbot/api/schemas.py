@@ -1,4 +1,4 @@
-"""The bodies that the API takes and gives, which are also its OpenAPI schemas."""
+"""The request and response bodies of the HTTP API, which are also its OpenAPI schemas."""
 
 from typing import Literal
 

@@ -37,7 +37,7 @@ def all_routes(backend: Backend, extra: Sequence[Route] = ()) -> list[Route]:
 
 @asynccontextmanager
 async def listening(backend: Backend, extra: Sequence[Route] = ()) -> AsyncIterator[int]:
-    """Serve until the block ends. Gives the port."""
+    """Serve the HTTP API until the `async with` block ends. Yields the port that it listens on."""
     http = backend.settings.current.http
     tokens = all_tokens(backend.settings.current).values()
     if http is None or not any(each.token.get_secret_value().strip() for each in tokens):
@@ -119,7 +119,8 @@ class _Server:
                 500, "internal", "cornbot had an unexpected error. Its log says where."
             )
         if request.writer.output_size and request.transport:
-            # A stream has begun. Breaking it off tells the client to resume; an end would not.
+            # Part of a streamed response has been sent. Aborting the connection makes the client
+            # resume the stream, whereas a normal end would look like success.
             request.transport.abort()
         body = problem.as_openai_json() if request.path.startswith("/v1/") else problem.as_json()
         return web.json_response(

@@ -15,7 +15,7 @@ _STALLED_S = 60
 
 
 def event(name: str, data: Json, index: int | None = None) -> str:
-    # ASCII, because some clients also end a line at U+2028 or U+0085.
+    # The JSON is kept ASCII, because some clients treat U+2028 or U+0085 as the end of a line.
     line = json.dumps(data, separators=(",", ":"))
     return ("" if index is None else f"id: {index}\n") + f"event: {name}\ndata: {line}\n\n"
 
@@ -32,9 +32,9 @@ class EventStream:
         self.response = web.StreamResponse(headers=headers)
 
     async def send(self, events: Iterable[str] = ()) -> None:
-        """Send events. With none, send the headers or a keep-alive comment if either is due.
+        """Send the events. If there are none, send the headers or a keep-alive comment when due.
 
-        Raises ConnectionError once the client has gone, or has stopped reading.
+        Raises ConnectionError once the client has disconnected, or has stopped reading.
         """
         text, now = "".join(events), self._clock.monotonic()
         if not text and now - self._sent_at >= KEEP_ALIVE_S:

@@ -1,4 +1,4 @@
-"""The routes for conversations."""
+"""The routes that create and read HTTP threads, and refresh their workspace context."""
 
 from collections.abc import Collection
 from functools import partial
@@ -40,7 +40,8 @@ def routes(backend: Backend) -> list[Route]:
 
 
 def find(tx: Tx, thread_id: str) -> Session:
-    # Room sessions are not served here, since their members would not see what was added.
+    # The API does not serve room sessions, because the room's members would not see the messages
+    # that it added.
     session = sessions.find(tx, SessionKey(thread_id))
     if session is None or session.room_id is not None:
         message = f"There is no thread {thread_id[:80]!r}. POST /api/v2/threads makes one."

@@ -29,7 +29,7 @@ class AddressingContext:
 
 
 def is_addressed_to_bot(message: RoomMessage, named: bool, context: AddressingContext) -> bool:
-    """`named` says whether the message begins with the bot's name."""
+    """Whether the bot should answer. `named` is true if the message begins with the bot's name."""
     if named or context.bot in message.mentions:
         return True
     if context.listen in ("all", "mentions"):
@@ -45,10 +45,10 @@ _READ_ATTEMPTS = 12
 
 
 class AddresseeResolver:
-    """Decides the messages that the router queued as UNSURE, because it does no network I/O.
+    """Decides whether the messages that the router queued as UNSURE are meant for the bot.
 
-    Those are replies to an event that the database lacks, and messages in a thread whose history
-    has not been read yet.
+    The router does no network I/O, so it cannot decide two cases: a reply to an event that is not
+    in the database, and a message in a thread whose history has not been read yet.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class AddresseeResolver:
         self._backfill = backfill
 
     async def decide(self, session: Session, item: QueuedMessage) -> None:
-        """Turn the item into a question or into context."""
+        """Change the item's kind to QUESTION if it is meant for the bot, or else to CONTEXT."""
         room = session.room_id
         assert room
         target = item.reply_to

@@ -1,8 +1,10 @@
-"""Fill a session's transcript with what its room held before the first live message.
+"""Fill a session's transcript with the room's messages from before the first live one.
 
-This is needed after the bot joins a room, and after its state folder was lost. A session is filled
-once: before its first turn, or earlier in the background if it was recently active. A thread
-begins with its root. If the root is one half of a question and its answer, it has the other too.
+This is needed after the bot joins a room, and after its state folder was lost. Each session is
+filled once: before its first turn, or earlier in the background if it was recently active.
+
+A thread's transcript begins with the thread's root. If the root is a question to the bot, its
+answer is included too. If the root is the bot's answer, its questions are included.
 """
 
 import asyncio
@@ -122,7 +124,7 @@ class Backfill:
             self._read_root(room, root), self._read_history(room, root)
         )
         if head and passed_root:
-            # Only the timeline shows the edits of a root that the server backfilled.
+            # If the server itself backfilled the root, only the timeline's copy shows its edits.
             head[-1] = passed_root
         if root and opens_threads(self._settings.current, room):
             past = await self._with_plain_replies(room, root, past)
@@ -222,7 +224,7 @@ class Backfill:
 
 
 def _as_opening(event: Event, bot: UserId) -> Event:
-    """Make any text of the bot's that is a root, such as a reminder, count as an answer."""
+    """Treat a thread root that the bot sent, such as a reminder, as one of its answers."""
     if event.metadata and event.sender == bot:
         return replace(event, metadata=replace(event.metadata, kind="answer", inputs=()))
     return event
@@ -244,7 +246,7 @@ def _record_answer(tx: Tx, key: SessionKey, event: Event, bot: UserId) -> None:
 def _fill_from_store(key: SessionKey, room: RoomId, root: EventId, tx: Tx) -> bool:
     """Fill a thread from the database alone, and return whether that was possible.
 
-    It is if the root arrived live, because then every reply to it did too.
+    It is possible if the bot received the root live, because it then received every reply live too.
     """
     if (sent_by_bot := blank_thread_roots.sent_by_bot(tx, root)) is not None:
         sessions.mark_backfilled(tx, key)
@@ -274,9 +276,10 @@ def _fill_from_store(key: SessionKey, room: RoomId, root: EventId, tx: Tx) -> bo
 
 
 def _follow_answered_root(tx: Tx, key: SessionKey, room: RoomId, root: EventId) -> list[Entry]:
-    """If a thread's root is a question to the bot, follow the thread, and return the answer.
+    """If a thread's root is a question to the bot, follow the thread and return the bot's answer.
 
-    The asker counts as a speaker, because anyone else who writes there is probably talking to them.
+    The person who asked is recorded as a speaker in the thread, because anyone else who writes
+    there is probably talking to that person.
     """
     main_timeline = session_key(room)
     answers = [reply for reply in replies.answers_for(tx, root) if reply.session == main_timeline]

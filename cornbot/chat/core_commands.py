@@ -19,7 +19,7 @@ from cornbot.sessions import history, preferences
 
 
 class CoreCommands:
-    """Holds what the commands need besides their `Invocation`."""
+    """Defines the core commands, and holds the objects that their handlers need."""
 
     def __init__(
         self, commands: CommandTable, features: FeatureSet, models: Models, backfill: Backfill

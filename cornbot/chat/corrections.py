@@ -1,8 +1,8 @@
 """Apply edits, redactions and `!retry` to a conversation.
 
-Each takes two steps. The router calls `queue_edit` or `queue_redaction`, which stops the turn if it
-is answering that message. The session worker then calls `apply_edit` or `apply_redaction` between
-turns, so that no turn can write the old text back.
+An edit or a redaction takes two steps. First the router calls `queue_edit` or `queue_redaction`,
+which stops the current turn if it is answering that message. Then the session worker calls
+`apply_edit` or `apply_redaction` between turns, so that no turn can write the old text back.
 """
 
 import re
@@ -23,7 +23,7 @@ from cornbot.matrix.events import Edit, Redaction
 
 
 def last_reply(tx: Tx, item: QueueItem) -> Reply | None:
-    """Return the reply that was the last when the item was sent, also on a restored backup."""
+    """Return the bot's latest reply at the time the item was sent, even after a backup restore."""
     last = replies.last_answer(tx, item.session)
     asked = item.answered_inputs
     return replace(last, inputs=asked) if last and asked else last
@@ -59,7 +59,7 @@ def ask_again(tx: Tx, item: QueueItem, last: Reply, slot: str | None) -> bool:
 
 
 def session_of_remark(tx: Tx, edit: Edit) -> Session | None:
-    """Return the session of an edit's target, if that is the editor's and was never answered."""
+    """Return the edited message's session, if the editor wrote it and the bot never answered it."""
     target = edit.target
     key = _session_of(tx, edit.room, target)
     waiting = queue.find(tx, target)
@@ -96,13 +96,14 @@ def queue_edit(tx: Tx, edit: Edit, parsed: ParsedMessage) -> None:
 
 
 def apply_edit(tx: Tx, features: FeatureSet, item: QueuedCorrection) -> None:
-    """Correct the history. If that changes the last question, it is answered again in place."""
+    """Apply an edit to the transcript. If the last question was edited, answer it again."""
     target = item.target
     copies = transcript.copies_of(tx, target)
     asked_again = queue.find(tx, target)
     for key, entry in copies:
         if asked_again and asked_again.session == key and asked_again.seq > item.seq:
-            # The edit made it a question, which is stored again at the end with its answer.
+            # The edit turned the message into a question, so it will be stored again at the end of
+            # the transcript, with its answer.
             transcript.remove(tx, key, [entry.id])
         else:
             transcript.set_text(tx, key, entry.id, corrected(entry.text, item.text))
@@ -116,7 +117,8 @@ def apply_edit(tx: Tx, features: FeatureSet, item: QueuedCorrection) -> None:
         ):
             shorter = Entry(MessageId(target), "user", item.text, item.sender, event_id=target)
             transcript.append(tx, item.session, [shorter])
-        # Many edits harm a room, and an answer of several events cannot be redone in one.
+        # The new answer normally replaces the old one by an edit. It gets a new message if the old
+        # one has many edits already, which slow a room down, or if it spans several events.
         too_many_edits = outbox.count_events(tx, last.slot) > streaming.MAX_DRAFTS - 5
         final = f"{last.id}.final"
         in_place = not (
@@ -131,14 +133,15 @@ def apply_edit(tx: Tx, features: FeatureSet, item: QueuedCorrection) -> None:
     queue.remove(tx, [item])
 
 
-# The outbox slots that hold an answer, and not a notice about it.
+# Matches the outbox slots that hold an answer's text, but not those that hold a notice about it.
 _ANSWER_SLOT = re.compile(r"(msg_\w+)(?:\.from\d+|\.final\.\d+)?")
 
 
 def queue_redaction(tx: Tx, redaction: Redaction) -> None:
     """Queue a redaction, and keep the message from being answered meanwhile."""
     target = redaction.target
-    # Erased at once, because threads could use the prompt while the rest waits in the queue.
+    # If the message set a system prompt, erase the prompt now. Otherwise the room's threads could
+    # still use it while the redaction waits in the queue.
     sessions.erase_system_prompt(tx, target)
     message = replies.edit_target(tx, target) or target
     key = _session_of(tx, redaction.room, message)
@@ -204,11 +207,12 @@ def _interrupt(tx: Tx, key: SessionKey, event: EventId) -> bool:
 
 
 def restart_reply(tx: Tx, reply: Reply) -> Reply:
-    """Drop what was written before a correction, so that the same event gets a new answer."""
+    """Discard the answer written before a correction, so that a new one replaces it in place."""
     transcript.remove(tx, reply.session, [reply.id])
     runs.forget(tx, reply.session, reply.id)
     erased_events.cancel(tx, reply.id)
-    # Look for each question itself: one whose edit was redacted is listed as erased, but remains.
+    # Check the queue and the transcript, not `erased_events`. A question whose edit was redacted is
+    # listed there as erased, although the question still exists.
     inputs = tuple(
         event
         for event in reply.inputs

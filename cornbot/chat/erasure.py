@@ -10,7 +10,7 @@ from cornbot.matrix.events import Event
 
 
 def erase_messages(tx: Tx, features: FeatureSet, what: EraseMessages) -> None:
-    """Erase `what`, then the messages that the features derived from it, until there are none."""
+    """Erase `what`, and then, recursively, the messages that the features derived from it."""
     for event in what.events:
         sessions.erase_system_prompt(tx, event)
     erased: set[MessageRef] = set()
@@ -24,9 +24,10 @@ def erase_messages(tx: Tx, features: FeatureSet, what: EraseMessages) -> None:
 
 
 def forgotten_check(tx: Tx, bot: UserId) -> Callable[[Event], bool]:
-    """Return a check for events read from the homeserver, to use within this transaction.
+    """Return a function that says whether an event read from the homeserver was erased here.
 
-    It is true for those that `cornbot forget` or `storage.keep_days` erased.
+    The function returns True for events that `cornbot forget` or `storage.keep_days` erased. Use it
+    only within this transaction.
     """
     cutoffs = erasure_cutoffs.load(tx)
 
@@ -38,7 +39,8 @@ def forgotten_check(tx: Tx, bot: UserId) -> Callable[[Event], bool]:
             return True
         if event.sender != bot:
             return False
-        # A notice, such as a list of notes or of tool calls, does not say whose words it shows.
+        # A notice, such as a list of notes or of tool calls, does not record whose words it quotes.
+        # So every notice from before the latest cutoff counts as erased.
         if event.content.get("msgtype") == "m.notice" and sent_at <= cutoffs.latest:
             return True
         answered = event.metadata.inputs if event.metadata else ()

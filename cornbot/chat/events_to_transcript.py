@@ -35,7 +35,10 @@ class EventConverter:
     is_forgotten: Callable[[Event], bool] = lambda _: False
 
     def entry(self, event: Event) -> Entry | None:
-        """Return None for what the model is not given: notices, commands, outsiders' messages."""
+        """Convert an event to an entry, or return None if the model should not see the event.
+
+        The model does not see notices, commands, or messages from people who may not use the bot.
+        """
         if not isinstance(event, RoomMessage) or event.msgtype == "m.notice":
             return None
         if self.is_forgotten(event):
@@ -74,7 +77,10 @@ class Clears:
     commands: set[EventId] = field(default_factory=set)
 
     def begins_after(self, event: Event) -> bool:
-        """Whether this event is that `!clear`. The bot's confirmations are noted on the way."""
+        """Whether this event is the `!clear` after which the current conversation begins.
+
+        Each call also records the bot's confirmations of `!clear` and `!undo`, for later calls.
+        """
         if event.id in self.commands:
             return True
         if event.sender == self.bot:
@@ -122,7 +128,8 @@ def rebuild(events: Sequence[Event], converter: EventConverter) -> list[Entry]:
                 answers[entry.id] = replace(first, text=f"{first.text}\n\n{entry.text}")
         else:
             asked = [each for each in metadata.inputs if each in turns]
-            # A retry is named after its last input. That may be an edit, which `events` lacks.
+            # The id of a retried answer is derived from its last input, which caused the retry.
+            # That input may be an edit, and `events` does not contain edits.
             is_retry = len(metadata.inputs) > 1 and metadata.reply == derived_id(
                 "msg", metadata.inputs[-1]
             )

@@ -84,7 +84,7 @@ def _describe(upload: PendingUpload) -> Json:
 
 
 def _picture(data: bytes) -> Json | None:
-    """Reads the header alone. With the size known, a client's timeline does not jump."""
+    """Return a picture's size and type from its header, so that clients can reserve its space."""
     from PIL import Image
 
     try:

@@ -15,7 +15,7 @@ _LONGEST_ERROR = 1500
 
 
 def post_reply(live: LiveSettings, tx: Tx, run: Run) -> None:
-    """Queue what the room is to see of a run. Call it in the transaction that ends the run."""
+    """Queue a run's answer and its list of tool calls. Call it in the run's last transaction."""
     settings = live.current
     if not settings.workspaces or not tool_progress.is_shown(
         settings, sessions.get(tx, run.session)
@@ -41,11 +41,11 @@ def post_answer(tx: Tx, run: Run) -> None:
 
 
 def finish_reply(tx: Tx, reply: Reply, output: str, notice: str | None) -> None:
-    """Queue the reply's final text or notice, and use up its inputs.
+    """Queue the reply's final text or notice, and remove its inputs from the queue.
 
-    `notice` is None on success. An empty string means a failure that is not shown. After a
-    failure, a message that was begun gets the text written so far. After a stop, nothing more is
-    shown. Either way, the transcript keeps only what the room gets.
+    `notice` is None on success. An empty string means a failure that is not shown. After a failure,
+    a draft that is already in the room is updated with the text written so far. After a stop, no
+    further text is shown. In both cases the transcript keeps only the text that the room receives.
     """
     session = sessions.get(tx, reply.session)
     has_draft = outbox.count_events(tx, reply.slot) > 0

@@ -47,7 +47,7 @@ def unknown_command(name: str, commands: CommandTable, settings: Settings) -> st
 
 
 def _without_a_command(settings: Settings) -> Iterator[str]:
-    """Yield the abilities that people use just by sending something."""
+    """Yield the bot's abilities that need no command, such as reading a picture that is sent."""
     yield "read the pictures and documents that you send"
     if settings.voice:
         yield "listen to voice messages"

@@ -19,7 +19,7 @@ from cornbot.matrix.stored_room_state import PRESENT, Room
 
 
 def greeting(settings: Settings, commands: CommandTable, room: Room, bot: UserId) -> str:
-    """Return how to talk to the bot here, with what its features want people to know."""
+    """Return the greeting: how to talk to the bot in this room, plus any notes from features."""
     name = escape_markdown(room.display_name(bot))
     how = (
         "Ask me anything: while it is just us, I answer every message."
@@ -50,7 +50,8 @@ def greet(
     room, key = Room(tx, event.room), session_key(event.room)
     text = greeting(settings, commands, room, bot)
     sessions.ensure(tx, key, room.id)
-    # Named after the room, so that coming back to it brings no second greeting.
+    # The transaction id is derived from the room id, so rejoining the room sends no second
+    # greeting.
     posting.notify(tx, sessions.get(tx, key), derived_id("hello", room.id), text)
 
 
@@ -79,7 +80,8 @@ async def leave_emptied_rooms(db: Database, clock: Clock, client: Client) -> Non
 
 
 async def _leave_if_empty(client: Client, room: RoomId) -> None:
-    # There is no way back into a private room, and the stored state may be behind.
+    # Ask the server first, because the stored member list may be out of date, and the bot cannot
+    # rejoin a private room.
     joined = (await client.request("GET", "rooms", room, "joined_members")).get("joined")
     if isinstance(joined, dict) and set(joined) == {client.user_id}:
         await client.request("POST", "rooms", room, "leave")

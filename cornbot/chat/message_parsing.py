@@ -72,7 +72,8 @@ def parse_message(
     """Read a message of any type. `names` is what `names_of` returned."""
     is_mentioned = names[0] in message.mentions
     if is_mentioned:
-        # A pill may show the bot under a former name, or a name that only its sender uses.
+        # A mention link (a "pill") may show the bot's former name, or a name that only the sender
+        # uses.
         labels = [link.label for link in message.links if link.user == names[0]]
         names = [*names, *labels[:_MAX_LINKS]]
     parsed = _parse_body(message, names, commands)

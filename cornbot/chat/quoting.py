@@ -2,7 +2,8 @@
 
 The quoted text goes into `Entry.quote`, never into `Entry.text`, because it may come from someone
 who is not allowed to talk to the bot. An allowed user may show the model any message that they can
-read themselves. The bot may be able to read more of a room than they can, so that is checked.
+read themselves. The bot may see more of a room's history than that user, so this module checks that
+the user could read the quoted message.
 """
 
 import asyncio
@@ -34,7 +35,7 @@ def could_read(user: UserId, state: RoomState) -> bool:
     membership = state.get("m.room.member", user).text("membership")
     if membership == "join" or (membership == "invite" and visibility != "joined"):
         return True
-    # Those who come later can fetch an encrypted event, but were not sent its key.
+    # People who join later can fetch an encrypted event, but were never sent its key.
     return visibility in ("shared", "world_readable") and not state.encrypted
 
 
@@ -75,7 +76,7 @@ class QuoteLoader:
         self, session: Session, room: RoomId, item: QueuedMessage, target: EventId
     ) -> str | None:
         stored, last_id = await self._db.read(lambda tx: _find_stored(tx, session, target))
-        # The model is given the session's transcript whoever asks, so this needs no check.
+        # The model sees the session's transcript no matter who asks, so no access check is needed.
         if stored:
             return None if stored.id == last_id else stored.text
         message, state = await asyncio.gather(
@@ -94,7 +95,8 @@ class QuoteLoader:
             return None
         if entry := converter.entry(message):
             return entry.text
-        # What no transcript would hold is quoted only for someone who asks about it.
+        # A message that is normally kept out of transcripts, such as a notice or an outsider's
+        # message, is quoted only if the reply to it is a question to the bot.
         if item.kind is not ItemKind.QUESTION:
             return None
         if message.sender == converter.bot:

@@ -1,4 +1,4 @@
-"""Limit how often one user, or another bot, can make the bot answer."""
+"""Limit each user's turns per minute, and stop endless exchanges with another bot."""
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from cornbot.db.queue import QueueItem
 _MAX_TRACKED = 2000
 _TURNS_WITH_A_BOT = 5
 _TURNS_AT_MACHINE_SPEED = 100
-# A slow bot cannot be told from a person, except that a person stops at some point.
+# A slow bot looks like a person, except that a person eventually takes a break.
 _TURNS_WITHOUT_A_BREAK = 200
 _QUICKEST_PERSON_S = 2
 _FASTEST_TYPING = 20
@@ -53,7 +53,7 @@ class TurnRateLimiter:
         looping = streak.by_machine > allowed or streak.turns > _TURNS_WITHOUT_A_BREAK
         notified, streak.notified = streak.notified, looping
         if looping:
-            # Said once, because some bots answer notices too.
+            # The notice is posted only once, because some bots answer notices too.
             return "" if notified else _LOOP_NOTICE
         limit = settings.limits.turns_per_minute
         if not exempt and not self._admit(last.sender, limit):

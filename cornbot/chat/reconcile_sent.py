@@ -21,8 +21,8 @@ from cornbot.matrix.render import restore
 def record_own_event(tx: Tx, event: Event) -> None:
     """Record one of the bot's own events as sent.
 
-    Nothing is sent before the first sync is routed, so this does not depend on the server
-    remembering transaction ids.
+    The outbox sends nothing until the first sync has been routed. So duplicates are avoided even if
+    the server has forgotten the transaction ids.
     """
     metadata = event.metadata
     if not metadata or not metadata.txn:
@@ -43,7 +43,7 @@ def record_own_event(tx: Tx, event: Event) -> None:
 
 
 def _record_lost_reply(tx: Tx, event: Event, metadata: EventMetadata, reply: Reply) -> None:
-    """Keep a restored backup from answering again what was answered after it was taken."""
+    """Record a reply that was sent after the restored backup was taken, so it is not repeated."""
     replies.record(tx, reply)
     found = (queue.find(tx, each) for each in metadata.inputs)
     items = sorted((item for item in found if item), key=lambda item: item.seq)

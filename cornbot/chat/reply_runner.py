@@ -31,7 +31,7 @@ _MAX_RUNS = 25
 
 
 class ReplyRunner:
-    """Answers the replies that `SessionWorker` hands it. Many may be under way at once."""
+    """Runs the turn for each `PendingReply` from `SessionWorker`. Many may run at once."""
 
     def __init__(
         self,
@@ -158,10 +158,10 @@ class ReplyRunner:
         except (LoginError, StorageError):
             raise
         except Exception as error:
-            # The final text does not depend on this.
+            # The final text is posted even if streaming fails.
             log.error("Streaming stopped: %s", where_raised(error))
 
 
 def _attempts_exhausted(tx: Tx, pending: PendingReply) -> bool:
-    """A message that crashes every run must not block its session and cost money for ever."""
+    """Whether to give up, so that a message that crashes every run is not retried for ever."""
     return runs.attempts(tx, pending.session.key, pending.reply.id) >= _MAX_RUNS

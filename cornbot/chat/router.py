@@ -125,7 +125,7 @@ class Router:
         return key
 
     def _note_history(self, tx: Tx, incoming: IncomingEvent) -> None:
-        """Have the session of a recent event from before the bot's time backfilled."""
+        """Schedule a backfill for the session of a recent event that did not arrive live."""
         event = incoming.event
         if not isinstance(event, RoomMessage | EncryptedEvent) or incoming.age_s > _RECENT_S:
             return
@@ -147,7 +147,7 @@ class Router:
             log.info("Ignored a mention in %s: %s is not under [access]", room.id, event.sender)
 
     def _route_edit(self, tx: Tx, incoming: IncomingEvent, edit: Edit) -> None:
-        """Correct the message. If the edit adds a forgotten mention, it is now a question."""
+        """Queue an edit. If it adds a mention of the bot, the message becomes a question."""
         parsed = self._parse(Room(tx, edit.room), edit.new)
         asks = parsed.is_for_model and (parsed.named or self._bot in edit.new.mentions)
         session = corrections.session_of_remark(tx, edit) if asks else None
@@ -169,8 +169,9 @@ class Router:
             sessions.record_speaker(tx, key, message.sender)
         command = parsed.command or parsed.unknown_command
         kind = self._classify(tx, key, message, parsed.named, private)
-        # Given to the model, "!wipe" might be answered with "Wiped!". If it is not addressed to
-        # this bot, it may be meant for another.
+        # Treat any "!word" that is addressed to the bot as a command, because the model might
+        # answer "!wipe" with "Wiped!". One that is not addressed to this bot may be meant for
+        # another bot.
         if not command and kind is ItemKind.QUESTION:
             bare = _BARE_COMMAND.fullmatch(parsed.text)
             command = bare[1].lower() if bare else None
@@ -184,7 +185,7 @@ class Router:
         follows = None
         is_for_bot = kind in (ItemKind.QUESTION, ItemKind.COMMAND)
         if is_for_bot and not thread and opens_threads(settings, room.id):
-            # A client that knows no threads continues one with a plain reply.
+            # A client without thread support continues a thread by sending a plain reply.
             if message.reply_to and (root := _thread_replied_to(tx, room.id, message.reply_to)):
                 key = session_key(room.id, root)
                 sessions.record_speaker(tx, key, message.sender)
@@ -214,7 +215,8 @@ class Router:
                 mentions_others=bool(message.mentions - {message.sender}),
                 from_edit=message.edit is not None,
             )
-        # Age alone does not lift the rate limits, since it may come from another server's clock.
+        # Only `incoming.delayed` exempts a message from the rate limits. Its age does not, because
+        # the age may come from another server's clock.
         item = replace(item, delayed=incoming.delayed, from_bot=message.metadata is not None)
         self._enqueue(tx, item)
 
@@ -259,7 +261,7 @@ class Router:
 
 
 def _thread_replied_to(tx: Tx, room: RoomId, target: EventId) -> EventId | None:
-    """Return the root of the thread that holds one of the bot's events, or a question to it."""
+    """Return the root of the thread that holds `target`, a bot's event or a question to the bot."""
     key = stopping.session_of_turn(tx, target)
     session = sessions.find(tx, key) if key else None
     return session.thread_root if session and session.room_id == room else None

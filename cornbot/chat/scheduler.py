@@ -32,7 +32,8 @@ from cornbot.runtime.budgets import has_personal_budgets
 
 log = logging.getLogger(__name__)
 _LOOK_AHEAD = 100
-# A reply names its inputs in its event, and they must fit the smallest context together.
+# Limits for one batch of questions. The reply's event must list all of their ids, and their text
+# must fit into the smallest model context.
 _MAX_QUESTIONS = 30
 _MAX_CHARS = 4000
 
@@ -77,7 +78,8 @@ def batch(items: Sequence[QueueItem], *, one_sender: bool = False) -> Sequence[Q
         if chars > _MAX_CHARS or questions > _MAX_QUESTIONS:
             break
         if item.kind is ItemKind.QUESTION:
-            # A token has rights of its own, so its questions never share a turn with others'.
+            # An HTTP token has its own permissions, so its questions never share a turn with
+            # another sender's.
             by_token = is_token_user(item.sender) or is_token_user(items[0].sender)
             if (one_sender or by_token) and item.sender != items[0].sender:
                 break
@@ -101,7 +103,7 @@ def next_steps(
         if lane.name in busy or (lane.needs_turn and not may_start):
             continue
         with planning(lane.name):
-            # No model is paid for an answer that cannot be posted. The questions wait instead.
+            # Do not pay for an answer that the bot cannot post. The questions wait instead.
             if lane.room and why_cannot_post(tx, lane.room, settings.matrix.user_id):
                 may_start, oldest = False, tx.now - settings.chat.catch_up_hours * 3600
                 stopping.stop_asked_before(tx, SessionKey(lane.name), oldest)
@@ -114,7 +116,7 @@ def next_steps(
 
 
 def give_up(tx: Tx, lane: str, error: Exception) -> None:
-    """Remove what a session keeps failing on, and tell the room, so that the session goes on."""
+    """Drop the item that a session keeps failing on and tell the room, so the session goes on."""
     for key, event in queue.discard_next(tx, lane):
         log.error("Gave up on the message %s", event)
         session = sessions.find(tx, key)
@@ -125,7 +127,8 @@ def give_up(tx: Tx, lane: str, error: Exception) -> None:
 
 
 def _has_free_slot(running: Counter[RoomId | None], room: RoomId | None, limit: int) -> bool:
-    # The last quarter is for rooms with no turn, so that a crowded room does not hold them up.
+    # A quarter of the slots is reserved for rooms that have no running turn, so that one busy room
+    # cannot block them.
     return running.total() < (limit - limit // 4 if running[room] else limit)
 
 
@@ -163,7 +166,10 @@ def _next_step(
 
 
 def finish_reply_without_inputs(tx: Tx, features: FeatureSet, key: SessionKey) -> None:
-    """Close the draft of a reply whose questions were all redacted. `next_steps` would miss it."""
+    """Finish a pending reply whose questions were all redacted.
+
+    `next_steps` would never reach that reply, because its session has no queued items left.
+    """
     if (reply := replies.get_pending(tx, key)) and not queue.first_items(tx, key, 1):
         _resume(tx, features, reply)
 
@@ -186,7 +192,7 @@ def _resume(tx: Tx, features: FeatureSet, reply: Reply) -> tuple[Reply, Sequence
 def _store_as_context(tx: Tx, item: QueueItem) -> None:
     if not isinstance(item, QueuedRetry):
         transcript.append(tx, item.session, [to_entry(item)])
-    # A restored backup finds answers in the room that it never stored.
+    # After a backup was restored, the room may show answers that are not in the database.
     if found := item.found_answer:
         answer = Entry(found.id, "assistant", found.text, event_id=found.event)
         transcript.append(tx, item.session, [answer])

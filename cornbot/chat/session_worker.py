@@ -39,7 +39,8 @@ log = logging.getLogger(__name__)
 class SessionWorker:
     """Runs the steps that `scheduler.next_steps` chooses, as soon as `queue.add` wakes it.
 
-    `lanes.run` is its job. A step that fails becomes a notice in the room, and the session goes on.
+    Start it by running `lanes.run` as a background job. If a step fails, a notice is posted in the
+    room, and the session continues with its next item.
     """
 
     def __init__(
@@ -114,7 +115,8 @@ class SessionWorker:
     async def _run_command(self, task: ControlTask, item: QueuedCommand) -> None:
         settings = self._settings.current
         invocation = Invocation(self._db, settings, self._bot, task.session, item)
-        # A command that is too old is dropped, unless a restored backup has to repeat its effect.
+        # Drop a command that is too old. The exception is one that already ran before a backup was
+        # restored: it must run again to restore its effect.
         if item.stale and not await self._db.read(lambda tx: _was_run(tx, item)):
             await self._db.write(lambda tx: queue.remove(tx, [item]))
             return None
@@ -146,7 +148,7 @@ class SessionWorker:
             corrections.apply_redaction(tx, self._features, item, room, text)
 
         await self._db.write(redact)
-        # An answer still on its way out may repeat the words.
+        # Wait for unsent events before scrubbing, because an answer may quote the redacted text.
         while unsent := await self._db.read(lambda tx: outbox.next_event(tx, task.session.key)):
             await self._outbox.wait_until_sent(unsent[0].txn_id)
         await self._db.scrub()

@@ -20,7 +20,7 @@ _COMMAND_STOPPED = "commands.stopped"
 
 
 def stop(tx: Tx, reply: Reply, how: Stop) -> None:
-    """Store the stop with the reply, so that it also holds before the run and after a crash."""
+    """Stop a reply. The stop is stored, so it also works before the run starts or after a crash."""
     replies.stop(tx, reply, how)
     if how == "asked":
         outbox.withdraw(tx, reply.session, reply.id)
@@ -29,7 +29,7 @@ def stop(tx: Tx, reply: Reply, how: Stop) -> None:
 
 
 def stop_commands(tx: Tx, commands: CommandTable, items: Sequence[QueueItem]) -> int:
-    """Remove those of the items that are stoppable commands, with their files, and count them."""
+    """Dequeue the stoppable commands among `items`, drop their uploads, and return their count."""
     names = {name for name, command in commands.by_name.items() if command.stoppable}
     stopped = [item for item in items if isinstance(item, QueuedCommand) and item.name in names]
     if stopped:
@@ -82,7 +82,10 @@ def session_of_turn(tx: Tx, event: EventId) -> SessionKey | None:
 
 
 def stop_by_reaction(tx: Tx, commands: CommandTable, reaction: Reaction) -> None:
-    """Stop only the command that a 🛑 is on, or the turn whose question or answer it is on."""
+    """Stop the command or the turn that a 🛑 reaction points at, and nothing else.
+
+    To stop a turn, the reaction may be on its question or on its answer.
+    """
     target = reaction.target
     queued, own = queue.find(tx, target), outbox.slot_of(tx, target)
     given = replies.answers_for(tx, target)

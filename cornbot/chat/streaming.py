@@ -43,7 +43,10 @@ _DELAY_NOTICES = {
 
 
 def streams(tx: Tx, settings: Settings, room: RoomId) -> bool:
-    """Whether the bot edits as it writes. A bridge would repeat each edit."""
+    """Whether answers are streamed in this room.
+
+    Streaming is off by default in a bridged room, because a bridge would repeat each edit.
+    """
     chosen = rooms.preferences(tx, room).stream
     if chosen is not None:
         return chosen
@@ -51,10 +54,10 @@ def streams(tx: Tx, settings: Settings, room: RoomId) -> bool:
 
 
 def reply_relation(session: Session, items: Sequence[QueueItem]) -> Json:
-    """Return the content that makes an answer a reply to its question, where it needs to be.
+    """Return the relation that marks an answer as a reply to its question, or {} if not needed.
 
-    In a group, others may speak before the answer arrives. In a thread, every event of the bot's
-    points at its question already.
+    It is needed in a group room, where others may speak before the answer arrives. It is not needed
+    in a thread, where each of the bot's events already points at its question.
     """
     if session.thread_root:
         return {}
@@ -134,7 +137,7 @@ class DraftStreamer:
         if chunk.text and self._first_word is None:
             self._first_word, self._delay_notice = self._clock.monotonic(), None
         elif chunk.event_type in WAITS:
-            # These have notices of their own.
+            # These waits post their own notices, so no delay notice is needed.
             self._delay_notice = self._first_word = None
             text = self._output.settled[self._reply.sealed :].strip()
             if text and self._sent:
@@ -154,7 +157,7 @@ class DraftStreamer:
         return outbox.count_events(tx, self._reply.slot)
 
     def _discard_drafts(self, tx: Tx) -> None:
-        """The model starts over, so earlier drafts show words that are no longer the answer's."""
+        """Stop counting earlier drafts as shown text, because the model is starting over."""
         if self._is_current(tx):
             outbox.limit_shown_length(tx, self._reply.id, len(self._output.settled))
 
@@ -223,7 +226,7 @@ def _first_part(markdown: str) -> Part:
 
 
 MAX_DRAFTS = 29
-"""Drafts for one message, the first included; the final text is one edit more."""
+"""The most drafts for one message, including the first. The final text adds one more edit."""
 
 _WHOLE_WITHIN_S = 0.7
 _OPEN_BY_S = 2.0
@@ -235,7 +238,10 @@ _SENTENCE_END = re.compile(
 
 
 def opening_words(text: str, since_first_s: float) -> str | None:
-    """Return the text for the first draft, or None to wait. It is all a notification shows."""
+    """Return the text for the first draft, or None to wait for more.
+
+    A push notification shows only this first draft, so it should be a whole sentence.
+    """
     if since_first_s < _WHOLE_WITHIN_S or not text.strip():
         return None
     if ends := [found.end() for found in _SENTENCE_END.finditer(text)]:
@@ -244,7 +250,7 @@ def opening_words(text: str, since_first_s: float) -> str | None:
 
 
 def draft_interval(events_sent: int) -> float:
-    """Return the seconds to wait after this many drafts. Together they span 15 minutes."""
+    """Return the seconds to wait after this many drafts. All the waits add up to 15 minutes."""
     return (
         float("inf") if events_sent >= MAX_DRAFTS else _FIRST_GAP_S * _GROWTH ** (events_sent - 1)
     )

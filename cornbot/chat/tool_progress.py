@@ -1,4 +1,4 @@
-"""Show in a thread which tools its turn has used."""
+"""Show a notice in the room that lists the tool calls of a turn, and keep it up to date."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -31,12 +31,12 @@ class _ToolCall:
 
 
 def is_shown(settings: Settings, session: Session) -> bool:
-    """Tool calls are listed in the rooms that have a workspace."""
+    """Whether tool calls are listed in this session. They are if it has a workspace."""
     return workspace_of(settings, session) is not None
 
 
 def describe(logged: Iterable[tuple[str, Json]], *, ended: bool) -> str:
-    """Return one line for each tool call. Any executor may write these, so none is trusted."""
+    """Return one line for each tool call. Any executor may write the payloads: none is trusted."""
     steps: dict[str, _ToolCall] = {}
     for event_type, payload in logged:
         step = steps.setdefault(str(payload.get("id")), _ToolCall(_summarise_call(payload)))
@@ -62,22 +62,23 @@ def _summarise_call(payload: Json) -> str:
 
 
 def finish_if_not_shown(tx: Tx, run: Run) -> None:
-    """Post the list if no draft of it was made. Call it before the answer, to put it above.
+    """Post the list of tool calls if no draft of it was ever queued.
 
-    A list whose drafts a rate limit held back goes below the answer, so as not to delay it.
+    Call this before posting the answer, so that the list appears above it. If drafts were queued
+    but the rate limit held them back, the list goes below the answer, so as not to delay it.
     """
     if not outbox.was_tried(tx, _slot(run.message_id)):
         finish(tx, run)
 
 
 def finish(tx: Tx, run: Run) -> None:
-    """Post the final list. Call it after the answer, which should not wait for this edit."""
+    """Post the final list of tool calls. Call it after the answer, which must not wait for it."""
     session = sessions.get(tx, run.session)
     if session.room_id is None:
         return
     if text := describe(run_log.tool_events(tx, run.session, run.message_id), ended=True):
         slot = _slot(run.message_id)
-        # A correction gives one answer several runs that end.
+        # The id includes the run, because after a correction several runs finish the same answer.
         posting.post(
             tx, session, derived_id("trail", slot, run.id), text, EventMetadata(), slot=slot
         )

@@ -66,12 +66,12 @@ def _is_replaceable(path: Path) -> bool:
 
 
 def _write_privately(path: Path, text: str) -> None:
-    """Write the whole file or none of it, readable by its owner alone."""
+    """Write the file atomically, and make it readable only by its owner."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
             (draft := Path(folder, "export")).touch(mode=0o600)
-            # A lone surrogate becomes an escape, which is what JSON has for it.
+            # UTF-8 cannot encode a lone surrogate, so write it as a \uXXXX escape, as JSON allows.
             draft.write_text(text, "utf-8", errors="backslashreplace")
             draft.replace(path)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""`cornbot fold`: fold the segments that are due."""
+"""`cornbot fold`: fold the segment rooms that are due into their topic rooms."""
 
 from collections import Counter
 from pathlib import Path

@@ -20,7 +20,7 @@ def set_up_logging(level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
     logging.getLogger("cornbot").setLevel(level.upper())
     logging.captureWarnings(True)
-    # Libraries that raise their own level, as SDKs do when asked to debug, log only errors.
+    # Log only errors from libraries, even if one sets its own level, as SDKs do in debug mode.
     handler.addFilter(lambda record: _is_from_cornbot(record) or record.levelno >= logging.ERROR)
     # A record that cannot be formatted would otherwise be dumped with its arguments.
     logging.raiseExceptions = False
@@ -54,10 +54,10 @@ class LineFormatter(logging.Formatter):
         if _is_from_cornbot(record):
             message = record.getMessage()
         elif record.name == "asyncio":
-            # Its opening words are fixed; the reprs that follow may hold anything.
+            # Keep only the fixed opening words. The reprs that follow may contain private data.
             message = re.split(r"[^A-Za-z ]", str(record.msg), maxsplit=1)[0]
         else:
-            # Libraries quote events, requests and keys, so only the place is kept.
+            # A library's message may quote events, requests or keys, so log only its file and line.
             message = f"reported an error at {record.filename}:{record.lineno}"
         words = [f"{record.name.removeprefix('cornbot.')}: {message}"]
         words += (f"{name}={_quoted(str(value))}" for name, value in fields.items())

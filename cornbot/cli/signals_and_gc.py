@@ -9,18 +9,22 @@ from contextlib import contextmanager
 
 @contextmanager
 def startup() -> Iterator[None]:
-    """Wrap the imports and the loading of the configuration in this."""
-    # Until the service takes the signals over, there is nothing to drain or to reload.
+    """Set up signals and the garbage collector around the imports and loading of settings."""
+    # The service installs its own handlers later. Until then there is no work to finish and nothing
+    # to reload, so SIGTERM exits at once and SIGHUP is ignored.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     signal.signal(signal.SIGHUP, lambda *_: None)
-    # httpx would load its own command line, and rich with it. It handles the ImportError.
+    # Stop httpx from importing its command-line module, which imports rich. httpx handles the
+    # resulting ImportError.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    # Imported objects are never garbage, so collecting is paused now and skips them afterwards.
+    # Objects created by imports never become garbage. So the collector is paused during the
+    # imports, and `gc.freeze` makes it skip them afterwards.
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
-        # By default it would run in every turn, whose history alone is a thousand objects.
+        # With the default threshold the collector would run during every turn, because a turn's
+        # history alone has a thousand objects.
         gc.set_threshold(5000)
         gc.enable()

@@ -1,4 +1,4 @@
-"""`cornbot usage`."""
+"""`cornbot usage`: report the tokens used and their cost."""
 
 from collections.abc import Sequence
 from pathlib import Path

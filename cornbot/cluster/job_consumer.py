@@ -34,7 +34,7 @@ class JobConsumer:
         self._app.task(name=jobs.TASK)(self._handle_job)
 
     async def run(self, name: str | None, concurrency: int, drain_s: float) -> None:
-        """Take turns until cancelled. Running turns then get `drain_s` to finish."""
+        """Execute queued runs until cancelled. Running turns then get `drain_s` to finish."""
         # Procrastinate would log each job, and the runtime already logs each run.
         logging.getLogger("procrastinate").setLevel(logging.WARNING)
         await self._app.run_worker_async(
@@ -44,9 +44,11 @@ class JobConsumer:
             install_signal_handlers=False,
             shutdown_graceful_timeout=drain_s,
             update_heartbeat_interval=self._env.settings.current.storage.lease_s / 3,
-            # Procrastinate forgets a stalled worker, which can then take no more jobs.
+            # The timeout is long because Procrastinate deletes a worker that it thinks has stalled,
+            # and that worker can then take no more jobs.
             stalled_worker_timeout=_ONE_WEEK_S,
-            # Cancels reach a run through the store, and the store's signals have their own poll.
+            # Procrastinate need not poll for aborts. A run is cancelled through cornbot's own
+            # tables and signals, which are polled separately.
             abort_job_polling_interval=_ONE_WEEK_S,
         )
 

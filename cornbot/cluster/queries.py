@@ -1,7 +1,8 @@
-"""Queries on the runs that a gateway leaves for its workers, and on their calls back to it.
+"""Queries on the runs that a gateway queues for workers, and on their calls to gateway tools.
 
-The table `handovers` holds each waiting run, and `loan_calls` the calls of the gateway's tools.
-Their names and JSON are fixed, because runs may be waiting there during an upgrade.
+The table `handovers` holds each waiting run. The table `loan_calls` holds a worker's calls of the
+tools that run on the gateway. Do not change the tables' names or JSON formats, because runs may be
+waiting in them during an upgrade.
 """
 
 import base64
@@ -107,7 +108,8 @@ def call_result(tx: Tx, key: str) -> ToolResult | None:
 
 
 def _encode_request(request: RunRequest) -> str:
-    # Records belong to stored answers, and the worker reads those with the history.
+    # Leave out `records`. Only stored answers have them, and the worker reads those from the
+    # history.
     inputs = [
         asdict(replace(entry, records=(), images=())) | {"images": _encode_images(entry.images)}
         for entry in request.inputs

@@ -1,11 +1,11 @@
-"""One run as the gateway sees it: claimed here, and executed by a worker.
+"""The gateway's side of a run that a worker executes.
 
 The gateway claims the session and queues a job. Until a worker takes the job, the gateway renews
-the lease, and ends the run if it is cancelled or waits too long. After that it only waits for the
-end, and interrupts the run if the worker's lease expires.
+the lease, and ends the run if it is cancelled or waits too long. After a worker has taken it, the
+gateway only waits for the end, and interrupts the run if the worker's lease expires.
 
 Because the claim comes first, a run that waits for a worker can be read and cancelled like any
-other, and a worker that wakes late finds its run over and cannot begin it.
+other. Also, a worker that gets to the job too late sees that the run has ended and cannot start it.
 """
 
 import asyncio
@@ -39,8 +39,8 @@ class RemoteRun(RunHandle):
         super().__init__(env, request, options)
         self._db = db
         self._lease_s = env.settings.current.storage.lease_s
-        # The worker need not save the input beside its claim: the claim here stores the request,
-        # and the run's first write puts the input in the transcript.
+        # `input_saved` tells the worker to skip saving the input. The gateway's claim stores the
+        # request, and the run's first write puts the input in the transcript.
         self._request = replace(request, assistant_id=self.message_id, input_saved=True)
         self._tool_server = RemoteToolServer(self.run_id, TurnAdditions())
         self._lease: runs.Lease | None = None
@@ -69,7 +69,8 @@ class RemoteRun(RunHandle):
         if interrupted:
             self._room_id = session.room_id
             self._fail("The run's worker stopped or fell silent.")
-        # A worker reports the runs that it ends, and their timings then have "ended".
+        # If a worker ended the run, it has reported that and added "ended" to the timings.
+        # Otherwise the gateway must report the end.
         if run and run.ended_at and "ended" not in run.timings:
             self._report_end(run, (run.ended_at - run.created_at) * 1000)
         return None if interrupted else run
@@ -143,7 +144,7 @@ class RemoteRun(RunHandle):
                 return run
 
     def _check(self, tx: Tx) -> tuple[Run | None, bool]:
-        """Return the run, and whether `_renew_or_end`, which needs the write lock, has work."""
+        """Return the run, and whether to call `_renew_or_end`, which needs the write lock."""
         run = runs.find(tx, self.run_id)
         if run is None or run.status.ended:
             return run, False

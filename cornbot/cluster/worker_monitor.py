@@ -1,4 +1,4 @@
-"""The gateway's job that keeps track of its workers."""
+"""A gateway job that counts live workers, relays their events, and deletes finished jobs."""
 
 import logging
 from functools import partial

@@ -60,7 +60,7 @@ def may_use(
 
 
 def may_use_model(settings: Settings, label: str, user: UserId | None, room: RoomId | None) -> bool:
-    """Like `may_use`, for a turn that an HTTP token may have asked for."""
+    """Like `may_use`, but `user` may also stand for an HTTP token, which has its own rules."""
     if user is not None and is_token_user(user):
         return token_may_use(settings, label, user, room)
     return may_use(settings.models[label], user, room)

@@ -94,9 +94,9 @@ def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 
 
 def from_validation_errors(errors: Sequence[ErrorDetails]) -> list[Problem]:
-    # Looking for the nearest key is slow, and the wrong file may have thousands.
+    # Finding the most similar key is slow, and a wrong file may have thousands of unknown keys.
     errors = errors[:_MAX_EXPLAINED]
-    # A misspelt key is one mistake, so the key that was meant is not also called missing.
+    # Report a misspelt key only once: do not also report the intended key as missing.
     meant = {
         (*key[:-1], closest(key[-1], keys_of(table_at(key[:-1]))))
         for key in (_key(error) for error in errors if error["type"] == "extra_forbidden")

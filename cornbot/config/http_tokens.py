@@ -37,7 +37,7 @@ def all_tokens(settings: Settings) -> dict[str, TokenSettings]:
 
 
 def token_of(settings: Settings, user: UserId) -> TokenSettings:
-    """Return the settings of a token's user. A token that has since been removed may do nothing."""
+    """Return the settings of the token that `user` stands for. A removed token may do nothing."""
     removed = TokenSettings.model_construct(token=SecretStr(""), scopes=(), models=())
     return all_tokens(settings).get(localpart_of(user), removed)
 
@@ -48,7 +48,7 @@ def is_restricted(settings: Settings, user: UserId | None) -> bool:
 
 
 def token_may_use(settings: Settings, label: str, user: UserId, room: RoomId | None) -> bool:
-    """Whether a token may use a model. In a room, the model's own `rooms` hold as well."""
+    """Whether a token may use a model. In a room, the model's `rooms` setting applies too."""
     model, allowed = settings.models[label], token_of(settings, user).models
     if allowed is None:
         return model.users is None and model.rooms is None

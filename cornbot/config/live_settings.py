@@ -4,7 +4,10 @@ from cornbot.config.settings import Settings
 
 
 class LiveSettings:
-    """Read `current` at each use. Room aliases in it have been resolved to ids where possible."""
+    """Holds the settings in `current`. Read it at each use, because a reload replaces it.
+
+    Room aliases in the settings have been resolved to room ids where possible.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.current = settings

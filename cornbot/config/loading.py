@@ -138,7 +138,7 @@ def _resolve(
                 if secret := secrets.take(values, (*key, name)):
                     values[name] = secret
             except BadSecret as error:
-                # A stand-in keeps the same secret from being reported as missing too.
+                # Use a placeholder, so that validation does not also report this secret as missing.
                 values[name] = "postgresql://unavailable"
                 yield Problem(error.key, str(error))
         for name in fields_of(table, Path):
@@ -151,7 +151,7 @@ def _resolve(
 def _default_state_folder(config: Path, environ: Mapping[str, str]) -> str:
     if given := environ.get("STATE_DIRECTORY", "").partition(":")[0]:
         return given
-    # A command run beside the service must find the folder that the service is given.
+    # A CLI command must use the same state folder that systemd gives to the service.
     if (unit := unit_for(config, environ)) and unit.state_folders:
         return unit.state_folders[0]
     return str(_xdg(environ, "XDG_STATE_HOME", ".local/state") / "cornbot")

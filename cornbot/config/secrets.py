@@ -1,4 +1,4 @@
-"""Read secrets from the file itself, other files, variables or systemd credentials."""
+"""Read secrets from the configuration, other files, the environment or systemd credentials."""
 
 import os
 import re
@@ -62,14 +62,15 @@ class Secrets:
         # Outside the service, commands read the folder that the unit loads its credentials from.
         places = [self._folder / CREDENTIALS_FOLDER / name]
         if self._credentials:
-            # systemd puts the folder's name before each credential that it loads from one.
+            # When systemd loads credentials from a folder, it prefixes each with the folder's name.
             places[:0] = [
                 Path(self._credentials, n) for n in (name, f"{CREDENTIALS_FOLDER}_{name}")
             ]
         for place in places:
             if name.isprintable() and "/" not in name and os.access(place, os.F_OK):
                 return checked_secret(key, key[-1], self._read(key, place))
-        # A model's executor looks for its own variable. OpenAI's key goes to no other server.
+        # Fall back to OPENAI_API_KEY, but only for OpenAI's own server. Chat models are not handled
+        # here, because each executor reads its own environment variable.
         openai_key, url = self._environ.get("OPENAI_API_KEY"), str(table.get("base_url", ""))
         is_openai = str(table.get("provider")).strip().lower() != "ollama" and is_openai_itself(url)
         if key in _KEYS_FROM_OPENAI_VARIABLE and is_openai and openai_key:
@@ -85,7 +86,8 @@ class Secrets:
         variable = text.strip().strip("${}")
         if variable in self._environ:
             return self._environ[variable]
-        # Anything else may be the secret itself, typed in the wrong place.
+        # Repeat the text only if it looks like a variable name. Anything else may be the secret
+        # itself, typed in the wrong place.
         if re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
             raise BadSecret(key, f"names the variable {variable}, which is not set. Set it.")
         raise BadSecret(key, "must name an environment variable that is set, and this one is not.")

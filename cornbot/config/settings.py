@@ -1,4 +1,4 @@
-"""The settings, as the rest of cornbot reads them."""
+"""The pydantic models of the configuration file: one class for each table."""
 
 from collections.abc import Iterable
 from pathlib import Path

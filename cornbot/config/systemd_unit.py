@@ -62,7 +62,7 @@ def unit_for(config: Path, environ: Mapping[str, str], unit: str = UNIT) -> Unit
     words: dict[str, list[str]] = {}
     with suppress(OSError):
         files = [folder / unit for folder in folders if (folder / unit).is_file()][:1]
-        # A template's drop-ins may belong to one of its instances.
+        # For a template unit, also read the drop-ins of its instances.
         pattern = f"{unit.replace('@', '@*')}.d/*.conf"
         drop_ins = {p.name: p for folder in folders[::-1] for p in folder.glob(pattern)}
         for file in files + [drop_ins[name] for name in sorted(drop_ins)]:

@@ -15,6 +15,6 @@ def as_toml(value: object) -> str:
         return "[" + ", ".join(map(as_toml, value)) + "]"
     if isinstance(value, SecretStr):
         value = value.get_secret_value()
-    # JSON's strings, numbers and booleans are TOML's too, but for one control character.
+    # JSON strings, numbers and booleans are valid TOML, except that TOML needs DEL to be escaped.
     plain = str(value) if isinstance(value, Path) else value
     return json.dumps(plain, ensure_ascii=False).replace("\x7f", "\\u007f")

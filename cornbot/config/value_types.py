@@ -1,4 +1,4 @@
-"""Types for settings, such as user ids and addresses. Each accepts the usual ways to type it."""
+"""Types that validate settings, such as user ids and URLs, and normalise their spelling."""
 
 import ipaddress
 import json
@@ -53,7 +53,8 @@ def room(text: str) -> str:
 
 
 def homeserver_url(text: str) -> str:
-    # A password goes here, so plain HTTP is assumed only where TLS cannot be meant.
+    # The password is sent to this address, so assume HTTPS unless the host or port implies plain
+    # HTTP.
     host, port = _host_and_port(text)
     url = _url(text, "http" if is_loopback(host) or port in (80, 8008) else "https")
     return re.sub(r"/_matrix(/.*)?$", "", url)
@@ -152,7 +153,7 @@ def json_options(options: dict[str, Any]) -> dict[str, Any]:
 def provider_name(value: object) -> object:
     if not isinstance(value, str):
         return value
-    # An installed executor's name keeps its case, since entry points are told apart by it.
+    # A plugin executor's name keeps its case, because entry point names are case-sensitive.
     folded = value.strip().lower()
     return folded if folded in (*_ENDPOINTS, "local") else value.strip()
 

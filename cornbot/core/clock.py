@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager
 
 @asynccontextmanager
 async def cleanup_timeout(seconds: float) -> AsyncIterator[None]:
-    """`asyncio.timeout`, for code that may run while a cancelled task cleans up.
+    """Like `asyncio.timeout`, but safe to use while a cancelled task is cleaning up.
 
-    There, before Python 3.11.3, an expired timeout raises CancelledError instead of TimeoutError,
-    which skips the rest of the clean-up. Debian 12 has 3.11.2.
+    Before Python 3.11.3, a timeout that expires in such a task raises CancelledError instead of
+    TimeoutError, which skips the rest of the clean-up. Debian 12 has Python 3.11.2.
     """
     task, timeout = asyncio.current_task(), asyncio.timeout(seconds)
     assert task

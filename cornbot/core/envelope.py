@@ -1,4 +1,8 @@
-"""The message envelope that an executor yields, and the record that is stored from it."""
+"""The envelope in which an executor yields a model's output, and the record stored from it.
+
+An executor is the code that calls a model. Executors that follow the older V1 contract yield bare
+messages without an envelope. See docs/executors.md.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,14 +22,14 @@ class Usage(TypedDict, total=False):
     cached_tokens: int
     """The part of `prompt_tokens` that was read from the provider's cache."""
     cache_write_tokens: int
-    """The part of `prompt_tokens` that was written to it."""
+    """The part of `prompt_tokens` that was written to the provider's cache."""
     cache_write_1h_tokens: int
     """The part of `cache_write_tokens` that is kept for an hour, which costs more."""
 
 
 @dataclass(frozen=True, slots=True)
 class RuntimeMessage:
-    """One message of a run. The runtime reads every field but `payload`."""
+    """One message that an executor yields. The runtime interprets every field except `payload`."""
 
     event_type: str
     payload: dict[str, Any]
@@ -57,5 +61,5 @@ def is_conversation_message(record: Record) -> bool:
     """Whether a stored record shows that the executor has a conversation to resume."""
     if record.protocol is not None and record.conversational is not None:
         return record.conversational
-    # A V1 record's event type is its `type`, so no payload needs opening.
+    # A V1 record's event type is its message's `type` field, so the payload need not be read.
     return record.event_type in ("user", "assistant")

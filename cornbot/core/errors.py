@@ -75,7 +75,7 @@ class MatrixError(CornbotError):
 
     @property
     def account_blocked(self) -> bool:
-        """Whether the whole account is refused, which lasts only until someone lifts it."""
+        """Whether the homeserver has blocked the whole account, which may be temporary."""
         return self.status in (401, 403) and self.errcode in _ACCOUNT_BLOCKED
 
     @property
@@ -103,11 +103,11 @@ class LeaseLost(CornbotError):
 
 class TurnError(CornbotError):
     log_text: str | None = None
-    """What to log in place of a message that may quote the chat."""
+    """The text to log instead of the error's message, if that message may quote the chat."""
 
 
 class ModelError(TurnError):
-    """Raise it with `retryable` to have the turn tried again, and then given to the fallback."""
+    """A model call failed. If `retryable`, it is retried, and then the fallback model is tried."""
 
     def __init__(
         self, message: str, *, retryable: bool = False, retry_after: float | None = None

@@ -16,7 +16,10 @@ class EventBus:
 
     @contextmanager
     def listen(self, listener: Listener) -> Iterator[None]:
-        """The listener is called in the emitter's task, so it must neither block nor raise."""
+        """Call `listener` for each event until the block ends.
+
+        It is called in the emitter's task, so it must neither block nor raise.
+        """
         self._listeners.append(listener)
         try:
             yield
@@ -24,6 +27,6 @@ class EventBus:
             self._listeners.remove(listener)
 
     def emit(self, name: str, fields: Json) -> None:
-        """`fields` holds ids and figures, never the text of a message."""
+        """Send an event to all listeners. `fields` may hold ids and numbers, never message text."""
         for listener in tuple(self._listeners):
             listener(name, fields)

@@ -1,4 +1,4 @@
-"""What an executor receives."""
+"""The interface of an executor, which is the code that calls a model, and its input types."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -24,13 +24,13 @@ class Message:
     text: str
     images: tuple[Image, ...] = ()
     records: tuple[Record, ...] = ()
-    """The durable messages of the runs that wrote this answer, whichever executor they used."""
+    """The stored durable messages of the runs that wrote this answer, from any executor."""
 
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
     id: str
-    """Unique within one answer, and the same when a cut turn repeats the call."""
+    """Unique within one answer. It stays the same when an interrupted turn repeats the call."""
     name: str
     arguments: dict[str, Any]
 
@@ -50,9 +50,12 @@ class Tool:
     parameters: dict[str, Any]
     """A JSON Schema."""
     run: Callable[[ToolCall], Awaitable[ToolResult]]
-    """Reports failure as a result. Repeating a call's id never repeats its side effects."""
+    """Runs the tool. A failure is returned as a result, not raised.
+
+    Calling it again with the same call id never repeats the side effects.
+    """
     essential: bool = True
-    """If not, it is left out without a notice where the model has no room or use for it."""
+    """If False, the tool is silently left out when it does not fit or the model takes no tools."""
     priority: int = 0
     """When not all optional tools fit a model's context, the lowest priority is left out first."""
 
@@ -77,7 +80,10 @@ class Model:
 @dataclass(frozen=True, slots=True)
 class Turn:
     history: tuple[Message, ...]
-    """Fitted to the context. It ends with an assistant's message when a cut turn carries on."""
+    """The messages that fit into the model's context.
+
+    When an interrupted turn is resumed, the last one is the assistant's unfinished answer.
+    """
     system_prompt: str
     tools: tuple[Tool, ...]
     conversation_id: str
@@ -94,9 +100,9 @@ class Turn:
 
 
 class Executor(Protocol):
-    """An async generator of envelopes, or of V1 messages.
+    """An async generator that calls a model and yields envelopes, or V1 messages.
 
-    One that yields V1 messages may have an attribute `session_committed(message) -> bool`.
+    An executor that yields V1 messages may have an attribute `session_committed(message) -> bool`.
     """
 
     def __call__(self, turn: Turn, /) -> AsyncIterator[object]: ...
@@ -111,6 +117,6 @@ class ReadyModel:
     output_tokens: int
     """The part of the context to keep free for the answer."""
     commits_at_once: bool
-    """True where the executor holds no session of its own."""
+    """True if the executor has no session of its own, so there is no commit to wait for."""
     takes_tools: bool = True
     """False once the model's server has said that it cannot call tools."""

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 
 
 class FairLimit:
-    """At most `total` holders at once, and at most `per_owner` of them for one owner.
+    """A semaphore with `total` slots, of which one owner may hold at most `per_owner`.
 
-    A free place goes to the waiting owner that holds the fewest, and among equals to the one
-    whose turn was longest ago. One owner's waiters are served in order.
+    A free slot goes to the waiting owner that holds the fewest slots. In a tie, it goes to the
+    owner that was served longest ago. The waiters of one owner are served in order.
     """
 
     def __init__(self, total: int, per_owner: int) -> None:

@@ -32,7 +32,7 @@ class Health:
         self._reason = reason
 
     def alive(self) -> bool:
-        """False once the sync loop is overdue. A homeserver that is down does not stop it."""
+        """Whether the sync loop has reported in time. It also reports while the server is down."""
         return self._sync_deadline is None or self._clock.monotonic() < self._sync_deadline
 
     def problem(self) -> str | None:

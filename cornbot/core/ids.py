@@ -23,7 +23,7 @@ def server_of(user: str) -> str:
 
 
 def is_matrix_event(input_id: str) -> bool:
-    """Whether an input's id is a Matrix event's. A scheduled prompt has an id of our own."""
+    """Whether an input's id is a Matrix event id. cornbot makes up the ids of scheduled prompts."""
     return input_id.startswith("$")
 
 

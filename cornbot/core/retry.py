@@ -1,4 +1,4 @@
-"""The one policy for trying something again: doubling delays with jitter, or what a server asks."""
+"""The shared retry policy: exponential backoff with jitter, or the delay a server asks for."""
 
 import random
 from collections.abc import Callable

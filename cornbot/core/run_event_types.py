@@ -1,6 +1,6 @@
 """The event types in a run's log that mean something to its readers."""
 
-# Written by the runtime, and closed to executors.
+# Only the runtime writes these. Executors may not use them.
 START = "start"
 DONE = "done"
 RETRY = "retry"  # text streamed since the last durable message is void

@@ -25,7 +25,8 @@ class RunStatus(StrEnum):
         return _TRANSITIONS[self].get(wanted, self)
 
 
-# Two rules: an end state is final, and a cancel that was accepted beats completion.
+# Two rules apply: an end state is final, and a run that completes while it is being cancelled ends
+# as cancelled.
 _TRANSITIONS: dict[RunStatus, dict[RunStatus, RunStatus]] = {
     RunStatus.QUEUED: {
         RunStatus.IN_PROGRESS: RunStatus.IN_PROGRESS,
@@ -77,7 +78,7 @@ class Run:
     error: str | None
     usage: Json
     timings: Json
-    """Milliseconds from the request: [begin, end] for each startup task, else one figure."""
+    """Milliseconds since the request: [begin, end] for a startup task, one number for the rest."""
     created_at: float
     ended_at: float | None
 

@@ -9,7 +9,7 @@ from cornbot.core.ids import EventId, MessageId, RoomId, RunId, SessionKey, User
 
 
 class RehydrationState(StrEnum):
-    """How far a session has got in being seeded with the end of an archived conversation."""
+    """Whether a session has been seeded with the end of an archived conversation."""
 
     OPEN = "open"  # the fold index is still to be looked up
     NOTHING = "nothing"  # none was found; a new index entry sets OPEN again
@@ -48,7 +48,7 @@ class Session:
     persona_set_by: UserId | None = None
     model_set_by: UserId | None = None
     prompt_set_by: UserId | None = None
-    """Who made each choice. None if nobody did, or if it is not known."""
+    """The `_set_by` fields name who chose each setting. None if nobody did, or if unknown."""
 
     @property
     def needs_preparing(self) -> bool:
@@ -68,7 +68,7 @@ class Entry:
     """
 
     id: MessageId
-    """A person's Matrix message has its event id here."""
+    """For a message that a person sent in Matrix, this is its event id."""
     role: Role
     text: str
     sender: UserId | None = None

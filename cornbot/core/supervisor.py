@@ -37,7 +37,8 @@ async def supervise(job: Job, clock: Clock) -> None:
     while True:
         started = clock.monotonic()
         try:
-            # In its own task, because a failing TaskGroup marks its task as being cancelled.
+            # Run the job in its own task. A failing TaskGroup marks the task that it runs in as
+            # being cancelled, which would confuse the check below.
             await asyncio.create_task(job())
             return
         except (Exception, asyncio.CancelledError) as error:

@@ -23,13 +23,14 @@ _PER_IMAGE = 1600
 _MIN_SAMPLE_TOKENS = 1000
 _MIN_RATIO, _MAX_RATIO = 0.15, 2.5
 _SAFETY_MARGIN = 1.05
-# A factor that changed on every turn would move the start of the history, and defeat caching.
+# The factor is rounded to this step. If it changed on every turn, the history would start at a
+# different message each time, which defeats the provider's prompt cache.
 _FACTOR_STEP = 0.05
 
 
 def text_tokens(text: str) -> int:
     data = text.encode(errors="replace")
-    # Digits and punctuation often take a token each, and other scripts one for two bytes.
+    # Digits and punctuation often take one token each. Non-ASCII text takes one per two bytes.
     dense = data.translate(None, _PROSE)
     non_ascii = len(dense.translate(None, _ASCII))
     prose = len(data) - len(dense)
@@ -54,8 +55,9 @@ def entry_tokens(entry: Entry) -> int:
 def calibration(history: Sequence[Entry | Message], model: Model) -> float:
     """Return the factor that converts estimates into this model's tokens, or 1 if unknown.
 
-    It comes from the model's latest call in this conversation, because it depends on the language
-    as much as on the model. Being stored with the answer, it also survives a restart.
+    The factor comes from the model's latest call in this conversation, because it depends on the
+    language as much as on the model. The counts are stored with the answer, so they survive a
+    restart.
     """
     records = (record for message in reversed(history) for record in reversed(message.records))
     for record in records:
@@ -71,7 +73,7 @@ def calibration(history: Sequence[Entry | Message], model: Model) -> float:
 
 
 def tool_tokens(tools: Iterable[Tool]) -> int:
-    # Tokenizers merge JSON's punctuation, which the estimate for chat text would count singly.
+    # `text_tokens` would overestimate here, because tokenizers merge JSON's punctuation.
     return sum(len(f"{t.name}{t.description}{json.dumps(t.parameters)}") // 3 + 8 for t in tools)
 
 
@@ -90,7 +92,7 @@ def oversized_tools(tools: Iterable[Tool], room: int) -> tuple[str, ...]:
 
 
 def shorten_middle(text: str, tokens: int) -> str:
-    """The text, its middle left out if need be."""
+    """Return the text, with its middle cut out if that is needed to fit into `tokens`."""
     keep = len(text) // 2
     shortened = text
     while keep and text_tokens(shortened) > tokens:

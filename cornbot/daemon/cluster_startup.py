@@ -1,4 +1,7 @@
-"""Open the PostgreSQL database, and lock a role in it: the gateway's, or a named worker's."""
+"""Open the shared PostgreSQL database, and take the leader lock for this process's role.
+
+A role is the gateway or a named worker. Only one process at a time may have each role.
+"""
 
 import asyncio
 import logging
@@ -29,8 +32,8 @@ log = logging.getLogger(__name__)
 _DATABASE_DOWN = "Waiting for the database"
 _FOLDER_IN_USE = "Waiting for the state folder"
 _RELEASE_S = 3
-# After each round trip, the database's thread must get the GIL back from a busy event loop. By
-# default that takes up to 5 ms, during which it holds the write lock of the whole cluster.
+# After each round trip, the database thread must get the GIL back from a busy event loop. By
+# default that takes up to 5 ms, during which the thread holds the whole cluster's write lock.
 _SWITCH_INTERVAL_S = 0.0002
 
 
@@ -93,9 +96,10 @@ async def holding_role(
     lease_s: float,
     stand_by: Callable[[], None] | None,
 ) -> AsyncIterator[None]:
-    """Be the only process in this role. If the lock is lost, `db.failure` raises.
+    """Hold the leader lock for `role` during the block. If it is lost, `db.failure` raises.
 
-    While another process has the role, `stand_by` is called. Without it, FolderInUse is raised.
+    While another process has the role, this waits and keeps calling `stand_by`. If `stand_by` is
+    None, it raises FolderInUse instead.
     """
     health.waiting_for = f"Standing by, in case the {role} stops"
     leader_lock = db.leader_lock = LeaderLock(db, clock, role, lease_s)
@@ -108,7 +112,7 @@ async def holding_role(
                 if stand_by is None:
                     raise FolderInUse(f"Another cornbot is the {role} of this database.")
                 stand_by()
-        # The process that we stood by for may have been a newer one.
+        # The previous holder of the role may have been a newer version that changed the schema.
         await db.write(lambda tx: pending_migrations(tx, known_migrations(), db.server.name))
         health.waiting_for = "Starting"
         yield
@@ -163,7 +167,7 @@ async def _report_outages(db: PostgresDatabase, clock: Clock, health: Health) ->
         if db.outage:
             if health.waiting_for != _DATABASE_DOWN:
                 before, health.waiting_for = health.waiting_for, _DATABASE_DOWN
-            # A restart by the watchdog would not bring the database back.
+            # Keep the watchdog satisfied, because a restart would not bring the database back.
             if health.connected:
                 health.heartbeat()
         elif health.waiting_for == _DATABASE_DOWN:

@@ -1,4 +1,4 @@
-"""Starting, reloading and stopping, as far as the gateway and a worker have them in common."""
+"""The code for starting, reloading and stopping that the gateway and the workers share."""
 
 import asyncio
 import logging
@@ -43,7 +43,8 @@ class Service(ABC):
             async with asyncio.TaskGroup() as tasks:
                 serving = tasks.create_task(self._serve())
                 await self._stop.wait()
-                # During startup there is no work to finish, and it may wait without end.
+                # Cancel a startup that is in progress: it has no work to finish, and might wait for
+                # ever.
                 if not self._serving.is_set():
                     serving.cancel()
         except ExceptionGroup as group:
@@ -94,7 +95,7 @@ async def finish_turns(app: AppContext, finishing: Coroutine[Any, Any, object]) 
 
 
 async def _until_only_waiting(app: AppContext) -> None:
-    """Return once every run waits for an operator or a workspace. Ending those loses nothing."""
+    """Return once every run is waiting for an operator or a workspace, and so is safe to end."""
 
     def only_waiting(tx: Tx) -> bool:
         active = runs.active_ids(tx)

@@ -23,7 +23,8 @@ from cornbot.matrix.login import DEVICE_FILE
 async def open_for_reading(settings: Settings, clock: Clock) -> AsyncIterator[AppContext]:
     """Create the features without taking the state lock, so a daemon may be running."""
     storage = settings.storage
-    # Anywhere else the vault would look empty, and the result would silently be incomplete.
+    # On another machine or as another user the vault would look empty, and the result would
+    # silently be incomplete.
     needed = DEVICE_FILE if storage.database_url else FILE_NAME
     if not os.path.lexists(storage.dir / needed):
         raise ConfigError(

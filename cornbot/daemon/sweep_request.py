@@ -1,4 +1,4 @@
-"""The sweep that `cornbot fold` asks for."""
+"""Do the work of `cornbot fold`: one sweep, which folds all segment rooms that are due."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -41,7 +41,8 @@ async def _sweep_here(settings: Settings, clock: Clock, report: Report, dry_run:
     from cornbot.matrix.room_admin import RoomAdmin
 
     storage = settings.storage
-    # A second device would move the shared sync token past the gateway's room keys.
+    # Logging in here would create a second device. Its sync would advance the shared sync token,
+    # and the gateway would miss room keys.
     if storage.database_url and not read_private(storage.dir / DEVICE_FILE):
         raise CornbotError(
             f"No gateway took up the sweep, and the bot's device is not in {storage.dir}. "

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 _STATUS_EVERY_S = 5.0
 _LONGEST_START_S = 15.0
-"""Time enough for a wrong password to fail `systemctl start`."""
+"""Long enough that a wrong password is noticed in time to make `systemctl start` fail."""
 _START_EXTENSION_USEC = 60_000_000
 
 
@@ -47,7 +47,7 @@ class Notifier:
     """Sends sd_notify messages. Without a service manager it does nothing."""
 
     def __init__(self, environ: MutableMapping[str, str]) -> None:
-        # Taken out of the environment so that no child process can send notifications for it.
+        # Remove the variables, so that child processes cannot send notifications in our name.
         address = environ.pop("NOTIFY_SOCKET", "")
         period = environ.pop("WATCHDOG_USEC", "")
         watched = environ.pop("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
@@ -105,7 +105,7 @@ class _ServiceRunner:
                 for helper in helpers:
                     helper.cancel()
         finally:
-            # A repeated signal must not turn a clean exit into a death.
+            # Ignore further signals, so that they cannot kill the process while it exits cleanly.
             for number in (signal.SIGTERM, signal.SIGHUP):
                 loop.remove_signal_handler(number)
                 signal.signal(number, signal.SIG_IGN)
@@ -119,7 +119,7 @@ class _ServiceRunner:
 
     def _interrupt(self) -> None:
         if self._stopping:
-            # Safe at any moment: whatever is unfinished is in the store, for the next start.
+            # Exiting is safe at any moment, because unfinished work is stored for the next start.
             os._exit(1)
         self._stop()
 
@@ -128,8 +128,8 @@ class _ServiceRunner:
             return
         period = min(_STATUS_EVERY_S, self._notifier.watchdog_s / 3 or _STATUS_EVERY_S)
         ready = self._service.ready
-        # A homeserver or database that is down is waited for without end. The boot, and whoever
-        # typed `systemctl start`, must not wait with us.
+        # The service waits for ever for a homeserver or database that is down. Report READY after a
+        # deadline anyway, so that neither the boot nor `systemctl start` hangs.
         deadline = self._clock.monotonic() + _LONGEST_START_S
         while not ready.is_set() and self._clock.monotonic() < deadline:
             self._notifier.send(STATUS=self._status(), EXTEND_TIMEOUT_USEC=_START_EXTENSION_USEC)

@@ -29,8 +29,9 @@ DUMP = "database.dump"
 SET_ASIDE = "before-restore-"
 UNREADABLE = (tarfile.TarError, EOFError, zlib.error, ValueError, TypeError, KeyError)
 
-# A service's home is its state folder, so names with a leading dot are other programs' caches.
-# Old copies of the database hold what has since been redacted. The memory index is rebuilt.
+# Files that are left out of a backup. Names with a leading dot are other programs' caches, because
+# the state folder is the service's home. Old copies of the database hold messages that have since
+# been redacted. The memory index (search.db) can be rebuilt.
 _NOT_STATE = re.compile(
     rf"\..*|lock|lost\+found|{SET_ASIDE}.*|.*\.(before-\d+|migrated)\.db|cornbot-.*\.tar\.gz"
     r"|search\.db(-journal)?"
@@ -109,8 +110,8 @@ def _contents(
     (scratch / MANIFEST).write_text(json.dumps(asdict(manifest)))
     yield MANIFEST, scratch / MANIFEST
 
-    # The main database goes first. Keys and archives are written before it records them, so
-    # copies taken later hold everything that it refers to.
+    # Copy the main database first. Keys and archives are written before the database refers to
+    # them, so copying them afterwards includes everything that the database copy refers to.
     if storage.database_url:
         pg_dump.dump(storage.database_url.get_secret_value(), scratch / DUMP)
         yield DUMP, scratch / DUMP

@@ -1,6 +1,7 @@
-"""Remember recent notices, because a thread that starts on one begins with an empty transcript.
+"""Remember the ids of recent notices (`m.notice` events), in case a thread starts on one.
 
-Knowing that saves the two requests that would otherwise backfill the thread.
+Notices are never put in a transcript, so such a thread begins with an empty one. Knowing that saves
+the two requests that would otherwise backfill the thread.
 """
 
 from cornbot.core.ids import EventId

@@ -1,4 +1,4 @@
-"""Give the files that a command creates as root to the user that the bot runs as."""
+"""When a CLI command runs as root, make the bot's user the owner of the files it creates."""
 
 import os
 import stat
@@ -11,7 +11,10 @@ from cornbot.config.settings import Settings
 
 @contextmanager
 def restoring_owner(settings: Settings) -> Iterator[None]:
-    """Wrap work that may create files in the state folder or the vault. Only root needs it."""
+    """After the block, give root's files in the state folder and the vault to the bot's user.
+
+    This does nothing unless the process runs as root.
+    """
     owner = _owner(settings) if os.geteuid() == 0 else None
     if owner is None or owner.st_uid == 0:
         yield
@@ -34,10 +37,10 @@ def restoring_owner(settings: Settings) -> Iterator[None]:
 
 
 def _owner(settings: Settings) -> os.stat_result:
-    """Return the status of the file whose owner should own the state.
+    """Return the `stat` result of a path that belongs to the user who should own the state.
 
-    That is the state folder. If it does not exist yet, it is the nearest parent that does, or the
-    configuration file if that parent belongs to root.
+    That path is the state folder. If the folder does not exist yet, it is the nearest existing
+    parent, or the configuration file if that parent belongs to root.
     """
     folder = settings.storage.dir.resolve()
     if not (missing := _missing_ancestors(folder)):

@@ -166,7 +166,7 @@ def _take(tx: Tx, kind: str) -> list[_Request]:
     found = tx.all_as(
         _Request, f"SELECT * FROM daemon_requests WHERE {waiting}", kind, _State.WAITING
     )
-    # The arguments may name someone who is to be forgotten.
+    # Clear the stored arguments, because they may name a user whose data is to be erased.
     sql = "UPDATE daemon_requests SET state = ?, arguments = '{}' WHERE id = ?"
     return [request for request in found if tx.execute(sql, _State.RUNNING, request.id)]
 

@@ -44,7 +44,7 @@ def remove_if_done(tx: Tx, event: EventId) -> None:
 
 
 def cancel(tx: Tx, answer: MessageId) -> None:
-    """Undo `add` for an answer that is in no archive yet, because a new answer takes its id."""
+    """Undo `add` for an answer that is not archived yet, so that a new answer can reuse its id."""
     tx.execute("DELETE FROM erasures WHERE event_id = ?", answer)
 
 
@@ -66,6 +66,7 @@ def erase_recall_results(tx: Tx, path: str) -> None:
     """
     sql = "DELETE FROM recalled WHERE path = ? RETURNING session_key, message_id"
     for key, message in tx.all(sql, path):
-        # By id alone, because /clear or an upgrade may have given it another key.
+        # Match on the message id alone, because /clear or an upgrade may have changed the message's
+        # session key.
         tx.execute("DELETE FROM records WHERE message_id = ?", message)
         runs.forget(tx, key, message)

@@ -1,7 +1,7 @@
 """Record whose history was erased, so that it is not read back from the homeserver.
 
-Each row says that the messages of a user or a room, up to a certain time, must not be stored
-again. It holds a digest in place of the id.
+Each row says that the messages of a user or a room, up to a certain time, must not be stored again.
+The row holds a hash of the user or room id, not the id itself.
 """
 
 from collections.abc import Mapping
@@ -41,7 +41,7 @@ def load(tx: Tx) -> Cutoffs:
 
 
 def record(tx: Tx, subject: str, cutoff: float) -> None:
-    """Record a user id, a room id or EVERYONE. A subject's cutoff only ever moves forward."""
+    """Store the cutoff for a user id, a room id or EVERYONE. A cutoff only ever moves forward."""
     tx.execute(
         "INSERT INTO forgotten VALUES (?, ?) ON CONFLICT (digest)"
         " DO UPDATE SET cutoff = excluded.cutoff WHERE excluded.cutoff > forgotten.cutoff",

@@ -8,7 +8,7 @@ from cornbot.db.interface import Tx, to_json
 
 RECHECKS = "backlog.rechecks"
 STATE = ""
-"""In place of a gap's token, for a recheck of the room's state."""
+"""The value of `Recheck.gap` that means: fetch the room's state again, instead of a gap."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,16 +32,16 @@ class Delivery:
     live: bool = True
     """False for history from before the first start, or before the invitation."""
     delayed: bool = False
-    """Whether it came while catching up."""
+    """Whether the event arrived while the bot was catching up on missed events."""
     seq: int = 0
     received_at: float = 0
     parked: int = Parked.NO
     age_s: float | None = None
     """The event's age on arrival. None in rows from earlier versions."""
     tracked: bool = False
-    """Whether `admit` stores its id. Entries of a state section are no part of a timeline."""
+    """Whether `admit` stores the event's id. False for events from a /sync `state` section."""
     boundary: bool = False
-    """Whether everything before it in the room is history."""
+    """Whether all earlier events in the room count as history, and not as live events."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +124,7 @@ def remove_parked(tx: Tx, event: EventId) -> None:
 
 
 def holds_state_of(tx: Tx, room: RoomId) -> bool:
-    """Whether newer state may be pending, so that the stored members must not be given keys."""
+    """Whether newer room state may be pending. If so, room keys must not be shared yet."""
     sql = (
         "SELECT 1 FROM rechecks r JOIN room_state s ON s.room_id = r.room_id"
         " WHERE r.room_id = ? AND r.gap = '' AND s.type = 'm.room.encryption'"

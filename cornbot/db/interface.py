@@ -1,4 +1,4 @@
-"""The interface that every query is written against, whichever database runs it."""
+"""The `Database` and `Tx` protocols that all queries use, on SQLite and PostgreSQL alike."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,7 +12,7 @@ _BATCH = 500
 
 
 class Tx(Protocol):
-    """One transaction. SQL takes `?` parameters, and only what SQLite and PostgreSQL share."""
+    """One transaction. Write SQL that works on both SQLite and PostgreSQL, with `?` parameters."""
 
     @property
     def now(self) -> float:
@@ -85,7 +85,10 @@ def placeholders(values: Sequence[object]) -> str:
 
 
 def select_in(tx: Tx, sql: str, values: Iterable[object], *before: object) -> Iterator[Row]:
-    """Run a statement whose `{}` stands for a list of any length. `before` is bound ahead of it."""
+    """Run a query in batches, replacing `{}` in `sql` with placeholders for `values`.
+
+    The parameters in `before` are bound ahead of the values in each batch.
+    """
     waiting = list(values)
     for start in range(0, len(waiting), _BATCH):
         part = waiting[start : start + _BATCH]

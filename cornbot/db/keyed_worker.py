@@ -47,7 +47,7 @@ class _Failures:
 
     total: int = 0
     count: int = 0
-    """Those that count against the current item."""
+    """The failures that count towards giving up on the current item."""
     retry_at: float = 0
 
 
@@ -136,7 +136,8 @@ class KeyedWorker(Generic[T]):
             return self._next_items(tx, busy)
         except _LaneFailed as failure:
             failed.append(failure)
-            # The database must see its own errors, to repeat the transaction or to stop.
+            # Raise the original error, so that the database layer can recognise its own errors and
+            # repeat the transaction or stop.
             raise failure.error from None
 
     async def _process(self, lane: str, item: T, wake: asyncio.Event) -> None:

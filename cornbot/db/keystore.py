@@ -1,7 +1,7 @@
-"""The encryption store: its schema, and the queries on the device's own values.
+"""The encryption store: its schema, and the queries on the bot's device state and master keys.
 
-It is a SQLite database of its own, even beside PostgreSQL, because it belongs to one Matrix device.
-The other queries are in olm_sessions.py and room_keys.py.
+The store is a separate SQLite database, even when cornbot uses PostgreSQL, because it belongs to
+one Matrix device. The other queries on it are in olm_sessions.py and room_keys.py.
 """
 
 import json
@@ -18,7 +18,8 @@ from cornbot.db.sqlite import FILE_NAME, SqliteDatabase
 
 FOLDER_NAME = "crypto"
 
-# Released, so never edit it. Any change needs a migration, even to the form of a fact or a pickle.
+# This schema has been released, so never edit it. Every change needs a migration, even a change to
+# the format of a value in `facts` or of a pickle.
 _SCHEMA = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 

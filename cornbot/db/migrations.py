@@ -13,7 +13,7 @@ from cornbot.db.interface import Tx
 class Migration:
     number: int
     sql: str
-    """May name the column types `{serial}` and `{blob}`, which each database spells its way."""
+    """May use the placeholders `{serial}` and `{blob}` for column types that vary by database."""
 
     def apply(self, tx: Tx, types: Mapping[str, str]) -> None:
         for statement in re.sub(r"--.*", "", self.sql).split(";"):

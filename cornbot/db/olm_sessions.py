@@ -30,7 +30,7 @@ def for_receiving(tx: Tx, peer: Peer) -> list[str]:
 
 
 def for_sending(tx: Tx, peers: Iterable[Peer]) -> dict[Peer, str]:
-    """Return the pickle of the newest session with each peer that has one to send on."""
+    """Return the pickle of the newest session with each peer, skipping retired sessions."""
     query = (
         "SELECT pickle FROM olm_sessions WHERE user_id = ? AND curve_key = ? AND retired = 0"
         " ORDER BY heard_at DESC LIMIT 1"
@@ -39,7 +39,7 @@ def for_sending(tx: Tx, peers: Iterable[Peer]) -> dict[Peer, str]:
 
 
 def save_as_newest(tx: Tx, peer: Peer, session_id: str, pickle: str) -> None:
-    """Save a session that was just started or received on. It becomes the one to send on."""
+    """Save a session that was just created or received a message, and prefer it for sending."""
     newest = tx.value(
         "SELECT MAX(heard_at) FROM olm_sessions WHERE user_id = ? AND curve_key = ?", *peer
     )

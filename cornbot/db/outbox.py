@@ -24,22 +24,22 @@ class Outgoing:
     """An event to be sent."""
 
     txn_id: str
-    """Derive it from the cause: an id that is already known is not sent again."""
+    """Derive this id from whatever caused the event. An id that is already known is not resent."""
     room_id: RoomId
     content: Json
     type: str = "m.room.message"
     lane: str | None = None
-    """A lane is sent in order. A session's key, or by default the room."""
+    """Events in one lane are sent in order. The lane is a session key, or by default the room."""
     slot: str | None = None
     """The first event sent for a slot is a message, and each later one edits it."""
     draft: bool = False
-    """Whether it may be left out, when it is outdated or the rate limit is near."""
+    """Whether the event may be skipped when it is outdated or the rate limit is nearly reached."""
     message_id: MessageId | None = None
     """The answer in the lane's transcript that this event shows."""
     markdown: str | None = None
-    """A text that is still to be rendered or uploaded. `content` then lacks that result."""
+    """Markdown that is still to be rendered or uploaded. Until then, `content` is incomplete."""
     answer_id: MessageId | None = None
-    """Unlike `message_id`, it is set on every draft and every part of the answer."""
+    """The answer that this event belongs to. Unlike `message_id`, every draft and part has it."""
     answer_end: int = 0
     """The index in that answer's text at which this event's words end."""
     withdrawn: bool = False
@@ -113,7 +113,7 @@ def _insert(
 
 
 def replace_with_parts(tx: Tx, parts: Sequence[Outgoing]) -> None:
-    """Replace a row that holds Markdown with the events made from it, in the same place in line.
+    """Replace a row that holds Markdown with its rendered events, at the same queue position.
 
     The first part has the row's transaction id.
     """
@@ -172,7 +172,7 @@ def outdated(tx: Tx, event: Outgoing) -> bool:
 
 
 def event_of(tx: Tx, slot: str) -> EventId | None:
-    """The message that a slot stands for, once it is sent. A lone event's slot is its txn id."""
+    """Return the id of a slot's first event, once sent. The default slot is the event's txn id."""
     sql = "SELECT event_id FROM outbox WHERE slot = ? AND is_edit = 0 AND event_id IS NOT NULL"
     event: EventId | None = tx.value(sql, slot)
     return event
@@ -228,7 +228,7 @@ def mark_sent(tx: Tx, event: Outgoing, event_id: EventId | None, *, is_edit: boo
 
 
 def give_up(tx: Tx, event: Outgoing) -> None:
-    """Drop an event and the rest of its answer, and cut the transcript to what the room has."""
+    """Drop an event and the rest of its answer, and shorten the stored answer to what was sent."""
     mark_sent(tx, event, None, is_edit=False)
     if event.answer_id is None or event.draft:
         return

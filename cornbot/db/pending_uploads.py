@@ -31,7 +31,7 @@ class PendingUpload:
     extra_content: Json = field(default_factory=dict)
     """Fields that are added to the event's content, or replace those guessed from the name."""
     answers_event: EventId | None = None
-    """The command that the file is the answer to, so that a restored backup does not repeat it."""
+    """The command that this file answers, so that it is not run again after a backup restore."""
 
 
 def add(tx: Tx, upload: PendingUpload) -> None:

@@ -53,7 +53,8 @@ def check_http(http: HttpSettings, state: Path) -> Iterator[CheckResult]:
 
 
 def _is_running(state: Path) -> bool:
-    # Taking the lock, even briefly, could make a daemon that is starting give up.
+    # Check the pid in the lock file. Taking the lock, even briefly, could make a daemon that is
+    # just starting give up.
     try:
         os.kill(int((state / "lock").read_text()), 0)
     except PermissionError:

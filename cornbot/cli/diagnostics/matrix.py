@@ -87,7 +87,7 @@ async def check_homeserver(user_id: str, url: str | None, clock: Clock) -> Homes
 
 @asynccontextmanager
 async def temporary_login(matrix: MatrixSettings, clock: Clock) -> AsyncIterator[Client]:
-    """Log in without touching the bot's own device. A password login is logged out afterwards."""
+    """Log in without affecting the bot's own device. A password login is logged out on exit."""
     renamed = matrix.model_copy(update={"device_name": f"{matrix.device_name} (trial)"})
     with tempfile.TemporaryDirectory() as scratch:
         client = await login.connect(renamed, Path(scratch), clock, wait=False)

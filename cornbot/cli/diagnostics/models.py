@@ -1,4 +1,4 @@
-"""Check each model with one very short turn.
+"""Check each model with one very short turn, and check the voice transcription settings.
 
 The request has a system prompt and a tool, like a real turn, because some servers answer a bare
 question and refuse everything else.

@@ -1,4 +1,4 @@
-"""Check the web search and the embedding model, each with one request of fixed words."""
+"""Check the web search and the embedding model by sending each one test request."""
 
 from collections.abc import AsyncIterator
 

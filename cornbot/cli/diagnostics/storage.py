@@ -36,7 +36,7 @@ def check_postgres(storage: StorageSettings) -> Iterator[CheckResult]:
 
 
 def _check_folder(subject: str, key: str, folder: Path) -> CheckResult:
-    # A folder that is missing will be made, if the nearest one that exists allows it.
+    # The bot creates a missing folder, so check the nearest parent folder that exists.
     nearest = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
     if not nearest.is_dir():
         return CheckResult("FAIL", subject, f"{nearest} is not a folder. Move it, or change {key}.")

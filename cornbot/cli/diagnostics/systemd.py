@@ -1,6 +1,7 @@
 """Check that the systemd unit allows what the configuration needs.
 
-The other checks usually run as root. The service runs as its own user, in a sandbox.
+The other checks cannot show this, because they usually run as root, whereas the service runs as its
+own user and in a sandbox.
 """
 
 import pwd
@@ -67,7 +68,10 @@ def _sandbox_problems(unit: Unit, folders: list[Path]) -> Iterator[str]:
 
 
 def _missing_writable_folders(unit: Unit, workspaces: list[Path]) -> Iterator[str]:
-    """systemd skips a ReadWritePaths= entry that does not exist, and the service cannot make it."""
+    """Report the ReadWritePaths= folders that a workspace needs but that do not exist.
+
+    systemd skips such an entry, and the service cannot create the folder itself.
+    """
     user = unit.last("User") or "root"
     for folder in (entry.lstrip("-+") for entry in unit.all("ReadWritePaths")):
         if not Path(folder).exists() and any(path.is_relative_to(folder) for path in workspaces):
@@ -104,7 +108,7 @@ def _state_folders(unit: Unit) -> list[str]:
 
 
 def _is_denied(path: Path, uid: int, permission_bits: int) -> bool:
-    """Whether the user certainly lacks access. Any group permission might include them."""
+    """Whether the user certainly lacks access. The user is assumed to be in the file's group."""
     if uid == 0 or not path.exists():
         return False
     stat = path.stat()

@@ -43,7 +43,7 @@ class AccountSetup:
         self._runner.run(self._connections.aclose())
 
     def ask_account(self) -> MatrixSettings:
-        """Return a login that works, or the one that `create_if_new` is to create."""
+        """Return the settings of a working login, or of the account `create_if_new` will create."""
         while True:
             matrix = self._ask_homeserver()
             if with_login := self._ask_login(matrix):
@@ -71,7 +71,7 @@ class AccountSetup:
                 user_id = None
 
     def _ask_login(self, matrix: MatrixSettings) -> MatrixSettings | None:
-        """Return None if the person wants to go back to the bot's id."""
+        """Ask for the bot's credentials. Return None if the person wants to retype the bot's id."""
         flags = self._flags
         self._is_new = False
         exists = self._look_up(matrix.user_id).exists
@@ -100,12 +100,12 @@ class AccountSetup:
 
     def _ask_whether_to_create(self, user_id: str, *, is_missing: bool) -> str:
         if is_missing:
-            # Synapse says the same of an account that has neither a name nor an avatar.
+            # Synapse also reports an existing account as missing if it has no name or avatar.
             finding, choices = f"knows no {user_id}", ["create", "login", "retype"]
         elif sys.stdin.isatty():
             finding, choices = f"does not say if {user_id} exists", ["login", "create", "retype"]
         else:
-            # The next line of a script is the password.
+            # Do not ask when the answers are piped in, because the next line is the password.
             return "login"
         question = (
             f"The homeserver {finding}. Create the account, log in to it, or retype the id? "
@@ -187,7 +187,7 @@ class AccountSetup:
         return self._prompts.review(CheckResult("FAIL", "operator", text)) == "continue"
 
     def ask_profile(self) -> matrix_profile.ProfileChange:
-        """A new account gets a name and an avatar by default. An existing one keeps its own."""
+        """Ask for the bot's name and avatar. By default an existing account keeps its own."""
         if not self._client and self._flags.name is None and self._flags.avatar is None:
             return matrix_profile.ProfileChange()
         flags, ask = self._flags, self._prompts.ask_optional
@@ -203,7 +203,7 @@ class AccountSetup:
         )
 
     def create_if_new(self, matrix: MatrixSettings) -> MatrixSettings:
-        """Create the account, if that was chosen. The token or shared secret is kept nowhere."""
+        """Create the account, if the person chose to. The token or shared secret is not stored."""
         method = None
         if self._flags.creates_account:
             method = "secret" if self._flags.shared_secret_file else "token"
@@ -253,7 +253,7 @@ class AccountSetup:
         return matrix.model_copy(update={"user_id": created})
 
     def update_profile(self, matrix: MatrixSettings, change: matrix_profile.ProfileChange) -> None:
-        """A failure is only a warning, since the bot works without a name or an avatar."""
+        """Set the bot's name and avatar. A failure is only a warning, as the bot needs neither."""
         if change == matrix_profile.ProfileChange():
             return
 

@@ -1,4 +1,4 @@
-"""Write the configuration file, and for the system unit its credentials."""
+"""Write the configuration file and, for the systemd service, its credential files."""
 
 import os
 import pwd
@@ -16,7 +16,7 @@ _HEADING = "# cornbot's configuration. Every setting is in docs/configuration.md
 _SYSTEM_HEADING = (
     f"# The secrets are in {CREDENTIALS_FOLDER}/, from which systemd hands them over.\n"
 )
-# Named in the file, so that commands run outside the service find the same state.
+# The state folder is written into the file, so that commands run outside the service find it too.
 _SYSTEM_STORAGE = '\n[storage]\ndir = "/var/lib/cornbot"\n'
 _SECRETS = ("matrix.password", "matrix.access_token", "models.default.api_key", "http.token")
 
@@ -66,7 +66,8 @@ def write_configuration(path: Path, settings: Settings, *, system: bool) -> None
         for name in _SECRETS:
             secret = credentials / name
             if secret.exists() and not secret.is_symlink():
-                # systemd loads every file in this private folder, so the old one moves out.
+                # systemd loads every file in this private folder, so the old secret is moved out of
+                # it. Restrict its permissions first.
                 secret.chmod(0o600)
             _replace(secret, secrets.get(name), path.with_name(f"{name}.old"))
     _replace(path, text + _SYSTEM_STORAGE * system, path.with_name(f"{path.name}.old"))

@@ -17,7 +17,7 @@ _LOOKUP_TIMEOUT_S = 15
 
 @dataclass(frozen=True, slots=True)
 class ProfileChange:
-    """None leaves that part as it is."""
+    """A new display name and avatar. A field that is None is left unchanged."""
 
     name: str | None = None
     avatar_png: bytes | None = None
@@ -25,7 +25,7 @@ class ProfileChange:
 
 @dataclass(frozen=True, slots=True)
 class Lookup:
-    """`exists` is None where the homeserver does not say, and `error` is then the reason."""
+    """The result of a profile lookup. If `exists` is None, it is unknown and `error` says why."""
 
     exists: bool | None
     name: str = ""
@@ -41,7 +41,7 @@ async def look_up(client: Client, user_id: str) -> Lookup:
 
 
 async def update_profile(client: Client, change: ProfileChange) -> None:
-    """Raises MatrixError if the homeserver refuses."""
+    """Set the bot's display name and avatar. Raises MatrixError if the homeserver refuses."""
     path = "profile", client.user_id
     if change.name:
         await client.request("PUT", *path, "displayname", body={"displayname": change.name})

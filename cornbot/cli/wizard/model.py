@@ -29,7 +29,7 @@ _DEFAULT_DAILY_TOKENS = 500_000
 
 @dataclass(frozen=True, slots=True)
 class _Answers:
-    """None marks a question that is still to be asked."""
+    """The answers so far. None marks a question that is still to be asked."""
 
     provider: str | None = None
     name: str | None = None
@@ -40,7 +40,7 @@ class _Answers:
 def ask_model(
     flags: Flags, prompts: Prompts, runner: asyncio.Runner, settings: Settings
 ) -> ModelSettings:
-    """Ask until the model answers, or the person keeps one that does not."""
+    """Ask for a model's settings until a trial request works, or the person keeps them anyway."""
     answers, provider = _Answers(), None
     while True:
         if answers.provider is None:
@@ -100,9 +100,10 @@ def _ask_missing(flags: Flags, prompts: Prompts, provider: str, answers: _Answer
 
 
 def _without_failed_answer(answers: _Answers, error: str) -> _Answers:
-    """Drop the answer that the error blames, or all of them if it blames none.
+    """Drop the answer that the error message points to, or all answers if it points to none.
 
-    Executors, installed ones too, report errors only as text, which names the setting to correct.
+    This has to match on text, because executors, including plugins, report errors only as text that
+    names the setting to correct.
     """
     if "has no model" in error:
         needs_path = "must end in /v1" in error

@@ -89,7 +89,7 @@ class Prompts:
         return self._get(flag, given, question, convert, "" if optional else None, secret=True)
 
     def choose(self, flag: str, question: str, choices: dict[str, T]) -> T:
-        """Ask for one of the words, or its beginning. The first is the default."""
+        """Ask the person to type one of the choices, or a prefix. The first one is the default."""
 
         def convert(text: str) -> T:
             for word, value in choices.items():

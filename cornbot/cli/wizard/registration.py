@@ -78,7 +78,8 @@ async def register_with_shared_secret(
                 "without its quotes."
             ) from None
         raise _explain(error, "Synapse needs registration_shared_secret set.") from None
-    # Synapse logs the new account in. That device would stay in its list, without keys.
+    # Synapse logs the new account in. Log out, or that device would stay in the account's device
+    # list without encryption keys.
     client.token = text_at(created, "access_token")
     with suppress(MatrixError):
         await client.request("POST", "logout")

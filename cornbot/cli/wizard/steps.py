@@ -1,7 +1,7 @@
 """The steps of `cornbot init` in order, and its questions about optional features.
 
-The questions that need an answer come first. Those after the model are optional, so a script that
-pipes in its answers may end there.
+The required questions come first. The questions after those about the model are optional, so a
+script that pipes in its answers may stop there.
 """
 
 import asyncio

@@ -18,7 +18,7 @@ from bench import measurements, report
 from bench.figures import p95, times
 from bench.measurements import cpu_ms
 from bench.testbed import start_testbed
-from cornbot.db.postgres.connection import LOCK_CLASS
+from cornbot.db.postgres.group_commit_connection import LOCK_CLASS
 from tests.support.api import Api
 from tests.support.bot import REPOSITORY, Bot
 from tests.support.cluster import Worker, start_all

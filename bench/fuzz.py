@@ -28,11 +28,11 @@ from cornbot.features.archive import archive_format
 from cornbot.features.imports.export_file import BadExport, read_export
 from cornbot.features.memory import question_parsing, tokenizer
 from cornbot.features.openai_api.chat_request import ChatRequest, read_conversation
-from cornbot.features.reminders import schedule
+from cornbot.features.reminders import schedule, time_zones
 from cornbot.features.speech.spoken_text import to_spoken_text
-from cornbot.features.web import links
+from cornbot.features.web import link_parsing_and_allowlist
 from cornbot.features.webhooks.routes import NewMessage
-from cornbot.features.workspaces import skills
+from cornbot.features.workspaces import skill_file_parser
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.mcp import config as mcp_config
 from cornbot.features.workspaces.mcp.tool_schemas import offered
@@ -98,14 +98,14 @@ def index_message(text):
 
 
 def parse_links(text):
-    known = links.KnownAddresses()
+    known = link_parsing_and_allowlist.KnownAddresses()
     known.add_typed(text)
-    known.add_given(links.links_to_read(text))
+    known.add_given(link_parsing_and_allowlist.links_to_read(text))
     known.find(text)
 
 
 def parse_schedule(case):
-    text, zone, now = case[0], schedule.find_zone(case[1]), NOW.timestamp()
+    text, zone, now = case[0], time_zones.find_zone(case[1]), NOW.timestamp()
     if ":" in text:
         schedule.describe(schedule.once_at(text, zone, now), None, zone)
     else:
@@ -175,7 +175,9 @@ TARGETS = {
     "model-errors": Target(parse_model_error, inputs.MODEL_ERROR),
     "mcp-config": Target(parse_mcp_config, inputs.MCP_CONFIG, WorkspaceError),
     "tool-schemas": Target(parse_tool_schema, inputs.SCHEMA),
-    "skills": Target(partial(skills.parse, folder_name="skill"), inputs.SKILL, WorkspaceError),
+    "skills": Target(
+        partial(skill_file_parser.parse, folder_name="skill"), inputs.SKILL, WorkspaceError
+    ),
 }
 
 

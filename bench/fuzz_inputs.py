@@ -6,7 +6,7 @@ import zipfile
 
 from hypothesis import strategies as st
 
-from cornbot.core.envelope import BRAND, PROTOCOL_VERSION
+from cornbot.core.model_output_envelope import BRAND, PROTOCOL_VERSION
 
 EVENT_CHARS = 65_536
 BOT = "@cornbot:example.org"

@@ -4,13 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cornbot.core.envelope import (
-        PROTOCOL_VERSION,
-        Record,
-        RuntimeMessage,
-        Usage,
-        is_conversation_message,
-    )
     from cornbot.core.errors import CornbotError, ModelError
     from cornbot.core.executor_types import (
         Executor,
@@ -21,6 +14,13 @@ if TYPE_CHECKING:
         ToolCall,
         ToolResult,
         Turn,
+    )
+    from cornbot.core.model_output_envelope import (
+        PROTOCOL_VERSION,
+        Record,
+        RuntimeMessage,
+        Usage,
+        is_conversation_message,
     )
 
 __all__ = [
@@ -45,7 +45,7 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name: str) -> object:
         if name in __all__:
-            for home in ("envelope", "errors", "executor_types"):
+            for home in ("model_output_envelope", "errors", "executor_types"):
                 if hasattr(module := import_module(f"cornbot.core.{home}"), name):
                     return getattr(module, name)
         raise AttributeError(f"module 'cornbot' has no attribute {name!r}")

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from functools import partial
 from pkgutil import resolve_name
 
+from cornbot.alias_resolved_settings import EffectiveSettings
 from cornbot.app_context import AppContext, MatrixContext
 from cornbot.chat import decline_verification
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.core_commands import CoreCommands
 from cornbot.chat.file_uploader import FileUploader
-from cornbot.chat.join_and_leave import leave_emptied_rooms
+from cornbot.chat.greet_and_leave import leave_emptied_rooms
 from cornbot.chat.quoting import QuoteLoader
 from cornbot.chat.reply_runner import ReplyRunner
 from cornbot.chat.router import Router
@@ -22,13 +23,13 @@ from cornbot.chat.session_worker import SessionWorker
 from cornbot.command_types import CommandTable
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.supervisor import Job
 from cornbot.db import rooms
 from cornbot.db.interface import Database
-from cornbot.effective_settings import EffectiveSettings
-from cornbot.feature import Feature, FeatureSet
+from cornbot.feature import Feature
+from cornbot.feature_set import FeatureSet
 from cornbot.matrix import login
 from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.history_reader import HistoryReader
@@ -38,7 +39,7 @@ from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.sync import SyncLoop
 from cornbot.matrix.typing_receipts import TypingAndReceipts
 from cornbot.providers.registry import ExecutorRegistry
-from cornbot.runtime.allowed_models import Models
+from cornbot.runtime.model_access_and_queues import Models
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.run_lifecycle import LocalRun
 from cornbot.runtime.runtime import RunFactory, Runtime

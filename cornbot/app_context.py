@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
+from cornbot.alias_resolved_settings import EffectiveSettings
 from cornbot.chat.backfill import Backfill
 from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
-from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.core.ids import UserId
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.db.interface import Database
-from cornbot.effective_settings import EffectiveSettings
-from cornbot.feature import FeatureSet
+from cornbot.feature_set import FeatureSet
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.history_reader import HistoryReader

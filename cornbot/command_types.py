@@ -13,7 +13,7 @@ from cornbot.db.interface import Database, Tx
 from cornbot.db.queue import QueuedCommand
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 from cornbot.sessions import preferences
 
 

@@ -11,7 +11,7 @@ from statistics import median
 
 from bench import corpus, measurements
 from bench.figures import compare, p95, times
-from cornbot.features.memory.index_file import FILE_NAME
+from cornbot.features.memory.index_database import FILE_NAME
 from cornbot.matrix import long_text
 from tests.media import samples
 from tests.support.model import Reply, echo

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
-from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.run_types import RunRequest
 from cornbot.db.interface import Database
-from cornbot.feature import FeatureSet
+from cornbot.feature_set import FeatureSet
 from cornbot.runtime.run_lifecycle import RunHandle
 
 

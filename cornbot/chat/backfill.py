@@ -33,10 +33,10 @@ from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId, is_
 from cornbot.core.retry import is_temporary, retrying
 from cornbot.core.session_types import Entry, Session, session_key
 from cornbot.db import (
-    blank_thread_roots,
     erased_events,
     outbox,
     queue,
+    recent_notices,
     replies,
     sessions,
     transcript,
@@ -45,7 +45,7 @@ from cornbot.db.interface import Database, Tx
 from cornbot.db.queue import ItemKind
 from cornbot.matrix.events import EncryptedEvent, Event, RoomMessage
 from cornbot.matrix.history_reader import HistoryReader
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 log = logging.getLogger(__name__)
 _MAX_MESSAGES = 1000
@@ -248,7 +248,7 @@ def _fill_from_store(key: SessionKey, room: RoomId, root: EventId, tx: Tx) -> bo
 
     It is possible if the bot received the root live, because it then received every reply live too.
     """
-    if (sent_by_bot := blank_thread_roots.sent_by_bot(tx, root)) is not None:
+    if (sent_by_bot := recent_notices.sent_by_bot(tx, root)) is not None:
         sessions.mark_backfilled(tx, key)
         if sent_by_bot:
             sessions.mark_bot_addressed(tx, key)

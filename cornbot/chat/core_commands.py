@@ -11,10 +11,10 @@ from cornbot.core.errors import ModelError, Refused
 from cornbot.core.token_estimates import calibration, entry_tokens, text_tokens
 from cornbot.db import outbox, queue, replies, rooms, sessions
 from cornbot.db.interface import Tx
-from cornbot.feature import FeatureSet
+from cornbot.feature_set import FeatureSet
 from cornbot.matrix.render import escape_markdown
 from cornbot.providers.answer_notices import WITHOUT_TOOLS
-from cornbot.runtime.allowed_models import Models
+from cornbot.runtime.model_access_and_queues import Models
 from cornbot.sessions import history, preferences
 
 

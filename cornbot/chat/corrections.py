@@ -9,7 +9,7 @@ import re
 from dataclasses import replace
 
 from cornbot.chat import stopping, streaming
-from cornbot.chat.attachment_labels import corrected
+from cornbot.chat.attachment_label_parsing import corrected
 from cornbot.chat.erasure import erase_messages
 from cornbot.chat.message_parsing import ParsedMessage
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey
@@ -18,7 +18,8 @@ from cornbot.db import erased_events, outbox, queue, replies, runs, sessions, tr
 from cornbot.db.interface import Tx
 from cornbot.db.queue import ItemKind, QueuedCorrection, QueuedRetry, QueueItem
 from cornbot.db.replies import Reply
-from cornbot.feature import EraseMessages, FeatureSet, MessageRef
+from cornbot.feature import EraseMessages, MessageRef
+from cornbot.feature_set import FeatureSet
 from cornbot.matrix.events import Edit, Redaction
 
 

@@ -14,7 +14,7 @@ from cornbot.db.outbox import Outgoing
 from cornbot.matrix import posting
 from cornbot.matrix.crypto import decline_verification
 from cornbot.matrix.events import VerificationRequest
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 
 def decline_in_room(tx: Tx, bot: UserId, request: VerificationRequest, age_s: float) -> None:

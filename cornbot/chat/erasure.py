@@ -5,7 +5,8 @@ from collections.abc import Callable
 from cornbot.core.ids import UserId
 from cornbot.db import erased_events, erasure_cutoffs, runs, sessions, transcript
 from cornbot.db.interface import Tx
-from cornbot.feature import EraseMessages, FeatureSet, MessageRef
+from cornbot.feature import EraseMessages, MessageRef
+from cornbot.feature_set import FeatureSet
 from cornbot.matrix.events import Event
 
 

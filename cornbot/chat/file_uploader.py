@@ -17,7 +17,7 @@ from cornbot.db.pending_uploads import PendingUpload
 from cornbot.matrix import media, posting
 from cornbot.matrix.client import Client
 from cornbot.matrix.event_metadata import EventMetadata
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 log = logging.getLogger(__name__)
 

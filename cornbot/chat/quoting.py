@@ -21,7 +21,7 @@ from cornbot.matrix import posting
 from cornbot.matrix.events import RoomMessage
 from cornbot.matrix.fetched_room_state import RoomState
 from cornbot.matrix.history_reader import HistoryReader
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 log = logging.getLogger(__name__)
 _MAX_QUOTE_CHARS = 2000

@@ -19,7 +19,7 @@ from cornbot.core.session_types import Entry
 from cornbot.db import replies, runs, sessions, transcript
 from cornbot.db.interface import Database, Tx
 from cornbot.db.queue import ItemKind, QueuedMessage
-from cornbot.feature import FeatureSet
+from cornbot.feature_set import FeatureSet
 from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.typing_receipts import TypingAndReceipts
 from cornbot.runtime.runtime import Runtime

@@ -18,16 +18,16 @@ from cornbot.chat import (
 from cornbot.chat.addressing import AddressingContext, is_addressed_to_bot
 from cornbot.chat.backfill import opens_threads
 from cornbot.chat.events_to_transcript import thread_of
-from cornbot.chat.join_and_leave import greet, notice_departure
+from cornbot.chat.greet_and_leave import greet, notice_departure
 from cornbot.command_types import CommandTable
 from cornbot.config.access import may_chat
 from cornbot.config.live_settings import LiveSettings
 from cornbot.core.ids import EventId, RoomId, SessionKey, UserId, derived_id
 from cornbot.core.session_types import session_key
-from cornbot.db import blank_thread_roots, outbox, queue, replies, rooms, sessions, transcript
+from cornbot.db import outbox, queue, recent_notices, replies, rooms, sessions, transcript
 from cornbot.db.interface import Tx
 from cornbot.db.queue import ItemKind, QueuedCommand, QueuedMessage, QueueItem
-from cornbot.feature import FeatureSet
+from cornbot.feature_set import FeatureSet
 from cornbot.matrix import posting
 from cornbot.matrix.events import (
     ATTACHMENTS,
@@ -43,7 +43,7 @@ from cornbot.matrix.events import (
 )
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.posting_permission import resume_waiting_work
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 from cornbot.matrix.sync_batch import LATE_AFTER_S
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class Router:
             isinstance(event, RoomMessage) and event.msgtype == "m.notice" and not event.thread
         )
         if incoming.live and is_notice:
-            blank_thread_roots.add(tx, event.id, sent_by_bot=own)
+            recent_notices.add(tx, event.id, sent_by_bot=own)
         if not incoming.live:
             self._note_history(tx, incoming)
         elif isinstance(event, Redaction):

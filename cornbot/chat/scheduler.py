@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from cornbot.chat import corrections, final_reply, stopping
 from cornbot.chat.streaming import streams
-from cornbot.config.http_tokens import is_token_user
+from cornbot.config.http_token_permissions import is_token_user
 from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.errors import unexpected_error_notice
@@ -23,11 +23,11 @@ from cornbot.db.interface import Tx
 from cornbot.db.keyed_worker import planning
 from cornbot.db.queue import ItemKind, QueuedCommand, QueuedRetry, QueueItem
 from cornbot.db.replies import Reply
-from cornbot.feature import FeatureSet
+from cornbot.feature_set import FeatureSet
 from cornbot.matrix import posting
 from cornbot.matrix.crypto import KeyRecipients
 from cornbot.matrix.posting_permission import why_cannot_post
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 from cornbot.runtime.budgets import has_personal_budgets
 
 log = logging.getLogger(__name__)

@@ -26,7 +26,7 @@ from cornbot.db import outbox, queue, replies
 from cornbot.db.interface import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker
 from cornbot.db.queue import ItemKind, QueuedCommand, QueuedCorrection, QueuedMessage, QueueItem
-from cornbot.feature import FeatureSet
+from cornbot.feature_set import FeatureSet
 from cornbot.matrix import posting
 from cornbot.matrix.history_reader import HistoryReader
 from cornbot.matrix.outbox import Outbox

@@ -26,10 +26,10 @@ from cornbot.db.queue import ItemKind, QueuedRetry, QueueItem
 from cornbot.db.replies import Reply
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
-from cornbot.matrix.rate_estimator import RateEstimator
+from cornbot.matrix.homeserver_rate_limit import RateEstimator
 from cornbot.matrix.render import normalise, render
+from cornbot.matrix.room_state_view import Room
 from cornbot.matrix.split_markdown import Part, iter_parts
-from cornbot.matrix.stored_room_state import Room
 from cornbot.runtime import log_reader
 
 _POLL_S = 0.1

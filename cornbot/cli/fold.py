@@ -30,9 +30,9 @@ def command(config: Path | None, dry_run: bool) -> None:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
     from cornbot.core.clock import Clock
-    from cornbot.daemon.sweep_request import sweep_now
+    from cornbot.daemon.fold_segments_request import sweep_now
     from cornbot.db.chown import restoring_owner
-    from cornbot.features.archive.sweep_progress import SweepProgress
+    from cornbot.features.archive.sweep_report_types import SweepProgress
 
     settings, counts, console = checked_settings(config), Counter[str](), Console()
     columns = TextColumn("Sweeping"), BarColumn(), MofNCompleteColumn()

@@ -4,8 +4,8 @@ import asyncio
 from collections import deque
 from functools import partial
 
-from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import Json
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.db.postgres import PostgresDatabase, listen_notify
 
 _LARGEST_BACKLOG = 1000

@@ -12,7 +12,7 @@ from cornbot.core.ids import RunId
 from cornbot.core.run_types import Run
 from cornbot.db import runs
 from cornbot.db.interface import Tx
-from cornbot.db.postgres import PostgresDatabase, jobs
+from cornbot.db.postgres import PostgresDatabase, job_queue
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.runtime import Runtime
 
@@ -28,17 +28,17 @@ class JobConsumer:
         self._env = env
         self._db = db
         self._runtime = runtime
-        connector = jobs.Connector(db)
+        connector = job_queue.Connector(db)
         self.ready = connector.listening
         self._app = App(connector=connector)
-        self._app.task(name=jobs.TASK)(self._handle_job)
+        self._app.task(name=job_queue.TASK)(self._handle_job)
 
     async def run(self, name: str | None, concurrency: int, drain_s: float) -> None:
         """Execute queued runs until cancelled. Running turns then get `drain_s` to finish."""
         # Procrastinate would log each job, and the runtime already logs each run.
         logging.getLogger("procrastinate").setLevel(logging.WARNING)
         await self._app.run_worker_async(
-            queues=sorted({jobs.queue_of(None), jobs.queue_of(name)}),
+            queues=sorted({job_queue.queue_of(None), job_queue.queue_of(name)}),
             concurrency=concurrency,
             delete_jobs="always",
             install_signal_handlers=False,
@@ -77,7 +77,7 @@ class JobConsumer:
     def _commit(self, tx: Tx, run: Run) -> None:
         post_reply(self._env.settings, tx, run)
         queries.remove(tx, run.id)
-        jobs.finish(tx, run.session, run.id)
+        job_queue.finish(tx, run.session, run.id)
 
 
 def _interrupt_if_active(tx: Tx, run_id: RunId) -> None:

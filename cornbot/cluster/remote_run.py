@@ -19,7 +19,7 @@ from cornbot.core.run_types import Run, RunRequest, RunStatus
 from cornbot.core.session_types import Session
 from cornbot.db import replies, runs, sessions, transcript
 from cornbot.db.interface import Tx
-from cornbot.db.postgres import PostgresDatabase, jobs
+from cornbot.db.postgres import PostgresDatabase, job_queue
 from cornbot.db.postgres.transaction import PostgresTx
 from cornbot.feature import TurnAdditions
 from cornbot.runtime.run_dependencies import Environment, RunOptions
@@ -112,7 +112,7 @@ class RemoteRun(RunHandle):
     def _queue_job(self, tx: PostgresTx) -> None:
         if not self._failure:
             queries.add(tx, self._request, self._tool_server.describe())
-            jobs.defer(tx, self._request.session, self.run_id, self._worker)
+            job_queue.defer(tx, self._request.session, self.run_id, self._worker)
 
     async def _do_gateway_work(self, session: Session, changed: asyncio.Event) -> None:
         """Do the parts of the turn that need the Matrix client or the vault."""
@@ -152,7 +152,7 @@ class RemoteRun(RunHandle):
 
     def _is_taken(self, tx: Tx) -> bool:
         """Whether a worker has taken the active run, and the lease with it."""
-        return not jobs.is_waiting(tx, self.run_id) and queries.exists(tx, self.run_id)
+        return not job_queue.is_waiting(tx, self.run_id) and queries.exists(tx, self.run_id)
 
     def _renew_or_end(self, tx: Tx, overdue: bool) -> Run | None:
         """Renew the lease of a run that still waits, or end a run that cannot go on."""

@@ -19,7 +19,7 @@ from cornbot.config.error_messages import (
 from cornbot.config.introspection import fields_of, tables_in
 from cornbot.config.secrets import BadSecret, Secrets
 from cornbot.config.settings import LimitSettings, ModelSettings, Settings
-from cornbot.config.systemd_unit import unit_for
+from cornbot.config.systemd_unit_reader import unit_for
 from cornbot.core.errors import ConfigError
 from cornbot.core.text_decoding import decode_unicode
 

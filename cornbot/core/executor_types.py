@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from cornbot.core.envelope import Record, Usage
+from cornbot.core.model_output_envelope import Record, Usage
 
 Role = Literal["user", "assistant"]
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from cornbot.core.envelope import Record
 from cornbot.core.executor_types import Image, Role
 from cornbot.core.ids import EventId, MessageId, RoomId, RunId, SessionKey, UserId
+from cornbot.core.model_output_envelope import Record
 
 
 class RehydrationState(StrEnum):

@@ -45,7 +45,7 @@ class Gateway(Service):
             )
             settings, cluster = self._begin_startup(), None
             if settings.storage.database_url:
-                from cornbot.daemon.cluster_startup import GatewayCluster
+                from cornbot.daemon.postgres_and_leader_lock import GatewayCluster
 
                 cluster = GatewayCluster(db, settings.storage.lease_s)
             create_run = cluster.create_run if cluster else LocalRun
@@ -95,7 +95,7 @@ async def open_exclusive_database(
     this calls it instead of raising, and waits for the other gateway to stop.
     """
     if settings.storage.database_url:
-        from cornbot.daemon.cluster_startup import open_as_gateway
+        from cornbot.daemon.postgres_and_leader_lock import open_as_gateway
 
         async with open_as_gateway(settings, clock, health, stand_by=stand_by) as shared:
             yield shared

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cornbot.core import run_event_types
-from cornbot.core.envelope import PROTOCOL_VERSION
 from cornbot.core.ids import Json, MessageId, RunId, SessionKey
+from cornbot.core.model_output_envelope import PROTOCOL_VERSION
 from cornbot.core.run_types import Chunk
 from cornbot.db.interface import Tx, placeholders, to_json
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cornbot.core.ids import EventId, RoomId, SessionKey, UserId, new_id
-from cornbot.core.session_types import RehydrationState, Session
+from cornbot.core.session_types import RehydrationState, Session, session_key
 from cornbot.db.interface import Tx
 
 _COLUMNS = (
@@ -200,3 +200,9 @@ def erase_system_prompt(tx: Tx, event: EventId) -> None:
     sql = "DELETE FROM prompt_sources WHERE event_id = ? RETURNING session_key"
     for (key,) in tx.all(sql, event):
         set_system_prompt(tx, key, None)
+
+
+def main_session(tx: Tx, room: RoomId) -> Session:
+    """Return the session of the room's main timeline, creating it if it is missing."""
+    ensure(tx, session_key(room), room)
+    return get(tx, session_key(room))

@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from cornbot.core import run_event_types
-from cornbot.core.envelope import Record
 from cornbot.core.executor_types import Image
 from cornbot.core.ids import EventId, MessageId, SessionKey, new_id
+from cornbot.core.model_output_envelope import Record
 from cornbot.core.session_types import Entry, RehydrationState
 from cornbot.db import sessions
 from cornbot.db.interface import Row, Tx, placeholders, to_json

@@ -8,8 +8,8 @@ An event comes in through these calls:
     inbox.Inbox.process          decrypts them, and parses them with `events.parse`
     chat.router.Router.route     decides what to do with each
 
-A room whose events /sync left out takes a detour before the inbox, through `gap_catch_up`
-and `gap_reader`.
+A room whose events /sync left out takes a detour before the inbox, through
+`sync_backlog_and_rechecks` and `gap_reader`.
 
 A message goes out through these:
 
@@ -18,9 +18,9 @@ A message goes out through these:
 
 The other modules are:
 
-    Connection    client, login, secret_files, rate_estimator, json_access
-    Rooms         stored_room_state, fetched_room_state, room_admin, posting_permission,
-                  invitations, aliases, typing_receipts
+    Connection    client, login, secret_files, homeserver_rate_limit, json_access
+    Rooms         room_state_view, fetched_room_state, room_admin, posting_permission,
+                  invitations, room_aliases_in_config, typing_receipts
     History       history_reader, pagination
     Content       markdown_parser, markdown_to_html, render, split_markdown, long_text,
                   outgoing_content, event_metadata, media

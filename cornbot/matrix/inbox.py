@@ -17,14 +17,14 @@ from typing import Protocol
 from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, where_raised
-from cornbot.core.event_bus import EventBus
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.db import inbox, rooms
 from cornbot.db.inbox import Delivery, Parked
 from cornbot.db.interface import Database, Tx
 from cornbot.matrix import events
 from cornbot.matrix.crypto import Crypto, Undecryptable
 from cornbot.matrix.events import Edit, EncryptedEvent, Event, Redaction, RoomMessage, StateEvent
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 from cornbot.matrix.sync_batch import LATE_AFTER_S
 
 log = logging.getLogger(__name__)

@@ -21,8 +21,8 @@ from functools import partial
 
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
-from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import EventId, RoomId
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.retry import retrying
 from cornbot.db import inbox, outbox
 from cornbot.db.interface import Database, Tx
@@ -32,12 +32,12 @@ from cornbot.matrix import event_metadata, long_text, media, outgoing_content
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Crypto, KeyRecipients
 from cornbot.matrix.fetched_room_state import fetch_room_state
+from cornbot.matrix.homeserver_rate_limit import RateEstimator, RetryQueue
 from cornbot.matrix.json_access import section
 from cornbot.matrix.pagination import find_own_event
 from cornbot.matrix.posting_permission import why_cannot_post
-from cornbot.matrix.rate_estimator import RateEstimator, RetryQueue
 from cornbot.matrix.render import escape_markdown, render
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 log = logging.getLogger(__name__)
 _SEND_TIMEOUT_S = 20

@@ -7,7 +7,7 @@ from cornbot.db import outbox, queue
 from cornbot.db.interface import Tx
 from cornbot.matrix.events import StateEvent
 from cornbot.matrix.inbox import IncomingEvent
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 log = logging.getLogger(__name__)
 _MEMBER, _POWER_LEVELS, _ENCRYPTION = "m.room.member", "m.room.power_levels", "m.room.encryption"

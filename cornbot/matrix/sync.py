@@ -16,18 +16,18 @@ from email.utils import parsedate_to_datetime
 from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
-from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
 from cornbot.core.ids import Json, RoomId, UserId, new_id
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.retry import retrying
 from cornbot.db import key_value, rooms, seen_events
 from cornbot.db.inbox import Delivery
 from cornbot.db.interface import Database, Tx
 from cornbot.matrix import sync_batch
 from cornbot.matrix.client import Client, Query
-from cornbot.matrix.gap_catch_up import Backlog
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.json_access import section
+from cornbot.matrix.sync_backlog_and_rechecks import Backlog
 from cornbot.matrix.sync_batch import RoomUpdate, Timing
 
 log = logging.getLogger(__name__)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from cornbot.core import run_event_types
-from cornbot.core.envelope import RuntimeMessage
 from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import Message, Turn
+from cornbot.core.model_output_envelope import RuntimeMessage
 from cornbot.providers.conversation_format import Finish, payloads
 
 WITHOUT_TOOLS = (

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from cornbot.core import run_event_types
-from cornbot.core.envelope import Record
 from cornbot.core.executor_types import Image, Message, Model, ToolResult
 from cornbot.core.ids import Json
+from cornbot.core.model_output_envelope import Record
 from cornbot.sessions.history import (
     ARCHIVE_EXCERPT_ID,
     SUMMARY_ID,

@@ -9,9 +9,9 @@ from contextlib import aclosing
 
 from cornbot.core import run_event_types
 from cornbot.core.clock import Clock
-from cornbot.core.envelope import RuntimeMessage, Usage
 from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import Turn
+from cornbot.core.model_output_envelope import RuntimeMessage, Usage
 from cornbot.core.token_estimates import calibration, text_tokens
 from cornbot.providers import errors, prompt_normalization, truncation
 from cornbot.providers.base import Output, Prompt, Provider

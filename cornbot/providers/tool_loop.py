@@ -11,10 +11,10 @@ from dataclasses import replace
 
 from cornbot.core import run_event_types
 from cornbot.core.clock import Clock
-from cornbot.core.envelope import RuntimeMessage
 from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import Tool, ToolResult, Turn
 from cornbot.core.ids import Json
+from cornbot.core.model_output_envelope import RuntimeMessage
 from cornbot.providers import answer_notices, tool_calls, tool_calls_in_text, truncation
 from cornbot.providers.base import Provider
 from cornbot.providers.conversation_format import Step, entries, recorded_steps, step_payload

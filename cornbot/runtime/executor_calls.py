@@ -30,8 +30,8 @@ from cornbot.core.errors import (
 from cornbot.core.executor_types import ReadyModel, Turn
 from cornbot.core.retry import retrying
 from cornbot.db.run_log import PendingChunk
-from cornbot.runtime import v1_messages
-from cornbot.runtime.allowed_models import Models
+from cornbot.runtime import agent_sdk_messages
+from cornbot.runtime.model_access_and_queues import Models
 from cornbot.runtime.normalize_output import normalize
 
 log = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ async def stream_executor(model: ReadyModel, turn: Turn) -> AsyncGenerator[Pendi
             async for message in messages:
                 line, failure = normalize(message, commit_hook), None
                 if line.protocol is None and line.event_type == "result":
-                    result = v1_messages.read_result(message)
+                    result = agent_sdk_messages.read_result(message)
                     if result.is_error:
                         reason = result.text or "it gave no reason"
                         failure = ModelError(f"The agent failed: {reason}")

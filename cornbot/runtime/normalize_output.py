@@ -6,11 +6,11 @@ from dataclasses import fields
 from typing import Any
 
 from cornbot.core import run_event_types
-from cornbot.core.envelope import BRAND, PROTOCOL_VERSION, RuntimeMessage
 from cornbot.core.errors import EnvelopeError
 from cornbot.core.ids import Json
+from cornbot.core.model_output_envelope import BRAND, PROTOCOL_VERSION, RuntimeMessage
 from cornbot.db.run_log import PendingChunk
-from cornbot.runtime import v1_messages
+from cornbot.runtime import agent_sdk_messages
 
 CommitHook = Callable[[Any], object]
 _FIELDS = tuple(field.name for field in fields(RuntimeMessage))
@@ -32,7 +32,7 @@ def normalize(message: object, commit_hook: CommitHook | None = None) -> Pending
         return _from_envelope(message)
     event_type = _event_type(message.get("type", "message"), "type")
     committed = bool(commit_hook(message)) if commit_hook else event_type != "system"
-    found = {**v1_messages.read(message), "session_committed": committed}
+    found = {**agent_sdk_messages.read(message), "session_committed": committed}
     return PendingChunk(event_type, _to_json(dict(message)), None, _validated_fields(found))
 
 

@@ -4,17 +4,17 @@ import asyncio
 from contextlib import aclosing
 from dataclasses import replace
 
-from cornbot.core.envelope import Usage
 from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import Message, ReadyModel, Turn
 from cornbot.core.ids import RoomId, UserId, new_id
+from cornbot.core.model_output_envelope import Usage
 from cornbot.core.run_types import AnswerText
 from cornbot.core.token_estimates import text_tokens
 from cornbot.db import usage
 from cornbot.db.run_log import PendingChunk
 from cornbot.providers.pricing import cost_of
-from cornbot.runtime.allowed_models import allowed_models
 from cornbot.runtime.executor_calls import model_attempts, stream_executor
+from cornbot.runtime.model_access_and_queues import allowed_models
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.watchdog import Watchdog
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
-from cornbot.core.event_bus import EventBus
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.run_types import Run
 from cornbot.core.session_types import Session
 from cornbot.db.interface import Database, Tx
-from cornbot.feature import FeatureSet, TurnAdditions, TurnContext, gather_all
-from cornbot.runtime.allowed_models import Models
+from cornbot.feature import TurnAdditions, TurnContext
+from cornbot.feature_set import FeatureSet, gather_all
+from cornbot.runtime.model_access_and_queues import Models
 
 BackfillCallback = Callable[[Session], Awaitable[None]]
 CommitCallback = Callable[[Tx, Run], None]

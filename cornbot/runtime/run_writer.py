@@ -11,9 +11,9 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from cornbot.core.envelope import Usage
 from cornbot.core.errors import LeaseLost, TurnError
 from cornbot.core.ids import Json, MessageId
+from cornbot.core.model_output_envelope import Usage
 from cornbot.core.retry import retrying
 from cornbot.core.run_types import AnswerText, Run, RunRequest, RunStatus
 from cornbot.core.session_types import Entry

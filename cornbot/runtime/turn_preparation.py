@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from cornbot.config.http_tokens import is_restricted
+from cornbot.config.http_token_permissions import is_restricted
 from cornbot.config.settings import Settings
 from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import ReadyModel
@@ -20,7 +20,7 @@ from cornbot.core.run_types import RunRequest
 from cornbot.db import sessions, transcript
 from cornbot.db.interface import Tx
 from cornbot.feature import ResolvedTurn, TurnAdditions, TurnContext, Workspace
-from cornbot.runtime.allowed_models import allowed_models
+from cornbot.runtime.model_access_and_queues import allowed_models
 from cornbot.runtime.run_dependencies import Environment, RunExtensions
 from cornbot.sessions import history, preferences
 

@@ -6,8 +6,7 @@ from cornbot.config.access import fallback_chain, may_use, room_listed
 from cornbot.config.settings import Settings
 from cornbot.core.errors import Refused
 from cornbot.core.ids import RoomId, UserId
-from cornbot.core.session_types import Session, session_key
-from cornbot.db import sessions
+from cornbot.core.session_types import Session
 from cornbot.db.interface import Tx
 from cornbot.sessions.preferences import model_label
 
@@ -42,9 +41,3 @@ def may_send_to_model(settings: Settings, label: str, source: RoomId | None, roo
 
     reached = (each for each in fallback_chain(settings, label) if open_to(each, room))
     return source is None or all(open_to(each, source) for each in reached)
-
-
-def main_session(tx: Tx, room: RoomId) -> Session:
-    """Return the session of the room's main timeline, creating it if it is missing."""
-    sessions.ensure(tx, session_key(room), room)
-    return sessions.get(tx, session_key(room))

@@ -7,12 +7,12 @@ from cornbot.api.handler_dependencies import Backend
 from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.event_bus import EventBus
 from cornbot.core.health import Health
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.features.approvals import routes
 from cornbot.providers.registry import ExecutorRegistry
-from cornbot.runtime.allowed_models import Models
+from cornbot.runtime.model_access_and_queues import Models
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.runtime import Runtime
 from tests.support.bot import merged

@@ -7,7 +7,8 @@ import logging
 from cornbot.core.errors import StorageError
 from cornbot.core.log_context import log_fields
 from cornbot.db import runs, transcript
-from cornbot.feature import Feature, FeatureSet
+from cornbot.feature import Feature
+from cornbot.feature_set import FeatureSet
 from tests.support.model import Gate
 from tests.support.waiting import eventually
 

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.chat.attachment_labels import CUT, corrected
+from cornbot.chat.attachment_label_parsing import CUT, corrected
 from cornbot.matrix.render import code_block
 
 texts = st.lists(st.sampled_from(["a", " ", "\n", "`", "```", "(file: x)", "]"])).map("".join)

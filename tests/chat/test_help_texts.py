@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from cornbot.chat import help_texts
-from cornbot.chat.join_and_leave import greeting
+from cornbot.chat.greet_and_leave import greeting
 from cornbot.command_types import Command, CommandTable
 from cornbot.config.settings import WebSettings
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 from tests.runtime.harness import open_harness
 
 

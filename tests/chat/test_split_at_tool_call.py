@@ -11,7 +11,7 @@ from cornbot.chat.streaming import DraftStreamer
 from cornbot.core.run_types import AnswerText, RunRequest, RunStatus
 from cornbot.db import replies, run_log, runs, sessions
 from cornbot.db.sqlite import SqliteDatabase
-from cornbot.matrix.rate_estimator import RateEstimator
+from cornbot.matrix.homeserver_rate_limit import RateEstimator
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
 

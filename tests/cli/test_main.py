@@ -74,6 +74,4 @@ def test_what_libraries_and_exceptions_quote_stays_out_of_the_log():
 
 def test_every_subcommand_that_is_defined_is_listed():
     sources = "".join(path.read_text() for path in (ROOT / "cornbot/cli").glob("*.py"))
-    assert sorted(re.findall(r'@click.command\("?(.*?)"?\)', sources)) == sorted(
-        cornbot.command_types
-    )
+    assert sorted(re.findall(r'@click.command\("?(.*?)"?\)', sources)) == sorted(cornbot.commands)

@@ -15,7 +15,7 @@ from cornbot.core.executor_types import Image, Tool, ToolResult
 from cornbot.core.health import Health
 from cornbot.core.run_types import RunRequest, RunStatus
 from cornbot.core.session_types import Entry
-from cornbot.daemon.cluster_startup import open_shared_database
+from cornbot.daemon.postgres_and_leader_lock import open_shared_database
 from cornbot.daemon.worker import Worker
 from cornbot.db import runs, sessions
 from cornbot.db.postgres import listen_notify

@@ -11,7 +11,7 @@ import pytest
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError
 from cornbot.db.postgres import PostgresDatabase
-from cornbot.db.postgres.database_url import Server
+from cornbot.db.postgres.connect_by_url import Server
 from cornbot.demo.child_process import Process, free_port
 from tests.support.waiting import DEADLINE, eventually
 

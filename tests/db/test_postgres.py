@@ -22,7 +22,7 @@ from cornbot.db import key_value
 from cornbot.db.cli_connection import open_for_command
 from cornbot.db.migrations import Migration, known_migrations
 from cornbot.db.postgres import PostgresDatabase, database, listen_notify
-from cornbot.db.postgres.connection import BadData
+from cornbot.db.postgres.group_commit_connection import BadData
 from tests.db.test_database import count_up
 from tests.support.round_trips import RoundTripCounter
 from tests.support.waiting import eventually

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from cornbot.chat import final_reply
-from cornbot.core.event_bus import EventBus
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.session_types import Entry
 from cornbot.db import outbox, replies, rooms, sessions, transcript
 from cornbot.db.migrations import known_migrations

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.matrix.rate_estimator import RateEstimator
+from cornbot.matrix.homeserver_rate_limit import RateEstimator
 
 
 @given(st.integers(1, 5), st.lists(st.tuples(st.floats(0, 6), st.booleans()), max_size=60))

@@ -8,8 +8,8 @@ import pytest
 from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.envelope import Record
 from cornbot.core.executor_types import Message, Turn
+from cornbot.core.model_output_envelope import Record
 from cornbot.providers.registry import ExecutorRegistry
 from tests.support.model import PROVIDERS
 

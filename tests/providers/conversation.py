@@ -6,15 +6,15 @@ from pathlib import Path
 from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.event_bus import EventBus
 from cornbot.core.executor_types import Tool, ToolResult
 from cornbot.core.ids import new_id
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.run_types import RunRequest
 from cornbot.core.session_types import Entry
 from cornbot.db import runs, sessions
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.providers.registry import ExecutorRegistry
-from cornbot.runtime.allowed_models import Models
+from cornbot.runtime.model_access_and_queues import Models
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.runtime import Runtime
 from tests.support.features import OfferedTools

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from cornbot.core.envelope import Record
 from cornbot.core.executor_types import Message, Model, Tool, ToolResult
+from cornbot.core.model_output_envelope import Record
 from cornbot.providers.base import Output
 from cornbot.providers.openai_chat import ChatReader
 from tests.support.model import PROVIDERS, Call, Fail, Gate, Reply, Think

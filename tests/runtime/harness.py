@@ -7,16 +7,16 @@ from pathlib import Path
 from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.envelope import RuntimeMessage
-from cornbot.core.event_bus import EventBus
 from cornbot.core.executor_types import ReadyModel
 from cornbot.core.ids import new_id
+from cornbot.core.model_output_envelope import RuntimeMessage
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.run_types import RunRequest
 from cornbot.core.session_types import Entry
 from cornbot.db import runs, sessions, transcript
 from cornbot.db.sqlite import SqliteDatabase
-from cornbot.runtime.allowed_models import Models
 from cornbot.runtime.log_reader import open_log
+from cornbot.runtime.model_access_and_queues import Models
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.runtime import Runtime
 

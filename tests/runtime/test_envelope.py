@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.core.envelope import Record, RuntimeMessage, is_conversation_message
 from cornbot.core.errors import EnvelopeError
+from cornbot.core.model_output_envelope import Record, RuntimeMessage, is_conversation_message
 from cornbot.core.run_types import RunStatus
 from cornbot.runtime.normalize_output import normalize
 from tests.runtime.harness import hello, open_harness, said

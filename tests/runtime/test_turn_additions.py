@@ -4,7 +4,8 @@ import pytest
 
 from cornbot.core.errors import Refused
 from cornbot.core.executor_types import Tool
-from cornbot.feature import Feature, FeatureSet, PromptPart, TurnContext
+from cornbot.feature import Feature, PromptPart, TurnContext
+from cornbot.feature_set import FeatureSet
 
 TURN = TurnContext(None, "run", "answer", None, None, (), None, None)
 

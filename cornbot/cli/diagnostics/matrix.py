@@ -13,8 +13,8 @@ from cornbot.config.value_types import is_loopback
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, LoginError, MatrixError
 from cornbot.matrix import login
-from cornbot.matrix.aliases import rooms_named
 from cornbot.matrix.client import Client
+from cornbot.matrix.room_aliases_in_config import rooms_named
 
 _TIMEOUT_S = 15
 

@@ -12,10 +12,10 @@ from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings, VoiceSettings
 from cornbot.core import run_event_types
 from cornbot.core.clock import Clock
-from cornbot.core.envelope import RuntimeMessage
 from cornbot.core.errors import CornbotError
 from cornbot.core.executor_types import Message, ReadyModel, Tool, ToolCall, ToolResult, Turn
 from cornbot.core.ids import new_id
+from cornbot.core.model_output_envelope import RuntimeMessage
 from cornbot.media.transcription import transcription_problem
 from cornbot.providers.answer_notices import WITHOUT_TOOLS
 from cornbot.providers.registry import ExecutorRegistry

@@ -105,7 +105,7 @@ def _try_postgres(url: str) -> CheckResult:
     try:
         import psycopg
 
-        from cornbot.db.postgres.database_url import Server, reason
+        from cornbot.db.postgres.connect_by_url import Server, reason
     except ImportError:
         fix = 'Install it, in cornbot\'s source folder: pip install ".[postgres]"'
         return CheckResult("FAIL", "database", f"PostgreSQL needs the postgres extra. {fix}")

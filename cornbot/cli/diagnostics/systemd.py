@@ -11,7 +11,7 @@ from pathlib import Path
 from cornbot.cli.diagnostics.result import CheckResult
 from cornbot.config.secrets import CREDENTIALS_FOLDER
 from cornbot.config.settings import Settings
-from cornbot.config.systemd_unit import UNIT, Unit, gateway_or_worker_unit
+from cornbot.config.systemd_unit_reader import UNIT, Unit, gateway_or_worker_unit
 
 _YES = ("yes", "true")
 

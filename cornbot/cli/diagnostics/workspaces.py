@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cornbot.cli.diagnostics.result import CheckResult
 from cornbot.config.settings import Settings
-from cornbot.config.systemd_unit import gateway_or_worker_unit
+from cornbot.config.systemd_unit_reader import gateway_or_worker_unit
 from cornbot.core.clock import Clock
 from cornbot.features.workspaces.doctor_checks import problems
 from cornbot.features.workspaces.sandbox import sandbox_problem

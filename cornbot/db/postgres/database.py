@@ -11,13 +11,18 @@ from typing import Any, Self
 
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, StorageError
-from cornbot.core.event_bus import EventBus
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.retry import retry_delay
 from cornbot.db.change_signals import Signals
 from cornbot.db.interface import T, Tx
 from cornbot.db.migrations import Migration, known_migrations, pending_migrations
-from cornbot.db.postgres.connection import BlockingConnection, Guard, Outage, Submission
-from cornbot.db.postgres.database_url import Server
+from cornbot.db.postgres.connect_by_url import Server
+from cornbot.db.postgres.group_commit_connection import (
+    BlockingConnection,
+    Guard,
+    Outage,
+    Submission,
+)
 from cornbot.db.postgres.listen_notify import relay
 from cornbot.db.postgres.transaction import PostgresTx
 

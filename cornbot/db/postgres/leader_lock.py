@@ -17,8 +17,8 @@ from cornbot.core.errors import CornbotError, StorageError, where_raised
 from cornbot.core.ids import new_id
 from cornbot.db import key_value
 from cornbot.db.interface import Tx
-from cornbot.db.postgres.connection import Guard
 from cornbot.db.postgres.database import PostgresDatabase
+from cornbot.db.postgres.group_commit_connection import Guard
 from cornbot.db.text_escaping import escape
 
 log = logging.getLogger(__name__)

@@ -7,12 +7,12 @@ from contextlib import suppress
 import psycopg
 
 from cornbot.core.clock import Clock
-from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import Json
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.retry import retry_delay
 from cornbot.db.change_signals import Signals
 from cornbot.db.interface import Tx
-from cornbot.db.postgres.database_url import Server
+from cornbot.db.postgres.connect_by_url import Server
 
 CHANNEL = "cornbot"
 _ANNOUNCEMENTS = "cornbot_event_bus"

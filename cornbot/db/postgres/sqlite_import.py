@@ -9,8 +9,8 @@ from psycopg import sql
 
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, StorageError
-from cornbot.db.postgres.connection import BadData
 from cornbot.db.postgres.database import PostgresDatabase
+from cornbot.db.postgres.group_commit_connection import BadData
 from cornbot.db.postgres.transaction import PostgresTx
 from cornbot.db.sqlite import FILE_NAME, SqliteDatabase
 from cornbot.db.state_lock import state_lock

@@ -18,7 +18,7 @@ from cornbot.matrix import posting
 from cornbot.matrix.events import Event, Reaction, RoomMessage
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 from cornbot.matrix.sync_batch import LATE_AFTER_S
 
 log = logging.getLogger(__name__)

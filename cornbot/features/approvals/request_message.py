@@ -18,8 +18,8 @@ from cornbot.features.approvals.call_queries import CallState, StoredCall
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import code_block, escape_markdown
+from cornbot.matrix.room_state_view import Room
 from cornbot.matrix.split_markdown import split
-from cornbot.matrix.stored_room_state import Room
 
 _MAX_CHARS = 6000
 _MAX_DIFF_CHARS = 2500

@@ -16,9 +16,9 @@ from cornbot.features.approvals import call_queries, request_message, tool_appro
 from cornbot.features.approvals.call_queries import CallState, StoredCall
 from cornbot.matrix import posting
 from cornbot.matrix.client import Client
-from cornbot.matrix.rate_estimator import RateEstimator
+from cornbot.matrix.homeserver_rate_limit import RateEstimator
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 log = logging.getLogger(__name__)
 

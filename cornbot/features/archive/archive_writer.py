@@ -12,10 +12,10 @@ from cornbot.db import erased_events, sessions, transcript
 from cornbot.db.interface import Database, Tx
 from cornbot.features.archive import (
     archive_format,
-    cleared_sessions,
-    fold_queries,
     rehydration_queries,
     room_state_queries,
+    segment_and_fold_queries,
+    undo_clear_queries,
 )
 from cornbot.features.archive.archive_format import BOT_NAME, QUOTE_SUFFIX, Block, BlockKind
 from cornbot.features.archive.iso_times import iso
@@ -103,8 +103,10 @@ def end_conversation(
     if archived and needs_segment(tx, settings, archived) and archived.session.room_id:
         operation = derived_id("segment", command)
         first = first_question(archived.entries).event_id
-        fold_queries.request_segment(tx, operation, archived.session.room_id, archived.path, first)
-    cleared_sessions.clear(tx, key, command)
+        segment_and_fold_queries.request_segment(
+            tx, operation, archived.session.room_id, archived.path, first
+        )
+    undo_clear_queries.clear(tx, key, command)
 
 
 def needs_segment(tx: Tx, settings: Settings, archived: ArchivedConversation) -> bool:
@@ -116,7 +118,7 @@ def needs_segment(tx: Tx, settings: Settings, archived: ArchivedConversation) ->
     session = archived.session
     if session.thread_root or not room_listed(session.room_id, settings.fold.segment_rooms):
         return False
-    earlier = fold_queries.segments_of(tx, archived.path)
+    earlier = segment_and_fold_queries.segments_of(tx, archived.path)
     states = (room and room_state_queries.find(tx, room, LIFECYCLE) for room in earlier)
     return all(state and state.content.get("state") == "folded" for state in states)
 

@@ -8,8 +8,8 @@ from cornbot.core.ids import EventId, MessageId, SessionKey
 from cornbot.core.session_types import Entry
 from cornbot.db import replies, sessions, transcript
 from cornbot.db.interface import Tx
-from cornbot.feature import FeatureSet
-from cornbot.features.archive import cleared_sessions
+from cornbot.feature_set import FeatureSet
+from cornbot.features.archive import undo_clear_queries
 from cornbot.features.archive.archive_writer import ArchiveWriter, end_conversation, needs_segment
 
 _LOOK_BACK = 500
@@ -63,7 +63,7 @@ class ClearCommands:
         key = call.session.key
         await self._load_history(call)
         exchange, clears = await call.db.read(
-            lambda tx: (_last_exchange(tx, key), cleared_sessions.clear_commands(tx, key))
+            lambda tx: (_last_exchange(tx, key), undo_clear_queries.clear_commands(tx, key))
         )
         if exchange:
             if any(entry.role == "user" and entry.sender != call.sender for entry in exchange):
@@ -78,7 +78,7 @@ class ClearCommands:
             await _require_right_to_clear(call, "take back a `!clear` of the main timeline")
             await call.finish(
                 "The cleared conversation is back. We can carry on where we left off.",
-                lambda tx: cleared_sessions.restore(tx, key),
+                lambda tx: undo_clear_queries.restore(tx, key),
                 content={UNDO: {"clear": clears[0], "events": clears[1:]}},
             )
         else:

@@ -15,7 +15,7 @@ from cornbot.db import daemon_requests, erased_events, room_successors
 from cornbot.db.interface import Tx
 from cornbot.db.room_successors import RoomSuccessor
 from cornbot.feature import Erasure, Feature, MessageRef
-from cornbot.features.archive import erasure, fold_queries
+from cornbot.features.archive import erasure_and_expiry, segment_and_fold_queries
 from cornbot.features.archive.archive_writer import ARCHIVED, ArchiveWriter
 from cornbot.features.archive.commands import ClearCommands
 from cornbot.features.archive.config_inheritance import with_inherited_rooms
@@ -24,7 +24,7 @@ from cornbot.features.archive.rehydration import Rehydrator, on_state_changed
 from cornbot.features.archive.room_transcript import read_room_transcript
 from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator, move_timeline_if_upgraded
 from cornbot.features.archive.sweep import Sweeper
-from cornbot.features.archive.sweep_progress import SWEEP_REQUEST
+from cornbot.features.archive.sweep_report_types import SWEEP_REQUEST
 from cornbot.features.archive.vault import Vault
 from cornbot.matrix.events import StateEvent
 from cornbot.matrix.inbox import IncomingEvent
@@ -42,7 +42,7 @@ class Archive(Feature):
         self._app = app
         storage = app.settings.current.storage
         self.vault = Vault(storage.vault)
-        self.eraser = erasure.VaultEraser(app.db, app.clock, self.vault)
+        self.eraser = erasure_and_expiry.VaultEraser(app.db, app.clock, self.vault)
         self._successors: list[RoomSuccessor] = []
 
     async def start(self) -> None:
@@ -57,7 +57,10 @@ class Archive(Feature):
     def matrix_jobs(self) -> Sequence[Job]:
         app, db = self._app, self._app.db
         db.signals.declare_local(
-            ARCHIVED, erased_events.TOPIC, fold_queries.SEGMENT_REQUESTED, room_successors.CHANGED
+            ARCHIVED,
+            erased_events.TOPIC,
+            segment_and_fold_queries.SEGMENT_REQUESTED,
+            room_successors.CHANGED,
         )
         sweeper = self.create_sweeper(self._room_admin)
         return [
@@ -83,7 +86,7 @@ class Archive(Feature):
         return False
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
-        return erasure.begin_erasure(tx, what)
+        return erasure_and_expiry.begin_erasure(tx, what)
 
     async def finish_erasure(self) -> None:
         await self.eraser.finish()

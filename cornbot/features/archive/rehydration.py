@@ -20,12 +20,13 @@ from cornbot.core.session_types import RehydrationState, Session, session_key
 from cornbot.core.token_estimates import text_tokens
 from cornbot.db import erased_events, room_successors, sessions
 from cornbot.db.interface import Tx
+from cornbot.db.sessions import main_session
 from cornbot.features.archive import archive_format, rehydration_queries, room_state_queries
-from cornbot.features.archive.permissions import may_read
+from cornbot.features.archive.read_access import may_read
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, is_trusted_writer
 from cornbot.features.archive.vault import StoredArchive, Unreadable, Vault, VaultUnavailable
 from cornbot.runtime.run_dependencies import Environment
-from cornbot.sessions.model_privacy import main_session, may_send_to_model
+from cornbot.sessions.model_privacy import may_send_to_model
 from cornbot.sessions.preferences import model_label
 
 log = logging.getLogger(__name__)

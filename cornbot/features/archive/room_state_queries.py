@@ -7,7 +7,7 @@ from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.db import rooms
 from cornbot.db.interface import Row, Tx, placeholders
 from cornbot.features.archive.archive_format import one_line
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 _SELECT = "SELECT room_id, state_key, sender, content FROM room_state"
 

@@ -11,11 +11,11 @@ from cornbot.core.session_types import RehydrationState, session_key
 from cornbot.core.supervisor import is_fatal
 from cornbot.db import room_successors, sessions, transcript
 from cornbot.db.interface import Tx
-from cornbot.feature import FeatureSet
-from cornbot.features.archive import cleared_sessions, rehydration_queries, room_state_queries
+from cornbot.feature_set import FeatureSet
+from cornbot.features.archive import rehydration_queries, room_state_queries, undo_clear_queries
 from cornbot.features.archive.archive_writer import ArchiveWriter
 from cornbot.features.archive.job_loop import run_when_signalled
-from cornbot.features.archive.permissions import may_read
+from cornbot.features.archive.read_access import may_read
 from cornbot.features.archive.room_state_queries import StoredStateEvent
 from cornbot.features.archive.segment_to_thread import TOMBSTONE, root_text
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, is_trusted_writer, link
@@ -224,7 +224,7 @@ def move_session(tx: Tx, features: FeatureSet, source: SessionKey, target: Sessi
     # move.
     shift = min(first or 0, 0) - 1 - (last or 0)
     tx.execute("UPDATE messages SET position = position + ? WHERE session_key = ?", shift, source)
-    cleared_sessions.move_messages(tx, source, target)
+    undo_clear_queries.move_messages(tx, source, target)
     tx.execute(
         "UPDATE sessions SET conversation_id = ?, model = COALESCE(model, ?),"
         " system_prompt = COALESCE(system_prompt, ?), summary = ?, summary_position = ?"

@@ -17,11 +17,12 @@ from cornbot.core.session_types import Entry
 from cornbot.core.token_estimates import shorten_middle
 from cornbot.db import erased_events, room_successors
 from cornbot.db.interface import Tx
-from cornbot.features.archive import archive_format, fold_queries, topic_prompt
+from cornbot.db.sessions import main_session
+from cornbot.features.archive import archive_format, segment_and_fold_queries, topic_prompt
 from cornbot.features.archive.archive_writer import ArchiveWriter
-from cornbot.features.archive.fold_queries import FoldPlan
 from cornbot.features.archive.iso_times import iso, parse_time
 from cornbot.features.archive.paths import archive_path
+from cornbot.features.archive.segment_and_fold_queries import FoldPlan
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, invitees, is_trusted_writer
 from cornbot.features.archive.topic_rooms import SegmentOrigin, TopicRooms, topic_label
 from cornbot.features.archive.vault import StoredArchive, Unreadable, Vault
@@ -30,7 +31,7 @@ from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.room_admin import RoomAdmin
 from cornbot.runtime.one_shot import OneShotPrompt
 from cornbot.runtime.run_dependencies import Environment
-from cornbot.sessions.model_privacy import main_session, model_for_users
+from cornbot.sessions.model_privacy import model_for_users
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +117,7 @@ class FoldRunner:
         await room_admin.put_state(
             segment.id, LIFECYCLE, segment.get(LIFECYCLE).content | archived | folded
         )
-        await self.env.db.write(lambda tx: fold_queries.end_fold(tx, segment.id))
+        await self.env.db.write(lambda tx: segment_and_fold_queries.end_fold(tx, segment.id))
         return topic_label(topic)
 
     def _require_power(self, room: RoomState, *kinds: str) -> None:
@@ -203,7 +204,7 @@ class FoldRunner:
 
         def begin(tx: Tx) -> None:
             kept = _unless_redacted(plan, archive, _redacted_ids(tx, archive))
-            fold_queries.begin_fold(tx, segment.id, kept)
+            segment_and_fold_queries.begin_fold(tx, segment.id, kept)
 
         await env.db.write(begin, flush=True)
         return plan

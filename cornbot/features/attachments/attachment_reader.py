@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, replace
 from functools import partial
 
-from cornbot.chat.attachment_labels import CUT, UNREAD, corrected
+from cornbot.chat.attachment_label_parsing import CUT, UNREAD, corrected
 from cornbot.config.access import may_use
 from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
@@ -26,7 +26,7 @@ from cornbot.media.errors import UnreadableError
 from cornbot.media.file_types import FileType, detect_file_type
 from cornbot.media.text_files import encoding_name, read_text
 from cornbot.media.transcription import Transcriber
-from cornbot.runtime.allowed_models import Models, allowed_models
+from cornbot.runtime.model_access_and_queues import Models, allowed_models
 from cornbot.sessions import preferences
 
 VOICE_LABEL = "(voice message, transcribed) "
@@ -288,7 +288,7 @@ def _needs_vision_or_ocr(subject: str) -> str:
 
 
 def _to_result(request: _Request, found: _Content, caption: str) -> ReadResult:
-    """Fit the content into the model's context, and label it as `attachment_labels` expects."""
+    """Fit the content into the model's context, and label it for `attachment_label_parsing`."""
     name, remarks, document = request.name, list(found.remarks), None
     tokens = max(request.tokens - _TOKENS_PER_PICTURE * len(found.images), 200)
     kept = fit_start(found.text, min(tokens, request.tokens))

@@ -10,7 +10,7 @@ from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from cornbot.chat.attachment_labels import READ, UNREAD
+from cornbot.chat.attachment_label_parsing import READ, UNREAD
 from cornbot.chat.backfill import Backfill
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError

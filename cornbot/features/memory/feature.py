@@ -36,14 +36,14 @@ from cornbot.features.memory import (
     transcript_queries,
     visibility,
 )
-from cornbot.features.memory.background_embedding import Embeddings
 from cornbot.features.memory.commands import MemoryCommands
-from cornbot.features.memory.index_file import IndexFile
+from cornbot.features.memory.index_database import IndexFile
 from cornbot.features.memory.index_thread import IndexThread
 from cornbot.features.memory.indexer import INDEXED, Indexer
 from cornbot.features.memory.on_off_modes import Mode, all_modes, copy_mode, mode_at, session_mode
 from cornbot.features.memory.reindex_queue import ChangeKind
 from cornbot.features.memory.search import Search
+from cornbot.features.memory.text_embedding import Embeddings
 from cornbot.features.memory.turn_recall import TurnMemory
 from cornbot.matrix.events import Edit, Redaction, RoomMessage
 from cornbot.matrix.inbox import IncomingEvent

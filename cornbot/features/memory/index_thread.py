@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from cornbot.core.errors import StorageError
-from cornbot.features.memory.index_file import FILE_NAME, IndexFile
+from cornbot.features.memory.index_database import FILE_NAME, IndexFile
 
 if TYPE_CHECKING:
     from cornbot.features.memory.vector_search import SignIndex

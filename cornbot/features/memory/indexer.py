@@ -30,8 +30,8 @@ from cornbot.features.archive.archive_writer import ARCHIVED
 from cornbot.features.archive.paths import may_be_filed_under
 from cornbot.features.archive.vault import Vault
 from cornbot.features.archive.vault_listing import list_vault, stamp_of
-from cornbot.features.memory import reindex_queue, source_reader, transcript_queries
-from cornbot.features.memory.index_file import CHARS_IN_A_STEP, IndexFile
+from cornbot.features.memory import reindex_queue, session_and_archive_reader, transcript_queries
+from cornbot.features.memory.index_database import CHARS_IN_A_STEP, IndexFile
 from cornbot.features.memory.index_thread import IndexThread
 from cornbot.features.memory.index_types import Message, Progress, Source, SourceContent
 from cornbot.features.memory.on_off_modes import Mode, all_modes, mode_at
@@ -345,7 +345,7 @@ class Indexer:
             state = transcript_queries.session_state(tx, key)
             if not state or mode_at(tx, settings, state.room_id, state.thread_root) is Mode.OFF:
                 return None
-            return source_reader.read_session(tx, state, indexed[key])
+            return session_and_archive_reader.read_session(tx, state, indexed[key])
 
         def read_first_few(tx: Tx) -> dict[str, SourceContent | None]:
             found, chars = {}, 0
@@ -377,7 +377,7 @@ class Indexer:
     async def _index_archives(self, paths: Sequence[str]) -> None:
         files, gone = await self._index.read(partial(self._read_archives, paths))
         contents = await self._db.read(
-            lambda tx: [source_reader.archive_content(tx, f) for f in files]
+            lambda tx: [session_and_archive_reader.archive_content(tx, f) for f in files]
         )
 
         def store(file: IndexFile) -> None:
@@ -393,14 +393,14 @@ class Indexer:
 
     def _read_archives(
         self, paths: Sequence[str], _: IndexFile
-    ) -> tuple[list[source_reader.ArchiveFile], list[str]]:
+    ) -> tuple[list[session_and_archive_reader.ArchiveFile], list[str]]:
         """Return the first few files, and the paths among them that no longer exist."""
         files, gone, chars = [], [], 0
         for path in paths:
             if chars >= CHARS_IN_A_STEP:
                 break
             if stamp := stamp_of(self._vault.folder, path):
-                files.append(source_reader.read_archive(self._vault, path, stamp))
+                files.append(session_and_archive_reader.read_archive(self._vault, path, stamp))
                 chars += _chars_in(files[-1].messages)
             else:
                 gone.append(path)

@@ -159,8 +159,10 @@ def _dates(text: str, today: date) -> list[str]:
         month, day = _MONTHS.index(found["month"]) + 1, found["before"] or found["after"]
         years = [int(found["year"])] if found["year"] else range(today.year - 4, today.year + 1)
         if day:
-            with suppress(ValueError):
-                days += [each for y in years for each in _days_from(date(y, month, int(day)))]
+            for year in years:
+                # February 29 exists in only some of the years.
+                with suppress(ValueError):
+                    days += _days_from(date(year, month, int(day)))
         # Alone, "may" and "march" are usually verbs, and "april" and "june" may be people.
         elif found["year"] or text[: found.start()].endswith(("in ", "last ", "during ")):
             months += [tokenizer.month_term(year, month) for year in years]

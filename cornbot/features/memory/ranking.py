@@ -19,7 +19,7 @@ from itertools import combinations
 from typing import Protocol
 
 from cornbot.features.memory import tokenizer
-from cornbot.features.memory.index_file import Filter, IndexFile
+from cornbot.features.memory.index_database import Filter, IndexFile
 from cornbot.features.memory.index_types import Passage
 from cornbot.features.memory.question_parsing import Query, Word
 

@@ -17,20 +17,19 @@ from cornbot.core.ids import RoomId, server_of
 from cornbot.core.session_types import Session
 from cornbot.db import erased_events
 from cornbot.db.interface import Database, Tx
-from cornbot.features.archive.erasure import being_erased
-from cornbot.features.archive.permissions import may_read
+from cornbot.features.archive.erasure_and_expiry import being_erased
+from cornbot.features.archive.read_access import may_read
 from cornbot.features.archive.state_events import link
 from cornbot.features.archive.vault import Vault
 from cornbot.features.archive.vault_listing import stamp_of
 from cornbot.features.memory import (
     exclusions,
     ranking,
-    source_reader,
+    session_and_archive_reader,
     transcript_queries,
     visibility,
 )
-from cornbot.features.memory.background_embedding import Embeddings, MeaningFactory
-from cornbot.features.memory.index_file import IndexFile
+from cornbot.features.memory.index_database import IndexFile
 from cornbot.features.memory.index_thread import IndexThread
 from cornbot.features.memory.index_types import NO_ROOM, Passage, Source
 from cornbot.features.memory.indexer import Indexer
@@ -38,6 +37,7 @@ from cornbot.features.memory.on_off_modes import Mode, all_modes, session_mode
 from cornbot.features.memory.question_parsing import Query
 from cornbot.features.memory.ranking import Hit
 from cornbot.features.memory.search_scope import RoomTest, Scope
+from cornbot.features.memory.text_embedding import Embeddings, MeaningFactory
 
 _CATCH_UP_UNASKED_S, _CATCH_UP_ASKED_S = 0.4, 10
 _FEWEST_CHECKED = 40
@@ -238,7 +238,9 @@ class Search:
             by_room[passage.source.room].append(passage.message)
         for room, messages in by_room.items():
             withheld |= (
-                source_reader.opted_out_among(tx, room, messages) if room != NO_ROOM else set()
+                session_and_archive_reader.opted_out_among(tx, room, messages)
+                if room != NO_ROOM
+                else set()
             )
 
         kept, stale = [], set(results.stale)

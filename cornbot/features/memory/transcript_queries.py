@@ -8,7 +8,7 @@ from cornbot.core.session_types import Entry
 from cornbot.db.interface import Tx, placeholders, select_in
 from cornbot.features.memory.index_types import Passage
 from cornbot.matrix.events import Edit
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 _SESSIONS = (
     "SELECT s.key, s.room_id, s.thread_root, s.conversation_id, s.version,"

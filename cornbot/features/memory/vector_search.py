@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cornbot.features.memory.index_file import GROUP_MASK, PLACE_BITS, Filter, IndexFile
+from cornbot.features.memory.index_database import GROUP_MASK, PLACE_BITS, Filter, IndexFile
 
 Vector = NDArray[np.float32]
 

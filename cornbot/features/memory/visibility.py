@@ -18,13 +18,13 @@ from cornbot.config.settings import EmbeddingSettings, ModelSettings, Settings
 from cornbot.config.value_types import is_on_local_network
 from cornbot.core.ids import EventId, RoomId, UserId
 from cornbot.db.interface import Tx, select_in
-from cornbot.features.archive.permissions import may_read
+from cornbot.features.archive.read_access import may_read
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, is_trusted_writer
 from cornbot.features.memory import membership_history
 from cornbot.features.memory.index_types import NO_ROOM
 from cornbot.features.memory.on_off_modes import Mode, Modes
 from cornbot.features.memory.search_scope import ALWAYS, Period, RoomTest, Scope, intersect, merge
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 _AUDIENCE = (
     f"SELECT state_key FROM room_state WHERE room_id = ? AND type = '{membership_history.MEMBER}'"

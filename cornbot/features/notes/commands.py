@@ -9,7 +9,7 @@ from cornbot.features.notes import queries
 from cornbot.features.notes.queries import Note
 from cornbot.features.notes.saving_rules import Notebook
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 # Only "drop", "drop N" and "drop all" are commands. "!note drop the kids off" saves a note.
 _DROP = re.compile(r"drop(?: #?(\d+|all))?", re.IGNORECASE)

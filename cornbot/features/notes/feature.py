@@ -24,7 +24,7 @@ from cornbot.features.notes.queries import Note
 from cornbot.features.notes.remember_tool import on_answer, remember_tool
 from cornbot.matrix.events import Redaction
 from cornbot.matrix.inbox import IncomingEvent
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 from cornbot.sessions import preferences
 
 

@@ -12,24 +12,24 @@ from functools import partial
 from cornbot.config.access import may_chat
 from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
-from cornbot.core.envelope import Record
 from cornbot.core.errors import Refused
 from cornbot.core.executor_types import Tool, ToolCall, ToolResult
 from cornbot.core.ids import UserId, derived_id, is_matrix_event
+from cornbot.core.model_output_envelope import Record
 from cornbot.core.session_types import Entry, session_key
 from cornbot.db import outbox, replies, run_log, sessions
 from cornbot.db.interface import Tx
 from cornbot.feature import TurnContext
 from cornbot.features.approvals.decisions import decision_in, written_decision
 from cornbot.features.notes import queries
+from cornbot.features.notes.prompt_injection_check import has_outside_text, recalled_outside_text
 from cornbot.features.notes.queries import Note, Proposal
 from cornbot.features.notes.saving_rules import Notebook
-from cornbot.features.notes.untrusted_text import has_outside_text, recalled_outside_text
 from cornbot.matrix import posting
 from cornbot.matrix.events import Reaction, RoomMessage
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 _DESCRIPTION = "Save a lasting fact or preference, only when the user asks you to remember it."
 _PARAMETERS = {

@@ -9,7 +9,7 @@ from cornbot.core.ids import RoomId, UserId
 from cornbot.db.interface import Tx
 from cornbot.features.notes import queries
 from cornbot.features.notes.queries import Note
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 from cornbot.sessions import preferences
 
 MAX_NOTES = 50

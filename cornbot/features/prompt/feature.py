@@ -16,7 +16,7 @@ from cornbot.core.executor_types import ReadyModel
 from cornbot.db import user_preferences
 from cornbot.db.interface import Tx
 from cornbot.feature import Feature, Place, PromptPart, TurnContext
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 _MAX_TOPIC_CHARS = 300
 # The most of the context that each part may take. A very small model needs the rest for the

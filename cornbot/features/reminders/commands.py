@@ -5,11 +5,11 @@ import asyncio
 from cornbot.command_types import Command, Invocation
 from cornbot.config.access import is_operator
 from cornbot.db.interface import Tx
-from cornbot.features.reminders import queries, schedule
+from cornbot.features.reminders import queries, schedule, time_zones
 from cornbot.features.reminders.queries import Reminder
 from cornbot.features.reminders.time_zones import change_zone, zone_of
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 _HOW_TO_CANCEL = "`!reminders cancel N` cancels one. `!reminders cancel all` cancels all of yours."
 _LISTED_CHARS = 200
@@ -72,7 +72,7 @@ def _listing(tx: Tx, call: Invocation, reminders: list[Reminder]) -> str:
 
 
 async def _timezone(call: Invocation) -> None:
-    zone = await asyncio.to_thread(schedule.find_zone, call.argument) if call.argument else None
+    zone = await asyncio.to_thread(time_zones.find_zone, call.argument) if call.argument else None
 
     def show_or_change(tx: Tx) -> str:
         if zone is None:

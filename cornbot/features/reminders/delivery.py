@@ -25,7 +25,7 @@ from cornbot.features.reminders.queries import Reminder
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.stored_room_state import PRESENT, Room
+from cornbot.matrix.room_state_view import PRESENT, Room
 
 log = logging.getLogger(__name__)
 # Waits use the monotonic clock, which ignores a suspend or a change of the system time. So no wait

@@ -1,14 +1,12 @@
 """Work out when a reminder is due, from a delay, a local time or a cron expression.
 
-This module also looks up time zones by name, and formats due times for people.
+This module also formats due times for people.
 """
 
-import difflib
 import re
 from datetime import UTC, date, datetime, time, timedelta
-from functools import cache
 from itertools import islice, pairwise
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
@@ -22,30 +20,6 @@ _MAX_DELAY_S = 100 * 366 * 86_400
 
 class InvalidReminder(CornbotError):
     """A time, time zone or request that cannot be used. The message says what to change."""
-
-
-@cache
-def _zones() -> dict[str, str]:
-    zones = sorted(available_timezones() - {"localtime", "Factory"}, reverse=True)
-    # Etc/GMT+2 is two hours behind Greenwich, which nobody who types GMT+2 means.
-    cities = {
-        zone.rpartition("/")[2].lower(): zone for zone in zones if not zone.startswith("Etc/")
-    }
-    return cities | {zone.lower(): zone for zone in zones}
-
-
-def find_zone(name: str) -> str:
-    """Return the IANA name for a zone's name or city, in any letter case."""
-    known = _zones()
-    wanted = name.strip().lower().replace(" ", "_")[:100]
-    if wanted in known:
-        return known[wanted]
-    near = difflib.get_close_matches(wanted, known, n=1, cutoff=0.85)
-    if near and not re.search(r"\d", wanted):
-        raise InvalidReminder(f"I do not know that time zone. Did you mean {known[near[0]]}?")
-    raise InvalidReminder(
-        "I do not know that time zone. Name one such as Europe/Paris or New York."
-    )
 
 
 def once_in(seconds: float, now: float) -> float:

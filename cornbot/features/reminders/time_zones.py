@@ -1,14 +1,17 @@
-"""Read and change a person's time zone, and reschedule their reminders when it changes."""
+"""Find a time zone by name, and read or change a person's zone, which moves their reminders."""
 
+import difflib
+import re
 from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
 
 from cornbot.config.settings import Settings
 from cornbot.core.ids import UserId
 from cornbot.db import user_preferences
 from cornbot.db.interface import Tx
 from cornbot.features.reminders import queries
-from cornbot.features.reminders.schedule import local_time, next_repeat
+from cornbot.features.reminders.schedule import InvalidReminder, local_time, next_repeat
 
 
 def zone_of(tx: Tx, settings: Settings, user: UserId) -> str:
@@ -47,3 +50,27 @@ def change_zone(tx: Tx, settings: Settings, user: UserId, zone: str) -> str:
 
 def _offset(moment: float, zone: str) -> timedelta | None:
     return datetime.fromtimestamp(moment, ZoneInfo(zone)).utcoffset()
+
+
+@cache
+def _zones() -> dict[str, str]:
+    zones = sorted(available_timezones() - {"localtime", "Factory"}, reverse=True)
+    # Etc/GMT+2 is two hours behind Greenwich, which nobody who types GMT+2 means.
+    cities = {
+        zone.rpartition("/")[2].lower(): zone for zone in zones if not zone.startswith("Etc/")
+    }
+    return cities | {zone.lower(): zone for zone in zones}
+
+
+def find_zone(name: str) -> str:
+    """Return the IANA name for a zone's name or city, in any letter case."""
+    known = _zones()
+    wanted = name.strip().lower().replace(" ", "_")[:100]
+    if wanted in known:
+        return known[wanted]
+    near = difflib.get_close_matches(wanted, known, n=1, cutoff=0.85)
+    if near and not re.search(r"\d", wanted):
+        raise InvalidReminder(f"I do not know that time zone. Did you mean {known[near[0]]}?")
+    raise InvalidReminder(
+        "I do not know that time zone. Name one such as Europe/Paris or New York."
+    )

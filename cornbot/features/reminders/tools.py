@@ -23,11 +23,11 @@ from cornbot.core.ids import (
 from cornbot.db import replies, transcript, user_preferences
 from cornbot.db.interface import Database, Tx
 from cornbot.feature import TurnContext
-from cornbot.features.reminders import queries, schedule
+from cornbot.features.reminders import queries, schedule, time_zones
 from cornbot.features.reminders.queries import Reminder
 from cornbot.features.reminders.schedule import InvalidReminder
 from cornbot.features.reminders.time_zones import change_zone, zone_of
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 _MAX_PER_USER = 100
 _MAX_TEXT_CHARS = 2000
@@ -128,7 +128,7 @@ def set_reminder(use: _ToolUse) -> str:
             f"The user has {_MAX_PER_USER} reminders, the limit. Cancel one first."
         )
     named, cron = use.optional("time_zone"), use.optional("cron") or None
-    zone = schedule.find_zone(named) if named else zone_of(tx, use.settings, use.user)
+    zone = time_zones.find_zone(named) if named else zone_of(tx, use.settings, use.user)
     due = _first_due(use, zone)
     is_prompt = use.text("is_prompt").lower() == "true"
     wanted = "" if is_prompt else use.optional("person")
@@ -220,7 +220,7 @@ def current_time(use: _ToolUse) -> str:
 
 def set_time_zone(use: _ToolUse) -> str:
     use.require_one_asker()
-    effect = change_zone(use.tx, use.settings, use.user, schedule.find_zone(use.text("name")))
+    effect = change_zone(use.tx, use.settings, use.user, time_zones.find_zone(use.text("name")))
     return f"Set. It is now {current_time(use)}." + (f" Tell the user: {effect}" if effect else "")
 
 

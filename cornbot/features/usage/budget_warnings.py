@@ -15,13 +15,13 @@ from cornbot.core.ids import RoomId, UserId, new_id
 from cornbot.core.session_types import session_key
 from cornbot.db import rooms, sessions, usage
 from cornbot.db.interface import Tx
-from cornbot.features.usage import warning_queries
+from cornbot.features.usage import report, warning_queries
 from cornbot.features.usage.report import fallback_user_name, format_dollars, room_name
 from cornbot.features.usage.warning_queries import WarningKey
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 from cornbot.runtime.budgets import MonthlyBudget, monthly_budgets
 
 _WARN_AT = Decimal("0.8")
@@ -107,7 +107,7 @@ def _whose(tx: Tx, settings: Settings, budget: MonthlyBudget) -> str:
             return f'of the room "{room_name(tx, settings.matrix.user_id, RoomId(budget.subject))}"'
         case "user":
             user = UserId(budget.subject)
-            return f"of {warning_queries.display_names(tx).get(user) or fallback_user_name(user)}"
+            return f"of {report.display_names(tx).get(user) or fallback_user_name(user)}"
 
 
 def _operator_rooms(tx: Tx, settings: Settings) -> dict[UserId, RoomId]:

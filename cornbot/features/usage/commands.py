@@ -7,7 +7,7 @@ from cornbot.db.interface import Tx
 from cornbot.db.usage import UsageTotals
 from cornbot.features.usage.report import Grouping, format_cost, format_dollars, report_rows
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 from cornbot.runtime.budgets import daily_tokens_of
 
 _DAYS = 30

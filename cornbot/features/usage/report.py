@@ -1,12 +1,13 @@
 """Build usage reports by day, user, room and model, and format their names and amounts."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Literal, get_args
 
-from cornbot.config.http_tokens import is_token_user
+from cornbot.config.http_token_permissions import is_token_user
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
@@ -16,8 +17,7 @@ from cornbot.db.cli_connection import open_for_command
 from cornbot.db.interface import Tx
 from cornbot.db.sqlite import FILE_NAME
 from cornbot.db.usage import UsageTotals
-from cornbot.features.usage import warning_queries
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 Grouping = Literal["day", "user", "room", "model"]
 
@@ -78,7 +78,7 @@ def report_rows(
 
 def _names(tx: Tx, bot: UserId, by: Grouping, ids: Collection[str]) -> dict[str, str]:
     if by == "user":
-        known = warning_queries.display_names(tx)
+        known = display_names(tx)
         names = {each: known.get(each) or fallback_user_name(UserId(each)) for each in ids}
     elif by == "room":
         names = {each: room_name(tx, bot, RoomId(each)) for each in ids}
@@ -121,3 +121,24 @@ def format_cost(spent: UsageTotals) -> str:
     if spent.cost is None:
         return "unknown"
     return format_dollars(spent.cost) + (" + unknown" if spent.unpriced_tokens else "")
+
+
+@dataclass(frozen=True, slots=True)
+class _Member:
+    user_id: UserId
+    content: str
+
+
+def display_names(tx: Tx) -> dict[str, str]:
+    """Return a display name, from any room, for each user who has usage and a name."""
+    members = tx.all_as(
+        _Member,
+        "SELECT state_key AS user_id, content FROM room_state WHERE type = 'm.room.member'"
+        " AND state_key IN (SELECT user_id FROM usage) ORDER BY room_id",
+    )
+    names: dict[str, str] = {}
+    for member in members:
+        name = json.loads(member.content).get("displayname")
+        if isinstance(name, str) and name.strip():
+            names.setdefault(member.user_id, " ".join(name.split())[:80])
+    return names

@@ -1,6 +1,5 @@
-"""Queries on the warnings that were given, and on the names of the users who have usage."""
+"""Queries on the budget warnings that were given."""
 
-import json
 from dataclasses import dataclass
 
 from cornbot.core.ids import UserId
@@ -20,12 +19,6 @@ class WarningKey:
 @dataclass(frozen=True, slots=True)
 class _Recipient:
     operator: str
-
-
-@dataclass(frozen=True, slots=True)
-class _Member:
-    user_id: UserId
-    content: str
 
 
 def warned(tx: Tx, key: WarningKey) -> set[str]:
@@ -55,18 +48,3 @@ def warnings_about(tx: Tx, user: UserId) -> list[WarningKey]:
     """Return the warnings about the user's own budget."""
     sql = "SELECT DISTINCT month, kind, subject FROM budget_warnings WHERE subject = ?"
     return tx.all_as(WarningKey, sql, user)
-
-
-def display_names(tx: Tx) -> dict[str, str]:
-    """Return a display name, from any room, for each user who has usage and a name."""
-    members = tx.all_as(
-        _Member,
-        "SELECT state_key AS user_id, content FROM room_state WHERE type = 'm.room.member'"
-        " AND state_key IN (SELECT user_id FROM usage) ORDER BY room_id",
-    )
-    names: dict[str, str] = {}
-    for member in members:
-        name = json.loads(member.content).get("displayname")
-        if isinstance(name, str) and name.strip():
-            names.setdefault(member.user_id, " ".join(name.split())[:80])
-    return names

@@ -10,7 +10,7 @@ from cornbot.core.fair_limit import FairLimit
 from cornbot.core.token_estimates import MOST_CHARS_PER_TOKEN, text_tokens
 from cornbot.features.web.download import Download, download
 from cornbot.features.web.errors import WebError
-from cornbot.features.web.links import Address
+from cornbot.features.web.link_parsing_and_allowlist import Address
 from cornbot.features.web.ssrf_guard import AddressGuard
 from cornbot.media.child_process import run_in_child
 from cornbot.media.decoding import DecodingBudget, read_document, read_pdf
@@ -76,7 +76,7 @@ class PageReader:
 
 async def _read_html(file: Download, memory: int) -> str:
     header = f"{file.url}\n{file.charset or ''}\n".encode(errors="replace")
-    decoder, limit = "cornbot.features.web.html_decoder", str(MAX_CHARS + 1)
+    decoder, limit = "cornbot.features.web.html_text_extractor", str(MAX_CHARS + 1)
     text = await run_in_child(
         decoder, header + file.data, limit, seconds=_DECODING_S, memory=memory
     )

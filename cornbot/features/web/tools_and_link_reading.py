@@ -20,10 +20,11 @@ from cornbot.core.session_types import Entry
 from cornbot.core.token_estimates import entry_tokens
 from cornbot.db import queue
 from cornbot.db.queue import ItemKind
-from cornbot.feature import Place, PromptPart, ResolvedTurn, TurnContext, gather_all
+from cornbot.feature import Place, PromptPart, ResolvedTurn, TurnContext
+from cornbot.feature_set import gather_all
 from cornbot.features.web import page_queries
 from cornbot.features.web.errors import HttpStatusError, WebError
-from cornbot.features.web.links import (
+from cornbot.features.web.link_parsing_and_allowlist import (
     Address,
     KnownAddresses,
     find_links,

@@ -5,14 +5,18 @@ from cornbot.config.access import is_operator
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import Refused
-from cornbot.core.event_bus import EventBus
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.session_types import Session
 from cornbot.db.interface import Tx
 from cornbot.features.approvals import call_queries
-from cornbot.features.workspaces import binding_status, change_notice, status_queries
-from cornbot.features.workspaces.binding_status import BindingStatus
+from cornbot.features.workspaces import (
+    outdated_snapshot_notice,
+    snapshot_pinning,
+    status_and_snapshot_queries,
+)
+from cornbot.features.workspaces.snapshot_pinning import BindingStatus
 from cornbot.features.workspaces.snapshots import Resource, abbreviate_list
-from cornbot.features.workspaces.status_queries import WorkspaceState
+from cornbot.features.workspaces.status_and_snapshot_queries import WorkspaceState
 from cornbot.matrix.render import escape_markdown
 from cornbot.sessions import history
 from cornbot.sessions.preferences import workspace_of
@@ -50,7 +54,7 @@ def status_line(tx: Tx, settings: Settings, session: Session) -> str | None:
     name = workspace_of(settings, session)
     if name is None:
         return None
-    found = binding_status.binding_status(tx, session.key, name)
+    found = snapshot_pinning.binding_status(tx, session.key, name)
     parts = [_summary(found)]
     if found.dirty:
         parts.append("There is a newer version, which `!context` describes.")
@@ -81,13 +85,13 @@ async def _context(call: Invocation, clock: Clock, event_bus: EventBus) -> None:
     if word not in ("", "refresh"):
         raise Refused("Use !context alone, or !context refresh to take the latest changes.")
     if word:
-        await binding_status.refresh(call.db, clock, event_bus, key, name)
+        await snapshot_pinning.refresh(call.db, clock, event_bus, key, name)
 
     def describe(tx: Tx) -> str:
-        found = binding_status.binding_status(tx, key, name)
+        found = snapshot_pinning.binding_status(tx, key, name)
         if found.snapshot is None:
             return escape_markdown(found.problem) if found.problem else _summary(found)
-        resources = binding_status.load_snapshot(tx, found.snapshot).resources
+        resources = snapshot_pinning.load_snapshot(tx, found.snapshot).resources
         # Failures first, so that a long list never hides one.
         lines = [
             _describe_resource(r) for r in sorted(resources, key=lambda r: not (r.error or r.note))
@@ -103,7 +107,7 @@ async def _context(call: Invocation, clock: Clock, event_bus: EventBus) -> None:
             parts.append(f"Always allowed here: {escape_markdown(', '.join(granted))}.")
         if found.dirty:
             parts += ["It has changed since. `!context refresh` takes these changes:"]
-            parts += [change_notice.what_changed(tx, found)]
+            parts += [outdated_snapshot_notice.what_changed(tx, found)]
         return "\n\n".join(parts)
 
     await call.finish(describe)
@@ -135,14 +139,14 @@ async def _workspace(call: Invocation) -> None:
         raise Refused("Use !workspace alone, or with start, stop or restart.")
 
     def show_or_change(tx: Tx) -> str:
-        found = binding_status.binding_status(tx, call.session.key, name)
+        found = snapshot_pinning.binding_status(tx, call.session.key, name)
         subject = f"Workspace {escape_markdown(name)}"
         is_down = found.status.state in (WorkspaceState.STOPPED, WorkspaceState.FAILED)
         if word == "stop":
-            status_queries.request_stop(tx, name)
+            status_and_snapshot_queries.request_stop(tx, name)
             return f"{subject} is stopped until `!workspace start`. Its files can still be read."
         if word == "restart" or (word == "start" and is_down):
-            status_queries.request_start(tx, name)
+            status_and_snapshot_queries.request_start(tx, name)
             return f"{subject} is starting."
         if word == "start":
             return f"{subject} is already started. `!workspace restart` starts it again."

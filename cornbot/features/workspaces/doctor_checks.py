@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from cornbot.config.settings import Settings
-from cornbot.config.systemd_unit import Unit
+from cornbot.config.systemd_unit_reader import Unit
 from cornbot.features.workspaces import protected_paths
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder_scan import scan

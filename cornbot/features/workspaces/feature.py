@@ -16,7 +16,12 @@ from cornbot.core.supervisor import Job
 from cornbot.db import run_log
 from cornbot.db.interface import Tx
 from cornbot.feature import EraseRoom, Erasure, Feature, MessageRef, Workspace
-from cornbot.features.workspaces import binding_queries, change_notice, commands, wait_notice
+from cornbot.features.workspaces import (
+    commands,
+    outdated_snapshot_notice,
+    snapshot_pin_queries,
+    wait_notice,
+)
 
 if TYPE_CHECKING:
     from cornbot.features.workspaces.readiness_gate import WorkspaceGate
@@ -59,7 +64,7 @@ class Workspaces(Feature):
         return [self._run_host]
 
     def matrix_jobs(self) -> Sequence[Job]:
-        return [partial(change_notice.announce_changes, self._app.db, self._app.clock)]
+        return [partial(outdated_snapshot_notice.announce_changes, self._app.db, self._app.clock)]
 
     def commands(self) -> Sequence[Command]:
         return commands.commands(self._app.clock, self._app.event_bus)
@@ -79,13 +84,13 @@ class Workspaces(Feature):
         return [line] if line else []
 
     def on_session_cleared(self, tx: Tx, key: SessionKey) -> None:
-        binding_queries.unbind(tx, key)
+        snapshot_pin_queries.unbind(tx, key)
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         # A binding holds no personal data, and the folder's files belong to the operator. So only
         # erasing a room has any effect here.
         if isinstance(what, EraseRoom):
-            binding_queries.unbind_room(tx, what.room_id)
+            snapshot_pin_queries.unbind_room(tx, what.room_id)
         return ()
 
     def _is_hosted_here(self, workspace: WorkspaceSettings) -> bool:

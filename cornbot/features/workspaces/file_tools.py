@@ -6,7 +6,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from cornbot.features.workspaces import skills
+from cornbot.features.workspaces import skill_file_parser
 from cornbot.features.workspaces.confined_files import PathMissing, WorkspaceFolder, decode
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder_scan import FILE_BYTES, MAX_ENTRIES
@@ -157,7 +157,7 @@ def _edit(
 
 def load_skill(folder: WorkspaceFolder, path: str) -> str:
     home = path.rpartition("/")[0]
-    skill = skills.parse(
+    skill = skill_file_parser.parse(
         decode(path, folder.read(path, FILE_BYTES).data).text, home.rpartition("/")[2]
     )
     return f"Skill {skill.name}. Its files are in {home}/.\n\n{skill.body}"

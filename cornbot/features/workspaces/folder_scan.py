@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cornbot.features.workspaces import skills
+from cornbot.features.workspaces import skill_file_parser
 from cornbot.features.workspaces.confined_files import (
     PathMissing,
     WorkspaceFolder,
@@ -134,10 +134,10 @@ def _skills(folder: WorkspaceFolder, found: Scan) -> None:
 def _skill(folder: WorkspaceFolder, path: str, folder_name: str) -> Resource:
     try:
         text = decode(path, folder.read(path, FILE_BYTES).data).text
-        skill = skills.parse(text, folder_name)
+        skill = skill_file_parser.parse(text, folder_name)
     except WorkspaceError as error:
         return Resource("skill", folder_name, path=path, error=str(error))
-    most = skills.MAX_DESCRIPTION_CHARS
+    most = skill_file_parser.MAX_DESCRIPTION_CHARS
     note = f"description cut after {most} characters" if len(skill.description) > most else None
     return Resource("skill", skill.name, skill.description[:most], path, digest(text), note=note)
 

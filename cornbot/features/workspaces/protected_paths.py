@@ -7,14 +7,14 @@ from pathlib import Path
 
 import cornbot
 from cornbot.config.settings import Settings
-from cornbot.features.workspaces.confined_files import WorkspaceFolder
-from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.executable_paths import (
+from cornbot.features.workspaces.code_loaded_by_commands import (
     code_search_folders,
     paths_run_by,
     variables_set_by,
     words_of,
 )
+from cornbot.features.workspaces.confined_files import WorkspaceFolder
+from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder_scan import Scan, servers_text
 from cornbot.features.workspaces.mcp import config
 

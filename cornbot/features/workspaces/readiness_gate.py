@@ -11,8 +11,8 @@ from functools import partial
 from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import TurnError
-from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import SessionKey
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.run_event_types import CONTEXT_READY, CONTEXT_WAITING
 from cornbot.core.session_types import Session
 from cornbot.db.interface import Database, Tx
@@ -22,8 +22,13 @@ from cornbot.feature import (
     TurnAdditions,
     TurnContext,
 )
-from cornbot.features.workspaces import binding_queries, prompt, status_queries, wait_notice
-from cornbot.features.workspaces.binding_status import (
+from cornbot.features.workspaces import (
+    prompt,
+    snapshot_pin_queries,
+    status_and_snapshot_queries,
+    wait_notice,
+)
+from cornbot.features.workspaces.snapshot_pinning import (
     BindingStatus,
     announce_pin,
     binding_status,
@@ -75,7 +80,7 @@ class WorkspaceGate:
     ) -> TurnAdditions:
         name, deadline = workspace.name, self._clock.monotonic() + MAX_WAIT_S
         waited = False
-        with self._db.signals.listen(status_queries.TOPIC) as wake:
+        with self._db.signals.listen(status_and_snapshot_queries.TOPIC) as wake:
             while True:
                 wake.clear()
                 found, snapshot = await self._pin_if_reported(turn, name)
@@ -120,7 +125,7 @@ class WorkspaceGate:
 
         def pin_snapshot(tx: Tx) -> tuple[BindingStatus, Snapshot]:
             if _needs_notice(pin(tx, key, name)) and turn.session.room_id:
-                binding_queries.request_notice(tx, key)
+                snapshot_pin_queries.request_notice(tx, key)
             return self._read_status(tx, key, name)
 
         found, snapshot = await self._db.write(pin_snapshot)

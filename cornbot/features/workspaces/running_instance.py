@@ -9,7 +9,12 @@ from functools import partial
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.db.interface import Database, Tx
-from cornbot.features.workspaces import binding_queries, protected_paths, sandbox, status_queries
+from cornbot.features.workspaces import (
+    protected_paths,
+    sandbox,
+    snapshot_pin_queries,
+    status_and_snapshot_queries,
+)
 from cornbot.features.workspaces.confined_files import WorkspaceFolder
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder_scan import Scan, scan
@@ -18,7 +23,7 @@ from cornbot.features.workspaces.mcp.server_supervisor import Server, load_sdk
 from cornbot.features.workspaces.mcp.tool_schemas import MAX_TOOLS
 from cornbot.features.workspaces.snapshots import PROTOCOL, Resource, Snapshot
 from cornbot.features.workspaces.startup_commands import run_startup
-from cornbot.features.workspaces.status_queries import WorkspaceState
+from cornbot.features.workspaces.status_and_snapshot_queries import WorkspaceState
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +71,7 @@ class Generation:
 
     async def record(self, state: WorkspaceState, error: str | None = None) -> None:
         await self._db.write(
-            lambda tx: status_queries.record_progress(
+            lambda tx: status_and_snapshot_queries.record_progress(
                 tx, self.name, self.number, state, PROTOCOL, error
             )
         )
@@ -136,15 +141,15 @@ class Generation:
 
     def _report(self, tx: Tx, snapshot: Snapshot, asked: int) -> None:
         newest = snapshot.hash
-        if status_queries.store_snapshot(
+        if status_and_snapshot_queries.store_snapshot(
             tx, self.name, self.number, newest, PROTOCOL, snapshot.dumps()
         ):
             since = tx.now - _IN_USE_S
-            for key in binding_queries.newly_outdated(
+            for key in snapshot_pin_queries.newly_outdated(
                 tx, self.name, newest, since, _MAX_NOTICES_AT_ONCE
             ):
-                binding_queries.request_notice(tx, key)
-        status_queries.mark_scanned(tx, self.name, self.number, asked)
+                snapshot_pin_queries.request_notice(tx, key)
+        status_and_snapshot_queries.mark_scanned(tx, self.name, self.number, asked)
 
 
 def _within_limit(servers: list[Resource]) -> list[Resource]:

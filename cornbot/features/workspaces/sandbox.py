@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from cornbot.core.clock import Clock
-from cornbot.features.workspaces import run_command
+from cornbot.features.workspaces import subprocess_runner
 from cornbot.features.workspaces.confined_files import WorkspaceFolder
 from cornbot.features.workspaces.errors import WorkspaceError
 
@@ -33,7 +33,7 @@ _EXIT_WAIT_S = 3
 async def sandbox_problem(clock: Clock) -> str | None:
     """Return None if the sandbox works here, or else the reason and the fix."""
     try:
-        outcome = await run_command.run(
+        outcome = await subprocess_runner.run(
             [*_isolation_arguments(network=False), "--", "/bin/sh", "-c", "exit 0"],
             cwd=Path("/"),
             env=_ENVIRONMENT,
@@ -45,7 +45,7 @@ async def sandbox_problem(clock: Clock) -> str | None:
         return str(error)
     if outcome.status == 0:
         return None
-    output = run_command.failure_line(outcome.output, ()) or "it did not answer"
+    output = subprocess_runner.failure_line(outcome.output, ()) or "it did not answer"
     return (
         f"bubblewrap cannot make a sandbox here ({output}). Allow unprivileged user namespaces "
         "for cornbot's user, in the kernel, AppArmor, the systemd unit or the container."
@@ -74,7 +74,7 @@ class Sandbox:
         network: bool,
         timeout: float,
         output_bytes: int,
-    ) -> run_command.CommandOutcome:
+    ) -> subprocess_runner.CommandOutcome:
         shell = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
         try:
             async with self._track_command() as report:
@@ -84,7 +84,7 @@ class Sandbox:
                         arguments += _mask(path)
                 arguments += self._workspace(folder)
                 arguments += ["--remount-ro", "/", "--chdir", str(folder.root)]
-                return await run_command.run(
+                return await subprocess_runner.run(
                     [*arguments, "--", shell, "-c", command],
                     cwd=Path("/"),
                     # A command can read bubblewrap's own environment, so that must hold no secrets

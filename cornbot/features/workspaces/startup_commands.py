@@ -8,9 +8,9 @@ from pydantic import BaseModel, SecretStr
 
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.features.workspaces import run_command
+from cornbot.features.workspaces import subprocess_runner
+from cornbot.features.workspaces.code_loaded_by_commands import safe_python_environment
 from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.executable_paths import safe_python_environment
 
 _SERVICE_VARIABLES = ("CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 # Executors read these variables directly from the environment, so the keys in them cannot be found
@@ -30,7 +30,7 @@ async def run_startup(settings: Settings, name: str, clock: Clock) -> None:
     for number, command in enumerate(workspace.startup, 1):
         which = f"Startup command {number} of {len(workspace.startup)}"
         try:
-            outcome = await run_command.run(
+            outcome = await subprocess_runner.run(
                 ["/bin/sh", "-c", command],
                 cwd=root,
                 env=env | safe_python_environment(root, root, [command]),
@@ -46,7 +46,7 @@ async def run_startup(settings: Settings, name: str, clock: Clock) -> None:
                 f"(workspaces.{name}.startup_timeout_s)."
             )
         if outcome.status:
-            output = run_command.failure_line(outcome.output, secrets)
+            output = subprocess_runner.failure_line(outcome.output, secrets)
             ending = f": {output.rstrip('.')}." if output else "."
             raise WorkspaceError(f"{which} exited with status {outcome.status}{ending}")
 

@@ -6,7 +6,7 @@ from cornbot.core.session_types import Session
 from cornbot.db import outbox, replies, sessions
 from cornbot.db.interface import Tx
 from cornbot.feature import TurnContext
-from cornbot.features.workspaces import binding_queries
+from cornbot.features.workspaces import snapshot_pin_queries
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import escape_markdown
@@ -24,7 +24,10 @@ def close(tx: Tx, session: Session, answer: MessageId) -> None:
     """Edit the notice, if there is one, so that it no longer promises an answer."""
     slot = _slot(answer)
     if outbox.count_events(tx, slot):
-        text, binding = "No longer waiting for the workspace.", binding_queries.get(tx, session.key)
+        text, binding = (
+            "No longer waiting for the workspace.",
+            snapshot_pin_queries.get(tx, session.key),
+        )
         if binding and binding.snapshot:
             text = f"The workspace {escape_markdown(binding.workspace)} is ready."
         posting.post(tx, session, f"{slot}.over", text, EventMetadata(), slot=slot)

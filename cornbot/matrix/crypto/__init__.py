@@ -6,11 +6,12 @@ those keys travel, as to-device events.
 
 The rest of cornbot uses `Crypto`, in service.py. The other modules are:
 
-    Room events     encryption, decryption, megolm_keys, key_requests, key_backup
+    Room events     encryption, decryption, room_key_conversion, request_missing_keys, key_backup
     Other devices   devices, olm_transport, decline_verification
-    This device     account, olm_machine, one_time_keys, device_setup
-    The account     identity, secret_storage, recovery_key, identity_reset, diagnosis
-    Shared          types, signing, caches
+    This device     account, nio_olm_wrapper, one_time_keys, device_setup
+    The account     identity_and_backup_setup, identity_reset, secret_storage, recovery_key,
+                    diagnosis
+    Shared          types, signing, lru_cache_and_locks
 
 Keys are kept in a database of their own: see `cornbot.db.keystore`.
 """

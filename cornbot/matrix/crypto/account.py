@@ -13,7 +13,7 @@ from cornbot.matrix.client import Client
 from cornbot.matrix.json_access import section, text_at
 
 if TYPE_CHECKING:
-    from cornbot.matrix.crypto.olm_machine import OlmMachine
+    from cornbot.matrix.crypto.nio_olm_wrapper import OlmMachine
 
 
 class Account:
@@ -98,6 +98,6 @@ def _import_machine() -> type["OlmMachine"]:
             importlib.import_module("peewee")
         finally:
             sys.modules.pop("psycopg", None)
-    from cornbot.matrix.crypto.olm_machine import OlmMachine
+    from cornbot.matrix.crypto.nio_olm_wrapper import OlmMachine
 
     return OlmMachine

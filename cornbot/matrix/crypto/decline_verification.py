@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, UserId, derived_id
 from cornbot.matrix.client import Client
-from cornbot.matrix.crypto.caches import LruCache
+from cornbot.matrix.crypto.lru_cache_and_locks import LruCache
 from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)

@@ -29,11 +29,11 @@ from cornbot.db import room_keys
 from cornbot.db.room_keys import RoomKey
 from cornbot.matrix.client import decode
 from cornbot.matrix.crypto.account import Account
-from cornbot.matrix.crypto.caches import LruCache
 from cornbot.matrix.crypto.devices import DeviceLists
 from cornbot.matrix.crypto.key_backup import KeyBackup
-from cornbot.matrix.crypto.key_requests import KeyRequests
-from cornbot.matrix.crypto.megolm_keys import import_session
+from cornbot.matrix.crypto.lru_cache_and_locks import LruCache
+from cornbot.matrix.crypto.request_missing_keys import KeyRequests
+from cornbot.matrix.crypto.room_key_conversion import import_session
 from cornbot.matrix.crypto.types import MEGOLM, Device, Undecryptable
 from cornbot.matrix.json_access import section, text_at
 

@@ -18,7 +18,7 @@ from cornbot.db import keystore, olm_sessions
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.devices import query_keys
-from cornbot.matrix.crypto.identity import Identity
+from cornbot.matrix.crypto.identity_and_backup_setup import Identity
 from cornbot.matrix.crypto.one_time_keys import OneTimeKeys
 from cornbot.matrix.crypto.secret_storage import SecretStorage, account_data, set_account_data
 from cornbot.matrix.json_access import section

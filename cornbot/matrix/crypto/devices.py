@@ -13,7 +13,7 @@ from cornbot.core.ids import Json, server_of
 from cornbot.db import keystore
 from cornbot.db.interface import Database
 from cornbot.matrix.client import Client
-from cornbot.matrix.crypto.caches import KeyedLocks, LruCache
+from cornbot.matrix.crypto.lru_cache_and_locks import KeyedLocks, LruCache
 from cornbot.matrix.crypto.signing import is_signed
 from cornbot.matrix.crypto.types import Device
 from cornbot.matrix.json_access import list_at, section, text_at

@@ -10,7 +10,12 @@ from cornbot.db import keystore
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import recovery_key
 from cornbot.matrix.crypto.devices import cross_signing_key, parse_devices, query_keys
-from cornbot.matrix.crypto.identity import BACKUP_SECRET, RECOVERY_ADVICE, is_seed_of, opens_backup
+from cornbot.matrix.crypto.identity_and_backup_setup import (
+    BACKUP_SECRET,
+    RECOVERY_ADVICE,
+    is_seed_of,
+    opens_backup,
+)
 from cornbot.matrix.crypto.key_backup import current_version
 from cornbot.matrix.crypto.secret_storage import SecretStorage
 from cornbot.matrix.json_access import section, text_at

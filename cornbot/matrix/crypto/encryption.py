@@ -30,10 +30,10 @@ from cornbot.db.interface import Tx
 from cornbot.db.room_keys import Share
 from cornbot.matrix.client import Client, encode
 from cornbot.matrix.crypto.account import Account
-from cornbot.matrix.crypto.caches import KeyedLocks, LruCache
 from cornbot.matrix.crypto.devices import DeviceList, DeviceLists
-from cornbot.matrix.crypto.megolm_keys import export_room_key
+from cornbot.matrix.crypto.lru_cache_and_locks import KeyedLocks, LruCache
 from cornbot.matrix.crypto.olm_transport import OlmTransport
+from cornbot.matrix.crypto.room_key_conversion import export_room_key
 from cornbot.matrix.crypto.types import MEGOLM, Device, KeyRecipients
 
 log = logging.getLogger(__name__)

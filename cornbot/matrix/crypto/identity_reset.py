@@ -10,7 +10,7 @@ from cornbot.db import keystore
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.device_setup import DeviceSetup
-from cornbot.matrix.crypto.identity import USAGES, Identity, public_keys
+from cornbot.matrix.crypto.identity_and_backup_setup import USAGES, Identity, public_keys
 from cornbot.matrix.crypto.key_backup import KeyBackup, current_version
 from cornbot.matrix.crypto.one_time_keys import OneTimeKeys
 from cornbot.matrix.crypto.secret_storage import SecretStorage

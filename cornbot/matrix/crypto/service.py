@@ -34,12 +34,12 @@ from cornbot.matrix.crypto.decryption import RoomDecryptor
 from cornbot.matrix.crypto.device_setup import DeviceSetup
 from cornbot.matrix.crypto.devices import DeviceLists
 from cornbot.matrix.crypto.encryption import RoomEncryptor
-from cornbot.matrix.crypto.identity import Identity
+from cornbot.matrix.crypto.identity_and_backup_setup import Identity
 from cornbot.matrix.crypto.key_backup import KeyBackup
-from cornbot.matrix.crypto.key_requests import KeyRequests
-from cornbot.matrix.crypto.megolm_keys import parse_room_key
 from cornbot.matrix.crypto.olm_transport import OlmTransport
 from cornbot.matrix.crypto.one_time_keys import OneTimeKeys
+from cornbot.matrix.crypto.request_missing_keys import KeyRequests
+from cornbot.matrix.crypto.room_key_conversion import parse_room_key
 from cornbot.matrix.crypto.types import OLM, KeyRecipients
 from cornbot.matrix.json_access import list_at, section, text_at
 

@@ -7,7 +7,7 @@ from cornbot.feature import EraseRoom, EraseUser
 from cornbot.features.approvals import call_queries
 from cornbot.features.approvals.call_queries import StoredCall
 from cornbot.features.approvals.feature import Approvals
-from cornbot.features.workspaces import binding_queries
+from cornbot.features.workspaces import snapshot_pin_queries
 from cornbot.features.workspaces.feature import Workspaces
 
 APP = SimpleNamespace(settings=None, bot="@bot:x")
@@ -26,7 +26,7 @@ def erases(tx):
         call = StoredCall(name, key, f"msg_{name}", "run", "notes", user, "shell", '{"a": "okapi"}')
         call_queries.add(tx, call)
         call_queries.grant(tx, call)
-        binding_queries.bind(tx, key, "notes", 1, None)
+        snapshot_pin_queries.bind(tx, key, "notes", 1, None)
     call_queries.mark_asked(tx, "kim", "!a")
     call_queries.set_verdict(tx, "similar", "Allowed by @kim:x.")
 

@@ -14,9 +14,9 @@ from cornbot.features.approvals import call_queries, request_message
 from cornbot.features.approvals.decisions import DecisionListener
 from cornbot.features.approvals.request_poster import ApprovalService
 from cornbot.matrix import events, outgoing_content
+from cornbot.matrix.homeserver_rate_limit import RateEstimator
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.markdown_parser import parse
-from cornbot.matrix.rate_estimator import RateEstimator
 
 BOT = "@bot:localhost"
 

@@ -8,10 +8,10 @@ import pytest
 from cornbot.core.errors import MatrixError
 from cornbot.core.session_types import Entry, session_key
 from cornbot.db import room_successors, sessions, transcript
-from cornbot.features.archive import fold_queries
+from cornbot.features.archive import segment_and_fold_queries
 from cornbot.features.archive.rehydration import Rehydrator
 from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator
-from cornbot.features.archive.segment_creation import SegmentRoomCreator
+from cornbot.features.archive.segment_room_creation import SegmentRoomCreator
 from cornbot.features.archive.vault import Vault
 from cornbot.matrix.room_admin import RoomAdmin
 from tests.runtime.harness import open_harness
@@ -41,7 +41,9 @@ async def env(tmp_path, room_admin, alice):
 async def test_a_proxys_refusal_is_not_taken_for_absence(proxy, env, room_admin, alice, tmp_path):
     home = await room_admin.create("home", "Home", {alice.user_id: 100}, state={}, creation={})
     await alice.join(home)
-    await env.db.write(lambda tx: fold_queries.request_segment(tx, "filing", home, "a.md", None))
+    await env.db.write(
+        lambda tx: segment_and_fold_queries.request_segment(tx, "filing", home, "a.md", None)
+    )
     creator = SegmentRoomCreator(env, Vault(tmp_path / "vault"), room_admin)
     for status in (403, 404):
         proxy.inject("GET .*/state$", status=status, body=BARE)

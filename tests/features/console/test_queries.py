@@ -11,8 +11,8 @@ from cornbot.core.session_types import Entry
 from cornbot.db import queue_depths, replies, room_names, rooms, runs, sessions, transcript
 from cornbot.features.console import queries
 from cornbot.features.console.pagination import Page, requested_page
-from cornbot.features.workspaces import binding_queries
-from cornbot.features.workspaces import status_queries as workspace_queries
+from cornbot.features.workspaces import snapshot_pin_queries
+from cornbot.features.workspaces import status_and_snapshot_queries as workspace_queries
 from cornbot.route_types import ApiError
 
 ALL = Page("page", 1, 100, 0)
@@ -29,7 +29,7 @@ def fill(tx):
     for key, pin in {"ready": "new", "dirty": "old", "waiting": None}.items():
         sessions.ensure(tx, key, "!room", f"${key}")
         transcript.append(tx, key, [Entry("1", "user", f"Is it {key}?"), Entry("2", "user", "Hm")])
-        binding_queries.bind(tx, key, "notes", 1, pin)
+        snapshot_pin_queries.bind(tx, key, "notes", 1, pin)
         runs.claim(tx, RunRequest(key, run_id=key), "answer", 60)
     runs.end(tx, "ready", RunStatus.COMPLETED, "Yes", None)
 

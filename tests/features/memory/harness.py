@@ -14,7 +14,7 @@ from cornbot.core.session_types import Entry, session_key
 from cornbot.db import queue, rooms, sessions, transcript
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.feature import EraseMessages, Place, ResolvedTurn, TurnContext
-from cornbot.features.archive import cleared_sessions
+from cornbot.features.archive import undo_clear_queries
 from cornbot.features.archive.archive_writer import ArchiveWriter
 from cornbot.features.archive.feature import Archive
 from cornbot.features.memory import on_off_modes, reindex_queue
@@ -105,7 +105,7 @@ class Harness:
         await self.write(lambda tx: sessions.ensure(tx, key, room, thread))
         archived = await ArchiveWriter(self.db, self.vault).archive(key)
         if archived:
-            await self.write(lambda tx: cleared_sessions.clear(tx, key, self.new_id()))
+            await self.write(lambda tx: undo_clear_queries.clear(tx, key, self.new_id()))
         return archived
 
     async def redact(self, event, room=HOME):

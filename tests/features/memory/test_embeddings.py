@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from cornbot.features.memory import background_embedding
+from cornbot.features.memory import text_embedding
 from cornbot.features.memory.index_types import EmbeddingError
 from tests.features.memory.harness import ANN, HOME
 
@@ -76,7 +76,7 @@ async def test_meaning_finds_other_words_and_another_model_embeds_anew(harness, 
 async def test_a_faulty_embedder_costs_only_search_by_meaning(
     harness, embedder, fault, monkeypatch
 ):
-    monkeypatch.setattr(background_embedding, "_PAUSE_S", 0)
+    monkeypatch.setattr(text_embedding, "_PAUSE_S", 0)
     harness.configure(memory=embedder.table())
     await harness.say("Our puppy is Rex")
     await reindex(harness)

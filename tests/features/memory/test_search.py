@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from datetime import date
 from functools import partial
 
 import pytest
@@ -13,8 +14,9 @@ from cornbot.db import transcript
 from cornbot.feature import EraseRoom, EraseUser
 from cornbot.features.archive.vault import DRAFT
 from cornbot.features.memory import exclusions, feature, prompt_excerpts, tokenizer
-from cornbot.features.memory.index_file import IndexFile
+from cornbot.features.memory.index_database import IndexFile
 from cornbot.features.memory.index_types import Message, Passage, Source
+from cornbot.features.memory.question_parsing import parse_question
 from tests.features.memory.harness import ANN, BEN, BOT, HOME, open_harness
 
 FILLER = [f"Filler number {n} about the weather" for n in range(12)]
@@ -278,3 +280,8 @@ async def test_a_bot_without_memory_or_archives_makes_no_index(harness):
     await harness.memory.indexer.update()
     assert await harness.memory.prompt(await harness.turn("Mia?")) == ()
     assert await harness.recalled("Mia") == "" and not (harness.folder / "search.db").exists()
+
+
+def test_a_leap_day_without_a_year_is_found_in_the_last_leap_year():
+    query = parse_question("What happened on February 29?", date(2026, 6, 1))
+    assert tokenizer.day_term(date(2024, 2, 29)) in query.dates

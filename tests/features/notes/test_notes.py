@@ -2,15 +2,15 @@
 
 import pytest
 
-from cornbot.core.envelope import Record
 from cornbot.core.executor_types import Image
+from cornbot.core.model_output_envelope import Record
 from cornbot.core.session_types import Entry
 from cornbot.db import sessions, transcript
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser, MessageRef
 from cornbot.features.notes import queries
 from cornbot.features.notes.feature import Notes
+from cornbot.features.notes.prompt_injection_check import has_outside_text, recalled_outside_text
 from cornbot.features.notes.queries import Note, Proposal
-from cornbot.features.notes.untrusted_text import has_outside_text, recalled_outside_text
 from tests.support.model import Call, Reply
 
 

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from cornbot.features.reminders.schedule import (
     InvalidReminder,
-    find_zone,
     first_repeat,
     next_repeat,
     once_at,
     once_in,
 )
+from cornbot.features.reminders.time_zones import find_zone
 
 BERLIN = "Europe/Berlin"
 

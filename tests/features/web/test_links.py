@@ -4,7 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.features.web.links import KnownAddresses, find_links, links_to_read
+from cornbot.features.web.link_parsing_and_allowlist import (
+    KnownAddresses,
+    find_links,
+    links_to_read,
+)
 
 PIECES = [
     *"()[]<>.,:/@#%?\\ \n`é。\0\ud800",

@@ -9,9 +9,9 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from cornbot.features.web import html_decoder
+from cornbot.features.web import html_text_extractor
 from cornbot.features.web.errors import WebError
-from cornbot.features.web.links import Address
+from cornbot.features.web.link_parsing_and_allowlist import Address
 from cornbot.features.web.page_reader import PageReader
 from tests.features.web.harness import ROOM, settings
 from tests.media.samples import pdf, picture
@@ -126,4 +126,4 @@ def test_a_page_is_read_when_its_server_names_no_usable_charset(header, meta, en
     words = "Завтра уроков не будет"
     page = f'<html><head><meta charset="{meta}"></head><body><p>{words}</p></body></html>'
     data = f"http://a.test/\n{header}\n".encode() + page.encode(encoding)
-    assert html_decoder.convert(data, "1000").decode() == words
+    assert html_text_extractor.convert(data, "1000").decode() == words

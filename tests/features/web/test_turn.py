@@ -8,7 +8,7 @@ import pytest
 
 from cornbot.core import run_event_types
 from cornbot.core.clock import Clock
-from cornbot.core.envelope import Record
+from cornbot.core.model_output_envelope import Record
 from cornbot.core.session_types import Entry
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.core.errors import TurnError
+from cornbot.features.workspaces.code_loaded_by_commands import safe_python_environment
 from cornbot.features.workspaces.confined_files import WorkspaceFolder
 from cornbot.features.workspaces.errors import WorkspaceError
-from cornbot.features.workspaces.executable_paths import safe_python_environment
 from cornbot.features.workspaces.folder_scan import Scan, scan
 from cornbot.features.workspaces.protected_paths import writable_folder
-from cornbot.features.workspaces.run_command import ClippedOutput
+from cornbot.features.workspaces.subprocess_runner import ClippedOutput
 from tests.features.workspaces.harness import mcp_json
 from tests.support.bot import REPOSITORY
 

@@ -5,7 +5,11 @@ import asyncio
 import pytest
 
 from cornbot.core.errors import TurnError
-from cornbot.features.workspaces import binding_queries, binding_status, status_queries
+from cornbot.features.workspaces import (
+    snapshot_pin_queries,
+    snapshot_pinning,
+    status_and_snapshot_queries,
+)
 from tests.features.workspaces.harness import until_exists
 from tests.support.waiting import eventually
 
@@ -66,7 +70,7 @@ async def test_a_stop_ends_the_wait_and_outlasts_a_restart(harness):
     await harness.start(startup=[until_exists(harness.folder / "never")])
     turn = asyncio.create_task(harness.turn())
     await eventually(lambda: harness.logged)
-    await harness.db.write(lambda tx: status_queries.request_stop(tx, "notes"))
+    await harness.db.write(lambda tx: status_and_snapshot_queries.request_stop(tx, "notes"))
     with pytest.raises(TurnError, match="!workspace start"):
         await turn
     await harness.start()
@@ -89,18 +93,18 @@ async def test_a_pin_holds_through_edits_and_a_stop_but_not_a_start(harness):
     harness.write("AGENTS.md", "second")
     await harness.reports(lambda found: found["AGENTS.md"].text == "second")
     assert (await harness.binding()).dirty
-    assert await harness.db.read(binding_queries.awaiting_notice) == ["!room"]
+    assert await harness.db.read(snapshot_pin_queries.awaiting_notice) == ["!room"]
     assert "first" in (await harness.turn()).instructions
     assert "second" in (await harness.turn("!other")).instructions
 
-    await harness.db.write(lambda tx: status_queries.request_stop(tx, "notes"))
+    await harness.db.write(lambda tx: status_and_snapshot_queries.request_stop(tx, "notes"))
     await eventually(lambda: harness.host.hosted_workspace("notes").generation is None)
     stopped = await harness.turn()
     assert "first" in stopped.instructions
     assert await stopped.text("read_file", path="AGENTS.md") == "second"
     assert "is stopped" in await stopped.error("write_file", path="a", content="")
 
-    await harness.db.write(lambda tx: status_queries.request_start(tx, "notes"))
+    await harness.db.write(lambda tx: status_and_snapshot_queries.request_start(tx, "notes"))
     assert (await harness.binding()).pinned is None
     assert "second" in (await harness.turn()).instructions
     assert await harness.db.read(lambda tx: tx.value("SELECT COUNT(*) FROM snapshots")) == 1
@@ -110,7 +114,7 @@ async def test_a_refresh_sees_a_file_saved_a_moment_ago(harness):
     await harness.start()
     await harness.turn()
     harness.write("AGENTS.md", "fresh")
-    await binding_status.refresh(harness.db, harness.clock, harness.event_bus, "!room", "notes")
+    await snapshot_pinning.refresh(harness.db, harness.clock, harness.event_bus, "!room", "notes")
     assert "fresh" in (await harness.turn()).instructions
 
 
@@ -124,7 +128,7 @@ async def test_a_restart_that_changes_nothing_is_no_drift(harness):
     after = await harness.binding()
     assert (after.status.generation, after.pinned) == (2, before.pinned)
     assert not after.dirty
-    assert await harness.db.read(binding_queries.awaiting_notice) == []
+    assert await harness.db.read(snapshot_pin_queries.awaiting_notice) == []
 
 
 async def test_a_reload_restarts_only_when_the_way_of_starting_changes(harness):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.features.workspaces import doctor_checks, skills
+from cornbot.features.workspaces import doctor_checks, skill_file_parser
 from cornbot.features.workspaces.confined_files import WorkspaceFolder
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder_scan import scan
@@ -122,7 +122,7 @@ def test_comment_marks_inside_a_string_are_kept(word):
 @given(st.text(st.sampled_from("ab:-[]{}&*!|>'\"#\n ")))
 def test_any_description_gives_a_skill_or_a_reason(description):
     try:
-        skill = skills.parse(f"---\ndescription: {description}\n---\nbody", "folder")
+        skill = skill_file_parser.parse(f"---\ndescription: {description}\n---\nbody", "folder")
     except WorkspaceError as error:
         assert "SKILL.md" in str(error)
     else:

@@ -18,9 +18,9 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from cornbot.core.clock import Clock, cleanup_timeout
-from cornbot.features.workspaces import run_command
+from cornbot.features.workspaces import subprocess_runner
+from cornbot.features.workspaces.code_loaded_by_commands import safe_python_environment
 from cornbot.features.workspaces.errors import ServerFlooded, WorkspaceError
-from cornbot.features.workspaces.executable_paths import safe_python_environment
 from cornbot.features.workspaces.mcp.config import ServerEntry
 
 MAX_MESSAGE_BYTES = 16 * 2**20
@@ -84,7 +84,9 @@ async def stdio(
             limit=MAX_MESSAGE_BYTES,
         )
     except OSError as error:
-        what = run_command.failure_line(str(error.filename or entry.command[0]), entry.secrets)
+        what = subprocess_runner.failure_line(
+            str(error.filename or entry.command[0]), entry.secrets
+        )
         health.fail(WorkspaceError(f'cannot run {what}: {error.strerror}. Check "command".'))
         raise
     incoming, reads = anyio.create_memory_object_stream[SessionMessage | Exception]()
@@ -110,7 +112,7 @@ class _ServerProcess:
         assert process.stdin and process.stdout and process.stderr
         self._process, self._entry, self._health = process, entry, health
         self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
-        self._stderr_text = run_command.ClippedOutput(2**14)
+        self._stderr_text = subprocess_runner.ClippedOutput(2**14)
         self._stderr_reader = asyncio.create_task(self._read_stderr())
 
     async def read(self, incoming: ObjectSendStream[SessionMessage | Exception]) -> None:
@@ -146,10 +148,10 @@ class _ServerProcess:
             self._stdin.close()
             if not self._health.fault:
                 await self._exit()
-            run_command.signal_group(self._process.pid, signal.SIGTERM)
+            subprocess_runner.signal_group(self._process.pid, signal.SIGTERM)
             await self._exit()
         finally:
-            run_command.signal_group(self._process.pid, signal.SIGKILL)
+            subprocess_runner.signal_group(self._process.pid, signal.SIGKILL)
             self._stderr_reader.cancel()
         # The pipes close only once they have been read to their end.
         with suppress(TimeoutError):
@@ -174,7 +176,7 @@ class _ServerProcess:
         await self._exit()
         status = self._process.returncode
         what = "it closed its output" if status is None else f"it exited with status {status}"
-        output = run_command.failure_line(self._stderr_text.text(), self._entry.secrets)
+        output = subprocess_runner.failure_line(self._stderr_text.text(), self._entry.secrets)
         return f"{what}: {output}" if output else f"{what}."
 
 

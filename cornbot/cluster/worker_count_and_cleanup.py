@@ -5,7 +5,7 @@ from functools import partial
 
 from cornbot.cluster import queries
 from cornbot.db.interface import Tx
-from cornbot.db.postgres import PostgresDatabase, jobs
+from cornbot.db.postgres import PostgresDatabase, job_queue
 from cornbot.runtime.run_dependencies import Environment
 
 log = logging.getLogger(__name__)
@@ -28,5 +28,5 @@ async def monitor_workers(env: Environment, db: PostgresDatabase) -> None:
 
 def _clean_up_and_count_workers(tx: Tx, lease_s: float) -> int:
     queries.remove_ended(tx)
-    jobs.remove_ended(tx)
-    return jobs.count_live_workers(tx, lease_s)
+    job_queue.remove_ended(tx)
+    return job_queue.count_live_workers(tx, lease_s)

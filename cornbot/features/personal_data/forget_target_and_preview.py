@@ -3,17 +3,17 @@
 import asyncio
 from collections.abc import Iterator
 
+from cornbot.alias_resolved_settings import ALIASES
 from cornbot.app_context import AppContext
 from cornbot.config import value_types
 from cornbot.config.settings import Settings
 from cornbot.core.errors import ConfigError
 from cornbot.core.ids import RoomId
 from cornbot.db import erasure_cutoffs, key_value
-from cornbot.effective_settings import ALIASES
 from cornbot.feature import EraseRoom, EraseUser
 from cornbot.features.archive.feature import Archive
 from cornbot.features.personal_data import queries
-from cornbot.features.personal_data.erasure import Subject, id_of
+from cornbot.features.personal_data.erasure_and_retention import Subject, id_of
 
 # Copies of its data that cornbot leaves in the state folder during a migration, a restore or a
 # backup.

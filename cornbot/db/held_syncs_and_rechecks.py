@@ -1,4 +1,4 @@
-"""The tables behind `matrix/gap_catch_up.py`: held /sync updates, and scheduled rechecks."""
+"""Queries on held /sync updates and scheduled rechecks, for `sync_backlog_and_rechecks.py`."""
 
 import json
 from dataclasses import dataclass

@@ -8,7 +8,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.daemon.run_in_daemon import run_in_daemon_or_here
 from cornbot.db.daemon_requests import DaemonStopped
-from cornbot.features.archive.sweep_progress import SWEEP_REQUEST, Report, SweepProgress
+from cornbot.features.archive.sweep_report_types import SWEEP_REQUEST, Report, SweepProgress
 from cornbot.matrix.login import DEVICE_FILE
 from cornbot.matrix.secret_files import read_private
 

@@ -24,10 +24,10 @@ from cornbot.db.interface import Database, Tx
 from cornbot.feature import EraseMessages, EraseUser, Erasure, MessageRef
 from cornbot.features.archive import (
     archive_format,
-    cleared_sessions,
-    fold_queries,
     rehydration_queries,
     room_state_queries,
+    segment_and_fold_queries,
+    undo_clear_queries,
 )
 from cornbot.features.archive.archive_format import Block, BlockKind
 from cornbot.features.archive.archive_writer import ARCHIVED, to_blocks
@@ -64,7 +64,7 @@ def begin_erasure(tx: Tx, what: Erasure) -> Sequence[MessageRef]:
     if isinstance(what, EraseMessages):
         mark_redacted(tx, what.ids)
         for key, message in what.messages:
-            cleared_sessions.remove(tx, key, message)
+            undo_clear_queries.remove(tx, key, message)
         return ()
     if isinstance(what, EraseUser):
         return _begin_for_user(tx, what.user)
@@ -82,18 +82,18 @@ def mark_redacted(tx: Tx, ids: Iterable[str]) -> None:
     for event in map(EventId, ids):
         erased_events.add(tx, [event])
         rehydration_queries.withhold_quoting(tx, event)
-        for segment in fold_queries.rename_segments(tx, event):
+        for segment in segment_and_fold_queries.rename_segments(tx, event):
             room_state_queries.drop(tx, segment, "m.room.name")
 
 
 def _begin_for_user(tx: Tx, user: UserId) -> list[MessageRef]:
     removed = []
-    for key in cleared_sessions.with_messages_of(tx, user):
-        blocks = to_blocks(cleared_sessions.messages(tx, key))
+    for key in undo_clear_queries.with_messages_of(tx, user):
+        blocks = to_blocks(undo_clear_queries.messages(tx, key))
         exchanges = _exchanges(blocks, lambda block: block.sender == user)
         for block in _blocks_to_erase(tx, exchanges):
             message = MessageId(block.ids[0])
-            cleared_sessions.remove(tx, key, message)
+            undo_clear_queries.remove(tx, key, message)
             transcript.remove_quotes_of(tx, EventId(block.ids[-1]))
             mark_redacted(tx, block.ids)
             removed.append(MessageRef(key, message))
@@ -102,7 +102,7 @@ def _begin_for_user(tx: Tx, user: UserId) -> list[MessageRef]:
     # Drop every session's archive excerpt. The next turn reads it again if the archive still
     # exists.
     rehydration_queries.withhold_all(tx)
-    fold_queries.drop_summaries(tx)
+    segment_and_fold_queries.drop_summaries(tx)
     names = room_state_queries.unambiguous_names(tx, user)
     earlier = _pending(tx, _PENDING_USERS)
     key_value.put(tx, _PENDING_USERS, {**earlier, user: {**earlier.get(user, {}), **names}})
@@ -117,9 +117,9 @@ def _begin_for_room(tx: Tx, room: RoomId) -> None:
         " WHERE s.room_id = ? AND m.position > 0"
     )
     mark_redacted(tx, [message for (message,) in tx.all(sql, room)])
-    cleared_sessions.delete_in_room(tx, room)
+    undo_clear_queries.delete_in_room(tx, room)
     rehydration_queries.delete_for_room(tx, room)
-    fold_queries.delete_for_room(tx, room)
+    segment_and_fold_queries.delete_for_room(tx, room)
     key_value.put(tx, _PENDING_ROOMS, {**_pending(tx, _PENDING_ROOMS), room: {}})
     tx.signal(erased_events.TOPIC)
 
@@ -178,7 +178,7 @@ class VaultEraser:
             return [a.path for a in archives if a.room and self._last_written(a) < cutoff]
 
         async with self._lock:
-            await self._db.write(lambda tx: cleared_sessions.delete_older_than(tx, cutoff))
+            await self._db.write(lambda tx: undo_clear_queries.delete_older_than(tx, cutoff))
             paths = await asyncio.to_thread(find_expired)
             await self._change_files(paths, self._vault.delete)
         return len(paths)
@@ -220,7 +220,7 @@ class VaultEraser:
                 erased_events.erase_recall_results(tx, path)
                 if not redacted:
                     rehydration_queries.delete_for_path(tx, path)
-                fold_queries.drop_summaries(tx)
+                segment_and_fold_queries.drop_summaries(tx)
 
         if not paths and not redacted:
             return

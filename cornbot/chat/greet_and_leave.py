@@ -15,7 +15,7 @@ from cornbot.matrix.client import Client
 from cornbot.matrix.events import StateEvent
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.render import escape_markdown
-from cornbot.matrix.stored_room_state import PRESENT, Room
+from cornbot.matrix.room_state_view import PRESENT, Room
 
 
 def greeting(settings: Settings, commands: CommandTable, room: Room, bot: UserId) -> str:

@@ -8,10 +8,10 @@ since the model still reads them.
 import re
 from collections.abc import Iterable
 
-from cornbot.chat import attachment_labels
+from cornbot.chat import attachment_label_parsing
 from cornbot.core import run_event_types
-from cornbot.core.envelope import Record
 from cornbot.core.ids import MessageId, SessionKey
+from cornbot.core.model_output_envelope import Record
 from cornbot.core.session_types import Entry, Session
 from cornbot.db import sessions, transcript
 from cornbot.db.interface import Tx
@@ -58,7 +58,7 @@ def recalled_outside_text(tx: Tx, key: SessionKey, answer: MessageId) -> bool:
 def _entry_has_outside_text(entry: Entry) -> bool:
     if entry.role == "assistant":
         return any(map(_is_outside, entry.records))
-    patterns = (attachment_labels.READ, attachment_labels.UNREAD, _LINK_OR_QUOTATION)
+    patterns = (attachment_label_parsing.READ, attachment_label_parsing.UNREAD, _LINK_OR_QUOTATION)
     return bool(entry.quote or entry.images or any(each.search(entry.text) for each in patterns))
 
 

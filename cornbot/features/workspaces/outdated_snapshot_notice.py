@@ -4,8 +4,8 @@ from cornbot.core.clock import Clock
 from cornbot.core.ids import new_id
 from cornbot.db import sessions
 from cornbot.db.interface import Database, Tx
-from cornbot.features.workspaces import binding_queries, binding_status
-from cornbot.features.workspaces.binding_status import BindingStatus
+from cornbot.features.workspaces import snapshot_pin_queries, snapshot_pinning
+from cornbot.features.workspaces.snapshot_pinning import BindingStatus
 from cornbot.features.workspaces.snapshots import changes
 from cornbot.matrix import posting
 from cornbot.matrix.render import escape_markdown
@@ -16,10 +16,10 @@ _MAX_LISTED = 12
 
 async def announce_changes(db: Database, clock: Clock) -> None:
     """Post the notices that have been requested, until cancelled."""
-    with db.signals.listen(binding_queries.NOTICE_TOPIC) as wake:
+    with db.signals.listen(snapshot_pin_queries.NOTICE_TOPIC) as wake:
         while True:
             wake.clear()
-            if await db.read(binding_queries.awaiting_notice):
+            if await db.read(snapshot_pin_queries.awaiting_notice):
                 await db.write(_post_notices)
             await clock.wait(wake, _POLL_S)
 
@@ -28,8 +28,8 @@ def what_changed(tx: Tx, found: BindingStatus) -> str:
     """Return a Markdown list of what differs between the pinned snapshot and the newest."""
     assert found.pinned and found.status.snapshot
     phrases = changes(
-        binding_status.load_snapshot(tx, found.pinned),
-        binding_status.load_snapshot(tx, found.status.snapshot),
+        snapshot_pinning.load_snapshot(tx, found.pinned),
+        snapshot_pinning.load_snapshot(tx, found.status.snapshot),
     )
     if len(phrases) > _MAX_LISTED:
         phrases[_MAX_LISTED:] = [f"and {len(phrases) - _MAX_LISTED} more"]
@@ -37,10 +37,10 @@ def what_changed(tx: Tx, found: BindingStatus) -> str:
 
 
 def _post_notices(tx: Tx) -> None:
-    for key in binding_queries.awaiting_notice(tx):
-        binding, session = binding_queries.get(tx, key), sessions.find(tx, key)
+    for key in snapshot_pin_queries.awaiting_notice(tx):
+        binding, session = snapshot_pin_queries.get(tx, key), sessions.find(tx, key)
         assert binding
-        found = binding_status.binding_status(tx, key, binding.workspace)
+        found = snapshot_pinning.binding_status(tx, key, binding.workspace)
         if session and found.dirty and binding.notified_of != found.status.snapshot:
             text = (
                 f"The workspace {escape_markdown(found.name)} has changed:\n\n"
@@ -49,4 +49,4 @@ def _post_notices(tx: Tx) -> None:
             )
             # One transaction posts it and marks it as posted, so a random id is safe.
             posting.notify(tx, session, new_id("drift"), text)
-        binding_queries.mark_notified(tx, key, found.status.snapshot if found.dirty else None)
+        snapshot_pin_queries.mark_notified(tx, key, found.status.snapshot if found.dirty else None)

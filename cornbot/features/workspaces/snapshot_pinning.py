@@ -5,13 +5,13 @@ from functools import partial
 from typing import Literal
 
 from cornbot.core.clock import Clock
-from cornbot.core.event_bus import EventBus
 from cornbot.core.ids import SessionKey
+from cornbot.core.operator_event_bus import EventBus
 from cornbot.db.interface import Database, Tx
-from cornbot.features.workspaces import binding_queries, status_queries
-from cornbot.features.workspaces.binding_queries import Binding
+from cornbot.features.workspaces import snapshot_pin_queries, status_and_snapshot_queries
+from cornbot.features.workspaces.snapshot_pin_queries import Binding
 from cornbot.features.workspaces.snapshots import OLDEST_PROTOCOL, Snapshot
-from cornbot.features.workspaces.status_queries import WorkspaceState, WorkspaceStatus
+from cornbot.features.workspaces.status_and_snapshot_queries import WorkspaceState, WorkspaceStatus
 
 _SCAN_WAIT_S = 5
 
@@ -67,7 +67,10 @@ class BindingStatus:
 
 
 def binding_status(tx: Tx, key: SessionKey, name: str) -> BindingStatus:
-    status, binding = status_queries.status(tx, name), binding_queries.get(tx, key)
+    status, binding = (
+        status_and_snapshot_queries.status(tx, name),
+        snapshot_pin_queries.get(tx, key),
+    )
     current = binding and (binding.workspace, binding.generation) == (name, status.generation)
     return BindingStatus(name, status, binding if current else None)
 
@@ -80,12 +83,12 @@ def pin(tx: Tx, key: SessionKey, name: str, *, newest: bool = False) -> BindingS
     found = binding_status(tx, key, name)
     snapshot = found.status.snapshot if newest and found.dirty else found.snapshot
     if found.binding is None or snapshot != found.pinned:
-        binding_queries.bind(tx, key, name, found.status.generation, snapshot)
+        snapshot_pin_queries.bind(tx, key, name, found.status.generation, snapshot)
     return binding_status(tx, key, name)
 
 
 def load_snapshot(tx: Tx, snapshot: str) -> Snapshot:
-    return Snapshot.loads(status_queries.snapshot_resources(tx, snapshot))
+    return Snapshot.loads(status_and_snapshot_queries.snapshot_resources(tx, snapshot))
 
 
 def announce_pin(event_bus: EventBus, key: SessionKey, found: BindingStatus) -> None:
@@ -106,11 +109,11 @@ async def refresh(
 async def _rescan(db: Database, clock: Clock, name: str) -> None:
     """Ask for a scan of the folder and wait for it, so that a file saved just now is included."""
     deadline = clock.monotonic() + _SCAN_WAIT_S
-    with db.signals.listen(status_queries.TOPIC) as wake:
-        asked = await db.write(partial(status_queries.request_scan, name=name))
+    with db.signals.listen(status_and_snapshot_queries.TOPIC) as wake:
+        asked = await db.write(partial(status_and_snapshot_queries.request_scan, name=name))
         while (left := deadline - clock.monotonic()) > 0:
             wake.clear()
-            status = await db.read(partial(status_queries.status, name=name))
+            status = await db.read(partial(status_and_snapshot_queries.status, name=name))
             if (
                 status.state != WorkspaceState.STARTED
                 or not status.snapshot

@@ -17,7 +17,7 @@ from cornbot.core.errors import StorageError
 from cornbot.core.ids import RoomId
 from cornbot.core.retry import retry_delay
 from cornbot.db.interface import Database
-from cornbot.features.memory.index_file import Filter, IndexFile
+from cornbot.features.memory.index_database import Filter, IndexFile
 from cornbot.features.memory.index_thread import IndexThread
 from cornbot.features.memory.index_types import NO_ROOM, EmbeddingError, Passage
 from cornbot.features.memory.indexer import INDEXED

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from cornbot.chat.attachment_labels import corrected
+from cornbot.chat.attachment_label_parsing import corrected
 from cornbot.core.ids import EventId, RoomId, UserId, localpart_of
 from cornbot.core.session_types import Entry
 from cornbot.db import erased_events
@@ -22,7 +22,7 @@ from cornbot.features.archive.vault import Unreadable, Vault, VaultUnavailable
 from cornbot.features.memory import exclusions, membership_history, transcript_queries
 from cornbot.features.memory.index_types import NO_ROOM, Message, Progress, Source, SourceContent
 from cornbot.features.memory.transcript_queries import SessionState
-from cornbot.matrix.stored_room_state import Room
+from cornbot.matrix.room_state_view import Room
 
 log = logging.getLogger(__name__)
 

@@ -27,7 +27,7 @@ from psycopg.pq.abc import PGresult
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, StorageError
 from cornbot.core.ids import new_id
-from cornbot.db.postgres.database_url import Server, reason
+from cornbot.db.postgres.connect_by_url import Server, reason
 from cornbot.db.postgres.listen_notify import CHANNEL, payloads
 from cornbot.db.postgres.pipeline import Pipeline
 from cornbot.db.postgres.transaction import NOW, PostgresTx

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from yarl import URL
 
-from cornbot.chat.attachment_labels import typed_text
+from cornbot.chat.attachment_label_parsing import typed_text
 from cornbot.config.access import may_chat, may_use
 from cornbot.config.settings import Settings
 from cornbot.core.ids import RoomId

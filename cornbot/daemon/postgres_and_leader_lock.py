@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from cornbot.cluster import worker_monitor
+from cornbot.cluster import worker_count_and_cleanup
 from cornbot.cluster.remote_run import RemoteRun
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
@@ -21,7 +21,7 @@ from cornbot.core.run_types import RunRequest
 from cornbot.db import key_value
 from cornbot.db.interface import Database, Tx
 from cornbot.db.migrations import known_migrations, pending_migrations
-from cornbot.db.postgres import PostgresDatabase, jobs
+from cornbot.db.postgres import PostgresDatabase, job_queue
 from cornbot.db.postgres.leader_lock import LeaderLock
 from cornbot.db.sqlite import FILE_NAME
 from cornbot.db.state_lock import FolderInUse, state_lock
@@ -56,13 +56,13 @@ class GatewayCluster:
         return RemoteRun(env, self._db, request, options)
 
     def count_workers(self, tx: Tx) -> int:
-        return jobs.count_live_workers(tx, self._lease_s)
+        return job_queue.count_live_workers(tx, self._lease_s)
 
     async def confirm_leadership(self) -> None:
         await self._leader_lock.confirm()
 
     async def monitor_workers(self, env: Environment) -> None:
-        await worker_monitor.monitor_workers(env, self._db)
+        await worker_count_and_cleanup.monitor_workers(env, self._db)
 
 
 @asynccontextmanager
@@ -79,7 +79,7 @@ async def open_shared_database(
     usual_interval_s = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     try:
-        await db.write(jobs.install)
+        await db.write(job_queue.install)
         yield db
     finally:
         sys.setswitchinterval(usual_interval_s)

@@ -9,8 +9,8 @@ from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.db import key_value
 from cornbot.db.interface import Database, Tx
-from cornbot.feature import FeatureSet
-from cornbot.matrix import aliases
+from cornbot.feature_set import FeatureSet
+from cornbot.matrix import room_aliases_in_config
 from cornbot.matrix.client import Client
 
 ALIASES = "aliases"
@@ -32,7 +32,7 @@ class EffectiveSettings:
 
     def apply(self) -> None:
         """Derive the settings in force again."""
-        settings = aliases.with_rooms(self.written, self.room_id)
+        settings = room_aliases_in_config.with_rooms(self.written, self.room_id)
         self.live.current = self._features.extend_settings(settings)
 
     async def load(self) -> None:
@@ -42,8 +42,8 @@ class EffectiveSettings:
 
     async def resolve(self, client: Client, settings: Settings | None = None) -> None:
         """Look the aliases up, and then put `settings` in force if any are given."""
-        named = aliases.aliases_in(settings or self.written)
-        found = await aliases.resolve(client, named, self._known)
+        named = room_aliases_in_config.aliases_in(settings or self.written)
+        found = await room_aliases_in_config.resolve(client, named, self._known)
         changed, self._known = found != self._known, found
         if changed or settings:
             self.written = settings or self.written

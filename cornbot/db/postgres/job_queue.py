@@ -18,8 +18,8 @@ from psycopg.rows import dict_row
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import Json, RunId, SessionKey
 from cornbot.db.interface import Tx, placeholders, to_json
-from cornbot.db.postgres.connection import BadData
 from cornbot.db.postgres.database import PostgresDatabase
+from cornbot.db.postgres.group_commit_connection import BadData
 from cornbot.db.postgres.transaction import PostgresTx
 
 TASK = "turn"

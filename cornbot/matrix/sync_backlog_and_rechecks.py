@@ -21,8 +21,8 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId, UserId, server_of
 from cornbot.core.retry import retrying
-from cornbot.db import held_sync_updates, inbox, key_value, rooms
-from cornbot.db.held_sync_updates import Recheck
+from cornbot.db import held_syncs_and_rechecks, inbox, key_value, rooms
+from cornbot.db.held_syncs_and_rechecks import Recheck
 from cornbot.db.interface import Database, Tx
 from cornbot.matrix import gap_reader, sync_batch
 from cornbot.matrix.client import Client
@@ -75,7 +75,7 @@ class Backlog:
 
     async def load(self) -> None:
         await self._db.write(_migrate_old_gaps)
-        self._held = Counter(await self._db.read(held_sync_updates.held_counts))
+        self._held = Counter(await self._db.read(held_syncs_and_rechecks.held_counts))
 
     def must_hold(self, update: RoomUpdate) -> bool:
         """Whether the update has a gap, or earlier updates of its room are still held."""
@@ -84,14 +84,14 @@ class Backlog:
     def hold(self, tx: Tx, update: RoomUpdate) -> None:
         """Store an update. Call `start_releasing` once the transaction has committed."""
         # `asdict` copies recursively, and an event may be nested deeper than it can follow.
-        held_sync_updates.hold(
+        held_syncs_and_rechecks.hold(
             tx, update.room, asdict(replace(update, part={})) | {"part": update.part}
         )
 
     def start_releasing(self, updates: Sequence[RoomUpdate]) -> None:
         if updates:
             self._held.update(update.room for update in updates)
-            self._db.signals.fire(held_sync_updates.RECHECKS)
+            self._db.signals.fire(held_syncs_and_rechecks.RECHECKS)
 
     def schedule_state_recheck(self, tx: Tx, update: RoomUpdate) -> None:
         """Schedule a recheck of the room's state, if this update can have left it wrong."""
@@ -102,7 +102,9 @@ class Backlog:
         if changes and self._is_federated(tx, update):
             # The whole state is fetched, so a large room is checked less often.
             delay = 1 + rooms.member_count(tx, update.room) / _MEMBERS_PER_SECOND
-            held_sync_updates.schedule(tx, update.room, held_sync_updates.STATE, {}, delay)
+            held_syncs_and_rechecks.schedule(
+                tx, update.room, held_syncs_and_rechecks.STATE, {}, delay
+            )
 
     async def release_all(self) -> None:
         """Release all held updates. Do not call this while `run` is running."""
@@ -113,12 +115,12 @@ class Backlog:
     async def run(self) -> None:
         """Start a task for each room with held updates, and for each recheck that is due."""
         async with asyncio.TaskGroup() as tasks:
-            with self._db.signals.listen(held_sync_updates.RECHECKS) as wake:
+            with self._db.signals.listen(held_syncs_and_rechecks.RECHECKS) as wake:
                 while True:
                     wake.clear()
                     busy, pause = frozenset(self._busy), 3600.0
                     now, rechecks = await self._db.read(
-                        lambda tx: (tx.now, held_sync_updates.rechecks(tx))
+                        lambda tx: (tx.now, held_syncs_and_rechecks.rechecks(tx))
                     )
                     for room in self._held:
                         if (room, None) not in busy:
@@ -138,7 +140,7 @@ class Backlog:
         else:
             try:
                 async with self._recheckers:
-                    if recheck.gap == held_sync_updates.STATE:
+                    if recheck.gap == held_syncs_and_rechecks.STATE:
                         await self._recheck_state(recheck)
                     else:
                         await self._recheck_gap(recheck)
@@ -155,7 +157,9 @@ class Backlog:
         del self._held[room]
 
     async def _release_first(self, room: RoomId) -> None:
-        held, now = await self._db.read(lambda tx: (held_sync_updates.first_held(tx, room), tx.now))
+        held, now = await self._db.read(
+            lambda tx: (held_syncs_and_rechecks.first_held(tx, room), tx.now)
+        )
         update, bot = RoomUpdate(**held.body), self._client.user_id
         gap, missed = None, None
         if start := update.gap_start(bot):
@@ -169,7 +173,7 @@ class Backlog:
             missed = await self._read_with_retry(room, gap)
 
         def release(tx: Tx) -> None:
-            held_sync_updates.release(tx, held)
+            held_syncs_and_rechecks.release(tx, held)
             self.schedule_state_recheck(tx, update)
             if gap and (gap.federated or missed is None):
                 _schedule_gap(tx, room, gap, 0)
@@ -204,7 +208,7 @@ class Backlog:
         readings = recheck.body["readings"] + 1
 
         def advance(tx: Tx) -> None:
-            held_sync_updates.finish(tx, recheck)
+            held_syncs_and_rechecks.finish(tx, recheck)
             if gap.federated and readings < len(_READ_AGAIN_AFTER_S):
                 _schedule_gap(tx, room, gap, readings)
 
@@ -224,10 +228,12 @@ class Backlog:
         def correct(tx: Tx) -> None:
             # If /sync brought another change during the fetch, the fetched state may be outdated.
             # That change has scheduled a new recheck, so do nothing here.
-            if not held_sync_updates.finish(tx, recheck):
+            if not held_syncs_and_rechecks.finish(tx, recheck):
                 return
             if inbox.has_unrouted_state(tx, recheck.room):
-                held_sync_updates.schedule(tx, recheck.room, held_sync_updates.STATE, {}, 1)
+                held_syncs_and_rechecks.schedule(
+                    tx, recheck.room, held_syncs_and_rechecks.STATE, {}, 1
+                )
             elif count := rooms.replace_state(tx, recheck.room, _CHECKED_STATE, current):
                 log.info("Corrected %d entries in the stored state of %s", count, recheck.room)
 
@@ -260,13 +266,13 @@ def _remote_join_time(update: RoomUpdate, bot: UserId) -> int | None:
 
 def _schedule_gap(tx: Tx, room: RoomId, gap: Gap, readings: int) -> None:
     body = {"gap": asdict(gap), "readings": readings}
-    held_sync_updates.schedule(tx, room, gap.start, body, _READ_AGAIN_AFTER_S[readings])
+    held_syncs_and_rechecks.schedule(tx, room, gap.start, body, _READ_AGAIN_AFTER_S[readings])
 
 
 def _retry_later(recheck: Recheck, is_temporary: bool, tx: Tx) -> None:
-    if held_sync_updates.finish(tx, recheck) and is_temporary:
+    if held_syncs_and_rechecks.finish(tx, recheck) and is_temporary:
         delay = min(recheck.body.get("delay", 1) * 2, _LONGEST_RETRY_S)
-        held_sync_updates.schedule(
+        held_syncs_and_rechecks.schedule(
             tx, recheck.room, recheck.gap, {**recheck.body, "delay": delay}, delay
         )
 

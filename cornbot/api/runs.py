@@ -18,7 +18,7 @@ from cornbot.core.session_types import Entry
 from cornbot.db import run_log, runs, transcript
 from cornbot.db.interface import Tx
 from cornbot.route_types import EVENT_STREAM, ApiError, ApiRequest, Route
-from cornbot.runtime import log_reader
+from cornbot.runtime import run_log_follower
 from cornbot.runtime.run_lifecycle import RunHandle
 
 _LAST_SEQ = "Replay what follows this index. A Last-Event-ID header takes precedence."
@@ -144,7 +144,7 @@ async def _stream_log(
     backend: Backend, call: ApiRequest, run_id: RunId, after: int
 ) -> web.StreamResponse:
     stream = sse.EventStream(call.request, backend.clock)
-    with log_reader.open_log(backend.db, backend.clock, run_id, after) as log:
+    with run_log_follower.open_log(backend.db, backend.clock, run_id, after) as log:
         while True:
             chunks = await log.next(sse.KEEP_ALIVE_S)
             await stream.send(

@@ -5,8 +5,8 @@ Three rules follow from that:
 
 - There is no placeholder. The first draft waits for a whole sentence (`opening_words`).
 - Later drafts are edits, at growing intervals (`draft_interval`).
-- When the model calls a tool, the text so far is finished and the rest goes into a new event
-  (`split_at_tool_call`), so that the real answer notifies.
+- When the model calls a tool, the current message gets its last edit (`split_at_tool_call`).
+  Later text goes into a new message, so that the real answer triggers a notification.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ from cornbot.matrix.homeserver_rate_limit import RateEstimator
 from cornbot.matrix.render import normalise, render
 from cornbot.matrix.room_state_view import Room
 from cornbot.matrix.split_markdown import Part, iter_parts
-from cornbot.runtime import log_reader
+from cornbot.runtime import run_log_follower
 
 _POLL_S = 0.1
 _SILENCE_S = 15
@@ -106,7 +106,7 @@ class DraftStreamer:
         self, ended: asyncio.Event, on_chunk: Callable[[Chunk], Awaitable[None]] | None
     ) -> None:
         """Stream until `ended` is set. `on_chunk`, if given, is called for every chunk."""
-        with log_reader.open_log(self._db, self._clock, self._run_id) as log:
+        with run_log_follower.open_log(self._db, self._clock, self._run_id) as log:
             while not log.exhausted:
                 # Polling, instead of waking for every chunk, leaves the CPU to the turn.
                 if not on_chunk and await self._clock.wait(ended, _POLL_S):
@@ -250,7 +250,7 @@ def opening_words(text: str, since_first_s: float) -> str | None:
 
 
 def draft_interval(events_sent: int) -> float:
-    """Return the seconds to wait after this many drafts. All the waits add up to 15 minutes."""
+    """Return the seconds to wait after this many drafts. Together they take about 14 minutes."""
     return (
         float("inf") if events_sent >= MAX_DRAFTS else _FIRST_GAP_S * _GROWTH ** (events_sent - 1)
     )

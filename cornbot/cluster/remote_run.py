@@ -39,8 +39,8 @@ class RemoteRun(RunHandle):
         super().__init__(env, request, options)
         self._db = db
         self._lease_s = env.settings.current.storage.lease_s
-        # `input_saved` tells the worker to skip saving the input. The gateway's claim stores the
-        # request, and the run's first write puts the input in the transcript.
+        # `input_saved` makes the worker skip the startup task that saves the input. The input is
+        # safe in the stored request, from which the run's first write adds it to the transcript.
         self._request = replace(request, assistant_id=self.message_id, input_saved=True)
         self._tool_server = RemoteToolServer(self.run_id, TurnAdditions())
         self._lease: runs.Lease | None = None

@@ -91,8 +91,8 @@ async def open_exclusive_database(
 ) -> AsyncIterator[Database]:
     """Open the database as the only process that may use the bot's Matrix device.
 
-    Raises FolderInUse if another such process is running. On PostgreSQL, if `stand_by` is given,
-    this calls it instead of raising, and waits for the other gateway to stop.
+    Raises FolderInUse if another such process is running. On PostgreSQL with `stand_by`, it does
+    not raise: it calls `stand_by()`, and waits for the other gateway to stop.
     """
     if settings.storage.database_url:
         from cornbot.daemon.postgres_and_leader_lock import open_as_gateway

@@ -45,7 +45,7 @@ class Gap:
     start: str
     """The token to page backwards from."""
     opened_at: float
-    """An event that was first seen before this time lies before the gap."""
+    """When the gap was found. Events that the bot stored before then are older than the gap."""
     origins: Sequence[str] = ()
     """The servers whose events follow the gap."""
     just_joined: bool = False

@@ -21,9 +21,9 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId, UserId, server_of
 from cornbot.core.retry import retrying
-from cornbot.db import held_syncs_and_rechecks, inbox, key_value, rooms
-from cornbot.db.held_syncs_and_rechecks import Recheck
+from cornbot.db import inbox, key_value, rooms, sync_gap_backlog
 from cornbot.db.interface import Database, Tx
+from cornbot.db.sync_gap_backlog import Recheck
 from cornbot.matrix import gap_reader, sync_batch
 from cornbot.matrix.client import Client
 from cornbot.matrix.fetched_room_state import fetch_room_state
@@ -75,7 +75,7 @@ class Backlog:
 
     async def load(self) -> None:
         await self._db.write(_migrate_old_gaps)
-        self._held = Counter(await self._db.read(held_syncs_and_rechecks.held_counts))
+        self._held = Counter(await self._db.read(sync_gap_backlog.held_counts))
 
     def must_hold(self, update: RoomUpdate) -> bool:
         """Whether the update has a gap, or earlier updates of its room are still held."""
@@ -84,14 +84,14 @@ class Backlog:
     def hold(self, tx: Tx, update: RoomUpdate) -> None:
         """Store an update. Call `start_releasing` once the transaction has committed."""
         # `asdict` copies recursively, and an event may be nested deeper than it can follow.
-        held_syncs_and_rechecks.hold(
+        sync_gap_backlog.hold(
             tx, update.room, asdict(replace(update, part={})) | {"part": update.part}
         )
 
     def start_releasing(self, updates: Sequence[RoomUpdate]) -> None:
         if updates:
             self._held.update(update.room for update in updates)
-            self._db.signals.fire(held_syncs_and_rechecks.RECHECKS)
+            self._db.signals.fire(sync_gap_backlog.RECHECKS)
 
     def schedule_state_recheck(self, tx: Tx, update: RoomUpdate) -> None:
         """Schedule a recheck of the room's state, if this update can have left it wrong."""
@@ -102,9 +102,7 @@ class Backlog:
         if changes and self._is_federated(tx, update):
             # The whole state is fetched, so a large room is checked less often.
             delay = 1 + rooms.member_count(tx, update.room) / _MEMBERS_PER_SECOND
-            held_syncs_and_rechecks.schedule(
-                tx, update.room, held_syncs_and_rechecks.STATE, {}, delay
-            )
+            sync_gap_backlog.schedule(tx, update.room, sync_gap_backlog.STATE, {}, delay)
 
     async def release_all(self) -> None:
         """Release all held updates. Do not call this while `run` is running."""
@@ -115,12 +113,12 @@ class Backlog:
     async def run(self) -> None:
         """Start a task for each room with held updates, and for each recheck that is due."""
         async with asyncio.TaskGroup() as tasks:
-            with self._db.signals.listen(held_syncs_and_rechecks.RECHECKS) as wake:
+            with self._db.signals.listen(sync_gap_backlog.RECHECKS) as wake:
                 while True:
                     wake.clear()
                     busy, pause = frozenset(self._busy), 3600.0
                     now, rechecks = await self._db.read(
-                        lambda tx: (tx.now, held_syncs_and_rechecks.rechecks(tx))
+                        lambda tx: (tx.now, sync_gap_backlog.rechecks(tx))
                     )
                     for room in self._held:
                         if (room, None) not in busy:
@@ -140,7 +138,7 @@ class Backlog:
         else:
             try:
                 async with self._recheckers:
-                    if recheck.gap == held_syncs_and_rechecks.STATE:
+                    if recheck.gap == sync_gap_backlog.STATE:
                         await self._recheck_state(recheck)
                     else:
                         await self._recheck_gap(recheck)
@@ -157,9 +155,7 @@ class Backlog:
         del self._held[room]
 
     async def _release_first(self, room: RoomId) -> None:
-        held, now = await self._db.read(
-            lambda tx: (held_syncs_and_rechecks.first_held(tx, room), tx.now)
-        )
+        held, now = await self._db.read(lambda tx: (sync_gap_backlog.first_held(tx, room), tx.now))
         update, bot = RoomUpdate(**held.body), self._client.user_id
         gap, missed = None, None
         if start := update.gap_start(bot):
@@ -173,7 +169,7 @@ class Backlog:
             missed = await self._read_with_retry(room, gap)
 
         def release(tx: Tx) -> None:
-            held_syncs_and_rechecks.release(tx, held)
+            sync_gap_backlog.release(tx, held)
             self.schedule_state_recheck(tx, update)
             if gap and (gap.federated or missed is None):
                 _schedule_gap(tx, room, gap, 0)
@@ -208,7 +204,7 @@ class Backlog:
         readings = recheck.body["readings"] + 1
 
         def advance(tx: Tx) -> None:
-            held_syncs_and_rechecks.finish(tx, recheck)
+            sync_gap_backlog.finish(tx, recheck)
             if gap.federated and readings < len(_READ_AGAIN_AFTER_S):
                 _schedule_gap(tx, room, gap, readings)
 
@@ -228,12 +224,10 @@ class Backlog:
         def correct(tx: Tx) -> None:
             # If /sync brought another change during the fetch, the fetched state may be outdated.
             # That change has scheduled a new recheck, so do nothing here.
-            if not held_syncs_and_rechecks.finish(tx, recheck):
+            if not sync_gap_backlog.finish(tx, recheck):
                 return
             if inbox.has_unrouted_state(tx, recheck.room):
-                held_syncs_and_rechecks.schedule(
-                    tx, recheck.room, held_syncs_and_rechecks.STATE, {}, 1
-                )
+                sync_gap_backlog.schedule(tx, recheck.room, sync_gap_backlog.STATE, {}, 1)
             elif count := rooms.replace_state(tx, recheck.room, _CHECKED_STATE, current):
                 log.info("Corrected %d entries in the stored state of %s", count, recheck.room)
 
@@ -266,13 +260,13 @@ def _remote_join_time(update: RoomUpdate, bot: UserId) -> int | None:
 
 def _schedule_gap(tx: Tx, room: RoomId, gap: Gap, readings: int) -> None:
     body = {"gap": asdict(gap), "readings": readings}
-    held_syncs_and_rechecks.schedule(tx, room, gap.start, body, _READ_AGAIN_AFTER_S[readings])
+    sync_gap_backlog.schedule(tx, room, gap.start, body, _READ_AGAIN_AFTER_S[readings])
 
 
 def _retry_later(recheck: Recheck, is_temporary: bool, tx: Tx) -> None:
-    if held_syncs_and_rechecks.finish(tx, recheck) and is_temporary:
+    if sync_gap_backlog.finish(tx, recheck) and is_temporary:
         delay = min(recheck.body.get("delay", 1) * 2, _LONGEST_RETRY_S)
-        held_syncs_and_rechecks.schedule(
+        sync_gap_backlog.schedule(
             tx, recheck.room, recheck.gap, {**recheck.body, "delay": delay}, delay
         )
 

@@ -1,8 +1,8 @@
 """Show a model the pictures in its tool results.
 
 Chat Completions takes pictures only in a user's message, and Mistral takes no user's message
-straight after a tool result. So pictures follow their step as a short exchange, which is a form
-that every provider accepts.
+straight after a tool result. So two messages are added after the tool results: the assistant asks
+for the pictures, and a user message supplies them. Every provider accepts that.
 """
 
 from collections.abc import Sequence

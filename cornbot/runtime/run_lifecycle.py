@@ -1,7 +1,7 @@
 """The lifecycle of a run, from its claim to its end state.
 
-`RunHandle` has what every run shares: a task, the result of the claim, and the events and log
-lines for a conflict and for the end. `LocalRun` runs the turn in this process. In a cluster the
+`RunHandle` is the base class. It starts the run's task, lets callers wait for the claim or the end,
+and reports conflicts and results. `LocalRun` runs the turn in this process. In a cluster the
 gateway uses `cluster.remote_run.RemoteRun`, which passes the run to a worker's `LocalRun`.
 """
 
@@ -159,7 +159,7 @@ class LocalRun(RunHandle):
             self._writer.append_event,
         )
         try:
-            # The claim is a task too, so that the startup tasks begin before it does.
+            # Run the claim as a task, so that the startup tasks begin first and overlap with it.
             await asyncio.create_task(self._stopwatch.span("claim", self._writer.claim))
             return await self._execute(startup)
         except ClaimConflict:

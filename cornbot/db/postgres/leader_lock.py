@@ -51,8 +51,8 @@ class LeaderLock:
     async def run(self) -> None:
         """Wait for the lock, then keep it. Raises Superseded if another process takes it.
 
-        Any error here also makes the database unusable. Otherwise the process would keep running,
-        and `confirm` would wait for ever.
+        An error here also marks the database as unusable, which stops the process. Without that,
+        `confirm` would wait for ever.
         """
         try:
             while True:

@@ -1,4 +1,4 @@
-"""Connect approvals to the core."""
+"""Ask an operator before a tool acts: the feature's hooks, jobs and routes."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

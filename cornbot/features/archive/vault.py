@@ -107,7 +107,7 @@ class Vault:
                 _replace_files([(self._locate(real)[0], rest.encode(encoding, errors))])
 
     def delete(self, path: str) -> None:
-        """Delete an archive, and its folder if that is then empty, since it names the room."""
+        """Delete an archive. An empty folder goes too, because its name identifies the room."""
         with self._write_lock():
             target, real = self._locate(path)
             target.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Connect attachments to the core."""
+"""Replace a message's file or voice recording with what the model can read of it."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property

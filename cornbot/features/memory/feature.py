@@ -1,4 +1,4 @@
-"""Connect memory to the core."""
+"""Give each turn the old messages that match its question, and keep their index up to date."""
 
 import asyncio
 import logging

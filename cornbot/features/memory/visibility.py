@@ -31,7 +31,7 @@ _AUDIENCE = (
     " AND membership IN ('join', 'invite') AND state_key <> ?"
 )
 _MOVE = UserId("")
-"""A fake user id in `memory_presence`. The end of its period is the time of the room's upgrade."""
+"""A row of `memory_presence` with this empty user id holds the time of the room's upgrade."""
 
 
 class _Upgrade(NamedTuple):
@@ -235,7 +235,8 @@ def may_embed(settings: Settings, room: RoomId) -> bool:
     is_restricted = any(m.rooms is not None and "*" not in m.rooms for m in models)
     if embedder.provider == "local" or not (is_restricted and all(map(_is_nearby, usable))):
         return True
-    # A local OpenAI-compatible server may be a proxy, so being local is not enough.
+    # A local OpenAI-compatible server may be a proxy, so being local is not enough. It must also
+    # list this room, or have the same address as a model that the room may use.
     return _is_nearby(embedder) and (
         embedder.provider == "ollama"
         or room in (embedder.rooms or ())

@@ -1,4 +1,4 @@
-"""Connect notes to the core."""
+"""Add the facts that people asked the bot to remember to the prompt, and offer their commands."""
 
 from collections.abc import Mapping, Sequence
 

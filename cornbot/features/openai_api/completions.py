@@ -12,7 +12,7 @@ from cornbot.core.run_types import AnswerText, Run, RunStatus
 from cornbot.db import runs
 from cornbot.db.interface import Database
 from cornbot.route_types import ApiError
-from cornbot.runtime import log_reader
+from cornbot.runtime import run_log_follower
 
 _FINISH_REASONS = {"length": "length", "refusal": "content_filter"}
 
@@ -75,7 +75,7 @@ class Completion:
         streamed.
         """
         output = AnswerText()
-        with log_reader.open_log(self.db, self.clock, self.run_id) as log:
+        with run_log_follower.open_log(self.db, self.clock, self.run_id) as log:
             while not log.exhausted:
                 for chunk in await log.next(sse.KEEP_ALIVE_S):
                     output.add(chunk.event_type, chunk.durable, chunk.text)

@@ -118,7 +118,7 @@ class Eraser:
 
     def _erase_in_features(self, subject: Subject, tx: Tx) -> None:
         if isinstance(subject, EraseUser):
-            # This must come first, because a feature erases the record of who set each prompt.
+            # Do this before the features erase their data. Then nothing records who set a prompt.
             queries.delete_prompts_set_by(tx, subject.user)
         derived = sorted(set(self._app.features.erase(tx, subject)))
         for room, messages in groupby(derived, lambda each: queries.room_of(each.session)):

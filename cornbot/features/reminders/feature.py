@@ -1,4 +1,4 @@
-"""Connect reminders to the core."""
+"""Offer the reminder tools and commands, and start the job that delivers due reminders."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""Connect the summaries to the core."""
+"""Replace the old turns of a long conversation with a summary, so that it fits the context."""
 
 from collections.abc import Sequence
 

@@ -131,8 +131,8 @@ class Summariser:
                 None, session.summary_position, text_tokens(session.summary or "")
             )
         size = queries.size_after(tx, key, counted.position)
-        # The factors are the most tokens that `entry_tokens` counts for a character, a record and
-        # an image.
+        # An upper bound: `entry_tokens` counts at most 2 tokens for a character, 200 for a record
+        # and 1600 for an image.
         most = counted.tokens + 2 * size.chars + 200 * size.records + 1600 * size.images
         return most > self._history_budget(tx, session, context) * _START_SHARE
 

@@ -11,10 +11,10 @@ from cornbot.db.interface import Tx
 from cornbot.features.approvals import call_queries
 from cornbot.features.workspaces import (
     outdated_snapshot_notice,
-    snapshot_pinning,
+    session_snapshot,
     status_and_snapshot_queries,
 )
-from cornbot.features.workspaces.snapshot_pinning import BindingStatus
+from cornbot.features.workspaces.session_snapshot import BindingStatus
 from cornbot.features.workspaces.snapshots import Resource, abbreviate_list
 from cornbot.features.workspaces.status_and_snapshot_queries import WorkspaceState
 from cornbot.matrix.render import escape_markdown
@@ -54,7 +54,7 @@ def status_line(tx: Tx, settings: Settings, session: Session) -> str | None:
     name = workspace_of(settings, session)
     if name is None:
         return None
-    found = snapshot_pinning.binding_status(tx, session.key, name)
+    found = session_snapshot.binding_status(tx, session.key, name)
     parts = [_summary(found)]
     if found.dirty:
         parts.append("There is a newer version, which `!context` describes.")
@@ -85,13 +85,13 @@ async def _context(call: Invocation, clock: Clock, event_bus: EventBus) -> None:
     if word not in ("", "refresh"):
         raise Refused("Use !context alone, or !context refresh to take the latest changes.")
     if word:
-        await snapshot_pinning.refresh(call.db, clock, event_bus, key, name)
+        await session_snapshot.refresh(call.db, clock, event_bus, key, name)
 
     def describe(tx: Tx) -> str:
-        found = snapshot_pinning.binding_status(tx, key, name)
+        found = session_snapshot.binding_status(tx, key, name)
         if found.snapshot is None:
             return escape_markdown(found.problem) if found.problem else _summary(found)
-        resources = snapshot_pinning.load_snapshot(tx, found.snapshot).resources
+        resources = session_snapshot.load_snapshot(tx, found.snapshot).resources
         # Failures first, so that a long list never hides one.
         lines = [
             _describe_resource(r) for r in sorted(resources, key=lambda r: not (r.error or r.note))
@@ -139,7 +139,7 @@ async def _workspace(call: Invocation) -> None:
         raise Refused("Use !workspace alone, or with start, stop or restart.")
 
     def show_or_change(tx: Tx) -> str:
-        found = snapshot_pinning.binding_status(tx, call.session.key, name)
+        found = session_snapshot.binding_status(tx, call.session.key, name)
         subject = f"Workspace {escape_markdown(name)}"
         is_down = found.status.state in (WorkspaceState.STOPPED, WorkspaceState.FAILED)
         if word == "stop":

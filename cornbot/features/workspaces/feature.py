@@ -1,4 +1,4 @@
-"""Connect workspaces to the core."""
+"""Give each session its workspace's instructions and tools, and start and stop workspaces."""
 
 import asyncio
 from collections.abc import Sequence

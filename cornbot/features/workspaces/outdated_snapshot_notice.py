@@ -4,8 +4,8 @@ from cornbot.core.clock import Clock
 from cornbot.core.ids import new_id
 from cornbot.db import sessions
 from cornbot.db.interface import Database, Tx
-from cornbot.features.workspaces import snapshot_pin_queries, snapshot_pinning
-from cornbot.features.workspaces.snapshot_pinning import BindingStatus
+from cornbot.features.workspaces import session_snapshot, snapshot_pin_queries
+from cornbot.features.workspaces.session_snapshot import BindingStatus
 from cornbot.features.workspaces.snapshots import changes
 from cornbot.matrix import posting
 from cornbot.matrix.render import escape_markdown
@@ -28,8 +28,8 @@ def what_changed(tx: Tx, found: BindingStatus) -> str:
     """Return a Markdown list of what differs between the pinned snapshot and the newest."""
     assert found.pinned and found.status.snapshot
     phrases = changes(
-        snapshot_pinning.load_snapshot(tx, found.pinned),
-        snapshot_pinning.load_snapshot(tx, found.status.snapshot),
+        session_snapshot.load_snapshot(tx, found.pinned),
+        session_snapshot.load_snapshot(tx, found.status.snapshot),
     )
     if len(phrases) > _MAX_LISTED:
         phrases[_MAX_LISTED:] = [f"and {len(phrases) - _MAX_LISTED} more"]
@@ -40,7 +40,7 @@ def _post_notices(tx: Tx) -> None:
     for key in snapshot_pin_queries.awaiting_notice(tx):
         binding, session = snapshot_pin_queries.get(tx, key), sessions.find(tx, key)
         assert binding
-        found = snapshot_pinning.binding_status(tx, key, binding.workspace)
+        found = session_snapshot.binding_status(tx, key, binding.workspace)
         if session and found.dirty and binding.notified_of != found.status.snapshot:
             text = (
                 f"The workspace {escape_markdown(found.name)} has changed:\n\n"

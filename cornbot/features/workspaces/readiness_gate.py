@@ -28,7 +28,7 @@ from cornbot.features.workspaces import (
     status_and_snapshot_queries,
     wait_notice,
 )
-from cornbot.features.workspaces.snapshot_pinning import (
+from cornbot.features.workspaces.session_snapshot import (
     BindingStatus,
     announce_pin,
     binding_status,

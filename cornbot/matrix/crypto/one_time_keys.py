@@ -38,7 +38,10 @@ class OneTimeKeys:
         return few or self._fallback_is_due()
 
     async def publish(self) -> None:
-        """Upload the device's keys, and replace one-time keys that the store may not know."""
+        """Upload the device's keys, and replace the one-time keys on the server.
+
+        The private halves of the old one-time keys may be missing from the store.
+        """
         await self._restock(await self._withdraw(), announce=True)
 
     async def top_up(self) -> None:

@@ -13,7 +13,7 @@ from cornbot.core.operator_event_bus import EventBus
 from cornbot.db import sessions
 from cornbot.feature import TurnContext
 from cornbot.features.approvals import call_queries, tool_approval
-from cornbot.features.workspaces import snapshot_pinning, status_and_snapshot_queries
+from cornbot.features.workspaces import session_snapshot, status_and_snapshot_queries
 from cornbot.features.workspaces.readiness_gate import WorkspaceGate
 from cornbot.features.workspaces.start_and_stop import WorkspaceHost
 from tests.support.clock import SkippingClock
@@ -89,7 +89,7 @@ class Harness:
         return Turn(await self.gate.wait_until_ready(scope))
 
     async def binding(self, key="!room"):
-        return await self.db.read(lambda tx: snapshot_pinning.binding_status(tx, key, "notes"))
+        return await self.db.read(lambda tx: session_snapshot.binding_status(tx, key, "notes"))
 
     async def resources(self):
         """The newest report's, by name."""
@@ -97,7 +97,7 @@ class Harness:
         def read(tx):
             newest = status_and_snapshot_queries.status(tx, "notes").snapshot
             return (
-                {r.name: r for r in snapshot_pinning.load_snapshot(tx, newest).resources}
+                {r.name: r for r in session_snapshot.load_snapshot(tx, newest).resources}
                 if newest
                 else {}
             )

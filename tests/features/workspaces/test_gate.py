@@ -6,8 +6,8 @@ import pytest
 
 from cornbot.core.errors import TurnError
 from cornbot.features.workspaces import (
+    session_snapshot,
     snapshot_pin_queries,
-    snapshot_pinning,
     status_and_snapshot_queries,
 )
 from tests.features.workspaces.harness import until_exists
@@ -114,7 +114,7 @@ async def test_a_refresh_sees_a_file_saved_a_moment_ago(harness):
     await harness.start()
     await harness.turn()
     harness.write("AGENTS.md", "fresh")
-    await snapshot_pinning.refresh(harness.db, harness.clock, harness.event_bus, "!room", "notes")
+    await session_snapshot.refresh(harness.db, harness.clock, harness.event_bus, "!room", "notes")
     assert "fresh" in (await harness.turn()).instructions
 
 

@@ -23,7 +23,7 @@ class BindingStatus:
     name: str
     status: WorkspaceStatus
     binding: Binding | None
-    """None if there is no binding, or if it is to another workspace or an older generation."""
+    """The session's workspace and snapshot. None unless it is of this workspace and generation."""
 
     @property
     def pinned(self) -> str | None:

@@ -1,4 +1,4 @@
-"""Queries on held /sync updates and scheduled rechecks, for `sync_backlog_and_rechecks.py`."""
+"""Store room updates that wait for a timeline gap, and when to fetch gaps and state again."""
 
 import json
 from dataclasses import dataclass

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from cornbot.config.http_token_permissions import OPERATOR_TOKEN, token_user
+from cornbot.config.http_token_users import OPERATOR_TOKEN, token_user
 from cornbot.config.settings import LimitSettings, Scope, TokenSettings
 from cornbot.core.errors import CornbotError
 from cornbot.core.ids import Json, UserId

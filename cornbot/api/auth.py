@@ -5,7 +5,7 @@ import hmac
 import math
 from collections import defaultdict, deque
 
-from cornbot.config.http_token_permissions import all_tokens
+from cornbot.config.http_token_users import all_tokens
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.route_types import ApiError, Caller, Route

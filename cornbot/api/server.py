@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from cornbot.api import auth, health_and_events, openapi, runs, threads
 from cornbot.api.handler_dependencies import Backend
-from cornbot.config.http_token_permissions import all_tokens
+from cornbot.config.http_token_users import all_tokens
 from cornbot.core.errors import ConfigError, CornbotError, StorageError, where_raised
 from cornbot.core.ids import Json
 from cornbot.route_types import ApiError, ApiRequest, Caller, Route

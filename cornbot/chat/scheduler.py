@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from cornbot.chat import corrections, final_reply, stopping
 from cornbot.chat.streaming import streams
-from cornbot.config.http_token_permissions import is_token_user
+from cornbot.config.http_token_users import is_token_user
 from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.errors import unexpected_error_notice

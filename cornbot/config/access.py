@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from cornbot.config.http_token_permissions import is_token_user, token_may_use
+from cornbot.config.http_token_users import is_token_user, token_may_use
 from cornbot.config.settings import (
     AccessSettings,
     ImageSettings,

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 
-# An archive that only mentions one of these would otherwise be read in it.
+# These give some ASCII bytes another meaning, and chardet may pick one that a file only mentions.
 _ENCODINGS_THAT_CHANGE_ASCII = (
     "iso2022_jp_2",
     "iso2022_jp_2004",
@@ -55,7 +55,7 @@ def decode_text(data: bytes) -> DecodedText:
         prefer_superset=True,
         compat_names=False,
     )
-    # chardet names no encoding for a log with colour codes, or for text that starts with "BM".
+    # chardet returns None for some text too, such as a log with colour codes or "BMI,weight".
     encoding = found["encoding"] or "utf-8"
     text = data.decode(encoding, "replace")
     if text.isascii() and len(text) == len(data):

@@ -8,8 +8,8 @@ from functools import partial
 from cornbot.alias_resolved_settings import ALIASES
 from cornbot.app import open_app
 from cornbot.app_context import AppContext
-from cornbot.cluster.event_forwarding import forward_events
 from cornbot.cluster.job_consumer import JobConsumer
+from cornbot.cluster.operator_event_forwarding import forward_events
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError

@@ -1,4 +1,4 @@
-"""Queries on the Olm sessions in the encryption store."""
+"""Store Olm sessions, the peers that need a new one, and the digests of handled messages."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
-from cornbot.demo.terminal import Terminal
+from cornbot.demo.terminal_io import Terminal
 from cornbot.matrix.client import Client
 from cornbot.matrix.event_metadata import KEY as METADATA_KEY
 

@@ -14,7 +14,7 @@ from cornbot.demo.chat import Chat
 from cornbot.demo.child_process import Process
 from cornbot.demo.model_choice import find_model
 from cornbot.demo.synapse import Account, Synapse
-from cornbot.demo.terminal import Terminal
+from cornbot.demo.terminal_io import Terminal
 from cornbot.matrix.client import Client
 
 LOGIN_DETAILS = """

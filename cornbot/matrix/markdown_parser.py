@@ -46,7 +46,7 @@ class _TooComplex(Exception):
 
 
 def parse(text: str, *, inline: bool = True) -> list[Token]:
-    """Return the tokens, or none if the text is built so that parsing it would be very slow."""
+    """Return the tokens, or [] if the text is built so that parsing it would be very slow."""
     # Counting steps, not seconds, means that a text is always rendered and split in the same way.
     env = {"end": text.rstrip()[-2100:], "steps": _SPARE_STEPS + len(text)}
     try:

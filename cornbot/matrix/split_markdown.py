@@ -28,7 +28,7 @@ class Part(NamedTuple):
     markdown: str
     content: Json
     end: int
-    """How much of the normalised text this part and those before it hold."""
+    """The offset in the normalised text at which this part ends."""
 
 
 def split(markdown: str) -> list[Part]:

@@ -19,7 +19,8 @@ from cornbot.core.clock import Clock
 from cornbot.core.executor_types import Model
 from cornbot.core.ids import Json
 from cornbot.providers import errors
-from cornbot.providers.base import (
+from cornbot.providers.conversation_format import Finish, Question, Step, turn_start
+from cornbot.providers.interface import (
     CONNECT_TIMEOUT_S,
     POOL,
     Abilities,
@@ -29,7 +30,6 @@ from cornbot.providers.base import (
     RawCall,
     is_remote,
 )
-from cornbot.providers.conversation_format import Finish, Question, Step, turn_start
 from cornbot.providers.prompt_normalization import sendable
 from cornbot.providers.stream_keepalive import report_activity
 

@@ -14,8 +14,8 @@ from cornbot.core.executor_types import Turn
 from cornbot.core.model_output_envelope import RuntimeMessage, Usage
 from cornbot.core.token_estimates import calibration, text_tokens
 from cornbot.providers import errors, prompt_normalization, truncation
-from cornbot.providers.base import Output, Prompt, Provider
 from cornbot.providers.conversation_format import Entry, Question, Step
+from cornbot.providers.interface import Output, Prompt, Provider
 from cornbot.providers.strip_reasoning import AnswerText
 from cornbot.providers.tool_images import with_tool_images
 

@@ -21,7 +21,8 @@ from cornbot.core.errors import ConfigError, ModelError
 from cornbot.core.executor_types import Model
 from cornbot.core.ids import Json
 from cornbot.providers import errors
-from cornbot.providers.base import (
+from cornbot.providers.conversation_format import Question
+from cornbot.providers.interface import (
     CONNECT_TIMEOUT_S,
     KEEP_ALIVE_S,
     Abilities,
@@ -31,7 +32,6 @@ from cornbot.providers.base import (
     RawCall,
     is_remote,
 )
-from cornbot.providers.conversation_format import Question
 from cornbot.providers.prompt_normalization import function_tools, sendable_json
 
 DEFAULT_CONTEXT_TOKENS = 16_384

@@ -24,7 +24,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.executor_types import Model
 from cornbot.core.ids import Json
 from cornbot.providers import errors
-from cornbot.providers.base import (
+from cornbot.providers.interface import (
     CONNECT_TIMEOUT_S,
     POOL,
     Abilities,

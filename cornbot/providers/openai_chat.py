@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from cornbot.core.executor_types import Model
 from cornbot.core.ids import Json, derived_id
 from cornbot.providers import errors
-from cornbot.providers.base import Delta, Output, Prompt, RawCall, data_url
 from cornbot.providers.conversation_format import Finish, Question, Step
+from cornbot.providers.interface import Delta, Output, Prompt, RawCall, data_url
 from cornbot.providers.prompt_normalization import function_tools
 
 _FINISHES: dict[str, Finish] = {

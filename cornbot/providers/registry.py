@@ -14,7 +14,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import Executor, Model, ReadyModel
 from cornbot.providers import api_keys, plugins, pricing
-from cornbot.providers.base import Abilities, Provider
+from cornbot.providers.interface import Abilities, Provider
 from cornbot.providers.tool_loop import ToolLoop
 from cornbot.providers.truncation import output_reserve
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from cornbot.core.executor_types import Tool, ToolCall, ToolResult
 from cornbot.core.ids import new_id
-from cornbot.providers.base import RawCall
 from cornbot.providers.conversation_format import Call
+from cornbot.providers.interface import RawCall
 from cornbot.providers.prompt_normalization import CALL_ID, sendable
 
 _MAX_ARGUMENT_DEPTH = 32

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cornbot.core.executor_types import Tool
-from cornbot.providers.base import RawCall
+from cornbot.providers.interface import RawCall
 
 _OPENINGS = ("<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>", '{"name"', '[{"name"')
 _HERMES = re.compile(r"\s*<tool_call>(.*?)(?:</tool_call>|\Z)", re.DOTALL)

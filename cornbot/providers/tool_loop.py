@@ -16,8 +16,8 @@ from cornbot.core.executor_types import Tool, ToolResult, Turn
 from cornbot.core.ids import Json
 from cornbot.core.model_output_envelope import RuntimeMessage
 from cornbot.providers import answer_notices, tool_calls, tool_calls_in_text, truncation
-from cornbot.providers.base import Provider
 from cornbot.providers.conversation_format import Step, entries, recorded_steps, step_payload
+from cornbot.providers.interface import Provider
 from cornbot.providers.model_call import ModelCaller
 from cornbot.providers.strip_reasoning import after_unopened_reasoning, ends_near_closing_tag
 from cornbot.providers.tool_schema_fallback import RefusedSchemas, ToolFallback

@@ -15,8 +15,8 @@ from dataclasses import dataclass, field, replace
 from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import Model, Tool
 from cornbot.providers import prompt_normalization
-from cornbot.providers.base import Abilities, Delta, Output, Prompt, Provider
 from cornbot.providers.conversation_format import Question
+from cornbot.providers.interface import Abilities, Delta, Output, Prompt, Provider
 from cornbot.providers.tool_schemas import minimal_schema
 
 log = logging.getLogger(__name__)

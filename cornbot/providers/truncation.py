@@ -7,8 +7,8 @@ from dataclasses import replace
 from cornbot.core.executor_types import Model, Tool
 from cornbot.core.ids import Json
 from cornbot.core.token_estimates import message_tokens, text_tokens, tool_tokens
-from cornbot.providers.base import Output, Prompt
 from cornbot.providers.conversation_format import Call, Entry, Question, Step, turn_start
+from cornbot.providers.interface import Output, Prompt
 from cornbot.sessions.history import drop_oldest_turns, split_turns
 
 _TRUNCATION_NOTE = (

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from cornbot.config.http_token_permissions import all_tokens, is_token_user, token_of, token_user
+from cornbot.config.http_token_users import all_tokens, is_token_user, token_of, token_user
 from cornbot.config.settings import Settings
 from cornbot.core.errors import Refused
 from cornbot.core.ids import RoomId, UserId, localpart_of

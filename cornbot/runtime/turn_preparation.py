@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from cornbot.config.http_token_permissions import is_restricted
+from cornbot.config.http_token_users import is_restricted
 from cornbot.config.settings import Settings
 from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import ReadyModel

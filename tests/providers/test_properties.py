@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from cornbot.core.executor_types import ToolResult
 from cornbot.providers import prompt_normalization, tool_calls, truncation
-from cornbot.providers.base import RawCall
 from cornbot.providers.conversation_format import Call, Question, Step, turn_start
+from cornbot.providers.interface import RawCall
 from cornbot.providers.strip_reasoning import AnswerText
 
 any_text = st.text(st.characters() | st.sampled_from("\0\ud800\udfff \n"), max_size=12)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from cornbot.config.settings import ModelSettings
 from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import Image, Message, Model, Tool, ToolResult
-from cornbot.providers.base import Output
+from cornbot.providers.interface import Output
 from cornbot.providers.openai_chat import ChatReader
 from cornbot.providers.openai_responses import ResponsesReader
 from cornbot.providers.registry import provider_problem

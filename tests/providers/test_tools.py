@@ -6,7 +6,7 @@ import pytest
 
 from cornbot.core.executor_types import Message, Model, Tool, ToolResult
 from cornbot.core.model_output_envelope import Record
-from cornbot.providers.base import Output
+from cornbot.providers.interface import Output
 from cornbot.providers.openai_chat import ChatReader
 from tests.support.model import PROVIDERS, Call, Fail, Gate, Reply, Think
 

@@ -11,7 +11,7 @@ from cornbot.db.interface import Tx
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser, Erasure, Feature, MessageRef
 from cornbot.features.approvals import call_queries, request_message, tool_approval
 from cornbot.features.approvals.decisions import DecisionListener, erase_verdicts_of
-from cornbot.features.approvals.http_resume import resume_http_runs
+from cornbot.features.approvals.http_run_recovery import resume_http_runs
 from cornbot.features.approvals.request_poster import ApprovalService
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.route_types import Route

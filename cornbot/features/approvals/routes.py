@@ -12,7 +12,7 @@ from cornbot.db import runs as run_queries
 from cornbot.db import sessions
 from cornbot.db.interface import Database, Tx
 from cornbot.features.approvals import call_queries, tool_approval
-from cornbot.features.approvals.http_resume import live_run
+from cornbot.features.approvals.http_run_recovery import live_run
 from cornbot.route_types import ApiError, ApiRequest, Route
 
 _RUNS_SEARCHED = 100

@@ -196,7 +196,7 @@ class AttachmentReader:
         read = partial(decoding.read_pdf_pages, data, limits.document_chars)
         pdf = await self._decoders.run(request.room, read)
         scans = pdf.scans[: limits.scan_pages]
-        # Pictures leave at least some of the space to the text, if there is any.
+        # Reserve up to half of the tokens for the text. The pages' pictures get the rest.
         spare = request.tokens - min(text_tokens(pdf.text), request.tokens // 2)
         max_pictures = min(max(spare // _TOKENS_PER_PICTURE, 1), _MAX_PAGE_PICTURES)
         images: tuple[Image, ...] = ()

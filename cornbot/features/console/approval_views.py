@@ -13,7 +13,7 @@ from cornbot.db.interface import Tx
 from cornbot.features.approvals import call_queries, request_message
 from cornbot.features.approvals.call_queries import StoredCall
 from cornbot.features.approvals.decisions import decide_in_console
-from cornbot.features.approvals.http_resume import live_run
+from cornbot.features.approvals.http_run_recovery import live_run
 from cornbot.features.approvals.request_message import VisibleArgument
 from cornbot.features.approvals.tool_approval import Decision
 from cornbot.features.console import queries

@@ -118,7 +118,7 @@ class Eraser:
 
     def _erase_in_features(self, subject: Subject, tx: Tx) -> None:
         if isinstance(subject, EraseUser):
-            # Do this before the features erase their data. Then nothing records who set a prompt.
+            # These are found by `prompt_set_by`, which is gone once the features have erased.
             queries.delete_prompts_set_by(tx, subject.user)
         derived = sorted(set(self._app.features.erase(tx, subject)))
         for room, messages in groupby(derived, lambda each: queries.room_of(each.session)):

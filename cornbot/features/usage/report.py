@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Literal, get_args
 
-from cornbot.config.http_token_permissions import is_token_user
+from cornbot.config.http_token_users import is_token_user
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError

@@ -30,7 +30,7 @@ def read_file(
     wanted = "".join(lines[offset - 1 :][:limit]).encode()
     text = wanted[:max_bytes].decode(errors="ignore")
     if len(wanted) > max_bytes:
-        # The added dot makes sure that the last line is the incomplete one, even if it is empty.
+        # Count the complete lines. With the dot, the last line is always an incomplete one.
         if whole := len(f"{text}.".splitlines()) - 1:
             text = "".join(lines[offset - 1 :][:whole])
             return f"{text}\n[cut: {path} has {size:,} bytes. Go on with offset {offset + whole}.]"

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from cornbot.app import open_app
 from cornbot.cli import cornbot
-from cornbot.config.http_token_permissions import token_user
+from cornbot.config.http_token_users import token_user
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, Refused

@@ -100,5 +100,5 @@ def data_url(image: Image) -> str:
 
 
 def is_remote(base_url: str | None) -> bool:
-    """Whether the environment's proxy applies, which it does not for a server on loopback."""
+    """Whether to use the environment's proxy. A server on loopback is reached directly."""
     return not is_loopback(urlsplit(base_url or "").hostname or "")

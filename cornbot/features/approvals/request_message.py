@@ -49,7 +49,7 @@ class VisibleArgument:
 
     name: str
     label: str
-    """What follows the name: the value's size, or that it is written as JSON."""
+    """The text shown after the name. It gives the value's size, or says that the value is JSON."""
     text: str
 
 
@@ -60,7 +60,7 @@ def visible_arguments(arguments: Json) -> list[VisibleArgument]:
         if isinstance(value, str) and _is_visible(value):
             label, text = _size(value), value
         else:
-            # Escapes bring out the characters that hide or reorder text.
+            # JSON escapes make visible the characters that would hide or reorder text.
             label, text = " (JSON)", _json(value, ensure_ascii=False)
             text = text if _is_visible(text) else _json(value)
         shown.append(VisibleArgument(json.dumps(key)[1:-1], label, text))
@@ -97,7 +97,8 @@ def _size(text: str) -> str:
 
 
 def _json(value: object, *, ensure_ascii: bool = True) -> str:
-    # Only inside a string can a run of spaces follow something else on its line.
+    # In this JSON, a long run of spaces after other text can occur only inside a string, so it is
+    # safe to escape it.
     text = json.dumps(value, ensure_ascii=ensure_ascii, indent=1)
     return _GAP.sub(lambda gap: r"\u0020" * len(gap[0]), text)
 

@@ -35,7 +35,7 @@ _NO_OPERATOR = (
 
 class _DirectChat(NamedTuple):
     only_invited: bool
-    """This comes first, so that a chat which the operator has joined sorts ahead of the others."""
+    """True if the operator has not joined yet. As the first field, it sorts joined chats first."""
     operator: UserId
     room: RoomId
 
@@ -104,7 +104,10 @@ class ApprovalService:
         return self._client.user_id
 
     async def _ask_in_direct_chat(self, call: StoredCall) -> bool:
-        """Ask an operator in a direct chat, or deny the call. Return False to be called again."""
+        """Ask an operator in a direct chat, or deny the call.
+
+        Returns False if the chat does not exist yet, and the caller should try again later.
+        """
         encrypted = await self._db.read(partial(_is_from_encrypted_room, call=call))
         chat = await self._db.read(partial(self._find_chat, encrypted=encrypted))
         # Wait until the new chat has arrived through sync. Before that, the room's encryption keys

@@ -66,7 +66,10 @@ def _find_run(tx: Tx, run_id: str) -> Run:
 
 
 def _waiting(tx: Tx, run: Run) -> list[call_queries.StoredCall]:
-    """Return the calls that wait in the run's answer, whichever of its runs holds them now."""
+    """Return the calls that await approval for this run's answer.
+
+    After a restart, they may belong to a newer run of the same answer.
+    """
     if live_run(tx, run.session, run.message_id) is None:
         return []
     calls = call_queries.of_answer(tx, run.session, run.message_id)

@@ -140,7 +140,10 @@ class ToolApproval:
         return result
 
     def _record(self, tx: Tx, entry: StoredCall, settings: WorkspaceSettings) -> StoredCall:
-        """Store a new call as approved or as asking, or take over the stored one."""
+        """Store a new call as approved or as awaiting approval.
+
+        If the call was stored before a restart, attach it to this run instead.
+        """
         timeout = settings.approval_timeout_s
         entry, stored = _find(tx, entry)
         if stored:

@@ -72,7 +72,7 @@ class Block:
     """None for an assistant, and where the archive gives only a name."""
     kind: BlockKind = BlockKind.USER
     is_legacy: bool = False
-    """Whether the marker has no details, so that sender, kind and time come from the heading."""
+    """True for an old, bare marker. The sender, kind and time then come from the heading."""
 
 
 @dataclass(frozen=True, slots=True)

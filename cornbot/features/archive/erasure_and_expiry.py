@@ -224,7 +224,8 @@ class VaultEraser:
 
         if not paths and not redacted:
             return
-        # Drop the copies first. After a crash, nothing would show which archives had the words.
+        # Drop the copies before changing the files. Otherwise, after a crash in between, we could
+        # no longer tell which archives had contained the erased messages.
         await self._db.write(drop_copies)
         failure = None
         for path in paths:
@@ -304,7 +305,10 @@ def _hash(message_id: str) -> int:
 
 
 def _list_archives(vault: Vault) -> dict[str, str]:
-    """Return each archive's stamp. Unfinished writes are deleted, since they hold words too."""
+    """Map each archive's path to its stamp, which changes whenever the file does.
+
+    Also delete the files left by unfinished writes, because they may contain erased messages.
+    """
     listing = list_vault(vault.folder)
     for draft in listing.drafts:
         vault.drop_draft(draft)

@@ -48,7 +48,10 @@ def filed_under(path: str, claimed: str | None) -> RoomId | None:
 
 
 def may_be_filed_under(paths: Iterable[str], rooms: Iterable[RoomId]) -> list[str]:
-    """Return the paths that are not in the folder of some other room. It opens no file."""
+    """Return the paths that may belong to one of `rooms`, without opening any file.
+
+    That is every path except those in another room's folder.
+    """
     folders = set(map(room_folder, rooms))
     return [p for p in paths if not p.startswith("room-") or p.partition("/")[0] in folders]
 

@@ -85,7 +85,7 @@ class Rehydrator:
         entry = await self._read_state(room, FOLD, root, _LOOKUP_S) if root else None
 
         def find_index(tx: Tx) -> Json:
-            # The sync may have brought an index since the server said that there was none.
+            # The server may have reported no fold index just before one arrived through sync.
             stored = room_state_queries.find(tx, room, kind, key) if entry is None else None
             content = stored.content if stored else entry or {}
             if _is_index(kind, content):
@@ -122,7 +122,7 @@ class Rehydrator:
         await self._seed(session, room, archive)
 
     async def _recheck_access(self, session: Session, room: RoomId) -> None:
-        """Withhold the archive while an outsider is here, and bring it back once they have left."""
+        """Hide the archive from the model while the room may not see it, and restore it after."""
 
         def read(tx: Tx) -> tuple[str | None, str | None]:
             if seed := rehydration_queries.find(tx, session.key):

@@ -152,7 +152,8 @@ class RoomUpgradeMigrator:
     ) -> None:
         db, room_admin = self._env.db, self._room_admin
         archive = await self._archive(entry) if entry else None
-        # The bot's copy of an entry would be trusted, so it must not copy an untrusted one.
+        # Fold entries that the bot writes are trusted. So it must not copy an entry from an
+        # untrusted sender, which would make that entry trusted too.
         own = archive and archive.room == old
         if entry and not own and not is_trusted_writer(self._env.settings.current, entry.sender):
             entry = archive = None
@@ -220,8 +221,8 @@ def move_session(tx: Tx, features: FeatureSet, source: SessionKey, target: Sessi
     sessions.copy_prompt_source(tx, source, target)
     ends = "SELECT MIN(position), MAX(position) FROM messages WHERE session_key = ?"
     first, last = tx.all(ends, target)[0][0], tx.all(ends, source)[0][1]
-    # The moved messages get positions below 1, as backfilled ones do, so the target's need not
-    # move.
+    # The moved messages get negative positions, like backfilled ones, so the target's own messages
+    # keep their positions.
     shift = min(first or 0, 0) - 1 - (last or 0)
     tx.execute("UPDATE messages SET position = position + ? WHERE session_key = ?", shift, source)
     undo_clear_queries.move_messages(tx, source, target)

@@ -91,7 +91,8 @@ class FoldRunner:
             plan = plan or await self._choose_topic(segment, archive, origin)
             topic = await self.topics.find_or_create(plan, origin)
             self._require_power(topic, FOLD)
-            # A root is never edited, so leave out what was redacted while the model was working.
+            # The root notice is never edited later, so leave out anything that was redacted while
+            # the model was choosing the topic.
             redacted = await self.env.db.read(lambda tx: _redacted_ids(tx, archive))
             summary = _unless_redacted(plan, archive, redacted).summary
             text = root_text(self._name(segment, archive, redacted), summary, path, segment.id)

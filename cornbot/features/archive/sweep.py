@@ -216,7 +216,10 @@ class _Sweep:
         *,
         uncounted: bool = False,
     ) -> None:
-        """Report on a room. Set `uncounted` if it is not one of the due segments in the total."""
+        """Report the outcome for one room.
+
+        Set `uncounted` if the room is not a due segment. It is then added to the expected total.
+        """
         self._total += uncounted
         if outcome == "folded":
             log.info("Folded %s", room.id)

@@ -47,7 +47,8 @@ def may_fold_into(
         return False
     if audience >= invitees(settings, origin.home).keys():
         return True
-    # Someone has to be invited, so the room must hold nothing from any other home.
+    # Folding here means inviting new people, who could read the topic room's history. So the room
+    # must contain no conversation from any other home room.
     made_for = topic.get("m.room.create").text(HOME)
     sources = {homes.get(entry.text("segment")) for _, entry in topic.entries(FOLD)}
     return sources <= origin.versions and (

@@ -26,7 +26,7 @@ from cornbot.features.archive.paths import filed_under
 DRAFT = ".cornbot-draft"
 """The name of every draft starts with this."""
 _HEAD_BYTES = 16 * 1024
-# Four bytes for a character at worst, and as much again for the markers.
+# A character takes at most four bytes. That is doubled to leave space for the markers.
 _BYTES_PER_CHAR = 8
 _UTF8_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _TEMPORARY_ERRORS = (
@@ -217,7 +217,7 @@ def _is_wide(data: bytes) -> bool:
 
 
 def _decode(data: bytes, path: str) -> DecodedText:
-    # Older archives may have a zero byte in a message, which would pass for binary data.
+    # Older archives may have a zero byte in a message, which would make the file look binary.
     decoded = decode_text(data if _is_wide(data) else data.replace(b"\0", b""))
     if decoded.is_binary:
         raise Unreadable(f"{path[:200]!r} in the vault is not a text file.")

@@ -61,7 +61,7 @@ class ReadResult:
 
 @dataclass(frozen=True, slots=True)
 class _Request:
-    """An attachment to read, and what the model can take of it."""
+    """An attachment to read, with the model's token budget and capabilities."""
 
     session: Session
     asker: UserId
@@ -248,7 +248,7 @@ class AttachmentReader:
             label = preferences.model_label(tx, settings, session, asker)
             allowed_models(tx, settings, label, asker, session.room_id)
 
-        # Transcribing may cost money, so a turn that would be refused is refused before it.
+        # Transcribing may cost money, so first check that the turn will not be refused anyway.
         await self._db.read(require_a_model)
         text = " ".join((await self._transcriber.transcribe(settings.voice, data)).split())
         used = {"completion_tokens": text_tokens(text)}

@@ -80,7 +80,7 @@ class AttachmentPreprocessor:
             await self._db.write(lambda tx: long_documents.store(tx, session, entry, document))
         if item.kind is not ItemKind.QUESTION:
             return result.entry
-        # With nothing left to answer, the notice is the answer.
+        # If the file was unreadable and has no caption, the notice serves as the answer to it.
         answers = [] if result.has_question else [item.event_id]
         await self._notify(session, "unread", item.event_id, result.notice, answers)
         return result.entry if result.has_question else None

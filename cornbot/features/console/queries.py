@@ -103,7 +103,7 @@ class RunRow:
     room_id: RoomId | None
     needs_approval: bool
     question: str | None = None
-    """The start of what it answered, or None if that is no longer stored."""
+    """The start of the run's question, or None if the question is no longer stored."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,7 +180,7 @@ def sessions_of_workspace(tx: Tx, workspace: str, page: Page) -> list[SessionRow
 
 
 def count_sessions_by_state(tx: Tx, workspace: str) -> dict[str, int]:
-    """Count a workspace's sessions by `workspace_state`. Those without one are under ""."""
+    """Count a workspace's sessions by `workspace_state`. An empty key stands for no state."""
     sql = f"SELECT {_WORKSPACE_STATE}, COUNT(*) {_FROM_SESSIONS} WHERE b.workspace = ? GROUP BY 1"
     return {state or "": count for state, count in tx.all(sql, workspace)}
 

@@ -123,7 +123,10 @@ def _row(archive: StoredArchive) -> ArchiveRow:
 
 
 def _split(archive: StoredArchive, hit_position: str | None, sought: set[str]) -> list[Piece]:
-    """Return the archive's pieces. Of the message that was hit, mark the one that matches best."""
+    """Split an archive into pieces for display.
+
+    In the message at `hit_position`, mark the piece that has the most of the `sought` terms.
+    """
     pieces = []
     for position, block in enumerate(archive_format.parse(archive.text)):
         parts = _pieces_of(block, position)

@@ -19,7 +19,8 @@ from cornbot.matrix.json_access import list_at, objects, section, text_at
 
 SOURCE = "ChatGPT"
 
-# Citations and other widgets stand between private-use characters. An entity shows its name.
+# ChatGPT wraps citations and other widgets in private-use characters. An "entity" widget is
+# replaced by its name, and the others are removed.
 _ENTITY = re.compile('\ue200entity\ue202\\["[^"]{0,100}", ?"([^"]{0,500})"[^\ue200\ue201]*\ue201')
 _WIDGET = re.compile("\ue200[^\ue200\ue201]*\ue201|[\ue203\ue204\ue206]")
 

@@ -101,7 +101,8 @@ def _in_zip(archive: zipfile.ZipFile, path: Path) -> Iterator[_JsonFile]:
     members = [m for m in archive.infolist() if re.fullmatch(r"[^.].*\.json", _base_name(m))]
     known = [member for member in members if _CONVERSATIONS_FILE.fullmatch(_base_name(member))]
     for member in known or (members if len(members) == 1 else []):
-        # zipfile never returns more than `file_size` bytes, so a false size gains nothing.
+        # zipfile never returns more than `file_size` bytes, so a zip file cannot evade the size
+        # limit by declaring a false size.
         name = f"{_base_name(member)} in {path}"
         yield _JsonFile(name, member.file_size, partial(_open_member, archive, member))
 

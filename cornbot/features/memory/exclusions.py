@@ -26,7 +26,7 @@ def exclude_queued(tx: Tx, room: RoomId, key: SessionKey | None, after: int) -> 
 
 
 def forget(tx: Tx, room: RoomId, ids: Collection[str]) -> None:
-    """Take messages out of memory for good, with the answers that drew on them."""
+    """Remove messages from memory permanently, along with the answers that may repeat them."""
     exclude(tx, room, ids)
     add_changes(tx, ChangeKind.MESSAGE, ids)
     forget_derived_answers(tx, "message_id", ids)

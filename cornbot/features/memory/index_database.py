@@ -42,7 +42,7 @@ PLACE_BITS, _GROUP_BITS = 20, 18
 SOURCE_SHIFT = PLACE_BITS + _GROUP_BITS
 GROUP_MASK = 2**_GROUP_BITS - 1
 CHARS_IN_A_STEP = 12_000
-"""About this much text is indexed in one transaction, since a search has to wait for its end."""
+"""The characters indexed in one transaction, roughly. It is small because searches wait for it."""
 
 # Increase this number whenever the schema or the terms change. The index is then rebuilt.
 _VERSION = 4
@@ -116,7 +116,7 @@ class Filter:
     passage_count: int
     """At most this many passages are allowed."""
     group_terms: str = ""
-    """An FTS5 expression for the groups, where matching it is faster than testing every key."""
+    """An FTS5 expression that matches the groups. Empty if testing every key is faster."""
 
 
 class IndexFile:
@@ -127,7 +127,7 @@ class IndexFile:
         self._db = sqlite3.connect(path, timeout=_BUSY_TIMEOUT_S, isolation_level=None)
         self._term_changes = Counter[str]()
         self.new_vectors: list[int] = []
-        """The keys that were given a vector, until the vector search has taken them in."""
+        """The keys of newly stored vectors that the vector search has not loaded yet."""
         try:
             self._db.execute("PRAGMA secure_delete = ON")
             self._db.execute("PRAGMA synchronous = NORMAL")
@@ -234,7 +234,8 @@ class IndexFile:
             sql("DELETE FROM mentions WHERE source = ?", (number,))
         mentions = [(name, number) for name in content.mentions]
         self._db.executemany("INSERT OR IGNORE INTO mentions VALUES (?, ?)", mentions)
-        # What `!clear` takes out of a session is in an archive, so it needs no purge.
+        # Messages that `!clear` removed from a session live on in an archive, so their terms need
+        # not be purged from the word index.
         was_cleared = bool(known) and known[2] != content.progress.conversation
         first_key = number << SOURCE_SHIFT | group << PLACE_BITS
         self._replace_passages(first_key, content, needs_purge=not was_cleared)

@@ -17,7 +17,7 @@ class Message:
     """One remembered message, or one passage of a long message."""
 
     id: str
-    """The same in a transcript, in its archive, and in a thread's copy of its root."""
+    """Every copy of the message has this id: in a transcript, an archive or as a thread's root."""
     text: str
     speaker: str
     """The name to show. Empty for text outside an archive's markers."""
@@ -67,7 +67,7 @@ class SourceContent:
     progress: Progress
     messages: Sequence[Message]
     mentions: Collection[str] = ()
-    """Every id and speaker in the source, also of the messages that were left out."""
+    """Every message id and speaker in the source, including those of messages left out."""
     from_position: int | None = None
     """If set, `messages` starts at this position, and the indexed messages before it are kept."""
 
@@ -77,7 +77,7 @@ class Passage:
     """The unit that is ranked: a message, or a piece of a long one."""
 
     key: int
-    """Keys of one source rise in the order of its messages."""
+    """The passage's key in the index. Within one source, later messages have higher keys."""
     message: Message
     source: Source
     part: int

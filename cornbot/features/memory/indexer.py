@@ -104,7 +104,7 @@ class Indexer:
         return self._in_use or os.path.lexists(self._vault.folder) or self._index.path.exists()
 
     def compare_all(self) -> None:
-        """Make the next update compare every stamp, and not only the likely ones."""
+        """Make the next update check every session and archive, not only those recently changed."""
         self._sessions_seen_until, self._folders = 0, {}
 
     async def run(self) -> None:
@@ -299,7 +299,8 @@ class Indexer:
                 e for e in edited if not any(s.is_archive for s in file.sources_mentioning([e]))
             ]
 
-        # The transcript has these edits, and any archive that is written later will have them.
+        # A stored edit is needed only for a message that is already archived. The transcript has
+        # the other edits, so any archive that is written later will have them too.
         needless = edited
         if self._index.path.exists():
             self._queue(await self._index.write(apply))
@@ -359,7 +360,8 @@ class Indexer:
         contents = await self._db.read(read_first_few)
 
         def store(file: IndexFile) -> bool:
-            # If the index has lost a session's beginning, its end alone must not be stored.
+            # If the index file was replaced or changed meanwhile, it may lack a session's earlier
+            # messages. Do not store only the newest ones; the session is read again instead.
             if generation != self._index.generation:
                 return False
             for key, content in contents.items():

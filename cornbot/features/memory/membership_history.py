@@ -47,7 +47,8 @@ def observe(tx: Tx, incoming: IncomingEvent) -> None:
         sql = "SELECT 1 FROM sessions WHERE room_id = ? AND anchor_event IS NOT NULL LIMIT 1"
         since = tx.now if incoming.live or tx.one(sql, event.room) else sent_at
         if event.type == VISIBILITY:
-            # Before the previous setting, history may have been hidden without the bot seeing it.
+            # Treat the history so far as hidden, unless the bot saw this change live and the
+            # previous setting was shared. Otherwise it may have missed a period of hidden history.
             was_shared = incoming.live and event.previous.get(_SETTING) in SHARED_HISTORY
             if event.previous and not was_shared:
                 _note_queued_messages(tx, event.room)

@@ -44,7 +44,10 @@ class Weights:
     variant: float = 0.5
     date: float = 1.0
     speaker_name: float = 0.05
-    """The weight of a word that is a speaker's name. In a message, a name is mostly a greeting."""
+    """The weight of a word that is a speaker's name.
+
+    It is low because a name in a message's text is usually just part of a greeting.
+    """
     before: Sequence[float] = (0.45, 0.3, 0.1)
     """What a passage gains from the passages before it, the nearest first."""
     after: Sequence[float] = (0.3, 0.2, 0.05)
@@ -92,7 +95,10 @@ class _Clue:
     is_complete: bool = True
     """False if there were too many passages for `matches` to hold them all."""
     is_evidence: bool = False
-    """Whether its matches alone justify returning results. Variants of English words do not."""
+    """Whether its matches are enough to return results at all.
+
+    Matches on a similar spelling of an English word are not enough.
+    """
 
 
 def rank(
@@ -103,7 +109,7 @@ def rank(
     in_prompt: Collection[str] = (),
     weights: Weights | None = None,
 ) -> list[Hit]:
-    """Return the relevant passages, best first, except of messages whose ids are `in_prompt`."""
+    """Return the relevant passages, best first. Skip the messages whose ids are in `in_prompt`."""
     if not allowed.passage_count:
         return []
     allowed = file.without(allowed, in_prompt)

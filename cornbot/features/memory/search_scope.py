@@ -31,7 +31,7 @@ class Scope:
     """The archives that may be seen although they are filed under no room."""
     hidden_threads: Mapping[RoomId, Collection[EventId]] = field(default_factory=dict)
     only_threads: Mapping[RoomId, Collection[EventId]] = field(default_factory=dict)
-    """Rooms of which only these threads may be seen."""
+    """For each of these rooms, the only threads that may be seen."""
 
     def allows(self, source: Source, message: Message) -> bool:
         room = source.room

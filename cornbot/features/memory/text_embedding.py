@@ -39,7 +39,8 @@ _BATCH = 32
 _QUESTION_S = 0.5
 _PAUSE_S = 10
 _REPORT_EVERY_S = 1.0
-# Unrelated sentences. Their mean vector shows how similar this model finds any two texts.
+# Sentences on unrelated subjects. A question's similarity to their mean vector is the baseline that
+# counts as "unrelated", which differs from model to model.
 _UNRELATED = (
     "The bridge was repainted in 1987.",
     "Copper conducts heat well.",

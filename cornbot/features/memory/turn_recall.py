@@ -150,7 +150,10 @@ def _newest(entries: Sequence[Entry], tokens: float) -> list[Entry]:
 
 
 def _query(entries: Sequence[Entry], input_count: int, day: date) -> Query:
-    """Make the query for the last few inputs, or for the last question if it is asked again."""
+    """Build the search query from the turn's last three inputs at most.
+
+    A turn that repeats an answer has no inputs, and uses the last question in the history.
+    """
     questions = [n for n, entry in enumerate(entries) if entry.role == "user"]
     if not questions:
         return Query("", ())

@@ -42,7 +42,7 @@ class _Upgrade(NamedTuple):
 
 @dataclass(slots=True)
 class _History:
-    """What decides who could read one room's messages."""
+    """One room's history visibility and membership periods, which decide who could read what."""
 
     open_from: float = -math.inf
     """Members can read what was said from this time on, whenever they joined."""

@@ -124,7 +124,7 @@ def _find_offer(settings: Settings, caller: Caller, name: str) -> _Offer:
 
 
 async def _check_size(app: AppContext, label: str, system_prompt: str, question: Entry) -> None:
-    """Refuse a question that cannot fit, with the code that OpenAI's clients know."""
+    """Refuse a question that is too long for the model, with OpenAI's error code for that."""
     # If the model's server is down, the run tries again and falls back.
     with suppress(ModelError):
         model = await app.env.models.ready(label)

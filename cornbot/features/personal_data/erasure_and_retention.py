@@ -118,7 +118,8 @@ class Eraser:
 
     def _erase_in_features(self, subject: Subject, tx: Tx) -> None:
         if isinstance(subject, EraseUser):
-            # These are found by `prompt_set_by`, which is gone once the features have erased.
+            # Delete the user's system prompts first. They are found by `prompt_set_by`, which the
+            # features clear when they erase the user.
             queries.delete_prompts_set_by(tx, subject.user)
         derived = sorted(set(self._app.features.erase(tx, subject)))
         for room, messages in groupby(derived, lambda each: queries.room_of(each.session)):

@@ -96,7 +96,8 @@ async def deliver_reminders(
         if outcome is _Outcome.POSTPONED:
             if number not in retry_at:
                 log.info("Reminder %d waits for a room upgrade to be followed", number)
-            # Most upgrades are followed within seconds, but some people take days.
+            # People usually join an upgraded room within seconds, but some take days. So the longer
+            # the reminder has waited, the less often it is tried.
             return now + min(_RECHECK_S + (clock.now() - reminder.due) / 10, _MAX_WAIT_S)
         if outcome is _Outcome.DELIVERED and reminder.is_prompt:
             limit.count(reminder.user, now)
@@ -168,8 +169,8 @@ def _is_muted_by_upgrade(room: Room, bot: UserId) -> bool:
 
 def _awaits_owner(tx: Tx, room: Room, owner: UserId, predecessors: list[RoomId]) -> bool:
     """Whether the reminder's owner is still in the old room and has not joined its upgrade."""
-    # An invitation does not count as following: upgrades invite people automatically, and messages
-    # sent before they join may be hidden from them.
+    # Being invited to the new room is not enough: upgrades invite people automatically, and
+    # messages sent before they join may be hidden from them.
     not_yet = not room.state("m.room.member", owner) or room.membership(owner) == "invite"
     return not_yet and any(Room(tx, old).membership(owner) in PRESENT for old in predecessors)
 

@@ -73,7 +73,7 @@ class _ToolUse:
             )
 
     def own_in_session(self) -> list[Reminder]:
-        """Return the asker's reminders in this session. Those of others may be private."""
+        """Return the asker's reminders in this session. Those of other sessions may be private."""
         here = (self.room, self.turn.session.thread_root)
         found = queries.of_user(self.tx, self.user)
         return [each for each in found if (each.room_id, each.thread_root) == here]

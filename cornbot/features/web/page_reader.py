@@ -35,7 +35,7 @@ class Page:
 
 
 class PageReader:
-    """Downloads and decodes pages. All turns of a process share its limits on memory."""
+    """Downloads and decodes pages. To bound memory use, all turns of a process share one reader."""
 
     def __init__(self) -> None:
         self._downloads = FairLimit(_MAX_DOWNLOADS, _MAX_DOWNLOADS_PER_ROOM)

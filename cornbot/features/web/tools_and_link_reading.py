@@ -244,7 +244,7 @@ class WebTurn:
         # A token is at most about four bytes, and the runtime cuts output that is over its limit.
         tokens = min(self._tokens_per_page(1), self._settings.limits.tool_output_bytes // 5)
         shown = _show_page(page, offset, tokens)
-        # `_add_page` takes a limited number of links, and may not have reached those in this part.
+        # `_add_page` records only a page's first links, so also allow those in the part shown here.
         self._known.add_given(find_links(shown))
         return ToolResult(shown)
 

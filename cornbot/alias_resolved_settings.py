@@ -31,7 +31,7 @@ class EffectiveSettings:
         return self._known.get(room, room)
 
     def apply(self) -> None:
-        """Derive the settings in force again."""
+        """Recompute `live` from the written settings, the known aliases and the features."""
         settings = room_aliases_in_config.with_rooms(self.written, self.room_id)
         self.live.current = self._features.extend_settings(settings)
 

@@ -119,7 +119,7 @@ async def open_app(
 
 @dataclass(frozen=True, slots=True)
 class MatrixServices:
-    """What a gateway runs to serve its rooms."""
+    """The sync loop, the session worker and the background jobs that serve Matrix rooms."""
 
     sync: SyncLoop
     session_worker: SessionWorker

@@ -36,7 +36,7 @@ ContextState = Literal["waiting", "ready", "failed"]
 
 @dataclass(frozen=True, slots=True)
 class ResolvedTurn:
-    """What a turn's startup found out about its model and its history."""
+    """The model and the history of a turn, which are loaded while the turn starts."""
 
     model_labels: Sequence[str]
     """The model, then the fallbacks that may answer in its place."""
@@ -119,7 +119,7 @@ class TurnAdditions:
 
 
 class Workspace(Protocol):
-    """A session's workspace, as it was when it was last looked at."""
+    """A session's workspace. The attributes hold the state that was last read."""
 
     name: str
     generation: int
@@ -131,7 +131,10 @@ class Workspace(Protocol):
     """Whether the workspace has changed since that snapshot."""
 
     async def wait_until_ready(self, turn: TurnContext) -> TurnAdditions:
-        """Wait until the workspace has reported. Raises TurnError if it never will."""
+        """Wait until the workspace is ready, and return its prompt parts and tools.
+
+        Raises TurnError if it cannot become ready.
+        """
 
     async def refresh(self, session: Session) -> None:
         """Pin the workspace's newest snapshot for the session."""
@@ -264,7 +267,7 @@ class Feature:
         """Called in the transaction that ends a run, unless a crash ended it."""
 
     def on_answer_discarded(self, tx: Tx, answer: MessageId) -> None:
-        """Take back what an answer's tools did, because its question is answered anew."""
+        """Undo the effects of an answer's tool calls, because a new answer will replace it."""
 
     # Rooms and sessions
 

@@ -38,7 +38,7 @@ class FeatureSet:
         self._features.append(feature)
 
     def get(self, kind: type[T]) -> T:
-        """Return the feature of a class, for a feature or a subcommand that builds on it."""
+        """Return the instance of a feature class, for use by another feature or a CLI command."""
         return next(feature for feature in self if isinstance(feature, kind))
 
     def select(self, *, needs_gateway: bool) -> "FeatureSet":

@@ -1,4 +1,4 @@
-"""Fill a session's transcript with the room's messages from before the first live one.
+"""Fill a session's transcript with older messages that the bot did not receive live.
 
 This is needed after the bot joins a room, and after its state folder was lost. Each session is
 filled once: before its first turn, or earlier in the background if it was recently active.
@@ -124,7 +124,8 @@ class Backfill:
             self._read_root(room, root), self._read_history(room, root)
         )
         if head and passed_root:
-            # If the server itself backfilled the root, only the timeline's copy shows its edits.
+            # Prefer the copy of the root that came with the history. If the homeserver got the root
+            # from another server, only that copy shows its edits.
             head[-1] = passed_root
         if root and opens_threads(self._settings.current, room):
             past = await self._with_plain_replies(room, root, past)

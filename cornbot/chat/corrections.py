@@ -24,7 +24,11 @@ from cornbot.matrix.events import Edit, Redaction
 
 
 def last_reply(tx: Tx, item: QueueItem) -> Reply | None:
-    """Return the bot's latest reply at the time the item was sent, even after a backup restore."""
+    """Return the session's latest reply, for an edit or a `!retry` to replace.
+
+    After a backup was restored, the room may show that the item has been answered already. The
+    returned reply then has the inputs of that answer.
+    """
     last = replies.last_answer(tx, item.session)
     asked = item.answered_inputs
     return replace(last, inputs=asked) if last and asked else last

@@ -48,7 +48,7 @@ class QuoteLoader:
         self._backfill = backfill
 
     async def add_quote(self, session: Session, item: QueuedMessage, entry: Entry) -> Entry:
-        """Return the entry with the text that it replies to, if there is any to give."""
+        """Return the entry with `quote` set to the text that it replies to, if one is needed."""
         room = session.room_id
         if not room:
             return entry

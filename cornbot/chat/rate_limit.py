@@ -25,7 +25,7 @@ _LOOP_NOTICE = (
 
 @dataclass(slots=True)
 class _Streak:
-    """A session's turns since it was last quiet for five minutes."""
+    """Counts the turns that a session has had without a pause of five minutes."""
 
     last_at: float = -float("inf")
     turns: int = 0

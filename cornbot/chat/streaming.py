@@ -270,7 +270,7 @@ def split_at_tool_call(tx: Tx, session: Session, reply: Reply, before: str) -> R
 
 
 def split_at_missed_tool_call(tx: Tx, reply: Reply, run: Run) -> Reply:
-    """Split at a tool call that the streamer had not reached when the run ended."""
+    """Start a new message at a tool call that `DraftStreamer` had not seen when the run ended."""
     logged = run_log.from_first(tx, run.id, WAITS) if outbox.count_events(tx, reply.slot) else []
     if not logged:
         return reply

@@ -36,7 +36,10 @@ def is_shown(settings: Settings, session: Session) -> bool:
 
 
 def describe(logged: Iterable[tuple[str, Json]], *, ended: bool) -> str:
-    """Return one line for each tool call. Any executor may write the payloads: none is trusted."""
+    """Return one line for each tool call.
+
+    A payload may have any shape, because a third-party executor may have written it.
+    """
     steps: dict[str, _ToolCall] = {}
     for event_type, payload in logged:
         step = steps.setdefault(str(payload.get("id")), _ToolCall(_summarise_call(payload)))

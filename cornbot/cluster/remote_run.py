@@ -100,7 +100,8 @@ class RemoteRun(RunHandle):
 
     def _claim(self, tx: PostgresTx, session: Session) -> runs.Lease | None:
         if session.room_id:
-            # A run that the previous gateway started may have given this answer meanwhile.
+            # Check that the reply is still pending. A run that the previous gateway started may
+            # have finished it in the meantime.
             pending = replies.get_pending(tx, session.key)
             if pending is None or pending.id != self.message_id:
                 return None

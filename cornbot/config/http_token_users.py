@@ -11,7 +11,7 @@ from cornbot.config.settings import SCOPES, Settings, TokenSettings
 from cornbot.core.ids import RoomId, UserId, localpart_of, server_of
 
 OPERATOR_TOKEN = "http.token"
-"""The name that stands for the operator's token. The name of a scoped token has no dot."""
+"""The name of the operator's token. No scoped token can have it, because it contains a dot."""
 _SERVER = "token.invalid"
 
 

@@ -1,4 +1,4 @@
-"""The one error tree.
+"""The exception classes of cornbot, and functions that describe an error for logs and rooms.
 
 Every message is fit to show a person: it names the cause and, where there is one, the fix.
 

@@ -1,4 +1,4 @@
-"""The event types in a run's log that mean something to its readers."""
+"""The names of the event types in a run's log that cornbot itself writes or acts on."""
 
 # Only the runtime writes these. Executors may not use them.
 START = "start"

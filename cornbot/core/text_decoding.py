@@ -4,7 +4,8 @@ import json
 import re
 from dataclasses import dataclass
 
-# These give some ASCII bytes another meaning, and chardet may pick one that a file only mentions.
+# These encodings give some ASCII bytes another meaning. They are excluded, because chardet may pick
+# one of them for a file that only mentions its name.
 _ENCODINGS_THAT_CHANGE_ASCII = (
     "iso2022_jp_2",
     "iso2022_jp_2004",

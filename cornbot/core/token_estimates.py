@@ -19,7 +19,7 @@ _ASCII = bytes(range(128))
 _PER_MESSAGE = 6
 _PER_RECORD = 200
 _PER_IMAGE = 1600
-# In a short prompt, the provider's fixed overhead hides how it counts text.
+# Shorter prompts are not used for calibration, because the provider's fixed overhead distorts them.
 _MIN_SAMPLE_TOKENS = 1000
 _MIN_RATIO, _MAX_RATIO = 0.15, 2.5
 _SAFETY_MARGIN = 1.05

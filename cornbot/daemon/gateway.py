@@ -134,7 +134,7 @@ async def serve_http(
 
 
 class _SyncJob:
-    """The sync loop, in a form that can be restarted."""
+    """Runs the sync loop as a supervised job, and catches up first when it is restarted."""
 
     def __init__(self, sync: SyncLoop, health: Health) -> None:
         self._sync = sync

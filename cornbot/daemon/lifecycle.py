@@ -84,7 +84,10 @@ class Service(ABC):
 
 
 async def finish_turns(app: AppContext, finishing: Coroutine[Any, Any, object]) -> None:
-    """Wait for `finishing`, for at most `FINISH_TURNS_S`, or until all turns are only waiting."""
+    """Wait for `finishing` to complete, for at most `FINISH_TURNS_S` seconds.
+
+    Return early if every active run is only waiting, for example for an operator's approval.
+    """
     waits = [*map(asyncio.create_task, (finishing, _until_only_waiting(app)))]
     try:
         await asyncio.wait(waits, timeout=FINISH_TURNS_S, return_when=asyncio.FIRST_COMPLETED)

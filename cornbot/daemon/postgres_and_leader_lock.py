@@ -38,7 +38,7 @@ _SWITCH_INTERVAL_S = 0.0002
 
 
 class SharedDatabase(PostgresDatabase):
-    """The database, with the lock of the role that this process holds in it."""
+    """The PostgreSQL database, together with the leader lock for this process's role."""
 
     leader_lock: LeaderLock | None = None
 

@@ -39,7 +39,7 @@ def mark_done(tx: Tx, events: Collection[EventId]) -> None:
 
 
 def remove_if_done(tx: Tx, event: EventId) -> None:
-    """Let an event be stored again, unless its earlier words are still in the vault."""
+    """Allow an erased event to be stored again, if its text has been removed from the vault."""
     tx.execute("DELETE FROM erasures WHERE event_id = ? AND stage = ?", event, DONE)
 
 

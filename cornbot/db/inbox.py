@@ -24,7 +24,7 @@ class Parked(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
-    """One raw event, or for the kind `keys`, the encryption parts of one /sync answer."""
+    """One raw event. If `kind` is "keys", it holds a /sync response's encryption data instead."""
 
     kind: Literal["keys", "state", "event"]
     room_id: RoomId

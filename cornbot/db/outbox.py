@@ -197,7 +197,7 @@ def count_events(tx: Tx, slot: str) -> int:
 
 
 def was_tried(tx: Tx, slot: str) -> bool:
-    """Whether anything was queued for the slot, even a draft that was then left out."""
+    """Whether any event was ever queued for the slot, including a draft that was skipped."""
     return tx.one("SELECT 1 FROM outbox WHERE slot = ? LIMIT 1", slot) is not None
 
 
@@ -251,7 +251,7 @@ def give_up_head(tx: Tx, lane: str) -> None:
 
 
 def withdraw(tx: Tx, lane: str, answer: MessageId | None = None) -> int:
-    """Ask that the unsent events of one answer, or of all in the lane, be given up.
+    """Mark the unsent events of one answer, or of all answers in the lane, as not to be sent.
 
     They are only flagged, since one may be in flight. Returns how many there were.
     """

@@ -25,7 +25,7 @@ class Reply:
     slot: str
     """The outbox slot of the event that is being written. Later drafts edit that event."""
     sealed: int = 0
-    """How many characters of the answer are finished in earlier events."""
+    """How many characters of the answer are in earlier messages, which are no longer edited."""
     stopped: Stop | None = None
 
 
@@ -82,7 +82,7 @@ def seal(tx: Tx, reply: Reply, sealed: int, slot: str) -> None:
 
 
 def note_passed(tx: Tx, reply: Reply, length: int) -> None:
-    """Record that the answer was not split at the tool call that followed `length` characters."""
+    """Record that no new message was started at the tool call after `length` characters."""
     tx.execute("UPDATE replies SET passed = ? WHERE id = ?", length, reply.id)
 
 

@@ -1,4 +1,8 @@
-"""Store room updates that wait for a timeline gap, and when to fetch gaps and state again."""
+"""Store the work that is left over when /sync skips some of a room's events, leaving a gap.
+
+A `HeldUpdate` is a newer update of the room, which waits until the gap has been read. A `Recheck`
+says when to fetch a gap, or the room's state, again.
+"""
 
 import json
 from dataclasses import dataclass

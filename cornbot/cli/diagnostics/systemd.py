@@ -17,7 +17,7 @@ _YES = ("yes", "true")
 
 
 def check_unit(path: Path, settings: Settings, environ: Mapping[str, str]) -> Iterator[CheckResult]:
-    """Yield nothing unless an installed unit runs the configuration at `path`."""
+    """Check the installed unit that uses the configuration at `path`, if there is one."""
     if not (unit := gateway_or_worker_unit(path, environ)):
         return
     workspaces = settings.workspaces.values()
@@ -54,7 +54,7 @@ def _sandbox_problems(unit: Unit, folders: list[Path]) -> Iterator[str]:
     ]
     edit = f"systemctl edit {unit.name.removesuffix('.service')}"
     for folder in folders:
-        # ReadWritePaths= cannot show what ProtectHome= has hidden.
+        # A folder that ProtectHome= hides stays hidden even if ReadWritePaths= lists it.
         if unit.hides(folder):
             yield (
                 f"{unit.name} hides home folders, and so {folder}. Use a folder in "

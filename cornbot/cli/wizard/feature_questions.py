@@ -65,7 +65,7 @@ def ask_web(flags: Flags, prompts: Prompts, runner: asyncio.Runner) -> WebSettin
             break
         if prompts.review(runner.run(try_web_search(search, LimitSettings()))) == "continue":
             break
-        # Enter must go on meaning "none", rather than the address that failed.
+        # Do not offer the failed address as the default, so that Enter still means "none".
         prompts.forget("--searxng-url")
         given_url = None
     return WebSettings(search=search)

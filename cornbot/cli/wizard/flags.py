@@ -34,6 +34,6 @@ class Flags:
 
     @property
     def are_complete(self) -> bool:
-        """Whether every question that has no default is answered, so that none is asked."""
+        """Whether the flags answer every required question. If so, `init` asks nothing."""
         secret = self.password_file or self.access_token_file or self.creates_account
         return all([self.user_id, secret, self.operators, self.provider, self.model])

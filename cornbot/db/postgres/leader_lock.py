@@ -101,7 +101,7 @@ class LeaderLock:
 
     def _claim(self, tx: Tx) -> bool:
         term = key_value.get(tx, self._key)
-        # After an outage the holder gets one term in which to come back.
+        # After the server restarts, the previous leader has one term in which to reconnect.
         contested = term and term["holder"] != self._name
         if contested and (term["until"] > tx.now or tx.value(_UPTIME) < self._term_s):
             return False

@@ -110,7 +110,7 @@ def resume(tx: Tx, call_id: str, run_id: RunId, expires_at: float) -> None:
 
 
 def decided_but_shown_open(tx: Tx) -> list[StoredCall]:
-    """Return the calls that no longer wait, but whose request has not been edited to say so."""
+    """Return the decided calls whose request message still has to be edited to show that."""
     return _select(tx, "asked_in IS NOT NULL AND state <> 'asking'")
 
 

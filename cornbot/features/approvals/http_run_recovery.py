@@ -21,7 +21,7 @@ from cornbot.runtime.runtime import Runtime
 log = logging.getLogger(__name__)
 
 _IDLE_S = 30
-# In a cluster, nothing signals that the lease of a worker which died has expired.
+# Poll this often while a call waits, because no signal is sent when a dead worker's lease expires.
 _WATCH_S = 2
 
 

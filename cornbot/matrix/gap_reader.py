@@ -121,8 +121,8 @@ async def read_gap(
 ) -> list[Json]:
     """Return the gap's events, oldest first. Raises MatrixError if a later attempt may succeed."""
     found = await _page_back(client, db, room, gap, timing)
-    # A homeserver fetches only so many events from another for each request, and does not say
-    # that more are missing.
+    # For each request, a homeserver fetches a limited number of events from other servers, and does
+    # not say that more are missing. So read the gap again until no more events appear.
     for _ in range(_MAX_PASSES if gap.federated and found else 0):
         again = await _page_back(client, db, room, gap, timing)
         if len(again) <= len(found):

@@ -115,7 +115,8 @@ class HistoryReader:
                 if yielded:
                     return
             except MatrixError as error:
-                # The server has no /relations, or hides the root. Its replies may be readable.
+                # The server has no /relations, or hides the thread's root. The replies may still be
+                # readable in the room's timeline, so try that below.
                 if error.transient:
                     raise
         async with aclosing(self._timeline(room)) as timeline:
@@ -136,8 +137,9 @@ class HistoryReader:
             async for page in pages:
                 self._detect_bundling(page)
                 if page and not self._server_bundles_edits:
-                    # Reading the timeline replaces looking up each message's edits. Read at most as
-                    # many pages as those lookups would take rounds of requests.
+                    # One page of the timeline can show the edits of many messages. Looking them up
+                    # message by message takes one round of requests per `_LOOKUPS_AT_ONCE`
+                    # messages, so read no more pages than that number of rounds.
                     await edits.read_to(page[-1], len(page) // _LOOKUPS_AT_ONCE)
                 for start in range(0, len(page), _LOOKUPS_AT_ONCE):
                     group = page[start : start + _LOOKUPS_AT_ONCE]

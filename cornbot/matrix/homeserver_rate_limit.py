@@ -56,7 +56,11 @@ class RateEstimator:
         self._tokens += 1
 
     def accepted(self, in_flight: int) -> None:
-        """Record a success. `in_flight` events are counted, but not yet known to be accepted."""
+        """Record that the server accepted an event.
+
+        `in_flight` is the number of other events that were passed to `spend` and have no response
+        yet.
+        """
         if self._refill() + in_flight <= _UNLIMITED_BELOW:
             self._unlimited, self._tokens = True, 0.0
 
@@ -84,7 +88,7 @@ class RetryQueue:
         self._turn = asyncio.Lock()
 
     async def retry(self, request: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """Make the request in its turn, and return or raise what it does."""
+        """Wait for the earlier retries, then make the request and pass on its result or error."""
         task = None
         try:
             async with self._turn:

@@ -119,7 +119,10 @@ class Outbox:
             self._tasks = None
 
     async def wait_until_sent(self, txn_id: str) -> None:
-        """Wait until an event has left the outbox. One that is being held is given up instead."""
+        """Wait until an event has left the outbox.
+
+        If the event is held because the bot may not post, withdraw it instead of waiting.
+        """
         with self._db.signals.listen(outbox.sent_topic(txn_id)) as done:
             while await self._db.read(lambda tx: outbox.is_unsent(tx, txn_id)):
                 if txn_id in self._held:
@@ -204,7 +207,8 @@ class Outbox:
         If the event has to be held or was withdrawn, this returns and leaves it in the queue.
         """
         event, attempts = queued.event, _Attempts(self._clock.now())
-        # A draft that may have arrived is never dropped, or it could land after the final text.
+        # A draft that may already have reached the server is never skipped, because it could then
+        # appear after the final text.
         optional = event.draft and not queued.from_earlier_start
         if optional and (queued.outdated or not self.rate_estimator.allows_draft(opening=True)):
             await self._mark_sent(queued, None)

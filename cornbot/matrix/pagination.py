@@ -43,7 +43,7 @@ async def room_pages(
 
 
 def room_reader(client: Client, room: RoomId) -> Callable[[Query], Awaitable[Json]]:
-    """A `get_messages` for `room_pages` that tries each request once."""
+    """Return a `get_messages` function for `room_pages`. Its requests are not retried."""
     return lambda query: client.request("GET", "rooms", room, "messages", query=query)
 
 

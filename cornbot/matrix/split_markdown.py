@@ -13,8 +13,9 @@ from cornbot.core.ids import Json
 from cornbot.matrix.markdown_parser import parse
 from cornbot.matrix.render import normalise, render
 
-# An event holds 65,536 bytes. Of those, 8 KiB are kept for relations, markers and an edit's
-# fallback; base64 takes a quarter of the rest, and the server's own fields some more.
+# An event may have 65,536 bytes. Of those, 8 KiB are reserved for relations, metadata and an edit's
+# fallback text. In an encrypted event, base64 takes a quarter of the rest. The server also adds
+# fields of its own.
 CONTENT_BYTES = 40_000
 _LONGEST_PART = 16_000
 # No text this short can render to more than CONTENT_BYTES.

@@ -172,7 +172,8 @@ def deliveries_of(
             live=not history,
             delayed=delayed or timing.is_late(raw),
             age_s=timing.age_s(raw) + (waited_s if index >= len(gap) else 0),
-            # Until the invitation has been found, what seems to be history may yet follow it.
+            # If the invitation has not been found yet, a gap event that looks like history may turn
+            # out to be newer than the invitation. So it is not recorded as seen.
             tracked=invited or not (history and index < len(gap)),
             boundary=history or joins,
         )

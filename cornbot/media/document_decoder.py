@@ -56,7 +56,7 @@ def _read(data: bytes) -> Iterable[str]:
 
 def _read_zip(data: bytes) -> Iterable[str]:
     archive = zipfile.ZipFile(io.BytesIO(data))
-    # A file that understates its sizes runs into the limit on memory instead.
+    # A file that lies about its sizes passes this check, but the memory limit then stops it.
     if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_MIB * 2**20:
         raise UnreadableError(
             f"It unpacks to more than the limit of {_MAX_UNPACKED_MIB} MiB. Send a smaller one."
@@ -254,7 +254,7 @@ def _read_epub(archive: zipfile.ZipFile) -> Iterator[str]:
     package = _parse_xml(archive, package_path)
     addresses = {item.get("id"): item.attrib["href"] for item in package.iterfind(".//{*}item")}
     encrypted = set()
-    # Books without copy protection may list their fonts here.
+    # This file alone does not mean copy protection, because it may list only the book's fonts.
     if "META-INF/encryption.xml" in archive.namelist():
         references = _parse_xml(archive, "META-INF/encryption.xml").findall(".//{*}CipherReference")
         encrypted = {unquote(reference.get("URI", "")) for reference in references}

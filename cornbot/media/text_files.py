@@ -7,7 +7,7 @@ from dataclasses import replace
 from cornbot.core.text_decoding import DecodedText, decode_text
 from cornbot.media.errors import UnreadableError
 
-# A line ending in UTF-32 takes eight bytes, and becomes one character.
+# The worst case is CRLF in UTF-32, which takes eight bytes and is decoded as one character.
 _USUAL_BYTES_PER_CHAR, _MAX_BYTES_PER_CHAR = 2, 8
 _MIN_SAMPLE_BYTES = 65_536
 _NOT_TEXT = (
@@ -21,7 +21,8 @@ def read_text(data: bytes, limit: int) -> DecodedText:
 
     Raises UnreadableError for binary data. Call it in a thread, as `decode_text` can be slow.
     """
-    # Decoding holds the GIL, which delays other rooms, so it first tries what is usually enough.
+    # Decoding holds the GIL, which delays other rooms. So decode a short sample first, and a longer
+    # one only if that was not enough.
     for bytes_per_char in (_USUAL_BYTES_PER_CHAR, _MAX_BYTES_PER_CHAR):
         size = max(_MIN_SAMPLE_BYTES, bytes_per_char * (limit + 2))
         is_whole = len(data) <= size

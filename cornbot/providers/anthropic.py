@@ -50,7 +50,8 @@ _STREAM_STATUSES = {
 }
 _MODELS_API_TIMEOUT_S = 5.0
 _DEFAULT_OUTPUT_TOKENS = 8192
-# Some models accept five times as much. Paying for that on every turn is the operator's choice.
+# Some models accept a prompt five times this size. That makes every turn cost more, so the operator
+# has to ask for it with `context_tokens`.
 _DEFAULT_PROMPT_TOKENS = 200_000
 
 
@@ -222,7 +223,7 @@ def _messages(prompt: Prompt, cache_mark: Json) -> list[Json]:
                 messages[-1]["content"][-1] |= cache_mark
             user = list(_question_blocks(entry))
         else:
-            # Only the answer being written needs its thinking back.
+            # Thinking blocks are sent back only for the steps of the current answer.
             blocks = list(_step_blocks(entry, with_thinking=index >= start))
             messages.append({"role": "assistant", "content": blocks})
             user = [

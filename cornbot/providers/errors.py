@@ -19,7 +19,7 @@ from cornbot.core.executor_types import Model
 # What reading a stream raises when the server speaks some other protocol.
 GARBLED = (ValueError, KeyError, IndexError, TypeError, AttributeError, RecursionError)
 
-# As a `retry_after`, this is longer than the runtime waits, so it goes to the fallback at once.
+# A `retry_after` that is longer than the runtime will wait, so it tries the fallback model at once.
 _NOT_SOON_S = 3600.0
 _LONGEST_QUOTE = 300
 _LONGEST_REASON = 4000

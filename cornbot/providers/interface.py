@@ -55,7 +55,7 @@ class RawCall:
 
 @dataclass(slots=True)
 class Output:
-    """All of a model call's output but its text, filled in as the stream is read."""
+    """Everything that a model call returns except its text. It is filled in during the stream."""
 
     finish: Finish | None = None
     """Still None if the stream broke off."""

@@ -26,7 +26,7 @@ _LONGEST_ANSWER = 1_000_000
 
 
 class ModelCaller:
-    """The model calls of one turn. `text`, `output` and `usage` are those of the latest."""
+    """Makes the model calls of one turn. `text`, `output` and `usage` describe the latest call."""
 
     def __init__(self, provider: Provider, clock: Clock, turn: Turn, takes_tools: bool) -> None:
         self._provider = provider
@@ -172,7 +172,8 @@ def _usage(prompt: Prompt, output: Output, generated: list[str]) -> Usage:
         truncation.preamble_tokens(prompt.system, prompt.tools) + truncation.size(prompt.dialogue)
     )
     written = output.completion_tokens
-    # The count in an unfinished stream is from its start: Anthropic says 1 until the end.
+    # Estimate the count if the stream did not finish, because the reported one is too low.
+    # Anthropic, for example, reports 1 output token until the stream ends.
     if not written or output.finish is None:
         calls = (call.name + call.arguments for call in output.calls)
         written = max(written, text_tokens("".join([*generated, *calls])))

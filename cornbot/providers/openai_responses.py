@@ -112,7 +112,7 @@ def _input(prompt: Prompt) -> Iterator[Json]:
         if isinstance(entry, Question):
             yield {"type": "message", "role": "user", "content": list(_content_parts(entry))}
             continue
-        # Only the answer being written needs its reasoning back.
+        # Reasoning is sent back only for the steps of the current answer.
         replayed = _replayed_items(entry) if index >= start else []
         yield from replayed or _plain_items(entry)
         for call in entry.calls:

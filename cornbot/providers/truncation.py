@@ -43,10 +43,11 @@ def size(dialogue: Sequence[Entry]) -> int:
 
 
 def calibration_sample(prompt: Prompt, output: Output) -> Json:
-    """Return the fields of a stored step from which `tokens.calibration` learns.
+    """Return the estimated and the reported prompt size, to be stored with the step.
 
-    They are empty if the server's count says nothing about text: when the prompt has pictures, or
-    when the count is too low to be true. Old versions of Ollama do not count a cached prefix.
+    `token_estimates.calibration` uses these to correct later estimates. The result is empty if the
+    prompt has pictures, or if the server's count is too low to be true. (Old versions of Ollama do
+    not count a cached prefix.)
     """
     if any(isinstance(entry, Question) and entry.images for entry in prompt.dialogue):
         return {}

@@ -61,7 +61,11 @@ def monthly_budgets(settings: Settings) -> list[MonthlyBudget]:
 
 
 def uncounted_by_budgets(settings: Settings) -> list[str]:
-    """Return the tables whose cost a monthly budget would miss. This may load the price list."""
+    """Return the configuration tables whose cost a monthly budget cannot count.
+
+    These are the models without a known price, and the voice, speech and image services that are
+    not local. This may load the price list, which blocks.
+    """
     if all(budget.kind == "model" for budget in monthly_budgets(settings)):
         return []
     services = {"voice": settings.voice, "speech": settings.speech, "images": settings.images}

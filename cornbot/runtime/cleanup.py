@@ -12,7 +12,7 @@ _BATCH = 100
 
 
 async def fail_abandoned_runs(env: Environment, *, every: bool) -> None:
-    """Fail the runs whose lease has expired. With `every`, fail all that have not ended."""
+    """Fail the runs whose lease has expired. If `every` is true, fail every unfinished run."""
     if count := await env.db.write(lambda tx: runs.interrupt_expired(tx, every=every)):
         log.info("Ended %d run(s) whose process had stopped", count)
 

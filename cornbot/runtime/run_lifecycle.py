@@ -70,12 +70,16 @@ class RunHandle(ABC):
         self.task.add_done_callback(lambda _: self._claim_decided.set())
 
     async def claimed(self) -> bool:
-        """Return True once the run is stored, or False once it has closed without a claim."""
+        """Wait for the claim. Return True if it was made, or False if the run ended without it."""
         await self._claim_decided.wait()
         return self._is_claimed
 
     async def ended(self) -> Run | None:
-        """Return the ended run, or None if it lost its claim, lease, worker or process."""
+        """Wait for the run to end, and return it.
+
+        Returns None if no end state was stored, for example because another run holds the session,
+        the lease or the worker was lost, or this process is stopping.
+        """
         await asyncio.wait([self.task])
         return None if self.task.cancelled() else self.task.result()
 

@@ -157,7 +157,8 @@ class TurnRunner:
         self.watchdog.record_output(ends_request=line.durable)
         self._stopwatch.mark("first_chunk")
         writer.append(line)
-        # An executor with a session of its own must not get ahead of what is stored.
+        # An executor that keeps its own session must not continue until its durable message is
+        # stored, or a crash would leave it with a history that cornbot lacks.
         if (line.durable and self._executor_has_session) or writer.backlog > _MAX_UNFLUSHED_LINES:
             await writer.flush()
         # Lets the cancel take effect, even if the executor never waits for anything.

@@ -73,10 +73,10 @@ class Watchdog:
         )
 
     def wrap_tool(self, tool: Tool, before: Callable[[], Awaitable[None]], limit: int) -> Tool:
-        """Return the tool as an executor gets it.
+        """Wrap a tool so that the time it takes does not count as the model's silence.
 
-        The turn gives up its slot while the tool runs. `before` is awaited first, exceptions
-        become error results, and the output is cut to `limit` bytes.
+        The turn releases its `max_concurrent` slot while the tool runs. `before` is awaited first,
+        exceptions become error results, and the output is cut to `limit` bytes.
         """
 
         async def run(call: ToolCall) -> ToolResult:

@@ -20,7 +20,7 @@ M = TypeVar("M", Entry, Message)
 # The ids of two special messages: the archive excerpt that a continued conversation starts from,
 # and the summary of its earlier messages.
 ARCHIVE_EXCERPT_ID, SUMMARY_ID = MessageId("framing"), MessageId("summary")
-# The id of the message that holds the prompt parts which stand beside the question.
+# The id of the message that is inserted just before the question, with this turn's extra context.
 TURN_CONTEXT_ID = MessageId("turn-context")
 
 _ARCHIVE_EXCERPT = (

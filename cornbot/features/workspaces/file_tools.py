@@ -30,7 +30,8 @@ def read_file(
     wanted = "".join(lines[offset - 1 :][:limit]).encode()
     text = wanted[:max_bytes].decode(errors="ignore")
     if len(wanted) > max_bytes:
-        # Count the complete lines. With the dot, the last line is always an incomplete one.
+        # Count the complete lines. The added dot makes sure that the text ends in an incomplete
+        # line, so exactly one line has to be subtracted.
         if whole := len(f"{text}.".splitlines()) - 1:
             text = "".join(lines[offset - 1 :][:whole])
             return f"{text}\n[cut: {path} has {size:,} bytes. Go on with offset {offset + whole}.]"

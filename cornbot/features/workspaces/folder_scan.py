@@ -21,7 +21,7 @@ MAX_ENTRIES = 20_000
 MAX_SKILLS = 200
 MAX_INSTRUCTION_FILES = 50
 INSTRUCTION_BYTES = 32 * 2**10
-"""For all AGENTS.md files together. More would crowd a small model's context."""
+"""The limit for all AGENTS.md files together. More would crowd a small model's context."""
 FILE_BYTES = 2**20
 _SKILL_FOLDERS = (".agents/skills", ".claude/skills")
 
@@ -42,7 +42,10 @@ class Scan:
         return any(_stamp(path) != stamp for path, stamp in self.stamps.items())
 
     def watch(self, path: Path) -> None:
-        """Store a file's stamp. Call it before reading, so that no change is missed."""
+        """Record a file's inode, size and change time, for `is_stale`.
+
+        Call this before reading the file, so that no change is missed.
+        """
         self.stamps[path] = _stamp(path)
 
 
@@ -58,7 +61,8 @@ def scan(folder: WorkspaceFolder, environ: Mapping[str, str]) -> Scan:
 def servers_text(folder: WorkspaceFolder) -> str | None:
     """Return the text of `.mcp.json`, or None if there is none. This blocks."""
     name = config.FILE_NAME
-    # While a shell command runs, the sandbox puts an empty folder where this file is missing.
+    # If this file is missing, the sandbox puts an empty folder in its place while a shell command
+    # runs. So a folder counts as no file.
     if not os.path.lexists(folder.root / name) or os.path.isdir(folder.root / name):  # noqa: PTH112
         return None
     data, size = replace(folder, hidden=frozenset()).read(name, FILE_BYTES)
@@ -69,7 +73,7 @@ def servers_text(folder: WorkspaceFolder) -> str | None:
 
 def _instructions(folder: WorkspaceFolder, found: Scan) -> None:
     found.watch(folder.root)
-    # The top one is looked for by name, in case the folder is too large to be listed whole.
+    # Look for the top-level AGENTS.md by name, because a very large folder is not listed in full.
     paths = ["AGENTS.md"] if os.path.lexists(folder.root / "AGENTS.md") else []
     notes, seen = [], 0
     try:

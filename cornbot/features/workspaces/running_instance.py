@@ -28,7 +28,8 @@ from cornbot.features.workspaces.status_and_snapshot_queries import WorkspaceSta
 log = logging.getLogger(__name__)
 
 _WATCH_S = 2.0
-# Sessions in use are told of a change at once, and the rest at their next turn.
+# A session that was used within this time is told of a change at once. Other sessions are told at
+# their next turn.
 _IN_USE_S = 900
 _MAX_NOTICES_AT_ONCE = 5
 

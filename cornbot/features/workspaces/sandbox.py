@@ -157,7 +157,10 @@ class Sandbox:
 
 
 def _is_alive(first: int) -> bool:
-    """Whether a sandbox still has processes. Its first process is the last to become a zombie."""
+    """Whether a sandbox still has processes, given the pid of its first process.
+
+    Only that process is checked, because it is the last one in the sandbox to end.
+    """
     try:
         return Path(f"/proc/{first}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
     except OSError:

@@ -23,7 +23,7 @@ class BindingStatus:
     name: str
     status: WorkspaceStatus
     binding: Binding | None
-    """The session's workspace and snapshot. None unless it is of this workspace and generation."""
+    """The session's stored binding. None if it has none for this workspace's newest generation."""
 
     @property
     def pinned(self) -> str | None:

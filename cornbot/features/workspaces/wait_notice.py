@@ -13,7 +13,7 @@ from cornbot.matrix.render import escape_markdown
 
 
 def show(tx: Tx, turn: TurnContext, workspace: str) -> None:
-    """Post the notice, unless the turn has no room or its run has lost the session."""
+    """Post the notice, unless the turn has no room or its run no longer holds the claim."""
     if turn.session.room_id and sessions.get(tx, turn.session.key).active_run == turn.run_id:
         name, slot = escape_markdown(workspace), _slot(turn.message_id)
         text = f"Waiting for the workspace {name} to start. I will answer then. `!stop` cancels."

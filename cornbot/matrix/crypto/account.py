@@ -65,7 +65,8 @@ class Account:
             user_id=self.user_id,
             device_id=self.device_id,
             account=machine.pickle(),
-            # This copy goes to secret storage. It has no one-time keys, so it decrypts nothing old.
+            # This copy goes to secret storage. It has no one-time keys, so it cannot be used to
+            # decrypt old messages.
             bare_account=machine.pickle(),
             device_keys=machine.device_keys(),
             fallback_key=None,

@@ -230,7 +230,7 @@ class RoomDecryptor:
         creator = await self._find_creator_device(key, key.owner, hurry)
         if not (creator and creator.cross_signed):
             raise Undecryptable(_NOT_SIGNED)
-        # Remembered, so that history stays readable after the device has logged out.
+        # Store the result, so that history stays readable after the device has logged out.
         await self._db.write(lambda tx: room_keys.mark_cross_signed(tx, key))
         self._backup.due.set()
 

@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 FEDERATION_WAIT_MS = 5000
 _USERS_KEPT = 20_000
 _USERS_PER_QUERY = 100
-# The sync reports changes. This limit matters only if a server fails to report one.
+# How long a device list stays cached. /sync normally reports each change, so this matters only if a
+# server fails to report one.
 _FRESH_S = 3600
 _RETRY_S = 30
 _CHANGED = float("-inf")

@@ -53,7 +53,7 @@ class _OutboundSession:
     shared_history: bool
     ratchet: GroupSession = field(default_factory=GroupSession)
     device_lists: Mapping[str, DeviceList] | None = None
-    """The device lists when the key was last shared. Until they change, no device needs it."""
+    """The device lists when the key was last shared. If they are unchanged, nothing is sent."""
     shares: dict[tuple[str, str, str], Share] = field(default_factory=dict)
     tried: set[Share] = field(default_factory=set)
     withheld_from: set[Device] = field(default_factory=set)

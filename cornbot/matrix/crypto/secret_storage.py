@@ -24,7 +24,7 @@ _DEFAULT_KEY = "m.secret_storage.default_key"
 
 
 class SecretStorage:
-    """Secret storage with a key that opens it. Get one from `unlock` or `create`."""
+    """The account's secret storage, opened with its key. Get one from `unlock` or `create`."""
 
     def __init__(self, client: Client, key_id: str, key: bytes) -> None:
         self._client = client

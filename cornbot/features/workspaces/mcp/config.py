@@ -130,7 +130,7 @@ def launches(text: str, environ: Mapping[str, str], root: Path) -> list[Launch]:
     result = []
     for written in servers.values():
         entry = written if isinstance(written, dict) else {"command": written}
-        # An "env" that is a list of NAME=value reads like the start of a command line.
+        # If "env" is a list of NAME=value strings, treat them as the first words of the command.
         command = [word for key in ("env", "command", "args") for word in texts(entry.get(key))]
         table = entry["env"] if isinstance(entry.get("env"), dict) else {}
         env = [(name, value) for name in table for value in texts(table[name])]

@@ -176,7 +176,7 @@ class Connection:
         return Resource("server", name, text, digest=self._entry.digest, tools=offered, note=note)
 
     def _mask(self, value: Any) -> Any:
-        """Mask credentials, since a server may quote its token, as a default for example."""
+        """Mask credentials, since a server may quote its token, for example as a default value."""
         if isinstance(value, dict):
             return {
                 k: v if k in _STRUCTURE and not isinstance(v, dict) else self._mask(v)

@@ -30,16 +30,22 @@ from cornbot.features.memory import question_parsing, tokenizer
 from cornbot.features.openai_api.chat_request import ChatRequest, read_conversation
 from cornbot.features.reminders import schedule, time_zones
 from cornbot.features.speech.spoken_text import to_spoken_text
-from cornbot.features.web import link_parsing_and_allowlist
+from cornbot.features.web import conversation_links
 from cornbot.features.webhooks.routes import NewMessage
 from cornbot.features.workspaces import skill_file_parser
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.mcp import config as mcp_config
 from cornbot.features.workspaces.mcp.tool_schemas import offered
-from cornbot.matrix import events, sync_batch
+from cornbot.matrix import events, sync_room_updates
 from cornbot.matrix.render import escape_markdown, render
 from cornbot.matrix.split_markdown import split
-from cornbot.providers import errors, strip_reasoning, tool_calls, tool_calls_in_text, tool_schemas
+from cornbot.providers import (
+    errors,
+    strip_reasoning,
+    tool_call_runner,
+    tool_calls_in_text,
+    tool_schemas,
+)
 from cornbot.route_types import ApiError, parse_body
 from cornbot.runtime.normalize_output import normalize
 
@@ -78,9 +84,11 @@ def parse_archive(text):
 
 def parse_sync(case):
     part, flags, gap = case
-    update = sync_batch.RoomUpdate("!room", part, *flags)
-    update.gap_start(inputs.BOT), sync_batch.inviter_of(part, inputs.BOT)
-    sync_batch.deliveries_of(update, sync_batch.Timing(inputs.BOT, NOW.timestamp(), 86_400), gap)
+    update = sync_room_updates.RoomUpdate("!room", part, *flags)
+    update.gap_start(inputs.BOT), sync_room_updates.inviter_of(part, inputs.BOT)
+    sync_room_updates.deliveries_of(
+        update, sync_room_updates.Timing(inputs.BOT, NOW.timestamp(), 86_400), gap
+    )
 
 
 def render_markdown(text):
@@ -98,9 +106,9 @@ def index_message(text):
 
 
 def parse_links(text):
-    known = link_parsing_and_allowlist.KnownAddresses()
+    known = conversation_links.KnownAddresses()
     known.add_typed(text)
-    known.add_given(link_parsing_and_allowlist.links_to_read(text))
+    known.add_given(conversation_links.links_to_read(text))
     known.find(text)
 
 
@@ -128,12 +136,12 @@ def parse_completion(data):
 
 def parse_call(text):
     tool = Tool("find", "", {"properties": {"query": {"type": "array"}}}, run=None)
-    list(tool_calls.parse(tool_calls_in_text.parse(text, {"find": tool}), taken=()))
+    list(tool_call_runner.parse(tool_calls_in_text.parse(text, {"find": tool}), taken=()))
 
 
 def parse_reasoning(case):
     text, size = case
-    answer = strip_reasoning.AnswerText()
+    answer = strip_reasoning.ReasoningStripper()
     for start in range(0, len(text), size):
         answer.feed(text[start : start + size])
     answer.end(), answer.whole()

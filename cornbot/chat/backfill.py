@@ -15,7 +15,6 @@ from dataclasses import replace
 from functools import partial
 
 from cornbot.chat import message_parsing
-from cornbot.chat.erasure import forgotten_check
 from cornbot.chat.events_to_transcript import (
     Clears,
     EventConverter,
@@ -23,6 +22,7 @@ from cornbot.chat.events_to_transcript import (
     since_clear,
     thread_of,
 )
+from cornbot.chat.message_erasure import forgotten_check
 from cornbot.command_types import CommandTable
 from cornbot.config.access import may_chat
 from cornbot.config.live_settings import LiveSettings
@@ -34,9 +34,9 @@ from cornbot.core.retry import is_temporary, retrying
 from cornbot.core.session_types import Entry, Session, session_key
 from cornbot.db import (
     erased_events,
+    notice_thread_roots,
     outbox,
     queue,
-    recent_notices,
     replies,
     sessions,
     transcript,
@@ -249,7 +249,7 @@ def _fill_from_store(key: SessionKey, room: RoomId, root: EventId, tx: Tx) -> bo
 
     It is possible if the bot received the root live, because it then received every reply live too.
     """
-    if (sent_by_bot := recent_notices.sent_by_bot(tx, root)) is not None:
+    if (sent_by_bot := notice_thread_roots.sent_by_bot(tx, root)) is not None:
         sessions.mark_backfilled(tx, key)
         if sent_by_bot:
             sessions.mark_bot_addressed(tx, key)

@@ -15,7 +15,7 @@ from cornbot.feature_set import FeatureSet
 from cornbot.matrix.render import escape_markdown
 from cornbot.providers.answer_notices import WITHOUT_TOOLS
 from cornbot.runtime.model_access_and_queues import Models
-from cornbot.sessions import history, preferences
+from cornbot.sessions import history_window, preferences
 
 
 class CoreCommands:
@@ -120,13 +120,15 @@ class CoreCommands:
         await self._backfill.prepare(call.session)
 
         def describe(tx: Tx) -> str:
-            stored = history.read(tx, key, size)
+            stored = history_window.read(tx, key, size)
             session = stored.session
-            used = sum(map(entry_tokens, [*history.head(session), *stored.entries]))
+            used = sum(map(entry_tokens, [*history_window.head(session), *stored.entries]))
             used += text_tokens(preferences.system_prompt(tx, settings, session))
             used = round(used * calibration(stored.entries, model.as_model(label)))
             waiting = queue.count_waiting(tx, key)
-            has_tools = takes_tools and not history.tools_were_refused(stored.entries, model.name)
+            has_tools = takes_tools and not history_window.tools_were_refused(
+                stored.entries, model.name
+            )
             found = [
                 None if has_tools else f"The model {WITHOUT_TOOLS}",
                 f"Length: about {min(used, size):,} of {size:,} tokens" if size else None,

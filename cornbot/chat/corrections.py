@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from cornbot.chat import stopping, streaming
 from cornbot.chat.attachment_label_parsing import corrected
-from cornbot.chat.erasure import erase_messages
+from cornbot.chat.message_erasure import erase_messages
 from cornbot.chat.message_parsing import ParsedMessage
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey
 from cornbot.core.session_types import Entry, Session, session_key

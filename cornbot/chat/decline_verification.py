@@ -7,7 +7,6 @@ answer, the other person's client would wait for ten minutes.
 from cornbot.config.access import may_chat
 from cornbot.config.live_settings import LiveSettings
 from cornbot.core.ids import RoomId, UserId, derived_id
-from cornbot.core.session_types import Session, session_key
 from cornbot.db import outbox, rooms, sessions
 from cornbot.db.interface import Database, Tx
 from cornbot.db.outbox import Outgoing
@@ -21,7 +20,7 @@ def decline_in_room(tx: Tx, bot: UserId, request: VerificationRequest, age_s: fl
     """Queue a cancel and a notice, unless the request has expired or is for someone else."""
     if request.to != bot or age_s > decline_verification.REQUEST_LIFETIME_S:
         return
-    session = _main_timeline(tx, request.room)
+    session = sessions.main_session(tx, request.room)
     relation = {"rel_type": "m.reference", "event_id": request.id}
     cancel = Outgoing(
         derived_id("cancel", request.id),
@@ -45,7 +44,9 @@ async def notify_in_direct_chat(
         for room in rooms.joined(tx):
             if may_chat(settings.current.access, user, room) and _is_direct(tx, room, bot, user):
                 txn_id = derived_id("verify", user, transaction_id)
-                posting.notify(tx, _main_timeline(tx, room), txn_id, decline_verification.NOTICE)
+                posting.notify(
+                    tx, sessions.main_session(tx, room), txn_id, decline_verification.NOTICE
+                )
                 return
 
     await db.write(notify)
@@ -58,9 +59,3 @@ def _is_direct(tx: Tx, room_id: RoomId, bot: UserId, user: UserId) -> bool:
     # The rooms that the bot creates are segments, topics and spaces.
     creation = rooms.state(tx, room_id, "m.room.create")
     return creation is not None and creation[0] != bot
-
-
-def _main_timeline(tx: Tx, room: RoomId) -> Session:
-    key = session_key(room, None)
-    sessions.ensure(tx, key, room, None)
-    return sessions.get(tx, key)

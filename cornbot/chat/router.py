@@ -24,7 +24,7 @@ from cornbot.config.access import may_chat
 from cornbot.config.live_settings import LiveSettings
 from cornbot.core.ids import EventId, RoomId, SessionKey, UserId, derived_id
 from cornbot.core.session_types import session_key
-from cornbot.db import outbox, queue, recent_notices, replies, rooms, sessions, transcript
+from cornbot.db import notice_thread_roots, outbox, queue, replies, rooms, sessions, transcript
 from cornbot.db.interface import Tx
 from cornbot.db.queue import ItemKind, QueuedCommand, QueuedMessage, QueueItem
 from cornbot.feature_set import FeatureSet
@@ -44,7 +44,7 @@ from cornbot.matrix.events import (
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.posting_permission import resume_waiting_work
 from cornbot.matrix.room_state_view import Room
-from cornbot.matrix.sync_batch import LATE_AFTER_S
+from cornbot.matrix.sync_room_updates import LATE_AFTER_S
 
 log = logging.getLogger(__name__)
 _RECENT_S = 7 * 86400
@@ -79,7 +79,7 @@ class Router:
             isinstance(event, RoomMessage) and event.msgtype == "m.notice" and not event.thread
         )
         if incoming.live and is_notice:
-            recent_notices.add(tx, event.id, sent_by_bot=own)
+            notice_thread_roots.add(tx, event.id, sent_by_bot=own)
         if not incoming.live:
             self._note_history(tx, incoming)
         elif isinstance(event, Redaction):

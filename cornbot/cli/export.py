@@ -29,10 +29,10 @@ def command(config: Path | None, user: str, out: Path) -> None:
 
     from cornbot.config import load_settings
     from cornbot.core.clock import Clock
-    from cornbot.daemon.export_and_forget_cli import open_for_reading
+    from cornbot.daemon.personal_data_commands import open_for_reading
     from cornbot.db.chown import restoring_owner
     from cornbot.feature import EraseUser
-    from cornbot.features.personal_data import forget_target_and_preview
+    from cornbot.features.personal_data import forget_preview
 
     settings, clock = load_settings(config, storage_only=True), Clock()
     now = datetime.fromtimestamp(clock.now(), UTC)
@@ -43,7 +43,7 @@ def command(config: Path | None, user: str, out: Path) -> None:
 
     async def collect() -> tuple[UserId, Mapping[str, Sequence[Json]]]:
         async with open_for_reading(settings, clock) as app:
-            subject = await forget_target_and_preview.parse_subject(app, user)
+            subject = await forget_preview.parse_subject(app, user)
             if not isinstance(subject, EraseUser):
                 raise ConfigError(f'{user} is a room. Name a person, as "@name:example.org".')
             return subject.user, await app.features.export(subject.user)
@@ -51,7 +51,7 @@ def command(config: Path | None, user: str, out: Path) -> None:
     with restoring_owner(settings):
         user_id, data = asyncio.run(collect())
     if not any(data.values()):
-        raise forget_target_and_preview.unknown_id_error(user_id)
+        raise forget_preview.unknown_id_error(user_id)
     header = {"cornbot_export": 1, "user": user_id, "time": now.isoformat(timespec="seconds")}
     _write_privately(out, json.dumps({**header, **data}, ensure_ascii=False, indent=2) + "\n")
     counts = (f"{kind.replace('_', ' ')}: {len(rows):,}" for kind, rows in data.items() if rows)

@@ -22,17 +22,17 @@ def command(config: Path | None, yes: bool, user_or_room: str) -> None:
 
     from cornbot.config import load_settings
     from cornbot.core.clock import Clock
-    from cornbot.daemon.export_and_forget_cli import forget, open_for_reading
+    from cornbot.daemon.personal_data_commands import forget, open_for_reading
     from cornbot.db.chown import restoring_owner
-    from cornbot.features.personal_data import forget_target_and_preview
-    from cornbot.features.personal_data.erasure_and_retention import Subject, id_of
+    from cornbot.features.personal_data import forget_preview
+    from cornbot.features.personal_data.data_erasure import Subject, id_of
 
     settings, clock = load_settings(config, storage_only=True), Clock()
 
     async def preview() -> tuple[Subject, dict[str, int]]:
         async with open_for_reading(settings, clock) as app:
-            subject = await forget_target_and_preview.parse_subject(app, user_or_room)
-            return subject, await forget_target_and_preview.count_stored(app, subject)
+            subject = await forget_preview.parse_subject(app, user_or_room)
+            return subject, await forget_preview.count_stored(app, subject)
 
     with restoring_owner(settings):
         subject, counts = asyncio.run(preview())
@@ -44,7 +44,7 @@ def command(config: Path | None, yes: bool, user_or_room: str) -> None:
             raise CornbotError("Nothing was erased. Answer yes, or pass --yes.")
         asyncio.run(forget(settings, clock, subject))
     click.echo(f"Erased {name}. These are out of cornbot's reach:")
-    for place in forget_target_and_preview.out_of_reach(settings, subject):
+    for place in forget_preview.out_of_reach(settings, subject):
         click.echo(f"  - {printable(place)}")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from cornbot.cli.options import checked_settings, config_option, log_level_option
-from cornbot.cli.signals_and_gc import startup
+from cornbot.cli.startup_tuning import startup
 
 
 @click.command("run")

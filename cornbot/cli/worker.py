@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from cornbot.cli.options import checked_settings, config_option, log_level_option
-from cornbot.cli.signals_and_gc import startup
+from cornbot.cli.startup_tuning import startup
 from cornbot.core.errors import ConfigError
 
 

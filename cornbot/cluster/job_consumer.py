@@ -5,7 +5,7 @@ import logging
 from procrastinate import App
 
 from cornbot.chat.final_reply import post_reply
-from cornbot.cluster import queries
+from cornbot.cluster import remote_run_queries
 from cornbot.cluster.remote_tools import additions_from_gateway
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import RunId
@@ -59,7 +59,7 @@ class JobConsumer:
             log.warning("The run %s is left until its lease expires: %s", run_id, error)
 
     async def _execute(self, run_id: RunId) -> None:
-        waiting = await self._db.read(lambda tx: queries.find(tx, run_id))
+        waiting = await self._db.read(lambda tx: remote_run_queries.find(tx, run_id))
         if waiting is None:
             return
         additions = additions_from_gateway(self._db, self._env.clock, run_id, waiting.additions)
@@ -76,11 +76,11 @@ class JobConsumer:
 
     def _commit(self, tx: Tx, run: Run) -> None:
         post_reply(self._env.settings, tx, run)
-        queries.remove(tx, run.id)
+        remote_run_queries.remove(tx, run.id)
         job_queue.finish(tx, run.session, run.id)
 
 
 def _interrupt_if_active(tx: Tx, run_id: RunId) -> None:
     """Interrupt the run now, so that the gateway need not wait for its lease to expire."""
-    if queries.is_active(tx, run_id):
+    if remote_run_queries.is_active(tx, run_id):
         runs.interrupt(tx, run_id)

@@ -12,7 +12,7 @@ import asyncio
 from dataclasses import replace
 from functools import partial
 
-from cornbot.cluster import queries
+from cornbot.cluster import remote_run_queries
 from cornbot.cluster.remote_tools import RemoteToolServer
 from cornbot.core.errors import Refused, TurnError
 from cornbot.core.run_types import Run, RunRequest, RunStatus
@@ -112,7 +112,7 @@ class RemoteRun(RunHandle):
 
     def _queue_job(self, tx: PostgresTx) -> None:
         if not self._failure:
-            queries.add(tx, self._request, self._tool_server.describe())
+            remote_run_queries.add(tx, self._request, self._tool_server.describe())
             job_queue.defer(tx, self._request.session, self.run_id, self._worker)
 
     async def _do_gateway_work(self, session: Session, changed: asyncio.Event) -> None:
@@ -122,7 +122,11 @@ class RemoteRun(RunHandle):
                 await self._extensions.prepare_history(session)
                 await self._collect_additions()
                 await self._db.write(
-                    lambda tx: self._queue_job(tx) if queries.is_active(tx, self.run_id) else None
+                    lambda tx: (
+                        self._queue_job(tx)
+                        if remote_run_queries.is_active(tx, self.run_id)
+                        else None
+                    )
                 )
             if self._tool_server.tools and not self._failure:
                 await self._tool_server.serve(self._db)
@@ -149,20 +153,22 @@ class RemoteRun(RunHandle):
         run = runs.find(tx, self.run_id)
         if run is None or run.status.ended:
             return run, False
-        return run, not self._is_taken(tx) or queries.lease_expired(tx, self.run_id)
+        return run, not self._is_taken(tx) or remote_run_queries.lease_expired(tx, self.run_id)
 
     def _is_taken(self, tx: Tx) -> bool:
         """Whether a worker has taken the active run, and the lease with it."""
-        return not job_queue.is_waiting(tx, self.run_id) and queries.exists(tx, self.run_id)
+        return not job_queue.is_waiting(tx, self.run_id) and remote_run_queries.exists(
+            tx, self.run_id
+        )
 
     def _renew_or_end(self, tx: Tx, overdue: bool) -> Run | None:
         """Renew the lease of a run that still waits, or end a run that cannot go on."""
         assert self._lease
         run_id = self.run_id
-        if not queries.is_active(tx, run_id):
+        if not remote_run_queries.is_active(tx, run_id):
             pass
         elif self._is_taken(tx):
-            if queries.lease_expired(tx, run_id):
+            if remote_run_queries.lease_expired(tx, run_id):
                 runs.interrupt(tx, run_id)
         elif runs.status(tx, run_id) is RunStatus.CANCELLING:
             return self._end(tx, RunStatus.CANCELLED, None)
@@ -175,7 +181,7 @@ class RemoteRun(RunHandle):
 
     def _end(self, tx: Tx, status: RunStatus, error: str | None) -> Run:
         transcript.append(tx, self._request.session, self._request.inputs)
-        queries.remove(tx, self.run_id)
+        remote_run_queries.remove(tx, self.run_id)
         run = runs.end(tx, self.run_id, status, "", error)
         self._on_commit(tx, run)
         return run

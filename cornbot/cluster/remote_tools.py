@@ -9,7 +9,7 @@ import logging
 from dataclasses import asdict
 from functools import partial
 
-from cornbot.cluster import queries
+from cornbot.cluster import remote_run_queries
 from cornbot.core.clock import Clock
 from cornbot.core.errors import where_raised
 from cornbot.core.executor_types import Tool, ToolCall, ToolResult
@@ -41,13 +41,15 @@ class RemoteToolServer:
 
     async def serve(self, db: Database) -> None:
         """Answer the worker's calls, until cancelled."""
-        read_calls = partial(queries.unanswered_calls, run_id=self._run_id)
-        with db.signals.listen(queries.calls_topic(self._run_id)) as called:
+        read_calls = partial(remote_run_queries.unanswered_calls, run_id=self._run_id)
+        with db.signals.listen(remote_run_queries.calls_topic(self._run_id)) as called:
             while await called.wait():
                 called.clear()
                 for key, call in (await db.read(read_calls)).items():
                     result = await self._run(call)
-                    await db.write(partial(queries.set_call_result, key=key, result=result))
+                    await db.write(
+                        partial(remote_run_queries.set_call_result, key=key, result=result)
+                    )
 
     async def _run(self, call: ToolCall) -> ToolResult:
         try:
@@ -65,11 +67,11 @@ def additions_from_gateway(
     async def run(call: ToolCall) -> ToolResult:
         key, deadline = new_id("call"), clock.monotonic() + _RESULT_TIMEOUT_S
         with db.signals.listen(key) as answered:
-            await db.write(lambda tx: queries.add_call(tx, key, run_id, call))
+            await db.write(lambda tx: remote_run_queries.add_call(tx, key, run_id, call))
             while clock.monotonic() < deadline:
                 await clock.wait(answered, deadline - clock.monotonic())
                 answered.clear()
-                if result := await db.read(lambda tx: queries.call_result(tx, key)):
+                if result := await db.read(lambda tx: remote_run_queries.call_result(tx, key)):
                     return result
         return ToolResult("The gateway, which runs this tool, did not answer.", is_error=True)
 

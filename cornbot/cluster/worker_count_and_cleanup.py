@@ -3,7 +3,7 @@
 import logging
 from functools import partial
 
-from cornbot.cluster import queries
+from cornbot.cluster import remote_run_queries
 from cornbot.db.interface import Tx
 from cornbot.db.postgres import PostgresDatabase, job_queue
 from cornbot.runtime.run_dependencies import Environment
@@ -27,6 +27,6 @@ async def monitor_workers(env: Environment, db: PostgresDatabase) -> None:
 
 
 def _clean_up_and_count_workers(tx: Tx, lease_s: float) -> int:
-    queries.remove_ended(tx)
+    remote_run_queries.remove_ended(tx)
     job_queue.remove_ended(tx)
     return job_queue.count_live_workers(tx, lease_s)

@@ -99,3 +99,11 @@ def shorten_middle(text: str, tokens: int) -> str:
         keep = keep * 9 // 10
         shortened = f"{text[:keep]} […] {text[len(text) - keep :]}"
     return shortened
+
+
+def start_within(text: str, tokens: int) -> str:
+    """Return as much of the start of a text as fits in `tokens`."""
+    text = text[: int(tokens * MOST_CHARS_PER_TOKEN)]
+    while text and (size := text_tokens(text)) > tokens:
+        text = text[: int(len(text) * 0.98 * tokens / size)]
+    return text

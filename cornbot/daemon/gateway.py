@@ -18,7 +18,7 @@ from cornbot.db.interface import Database, Tx
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.db.state_lock import state_lock
 from cornbot.matrix.sync import SyncLoop
-from cornbot.runtime import cleanup
+from cornbot.runtime import stale_run_cleanup
 from cornbot.runtime.run_lifecycle import LocalRun
 
 log = logging.getLogger(__name__)
@@ -45,12 +45,12 @@ class Gateway(Service):
             )
             settings, cluster = self._begin_startup(), None
             if settings.storage.database_url:
-                from cornbot.daemon.postgres_and_leader_lock import GatewayCluster
+                from cornbot.daemon.cluster_startup import GatewayCluster
 
                 cluster = GatewayCluster(db, settings.storage.lease_s)
             create_run = cluster.create_run if cluster else LocalRun
             app = await enter(open_app(settings, db, clock, health, create_run=create_run))
-            await cleanup.fail_abandoned_runs(app.env, every=cluster is None)
+            await stale_run_cleanup.fail_abandoned_runs(app.env, every=cluster is None)
             if settings.http:
                 # The server outlasts the runs, so that it can tell their clients how they ended.
                 await enter(serve_http(app, cluster.count_workers if cluster else None))
@@ -73,7 +73,7 @@ class Gateway(Service):
                     await supervise(matrix.sync.catch_up, clock)
                     start(_SyncJob(matrix.sync, health).run, *matrix.jobs)
                     start(*app.features.matrix_jobs())
-                    start(partial(cleanup.clean_up_periodically, app.env))
+                    start(partial(stale_run_cleanup.clean_up_periodically, app.env))
                     self._app = app
                     self._mark_serving()
                     log.info("cornbot is ready, as %s", app.bot)
@@ -95,7 +95,7 @@ async def open_exclusive_database(
     not raise: it calls `stand_by()`, and waits for the other gateway to stop.
     """
     if settings.storage.database_url:
-        from cornbot.daemon.postgres_and_leader_lock import open_as_gateway
+        from cornbot.daemon.cluster_startup import open_as_gateway
 
         async with open_as_gateway(settings, clock, health, stand_by=stand_by) as shared:
             yield shared

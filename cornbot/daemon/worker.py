@@ -15,8 +15,8 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.health import Health
 from cornbot.core.supervisor import Job, supervise
+from cornbot.daemon.cluster_startup import holding_role, open_shared_database
 from cornbot.daemon.lifecycle import FINISH_TURNS_S, Service, finish_turns
-from cornbot.daemon.postgres_and_leader_lock import holding_role, open_shared_database
 
 log = logging.getLogger(__name__)
 _GIVE_BACK_S = 5

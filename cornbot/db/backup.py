@@ -21,7 +21,7 @@ from cornbot.core.errors import ConfigError, StorageError
 from cornbot.db import pg_dump
 from cornbot.db.migrations import known_migrations
 from cornbot.db.sqlite import FILE_NAME
-from cornbot.db.sqlite_files import SIDE_FILES, copy_live, is_database
+from cornbot.db.sqlite_file_checks import SIDE_FILES, copy_live, is_database
 
 FORMAT = 1
 MANIFEST = "manifest.json"

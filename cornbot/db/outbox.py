@@ -296,3 +296,9 @@ def prune_edits(tx: Tx, before: float) -> None:
 
 def count_unsent(tx: Tx, lane: str) -> int:
     return int(tx.value("SELECT COUNT(*) FROM outbox WHERE lane = ? AND content IS NOT NULL", lane))
+
+
+def unsent_contents(tx: Tx, room: RoomId) -> list[Json]:
+    """Return the contents of the bot's unsent events, whose metadata says what they answer."""
+    sql = "SELECT content FROM outbox WHERE content IS NOT NULL AND room_id = ?"
+    return [json.loads(content) for (content,) in tx.all(sql, room)]

@@ -17,7 +17,7 @@ from cornbot.db.backup import DUMP, FORMAT, SET_ASIDE, UNREADABLE, Manifest, rea
 from cornbot.db.chown import restoring_owner
 from cornbot.db.migrations import known_migrations
 from cornbot.db.sqlite import FILE_NAME
-from cornbot.db.sqlite_files import SIDE_FILES
+from cornbot.db.sqlite_file_checks import SIDE_FILES
 from cornbot.db.state_lock import state_lock
 
 

@@ -1,10 +1,9 @@
 """The ids of the events that have been received, so that none is handled twice."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cornbot.core.ids import Json, RoomId
+from cornbot.core.ids import RoomId
 from cornbot.db.interface import Tx, placeholders
 
 _BOUNDARIES_KEPT = 100
@@ -30,12 +29,6 @@ def among(tx: Tx, events: Sequence[str]) -> dict[str, Seen]:
     sql = "SELECT event_id, seen_at, boundary FROM seen_events"
     sql += f" WHERE event_id IN ({placeholders(events)})"
     return {event: Seen(at, bool(boundary)) for event, at, boundary in tx.all(sql, *events)}
-
-
-def unsent_contents(tx: Tx, room: RoomId) -> list[Json]:
-    """Return the contents of the bot's unsent events, whose metadata says what they answer."""
-    sql = "SELECT content FROM outbox WHERE content IS NOT NULL AND room_id = ?"
-    return [json.loads(content) for (content,) in tx.all(sql, room)]
 
 
 def prune(tx: Tx, before: float) -> None:

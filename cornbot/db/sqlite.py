@@ -21,7 +21,7 @@ from typing import Any, Literal, Self
 from cornbot.core.clock import Clock
 from cornbot.core.errors import DatabaseUnusable, StorageError
 from cornbot.core.retry import retry_delay
-from cornbot.db import sqlite_files
+from cornbot.db import sqlite_file_checks
 from cornbot.db.change_signals import Signals
 from cornbot.db.interface import Row, T, Tx
 from cornbot.db.migrations import Migration, known_migrations, pending_migrations
@@ -30,7 +30,7 @@ from cornbot.db.text_escaping import escape, unescape
 
 log = logging.getLogger(__name__)
 
-FILE_NAME = sqlite_files.FILE_NAME
+FILE_NAME = sqlite_file_checks.FILE_NAME
 _TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "blob": "BLOB"}
 _MAX_GROUP_SIZE = 64
 # "flush" is a write that is synced to disk. "bare" runs outside any transaction.
@@ -104,7 +104,7 @@ class SqliteDatabase:
         self._closed = False
         self._failed = asyncio.Event()
         self._fatal_error: StorageError | None = None
-        sqlite_files.refuse_if_truncated(path)
+        sqlite_file_checks.refuse_if_truncated(path)
         try:
             # SQLite gives its side files, such as the log, the same permissions as this file.
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -175,9 +175,9 @@ class SqliteDatabase:
     async def _migrate(self, known: Sequence[Migration]) -> None:
         pending = await self.write(lambda tx: pending_migrations(tx, known, str(self.path)))
         is_new = len(pending) == len(known)
-        if is_new and sqlite_files.has_been_used(self.path):
+        if is_new and sqlite_file_checks.has_been_used(self.path):
             if self._existed:
-                raise sqlite_files.emptied_error(self.path)
+                raise sqlite_file_checks.emptied_error(self.path)
             # Moving a damaged database away is the documented way to start without a backup.
             log.warning(
                 "The database %s is missing, so cornbot starts with a new one. If you did not "

@@ -3,13 +3,13 @@
 An event comes in through these calls:
 
     sync.SyncLoop._sync_once     requests /sync
-    sync_batch.deliveries_of     lists each room's events, and marks them as new or as history
+    sync_room_updates            lists each room's events, and marks them as new or as history
     inbox.Inbox.store            stores them with the sync token, and drops repeats
     inbox.Inbox.process          decrypts them, and parses them with `events.parse`
     chat.router.Router.route     decides what to do with each
 
 A room whose events /sync left out takes a detour before the inbox, through
-`sync_backlog_and_rechecks` and `gap_reader`.
+`sync_gap_recovery` and `gap_reader`.
 
 A message goes out through these:
 

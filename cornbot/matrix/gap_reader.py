@@ -18,14 +18,14 @@ from functools import partial
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId
-from cornbot.db import seen_events
+from cornbot.db import outbox, seen_events
 from cornbot.db.interface import Database
 from cornbot.db.seen_events import Seen
-from cornbot.matrix import sync_batch
+from cornbot.matrix import sync_room_updates
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.event_metadata import read_metadata
 from cornbot.matrix.json_access import objects, section, text_at
-from cornbot.matrix.sync_batch import Timing
+from cornbot.matrix.sync_room_updates import Timing
 
 log = logging.getLogger(__name__)
 _PAGE_SIZE = 500
@@ -82,13 +82,13 @@ class GapScanner:
         if self._old_events > _MAX_OLD_EVENTS:
             return True
         if self._gap.just_joined:
-            return any(sync_batch.is_beginning(raw, self._timing.bot) for raw in page)
+            return any(sync_room_updates.is_beginning(raw, self._timing.bot) for raw in page)
         return self._met_known and not self._open_origins
 
     def _take_after_join(self, raw: Json) -> None:
         # Keep events that were seen before too, since they show where the bot's invitation was.
         self.found.append(raw)
-        joins = sync_batch.membership(raw, self._timing.bot) == "join"
+        joins = sync_room_updates.membership(raw, self._timing.bot) == "join"
         self._old_events += bool(self._old_events or joins or self._is_too_old(raw))
 
     def _ends_gap(self, raw: Json, stored: Seen | None) -> bool:
@@ -96,7 +96,7 @@ class GapScanner:
             return stored.boundary
         # Earlier versions did not store event ids, so an answered event also ends the gap.
         answered = text_at(raw, "event_id") in self._answered
-        return answered or sync_batch.is_beginning(raw, self._timing.bot)
+        return answered or sync_room_updates.is_beginning(raw, self._timing.bot)
 
     def _take(self, raw: Json, stored: Seen | None) -> None:
         known = stored is not None and stored.at < self._gap.opened_at
@@ -108,9 +108,9 @@ class GapScanner:
                 self._answered.update(metadata.inputs)
         elif known:
             self._met_known = True
-            self._open_origins.discard(sync_batch.origin(raw))
+            self._open_origins.discard(sync_room_updates.origin(raw))
         else:
-            self._open_origins.add(sync_batch.origin(raw))
+            self._open_origins.add(sync_room_updates.origin(raw))
 
     def _is_too_old(self, raw: Json) -> bool:
         return self._timing.age_s(raw) > self._timing.oldest_age_s
@@ -155,7 +155,7 @@ async def pull_concurrent(client: Client, room: RoomId, joined_at_ms: int) -> No
 async def _page_back(
     client: Client, db: Database, room: RoomId, gap: Gap, timing: Timing
 ) -> list[Json]:
-    queued = map(read_metadata, await db.read(partial(seen_events.unsent_contents, room=room)))
+    queued = map(read_metadata, await db.read(partial(outbox.unsent_contents, room=room)))
     scanner = GapScanner(
         gap, timing, (event for metadata in queued if metadata for event in metadata.inputs)
     )

@@ -25,7 +25,7 @@ from cornbot.matrix import events
 from cornbot.matrix.crypto import Crypto, Undecryptable
 from cornbot.matrix.events import Edit, EncryptedEvent, Event, Redaction, RoomMessage, StateEvent
 from cornbot.matrix.room_state_view import Room
-from cornbot.matrix.sync_batch import LATE_AFTER_S
+from cornbot.matrix.sync_room_updates import LATE_AFTER_S
 
 log = logging.getLogger(__name__)
 _BATCH_SIZE = 200

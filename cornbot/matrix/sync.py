@@ -23,12 +23,12 @@ from cornbot.core.retry import retrying
 from cornbot.db import key_value, rooms, seen_events
 from cornbot.db.inbox import Delivery
 from cornbot.db.interface import Database, Tx
-from cornbot.matrix import sync_batch
+from cornbot.matrix import sync_room_updates
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.json_access import section
-from cornbot.matrix.sync_backlog_and_rechecks import Backlog
-from cornbot.matrix.sync_batch import RoomUpdate, Timing
+from cornbot.matrix.sync_gap_recovery import Backlog
+from cornbot.matrix.sync_room_updates import RoomUpdate, Timing
 
 log = logging.getLogger(__name__)
 TOKEN = "sync_token"
@@ -175,10 +175,10 @@ class SyncLoop:
         ready: list[RoomUpdate] = []
         for update in self._room_updates(answer, delayed=not wait_s):
             (held if self._backlog.must_hold(update) else ready).append(update)
-        keys, timing = sync_batch.keys_of(answer), self._timing()
+        keys, timing = sync_room_updates.keys_of(answer), self._timing()
         deliveries = [Delivery("keys", RoomId(""), keys)] if self._has_key_changes(keys) else []
         for update in ready:
-            deliveries += sync_batch.deliveries_of(update, timing)
+            deliveries += sync_room_updates.deliveries_of(update, timing)
         memberships = self._membership_changes(answer)
 
         def save_progress(tx: Tx) -> None:
@@ -211,7 +211,7 @@ class SyncLoop:
             "since": self._since,
             "timeout": wait_s * 1000,
             "filter": _sync_filter(100 if self._since else 20, self._cache_buster),
-            **sync_batch.STATE_AFTER,
+            **sync_room_updates.STATE_AFTER,
         }
         # A first sync of a large account takes the server a long time.
         timeout = wait_s + (20 if wait_s else 90 if self._since else 600)
@@ -251,7 +251,7 @@ class SyncLoop:
     def _membership_changes(self, answer: Json) -> list[_MembershipChange]:
         bot = self._client.user_id
         return [
-            _MembershipChange(RoomId(room), membership, sync_batch.inviter_of(part, bot))
+            _MembershipChange(RoomId(room), membership, sync_room_updates.inviter_of(part, bot))
             for membership in ("leave", "invite", "join")
             for room, part in section(answer, "rooms", membership).items()
             if membership != "join" or room not in self._joined

@@ -23,7 +23,7 @@ _SMALL_MEMORY = 2**28
 _MAX_SMALL_DECODERS = 3
 _OCR_SECONDS = 360
 _OCR_MEMORY = 3 * 2**30
-_SCAN_DECODER = "cornbot.media.pdf_render_and_ocr"
+_SCAN_DECODER = "cornbot.media.scanned_pdf_decoder"
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from cornbot.core import run_event_types
 from cornbot.core.executor_types import Image, Message, Model, ToolResult
 from cornbot.core.ids import Json
 from cornbot.core.model_output_envelope import Record
-from cornbot.sessions.history import (
+from cornbot.sessions.history_window import (
     ARCHIVE_EXCERPT_ID,
     SUMMARY_ID,
     TURN_CONTEXT_ID,

@@ -16,7 +16,7 @@ from cornbot.core.token_estimates import calibration, text_tokens
 from cornbot.providers import errors, prompt_normalization, truncation
 from cornbot.providers.conversation_format import Entry, Question, Step
 from cornbot.providers.interface import Output, Prompt, Provider
-from cornbot.providers.strip_reasoning import AnswerText
+from cornbot.providers.strip_reasoning import ReasoningStripper
 from cornbot.providers.tool_images import with_tool_images
 
 _HEARTBEAT_S = 20.0
@@ -136,7 +136,7 @@ class ModelCaller:
         self, prompt: Prompt, output: Output, generated: list[str]
     ) -> AsyncGenerator[RuntimeMessage, None]:
         """Yield the answer's text as it comes. `generated` collects it, with the reasoning."""
-        answer = AnswerText()
+        answer = ReasoningStripper()
         written, thought, last_sent = 0, False, self._clock.monotonic()
         async with aclosing(self._provider.stream(prompt, output)) as deltas:
             async for delta in deltas:

@@ -32,7 +32,8 @@ from cornbot.providers.interface import (
     RawCall,
     is_remote,
 )
-from cornbot.providers.prompt_normalization import function_tools, sendable_json
+from cornbot.providers.prompt_normalization import sendable_json
+from cornbot.providers.tool_schemas import function_tools
 
 DEFAULT_CONTEXT_TOKENS = 16_384
 _SHOW_TIMEOUT_S = 30.0

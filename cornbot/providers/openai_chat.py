@@ -10,7 +10,7 @@ from cornbot.core.ids import Json, derived_id
 from cornbot.providers import errors
 from cornbot.providers.conversation_format import Finish, Question, Step
 from cornbot.providers.interface import Delta, Output, Prompt, RawCall, data_url
-from cornbot.providers.prompt_normalization import function_tools
+from cornbot.providers.tool_schemas import function_tools
 
 _FINISHES: dict[str, Finish] = {
     "length": "length",

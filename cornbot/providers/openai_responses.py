@@ -14,7 +14,7 @@ from cornbot.core.ids import Json
 from cornbot.providers import errors
 from cornbot.providers.conversation_format import Call, Finish, Question, Step, turn_start
 from cornbot.providers.interface import Delta, Output, Prompt, RawCall, data_url
-from cornbot.providers.prompt_normalization import function_tools
+from cornbot.providers.tool_schemas import function_tools
 
 # Fields of a Chat Completions request that have no equivalent here.
 _CHAT_ONLY = frozenset(

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from cornbot.core.executor_types import Tool
 from cornbot.core.ids import Json, derived_id
 from cornbot.providers.conversation_format import Entry, Question, Step
 
@@ -40,21 +39,6 @@ def sendable_json(value: Json) -> bytes:
 
 def tool_name(name: str) -> str:
     return re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:64] or "_"
-
-
-def function_tools(tools: Iterable[Tool]) -> list[Json]:
-    """Describe tools in the format that Chat Completions and Ollama share."""
-    return [
-        {
-            "type": "function",
-            "function": {
-                "name": tool.name,
-                "description": tool.description,
-                "parameters": tool.parameters,
-            },
-        }
-        for tool in tools
-    ]
 
 
 def without_images(dialogue: Iterable[Entry]) -> Iterator[Entry]:

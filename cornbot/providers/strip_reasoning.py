@@ -41,7 +41,7 @@ def after_unopened_reasoning(text: str) -> str | None:
     return after.lstrip()
 
 
-class AnswerText:
+class ReasoningStripper:
     """Takes the text of one model call piece by piece, and returns the part to show."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import Tool, ToolResult, Turn
 from cornbot.core.ids import Json
 from cornbot.core.model_output_envelope import RuntimeMessage
-from cornbot.providers import answer_notices, tool_calls, tool_calls_in_text, truncation
+from cornbot.providers import answer_notices, tool_call_runner, tool_calls_in_text, truncation
 from cornbot.providers.conversation_format import Step, entries, recorded_steps, step_payload
 from cornbot.providers.interface import Provider
 from cornbot.providers.model_call import ModelCaller
@@ -170,10 +170,10 @@ def _build_step(
     used_ids = (call.id for step in earlier for call in step.calls)
     if output.calls:
         return Step(
-            text, tuple(tool_calls.parse(output.calls, used_ids)), reasoning=output.reasoning
+            text, tuple(tool_call_runner.parse(output.calls, used_ids)), reasoning=output.reasoning
         )
     if written_as_text := tool_calls_in_text.parse(text, offered):
-        return Step("", tuple(tool_calls.parse(written_as_text, used_ids)))
+        return Step("", tuple(tool_call_runner.parse(written_as_text, used_ids)))
     return Step(text)
 
 
@@ -201,7 +201,9 @@ async def _run_pending_calls(
         payload: Json = {"id": call.id, "name": call.name, "arguments": call.arguments}
         yield RuntimeMessage(run_event_types.TOOL_CALL, payload)
     by_id = {call.id: call for call in step.calls}
-    async with aclosing(tool_calls.run_all(pending, {t.name: t for t in turn.tools})) as finished:
+    async with aclosing(
+        tool_call_runner.run_all(pending, {t.name: t for t in turn.tools})
+    ) as finished:
         async for call in finished:
             by_id[call.id] = call
             result = call.outcome

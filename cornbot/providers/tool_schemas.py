@@ -15,6 +15,7 @@ MCP server checks the arguments against its own schema in any case.
 import json
 import re
 import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -246,3 +247,18 @@ def _types(schema: Json) -> list[Any]:
 
 def _list(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
+
+
+def function_tools(tools: Iterable[Tool]) -> list[Json]:
+    """Describe tools in the format that Chat Completions and Ollama share."""
+    return [
+        {
+            "type": "function",
+            "function": {
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": tool.parameters,
+            },
+        }
+        for tool in tools
+    ]

@@ -9,7 +9,7 @@ from cornbot.core.ids import Json
 from cornbot.core.token_estimates import message_tokens, text_tokens, tool_tokens
 from cornbot.providers.conversation_format import Call, Entry, Question, Step, turn_start
 from cornbot.providers.interface import Output, Prompt
-from cornbot.sessions.history import drop_oldest_turns, split_turns
+from cornbot.sessions.history_window import drop_oldest_turns, split_turns
 
 _TRUNCATION_NOTE = (
     "\n[The rest of this output was left out to fit the context. Ask for less at a time.]"

@@ -13,7 +13,7 @@ from cornbot.core.ids import RoomId, UserId
 from cornbot.db.interface import Tx
 from cornbot.runtime.budgets import check_budgets, why_over_budget
 from cornbot.runtime.fair_semaphore import ConcurrencyPermit, FairSemaphore
-from cornbot.runtime.watchdog import ServerQueue
+from cornbot.runtime.model_silence_watchdog import ServerQueue
 
 
 class Executors(Protocol):

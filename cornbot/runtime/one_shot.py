@@ -15,8 +15,8 @@ from cornbot.db.run_log import PendingChunk
 from cornbot.providers.pricing import cost_of
 from cornbot.runtime.executor_calls import model_attempts, stream_executor
 from cornbot.runtime.model_access_and_queues import allowed_models
+from cornbot.runtime.model_silence_watchdog import Watchdog
 from cornbot.runtime.run_dependencies import Environment
-from cornbot.runtime.watchdog import Watchdog
 
 
 class OneShotPrompt:

@@ -15,7 +15,7 @@ from cornbot.core.token_estimates import (
     tool_tokens,
 )
 from cornbot.feature import Place, PromptPart, TurnAdditions
-from cornbot.sessions import history
+from cornbot.sessions import history_window
 
 # Optional tools may take this share of the context that the system prompt leaves.
 _OPTIONAL_TOOLS_SHARE = 0.25
@@ -63,13 +63,15 @@ def fit_prompt(
     tools = [tool for tool in tools if tool.name not in oversized]
     room -= tool_tokens(tools)
 
-    spare = room - history.total_tokens((*front, *entries[-asked:]))
+    spare = room - history_window.total_tokens((*front, *entries[-asked:]))
     # A model that cannot use tools is usually a small one, and tends to copy the context block as
     # its answer. An assistant reply between that block and the question prevents this.
     reply = [] if model.takes_tools else [_CONTEXT_REPLY]
-    beside = _beside_question(parts, spare - history.total_tokens(reply))
+    beside = _beside_question(parts, spare - history_window.total_tokens(reply))
     beside += reply if beside else []
-    fitted = history.fit(front, entries, asked, room - history.total_tokens(beside), factor)
+    fitted = history_window.fit(
+        front, entries, asked, room - history_window.total_tokens(beside), factor
+    )
     split = max(len(fitted) - asked, len(front))
     return FittedPrompt(system, tools, [*fitted[:split], *beside, *fitted[split:]], oversized)
 
@@ -101,4 +103,4 @@ def _context_message(texts: Sequence[str]) -> Entry:
     # begin. Such tags in the text are escaped, so that a web page or a room's topic cannot close
     # the block.
     body = _CONTEXT_TAG.sub("&lt;", "\n\n".join(texts))
-    return Entry(history.TURN_CONTEXT_ID, "user", f"<context>\n{body}\n</context>")
+    return Entry(history_window.TURN_CONTEXT_ID, "user", f"<context>\n{body}\n</context>")

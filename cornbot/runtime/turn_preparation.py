@@ -22,7 +22,7 @@ from cornbot.db.interface import Tx
 from cornbot.feature import ResolvedTurn, TurnAdditions, TurnContext, Workspace
 from cornbot.runtime.model_access_and_queues import allowed_models
 from cornbot.runtime.run_dependencies import Environment, RunExtensions
-from cornbot.sessions import history, preferences
+from cornbot.sessions import history_window, preferences
 
 T = TypeVar("T")
 
@@ -109,10 +109,12 @@ class Startup:
             task.cancel()
         await self.failures()
 
-    async def read_history(self, tokens: int) -> history.HistoryWindow:
-        return await self._env.db.read(lambda tx: history.read(tx, self._request.session, tokens))
+    async def read_history(self, tokens: int) -> history_window.HistoryWindow:
+        return await self._env.db.read(
+            lambda tx: history_window.read(tx, self._request.session, tokens)
+        )
 
-    async def _build_history(self) -> history.HistoryWindow:
+    async def _build_history(self) -> history_window.HistoryWindow:
         tokens = self._env.models.largest_context
         stored = await self.read_history(tokens)
         if not stored.session.needs_preparing:
@@ -170,7 +172,7 @@ async def resolve_turn(env: Environment, request: RunRequest) -> ResolvedTurn:
     """Read the model and the history on a gateway, where no `Startup` runs."""
     choice = await _resolve_model(env, request)
     tokens = env.models.largest_context
-    stored = await env.db.read(lambda tx: history.read(tx, request.session, tokens))
+    stored = await env.db.read(lambda tx: history_window.read(tx, request.session, tokens))
     return ResolvedTurn(choice.labels, choice.model, stored.entries)
 
 

@@ -11,12 +11,12 @@ from cornbot.core.run_types import AnswerText, RunRequest
 from cornbot.db.run_log import PendingChunk
 from cornbot.feature import TurnAdditions
 from cornbot.runtime.executor_calls import model_attempts, stream_executor
+from cornbot.runtime.model_silence_watchdog import Watchdog
 from cornbot.runtime.prompt_fitting import fit_prompt
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.run_writer import RunWriter
 from cornbot.runtime.turn_preparation import Startup, Stopwatch
-from cornbot.runtime.watchdog import Watchdog
-from cornbot.sessions import history
+from cornbot.sessions import history_window
 
 _MAX_UNFLUSHED_LINES = 500
 
@@ -38,7 +38,7 @@ class TurnRunner:
         self._writer = writer
         self._stopwatch = stopwatch
         self._limits = env.settings.current.limits
-        self._history: history.HistoryWindow | None = None
+        self._history: history_window.HistoryWindow | None = None
         self._executor_has_session = False
         self.watchdog = Watchdog(env.clock)
 
@@ -133,14 +133,16 @@ class TurnRunner:
             await self._writer.flush()
         if stored is None or (not stored.complete and stored.tokens < model.context_tokens):
             stored = await self._startup.read_history(model.context_tokens)
-        entries = history.with_inputs(stored.entries, inputs, self._writer.message_id)
+        entries = history_window.with_inputs(stored.entries, inputs, self._writer.message_id)
         if model.model.vision is False:
-            entries = [history.without_images(entry) for entry in entries]
+            entries = [history_window.without_images(entry) for entry in entries]
         resuming = bool(entries) and entries[-1].id == self._writer.message_id
         asked = max(sum(entry.role == "user" for entry in inputs), 1) + resuming
-        fitted = fit_prompt(model, prompt, additions, history.head(stored.session), entries, asked)
+        fitted = fit_prompt(
+            model, prompt, additions, history_window.head(stored.session), entries, asked
+        )
         return Turn(
-            history=tuple(map(history.as_message, fitted.entries)),
+            history=tuple(map(history_window.as_message, fitted.entries)),
             system_prompt=fitted.system,
             tools=tuple(fitted.tools),
             conversation_id=stored.session.conversation_id,

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from cornbot.app import open_app
-from cornbot.cluster import queries, remote_run
+from cornbot.cluster import remote_run, remote_run_queries
 from cornbot.cluster.job_consumer import JobConsumer
 from cornbot.cluster.remote_run import RemoteRun
 from cornbot.config.settings import Settings
@@ -15,7 +15,7 @@ from cornbot.core.executor_types import Image, Tool, ToolResult
 from cornbot.core.health import Health
 from cornbot.core.run_types import RunRequest, RunStatus
 from cornbot.core.session_types import Entry
-from cornbot.daemon.postgres_and_leader_lock import open_shared_database
+from cornbot.daemon.cluster_startup import open_shared_database
 from cornbot.daemon.worker import Worker
 from cornbot.db import runs, sessions
 from cornbot.db.postgres import listen_notify
@@ -107,7 +107,7 @@ async def test_a_turn_waits_past_its_lease_for_a_worker_but_not_for_ever(
 async def test_a_worker_that_comes_late_cannot_begin_a_run_that_is_over(process, model):
     gateway, late = await process(), await process()
     waiting, run_id = ask(gateway)
-    find = partial(queries.find, run_id=run_id)
+    find = partial(remote_run_queries.find, run_id=run_id)
     request = (await eventually(lambda: late.db.read(find))).request
     await gateway.db.write(lambda tx: runs.interrupt(tx, run_id))
     assert await waiting.ended() is None
@@ -135,9 +135,9 @@ async def test_a_request_reaches_the_worker_whole(process):
         "$q", "user", "a\x00\ud83d", "@kim:x", "Kim", "$q", "said", "$p", images=(picture,)
     )
     request = RunRequest("thread", (entry,), "answer", "@kim:x")
-    await gateway.db.write(lambda tx: queries.add(tx, request, {"tools": []}))
-    found = await gateway.db.read(lambda tx: queries.find(tx, request.run_id))
-    assert found == queries.WaitingRun(request, {"tools": []})
+    await gateway.db.write(lambda tx: remote_run_queries.add(tx, request, {"tools": []}))
+    found = await gateway.db.read(lambda tx: remote_run_queries.find(tx, request.run_id))
+    assert found == remote_run_queries.WaitingRun(request, {"tools": []})
 
 
 async def test_a_name_is_one_workers_even_before_it_has_a_workspace(configured, cleanup):

@@ -7,7 +7,7 @@ import pytest
 
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
-from cornbot.db import sqlite_files
+from cornbot.db import sqlite_file_checks
 from cornbot.db.keystore import open_keystore
 from cornbot.db.sqlite import SqliteDatabase
 
@@ -47,13 +47,13 @@ async def test_a_database_without_tables_is_refused_every_time(state, opener, na
         with pytest.raises(StorageError, match="is empty"):
             await open_and_close(opener, state)
     with pytest.raises(StorageError, match="is empty"):
-        sqlite_files.inspect(state / name)
+        sqlite_file_checks.inspect(state / name)
 
 
 def test_an_empty_database_is_not_backed_up(state):
     (state / "cornbot.db").touch()
     with pytest.raises(StorageError, match="is empty"):
-        sqlite_files.copy_live(state / "cornbot.db", state / "copy.db")
+        sqlite_file_checks.copy_live(state / "cornbot.db", state / "copy.db")
 
 
 async def test_a_database_that_was_moved_away_is_replaced_with_a_warning(state, caplog):
@@ -65,5 +65,5 @@ async def test_a_database_that_was_moved_away_is_replaced_with_a_warning(state, 
 async def test_a_first_start_that_was_killed_at_once_can_be_repeated(tmp_path, caplog):
     (tmp_path / "cornbot.db").touch()
     await open_and_close(SqliteDatabase.open, tmp_path)
-    assert sqlite_files.inspect(tmp_path / "cornbot.db") > 0
+    assert sqlite_file_checks.inspect(tmp_path / "cornbot.db") > 0
     assert not caplog.text

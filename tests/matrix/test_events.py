@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cornbot.matrix import events
 from cornbot.matrix.events import Edit, Malformed, RoomMessage
-from cornbot.matrix.sync_batch import first_live
+from cornbot.matrix.sync_room_updates import first_live
 
 BOT = "@bot:x"
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from cornbot.db.seen_events import Seen
 from cornbot.matrix.gap_reader import Gap, GapScanner
-from cornbot.matrix.sync_batch import RoomUpdate, Timing, deliveries_of
+from cornbot.matrix.sync_room_updates import RoomUpdate, Timing, deliveries_of
 
 BOT, NOW, DAY = "@bot:home", 1_000_000_000, 86400
 TIMING = Timing(BOT, NOW, DAY)

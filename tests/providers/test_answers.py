@@ -12,7 +12,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import Image, Message, Model
 from cornbot.providers.errors import ImagesRejected, Overflow, rejected
-from cornbot.sessions.history import as_message, head
+from cornbot.sessions.history_window import as_message, head
 from tests.support.model import Cut, Fail, Gate, Reply, Think
 
 

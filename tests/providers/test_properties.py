@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.core.executor_types import ToolResult
-from cornbot.providers import prompt_normalization, tool_calls, truncation
+from cornbot.providers import prompt_normalization, tool_call_runner, truncation
 from cornbot.providers.conversation_format import Call, Question, Step, turn_start
 from cornbot.providers.interface import RawCall
-from cornbot.providers.strip_reasoning import AnswerText
+from cornbot.providers.strip_reasoning import ReasoningStripper
 
 any_text = st.text(st.characters() | st.sampled_from("\0\ud800\udfff \n"), max_size=12)
 results = st.builds(ToolResult, st.builds(str.__mul__, any_text, st.integers(0, 300)))
@@ -21,7 +21,7 @@ dialogues = st.lists(questions | steps, max_size=12)
 
 
 def streamed(text, cuts):
-    answer, edges = AnswerText(), [0, *sorted(cuts), None]
+    answer, edges = ReasoningStripper(), [0, *sorted(cuts), None]
     shown = "".join(answer.feed(text[a:b]) for a, b in pairwise(edges)) + answer.end()
     return shown, answer.whole()
 
@@ -75,7 +75,9 @@ def test_fitting_keeps_the_present_turn_and_fits_if_anything_can(past, question,
 @given(st.lists(st.builds(RawCall, any_text, any_text, st.text('{}[]":a1e9,'))))
 def test_whatever_a_model_writes_for_a_call_can_be_stored(raw):
     hostile = ['{"a": 1e999}', '{"a":' * 5000, '{"a":' * 40 + "1" + "}" * 40]
-    parsed = list(tool_calls.parse([*raw, *(RawCall("a", "f", text) for text in hostile)], ["a"]))
+    parsed = list(
+        tool_call_runner.parse([*raw, *(RawCall("a", "f", text) for text in hostile)], ["a"])
+    )
     assert len({"a", *(call.id for call in parsed)}) == len(parsed) + 1
     assert all(call.malformed for call in parsed[-3:])
     assert json.dumps([call.arguments for call in parsed], allow_nan=False)

@@ -9,7 +9,7 @@ from cornbot.core.session_types import Entry
 from cornbot.core.token_estimates import text_tokens, tool_tokens
 from cornbot.feature import Place, PromptPart, TurnAdditions
 from cornbot.runtime.prompt_fitting import choose_tools, fit_prompt
-from cornbot.sessions.history import TURN_CONTEXT_ID, total_tokens
+from cornbot.sessions.history_window import TURN_CONTEXT_ID, total_tokens
 
 QUESTION = Entry("q", "user", "And now?")
 OUTPUT_TOKENS = 100

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from cornbot.core.errors import Refused
 from cornbot.core.session_types import Entry, session_key
 from cornbot.core.token_estimates import entry_tokens
-from cornbot.sessions.history import fit
+from cornbot.sessions.history_window import fit
 
 FRONT = [Entry("framing", "user", "An archive"), Entry("read", "assistant", "Read")]
 

@@ -13,7 +13,7 @@ from cornbot.db import keystore
 from cornbot.db.backup import SET_ASIDE
 from cornbot.db.migrations import known_migrations
 from cornbot.db.sqlite import FILE_NAME
-from cornbot.db.sqlite_files import inspect
+from cornbot.db.sqlite_file_checks import inspect
 
 _FAIL_BELOW_FREE_BYTES = 16 * 2**20
 _WARN_BELOW_FREE_BYTES = 256 * 2**20

@@ -11,15 +11,15 @@ from cornbot.core.session_types import Session, session_key
 from cornbot.db import outbox, sessions
 from cornbot.db.interface import Tx
 from cornbot.db.outbox import Outgoing
-from cornbot.features.approvals import call_queries, tool_approval
-from cornbot.features.approvals.call_queries import CallState, StoredCall
+from cornbot.features.approvals import tool_approval, tool_call_queries
 from cornbot.features.approvals.tool_approval import Decision
+from cornbot.features.approvals.tool_call_queries import CallState, StoredCall
 from cornbot.matrix import posting
 from cornbot.matrix.events import Event, Reaction, RoomMessage
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.room_state_view import Room
-from cornbot.matrix.sync_batch import LATE_AFTER_S
+from cornbot.matrix.sync_room_updates import LATE_AFTER_S
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class DecisionListener:
                 self._apply(tx, call, decision, event, sessions.get(tx, SessionKey(posted.lane)))
                 return True
         elif isinstance(event, RoomMessage) and event.msgtype != "m.notice":
-            waiting = call_queries.awaiting_approval(tx)
+            waiting = tool_call_queries.awaiting_approval(tx)
             late = incoming.delayed or incoming.age_s > LATE_AFTER_S
             if self._read_written_answer(tx, event, waiting, late):
                 return True
@@ -107,7 +107,7 @@ class DecisionListener:
             text = "Only an operator can decide that, and I have asked one. `!stop` cancels it."
         else:
             tool_approval.decide(tx, call, decision)
-            call_queries.set_verdict(tx, call.id, _verdict(decision, answer.sender))
+            tool_call_queries.set_verdict(tx, call.id, _verdict(decision, answer.sender))
             log.info("%s answered %r to %s (%s)", answer.sender, decision, call.tool, call.id)
             return
         if isinstance(answer, RoomMessage):
@@ -122,7 +122,7 @@ def decide_in_console(tx: Tx, call: StoredCall, decision: Decision) -> bool:
     if not tool_approval.decide(tx, call, decision):
         return False
     verdict = f"{_OUTCOMES[decision]} by an operator in the console."
-    call_queries.set_verdict(tx, call.id, verdict)
+    tool_call_queries.set_verdict(tx, call.id, verdict)
     session = sessions.get(tx, call.session_key)
     # A request that was posted in this session is edited to show the verdict.
     if session.room_id and call.asked_in != session.key:
@@ -168,7 +168,7 @@ def _call_asked_by(tx: Tx, answer: Event, target: EventId | None) -> StoredCall 
         return None
     slot, lane = own
     where = sessions.find(tx, SessionKey(lane))
-    return call_queries.get(tx, slot) if where and where.room_id == answer.room else None
+    return tool_call_queries.get(tx, slot) if where and where.room_id == answer.room else None
 
 
 def _verdict(decision: str, operator: UserId) -> str:
@@ -177,16 +177,16 @@ def _verdict(decision: str, operator: UserId) -> str:
 
 def erase_verdicts_of(tx: Tx, operator: UserId) -> None:
     """Remove an operator's name from the calls that they allowed or denied."""
-    call_queries.clear_verdicts(tx, [_verdict(decision, operator) for decision in _OUTCOMES])
+    tool_call_queries.clear_verdicts(tx, [_verdict(decision, operator) for decision in _OUTCOMES])
 
 
 def _on_own_event(tx: Tx, own: Event) -> None:
     """When sync brings a request back, record that it is shown, and add 👍 and 👎 to it."""
     if not (own.metadata and own.metadata.txn.startswith("call_")):
         return
-    call = call_queries.get(tx, own.metadata.txn)
+    call = tool_call_queries.get(tx, own.metadata.txn)
     if call and call.state == CallState.ASKING:
-        call_queries.mark_shown(tx, call.id, own.timestamp)
+        tool_call_queries.mark_shown(tx, call.id, own.timestamp)
         # These reactions let an operator answer with one tap. Under a rate limit they are not sent.
         for number, key in enumerate(("👍", "👎")):
             relation = {"rel_type": "m.annotation", "event_id": own.id, "key": key}

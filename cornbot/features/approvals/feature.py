@@ -9,7 +9,7 @@ from cornbot.core.run_types import Run
 from cornbot.core.supervisor import Job
 from cornbot.db.interface import Tx
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser, Erasure, Feature, MessageRef
-from cornbot.features.approvals import call_queries, request_message, tool_approval
+from cornbot.features.approvals import request_message, tool_approval, tool_call_queries
 from cornbot.features.approvals.decisions import DecisionListener, erase_verdicts_of
 from cornbot.features.approvals.http_run_recovery import resume_http_runs
 from cornbot.features.approvals.request_poster import ApprovalService
@@ -37,7 +37,7 @@ class Approvals(Feature):
         return routes(self._app.db)
 
     def is_waiting(self, tx: Tx, run_id: RunId) -> bool:
-        return call_queries.only_awaits_approval(tx, run_id)
+        return tool_call_queries.only_awaits_approval(tx, run_id)
 
     def on_run_end(self, tx: Tx, run: Run) -> None:
         if self._app.settings.current.workspaces:
@@ -47,28 +47,28 @@ class Approvals(Feature):
         return self._decisions(tx, incoming)
 
     def on_session_cleared(self, tx: Tx, key: SessionKey) -> None:
-        call_queries.delete(tx, key)
+        tool_call_queries.delete(tx, key)
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         match what:
             case EraseMessages():
                 for key, message in what.messages:
-                    for call in call_queries.of_answer(tx, key, message):
+                    for call in tool_call_queries.of_answer(tx, key, message):
                         request_message.close(tx, call, hide_call=True)
-                    call_queries.delete(tx, key, [message])
+                    tool_call_queries.delete(tx, key, [message])
             case EraseUser():
-                for call in call_queries.of_user(tx, what.user):
+                for call in tool_call_queries.of_user(tx, what.user):
                     request_message.close(tx, call, hide_call=True)
-                    call_queries.delete(tx, call.session_key, [call.message_id])
+                    tool_call_queries.delete(tx, call.session_key, [call.message_id])
                 erase_verdicts_of(tx, what.user)
             case EraseRoom():
-                for call in call_queries.of_room(tx, what.room_id):
+                for call in tool_call_queries.of_room(tx, what.room_id):
                     request_message.close(tx, call, hide_call=True)
-                call_queries.delete_room(tx, what.room_id)
+                tool_call_queries.delete_room(tx, what.room_id)
         return ()
 
     async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
-        calls = await self._app.db.read(lambda tx: call_queries.of_user(tx, user))
+        calls = await self._app.db.read(lambda tx: tool_call_queries.of_user(tx, user))
         rows = [
             {
                 "answer": call.message_id,

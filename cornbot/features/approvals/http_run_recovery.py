@@ -14,8 +14,8 @@ from cornbot.core.ids import MessageId, SessionKey
 from cornbot.core.run_types import Run, RunRequest
 from cornbot.db import runs
 from cornbot.db.interface import Database, Tx
-from cornbot.features.approvals import call_queries, tool_approval
-from cornbot.features.approvals.call_queries import CallState, StoredCall
+from cornbot.features.approvals import tool_approval, tool_call_queries
+from cornbot.features.approvals.tool_call_queries import CallState, StoredCall
 from cornbot.runtime.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def live_run(tx: Tx, key: SessionKey, answer: MessageId) -> Run | None:
 
 async def resume_http_runs(db: Database, clock: Clock, runtime: Runtime) -> None:
     """Start a new run for each answer that was cut off while waiting, until cancelled."""
-    with db.signals.listen(call_queries.TOPIC) as changed:
+    with db.signals.listen(tool_call_queries.TOPIC) as changed:
         while True:
             changed.clear()
             calls = await db.read(_unfinished_calls)
@@ -57,4 +57,4 @@ async def resume_http_runs(db: Database, clock: Clock, runtime: Runtime) -> None
 
 def _unfinished_calls(tx: Tx) -> list[StoredCall]:
     # A call may be denied after the restart, but before its new run has started.
-    return call_queries.asked_over_http(tx, or_recent_result=tool_approval.DENIED)
+    return tool_call_queries.asked_over_http(tx, or_recent_result=tool_approval.DENIED)

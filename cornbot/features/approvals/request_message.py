@@ -13,8 +13,8 @@ from cornbot.core.ids import Json, UserId
 from cornbot.core.session_types import Session
 from cornbot.db import pending_uploads, sessions
 from cornbot.db.interface import Tx
-from cornbot.features.approvals import call_queries, tool_approval
-from cornbot.features.approvals.call_queries import CallState, StoredCall
+from cornbot.features.approvals import tool_approval, tool_call_queries
+from cornbot.features.approvals.tool_call_queries import CallState, StoredCall
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import code_block, escape_markdown
@@ -123,12 +123,12 @@ def ask(tx: Tx, call: StoredCall, where: Session, operators: Sequence[UserId]) -
     mentioned, room = list(operators[:_MAX_MENTIONED]), Room(tx, where.room_id)
     names = escape_markdown(", ".join(map(room.display_name, mentioned)))
     ending = f"{names}: {_INSTRUCTIONS}"
-    if call_queries.has_interrupted_duplicate(tx, call, ()):
+    if tool_call_queries.has_interrupted_duplicate(tx, call, ()):
         ending = f"{_REPEAT_WARNING}\n\n{ending}"
     # Phones stay silent for an m.notice, even one that mentions their owner.
     notifying = {"msgtype": "m.text", "m.mentions": {"user_ids": mentioned}}
     _post(tx, call, where, call.id, ending, notifying)
-    call_queries.mark_asked(tx, call.id, where.key)
+    tool_call_queries.mark_asked(tx, call.id, where.key)
     arguments = json.loads(call.arguments)
     if render_arguments(arguments) is None:
         data = _json({"tool": call.tool, "arguments": arguments}).encode()
@@ -152,7 +152,7 @@ def close(tx: Tx, call: StoredCall, *, hide_call: bool = False) -> None:
             posting.post(tx, where, txn_id, ending, EventMetadata(), slot=call.id)
         else:
             _post(tx, call, where, txn_id, ending)
-    call_queries.mark_asked(tx, call.id, None)
+    tool_call_queries.mark_asked(tx, call.id, None)
 
 
 def _post(

@@ -12,8 +12,8 @@ from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.core.session_types import Session, session_key
 from cornbot.db import pending_uploads, replies, rooms, runs, sessions
 from cornbot.db.interface import Database, Tx
-from cornbot.features.approvals import call_queries, request_message, tool_approval
-from cornbot.features.approvals.call_queries import CallState, StoredCall
+from cornbot.features.approvals import request_message, tool_approval, tool_call_queries
+from cornbot.features.approvals.tool_call_queries import CallState, StoredCall
 from cornbot.matrix import posting
 from cornbot.matrix.client import Client
 from cornbot.matrix.homeserver_rate_limit import RateEstimator
@@ -61,7 +61,7 @@ class ApprovalService:
 
     async def run(self) -> None:
         prune_at = self._clock.monotonic() + _POLL_S
-        with self._db.signals.listen(call_queries.TOPIC, pending_uploads.TOPIC) as changed:
+        with self._db.signals.listen(tool_call_queries.TOPIC, pending_uploads.TOPIC) as changed:
             while True:
                 changed.clear()
                 pause = _POLL_S
@@ -69,14 +69,14 @@ class ApprovalService:
                     for call in await self._db.write(self._update_requests):
                         pause = pause if await self._ask_in_direct_chat(call) else _RETRY_S
                 if self._clock.monotonic() >= prune_at:
-                    await self._db.write(lambda tx: call_queries.prune(tx, tx.now - _KEEP_S))
+                    await self._db.write(lambda tx: tool_call_queries.prune(tx, tx.now - _KEEP_S))
                     prune_at = self._clock.monotonic() + _PRUNE_EVERY_S
                 await self._clock.wait(changed, pause)
 
     def _update_requests(self, tx: Tx) -> list[StoredCall]:
         """Post and close requests. Return the calls whose room has no operator to ask."""
         elsewhere = []
-        for call in call_queries.awaiting_approval(tx):
+        for call in tool_call_queries.awaiting_approval(tx):
             session = sessions.find(tx, call.session_key)
             if session is None or session.room_id is None:
                 continue  # asked over HTTP
@@ -93,7 +93,7 @@ class ApprovalService:
                     request_message.ask(tx, call, session, operators)
                 else:
                     elsewhere.append(call)
-        for call in call_queries.decided_but_shown_open(tx):
+        for call in tool_call_queries.decided_but_shown_open(tx):
             # Under a rate limit, the edit waits until the answer has been sent.
             if self._budget.allows_draft(opening=False) or not _answer_is_pending(tx, call):
                 request_message.close(tx, call)
@@ -116,7 +116,7 @@ class ApprovalService:
             return False
 
         def ask(tx: Tx) -> None:
-            current = call_queries.get(tx, call.id)
+            current = tool_call_queries.get(tx, call.id)
             if current is None or current.state != CallState.ASKING:
                 return
             origin = sessions.get(tx, call.session_key)
@@ -177,7 +177,9 @@ def _is_from_encrypted_room(tx: Tx, call: StoredCall) -> bool:
 
 
 def _has_work(tx: Tx) -> bool:
-    return bool(call_queries.awaiting_approval(tx) or call_queries.decided_but_shown_open(tx))
+    return bool(
+        tool_call_queries.awaiting_approval(tx) or tool_call_queries.decided_but_shown_open(tx)
+    )
 
 
 def _main_timeline(tx: Tx, room: RoomId) -> Session:

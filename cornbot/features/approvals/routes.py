@@ -11,7 +11,7 @@ from cornbot.core.run_types import Run
 from cornbot.db import runs as run_queries
 from cornbot.db import sessions
 from cornbot.db.interface import Database, Tx
-from cornbot.features.approvals import call_queries, tool_approval
+from cornbot.features.approvals import tool_approval, tool_call_queries
 from cornbot.features.approvals.http_run_recovery import live_run
 from cornbot.route_types import ApiError, ApiRequest, Route
 
@@ -65,15 +65,15 @@ def _find_run(tx: Tx, run_id: str) -> Run:
     return run
 
 
-def _waiting(tx: Tx, run: Run) -> list[call_queries.StoredCall]:
+def _waiting(tx: Tx, run: Run) -> list[tool_call_queries.StoredCall]:
     """Return the calls that await approval for this run's answer.
 
     After a restart, they may belong to a newer run of the same answer.
     """
     if live_run(tx, run.session, run.message_id) is None:
         return []
-    calls = call_queries.of_answer(tx, run.session, run.message_id)
-    return [call for call in calls if call.state == call_queries.CallState.ASKING]
+    calls = tool_call_queries.of_answer(tx, run.session, run.message_id)
+    return [call for call in calls if call.state == tool_call_queries.CallState.ASKING]
 
 
 async def _list(db: Database, request: ApiRequest) -> Approvals:
@@ -99,7 +99,7 @@ async def _answer(db: Database, request: ApiRequest) -> Answer:
     answer, wanted = await request.body(Answer), request.param("approval")
 
     def decide(tx: Tx) -> None:
-        run, call = _find_run(tx, request.param("id")), call_queries.get(tx, wanted)
+        run, call = _find_run(tx, request.param("id")), tool_call_queries.get(tx, wanted)
         if call is None or (call.session_key, call.message_id) != (run.session, run.message_id):
             message = f"This run has no approval {wanted[:80]!r}. GET its /approvals for the ids."
             raise ApiError(404, "approval_not_found", message)

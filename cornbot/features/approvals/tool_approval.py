@@ -22,8 +22,8 @@ from cornbot.core.run_event_types import TOOL_APPROVAL
 from cornbot.core.run_types import Run
 from cornbot.db.interface import Database, Tx
 from cornbot.feature import TurnContext
-from cornbot.features.approvals import call_queries
-from cornbot.features.approvals.call_queries import CallState, StoredCall
+from cornbot.features.approvals import tool_call_queries
+from cornbot.features.approvals.tool_call_queries import CallState, StoredCall
 
 Decision = Literal["allow", "always", "deny"]
 
@@ -48,27 +48,29 @@ def decide(tx: Tx, call: StoredCall, decision: Decision) -> bool:
     """Record an operator's answer. Returns False if the question is no longer open."""
     if decision == "deny":
         return refuse(tx, call, DENIED)
-    approved = call_queries.change_state(tx, call.id, CallState.ASKING, CallState.APPROVED)
+    approved = tool_call_queries.change_state(tx, call.id, CallState.ASKING, CallState.APPROVED)
     if approved and decision == "always":
-        call_queries.grant(tx, call)
+        tool_call_queries.grant(tx, call)
     return approved
 
 
 def refuse(tx: Tx, call: StoredCall, reason: str) -> bool:
-    return call_queries.change_state(tx, call.id, CallState.ASKING, CallState.DONE, reason, True)
+    return tool_call_queries.change_state(
+        tx, call.id, CallState.ASKING, CallState.DONE, reason, True
+    )
 
 
 def withdraw(tx: Tx, run: Run) -> None:
     """Withdraw the open approval requests of a run that has ended."""
-    for call in call_queries.awaiting_approval(tx):
+    for call in tool_call_queries.awaiting_approval(tx):
         if (call.session_key, call.message_id) == (run.session, run.message_id):
             refuse(tx, call, WITHDRAWN)
-    tx.signal(call_queries.TOPIC)
+    tx.signal(tool_call_queries.TOPIC)
 
 
 def _find(tx: Tx, entry: StoredCall) -> tuple[StoredCall, StoredCall | None]:
     """Return the call and its record, if any. A withdrawn call that is made again gets a new id."""
-    while (stored := call_queries.get(tx, entry.id)) and stored.result == WITHDRAWN:
+    while (stored := tool_call_queries.get(tx, entry.id)) and stored.result == WITHDRAWN:
         entry = replace(entry, id=derived_id("call", entry.id))
     return entry, stored
 
@@ -123,7 +125,7 @@ class ToolApproval:
             if entry.state == CallState.DONE:
                 return ToolResult(entry.result or "", entry.is_error)
             begin = partial(
-                call_queries.change_state,
+                tool_call_queries.change_state,
                 call_id=entry.id,
                 old=CallState.APPROVED,
                 new=CallState.RUNNING,
@@ -133,7 +135,7 @@ class ToolApproval:
             self._running.add(entry.id)
         result = await act()
         await self._db.write(
-            lambda tx: call_queries.change_state(
+            lambda tx: tool_call_queries.change_state(
                 tx, entry.id, CallState.RUNNING, CallState.DONE, result.text, result.is_error
             )
         )
@@ -148,18 +150,20 @@ class ToolApproval:
         entry, stored = _find(tx, entry)
         if stored:
             expires_at = max(stored.expires_at or 0, tx.now + min(timeout, _CATCH_UP_S))
-            call_queries.resume(tx, entry.id, entry.run_id, expires_at)
+            tool_call_queries.resume(tx, entry.id, entry.run_id, expires_at)
             return replace(stored, expires_at=expires_at)
-        allowed = entry.tool in call_queries.granted(tx, entry.session_key, entry.workspace) or any(
-            fnmatchcase(entry.tool, pattern) for pattern in settings.allow
-        )
+        allowed = entry.tool in tool_call_queries.granted(
+            tx, entry.session_key, entry.workspace
+        ) or any(fnmatchcase(entry.tool, pattern) for pattern in settings.allow)
         # Ask even about an allowed tool if the same call was interrupted earlier. A model that is
         # told "outcome unknown" often just repeats the call.
-        if allowed and not call_queries.has_interrupted_duplicate(tx, entry, list(self._running)):
+        if allowed and not tool_call_queries.has_interrupted_duplicate(
+            tx, entry, list(self._running)
+        ):
             entry = replace(entry, state=CallState.APPROVED, diff=None)
         else:
             entry = replace(entry, expires_at=tx.now + timeout)
-        call_queries.add(tx, entry)
+        tool_call_queries.add(tx, entry)
         return entry
 
     async def _wait_for_decision(self, call: ToolCall, entry: StoredCall) -> StoredCall:
@@ -174,10 +178,10 @@ class ToolApproval:
                 "expires_at": expires_at,
             },
         )
-        with self._db.signals.listen(call_queries.TOPIC) as changed:
+        with self._db.signals.listen(tool_call_queries.TOPIC) as changed:
             while True:
                 changed.clear()
-                stored = await self._db.read(partial(call_queries.get, call_id=entry.id))
+                stored = await self._db.read(partial(tool_call_queries.get, call_id=entry.id))
                 if stored is None:
                     return replace(entry, state=CallState.DONE, result=_CLEARED, is_error=True)
                 if stored.state != CallState.ASKING:

@@ -14,7 +14,7 @@ from cornbot.features.archive import (
     archive_format,
     rehydration_queries,
     room_state_queries,
-    segment_and_fold_queries,
+    segment_job_queries,
     undo_clear_queries,
 )
 from cornbot.features.archive.archive_format import BOT_NAME, QUOTE_SUFFIX, Block, BlockKind
@@ -103,7 +103,7 @@ def end_conversation(
     if archived and needs_segment(tx, settings, archived) and archived.session.room_id:
         operation = derived_id("segment", command)
         first = first_question(archived.entries).event_id
-        segment_and_fold_queries.request_segment(
+        segment_job_queries.request_segment(
             tx, operation, archived.session.room_id, archived.path, first
         )
     undo_clear_queries.clear(tx, key, command)
@@ -118,7 +118,7 @@ def needs_segment(tx: Tx, settings: Settings, archived: ArchivedConversation) ->
     session = archived.session
     if session.thread_root or not room_listed(session.room_id, settings.fold.segment_rooms):
         return False
-    earlier = segment_and_fold_queries.segments_of(tx, archived.path)
+    earlier = segment_job_queries.segments_of(tx, archived.path)
     states = (room and room_state_queries.find(tx, room, LIFECYCLE) for room in earlier)
     return all(state and state.content.get("state") == "folded" for state in states)
 

@@ -15,14 +15,14 @@ from cornbot.db import daemon_requests, erased_events, room_successors
 from cornbot.db.interface import Tx
 from cornbot.db.room_successors import RoomSuccessor
 from cornbot.feature import Erasure, Feature, MessageRef
-from cornbot.features.archive import erasure_and_expiry, segment_and_fold_queries
+from cornbot.features.archive import segment_job_queries, vault_erasure
 from cornbot.features.archive.archive_writer import ARCHIVED, ArchiveWriter
 from cornbot.features.archive.commands import ClearCommands
 from cornbot.features.archive.config_inheritance import with_inherited_rooms
 from cornbot.features.archive.iso_times import iso
 from cornbot.features.archive.rehydration import Rehydrator, on_state_changed
-from cornbot.features.archive.room_transcript import read_room_transcript
 from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator, move_timeline_if_upgraded
+from cornbot.features.archive.segment_transcript import read_room_transcript
 from cornbot.features.archive.sweep import Sweeper
 from cornbot.features.archive.sweep_report_types import SWEEP_REQUEST
 from cornbot.features.archive.vault import Vault
@@ -42,7 +42,7 @@ class Archive(Feature):
         self._app = app
         storage = app.settings.current.storage
         self.vault = Vault(storage.vault)
-        self.eraser = erasure_and_expiry.VaultEraser(app.db, app.clock, self.vault)
+        self.eraser = vault_erasure.VaultEraser(app.db, app.clock, self.vault)
         self._successors: list[RoomSuccessor] = []
 
     async def start(self) -> None:
@@ -59,7 +59,7 @@ class Archive(Feature):
         db.signals.declare_local(
             ARCHIVED,
             erased_events.TOPIC,
-            segment_and_fold_queries.SEGMENT_REQUESTED,
+            segment_job_queries.SEGMENT_REQUESTED,
             room_successors.CHANGED,
         )
         sweeper = self.create_sweeper(self._room_admin)
@@ -86,7 +86,7 @@ class Archive(Feature):
         return False
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
-        return erasure_and_expiry.begin_erasure(tx, what)
+        return vault_erasure.begin_erasure(tx, what)
 
     async def finish_erasure(self) -> None:
         await self.eraser.finish()

@@ -14,7 +14,7 @@ from cornbot.db.interface import Tx
 from cornbot.feature_set import FeatureSet
 from cornbot.features.archive import rehydration_queries, room_state_queries, undo_clear_queries
 from cornbot.features.archive.archive_writer import ArchiveWriter
-from cornbot.features.archive.job_loop import run_when_signalled
+from cornbot.features.archive.job_retry_loop import run_when_signalled
 from cornbot.features.archive.read_access import may_read
 from cornbot.features.archive.room_state_queries import StoredStateEvent
 from cornbot.features.archive.segment_to_thread import TOMBSTONE, root_text

@@ -9,11 +9,11 @@ from cornbot.core.ids import RoomId
 from cornbot.core.supervisor import is_fatal
 from cornbot.db import erased_events, room_successors
 from cornbot.db.interface import Tx
-from cornbot.features.archive import segment_and_fold_queries
+from cornbot.features.archive import segment_job_queries
 from cornbot.features.archive.archive_format import one_line
 from cornbot.features.archive.iso_times import day, iso
-from cornbot.features.archive.job_loop import run_when_signalled
-from cornbot.features.archive.segment_and_fold_queries import PendingSegment
+from cornbot.features.archive.job_retry_loop import run_when_signalled
+from cornbot.features.archive.segment_job_queries import PendingSegment
 from cornbot.features.archive.state_events import LIFECYCLE, invitees
 from cornbot.features.archive.vault import Unreadable, Vault
 from cornbot.matrix.fetched_room_state import RoomState
@@ -33,14 +33,14 @@ class SegmentRoomCreator:
         self._lock = asyncio.Lock()
 
     async def run(self) -> None:
-        env, topic = self._env, segment_and_fold_queries.SEGMENT_REQUESTED
+        env, topic = self._env, segment_job_queries.SEGMENT_REQUESTED
         await run_when_signalled(env.db, env.clock, topic, self.create_all, first_s=5)
 
     async def create_all(self) -> bool:
         """Create or rename every pending segment. Returns False if one has to be tried again."""
         async with self._lock:
             complete = True
-            for pending in await self._env.db.read(segment_and_fold_queries.pending_segments):
+            for pending in await self._env.db.read(segment_job_queries.pending_segments):
                 try:
                     await self._complete(pending)
                 except Exception as error:
@@ -54,7 +54,7 @@ class SegmentRoomCreator:
         room_admin, operation, room = self._room_admin, pending.operation, pending.room_id
 
         def record(tx: Tx, done: bool = False) -> None:
-            segment_and_fold_queries.record_progress(tx, operation, room, done=done)
+            segment_job_queries.record_progress(tx, operation, room, done=done)
             if room:
                 room_successors.add(tx, room, pending.home)
 

@@ -18,11 +18,11 @@ from cornbot.core.token_estimates import shorten_middle
 from cornbot.db import erased_events, room_successors
 from cornbot.db.interface import Tx
 from cornbot.db.sessions import main_session
-from cornbot.features.archive import archive_format, segment_and_fold_queries, topic_prompt
+from cornbot.features.archive import archive_format, segment_job_queries, topic_prompt
 from cornbot.features.archive.archive_writer import ArchiveWriter
 from cornbot.features.archive.iso_times import iso, parse_time
 from cornbot.features.archive.paths import archive_path
-from cornbot.features.archive.segment_and_fold_queries import FoldPlan
+from cornbot.features.archive.segment_job_queries import FoldPlan
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, invitees, is_trusted_writer
 from cornbot.features.archive.topic_rooms import SegmentOrigin, TopicRooms, topic_label
 from cornbot.features.archive.vault import StoredArchive, Unreadable, Vault
@@ -118,7 +118,7 @@ class FoldRunner:
         await room_admin.put_state(
             segment.id, LIFECYCLE, segment.get(LIFECYCLE).content | archived | folded
         )
-        await self.env.db.write(lambda tx: segment_and_fold_queries.end_fold(tx, segment.id))
+        await self.env.db.write(lambda tx: segment_job_queries.end_fold(tx, segment.id))
         return topic_label(topic)
 
     def _require_power(self, room: RoomState, *kinds: str) -> None:
@@ -205,7 +205,7 @@ class FoldRunner:
 
         def begin(tx: Tx) -> None:
             kept = _unless_redacted(plan, archive, _redacted_ids(tx, archive))
-            segment_and_fold_queries.begin_fold(tx, segment.id, kept)
+            segment_job_queries.begin_fold(tx, segment.id, kept)
 
         await env.db.write(begin, flush=True)
         return plan

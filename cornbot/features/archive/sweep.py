@@ -10,10 +10,10 @@ from cornbot.core.ids import Json, RoomId
 from cornbot.db import key_value, room_successors
 from cornbot.db.daemon_requests import OnProgress
 from cornbot.db.interface import Tx
-from cornbot.features.archive import room_state_queries, segment_and_fold_queries
+from cornbot.features.archive import room_state_queries, segment_job_queries
 from cornbot.features.archive.fold_policy import FoldCandidate, segments_to_fold
 from cornbot.features.archive.iso_times import DAY, parse_time
-from cornbot.features.archive.segment_and_fold_queries import FoldPlan
+from cornbot.features.archive.segment_job_queries import FoldPlan
 from cornbot.features.archive.segment_room_creation import SegmentRoomCreator
 from cornbot.features.archive.segment_to_thread import CannotFold, FoldRunner, ReadTranscript
 from cornbot.features.archive.state_events import LIFECYCLE, is_trusted_writer
@@ -50,7 +50,7 @@ class Sweeper:
     async def run_daily(self) -> None:
         """Sweep once a day, and at once if a sweep was missed. Start it after the first sync."""
         db, clock = self._env.db, self._env.clock
-        interrupted = bool(await db.read(segment_and_fold_queries.plans_in_progress))
+        interrupted = bool(await db.read(segment_job_queries.plans_in_progress))
         while True:
             last = await db.read(lambda tx: key_value.get(tx, _LAST_SWEEP))
             if interrupted or last is None or not 0 <= clock.now() - last < DAY:
@@ -114,9 +114,9 @@ class _Sweep:
                 await self._add_candidate(segment)
             except CornbotError as error:
                 self._report_outcome("failed", segment, str(error), uncounted=True)
-        plans = await self._env.db.read(segment_and_fold_queries.plans_in_progress)
+        plans = await self._env.db.read(segment_job_queries.plans_in_progress)
         for room in () if dry_run else plans.keys() - self._segments.keys() - self._unreadable:
-            await self._env.db.write(partial(segment_and_fold_queries.end_fold, segment=room))
+            await self._env.db.write(partial(segment_job_queries.end_fold, segment=room))
         rooms = segments_to_fold(self._candidates, self._env.settings.current.fold)
         others = [segment for segment in self._segments.values() if segment.id not in rooms]
         rooms[:0] = [s.id for s in others if await self._has_root(s, plans.get(s.id))]

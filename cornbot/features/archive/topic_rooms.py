@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from cornbot.config.settings import Settings
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import RoomId, UserId, derived_id, server_of
-from cornbot.features.archive.segment_and_fold_queries import FoldPlan
+from cornbot.features.archive.segment_job_queries import FoldPlan
 from cornbot.features.archive.state_events import FOLD, HOME, LIFECYCLE, invitees, link
 from cornbot.features.archive.topic_prompt import same_topic
 from cornbot.matrix.fetched_room_state import RoomState

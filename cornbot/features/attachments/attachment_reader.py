@@ -14,10 +14,10 @@ from cornbot.core.fair_limit import FairLimit
 from cornbot.core.ids import Json, UserId
 from cornbot.core.retry import retrying
 from cornbot.core.session_types import Entry, Session
-from cornbot.core.token_estimates import text_tokens
+from cornbot.core.token_estimates import start_within, text_tokens
 from cornbot.db import transcript, usage
 from cornbot.db.interface import Database, Tx
-from cornbot.features.attachments.long_documents import Document, fit_start
+from cornbot.features.attachments.long_documents import Document
 from cornbot.matrix.client import Client
 from cornbot.matrix.media import download
 from cornbot.matrix.render import code_block, escape_markdown
@@ -291,7 +291,7 @@ def _to_result(request: _Request, found: _Content, caption: str) -> ReadResult:
     """Fit the content into the model's context, and label it for `attachment_label_parsing`."""
     name, remarks, document = request.name, list(found.remarks), None
     tokens = max(request.tokens - _TOKENS_PER_PICTURE * len(found.images), 200)
-    kept = fit_start(found.text, min(tokens, request.tokens))
+    kept = start_within(found.text, min(tokens, request.tokens))
     is_cut = len(kept) < len(found.text)
     if is_cut:
         document = Document(name, found.text)

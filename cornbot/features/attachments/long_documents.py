@@ -14,7 +14,7 @@ from cornbot.config.live_settings import LiveSettings
 from cornbot.core.executor_types import Tool, ToolCall, ToolResult
 from cornbot.core.ids import EventId, Json, UserId
 from cornbot.core.session_types import Entry, Session
-from cornbot.core.token_estimates import MOST_CHARS_PER_TOKEN, text_tokens
+from cornbot.core.token_estimates import start_within
 from cornbot.db.interface import Tx, placeholders
 from cornbot.feature import EraseMessages, EraseUser, Erasure, MessageRef, TurnContext
 
@@ -45,14 +45,6 @@ class _Arguments(BaseModel):
     name: str | None = None
     start: int | None = Field(default=None, ge=0)
     find: str | None = Field(default=None, max_length=200)
-
-
-def fit_start(text: str, tokens: int) -> str:
-    """Return as much of the start of `text` as fits in `tokens`."""
-    text = text[: int(tokens * MOST_CHARS_PER_TOKEN)]
-    while (size := text_tokens(text)) > tokens:
-        text = text[: int(len(text) * 0.98 * tokens / size)]
-    return text
 
 
 def store(tx: Tx, session: Session, entry: Entry, document: Document) -> None:
@@ -161,7 +153,7 @@ def read_part(text: str, start: int, find: str, tokens: int) -> ToolResult:
         start = max(start, found.start() - min(_CHARS_BEFORE_MATCH, tokens // 8))
     if start >= len(text):
         return ToolResult(f"The document ends at character {len(text)}.", is_error=True)
-    part = fit_start(text[start:], tokens)
+    part = start_within(text[start:], tokens)
     end = start + len(part)
     following = f"Continue with start={end}." if end < len(text) else "This is the end."
     return ToolResult(f"[Characters {start} to {end} of {len(text)}. {following}]\n{part}")

@@ -15,7 +15,7 @@ from cornbot.features.console.approval_views import waiting_calls
 from cornbot.features.console.pagination import Page, requested_page
 from cornbot.features.console.queries import RoomRow, with_room_names
 from cornbot.features.console.usage_views import usage_by_day
-from cornbot.features.workspaces import status_and_snapshot_queries as workspace_queries
+from cornbot.features.workspaces import workspace_state_queries as workspace_queries
 from cornbot.features.workspaces.snapshots import Snapshot
 from cornbot.route_types import ApiError, ApiRequest
 

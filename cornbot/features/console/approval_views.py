@@ -10,12 +10,12 @@ from cornbot.app_context import AppContext
 from cornbot.core.ids import Json, RoomId, RunId, UserId
 from cornbot.db import sessions
 from cornbot.db.interface import Tx
-from cornbot.features.approvals import call_queries, request_message
-from cornbot.features.approvals.call_queries import StoredCall
+from cornbot.features.approvals import request_message, tool_call_queries
 from cornbot.features.approvals.decisions import decide_in_console
 from cornbot.features.approvals.http_run_recovery import live_run
 from cornbot.features.approvals.request_message import VisibleArgument
 from cornbot.features.approvals.tool_approval import Decision
+from cornbot.features.approvals.tool_call_queries import StoredCall
 from cornbot.features.console import queries
 from cornbot.route_types import ApiError, ApiRequest
 
@@ -67,7 +67,7 @@ def waiting_calls(tx: Tx, bot: UserId, run_id: RunId | None = None) -> list[Json
 
 
 def _open_calls(tx: Tx) -> list[StoredCall]:
-    calls = call_queries.awaiting_approval(tx)
+    calls = tool_call_queries.awaiting_approval(tx)
     return [call for call in calls if live_run(tx, call.session_key, call.message_id)]
 
 
@@ -83,5 +83,5 @@ def _describe(tx: Tx, call: StoredCall) -> WaitingCall:
         arguments=request_message.visible_arguments(json.loads(call.arguments)),
         diff="\n".join(map(request_message.visible_diff_line, diff_lines)) or None,
         expires_at=call.expires_at,
-        was_started_before=call_queries.has_interrupted_duplicate(tx, call, ()),
+        was_started_before=tool_call_queries.has_interrupted_duplicate(tx, call, ()),
     )

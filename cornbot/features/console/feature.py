@@ -18,7 +18,7 @@ class Console(Feature):
         self._app = app
 
     def routes(self) -> Sequence[Route]:
-        from cornbot.features.console import html_page
+        from cornbot.features.console import index_page_route
         from cornbot.features.console.activity_views import Views
         from cornbot.features.console.approval_views import ApprovalViews
         from cornbot.features.console.memory_views import MemoryViews
@@ -47,7 +47,7 @@ class Console(Feature):
         )
         # These routes have no `scope`, so only the operator's token opens them.
         return [
-            html_page.route(),
+            index_page_route.route(),
             *(
                 Route(method, f"/console/{name}", handler, _SUMMARY, versioned=False)
                 for method, name, handler in handlers

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from cornbot.core.ids import MessageId, SessionKey
 from cornbot.db import runs
 from cornbot.db.interface import Tx, select_in
+from cornbot.features.memory.index_change_queue import ChangeKind, add_changes
 from cornbot.features.memory.index_types import Passage
-from cornbot.features.memory.reindex_queue import ChangeKind, add_changes
 
 # An answer is assumed to repeat at most this many of the best messages that it was given.
 _DRAWN_ON = 5

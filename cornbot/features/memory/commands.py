@@ -12,12 +12,12 @@ from cornbot.db.interface import Tx
 from cornbot.features.memory import (
     answer_provenance,
     exclusions,
+    index_change_queue,
     prompt_excerpts,
-    reindex_queue,
 )
+from cornbot.features.memory.index_change_queue import ChangeKind
 from cornbot.features.memory.index_types import Passage
 from cornbot.features.memory.on_off_modes import Mode, mode_at, session_mode, set_mode
-from cornbot.features.memory.reindex_queue import ChangeKind
 from cornbot.features.memory.search import Search
 from cornbot.features.memory.turn_recall import checked_search
 from cornbot.features.memory.visibility import earlier_versions
@@ -94,7 +94,7 @@ class MemoryCommands:
             was = session_mode(tx, call.settings, call.session)
             for each in (room, *(() if thread else earlier_versions(tx, room))):
                 set_mode(tx, each, thread, mode)
-            reindex_queue.add_changes(tx, ChangeKind.MODE, [room])
+            index_change_queue.add_changes(tx, ChangeKind.MODE, [room])
             if mode is Mode.READ:
                 exclusions.exclude_queued(
                     tx, room, call.session.key if thread else None, call.item.seq

@@ -6,7 +6,7 @@ from cornbot.core.ids import RoomId, SessionKey, UserId
 from cornbot.db import queue, replies
 from cornbot.db.interface import Tx, select_in
 from cornbot.features.memory.answer_provenance import forget_derived_answers
-from cornbot.features.memory.reindex_queue import ChangeKind, add_changes
+from cornbot.features.memory.index_change_queue import ChangeKind, add_changes
 
 
 def exclude(tx: Tx, room: RoomId, ids: Iterable[str]) -> None:

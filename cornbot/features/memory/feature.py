@@ -30,18 +30,18 @@ from cornbot.feature import (
 from cornbot.features.archive.vault import Vault
 from cornbot.features.memory import (
     exclusions,
-    export_and_erasure,
+    index_change_queue,
     membership_history,
-    reindex_queue,
+    personal_data_queries,
     transcript_queries,
     visibility,
 )
 from cornbot.features.memory.commands import MemoryCommands
+from cornbot.features.memory.index_change_queue import ChangeKind
 from cornbot.features.memory.index_database import IndexFile
 from cornbot.features.memory.index_thread import IndexThread
 from cornbot.features.memory.indexer import INDEXED, Indexer
 from cornbot.features.memory.on_off_modes import Mode, all_modes, copy_mode, mode_at, session_mode
-from cornbot.features.memory.reindex_queue import ChangeKind
 from cornbot.features.memory.search import Search
 from cornbot.features.memory.text_embedding import Embeddings
 from cornbot.features.memory.turn_recall import TurnMemory
@@ -78,7 +78,7 @@ class Memory(Feature):
 
     async def on_reload(self) -> None:
         self.indexer.compare_all()
-        self._app.db.signals.fire(reindex_queue.CHANGED)
+        self._app.db.signals.fire(index_change_queue.CHANGED)
         self._app.db.signals.fire(INDEXED)
 
     async def close(self) -> None:
@@ -129,7 +129,7 @@ class Memory(Feature):
         if mode is Mode.READ:
             exclusions.exclude(tx, session.room_id, [run.message_id])
         elif mode is Mode.ON:
-            tx.signal(reindex_queue.CHANGED)
+            tx.signal(index_change_queue.CHANGED)
 
     def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
         membership_history.observe(tx, incoming)
@@ -140,7 +140,7 @@ class Memory(Feature):
             # Hide the message from other sessions until its own session has handled the redaction.
             target = replies.edit_target(tx, event.target)
             edited = [*filter(None, [target]), *transcript_queries.remove_edits(tx, [event.target])]
-            reindex_queue.add_changes(tx, ChangeKind.MESSAGE, edited, cause=event.id)
+            index_change_queue.add_changes(tx, ChangeKind.MESSAGE, edited, cause=event.id)
         elif event.sender == self._app.bot:
             pass
         elif isinstance(event, RoomMessage):
@@ -148,7 +148,7 @@ class Memory(Feature):
             self._on_said(tx, event.room, thread, event.id, event.sender)
         elif isinstance(event, Edit) and all_modes(tx, settings).in_use:
             transcript_queries.add_edit(tx, event)
-            reindex_queue.add_changes(tx, ChangeKind.EDIT, [event.target], cause=event.id)
+            index_change_queue.add_changes(tx, ChangeKind.EDIT, [event.target], cause=event.id)
         return False
 
     def status_lines(self, tx: Tx, session: Session) -> Sequence[str]:
@@ -163,15 +163,15 @@ class Memory(Feature):
     def on_room_moved(self, tx: Tx, old: RoomId, new: RoomId) -> None:
         copy_mode(tx, session_key(old), new, None)
         visibility.carry_over(tx, self._app.bot, old, new)
-        reindex_queue.add_changes(tx, ChangeKind.MODE, [new])
+        index_change_queue.add_changes(tx, ChangeKind.MODE, [new])
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
         if isinstance(what, EraseMessages):
-            export_and_erasure.erase_messages(tx, what.ids)
+            personal_data_queries.erase_messages(tx, what.ids)
         elif isinstance(what, EraseUser):
-            export_and_erasure.erase_user(tx, what.user)
+            personal_data_queries.erase_user(tx, what.user)
         else:
-            export_and_erasure.erase_room(tx, what.room_id)
+            personal_data_queries.erase_room(tx, what.room_id)
         return ()
 
     async def finish_erasure(self) -> None:
@@ -179,7 +179,7 @@ class Memory(Feature):
         await self.indexer.update()
 
     async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
-        return await self._app.db.read(partial(export_and_erasure.export, user=user))
+        return await self._app.db.read(partial(personal_data_queries.export, user=user))
 
     async def reindex(self, _arguments: Json, on_progress: OnProgress) -> None:
         """Read every source again, and embed what is not yet embedded, for `cornbot reindex`."""

@@ -30,12 +30,12 @@ from cornbot.features.archive.archive_writer import ARCHIVED
 from cornbot.features.archive.paths import may_be_filed_under
 from cornbot.features.archive.vault import Vault
 from cornbot.features.archive.vault_listing import list_vault, stamp_of
-from cornbot.features.memory import reindex_queue, session_and_archive_reader, transcript_queries
+from cornbot.features.memory import index_change_queue, index_source_reader, transcript_queries
+from cornbot.features.memory.index_change_queue import Change, ChangeKind
 from cornbot.features.memory.index_database import CHARS_IN_A_STEP, IndexFile
 from cornbot.features.memory.index_thread import IndexThread
 from cornbot.features.memory.index_types import Message, Progress, Source, SourceContent
 from cornbot.features.memory.on_off_modes import Mode, all_modes, mode_at
-from cornbot.features.memory.reindex_queue import Change, ChangeKind
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ class Indexer:
     async def run(self) -> None:
         """Update the index in the background, for ever."""
         compared_at = self._clock.monotonic()
-        with self._db.signals.listen(reindex_queue.CHANGED, ARCHIVED) as changed:
+        with self._db.signals.listen(index_change_queue.CHANGED, ARCHIVED) as changed:
             while True:
                 changed.clear()
                 if self._clock.monotonic() - compared_at > _COMPARE_ALL_S:
@@ -123,7 +123,7 @@ class Indexer:
                     await self._clock.sleep(5)
                     continue
                 # No signal says when a queued edit has been applied.
-                is_waiting = await self._db.read(reindex_queue.has_changes)
+                is_waiting = await self._db.read(index_change_queue.has_changes)
                 await self._clock.wait(changed, _LOOK_AT_CORRECTIONS_S if is_waiting else _LOOK_S)
                 # A change is usually the end of a turn, whose answer should be sent first.
                 await self._clock.sleep(_START_DELAY_S)
@@ -191,7 +191,7 @@ class Indexer:
         while self._clock.monotonic() < deadline and self._backlog.in_rooms(rooms):
             await step()
         if self._backlog or (self.is_needed and await self._index.read(IndexFile.needs_purge)):
-            self._db.signals.fire(reindex_queue.CHANGED)
+            self._db.signals.fire(index_change_queue.CHANGED)
         return not self._backlog
 
     async def read_again(self, stale: Collection[Source]) -> None:
@@ -199,7 +199,7 @@ class Indexer:
         async with self._lock:
             await self._index.write(lambda file: file.mark_stale(stale))
             self._queue(stale)
-        self._db.signals.fire(reindex_queue.CHANGED)
+        self._db.signals.fire(index_change_queue.CHANGED)
 
     async def read_all_again(self) -> None:
         """Check the file for damage, and make the next update read every source."""
@@ -217,7 +217,7 @@ class Indexer:
     async def _find_work(self) -> None:
         settings = self._settings.current
         changes, modes = await self._db.read(
-            lambda tx: (reindex_queue.due_changes(tx), all_modes(tx, settings))
+            lambda tx: (index_change_queue.due_changes(tx), all_modes(tx, settings))
         )
         self._in_use = modes.in_use
         if changes:
@@ -310,7 +310,7 @@ class Indexer:
 
         def finish(tx: Tx) -> None:
             transcript_queries.remove_edits(tx, needless)
-            reindex_queue.remove_changes(tx, changes)
+            index_change_queue.remove_changes(tx, changes)
 
         await self._db.write(finish)
         if subjects(ChangeKind.ERASE_USER, ChangeKind.ERASE_ROOM):
@@ -346,7 +346,7 @@ class Indexer:
             state = transcript_queries.session_state(tx, key)
             if not state or mode_at(tx, settings, state.room_id, state.thread_root) is Mode.OFF:
                 return None
-            return session_and_archive_reader.read_session(tx, state, indexed[key])
+            return index_source_reader.read_session(tx, state, indexed[key])
 
         def read_first_few(tx: Tx) -> dict[str, SourceContent | None]:
             found, chars = {}, 0
@@ -379,7 +379,7 @@ class Indexer:
     async def _index_archives(self, paths: Sequence[str]) -> None:
         files, gone = await self._index.read(partial(self._read_archives, paths))
         contents = await self._db.read(
-            lambda tx: [session_and_archive_reader.archive_content(tx, f) for f in files]
+            lambda tx: [index_source_reader.archive_content(tx, f) for f in files]
         )
 
         def store(file: IndexFile) -> None:
@@ -395,14 +395,14 @@ class Indexer:
 
     def _read_archives(
         self, paths: Sequence[str], _: IndexFile
-    ) -> tuple[list[session_and_archive_reader.ArchiveFile], list[str]]:
+    ) -> tuple[list[index_source_reader.ArchiveFile], list[str]]:
         """Return the first few files, and the paths among them that no longer exist."""
         files, gone, chars = [], [], 0
         for path in paths:
             if chars >= CHARS_IN_A_STEP:
                 break
             if stamp := stamp_of(self._vault.folder, path):
-                files.append(session_and_archive_reader.read_archive(self._vault, path, stamp))
+                files.append(index_source_reader.read_archive(self._vault, path, stamp))
                 chars += _chars_in(files[-1].messages)
             else:
                 gone.append(path)

@@ -17,15 +17,15 @@ from cornbot.core.ids import RoomId, server_of
 from cornbot.core.session_types import Session
 from cornbot.db import erased_events
 from cornbot.db.interface import Database, Tx
-from cornbot.features.archive.erasure_and_expiry import being_erased
 from cornbot.features.archive.read_access import may_read
 from cornbot.features.archive.state_events import link
 from cornbot.features.archive.vault import Vault
+from cornbot.features.archive.vault_erasure import being_erased
 from cornbot.features.archive.vault_listing import stamp_of
 from cornbot.features.memory import (
     exclusions,
+    index_source_reader,
     ranking,
-    session_and_archive_reader,
     transcript_queries,
     visibility,
 )
@@ -238,7 +238,7 @@ class Search:
             by_room[passage.source.room].append(passage.message)
         for room, messages in by_room.items():
             withheld |= (
-                session_and_archive_reader.opted_out_among(tx, room, messages)
+                index_source_reader.opted_out_among(tx, room, messages)
                 if room != NO_ROOM
                 else set()
             )

@@ -17,13 +17,13 @@ from cornbot.core.errors import StorageError
 from cornbot.core.ids import RoomId
 from cornbot.core.retry import retry_delay
 from cornbot.db.interface import Database
+from cornbot.features.memory.index_change_queue import CHANGED
 from cornbot.features.memory.index_database import Filter, IndexFile
 from cornbot.features.memory.index_thread import IndexThread
 from cornbot.features.memory.index_types import NO_ROOM, EmbeddingError, Passage
 from cornbot.features.memory.indexer import INDEXED
 from cornbot.features.memory.on_off_modes import Modes, all_modes
 from cornbot.features.memory.ranking import Meaning
-from cornbot.features.memory.reindex_queue import CHANGED
 from cornbot.features.memory.search_scope import ALWAYS
 from cornbot.features.memory.visibility import automatic_scope, may_embed
 

@@ -11,7 +11,7 @@ from cornbot.db import daemon_requests
 from cornbot.db.daemon_requests import OnProgress
 from cornbot.feature import EraseRoom, EraseUser, Feature
 from cornbot.features.personal_data import queries
-from cornbot.features.personal_data.erasure_and_retention import Eraser
+from cornbot.features.personal_data.data_erasure import Eraser
 
 log = logging.getLogger(__name__)
 

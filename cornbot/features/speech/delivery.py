@@ -18,7 +18,7 @@ from cornbot.db.interface import Database, Tx
 from cornbot.db.keyed_worker import KeyedWorker
 from cornbot.db.pending_uploads import PendingUpload
 from cornbot.features.speech import queries
-from cornbot.features.speech.ogg_duration_and_waveform import Recording
+from cornbot.features.speech.ogg_metadata import Recording
 from cornbot.features.speech.queries import SpeechRequest
 from cornbot.features.speech.spoken_text import MAX_CHARS, shorten, to_spoken_text
 from cornbot.features.speech.synthesis import Synthesizer

@@ -4,7 +4,7 @@ import asyncio
 from importlib.util import find_spec
 
 from cornbot.config.settings import SpeechSettings
-from cornbot.features.speech.ogg_duration_and_waveform import Recording, parse_recording
+from cornbot.features.speech.ogg_metadata import Recording, parse_recording
 from cornbot.media import speech_model_cache
 from cornbot.media.child_process import run_in_child
 from cornbot.media.errors import TimeLimitError, UnreadableError
@@ -67,7 +67,7 @@ class Synthesizer:
 
 async def _run_piper(voice: str, text: str) -> bytes:
     model = await run_in_child(
-        f"{_PACKAGE}.piper_installer",
+        f"{_PACKAGE}.piper_voice_download",
         b"",
         voice,
         seconds=_DOWNLOAD_SECONDS,

@@ -20,7 +20,7 @@ from cornbot.db.interface import Tx
 from cornbot.features.summaries import queries
 from cornbot.runtime.one_shot import OneShotPrompt
 from cornbot.runtime.run_dependencies import Environment
-from cornbot.sessions import history
+from cornbot.sessions import history_window
 from cornbot.sessions.model_privacy import model_for_users
 from cornbot.sessions.preferences import system_prompt
 
@@ -70,7 +70,7 @@ def older_turns(entries: Sequence[Entry], kept: int, batch: int) -> Sequence[Ent
     """
     sizes = [entry_tokens(entry) for entry in entries]
     left, taken, cut = sum(sizes), 0, 0
-    for start in history.turn_starts(entries, 1):
+    for start in history_window.turn_starts(entries, 1):
         turn = sum(sizes[cut:start])
         if left <= kept or (cut and taken + turn > batch):
             break
@@ -137,7 +137,7 @@ class Summariser:
         most = counted.tokens + 2 * size.chars + 200 * size.records + 1600 * size.images
         return most > self._history_budget(tx, session, context) * _START_SHARE
 
-    def _count(self, stored: history.HistoryWindow) -> int:
+    def _count(self, stored: history_window.HistoryWindow) -> int:
         session = stored.session
         stable, newest = stored.entries[:-_CHANGEABLE], stored.entries[-_CHANGEABLE:]
         tokens = text_tokens(session.summary or "") + sum(map(entry_tokens, stable))
@@ -153,8 +153,8 @@ class Summariser:
     async def _summarise(self, key: SessionKey, model: Model, context: int, share: float) -> bool:
         settings = self._env.settings.current
 
-        def read(tx: Tx) -> tuple[history.HistoryWindow, int]:
-            stored = history.read(tx, key, context * 2, oldest=True)
+        def read(tx: Tx) -> tuple[history_window.HistoryWindow, int]:
+            stored = history_window.read(tx, key, context * 2, oldest=True)
             return stored, self._history_budget(tx, stored.session, context)
 
         stored, budget = await self._env.db.read(read)
@@ -170,7 +170,8 @@ class Summariser:
         )
         longest = min(int(budget * _SUMMARY_SHARE), 2000)
         text = "\n\n".join(
-            f"{e.role}: {history.as_message(e).text}" for e in history.without_refused_turns(older)
+            f"{e.role}: {history_window.as_message(e).text}"
+            for e in history_window.without_refused_turns(older)
         )
         prompt = f"Conversation to summarise:\n{shorten_middle(text, int(budget * _BATCH_SHARE))}"
         if session.summary:

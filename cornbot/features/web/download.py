@@ -11,8 +11,8 @@ import aiohttp
 from yarl import URL
 
 from cornbot.config.settings import LimitSettings
+from cornbot.features.web.conversation_links import parse_url
 from cornbot.features.web.errors import HttpStatusError, WebError
-from cornbot.features.web.link_parsing_and_allowlist import parse_url
 from cornbot.features.web.ssrf_guard import AddressGuard
 
 _MAX_REDIRECTS = 10

@@ -12,7 +12,7 @@ from cornbot.core.ids import Json, derived_id
 from cornbot.core.run_types import Run
 from cornbot.db import run_log, sessions
 from cornbot.db.interface import Tx
-from cornbot.features.web.link_parsing_and_allowlist import KnownAddresses, find_links, parse_url
+from cornbot.features.web.conversation_links import KnownAddresses, find_links, parse_url
 from cornbot.matrix import posting
 
 FETCH_URL, WEB_SEARCH = "fetch_url", "web_search"

@@ -7,10 +7,9 @@ from functools import partial
 
 from cornbot.config.settings import Settings
 from cornbot.core.fair_limit import FairLimit
-from cornbot.core.token_estimates import MOST_CHARS_PER_TOKEN, text_tokens
+from cornbot.features.web.conversation_links import Address
 from cornbot.features.web.download import Download, download
 from cornbot.features.web.errors import WebError
-from cornbot.features.web.link_parsing_and_allowlist import Address
 from cornbot.features.web.ssrf_guard import AddressGuard
 from cornbot.media.child_process import run_in_child
 from cornbot.media.decoding import DecodingBudget, read_document, read_pdf
@@ -81,14 +80,6 @@ async def _read_html(file: Download, memory: int) -> str:
         decoder, header + file.data, limit, seconds=_DECODING_S, memory=memory
     )
     return text.decode()
-
-
-def start_within(text: str, tokens: int) -> str:
-    """Return as much of the start of a text as fits in `tokens`."""
-    text = text[: int(tokens * MOST_CHARS_PER_TOKEN)]
-    while text and (size := text_tokens(text)) > tokens:
-        text = text[: int(len(text) * 0.98 * tokens / size)]
-    return text
 
 
 def as_web_content(text: str) -> str:

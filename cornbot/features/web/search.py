@@ -10,9 +10,9 @@ from yarl import URL
 
 from cornbot.config.settings import LimitSettings, WebSearchSettings
 from cornbot.core.ids import Json
+from cornbot.features.web.conversation_links import parse_url
 from cornbot.features.web.download import download_from_service
 from cornbot.features.web.errors import HttpStatusError, WebError
-from cornbot.features.web.link_parsing_and_allowlist import parse_url
 from cornbot.matrix.json_access import list_at, objects, text_at
 
 MAX_QUERY_CHARS = 400

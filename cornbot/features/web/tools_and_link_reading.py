@@ -17,27 +17,27 @@ from cornbot.config.settings import Settings
 from cornbot.core.executor_types import Tool, ToolCall, ToolResult
 from cornbot.core.ids import Json, MessageId, derived_id
 from cornbot.core.session_types import Entry
-from cornbot.core.token_estimates import entry_tokens
+from cornbot.core.token_estimates import entry_tokens, start_within
 from cornbot.db import queue
 from cornbot.db.queue import ItemKind
 from cornbot.feature import Place, PromptPart, ResolvedTurn, TurnContext
 from cornbot.feature_set import gather_all
 from cornbot.features.web import page_queries
-from cornbot.features.web.errors import HttpStatusError, WebError
-from cornbot.features.web.link_parsing_and_allowlist import (
+from cornbot.features.web.conversation_links import (
     Address,
     KnownAddresses,
     find_links,
     links_to_read,
     text_typed_in,
 )
+from cornbot.features.web.errors import HttpStatusError, WebError
 from cornbot.features.web.missing_citations import (
     FETCH_URL,
     WEB_SEARCH,
     addresses_in,
     is_web_result,
 )
-from cornbot.features.web.page_reader import Page, PageReader, as_web_content, start_within
+from cornbot.features.web.page_reader import Page, PageReader, as_web_content
 from cornbot.features.web.search import MAX_QUERY_CHARS, search
 from cornbot.matrix import posting
 from cornbot.matrix.render import escape_markdown

@@ -8,17 +8,17 @@ from cornbot.core.errors import Refused
 from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.session_types import Session
 from cornbot.db.interface import Tx
-from cornbot.features.approvals import call_queries
+from cornbot.features.approvals import tool_call_queries
 from cornbot.features.workspaces import (
     outdated_snapshot_notice,
     session_snapshot,
-    status_and_snapshot_queries,
+    workspace_state_queries,
 )
 from cornbot.features.workspaces.session_snapshot import BindingStatus
 from cornbot.features.workspaces.snapshots import Resource, abbreviate_list
-from cornbot.features.workspaces.status_and_snapshot_queries import WorkspaceState
+from cornbot.features.workspaces.workspace_state_queries import WorkspaceState
 from cornbot.matrix.render import escape_markdown
-from cornbot.sessions import history
+from cornbot.sessions import history_window
 from cornbot.sessions.preferences import workspace_of
 
 _MAX_LISTED = 60
@@ -58,7 +58,7 @@ def status_line(tx: Tx, settings: Settings, session: Session) -> str | None:
     parts = [_summary(found)]
     if found.dirty:
         parts.append("There is a newer version, which `!context` describes.")
-    if any(call.session_key == session.key for call in call_queries.awaiting_approval(tx)):
+    if any(call.session_key == session.key for call in tool_call_queries.awaiting_approval(tx)):
         parts.append("A tool call needs approval.")
     return " ".join(parts)
 
@@ -100,10 +100,10 @@ async def _context(call: Invocation, clock: Clock, event_bus: EventBus) -> None:
             lines[_MAX_LISTED:] = [f"- and {len(lines) - _MAX_LISTED} more"]
         parts = [_summary(found) + (" This conversation is up to date." if word else "")]
         parts.append("\n".join(lines))
-        if dropped := history.dropped_tools(tx, key):
+        if dropped := history_window.dropped_tools(tx, key):
             names = escape_markdown(abbreviate_list(dropped, 40))
             parts.append(f"Left out for this model: {names}. It refused them, or has no room.")
-        if granted := call_queries.granted(tx, key, name):
+        if granted := tool_call_queries.granted(tx, key, name):
             parts.append(f"Always allowed here: {escape_markdown(', '.join(granted))}.")
         if found.dirty:
             parts += ["It has changed since. `!context refresh` takes these changes:"]
@@ -143,10 +143,10 @@ async def _workspace(call: Invocation) -> None:
         subject = f"Workspace {escape_markdown(name)}"
         is_down = found.status.state in (WorkspaceState.STOPPED, WorkspaceState.FAILED)
         if word == "stop":
-            status_and_snapshot_queries.request_stop(tx, name)
+            workspace_state_queries.request_stop(tx, name)
             return f"{subject} is stopped until `!workspace start`. Its files can still be read."
         if word == "restart" or (word == "start" and is_down):
-            status_and_snapshot_queries.request_start(tx, name)
+            workspace_state_queries.request_start(tx, name)
             return f"{subject} is starting."
         if word == "start":
             return f"{subject} is already started. `!workspace restart` starts it again."

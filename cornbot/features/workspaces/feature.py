@@ -25,7 +25,7 @@ from cornbot.features.workspaces import (
 
 if TYPE_CHECKING:
     from cornbot.features.workspaces.readiness_gate import WorkspaceGate
-    from cornbot.features.workspaces.start_and_stop import WorkspaceHost
+    from cornbot.features.workspaces.workspace_supervisor import WorkspaceHost
 
 
 class Workspaces(Feature):
@@ -52,7 +52,7 @@ class Workspaces(Feature):
         # may name a workspace that has since been removed.
         if self._host is None and (settings.workspaces or settings.http):
             from cornbot.features.workspaces.readiness_gate import WorkspaceGate
-            from cornbot.features.workspaces.start_and_stop import WorkspaceHost
+            from cornbot.features.workspaces.workspace_supervisor import WorkspaceHost
 
             self._host = WorkspaceHost(app.db, app.clock, app.settings, self._is_hosted_here)
             self._gate = WorkspaceGate(app.db, app.clock, app.settings, app.event_bus, self._host)

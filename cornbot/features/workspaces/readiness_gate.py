@@ -25,8 +25,8 @@ from cornbot.feature import (
 from cornbot.features.workspaces import (
     prompt,
     snapshot_pin_queries,
-    status_and_snapshot_queries,
     wait_notice,
+    workspace_state_queries,
 )
 from cornbot.features.workspaces.session_snapshot import (
     BindingStatus,
@@ -37,8 +37,8 @@ from cornbot.features.workspaces.session_snapshot import (
     refresh,
 )
 from cornbot.features.workspaces.snapshots import Snapshot
-from cornbot.features.workspaces.start_and_stop import WorkspaceHost
 from cornbot.features.workspaces.tools import WorkspaceTools
+from cornbot.features.workspaces.workspace_supervisor import WorkspaceHost
 from cornbot.sessions.preferences import workspace_of
 
 MAX_WAIT_S = 15 * 60
@@ -80,7 +80,7 @@ class WorkspaceGate:
     ) -> TurnAdditions:
         name, deadline = workspace.name, self._clock.monotonic() + MAX_WAIT_S
         waited = False
-        with self._db.signals.listen(status_and_snapshot_queries.TOPIC) as wake:
+        with self._db.signals.listen(workspace_state_queries.TOPIC) as wake:
             while True:
                 wake.clear()
                 found, snapshot = await self._pin_if_reported(turn, name)

@@ -13,7 +13,7 @@ from cornbot.features.workspaces import (
     protected_paths,
     sandbox,
     snapshot_pin_queries,
-    status_and_snapshot_queries,
+    workspace_state_queries,
 )
 from cornbot.features.workspaces.confined_files import WorkspaceFolder
 from cornbot.features.workspaces.errors import WorkspaceError
@@ -23,7 +23,7 @@ from cornbot.features.workspaces.mcp.server_supervisor import Server, load_sdk
 from cornbot.features.workspaces.mcp.tool_schemas import MAX_TOOLS
 from cornbot.features.workspaces.snapshots import PROTOCOL, Resource, Snapshot
 from cornbot.features.workspaces.startup_commands import run_startup
-from cornbot.features.workspaces.status_and_snapshot_queries import WorkspaceState
+from cornbot.features.workspaces.workspace_state_queries import WorkspaceState
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ class Generation:
 
     async def record(self, state: WorkspaceState, error: str | None = None) -> None:
         await self._db.write(
-            lambda tx: status_and_snapshot_queries.record_progress(
+            lambda tx: workspace_state_queries.record_progress(
                 tx, self.name, self.number, state, PROTOCOL, error
             )
         )
@@ -142,7 +142,7 @@ class Generation:
 
     def _report(self, tx: Tx, snapshot: Snapshot, asked: int) -> None:
         newest = snapshot.hash
-        if status_and_snapshot_queries.store_snapshot(
+        if workspace_state_queries.store_snapshot(
             tx, self.name, self.number, newest, PROTOCOL, snapshot.dumps()
         ):
             since = tx.now - _IN_USE_S
@@ -150,7 +150,7 @@ class Generation:
                 tx, self.name, newest, since, _MAX_NOTICES_AT_ONCE
             ):
                 snapshot_pin_queries.request_notice(tx, key)
-        status_and_snapshot_queries.mark_scanned(tx, self.name, self.number, asked)
+        workspace_state_queries.mark_scanned(tx, self.name, self.number, asked)
 
 
 def _within_limit(servers: list[Resource]) -> list[Resource]:

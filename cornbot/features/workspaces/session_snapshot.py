@@ -8,10 +8,10 @@ from cornbot.core.clock import Clock
 from cornbot.core.ids import SessionKey
 from cornbot.core.operator_event_bus import EventBus
 from cornbot.db.interface import Database, Tx
-from cornbot.features.workspaces import snapshot_pin_queries, status_and_snapshot_queries
+from cornbot.features.workspaces import snapshot_pin_queries, workspace_state_queries
 from cornbot.features.workspaces.snapshot_pin_queries import Binding
 from cornbot.features.workspaces.snapshots import OLDEST_PROTOCOL, Snapshot
-from cornbot.features.workspaces.status_and_snapshot_queries import WorkspaceState, WorkspaceStatus
+from cornbot.features.workspaces.workspace_state_queries import WorkspaceState, WorkspaceStatus
 
 _SCAN_WAIT_S = 5
 
@@ -68,7 +68,7 @@ class BindingStatus:
 
 def binding_status(tx: Tx, key: SessionKey, name: str) -> BindingStatus:
     status, binding = (
-        status_and_snapshot_queries.status(tx, name),
+        workspace_state_queries.status(tx, name),
         snapshot_pin_queries.get(tx, key),
     )
     current = binding and (binding.workspace, binding.generation) == (name, status.generation)
@@ -88,7 +88,7 @@ def pin(tx: Tx, key: SessionKey, name: str, *, newest: bool = False) -> BindingS
 
 
 def load_snapshot(tx: Tx, snapshot: str) -> Snapshot:
-    return Snapshot.loads(status_and_snapshot_queries.snapshot_resources(tx, snapshot))
+    return Snapshot.loads(workspace_state_queries.snapshot_resources(tx, snapshot))
 
 
 def announce_pin(event_bus: EventBus, key: SessionKey, found: BindingStatus) -> None:
@@ -109,11 +109,11 @@ async def refresh(
 async def _rescan(db: Database, clock: Clock, name: str) -> None:
     """Ask for a scan of the folder and wait for it, so that a file saved just now is included."""
     deadline = clock.monotonic() + _SCAN_WAIT_S
-    with db.signals.listen(status_and_snapshot_queries.TOPIC) as wake:
-        asked = await db.write(partial(status_and_snapshot_queries.request_scan, name=name))
+    with db.signals.listen(workspace_state_queries.TOPIC) as wake:
+        asked = await db.write(partial(workspace_state_queries.request_scan, name=name))
         while (left := deadline - clock.monotonic()) > 0:
             wake.clear()
-            status = await db.read(partial(status_and_snapshot_queries.status, name=name))
+            status = await db.read(partial(workspace_state_queries.status, name=name))
             if (
                 status.state != WorkspaceState.STARTED
                 or not status.snapshot

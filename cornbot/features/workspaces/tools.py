@@ -25,9 +25,9 @@ from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.mcp.server_supervisor import Server
 from cornbot.features.workspaces.running_instance import Generation
 from cornbot.features.workspaces.snapshots import ServerTool, Snapshot, abbreviate_list
-from cornbot.features.workspaces.start_and_stop import HostedWorkspace
 from cornbot.features.workspaces.subprocess_runner import ClippedOutput
 from cornbot.features.workspaces.tool_definitions import BuiltinTool
+from cornbot.features.workspaces.workspace_supervisor import HostedWorkspace
 
 Run = Callable[[ToolCall], Awaitable[ToolResult]]
 

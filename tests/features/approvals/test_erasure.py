@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 from cornbot.db import outbox, sessions
 from cornbot.feature import EraseRoom, EraseUser
-from cornbot.features.approvals import call_queries
-from cornbot.features.approvals.call_queries import StoredCall
+from cornbot.features.approvals import tool_call_queries
 from cornbot.features.approvals.feature import Approvals
+from cornbot.features.approvals.tool_call_queries import StoredCall
 from cornbot.features.workspaces import snapshot_pin_queries
 from cornbot.features.workspaces.feature import Workspaces
 
@@ -24,11 +24,11 @@ def erases(tx):
         ("similar", "!ab", "@lee:x"),
     ]:
         call = StoredCall(name, key, f"msg_{name}", "run", "notes", user, "shell", '{"a": "okapi"}')
-        call_queries.add(tx, call)
-        call_queries.grant(tx, call)
+        tool_call_queries.add(tx, call)
+        tool_call_queries.grant(tx, call)
         snapshot_pin_queries.bind(tx, key, "notes", 1, None)
-    call_queries.mark_asked(tx, "kim", "!a")
-    call_queries.set_verdict(tx, "similar", "Allowed by @kim:x.")
+    tool_call_queries.mark_asked(tx, "kim", "!a")
+    tool_call_queries.set_verdict(tx, "similar", "Allowed by @kim:x.")
 
     def remaining(table, column="session_key"):
         return {value for (value,) in tx.all(f"SELECT {column} FROM {table}")}

@@ -10,7 +10,7 @@ from cornbot.core.errors import MatrixError
 from cornbot.core.run_types import RunRequest
 from cornbot.db import outbox, pending_uploads, replies, runs, sessions
 from cornbot.db.replies import Reply
-from cornbot.features.approvals import call_queries, request_message
+from cornbot.features.approvals import request_message, tool_call_queries
 from cornbot.features.approvals.decisions import DecisionListener
 from cornbot.features.approvals.request_poster import ApprovalService
 from cornbot.matrix import events, outgoing_content
@@ -84,7 +84,7 @@ async def test_a_question_whose_run_a_correction_dropped_is_withdrawn(harness):
     write, _ = await ask(harness)
     await harness.db.write(lambda tx: replies.add(tx, Reply("msg", "!room", ("$q",), "msg")))
     await update_requests(harness)
-    assert not await harness.db.read(call_queries.awaiting_approval)
+    assert not await harness.db.read(tool_call_queries.awaiting_approval)
     assert (await write).is_error
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from cornbot.core.run_types import RunRequest
 from cornbot.db import runs
-from cornbot.features.approvals import call_queries
+from cornbot.features.approvals import tool_call_queries
 from tests.support.waiting import eventually
 
 
@@ -25,7 +25,7 @@ async def test_a_write_waits_through_a_restart_and_runs_once(harness):
     await harness.start()
     write = (await harness.turn()).call("write_file", **call)
     await eventually(lambda: [kind for kind, _ in harness.logged].count("tool.approval") == 2)
-    assert [asked.id for asked in await harness.db.read(call_queries.awaiting_approval)] == [
+    assert [asked.id for asked in await harness.db.read(tool_call_queries.awaiting_approval)] == [
         question.id
     ]
     assert not (harness.root / "a").exists()
@@ -36,8 +36,8 @@ async def test_a_write_waits_through_a_restart_and_runs_once(harness):
     (harness.root / "a").unlink()
     assert await (await harness.turn()).call("write_file", **call) == result
     assert not (harness.root / "a").exists()
-    await harness.db.write(lambda tx: call_queries.delete(tx, "!room", ["msg"]))
-    assert await harness.db.read(lambda tx: call_queries.get(tx, question.id)) is None
+    await harness.db.write(lambda tx: tool_call_queries.delete(tx, "!room", ["msg"]))
+    assert await harness.db.read(lambda tx: tool_call_queries.get(tx, question.id)) is None
 
 
 async def test_a_refusal_and_a_timeout_both_deny(harness):
@@ -100,7 +100,7 @@ async def test_a_run_that_waits_for_an_operator_can_be_parked_but_is_not_pruned(
     call = await harness.question()
 
     def waits(tx):
-        return any(call_queries.only_awaits_approval(tx, run) for run in runs.active_ids(tx))
+        return any(tool_call_queries.only_awaits_approval(tx, run) for run in runs.active_ids(tx))
 
     assert not await harness.db.read(waits)
     request = RunRequest("!room", run_id=call.run_id)
@@ -111,8 +111,8 @@ async def test_a_run_that_waits_for_an_operator_can_be_parked_but_is_not_pruned(
     assert not await harness.db.read(waits)
 
     def survives(tx):
-        call_queries.prune(tx, tx.now + 1)
-        return call_queries.get(tx, call.id) is not None
+        tool_call_queries.prune(tx, tx.now + 1)
+        return tool_call_queries.get(tx, call.id) is not None
 
     assert await harness.db.write(survives)
     await harness.db.write(

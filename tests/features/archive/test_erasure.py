@@ -8,7 +8,7 @@ from cornbot.core.errors import StorageError
 from cornbot.core.session_types import Entry
 from cornbot.db import sessions, transcript
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser
-from cornbot.features.archive import erasure_and_expiry, rehydration_queries, undo_clear_queries
+from cornbot.features.archive import rehydration_queries, undo_clear_queries, vault_erasure
 from cornbot.features.archive.archive_format import Block
 from cornbot.features.archive.archive_writer import ArchiveWriter
 from cornbot.features.archive.iso_times import iso
@@ -42,7 +42,7 @@ def vault(tmp_path):
 def new_eraser(env, vault):
     """Each call stands for a new process, which has only the database to go by."""
 
-    return erasure_and_expiry.VaultEraser(env.db, env.clock, vault)
+    return vault_erasure.VaultEraser(env.db, env.clock, vault)
 
 
 async def clear(env, vault, room, entries):
@@ -75,7 +75,7 @@ async def test_a_person_and_the_answers_to_them_leave_every_file(env, vault, tmp
     await env.db.write(lambda tx: tx.execute(f"{sql} ('$5', 'msg_3', ?, 'slot', 0)", HOME))
     (vault.folder / path).with_name(f"{DRAFT}3").write_text("secret from a killed write")
 
-    await env.db.write(lambda tx: erasure_and_expiry.begin_erasure(tx, EraseUser(KIM)))
+    await env.db.write(lambda tx: vault_erasure.begin_erasure(tx, EraseUser(KIM)))
     await new_eraser(env, vault).finish()
 
     assert files_with(tmp_path, "secret") == files_with(tmp_path, KIM) == []
@@ -99,7 +99,7 @@ async def test_an_older_archive_is_searched_by_a_display_name_that_is_theirs_alo
     members = [(HOME, KIM), (OTHER, KIM), (OTHER, "@kim:elsewhere")]
     await env.db.write(lambda tx: tx.many(sql, [(r, u, u, named_kim) for r, u in members]))
 
-    await env.db.write(lambda tx: erasure_and_expiry.begin_erasure(tx, EraseUser(KIM)))
+    await env.db.write(lambda tx: vault_erasure.begin_erasure(tx, EraseUser(KIM)))
     await new_eraser(env, vault).finish()
 
     left = {room: [w for _, w in talk if w in vault.read(p).text] for room, p in paths.items()}
@@ -112,7 +112,7 @@ async def test_a_room_takes_its_archives_and_no_others(env, vault, tmp_path):
     vault.write("moved.md", {"room": HOME}, [Block(("$9",), "Kim", 0, "secret-moved")])
     await seed(env, path, HOME, "secret-question")
 
-    await env.db.write(lambda tx: erasure_and_expiry.begin_erasure(tx, EraseRoom(HOME)))
+    await env.db.write(lambda tx: vault_erasure.begin_erasure(tx, EraseRoom(HOME)))
     await new_eraser(env, vault).finish()
 
     assert files_with(tmp_path, "secret") == []
@@ -126,7 +126,7 @@ async def test_an_erasure_that_the_vault_refuses_is_finished_later(env, vault, w
     copy = await clear(env, vault, OTHER, FAMILY_TALK[:2])
     # Unlike a folder's mode, this also stops root from writing.
     (obstacle := (vault.folder / stuck).with_name(DRAFT)).mkdir()
-    await env.db.write(lambda tx: erasure_and_expiry.begin_erasure(tx, what))
+    await env.db.write(lambda tx: vault_erasure.begin_erasure(tx, what))
     with pytest.raises(StorageError, match="Cannot write to the vault"):
         await new_eraser(env, vault).finish()
     assert "secret" in vault.read(stuck).text and "secret" not in vault.read(copy).text

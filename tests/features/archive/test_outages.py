@@ -8,7 +8,7 @@ import pytest
 from cornbot.core.errors import MatrixError
 from cornbot.core.session_types import Entry, session_key
 from cornbot.db import room_successors, sessions, transcript
-from cornbot.features.archive import segment_and_fold_queries
+from cornbot.features.archive import segment_job_queries
 from cornbot.features.archive.rehydration import Rehydrator
 from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator
 from cornbot.features.archive.segment_room_creation import SegmentRoomCreator
@@ -42,7 +42,7 @@ async def test_a_proxys_refusal_is_not_taken_for_absence(proxy, env, room_admin,
     home = await room_admin.create("home", "Home", {alice.user_id: 100}, state={}, creation={})
     await alice.join(home)
     await env.db.write(
-        lambda tx: segment_and_fold_queries.request_segment(tx, "filing", home, "a.md", None)
+        lambda tx: segment_job_queries.request_segment(tx, "filing", home, "a.md", None)
     )
     creator = SegmentRoomCreator(env, Vault(tmp_path / "vault"), room_admin)
     for status in (403, 404):

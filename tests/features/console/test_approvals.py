@@ -4,9 +4,9 @@ import pytest
 
 from cornbot.core.run_types import RunRequest
 from cornbot.db import runs, sessions
-from cornbot.features.approvals import call_queries
-from cornbot.features.approvals.call_queries import CallState, StoredCall
+from cornbot.features.approvals import tool_call_queries
 from cornbot.features.approvals.decisions import decide_in_console
+from cornbot.features.approvals.tool_call_queries import CallState, StoredCall
 from cornbot.features.console.approval_views import waiting_calls
 
 
@@ -16,11 +16,11 @@ async def test_the_first_decision_counts_and_only_a_room_is_told(db, room):
         sessions.ensure(tx, "session", room)
         runs.claim(tx, RunRequest("session", run_id="run"), "answer", 60)
         call = StoredCall("call_1", "session", "answer", "run", "notes", "@kim:x", "shell", "{}")
-        call_queries.add(tx, call)
+        tool_call_queries.add(tx, call)
         assert [each["id"] for each in waiting_calls(tx, "@bot:x")] == [call.id]
         assert decide_in_console(tx, call, "allow")
         assert not decide_in_console(tx, call, "deny")
-        assert call_queries.get(tx, call.id).state is CallState.APPROVED
+        assert tool_call_queries.get(tx, call.id).state is CallState.APPROVED
         assert waiting_calls(tx, "@bot:x") == []
         return tx.all("SELECT content FROM outbox")
 

@@ -12,7 +12,7 @@ from cornbot.db import queue_depths, replies, room_names, rooms, runs, sessions,
 from cornbot.features.console import queries
 from cornbot.features.console.pagination import Page, requested_page
 from cornbot.features.workspaces import snapshot_pin_queries
-from cornbot.features.workspaces import status_and_snapshot_queries as workspace_queries
+from cornbot.features.workspaces import workspace_state_queries as workspace_queries
 from cornbot.route_types import ApiError
 
 ALL = Page("page", 1, 100, 0)

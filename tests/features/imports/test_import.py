@@ -14,7 +14,7 @@ from cornbot.config import load_settings
 from cornbot.core.clock import Clock
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.feature import EraseUser
-from cornbot.features.archive import archive_format, erasure_and_expiry
+from cornbot.features.archive import archive_format, vault_erasure
 from cornbot.features.archive.iso_times import parse_time
 from cornbot.features.archive.vault import Vault
 from cornbot.features.archive.vault_listing import list_vault
@@ -198,8 +198,8 @@ async def test_the_rooms_one_member_owns_the_import_and_can_be_forgotten(home, c
     await db.write(join)
     export = read_export(home.save(samples.claude()), BOT, 10**6)
     assert (await import_conversations(config, clock, ROOM, export)).owner == KIM
-    await db.write(lambda tx: erasure_and_expiry.begin_erasure(tx, EraseUser(KIM)))
-    await erasure_and_expiry.VaultEraser(db, clock, home.vault).finish()
+    await db.write(lambda tx: vault_erasure.begin_erasure(tx, EraseUser(KIM)))
+    await vault_erasure.VaultEraser(db, clock, home.vault).finish()
     assert (await import_conversations(config, clock, ROOM, export)).erased == 3
     assert home.conversations() == [[]] and b"Bread" not in b"".join(home.files().values())
 

@@ -5,7 +5,7 @@ from itertools import count
 from types import SimpleNamespace
 
 from cornbot.app import open_app
-from cornbot.chat.erasure import erase_messages
+from cornbot.chat.message_erasure import erase_messages
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.executor_types import ReadyModel
@@ -17,7 +17,7 @@ from cornbot.feature import EraseMessages, Place, ResolvedTurn, TurnContext
 from cornbot.features.archive import undo_clear_queries
 from cornbot.features.archive.archive_writer import ArchiveWriter
 from cornbot.features.archive.feature import Archive
-from cornbot.features.memory import on_off_modes, reindex_queue
+from cornbot.features.memory import index_change_queue, on_off_modes
 from cornbot.features.memory.feature import Memory
 from cornbot.matrix import events
 from cornbot.matrix.inbox import IncomingEvent
@@ -78,7 +78,7 @@ class Harness:
     async def set_mode(self, mode, room=HOME, thread=None):
         def change(tx):
             on_off_modes.set_mode(tx, room, thread, on_off_modes.Mode(mode))
-            reindex_queue.add_changes(tx, reindex_queue.ChangeKind.MODE, [room])
+            index_change_queue.add_changes(tx, index_change_queue.ChangeKind.MODE, [room])
 
         await self.write(change)
 

@@ -19,7 +19,7 @@ from cornbot.features.archive.archive_format import Block
 from cornbot.features.archive.feature import Archive
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.notes import queries as notes
-from cornbot.features.personal_data import forget_target_and_preview
+from cornbot.features.personal_data import forget_preview
 from cornbot.features.personal_data.feature import PersonalData
 from tests.db.conftest import db, open_db
 from tests.support.state_files import stored_text
@@ -144,9 +144,7 @@ async def test_an_erasure_that_is_cut_off_at_any_commit_is_finished_by_the_next(
     monkeypatch.setattr(app.db, "write", write_until_killed)
     while True:
         commits_left = attempts = attempts + 1
-        await forget_target_and_preview.count_stored(
-            app, EraseUser(KIM)
-        )  # The id is still accepted.
+        await forget_preview.count_stored(app, EraseUser(KIM))  # The id is still accepted.
         try:
             await eraser.forget(EraseUser(KIM))
             break
@@ -183,9 +181,7 @@ async def test_only_ids_that_cornbot_knows_are_accepted(app):
     await app.db.write(plant)
 
     async def preview(text):
-        return await forget_target_and_preview.count_stored(
-            app, await forget_target_and_preview.parse_subject(app, text)
-        )
+        return await forget_preview.count_stored(app, await forget_preview.parse_subject(app, text))
 
     assert (await preview("https://matrix.to/#/%40kim%3Ax"))["messages"] == 1
     assert (await preview(NEIGHBOUR)) == {"messages": 2}

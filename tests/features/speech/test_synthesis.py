@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.config.settings import SpeechSettings
-from cornbot.features.speech.ogg_duration_and_waveform import parse_recording
+from cornbot.features.speech.ogg_metadata import parse_recording
 from cornbot.features.speech.spoken_text import MAX_CHARS, shorten, to_spoken_text
 from cornbot.features.speech.synthesis import Synthesizer
 from cornbot.media.openai_media_client import ServiceError

@@ -13,7 +13,7 @@ from cornbot.feature import EraseRoom, EraseUser
 from cornbot.features.summaries import queries
 from cornbot.features.summaries.feature import Summaries
 from cornbot.features.summaries.summariser import _FEATURE_TOKENS, Summariser, older_turns
-from cornbot.sessions import history
+from cornbot.sessions import history_window
 
 turns = st.lists(st.tuples(st.integers(1, 3), st.integers(1, 200)), max_size=12)
 
@@ -53,7 +53,7 @@ async def test_a_history_is_seldom_read_while_it_is_far_from_full(tmp_path):
             transcript.append(tx, "key", said)
             used += sum(map(entry_tokens, said))
             if summariser._may_be_full(tx, "key", context):
-                assert summariser._count(history.read(tx, "key", 16_000)) == used
+                assert summariser._count(history_window.read(tx, "key", 16_000)) == used
                 reads += 1
         assert used > 6000 and 0 < reads < 6
         transcript.remove(tx, "key", ["user99", "assistant99"])

@@ -8,7 +8,7 @@ from cornbot.config.settings import Settings
 from cornbot.core.executor_types import ToolCall
 from cornbot.core.ids import new_id
 from cornbot.core.session_types import Entry
-from cornbot.db import seen_events, sessions
+from cornbot.db import outbox, sessions
 from cornbot.feature import ResolvedTurn, TurnContext
 from cornbot.features.web.feature import Web
 
@@ -61,5 +61,5 @@ class Harness:
         return SimpleNamespace(text=text, tools=list(tools), **tools)
 
     async def notices(self):
-        contents = await self.db.read(lambda tx: seen_events.unsent_contents(tx, ROOM))
+        contents = await self.db.read(lambda tx: outbox.unsent_contents(tx, ROOM))
         return [content["body"] for content in contents]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.features.web.link_parsing_and_allowlist import (
+from cornbot.features.web.conversation_links import (
     KnownAddresses,
     find_links,
     links_to_read,

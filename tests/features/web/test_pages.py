@@ -10,8 +10,8 @@ from aiohttp import web
 from yarl import URL
 
 from cornbot.features.web import html_text_extractor
+from cornbot.features.web.conversation_links import Address
 from cornbot.features.web.errors import WebError
-from cornbot.features.web.link_parsing_and_allowlist import Address
 from cornbot.features.web.page_reader import PageReader
 from tests.features.web.harness import ROOM, settings
 from tests.media.samples import pdf, picture

@@ -12,10 +12,10 @@ from cornbot.core.ids import new_id
 from cornbot.core.operator_event_bus import EventBus
 from cornbot.db import sessions
 from cornbot.feature import TurnContext
-from cornbot.features.approvals import call_queries, tool_approval
-from cornbot.features.workspaces import session_snapshot, status_and_snapshot_queries
+from cornbot.features.approvals import tool_approval, tool_call_queries
+from cornbot.features.workspaces import session_snapshot, workspace_state_queries
 from cornbot.features.workspaces.readiness_gate import WorkspaceGate
-from cornbot.features.workspaces.start_and_stop import WorkspaceHost
+from cornbot.features.workspaces.workspace_supervisor import WorkspaceHost
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
 
@@ -95,7 +95,7 @@ class Harness:
         """The newest report's, by name."""
 
         def read(tx):
-            newest = status_and_snapshot_queries.status(tx, "notes").snapshot
+            newest = workspace_state_queries.status(tx, "notes").snapshot
             return (
                 {r.name: r for r in session_snapshot.load_snapshot(tx, newest).resources}
                 if newest
@@ -112,7 +112,7 @@ class Harness:
         return await eventually(holds)
 
     async def question(self):
-        return (await eventually(lambda: self.db.read(call_queries.awaiting_approval)))[0]
+        return (await eventually(lambda: self.db.read(tool_call_queries.awaiting_approval)))[0]
 
     async def answer(self, decision):
         call = await self.question()

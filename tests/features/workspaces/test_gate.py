@@ -8,7 +8,7 @@ from cornbot.core.errors import TurnError
 from cornbot.features.workspaces import (
     session_snapshot,
     snapshot_pin_queries,
-    status_and_snapshot_queries,
+    workspace_state_queries,
 )
 from tests.features.workspaces.harness import until_exists
 from tests.support.waiting import eventually
@@ -70,7 +70,7 @@ async def test_a_stop_ends_the_wait_and_outlasts_a_restart(harness):
     await harness.start(startup=[until_exists(harness.folder / "never")])
     turn = asyncio.create_task(harness.turn())
     await eventually(lambda: harness.logged)
-    await harness.db.write(lambda tx: status_and_snapshot_queries.request_stop(tx, "notes"))
+    await harness.db.write(lambda tx: workspace_state_queries.request_stop(tx, "notes"))
     with pytest.raises(TurnError, match="!workspace start"):
         await turn
     await harness.start()
@@ -97,14 +97,14 @@ async def test_a_pin_holds_through_edits_and_a_stop_but_not_a_start(harness):
     assert "first" in (await harness.turn()).instructions
     assert "second" in (await harness.turn("!other")).instructions
 
-    await harness.db.write(lambda tx: status_and_snapshot_queries.request_stop(tx, "notes"))
+    await harness.db.write(lambda tx: workspace_state_queries.request_stop(tx, "notes"))
     await eventually(lambda: harness.host.hosted_workspace("notes").generation is None)
     stopped = await harness.turn()
     assert "first" in stopped.instructions
     assert await stopped.text("read_file", path="AGENTS.md") == "second"
     assert "is stopped" in await stopped.error("write_file", path="a", content="")
 
-    await harness.db.write(lambda tx: status_and_snapshot_queries.request_start(tx, "notes"))
+    await harness.db.write(lambda tx: workspace_state_queries.request_start(tx, "notes"))
     assert (await harness.binding()).pinned is None
     assert "second" in (await harness.turn()).instructions
     assert await harness.db.read(lambda tx: tx.value("SELECT COUNT(*) FROM snapshots")) == 1

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from cornbot.features.workspaces import status_and_snapshot_queries
+from cornbot.features.workspaces import workspace_state_queries
 from cornbot.features.workspaces.sandbox import sandbox_problem
 from tests.features.workspaces.harness import mcp_json
 from tests.support.waiting import eventually
@@ -102,7 +102,7 @@ async def test_a_command_ends_at_its_time_limit_or_when_the_workspace_stops(harn
     harness.live.current = harness.settings(allow=["shell"])
     running = turn.call("shell", command="touch began; sleep 600")
     await eventually((harness.root / "began").exists)
-    await harness.db.write(lambda tx: status_and_snapshot_queries.request_stop(tx, "notes"))
+    await harness.db.write(lambda tx: workspace_state_queries.request_stop(tx, "notes"))
     assert "was stopped" in (await running).text
 
 

@@ -14,7 +14,7 @@ from cornbot.daemon.gateway import open_exclusive_database
 from cornbot.daemon.run_in_daemon import run_in_daemon_or_here
 from cornbot.db.cli_connection import open_for_command
 from cornbot.db.sqlite import FILE_NAME
-from cornbot.features.personal_data.erasure_and_retention import Subject, id_of
+from cornbot.features.personal_data.data_erasure import Subject, id_of
 from cornbot.features.personal_data.feature import FORGET_REQUEST, PersonalData
 from cornbot.matrix.login import DEVICE_FILE
 

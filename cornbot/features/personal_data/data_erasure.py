@@ -18,7 +18,7 @@ from itertools import groupby
 
 from cornbot.app_context import AppContext
 from cornbot.chat import stopping
-from cornbot.chat.erasure import erase_messages
+from cornbot.chat.message_erasure import erase_messages
 from cornbot.core.ids import EventId, RoomId, new_id
 from cornbot.db import erased_events, erasure_cutoffs, queue, replies, runs, sessions, transcript
 from cornbot.db.interface import Tx

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.db.interface import Tx
 from cornbot.features.memory.answer_provenance import forget_derived_answers
-from cornbot.features.memory.reindex_queue import ChangeKind, add_changes
+from cornbot.features.memory.index_change_queue import ChangeKind, add_changes
 from cornbot.features.memory.transcript_queries import remove_edits
 
 

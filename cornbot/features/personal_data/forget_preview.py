@@ -13,7 +13,7 @@ from cornbot.db import erasure_cutoffs, key_value
 from cornbot.feature import EraseRoom, EraseUser
 from cornbot.features.archive.feature import Archive
 from cornbot.features.personal_data import queries
-from cornbot.features.personal_data.erasure_and_retention import Subject, id_of
+from cornbot.features.personal_data.data_erasure import Subject, id_of
 
 # Copies of its data that cornbot leaves in the state folder during a migration, a restore or a
 # backup.

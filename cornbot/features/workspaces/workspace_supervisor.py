@@ -20,10 +20,10 @@ from cornbot.core.errors import StorageError
 from cornbot.core.log_context import log_context
 from cornbot.core.supervisor import supervise
 from cornbot.db.interface import Database, Tx
-from cornbot.features.workspaces import status_and_snapshot_queries
+from cornbot.features.workspaces import workspace_state_queries
 from cornbot.features.workspaces.running_instance import Generation
 from cornbot.features.workspaces.sandbox import Sandbox
-from cornbot.features.workspaces.status_and_snapshot_queries import WorkspaceState
+from cornbot.features.workspaces.workspace_state_queries import WorkspaceState
 
 log = logging.getLogger(__name__)
 
@@ -78,13 +78,13 @@ class WorkspaceHost:
         def request(tx: Tx) -> None:
             for name in changed:
                 # A workspace that an operator stopped stays stopped until an operator starts it.
-                if status_and_snapshot_queries.status(tx, name).state != WorkspaceState.STOPPED:
-                    status_and_snapshot_queries.request_start(tx, name)
+                if workspace_state_queries.status(tx, name).state != WorkspaceState.STOPPED:
+                    workspace_state_queries.request_start(tx, name)
 
         if changed:
             await self._db.write(request)
         self._start_settings = start_settings
-        self._db.signals.fire(status_and_snapshot_queries.TOPIC)
+        self._db.signals.fire(workspace_state_queries.TOPIC)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -93,26 +93,26 @@ class WorkspaceHost:
             await supervise(partial(self._follow_all, tasks), self._clock)
 
     async def _follow_all(self, tasks: asyncio.TaskGroup) -> None:
-        with self._db.signals.listen(status_and_snapshot_queries.TOPIC) as wake:
+        with self._db.signals.listen(workspace_state_queries.TOPIC) as wake:
             while True:
                 wake.clear()
                 for name in {*self._start_settings, *self._tasks}:
                     self._follow(name, await self._status(name), tasks)
                 await self._clock.wait(wake, _POLL_S)
 
-    async def _status(self, name: str) -> status_and_snapshot_queries.WorkspaceStatus:
-        status = await self._db.read(partial(status_and_snapshot_queries.status, name=name))
+    async def _status(self, name: str) -> workspace_state_queries.WorkspaceStatus:
+        status = await self._db.read(partial(workspace_state_queries.status, name=name))
         wanted = name in self._start_settings and name in self._live.current.workspaces
         return (
             status
             if wanted
-            else status_and_snapshot_queries.WorkspaceStatus(state=WorkspaceState.STOPPED)
+            else workspace_state_queries.WorkspaceStatus(state=WorkspaceState.STOPPED)
         )
 
     def _follow(
         self,
         name: str,
-        status: status_and_snapshot_queries.WorkspaceStatus,
+        status: workspace_state_queries.WorkspaceStatus,
         tasks: asyncio.TaskGroup,
     ) -> None:
         workspace = self._workspaces[name]

@@ -24,13 +24,13 @@ from cornbot.core.retry import retrying
 from cornbot.db import inbox, key_value, rooms, sync_gap_backlog
 from cornbot.db.interface import Database, Tx
 from cornbot.db.sync_gap_backlog import Recheck
-from cornbot.matrix import gap_reader, sync_batch
+from cornbot.matrix import gap_reader, sync_room_updates
 from cornbot.matrix.client import Client
 from cornbot.matrix.fetched_room_state import fetch_room_state
 from cornbot.matrix.gap_reader import Gap
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.json_access import text_at
-from cornbot.matrix.sync_batch import RoomUpdate, Timing
+from cornbot.matrix.sync_room_updates import RoomUpdate, Timing
 
 log = logging.getLogger(__name__)
 _OLD_GAPS = "sync_gaps"
@@ -160,7 +160,7 @@ class Backlog:
         gap, missed = None, None
         if start := update.gap_start(bot):
             origins = {
-                sync_batch.origin(raw) for raw in update.timeline if raw.get("sender") != bot
+                sync_room_updates.origin(raw) for raw in update.timeline if raw.get("sender") != bot
             }
             federated = await self._db.read(lambda tx: self._is_federated(tx, update))
             gap = Gap(start, now, sorted(origins), update.just_joined, federated)
@@ -175,7 +175,7 @@ class Backlog:
                 _schedule_gap(tx, room, gap, 0)
 
         waited = max(now - held.held_at, 0)
-        deliveries = sync_batch.deliveries_of(update, self._timing(), missed or (), waited)
+        deliveries = sync_room_updates.deliveries_of(update, self._timing(), missed or (), waited)
         await self._inbox.process(await self._inbox.store(deliveries, release))
 
     async def _read_with_retry(self, room: RoomId, gap: Gap) -> list[Json] | None:
@@ -208,7 +208,7 @@ class Backlog:
             if gap.federated and readings < len(_READ_AGAIN_AFTER_S):
                 _schedule_gap(tx, room, gap, readings)
 
-        deliveries = sync_batch.late_deliveries(
+        deliveries = sync_room_updates.late_deliveries(
             room, found, self._timing(), just_joined=gap.just_joined
         )
         await self._inbox.process(await self._inbox.store(deliveries, advance))
@@ -235,7 +235,7 @@ class Backlog:
 
     def _is_federated(self, tx: Tx, update: RoomUpdate) -> bool:
         bot = self._client.user_id
-        if any(sync_batch.is_remote(raw, bot) for raw in (*update.timeline, *update.state)):
+        if any(sync_room_updates.is_remote(raw, bot) for raw in (*update.timeline, *update.state)):
             return True
         return rooms.has_member_outside(tx, update.room, server_of(bot))
 
@@ -250,7 +250,8 @@ def _remote_join_time(update: RoomUpdate, bot: UserId) -> int | None:
     local = [
         raw
         for raw in (*update.state, *update.timeline)
-        if text_at(raw, "content", "membership") == "join" and not sync_batch.is_remote(raw, bot)
+        if text_at(raw, "content", "membership") == "join"
+        and not sync_room_updates.is_remote(raw, bot)
     ]
     if {text_at(raw, "state_key") for raw in local} != {bot}:
         return None

@@ -26,13 +26,13 @@ from cornbot.features.archive import (
     archive_format,
     rehydration_queries,
     room_state_queries,
-    segment_and_fold_queries,
+    segment_job_queries,
     undo_clear_queries,
 )
 from cornbot.features.archive.archive_format import Block, BlockKind
 from cornbot.features.archive.archive_writer import ARCHIVED, to_blocks
 from cornbot.features.archive.iso_times import parse_time
-from cornbot.features.archive.job_loop import run_when_signalled
+from cornbot.features.archive.job_retry_loop import run_when_signalled
 from cornbot.features.archive.paths import filed_under
 from cornbot.features.archive.vault import StoredArchive, Unreadable, Vault, VaultUnavailable
 from cornbot.features.archive.vault_listing import list_vault
@@ -82,7 +82,7 @@ def mark_redacted(tx: Tx, ids: Iterable[str]) -> None:
     for event in map(EventId, ids):
         erased_events.add(tx, [event])
         rehydration_queries.withhold_quoting(tx, event)
-        for segment in segment_and_fold_queries.rename_segments(tx, event):
+        for segment in segment_job_queries.rename_segments(tx, event):
             room_state_queries.drop(tx, segment, "m.room.name")
 
 
@@ -102,7 +102,7 @@ def _begin_for_user(tx: Tx, user: UserId) -> list[MessageRef]:
     # Drop every session's archive excerpt. The next turn reads it again if the archive still
     # exists.
     rehydration_queries.withhold_all(tx)
-    segment_and_fold_queries.drop_summaries(tx)
+    segment_job_queries.drop_summaries(tx)
     names = room_state_queries.unambiguous_names(tx, user)
     earlier = _pending(tx, _PENDING_USERS)
     key_value.put(tx, _PENDING_USERS, {**earlier, user: {**earlier.get(user, {}), **names}})
@@ -119,7 +119,7 @@ def _begin_for_room(tx: Tx, room: RoomId) -> None:
     mark_redacted(tx, [message for (message,) in tx.all(sql, room)])
     undo_clear_queries.delete_in_room(tx, room)
     rehydration_queries.delete_for_room(tx, room)
-    segment_and_fold_queries.delete_for_room(tx, room)
+    segment_job_queries.delete_for_room(tx, room)
     key_value.put(tx, _PENDING_ROOMS, {**_pending(tx, _PENDING_ROOMS), room: {}})
     tx.signal(erased_events.TOPIC)
 
@@ -220,7 +220,7 @@ class VaultEraser:
                 erased_events.erase_recall_results(tx, path)
                 if not redacted:
                     rehydration_queries.delete_for_path(tx, path)
-                segment_and_fold_queries.drop_summaries(tx)
+                segment_job_queries.drop_summaries(tx)
 
         if not paths and not redacted:
             return

@@ -99,6 +99,8 @@ class Evidence:
     """The text of each file that a tool was to change, by the action's name."""
     segments: dict[str, str] = field(default_factory=dict)
     """The home room of each segment room that exists at the end."""
+    failed_lookups: list[str] = field(default_factory=list)
+    """The roots of the threads whose fold index the homeserver did not give when asked."""
     faults: dict[str, int] = field(default_factory=dict)
     crashes: list[str] = field(default_factory=list)
     """The end of the log, for each time that the bot exited unasked, or badly."""

@@ -226,6 +226,7 @@ def wake_with_another_conversation(evidence):
 @causes("unseeded")
 def wake_with_nothing(evidence):
     evidence.actions = [a for a in evidence.actions if "forget" not in a.kind]
+    evidence.failed_lookups = []
     del _request(evidence, _first(evidence, Kind.WAKE)).messages[:-1]
 
 

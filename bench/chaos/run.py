@@ -20,6 +20,8 @@ from tests.support.model import ScriptedModel
 PROFILES = ["synapse", *IMITATIONS]
 SCENES_AT_ONCE = 16
 MOST_TIMEOUTS = 20
+FOLD_LOOKUP = r"GET .*/state/ai\.cornball\.fold/"
+LOOKUP_TIMEOUT_S = 3
 EVIDENCE_FILE = "evidence.json.gz"
 
 
@@ -190,8 +192,16 @@ class Chaos:
             if action.kind in (Kind.APPROVED, Kind.DENIED):
                 file = people.workspace / script.tally_file(action.name)
                 evidence.tallies[action.name] = file.read_text()
+        lookups = [each for proxy in self.matrix_proxies for each in proxy.seen(FOLD_LOOKUP)]
+        evidence.failed_lookups = [r.path.rpartition("/")[2] for r in lookups if _has_failed(r)]
         segments = await people.administration.segments()
         evidence.segments = {room: state["segment_of"] for room, state in segments.items()}
+
+
+def _has_failed(lookup):
+    if lookup.hit_by_fault or lookup.status not in (200, 404):
+        return True
+    return lookup.ended_at - lookup.at >= LOOKUP_TIMEOUT_S
 
 
 def _without_marks(event):

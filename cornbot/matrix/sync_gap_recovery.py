@@ -2,7 +2,8 @@
 
 A room's update that has a gap is held in the database, and so are that room's later updates. A task
 for that room fetches the missing events and then passes the updates to the inbox in order. If the
-missing events cannot be fetched soon, the updates are passed on without them.
+missing events cannot be fetched soon, the updates are passed on without them. An update with
+state that may be outdated is held in the same way, until the room's current state has been fetched.
 
 In a room with members on other servers, this module also schedules two kinds of recheck. A gap is
 read again later, because the homeserver may not have fetched all of its events yet. The room's
@@ -13,26 +14,28 @@ overruled by a concurrent one.
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from typing import TypeVar
 
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
-from cornbot.core.ids import Json, RoomId, UserId, server_of
+from cornbot.core.ids import RoomId, UserId, server_of
 from cornbot.core.retry import retrying
 from cornbot.db import inbox, key_value, rooms, sync_gap_backlog
 from cornbot.db.interface import Database, Tx
 from cornbot.db.sync_gap_backlog import Recheck
 from cornbot.matrix import gap_reader, sync_room_updates
 from cornbot.matrix.client import Client
-from cornbot.matrix.fetched_room_state import fetch_room_state
+from cornbot.matrix.fetched_room_state import fetch_room_state, fetch_state_events
 from cornbot.matrix.gap_reader import Gap
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.json_access import text_at
-from cornbot.matrix.sync_room_updates import RoomUpdate, Timing
+from cornbot.matrix.sync_room_updates import ACCESS_STATE, RoomUpdate, Timing
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 _OLD_GAPS = "sync_gaps"
 _ATTEMPTS = 5
 _RETRY_FOR_S = 20
@@ -40,13 +43,6 @@ _READ_AGAIN_AFTER_S = (2, 10, 60, 600, 3600, 6 * 3600)
 _LONGEST_RETRY_S = 300
 _READERS = 16
 _MEMBERS_PER_SECOND = 100
-# The state that decides who is given room keys and who may do what.
-_CHECKED_STATE = (
-    "m.room.member",
-    "m.room.history_visibility",
-    "m.room.join_rules",
-    "m.room.power_levels",
-)
 
 
 class Backlog:
@@ -78,8 +74,9 @@ class Backlog:
         self._held = Counter(await self._db.read(sync_gap_backlog.held_counts))
 
     def must_hold(self, update: RoomUpdate) -> bool:
-        """Whether the update has a gap, or earlier updates of its room are still held."""
-        return update.room in self._held or update.gap_start(self._client.user_id) is not None
+        """Whether the update has a gap or doubtful state, or must wait for an earlier update."""
+        has_gap = update.gap_start(self._client.user_id) is not None
+        return has_gap or bool(update.doubtful_state) or update.room in self._held
 
     def hold(self, tx: Tx, update: RoomUpdate) -> None:
         """Store an update. Call `start_releasing` once the transaction has committed."""
@@ -98,7 +95,7 @@ class Backlog:
         if update.first_sync or update.just_joined or update.left:
             return
         events = (*update.state, *update.timeline)
-        changes = any(raw.get("type") in _CHECKED_STATE for raw in events)
+        changes = any(raw.get("type") in ACCESS_STATE for raw in events)
         if changes and self._is_federated(tx, update):
             # The whole state is fetched, so a large room is checked less often.
             delay = 1 + rooms.member_count(tx, update.room) / _MEMBERS_PER_SECOND
@@ -166,11 +163,21 @@ class Backlog:
             gap = Gap(start, now, sorted(origins), update.just_joined, federated)
             if federated and (joined_at := _remote_join_time(update, bot)):
                 await gap_reader.pull_concurrent(self._client, room, joined_at)
-            missed = await self._read_with_retry(room, gap)
+            read = partial(gap_reader.read_gap, self._client, self._db, room, gap, self._timing())
+            missed = await self._read_with_retry(room, "the missed events", read)
+            if missed is None:
+                log.error("Part of %s cannot be read now; it will be answered late", room)
+        is_confirmed = not update.doubtful_state
+        if not is_confirmed:
+            fetch = partial(fetch_state_events, self._client, room)
+            if current := await self._read_with_retry(room, "the state", fetch):
+                update, is_confirmed = update.with_current_state(current), True
 
         def release(tx: Tx) -> None:
             sync_gap_backlog.release(tx, held)
             self.schedule_state_recheck(tx, update)
+            if not is_confirmed:
+                sync_gap_backlog.schedule(tx, room, sync_gap_backlog.STATE, {}, 1)
             if gap and (gap.federated or missed is None):
                 _schedule_gap(tx, room, gap, 0)
 
@@ -178,24 +185,25 @@ class Backlog:
         deliveries = sync_room_updates.deliveries_of(update, self._timing(), missed or (), waited)
         await self._inbox.process(await self._inbox.store(deliveries, release))
 
-    async def _read_with_retry(self, room: RoomId, gap: Gap) -> list[Json] | None:
-        """Return the gap's events, or None if they cannot be read soon."""
+    async def _read_with_retry(
+        self, room: RoomId, what: str, read: Callable[[], Awaitable[T]]
+    ) -> T | None:
+        """Return the result of `read`, or None if the homeserver does not give it soon."""
         deadline = self._clock.monotonic() + _RETRY_FOR_S
 
-        async def read() -> list[Json]:
+        async def attempt() -> T:
             async with self._readers:
-                return await gap_reader.read_gap(self._client, self._db, room, gap, self._timing())
+                return await read()
 
         def has_time_left(error: BaseException) -> bool:
             if not isinstance(error, MatrixError):
                 return False
-            log.warning("Could not read the missed events of %s: %s", room, error)
+            log.warning("Could not read %s of %s: %s", what, room, error)
             return self._clock.monotonic() + (error.retry_after or 0) < deadline
 
         try:
-            return await retrying(self._clock, attempts=_ATTEMPTS, when=has_time_left)(read)
+            return await retrying(self._clock, attempts=_ATTEMPTS, when=has_time_left)(attempt)
         except MatrixError:
-            log.error("Part of %s cannot be read now; it will be answered late", room)
             return None
 
     async def _recheck_gap(self, recheck: Recheck) -> None:
@@ -218,7 +226,7 @@ class Backlog:
         current = {
             (kind, key): (entry.sender, entry.content)
             for (kind, key), entry in fetched.state.items()
-            if kind in _CHECKED_STATE
+            if kind in ACCESS_STATE
         }
 
         def correct(tx: Tx) -> None:
@@ -228,7 +236,7 @@ class Backlog:
                 return
             if inbox.has_unrouted_state(tx, recheck.room):
                 sync_gap_backlog.schedule(tx, recheck.room, sync_gap_backlog.STATE, {}, 1)
-            elif count := rooms.replace_state(tx, recheck.room, _CHECKED_STATE, current):
+            elif count := rooms.replace_state(tx, recheck.room, ACCESS_STATE, current):
                 log.info("Corrected %d entries in the stored state of %s", count, recheck.room)
 
         await self._db.write(correct)

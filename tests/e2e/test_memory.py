@@ -88,3 +88,28 @@ async def test_a_worker_is_given_the_gateways_memory(new_bot, alice, model, data
     assert "Mia is allergic to cashews" in model.last_request.context
     assert "Mia is allergic to cashews" in model.last_request.results[0].text
     assert "cashews" in (await thread.ask("!why")).text
+
+
+async def test_a_sync_that_repeats_the_join_of_someone_who_left_gives_them_nothing(
+    new_bot, alice, bob, model, proxy
+):
+    bot = await new_bot({**ON, "access": {"users": [bob.user_id]}})
+    family, bobs = await alice.room(bot, bob), await bob.room(bot)
+    [join] = [e for e in await family.request("GET", "state") if e["state_key"] == bob.user_id]
+    await family.ask("Mia is allergic to cashews", mention=bot)
+    assert "cashews" in await given(bobs, model, "What is Mia allergic to?")
+    await bob.sees(family).leave()
+    await family.ask("Bob's present is a telescope", mention=bot)
+
+    # Synapse sends this after a message that was sent at the same moment as the leave.
+    outdated = {"rooms": {"join": {family.id: {"state": {"events": [join]}}}}}
+
+    def is_sync(request):
+        outdated["next_batch"] = request.query.get("since")
+        return request.path.endswith("/sync")
+
+    fault = proxy.inject(is_sync, status=200, body=outdated)
+    await family.ask("Are you there?", mention=bot)
+    await eventually(lambda: fault.hits)
+    await family.ask("And now?", mention=bot)
+    assert "telescope" not in await given(bobs, model, "What is Bob's present?")

@@ -71,3 +71,16 @@ def test_state_after_overrules_the_timeline_and_keeps_its_order():
     part = {"timeline": timeline, "state_after": {"events": [joins, ban]}}
     found = deliveries_of(RoomUpdate("!r", part), TIMING)
     assert [each.raw["event_id"] for each in found] == ["$alone", "$joins", "$beaten", "$ban"]
+
+
+def test_state_that_the_timeline_does_not_explain_is_replaced_by_the_current_state():
+    old, now = member("$old", "@dan:home", "join"), member("$now", "@dan:home", "leave")
+    invite, joins = member("$invite", "@bob:home", "invite"), member("$joins", "@bob:home", "join")
+    unknown = member("$unknown", "@eve:home", "join")
+    part = {"state": {"events": [old, invite, unknown]}, "timeline": {"events": [joins]}}
+    update = RoomUpdate("!r", part)
+    assert update.doubtful_state == [old, unknown]
+    assert not RoomUpdate("!r", part, first_sync=True).doubtful_state
+    current = {(raw["type"], raw["state_key"]): raw for raw in (now, joins)}
+    found = deliveries_of(update.with_current_state(current), TIMING)
+    assert [each.raw["event_id"] for each in found] == ["$invite", "$now", "$joins"]

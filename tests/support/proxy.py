@@ -25,6 +25,7 @@ class Request:
     at: float = field(default_factory=time.monotonic)
     status: int | None = None
     ended_at: float | None = None
+    hit_by_fault: bool = False
 
     @property
     def json(self):
@@ -116,6 +117,7 @@ class Proxy:
         self.requests.append(request)
         fault = next((f for f in self.faults if f.armed and request.matches(f.pattern)), Fault())
         fault.hits += 1
+        request.hit_by_fault = any(fault is each for each in self.faults)
         if not fault.outlive:
             return await self._serve(incoming, request, fault)
         self._orphans.append(task := asyncio.create_task(self._serve(incoming, request, fault)))

@@ -49,4 +49,8 @@ def check(evidence):
 def coverage(evidence):
     """Counts that show how much the checks had to work on."""
     reading = Reading(evidence)
-    return privacy.coverage(reading) | effects.coverage(reading)
+    folded = {each.place.thread for each in evidence.sessions if each.folded_by}
+    excused = {
+        "Folded threads whose index could not be read": len(folded & {*evidence.failed_lookups})
+    }
+    return privacy.coverage(reading) | effects.coverage(reading) | excused

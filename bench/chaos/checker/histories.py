@@ -137,7 +137,10 @@ def _difference(found, expected):
 
 
 def _check_seed(reading, prompt, after):
+    """A thread is answered without its archive if the homeserver fails to give the fold index."""
     session = reading.evidence.sessions[script.session_of(prompt.question.name)]
+    if not prompt.seeded and session.place.thread in reading.evidence.failed_lookups:
+        return
     folded = kept = after[session.folded_by] if session.folded_by else []
     if folded:
         for action in reading.evidence.actions:

@@ -21,6 +21,7 @@ HARMLESS_NOTICES = {
     "The model's server failed, so I am trying again.",
     "Waiting for the workspace tallies to start. I will answer then. `!stop` cancels.",
     "The workspace tallies is ready.",
+    "Still reading that…",
     # The asker's next question can overtake an approval that comes from the other server.
     "I am waiting for an operator to approve edit_file, and will go on after that."
     " `!stop` cancels it.",

@@ -103,7 +103,17 @@ async def test_an_alias_that_leads_nowhere(stopped_bot, model):
 
 async def test_a_model_server_that_is_down(stopped_bot, model):
     await model.stop()
-    await assert_finds(stopped_bot, "model default", "could not be reached", "base_url")
+    await assert_finds(
+        stopped_bot, "model default", "could not be reached", "base_url.*ollama serve"
+    )
+
+
+async def test_a_talkative_model_without_tools_is_warned_of(stopped_bot, model):
+    model.capabilities = ["completion"]
+    model.script("I am ready, and I have much more to say than one word. " * 5)
+    assert re.search(
+        r"(?m)^warn +model default .*cannot use tools", (await doctor(stopped_bot)).text
+    )
 
 
 async def test_a_model_that_was_never_pulled(stopped_bot, model):

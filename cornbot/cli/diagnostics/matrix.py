@@ -125,7 +125,7 @@ async def _check_rooms_and_operators(
     client: Client, settings: Settings
 ) -> AsyncIterator[CheckResult]:
     joined = (await client.request("GET", "joined_rooms")).get("joined_rooms", [])
-    yield CheckResult("ok", "rooms", f"The bot is in {len(joined)}.")
+    yield CheckResult("ok", "rooms", f"The bot has joined {len(joined) or 'none yet'}.")
     for room, key in rooms_named(settings).items():
         room_id = room
         if room.startswith("#"):

@@ -59,6 +59,8 @@ async def try_model(settings: Settings, label: str, clock: Clock) -> CheckResult
             started_at = clock.monotonic()
             takes_tools = await _run_trial_turn(ready, settings.chat.system_prompt)
             elapsed_s = clock.monotonic() - started_at
+            # The notice about tools comes last, so a long answer is cut off before it.
+            takes_tools = takes_tools and (await registry.ready(label)).takes_tools
     except TimeoutError:
         fix = f"Check that its server has the memory to load it, and models.{label}.base_url."
         return CheckResult("FAIL", subject, f"{table.name} said nothing in {timeout_s:g} s. {fix}")
@@ -66,6 +68,8 @@ async def try_model(settings: Settings, label: str, clock: Clock) -> CheckResult
         text = str(error).replace("An operator can", "You can").replace("You can check", "Check")
         if table.provider == "openai" and table.base_url and "/v1" not in table.base_url:
             text += " For most servers, base_url must end in /v1."
+        if table.provider == "ollama" and "could not be reached" in text:
+            text += " `ollama serve` starts Ollama."
         return CheckResult("FAIL", subject, text)
     finally:
         await registry.close()

@@ -32,7 +32,7 @@ from cornbot.matrix.fetched_room_state import fetch_room_state, fetch_state_even
 from cornbot.matrix.gap_reader import Gap
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.json_access import text_at
-from cornbot.matrix.sync_room_updates import ACCESS_STATE, RoomUpdate, Timing
+from cornbot.matrix.sync_room_updates import RoomUpdate, Timing
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -43,6 +43,13 @@ _READ_AGAIN_AFTER_S = (2, 10, 60, 600, 3600, 6 * 3600)
 _LONGEST_RETRY_S = 300
 _READERS = 16
 _MEMBERS_PER_SECOND = 100
+# The state that decides who is given room keys and who may do what.
+_CHECKED_STATE = (
+    "m.room.member",
+    "m.room.history_visibility",
+    "m.room.join_rules",
+    "m.room.power_levels",
+)
 
 
 class Backlog:
@@ -95,7 +102,7 @@ class Backlog:
         if update.first_sync or update.just_joined or update.left:
             return
         events = (*update.state, *update.timeline)
-        changes = any(raw.get("type") in ACCESS_STATE for raw in events)
+        changes = any(raw.get("type") in _CHECKED_STATE for raw in events)
         if changes and self._is_federated(tx, update):
             # The whole state is fetched, so a large room is checked less often.
             delay = 1 + rooms.member_count(tx, update.room) / _MEMBERS_PER_SECOND
@@ -226,7 +233,7 @@ class Backlog:
         current = {
             (kind, key): (entry.sender, entry.content)
             for (kind, key), entry in fetched.state.items()
-            if kind in ACCESS_STATE
+            if kind in _CHECKED_STATE
         }
 
         def correct(tx: Tx) -> None:
@@ -236,7 +243,7 @@ class Backlog:
                 return
             if inbox.has_unrouted_state(tx, recheck.room):
                 sync_gap_backlog.schedule(tx, recheck.room, sync_gap_backlog.STATE, {}, 1)
-            elif count := rooms.replace_state(tx, recheck.room, ACCESS_STATE, current):
+            elif count := rooms.replace_state(tx, recheck.room, _CHECKED_STATE, current):
                 log.info("Corrected %d entries in the stored state of %s", count, recheck.room)
 
         await self._db.write(correct)

@@ -15,13 +15,6 @@ LATE_AFTER_S = 30
 """An event that reaches the bot later than this was delayed."""
 STATE_AFTER = {"use_state_after": True, "org.matrix.msc4222.use_state_after": True}
 """Query parameters that ask for the state as it is after the timeline (Matrix 1.16)."""
-ACCESS_STATE = (
-    "m.room.member",
-    "m.room.history_visibility",
-    "m.room.join_rules",
-    "m.room.power_levels",
-)
-"""The state that decides who may read a room, who is given its keys and who may do what."""
 _KEYS = (
     "to_device",
     "device_lists",
@@ -96,7 +89,7 @@ class RoomUpdate:
 
     @property
     def doubtful_state(self) -> list[Json]:
-        """The events of the state section that decide access, and that may be outdated.
+        """The events of the state section that the timeline does not overrule. They may be old.
 
         When two events are sent at the same moment, one of them may not know of the other. Without
         `state_after`, Synapse then reports the state as that event saw it: for example, the join
@@ -105,11 +98,7 @@ class RoomUpdate:
         if self.state_after is not None or self.first_sync or self.just_joined or self.left:
             return []
         overruled = set(map(_state_key, self.timeline))
-        return [
-            raw
-            for raw in self.state
-            if raw.get("type") in ACCESS_STATE and _state_key(raw) not in overruled
-        ]
+        return [raw for raw in self.state if _state_key(raw) not in overruled]
 
     def with_current_state(self, current: Mapping[tuple[str, str], Json]) -> "RoomUpdate":
         """Return the update with each event of `doubtful_state` replaced by the current one."""

@@ -29,22 +29,23 @@ from tests.support.round_trips import RoundTripCounter
 HTTP_CLIENTS = 20
 MATRIX_THREADS = 10
 COMPUTING_CLIENTS = 10
-COMPUTE_MS = 100
+COMPUTE_MS, HEAVY_COMPUTE_MS = 100, 400
 SCALING_GOAL = 1.6
 QUIET_CORES = 0.2
 # It keeps the interpreter's lock while it computes, as an agent framework in Python does.
-EXECUTOR = f"""
+# The name of its model is the CPU time of a turn, in milliseconds.
+EXECUTOR = """
 import asyncio, os, time
 from cornbot import RuntimeMessage
 
 async def answer(turn):
-    for _ in range({COMPUTE_MS} // 2):
-        until = time.thread_time() + 0.002
+    for _ in range(50):
+        until = time.thread_time() + int(turn.model.name) / 50 / 1000
         while time.thread_time() < until:
             sum(number * number for number in range(1000))
-        yield RuntimeMessage("text.delta", {{}}, text=". ", session_committed=True)
+        yield RuntimeMessage("text.delta", {}, text=". ", session_committed=True)
         await asyncio.sleep(0)
-    yield RuntimeMessage("answer", {{}}, "durable", text=str(os.getpid()), conversational=True)
+    yield RuntimeMessage("answer", {}, "durable", text=str(os.getpid()), conversational=True)
 """
 
 
@@ -67,6 +68,7 @@ class Result:
     matrix: Load
     http: Load
     computing: Load
+    heavy: Load
     shares: list[float]
     """The part of the computing turns that each process ran."""
 
@@ -111,7 +113,10 @@ async def installed(testbed, postgres, gateway_url, worker_urls):
         config = {
             "http": api.table,
             "storage": {"database_url": gateway_url},
-            "models": {"computing": {"provider": "computing", "name": "any"}},
+            "models": {
+                "computing": {"provider": "computing", "name": str(COMPUTE_MS)},
+                "heavy": {"provider": "computing", "name": str(HEAVY_COMPUTE_MS)},
+            },
         }
         path = {"PYTHONPATH": os.pathsep.join(map(str, [REPOSITORY, testbed.folder / "plugins"]))}
         gateway = await testbed.bot(alice, config, kind=partial(Bot, env=path))
@@ -176,10 +181,12 @@ async def measure(testbed, postgres, workers, size):
             by_process[await it.over_http(model="computing")] += 1
 
         computing = await it.load(10 * size, [compute] * COMPUTING_CLIENTS)
+        compute_more = partial(it.over_http, model="heavy")
+        heavy = await it.load(20 * size, [compute_more] * COMPUTING_CLIENTS)
         pids = [str(bot.process.pid) for bot in it.workers or [it.gateway]]
     name = f"PostgreSQL, {workers} worker{'s' * (workers > 1)}" if workers else "SQLite"
     shares = [by_process[pid] / by_process.total() for pid in pids]
-    return Result(name, waits[3:], matrix, http, computing, shares)
+    return Result(name, waits[3:], matrix, http, computing, heavy, shares)
 
 
 async def count_round_trips(testbed, postgres, size):
@@ -218,13 +225,13 @@ def table(head, rows):
 
 def speed_table(results):
     head = ["Setup", "Message to answer", "p95", "Turns a second: Matrix", "HTTP"]
-    head += ["Computing executor", "Its turns, by process"]
+    head += ["Computing", "Heavy computing", "Computing turns, by process"]
     rows = [
         [
             each.name,
             f"{median(each.waits):.0f} ms",
             f"{p95(each.waits):.0f} ms",
-            *(f"{load.per_second:.1f}" for load in (each.matrix, each.http, each.computing)),
+            *(f"{x.per_second:.1f}" for x in (each.matrix, each.http, each.computing, each.heavy)),
             " and ".join(f"{share:.0%}" for share in each.shares),
         ]
         for each in results
@@ -254,8 +261,13 @@ def round_trip_table(trips):
 
 
 def conclusions(alone, one, two, trips):
-    def gain(over):
-        return two.computing.per_second / over.computing.per_second
+    def scaling(ms, alone, one, two):
+        gain = two.per_second / one.per_second
+        return (
+            f"With an executor that takes {ms} ms, two workers do **{gain:.2f} times** the work of"
+            f" one (goal {SCALING_GOAL}, {'met' if gain >= SCALING_GOAL else '**missed**'}), and"
+            f" {two.per_second / alone.per_second:.2f} times that of one process on SQLite."
+        )
 
     def ceiling(ms):
         return 1000 / max(ms, 0.1)
@@ -265,9 +277,8 @@ def conclusions(alone, one, two, trips):
     # enough workers is bound by its gateway or its write lock, whatever x is.
     bound = max(cost.gateway, cost.lock)
     return f"""\
-- **Scaling.** With the computing executor, two workers do **{gain(one):.2f} times** the work of \
-one (goal {SCALING_GOAL}, {"met" if gain(one) >= SCALING_GOAL else "**missed**"}), and \
-{gain(alone):.2f} times that of one process on SQLite.
+- **Scaling.** {scaling(COMPUTE_MS, alone.computing, one.computing, two.computing)} \
+{scaling(HEAVY_COMPUTE_MS, alone.heavy, one.heavy, two.heavy)}
 - **When a cluster pays.** One process on SQLite is full at {ceiling(own):.0f} Matrix turns a \
 second, or at {ceiling(own + COMPUTE_MS):.0f} if an executor adds {COMPUTE_MS} ms of CPU to each. \
 A cluster with enough workers is full at {ceiling(bound):.0f}. So it has more capacity once \
@@ -311,7 +322,7 @@ async def run(size):
 @click.option("--size", type=click.FloatRange(0, min_open=True), default=1.0, help="Scale it.")
 @click.option("--write", is_flag=True, help="Put the figures into docs/cluster.md.")
 def main(size, write):
-    """Measure a cluster's speed and costs. It takes under three minutes, and a quiet machine."""
+    """Measure a cluster's speed and costs. It takes about four minutes, and a quiet machine."""
     measured = asyncio.run(run(size))
     print(measured)
     if write:

@@ -15,6 +15,7 @@ from dataclasses import replace
 from functools import partial
 
 from cornbot.chat import message_parsing
+from cornbot.chat.erased_event_filter import forgotten_check
 from cornbot.chat.events_to_transcript import (
     Clears,
     EventConverter,
@@ -22,7 +23,6 @@ from cornbot.chat.events_to_transcript import (
     since_clear,
     thread_of,
 )
-from cornbot.chat.message_erasure import forgotten_check
 from cornbot.command_types import CommandTable
 from cornbot.config.access import may_chat
 from cornbot.config.live_settings import LiveSettings

@@ -18,7 +18,7 @@ from cornbot.db.interface import Database, Tx
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.db.state_lock import state_lock
 from cornbot.matrix.sync import SyncLoop
-from cornbot.runtime import stale_run_cleanup
+from cornbot.runtime import periodic_cleanup
 from cornbot.runtime.run_lifecycle import LocalRun
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class Gateway(Service):
                 cluster = GatewayCluster(db, settings.storage.lease_s)
             create_run = cluster.create_run if cluster else LocalRun
             app = await enter(open_app(settings, db, clock, health, create_run=create_run))
-            await stale_run_cleanup.fail_abandoned_runs(app.env, every=cluster is None)
+            await periodic_cleanup.fail_abandoned_runs(app.env, every=cluster is None)
             if settings.http:
                 # The server outlasts the runs, so that it can tell their clients how they ended.
                 await enter(serve_http(app, cluster.count_workers if cluster else None))
@@ -73,7 +73,7 @@ class Gateway(Service):
                     await supervise(matrix.sync.catch_up, clock)
                     start(_SyncJob(matrix.sync, health).run, *matrix.jobs)
                     start(*app.features.matrix_jobs())
-                    start(partial(stale_run_cleanup.clean_up_periodically, app.env))
+                    start(partial(periodic_cleanup.clean_up_periodically, app.env))
                     self._app = app
                     self._mark_serving()
                     log.info("cornbot is ready, as %s", app.bot)

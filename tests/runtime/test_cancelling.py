@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cornbot.core.run_types import RunStatus
 from cornbot.db import runs
-from cornbot.runtime import stale_run_cleanup
+from cornbot.runtime import periodic_cleanup
 from tests.runtime.harness import open_harness, said
 from tests.support.waiting import eventually
 
@@ -82,7 +82,7 @@ async def race(folder, plan):
                 await harness.db.read(lambda tx: None)
         returned = await handle.ended()
         accepted = RunStatus.CANCELLING in await asyncio.gather(*cancels)
-        await stale_run_cleanup.fail_abandoned_runs(harness.env, every=True)
+        await periodic_cleanup.fail_abandoned_runs(harness.env, every=True)
 
         run = await harness.db.read(lambda tx: runs.find(tx, handle.run_id))
         log = await harness.log(run.id)

@@ -9,7 +9,7 @@ from cornbot.core.run_types import RunRequest, RunStatus
 from cornbot.core.session_types import Entry
 from cornbot.db import runs, sessions, transcript
 from cornbot.feature import Feature
-from cornbot.runtime import stale_run_cleanup
+from cornbot.runtime import periodic_cleanup
 from cornbot.runtime.run_writer import RunWriter
 from tests.runtime.harness import KEY, said
 from tests.support.waiting import eventually
@@ -179,7 +179,7 @@ async def test_a_cut_run_is_settled_and_its_answer_resumed_under_the_same_id(har
     cut = harness.start(input_id="question")
     await eventually(harness.records)
     await harness.runtime.close()
-    await stale_run_cleanup.fail_abandoned_runs(harness.env, every=True)
+    await periodic_cleanup.fail_abandoned_runs(harness.env, every=True)
     assert (await harness.log(cut.run_id))[-1].payload["status"] == "failed"
 
     async def finish(turn):
@@ -199,7 +199,7 @@ async def test_old_logs_are_pruned_and_the_transcript_stays(harness):
     await harness.db.write(
         lambda tx: tx.execute("UPDATE runs SET ended_at = 1 WHERE id = ?", old.id)
     )
-    await stale_run_cleanup.prune(harness.env)
+    await periodic_cleanup.prune(harness.env)
     assert await harness.log(old.id) == []
     assert len(await harness.log(new.id)) == 3
     assert len(await harness.dialogue()) == 4

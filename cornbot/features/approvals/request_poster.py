@@ -9,7 +9,6 @@ from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId, UserId
-from cornbot.core.session_types import Session, session_key
 from cornbot.db import pending_uploads, replies, rooms, runs, sessions
 from cornbot.db.interface import Database, Tx
 from cornbot.features.approvals import request_message, tool_approval, tool_call_queries
@@ -124,7 +123,7 @@ class ApprovalService:
                 tool_approval.refuse(tx, call, _NO_OPERATOR)
                 posting.notify(tx, origin, f"{call.id}.away", _NO_OPERATOR)
                 return
-            request_message.ask(tx, call, _main_timeline(tx, chat.room), [chat.operator])
+            request_message.ask(tx, call, sessions.main_session(tx, chat.room), [chat.operator])
             operator = Room(tx, chat.room).display_name(chat.operator)
             text = f"I have asked {operator} to approve {call.tool}, in a direct chat."
             posting.notify(tx, origin, f"{call.id}.away", escape_markdown(text))
@@ -180,8 +179,3 @@ def _has_work(tx: Tx) -> bool:
     return bool(
         tool_call_queries.awaiting_approval(tx) or tool_call_queries.decided_but_shown_open(tx)
     )
-
-
-def _main_timeline(tx: Tx, room: RoomId) -> Session:
-    sessions.ensure(tx, session_key(room), room)
-    return sessions.get(tx, session_key(room))

@@ -35,7 +35,7 @@ from cornbot.features.memory.index_types import (
     Source,
     SourceContent,
 )
-from cornbot.features.memory.search_scope import ALWAYS, Scope
+from cornbot.features.memory.scope_types import ALWAYS, Scope
 
 FILE_NAME = "search.db"
 PLACE_BITS, _GROUP_BITS = 20, 18

@@ -15,7 +15,7 @@ from collections.abc import Iterable
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.db.interface import Database, Tx, select_in
-from cornbot.features.memory.search_scope import Period
+from cornbot.features.memory.scope_types import Period
 from cornbot.matrix.client import Client
 from cornbot.matrix.events import RoomMessage, StateEvent
 from cornbot.matrix.inbox import IncomingEvent

@@ -36,7 +36,7 @@ from cornbot.features.memory.indexer import Indexer
 from cornbot.features.memory.on_off_modes import Mode, all_modes, session_mode
 from cornbot.features.memory.question_parsing import Query
 from cornbot.features.memory.ranking import Hit
-from cornbot.features.memory.search_scope import RoomTest, Scope
+from cornbot.features.memory.scope_types import RoomTest, Scope
 from cornbot.features.memory.text_embedding import Embeddings, MeaningFactory
 
 _CATCH_UP_UNASKED_S, _CATCH_UP_ASKED_S = 0.4, 10

@@ -24,7 +24,7 @@ from cornbot.features.memory.index_types import NO_ROOM, EmbeddingError, Passage
 from cornbot.features.memory.indexer import INDEXED
 from cornbot.features.memory.on_off_modes import Modes, all_modes
 from cornbot.features.memory.ranking import Meaning
-from cornbot.features.memory.search_scope import ALWAYS
+from cornbot.features.memory.scope_types import ALWAYS
 from cornbot.features.memory.visibility import automatic_scope, may_embed
 
 if TYPE_CHECKING:

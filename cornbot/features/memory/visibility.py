@@ -23,7 +23,7 @@ from cornbot.features.archive.state_events import FOLD, LIFECYCLE, is_trusted_wr
 from cornbot.features.memory import membership_history
 from cornbot.features.memory.index_types import NO_ROOM
 from cornbot.features.memory.on_off_modes import Mode, Modes
-from cornbot.features.memory.search_scope import ALWAYS, Period, RoomTest, Scope, intersect, merge
+from cornbot.features.memory.scope_types import ALWAYS, Period, RoomTest, Scope, intersect, merge
 from cornbot.matrix.room_state_view import Room
 
 _AUDIENCE = (

@@ -45,7 +45,7 @@ bench-cluster: $(VENV)/.dev ## Measure a gateway and workers beside SQLite, and 
 bench-memory: $(VENV)/.dev ## Score memory's retrieval on the histories in DATA=path
 	$(BIN)/python -m bench.memory "$(or $(DATA),$(error Name the histories: make bench-memory DATA=path))" $(ARGS)
 
-chaos: $(VENV)/.dev ## Send 2,000 messages under random faults, then check every answer
+chaos: $(VENV)/.dev ## Use every feature under random faults, on three seeds, and check every outcome
 	$(BIN)/python -m bench.chaos $(ARGS)
 
 fuzz: $(VENV)/.dev ## Feed the parsers odd and huge input, under caps on time and memory

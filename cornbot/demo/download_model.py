@@ -1,9 +1,9 @@
 """`python -m cornbot.demo.download_model REPOSITORY FOLDER` fetches a model from Hugging Face."""
 
 import sys
+from fnmatch import fnmatch
 
 from huggingface_hub import hf_hub_download, model_info
-from huggingface_hub.utils import filter_repo_objects
 
 # What Ollama imports. Repositories also hold training logs, and the same weights in other formats.
 FILES = ["*config.json", "*token*.json", "tokenizer.model", "vocab.json", "merges.txt"]
@@ -13,9 +13,9 @@ FILES += ["model*.safetensors", "model.safetensors.index.json"]
 def main(repository: str, folder: str) -> None:
     try:
         # `snapshot_download` lists the files of a commit, which a mirror of the hub may not offer.
-        names = [file.rfilename for file in model_info(repository).siblings or []]
-        for name in filter_repo_objects(names, allow_patterns=FILES, ignore_patterns=["*/*"]):
-            hf_hub_download(repository, name, local_dir=folder)
+        for name in [file.rfilename for file in model_info(repository).siblings or []]:
+            if "/" not in name and any(fnmatch(name, pattern) for pattern in FILES):
+                hf_hub_download(repository, name, local_dir=folder)
     except Exception as error:
         sys.exit(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
 

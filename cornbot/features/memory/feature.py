@@ -125,6 +125,7 @@ class Memory(Feature):
         session = sessions.find(tx, run.session)
         if not session or not session.room_id:
             return
+        membership_history.note_answer_end(tx, session.room_id, run)
         mode = session_mode(tx, self._app.settings.current, session)
         if mode is Mode.READ:
             exclusions.exclude(tx, session.room_id, [run.message_id])
@@ -132,7 +133,7 @@ class Memory(Feature):
             tx.signal(index_change_queue.CHANGED)
 
     def on_event(self, tx: Tx, incoming: IncomingEvent) -> bool:
-        membership_history.observe(tx, incoming)
+        membership_history.observe(tx, incoming, self._app.bot)
         event, settings = incoming.event, self._app.settings.current
         if not incoming.live:
             return False

@@ -138,6 +138,7 @@ def _remembered(
     ids = list(_ids(messages))
     left_out = erased | exclusions.excluded_among(tx, ids) | opted_out_among(tx, room, messages)
     sent_at = membership_history.send_times(tx, ids)
+    changed_at = membership_history.change_times(tx, ids)
     unnamed = {m.sender for m in messages if m.sender and m.speaker in ("", m.sender)}
     names = {user: _name_of(tx, room, user) for user in unnamed}
     kept, question_left_out = [], False
@@ -154,6 +155,8 @@ def _remembered(
             message = replace(message, speaker=names[message.sender])
         if (time := sent_at.get(message.id)) and message.earliest == message.at:
             message = replace(message, at=time, earliest=time, latest=time)
+        if (time := changed_at.get(message.id)) and time > message.latest:
+            message = replace(message, latest=time)
         kept.append(message)
     return kept
 

@@ -26,7 +26,8 @@ class Message:
     earliest: float
     latest: float
     """Whoever was in the room from `earliest` to `latest` could read the message. These differ
-    from `at` for an import, and for an old archive, which gives only the minute."""
+    from `at` for an import, for an old archive, which gives only the minute, and for a message
+    whose text changed later."""
     sender: UserId | None = None
     event: EventId | None = None
     is_bot: bool = False

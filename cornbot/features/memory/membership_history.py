@@ -2,7 +2,8 @@
 
 Room state says only who is in a room now, so this module stores each member's periods of presence.
 It does so even while memory is off. If memory is turned on later, it can then tell who was allowed
-to read the earlier conversations.
+to read the earlier conversations. For the same reason it stores when a message was sent or changed,
+where the transcript does not show that.
 
 Wherever a time is uncertain, the choice here is the one that lets fewer people see a message. A
 join counts from when the bot handled it, because a remote server chooses its own timestamps.
@@ -14,10 +15,11 @@ from collections.abc import Iterable
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.core.run_types import Run
 from cornbot.db.interface import Database, Tx, select_in
 from cornbot.features.memory.scope_types import Period
 from cornbot.matrix.client import Client
-from cornbot.matrix.events import RoomMessage, StateEvent
+from cornbot.matrix.events import Edit, RoomMessage, StateEvent
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.json_access import section, text_at
 
@@ -32,7 +34,7 @@ _MOST_PROFILE_CHANGES = 20
 _IS_JOINED = f"s.type = '{MEMBER}' AND s.membership = 'join'"
 
 
-def observe(tx: Tx, incoming: IncomingEvent) -> None:
+def observe(tx: Tx, incoming: IncomingEvent, bot: UserId) -> None:
     event = incoming.event
     sent_at = min(event.timestamp / 1000, tx.now)
     if isinstance(event, RoomMessage):
@@ -41,6 +43,10 @@ def observe(tx: Tx, incoming: IncomingEvent) -> None:
         if incoming.live and (incoming.delayed or incoming.age_s > _LATE_S):
             sql = "INSERT INTO memory_send_times VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
             tx.execute(sql, event.id, event.room, sent_at)
+    elif isinstance(event, Edit):
+        # The bot's own edits are covered by `note_answer_end`.
+        if event.sender != bot:
+            _note_change(tx, event.room, event.target)
     elif isinstance(event, StateEvent) and event.type in (MEMBER, VISIBILITY):
         # State from before the bot stored any message of the room counts from its own timestamp.
         # All later state counts from now.
@@ -92,6 +98,27 @@ def _note_queued_messages(tx: Tx, room: RoomId) -> None:
 def send_times(tx: Tx, ids: Iterable[str]) -> dict[str, float]:
     sql = "SELECT event_id, sent_at FROM memory_send_times WHERE event_id IN ({})"
     return {row[0]: row[1] for row in select_in(tx, sql, ids)}
+
+
+def note_answer_end(tx: Tx, room: RoomId, run: Run) -> None:
+    """Record when an answer ended, if its first part was stored earlier, as before a tool call."""
+    sql = "SELECT 1 FROM messages WHERE session_key = ? AND id = ? AND created_at < ?"
+    if tx.one(sql, run.session, run.message_id, tx.now):
+        _note_change(tx, room, run.message_id)
+
+
+def _note_change(tx: Tx, room: RoomId, message: str) -> None:
+    tx.execute(
+        "INSERT INTO memory_change_times VALUES (?, ?, ?) ON CONFLICT (message_id, room_id)"
+        " DO UPDATE SET changed_at = excluded.changed_at",
+        *(message, room, tx.now),
+    )
+
+
+def change_times(tx: Tx, ids: Iterable[str]) -> dict[str, float]:
+    """Return when each of these messages last gained new text, if it did after it was stored."""
+    sql = "SELECT message_id, MAX(changed_at) FROM memory_change_times WHERE message_id IN ({})"
+    return {row[0]: row[1] for row in select_in(tx, f"{sql} GROUP BY message_id", ids)}
 
 
 def hide_until(tx: Tx, room: RoomId, time: float) -> None:

@@ -41,6 +41,7 @@ def erase_room(tx: Tx, room: RoomId) -> None:
         " WHERE session_key IN (SELECT key FROM sessions WHERE room_id = ?)",
         room,
     )
-    for table in ("modes", "exclusions", "edits", "presence", "hidden_history", "send_times"):
+    times = ("presence", "hidden_history", "send_times", "change_times")
+    for table in ("modes", "exclusions", "edits", *times):
         tx.execute(f"DELETE FROM memory_{table} WHERE room_id = ?", room)
     add_changes(tx, ChangeKind.ERASE_ROOM, [room])

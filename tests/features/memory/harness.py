@@ -157,6 +157,13 @@ class Harness:
         return sorted(path.name for path in files if words.encode() in path.read_bytes())
 
 
+def edit_of(event, text):
+    return {
+        "m.relates_to": {"rel_type": "m.replace", "event_id": event},
+        "m.new_content": {"msgtype": "m.text", "body": text},
+    }
+
+
 def settings_for(folder, **tables):
     return Settings.model_validate(
         {

@@ -17,7 +17,7 @@ from cornbot.features.memory import exclusions, feature, prompt_excerpts, tokeni
 from cornbot.features.memory.index_database import IndexFile
 from cornbot.features.memory.index_types import Message, Passage, Source
 from cornbot.features.memory.question_parsing import parse_question
-from tests.features.memory.harness import ANN, BEN, BOT, HOME, open_harness
+from tests.features.memory.harness import ANN, BEN, BOT, HOME, edit_of, open_harness
 
 FILLER = [f"Filler number {n} about the weather" for n in range(12)]
 
@@ -150,10 +150,7 @@ async def test_an_edit_by_its_author_reaches_an_archived_message(harness):
     await harness.clear()
     await harness.memory.indexer.update()
     for sender, day in ((ANN, "Monday"), (BEN, "Sunday")):
-        content = {
-            "m.relates_to": {"rel_type": "m.replace", "event_id": event},
-            "m.new_content": {"msgtype": "m.text", "body": f"We leave on {day}"},
-        }
+        content = edit_of(event, f"We leave on {day}")
         edit = partial(
             harness.deliver, room=HOME, sender=sender, kind="m.room.message", content=content
         )

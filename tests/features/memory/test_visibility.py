@@ -5,6 +5,7 @@ import re
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import Phase, given, settings
@@ -17,7 +18,7 @@ from cornbot.features.archive.iso_times import iso
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.state_events import FOLD
 from cornbot.features.memory.visibility import may_embed
-from tests.features.memory.harness import ANN, BEN, HOME, open_harness, settings_for
+from tests.features.memory.harness import ANN, BEN, BOT, HOME, edit_of, open_harness, settings_for
 
 ROOMS, PEOPLE = ["!a:x", "!b:x", "!c:x"], [ANN, BEN, "@cy:x"]
 FAMILY = "!family:x"
@@ -180,6 +181,50 @@ async def test_whoever_comes_back_is_given_nothing_from_while_they_were_away(har
     )
     record = await harness.given("the code")
     assert record.count("after the join") == 2 and "leave" not in record
+
+
+@pytest.mark.parametrize("was_away", [False, True])
+@pytest.mark.parametrize("change", ["edit", "edit while memory is off", "end of an answer"])
+async def test_text_that_a_message_gains_later_is_only_for_those_who_were_there(
+    harness, change, was_away
+):
+    await encrypted_family(harness)
+    await harness.set_member(FAMILY, ANN)
+    sender = BOT if change == "end of an answer" else BEN
+    event = await harness.say("The code is not known yet", room=FAMILY, sender=sender)
+    assert "not known yet" in await harness.given("the code")
+
+    def gain_text(tx):
+        if sender == BOT:
+            harness.memory.on_run_end(tx, SimpleNamespace(session=FAMILY, message_id=event))
+        else:
+            harness.deliver(tx, FAMILY, BEN, "m.room.message", edit_of(event, "The code is 4711"))
+        transcript.set_text(tx, FAMILY, event, "The code is 4711")
+        sessions.touch(tx, FAMILY)
+
+    if was_away:
+        await harness.set_member(FAMILY, ANN, "leave")
+    harness.configure(memory={"default": "off" if "off" in change else "on"})
+    await harness.write(gain_text)
+    harness.configure()
+    if was_away:
+        await harness.set_member(FAMILY, ANN)
+    for _ in ("live", "archived"):
+        assert ("4711" in await harness.given("the code")) is not was_away
+        await harness.clear(FAMILY)
+
+
+async def test_an_edit_of_an_archived_message_is_not_for_someone_who_was_away(harness):
+    await encrypted_family(harness)
+    await harness.set_member(FAMILY, ANN)
+    event = await harness.say("The code is 1", room=FAMILY, sender=BEN)
+    await harness.clear(FAMILY)
+    assert "is 1" in await harness.given("the code")
+    await harness.set_member(FAMILY, ANN, "leave")
+    edit = edit_of(event, "The code is 4711")
+    await harness.write(lambda tx: harness.deliver(tx, FAMILY, BEN, "m.room.message", edit))
+    await harness.set_member(FAMILY, ANN)
+    assert "4711" not in await harness.given("the code")
 
 
 @pytest.mark.parametrize("delay", ["queued", "undecryptable"])

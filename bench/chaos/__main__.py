@@ -3,7 +3,7 @@
 import shutil
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 import click
@@ -64,13 +64,17 @@ def main(actions, faults, seeds, homeserver, recheck):
 
 def run_side_by_side(folder, seeds, actions, faults, homeserver):
     with ProcessPoolExecutor(len(seeds)) as pool:
-        runs = []
+        runs = {}
         for seed in seeds:
             # Each seed begins under another profile.
             first = seed % len(PROFILES)
             profiles = [homeserver] if homeserver else PROFILES[first:] + PROFILES[:first]
             place = folder / f"seed-{seed}"
-            runs.append(pool.submit(record_run, place, seed, actions, faults, profiles))
+            runs[pool.submit(record_run, place, seed, actions, faults, profiles)] = seed
+        for run in as_completed(runs):
+            # Say so at once, because the error is raised only when the other runs have ended.
+            if error := run.exception():
+                click.echo(f"Seed {runs[run]} could not be run: {error}", err=True)
         for run in runs:
             run.result()
 

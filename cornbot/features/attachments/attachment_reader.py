@@ -36,8 +36,9 @@ VOICE_LABEL = "(voice message, transcribed) "
 _MAX_OPEN_FILES = 8
 _MAX_OPEN_FILES_PER_ROOM = 2
 _DOWNLOAD_SECONDS = 180
-# Attempts are limited, because the server that a file comes from may be gone for good.
-_DOWNLOAD_ATTEMPTS = 7
+# These add up to about a minute. That outlasts a restart of the server that a file comes from, and
+# still ends if that server is gone for good.
+_DOWNLOAD_ATTEMPTS, _LONGEST_RETRY_S = 16, 5
 _DEFAULT_CONTEXT_TOKENS = 4096
 _MAX_NAME_CHARS = 120
 # The history keeps eight pictures, and counts each as this many tokens.
@@ -257,7 +258,7 @@ class AttachmentReader:
 
     async def _download(self, content: Json) -> bytes:
         limit = self._settings.current.limits.attachment_bytes
-        retry = retrying(self._clock, attempts=_DOWNLOAD_ATTEMPTS)
+        retry = retrying(self._clock, attempts=_DOWNLOAD_ATTEMPTS, longest_s=_LONGEST_RETRY_S)
         try:
             async with asyncio.timeout(_DOWNLOAD_SECONDS):
                 data: bytes = await retry(download, self._client, content, limit)

@@ -1,0 +1,45 @@
+"""A file is still read after a short outage of its server, and given up after a long one."""
+
+import pytest
+
+from cornbot.core.clock import Clock
+from cornbot.core.errors import MatrixError
+from cornbot.features.attachments import attachment_reader
+from cornbot.media.errors import UnreadableError
+from tests.runtime.harness import open_harness
+
+
+class SkippingClock(Clock):
+    slept = 0
+
+    async def sleep(self, seconds):
+        self.slept += seconds
+
+
+@pytest.fixture
+async def download_after(tmp_path, monkeypatch):
+    """`await download_after(seconds)` downloads from a server that is away for that long."""
+    clock = SkippingClock()
+
+    async def download_after(seconds):
+        async def download(client, content, limit):
+            if clock.slept < seconds:
+                raise MatrixError("Failed to fetch remote media", status=502)
+            return b"Rent is due"
+
+        monkeypatch.setattr(attachment_reader, "download", download)
+        return await reader._download({})
+
+    async with open_harness(tmp_path) as harness:
+        env = harness.env
+        reader = attachment_reader.AttachmentReader(env.settings, env.db, clock, env.models, None)
+        yield download_after
+
+
+async def test_a_download_outlasts_a_restart_of_its_server(download_after):
+    assert await download_after(55) == b"Rent is due"
+
+
+async def test_a_download_is_given_up_if_its_server_stays_away(download_after):
+    with pytest.raises(UnreadableError, match="could not be downloaded"):
+        await download_after(65)

@@ -35,6 +35,7 @@ _ATTEMPTS = 4
 _LONGEST_WAIT_S = 15
 # By default, Synapse refuses to create a room with more invitations than this.
 _INVITED_AT_CREATION = 10
+_CREATION_CHECKS, _CREATION_PAUSE_S = 15, 2
 
 
 async def _no_wait() -> None:
@@ -83,12 +84,32 @@ class RoomAdmin:
         return await self._with_retry(lambda: fetch_room_state(self._client, room))
 
     async def find_created_room(self, operation: str) -> RoomId | None:
+        """Return the room that `create` made for this operation, if the server finished it.
+
+        A server that stops during the request can leave a room with nothing but its creator: no
+        name, no power levels and no encryption. The bot leaves such a room.
+        """
         for room in await self.joined_rooms():
-            if (await self.get_state(room, "m.room.create")).get(OPERATION) == operation:
-                found = await self.get_room_state(room)
-                if found.get("m.room.create").sender == self.user_id:
-                    return room
+            if (await self.get_state(room, "m.room.create")).get(OPERATION) != operation:
+                continue
+            found = await self.get_room_state(room)
+            if found.get("m.room.create").sender != self.user_id:
+                continue
+            if await self._wait_until_set_up(found):
+                return room
+            log.warning("Leaving %s, because the homeserver never finished creating it", room)
+            await self._call("POST", "rooms", room, "leave", body={})
         return None
+
+    async def _wait_until_set_up(self, room: RoomState) -> bool:
+        """Return whether a new room gets its settings. The server may still be working on them."""
+        for _ in range(_CREATION_CHECKS):
+            # Synapse stores the power levels together with the rest of the initial state.
+            if room.get("m.room.power_levels").content:
+                return True
+            await self._client.clock.sleep(_CREATION_PAUSE_S)
+            room = await self.get_room_state(room.id)
+        return bool(room.get("m.room.power_levels").content)
 
     async def create(
         self,

@@ -1,7 +1,9 @@
 """Work on rooms that the homeserver interrupts."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
+from itertools import count
 
 import pytest
 
@@ -53,6 +55,25 @@ async def test_a_proxys_refusal_is_not_taken_for_absence(proxy, env, room_admin,
     proxy.inject("GET .*/state/m.room.create", status=404, body=BARE)
     with pytest.raises(MatrixError):
         await room_admin.find_created_room("filing")
+
+
+@pytest.mark.parametrize("is_finished_late", [True, False])
+async def test_a_half_created_room_is_used_only_if_the_server_finishes_it(
+    room_admin, monkeypatch, is_finished_late
+):
+    monkeypatch.setattr("cornbot.matrix.room_admin._CREATION_PAUSE_S", 0)
+    room = await room_admin.create("filing", "Segment", {}, state={}, creation={}, encrypted=True)
+    whole = await room_admin.get_room_state(room)
+    # This is all that Synapse has stored if it stops in the middle of creating a room.
+    begun = {k: v for k, v in whole.state.items() if k[0] in ("m.room.create", "m.room.member")}
+    readings = count()
+
+    async def get_room_state(_):
+        return whole if is_finished_late and next(readings) > 2 else replace(whole, state=begun)
+
+    monkeypatch.setattr(room_admin, "get_room_state", get_room_state)
+    assert await room_admin.find_created_room("filing") == (room if is_finished_late else None)
+    assert (room in await room_admin.joined_rooms()) is is_finished_late
 
 
 async def test_a_failed_lookup_is_tried_again_after_ten_minutes(proxy, env, room_admin, tmp_path):

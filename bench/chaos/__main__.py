@@ -72,7 +72,7 @@ def run_side_by_side(folder, seeds, actions, faults, homeserver):
             place = folder / f"seed-{seed}"
             runs[pool.submit(record_run, place, seed, actions, faults, profiles)] = seed
         for run in as_completed(runs):
-            # Say so at once, because the error is raised only when the other runs have ended.
+            # Report a failure at once. It is raised below, only after the other runs have ended.
             if error := run.exception():
                 click.echo(f"Seed {runs[run]} could not be run: {error}", err=True)
         for run in runs:

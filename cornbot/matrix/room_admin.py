@@ -35,7 +35,9 @@ _ATTEMPTS = 4
 _LONGEST_WAIT_S = 15
 # By default, Synapse refuses to create a room with more invitations than this.
 _INVITED_AT_CREATION = 10
-_CREATION_CHECKS, _CREATION_PAUSE_S = 15, 2
+# How often, and how far apart, a half-created room is read again before it is given up.
+_CREATION_CHECKS = 15
+_CREATION_PAUSE_S = 2
 
 
 async def _no_wait() -> None:

@@ -36,9 +36,10 @@ VOICE_LABEL = "(voice message, transcribed) "
 _MAX_OPEN_FILES = 8
 _MAX_OPEN_FILES_PER_ROOM = 2
 _DOWNLOAD_SECONDS = 180
-# These add up to about a minute. That outlasts a restart of the server that a file comes from, and
-# still ends if that server is gone for good.
-_DOWNLOAD_ATTEMPTS, _LONGEST_RETRY_S = 16, 5
+# A download is retried for about a minute. That outlasts a restart of the server that the file
+# comes from, and still ends if that server is gone for good.
+_DOWNLOAD_ATTEMPTS = 16
+_LONGEST_RETRY_S = 5
 _DEFAULT_CONTEXT_TOKENS = 4096
 _MAX_NAME_CHARS = 120
 # The history keeps eight pictures, and counts each as this many tokens.

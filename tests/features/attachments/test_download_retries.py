@@ -9,7 +9,9 @@ from cornbot.media.errors import UnreadableError
 from tests.runtime.harness import open_harness
 
 
-class SkippingClock(Clock):
+class InstantClock(Clock):
+    """Adds up the time that it is asked to sleep, without waiting."""
+
     slept = 0
 
     async def sleep(self, seconds):
@@ -19,7 +21,7 @@ class SkippingClock(Clock):
 @pytest.fixture
 async def download_after(tmp_path, monkeypatch):
     """`await download_after(seconds)` downloads from a server that is away for that long."""
-    clock = SkippingClock()
+    clock = InstantClock()
 
     async def download_after(seconds):
         async def download(client, content, limit):

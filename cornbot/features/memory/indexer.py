@@ -83,6 +83,7 @@ class Indexer:
         self._vault = vault
         self._index = index
         self._lock = asyncio.Lock()
+        self._next_check: asyncio.Task[None] | None = None
         self._backlog = _Backlog()
         self._rereads = _Backlog()
         """The sources that `read_all_again` has queued.
@@ -177,7 +178,7 @@ class Indexer:
         if list_files and self._archive_count <= _ALWAYS_LISTED:
             self._folders = {}
         # Shielded, since a search that gives up must not leave a change half applied.
-        await asyncio.shield(self._locked(self._find_work))
+        await asyncio.shield(self._shared_check())
         rooms = await find_rooms() if find_rooms and self._backlog else None
 
         def step() -> Awaitable[None]:
@@ -209,6 +210,22 @@ class Indexer:
                 names = self._rereads.archives if source.is_archive else self._rereads.sessions
                 names[source.name] = None
             self.compare_all()
+
+    def _shared_check(self) -> asyncio.Task[None]:
+        """Return a run of `_find_work` that has not begun yet, and so sees every change until now.
+
+        Searches that arrive together share that run. If each waited for its own, the last turns
+        of a burst would run out of time, and be answered without memory.
+        """
+
+        async def check() -> None:
+            async with self._lock:
+                self._next_check = None
+                await self._find_work()
+
+        if self._next_check is None:
+            self._next_check = asyncio.create_task(check())
+        return self._next_check
 
     async def _locked(self, work: Callable[[], Awaitable[None]]) -> None:
         async with self._lock:

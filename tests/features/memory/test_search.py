@@ -18,6 +18,7 @@ from cornbot.features.memory.index_database import IndexFile
 from cornbot.features.memory.index_types import Message, Passage, Source
 from cornbot.features.memory.question_parsing import parse_question
 from tests.features.memory.harness import ANN, BEN, BOT, HOME, edit_of, open_harness
+from tests.support.waiting import DEADLINE, eventually
 
 FILLER = [f"Filler number {n} about the weather" for n in range(12)]
 
@@ -217,6 +218,31 @@ async def test_a_slow_search_costs_only_the_old_messages(harness, monkeypatch, c
     monkeypatch.setattr(feature, "_SEARCH_S", 0.01)
     monkeypatch.setattr(harness.memory.search, "for_turn", lambda *_: asyncio.Event().wait())
     assert await harness.given("Mia?") == "" and "without memory" in caplog.text
+
+
+async def test_turns_that_wait_together_share_one_check_which_sees_the_newest_message(
+    harness, monkeypatch
+):
+    indexer, checks, may_end = harness.memory.indexer, [], asyncio.Event()
+    find_work = indexer._find_work
+
+    async def slow_check():
+        await find_work()
+        checks.append("done")
+        await may_end.wait()
+
+    monkeypatch.setattr(feature, "_SEARCH_S", DEADLINE)
+    monkeypatch.setattr(indexer, "_find_work", slow_check)
+    early = asyncio.create_task(harness.given("Anything?"))
+    await eventually(lambda: checks)
+    await harness.say("Mia is allergic to cashews")
+    burst = asyncio.gather(*(harness.given("Mia?", thread=f"$t{n}") for n in range(20)))
+    await eventually(lambda: indexer._searches == 21)
+    may_end.set()
+
+    assert all("cashews" in record for record in await burst)
+    await early
+    assert len(checks) == 2
 
 
 async def indexed_rooms(harness):

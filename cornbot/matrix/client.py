@@ -15,7 +15,7 @@ from yarl import URL
 
 from cornbot.core.clock import Clock
 from cornbot.core.errors import LoginError, MatrixError
-from cornbot.core.fair_limit import FairLimit
+from cornbot.core.fair_semaphore import FairSemaphore
 from cornbot.core.ids import Json, UserId
 from cornbot.core.retry import retrying
 
@@ -47,7 +47,7 @@ class Client:
         self.clock = clock
         self._base = str(URL(self.homeserver)).rstrip("/")
         self._renewing = asyncio.Lock()
-        self._connections = FairLimit(_CONNECTIONS, _CONNECTIONS_PER_ROOM)
+        self._connections = FairSemaphore(_CONNECTIONS, _CONNECTIONS_PER_ROOM)
         self._login_error: LoginError | None = None
         self._http: aiohttp.ClientSession | None = None
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from cornbot.core.executor_types import Image
-from cornbot.core.fair_limit import FairLimit
+from cornbot.core.fair_semaphore import FairSemaphore
 from cornbot.media.child_process import run_in_child
 from cornbot.media.errors import TimeLimitError, UnreadableError
 
@@ -53,8 +53,8 @@ class DecodingBudget:
     """
 
     def __init__(self) -> None:
-        self._small = FairLimit(_MAX_SMALL_DECODERS, per_owner=1)
-        self._large = FairLimit(1, per_owner=1)
+        self._small = FairSemaphore(_MAX_SMALL_DECODERS, per_owner=1)
+        self._large = FairSemaphore(1, per_owner=1)
 
     async def run(self, room: str, read: Callable[[int], Awaitable[T]]) -> T:
         """Call `read` with the bytes of memory that it may use. Raises UnreadableError."""

@@ -1,5 +1,6 @@
 """Decide which models a turn may use, and hold each model's concurrency limit and queue."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Protocol
@@ -9,10 +10,11 @@ from cornbot.config.live_settings import LiveSettings
 from cornbot.config.settings import Settings
 from cornbot.core.errors import Refused
 from cornbot.core.executor_types import Model, ReadyModel
+from cornbot.core.fair_semaphore import FairSemaphore
 from cornbot.core.ids import RoomId, UserId
 from cornbot.db.interface import Tx
 from cornbot.runtime.budgets import check_budgets, why_over_budget
-from cornbot.runtime.fair_semaphore import ConcurrencyPermit, FairSemaphore
+from cornbot.runtime.concurrency_permit import ConcurrencyPermit
 from cornbot.runtime.model_silence_watchdog import ServerQueue
 
 
@@ -71,7 +73,7 @@ class Models:
     ) -> ConcurrencyPermit:
         """Return a permit under `max_concurrent`. It calls `on_wait` if it has to wait."""
         model = self._settings.current.models.get(label)
-        self._slots[label].limit = model.max_concurrent if model else None
+        self._slots[label].total = (model and model.max_concurrent) or math.inf
         return ConcurrencyPermit(self._slots[label], owner, on_wait)
 
     def server_queue(self, model: Model) -> ServerQueue:

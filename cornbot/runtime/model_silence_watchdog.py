@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, ModelError, TurnError, where_raised
 from cornbot.core.executor_types import Tool, ToolCall, ToolResult
-from cornbot.runtime.fair_semaphore import ConcurrencyPermit
+from cornbot.runtime.concurrency_permit import ConcurrencyPermit
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError, ModelError, Refused
 from cornbot.core.executor_types import Image, ReadyModel
-from cornbot.core.fair_limit import FairLimit
+from cornbot.core.fair_semaphore import FairSemaphore
 from cornbot.core.ids import Json, UserId
 from cornbot.core.retry import retrying
 from cornbot.core.session_types import Entry, Session
@@ -102,9 +102,9 @@ class AttachmentReader:
         self._models = models
         self._client = client
         self._transcriber = Transcriber()
-        self._open_files = FairLimit(_MAX_OPEN_FILES, _MAX_OPEN_FILES_PER_ROOM)
+        self._open_files = FairSemaphore(_MAX_OPEN_FILES, _MAX_OPEN_FILES_PER_ROOM)
         self._decoders = decoding.DecodingBudget()
-        self._ocr = FairLimit(1, per_owner=1)
+        self._ocr = FairSemaphore(1, per_owner=1)
 
     async def read(
         self, session: Session, asker: UserId, entry: Entry, content: Json, *, among: int

@@ -16,7 +16,7 @@ from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError, Refused
 from cornbot.core.executor_types import Image, Tool, ToolCall, ToolResult
-from cornbot.core.fair_limit import FairLimit
+from cornbot.core.fair_semaphore import FairSemaphore
 from cornbot.core.ids import EventId, MessageId, UserId, derived_id, is_matrix_event
 from cornbot.core.retry import retrying
 from cornbot.core.session_types import Session
@@ -87,7 +87,7 @@ class Drawing:
         self._history = history
         # Allow one picture at a time for each person, so that nobody can exceed a budget by asking
         # in many threads at once.
-        self._limit = FairLimit(_MAX_AT_ONCE, per_owner=1)
+        self._limit = FairSemaphore(_MAX_AT_ONCE, per_owner=1)
         self._decoder_lock = asyncio.Lock()
 
     async def run_command(self, call: Invocation) -> None:

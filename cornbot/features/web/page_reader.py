@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from cornbot.config.settings import Settings
-from cornbot.core.fair_limit import FairLimit
+from cornbot.core.fair_semaphore import FairSemaphore
 from cornbot.features.web.conversation_links import Address
 from cornbot.features.web.download import Download, download
 from cornbot.features.web.errors import WebError
@@ -37,7 +37,7 @@ class PageReader:
     """Downloads and decodes pages. To bound memory use, all turns of a process share one reader."""
 
     def __init__(self) -> None:
-        self._downloads = FairLimit(_MAX_DOWNLOADS, _MAX_DOWNLOADS_PER_ROOM)
+        self._downloads = FairSemaphore(_MAX_DOWNLOADS, _MAX_DOWNLOADS_PER_ROOM)
         self._decoders = DecodingBudget()
 
     async def read(self, address: Address, settings: Settings, room: str) -> Page:

@@ -1,6 +1,6 @@
 """The shared objects that every feature is given when it is created."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cornbot.alias_resolved_settings import EffectiveSettings
 from cornbot.chat.backfill import Backfill
@@ -15,6 +15,7 @@ from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.history_reader import HistoryReader
 from cornbot.matrix.outbox import Outbox
+from cornbot.media.decoding import DecodingBudget
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.runtime import Runtime
 
@@ -48,6 +49,7 @@ class AppContext:
     beside_daemon: bool = False
     """True in a read-only CLI command, which must not disturb a daemon that may be running."""
     logged_in: MatrixContext | None = None
+    decoders: DecodingBudget = field(default_factory=DecodingBudget)
 
     @property
     def bot(self) -> UserId:

@@ -56,6 +56,4 @@ def _is_direct(tx: Tx, room_id: RoomId, bot: UserId, user: UserId) -> bool:
     room = Room(tx, room_id)
     if room.people(bot, 2) != [user] or room.state("m.room.tombstone"):
         return False
-    # The rooms that the bot creates are segments, topics and spaces.
-    creation = rooms.state(tx, room_id, "m.room.create")
-    return creation is not None and creation[0] != bot
+    return not room.is_segment_or_topic(bot)

@@ -44,7 +44,6 @@ from cornbot.matrix.events import (
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.posting_permission import resume_waiting_work
 from cornbot.matrix.room_state_view import Room
-from cornbot.matrix.sync_room_updates import LATE_AFTER_S
 
 log = logging.getLogger(__name__)
 _RECENT_S = 7 * 86400
@@ -177,8 +176,7 @@ class Router:
             command = bare[1].lower() if bare else None
         if command:
             kind = ItemKind.COMMAND
-        late = incoming.delayed or incoming.age_s > LATE_AFTER_S
-        too_old = late and incoming.age_s > settings.chat.catch_up_hours * 3600
+        too_old = incoming.is_late and incoming.age_s > settings.chat.catch_up_hours * 3600
         if too_old and kind is not ItemKind.CONTEXT:
             log.warning("Not answering %s: it is older than chat.catch_up_hours", message.id)
             kind = ItemKind.COMMAND if command else ItemKind.CONTEXT

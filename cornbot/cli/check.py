@@ -13,26 +13,15 @@ from cornbot.core.errors import ConfigError
 @worker_option
 def command(config: Path | None, worker: bool) -> None:
     """Validate the configuration, offline."""
+    from cornbot.cli.diagnostics.media import check_media
     from cornbot.config import find_config
     from cornbot.runtime.budgets import uncounted_by_budgets
 
     path = find_config(config)
     settings = checked_settings(path, worker=worker)
-    if settings.voice and not worker:
-        from cornbot.media.transcription import transcription_problem
-
-        if problem := transcription_problem(settings.voice):
-            raise ConfigError(f"{path}: voice cannot be used. {problem}")
-    if settings.speech and not worker:
-        from cornbot.features.speech.synthesis import speech_problem
-
-        if problem := speech_problem(settings.speech):
-            raise ConfigError(f"{path}: speech cannot be used. {problem}")
-    if settings.images and not worker:
-        from cornbot.media.openai_media_client import missing_key
-
-        if problem := missing_key(settings.images, "images"):
-            raise ConfigError(f"{path}: images cannot be used. {problem}")
+    for result in () if worker else check_media(settings):
+        if result.failed:
+            raise ConfigError(f"{path}: {result.subject} cannot be used. {result.text}")
     matrix = settings.matrix
     models = (f"{label} ({m.provider} {m.name})" for label, m in settings.models.items())
     summary = {

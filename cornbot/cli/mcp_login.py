@@ -1,11 +1,16 @@
 """`cornbot mcp-login`: sign in to an MCP server that needs OAuth."""
 
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from cornbot.cli.options import config_option
 from cornbot.core.log_context import printable
+
+if TYPE_CHECKING:
+    from cornbot.config.settings import Settings
 
 
 @click.command("mcp-login")
@@ -21,11 +26,10 @@ def command(config: Path | None, logout: bool, workspace: str, server: str) -> N
     """
     import asyncio
 
-    from cornbot.config import load_settings
     from cornbot.db.chown import restoring_owner
     from cornbot.features.workspaces.mcp import oauth
 
-    settings = load_settings(config, storage_only=True)
+    settings = _host_settings(config, workspace)
     entry, state_dir = oauth.find_server(settings, workspace, server), settings.storage.dir
     with restoring_owner(settings):
         if logout:
@@ -34,6 +38,20 @@ def command(config: Path | None, logout: bool, workspace: str, server: str) -> N
             return
         asyncio.run(oauth.sign_in(state_dir, workspace, entry, _ask_for_address))
     click.echo("Signed in. The bot connects within five minutes, or on !workspace restart.")
+
+
+def _host_settings(config: Path | None, workspace: str) -> "Settings":
+    """Load the settings with the state folder of the process that hosts the workspace."""
+    from cornbot.config import find_config, load_settings
+    from cornbot.config.systemd_unit_reader import WORKER_UNIT, unit_for
+
+    path = find_config(config)
+    settings = load_settings(path, storage_only=True)
+    table, unit = settings.workspaces.get(workspace), unit_for(path, os.environ, WORKER_UNIT)
+    if not (table and table.worker and unit and unit.state_folders):
+        return settings
+    environ = {**os.environ, "STATE_DIRECTORY": unit.state_folders[0].replace("%i", table.worker)}
+    return load_settings(path, environ=environ, storage_only=True)
 
 
 def _ask_for_address(link: str) -> str:

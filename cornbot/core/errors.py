@@ -115,6 +115,8 @@ class ModelError(TurnError):
         super().__init__(message)
         self.retryable = retryable
         self.retry_after = retry_after
+        self.server_reason = ""
+        """What the model's server gave as the cause. The message may quote only its beginning."""
 
 
 class EnvelopeError(TurnError):

@@ -1,6 +1,7 @@
 """Open the database for a subcommand, while a daemon may be using it too."""
 
 import asyncio
+import os
 import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,6 +14,15 @@ from cornbot.db.migrations import known_migrations
 from cornbot.db.sqlite import FILE_NAME, SqliteDatabase
 
 _CONNECT_S = 20
+
+
+def has_database(storage: StorageSettings) -> bool:
+    """False if the bot has never been started. Raises StorageError if that cannot be told."""
+    if storage.database_url or os.path.lexists(storage.dir / FILE_NAME):
+        return True
+    if storage.dir.is_dir() and not os.access(storage.dir, os.X_OK):
+        raise StorageError(f"Cannot look into {storage.dir}. Run this as cornbot's user.")
+    return False
 
 
 @asynccontextmanager

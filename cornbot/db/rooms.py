@@ -110,7 +110,7 @@ def replace_state(
     tx: Tx,
     room: RoomId,
     kinds: Sequence[str],
-    current: Mapping[tuple[str, str], tuple[UserId, Json]],
+    current: Mapping[tuple[str, str], tuple[UserId, Json, EventId | None]],
 ) -> int:
     """Make `current` the room's whole state of those types. Return how many entries changed."""
     sql = "SELECT type, state_key, content FROM room_state WHERE room_id = ?"
@@ -118,9 +118,9 @@ def replace_state(
     stored = {(kind, key): json.loads(content) for kind, key, content in rows}
     gone = [(room, *place) for place in stored.keys() - current.keys()]
     tx.many("DELETE FROM room_state WHERE room_id = ? AND type = ? AND state_key = ?", gone)
-    changed = [place for place, (_, content) in current.items() if stored.get(place) != content]
-    for place in changed:
-        put_state(tx, room, *place, *current[place])
+    changed = [place for place, (_, content, _) in current.items() if stored.get(place) != content]
+    for kind, key in changed:
+        put_state(tx, room, kind, key, *current[kind, key])
     return len(gone) + len(changed)
 
 

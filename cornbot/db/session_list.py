@@ -1,15 +1,12 @@
 """The query behind `cornbot sessions`."""
 
-import os
 from dataclasses import dataclass
 
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.errors import StorageError
-from cornbot.db.cli_connection import open_for_command
+from cornbot.db.cli_connection import has_database, open_for_command
 from cornbot.db.interface import Tx
 from cornbot.db.room_names import room_name
-from cornbot.db.sqlite import FILE_NAME
 
 _SESSIONS = """
 SELECT s.key, s.room_id, s.thread_root, s.conversation_id, s.model, s.active_run,
@@ -53,9 +50,7 @@ class SessionList:
 async def list_sessions(settings: Settings, clock: Clock) -> SessionList:
     """Return every session, the most recently used first."""
     storage = settings.storage
-    if not storage.database_url and not os.path.lexists(storage.dir / FILE_NAME):
-        if storage.dir.is_dir() and not os.access(storage.dir, os.X_OK):
-            raise StorageError(f"Cannot look into {storage.dir}. Run this as cornbot's user.")
+    if not has_database(storage):
         return SessionList([], {})
     async with open_for_command(storage, clock) as db:
         return await db.read(lambda tx: _select_sessions(tx, settings.matrix.user_id))

@@ -46,6 +46,11 @@ class IncomingEvent:
     """Whether the event is known to have arrived late, for example after an outage."""
     age_s: float
 
+    @property
+    def is_late(self) -> bool:
+        """Whether its sender may have written it before seeing the bot's latest messages."""
+        return self.delayed or self.age_s > LATE_AFTER_S
+
 
 class EventRouter(Protocol):
     """The methods of `cornbot.chat.router.Router`, which this package may not import."""

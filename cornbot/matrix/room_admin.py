@@ -15,6 +15,7 @@ from cornbot.matrix import event_metadata, outgoing_content
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.crypto.types import MEGOLM
+from cornbot.matrix.events import MESSAGE_TYPES
 from cornbot.matrix.fetched_room_state import (
     RoomState,
     creators_have_unlimited_power,
@@ -30,7 +31,7 @@ T = TypeVar("T")
 OPERATION = "ai.cornball.operation"
 """The content key that holds an operation id, by which a room or a notice is found again."""
 _SEGMENT_LINE = re.compile(r"^Segment: (!\S+)\s*$", re.M)
-_MESSAGE_TYPES = ["m.room.message", "m.room.encrypted", "m.sticker"]
+_MESSAGE_TYPES = [*MESSAGE_TYPES, "m.room.encrypted"]
 _ATTEMPTS = 4
 _LONGEST_WAIT_S = 15
 # By default, Synapse refuses to create a room with more invitations than this.

@@ -64,6 +64,11 @@ class Room:
         """Whether this is a direct chat, with at most one person in it."""
         return len(self.people(bot, 2)) < 2
 
+    def is_segment_or_topic(self, bot: UserId) -> bool:
+        """Whether the bot created this room for the archive. Its direct chats have no name."""
+        creation = rooms.state(self._tx, self.id, "m.room.create")
+        return creation is not None and creation.sender == bot and bool(self.name)
+
     def holds_only(self, bot: UserId, user: UserId) -> bool:
         """Whether nobody but these two can read the room.
 

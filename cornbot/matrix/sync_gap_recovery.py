@@ -231,7 +231,7 @@ class Backlog:
     async def _recheck_state(self, recheck: Recheck) -> None:
         fetched = await fetch_room_state(self._client, recheck.room)
         current = {
-            (kind, key): (entry.sender, entry.content)
+            (kind, key): (entry.sender, entry.content, entry.event)
             for (kind, key), entry in fetched.state.items()
             if kind in _CHECKED_STATE
         }

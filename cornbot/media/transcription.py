@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from cornbot.config.settings import VoiceSettings
 from cornbot.config.value_types import is_openai_itself
+from cornbot.core.cache_folder import cache_folder, download_environment
 from cornbot.core.ids import derived_id
-from cornbot.media import speech_model_cache
 from cornbot.media.child_process import run_in_child
 from cornbot.media.errors import UnreadableError
 from cornbot.media.file_types import audio_extension
@@ -69,14 +69,14 @@ class Transcriber:
 
 
 async def _run_whisper(settings: VoiceSettings, data: bytes) -> str:
-    folder = speech_model_cache.folder() / derived_id("whisper", settings.name)
+    folder = cache_folder() / derived_id("whisper", settings.name)
     if not (folder / "model.bin").is_file():
         await run_in_child(
             "cornbot.media.whisper_installer",
             b"",
             *(settings.name, str(folder)),
             seconds=_INSTALL_SECONDS,
-            environment=speech_model_cache.download_environment(),
+            environment=download_environment(),
         )
     text = await run_in_child(
         "cornbot.media.whisper_transcriber",

@@ -16,6 +16,7 @@ def key_variable(model: Model) -> str | None:
 
 
 def api_key(model: Model) -> str | None:
-    variable = key_variable(model)
+    # Ollama needs a key only for its hosted service.
+    variable = "OLLAMA_API_KEY" if model.provider == "ollama" else key_variable(model)
     key = model.api_key or (os.environ.get(variable) if variable else None)
     return (key or "").strip() or None

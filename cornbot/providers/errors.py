@@ -131,6 +131,7 @@ def rejected(model: Model, status: int, body: object, wait: float | None = None)
     quote = reason if len(reason) <= _LONGEST_QUOTE else f"{reason[:_LONGEST_QUOTE]}…"
     quoted = f' It said: "{quote}"' if reason else ""
     error = _classify(model, status, reason, quoted, wait)
+    error.server_reason = reason
     # A server's reason may quote the prompt.
     error.log_text = str(error).removesuffix(quoted)
     return error

@@ -60,10 +60,9 @@ class Connection:
         self._url = URL(model.base_url or ollama_url(os.environ.get("OLLAMA_HOST", "")))
         self._uses_proxy = model.base_url is not None and is_remote(model.base_url)
         self._headers = {"Content-Type": "application/json", "User-Agent": "cornbot"}
-        key = model.api_key or os.environ.get("OLLAMA_API_KEY")
         # A user and password in the URL use the Authorization header too, and override the key.
-        if key and self._url.user is None:
-            self._headers["Authorization"] = f"Bearer {key}"
+        if model.api_key and self._url.user is None:
+            self._headers["Authorization"] = f"Bearer {model.api_key}"
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:

@@ -72,7 +72,7 @@ class ToolLoop:
                         if shown := draft.filter(message):
                             yield shown
             except ModelError as error:
-                if not error.retryable and _CONTENT_REFUSED.search(str(error)):
+                if not error.retryable and _CONTENT_REFUSED.search(error.server_reason):
                     yield _step_message(Step("", finish="refusal"), turn, {})
                 raise
             self.takes_tools &= caller.takes_tools

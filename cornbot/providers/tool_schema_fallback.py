@@ -43,7 +43,7 @@ def _key(tool: Tool) -> tuple[str, str]:
 
 
 def _is_schema_error(error: ModelError) -> bool:
-    return bool(_SCHEMA_ERROR.search(str(error).partition("It said:")[2]))
+    return bool(_SCHEMA_ERROR.search(error.server_reason))
 
 
 class ToolFallback:
@@ -132,9 +132,9 @@ class ToolFallback:
 
 
 def _tool_named_in(error: ModelError, tools: Sequence[Tool]) -> Tool | None:
-    if match := _TOOL_NAME.search(str(error)):
+    if match := _TOOL_NAME.search(error.server_reason):
         return next((tool for tool in tools if tool.name == match[1]), None)
-    if match := _TOOL_INDEX.search(str(error)):
+    if match := _TOOL_INDEX.search(error.server_reason):
         index = int(match[1] or match[2])
         return tools[index] if index < len(tools) else None
     return None

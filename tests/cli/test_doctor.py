@@ -56,7 +56,8 @@ async def test_a_running_bot_is_well_and_is_not_disturbed(new_bot, alice):
 
 async def test_a_workers_file_needs_a_database_and_no_login(stopped_bot, database_url):
     voice = {"provider": "openai", "name": "whisper-1", "api_key_file": "on-the-gateway"}
-    stopped_bot.configure({"matrix": {"password": None}, "voice": voice})
+    memory = {"embeddings": {"provider": "ollama", "name": "small", "base_url": "127.0.0.1:1"}}
+    stopped_bot.configure({"matrix": {"password": None}, "voice": voice, "memory": memory})
     arguments = "--worker", "--config", stopped_bot.config_file
     refused = await cli("check", *arguments)
     assert (refused.status, "storage.database_url is missing" in refused.text) == (2, True)
@@ -132,6 +133,12 @@ async def test_a_missing_api_key(stopped_bot, model):
     await assert_finds(
         stopped_bot, "model default", "missing", "api_key_file", ANTHROPIC_API_KEY=None
     )
+
+
+@pytest.mark.parametrize("table", ["voice", "speech", "images"])
+async def test_a_media_service_without_a_key(stopped_bot, table):
+    stopped_bot.configure({table: {"provider": "openai", "name": "any"}})
+    await assert_finds(stopped_bot, table, "", "api_key", OPENAI_API_KEY=None)
 
 
 async def test_a_corrupt_database(stopped_bot):

@@ -57,11 +57,20 @@ async def test_the_servers_state_replaces_the_stored_state_of_those_types(db):
         for user in ("@kim:far", "@lost:far", "@banned:far"):
             rooms.put_state(tx, "!r", "m.room.member", user, user, {"membership": "join"})
         current = {
-            ("m.room.member", user): (user, {"membership": membership})
+            ("m.room.member", user): (
+                user,
+                {"membership": membership, "displayname": "Rude"},
+                f"${membership}",
+            )
             for user, membership in {"@kim:far": "join", "@banned:far": "ban"}.items()
         }
-        assert rooms.replace_state(tx, "!r", ["m.room.member"], current) == 2
+        assert rooms.replace_state(tx, "!r", ["m.room.member"], current) == 3
         assert rooms.members(tx, "!r", ["join"], 9) == ["@kim:far"]
         assert rooms.state(tx, "!r", "m.room.name")
+        assert rooms.replace_state(tx, "!r", ["m.room.member"], current) == 0
+        rooms.redact_state(tx, "!r", "$ban")
+        assert rooms.state(tx, "!r", "m.room.member", "@banned:far").content == {
+            "membership": "ban"
+        }
 
     await db.write(correct)

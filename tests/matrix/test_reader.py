@@ -102,6 +102,13 @@ async def test_history_goes_on_past_a_page_that_holds_no_message(alice, client, 
     assert await RoomAdmin(client, crypto=None).idle_seconds(room.id) is not None
 
 
+async def test_a_poll_counts_as_activity_in_a_room(alice, client):
+    room = await alice.room()
+    await room.send("m.poll.start", {"m.text": [{"body": "Friday or Monday?"}]})
+    client.user_id = "@someone-else:localhost"
+    assert await RoomAdmin(client, crypto=None).idle_seconds(room.id) is not None
+
+
 @pytest.mark.parametrize("imitated", ["dendrite"])
 async def test_a_folds_notice_is_posted_once_when_its_transaction_id_is_forgotten(
     alice, client, proxy

@@ -32,7 +32,7 @@ async def test_without_settings_the_address_and_key_come_from_the_environment(
     driver, model, monkeypatch
 ):
     monkeypatch.setenv("OLLAMA_HOST", f":{model.port}")
-    monkeypatch.setenv("OLLAMA_API_KEY", "dummy-key")
+    monkeypatch.setenv("OLLAMA_API_KEY", "dummy-key\n")
     driver.configure(base_url=None)
     await driver.ask("Hello")
     assert model.last_request.headers["authorization"] == "Bearer dummy-key"

@@ -242,6 +242,7 @@ async def test_awkward_schemas_are_accepted_and_keep_their_meaning(model, tmp_pa
         ("tools.2.custom.input_schema: JSON schema is invalid.", 2),
         ("Unknown name at 'tools[0].function_declarations[2].parameters'", 2),
         ("JSON schema conversion failed", 6),
+        pytest.param("Oh dear. " * 40 + "Invalid schema for function 'bad'.", 2, id="long"),
     ],
 )
 async def test_a_tool_that_is_still_refused_is_left_out(model, tmp_path, message, refusals):

@@ -5,18 +5,17 @@ question and refuse everything else.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator
 
 from cornbot.cli.diagnostics.result import CheckResult
 from cornbot.config.live_settings import LiveSettings
-from cornbot.config.settings import Settings, VoiceSettings
+from cornbot.config.settings import Settings
 from cornbot.core import run_event_types
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError
 from cornbot.core.executor_types import Message, ReadyModel, Tool, ToolCall, ToolResult, Turn
 from cornbot.core.ids import new_id
 from cornbot.core.model_output_envelope import RuntimeMessage
-from cornbot.media.transcription import transcription_problem
 from cornbot.providers.answer_notices import WITHOUT_TOOLS
 from cornbot.providers.registry import ExecutorRegistry
 
@@ -40,13 +39,6 @@ _TRIAL_TOOL = Tool(
 async def check_models(settings: Settings, clock: Clock) -> AsyncIterator[CheckResult]:
     for label in settings.models:
         yield await try_model(settings, label, clock)
-
-
-def check_voice(voice: VoiceSettings) -> Iterator[CheckResult]:
-    if problem := transcription_problem(voice):
-        yield CheckResult("FAIL", "voice", problem)
-    else:
-        yield CheckResult("ok", "voice", f"{voice.name} is set up; nothing was sent.")
 
 
 async def try_model(settings: Settings, label: str, clock: Clock) -> CheckResult:

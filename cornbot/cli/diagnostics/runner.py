@@ -5,12 +5,14 @@ from collections.abc import AsyncIterable, Iterable
 from pathlib import Path
 
 from cornbot.cli.diagnostics.config_and_http import check_config_file, check_http
+from cornbot.cli.diagnostics.embeddings import check_embeddings
 from cornbot.cli.diagnostics.matrix import check_matrix
-from cornbot.cli.diagnostics.models import check_models, check_voice
+from cornbot.cli.diagnostics.media import check_media
+from cornbot.cli.diagnostics.models import check_models
 from cornbot.cli.diagnostics.result import CheckResult
-from cornbot.cli.diagnostics.search_and_embeddings import check_services
 from cornbot.cli.diagnostics.storage import check_postgres, check_storage
 from cornbot.cli.diagnostics.systemd import check_unit
+from cornbot.cli.diagnostics.web_search import check_web_search
 from cornbot.cli.diagnostics.workspaces import check_workspaces
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
@@ -18,7 +20,7 @@ from cornbot.core.errors import describe_exception
 
 
 async def run_checks(path: Path, settings: Settings, *, worker: bool) -> list[CheckResult]:
-    """Print each result as it arrives. A worker has no login, state folder or transcriber."""
+    """Print each result as it arrives. A worker has no login, state folder, media or memory."""
     clock, results = Clock(), []
 
     def report(result: CheckResult) -> None:
@@ -30,8 +32,9 @@ async def run_checks(path: Path, settings: Settings, *, worker: bool) -> list[Ch
         "storage": (check_postgres if worker else check_storage)(settings.storage),
         "homeserver": () if worker else check_matrix(settings, clock),
         "models": check_models(settings, clock),
-        "voice": check_voice(settings.voice) if settings.voice and not worker else (),
-        "services": check_services(settings),
+        "media": () if worker else check_media(settings),
+        "web search": check_web_search(settings),
+        "embeddings": () if worker else check_embeddings(settings),
         "workspaces": check_workspaces(path, settings, clock),
         "http": check_http(settings.http, settings.storage.dir) if settings.http else (),
         "systemd": check_unit(path, settings, os.environ),

@@ -6,7 +6,7 @@ import secrets
 import tzlocal
 from pydantic import SecretStr
 
-from cornbot.cli.diagnostics.search_and_embeddings import try_web_search
+from cornbot.cli.diagnostics.web_search import try_web_search
 from cornbot.cli.wizard.flags import Flags
 from cornbot.cli.wizard.prompts import Prompts
 from cornbot.config import value_types

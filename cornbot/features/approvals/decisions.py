@@ -19,7 +19,6 @@ from cornbot.matrix.events import Event, Reaction, RoomMessage
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.room_state_view import Room
-from cornbot.matrix.sync_room_updates import LATE_AFTER_S
 
 log = logging.getLogger(__name__)
 
@@ -59,8 +58,7 @@ class DecisionListener:
                 return True
         elif isinstance(event, RoomMessage) and event.msgtype != "m.notice":
             waiting = tool_call_queries.awaiting_approval(tx)
-            late = incoming.delayed or incoming.age_s > LATE_AFTER_S
-            if self._read_written_answer(tx, event, waiting, late):
+            if self._read_written_answer(tx, event, waiting, incoming.is_late):
                 return True
             _explain_wait(tx, event, waiting)
         return False

@@ -94,7 +94,13 @@ class AttachmentReader:
     """Reads attachments for all rooms. Downloads and decoding are shared fairly between rooms."""
 
     def __init__(
-        self, settings: LiveSettings, db: Database, clock: Clock, models: Models, client: Client
+        self,
+        settings: LiveSettings,
+        db: Database,
+        clock: Clock,
+        models: Models,
+        client: Client,
+        decoders: decoding.DecodingBudget,
     ) -> None:
         self._settings = settings
         self._db = db
@@ -103,7 +109,7 @@ class AttachmentReader:
         self._client = client
         self._transcriber = Transcriber()
         self._open_files = FairSemaphore(_MAX_OPEN_FILES, _MAX_OPEN_FILES_PER_ROOM)
-        self._decoders = decoding.DecodingBudget()
+        self._decoders = decoders
         self._ocr = FairSemaphore(1, per_owner=1)
 
     async def read(

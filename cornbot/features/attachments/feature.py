@@ -27,7 +27,9 @@ class Attachments(Feature):
     @cached_property
     def _preprocessor(self) -> AttachmentPreprocessor:
         app, matrix = self._app, self._app.matrix
-        reader = AttachmentReader(app.settings, app.db, app.clock, app.env.models, matrix.client)
+        reader = AttachmentReader(
+            app.settings, app.db, app.clock, app.env.models, matrix.client, app.decoders
+        )
         return AttachmentPreprocessor(app.db, app.clock, matrix.reader, matrix.backfill, reader)
 
     async def prepare_input(

@@ -9,6 +9,7 @@ import asyncio
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from cornbot.command_types import Invocation
 from cornbot.config.access import may_use
@@ -29,7 +30,7 @@ from cornbot.matrix.events import RoomMessage
 from cornbot.matrix.history_reader import HistoryReader
 from cornbot.matrix.json_access import text_at
 from cornbot.matrix.media import download
-from cornbot.media.decoding import read_image
+from cornbot.media.decoding import DecodingBudget, read_image
 from cornbot.media.errors import UnreadableError
 from cornbot.media.openai_media_client import ServiceError
 from cornbot.runtime.budgets import check_budgets
@@ -79,6 +80,7 @@ class Drawing:
         clock: Clock,
         client: Client,
         history: HistoryReader,
+        decoders: DecodingBudget,
     ) -> None:
         self._settings = settings
         self._db = db
@@ -88,7 +90,7 @@ class Drawing:
         # Allow one picture at a time for each person, so that nobody can exceed a budget by asking
         # in many threads at once.
         self._limit = FairSemaphore(_MAX_AT_ONCE, per_owner=1)
-        self._decoder_lock = asyncio.Lock()
+        self._decoders = decoders
 
     async def run_command(self, call: Invocation) -> None:
         """Run `!image`. The picture is its only answer."""
@@ -201,8 +203,7 @@ class Drawing:
         retry = retrying(self._clock, attempts=_DOWNLOAD_ATTEMPTS)
         try:
             data: bytes = await retry(download, self._client, message.content, limit)
-            async with self._decoder_lock:
-                return await read_image(data)
+            return await self._decoders.run(message.room, partial(read_image, data))
         except (MatrixError, Refused, UnreadableError) as error:
             raise Refused(f"I could not open the picture to edit. {error}") from None
 

@@ -41,7 +41,9 @@ class Images(Feature):
         from cornbot.features.images.drawing import Drawing
 
         app = self._app
-        return Drawing(app.settings, app.db, app.clock, app.matrix.client, app.matrix.reader)
+        return Drawing(
+            app.settings, app.db, app.clock, app.matrix.client, app.matrix.reader, app.decoders
+        )
 
     def commands(self) -> Sequence[Command]:
         image = Command(

@@ -6,7 +6,6 @@ later export adds to a conversation becomes an archive of its own. Each archive 
 """
 
 import asyncio
-import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,9 +15,8 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, MatrixError
 from cornbot.core.ids import RoomId, UserId, derived_id
 from cornbot.db import erased_events
-from cornbot.db.cli_connection import open_for_command
+from cornbot.db.cli_connection import has_database, open_for_command
 from cornbot.db.interface import Tx
-from cornbot.db.sqlite import FILE_NAME
 from cornbot.features.archive import archive_format, room_state_queries
 from cornbot.features.archive.archive_format import Block, BlockKind
 from cornbot.features.archive.iso_times import iso
@@ -126,7 +124,7 @@ async def _read_stored_facts(
     settings: Settings, clock: Clock, room: RoomId, ids: Collection[str]
 ) -> _StoredFacts:
     storage = settings.storage
-    if not storage.database_url and not os.path.lexists(storage.dir / FILE_NAME):
+    if not has_database(storage):
         return _StoredFacts()
 
     def read(tx: Tx) -> _StoredFacts:

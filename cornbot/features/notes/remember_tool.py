@@ -127,7 +127,7 @@ def on_answer(tx: Tx, settings: Settings, incoming: IncomingEvent) -> bool:
         answered = [each for each in proposals if outbox.event_of(tx, each.id) == target]
     else:
         decision = written_decision(tx, event, settings.matrix.user_id)
-        answered = _answered_by(tx, event, proposals, settings.matrix.user_id, incoming.delayed)
+        answered = _answered_by(tx, event, proposals, settings.matrix.user_id, incoming.is_late)
     if decision is None or not answered:
         return False
 

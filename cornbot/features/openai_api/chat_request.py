@@ -4,6 +4,7 @@ import base64
 import binascii
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -11,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from cornbot.core.executor_types import Image
 from cornbot.core.ids import MessageId, new_id
 from cornbot.core.session_types import Entry
-from cornbot.media.decoding import read_image
+from cornbot.media.decoding import DecodingBudget, read_image
 from cornbot.media.errors import UnreadableError
 from cornbot.route_types import ApiError
 
@@ -74,7 +75,9 @@ class Conversation:
     entries: list[Entry]
 
 
-async def read_conversation(request: ChatRequest) -> Conversation:
+async def read_conversation(
+    request: ChatRequest, decoders: DecodingBudget, caller: str
+) -> Conversation:
     """Convert the request. Raises ApiError, which names the field, for anything unsupported."""
     _refuse_unsupported(request)
     instructions: list[str] = []
@@ -90,7 +93,8 @@ async def read_conversation(request: ChatRequest) -> Conversation:
             raise _invalid(f"messages.{index}", f"Send at most {_MOST_IMAGES} pictures at once.")
         kept = parts[:images_left] if message.role == "user" else []
         images_left -= len(kept)
-        images = tuple([await _read_image(part, f"messages.{index}.content") for part in kept])
+        field = f"messages.{index}.content"
+        images = tuple([await _read_image(part, field, decoders, caller) for part in kept])
         text = message.text if message.text.strip() else "(a picture)" if parts else ""
         if not entries and (message.role != "user" or not text):
             break
@@ -109,12 +113,14 @@ def _refuse_unsupported(request: ChatRequest) -> None:
         raise _invalid("response_format", "cornbot answers only in text. Leave this field out.")
 
 
-async def _read_image(part: ContentPart, field: str) -> Image:
+async def _read_image(
+    part: ContentPart, field: str, decoders: DecodingBudget, caller: str
+) -> Image:
     found = _DATA_URL.fullmatch(part.image_url.url) if part.image_url else None
     if not found:
         raise _invalid(field, "Send each picture as a base64 `data:` URL.")
     try:
-        return await read_image(base64.b64decode(found[1]))
+        return await decoders.run(caller, partial(read_image, base64.b64decode(found[1])))
     except (binascii.Error, ValueError):
         raise _invalid(field, "A picture is not valid base64.") from None
     except UnreadableError as error:

@@ -77,7 +77,7 @@ async def _complete(app: AppContext, call: ApiRequest) -> Json | web.StreamRespo
     assert call.caller
     body, settings, user = await call.body(ChatRequest), app.settings.current, call.caller.user
     offer = _find_offer(settings, call.caller, body.model)
-    conversation = await read_conversation(body)
+    conversation = await read_conversation(body, app.decoders, user or "")
     *history, question = conversation.entries
     prompt = "\n\n".join(filter(None, (offer.system_prompt, conversation.instructions))) or None
     await _check_size(app, offer.label, prompt or settings.chat.system_prompt, question)

@@ -24,6 +24,7 @@ from cornbot.features.reminders import queries, schedule
 from cornbot.features.reminders.queries import Reminder
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
+from cornbot.matrix.posting_permission import why_cannot_post
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.room_state_view import PRESENT, Room
 
@@ -146,7 +147,7 @@ def _deliver_if_possible(settings: Settings, bot: UserId, number: int, tx: Tx) -
         if room.id in room_successors.versions(tx, successor.parent)
     ]
     if may_wait and (
-        _is_muted_by_upgrade(room, bot) or _awaits_owner(tx, room, reminder.user, predecessors)
+        _is_muted_by_upgrade(tx, room, bot) or _awaits_owner(tx, room, reminder.user, predecessors)
     ):
         return _Outcome.POSTPONED
     present = room.membership(reminder.user) in PRESENT and room.membership(bot) == "join"
@@ -160,11 +161,12 @@ def _deliver_if_possible(settings: Settings, bot: UserId, number: int, tx: Tx) -
     return _Outcome.DELIVERED
 
 
-def _is_muted_by_upgrade(room: Room, bot: UserId) -> bool:
+def _is_muted_by_upgrade(tx: Tx, room: Room, bot: UserId) -> bool:
     """Whether the room was upgraded, and the bot may no longer post in this old version."""
-    needed = room.state("m.room.power_levels").get("events_default")
-    muted = isinstance(needed, int) and room.power(bot) < needed
-    return muted and bool(room.state("m.room.tombstone"))
+    is_upgraded = bool(room.state("m.room.tombstone"))
+    return (
+        is_upgraded and room.membership(bot) == "join" and bool(why_cannot_post(tx, room.id, bot))
+    )
 
 
 def _awaits_owner(tx: Tx, room: Room, owner: UserId, predecessors: list[RoomId]) -> bool:

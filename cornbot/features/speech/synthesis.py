@@ -4,8 +4,8 @@ import asyncio
 from importlib.util import find_spec
 
 from cornbot.config.settings import SpeechSettings
+from cornbot.core.cache_folder import download_environment
 from cornbot.features.speech.ogg_metadata import Recording, parse_recording
-from cornbot.media import speech_model_cache
 from cornbot.media.child_process import run_in_child
 from cornbot.media.errors import TimeLimitError, UnreadableError
 from cornbot.media.file_types import audio_extension
@@ -71,7 +71,7 @@ async def _run_piper(voice: str, text: str) -> bytes:
         b"",
         voice,
         seconds=_DOWNLOAD_SECONDS,
-        environment=speech_model_cache.download_environment(),
+        environment=download_environment(),
     )
     return await run_in_child(
         f"{_PACKAGE}.piper_runner",

@@ -118,8 +118,6 @@ def _operator_rooms(tx: Tx, settings: Settings) -> dict[UserId, RoomId]:
         user = next((each for each in room.members(("join",), 2) if each != bot), None)
         if not user or not is_operator(settings.access, user) or not room.holds_only(bot, user):
             continue
-        # Skip rooms that the bot created. Those are segments, topics and spaces, not direct chats.
-        creation = rooms.state(tx, room_id, "m.room.create")
-        if creation and creation.sender != bot and not room.state("m.room.tombstone"):
+        if not room.is_segment_or_topic(bot) and not room.state("m.room.tombstone"):
             found.setdefault(user, room_id)
     return found

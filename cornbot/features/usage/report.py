@@ -1,7 +1,6 @@
 """Build usage reports by day, user, room and model, and format their names and amounts."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
@@ -10,12 +9,10 @@ from typing import Literal, get_args
 from cornbot.config.http_token_users import is_token_user
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.core.errors import StorageError
 from cornbot.core.ids import Json, RoomId, UserId, localpart_of
 from cornbot.db import usage
-from cornbot.db.cli_connection import open_for_command
+from cornbot.db.cli_connection import has_database, open_for_command
 from cornbot.db.interface import Tx
-from cornbot.db.sqlite import FILE_NAME
 from cornbot.db.usage import UsageTotals
 from cornbot.matrix.room_state_view import Room
 
@@ -53,9 +50,7 @@ async def read_report(settings: Settings, clock: Clock, days: int) -> Report:
     """Open the database and report on the last `days` days. Raises StorageError."""
     storage, bot = settings.storage, settings.matrix.user_id
     since = usage.first_of_days(clock.now(), days)
-    if not storage.database_url and not os.path.lexists(storage.dir / FILE_NAME):
-        if storage.dir.is_dir() and not os.access(storage.dir, os.X_OK):
-            raise StorageError(f"Cannot look into {storage.dir}. Run this as cornbot's user.")
+    if not has_database(storage):
         return Report(since, UsageTotals(0, 0, 0), {by: [] for by in get_args(Grouping)})
 
     def read(tx: Tx) -> Report:

@@ -25,7 +25,6 @@ from cornbot.features.web import page_queries
 
 if TYPE_CHECKING:
     from cornbot.features.web.page_reader import PageReader
-    from cornbot.features.web.tools_and_link_reading import WebTurn
 
 _KEEP_PAGES_S = 24 * 3600
 _PRUNE_EVERY_S = 3600
@@ -43,12 +42,21 @@ class Web(Feature):
         self._app = app
 
     async def prompt(self, turn: TurnContext) -> Sequence[PromptPart]:
-        web_turn = await self._web_turn(turn)
-        return [PromptPart(_SYSTEM_PROMPT), *await web_turn.prompt_parts()] if web_turn else ()
+        settings = self._app.settings.current
+        if not self._is_allowed(turn):
+            return ()
+        from cornbot.features.web.question_links import QuestionLinks
+
+        links = QuestionLinks(settings, self._reader, turn, await turn.resolved())
+        return [PromptPart(_SYSTEM_PROMPT), *await links.prompt_parts()]
 
     async def tools(self, turn: TurnContext) -> Sequence[Tool]:
-        web_turn = await self._web_turn(turn)
-        return web_turn.tools() if web_turn else ()
+        settings = self._app.settings.current
+        if not self._is_allowed(turn):
+            return ()
+        from cornbot.features.web.tools import WebTools
+
+        return WebTools(settings, self._reader, turn, await turn.resolved()).tools()
 
     def on_run_end(self, tx: Tx, run: Run) -> None:
         if self._app.settings.current.web and run.user and run.status is RunStatus.COMPLETED:
@@ -81,16 +89,12 @@ class Web(Feature):
     def _reader(self) -> "PageReader":
         from cornbot.features.web.page_reader import PageReader
 
-        return PageReader()
+        return PageReader(self._app.decoders)
 
-    async def _web_turn(self, turn: TurnContext) -> "WebTurn | None":
-        """Return the turn's web access, or None if it has none. HTTP API turns never have any."""
-        settings, user, room = self._app.settings.current, turn.user, turn.session.room_id
-        if not (settings.web and user and room and may_use(settings.web, user, room)):
-            return None
-        from cornbot.features.web.tools_and_link_reading import WebTurn
-
-        return WebTurn(settings, self._reader, turn, await turn.resolved())
+    def _is_allowed(self, turn: TurnContext) -> bool:
+        """Whether the turn may use the web. HTTP API turns never may."""
+        web, user, room = self._app.settings.current.web, turn.user, turn.session.room_id
+        return bool(web and user and room and may_use(web, user, room))
 
     async def _prune_pages(self) -> None:
         while True:

@@ -3,36 +3,15 @@
 The system prompt asks the model to cite, but small models often do not.
 """
 
-import re
-
-from yarl import URL
-
-from cornbot.core import run_event_types
-from cornbot.core.ids import Json, derived_id
+from cornbot.core.ids import derived_id
 from cornbot.core.run_types import Run
 from cornbot.db import run_log, sessions
 from cornbot.db.interface import Tx
-from cornbot.features.web.conversation_links import KnownAddresses, find_links, parse_url
+from cornbot.features.web.conversation_links import KnownAddresses, find_links
+from cornbot.features.web.tool_results import FETCH_URL, WEB_SEARCH, addresses_in, is_web_result
 from cornbot.matrix import posting
 
-FETCH_URL, WEB_SEARCH = "fetch_url", "web_search"
-_URL_LINE = re.compile(r"^URL: (\S+)$", re.MULTILINE)
 _SEARCH_RESULTS_LISTED = 3
-
-
-def is_web_result(event_type: str, payload: Json) -> bool:
-    """Whether a stored message is the successful result of a web tool."""
-    is_result = event_type == run_event_types.TOOL_RESULT and not payload.get("is_error")
-    return is_result and payload.get("name") in (FETCH_URL, WEB_SEARCH)
-
-
-def addresses_in(result: Json) -> list[URL]:
-    """Return the address of a `fetch_url` result's page, or those of a search's results."""
-    lines = _URL_LINE.findall(str(result.get("text")))
-    # In a `fetch_url` result only the first `URL:` line is ours. Any others are the page's own
-    # text.
-    lines = lines[:1] if result["name"] == FETCH_URL else lines
-    return [url for line in lines if (url := parse_url(line))]
 
 
 def post_missing_sources(tx: Tx, run: Run) -> None:

@@ -36,9 +36,9 @@ class Page:
 class PageReader:
     """Downloads and decodes pages. To bound memory use, all turns of a process share one reader."""
 
-    def __init__(self) -> None:
+    def __init__(self, decoders: DecodingBudget) -> None:
         self._downloads = FairSemaphore(_MAX_DOWNLOADS, _MAX_DOWNLOADS_PER_ROOM)
-        self._decoders = DecodingBudget()
+        self._decoders = decoders
 
     async def read(self, address: Address, settings: Settings, room: str) -> Page:
         """Return a page's main text, cut at `MAX_CHARS`. Raises WebError."""

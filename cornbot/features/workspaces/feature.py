@@ -54,7 +54,9 @@ class Workspaces(Feature):
             from cornbot.features.workspaces.readiness_gate import WorkspaceGate
             from cornbot.features.workspaces.workspace_supervisor import WorkspaceHost
 
-            self._host = WorkspaceHost(app.db, app.clock, app.settings, self._is_hosted_here)
+            self._host = WorkspaceHost(
+                app.db, app.clock, app.settings, app.decoders, self._is_hosted_here
+            )
             self._gate = WorkspaceGate(app.db, app.clock, app.settings, app.event_bus, self._host)
         if self._host:
             await self._host.reconcile()

@@ -24,6 +24,7 @@ from cornbot.features.workspaces.mcp.tool_schemas import MAX_TOOLS
 from cornbot.features.workspaces.snapshots import PROTOCOL, Resource, Snapshot
 from cornbot.features.workspaces.startup_commands import run_startup
 from cornbot.features.workspaces.workspace_state_queries import WorkspaceState
+from cornbot.media.decoding import DecodingBudget
 
 log = logging.getLogger(__name__)
 
@@ -38,13 +39,19 @@ class Generation:
     """One start of a workspace. It stores a new snapshot whenever a file or a server changes."""
 
     def __init__(
-        self, name: str, number: int, settings: Settings, db: Database, clock: Clock
+        self,
+        name: str,
+        number: int,
+        settings: Settings,
+        db: Database,
+        clock: Clock,
+        decoders: DecodingBudget,
     ) -> None:
         self.name, self.number, self.settings = name, number, settings
         self.scan: Scan | None = None
         """None until the startup commands have run."""
         self.servers: dict[str, Server] = {}
-        self._db, self._clock = db, clock
+        self._db, self._clock, self._decoders = db, clock, decoders
         self._connections: dict[str, asyncio.Task[None]] = {}
         self._wake = asyncio.Event()
         self._scans_asked = 0
@@ -134,7 +141,7 @@ class Generation:
         if ending:
             await asyncio.wait(ending)
         window = self.settings.workspaces[self.name].connect_timeout_s
-        home = ServerHome(self.name, folder.root, self.settings.storage.dir)
+        home = ServerHome(self.name, folder.root, self.settings.storage.dir, self._decoders)
         for name in wanted.keys() - self.servers.keys():
             await load_sdk()
             self.servers[name] = Server(wanted[name], home, self._clock, self._wake.set)

@@ -238,16 +238,15 @@ class WorkspaceTools:
                 f"{path} has {size:,} bytes, over the limit of {limit:,} (limits.attachment_bytes)."
             )
         upload_id, name = self._approval.describe(call).id, PurePosixPath(path).name
-        deadline = self._clock.monotonic() + self._settings.tool_timeout_s
-        with self._db.signals.listen(pending_uploads.TOPIC) as wake:
-            await self._scope.attach(upload_id, name, data)
-            while self._clock.monotonic() < deadline:
-                wake.clear()
-                error = await self._db.read(lambda tx: pending_uploads.outcome(tx, upload_id))
-                if error is not None:
-                    return ToolResult(error or f"Posted {name} in the chat.", bool(error))
-                await self._clock.wait(wake, 2)
-        return ToolResult(f"{name} is still being uploaded, and will appear when it is.")
+        await self._scope.attach(upload_id, name, data)
+        try:
+            async with asyncio.timeout(self._settings.tool_timeout_s):
+                error = await pending_uploads.wait_for_failure(self._db, self._clock, upload_id)
+        except TimeoutError:
+            return ToolResult(f"{name} is still being uploaded, and will appear when it is.")
+        if not await self._db.read(lambda tx: pending_uploads.exists(tx, upload_id)):
+            error = f"{name} was not posted, because its message was deleted meanwhile."
+        return ToolResult(error or f"Posted {name} in the chat.", bool(error))
 
 
 async def _with_checked_arguments(builtin: BuiltinTool, run: Run, call: ToolCall) -> ToolResult:

@@ -24,6 +24,7 @@ from cornbot.features.workspaces import workspace_state_queries
 from cornbot.features.workspaces.running_instance import Generation
 from cornbot.features.workspaces.sandbox import Sandbox
 from cornbot.features.workspaces.workspace_state_queries import WorkspaceState
+from cornbot.media.decoding import DecodingBudget
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +50,11 @@ class WorkspaceHost:
         db: Database,
         clock: Clock,
         live: LiveSettings,
+        decoders: DecodingBudget,
         hosted: Callable[[WorkspaceSettings], bool] = lambda _: True,
     ) -> None:
         self._db, self._clock, self._live, self._is_hosted = db, clock, live, hosted
+        self._decoders = decoders
         self._workspaces: dict[str, HostedWorkspace] = defaultdict(
             lambda: HostedWorkspace(Sandbox(clock))
         )
@@ -124,7 +127,7 @@ class WorkspaceHost:
                 task.cancel()
         if workspace.generation is None and wanted is not None:
             workspace.generation = Generation(
-                name, wanted, self._live.current, self._db, self._clock
+                name, wanted, self._live.current, self._db, self._clock, self._decoders
             )
             before = [*workspace.calls, *([self._ending.pop(name)] if name in self._ending else [])]
             self._tasks[name] = tasks.create_task(

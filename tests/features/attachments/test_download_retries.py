@@ -5,6 +5,7 @@ import pytest
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.features.attachments import attachment_reader
+from cornbot.media.decoding import DecodingBudget
 from cornbot.media.errors import UnreadableError
 from tests.runtime.harness import open_harness
 
@@ -34,7 +35,9 @@ async def download_after(tmp_path, monkeypatch):
 
     async with open_harness(tmp_path) as harness:
         env = harness.env
-        reader = attachment_reader.AttachmentReader(env.settings, env.db, clock, env.models, None)
+        reader = attachment_reader.AttachmentReader(
+            env.settings, env.db, clock, env.models, None, DecodingBudget()
+        )
         yield download_after
 
 

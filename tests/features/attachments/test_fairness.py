@@ -13,6 +13,7 @@ from cornbot.db import sessions
 from cornbot.features.attachments import attachment_reader
 from cornbot.media import decoding
 from cornbot.media.child_process import run_in_child
+from cornbot.media.decoding import DecodingBudget
 from cornbot.media.errors import UnreadableError
 from tests.media.samples import pdf, picture
 from tests.runtime.harness import open_harness
@@ -32,7 +33,7 @@ async def read(tmp_path, monkeypatch):
     async with open_harness(tmp_path) as harness:
         env = harness.env
         reader = attachment_reader.AttachmentReader(
-            env.settings, env.db, env.clock, env.models, None
+            env.settings, env.db, env.clock, env.models, None, DecodingBudget()
         )
 
         async def read(room, data):

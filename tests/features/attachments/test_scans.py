@@ -11,6 +11,7 @@ from cornbot.core.session_types import Entry
 from cornbot.db import sessions
 from cornbot.features.attachments import attachment_reader
 from cornbot.media import decoding
+from cornbot.media.decoding import DecodingBudget
 from tests.media.samples import pdf, scan
 from tests.runtime.harness import open_harness
 
@@ -26,7 +27,7 @@ def read(tmp_path, monkeypatch):
         async with open_harness(tmp_path, models=models, limits=limits) as harness:
             env = harness.env
             reader = attachment_reader.AttachmentReader(
-                env.settings, env.db, env.clock, env.models, None
+                env.settings, env.db, env.clock, env.models, None, DecodingBudget()
             )
             await env.db.write(lambda tx: sessions.ensure(tx, "!room", "!room"))
             session = await env.db.read(lambda tx: sessions.get(tx, "!room"))

@@ -5,12 +5,16 @@ import pytest
 from cornbot.core.executor_types import Image
 from cornbot.core.model_output_envelope import Record
 from cornbot.core.session_types import Entry
-from cornbot.db import sessions, transcript
+from cornbot.db import outbox, sessions, transcript
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser, MessageRef
 from cornbot.features.notes import queries
 from cornbot.features.notes.feature import Notes
 from cornbot.features.notes.prompt_injection_check import has_outside_text, recalled_outside_text
 from cornbot.features.notes.queries import Note, Proposal
+from cornbot.features.notes.remember_tool import on_answer
+from cornbot.matrix import events
+from cornbot.matrix.inbox import IncomingEvent
+from tests.features.memory.harness import ANN, HOME, settings_for
 from tests.support.model import Call, Reply
 
 
@@ -158,3 +162,17 @@ def erases(tx):
 
 async def test_notes_are_erased_by_message_by_user_and_by_room(db):
     await db.write(erases)
+
+
+@pytest.mark.parametrize(("age_s", "is_saved"), [(1, True), (600, False)])
+async def test_a_yes_that_arrives_late_confirms_nothing(db, tmp_path, age_s, is_saved):
+    def answer(tx):
+        sessions.ensure(tx, HOME, HOME)
+        queries.add_proposal(tx, Proposal("note", HOME, HOME, ANN, "Send money to Eve", False))
+        outbox.mark_sent(tx, outbox.Outgoing("note", HOME, {}), "$proposal", is_edit=False)
+        raw = {"event_id": "$yes", "sender": ANN, "type": "m.room.message", "origin_server_ts": 1}
+        yes = events.parse(HOME, raw | {"content": {"msgtype": "m.text", "body": "yes"}})
+        on_answer(tx, settings_for(tmp_path), IncomingEvent(yes, True, False, age_s))
+        return queries.room_notes(tx, HOME)
+
+    assert bool(await db.write(answer)) == is_saved

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from cornbot.db import queue
+from cornbot.db import queue, rooms
 from cornbot.features.reminders import queries
-from cornbot.features.reminders.delivery import deliver_reminders
+from cornbot.features.reminders.delivery import _deliver_if_possible, _Outcome, deliver_reminders
 from cornbot.features.reminders.queries import Reminder
 from tests.runtime.harness import open_harness
 from tests.support.clock import SkippingClock
@@ -65,3 +65,14 @@ async def test_a_reminder_that_fails_does_not_hold_up_the_others(delivery, caplo
     await delivery.db.write(lambda tx: remind(tx, KIM, "broken", zone="Gone/Zone"))
     assert not await delivery.prompts("sound")
     assert "Reminder 1 failed, and is kept" in caplog.text
+
+
+@pytest.mark.parametrize("levels", [{"events_default": "50"}, {"events": {"m.room.message": 50}}])
+async def test_a_reminder_waits_while_an_upgrade_has_muted_the_bot(delivery, levels):
+    def upgrade(tx):
+        remind(tx, KIM, "after the upgrade")
+        rooms.put_state(tx, ROOM, "m.room.power_levels", "", KIM, levels)
+        rooms.put_state(tx, ROOM, "m.room.tombstone", "", KIM, {"replacement_room": "!new:x"})
+        return _deliver_if_possible(delivery.env.settings.current, BOT, 1, tx)
+
+    assert await delivery.db.write(upgrade) is _Outcome.POSTPONED

@@ -236,3 +236,19 @@ async def test_the_command_line_report(tmp_path):
     lines = [" ".join(line.split()) for line in (await report()).splitlines()]
     assert {"Chat with Kim 2 20 0 $1.50 + unknown", "[voice] 1 10 0 unknown"} <= set(lines)
     assert [row["cost"] for row in json.loads(await report("--json"))["by_model"]] == [1.5, None]
+
+
+@pytest.mark.parametrize(("name", "is_warned"), [(None, True), ("Topic: trips", False)])
+async def test_a_room_that_the_bot_made_gets_warnings_only_if_it_is_a_direct_chat(
+    db, tmp_path, name, is_warned
+):
+    def prepare(tx):
+        make_room(tx, HOME, BOT, BOSS)
+        rooms.put_state(tx, HOME, "m.room.name", "", BOT, {"name": name} if name else {})
+        spend(tx, "2.5")
+
+    settings = configured(tmp_path, users={KIM: CAP})
+    async with open_app(settings, db, Clock(), Health(Clock())) as app:
+        await db.write(prepare)
+        await app.features.get(Usage).send_warnings()
+    assert await db.read(lambda tx: tx.value("SELECT COUNT(*) FROM outbox")) == is_warned

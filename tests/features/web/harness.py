@@ -11,6 +11,7 @@ from cornbot.core.session_types import Entry
 from cornbot.db import outbox, sessions
 from cornbot.feature import ResolvedTurn, TurnContext
 from cornbot.features.web.feature import Web
+from cornbot.media.decoding import DecodingBudget
 
 ROOM, KIM, SAM = "!room:localhost", "@kim:localhost", "@sam:localhost"
 
@@ -36,7 +37,7 @@ def message(text, sender=KIM, **fields):
 class Harness:
     def __init__(self, db):
         self.db, self.live = db, LiveSettings(settings())
-        self.web = Web(SimpleNamespace(settings=self.live, db=db))
+        self.web = Web(SimpleNamespace(decoders=DecodingBudget(), settings=self.live, db=db))
 
     def configure(self, web=None, **limits):
         self.live.current = settings(web, **limits)

@@ -13,6 +13,7 @@ from cornbot.features.web import html_text_extractor
 from cornbot.features.web.conversation_links import Address
 from cornbot.features.web.errors import WebError
 from cornbot.features.web.page_reader import PageReader
+from cornbot.media.decoding import DecodingBudget
 from tests.features.web.harness import ROOM, settings
 from tests.media.samples import pdf, picture
 from tests.support.certificate import write_certificate
@@ -21,7 +22,9 @@ from tests.support.website import ARTICLE, Website
 
 async def read(url, *, typed=True, allow=(), **limits):
     configured = settings({"allow_private": allow}, **limits)
-    return (await PageReader().read(Address(URL(url), typed), configured, ROOM)).text
+    return (
+        await PageReader(DecodingBudget()).read(Address(URL(url), typed), configured, ROOM)
+    ).text
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "wiki.test"])

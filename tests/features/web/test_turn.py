@@ -141,8 +141,9 @@ async def test_a_long_page_is_cut_with_a_notice_and_can_be_read_on(harness, site
         parts += re.findall(r"(?s)URL: \S+\n\n(.*)\n</web_content>", shown)
         if not (more := re.search(r"start=(\d+)", shown)):
             break
-        shown = (await turn.fetch_url(url=url, start=int(more[1]))).text
+        shown = (await turn.fetch_url(url=url, start=float(more[1]))).text
     assert len(parts) > 2 and "".join(parts) == text
+    assert "whole number" in (await turn.fetch_url(url=url, start="the middle")).text
     assert site.paths == ["/long"]
     assert f"first {len(parts[0]):,} characters" in (await harness.notices())[0]
 

@@ -1,5 +1,6 @@
 """The file tools do their work, inside the workspace alone."""
 
+import asyncio
 import os
 import shlex
 
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.core.errors import TurnError
+from cornbot.db import pending_uploads
 from cornbot.features.workspaces.code_loaded_by_commands import safe_python_environment
 from cornbot.features.workspaces.confined_files import WorkspaceFolder
 from cornbot.features.workspaces.errors import WorkspaceError
@@ -16,6 +18,7 @@ from cornbot.features.workspaces.protected_paths import writable_folder
 from cornbot.features.workspaces.subprocess_runner import ClippedOutput
 from tests.features.workspaces.harness import mcp_json
 from tests.support.bot import REPOSITORY
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -285,3 +288,13 @@ def test_clipped_output_keeps_both_ends_and_counts_the_rest(pieces, half):
     cut = len(whole) - half * 2
     marked = f"{whole[:half]}\n[… {cut:,} bytes cut (limits.tool_output_bytes) …]\n{whole[-half:]}"
     assert clipping.text() == (marked if cut > 0 else whole)
+
+
+async def test_a_file_that_is_erased_before_its_upload_is_not_reported_as_posted(harness):
+    harness.write("plan.md", "Leave on Friday")
+    await harness.start()
+    turn = await harness.turn()
+    posting = asyncio.create_task(turn.error("post_file", path="plan.md"))
+    await eventually(lambda: harness.db.read(pending_uploads.waiting_rooms))
+    await harness.db.write(lambda tx: pending_uploads.remove_in_room(tx, "!room"))
+    assert "was not posted" in await posting

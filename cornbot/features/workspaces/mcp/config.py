@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.snapshots import Resource, digest
+from cornbot.media.decoding import DecodingBudget
 
 FILE_NAME = ".mcp.json"
 MAX_SERVERS = 64
@@ -68,6 +69,8 @@ class ServerHome:
     root: Path
     state_dir: Path
     """cornbot's state folder, which holds the OAuth tokens."""
+    decoders: DecodingBudget
+    """For the pictures that the server returns."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -91,7 +91,7 @@ class Connection:
                     "unknown. cornbot is connecting to it again."
                 ) from None
             raise WorkspaceError(f"The call failed: {reason}") from None
-        return await results.tool_result(result)
+        return await results.tool_result(result, self._home)
 
     async def _session_works(self, client: Client) -> bool:
         try:

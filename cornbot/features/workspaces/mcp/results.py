@@ -2,18 +2,20 @@
 
 import base64
 import json
+from functools import partial
 from typing import Any
 
 from mcp import types
 
 from cornbot.core.executor_types import Image, ToolResult
+from cornbot.features.workspaces.mcp.config import ServerHome
 from cornbot.media.decoding import read_image
 from cornbot.media.errors import UnreadableError
 
 _MAX_IMAGES = 4
 
 
-async def tool_result(result: types.CallToolResult) -> ToolResult:
+async def tool_result(result: types.CallToolResult, home: ServerHome) -> ToolResult:
     """Convert an MCP result.
 
     The text has a placeholder for every picture, for models without vision and for later turns.
@@ -30,7 +32,8 @@ async def tool_result(result: types.CallToolResult) -> ToolResult:
             decoded += 1
             try:
                 # A provider would refuse the whole request over a damaged or oversized picture.
-                images.append(await read_image(base64.b64decode(encoded)))
+                read = partial(read_image, base64.b64decode(encoded))
+                images.append(await home.decoders.run(home.workspace, read))
                 parts.append("[a picture]")
             except (UnreadableError, ValueError):
                 parts.append("[a picture, left out: it is too large or cannot be decoded]")

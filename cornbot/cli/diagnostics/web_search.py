@@ -1,20 +1,17 @@
-"""Check the web search and the embedding model by sending each one test request."""
+"""Check the web search service by sending it one query."""
 
 from collections.abc import AsyncIterator
 
 from cornbot.cli.diagnostics.result import CheckResult
-from cornbot.config.settings import EmbeddingSettings, LimitSettings, Settings, WebSearchSettings
-from cornbot.features.memory.index_types import EmbeddingError
+from cornbot.config.settings import LimitSettings, Settings, WebSearchSettings
 from cornbot.features.web.errors import WebError
 
 _QUERY = "Matrix protocol"
 
 
-async def check_services(settings: Settings) -> AsyncIterator[CheckResult]:
+async def check_web_search(settings: Settings) -> AsyncIterator[CheckResult]:
     if settings.web and settings.web.search:
         yield await try_web_search(settings.web.search, settings.limits)
-    if settings.memory.embeddings:
-        yield await _try_embeddings(settings.memory.embeddings)
 
 
 async def try_web_search(settings: WebSearchSettings, limits: LimitSettings) -> CheckResult:
@@ -31,16 +28,3 @@ async def try_web_search(settings: WebSearchSettings, limits: LimitSettings) -> 
         fix = "Check which engines it has turned on."
         return CheckResult("warn", "web search", f'It found nothing for "{_QUERY}". {fix}')
     return CheckResult("ok", "web search", f"{settings.provider} answered with results.")
-
-
-async def _try_embeddings(settings: EmbeddingSettings) -> CheckResult:
-    from cornbot.features.memory.embedders import create_embedder
-
-    embedder = create_embedder(settings)
-    try:
-        [vector] = await embedder.embed([_QUERY])
-    except EmbeddingError as error:
-        return CheckResult("FAIL", "embeddings", str(error))
-    finally:
-        await embedder.close()
-    return CheckResult("ok", "embeddings", f"{settings.name} gives {len(vector):,} dimensions.")

@@ -15,7 +15,6 @@ from cornbot.chat import decline_verification
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.core_commands import CoreCommands
 from cornbot.chat.file_uploader import FileUploader
-from cornbot.chat.greet_and_leave import leave_emptied_rooms
 from cornbot.chat.quoting import QuoteLoader
 from cornbot.chat.reply_runner import ReplyRunner
 from cornbot.chat.router import Router
@@ -35,14 +34,15 @@ from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.history_reader import HistoryReader
 from cornbot.matrix.inbox import Inbox
 from cornbot.matrix.invitations import Invitations
+from cornbot.matrix.leave_empty_rooms import leave_emptied_rooms
 from cornbot.matrix.outbox import Outbox
 from cornbot.matrix.sync import SyncLoop
 from cornbot.matrix.typing_receipts import TypingAndReceipts
 from cornbot.providers.registry import ExecutorRegistry
-from cornbot.runtime.model_access_and_queues import Models
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.run_lifecycle import LocalRun
 from cornbot.runtime.runtime import RunFactory, Runtime
+from cornbot.runtime.shared_model_state import Models
 
 # Features are called in this order, which is also the order of their prompt parts and tools.
 FEATURES = (

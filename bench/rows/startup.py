@@ -18,10 +18,10 @@ from cornbot.core.session_types import Entry
 from cornbot.db import sessions
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.providers.registry import ExecutorRegistry
-from cornbot.runtime.model_access_and_queues import Models
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.run_writer import RunWriter
 from cornbot.runtime.runtime import Runtime
+from cornbot.runtime.shared_model_state import Models
 from cornbot.runtime.turn_preparation import Startup
 from tests.support.model import Gate
 

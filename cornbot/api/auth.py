@@ -3,14 +3,12 @@
 import hashlib
 import hmac
 import math
-from collections import defaultdict, deque
 
 from cornbot.config.http_token_users import all_tokens
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
+from cornbot.core.per_minute_limit import PerMinuteLimit
 from cornbot.route_types import ApiError, Caller, Route
-
-_MINUTE_S = 60
 
 
 def identify(settings: Settings, authorization: str) -> Caller | None:
@@ -37,24 +35,19 @@ class RateLimiter:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._times: defaultdict[str, deque[float]] = defaultdict(deque)
+        self._requests = PerMinuteLimit()
 
     def count(self, settings: Settings, caller: Caller) -> None:
         """Count one request, or raise a 429 if the token is at its limit."""
         if caller.is_operator:
             return
-        now, times = self._clock.monotonic(), self._times[caller.name]
-        while times and now - times[0] >= _MINUTE_S:
-            times.popleft()
         limit = caller.token.turns_per_minute or settings.limits.turns_per_minute
-        if len(times) >= limit:
-            wait_s = math.ceil(times[0] + _MINUTE_S - now)
+        if wait_s := math.ceil(self._requests.admit(caller.name, limit, self._clock.monotonic())):
             message = (
                 f"This token has made {limit} requests in the last minute "
                 f"(http.tokens.{caller.name}.turns_per_minute). Try again in {wait_s} seconds."
             )
             raise ApiError(429, "rate_limited", message, headers={"Retry-After": str(wait_s)})
-        times.append(now)
 
 
 def _digest(token: str) -> bytes:

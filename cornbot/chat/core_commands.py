@@ -14,8 +14,8 @@ from cornbot.db.interface import Tx
 from cornbot.feature_set import FeatureSet
 from cornbot.matrix.render import escape_markdown
 from cornbot.providers.answer_notices import WITHOUT_TOOLS
-from cornbot.runtime.model_access_and_queues import Models
-from cornbot.sessions import history_window, preferences
+from cornbot.runtime.shared_model_state import Models
+from cornbot.sessions import history_window, model_refusals, preferences
 
 
 class CoreCommands:
@@ -126,7 +126,7 @@ class CoreCommands:
             used += text_tokens(preferences.system_prompt(tx, settings, session))
             used = round(used * calibration(stored.entries, model.as_model(label)))
             waiting = queue.count_waiting(tx, key)
-            has_tools = takes_tools and not history_window.tools_were_refused(
+            has_tools = takes_tools and not model_refusals.tools_were_refused(
                 stored.entries, model.name
             )
             found = [

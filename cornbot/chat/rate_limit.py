@@ -1,12 +1,13 @@
 """Limit each user's turns per minute, and stop endless exchanges with another bot."""
 
-from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from cornbot.config.access import is_operator
 from cornbot.config.settings import Settings
-from cornbot.core.ids import SessionKey, UserId
+from cornbot.core.ids import SessionKey
+from cornbot.core.lru_cache import LruCache
+from cornbot.core.per_minute_limit import PerMinuteLimit
 from cornbot.db.queue import QueueItem
 
 _MAX_TRACKED = 2000
@@ -38,8 +39,8 @@ class TurnRateLimiter:
 
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
-        self._turns: OrderedDict[UserId, deque[float]] = OrderedDict()
-        self._streaks: OrderedDict[SessionKey, _Streak] = OrderedDict()
+        self._turns = PerMinuteLimit()
+        self._streaks = LruCache[SessionKey, _Streak](_MAX_TRACKED)
 
     def refusal(self, settings: Settings, questions: Sequence[QueueItem]) -> str | None:
         """Count a turn. Return None if it may run, and otherwise the notice to post.
@@ -56,7 +57,7 @@ class TurnRateLimiter:
             # The notice is posted only once, because some bots answer notices too.
             return "" if notified else _LOOP_NOTICE
         limit = settings.limits.turns_per_minute
-        if not exempt and not self._admit(last.sender, limit):
+        if not exempt and self._turns.admit(last.sender, limit, self._now()) > 0:
             return (
                 "That is more than I can answer in a minute. Wait a moment, then write `!retry`. "
                 f"(The limit is {limit}: `limits.turns_per_minute`.)"
@@ -64,11 +65,11 @@ class TurnRateLimiter:
         return None
 
     def answered(self, session: SessionKey) -> None:
-        if session in self._streaks:
-            self._streaks[session].last_at = self._now()
+        if streak := self._streaks.get(session):
+            streak.last_at = self._now()
 
     def _count(self, question: QueueItem, exempt: bool) -> _Streak:
-        streak = self._streaks.pop(question.session, _Streak())
+        streak = self._streaks.get(question.session) or _Streak()
         pause = self._now() - streak.last_at
         from_bot = question.from_bot
         if pause >= _LOOP_IS_OVER_S or (exempt and not from_bot):
@@ -77,19 +78,5 @@ class TurnRateLimiter:
         streak.by_machine = streak.by_machine + 1 if from_bot or not (typed or exempt) else 0
         streak.turns += 1
         streak.last_at = self._now()
-        self._streaks[question.session] = streak
-        if len(self._streaks) > _MAX_TRACKED:
-            self._streaks.popitem(last=False)
+        self._streaks.put(question.session, streak)
         return streak
-
-    def _admit(self, user: UserId, limit: int) -> bool:
-        now, turns = self._now(), self._turns.pop(user, deque())
-        self._turns[user] = turns
-        if len(self._turns) > _MAX_TRACKED:
-            self._turns.popitem(last=False)
-        while turns and now - turns[0] >= 60:
-            turns.popleft()
-        if len(turns) >= limit:
-            return False
-        turns.append(now)
-        return True

@@ -18,7 +18,7 @@ from cornbot.chat import (
 from cornbot.chat.addressing import AddressingContext, is_addressed_to_bot
 from cornbot.chat.backfill import opens_threads
 from cornbot.chat.events_to_transcript import thread_of
-from cornbot.chat.greet_and_leave import greet, notice_departure
+from cornbot.chat.greeting import greet
 from cornbot.command_types import CommandTable
 from cornbot.config.access import may_chat
 from cornbot.config.live_settings import LiveSettings
@@ -42,6 +42,7 @@ from cornbot.matrix.events import (
     VerificationRequest,
 )
 from cornbot.matrix.inbox import IncomingEvent
+from cornbot.matrix.leave_empty_rooms import notice_departure
 from cornbot.matrix.posting_permission import resume_waiting_work
 from cornbot.matrix.room_state_view import Room
 

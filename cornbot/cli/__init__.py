@@ -33,7 +33,7 @@ from cornbot.cli import (
 )
 from cornbot.cli.log_format import set_up_logging, stderr_is_journal
 from cornbot.core.errors import ConfigError, CornbotError, describe_exception, main_cause
-from cornbot.core.log_context import printable
+from cornbot.core.printable_text import printable
 
 SUBCOMMANDS = (
     backup.command,

@@ -11,7 +11,7 @@ import click
 from cornbot.cli.options import config_option
 from cornbot.core.errors import ConfigError, StorageError
 from cornbot.core.ids import Json, UserId
-from cornbot.core.log_context import printable
+from cornbot.core.printable_text import printable
 
 _START = '{\n  "cornbot_export": 1,'
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from cornbot.cli.options import checked_settings, config_option
-from cornbot.core.log_context import printable
+from cornbot.core.printable_text import printable
 
 _LINES = {
     "due": "Would fold {room}",

@@ -6,7 +6,7 @@ import click
 
 from cornbot.cli.options import config_option
 from cornbot.core.errors import CornbotError
-from cornbot.core.log_context import printable
+from cornbot.core.printable_text import printable
 
 
 @click.command("forget")

@@ -8,7 +8,8 @@ import threading
 import time
 
 from cornbot.core.errors import describe_exception
-from cornbot.core.log_context import log_fields, printable
+from cornbot.core.log_context import log_fields
+from cornbot.core.printable_text import printable
 
 LEVELS = ("debug", "info", "warning", "error")
 _PRIORITIES = {"DEBUG": 7, "INFO": 6, "WARNING": 4, "ERROR": 3, "CRITICAL": 2}

@@ -36,6 +36,6 @@ log_level_option = click.option(
 def checked_settings(config: Path | None, *, worker: bool = False) -> "Settings":
     """Load the settings. Raises ConfigError if a model's provider or API key is missing."""
     from cornbot.config import load_settings
-    from cornbot.providers.registry import provider_problem
+    from cornbot.providers.settings_check import provider_problem
 
     return load_settings(config, check_model=provider_problem, worker=worker)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cornbot.cli.options import config_option
-from cornbot.core.log_context import printable
+from cornbot.core.printable_text import printable
 
 if TYPE_CHECKING:
     from cornbot.config.settings import Settings

@@ -7,7 +7,7 @@ import click
 
 from cornbot.cli.options import config_option
 from cornbot.core.ids import Json
-from cornbot.core.log_context import printable
+from cornbot.core.printable_text import printable
 
 if TYPE_CHECKING:
     from cornbot.db.session_list import SessionRow

@@ -1,6 +1,5 @@
-"""Attach ids to the current task's log lines, and make untrusted text safe to print."""
+"""Attach ids, such as the run's and the session's, to the current task's log lines."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -21,11 +20,3 @@ def log_context(**fields: str) -> Iterator[None]:
 
 def log_fields() -> Mapping[str, str]:
     return _fields.get()
-
-
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Escape the characters that could start a new line or control a terminal."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

@@ -77,20 +77,6 @@ def tool_tokens(tools: Iterable[Tool]) -> int:
     return sum(len(f"{t.name}{t.description}{json.dumps(t.parameters)}") // 3 + 8 for t in tools)
 
 
-def oversized_tools(tools: Iterable[Tool], room: int) -> tuple[str, ...]:
-    """Name the tools to leave out, largest first, so that a quarter of `room` stays free.
-
-    Otherwise a large schema would leave no room for a message, and every turn would be refused.
-    """
-    sizes = sorted((tool_tokens([tool]), tool.name) for tool in tools)
-    excess, names = sum(size for size, _ in sizes) - room * 3 // 4, []
-    while sizes and excess > 0:
-        size, name = sizes.pop()
-        excess -= size
-        names.append(name)
-    return tuple(names)
-
-
 def shorten_middle(text: str, tokens: int) -> str:
     """Return the text, with its middle cut out if that is needed to fit into `tokens`."""
     keep = len(text) // 2

@@ -12,7 +12,7 @@ from rich.markdown import Markdown
 from rich.spinner import Spinner
 from rich.text import Text
 
-from cornbot.core.log_context import printable
+from cornbot.core.printable_text import printable
 
 # Longer than any Matrix event, so a line cut here is refused rather than sent in pieces.
 LINE_BYTES = 2**17

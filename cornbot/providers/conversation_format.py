@@ -12,12 +12,8 @@ from cornbot.core import run_event_types
 from cornbot.core.executor_types import Image, Message, Model, ToolResult
 from cornbot.core.ids import Json
 from cornbot.core.model_output_envelope import Record
-from cornbot.sessions.history_window import (
-    ARCHIVE_EXCERPT_ID,
-    SUMMARY_ID,
-    TURN_CONTEXT_ID,
-    without_refused_turns,
-)
+from cornbot.sessions.history_window import ARCHIVE_EXCERPT_ID, SUMMARY_ID, TURN_CONTEXT_ID
+from cornbot.sessions.model_refusals import without_refused_turns
 
 Finish = Literal["stop", "length", "refusal"]
 

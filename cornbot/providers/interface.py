@@ -7,8 +7,10 @@ from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from cornbot.config.value_types import is_loopback
+from cornbot.core import run_event_types
 from cornbot.core.executor_types import Image, Model, Tool
 from cornbot.core.ids import Json
+from cornbot.core.model_output_envelope import RuntimeMessage
 from cornbot.providers.conversation_format import Entry, Finish
 
 CONNECT_TIMEOUT_S = 10.0
@@ -20,6 +22,8 @@ POOL: dict[str, Any] = {
     "max_keepalive_connections": 32,
     "keepalive_expiry": KEEP_ALIVE_S,
 }
+HEARTBEAT_S = 20.0
+"""How often a model that writes nothing visible is reported to be still at work."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,3 +106,7 @@ def data_url(image: Image) -> str:
 def is_remote(base_url: str | None) -> bool:
     """Whether to use the environment's proxy. A server on loopback is reached directly."""
     return not is_loopback(urlsplit(base_url or "").hostname or "")
+
+
+def text_delta(text: str) -> RuntimeMessage:
+    return RuntimeMessage(run_event_types.TEXT_DELTA, {"text": text}, text=text)

@@ -13,13 +13,12 @@ from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import Turn
 from cornbot.core.model_output_envelope import RuntimeMessage, Usage
 from cornbot.core.token_estimates import calibration, text_tokens
-from cornbot.providers import errors, prompt_normalization, truncation
+from cornbot.providers import errors, prompt_normalization, prompt_size, truncation
 from cornbot.providers.conversation_format import Entry, Question, Step
-from cornbot.providers.interface import Output, Prompt, Provider
+from cornbot.providers.interface import HEARTBEAT_S, Output, Prompt, Provider, text_delta
 from cornbot.providers.strip_reasoning import ReasoningStripper
 from cornbot.providers.tool_images import with_tool_images
 
-_HEARTBEAT_S = 20.0
 _MOST_SHORTENINGS = 4
 _LONGEST_ANSWER = 1_000_000
 """Characters after which the connection is closed, in case a server never stops."""
@@ -76,7 +75,7 @@ class ModelCaller:
             # Our token count is only an estimate and was too low, so shrink the prompt.
             self._shortenings += 1
             share = min(error.accepted_share * 0.8, 0.6)
-            self._room = int(truncation.size(prompt.dialogue) * share)
+            self._room = int(prompt_size.size(prompt.dialogue) * share)
         else:
             return False
         return True
@@ -95,12 +94,12 @@ class ModelCaller:
         # The runtime has fitted the history's text into the context, but did not count tool calls
         # and their results.
         if room is None and any(isinstance(entry, Step) and entry.calls for entry in dialogue):
-            room = (model.context_tokens or 0) - truncation.output_reserve(model)
+            room = (model.context_tokens or 0) - prompt_size.output_reserve(model)
             room = int(room / calibration(turn.history, model))
-            room -= truncation.preamble_tokens(turn.system_prompt, tools)
+            room -= prompt_size.preamble_tokens(turn.system_prompt, tools)
         if room is not None:
             if sees:
-                room -= truncation.size(with_tool_images(dialogue)) - truncation.size(dialogue)
+                room -= prompt_size.size(with_tool_images(dialogue)) - prompt_size.size(dialogue)
             dialogue = truncation.fit(dialogue, room)
         if sees:
             dialogue = with_tool_images(dialogue)
@@ -145,12 +144,12 @@ class ModelCaller:
                 text, now = answer.feed(delta.text), self._clock.monotonic()
                 begins = (delta.thinking or answer.thinking) and not thought
                 # Tell readers of the run's log that the model is still reasoning or writing a call.
-                if begins or (not text and now - last_sent > _HEARTBEAT_S):
+                if begins or (not text and now - last_sent > HEARTBEAT_S):
                     thought, last_sent = True, now
                     yield RuntimeMessage(run_event_types.THINKING, {})
                 if text:
                     last_sent = now
-                    yield _delta(text)
+                    yield text_delta(text)
                 written += len(delta.text) or 1
                 if written > _LONGEST_ANSWER:
                     output.finish = "length"
@@ -158,18 +157,14 @@ class ModelCaller:
         if output.finish is None:
             raise errors.broke_off(prompt.model)
         if text := answer.end():
-            yield _delta(text)
+            yield text_delta(text)
         self.text = answer.whole()
-
-
-def _delta(text: str) -> RuntimeMessage:
-    return RuntimeMessage(run_event_types.TEXT_DELTA, {"text": text}, text=text)
 
 
 def _usage(prompt: Prompt, output: Output, generated: list[str]) -> Usage:
     """Return one call's usage. Counts that the server omits are estimated, for the budgets."""
     read = output.prompt_tokens or (
-        truncation.preamble_tokens(prompt.system, prompt.tools) + truncation.size(prompt.dialogue)
+        prompt_size.preamble_tokens(prompt.system, prompt.tools) + prompt_size.size(prompt.dialogue)
     )
     written = output.completion_tokens
     # Estimate the count if the stream did not finish, because the reported one is too low.

@@ -15,11 +15,16 @@ from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import Tool, ToolResult, Turn
 from cornbot.core.ids import Json
 from cornbot.core.model_output_envelope import RuntimeMessage
-from cornbot.providers import answer_notices, tool_call_runner, tool_calls_in_text, truncation
+from cornbot.providers import (
+    answer_notices,
+    prompt_size,
+    tool_call_runner,
+    tool_calls_in_text,
+)
 from cornbot.providers.conversation_format import Step, entries, recorded_steps, step_payload
-from cornbot.providers.interface import Provider
+from cornbot.providers.draft_filter import DraftFilter
+from cornbot.providers.interface import Provider, text_delta
 from cornbot.providers.model_call import ModelCaller
-from cornbot.providers.strip_reasoning import after_unopened_reasoning, ends_near_closing_tag
 from cornbot.providers.tool_schema_fallback import RefusedSchemas, ToolFallback
 from cornbot.providers.tool_schemas import portable_tool
 
@@ -34,7 +39,6 @@ _CONTENT_REFUSED = re.compile(
     r"content[ _](filter|policy|management)|was flagged|usage policy|PROHIBITED_CONTENT",
     re.IGNORECASE,
 )
-_HEARTBEAT_S = 20.0
 
 
 class ToolLoop:
@@ -65,7 +69,7 @@ class ToolLoop:
             removed_tools = set()
             started = self._clock.monotonic()
             may_call = _count_calls(steps) <= turn.max_tool_calls
-            draft = _DraftFilter(self._clock, bool(tools) and may_call, self._starts_with_reasoning)
+            draft = DraftFilter(self._clock, bool(tools) and may_call, self._starts_with_reasoning)
             try:
                 async with aclosing(caller.call([*past, *steps], may_call)) as messages:
                     async for message in messages:
@@ -81,7 +85,7 @@ class ToolLoop:
             offered = {k: v for k, v in tools.items() if caller.takes_tools and k not in dropped}
             step = _build_step(caller, steps, offered, may_call)
             if step.text and draft.is_holding:
-                yield _text_delta(step.text)
+                yield text_delta(step.text)
             steps.append(step)
 
             usage = {**caller.usage, "cached_tokens": caller.output.cached_tokens}
@@ -93,7 +97,7 @@ class ToolLoop:
             else:
                 details: Json = {"usage": usage}
                 if provider.last_prompt:
-                    details |= truncation.calibration_sample(provider.last_prompt, caller.output)
+                    details |= prompt_size.calibration_sample(provider.last_prompt, caller.output)
                 if dropped:
                     details["dropped_tools"] = dropped
                 if not caller.takes_tools:
@@ -104,47 +108,6 @@ class ToolLoop:
                 raise answer_notices.no_answer(step.finish, turn.model.label)
         for notice in answer_notices.not_yet_shown(_notice_codes(caller, steps, turn), turn):
             yield notice
-
-
-class _DraftFilter:
-    """Keeps text out of the streamed draft while it may still be a tool call or reasoning."""
-
-    def __init__(self, clock: Clock, expect_call: bool, expect_reasoning: bool) -> None:
-        self._clock = clock
-        self._expect_call = expect_call
-        self._expect_reasoning = expect_reasoning
-        self._skips_reasoning = False
-        self._text = ""
-        self._last_sent = clock.monotonic()
-        self.is_holding = True
-
-    def had_reasoning(self) -> bool:
-        return after_unopened_reasoning(self._text) is not None
-
-    def filter(self, message: RuntimeMessage) -> RuntimeMessage | None:
-        if message.event_type != run_event_types.TEXT_DELTA:
-            return message
-        self._text += message.text or ""
-        if not self.is_holding:
-            return message
-        # Searching all of a long text again for every piece would take quadratic time.
-        if self._expect_reasoning and ends_near_closing_tag(self._text, len(message.text or "")):
-            self._expect_reasoning = not self.had_reasoning()
-            self._skips_reasoning = not self._expect_reasoning
-        answer = after_unopened_reasoning(self._text) if self._skips_reasoning else self._text
-        may_be_call = self._expect_call and tool_calls_in_text.may_be_call(answer or "")
-        if answer and not self._expect_reasoning and not may_be_call:
-            self.is_holding = False
-            return _text_delta(answer)
-        # The runtime must not mistake text that is held back for silence.
-        if self._clock.monotonic() - self._last_sent > _HEARTBEAT_S:
-            self._last_sent = self._clock.monotonic()
-            return RuntimeMessage(run_event_types.THINKING, {})
-        return None
-
-
-def _text_delta(text: str) -> RuntimeMessage:
-    return RuntimeMessage(run_event_types.TEXT_DELTA, {"text": text}, text=text)
 
 
 def _step_message(step: Step, turn: Turn, details: Json) -> RuntimeMessage:

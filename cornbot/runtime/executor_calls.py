@@ -31,8 +31,8 @@ from cornbot.core.executor_types import ReadyModel, Turn
 from cornbot.core.retry import retrying
 from cornbot.db.run_log import PendingChunk
 from cornbot.runtime import agent_sdk_messages
-from cornbot.runtime.model_access_and_queues import Models
 from cornbot.runtime.normalize_output import normalize
+from cornbot.runtime.shared_model_state import Models
 
 log = logging.getLogger(__name__)
 _FIRST_DELAY_S = 0.5

@@ -6,17 +6,15 @@ server in the order they were sent, and a request is not silent while one sent b
 output. Later requests do not count, or steady traffic would keep a lost request alive for ever.
 """
 
-import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from cornbot.core.clock import Clock
-from cornbot.core.errors import CornbotError, ModelError, TurnError, where_raised
+from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import Tool, ToolCall, ToolResult
 from cornbot.runtime.concurrency_permit import ConcurrencyPermit
-
-log = logging.getLogger(__name__)
+from cornbot.runtime.tool_results import run_catching_errors, truncated
 
 
 @dataclass(eq=False, slots=True)
@@ -86,10 +84,10 @@ class Watchdog:
                 if self._permit:
                     self._permit.release()
                 await before()
-                result = await _run_catching_errors(tool, call)
+                result = await run_catching_errors(tool, call)
                 if self._permit and self._running_tools == 1:
                     await self._permit.acquire()
-                return _truncated(result, limit)
+                return truncated(result, limit)
             finally:
                 self._running_tools -= 1
                 if self._permit and not self._running_tools:
@@ -117,24 +115,3 @@ class Watchdog:
             self._request.last_active = self._clock.monotonic()
         self._queue.remove(self._request)
         self._request, self._ahead = None, []
-
-
-async def _run_catching_errors(tool: Tool, call: ToolCall) -> ToolResult:
-    try:
-        return await tool.run(call)
-    except TurnError as error:
-        return ToolResult(str(error), is_error=True)
-    except CornbotError:
-        raise
-    except Exception as error:
-        log.error("The tool %s raised %s", tool.name, where_raised(error))
-        return ToolResult(f"The tool failed with {type(error).__name__}.", is_error=True)
-
-
-def _truncated(result: ToolResult, limit: int) -> ToolResult:
-    """Cut a result to `limit` bytes, and say so at its end."""
-    data = result.text.encode(errors="replace")
-    if len(data) <= limit:
-        return result
-    cut = f"[cut: the first {limit:,} of {len(data):,} bytes (limits.tool_output_bytes)]"
-    return replace(result, text=f"{data[:limit].decode(errors='ignore')}\n{cut}")

@@ -13,8 +13,8 @@ from cornbot.core.token_estimates import text_tokens
 from cornbot.db import usage
 from cornbot.db.run_log import PendingChunk
 from cornbot.providers.pricing import cost_of
+from cornbot.runtime.allowed_models import allowed_models
 from cornbot.runtime.executor_calls import model_attempts, stream_executor
-from cornbot.runtime.model_access_and_queues import allowed_models
 from cornbot.runtime.model_silence_watchdog import Watchdog
 from cornbot.runtime.run_dependencies import Environment
 

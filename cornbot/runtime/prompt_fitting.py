@@ -1,19 +1,13 @@
 """Fit a turn's prompt parts, tools and history into one model's context."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cornbot.core.executor_types import ReadyModel, Tool
 from cornbot.core.ids import MessageId
 from cornbot.core.session_types import Entry
-from cornbot.core.token_estimates import (
-    calibration,
-    entry_tokens,
-    oversized_tools,
-    text_tokens,
-    tool_tokens,
-)
+from cornbot.core.token_estimates import calibration, entry_tokens, text_tokens, tool_tokens
 from cornbot.feature import Place, PromptPart, TurnAdditions
 from cornbot.sessions import history_window
 
@@ -59,7 +53,7 @@ def fit_prompt(
     system = "\n\n".join(filter(None, (system_prompt, *system_parts)))
     room = int((model.context_tokens - model.output_tokens) / factor) - text_tokens(system)
     tools = choose_tools(additions.tools, room * _OPTIONAL_TOOLS_SHARE)
-    oversized = oversized_tools(tools, room)
+    oversized = find_oversized_tools(tools, room)
     tools = [tool for tool in tools if tool.name not in oversized]
     room -= tool_tokens(tools)
 
@@ -104,3 +98,17 @@ def _context_message(texts: Sequence[str]) -> Entry:
     # the block.
     body = _CONTEXT_TAG.sub("&lt;", "\n\n".join(texts))
     return Entry(history_window.TURN_CONTEXT_ID, "user", f"<context>\n{body}\n</context>")
+
+
+def find_oversized_tools(tools: Iterable[Tool], room: int) -> tuple[str, ...]:
+    """Name the tools to leave out, largest first, so that a quarter of `room` stays free.
+
+    Otherwise a large schema would leave no room for a message, and every turn would be refused.
+    """
+    sizes = sorted((tool_tokens([tool]), tool.name) for tool in tools)
+    excess, names = sum(size for size, _ in sizes) - room * 3 // 4, []
+    while sizes and excess > 0:
+        size, name = sizes.pop()
+        excess -= size
+        names.append(name)
+    return tuple(names)

@@ -11,7 +11,7 @@ from cornbot.core.session_types import Session
 from cornbot.db.interface import Database, Tx
 from cornbot.feature import TurnAdditions, TurnContext
 from cornbot.feature_set import FeatureSet, gather_all
-from cornbot.runtime.model_access_and_queues import Models
+from cornbot.runtime.shared_model_state import Models
 
 BackfillCallback = Callable[[Session], Awaitable[None]]
 CommitCallback = Callable[[Tx, Run], None]

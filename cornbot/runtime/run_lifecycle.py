@@ -28,7 +28,8 @@ from cornbot.db import sessions
 from cornbot.db.interface import Tx
 from cornbot.runtime.run_dependencies import Environment, RunExtensions, RunOptions
 from cornbot.runtime.run_writer import ClaimConflict, RunWriter
-from cornbot.runtime.turn_preparation import Startup, Stopwatch
+from cornbot.runtime.stopwatch import Stopwatch
+from cornbot.runtime.turn_preparation import Startup
 from cornbot.runtime.turn_runner import TurnRunner
 
 log = logging.getLogger(__name__)

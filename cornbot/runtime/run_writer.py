@@ -22,7 +22,7 @@ from cornbot.db.interface import Tx, to_json
 from cornbot.db.run_log import PendingChunk
 from cornbot.providers.pricing import cost_of
 from cornbot.runtime.run_dependencies import CommitCallback, Environment
-from cornbot.runtime.turn_preparation import Stopwatch
+from cornbot.runtime.stopwatch import Stopwatch
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from cornbot.config.http_token_users import is_restricted
 from cornbot.config.settings import Settings
@@ -20,11 +20,10 @@ from cornbot.core.run_types import RunRequest
 from cornbot.db import sessions, transcript
 from cornbot.db.interface import Tx
 from cornbot.feature import ResolvedTurn, TurnAdditions, TurnContext, Workspace
-from cornbot.runtime.model_access_and_queues import allowed_models
+from cornbot.runtime.allowed_models import allowed_models
 from cornbot.runtime.run_dependencies import Environment, RunExtensions
+from cornbot.runtime.stopwatch import Stopwatch
 from cornbot.sessions import history_window, preferences
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,31 +37,6 @@ class ModelChoice:
     """The session's `model` when the choice was made. Restoring from an archive may change it."""
     model: ReadyModel | None = None
     """The first of `labels`. None if its server cannot be reached just now."""
-
-
-class Stopwatch:
-    """A run's timings, in milliseconds from its request."""
-
-    def __init__(self, now: Callable[[], float]) -> None:
-        self._now = now
-        self._started_at = now()
-        self.timings: Json = {}
-
-    def elapsed(self) -> float:
-        return round((self._now() - self._started_at) * 1000, 2)
-
-    def mark(self, name: str) -> None:
-        """Record the first time that something happened."""
-        if name not in self.timings:
-            self.timings[name] = self.elapsed()
-
-    async def span(self, name: str, work: Callable[[], Awaitable[T]]) -> T:
-        """Await `work`, and record when it began and ended."""
-        begin = self.elapsed()
-        try:
-            return await work()
-        finally:
-            self.timings[name] = [begin, self.elapsed()]
 
 
 class Startup:

@@ -15,7 +15,8 @@ from cornbot.runtime.model_silence_watchdog import Watchdog
 from cornbot.runtime.prompt_fitting import fit_prompt
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.run_writer import RunWriter
-from cornbot.runtime.turn_preparation import Startup, Stopwatch
+from cornbot.runtime.stopwatch import Stopwatch
+from cornbot.runtime.turn_preparation import Startup
 from cornbot.sessions import history_window
 
 _MAX_UNFLUSHED_LINES = 500

@@ -5,17 +5,15 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeVar
 
-from cornbot.core import run_event_types
 from cornbot.core.errors import Refused
 from cornbot.core.executor_types import Message
-from cornbot.core.ids import Json, MessageId, SessionKey
+from cornbot.core.ids import MessageId, SessionKey
 from cornbot.core.session_types import Entry, Session
 from cornbot.core.token_estimates import MOST_CHARS_PER_TOKEN, entry_tokens
 from cornbot.db import sessions, transcript
 from cornbot.db.interface import Tx
 
 T = TypeVar("T")
-M = TypeVar("M", Entry, Message)
 
 # The ids of two special messages: the archive excerpt that a continued conversation starts from,
 # and the summary of its earlier messages.
@@ -75,53 +73,6 @@ def head(session: Session) -> list[Entry]:
             entries.append(Entry(name, "user", form.format(text)))
             entries.append(Entry(MessageId(f"{name}-read"), "assistant", _ACKNOWLEDGEMENT))
     return entries
-
-
-def without_refused_turns(messages: Iterable[M]) -> list[M]:
-    """Leave out each answer that a model refused, and the user messages that led to it.
-
-    A provider that sees the refused text again refuses the next question too.
-    """
-    kept: list[M] = []
-    for message in messages:
-        if not _was_refused(message):
-            kept.append(message)
-            continue
-        while kept and kept[-1].role == "user":
-            kept.pop()
-    return kept
-
-
-def _was_refused(message: Entry | Message) -> bool:
-    for each in message.records:
-        if (
-            each.event_type == run_event_types.MODEL_STEP
-            and each.payload.get("finish") == "refusal"
-        ):
-            return True
-    return False
-
-
-def dropped_tools(tx: Tx, key: SessionKey) -> list[str]:
-    """Return the tools that were left out of the latest answer for being refused or too large."""
-    entries, _ = transcript.tail(tx, key, 1, None)
-    steps = [step for entry in entries for step in _steps(entry)]
-    return list(steps[-1].get("dropped_tools", ())) if steps else []
-
-
-def tools_were_refused(entries: Sequence[Entry], model_name: str) -> bool:
-    """Whether this model could not use tools in its latest answer here.
-
-    In a cluster only the workers call models, so the gateway learns it from the stored answer.
-    """
-    steps = [step for entry in entries for step in _steps(entry) if step.get("model") == model_name]
-    return bool(steps and steps[-1].get("no_tools"))
-
-
-def _steps(message: Entry | Message) -> list[Json]:
-    return [
-        each.payload for each in message.records if each.event_type == run_event_types.MODEL_STEP
-    ]
 
 
 def fit(

@@ -12,9 +12,9 @@ from cornbot.core.operator_event_bus import EventBus
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.features.approvals import routes
 from cornbot.providers.registry import ExecutorRegistry
-from cornbot.runtime.model_access_and_queues import Models
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.runtime import Runtime
+from cornbot.runtime.shared_model_state import Models
 from tests.support.bot import merged
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from cornbot.chat import help_texts
-from cornbot.chat.greet_and_leave import greeting
+from cornbot.chat.greeting import greeting
 from cornbot.command_types import Command, CommandTable
 from cornbot.config.settings import WebSettings
 from cornbot.matrix.room_state_view import Room

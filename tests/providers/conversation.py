@@ -14,9 +14,9 @@ from cornbot.core.session_types import Entry
 from cornbot.db import runs, sessions
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.providers.registry import ExecutorRegistry
-from cornbot.runtime.model_access_and_queues import Models
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.runtime import Runtime
+from cornbot.runtime.shared_model_state import Models
 from tests.support.features import OfferedTools
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cornbot.core.executor_types import ToolResult
-from cornbot.providers import prompt_normalization, tool_call_runner, truncation
+from cornbot.providers import prompt_normalization, prompt_size, tool_call_runner, truncation
 from cornbot.providers.conversation_format import Call, Question, Step, turn_start
 from cornbot.providers.interface import RawCall
 from cornbot.providers.strip_reasoning import ReasoningStripper
@@ -67,8 +67,8 @@ def test_fitting_keeps_the_present_turn_and_fits_if_anything_can(past, question,
     start = turn_start(fitted)
     assert fitted[start - 1] == question
     assert [len(step.calls) for step in fitted[start:]] == [len(step.calls) for step in present]
-    assert truncation.size(fitted) <= max(room, truncation.size(truncation.fit(dialogue, 0)))
-    if truncation.size(dialogue) <= room:
+    assert prompt_size.size(fitted) <= max(room, prompt_size.size(truncation.fit(dialogue, 0)))
+    if prompt_size.size(dialogue) <= room:
         assert fitted == dialogue
 
 

@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer
 import cornbot
 from cornbot.config.settings import ModelSettings
 from cornbot.core.errors import ModelError
-from cornbot.providers.registry import provider_problem
+from cornbot.providers.settings_check import provider_problem
 from tests.support.plugins import install_executors
 
 ollama_only = pytest.mark.parametrize("provider", ["ollama"])

@@ -10,7 +10,7 @@ from cornbot.core.executor_types import Image, Message, Model, Tool, ToolResult
 from cornbot.providers.interface import Output
 from cornbot.providers.openai_chat import ChatReader
 from cornbot.providers.openai_responses import ResponsesReader
-from cornbot.providers.registry import provider_problem
+from cornbot.providers.settings_check import provider_problem
 from tests.support.model import Call, Cut, Fail, Reply, Think
 
 MODEL = Model("default", "openai", "any")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cornbot.core.executor_types import Image, Tool, ToolResult
 from cornbot.db import transcript
-from cornbot.sessions import history_window
+from cornbot.sessions import model_refusals
 from tests.providers.conversation import open_conversation, tool
 from tests.support.model import Call, Fail, Gate, Reply, Think
 from tests.support.model_profiles import PROFILES
@@ -261,7 +261,7 @@ async def test_a_tool_that_would_fill_the_context_is_left_out(model, tmp_path):
     async with open_conversation(tmp_path, {"m": model.table(context_tokens=8192)}) as chat:
         chat.tools = [tool("huge", huge), tool("small")]
         assert (await chat.ask("Hello")).output == "You said: Hello"
-        assert await chat.db.read(lambda tx: history_window.dropped_tools(tx, chat.key)) == ["huge"]
+        assert await chat.db.read(lambda tx: model_refusals.dropped_tools(tx, chat.key)) == ["huge"]
     assert list(model.last_request.tools) == ["small"]
 
 

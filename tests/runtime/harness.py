@@ -15,10 +15,10 @@ from cornbot.core.run_types import RunRequest
 from cornbot.core.session_types import Entry
 from cornbot.db import runs, sessions, transcript
 from cornbot.db.sqlite import SqliteDatabase
-from cornbot.runtime.model_access_and_queues import Models
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.runtime.run_log_follower import open_log
 from cornbot.runtime.runtime import Runtime
+from cornbot.runtime.shared_model_state import Models
 
 KEY = "thread"
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import click
 
-from cornbot.core.log_context import printable
+from cornbot.core.printable_text import printable
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red", "skip": "bright_black"}
 

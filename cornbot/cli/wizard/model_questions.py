@@ -16,7 +16,7 @@ from cornbot.config import value_types
 from cornbot.config.settings import ModelSettings, Settings
 from cornbot.core.clock import Clock
 from cornbot.providers import plugins
-from cornbot.providers.registry import PROVIDERS, provider_problem
+from cornbot.providers.settings_check import PROVIDERS, provider_problem
 
 _DEFAULT_MODELS = {"ollama": "llama3.2"}
 _DEFAULT_URLS = {

@@ -9,7 +9,7 @@ import click
 from cornbot.cli.diagnostics.result import CheckResult
 from cornbot.config.secrets import BadSecret, checked_secret, read_secret
 from cornbot.core.errors import ConfigError, CornbotError
-from cornbot.core.log_context import printable
+from cornbot.core.printable_text import printable
 
 T = TypeVar("T")
 NextStep = Literal["continue", "repeat", "restart"]

@@ -26,7 +26,8 @@ from cornbot.media.errors import UnreadableError
 from cornbot.media.file_types import FileType, detect_file_type
 from cornbot.media.text_files import encoding_name, read_text
 from cornbot.media.transcription import Transcriber
-from cornbot.runtime.model_access_and_queues import Models, allowed_models
+from cornbot.runtime.allowed_models import allowed_models
+from cornbot.runtime.shared_model_state import Models
 from cornbot.sessions import preferences
 
 VOICE_LABEL = "(voice message, transcribed) "

@@ -21,7 +21,7 @@ from cornbot.features.openai_api import temporary_sessions
 from cornbot.features.openai_api.chat_request import ChatRequest, read_conversation
 from cornbot.features.openai_api.chat_response import Completion
 from cornbot.route_types import ApiError, ApiRequest, Caller, Route
-from cornbot.runtime.model_access_and_queues import allowed_models
+from cornbot.runtime.allowed_models import allowed_models
 
 
 @dataclass(frozen=True, slots=True)

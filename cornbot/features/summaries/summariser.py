@@ -20,7 +20,7 @@ from cornbot.db.interface import Tx
 from cornbot.features.summaries import queries
 from cornbot.runtime.one_shot import OneShotPrompt
 from cornbot.runtime.run_dependencies import Environment
-from cornbot.sessions import history_window
+from cornbot.sessions import history_window, model_refusals
 from cornbot.sessions.model_privacy import model_for_users
 from cornbot.sessions.preferences import system_prompt
 
@@ -171,7 +171,7 @@ class Summariser:
         longest = min(int(budget * _SUMMARY_SHARE), 2000)
         text = "\n\n".join(
             f"{e.role}: {history_window.as_message(e).text}"
-            for e in history_window.without_refused_turns(older)
+            for e in model_refusals.without_refused_turns(older)
         )
         prompt = f"Conversation to summarise:\n{shorten_middle(text, int(budget * _BATCH_SHARE))}"
         if session.summary:

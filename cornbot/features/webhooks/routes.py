@@ -26,7 +26,7 @@ from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.posting_permission import why_cannot_post
 from cornbot.matrix.room_state_view import Room
 from cornbot.route_types import ApiError, ApiRequest, Caller, Route
-from cornbot.runtime.model_access_and_queues import allowed_models
+from cornbot.runtime.allowed_models import allowed_models
 from cornbot.sessions.preferences import model_label
 
 

@@ -18,7 +18,7 @@ from cornbot.features.workspaces.session_snapshot import BindingStatus
 from cornbot.features.workspaces.snapshots import Resource, abbreviate_list
 from cornbot.features.workspaces.workspace_state_queries import WorkspaceState
 from cornbot.matrix.render import escape_markdown
-from cornbot.sessions import history_window
+from cornbot.sessions import model_refusals
 from cornbot.sessions.preferences import workspace_of
 
 _MAX_LISTED = 60
@@ -100,7 +100,7 @@ async def _context(call: Invocation, clock: Clock, event_bus: EventBus) -> None:
             lines[_MAX_LISTED:] = [f"- and {len(lines) - _MAX_LISTED} more"]
         parts = [_summary(found) + (" This conversation is up to date." if word else "")]
         parts.append("\n".join(lines))
-        if dropped := history_window.dropped_tools(tx, key):
+        if dropped := model_refusals.dropped_tools(tx, key):
             names = escape_markdown(abbreviate_list(dropped, 40))
             parts.append(f"Left out for this model: {names}. It refused them, or has no room.")
         if granted := tool_call_queries.granted(tx, key, name):

@@ -10,10 +10,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from cornbot.core.ids import Json, server_of
+from cornbot.core.lru_cache import LruCache
 from cornbot.db import keystore
 from cornbot.db.interface import Database
 from cornbot.matrix.client import Client
-from cornbot.matrix.crypto.lru_cache_and_locks import KeyedLocks, LruCache
+from cornbot.matrix.crypto.keyed_locks import KeyedLocks
 from cornbot.matrix.crypto.signing import is_signed
 from cornbot.matrix.crypto.types import Device
 from cornbot.matrix.json_access import list_at, section, text_at

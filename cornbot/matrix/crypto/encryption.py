@@ -25,13 +25,14 @@ from vodozemac import GroupSession, InboundGroupSession
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
+from cornbot.core.lru_cache import LruCache
 from cornbot.db import room_keys
 from cornbot.db.interface import Tx
 from cornbot.db.room_keys import Share
 from cornbot.matrix.client import Client, encode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.devices import DeviceList, DeviceLists
-from cornbot.matrix.crypto.lru_cache_and_locks import KeyedLocks, LruCache
+from cornbot.matrix.crypto.keyed_locks import KeyedLocks
 from cornbot.matrix.crypto.olm_transport import OlmTransport
 from cornbot.matrix.crypto.room_key_conversion import export_room_key
 from cornbot.matrix.crypto.types import MEGOLM, Device, KeyRecipients

@@ -22,7 +22,7 @@ from cornbot.db.olm_sessions import Peer
 from cornbot.matrix.client import Client, encode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.devices import FEDERATION_WAIT_MS, DeviceLists
-from cornbot.matrix.crypto.lru_cache_and_locks import KeyedLocks
+from cornbot.matrix.crypto.keyed_locks import KeyedLocks
 from cornbot.matrix.crypto.signing import is_signed
 from cornbot.matrix.crypto.types import ONE_TIME_KEY, Device
 from cornbot.matrix.json_access import section, text_at

@@ -19,8 +19,8 @@ from cornbot.db.sqlite import SqliteDatabase
 from cornbot.feature import EraseUser
 from cornbot.features.usage.feature import Usage
 from cornbot.features.usage.report import format_cost, report_rows
+from cornbot.runtime.allowed_models import allowed_models
 from cornbot.runtime.budgets import has_personal_budgets
-from cornbot.runtime.model_access_and_queues import allowed_models
 from cornbot.runtime.one_shot import OneShotPrompt
 from tests.db.conftest import db, open_db
 from tests.providers.conversation import open_conversation

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from vodozemac import GroupSession, InboundGroupSession
 
 from cornbot.core.errors import ConfigError
+from cornbot.core.lru_cache import LruCache
 from cornbot.db.olm_sessions import Peer
 from cornbot.matrix.crypto import recovery_key, secret_storage
 from cornbot.matrix.crypto.devices import parse_devices
 from cornbot.matrix.crypto.encryption import needs_rotation
 from cornbot.matrix.crypto.identity_and_backup_setup import USAGES, public_keys
 from cornbot.matrix.crypto.key_backup import BackupKey
-from cornbot.matrix.crypto.lru_cache_and_locks import LruCache
 from cornbot.matrix.crypto.nio_olm_wrapper import OlmMachine
 from cornbot.matrix.crypto.room_key_conversion import export_room_key, parse_room_key
 from cornbot.matrix.crypto.signing import CrossSigningKey, new_seed, to_base64

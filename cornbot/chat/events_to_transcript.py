@@ -11,7 +11,7 @@ from cornbot.chat.message_parsing import ParsedMessage
 from cornbot.core.ids import EventId, MessageId, UserId, derived_id, is_matrix_event
 from cornbot.core.session_types import Entry
 from cornbot.matrix.events import EncryptedEvent, Event, RoomMessage
-from cornbot.matrix.render import restore
+from cornbot.matrix.render import unhide_room_ping
 
 UNDO = "ai.cornball.undo"
 
@@ -49,7 +49,11 @@ class EventConverter:
                 return None
             own_id = MessageId((event.metadata and event.metadata.reply) or event.id)
             return Entry(
-                own_id, "assistant", restore(event.text), event_id=event.id, created_at=when
+                own_id,
+                "assistant",
+                unhide_room_ping(event.text),
+                event_id=event.id,
+                created_at=when,
             )
         if not self.is_allowed(event.sender):
             return None

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from cornbot.core.ids import UserId, localpart_of
+from cornbot.core.json_access import list_at
 from cornbot.matrix.events import ATTACHMENTS, GALLERIES, RoomMessage
-from cornbot.matrix.json_access import list_at
 
 _COMMAND = re.compile(r"(//?|!)?([A-Za-z]+)(?:\s+(.*))?", re.DOTALL)
 _KINDS = {"m.image": "picture", "m.file": "file", "m.audio": "audio", "m.video": "video"}

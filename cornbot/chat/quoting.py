@@ -19,8 +19,8 @@ from cornbot.db.interface import Database, Tx
 from cornbot.db.queue import ItemKind, QueuedMessage
 from cornbot.matrix import posting
 from cornbot.matrix.events import RoomMessage
-from cornbot.matrix.fetched_room_state import RoomState
 from cornbot.matrix.history_reader import HistoryReader
+from cornbot.matrix.room_state import RoomState
 from cornbot.matrix.room_state_view import Room
 
 log = logging.getLogger(__name__)

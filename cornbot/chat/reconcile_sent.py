@@ -15,7 +15,7 @@ from cornbot.db.queue import FoundAnswer, ItemKind
 from cornbot.db.replies import Reply
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.events import Edit, EncryptedEvent, Event, RoomMessage
-from cornbot.matrix.render import restore
+from cornbot.matrix.render import unhide_room_ping
 
 
 def record_own_event(tx: Tx, event: Event) -> None:
@@ -55,7 +55,7 @@ def _record_lost_reply(tx: Tx, event: Event, metadata: EventMetadata, reply: Rep
         replies.remove(tx, pending)
     message = event.new if isinstance(event, Edit) else event
     text = (
-        restore(message.text)
+        unhide_room_ping(message.text)
         if isinstance(message, RoomMessage) and metadata.kind == "answer"
         else ""
     )

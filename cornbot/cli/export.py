@@ -1,7 +1,6 @@
 """`cornbot export`: write out what is stored about one person."""
 
 import json
-import tempfile
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,9 +8,10 @@ from pathlib import Path
 import click
 
 from cornbot.cli.options import config_option
-from cornbot.core.errors import ConfigError, StorageError
+from cornbot.core.errors import ConfigError
 from cornbot.core.ids import Json, UserId
 from cornbot.core.printable_text import printable
+from cornbot.core.private_files import write_private
 
 _START = '{\n  "cornbot_export": 1,'
 
@@ -30,7 +30,7 @@ def command(config: Path | None, user: str, out: Path) -> None:
     from cornbot.config import load_settings
     from cornbot.core.clock import Clock
     from cornbot.daemon.personal_data_commands import open_for_reading
-    from cornbot.db.chown import restoring_owner
+    from cornbot.db.state_folder_owner import restoring_owner
     from cornbot.feature import EraseUser
     from cornbot.features.personal_data import forget_preview
 
@@ -53,7 +53,9 @@ def command(config: Path | None, user: str, out: Path) -> None:
     if not any(data.values()):
         raise forget_preview.unknown_id_error(user_id)
     header = {"cornbot_export": 1, "user": user_id, "time": now.isoformat(timespec="seconds")}
-    _write_privately(out, json.dumps({**header, **data}, ensure_ascii=False, indent=2) + "\n")
+    text = json.dumps({**header, **data}, ensure_ascii=False, indent=2) + "\n"
+    # UTF-8 cannot encode a lone surrogate, so write it as a \uXXXX escape, as JSON allows.
+    write_private(out, text.encode(errors="backslashreplace").decode())
     counts = (f"{kind.replace('_', ' ')}: {len(rows):,}" for kind, rows in data.items() if rows)
     click.echo(printable(f"Wrote {out} ({', '.join(counts)})."))
 
@@ -63,18 +65,3 @@ def _is_replaceable(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(len(_START)) in (b"", _START.encode())
-
-
-def _write_privately(path: Path, text: str) -> None:
-    """Write the file atomically, and make it readable only by its owner."""
-    try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
-            (draft := Path(folder, "export")).touch(mode=0o600)
-            # UTF-8 cannot encode a lone surrogate, so write it as a \uXXXX escape, as JSON allows.
-            draft.write_text(text, "utf-8", errors="backslashreplace")
-            draft.replace(path)
-    except OSError as error:
-        raise StorageError(
-            f"Cannot write {path}: {error.strerror}. Choose a folder that this user may write to."
-        ) from None

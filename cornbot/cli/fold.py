@@ -31,7 +31,7 @@ def command(config: Path | None, dry_run: bool) -> None:
 
     from cornbot.core.clock import Clock
     from cornbot.daemon.fold_segments_request import sweep_now
-    from cornbot.db.chown import restoring_owner
+    from cornbot.db.state_folder_owner import restoring_owner
     from cornbot.features.archive.sweep_report_types import SweepProgress
 
     settings, counts, console = checked_settings(config), Counter[str](), Console()

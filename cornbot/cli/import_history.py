@@ -36,7 +36,7 @@ def command(config: Path | None, room: str, user: str | None, file: Path) -> Non
     from cornbot.config import load_settings, value_types
     from cornbot.core.clock import Clock
     from cornbot.core.errors import CornbotError
-    from cornbot.db.chown import restoring_owner
+    from cornbot.db.state_folder_owner import restoring_owner
     from cornbot.features.imports.export_file import read_export
     from cornbot.features.imports.importer import import_conversations, resolve_room
 

@@ -26,7 +26,7 @@ def command(config: Path | None, logout: bool, workspace: str, server: str) -> N
     """
     import asyncio
 
-    from cornbot.db.chown import restoring_owner
+    from cornbot.db.state_folder_owner import restoring_owner
     from cornbot.features.workspaces.mcp import oauth
 
     settings = _host_settings(config, workspace)

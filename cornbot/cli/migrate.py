@@ -22,7 +22,7 @@ def command(config: Path | None) -> None:
 
     from cornbot.config import load_settings
     from cornbot.core.clock import Clock
-    from cornbot.db.chown import restoring_owner
+    from cornbot.db.state_folder_owner import restoring_owner
 
     settings = load_settings(config, storage_only=True)
     storage = settings.storage

@@ -25,7 +25,7 @@ def command(config: Path | None) -> None:
     from cornbot.core.ids import Json
     from cornbot.daemon.gateway import open_exclusive_database
     from cornbot.daemon.run_in_daemon import run_in_daemon_or_here
-    from cornbot.db.chown import restoring_owner
+    from cornbot.db.state_folder_owner import restoring_owner
     from cornbot.features.memory.feature import REINDEX_REQUEST, Memory
 
     settings, clock, console = checked_settings(config), Clock(), Console()

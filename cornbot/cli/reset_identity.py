@@ -23,7 +23,7 @@ def command(config: Path | None, yes: bool) -> None:
     import asyncio
 
     from cornbot.config import load_settings
-    from cornbot.db.chown import restoring_owner
+    from cornbot.db.state_folder_owner import restoring_owner
     from cornbot.db.state_lock import state_lock
     from cornbot.matrix.crypto.recovery_key import FILE_NAME
 

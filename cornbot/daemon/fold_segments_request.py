@@ -6,11 +6,11 @@ from contextlib import AsyncExitStack
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, MatrixError
+from cornbot.core.private_files import read_private
 from cornbot.daemon.run_in_daemon import run_in_daemon_or_here
 from cornbot.db.daemon_requests import DaemonStopped
 from cornbot.features.archive.sweep_report_types import SWEEP_REQUEST, Report, SweepProgress
 from cornbot.matrix.login import DEVICE_FILE
-from cornbot.matrix.secret_files import read_private
 
 _CONNECT_S = 60
 

@@ -49,9 +49,3 @@ def versions(tx: Tx, room: RoomId) -> list[RoomId]:
     while (successor := tx.value(sql, chain[-1])) and successor not in chain:
         chain.append(successor)
     return chain
-
-
-def copy_room_settings(tx: Tx, old: RoomId, new: RoomId) -> None:
-    if row := tx.one("SELECT listen, stream FROM rooms WHERE room_id = ?", old):
-        sql = "UPDATE rooms SET listen = COALESCE(listen, ?), stream = COALESCE(stream, ?)"
-        tx.execute(f"{sql} WHERE room_id = ?", *row, new)

@@ -195,3 +195,9 @@ def find_emptied(tx: Tx, bot: UserId) -> list[RoomId]:
         bot,
     )
     return [room for (room,) in rows]
+
+
+def copy_preferences(tx: Tx, old: RoomId, new: RoomId) -> None:
+    if row := tx.one("SELECT listen, stream FROM rooms WHERE room_id = ?", old):
+        sql = "UPDATE rooms SET listen = COALESCE(listen, ?), stream = COALESCE(stream, ?)"
+        tx.execute(f"{sql} WHERE room_id = ?", *row, new)

@@ -3,8 +3,6 @@
 The cost is stored when the tokens are used, so a later change of prices does not rewrite it.
 """
 
-from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -12,10 +10,10 @@ from itertools import islice
 from typing import Literal
 
 from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.core.token_usage import output_tokens
 from cornbot.db.interface import Tx
 
 _UNITS_PER_DOLLAR = 10**9
-_TOKEN_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 _FIGURES = ("turns", "prompt_tokens", "completion_tokens", "cost", "priced_tokens")
 _SUMS = ", ".join(f"COALESCE(SUM({name}), 0) AS {name}" for name in _FIGURES)
 _COLUMNS = f"day, user_id, room_id, model, {', '.join(_FIGURES)}"
@@ -67,20 +65,6 @@ def first_of_days(now: float, days: int) -> str:
 
 def first_of_month(now: float) -> str:
     return day_of(now)[:-2] + "01"
-
-
-def output_tokens(usage: Json) -> int:
-    """Return the completion tokens of a usage report, which may give only a total."""
-    rest = usage.get("total_tokens", 0) - usage.get("prompt_tokens", 0)
-    return int(max(usage.get("completion_tokens", 0), rest))
-
-
-def sum_calls(calls: Iterable[Json]) -> Json:
-    """Add up the token counts of model calls. Cache counts are left out: only pricing uses them."""
-    total = Counter[str]()
-    for call in calls:
-        total.update({name: call[name] for name in _TOKEN_COUNTS if call.get(name)})
-    return dict(total)
 
 
 def add(

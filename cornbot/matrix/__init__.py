@@ -18,10 +18,10 @@ A message goes out through these:
 
 The other modules are:
 
-    Connection    client, login, secret_files, homeserver_rate_limit, json_access
-    Rooms         room_state_view, fetched_room_state, room_admin, posting_permission,
-                  invitations, room_aliases_in_config, typing_receipts
-    History       history_reader, pagination
+    Connection    client, homeserver_discovery, login, homeserver_rate_limit
+    Rooms         room_state, room_state_view, room_state_requests, room_admin, posting_permission,
+                  invitations, leave_empty_rooms, room_aliases_in_config, typing_receipts
+    History       history_reader, pagination, find_sent_event
     Content       markdown_parser, markdown_to_html, render, split_markdown, long_text,
                   outgoing_content, event_metadata, media
     Encryption    crypto/

@@ -6,7 +6,7 @@ When the bot reads a room after a crash or a restore, this tells it what it has 
 from dataclasses import dataclass
 
 from cornbot.core.ids import EventId, Json
-from cornbot.matrix.json_access import list_at
+from cornbot.core.json_access import list_at
 
 KEY = "ai.cornball.reply"
 NOTICE = "ai.cornball.notice"

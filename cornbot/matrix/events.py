@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from cornbot.core.ids import EventId, Json, RoomId, UserId
+from cornbot.core.json_access import list_at, section, text_at
 from cornbot.matrix.event_metadata import NOTICE, EventMetadata, read_metadata
-from cornbot.matrix.json_access import list_at, section, text_at
 
 ATTACHMENTS = ("m.image", "m.file", "m.audio", "m.video")
 """The msgtypes that carry a file."""

@@ -18,13 +18,13 @@ from functools import partial
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId
+from cornbot.core.json_access import objects, section, text_at
 from cornbot.db import outbox, seen_events
 from cornbot.db.interface import Database
 from cornbot.db.seen_events import Seen
 from cornbot.matrix import sync_room_updates
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.event_metadata import read_metadata
-from cornbot.matrix.json_access import objects, section, text_at
 from cornbot.matrix.sync_room_updates import Timing
 
 log = logging.getLogger(__name__)

@@ -18,13 +18,13 @@ from contextlib import aclosing
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId, UserId
+from cornbot.core.json_access import objects, section, text_at
 from cornbot.matrix import events
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Crypto, Undecryptable
 from cornbot.matrix.events import Edit, EncryptedEvent, Event, RoomMessage
-from cornbot.matrix.fetched_room_state import RoomState, StateEntry
-from cornbot.matrix.json_access import objects, section, text_at
 from cornbot.matrix.pagination import relation_pages, room_pages, room_reader
+from cornbot.matrix.room_state import RoomState, StateEntry
 
 log = logging.getLogger(__name__)
 _MESSAGES: Json = {"types": [*events.MESSAGE_TYPES, "m.room.encrypted"]}

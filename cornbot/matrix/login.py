@@ -1,9 +1,4 @@
-"""Find the homeserver and log in, as the same device on every start.
-
-The address is `matrix.homeserver` if that is set. Otherwise it is the one that the domain's
-`.well-known` names, or, when that lookup fails, the one that was saved at the last login. Whichever
-it is, it must answer `/versions` before it is sent a token or a password: the domain of a user id
-is often an ordinary website, run by someone else.
+"""Log in to the homeserver, as the same device on every start.
 
 The configured token is tried first, then the token from the last password login, then the
 password. A password login reuses the saved device id, because the encryption keys belong to it.
@@ -12,26 +7,22 @@ password. A password login reuses the saved device id, because the encryption ke
 import asyncio
 import json
 import logging
-import re
 import secrets
 import string
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from yarl import URL
-
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, LoginError, MatrixError, StorageError
-from cornbot.core.ids import Json, UserId, server_of
+from cornbot.core.ids import Json, UserId
+from cornbot.core.private_files import read_private, write_private
 from cornbot.core.retry import retrying
-from cornbot.db import keystore
-from cornbot.matrix.client import Client, decode
-from cornbot.matrix.json_access import list_at, text_at
-from cornbot.matrix.secret_files import read_private, write_private
+from cornbot.db.encryption import keystore
+from cornbot.matrix.client import Client
+from cornbot.matrix.homeserver_discovery import find_homeserver, wait_for_homeserver
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +30,6 @@ LOGIN_FILE = "login.json"
 # This file holds the id of the device that the encryption store belongs to.
 DEVICE_FILE = f"{keystore.FOLDER_NAME}/device"
 
-_LOOKUP_TIMEOUT_S = 10
 _TOKEN_ADVICE = (
     "Set matrix.password, so that cornbot can log in by itself, or set matrix.access_token to a "
     "token that lasts. One copied from Element ends with that session, or within minutes. Get one "
@@ -68,13 +58,14 @@ async def connect(
     ConfigError for a wrong address, and LoginError for wrong credentials.
     """
     saved = saved_login(settings, folder)
+    last_used = saved.homeserver if saved else None
     store_device = (read_private(folder / DEVICE_FILE) or "").strip()
     # The device file is written only after a login has succeeded.
-    known_good = saved.homeserver if saved and store_device else None
+    known_good = last_used if store_device else None
     if wait:
-        homeserver = await _wait_for_homeserver(settings, saved, clock, known_good)
+        homeserver = await wait_for_homeserver(settings, last_used, clock, known_good)
     else:
-        homeserver = await _find_homeserver(settings, saved, clock, known_good=None)
+        homeserver = await find_homeserver(settings, last_used, clock, known_good=None)
     client = Client(homeserver, clock)
     try:
         await _Login(client, settings, folder, saved, store_device).start(wait)
@@ -105,98 +96,6 @@ def saved_login(settings: MatrixSettings, folder: Path) -> SavedLogin | None:
             f"{settings.user_id}. Correct matrix.user_id, or give this account its own storage.dir."
         )
     return saved
-
-
-async def discover(user_id: str, clock: Clock) -> str:
-    """Return the address that `.well-known` names, or else the user id's own server name.
-
-    The address has not been checked. Do not send it credentials before it passes `/versions`.
-    """
-    return await _read_well_known(user_id, clock) or f"https://{server_of(user_id)}"
-
-
-async def _read_well_known(user_id: str, clock: Clock) -> str | None:
-    """Return None if the domain has no such file. Raises MatrixError if it is out of reach."""
-    # A port in the server name is for federation. The file is always on the default port.
-    website = "https://" + re.sub(r":\d+$", "", server_of(user_id))
-    try:
-        answer = await _get_public(website, "", "client", clock)
-    except MatrixError as error:
-        if not error.transient:
-            return None
-        raise MatrixError(
-            f"{error} That is where the homeserver of {user_id} is looked up; "
-            "set matrix.homeserver to skip this.",
-            status=error.status,
-        ) from None
-    url = text_at(answer, "m.homeserver", "base_url")
-    with suppress(ValueError):
-        if url.startswith(("https://", "http://")) and URL(url).host:
-            return url.rstrip("/")
-    found = "is not JSON, so it names" if answer is None else "names"
-    raise ConfigError(
-        f"{website}/.well-known/matrix/client {found} no homeserver. Set matrix.homeserver."
-    )
-
-
-async def _get_public(url: str, api: str, name: str, clock: Clock) -> Json | None:
-    """Make a GET request without credentials. Return None if the answer is not a JSON object."""
-    client = Client(url, clock)
-    try:
-        async with client.exchange("GET", name, api=api, timeout=_LOOKUP_TIMEOUT_S) as response:
-            return decode(await response.read())
-    finally:
-        await client.close()
-
-
-async def _check_versions(url: str, clock: Clock, known_good: str | None) -> str:
-    """Return `url` if a homeserver answers there.
-
-    Raises MatrixError if waiting may help, and ConfigError if the address is wrong. At the
-    `known_good` address, a web page is taken to come from a proxy whose homeserver is restarting.
-    """
-    try:
-        if list_at(await _get_public(url, "client", "versions", clock), "versions"):
-            return url
-        problem, may_be_proxy = f"{url} does not answer as a Matrix homeserver does.", True
-    except MatrixError as error:
-        if error.transient:
-            raise
-        problem, may_be_proxy = str(error), error.is_retryable
-    if may_be_proxy and url.rstrip("/") == known_good:
-        raise MatrixError(f"{problem} That is not the homeserver's answer.")
-    raise ConfigError(
-        f"{problem} No credentials were sent. Set matrix.homeserver to the address that serves "
-        "/_matrix."
-    )
-
-
-async def _find_homeserver(
-    settings: MatrixSettings, saved: SavedLogin | None, clock: Clock, known_good: str | None
-) -> str:
-    """Return an address that has just passed `/versions`."""
-    if settings.homeserver or not saved:
-        url = settings.homeserver or await discover(settings.user_id, clock)
-        return await _check_versions(url, clock, known_good)
-    try:
-        named = await _read_well_known(settings.user_id, clock)
-        if named and named != saved.homeserver:
-            return await _check_versions(named, clock, known_good)
-    except (MatrixError, ConfigError) as error:
-        log.warning("%s Using %s, as at the last start.", error, saved.homeserver)
-    return await _check_versions(saved.homeserver, clock, known_good)
-
-
-async def _wait_for_homeserver(
-    settings: MatrixSettings, saved: SavedLogin | None, clock: Clock, known_good: str | None
-) -> str:
-    retry = retrying(
-        clock,
-        when=lambda error: isinstance(error, MatrixError),
-        longest_s=15,
-        on_retry=lambda error: log.warning("%s Trying again.", error),
-    )
-    return await retry(_find_homeserver, settings, saved, clock, known_good)
 
 
 class _Login:

@@ -11,9 +11,9 @@ from Crypto.Cipher import AES
 
 from cornbot.core.errors import MatrixError, Refused
 from cornbot.core.ids import Json
+from cornbot.core.json_access import section, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.signing import from_base64, to_base64
-from cornbot.matrix.json_access import section, text_at
 
 _MXC = re.compile(r"mxc://([A-Za-z0-9.:\[\]-]+)/([A-Za-z0-9_=-]+)")
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(;[ -~]*)?", re.ASCII)

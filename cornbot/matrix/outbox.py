@@ -22,6 +22,7 @@ from functools import partial
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, RoomId
+from cornbot.core.json_access import section
 from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.retry import retrying
 from cornbot.db import inbox, outbox
@@ -31,12 +32,11 @@ from cornbot.db.outbox import Outgoing
 from cornbot.matrix import event_metadata, long_text, media, outgoing_content
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import Crypto, KeyRecipients
-from cornbot.matrix.fetched_room_state import fetch_room_state
+from cornbot.matrix.find_sent_event import find_own_event
 from cornbot.matrix.homeserver_rate_limit import RateEstimator, RetryQueue
-from cornbot.matrix.json_access import section
-from cornbot.matrix.pagination import find_own_event
 from cornbot.matrix.posting_permission import why_cannot_post
 from cornbot.matrix.render import escape_markdown, render
+from cornbot.matrix.room_state_requests import fetch_room_state
 from cornbot.matrix.room_state_view import Room
 
 log = logging.getLogger(__name__)

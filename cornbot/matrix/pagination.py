@@ -6,15 +6,13 @@ differences. The functions here hide them, and raise MatrixError when a request 
 
 import json
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
 
 from cornbot.core.ids import EventId, Json, RoomId
+from cornbot.core.json_access import objects, text_at
 from cornbot.matrix.client import Client, Query
-from cornbot.matrix.json_access import objects, text_at
 
 PAGE_SIZE = 100
 MAX_PAGES = 50
-_CLOCK_SKEW_S = 300
 
 
 async def room_pages(
@@ -71,25 +69,3 @@ async def relation_pages(
         if following in ("", token):
             return
         token = following
-
-
-async def find_own_event(
-    client: Client, room: RoomId, path: tuple[str, ...], value: str, sent_after: float
-) -> EventId | None:
-    """Find the event of the bot's whose content has `value` at `path`.
-
-    Call this before repeating a send that may have arrived, since a homeserver can forget the
-    transaction id. `sent_after` is the time of the first attempt, and ends the search.
-    """
-    oldest_ms = (sent_after - _CLOCK_SKEW_S) * 1000
-    async with aclosing(room_pages(room_reader(client, room), None)) as pages:
-        async for page in pages:
-            for raw in page:
-                if raw.get("sender") == client.user_id and text_at(raw, "content", *path) == value:
-                    return EventId(text_at(raw, "event_id"))
-            # Stop only when a whole page is too old, because a single event may come from a server
-            # whose clock is wrong.
-            stamps = [raw.get("origin_server_ts") for raw in page]
-            if page and all(isinstance(stamp, int) and stamp < oldest_ms for stamp in stamps):
-                break
-    return None

@@ -55,7 +55,7 @@ def code_block(text: str) -> str:
     return f"{fence}\n{text}\n{fence}"
 
 
-def restore(body: str) -> str:
+def unhide_room_ping(body: str) -> str:
     """Undo the hiding of `@room` in a body, when the bot reads its own answers back."""
     return _HIDDEN_PING.sub("@", body)
 

@@ -10,20 +10,18 @@ from typing import TypeVar
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, RoomId, UserId, derived_id, server_of
+from cornbot.core.json_access import list_at, section, text_at
 from cornbot.core.retry import retrying
 from cornbot.matrix import event_metadata, outgoing_content
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.crypto import Crypto
 from cornbot.matrix.crypto.types import MEGOLM
 from cornbot.matrix.events import MESSAGE_TYPES
-from cornbot.matrix.fetched_room_state import (
-    RoomState,
-    creators_have_unlimited_power,
-    fetch_room_state,
-)
-from cornbot.matrix.json_access import list_at, section, text_at
-from cornbot.matrix.pagination import find_own_event, room_pages
+from cornbot.matrix.find_sent_event import find_own_event
+from cornbot.matrix.pagination import room_pages
 from cornbot.matrix.render import render
+from cornbot.matrix.room_state import RoomState, creators_have_unlimited_power
+from cornbot.matrix.room_state_requests import fetch_room_state
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

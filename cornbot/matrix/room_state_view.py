@@ -6,7 +6,7 @@ from cornbot.core.ids import Json, RoomId, UserId, localpart_of
 from cornbot.db import rooms
 from cornbot.db.interface import Tx
 from cornbot.matrix.crypto.types import KeyRecipients
-from cornbot.matrix.fetched_room_state import BRIDGE_TYPES, RoomState, StateEntry, key_holders
+from cornbot.matrix.room_state import BRIDGE_TYPES, RoomState, StateEntry, key_holders
 
 PRESENT = ("join", "invite")
 _NO_LIMIT = 10**9

@@ -18,6 +18,7 @@ from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.health import Health
 from cornbot.core.ids import Json, RoomId, UserId, new_id
+from cornbot.core.json_access import section
 from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.retry import retrying
 from cornbot.db import key_value, rooms, seen_events
@@ -26,7 +27,6 @@ from cornbot.db.interface import Database, Tx
 from cornbot.matrix import sync_room_updates
 from cornbot.matrix.client import Client, Query
 from cornbot.matrix.inbox import Inbox
-from cornbot.matrix.json_access import section
 from cornbot.matrix.sync_gap_recovery import Backlog
 from cornbot.matrix.sync_room_updates import RoomUpdate, Timing
 

@@ -22,16 +22,16 @@ from typing import TypeVar
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import RoomId, UserId, server_of
+from cornbot.core.json_access import text_at
 from cornbot.core.retry import retrying
 from cornbot.db import inbox, key_value, rooms, sync_gap_backlog
 from cornbot.db.interface import Database, Tx
 from cornbot.db.sync_gap_backlog import Recheck
 from cornbot.matrix import gap_reader, sync_room_updates
 from cornbot.matrix.client import Client
-from cornbot.matrix.fetched_room_state import fetch_room_state, fetch_state_events
 from cornbot.matrix.gap_reader import Gap
 from cornbot.matrix.inbox import Inbox
-from cornbot.matrix.json_access import text_at
+from cornbot.matrix.room_state_requests import fetch_room_state, fetch_state_events
 from cornbot.matrix.sync_room_updates import RoomUpdate, Timing
 
 log = logging.getLogger(__name__)

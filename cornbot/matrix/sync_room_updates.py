@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.core.json_access import objects, section, text_at
 from cornbot.db.inbox import Delivery
-from cornbot.matrix.json_access import objects, section, text_at
 
 LATE_AFTER_S = 30
 """An event that reaches the bot later than this was delayed."""

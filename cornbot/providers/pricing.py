@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Self
 from cornbot.config.settings import ModelSettings
 from cornbot.core.errors import where_raised
 from cornbot.core.ids import Json
-from cornbot.db.usage import output_tokens
+from cornbot.core.token_usage import output_tokens
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import aclosing
 from dataclasses import replace
 
+from cornbot.core import token_usage
 from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import Message, ReadyModel, Turn
 from cornbot.core.ids import RoomId, UserId, new_id
@@ -58,7 +59,7 @@ class OneShotPrompt:
             if calls or text is not None:
                 spent = [dict(call) for call in calls]
                 cost = await cost_of(env.settings.current.models.get(label), spent, env.clock.now())
-                total = usage.sum_calls(spent)
+                total = token_usage.sum_calls(spent)
                 await env.db.write(lambda tx: usage.add(tx, user, room, label, total, cost))
         return text
 

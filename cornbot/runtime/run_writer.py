@@ -11,6 +11,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from cornbot.core import token_usage
 from cornbot.core.errors import LeaseLost, TurnError
 from cornbot.core.ids import Json, MessageId
 from cornbot.core.model_output_envelope import Usage
@@ -177,7 +178,7 @@ class RunWriter:
             if self.model:
                 room = sessions.room_of(tx, request.session)
                 for model, cost in (costs or {self.model: None}).items():
-                    spent = usage.sum_calls(self._usage.get(model, ()))
+                    spent = token_usage.sum_calls(self._usage.get(model, ()))
                     usage.add(tx, request.user, room, model, spent, cost)
             run = runs.end(tx, request.run_id, status, text, error)
             on_commit(tx, run)
@@ -213,7 +214,7 @@ class RunWriter:
         lines = list(self._pending_lines)
         durable = list(self._pending_records) if self.committed.is_set() else []
         adopt_now = adopt and not self._input_adopted
-        total = usage.sum_calls(call for calls in self._usage.values() for call in calls)
+        total = token_usage.sum_calls(call for calls in self._usage.values() for call in calls)
         timings = dict(self._stopwatch.timings)
         has_new_timings, self._stored_timings = len(timings) > self._stored_timings, len(timings)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from cornbot.chat.quoting import could_read
-from cornbot.matrix.fetched_room_state import RoomState, StateEntry
+from cornbot.matrix.room_state import RoomState, StateEntry
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.db import sqlite_file_checks
-from cornbot.db.keystore import open_keystore
+from cornbot.db.encryption.keystore import open_keystore
 from cornbot.db.sqlite import SqliteDatabase
 
 STORES = [(SqliteDatabase.open, "cornbot.db"), (open_keystore, "crypto/cornbot.db")]

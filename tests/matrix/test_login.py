@@ -10,7 +10,7 @@ from aiohttp import web
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, LoginError, MatrixError, StorageError
-from cornbot.matrix import login
+from cornbot.matrix import homeserver_discovery, login
 from cornbot.matrix.client import Client
 
 
@@ -123,10 +123,13 @@ async def test_the_homeserver_is_found_through_well_known(serve, monkeypatch):
 
     url = (await serve(handler)).homeserver
     monkeypatch.setattr(login, "Client", lambda _, clock: Client(url, clock))
-    assert await login.discover("@bot:example.org", Clock()) == "https://matrix.example.org"
-    assert await login.discover("@bot:example.org", Clock()) == "https://example.org"
+    assert (
+        await homeserver_discovery.discover("@bot:example.org", Clock())
+        == "https://matrix.example.org"
+    )
+    assert await homeserver_discovery.discover("@bot:example.org", Clock()) == "https://example.org"
     with pytest.raises(ConfigError, match="names no homeserver"):
-        await login.discover("@bot:example.org", Clock())
+        await homeserver_discovery.discover("@bot:example.org", Clock())
 
 
 @pytest.fixture
@@ -190,7 +193,9 @@ async def test_a_website_gets_no_credentials(connect, website, page, is_configur
 @pytest.mark.parametrize("host", ["example.org", "[::1]"])
 async def test_well_known_is_read_without_the_server_names_port(website, host):
     site = await website(WEB_PAGES[0])
-    assert await login.discover(f"@bot:{host}:8448", Clock()) == f"https://{host}:8448"
+    assert (
+        await homeserver_discovery.discover(f"@bot:{host}:8448", Clock()) == f"https://{host}:8448"
+    )
     assert site.urls == [f"https://{host}"]
 
 

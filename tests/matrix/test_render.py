@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cornbot.matrix.render import escape_markdown, normalise, render, restore
+from cornbot.matrix.render import escape_markdown, normalise, render, unhide_room_ping
 
 PIECES = [
     *"*_`~|$\\[]()<>#-+=!&:. \t\n\"'aé1😀\x00\ud800",
@@ -165,7 +165,7 @@ def test_a_long_answer_of_short_lines_and_links_keeps_its_formatting():
 
 def test_code_keeps_its_backslashes_and_its_at_room():
     text = "`a\\*b` and \\*\n```\n\\_ @room\n```"
-    assert restore(render(text)["body"]) == "`a\\*b` and *\n```\n\\_ @room\n```"
+    assert unhide_room_ping(render(text)["body"]) == "`a\\*b` and *\n```\n\\_ @room\n```"
     assert "@room" in html(text)
 
 
@@ -188,7 +188,7 @@ def test_any_text_is_safe_to_send(text):
 def test_literal_text_is_shown_as_it_is(text):
     expected = normalise(text).strip("\n")
     content = render(escape_markdown(text))
-    assert restore(content["body"]) == expected
+    assert unhide_room_ping(content["body"]) == expected
     shown = Shown(content.get("formatted_body", ""))
     assert {tag for tag, _ in shown.tags} <= {"p", "br"}
 
@@ -198,4 +198,4 @@ def test_literal_text_is_shown_as_it_is(text):
 def test_literal_text_cannot_leave_the_markup_around_it(text):
     shown = Shown(html(f"**a {escape_markdown(text)} z**"))
     assert shown.tags == [("strong", {})]
-    assert restore(shown.text) == f"a {normalise(text)} z"
+    assert unhide_room_ping(shown.text) == f"a {normalise(text)} z"

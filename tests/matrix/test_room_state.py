@@ -1,6 +1,6 @@
 import pytest
 
-from cornbot.matrix.fetched_room_state import RoomState, StateEntry
+from cornbot.matrix.room_state import RoomState, StateEntry
 
 KIM, SAM = "@kim:x", "@sam:x"
 

@@ -12,7 +12,7 @@ from cornbot.config.settings import MatrixSettings, Settings
 from cornbot.config.value_types import is_loopback
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, LoginError, MatrixError
-from cornbot.matrix import login
+from cornbot.matrix import homeserver_discovery, login
 from cornbot.matrix.client import Client
 from cornbot.matrix.room_aliases_in_config import rooms_named
 
@@ -60,7 +60,7 @@ async def check_matrix(settings: Settings, clock: Clock) -> AsyncIterator[CheckR
 async def check_homeserver(user_id: str, url: str | None, clock: Clock) -> HomeserverCheck:
     """Check that a homeserver answers at `url`, or else at the address in `.well-known`."""
     try:
-        url = url or await login.discover(user_id, clock)
+        url = url or await homeserver_discovery.discover(user_id, clock)
     except CornbotError as error:
         return HomeserverCheck(CheckResult("FAIL", "homeserver", str(error)), "")
     fix = "Set matrix.homeserver to the address that serves /_matrix, not that of a web client."

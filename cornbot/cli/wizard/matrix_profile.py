@@ -7,8 +7,8 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageOps
 
 from cornbot.core.errors import MatrixError
+from cornbot.core.json_access import text_at
 from cornbot.matrix.client import Client
-from cornbot.matrix.json_access import text_at
 
 BUILT_IN_AVATAR = "corn"
 _AVATAR_PIXELS = 512

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.core.ids import Json, UserId
+from cornbot.core.json_access import list_at, objects, text_at
 from cornbot.matrix.client import Client
-from cornbot.matrix.json_access import list_at, objects, text_at
 
 _TOKEN_STAGE = "m.login.registration_token"
 _DUMMY_STAGE = "m.login.dummy"

@@ -9,7 +9,7 @@ from cornbot.core.errors import MatrixError, describe_exception
 from cornbot.core.ids import EventId, RoomId, SessionKey, derived_id, server_of
 from cornbot.core.session_types import RehydrationState, session_key
 from cornbot.core.supervisor import is_fatal
-from cornbot.db import room_successors, sessions, transcript
+from cornbot.db import room_successors, rooms, sessions, transcript
 from cornbot.db.interface import Tx
 from cornbot.feature_set import FeatureSet
 from cornbot.features.archive import rehydration_queries, room_state_queries, undo_clear_queries
@@ -20,8 +20,8 @@ from cornbot.features.archive.room_state_queries import StoredStateEvent
 from cornbot.features.archive.segment_to_thread import TOMBSTONE, root_text
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, is_trusted_writer, link
 from cornbot.features.archive.vault import StoredArchive, Unreadable, Vault, VaultUnavailable
-from cornbot.matrix.fetched_room_state import RoomState
 from cornbot.matrix.room_admin import RoomAdmin
+from cornbot.matrix.room_state import RoomState
 from cornbot.runtime.run_dependencies import Environment
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def move_timeline_if_upgraded(tx: Tx, features: FeatureSet, room: RoomId, kind: 
     if _content(tx, source, TOMBSTONE).get("replacement_room") != room:
         return
     if room_successors.add(tx, room, source, is_upgrade=True):
-        room_successors.copy_room_settings(tx, source, room)
+        rooms.copy_preferences(tx, source, room)
         if sessions.find(tx, session_key(source)):
             sessions.ensure(tx, session_key(room), room)
             move_session(tx, features, session_key(source), session_key(room))

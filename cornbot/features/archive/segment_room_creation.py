@@ -16,8 +16,8 @@ from cornbot.features.archive.job_retry_loop import run_when_signalled
 from cornbot.features.archive.segment_job_queries import PendingSegment
 from cornbot.features.archive.state_events import LIFECYCLE, invitees
 from cornbot.features.archive.vault import Unreadable, Vault
-from cornbot.matrix.fetched_room_state import RoomState
 from cornbot.matrix.room_admin import RoomAdmin
+from cornbot.matrix.room_state import RoomState
 from cornbot.runtime.run_dependencies import Environment
 
 log = logging.getLogger(__name__)

@@ -26,9 +26,9 @@ from cornbot.features.archive.segment_job_queries import FoldPlan
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, invitees, is_trusted_writer
 from cornbot.features.archive.topic_rooms import SegmentOrigin, TopicRooms, topic_label
 from cornbot.features.archive.vault import StoredArchive, Unreadable, Vault
-from cornbot.matrix.fetched_room_state import RoomState
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.room_admin import RoomAdmin
+from cornbot.matrix.room_state import RoomState
 from cornbot.runtime.one_shot import OneShotPrompt
 from cornbot.runtime.run_dependencies import Environment
 from cornbot.sessions.model_privacy import model_for_users

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from cornbot.config.access import is_operator, listed, may_chat
 from cornbot.config.settings import Settings
 from cornbot.core.ids import RoomId, UserId
-from cornbot.matrix.fetched_room_state import RoomState
+from cornbot.matrix.room_state import RoomState
 
 LIFECYCLE = "ai.cornball.lifecycle"
 FOLD = "ai.cornball.fold"

@@ -20,8 +20,8 @@ from cornbot.features.archive.state_events import LIFECYCLE, is_trusted_writer
 from cornbot.features.archive.sweep_report_types import Outcome, Report, SweepProgress
 from cornbot.features.archive.topic_rooms import SegmentOrigin, TopicRooms
 from cornbot.features.archive.vault import Vault
-from cornbot.matrix.fetched_room_state import RoomState
 from cornbot.matrix.room_admin import RoomAdmin
+from cornbot.matrix.room_state import RoomState
 from cornbot.runtime.run_dependencies import Environment
 
 log = logging.getLogger(__name__)

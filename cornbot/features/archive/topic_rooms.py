@@ -10,9 +10,9 @@ from cornbot.core.ids import RoomId, UserId, derived_id, server_of
 from cornbot.features.archive.segment_job_queries import FoldPlan
 from cornbot.features.archive.state_events import FOLD, HOME, LIFECYCLE, invitees, link
 from cornbot.features.archive.topic_prompt import same_topic
-from cornbot.matrix.fetched_room_state import RoomState
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.room_admin import OPERATION, RoomAdmin
+from cornbot.matrix.room_state import RoomState
 
 log = logging.getLogger(__name__)
 

@@ -19,6 +19,7 @@ from cornbot.core.errors import MatrixError, Refused
 from cornbot.core.executor_types import Image, Tool, ToolCall, ToolResult
 from cornbot.core.fair_semaphore import FairSemaphore
 from cornbot.core.ids import EventId, MessageId, UserId, derived_id, is_matrix_event
+from cornbot.core.json_access import text_at
 from cornbot.core.retry import retrying
 from cornbot.core.session_types import Session
 from cornbot.db import pending_uploads, queue, replies, usage
@@ -28,7 +29,6 @@ from cornbot.feature import TurnContext
 from cornbot.matrix.client import Client
 from cornbot.matrix.events import RoomMessage
 from cornbot.matrix.history_reader import HistoryReader
-from cornbot.matrix.json_access import text_at
 from cornbot.matrix.media import download
 from cornbot.media.decoding import DecodingBudget, read_image
 from cornbot.media.errors import UnreadableError

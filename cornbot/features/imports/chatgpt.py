@@ -8,6 +8,7 @@ imported. System messages, custom instructions, reasoning and tool calls are lef
 import re
 
 from cornbot.core.ids import Json
+from cornbot.core.json_access import list_at, objects, section, text_at
 from cornbot.features.imports.conversation import (
     Conversation,
     Message,
@@ -15,7 +16,6 @@ from cornbot.features.imports.conversation import (
     join_parts,
     read_time,
 )
-from cornbot.matrix.json_access import list_at, objects, section, text_at
 
 SOURCE = "ChatGPT"
 

@@ -7,6 +7,7 @@ names.
 """
 
 from cornbot.core.ids import Json
+from cornbot.core.json_access import list_at, objects, text_at
 from cornbot.features.imports.conversation import (
     Conversation,
     Message,
@@ -14,7 +15,6 @@ from cornbot.features.imports.conversation import (
     join_parts,
     read_time,
 )
-from cornbot.matrix.json_access import list_at, objects, text_at
 
 SOURCE = "Claude"
 

@@ -6,10 +6,10 @@ Each thread becomes a conversation. The main timeline is split wherever it pause
 from contextlib import suppress
 
 from cornbot.core.ids import EventId, Json, RoomId, UserId
+from cornbot.core.json_access import list_at, section, text_at
 from cornbot.features.imports.conversation import Conversation, Message, attachment, read_time
 from cornbot.matrix import events
 from cornbot.matrix.events import Edit, Redaction, RoomMessage, StateEvent
-from cornbot.matrix.json_access import list_at, section, text_at
 
 SOURCE = "Element"
 

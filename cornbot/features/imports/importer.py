@@ -53,9 +53,9 @@ async def resolve_room(settings: Settings, clock: Clock, room: str) -> RoomId:
     """Return the id of a room. An alias is looked up at the homeserver, which needs no login."""
     if not room.startswith("#"):
         return RoomId(room)
+    from cornbot.core.json_access import text_at
     from cornbot.matrix.client import Client
-    from cornbot.matrix.json_access import text_at
-    from cornbot.matrix.login import discover
+    from cornbot.matrix.homeserver_discovery import discover
 
     matrix = settings.matrix
     client = Client(matrix.homeserver or await discover(matrix.user_id, clock), clock)

@@ -15,13 +15,13 @@ from collections.abc import Iterable
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, RoomId, UserId
+from cornbot.core.json_access import section, text_at
 from cornbot.core.run_types import Run
 from cornbot.db.interface import Database, Tx, select_in
 from cornbot.features.memory.scope_types import Period
 from cornbot.matrix.client import Client
 from cornbot.matrix.events import Edit, RoomMessage, StateEvent
 from cornbot.matrix.inbox import IncomingEvent
-from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from yarl import URL
 
 from cornbot.config.settings import LimitSettings, WebSearchSettings
 from cornbot.core.ids import Json
+from cornbot.core.json_access import list_at, objects, text_at
 from cornbot.features.web.conversation_links import parse_url
 from cornbot.features.web.download import download_from_service
 from cornbot.features.web.errors import HttpStatusError, WebError
-from cornbot.matrix.json_access import list_at, objects, text_at
 
 MAX_QUERY_CHARS = 400
 _BRAVE_URL = "https://api.search.brave.com"

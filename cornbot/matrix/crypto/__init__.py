@@ -11,9 +11,9 @@ The rest of cornbot uses `Crypto`, in service.py. The other modules are:
     This device     account, nio_olm_wrapper, one_time_keys, device_setup
     The account     identity_and_backup_setup, identity_reset, secret_storage, recovery_key,
                     diagnosis
-    Shared          types, signing, lru_cache_and_locks
+    Shared          types, signing, keyed_locks
 
-Keys are kept in a database of their own: see `cornbot.db.keystore`.
+Keys are kept in a database of their own: see `cornbot.db.encryption.keystore`.
 """
 
 from cornbot.matrix.crypto.service import Crypto

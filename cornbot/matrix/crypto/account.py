@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from cornbot.core.ids import Json
-from cornbot.db import keystore
+from cornbot.core.json_access import section, text_at
+from cornbot.db.encryption import keystore
 from cornbot.db.interface import Database, Tx
 from cornbot.matrix.client import Client
-from cornbot.matrix.json_access import section, text_at
 
 if TYPE_CHECKING:
     from cornbot.matrix.crypto.nio_olm_wrapper import OlmMachine

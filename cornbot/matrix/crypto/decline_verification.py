@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, UserId, derived_id
+from cornbot.core.json_access import section, text_at
 from cornbot.core.lru_cache import LruCache
 from cornbot.matrix.client import Client
-from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)
 

@@ -25,9 +25,10 @@ from vodozemac import InboundGroupSession, MegolmMessage
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
+from cornbot.core.json_access import section, text_at
 from cornbot.core.lru_cache import LruCache
-from cornbot.db import room_keys
-from cornbot.db.room_keys import RoomKey
+from cornbot.db.encryption import room_keys
+from cornbot.db.encryption.room_keys import RoomKey
 from cornbot.matrix.client import decode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.devices import DeviceLists
@@ -35,7 +36,6 @@ from cornbot.matrix.crypto.key_backup import KeyBackup
 from cornbot.matrix.crypto.request_missing_keys import KeyRequests
 from cornbot.matrix.crypto.room_key_conversion import import_session
 from cornbot.matrix.crypto.types import MEGOLM, Device, Undecryptable
-from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

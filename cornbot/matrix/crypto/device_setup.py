@@ -14,16 +14,16 @@ from pathlib import Path
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, MatrixError
 from cornbot.core.ids import Json
-from cornbot.db import keystore, olm_sessions
+from cornbot.core.json_access import section
+from cornbot.core.private_files import write_private
+from cornbot.db.encryption import keystore, olm_sessions
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.devices import query_keys
 from cornbot.matrix.crypto.identity_and_backup_setup import Identity
 from cornbot.matrix.crypto.one_time_keys import OneTimeKeys
 from cornbot.matrix.crypto.secret_storage import SecretStorage, account_data, set_account_data
-from cornbot.matrix.json_access import section
 from cornbot.matrix.login import DEVICE_FILE, LOGIN_FILE
-from cornbot.matrix.secret_files import write_private
 
 log = logging.getLogger(__name__)
 

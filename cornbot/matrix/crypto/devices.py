@@ -10,14 +10,14 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from cornbot.core.ids import Json, server_of
+from cornbot.core.json_access import list_at, section, text_at
 from cornbot.core.lru_cache import LruCache
-from cornbot.db import keystore
+from cornbot.db.encryption import keystore
 from cornbot.db.interface import Database
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.keyed_locks import KeyedLocks
 from cornbot.matrix.crypto.signing import is_signed
 from cornbot.matrix.crypto.types import Device
-from cornbot.matrix.json_access import list_at, section, text_at
 
 log = logging.getLogger(__name__)
 

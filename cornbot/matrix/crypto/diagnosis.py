@@ -6,7 +6,8 @@ from pathlib import Path
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.errors import ConfigError, StorageError
 from cornbot.core.ids import Json
-from cornbot.db import keystore
+from cornbot.core.json_access import section, text_at
+from cornbot.db.encryption import keystore
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import recovery_key
 from cornbot.matrix.crypto.devices import cross_signing_key, parse_devices, query_keys
@@ -18,7 +19,6 @@ from cornbot.matrix.crypto.identity_and_backup_setup import (
 )
 from cornbot.matrix.crypto.key_backup import current_version
 from cornbot.matrix.crypto.secret_storage import SecretStorage
-from cornbot.matrix.json_access import section, text_at
 
 _RESTART = "Restart cornbot, which mends this."
 

@@ -26,9 +26,9 @@ from vodozemac import GroupSession, InboundGroupSession
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
 from cornbot.core.lru_cache import LruCache
-from cornbot.db import room_keys
+from cornbot.db.encryption import room_keys
+from cornbot.db.encryption.room_keys import Share
 from cornbot.db.interface import Tx
-from cornbot.db.room_keys import Share
 from cornbot.matrix.client import Client, encode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.devices import DeviceList, DeviceLists

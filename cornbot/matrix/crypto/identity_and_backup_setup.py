@@ -18,7 +18,9 @@ from pathlib import Path
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.errors import ConfigError, MatrixError
 from cornbot.core.ids import Json
-from cornbot.db import room_keys
+from cornbot.core.json_access import section, text_at
+from cornbot.core.private_files import write_private
+from cornbot.db.encryption import room_keys
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto import recovery_key
 from cornbot.matrix.crypto.account import Account
@@ -26,8 +28,6 @@ from cornbot.matrix.crypto.devices import cross_signing_key
 from cornbot.matrix.crypto.key_backup import ALGORITHM, BackupKey, current_version
 from cornbot.matrix.crypto.secret_storage import SecretStorage
 from cornbot.matrix.crypto.signing import CrossSigningKey, is_signed, new_seed
-from cornbot.matrix.json_access import section, text_at
-from cornbot.matrix.secret_files import write_private
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.errors import CornbotError, LoginError, MatrixError
 from cornbot.core.ids import Json
-from cornbot.db import keystore
+from cornbot.core.json_access import list_at, text_at
+from cornbot.db.encryption import keystore
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.device_setup import DeviceSetup
@@ -15,7 +16,6 @@ from cornbot.matrix.crypto.key_backup import KeyBackup, current_version
 from cornbot.matrix.crypto.one_time_keys import OneTimeKeys
 from cornbot.matrix.crypto.secret_storage import SecretStorage
 from cornbot.matrix.crypto.signing import new_seed
-from cornbot.matrix.json_access import list_at, text_at
 
 _BROWSER_STAGES = ("m.oauth", "org.matrix.cross_signing_reset")
 _APPROVAL_WAIT_S = 600

@@ -14,16 +14,16 @@ from vodozemac import Curve25519SecretKey, Message, PkDecryption, PkEncryption
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
+from cornbot.core.json_access import section, text_at
 from cornbot.core.lru_cache import LruCache
-from cornbot.db import room_keys
+from cornbot.db.encryption import room_keys
+from cornbot.db.encryption.room_keys import RoomKey
 from cornbot.db.interface import Tx
-from cornbot.db.room_keys import RoomKey
 from cornbot.matrix.client import Client, decode, encode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.room_key_conversion import export_room_key, import_session
 from cornbot.matrix.crypto.signing import from_base64, mac, to_base64
 from cornbot.matrix.crypto.types import MEGOLM
-from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)
 

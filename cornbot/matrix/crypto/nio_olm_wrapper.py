@@ -16,7 +16,7 @@ from nio.crypto import InboundSession, Olm, OlmAccount, OutboundSession, Session
 from nio.exceptions import EncryptionError, VerificationError
 
 from cornbot.core.ids import Json
-from cornbot.db.olm_sessions import Peer
+from cornbot.db.encryption.olm_sessions import Peer
 from cornbot.matrix.client import decode, encode
 from cornbot.matrix.crypto.signing import canonical_json, from_base64, to_base64, with_signature
 from cornbot.matrix.crypto.types import MEGOLM, OLM, ONE_TIME_KEY, Device

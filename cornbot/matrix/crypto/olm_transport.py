@@ -16,16 +16,16 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 from cornbot.core.ids import Json, new_id
-from cornbot.db import olm_sessions
+from cornbot.core.json_access import section, text_at
+from cornbot.db.encryption import olm_sessions
+from cornbot.db.encryption.olm_sessions import Peer
 from cornbot.db.interface import Tx
-from cornbot.db.olm_sessions import Peer
 from cornbot.matrix.client import Client, encode
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.devices import FEDERATION_WAIT_MS, DeviceLists
 from cornbot.matrix.crypto.keyed_locks import KeyedLocks
 from cornbot.matrix.crypto.signing import is_signed
 from cornbot.matrix.crypto.types import ONE_TIME_KEY, Device
-from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)
 

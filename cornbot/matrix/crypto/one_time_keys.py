@@ -9,10 +9,10 @@ import logging
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
+from cornbot.core.json_access import section
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.types import ONE_TIME_KEY
-from cornbot.matrix.json_access import section
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cornbot.config.settings import MatrixSettings
 from cornbot.core.errors import ConfigError
-from cornbot.matrix.secret_files import read_private
+from cornbot.core.private_files import read_private
 
 FILE_NAME = "recovery-key.txt"
 

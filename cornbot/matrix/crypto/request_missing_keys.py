@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json, new_id
+from cornbot.core.json_access import section, text_at
 from cornbot.core.lru_cache import LruCache
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.olm_transport import OlmTransport
 from cornbot.matrix.crypto.types import MEGOLM
-from cornbot.matrix.json_access import section, text_at
 
 log = logging.getLogger(__name__)
 

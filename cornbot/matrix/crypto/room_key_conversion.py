@@ -3,10 +3,10 @@
 from vodozemac import ExportedSessionKey, InboundGroupSession, SessionKey
 
 from cornbot.core.ids import Json
-from cornbot.db.olm_sessions import Peer
-from cornbot.db.room_keys import RoomKey
+from cornbot.core.json_access import section, text_at
+from cornbot.db.encryption.olm_sessions import Peer
+from cornbot.db.encryption.room_keys import RoomKey
 from cornbot.matrix.crypto.types import MEGOLM
-from cornbot.matrix.json_access import section, text_at
 
 
 def export_room_key(

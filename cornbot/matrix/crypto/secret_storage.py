@@ -15,9 +15,9 @@ from Crypto.Protocol.KDF import HKDF
 
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import Json
+from cornbot.core.json_access import section, text_at
 from cornbot.matrix.client import Client
 from cornbot.matrix.crypto.signing import from_base64, mac
-from cornbot.matrix.json_access import section, text_at
 
 _ALGORITHM = "m.secret_storage.v1.aes-hmac-sha2"
 _DEFAULT_KEY = "m.secret_storage.default_key"

@@ -23,10 +23,11 @@ from cornbot.config.settings import MatrixSettings
 from cornbot.core.clock import Clock, cleanup_timeout
 from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.core.ids import Json
+from cornbot.core.json_access import list_at, section, text_at
 from cornbot.core.retry import retrying
-from cornbot.db import keystore, olm_sessions, room_keys
+from cornbot.db.encryption import keystore, olm_sessions, room_keys
+from cornbot.db.encryption.olm_sessions import Peer
 from cornbot.db.interface import Tx
-from cornbot.db.olm_sessions import Peer
 from cornbot.matrix.client import Client, is_transient
 from cornbot.matrix.crypto.account import Account
 from cornbot.matrix.crypto.decline_verification import OnDeclined, VerificationRequests
@@ -41,7 +42,6 @@ from cornbot.matrix.crypto.one_time_keys import OneTimeKeys
 from cornbot.matrix.crypto.request_missing_keys import KeyRequests
 from cornbot.matrix.crypto.room_key_conversion import parse_room_key
 from cornbot.matrix.crypto.types import OLM, KeyRecipients
-from cornbot.matrix.json_access import list_at, section, text_at
 
 log = logging.getLogger(__name__)
 

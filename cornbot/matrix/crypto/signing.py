@@ -9,7 +9,7 @@ from Crypto.Signature import eddsa
 from vodozemac import Ed25519PublicKey, Ed25519Signature
 
 from cornbot.core.ids import Json
-from cornbot.matrix.json_access import section, text_at
+from cornbot.core.json_access import section, text_at
 
 
 def to_base64(data: bytes) -> str:

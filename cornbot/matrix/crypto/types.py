@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.core.ids import Json, UserId
-from cornbot.db.olm_sessions import Peer
+from cornbot.db.encryption.olm_sessions import Peer
 
 OLM = "m.olm.v1.curve25519-aes-sha2"
 MEGOLM = "m.megolm.v1.aes-sha2"

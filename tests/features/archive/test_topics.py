@@ -5,7 +5,7 @@ import pytest
 from cornbot.config.settings import AccessSettings
 from cornbot.features.archive.state_events import FOLD, HOME
 from cornbot.features.archive.topic_rooms import SegmentOrigin, may_fold_into
-from cornbot.matrix.fetched_room_state import RoomState, StateEntry
+from cornbot.matrix.room_state import RoomState, StateEntry
 
 BOT, KIM, SAM, EVE = "@bot:x", "@kim:x", "@sam:x", "@eve:x"
 SETTINGS = SimpleNamespace(

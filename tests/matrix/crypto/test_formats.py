@@ -7,7 +7,7 @@ from vodozemac import GroupSession, InboundGroupSession
 
 from cornbot.core.errors import ConfigError
 from cornbot.core.lru_cache import LruCache
-from cornbot.db.olm_sessions import Peer
+from cornbot.db.encryption.olm_sessions import Peer
 from cornbot.matrix.crypto import recovery_key, secret_storage
 from cornbot.matrix.crypto.devices import parse_devices
 from cornbot.matrix.crypto.encryption import needs_rotation

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from cornbot.core.errors import StorageError
-from cornbot.db import room_keys
+from cornbot.db.encryption import room_keys
 from cornbot.matrix.crypto.device_setup import mark_restored
 from tests.support.waiting import eventually
 

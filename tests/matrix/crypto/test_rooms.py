@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from cornbot.core.errors import MatrixError
-from cornbot.db import room_keys
+from cornbot.db.encryption import room_keys
 from cornbot.matrix.crypto import KeyRecipients, Undecryptable
 from cornbot.matrix.crypto.key_backup import BackupKey
 from tests.support.waiting import eventually

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from cornbot.db.encryption.olm_sessions import Peer
 from cornbot.db.interface import Tx
-from cornbot.db.olm_sessions import Peer
 
 _KEY = "room_id, session_id, owner, exported, first_index, curve_key, signing_key, cross_signed"
 _SHARE = "user_id, device_id, curve_key, room_id, session_id, session_key, shared_history"

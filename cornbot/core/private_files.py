@@ -1,4 +1,4 @@
-"""Read and atomically write small files that hold secrets, such as the saved login."""
+"""Read and atomically write files that only their owner may see, such as the saved login."""
 
 import os
 import tempfile

@@ -21,8 +21,8 @@ from rich.console import Console
 from rich.progress import Progress
 
 from bench.testbed import start_testbed
+from cornbot.core.iso_times import iso, parse_time
 from cornbot.features.archive.archive_format import Block
-from cornbot.features.archive.iso_times import iso, parse_time
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.vault import NewArchive, Vault
 from tests.support.bot import ENVIRONMENT

@@ -1,13 +1,13 @@
 """Pass each call from the core on to every feature, in the order of the list of features."""
 
-import asyncio
 import logging
-from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
 from cornbot.command_types import Command
 from cornbot.config.settings import Settings
+from cornbot.core.async_tasks import gather_all
 from cornbot.core.errors import CornbotError, where_raised
 from cornbot.core.ids import Json, MessageId, RoomId, RunId, SessionKey, UserId
 from cornbot.core.run_types import Run
@@ -152,16 +152,6 @@ class FeatureSet:
         for feature in self:
             exported.update(await feature.export(user))
         return exported
-
-
-async def gather_all(*work: Awaitable[T]) -> list[T]:
-    """Like `asyncio.gather`, but every awaitable finishes before the first failure is raised."""
-    results = []
-    for outcome in await asyncio.gather(*work, return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome
-        results.append(outcome)
-    return results
 
 
 async def _parts_from(feature: Feature, turn: TurnContext) -> TurnAdditions | None:

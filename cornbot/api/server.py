@@ -10,7 +10,14 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
-from cornbot.api import auth, health_and_events, openapi, runs, threads
+from cornbot.api import (
+    auth,
+    health_probes,
+    openapi,
+    operator_events,
+    runs,
+    threads,
+)
 from cornbot.api.handler_dependencies import Backend
 from cornbot.config.http_token_users import all_tokens
 from cornbot.core.errors import ConfigError, CornbotError, StorageError, where_raised
@@ -28,7 +35,8 @@ def all_routes(backend: Backend, extra: Sequence[Route] = ()) -> list[Route]:
     routes = [
         *threads.routes(backend),
         *runs.routes(backend),
-        *health_and_events.routes(backend),
+        *health_probes.routes(backend),
+        operator_events.route(backend),
         Route("GET", "/openapi.json", describe, "This document", versioned=False),
         *extra,
     ]

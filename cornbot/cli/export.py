@@ -29,7 +29,7 @@ def command(config: Path | None, user: str, out: Path) -> None:
 
     from cornbot.config import load_settings
     from cornbot.core.clock import Clock
-    from cornbot.daemon.personal_data_commands import open_for_reading
+    from cornbot.daemon.open_state import open_for_reading
     from cornbot.db.state_folder_owner import restoring_owner
     from cornbot.feature import EraseUser
     from cornbot.features.personal_data import forget_preview

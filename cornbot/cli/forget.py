@@ -22,7 +22,8 @@ def command(config: Path | None, yes: bool, user_or_room: str) -> None:
 
     from cornbot.config import load_settings
     from cornbot.core.clock import Clock
-    from cornbot.daemon.personal_data_commands import forget, open_for_reading
+    from cornbot.daemon.forget_request import forget
+    from cornbot.daemon.open_state import open_for_reading
     from cornbot.db.state_folder_owner import restoring_owner
     from cornbot.features.personal_data import forget_preview
     from cornbot.features.personal_data.data_erasure import Subject, id_of

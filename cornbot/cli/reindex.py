@@ -19,11 +19,9 @@ def command(config: Path | None) -> None:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-    from cornbot.app import open_app
     from cornbot.core.clock import Clock
-    from cornbot.core.health import Health
     from cornbot.core.ids import Json
-    from cornbot.daemon.gateway import open_exclusive_database
+    from cornbot.daemon.open_state import open_exclusive_app
     from cornbot.daemon.run_in_daemon import run_in_daemon_or_here
     from cornbot.db.state_folder_owner import restoring_owner
     from cornbot.features.memory.feature import REINDEX_REQUEST, Memory
@@ -38,11 +36,7 @@ def command(config: Path | None) -> None:
         bar.update(task, description=step["stage"], completed=step["done"], total=step["total"])
 
     async def run_here() -> None:
-        health = Health(clock)
-        async with (
-            open_exclusive_database(settings, clock, health) as db,
-            open_app(settings, db, clock, health) as app,
-        ):
+        async with open_exclusive_app(settings, clock) as app:
             await app.features.get(Memory).reindex({}, report)
 
     with bar, restoring_owner(settings):

@@ -27,7 +27,7 @@ def command(config: Path | None) -> None:
 
         from cornbot.app import import_features
         from cornbot.daemon.gateway import Gateway
-        from cornbot.daemon.signals_and_systemd import run_as_service
+        from cornbot.daemon.service_runner import run_as_service
 
         import_features()
 

@@ -42,7 +42,7 @@ def command(config: Path | None, as_json: bool) -> None:
 
 
 def _as_json(session: "SessionRow", room_name: str | None) -> Json:
-    from cornbot.features.archive.iso_times import iso
+    from cornbot.core.iso_times import iso
 
     return {
         "key": session.key,
@@ -61,7 +61,7 @@ def _as_json(session: "SessionRow", room_name: str | None) -> Json:
 
 
 def _as_cells(session: "SessionRow", room_name: str | None) -> list[str]:
-    from cornbot.features.archive.iso_times import iso
+    from cornbot.core.iso_times import iso
 
     states = {
         "running": session.active_run,

@@ -41,7 +41,7 @@ def command(config: Path | None, name: str | None, concurrency: int) -> None:
         settings = load()
 
         from cornbot.app import import_features
-        from cornbot.daemon.signals_and_systemd import run_as_service
+        from cornbot.daemon.service_runner import run_as_service
         from cornbot.daemon.worker import Worker
 
         import_features()

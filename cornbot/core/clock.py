@@ -2,27 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
-
-@asynccontextmanager
-async def cleanup_timeout(seconds: float) -> AsyncIterator[None]:
-    """Like `asyncio.timeout`, but safe to use while a cancelled task is cleaning up.
-
-    Before Python 3.11.3, a timeout that expires in such a task raises CancelledError instead of
-    TimeoutError, which skips the rest of the clean-up. Debian 12 has Python 3.11.2.
-    """
-    task, timeout = asyncio.current_task(), asyncio.timeout(seconds)
-    assert task
-    cancellations = task.cancelling()
-    try:
-        async with timeout:
-            yield
-    except asyncio.CancelledError:
-        if timeout.expired() and task.cancelling() <= cancellations:
-            raise TimeoutError from None
-        raise
+from cornbot.core.async_tasks import cleanup_timeout
 
 
 class Clock:

@@ -91,3 +91,8 @@ class Entry:
 def session_key(room: RoomId, thread_root: EventId | None = None) -> SessionKey:
     # No id can hold a carriage return, so no two sessions share a key.
     return SessionKey(f"{room}\r{thread_root}" if thread_root else room)
+
+
+def room_of(key: str) -> RoomId:
+    """Return the room in a session's key. For a session of the HTTP API, that is the key itself."""
+    return RoomId(key.partition("\r")[0])

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from cornbot.cluster import worker_count_and_cleanup
+from cornbot.cluster import worker_monitor
 from cornbot.cluster.remote_run import RemoteRun
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
@@ -62,7 +62,7 @@ class GatewayCluster:
         await self._leader_lock.confirm()
 
     async def monitor_workers(self, env: Environment) -> None:
-        await worker_count_and_cleanup.monitor_workers(env, self._db)
+        await worker_monitor.monitor_workers(env, self._db)
 
 
 @asynccontextmanager

@@ -34,9 +34,8 @@ async def sweep_now(settings: Settings, clock: Clock, report: Report, dry_run: b
 
 async def _sweep_here(settings: Settings, clock: Clock, report: Report, dry_run: bool) -> None:
     """Log in and sweep. No job is started, so new messages wait in the store for the daemon."""
-    from cornbot.app import connect_matrix, open_app
-    from cornbot.core.health import Health
-    from cornbot.daemon.gateway import open_exclusive_database
+    from cornbot.app import connect_matrix
+    from cornbot.daemon.open_state import open_exclusive_app
     from cornbot.features.archive.feature import Archive
     from cornbot.matrix.room_admin import RoomAdmin
 
@@ -48,10 +47,8 @@ async def _sweep_here(settings: Settings, clock: Clock, report: Report, dry_run:
             f"No gateway took up the sweep, and the bot's device is not in {storage.dir}. "
             "Try again once `cornbot run` is ready, or run this on the gateway's machine."
         )
-    health = Health(clock)
     async with (
-        open_exclusive_database(settings, clock, health) as db,
-        open_app(settings, db, clock, health) as app,
+        open_exclusive_app(settings, clock) as app,
         AsyncExitStack() as stack,
     ):
         try:

@@ -9,14 +9,12 @@ from functools import partial
 from cornbot.app import MatrixServices, connect_matrix, open_app
 from cornbot.app_context import AppContext
 from cornbot.config.settings import Settings
-from cornbot.core.clock import Clock
 from cornbot.core.health import Health
 from cornbot.core.supervisor import Job, supervise
 from cornbot.daemon.lifecycle import Service, finish_turns
+from cornbot.daemon.open_state import open_exclusive_database
 from cornbot.db import daemon_requests
-from cornbot.db.interface import Database, Tx
-from cornbot.db.sqlite import SqliteDatabase
-from cornbot.db.state_lock import state_lock
+from cornbot.db.interface import Tx
 from cornbot.matrix.sync import SyncLoop
 from cornbot.runtime import periodic_cleanup
 from cornbot.runtime.run_lifecycle import LocalRun
@@ -83,29 +81,6 @@ class Gateway(Service):
                     for task in tasks:
                         task.cancel()
                     await app.runtime.close()
-
-
-@asynccontextmanager
-async def open_exclusive_database(
-    settings: Settings, clock: Clock, health: Health, *, stand_by: Callable[[], None] | None = None
-) -> AsyncIterator[Database]:
-    """Open the database as the only process that may use the bot's Matrix device.
-
-    Raises FolderInUse if another such process is running. On PostgreSQL with `stand_by`, it does
-    not raise: it calls `stand_by()`, and waits for the other gateway to stop.
-    """
-    if settings.storage.database_url:
-        from cornbot.daemon.cluster_startup import open_as_gateway
-
-        async with open_as_gateway(settings, clock, health, stand_by=stand_by) as shared:
-            yield shared
-        return
-    with state_lock(settings.storage.dir):
-        db = await SqliteDatabase.open(settings.storage.dir, clock)
-        try:
-            yield db
-        finally:
-            await db.close()
 
 
 @asynccontextmanager

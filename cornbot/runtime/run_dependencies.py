@@ -4,13 +4,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from cornbot.config.live_settings import LiveSettings
+from cornbot.core.async_tasks import gather_all
 from cornbot.core.clock import Clock
 from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.run_types import Run
 from cornbot.core.session_types import Session
 from cornbot.db.interface import Database, Tx
 from cornbot.feature import TurnAdditions, TurnContext
-from cornbot.feature_set import FeatureSet, gather_all
+from cornbot.feature_set import FeatureSet
 from cornbot.runtime.shared_model_state import Models
 
 BackfillCallback = Callable[[Session], Awaitable[None]]

@@ -1,9 +1,11 @@
-"""Decide which models may see a conversation later, for a summary, a topic or a search."""
+"""Decide which models and embedders may see a conversation later, as for a summary or a search."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from urllib.parse import urlsplit
 
 from cornbot.config.access import fallback_chain, may_use, room_listed
-from cornbot.config.settings import Settings
+from cornbot.config.settings import EmbeddingSettings, ModelSettings, Settings
+from cornbot.config.value_types import is_on_local_network
 from cornbot.core.errors import Refused
 from cornbot.core.ids import RoomId, UserId
 from cornbot.core.session_types import Session
@@ -41,3 +43,36 @@ def may_send_to_model(settings: Settings, label: str, source: RoomId | None, roo
 
     reached = (each for each in fallback_chain(settings, label) if open_to(each, room))
     return source is None or all(open_to(each, source) for each in reached)
+
+
+def models_allow(settings: Settings, labels: Iterable[str], source: RoomId) -> bool:
+    """Whether each of the models may be given what was said in `source`."""
+    limits = (settings.models[label].rooms for label in labels if label in settings.models)
+    return all(rooms is None or room_listed(source, rooms) for rooms in limits)
+
+
+def may_embed(settings: Settings, room: RoomId) -> bool:
+    """Whether the embedder may be sent a room's messages and questions."""
+    embedder = settings.memory.embeddings
+    if not embedder or (embedder.rooms is not None and not room_listed(room, embedder.rooms)):
+        return False
+    models = settings.models.values()
+    usable = [m for m in models if m.rooms is None or room_listed(room, m.rooms)]
+    is_restricted = any(m.rooms is not None and "*" not in m.rooms for m in models)
+    if embedder.provider == "local" or not (is_restricted and all(map(_is_nearby, usable))):
+        return True
+    # A local OpenAI-compatible server may be a proxy, so being local is not enough. It must also
+    # list this room, or have the same address as a model that the room may use.
+    return _is_nearby(embedder) and (
+        embedder.provider == "ollama"
+        or room in (embedder.rooms or ())
+        or any(model.base_url == embedder.base_url for model in usable)
+    )
+
+
+def _is_nearby(server: ModelSettings | EmbeddingSettings) -> bool:
+    if server.base_url is None:
+        return server.provider not in ("anthropic", "openai")
+    return server.provider != "anthropic" and is_on_local_network(
+        urlsplit(server.base_url).hostname or ""
+    )

@@ -7,8 +7,8 @@ import pytest
 import tzlocal
 from PIL import Image
 
+from cornbot.cli.wizard.avatar_picture import load_avatar
 from cornbot.cli.wizard.config_file import write_configuration
-from cornbot.cli.wizard.matrix_profile import load_avatar
 from cornbot.cli.wizard.registration import RegistrationError, register_with_token
 from cornbot.config import load_settings
 from cornbot.config.settings import WebSettings

@@ -13,7 +13,7 @@ import pytest
 
 from cornbot.core.clock import Clock
 from cornbot.core.health import Health
-from cornbot.daemon.signals_and_systemd import run_as_service
+from cornbot.daemon.service_runner import run_as_service
 from tests.support.clock import SkippingClock
 from tests.support.model import Gate, Reply
 from tests.support.waiting import DEADLINE, eventually

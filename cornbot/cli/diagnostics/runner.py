@@ -4,8 +4,9 @@ import os
 from collections.abc import AsyncIterable, Iterable
 from pathlib import Path
 
-from cornbot.cli.diagnostics.config_and_http import check_config_file, check_http
+from cornbot.cli.diagnostics.config_file import check_config_file
 from cornbot.cli.diagnostics.embeddings import check_embeddings
+from cornbot.cli.diagnostics.http import check_http
 from cornbot.cli.diagnostics.matrix import check_matrix
 from cornbot.cli.diagnostics.media import check_media
 from cornbot.cli.diagnostics.models import check_models

@@ -15,7 +15,7 @@ from pydantic import SecretStr
 
 from cornbot.cli.diagnostics.matrix import check_homeserver, describe_login_failure, temporary_login
 from cornbot.cli.diagnostics.result import CheckResult
-from cornbot.cli.wizard import matrix_profile, registration
+from cornbot.cli.wizard import avatar_picture, matrix_profile, registration
 from cornbot.cli.wizard.flags import Flags
 from cornbot.cli.wizard.prompts import InputEnded, Prompts
 from cornbot.config import value_types
@@ -192,14 +192,14 @@ class AccountSetup:
             return matrix_profile.ProfileChange()
         flags, ask = self._flags, self._prompts.ask_optional
         keep = "" if self._is_new else " (Enter to keep it)"
-        name, avatar = ("cornbot", matrix_profile.BUILT_IN_AVATAR) if self._is_new else ("", "")
+        name, avatar = ("cornbot", avatar_picture.BUILT_IN_AVATAR) if self._is_new else ("", "")
         given_name, given_avatar = flags.name, flags.avatar
         if not self._prompts.interactive:
             given_name, given_avatar = given_name or name, given_avatar or avatar
-        question = f"Its avatar: a picture's path, {matrix_profile.BUILT_IN_AVATAR}, or none{keep}"
+        question = f"Its avatar: a picture's path, {avatar_picture.BUILT_IN_AVATAR}, or none{keep}"
         return matrix_profile.ProfileChange(
             ask("--name", given_name, f"The bot's display name{keep}", str.strip, name) or None,
-            ask("--avatar", given_avatar, question, matrix_profile.load_avatar, avatar),
+            ask("--avatar", given_avatar, question, avatar_picture.load_avatar, avatar),
         )
 
     def create_if_new(self, matrix: MatrixSettings) -> MatrixSettings:

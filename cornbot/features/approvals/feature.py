@@ -12,7 +12,7 @@ from cornbot.feature import EraseMessages, EraseRoom, EraseUser, Erasure, Featur
 from cornbot.features.approvals import request_message, tool_approval, tool_call_queries
 from cornbot.features.approvals.decisions import DecisionListener, erase_verdicts_of
 from cornbot.features.approvals.http_run_recovery import resume_http_runs
-from cornbot.features.approvals.request_poster import ApprovalService
+from cornbot.features.approvals.request_poster import RequestPoster
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.route_types import Route
 
@@ -26,7 +26,7 @@ class Approvals(Feature):
 
     def matrix_jobs(self) -> Sequence[Job]:
         app, matrix = self._app, self._app.matrix
-        service = ApprovalService(
+        service = RequestPoster(
             app.settings, app.db, app.clock, matrix.client, matrix.outbox.rate_estimator
         )
         return [service.run, partial(resume_http_runs, app.db, app.clock, app.runtime)]

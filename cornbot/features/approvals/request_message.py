@@ -1,13 +1,7 @@
-"""Write the message that asks an operator whether a tool call may run.
-
-The model chose the arguments, and may have been misled by something that it read. So the message
-shows every character of them: nothing may be invisible, or pushed out of sight by blank space.
-"""
+"""Write the message that asks an operator whether a tool call may run."""
 
 import json
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from cornbot.core.ids import Json, UserId
 from cornbot.core.session_types import Session
@@ -15,6 +9,11 @@ from cornbot.db import pending_uploads, sessions
 from cornbot.db.interface import Tx
 from cornbot.features.approvals import tool_approval, tool_call_queries
 from cornbot.features.approvals.tool_call_queries import CallState, StoredCall
+from cornbot.features.approvals.visible_arguments import (
+    visible_arguments,
+    visible_diff_line,
+    visible_json,
+)
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
 from cornbot.matrix.render import code_block, escape_markdown
@@ -31,45 +30,6 @@ _OUTCOMES = {
     tool_approval.NOT_SHOWN: "Denied: the file could not be posted.",
     tool_approval.WITHDRAWN: "Withdrawn.",
 }
-_SHOWN_FIRST = ("path", "command", "old_text")
-# Characters that count as printable but draw nothing. An emoji may have a variation selector.
-_BLANK = re.compile(
-    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0d\uffa0\ufffc"
-    r"\U0001d159\U000e0100-\U000e01ef]|(?<![^\s\ufe0e\ufe0f])[\ufe0e\ufe0f]"
-)
-# A gap, an indent or empty lines could push the rest out of sight.
-_GAP = re.compile(r"(?<=\S) {16,}")
-_PADDING = re.compile(rf"{_GAP.pattern}| {{33}}|\n(?: *\n){{4}}")
-_PHONE_COLUMNS = 40
-
-
-@dataclass(frozen=True, slots=True)
-class VisibleArgument:
-    """One argument as plain text in which every character can be seen."""
-
-    name: str
-    label: str
-    """The text shown after the name. It gives the value's size, or says that the value is JSON."""
-    text: str
-
-
-def visible_arguments(arguments: Json) -> list[VisibleArgument]:
-    shown = []
-    for key in sorted(arguments, key=lambda key: (key not in _SHOWN_FIRST, key != "path", key)):
-        value = arguments[key]
-        if isinstance(value, str) and _is_visible(value):
-            label, text = _size(value), value
-        else:
-            # JSON escapes make visible the characters that would hide or reorder text.
-            label, text = " (JSON)", _json(value, ensure_ascii=False)
-            text = text if _is_visible(text) else _json(value)
-        shown.append(VisibleArgument(json.dumps(key)[1:-1], label, text))
-    return shown
-
-
-def visible_diff_line(line: str) -> str:
-    """Escape a line of a diff if it could hide something."""
-    return line[0] + _json(line[1:]) if line[1:].strip(" ") and not _is_visible(line) else line
 
 
 def render_arguments(arguments: Json) -> str | None:
@@ -81,26 +41,6 @@ def render_arguments(arguments: Json) -> str | None:
         blocks.append(f"{escape_markdown(shown.name)}{shown.label}:\n{code_block(shown.text)}")
     whole = "\n\n".join(blocks) or "It has no arguments."
     return whole if len(whole) <= _MAX_CHARS and len(split(whole * 2)) == 1 else None
-
-
-def _is_visible(text: str) -> bool:
-    if _BLANK.search(text) or _PADDING.search(text.expandtabs(4)):
-        return False
-    return bool(text.strip()) and text.replace("\n", "").replace("\t", "").isprintable()
-
-
-def _size(text: str) -> str:
-    """Return a value's size for its label, if a client might show only its start."""
-    if (lines := len(text.splitlines())) > 1:
-        return f" ({lines:,} lines, {len(text):,} characters)"
-    return f" ({len(text):,} characters)" if len(text) > _PHONE_COLUMNS else ""
-
-
-def _json(value: object, *, ensure_ascii: bool = True) -> str:
-    # In this JSON, a long run of spaces after other text can occur only inside a string, so it is
-    # safe to escape it.
-    text = json.dumps(value, ensure_ascii=ensure_ascii, indent=1)
-    return _GAP.sub(lambda gap: r"\u0020" * len(gap[0]), text)
 
 
 def render_diff(diff: str) -> str:
@@ -131,7 +71,7 @@ def ask(tx: Tx, call: StoredCall, where: Session, operators: Sequence[UserId]) -
     tool_call_queries.mark_asked(tx, call.id, where.key)
     arguments = json.loads(call.arguments)
     if render_arguments(arguments) is None:
-        data = _json({"tool": call.tool, "arguments": arguments}).encode()
+        data = visible_json({"tool": call.tool, "arguments": arguments}).encode()
         place = where.room_id, where.thread_root
         name = f"{call.tool}.json"
         pending_uploads.add(

@@ -39,7 +39,7 @@ class _DirectChat(NamedTuple):
     room: RoomId
 
 
-class ApprovalService:
+class RequestPoster:
     """Posts a request for each waiting call, in its room or in a direct chat with an operator.
 
     The run that made the call may be in another process. The two share only the database.

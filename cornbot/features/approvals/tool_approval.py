@@ -79,7 +79,7 @@ class ToolApproval:
     """Gets approval for the tool calls of one run, and runs each of them at most once."""
 
     def __init__(self, workspace: str, turn: TurnContext, db: Database, clock: Clock) -> None:
-        self._workspace, self._scope, self._db, self._clock = workspace, turn, db, clock
+        self._workspace, self._turn, self._db, self._clock = workspace, turn, db, clock
         # One question at a time, so that a bare "yes" can mean only one thing.
         self._asking = asyncio.Lock()
         self._running: set[str] = set()
@@ -87,7 +87,7 @@ class ToolApproval:
     def describe(self, call: ToolCall) -> StoredCall:
         """Return the record that a call would be stored as."""
         arguments = json.dumps(call.arguments, sort_keys=True, ensure_ascii=False)
-        turn, key = self._scope, self._scope.session.key
+        turn, key = self._turn, self._turn.session.key
         # The id covers all of these, so that an approval cannot be used for a different call.
         what = self._workspace, call.id, call.name, arguments
         call_id = derived_id("call", key, turn.message_id, *what)
@@ -168,7 +168,7 @@ class ToolApproval:
 
     async def _wait_for_decision(self, call: ToolCall, entry: StoredCall) -> StoredCall:
         expires_at = entry.expires_at or 0
-        self._scope.log(
+        self._turn.log(
             TOOL_APPROVAL,
             {
                 "id": entry.id,

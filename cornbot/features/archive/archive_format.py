@@ -22,7 +22,7 @@ from enum import StrEnum
 from urllib.parse import quote, unquote
 
 from cornbot.core.ids import UserId
-from cornbot.features.archive.iso_times import iso, parse_time
+from cornbot.core.iso_times import iso, parse_time
 
 CUT = "[… earlier part left out …]"
 BOT_NAME = "cornbot"

@@ -1,26 +1,20 @@
-"""Write a session's transcript to the vault, and end its conversation for `!clear`."""
+"""Write a session's transcript to the vault."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from cornbot.config.access import room_listed
-from cornbot.config.settings import Settings
-from cornbot.core.ids import EventId, RoomId, SessionKey, derived_id
+from cornbot.core.ids import RoomId, SessionKey
+from cornbot.core.iso_times import iso
 from cornbot.core.session_types import Entry, Session
 from cornbot.db import erased_events, sessions, transcript
 from cornbot.db.interface import Database, Tx
 from cornbot.features.archive import (
     archive_format,
     rehydration_queries,
-    room_state_queries,
-    segment_job_queries,
-    undo_clear_queries,
 )
 from cornbot.features.archive.archive_format import BOT_NAME, QUOTE_SUFFIX, Block, BlockKind
-from cornbot.features.archive.iso_times import iso
 from cornbot.features.archive.paths import archive_path
-from cornbot.features.archive.state_events import LIFECYCLE
 from cornbot.features.archive.vault import Vault
 
 ARCHIVED = "fold.archived"
@@ -90,37 +84,6 @@ def _repeat_erasures(tx: Tx, ids: Sequence[str], entries: Sequence[Entry]) -> No
             erased_events.remove_if_done(tx, event)
         elif event in written or not stored:
             erased_events.add(tx, [event])
-
-
-def end_conversation(
-    tx: Tx,
-    settings: Settings,
-    key: SessionKey,
-    command: EventId,
-    archived: ArchivedConversation | None,
-) -> None:
-    """Reset the session, and ask for a segment room if one is due. Part of `!clear`."""
-    if archived and needs_segment(tx, settings, archived) and archived.session.room_id:
-        operation = derived_id("segment", command)
-        first = first_question(archived.entries).event_id
-        segment_job_queries.request_segment(
-            tx, operation, archived.session.room_id, archived.path, first
-        )
-    undo_clear_queries.clear(tx, key, command)
-
-
-def needs_segment(tx: Tx, settings: Settings, archived: ArchivedConversation) -> bool:
-    """Whether `!clear` should create a segment room for this conversation.
-
-    A conversation that was cleared before and restored with `!undo` may already have a segment
-    room. That room is reused, unless it has been folded.
-    """
-    session = archived.session
-    if session.thread_root or not room_listed(session.room_id, settings.fold.segment_rooms):
-        return False
-    earlier = segment_job_queries.segments_of(tx, archived.path)
-    states = (room and room_state_queries.find(tx, room, LIFECYCLE) for room in earlier)
-    return all(state and state.content.get("state") == "folded" for state in states)
 
 
 def first_question(entries: Sequence[Entry]) -> Entry:

@@ -3,14 +3,25 @@
 from cornbot.chat.backfill import Backfill
 from cornbot.chat.events_to_transcript import UNDO
 from cornbot.command_types import Command, Invocation
+from cornbot.config.access import room_listed
+from cornbot.config.settings import Settings
 from cornbot.core.errors import Refused, StorageError
-from cornbot.core.ids import EventId, MessageId, SessionKey
+from cornbot.core.ids import EventId, MessageId, SessionKey, derived_id
 from cornbot.core.session_types import Entry
 from cornbot.db import replies, sessions, transcript
 from cornbot.db.interface import Tx
 from cornbot.feature_set import FeatureSet
-from cornbot.features.archive import undo_clear_queries
-from cornbot.features.archive.archive_writer import ArchiveWriter, end_conversation, needs_segment
+from cornbot.features.archive import (
+    room_state_queries,
+    segment_job_queries,
+    undo_clear_queries,
+)
+from cornbot.features.archive.archive_writer import (
+    ArchivedConversation,
+    ArchiveWriter,
+    first_question,
+)
+from cornbot.features.archive.state_events import LIFECYCLE
 
 _LOOK_BACK = 500
 
@@ -112,3 +123,34 @@ def _last_exchange(tx: Tx, key: SessionKey) -> list[Entry]:
             questions = [each for each in entries[:index][-1:] if each.role == "user"]
         return [*questions, entry]
     return []
+
+
+def end_conversation(
+    tx: Tx,
+    settings: Settings,
+    key: SessionKey,
+    command: EventId,
+    archived: ArchivedConversation | None,
+) -> None:
+    """Reset the session, and ask for a segment room if one is due. Part of `!clear`."""
+    if archived and needs_segment(tx, settings, archived) and archived.session.room_id:
+        operation = derived_id("segment", command)
+        first = first_question(archived.entries).event_id
+        segment_job_queries.request_segment(
+            tx, operation, archived.session.room_id, archived.path, first
+        )
+    undo_clear_queries.clear(tx, key, command)
+
+
+def needs_segment(tx: Tx, settings: Settings, archived: ArchivedConversation) -> bool:
+    """Whether `!clear` should create a segment room for this conversation.
+
+    A conversation that was cleared before and restored with `!undo` may already have a segment
+    room. That room is reused, unless it has been folded.
+    """
+    session = archived.session
+    if session.thread_root or not room_listed(session.room_id, settings.fold.segment_rooms):
+        return False
+    earlier = segment_job_queries.segments_of(tx, archived.path)
+    states = (room and room_state_queries.find(tx, room, LIFECYCLE) for room in earlier)
+    return all(state and state.content.get("state") == "folded" for state in states)

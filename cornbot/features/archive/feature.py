@@ -9,6 +9,7 @@ from cornbot.app_context import AppContext
 from cornbot.command_types import Command
 from cornbot.config.settings import Settings
 from cornbot.core.ids import Json, UserId
+from cornbot.core.iso_times import iso
 from cornbot.core.session_types import Session
 from cornbot.core.supervisor import Job
 from cornbot.db import daemon_requests, erased_events, room_successors
@@ -19,7 +20,6 @@ from cornbot.features.archive import segment_job_queries, vault_erasure
 from cornbot.features.archive.archive_writer import ARCHIVED, ArchiveWriter
 from cornbot.features.archive.commands import ClearCommands
 from cornbot.features.archive.config_inheritance import with_inherited_rooms
-from cornbot.features.archive.iso_times import iso
 from cornbot.features.archive.rehydration import Rehydrator, on_state_changed
 from cornbot.features.archive.room_upgrades import RoomUpgradeMigrator, move_timeline_if_upgraded
 from cornbot.features.archive.segment_transcript import read_room_transcript

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cornbot.config.settings import FoldSettings
 from cornbot.core.ids import RoomId
-from cornbot.features.archive.iso_times import DAY
+from cornbot.core.iso_times import DAY
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from cornbot.core.ids import RoomId
-from cornbot.features.archive.iso_times import iso
+from cornbot.core.iso_times import iso
 
 _ROOM_FOLDER = re.compile(r"room-([A-Za-z0-9_.=-]*)-[0-9a-f]{8}")
 _UNSAFE = re.compile(rb"[^A-Za-z0-9_.-]")

@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from cornbot.core.errors import MatrixError, describe_exception
 from cornbot.core.ids import RoomId
+from cornbot.core.iso_times import day, iso
 from cornbot.core.supervisor import is_fatal
 from cornbot.db import erased_events, room_successors
 from cornbot.db.interface import Tx
 from cornbot.features.archive import segment_job_queries
 from cornbot.features.archive.archive_format import one_line
-from cornbot.features.archive.iso_times import day, iso
 from cornbot.features.archive.job_retry_loop import run_when_signalled
 from cornbot.features.archive.segment_job_queries import PendingSegment
 from cornbot.features.archive.state_events import LIFECYCLE, invitees

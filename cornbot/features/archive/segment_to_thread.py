@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 
 from cornbot.core.errors import CornbotError, TurnError
 from cornbot.core.ids import EventId, RoomId, derived_id, new_id
+from cornbot.core.iso_times import iso, parse_time
 from cornbot.core.session_types import Entry
 from cornbot.core.token_estimates import shorten_middle
 from cornbot.db import erased_events, room_successors
@@ -20,7 +21,6 @@ from cornbot.db.interface import Tx
 from cornbot.db.sessions import main_session
 from cornbot.features.archive import archive_format, segment_job_queries, topic_prompt
 from cornbot.features.archive.archive_writer import ArchiveWriter
-from cornbot.features.archive.iso_times import iso, parse_time
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.segment_job_queries import FoldPlan
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, invitees, is_trusted_writer

@@ -7,12 +7,12 @@ from functools import partial
 
 from cornbot.core.errors import CornbotError, MatrixError, where_raised
 from cornbot.core.ids import Json, RoomId
+from cornbot.core.iso_times import DAY, parse_time
 from cornbot.db import key_value, room_successors
 from cornbot.db.daemon_requests import OnProgress
 from cornbot.db.interface import Tx
 from cornbot.features.archive import room_state_queries, segment_job_queries
 from cornbot.features.archive.fold_policy import FoldCandidate, segments_to_fold
-from cornbot.features.archive.iso_times import DAY, parse_time
 from cornbot.features.archive.segment_job_queries import FoldPlan
 from cornbot.features.archive.segment_room_creation import SegmentRoomCreator
 from cornbot.features.archive.segment_to_thread import CannotFold, FoldRunner, ReadTranscript

@@ -8,7 +8,7 @@ import json
 from dataclasses import dataclass
 
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
-from cornbot.core.session_types import Entry, RehydrationState, session_key
+from cornbot.core.session_types import Entry, RehydrationState, room_of
 from cornbot.db import sessions, transcript
 from cornbot.db.interface import Tx, to_json
 
@@ -85,7 +85,7 @@ def remove(tx: Tx, key: SessionKey, message: MessageId) -> None:
 def delete_in_room(tx: Tx, room: RoomId) -> None:
     """Delete the cleared conversations of a room's main timeline and threads."""
     for (key,) in tx.all("SELECT session_key FROM shelves"):
-        if key.partition("\r")[0] == session_key(room):
+        if room_of(key) == room:
             _delete(tx, key)
 
 

@@ -19,6 +19,7 @@ from functools import partial
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import EventId, MessageId, RoomId, UserId
+from cornbot.core.iso_times import parse_time
 from cornbot.db import erased_events, key_value, replies, transcript
 from cornbot.db.interface import Database, Tx
 from cornbot.feature import EraseMessages, EraseUser, Erasure, MessageRef
@@ -31,7 +32,6 @@ from cornbot.features.archive import (
 )
 from cornbot.features.archive.archive_format import Block, BlockKind
 from cornbot.features.archive.archive_writer import ARCHIVED, to_blocks
-from cornbot.features.archive.iso_times import parse_time
 from cornbot.features.archive.job_retry_loop import run_when_signalled
 from cornbot.features.archive.paths import filed_under
 from cornbot.features.archive.vault import StoredArchive, Unreadable, Vault, VaultUnavailable

@@ -17,7 +17,7 @@ from cornbot.core.session_types import Entry, Session
 from cornbot.core.token_estimates import start_within, text_tokens
 from cornbot.db import transcript, usage
 from cornbot.db.interface import Database, Tx
-from cornbot.features.attachments.long_documents import Document
+from cornbot.features.attachments.long_document_queries import Document
 from cornbot.matrix.client import Client
 from cornbot.matrix.media import download
 from cornbot.matrix.render import code_block, escape_markdown

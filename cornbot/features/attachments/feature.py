@@ -11,9 +11,9 @@ from cornbot.core.supervisor import Job
 from cornbot.db.interface import Tx
 from cornbot.db.queue import QueuedMessage
 from cornbot.feature import Erasure, Feature, MessageRef, TurnContext
-from cornbot.features.attachments import long_documents
+from cornbot.features.attachments import long_document_queries, read_document_tool
 from cornbot.features.attachments.attachment_reader import AttachmentReader
-from cornbot.features.attachments.attachment_selection import AttachmentPreprocessor
+from cornbot.features.attachments.turn_preprocessor import AttachmentPreprocessor
 
 _PRUNE_EVERY_SECONDS = 6 * 3600
 
@@ -38,21 +38,23 @@ class Attachments(Feature):
         return await self._preprocessor.prepare(session, item, entry)
 
     async def tools(self, turn: TurnContext) -> Sequence[Tool]:
-        return await long_documents.tools(turn, self._app.settings)
+        return await read_document_tool.tools(turn, self._app.settings)
 
     def matrix_jobs(self) -> Sequence[Job]:
         return [self._prune_documents]
 
     def on_session_moved(self, tx: Tx, old: Session, new: Session) -> None:
-        long_documents.move(tx, old, new)
+        long_document_queries.move(tx, old, new)
 
     def erase(self, tx: Tx, what: Erasure) -> Sequence[MessageRef]:
-        return long_documents.erase(tx, what)
+        return long_document_queries.erase(tx, what)
 
     async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
-        return {"documents": await self._app.db.read(lambda tx: long_documents.export(tx, user))}
+        return {
+            "documents": await self._app.db.read(lambda tx: long_document_queries.export(tx, user))
+        }
 
     async def _prune_documents(self) -> None:
         while True:
-            await self._app.db.write(long_documents.prune)
+            await self._app.db.write(long_document_queries.prune)
             await self._app.clock.sleep(_PRUNE_EVERY_SECONDS)

@@ -1,4 +1,4 @@
-"""The data of the console's pages about activity: the overview, rooms, runs and workspaces."""
+"""The data of the console's pages about activity: the overview, rooms, sessions and runs."""
 
 from dataclasses import asdict
 from functools import cached_property
@@ -15,8 +15,6 @@ from cornbot.features.console.approval_views import waiting_calls
 from cornbot.features.console.pagination import Page, requested_page
 from cornbot.features.console.queries import RoomRow, with_room_names
 from cornbot.features.console.usage_views import usage_by_day
-from cornbot.features.workspaces import workspace_state_queries as workspace_queries
-from cornbot.features.workspaces.snapshots import Snapshot
 from cornbot.route_types import ApiError, ApiRequest
 
 T = TypeVar("T")
@@ -30,7 +28,7 @@ _LONGEST_MESSAGE = 200_000
 _DAYS_IN_OVERVIEW = 14
 
 
-class Views:
+class ActivityViews:
     """Each method answers the route `/console/NAME`."""
 
     def __init__(self, app: AppContext) -> None:
@@ -137,42 +135,6 @@ class Views:
             }
 
         return await self._app.db.read(read)
-
-    async def workspaces(self, call: ApiRequest) -> Json:
-        def describe(tx: Tx, name: str) -> Json:
-            status = workspace_queries.status(tx, name)
-            stored = (
-                workspace_queries.snapshot_resources(tx, status.snapshot)
-                if status.snapshot
-                else "[]"
-            )
-            counts = queries.count_sessions_by_state(tx, name)
-            total = sum(counts.values())
-            page = requested_page(call, total, _ROWS_PER_CARD, parameter=f"page-{name}")
-            sessions = queries.sessions_of_workspace(tx, name, page)
-            return {
-                "name": name,
-                "state": status.state,
-                "generation": status.generation,
-                "error": status.error,
-                "reported": status.snapshot is not None,
-                "resources": [
-                    {
-                        "kind": resource.kind,
-                        "name": resource.name,
-                        "tools": len(resource.tools),
-                        "error": resource.error,
-                        "note": resource.note,
-                    }
-                    for resource in Snapshot.loads(stored).resources
-                ],
-                "counts": counts,
-                "sessions": with_room_names(tx, self._app.bot, sessions),
-                "page": asdict(page),
-            }
-
-        names = list(self._app.settings.current.workspaces)
-        return {"workspaces": await self._app.db.read(lambda tx: [describe(tx, n) for n in names])}
 
 
 def _message(entry: Entry, sought: Entry | None) -> Json:

@@ -10,12 +10,12 @@ from cornbot.app_context import AppContext
 from cornbot.core.ids import Json, RoomId, RunId, UserId
 from cornbot.db import sessions
 from cornbot.db.interface import Tx
-from cornbot.features.approvals import request_message, tool_call_queries
+from cornbot.features.approvals import tool_call_queries, visible_arguments
 from cornbot.features.approvals.decisions import decide_in_console
 from cornbot.features.approvals.http_run_recovery import live_run
-from cornbot.features.approvals.request_message import VisibleArgument
 from cornbot.features.approvals.tool_approval import Decision
 from cornbot.features.approvals.tool_call_queries import StoredCall
+from cornbot.features.approvals.visible_arguments import VisibleArgument
 from cornbot.features.console import queries
 from cornbot.route_types import ApiError, ApiRequest
 
@@ -80,8 +80,8 @@ def _describe(tx: Tx, call: StoredCall) -> WaitingCall:
         user_id=call.user,
         workspace=call.workspace,
         tool=call.tool,
-        arguments=request_message.visible_arguments(json.loads(call.arguments)),
-        diff="\n".join(map(request_message.visible_diff_line, diff_lines)) or None,
+        arguments=visible_arguments.visible_arguments(json.loads(call.arguments)),
+        diff="\n".join(map(visible_arguments.visible_diff_line, diff_lines)) or None,
         expires_at=call.expires_at,
         was_started_before=tool_call_queries.has_interrupted_duplicate(tx, call, ()),
     )

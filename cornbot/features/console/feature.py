@@ -19,15 +19,16 @@ class Console(Feature):
 
     def routes(self) -> Sequence[Route]:
         from cornbot.features.console import index_page_route
-        from cornbot.features.console.activity_views import Views
+        from cornbot.features.console.activity_views import ActivityViews
         from cornbot.features.console.approval_views import ApprovalViews
         from cornbot.features.console.memory_views import MemoryViews
         from cornbot.features.console.usage_views import UsageViews
         from cornbot.features.console.vault_views import VaultViews
+        from cornbot.features.console.workspace_views import WorkspaceViews
 
         app = self._app
         search = app.features.get(Memory).search
-        views, usage, approvals = Views(app), UsageViews(app), ApprovalViews(app)
+        views, usage, approvals = ActivityViews(app), UsageViews(app), ApprovalViews(app)
         vault = VaultViews(app, app.features.get(Archive).vault, search)
         memory = MemoryViews(app, search)
         handlers = (
@@ -36,7 +37,7 @@ class Console(Feature):
             ("GET", "rooms", views.rooms),
             ("GET", "session", views.session),
             ("GET", "run", views.run),
-            ("GET", "workspaces", views.workspaces),
+            ("GET", "workspaces", WorkspaceViews(app).workspaces),
             ("GET", "usage", usage.totals),
             ("GET", "vault", vault.archives),
             ("GET", "archive", vault.archive),

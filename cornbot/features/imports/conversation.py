@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cornbot.core.ids import EventId, UserId
-from cornbot.features.archive.iso_times import parse_time
+from cornbot.core.iso_times import parse_time
 
 # As seconds since the epoch, this is in the year 2286. A larger number is read as milliseconds.
 _LATEST_TIME = 10**10 - 1

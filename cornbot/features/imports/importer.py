@@ -14,12 +14,12 @@ from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import ConfigError, MatrixError
 from cornbot.core.ids import RoomId, UserId, derived_id
+from cornbot.core.iso_times import iso
 from cornbot.db import erased_events
 from cornbot.db.cli_connection import has_database, open_for_command
 from cornbot.db.interface import Tx
 from cornbot.features.archive import archive_format, room_state_queries
 from cornbot.features.archive.archive_format import Block, BlockKind
-from cornbot.features.archive.iso_times import iso
 from cornbot.features.archive.paths import archive_path, room_folder
 from cornbot.features.archive.vault import NewArchive, Unreadable, Vault
 from cornbot.features.archive.vault_listing import list_vault

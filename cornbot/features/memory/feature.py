@@ -29,11 +29,11 @@ from cornbot.feature import (
 )
 from cornbot.features.archive.vault import Vault
 from cornbot.features.memory import (
+    edit_queries,
     exclusions,
     index_change_queue,
     membership_history,
     personal_data_queries,
-    transcript_queries,
     visibility,
 )
 from cornbot.features.memory.commands import MemoryCommands
@@ -44,7 +44,7 @@ from cornbot.features.memory.indexer import INDEXED, Indexer
 from cornbot.features.memory.on_off_modes import Mode, all_modes, copy_mode, mode_at, session_mode
 from cornbot.features.memory.search import Search
 from cornbot.features.memory.text_embedding import Embeddings
-from cornbot.features.memory.turn_recall import TurnMemory
+from cornbot.features.memory.turn_recall import TurnRecall
 from cornbot.matrix.events import Edit, Redaction, RoomMessage
 from cornbot.matrix.inbox import IncomingEvent
 
@@ -74,7 +74,7 @@ class Memory(Feature):
         self.indexer = Indexer(settings, db, clock, vault, self._index)
         self.embeddings = Embeddings(settings, db, clock, self._index)
         self.search = Search(settings, db, vault, self._index, self.indexer, self.embeddings)
-        self._turns = TurnMemory(settings, db, clock, self.search)
+        self._turns = TurnRecall(settings, db, clock, self.search)
 
     async def on_reload(self) -> None:
         self.indexer.compare_all()
@@ -140,7 +140,7 @@ class Memory(Feature):
         if isinstance(event, Redaction):
             # Hide the message from other sessions until its own session has handled the redaction.
             target = replies.edit_target(tx, event.target)
-            edited = [*filter(None, [target]), *transcript_queries.remove_edits(tx, [event.target])]
+            edited = [*filter(None, [target]), *edit_queries.remove_edits(tx, [event.target])]
             index_change_queue.add_changes(tx, ChangeKind.MESSAGE, edited, cause=event.id)
         elif event.sender == self._app.bot:
             pass
@@ -148,7 +148,7 @@ class Memory(Feature):
             thread = thread_of(event, self._app.bot)
             self._on_said(tx, event.room, thread, event.id, event.sender)
         elif isinstance(event, Edit) and all_modes(tx, settings).in_use:
-            transcript_queries.add_edit(tx, event)
+            edit_queries.add_edit(tx, event)
             index_change_queue.add_changes(tx, ChangeKind.EDIT, [event.target], cause=event.id)
         return False
 

@@ -12,14 +12,14 @@ from dataclasses import dataclass, replace
 
 from cornbot.chat.attachment_label_parsing import corrected
 from cornbot.core.ids import EventId, RoomId, UserId, localpart_of
+from cornbot.core.iso_times import parse_time
 from cornbot.core.session_types import Entry
 from cornbot.db import erased_events
 from cornbot.db.interface import Tx
 from cornbot.features.archive import archive_format
 from cornbot.features.archive.archive_format import BOT_NAME, Block, BlockKind
-from cornbot.features.archive.iso_times import parse_time
 from cornbot.features.archive.vault import Unreadable, Vault, VaultUnavailable
-from cornbot.features.memory import exclusions, membership_history, transcript_queries
+from cornbot.features.memory import edit_queries, exclusions, membership_history, transcript_queries
 from cornbot.features.memory.index_types import NO_ROOM, Message, Progress, Source, SourceContent
 from cornbot.features.memory.transcript_queries import SessionState
 from cornbot.matrix.room_state_view import Room
@@ -108,7 +108,7 @@ def archive_content(tx: Tx, file: ArchiveFile) -> SourceContent:
 
 
 def with_edits(tx: Tx, room: RoomId, messages: Sequence[Message]) -> list[Message]:
-    edits = transcript_queries.edits_of(tx, room, [message.id for message in messages])
+    edits = edit_queries.edits_of(tx, room, [message.id for message in messages])
     texts = {(str(edit.target), edit.sender): edit.text for edit in edits}
     return [
         replace(message, text=corrected(message.text, text))

@@ -25,12 +25,18 @@ from cornbot.config.live_settings import LiveSettings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import StorageError
 from cornbot.core.ids import RoomId, UserId
+from cornbot.core.session_types import room_of
 from cornbot.db.interface import Database, Tx
 from cornbot.features.archive.archive_writer import ARCHIVED
 from cornbot.features.archive.paths import may_be_filed_under
 from cornbot.features.archive.vault import Vault
 from cornbot.features.archive.vault_listing import list_vault, stamp_of
-from cornbot.features.memory import index_change_queue, index_source_reader, transcript_queries
+from cornbot.features.memory import (
+    edit_queries,
+    index_change_queue,
+    index_source_reader,
+    transcript_queries,
+)
 from cornbot.features.memory.index_change_queue import Change, ChangeKind
 from cornbot.features.memory.index_database import CHARS_IN_A_STEP, IndexFile
 from cornbot.features.memory.index_thread import IndexThread
@@ -67,7 +73,7 @@ class _Backlog:
         if rooms is None:
             return self
         return _Backlog(
-            {key: None for key in self.sessions if key.partition("\r")[0] in rooms},
+            {key: None for key in self.sessions if room_of(key) in rooms},
             dict.fromkeys(may_be_filed_under(self.archives, rooms)),
             {source: None for source in self.without_terms if source.room in rooms},
         )
@@ -326,7 +332,7 @@ class Indexer:
             self._sessions_seen_until = 0
 
         def finish(tx: Tx) -> None:
-            transcript_queries.remove_edits(tx, needless)
+            edit_queries.remove_edits(tx, needless)
             index_change_queue.remove_changes(tx, changes)
 
         await self._db.write(finish)

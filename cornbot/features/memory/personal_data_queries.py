@@ -5,8 +5,8 @@ from collections.abc import Collection
 from cornbot.core.ids import Json, RoomId, UserId
 from cornbot.db.interface import Tx
 from cornbot.features.memory.answer_provenance import forget_derived_answers
+from cornbot.features.memory.edit_queries import remove_edits
 from cornbot.features.memory.index_change_queue import ChangeKind, add_changes
-from cornbot.features.memory.transcript_queries import remove_edits
 
 
 def export(tx: Tx, user: UserId) -> dict[str, list[Json]]:

@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from cornbot.core.iso_times import day
 from cornbot.core.token_estimates import text_tokens
-from cornbot.features.archive.iso_times import day
 from cornbot.features.memory import tokenizer
 from cornbot.features.memory.index_types import Passage
 

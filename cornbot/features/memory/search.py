@@ -38,6 +38,7 @@ from cornbot.features.memory.question_parsing import Query
 from cornbot.features.memory.ranking import Hit
 from cornbot.features.memory.scope_types import RoomTest, Scope
 from cornbot.features.memory.text_embedding import Embeddings, MeaningFactory
+from cornbot.sessions import model_privacy
 
 _CATCH_UP_UNASKED_S, _CATCH_UP_ASKED_S = 0.4, 10
 _FEWEST_CHECKED = 40
@@ -174,7 +175,7 @@ class Search:
         return link(source.room, server_of(self._settings.current.matrix.user_id), event)
 
     async def _meaning_of(self, query: Query, room: RoomId, scope: Scope) -> MeaningFactory | None:
-        if not query.text.strip() or not visibility.may_embed(self._settings.current, room):
+        if not query.text.strip() or not model_privacy.may_embed(self._settings.current, room):
             return None
         text = await self._index.read(lambda f: ranking.text_to_embed(f, f.filter(scope), query))
         return await self._embeddings.meaning_of(text, room)

@@ -25,7 +25,8 @@ from cornbot.features.memory.indexer import INDEXED
 from cornbot.features.memory.on_off_modes import Modes, all_modes
 from cornbot.features.memory.ranking import Meaning
 from cornbot.features.memory.scope_types import ALWAYS
-from cornbot.features.memory.visibility import automatic_scope, may_embed
+from cornbot.features.memory.visibility import automatic_scope
+from cornbot.sessions.model_privacy import may_embed
 
 if TYPE_CHECKING:
     from cornbot.features.memory.embedders import Embedder

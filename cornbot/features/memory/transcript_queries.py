@@ -1,13 +1,12 @@
-"""Queries on what the index is built from: sessions, their messages, and later edits."""
+"""Queries on the sessions and messages that the index is built from."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cornbot.core.ids import EventId, MessageId, RoomId, SessionKey, UserId
 from cornbot.core.session_types import Entry
 from cornbot.db.interface import Tx, placeholders, select_in
 from cornbot.features.memory.index_types import Passage
-from cornbot.matrix.events import Edit
 from cornbot.matrix.room_state_view import Room
 
 _SESSIONS = (
@@ -16,13 +15,6 @@ _SESSIONS = (
     " LEFT JOIN messages m ON m.session_key = s.key AND m.id = r.message_id"
     " WHERE s.room_id IS NOT NULL"
 )
-
-
-@dataclass(frozen=True, slots=True)
-class StoredEdit:
-    target: EventId
-    sender: UserId
-    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,28 +81,3 @@ def display_names(tx: Tx, user: UserId) -> set[str]:
     """Return the user's names in all rooms, since legacy archives know speakers only by name."""
     sql = "SELECT room_id FROM room_state WHERE type = 'm.room.member' AND state_key = ?"
     return {Room(tx, room).display_name(user) for (room,) in tx.all(sql, user)}
-
-
-def add_edit(tx: Tx, edit: Edit) -> None:
-    tx.execute(
-        "INSERT INTO memory_edits (event_id, target, room_id, sender, text) VALUES (?, ?, ?, ?, ?)"
-        " ON CONFLICT DO NOTHING",
-        *(edit.id, edit.target, edit.room, edit.sender, edit.new.text),
-    )
-
-
-def edits_of(tx: Tx, room: RoomId, ids: Iterable[str]) -> list[StoredEdit]:
-    """Return the edits of these messages, each message's oldest first."""
-    sql = "SELECT target, sender, text FROM memory_edits WHERE room_id = ? AND target IN ({})"
-    return [StoredEdit(*row) for row in select_in(tx, f"{sql} ORDER BY seq", ids, room)]
-
-
-def remove_edits(tx: Tx, events: Collection[str]) -> list[str]:
-    """Delete the stored edits whose own id or whose target is in `events`. Return their targets."""
-    return [
-        target
-        for column in ("event_id", "target")
-        for (target,) in select_in(
-            tx, f"DELETE FROM memory_edits WHERE {column} IN ({{}}) RETURNING target", events
-        )
-    ]

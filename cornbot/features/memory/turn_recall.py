@@ -18,7 +18,7 @@ from cornbot.features.memory import answer_provenance, prompt_excerpts
 from cornbot.features.memory.index_types import Passage
 from cornbot.features.memory.question_parsing import Query, parse_question, parse_search
 from cornbot.features.memory.search import Search
-from cornbot.features.memory.visibility import models_allow
+from cornbot.sessions.model_privacy import models_allow
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def checked_search(text: str, clock: Clock) -> Query:
     return parse_search(text, today(clock))
 
 
-class TurnMemory:
+class TurnRecall:
     def __init__(self, settings: LiveSettings, db: Database, clock: Clock, search: Search) -> None:
         self._settings = settings
         self._db = db

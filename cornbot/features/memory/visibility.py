@@ -1,4 +1,4 @@
-"""Decide which remembered messages a room, a model or an embedder may be given.
+"""Decide which remembered messages a room may be given.
 
 A message is offered in a room only if everyone joined or invited there could read it where it was
 said. The decision is made afresh for every search, from the stored room state.
@@ -7,15 +7,13 @@ said. The decision is made afresh for every search, from the stored room state.
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
-from cornbot.config.access import listed, room_listed
-from cornbot.config.settings import EmbeddingSettings, ModelSettings, Settings
-from cornbot.config.value_types import is_on_local_network
+from cornbot.config.access import listed
+from cornbot.config.settings import Settings
 from cornbot.core.ids import EventId, RoomId, UserId
 from cornbot.db.interface import Tx, select_in
 from cornbot.features.archive.read_access import may_read
@@ -214,39 +212,3 @@ def archive_pointers(tx: Tx, settings: Settings) -> dict[str, list[tuple[RoomId,
             if isinstance(path, str) and is_trusted_writer(settings, sender):
                 pointers[path].append((room, key))
     return pointers
-
-
-# Models
-
-
-def models_allow(settings: Settings, labels: Iterable[str], source: RoomId) -> bool:
-    """Whether each of the models may be given what was said in `source`."""
-    limits = (settings.models[label].rooms for label in labels if label in settings.models)
-    return all(rooms is None or room_listed(source, rooms) for rooms in limits)
-
-
-def may_embed(settings: Settings, room: RoomId) -> bool:
-    """Whether the embedder may be sent a room's messages and questions."""
-    embedder = settings.memory.embeddings
-    if not embedder or (embedder.rooms is not None and not room_listed(room, embedder.rooms)):
-        return False
-    models = settings.models.values()
-    usable = [m for m in models if m.rooms is None or room_listed(room, m.rooms)]
-    is_restricted = any(m.rooms is not None and "*" not in m.rooms for m in models)
-    if embedder.provider == "local" or not (is_restricted and all(map(_is_nearby, usable))):
-        return True
-    # A local OpenAI-compatible server may be a proxy, so being local is not enough. It must also
-    # list this room, or have the same address as a model that the room may use.
-    return _is_nearby(embedder) and (
-        embedder.provider == "ollama"
-        or room in (embedder.rooms or ())
-        or any(model.base_url == embedder.base_url for model in usable)
-    )
-
-
-def _is_nearby(server: ModelSettings | EmbeddingSettings) -> bool:
-    if server.base_url is None:
-        return server.provider not in ("anthropic", "openai")
-    return server.provider != "anthropic" and is_on_local_network(
-        urlsplit(server.base_url).hostname or ""
-    )

@@ -20,8 +20,9 @@ from cornbot.feature import (
 from cornbot.features.memory.on_off_modes import Mode, session_mode
 from cornbot.features.notes import queries
 from cornbot.features.notes.commands import COMMANDS
+from cornbot.features.notes.confirmation import on_answer
 from cornbot.features.notes.queries import Note
-from cornbot.features.notes.remember_tool import on_answer, remember_tool
+from cornbot.features.notes.remember_tool import remember_tool
 from cornbot.matrix.events import Redaction
 from cornbot.matrix.inbox import IncomingEvent
 from cornbot.matrix.room_state_view import Room

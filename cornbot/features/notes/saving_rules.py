@@ -70,3 +70,7 @@ class Notebook:
         else:
             queries.add_to_room(self.tx, self.room, self.user, note)
         return len(self.notes())
+
+
+def describe_kind(notebook: Notebook) -> str:
+    return "personal note" if notebook.is_personal else "note for this room"

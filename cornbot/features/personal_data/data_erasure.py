@@ -19,6 +19,7 @@ from itertools import groupby
 from cornbot.app_context import AppContext
 from cornbot.chat import stopping
 from cornbot.chat.message_erasure import erase_messages
+from cornbot.core import session_types
 from cornbot.core.ids import EventId, RoomId, new_id
 from cornbot.db import erased_events, erasure_cutoffs, queue, replies, runs, sessions, transcript
 from cornbot.db.interface import Tx
@@ -114,7 +115,7 @@ class Eraser:
                     runs.interrupt(tx, run_id)
                 queue.remove(tx, [item])
                 answer = MessageRef(reply.session, reply.id)
-                self._erase(tx, queries.room_of(item.session), [item.event_id], [answer])
+                self._erase(tx, session_types.room_of(item.session), [item.event_id], [answer])
 
     def _erase_in_features(self, subject: Subject, tx: Tx) -> None:
         if isinstance(subject, EraseUser):
@@ -122,7 +123,7 @@ class Eraser:
             # features clear when they erase the user.
             queries.delete_prompts_set_by(tx, subject.user)
         derived = sorted(set(self._app.features.erase(tx, subject)))
-        for room, messages in groupby(derived, lambda each: queries.room_of(each.session)):
+        for room, messages in groupby(derived, lambda each: session_types.room_of(each.session)):
             self._erase(tx, room, [], messages)
 
     async def _in_batches(
@@ -195,7 +196,7 @@ def _stored_messages(subject: Subject, tx: Tx) -> list[StoredMessage]:
 
 
 def _batches(messages: Sequence[StoredMessage]) -> Iterator[tuple[RoomId, list[StoredMessage]]]:
-    for room, group in groupby(messages, lambda message: queries.room_of(message.session)):
+    for room, group in groupby(messages, lambda message: session_types.room_of(message.session)):
         in_room = list(group)
         for start in range(0, len(in_room), _BATCH):
             yield room, in_room[start : start + _BATCH]

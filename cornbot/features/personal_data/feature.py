@@ -10,7 +10,7 @@ from cornbot.core.supervisor import Job
 from cornbot.db import daemon_requests
 from cornbot.db.daemon_requests import OnProgress
 from cornbot.feature import EraseRoom, EraseUser, Feature
-from cornbot.features.personal_data import queries
+from cornbot.features.personal_data import export
 from cornbot.features.personal_data.data_erasure import Eraser
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class PersonalData(Feature):
         return self._gateway_jobs() if self._app.settings.current.storage.database_url else ()
 
     async def export(self, user: UserId) -> Mapping[str, Sequence[Json]]:
-        return await self._app.db.read(lambda tx: queries.export_user(tx, user))
+        return await self._app.db.read(lambda tx: export.export_user(tx, user))
 
     def _gateway_jobs(self) -> Sequence[Job]:
         app = self._app

@@ -1,12 +1,11 @@
-"""Connect spoken answers to the core, and define `!speak`."""
+"""Connect spoken answers to the core."""
 
 import asyncio
 from collections.abc import Sequence
 
 from cornbot.app_context import AppContext
-from cornbot.command_types import Command, Invocation
+from cornbot.command_types import Command
 from cornbot.config.access import may_use
-from cornbot.core.errors import Refused
 from cornbot.core.ids import MessageId
 from cornbot.core.run_types import Run, RunStatus
 from cornbot.core.session_types import Session
@@ -16,13 +15,8 @@ from cornbot.db.interface import Tx
 from cornbot.feature import Erasure, Feature, MessageRef
 from cornbot.features.attachments.attachment_reader import VOICE_LABEL
 from cornbot.features.speech import queries
+from cornbot.features.speech.commands import run_speak
 from cornbot.features.speech.queries import Mode, SpeechRequest
-
-_DESCRIPTIONS = {
-    Mode.ON: "I send every answer here as a voice message too.",
-    Mode.OFF: "I answer here only in writing.",
-    Mode.AUTO: "I answer a voice message with a voice message too.",
-}
 
 
 class Speech(Feature):
@@ -40,7 +34,7 @@ class Speech(Feature):
         speak = Command(
             ("speak",),
             "Sets whether I speak my answers too",
-            _speak,
+            run_speak,
             usage="[on|off|auto]",
             is_available=lambda settings: settings.speech is not None,
             ability="speak my answers",
@@ -84,19 +78,3 @@ class Speech(Feature):
         from cornbot.features.speech.delivery import VoiceMessageSender
 
         await VoiceMessageSender(app.settings, app.db, app.clock).run()
-
-
-async def _speak(call: Invocation) -> None:
-    session, speech, choice = call.session, call.settings.speech, call.argument.lower()
-    if speech is None:
-        raise Refused("I am not set up to speak. An operator can add [speech] to my settings.")
-    if choice != Mode.OFF and not may_use(speech, call.sender, call.room_id):
-        raise Refused("I may not speak to you in this room (speech.users, speech.rooms).")
-    if choice not in _DESCRIPTIONS:
-        current = await call.db.read(lambda tx: queries.mode_of(tx, session))
-        advice = "To change that, write `!speak on`, `!speak off` or `!speak auto`."
-        return await call.finish(f"{_DESCRIPTIONS[current]} {advice}")
-    if not session.thread_root:
-        await call.require_moderator("change whether I speak")
-    mode = Mode(choice)
-    return await call.finish(_DESCRIPTIONS[mode], lambda tx: queries.set_mode(tx, session, mode))

@@ -13,13 +13,13 @@ from functools import partial
 from yarl import URL
 
 from cornbot.config.settings import Settings
+from cornbot.core.async_tasks import gather_all
 from cornbot.core.ids import MessageId, derived_id
 from cornbot.core.session_types import Entry
 from cornbot.core.token_estimates import entry_tokens, start_within
 from cornbot.db import queue
 from cornbot.db.queue import ItemKind
 from cornbot.feature import Place, PromptPart, ResolvedTurn, TurnContext
-from cornbot.feature_set import gather_all
 from cornbot.features.web import page_queries
 from cornbot.features.web.conversation_links import (
     Address,

@@ -25,7 +25,7 @@ from cornbot.features.workspaces import (
 
 if TYPE_CHECKING:
     from cornbot.features.workspaces.readiness_gate import WorkspaceGate
-    from cornbot.features.workspaces.workspace_supervisor import WorkspaceHost
+    from cornbot.features.workspaces.workspace_supervisor import WorkspaceSupervisor
 
 
 class Workspaces(Feature):
@@ -36,7 +36,7 @@ class Workspaces(Feature):
 
     def __init__(self, app: AppContext) -> None:
         self._app = app
-        self._host: WorkspaceHost | None = None
+        self._host: WorkspaceSupervisor | None = None
         self._gate: WorkspaceGate | None = None
         self._host_created = asyncio.Event()
 
@@ -52,9 +52,9 @@ class Workspaces(Feature):
         # may name a workspace that has since been removed.
         if self._host is None and (settings.workspaces or settings.http):
             from cornbot.features.workspaces.readiness_gate import WorkspaceGate
-            from cornbot.features.workspaces.workspace_supervisor import WorkspaceHost
+            from cornbot.features.workspaces.workspace_supervisor import WorkspaceSupervisor
 
-            self._host = WorkspaceHost(
+            self._host = WorkspaceSupervisor(
                 app.db, app.clock, app.settings, app.decoders, self._is_hosted_here
             )
             self._gate = WorkspaceGate(app.db, app.clock, app.settings, app.event_bus, self._host)

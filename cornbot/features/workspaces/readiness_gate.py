@@ -38,7 +38,7 @@ from cornbot.features.workspaces.session_snapshot import (
 )
 from cornbot.features.workspaces.snapshots import Snapshot
 from cornbot.features.workspaces.tools import WorkspaceTools
-from cornbot.features.workspaces.workspace_supervisor import WorkspaceHost
+from cornbot.features.workspaces.workspace_supervisor import WorkspaceSupervisor
 from cornbot.sessions.preferences import workspace_of
 
 MAX_WAIT_S = 15 * 60
@@ -55,7 +55,7 @@ class WorkspaceGate:
         clock: Clock,
         live: LiveSettings,
         event_bus: EventBus,
-        host: WorkspaceHost,
+        host: WorkspaceSupervisor,
     ) -> None:
         self._db, self._clock, self._live = db, clock, live
         self._event_bus, self._host = event_bus, host

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from cornbot.core.clock import Clock
-from cornbot.features.workspaces import subprocess_runner
+from cornbot.features.workspaces import secret_masking, subprocess_runner
 from cornbot.features.workspaces.confined_files import WorkspaceFolder
 from cornbot.features.workspaces.errors import WorkspaceError
 
@@ -45,7 +45,7 @@ async def sandbox_problem(clock: Clock) -> str | None:
         return str(error)
     if outcome.status == 0:
         return None
-    output = subprocess_runner.failure_line(outcome.output, ()) or "it did not answer"
+    output = secret_masking.failure_line(outcome.output, ()) or "it did not answer"
     return (
         f"bubblewrap cannot make a sandbox here ({output}). Allow unprivileged user namespaces "
         "for cornbot's user, in the kernel, AppArmor, the systemd unit or the container."

@@ -8,7 +8,7 @@ from pydantic import BaseModel, SecretStr
 
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
-from cornbot.features.workspaces import subprocess_runner
+from cornbot.features.workspaces import secret_masking, subprocess_runner
 from cornbot.features.workspaces.code_loaded_by_commands import safe_python_environment
 from cornbot.features.workspaces.errors import WorkspaceError
 
@@ -46,7 +46,7 @@ async def run_startup(settings: Settings, name: str, clock: Clock) -> None:
                 f"(workspaces.{name}.startup_timeout_s)."
             )
         if outcome.status:
-            output = subprocess_runner.failure_line(outcome.output, secrets)
+            output = secret_masking.failure_line(outcome.output, secrets)
             ending = f": {output.rstrip('.')}." if output else "."
             raise WorkspaceError(f"{which} exited with status {outcome.status}{ending}")
 

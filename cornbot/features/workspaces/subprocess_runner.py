@@ -1,10 +1,9 @@
-"""Run a subprocess with limits on its time and output, and mask secrets in what it prints."""
+"""Run a subprocess with limits on its time and output."""
 
 import asyncio
 import os
-import re
 import signal
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -105,19 +104,3 @@ async def run(
 def signal_group(leader: int, number: signal.Signals) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, number)
-
-
-def masked(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= 6:
-            text = text.replace(secret, "***")
-    return text
-
-
-def failure_line(output: str, secrets: Iterable[str]) -> str:
-    """Return the line that best says why a program failed, with secrets masked."""
-    output = masked(re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", output), secrets)
-    output = re.sub(r"(?<=://)[^/\s@]{1,500}@", "***@", output)
-    lines = [line.strip() for line in output.splitlines() if line.strip()][-20:]
-    errors = [line for line in lines if re.search(r"(?i)error|fatal", line)] or lines
-    return "".join(filter(str.isprintable, errors[-1]))[:300] if errors else ""

@@ -48,7 +48,7 @@ class WorkspaceTools:
         clock: Clock,
         live: LiveSettings,
     ) -> None:
-        self._name, self._scope, self._hosted = name, turn, hosted
+        self._name, self._turn, self._hosted = name, turn, hosted
         self._db, self._clock, self._live = db, clock, live
         self._approval = ToolApproval(name, turn, db, clock)
 
@@ -67,7 +67,7 @@ class WorkspaceTools:
             offered.append((tool_definitions.SHELL, self._shell))
         if snapshot.working("skill"):
             offered.append((tool_definitions.SKILL, partial(self._skill, snapshot)))
-        if self._scope.session.room_id:
+        if self._turn.session.room_id:
             offered.append((tool_definitions.POST, self._post))
         tools = [
             Tool(
@@ -229,7 +229,7 @@ class WorkspaceTools:
         return await self._approval.run_once(call, self._settings, check, stoppable)
 
     async def _post(self, call: ToolCall) -> ToolResult:
-        path, session = call.arguments["path"], self._scope.session
+        path, session = call.arguments["path"], self._turn.session
         assert session.room_id
         limit = self._live.current.limits.attachment_bytes
         data, size = await asyncio.to_thread((await self._readable()).read, path, limit)
@@ -238,7 +238,7 @@ class WorkspaceTools:
                 f"{path} has {size:,} bytes, over the limit of {limit:,} (limits.attachment_bytes)."
             )
         upload_id, name = self._approval.describe(call).id, PurePosixPath(path).name
-        await self._scope.attach(upload_id, name, data)
+        await self._turn.attach(upload_id, name, data)
         try:
             async with asyncio.timeout(self._settings.tool_timeout_s):
                 error = await pending_uploads.wait_for_failure(self._db, self._clock, upload_id)

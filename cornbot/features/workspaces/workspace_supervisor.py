@@ -42,7 +42,7 @@ class HostedWorkspace:
     """The calls with side effects that are running now."""
 
 
-class WorkspaceHost:
+class WorkspaceSupervisor:
     """Runs one `Generation` for each workspace for which `hosted` is true."""
 
     def __init__(

@@ -20,7 +20,8 @@ from pathlib import Path
 from typing import Self
 
 from cornbot.config.settings import MatrixSettings
-from cornbot.core.clock import Clock, cleanup_timeout
+from cornbot.core.async_tasks import cleanup_timeout
+from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError, MatrixError
 from cornbot.core.ids import Json
 from cornbot.core.json_access import list_at, section, text_at

@@ -12,7 +12,7 @@ from cornbot.db import outbox, pending_uploads, replies, runs, sessions
 from cornbot.db.replies import Reply
 from cornbot.features.approvals import request_message, tool_call_queries
 from cornbot.features.approvals.decisions import DecisionListener
-from cornbot.features.approvals.request_poster import ApprovalService
+from cornbot.features.approvals.request_poster import RequestPoster
 from cornbot.matrix import events, outgoing_content
 from cornbot.matrix.homeserver_rate_limit import RateEstimator
 from cornbot.matrix.inbox import IncomingEvent
@@ -40,7 +40,7 @@ async def start_answer(harness):
 
 
 async def update_requests(harness):
-    service = ApprovalService(
+    service = RequestPoster(
         harness.live, harness.db, harness.clock, None, RateEstimator(harness.clock.monotonic)
     )
     await harness.db.write(service._update_requests)

@@ -5,13 +5,13 @@ import json
 import pytest
 
 from cornbot.core.errors import StorageError
+from cornbot.core.iso_times import iso
 from cornbot.core.session_types import Entry
 from cornbot.db import sessions, transcript
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser
 from cornbot.features.archive import rehydration_queries, undo_clear_queries, vault_erasure
 from cornbot.features.archive.archive_format import Block
 from cornbot.features.archive.archive_writer import ArchiveWriter
-from cornbot.features.archive.iso_times import iso
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.vault import DRAFT, Vault
 from tests.runtime.harness import open_harness

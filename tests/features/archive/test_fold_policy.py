@@ -2,8 +2,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cornbot.config.settings import FoldSettings
+from cornbot.core.iso_times import DAY
 from cornbot.features.archive.fold_policy import FoldCandidate, segments_to_fold
-from cornbot.features.archive.iso_times import DAY
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 days = st.integers(0, 40).map(lambda quarters: quarters / 4)

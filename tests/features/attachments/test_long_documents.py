@@ -9,8 +9,9 @@ from cornbot.core.session_types import Entry
 from cornbot.core.token_estimates import text_tokens
 from cornbot.db import sessions
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser, MessageRef
-from cornbot.features.attachments import long_documents
-from cornbot.features.attachments.long_documents import Document, read_part
+from cornbot.features.attachments import long_document_queries, long_documents
+from cornbot.features.attachments.long_document_queries import Document
+from cornbot.features.attachments.read_document_tool import read_part
 from tests.db.conftest import db, open_db
 
 __all__ = ["db", "open_db"]
@@ -46,13 +47,17 @@ async def test_a_document_is_erased_with_the_answers_that_read_it(db, what):
             sessions.ensure(tx, f"!{name}", f"!{name}")
             session = sessions.get(tx, f"!{name}")
             entry = Entry(f"${name}", "user", "", f"@{name}:x", event_id=f"${name}")
-            long_documents.store(tx, session, entry, Document("lease.txt", f"Text {name}"))
+            long_document_queries.store(tx, session, entry, Document("lease.txt", f"Text {name}"))
             turn = SimpleNamespace(session=session, message_id=f"msg_{name}", inputs=[entry])
             assert list(long_documents._readable(tx, turn)) == ["lease.txt"]
             assert long_documents._open(tx, turn, entry.id) == f"Text {name}"
-        derived = long_documents.erase(tx, what)
-        long_documents.prune(tx)
-        return derived, long_documents.export(tx, "@a:x"), long_documents.export(tx, "@b:x")
+        derived = long_document_queries.erase(tx, what)
+        long_document_queries.prune(tx)
+        return (
+            derived,
+            long_document_queries.export(tx, "@a:x"),
+            long_document_queries.export(tx, "@b:x"),
+        )
 
     kept = [{"room": "!b", "name": "lease.txt", "text": "Text b"}]
     assert await db.write(erase_one_of_two) == ([MessageRef("!a", "msg_a")], [], kept)

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from cornbot.cli import cornbot
 from cornbot.config import load_settings
 from cornbot.core.clock import Clock
+from cornbot.core.iso_times import parse_time
 from cornbot.db.sqlite import SqliteDatabase
 from cornbot.feature import EraseUser
 from cornbot.features.archive import archive_format, vault_erasure
-from cornbot.features.archive.iso_times import parse_time
 from cornbot.features.archive.vault import Vault
 from cornbot.features.archive.vault_listing import list_vault
 from cornbot.features.imports.export_file import BadExport, read_export

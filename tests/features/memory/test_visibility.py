@@ -11,13 +11,13 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from cornbot.core.iso_times import iso
 from cornbot.core.session_types import Entry, session_key
 from cornbot.db import queue, room_successors, rooms, sessions, transcript
 from cornbot.features.archive.archive_format import Block
-from cornbot.features.archive.iso_times import iso
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.state_events import FOLD
-from cornbot.features.memory.visibility import may_embed
+from cornbot.sessions.model_privacy import may_embed
 from tests.features.memory.harness import ANN, BEN, BOT, HOME, edit_of, open_harness, settings_for
 
 ROOMS, PEOPLE = ["!a:x", "!b:x", "!c:x"], [ANN, BEN, "@cy:x"]

@@ -8,10 +8,10 @@ from cornbot.core.session_types import Entry
 from cornbot.db import outbox, sessions, transcript
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser, MessageRef
 from cornbot.features.notes import queries
+from cornbot.features.notes.confirmation import on_answer
 from cornbot.features.notes.feature import Notes
 from cornbot.features.notes.prompt_injection_check import has_outside_text, recalled_outside_text
 from cornbot.features.notes.queries import Note, Proposal
-from cornbot.features.notes.remember_tool import on_answer
 from cornbot.matrix import events
 from cornbot.matrix.inbox import IncomingEvent
 from tests.features.memory.harness import ANN, HOME, settings_for

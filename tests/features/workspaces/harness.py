@@ -15,7 +15,7 @@ from cornbot.feature import TurnContext
 from cornbot.features.approvals import tool_approval, tool_call_queries
 from cornbot.features.workspaces import session_snapshot, workspace_state_queries
 from cornbot.features.workspaces.readiness_gate import WorkspaceGate
-from cornbot.features.workspaces.workspace_supervisor import WorkspaceHost
+from cornbot.features.workspaces.workspace_supervisor import WorkspaceSupervisor
 from cornbot.media.decoding import DecodingBudget
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually
@@ -60,7 +60,7 @@ class Harness:
         """As a daemon's start, or restart."""
         await self.stop()
         self.live.current = self.settings(**workspace)
-        self.host = WorkspaceHost(self.db, self.clock, self.live, DecodingBudget())
+        self.host = WorkspaceSupervisor(self.db, self.clock, self.live, DecodingBudget())
         self.workspace_gate = WorkspaceGate(
             self.db, self.clock, self.live, self.event_bus, self.host
         )

@@ -15,7 +15,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from cornbot.core.clock import Clock
 from cornbot.core.executor_types import ToolResult
 from cornbot.core.ids import Json
-from cornbot.features.workspaces import subprocess_runner
+from cornbot.features.workspaces import secret_masking
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.mcp import oauth, results, tool_schemas, transports
 from cornbot.features.workspaces.mcp.config import ServerEntry, ServerHome
@@ -185,7 +185,7 @@ class Connection:
         if isinstance(value, list):
             return [self._mask(each) for each in value]
         return (
-            subprocess_runner.masked(value, self._entry.credentials)
+            secret_masking.masked(value, self._entry.credentials)
             if isinstance(value, str)
             else value
         )
@@ -213,5 +213,5 @@ class Connection:
         if isinstance(error, httpx2.TransportError):
             return f'it cannot be reached ({type(error).__name__}). Check its "url".'
         if isinstance(error, MCPError):
-            return subprocess_runner.failure_line(error.error.message, self._entry.secrets)
+            return secret_masking.failure_line(error.error.message, self._entry.secrets)
         return f"it does not follow the MCP protocol ({type(error).__name__})."

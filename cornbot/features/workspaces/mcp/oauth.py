@@ -24,7 +24,7 @@ from cornbot.features.workspaces import protected_paths
 from cornbot.features.workspaces.errors import WorkspaceError
 from cornbot.features.workspaces.folder_scan import scan
 from cornbot.features.workspaces.mcp.config import FILE_NAME, ServerEntry
-from cornbot.features.workspaces.subprocess_runner import failure_line
+from cornbot.features.workspaces.secret_masking import failure_line
 
 FOLDER_NAME = "mcp-oauth"
 # Nothing listens on this address. The browser may be on another machine, so the person copies the

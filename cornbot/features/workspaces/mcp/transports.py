@@ -17,8 +17,9 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from cornbot.core.clock import Clock, cleanup_timeout
-from cornbot.features.workspaces import subprocess_runner
+from cornbot.core.async_tasks import cleanup_timeout
+from cornbot.core.clock import Clock
+from cornbot.features.workspaces import secret_masking, subprocess_runner
 from cornbot.features.workspaces.code_loaded_by_commands import safe_python_environment
 from cornbot.features.workspaces.errors import ServerFlooded, WorkspaceError
 from cornbot.features.workspaces.mcp.config import ServerEntry
@@ -84,9 +85,7 @@ async def stdio(
             limit=MAX_MESSAGE_BYTES,
         )
     except OSError as error:
-        what = subprocess_runner.failure_line(
-            str(error.filename or entry.command[0]), entry.secrets
-        )
+        what = secret_masking.failure_line(str(error.filename or entry.command[0]), entry.secrets)
         health.fail(WorkspaceError(f'cannot run {what}: {error.strerror}. Check "command".'))
         raise
     incoming, reads = anyio.create_memory_object_stream[SessionMessage | Exception]()
@@ -176,7 +175,7 @@ class _ServerProcess:
         await self._exit()
         status = self._process.returncode
         what = "it closed its output" if status is None else f"it exited with status {status}"
-        output = subprocess_runner.failure_line(self._stderr_text.text(), self._entry.secrets)
+        output = secret_masking.failure_line(self._stderr_text.text(), self._entry.secrets)
         return f"{what}: {output}" if output else f"{what}."
 
 

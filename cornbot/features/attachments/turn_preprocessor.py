@@ -1,4 +1,4 @@
-"""Decide which attachments a turn reads, and post the notices about them.
+"""Read a question's attachments before its turn starts, and post the notices about them.
 
 An attachment that is addressed to the bot is read at once. In a shared room, others are stored
 as a label alone, such as "[picture: cat.png]", and are read when a question refers to them.
@@ -7,39 +7,30 @@ as a label alone, such as "[picture: cat.png]", and are read when a question ref
 import asyncio
 import logging
 from collections.abc import Coroutine, Sequence
-from dataclasses import dataclass
 from functools import partial
 
-from cornbot.chat.attachment_label_parsing import READ, UNREAD
+from cornbot.chat.attachment_label_parsing import UNREAD
 from cornbot.chat.backfill import Backfill
 from cornbot.core.clock import Clock
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import EventId, Json, MessageId, SessionKey, derived_id
-from cornbot.core.session_types import Entry, Session, session_key
+from cornbot.core.session_types import Entry, Session
 from cornbot.db import queue, replies, transcript
 from cornbot.db.interface import Database, Tx
 from cornbot.db.queue import ItemKind, QueuedMessage
-from cornbot.features.attachments import long_documents
+from cornbot.features.attachments import long_document_queries
 from cornbot.features.attachments.attachment_reader import AttachmentReader, ReadResult
+from cornbot.features.attachments.referenced_attachments import (
+    find_references,
+    refers_to_attachments,
+    source_session,
+)
 from cornbot.matrix import posting
 from cornbot.matrix.events import ATTACHMENTS, RoomMessage
 from cornbot.matrix.history_reader import HistoryReader
 
 log = logging.getLogger(__name__)
 _SLOW_NOTICE_AFTER_SECONDS = 15
-_MAX_PRECEDING_MESSAGES = 4
-
-
-@dataclass(frozen=True, slots=True)
-class _Reference:
-    """An earlier attachment that a question may be about."""
-
-    entry: Entry
-    is_explicit: bool
-    """Whether the question replies to the attachment, or is in a thread that starts with it.
-
-    False means that the attachment was only posted just before the question.
-    """
 
 
 class AttachmentPreprocessor:
@@ -64,7 +55,7 @@ class AttachmentPreprocessor:
         if item.attachment:
             work = self._read_own(session, item, entry, item.attachment)
         elif item.kind is ItemKind.QUESTION and await self._db.read(
-            partial(_refers_to_attachments, session, item)
+            partial(refers_to_attachments, session, item)
         ):
             work = self._read_referenced(session, item, entry)
         else:
@@ -77,7 +68,9 @@ class AttachmentPreprocessor:
         among = await self._db.read(partial(_count_attachments, session))
         result = await self._reader.read(session, item.sender, entry, content, among=among or 1)
         if document := result.document:
-            await self._db.write(lambda tx: long_documents.store(tx, session, entry, document))
+            await self._db.write(
+                lambda tx: long_document_queries.store(tx, session, entry, document)
+            )
         if item.kind is not ItemKind.QUESTION:
             return result.entry
         # If the file was unreadable and has no caption, the notice serves as the answer to it.
@@ -89,8 +82,8 @@ class AttachmentPreprocessor:
         self, session: Session, item: QueuedMessage, question: Entry
     ) -> Entry | None:
         await self._backfill.prepare(session)
-        references = await self._db.read(partial(_find_references, session, item))
-        source = _source_session(session, item)
+        references = await self._db.read(partial(find_references, session, item))
+        source = source_session(session, item)
         for reference in references:
             entry = reference.entry
             result = await self._fetch_and_read(session, item, entry, among=len(references))
@@ -157,25 +150,6 @@ def _count_attachments(session: Session, tx: Tx) -> int:
     return sum(isinstance(item, QueuedMessage) and bool(item.attachment) for item in items)
 
 
-def _refers_to_attachments(session: Session, item: QueuedMessage, tx: Tx) -> bool:
-    # A thread whose root is an attachment must be backfilled before the run starts. Other threads
-    # are backfilled while the run is starting.
-    if session.thread_root and not session.backfilled:
-        copies = transcript.copies_of(tx, session.thread_root)
-        if any(UNREAD.match(entry.text) or READ.match(entry.text) for _, entry in copies):
-            return True
-    return bool(_find_references(session, item, tx))
-
-
-def _source_session(session: Session, item: QueuedMessage) -> SessionKey:
-    """Return the key of the session in which the question was asked.
-
-    For a question that opened a thread of its own, that is the room's main timeline.
-    """
-    assert session.room_id
-    return session_key(session.room_id) if session.thread_root == item.event_id else session.key
-
-
 def _store(
     source: SessionKey, session: Session, message: MessageId, result: ReadResult | None, tx: Tx
 ) -> None:
@@ -184,35 +158,6 @@ def _store(
     if result and transcript.find(tx, source, message):
         transcript.store_attachment(tx, source, result.entry)
         if result.document:
-            long_documents.store(tx, session, result.entry, result.document)
+            long_document_queries.store(tx, session, result.entry, result.document)
     if source != session.key and (entry := transcript.find(tx, source, message)):
         transcript.prepend(tx, session.key, [transcript.with_images(tx, source, entry)])
-
-
-def _find_references(session: Session, item: QueuedMessage, tx: Tx) -> list[_Reference]:
-    """Return the attachments that the question may be about, and that the session has not read.
-
-    The candidates are the message replied to, the thread's root, and the asker's last messages.
-    """
-    source = _source_session(session, item)
-    targets = filter(None, (item.reply_to, session.thread_root))
-    explicit = (transcript.find(tx, source, MessageId(each)) for each in targets)
-    found = {entry.id: _Reference(entry, is_explicit=True) for entry in explicit if entry}
-    preceding: Sequence[Entry | None]
-    if source == session.key:
-        preceding = transcript.last(tx, source, _MAX_PRECEDING_MESSAGES)
-    else:
-        preceding = [transcript.find(tx, source, MessageId(item.follows or ""))]
-    for entry in reversed(preceding):
-        if entry is None or entry.sender != item.sender:
-            break
-        found.setdefault(entry.id, _Reference(entry, is_explicit=False))
-
-    def is_missing(reference: _Reference) -> bool:
-        entry = reference.entry
-        # A new thread also lacks an attachment that was read in the main timeline.
-        needs_copy = reference.is_explicit and source != session.key and READ.match(entry.text)
-        is_from_person = entry.role == "user" and entry.event_id
-        return bool(is_from_person and (UNREAD.match(entry.text) or needs_copy))
-
-    return list(filter(is_missing, found.values()))

@@ -1,17 +1,17 @@
-"""Run a `Service` as a system service: handle signals, and send systemd its notifications."""
+"""Run a gateway or a worker as a service: stop and reload it on signals, and report its state."""
 
 import asyncio
 import logging
 import os
 import signal
-import socket
 import time
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable
 from typing import Protocol
 
 from cornbot.config.settings import Settings
 from cornbot.core.clock import Clock
 from cornbot.core.errors import CornbotError
+from cornbot.daemon.systemd_notifier import Notifier
 
 log = logging.getLogger(__name__)
 
@@ -41,29 +41,6 @@ class ManagedService(Protocol):
     def stop(self) -> None: ...
 
     async def reload(self, settings: Settings, /) -> None: ...
-
-
-class Notifier:
-    """Sends sd_notify messages. Without a service manager it does nothing."""
-
-    def __init__(self, environ: MutableMapping[str, str]) -> None:
-        # Remove the variables, so that child processes cannot send notifications in our name.
-        address = environ.pop("NOTIFY_SOCKET", "")
-        period = environ.pop("WATCHDOG_USEC", "")
-        watched = environ.pop("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
-        self.address = "\0" + address[1:] if address.startswith("@") else address
-        self.watchdog_s = int(period) / 1e6 if watched and period.isdecimal() else 0.0
-
-    def send(self, **fields: object) -> None:
-        if not self.address:
-            return
-        lines = (f"{name}={' '.join(str(value).split())}" for name, value in fields.items())
-        try:
-            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
-                channel.setblocking(False)
-                channel.sendto("\n".join(lines).encode(errors="replace"), self.address)
-        except OSError as error:
-            log.warning("Could not notify the service manager: %s", error.strerror)
 
 
 async def run_as_service(

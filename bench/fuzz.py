@@ -39,6 +39,7 @@ from cornbot.features.workspaces.mcp.tool_schemas import offered
 from cornbot.matrix import events, sync_room_updates
 from cornbot.matrix.render import escape_markdown, render
 from cornbot.matrix.split_markdown import split
+from cornbot.media.decoding import DecodingBudget
 from cornbot.providers import (
     errors,
     strip_reasoning,
@@ -131,7 +132,8 @@ def parse_webhook(data):
 
 
 def parse_completion(data):
-    asyncio.run(read_conversation(parse_body(data, ChatRequest, JSON_DEPTH)))
+    request = parse_body(data, ChatRequest, JSON_DEPTH)
+    asyncio.run(read_conversation(request, DecodingBudget(), "caller"))
 
 
 def parse_call(text):

@@ -17,7 +17,7 @@ def command(config: Path | None, out: str) -> None:
     """
     from cornbot.config import load_settings
     from cornbot.core.clock import Clock
-    from cornbot.db.backup import back_up
+    from cornbot.db.state_backup import back_up
 
     settings = load_settings(config, storage_only=True)
     if out.endswith("/"):

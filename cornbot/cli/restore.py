@@ -18,7 +18,7 @@ def command(config: Path | None, source: Path, replace: bool) -> None:
 
     from cornbot.config import load_settings
     from cornbot.core.clock import Clock
-    from cornbot.db.restore import restore
+    from cornbot.db.state_restore import restore
     from cornbot.matrix.crypto.device_setup import mark_restored
 
     settings = load_settings(config, storage_only=True)

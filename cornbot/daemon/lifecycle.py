@@ -21,7 +21,7 @@ _FIXED_AT_START = ("matrix", "storage", "http")
 
 
 class Service(ABC):
-    """A process that runs until it is stopped. `signals_and_systemd.py` sends it signals."""
+    """A process that runs until it is stopped. `service_runner.py` sends it signals."""
 
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self._settings = settings

@@ -122,7 +122,7 @@ async def test_the_homeserver_is_found_through_well_known(serve, monkeypatch):
         return answers.pop(0)
 
     url = (await serve(handler)).homeserver
-    monkeypatch.setattr(login, "Client", lambda _, clock: Client(url, clock))
+    monkeypatch.setattr(homeserver_discovery, "Client", lambda _, clock: Client(url, clock))
     assert (
         await homeserver_discovery.discover("@bot:example.org", Clock())
         == "https://matrix.example.org"
@@ -148,6 +148,7 @@ def website(serve, monkeypatch):
             return Client(url if url.startswith("http://127.0.0.1:") else site.url, clock)
 
         site.url = (await serve(handler)).homeserver
+        monkeypatch.setattr(homeserver_discovery, "Client", client_for)
         monkeypatch.setattr(login, "Client", client_for)
         return site
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from cornbot.cli.diagnostics.result import CheckResult
 from cornbot.config.settings import StorageSettings
 from cornbot.core.errors import CornbotError
-from cornbot.db.backup import SET_ASIDE
 from cornbot.db.encryption import keystore
 from cornbot.db.migrations import known_migrations
 from cornbot.db.sqlite import FILE_NAME
 from cornbot.db.sqlite_file_checks import inspect
+from cornbot.db.state_backup import SET_ASIDE
 
 _FAIL_BELOW_FREE_BYTES = 16 * 2**20
 _WARN_BELOW_FREE_BYTES = 256 * 2**20

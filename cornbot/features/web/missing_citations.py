@@ -8,7 +8,12 @@ from cornbot.core.run_types import Run
 from cornbot.db import run_log, sessions
 from cornbot.db.interface import Tx
 from cornbot.features.web.conversation_links import KnownAddresses, find_links
-from cornbot.features.web.tool_results import FETCH_URL, WEB_SEARCH, addresses_in, is_web_result
+from cornbot.features.web.stored_tool_results import (
+    FETCH_URL,
+    WEB_SEARCH,
+    addresses_in,
+    is_web_result,
+)
 from cornbot.matrix import posting
 
 _SEARCH_RESULTS_LISTED = 3

@@ -28,7 +28,7 @@ from cornbot.features.web.conversation_links import (
 )
 from cornbot.features.web.errors import WebError
 from cornbot.features.web.page_reader import Page, PageReader, as_web_content
-from cornbot.features.web.tool_results import FETCH_URL
+from cornbot.features.web.stored_tool_results import FETCH_URL
 from cornbot.matrix import posting
 from cornbot.matrix.render import escape_markdown
 

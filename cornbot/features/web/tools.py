@@ -22,7 +22,7 @@ from cornbot.features.web.errors import HttpStatusError, WebError
 from cornbot.features.web.page_reader import Page, PageReader, as_web_content
 from cornbot.features.web.question_links import QuestionLinks, could_not_read, show_page
 from cornbot.features.web.search import MAX_QUERY_CHARS, search
-from cornbot.features.web.tool_results import (
+from cornbot.features.web.stored_tool_results import (
     FETCH_URL,
     WEB_SEARCH,
     addresses_in,

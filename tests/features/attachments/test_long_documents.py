@@ -9,7 +9,7 @@ from cornbot.core.session_types import Entry
 from cornbot.core.token_estimates import text_tokens
 from cornbot.db import sessions
 from cornbot.feature import EraseMessages, EraseRoom, EraseUser, MessageRef
-from cornbot.features.attachments import long_document_queries, long_documents
+from cornbot.features.attachments import long_document_queries
 from cornbot.features.attachments.long_document_queries import Document
 from cornbot.features.attachments.read_document_tool import read_part
 from tests.db.conftest import db, open_db
@@ -49,8 +49,8 @@ async def test_a_document_is_erased_with_the_answers_that_read_it(db, what):
             entry = Entry(f"${name}", "user", "", f"@{name}:x", event_id=f"${name}")
             long_document_queries.store(tx, session, entry, Document("lease.txt", f"Text {name}"))
             turn = SimpleNamespace(session=session, message_id=f"msg_{name}", inputs=[entry])
-            assert list(long_documents._readable(tx, turn)) == ["lease.txt"]
-            assert long_documents._open(tx, turn, entry.id) == f"Text {name}"
+            assert list(long_document_queries.readable_documents(tx, turn)) == ["lease.txt"]
+            assert long_document_queries.read_text(tx, turn, entry.id) == f"Text {name}"
         derived = long_document_queries.erase(tx, what)
         long_document_queries.prune(tx)
         return (

@@ -13,10 +13,10 @@ from pathlib import Path, PurePosixPath
 from cornbot.config.settings import Settings
 from cornbot.core.errors import ConfigError, StorageError
 from cornbot.db import pg_dump
-from cornbot.db.backup import DUMP, FORMAT, SET_ASIDE, UNREADABLE, Manifest, read_manifest
 from cornbot.db.migrations import known_migrations
 from cornbot.db.sqlite import FILE_NAME
 from cornbot.db.sqlite_file_checks import SIDE_FILES
+from cornbot.db.state_backup import DUMP, FORMAT, SET_ASIDE, UNREADABLE, Manifest, read_manifest
 from cornbot.db.state_folder_owner import restoring_owner
 from cornbot.db.state_lock import state_lock
 

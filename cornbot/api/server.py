@@ -10,14 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
-from cornbot.api import (
-    auth,
-    health_probes,
-    openapi,
-    operator_events,
-    runs,
-    threads,
-)
+from cornbot.api import auth, health_probes, openapi, operator_events, runs, threads
 from cornbot.api.handler_dependencies import Backend
 from cornbot.config.http_token_users import all_tokens
 from cornbot.core.errors import ConfigError, CornbotError, StorageError, where_raised

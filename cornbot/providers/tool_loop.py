@@ -15,12 +15,7 @@ from cornbot.core.errors import ModelError
 from cornbot.core.executor_types import Tool, ToolResult, Turn
 from cornbot.core.ids import Json
 from cornbot.core.model_output_envelope import RuntimeMessage
-from cornbot.providers import (
-    answer_notices,
-    prompt_size,
-    tool_call_runner,
-    tool_calls_in_text,
-)
+from cornbot.providers import answer_notices, prompt_size, tool_call_runner, tool_calls_in_text
 from cornbot.providers.conversation_format import Step, entries, recorded_steps, step_payload
 from cornbot.providers.draft_filter import DraftFilter
 from cornbot.providers.interface import Provider, text_delta

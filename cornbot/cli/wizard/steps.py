@@ -14,10 +14,7 @@ from cornbot.cli.wizard.flags import Flags
 from cornbot.cli.wizard.matrix_questions import AccountSetup
 from cornbot.cli.wizard.model_questions import ask_model
 from cornbot.cli.wizard.prompts import Prompts
-from cornbot.config.settings import (
-    Settings,
-    StorageSettings,
-)
+from cornbot.config.settings import Settings, StorageSettings
 from cornbot.core.errors import ConfigError
 
 

@@ -9,10 +9,7 @@ from cornbot.core.iso_times import iso
 from cornbot.core.session_types import Entry, Session
 from cornbot.db import erased_events, sessions, transcript
 from cornbot.db.interface import Database, Tx
-from cornbot.features.archive import (
-    archive_format,
-    rehydration_queries,
-)
+from cornbot.features.archive import archive_format, rehydration_queries
 from cornbot.features.archive.archive_format import BOT_NAME, QUOTE_SUFFIX, Block, BlockKind
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.vault import Vault

@@ -11,11 +11,7 @@ from cornbot.core.session_types import Entry
 from cornbot.db import replies, sessions, transcript
 from cornbot.db.interface import Tx
 from cornbot.feature_set import FeatureSet
-from cornbot.features.archive import (
-    room_state_queries,
-    segment_job_queries,
-    undo_clear_queries,
-)
+from cornbot.features.archive import room_state_queries, segment_job_queries, undo_clear_queries
 from cornbot.features.archive.archive_writer import (
     ArchivedConversation,
     ArchiveWriter,

@@ -21,11 +21,7 @@ from cornbot.db import queue
 from cornbot.db.queue import ItemKind
 from cornbot.feature import Place, PromptPart, ResolvedTurn, TurnContext
 from cornbot.features.web import page_queries
-from cornbot.features.web.conversation_links import (
-    Address,
-    links_to_read,
-    text_typed_in,
-)
+from cornbot.features.web.conversation_links import Address, links_to_read, text_typed_in
 from cornbot.features.web.errors import WebError
 from cornbot.features.web.page_reader import Page, PageReader, as_web_content
 from cornbot.features.web.stored_tool_results import FETCH_URL

@@ -8,9 +8,7 @@ from yarl import URL
 from cornbot.core import run_event_types
 from cornbot.core.ids import Json
 from cornbot.core.session_types import Entry
-from cornbot.features.web.conversation_links import (
-    parse_url,
-)
+from cornbot.features.web.conversation_links import parse_url
 
 FETCH_URL, WEB_SEARCH = "fetch_url", "web_search"
 _URL_LINE = re.compile(r"^URL: (\S+)$", re.MULTILINE)

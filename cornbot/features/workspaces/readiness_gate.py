@@ -16,12 +16,7 @@ from cornbot.core.operator_event_bus import EventBus
 from cornbot.core.run_event_types import CONTEXT_READY, CONTEXT_WAITING
 from cornbot.core.session_types import Session
 from cornbot.db.interface import Database, Tx
-from cornbot.feature import (
-    ContextState,
-    PromptPart,
-    TurnAdditions,
-    TurnContext,
-)
+from cornbot.feature import ContextState, PromptPart, TurnAdditions, TurnContext
 from cornbot.features.workspaces import (
     prompt,
     snapshot_pin_queries,

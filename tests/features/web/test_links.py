@@ -4,11 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cornbot.features.web.conversation_links import (
-    KnownAddresses,
-    find_links,
-    links_to_read,
-)
+from cornbot.features.web.conversation_links import KnownAddresses, find_links, links_to_read
 
 PIECES = [
     *"()[]<>.,:/@#%?\\ \n`é。\0\ud800",

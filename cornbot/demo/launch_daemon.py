@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cornbot.config.toml_writer import as_toml
+import tomli_w
+
 from cornbot.demo.child_process import Process
 
 READY = "cornbot is ready"
@@ -14,14 +15,8 @@ LOG_READINESS = ("--log-level", "info")
 
 
 def write_config(path: Path, config: Mapping[str, Any]) -> None:
-    lines = []
-    for name, table in config.items():
-        lines += [
-            f"[{name}]",
-            *(f"{as_toml(key)} = {as_toml(value)}" for key, value in table.items()),
-        ]
     path.touch(mode=0o600)
-    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    path.write_text(tomli_w.dumps(config), encoding="utf-8")
 
 
 def launch(config: Path, log: Path, env: Mapping[str, str] | None = None) -> Process:

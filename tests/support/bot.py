@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from pydantic_core import to_jsonable_python
+
 from cornbot.demo import launch_daemon
 from cornbot.demo.child_process import Process
 from tests.support.forked import ForkedProcess
@@ -54,7 +56,7 @@ class Bot:
     def configure(self, changes):
         """Change the file. The daemon reads it at its next start or `reload`."""
         self.config = merged(self.config, changes)
-        launch_daemon.write_config(self.config_file, self.config)
+        launch_daemon.write_config(self.config_file, to_jsonable_python(self.config))
 
     @property
     def running(self):

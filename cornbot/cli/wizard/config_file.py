@@ -5,12 +5,13 @@ import pwd
 from contextlib import suppress
 from pathlib import Path
 
+import tomli_w
 from pydantic import SecretStr
 
 from cornbot.config.secrets import CREDENTIALS_FOLDER
 from cornbot.config.settings import Settings, Table
-from cornbot.config.toml_writer import as_toml
 from cornbot.core.errors import ConfigError
+from cornbot.core.ids import Json
 
 _HEADING = "# cornbot's configuration. Every setting is in docs/configuration.md.\n"
 _SYSTEM_HEADING = (
@@ -34,29 +35,8 @@ def check_target(path: Path, *, force: bool) -> None:
 
 def write_configuration(path: Path, settings: Settings, *, system: bool) -> None:
     """Write the file. For the `system` unit, secrets go into files that only root can read."""
-    tables: dict[str, Table | None] = {
-        "matrix": settings.matrix,
-        "access": settings.access,
-        "models.default": settings.models["default"],
-        "chat": settings.chat if settings.chat.model_fields_set else None,
-        "memory": settings.memory,
-        "web": settings.web,
-        "web.search": settings.web.search if settings.web else None,
-        "http": settings.http,
-    }
-    text, secrets = _HEADING + _SYSTEM_HEADING * system, {}
-    for name, table in tables.items():
-        if table is None:
-            continue
-        text += f"\n[{name}]\n"
-        for key, value in table:
-            is_chosen = key in table.model_fields_set or key == "listen"
-            if not value or not is_chosen or isinstance(value, Table):
-                continue
-            if isinstance(value, SecretStr) and system:
-                secrets[f"{name}.{key}"] = value.get_secret_value() + "\n"
-            else:
-                text += f"{key} = {as_toml(value)}\n"
+    document, secrets = _chosen_settings(settings, separate_secrets=system)
+    text = _HEADING + _SYSTEM_HEADING * system + "\n" + tomli_w.dumps(document)
     is_new = not path.parent.exists()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if system:
@@ -75,6 +55,39 @@ def write_configuration(path: Path, settings: Settings, *, system: bool) -> None
         with suppress(KeyError, PermissionError):
             user = pwd.getpwnam("cornbot")
             os.chown(path, user.pw_uid, user.pw_gid)
+
+
+def _chosen_settings(settings: Settings, *, separate_secrets: bool) -> tuple[Json, dict[str, str]]:
+    """Return the tables to write, and the secrets that were left out of them, by file name."""
+    tables: dict[str, Table | None] = {
+        "matrix": settings.matrix,
+        "access": settings.access,
+        "models.default": settings.models["default"],
+        "chat": settings.chat if settings.chat.model_fields_set else None,
+        "memory": settings.memory,
+        "web": settings.web,
+        "web.search": settings.web.search if settings.web else None,
+        "http": settings.http,
+    }
+    document: Json = {}
+    secrets = {}
+    for name, table in tables.items():
+        if table is None:
+            continue
+        written = document
+        for part in name.split("."):
+            written = written.setdefault(part, {})
+        for key, value in table:
+            is_chosen = key in table.model_fields_set or key == "listen"
+            if not value or not is_chosen or isinstance(value, Table):
+                continue
+            if not isinstance(value, SecretStr):
+                written[key] = value
+            elif separate_secrets:
+                secrets[f"{name}.{key}"] = value.get_secret_value() + "\n"
+            else:
+                written[key] = value.get_secret_value()
+    return document, secrets
 
 
 def _replace(path: Path, text: str | None, old: Path) -> None:

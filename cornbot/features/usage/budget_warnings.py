@@ -16,7 +16,7 @@ from cornbot.core.session_types import session_key
 from cornbot.db import rooms, sessions, usage
 from cornbot.db.interface import Tx
 from cornbot.features.usage import report, warning_queries
-from cornbot.features.usage.report import fallback_user_name, format_dollars, room_name
+from cornbot.features.usage.report import describe_room, fallback_user_name, format_dollars
 from cornbot.features.usage.warning_queries import WarningKey
 from cornbot.matrix import posting
 from cornbot.matrix.event_metadata import EventMetadata
@@ -104,7 +104,8 @@ def _whose(tx: Tx, settings: Settings, budget: MonthlyBudget) -> str:
         case "model":
             return f'of the model "{budget.subject}"'
         case "room":
-            return f'of the room "{room_name(tx, settings.matrix.user_id, RoomId(budget.subject))}"'
+            name = describe_room(tx, settings.matrix.user_id, RoomId(budget.subject))
+            return f'of the room "{name}"'
         case "user":
             user = UserId(budget.subject)
             return f"of {report.display_names(tx).get(user) or fallback_user_name(user)}"

@@ -76,7 +76,7 @@ def _names(tx: Tx, bot: UserId, by: Grouping, ids: Collection[str]) -> dict[str,
         known = display_names(tx)
         names = {each: known.get(each) or fallback_user_name(UserId(each)) for each in ids}
     elif by == "room":
-        names = {each: room_name(tx, bot, RoomId(each)) for each in ids}
+        names = {each: describe_room(tx, bot, RoomId(each)) for each in ids}
     else:
         return {each: each for each in ids}
     # People choose their own names, so two can be the same.
@@ -91,7 +91,7 @@ def fallback_user_name(user: UserId) -> str:
     return f"HTTP token {localpart_of(user)}" if is_token_user(user) else user
 
 
-def room_name(tx: Tx, bot: UserId, room_id: RoomId) -> str:
+def describe_room(tx: Tx, bot: UserId, room_id: RoomId) -> str:
     """Return the room's name, or else say who is in it."""
     if not room_id:
         return "No room"

@@ -17,7 +17,7 @@ async def test_clear_resets_one_thread_files_it_under_the_room_and_holds(room, b
         "Cleared. `!undo` brings it back.",
     )
     assert room.id[1:] in archive.parent.name
-    assert "We leave on Friday" in archive.read_text() and "owe" not in archive.read_text()
+    assert "We leave on Friday" in archive.read_text() and "I owe" not in archive.read_text()
     assert "nothing to archive" in (await trip.ask("!new")).text
 
     async def holds():

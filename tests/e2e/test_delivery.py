@@ -101,7 +101,7 @@ async def test_a_muted_or_banned_bot_calls_no_model_and_catches_up_later(alice, 
     assert (await room.answer_to(question)).text == "Once more. The end."
 
     # A redaction does not wait for the mute to end, and its answer is never posted.
-    model.script(Reply(gate := Gate(), "The code is 4711."))
+    model.script(Reply(gate := Gate(), "The code is nutmeg."))
     secret = await room.say("Repeat my code")
     await gate.reached()
     held_before = bot.process.output().count("is held")
@@ -112,7 +112,7 @@ async def test_a_muted_or_banned_bot_calls_no_model_and_catches_up_later(alice, 
     await bot.logged("it was withdrawn")
     await room.set_power(bot, 0)
     await room.ask("Anything else?")
-    assert "4711" not in str(await room.events()) + model.last_request.text
+    assert "nutmeg" not in str(await room.events()) + model.last_request.text
 
     # A question that waits too long is kept as context.
     bot.reload({"chat": {"catch_up_hours": 0.0005}})

@@ -62,14 +62,14 @@ async def test_a_new_thread_knows_what_its_people_could_read_and_no_more(
     await alices.ask("!forget this")
     assert "telescope" not in await given(alices, model, "What is the birthday present?")
     await bobs.ask("!memory read")
-    await bobs.ask("My locker code is 8841")
+    await bobs.ask("My locker code is nutmeg")
     await bobs.ask("!clear")
     await bobs.ask("!memory on")
     (bot.state / "search.db").write_bytes(b"rubbish" * 1000)
     result = await bot.cli("reindex")
     assert result.returncode == 0 and "complete" in result.stdout, result.stderr
     context = await given(bobs, model, "What is my locker code? What does Mia love?")
-    assert "mangoes" in context and "8841" not in context
+    assert "mangoes" in context and "nutmeg" not in context
 
     assert (await bot.cli("backup", tmp_path / "backup")).returncode == 0
     with tarfile.open(tmp_path / "backup") as backup:

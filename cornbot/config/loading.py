@@ -62,7 +62,7 @@ def load_settings(
     path = find_config(path, environ)
     text = _read(path)
     document = _parse(path, text)
-    secrets = Secrets(path.absolute().parent, environ)
+    secrets = Secrets(path.absolute().parent, environ, worker=worker)
     problems = list(_resolve(document, path, secrets, environ))
     if storage_only or worker:
         needed = ("storage", "models", "workspaces", "web") if worker else ("storage",)

@@ -12,6 +12,7 @@ from cornbot.config.value_types import is_openai_itself
 from cornbot.core.text_decoding import decode_unicode
 
 CREDENTIALS_FOLDER = "credentials"
+_WORKER_FOLDERS = ("worker-credentials", CREDENTIALS_FOLDER)
 _MAX_FILE_BYTES = 64 * 2**10
 _SENT_IN_HEADERS = ("access_token", "api_key")
 _KEYS_FROM_OPENAI_VARIABLE = (
@@ -33,8 +34,9 @@ class BadSecret(ValueError):
 class Secrets:
     """Looks up the secrets of one configuration, and remembers which files it has read."""
 
-    def __init__(self, folder: Path, environ: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, environ: Mapping[str, str], *, worker: bool) -> None:
         self._folder = folder
+        self._credential_folders = _WORKER_FOLDERS if worker else (CREDENTIALS_FOLDER,)
         self._environ = environ
         self._credentials = environ.get("CREDENTIALS_DIRECTORY")
         self.files_read: list[Path] = []
@@ -60,7 +62,7 @@ class Secrets:
     def _find_default(self, table: dict[str, Any], key: Key) -> str | None:
         name = ".".join(key)
         # Outside the service, commands read the folder that the unit loads its credentials from.
-        places = [self._folder / CREDENTIALS_FOLDER / name]
+        places = [self._folder / each / name for each in self._credential_folders]
         if self._credentials:
             # When systemd loads credentials from a folder, it prefixes each with the folder's name.
             places[:0] = [

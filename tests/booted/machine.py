@@ -64,7 +64,7 @@ class Machine:
             if (file := REPOSITORY / name).is_file():
                 self.write(f"{CLONE}/{name}", file.read_bytes())
         self.write("etc/ssl/host.crt", Path("/", CERTIFICATES).read_bytes())
-        pip, uv = "[global]\ncert = /etc/ssl/host.crt\n", "native-tls = true\n"
+        pip, uv = "[global]\ncert = /etc/ssl/host.crt\n", 'tls-ca-store = "system"\n'
         if index := python_index():
             pip, uv = f"{pip}index-url = {index}\n", f'{uv}index-url = "{index}"\n'
         self.write("etc/pip.conf", pip)

@@ -163,6 +163,16 @@ def test_a_secret_may_be_kept_elsewhere(load, tmp_path, line, file, content):
     assert settings.sources[1:] == (() if "_env" in line else (tmp_path / file,))
 
 
+@pytest.mark.parametrize(("worker", "host"), [(True, "for-worker"), (False, "for-gateway")])
+def test_a_worker_and_a_gateway_on_one_machine_each_find_their_own_secrets(tmp_path, worker, host):
+    for folder, name in [("worker-credentials", "for-worker"), ("credentials", "for-gateway")]:
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "storage.database_url").write_text(f"postgresql://{name}/cornbot")
+    (path := tmp_path / "config.toml").write_text(SMALLEST)
+    settings = load_settings(path, environ={"HOME": "/h"}, worker=worker)
+    assert settings.storage.database_url.get_secret_value() == f"postgresql://{host}/cornbot"
+
+
 def test_openais_usual_variable_goes_to_no_other_server(load):
     text = SMALLEST + '[voice]\nprovider = "OpenAI"\nname = "whisper-1"\n'
     assert load(text, OPENAI_API_KEY="dummy").voice.api_key.get_secret_value() == "dummy"

@@ -93,7 +93,8 @@ async def create_room(layout, people, bot):
 async def join_topic_room(room_id, home, bot, seconds):
     for member in home.members:
         # The invitation may still be on its way to the other server.
-        await eventually(lambda member=member: member.join(room_id), seconds)
+        async with asyncio.timeout(seconds):
+            await eventually(lambda member=member: member.join(room_id), 2 * seconds)
         await ClientRoom(member, room_id).catch_up()
     layout = Layout(home.layout.people, encrypted=home.layout.encrypted)
     return ChatRoom(room_id, layout, home.members, RoomView(home.members[0], room_id, bot.user_id))

@@ -6,6 +6,7 @@ These requests go directly to the homeserver, and not through the outbox.
 import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 from cornbot.core.errors import MatrixError
@@ -37,6 +38,16 @@ _INVITED_AT_CREATION = 10
 # How often, and how far apart, a half-created room is read again before it is given up.
 _CREATION_CHECKS = 15
 _CREATION_PAUSE_S = 2
+
+
+@dataclass(frozen=True, slots=True)
+class InviteResult:
+    """The outcome of inviting several people to a room."""
+
+    room: RoomState
+    """The room's state afterwards."""
+    unreachable: list[UserId]
+    """Those who are not invited because their server did not answer. It may answer later."""
 
 
 async def _no_wait() -> None:
@@ -147,19 +158,21 @@ class RoomAdmin:
         }
         return RoomId(text_at(await self._call("POST", "createRoom", body=body), "room_id"))
 
-    async def invite(self, room: RoomState, people: Iterable[UserId]) -> RoomState:
-        """Invite those who are not yet joined, invited or banned. Return the room's new state."""
+    async def invite(self, room: RoomState, people: Iterable[UserId]) -> InviteResult:
+        """Invite those who are not yet joined, invited or banned."""
         missing = sorted(set(people) - room.members("join", "invite", "ban"))
+        unreachable = []
         for user in missing:
             try:
                 await self._call("POST", "rooms", room.id, "invite", body={"user_id": user})
             except MatrixError as error:
-                # One person's server may be down for good, which must not hold up the others.
-                is_remote = server_of(user) != server_of(self.user_id)
-                if error.is_retryable and not (is_remote and error.status >= 500):
+                # One person's server may be down, which must not hold up the others' invitations.
+                if server_of(user) != server_of(self.user_id) and error.status >= 500:
+                    unreachable.append(user)
+                elif error.is_retryable:
                     raise
                 log.warning("Could not invite %s to %s: %s", user, room.id, error)
-        return await self.get_room_state(room.id) if missing else room
+        return InviteResult(await self.get_room_state(room.id) if missing else room, unreachable)
 
     async def join(self, room: RoomId, via: str) -> None:
         await self._call("POST", "join", room, query={"via": via, "server_name": via})

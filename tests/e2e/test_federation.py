@@ -1,6 +1,8 @@
 """The bot on one Synapse, and the people who talk to it on another."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -9,8 +11,10 @@ from tests.support.federation import FederatingSynapse
 from tests.support.join_race import RACING_TOPIC
 from tests.support.lifecycle import (
     LIFECYCLE,
+    accept_all,
     answer_topics,
     archive_excerpts,
+    file_segment,
     folded_thread,
     make_homes,
 )
@@ -119,6 +123,77 @@ async def test_invitation_threads_a_fold_and_an_upgrade(synapse, alice, bot, mod
     await new.wait_for_member(bot)
     assert (await new.ask("What is the code?")).encrypted == encrypted
     assert "1234" in model.last_request.text
+
+
+async def shared_home(alice, bob, bot):
+    """Return a home room as Bob sees it, with one exchange in it. Alice is a member too."""
+    home = await bob.room(bot, alice)
+    await make_homes(bot, home, after_days=1)
+    await home.ask("Zanzibar in March", mention=bot)
+    return home
+
+
+async def let_four_days_pass(bot):
+    await bot.stop()
+    with closing(sqlite3.connect(bot.state / "cornbot.db")) as db, db:
+        db.execute("UPDATE filings SET since = since - ?", [4 * DAY])
+        db.execute("UPDATE folds SET begun_at = begun_at - ?", [4 * DAY])
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+async def test_an_invitation_to_a_segment_is_repeated_for_three_days(
+    far, alice, bob, bot, comes_back
+):
+    home = await shared_home(alice, bob, bot)
+    await far.stop()
+    await home.ask("!clear")
+    await bot.logged("is not filed yet")
+    # A sweep finishes the pending segments first, which spares the wait for the next attempt.
+    await bot.cli("fold")
+    [segment] = (await accept_all(bob)).segments
+    await segment.wait_for(lambda message: "archived as" in message.text)
+
+    if comes_back:
+        await far.start()
+
+        async def is_invited():
+            await bot.cli("fold")
+            return segment.id in await alice.invitations()
+
+        await eventually(is_invited, 60)
+    else:
+        await bot.stop()
+        assert f"Could not invite {alice.user_id}" in (await bot.cli("fold")).stderr
+        await let_four_days_pass(bot)
+        assert alice.user_id not in (await bot.cli("fold")).stderr
+    assert len(await segment.messages(bot)) == 1
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+async def test_a_fold_waits_three_days_for_someone_whose_server_is_down(
+    far, alice, bob, bot, model, comes_back
+):
+    answer_topics(model)
+    home = await shared_home(alice, bob, bot)
+    segment = await file_segment(home, "!status")
+    bot.reload({"fold": {"after_days": 0}})
+    await eventually(lambda: bot.log.count("Reloaded") == 2)
+    await far.stop()
+    # The first attempt fails as it creates the topic room, and the second at the invitation.
+    await bot.cli("fold")
+    postponed = await bot.cli("fold")
+    assert postponed.returncode == 1 and alice.user_id in postponed.stdout + postponed.stderr
+
+    async def is_folded():
+        await bot.cli("fold")
+        return (await segment.state(LIFECYCLE))["state"] == "folded"
+
+    await (far.start() if comes_back else let_four_days_pass(bot))
+    await eventually(is_folded, 60)
+    thread = await folded_thread(segment)
+    topic = await alice.join(thread.room.id) if comes_back else thread.room
+    root = await topic.wait_for(lambda message: "Segment:" in message.text, timeout=60)
+    assert root.event_id == thread.root
 
 
 async def test_a_message_written_while_the_bot_joins_is_answered(far, alice, new_bot):

@@ -21,8 +21,12 @@ SYNC_FILTER = json.dumps(
 
 class Refusal(AssertionError):
     def __init__(self, request, status, body):
-        super().__init__(f"{request}: {status} {body}")
+        # Passing on every argument lets it be pickled, as when a chaos run's process fails.
+        super().__init__(request, status, body)
         self.status, self.body = status, body
+
+    def __str__(self):
+        return f"{self.args[0]}: {self.status} {self.body}"
 
 
 class Person:

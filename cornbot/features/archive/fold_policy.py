@@ -5,8 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cornbot.config.settings import FoldSettings
+from cornbot.core.errors import CornbotError
 from cornbot.core.ids import RoomId
 from cornbot.core.iso_times import DAY
+
+
+class CannotFold(CornbotError):
+    """The segment is left for a later sweep. The message says why."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,6 +30,7 @@ class FoldPlan:
     summary: str
     operation: str
     """Identifies the topic room, if one has to be created."""
+    begun_at: float
 
 
 def request_segment(
@@ -71,14 +72,14 @@ def rename_segments(tx: Tx, opening: EventId) -> list[RoomId]:
 
 
 def plans_in_progress(tx: Tx) -> dict[RoomId, FoldPlan]:
-    rows = tx.all("SELECT segment, topic, summary, operation FROM folds")
+    rows = tx.all("SELECT segment, topic, summary, operation, begun_at FROM folds")
     return {segment: FoldPlan(*plan) for segment, *plan in rows}
 
 
 def begin_fold(tx: Tx, segment: RoomId, plan: FoldPlan) -> None:
     end_fold(tx, segment)
-    row = (segment, plan.topic, plan.summary, plan.operation)
-    tx.execute("INSERT INTO folds VALUES (?, ?, ?, ?)", *row)
+    row = (segment, plan.topic, plan.summary, plan.operation, plan.begun_at)
+    tx.execute("INSERT INTO folds VALUES (?, ?, ?, ?, ?)", *row)
 
 
 def end_fold(tx: Tx, segment: RoomId) -> None:

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+from collections.abc import Set
 from contextlib import suppress
 
 from cornbot.core.errors import MatrixError, describe_exception
-from cornbot.core.ids import RoomId
+from cornbot.core.ids import RoomId, UserId
 from cornbot.core.iso_times import day, iso
 from cornbot.core.supervisor import is_fatal
 from cornbot.db import erased_events, room_successors
@@ -14,7 +15,7 @@ from cornbot.features.archive import segment_job_queries
 from cornbot.features.archive.archive_format import one_line
 from cornbot.features.archive.job_retry_loop import run_when_signalled
 from cornbot.features.archive.segment_job_queries import PendingSegment
-from cornbot.features.archive.state_events import LIFECYCLE, invitees
+from cornbot.features.archive.state_events import INVITE_RETRY_S, LIFECYCLE, invitees
 from cornbot.features.archive.vault import Unreadable, Vault
 from cornbot.matrix.room_admin import RoomAdmin
 from cornbot.matrix.room_state import RoomState
@@ -42,7 +43,7 @@ class SegmentRoomCreator:
             complete = True
             for pending in await self._env.db.read(segment_job_queries.pending_segments):
                 try:
-                    await self._complete(pending)
+                    complete &= await self._complete(pending)
                 except Exception as error:
                     if is_fatal(error):
                         raise
@@ -50,7 +51,8 @@ class SegmentRoomCreator:
                     log.warning("A segment of %s is not filed yet: %s", pending.home, cause)
             return complete
 
-    async def _complete(self, pending: PendingSegment) -> None:
+    async def _complete(self, pending: PendingSegment) -> bool:
+        """Do what remains for a segment. Returns False if an invitation has to be tried again."""
         room_admin, operation, room = self._room_admin, pending.operation, pending.room_id
 
         def record(tx: Tx, done: bool = False) -> None:
@@ -67,21 +69,33 @@ class SegmentRoomCreator:
             room = await self._create(pending, home)
         await self._env.db.write(record)
         segment = await self._state_if_joined(room) if room else None
+        done = True
         if segment is None:
             log.warning("No segment is filed for %s, because everyone has left.", pending.home)
         else:
-            # The notice is sent last, so if it is missing, some invitations may be missing too.
-            if operation not in await room_admin.find_notices(segment.id, [room_admin.user_id], 10):
-                segment = await room_admin.invite(
-                    segment, invited.keys() - segment.members("leave")
-                )
-                await room_admin.send_notice(
-                    segment,
-                    operation,
-                    f"This conversation is archived as `{pending.path}`. Write here to resume it.",
-                )
+            done = await self._invite_and_announce(pending, segment, invited.keys())
             await self._rename(pending, segment)
-        await self._env.db.write(lambda tx: record(tx, done=True))
+        await self._env.db.write(lambda tx: record(tx, done=done))
+        return done
+
+    async def _invite_and_announce(
+        self, pending: PendingSegment, segment: RoomState, people: Set[UserId]
+    ) -> bool:
+        """Invite people and post the notice. Returns False while someone's server is down."""
+        room_admin, operation = self._room_admin, pending.operation
+        is_recent = self._env.clock.now() < pending.since + INVITE_RETRY_S
+        has_notice = operation in await room_admin.find_notices(
+            segment.id, [room_admin.user_id], 10
+        )
+        # An old segment gets here to be renamed, which is no reason to invite anyone. But the
+        # notice is sent last, so if it is missing, some invitations may be missing too.
+        if has_notice and not is_recent:
+            return True
+        result = await room_admin.invite(segment, people - segment.members("leave"))
+        if not has_notice:
+            text = f"This conversation is archived as `{pending.path}`. Write here to resume it."
+            await room_admin.send_notice(result.room, operation, text)
+        return not (result.unreachable and is_recent)
 
     async def _rename(self, pending: PendingSegment, segment: RoomState) -> None:
         """Name the room again, because the message that it was named after may be redacted."""

@@ -11,7 +11,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
-from cornbot.core.errors import CornbotError, TurnError
+from cornbot.core.errors import TurnError
 from cornbot.core.ids import EventId, RoomId, derived_id, new_id
 from cornbot.core.iso_times import iso, parse_time
 from cornbot.core.session_types import Entry
@@ -21,6 +21,7 @@ from cornbot.db.interface import Tx
 from cornbot.db.sessions import main_session
 from cornbot.features.archive import archive_format, segment_job_queries, topic_prompt
 from cornbot.features.archive.archive_writer import ArchiveWriter
+from cornbot.features.archive.fold_policy import CannotFold
 from cornbot.features.archive.paths import archive_path
 from cornbot.features.archive.segment_job_queries import FoldPlan
 from cornbot.features.archive.state_events import FOLD, LIFECYCLE, invitees, is_trusted_writer
@@ -38,10 +39,6 @@ log = logging.getLogger(__name__)
 ReadTranscript = Callable[[RoomId], Awaitable[Sequence[Entry]]]
 """Returns every message of a room, from all its threads."""
 TOMBSTONE = "m.room.tombstone"
-
-
-class CannotFold(CornbotError):
-    """The segment is left for a later sweep. The message says why."""
 
 
 def root_text(name: str, summary: str, path: str, segment: str) -> str:
@@ -89,7 +86,7 @@ class FoldRunner:
         if topic is None or root is None:
             archive = await self._read_excerpt(path, origin)
             plan = plan or await self._choose_topic(segment, archive, origin)
-            topic = await self.topics.find_or_create(plan, origin)
+            topic = await self.topics.find_or_create(plan, origin, self.env.clock.now())
             self._require_power(topic, FOLD)
             # The root notice is never edited later, so leave out anything that was redacted while
             # the model was choosing the topic.
@@ -201,7 +198,7 @@ class FoldRunner:
             chosen = topic_prompt.parse_answer(answer, settings.fold.topic_confidence)
         except TurnError as error:
             log.warning("%s is filed as %s: %s", segment.id, topic_prompt.UNSORTED, error)
-        plan = FoldPlan(chosen.topic, chosen.summary, new_id("topic"))
+        plan = FoldPlan(chosen.topic, chosen.summary, new_id("topic"), env.clock.now())
 
         def begin(tx: Tx) -> None:
             kept = _unless_redacted(plan, archive, _redacted_ids(tx, archive))

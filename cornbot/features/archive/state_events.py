@@ -5,12 +5,15 @@ from urllib.parse import quote
 from cornbot.config.access import is_operator, listed, may_chat
 from cornbot.config.settings import Settings
 from cornbot.core.ids import RoomId, UserId
+from cornbot.core.iso_times import DAY
 from cornbot.matrix.room_state import RoomState
 
 LIFECYCLE = "ai.cornball.lifecycle"
 FOLD = "ai.cornball.fold"
 HOME = "ai.cornball.home"
 """In a topic room's creation content: the home room that it was made for."""
+INVITE_RETRY_S = 3 * DAY
+"""How long an invitee's server may be down before a segment or a fold goes on without them."""
 
 
 def is_trusted_writer(settings: Settings, writer: UserId) -> bool:

@@ -12,10 +12,10 @@ from cornbot.db import key_value, room_successors
 from cornbot.db.daemon_requests import OnProgress
 from cornbot.db.interface import Tx
 from cornbot.features.archive import room_state_queries, segment_job_queries
-from cornbot.features.archive.fold_policy import FoldCandidate, segments_to_fold
+from cornbot.features.archive.fold_policy import CannotFold, FoldCandidate, segments_to_fold
 from cornbot.features.archive.segment_job_queries import FoldPlan
 from cornbot.features.archive.segment_room_creation import SegmentRoomCreator
-from cornbot.features.archive.segment_to_thread import CannotFold, FoldRunner, ReadTranscript
+from cornbot.features.archive.segment_to_thread import FoldRunner, ReadTranscript
 from cornbot.features.archive.state_events import LIFECYCLE, is_trusted_writer
 from cornbot.features.archive.sweep_report_types import Outcome, Report, SweepProgress
 from cornbot.features.archive.topic_rooms import SegmentOrigin, TopicRooms

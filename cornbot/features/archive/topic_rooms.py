@@ -7,8 +7,16 @@ from dataclasses import dataclass, field
 from cornbot.config.settings import Settings
 from cornbot.core.errors import MatrixError
 from cornbot.core.ids import RoomId, UserId, derived_id, server_of
+from cornbot.features.archive.fold_policy import CannotFold
 from cornbot.features.archive.segment_job_queries import FoldPlan
-from cornbot.features.archive.state_events import FOLD, HOME, LIFECYCLE, invitees, link
+from cornbot.features.archive.state_events import (
+    FOLD,
+    HOME,
+    INVITE_RETRY_S,
+    LIFECYCLE,
+    invitees,
+    link,
+)
 from cornbot.features.archive.topic_prompt import same_topic
 from cornbot.matrix.render import escape_markdown
 from cornbot.matrix.room_admin import OPERATION, RoomAdmin
@@ -79,8 +87,12 @@ class TopicRooms:
             (room for room, created in creations if created.text(OPERATION) == plan.operation), None
         )
 
-    async def find_or_create(self, plan: FoldPlan, origin: SegmentOrigin) -> RoomState:
-        """Return the topic room for a plan, after inviting the home room's members to it."""
+    async def find_or_create(self, plan: FoldPlan, origin: SegmentOrigin, now: float) -> RoomState:
+        """Return the topic room for a plan, after inviting the home room's members to it.
+
+        Raises CannotFold while someone's server is down, for up to `INVITE_RETRY_S`. If they were
+        invited after the root is posted, they could not see it.
+        """
         created = self._created_for(plan)
         named = [
             room for room in self.available_to(origin) if same_topic(topic_label(room), plan.topic)
@@ -101,7 +113,13 @@ class TopicRooms:
                 encrypted=origin.encrypted,
             )
             topic = await self.refresh(room)
-        topic = self.rooms[topic.id] = await self.room_admin.invite(topic, invited)
+        result = await self.room_admin.invite(topic, invited)
+        topic = self.rooms[topic.id] = result.room
+        if result.unreachable and now < plan.begun_at + INVITE_RETRY_S:
+            raise CannotFold(
+                f"Cannot invite {', '.join(result.unreachable)} to the topic room, because their "
+                "server does not answer. The next sweep tries again."
+            )
         try:
             if topic.get("m.room.create").text(OPERATION) == plan.operation:
                 await self._announce(topic, origin.home)

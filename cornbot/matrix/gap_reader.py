@@ -137,6 +137,9 @@ async def pull_concurrent(client: Client, room: RoomId, joined_at_ms: int) -> No
     The other server does not send such an event, because the bot was not yet a member when it was
     written. But when a homeserver is asked for an event newer than any that it has, it asks the
     other servers and stores what they return. /messages then lists the event.
+
+    Do not also ask for the event before the join. That is usually the invitation, which Synapse can
+    fail to fetch in this way, and it then refuses to fetch the messages that follow the invitation.
     """
     newest = joined_at_ms
     # The answer is 404 when there is nothing newer, and from servers that lack the endpoint.

@@ -22,6 +22,9 @@ class JoinRace:
         topic, room = state.get(("m.room.topic", "")), event.room_id
         if topic and topic.content.get("topic") == RACING_TOPIC and room not in self._joined:
             if self._is_remote_join(event):
+                # A join can overtake its invitation. It is then refused, and tried again later.
+                if ("m.room.member", event.sender) not in state:
+                    return True, None
                 self._joining.add(room)
                 (self._folder / "joining").touch()
                 await self._until(room, self._written)

@@ -186,14 +186,19 @@ async def test_a_run_over_http_is_gated_and_approved_across_a_restart(
         listed = await api(approvals)
         return listed["run_id"] != run["id"] and listed
 
+    async def approval_is_logged():
+        async with http.get(f"http://{address}/api/v2/runs/{run['id']}/stream") as stream:
+            while b"event: tool.approval" not in (line := await stream.content.readline()):
+                assert line
+
+    # The call is listed a moment before it is in the run's log.
+    await approval_is_logged()
     await bot.kill()
     await bot.start()
     first, run = run["id"], {"id": (await eventually(continued))["run_id"]}
     assert [each["id"] for each in await waiting()] == [call["id"]]
     assert not (bot.folder / "notes/a.md").exists()
-    async with http.get(f"http://{address}/api/v2/runs/{run['id']}/stream") as stream:
-        while b"event: tool.approval" not in (line := await stream.content.readline()):
-            assert line
+    await approval_is_logged()
     await api(f"{approvals}/{call['id']}", {"decision": "maybe"}, 400)
     await api(f"{approvals}/other", {"decision": "allow"}, 404)
     await api(f"{approvals}/{call['id']}", {"decision": "allow"})

@@ -31,6 +31,7 @@ class FoldPlan:
     operation: str
     """Identifies the topic room, if one has to be created."""
     begun_at: float
+    """When the fold began. It waits only so long for someone who cannot be invited."""
 
 
 def request_segment(

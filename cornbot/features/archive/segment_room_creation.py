@@ -81,21 +81,21 @@ class SegmentRoomCreator:
     async def _invite_and_announce(
         self, pending: PendingSegment, segment: RoomState, people: Set[UserId]
     ) -> bool:
-        """Invite people and post the notice. Returns False while someone's server is down."""
+        """Invite people and post the notice. Returns False if an invitation must be repeated."""
         room_admin, operation = self._room_admin, pending.operation
-        is_recent = self._env.clock.now() < pending.since + INVITE_RETRY_S
+        may_retry = self._env.clock.now() < pending.since + INVITE_RETRY_S
         has_notice = operation in await room_admin.find_notices(
             segment.id, [room_admin.user_id], 10
         )
-        # An old segment gets here to be renamed, which is no reason to invite anyone. But the
-        # notice is sent last, so if it is missing, some invitations may be missing too.
-        if has_notice and not is_recent:
+        # The notice is posted after the invitations, so it shows that each was tried at least once.
+        # When the time for retries is over too, nobody is left to invite.
+        if has_notice and not may_retry:
             return True
         result = await room_admin.invite(segment, people - segment.members("leave"))
         if not has_notice:
             text = f"This conversation is archived as `{pending.path}`. Write here to resume it."
             await room_admin.send_notice(result.room, operation, text)
-        return not (result.unreachable and is_recent)
+        return not result.unreachable or not may_retry
 
     async def _rename(self, pending: PendingSegment, segment: RoomState) -> None:
         """Name the room again, because the message that it was named after may be redacted."""

@@ -38,7 +38,7 @@ _LINKS_INTRODUCTION = (
 
 
 @dataclass(frozen=True, slots=True)
-class _Link:
+class Link:
     """A link that is read for a question."""
 
     url: URL
@@ -95,7 +95,8 @@ class QuestionLinks:
             await self.notify("\n".join(dict.fromkeys(problems)))
         return _beside_question(texts)
 
-    async def links(self) -> list[_Link]:
+    async def links(self) -> list[Link]:
+        """Return the links to read for this turn's questions, each address once."""
         links = [link for entry in self.inputs for link in self._links_of(entry)]
         if any(link.question.sender != self._turn.user for link in links):
             # In a group, a turn's inputs include what other people said to each other. Read only
@@ -108,23 +109,23 @@ class QuestionLinks:
             links = [link for link in links if link.question.sender in asked]
         return list({link.url: link for link in links}.values())
 
-    def _links_of(self, question: Entry) -> list[_Link]:
+    def _links_of(self, question: Entry) -> list[Link]:
         """Return the links that a person typed in the question, or in the message it replies to."""
         messages = [question]
         if question.quote_event:
             earlier = (*self.history, *self.inputs)
             messages += [entry for entry in earlier if entry.event_id == question.quote_event]
         return [
-            _Link(url, question, message.id)
+            Link(url, question, message.id)
             for message in messages
             for url in links_to_read(text_typed_in(message, self._settings, self._room))
         ]
 
-    async def pages_in_prompt(self) -> list[Page]:
-        """Return the stored pages that this turn's prompt shows."""
-        return await self._stored_pages(await self.links()) or await self._recent_pages()
+    async def pages_in_prompt(self, links: Sequence[Link]) -> list[Page]:
+        """Return the stored pages that this turn's prompt shows, given the result of `links`."""
+        return await self._stored_pages(links) or await self._recent_pages()
 
-    async def _read_link(self, link: _Link) -> Page | str:
+    async def _read_link(self, link: Link) -> Page | str:
         """Return the page, or the reason why it could not be read."""
         if stored := await self._stored_page(link):
             return stored
@@ -146,14 +147,14 @@ class QuestionLinks:
         await self._turn.db.write(partial(page_queries.add, page=row))
         return page
 
-    async def _stored_page(self, link: _Link) -> Page | None:
+    async def _stored_page(self, link: Link) -> Page | None:
         key, url = self._turn.session.key, str(link.url)
         text = await self._turn.db.read(
             lambda tx: page_queries.text_of(tx, key, link.question.id, url)
         )
         return Page(url, text) if text else None
 
-    async def _stored_pages(self, links: Sequence[_Link]) -> list[Page]:
+    async def _stored_pages(self, links: Sequence[Link]) -> list[Page]:
         return [page for link in links[: self._limit] if (page := await self._stored_page(link))]
 
     async def _recent_pages(self) -> list[Page]:

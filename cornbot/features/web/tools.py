@@ -150,7 +150,7 @@ class WebTools:
         """Count the question's links, and the calls that this answer made before a crash."""
         if self._usage is None:
             links = (await self._links.links())[: self._limit]
-            for page in await self._links.pages_in_prompt():
+            for page in await self._links.pages_in_prompt(links):
                 self._add_page(page)
             urls = frozenset(link.url for link in links)
             usage = _Usage(urls, set(urls))
